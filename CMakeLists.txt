@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.22)
+project(tenslet VERSION 0.1.0 LANGUAGES CXX)
+
+option(TENSLET_CUDA "Build the CUDA back end, if its headers are found" ON)
+option(TENSLET_MODELS "Build the models library and the command" ON)
+option(TENSLET_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(TENSLET_WERROR "Treat warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+include(cmake/targets.cmake)
+
+add_subdirectory(src)
+if(TENSLET_MODELS)
+  add_subdirectory(models)
+  add_subdirectory(bench)
+  add_subdirectory(cli)
+endif()
+if(TENSLET_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

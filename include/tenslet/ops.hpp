@@ -1,0 +1,207 @@
+// Operations follow PyTorch's meaning, with NumPy's `axis` and `keepdims`. Each checks its
+// arguments, throws ArgumentError if they are wrong, and otherwise queues its work and returns.
+// Operands share one device. Half-precision values are computed and summed in float32.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include <tenslet/export.hpp>
+#include <tenslet/settings.hpp>
+#include <tenslet/tensor.hpp>
+
+namespace tenslet {
+
+/// A number from the host. It reaches a kernel as an argument, so a new value compiles nothing.
+using Number = std::variant<bool, std::int64_t, double>;
+
+/// A tensor or a number.
+class TensorOrNumber {
+ public:
+  TensorOrNumber(Tensor tensor) : value_(std::move(tensor)) {}
+  TensorOrNumber(bool number) : value_(Number(number)) {}
+  template <std::integral T>
+  TensorOrNumber(T number) : value_(Number(static_cast<std::int64_t>(number))) {}
+  template <std::floating_point T>
+  TensorOrNumber(T number) : value_(Number(static_cast<double>(number))) {}
+
+  const Tensor* tensor() const { return std::get_if<Tensor>(&value_); }
+  const Number* number() const { return std::get_if<Number>(&value_); }
+
+ private:
+  std::variant<Tensor, Number> value_;
+};
+
+// Creation.
+
+TENSLET_API Tensor zeros(const Shape& shape, DType dtype = float32,
+                         Device device = default_device());
+TENSLET_API Tensor ones(const Shape& shape, DType dtype = float32,
+                        Device device = default_device());
+/// Throws if an integer dtype cannot hold `value`.
+TENSLET_API Tensor full(const Shape& shape, double value, DType dtype = float32,
+                        Device device = default_device());
+/// 0, 1, ... up to `stop`, which is left out.
+TENSLET_API Tensor arange(std::int64_t stop, DType dtype = int32, Device device = default_device());
+TENSLET_API Tensor arange(double start, double stop, double step = 1, DType dtype = float32,
+                          Device device = default_device());
+
+/// Restarts every device's generator. One seed gives the same uniform numbers on all of them.
+TENSLET_API void manual_seed(std::uint64_t seed);
+/// Uniform in [0, 1), of a float dtype.
+TENSLET_API Tensor rand(const Shape& shape, DType dtype = float32,
+                        Device device = default_device());
+/// Standard normal, of a float dtype.
+TENSLET_API Tensor randn(const Shape& shape, DType dtype = float32,
+                         Device device = default_device());
+
+// Element by element. Operands broadcast, and at least one is a tensor. Dtypes promote along
+// bool < int32 < float16, bfloat16 < float32, and the two halves together give float32. A number
+// raises the kind (to int32 or float32) but never the width. int32 arithmetic wraps.
+
+TENSLET_API Tensor operator+(const TensorOrNumber& a, const TensorOrNumber& b);
+TENSLET_API Tensor operator-(const TensorOrNumber& a, const TensorOrNumber& b);
+TENSLET_API Tensor operator*(const TensorOrNumber& a, const TensorOrNumber& b);
+/// True division: integers give float32.
+TENSLET_API Tensor operator/(const TensorOrNumber& a, const TensorOrNumber& b);
+TENSLET_API Tensor operator-(const Tensor& x);
+/// In float: integers give float32.
+TENSLET_API Tensor pow(const TensorOrNumber& a, const TensorOrNumber& b);
+/// NaN in either operand gives NaN.
+TENSLET_API Tensor maximum(const TensorOrNumber& a, const TensorOrNumber& b);
+TENSLET_API Tensor minimum(const TensorOrNumber& a, const TensorOrNumber& b);
+TENSLET_API Tensor clamp(const Tensor& x, const TensorOrNumber& low, const TensorOrNumber& high);
+
+/// In place. `b` broadcasts to `a` and may overlap it. The result must be of `a`'s kind or lower.
+TENSLET_API const Tensor& operator+=(const Tensor& a, const TensorOrNumber& b);
+TENSLET_API const Tensor& operator-=(const Tensor& a, const TensorOrNumber& b);
+TENSLET_API const Tensor& operator*=(const Tensor& a, const TensorOrNumber& b);
+TENSLET_API const Tensor& operator/=(const Tensor& a, const TensorOrNumber& b);
+
+/// These give bool.
+TENSLET_API Tensor operator==(const TensorOrNumber& a, const TensorOrNumber& b);
+TENSLET_API Tensor operator!=(const TensorOrNumber& a, const TensorOrNumber& b);
+TENSLET_API Tensor operator<(const TensorOrNumber& a, const TensorOrNumber& b);
+TENSLET_API Tensor operator<=(const TensorOrNumber& a, const TensorOrNumber& b);
+TENSLET_API Tensor operator>(const TensorOrNumber& a, const TensorOrNumber& b);
+TENSLET_API Tensor operator>=(const TensorOrNumber& a, const TensorOrNumber& b);
+TENSLET_API Tensor logical_and(const Tensor& a, const Tensor& b);
+TENSLET_API Tensor logical_or(const Tensor& a, const Tensor& b);
+TENSLET_API Tensor logical_not(const Tensor& x);
+TENSLET_API Tensor isnan(const Tensor& x);
+TENSLET_API Tensor isfinite(const Tensor& x);
+
+/// `a` where the bool `condition` holds, and `b` elsewhere.
+TENSLET_API Tensor where(const Tensor& condition, const TensorOrNumber& a, const TensorOrNumber& b);
+
+/// These keep the dtype. `round` goes to nearest even.
+TENSLET_API Tensor abs(const Tensor& x);
+TENSLET_API Tensor sign(const Tensor& x);
+TENSLET_API Tensor floor(const Tensor& x);
+TENSLET_API Tensor ceil(const Tensor& x);
+TENSLET_API Tensor round(const Tensor& x);
+TENSLET_API Tensor relu(const Tensor& x);
+
+/// These keep a float dtype, and give float32 for the others.
+TENSLET_API Tensor exp(const Tensor& x);
+TENSLET_API Tensor log(const Tensor& x);
+TENSLET_API Tensor sqrt(const Tensor& x);
+TENSLET_API Tensor rsqrt(const Tensor& x);
+TENSLET_API Tensor sin(const Tensor& x);
+TENSLET_API Tensor cos(const Tensor& x);
+TENSLET_API Tensor tanh(const Tensor& x);
+TENSLET_API Tensor erf(const Tensor& x);
+TENSLET_API Tensor sigmoid(const Tensor& x);
+TENSLET_API Tensor silu(const Tensor& x);
+
+/// Which GELU: the exact one, through erf, or the approximation through tanh.
+enum class Approximate : std::uint8_t { none, tanh };
+TENSLET_API Tensor gelu(const Tensor& x, Approximate approximate = Approximate::none);
+
+// Joining and indexing. Indices are int32 or int64, in [0, size). One outside that throws
+// ArgumentError, from the call or from the stream's next synchronisation.
+
+/// Joins tensors of one dtype, whose shapes differ only along `axis`.
+TENSLET_API Tensor concat(const std::vector<Tensor>& tensors, int axis = 0);
+/// out[i, j] = x[indices[i, j], j] for axis 0, and likewise for others. The ranks are equal.
+TENSLET_API Tensor gather(const Tensor& x, int axis, const Tensor& indices);
+/// Rows of `table` [count, width] for `ids` of any shape. Gives [..., width].
+TENSLET_API Tensor embedding(const Tensor& ids, const Tensor& table);
+
+// Reductions.
+
+/// The axes to reduce: one, several, or by default all.
+class Axes {
+ public:
+  Axes() = default;
+  Axes(int axis) : list_(Dims{axis}) {}
+  Axes(std::initializer_list<std::int64_t> axes) : list_(Dims(axes)) {}
+  Axes(const Dims& axes) : list_(axes) {}
+
+  const std::optional<Dims>& list() const { return list_; }
+
+ private:
+  std::optional<Dims> list_;
+};
+
+/// Keeps the dtype, except that bool gives int32. The sum of nothing is zero.
+TENSLET_API Tensor sum(const Tensor& x, const Axes& axis = {}, bool keepdims = false);
+/// int32 and bool give float32. The mean of nothing is NaN.
+TENSLET_API Tensor mean(const Tensor& x, const Axes& axis = {}, bool keepdims = false);
+/// NaN wins. Reducing nothing throws.
+TENSLET_API Tensor max(const Tensor& x, const Axes& axis = {}, bool keepdims = false);
+TENSLET_API Tensor min(const Tensor& x, const Axes& axis = {}, bool keepdims = false);
+/// The int32 position of the first maximum or NaN, row-major over the reduced axes. Reducing
+/// nothing, or more elements than int32 can count, throws.
+TENSLET_API Tensor argmax(const Tensor& x, const Axes& axis = {}, bool keepdims = false);
+
+// Matrix products, of one float dtype. `precision` defaults to the thread's setting.
+
+/// [..., m, k] by [..., k, n], whose leading axes broadcast. A vector counts as a row on the left
+/// and as a column on the right. The result's rows may be padded in memory.
+TENSLET_API Tensor matmul(const Tensor& a, const Tensor& b,
+                          std::optional<Precision> precision = {});
+/// x [..., in] by weight [out, in] transposed, plus bias [out].
+TENSLET_API Tensor linear(const Tensor& x, const Tensor& weight,
+                          const std::optional<Tensor>& bias = {},
+                          std::optional<Precision> precision = {});
+/// c = alpha * matmul(a, b) + beta * c, where c has any float dtype. Transposes and leading
+/// dimensions are those of the views. With beta = 0, c is not read. c may overlap a or b.
+TENSLET_API void gemm(const Tensor& a, const Tensor& b, const Tensor& c, float alpha = 1,
+                      float beta = 0, std::optional<Precision> precision = {});
+
+// Normalisation, of float tensors. The result has x's dtype.
+
+TENSLET_API Tensor softmax(const Tensor& x, int axis = -1);
+TENSLET_API Tensor log_softmax(const Tensor& x, int axis = -1);
+/// Over the last axis. `weight` and `bias` are vectors of its size, of any float dtype.
+TENSLET_API Tensor layer_norm(const Tensor& x, const std::optional<Tensor>& weight = {},
+                              const std::optional<Tensor>& bias = {}, float eps = 1e-5F);
+TENSLET_API Tensor rms_norm(const Tensor& x, const std::optional<Tensor>& weight = {},
+                            float eps = 1e-6F);
+
+// Attention.
+
+/// Which corner of the [queries, keys] scores the causal diagonal runs through.
+enum class Causal : std::uint8_t { none, top_left, bottom_right };
+
+struct AttentionOptions {
+  /// Broadcasts to [batch, heads, queries, keys]. Either bool, where true attends, or a float
+  /// that is added to the scaled scores.
+  std::optional<Tensor> mask{};
+  Causal causal = Causal::none;
+  /// 1 / sqrt(dim) by default.
+  std::optional<float> scale{};
+};
+
+/// softmax(q k^T * scale + mask) v, in memory linear in the lengths, for one float dtype:
+/// q [batch, heads, queries, dim], k [batch, key_heads, keys, dim], and v [batch, key_heads, keys,
+/// value_dim], where key_heads divides heads. A row with nothing to attend to gives zeros.
+/// A head size above 256 throws UnsupportedError.
+TENSLET_API Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
+                             const AttentionOptions& options = {});
+
+}  // namespace tenslet

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <tenslet/device.hpp>
+#include <tenslet/dtype.hpp>
+#include <tenslet/error.hpp>
+#include <tenslet/io.hpp>
+#include <tenslet/ops.hpp>
+#include <tenslet/settings.hpp>
+#include <tenslet/shape.hpp>
+#include <tenslet/stream.hpp>
+#include <tenslet/tensor.hpp>

@@ -1,0 +1,195 @@
+// Element types, their conversions, and the few helpers that every kernel uses.
+#pragma once
+
+#define TS_DEVICE __device__ __forceinline__
+
+namespace tenslet {
+
+using i8 = signed char;
+using u8 = unsigned char;
+using i16 = short;
+using u16 = unsigned short;
+using i32 = int;
+using u32 = unsigned;
+using i64 = long long;
+using u64 = unsigned long long;
+
+struct f16 {
+  u16 bits;
+};
+struct bf16 {
+  u16 bits;
+};
+
+/// The bits of an f32 or an i32: what an expression takes and gives.
+using Word = u32;
+
+inline constexpr int warp_size = 32;
+inline constexpr u32 all_lanes = 0xffffffff;
+inline constexpr float log2_e = 1.4426950408889634F;
+
+TS_DEVICE float infinity() { return __int_as_float(0x7f800000); }
+
+template <class A, class B>
+inline constexpr bool is_same = false;
+template <class A>
+inline constexpr bool is_same<A, A> = true;
+
+template <class T>
+inline constexpr bool is_half = is_same<T, f16> || is_same<T, bf16>;
+
+template <class T>
+__host__ __device__ constexpr T ceil_div(T value, T divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+/// An integer that stays a constant when it is passed to a lambda.
+template <int number>
+struct Constant {
+  static constexpr int value = number;
+  __host__ __device__ constexpr operator int() const { return number; }
+};
+
+/// Calls `body(Constant<i>())` for each i in [first, count).
+template <int count, int first = 0, class Body>
+TS_DEVICE void static_for(Body&& body) {
+  if constexpr (first < count) {
+    body(Constant<first>());
+    static_for<count, first + 1>(body);
+  }
+}
+
+template <int index, class First, class... Rest>
+struct TypeAt : TypeAt<index - 1, Rest...> {};
+template <class First, class... Rest>
+struct TypeAt<0, First, Rest...> {
+  using Type = First;
+};
+
+template <class... Types>
+struct TypeList {
+  static constexpr int size = sizeof...(Types);
+  template <int index>
+  using At = typename TypeAt<index, Types..., void>::Type;
+};
+
+/// The length of an array of `count` things, since C++ has no empty ones.
+template <int count>
+inline constexpr int at_least_one = count > 0 ? count : 1;
+
+template <int count>
+struct Scalars {
+  Word words[at_least_one<count>];
+};
+
+/// Elements that move in one access, or in a few of 16 bytes.
+template <class T, int count>
+struct alignas(sizeof(T) * count < 16 ? sizeof(T) * count : 16) Vector {
+  T elements[count];
+
+  TS_DEVICE T& operator[](int at) { return elements[at]; }
+  TS_DEVICE const T& operator[](int at) const { return elements[at]; }
+};
+
+template <class To, class From>
+TS_DEVICE To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+TS_DEVICE float to_float(float x) { return x; }
+TS_DEVICE float to_float(bf16 x) { return __uint_as_float(u32{x.bits} << 16); }
+TS_DEVICE float to_float(f16 x) {
+  float result;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(x.bits));
+  return result;
+}
+
+/// Rounds to nearest even.
+template <class T>
+TS_DEVICE T from_float(float x) {
+  T result;
+  if constexpr (is_same<T, f16>) {
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result.bits) : "f"(x));
+  } else if constexpr (is_same<T, bf16>) {
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result.bits) : "f"(x));
+#else
+    const u32 bits = __float_as_uint(x);
+    result.bits = x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
+  } else {
+    result = x;
+  }
+  return result;
+}
+
+/// Rounds two floats into the halves of one register, in one instruction where there is one.
+template <class T>
+TS_DEVICE u32 pack_pair(float low, float high) {
+  static_assert(is_half<T>);
+#if __CUDA_ARCH__ >= 800
+  u32 pair;
+  if constexpr (is_same<T, f16>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+#else
+  return from_float<T>(low).bits | u32{from_float<T>(high).bits} << 16;
+#endif
+}
+
+/// An element of an arithmetic type (float, f16, bf16, i32 or bool) as an expression's value.
+template <class T>
+TS_DEVICE Word to_word(T x) {
+  if constexpr (is_same<T, bool>) {
+    return bit_cast<u8>(x) != 0;
+  } else if constexpr (is_same<T, i32>) {
+    return x;
+  } else {
+    return __float_as_uint(to_float(x));
+  }
+}
+
+template <class T>
+TS_DEVICE T from_word(Word word) {
+  if constexpr (is_same<T, bool> || is_same<T, i32>) {
+    return static_cast<T>(word);
+  } else {
+    return from_float<T>(__uint_as_float(word));
+  }
+}
+
+/// 2^x to 2 ulp, with subnormal results flushed to zero.
+TS_DEVICE float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+/// Where a kernel reports an index out of range. It lies in host memory, one to a stream.
+struct IndexFault {
+  i64 index;
+  /// Of the axis that was indexed. Zero while there is no fault.
+  i64 size;
+};
+
+/// Waits until the previous kernel has finished and its writes are visible. Every thread calls
+/// this before it touches global memory, so that what comes earlier overlaps that kernel's tail.
+TS_DEVICE void await_predecessor() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/// Lets the next kernel's blocks take whatever room is free, and run up to `await_predecessor`.
+TS_DEVICE void release_successor() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+}  // namespace tenslet

@@ -1,0 +1,27 @@
+// The planners, one for each family of kernels. Each appends its steps to a plan.
+#pragma once
+
+#include <span>
+
+#include "backends/cuda/plan/plan.hpp"
+
+namespace tenslet::cuda {
+
+/// A problem's operands, with the target and the plan under construction.
+struct Planning {
+  const Target& target;
+  Plan& plan;
+  std::span<const View> inputs;
+  std::span<const View> outputs;
+};
+
+void add_steps(const ir::Map& map, const Planning& planning);
+void add_steps(const ir::Copy& copy, const Planning& planning);
+void add_steps(const ir::Reduce& reduce, const Planning& planning);
+void add_steps(const ir::Gather& gather, const Planning& planning);
+void add_steps(const ir::Matmul& matmul, const Planning& planning);
+void add_steps(const ir::Softmax& softmax, const Planning& planning);
+void add_steps(const ir::Norm& norm, const Planning& planning);
+void add_steps(const ir::Attention& attention, const Planning& planning);
+
+}  // namespace tenslet::cuda

@@ -1,0 +1,89 @@
+#include "backends/cuda/plan/plan.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/arithmetic.hpp"
+#include "base/check.hpp"
+#include "runtime/backend.hpp"
+
+namespace tenslet::cuda {
+namespace {
+
+constexpr std::size_t tensor_map_bytes = 128;
+constexpr std::size_t tensor_map_alignment = 64;
+
+std::size_t padded(std::size_t size, std::size_t alignment) {
+  return (size + alignment - 1) / alignment * alignment;
+}
+
+}  // namespace
+
+std::size_t Parameters::append(const void* value, std::size_t size, std::size_t alignment) {
+  align(alignment);
+  const std::size_t at = bytes_.size();
+  bytes_.resize(at + size);
+  if (value != nullptr) std::memcpy(&bytes_[at], value, size);
+  return at;
+}
+
+void Parameters::align(std::size_t alignment) {
+  alignment_ = std::max(alignment_, alignment);
+  bytes_.resize(padded(bytes_.size(), alignment));
+}
+
+void Parameters::add_address(const Place& place) {
+  addresses_.push_back({append(nullptr, sizeof(std::uint64_t), alignof(std::uint64_t)), place});
+}
+
+void Parameters::add_tensor_map(const TensorMap& map) {
+  tensor_maps_.push_back({append(nullptr, tensor_map_bytes, tensor_map_alignment), map});
+}
+
+void Parameters::add_scalar(int number) {
+  scalars_.push_back({append(nullptr, sizeof(ir::Word), alignof(ir::Word)), number});
+}
+
+void Parameters::add_scalars(int count) {
+  for (int number = 0; number < count; ++number) add_scalar(number);
+  if (count == 0) add(ir::Word{0});
+}
+
+std::size_t Parameters::size() const { return padded(bytes_.size(), alignment_); }
+
+std::string Step::source() const {
+  const std::string cluster_attribute =
+      cluster > 1 ? fmt::format("__cluster_dims__({}, 1, 1) ", cluster) : "";
+  return fmt::format(R"(#include "{}"
+using namespace tenslet;
+
+{}
+static_assert(sizeof(Kernel::Parameters) == {});
+
+extern "C" __global__ void __launch_bounds__({}, {}) {}
+{}(const __grid_constant__ Kernel::Parameters parameters) {{
+  Kernel::run(parameters);
+}}
+)",
+                     header, definitions, parameters.size(), threads, resident_blocks,
+                     cluster_attribute, name);
+}
+
+View Plan::scratch(DType dtype, const Shape& shape, const Strides& strides) {
+  View view{{.dtype = dtype, .shape = shape, .strides = strides},
+            {.kind = Place::Kind::workspace, .offset = workspace_bytes}};
+  workspace_bytes += round_up(view.extent_bytes(), runtime::block_alignment);
+  return view;
+}
+
+std::vector<View> views_of(const ir::Problem& problem) {
+  std::vector<View> views;
+  for (const auto* operands : {&problem.inputs, &problem.outputs}) {
+    for (const ir::Operand& operand : *operands) {
+      views.push_back({operand, {.operand = static_cast<int>(views.size())}});
+    }
+  }
+  return views;
+}
+
+}  // namespace tenslet::cuda

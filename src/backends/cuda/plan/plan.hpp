@@ -1,0 +1,145 @@
+// From a problem to the kernels that solve it. Planning is a pure function of the problem and the
+// target: it needs neither a driver nor a compiler.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "ir/primitive.hpp"
+
+namespace tenslet::cuda {
+
+/// What planning knows of a device.
+struct Target {
+  /// 90 for sm_90.
+  int architecture = 0;
+  int multiprocessors = 0;
+  /// The most that one block may opt in to.
+  int shared_bytes = 0;
+  std::int64_t l2_bytes = 0;
+};
+
+/// An address that is known only at launch.
+struct Place {
+  enum class Kind : std::uint8_t {
+    operand,
+    workspace,
+    /// The stream's `IndexFault`, of kernels/common.cuh.
+    fault,
+  };
+
+  Kind kind = Kind::operand;
+  /// Counts the inputs, then the outputs.
+  int operand = 0;
+  std::int64_t offset = 0;
+};
+
+/// A description of a problem's operand, or of scratch memory, together with where it lies.
+struct View : ir::Operand {
+  Place place;
+};
+
+/// How Hopper's copy engine sees a tensor. Axis 0 is the innermost, and is contiguous. Reads past
+/// an edge give zeros, and writes there are dropped.
+struct TensorMap {
+  Place place;
+  DType dtype = float32;
+  /// Whether float32 is rounded to TF32 as it loads.
+  bool tf32 = false;
+  Dims sizes;
+  /// In bytes, for axes 1 and up.
+  Dims pitches;
+  Dims box;
+  /// 0, 32, 64 or 128.
+  int swizzle_bytes = 0;
+};
+
+/// The image of a kernel's one parameter, a struct. Add its members in order: each is aligned as
+/// the compiler would. Addresses, tensor maps and scalars are holes, filled in at launch.
+class Parameters {
+ public:
+  template <class T>
+  struct Hole {
+    std::size_t at;
+    T filling;
+  };
+
+  /// Adds a number, or a struct of numbers.
+  template <class T>
+  void add(const T& value) {
+    static_assert(std::is_trivially_copyable_v<T>);
+    append(&value, sizeof(T), alignof(T));
+  }
+  void add_address(const Place& place);
+  void add_tensor_map(const TensorMap& map);
+  /// Adds the launch's scalar of that number, as a `Word`.
+  void add_scalar(int number);
+  /// Adds a `Scalars<count>` of kernels/common.cuh, holding the launch's first scalars.
+  void add_scalars(int count);
+  /// Pads to a multiple of `alignment`: for the start and the end of a nested struct.
+  void align(std::size_t alignment);
+
+  /// The struct's size, with the padding at its end.
+  std::size_t size() const;
+  const std::vector<std::byte>& bytes() const { return bytes_; }
+  const std::vector<Hole<Place>>& addresses() const { return addresses_; }
+  const std::vector<Hole<TensorMap>>& tensor_maps() const { return tensor_maps_; }
+  const std::vector<Hole<int>>& scalars() const { return scalars_; }
+
+ private:
+  std::size_t append(const void* value, std::size_t size, std::size_t alignment);
+
+  std::vector<std::byte> bytes_;
+  std::size_t alignment_ = 1;
+  std::vector<Hole<Place>> addresses_;
+  std::vector<Hole<TensorMap>> tensor_maps_;
+  std::vector<Hole<int>> scalars_;
+};
+
+/// One kernel launch. A kernel is a struct in kernels/ with a `Parameters` type and a static `run`.
+/// On sm_90 and later it may start before its predecessor has finished, so every thread calls
+/// `await_predecessor` before it touches global memory.
+struct Step {
+  /// The entry point's name, as profilers show it.
+  std::string name;
+  /// The file in kernels/ that defines the kernel.
+  std::string header;
+  /// Generated declarations, ending in `using Kernel = ...;`. No size of the problem that varies
+  /// with the number of tokens appears here.
+  std::string definitions;
+
+  std::array<std::int64_t, 3> grid{1, 1, 1};
+  int threads = 0;
+  /// How many blocks the compiler must leave room for on one multiprocessor.
+  int resident_blocks = 1;
+  /// Blocks in a cluster, along x.
+  int cluster = 1;
+  /// Dynamic shared memory.
+  int shared_bytes = 0;
+  Parameters parameters;
+
+  /// The whole translation unit. It asserts that the two sides agree on the parameters' size.
+  std::string source() const;
+};
+
+struct Plan {
+  std::vector<Step> steps;
+  std::int64_t workspace_bytes = 0;
+
+  /// Reserves scratch memory for a view with these strides.
+  View scratch(DType dtype, const Shape& shape, const Strides& strides);
+};
+
+/// A problem's inputs, then its outputs, each with its place.
+std::vector<View> views_of(const ir::Problem& problem);
+
+Plan make_plan(const ir::Problem& problem, const Target& target);
+
+/// The veto on fusion.
+bool supports(const ir::Problem& problem, const Target& target);
+
+}  // namespace tenslet::cuda

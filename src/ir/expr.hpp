@@ -1,0 +1,122 @@
+// The expression language: straight-line code over one element of each operand.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include <tenslet/dtype.hpp>
+
+namespace tenslet::ir {
+
+/// Every value is 32 bits wide. A bool is the i32 0 or 1, and a half is the f32 of equal value.
+enum class Type : std::uint8_t { f32, i32 };
+
+/// The type that an element of an arithmetic dtype is loaded as, and stored from. A store rounds
+/// to nearest even into a half. Only 0 or 1 is ever stored into a bool.
+constexpr Type type_of(DType dtype) { return is_float(dtype) ? Type::f32 : Type::i32; }
+
+/// The bits of a value, as constants and a launch's scalars carry them.
+using Word = std::uint32_t;
+constexpr Word word(float value) { return std::bit_cast<Word>(value); }
+constexpr Word word(std::int32_t value) { return std::bit_cast<Word>(value); }
+
+enum class Op : std::uint8_t {
+  // No arguments.
+  input,     ///< The element of input number `immediate`.
+  scalar,    ///< The launch's scalar number `immediate`.
+  constant,  ///< The bits `immediate`.
+  index,     ///< The element's row-major position: wrapped as an i32, or rounded as an f32.
+
+  // One argument, of either type.
+  negate,
+  abs,
+  convert,  ///< To the other type. f32 to i32 truncates and saturates, and NaN gives 0.
+
+  // One f32 argument.
+  round_f16,   ///< The nearest float16.
+  round_bf16,  ///< The nearest bfloat16.
+  floor,
+  ceil,
+  round,  ///< To nearest even.
+  exp,
+  log,
+  sqrt,
+  rsqrt,
+  sin,
+  cos,
+  tanh,
+  erf,
+  sigmoid,
+  gelu_erf,
+  gelu_tanh,
+
+  // Two arguments of one type. i32 wraps.
+  add,
+  subtract,
+  multiply,
+  divide,   ///< f32 only.
+  power,    ///< f32 only, as C's powf.
+  maximum,  ///< NaN wins.
+  minimum,  ///< NaN wins.
+  equal,    ///< This and the next three give an i32, 0 or 1.
+  not_equal,
+  less,
+  less_equal,
+
+  // Three arguments.
+  select,  ///< The second if the first, an i32, is not zero. Otherwise the third.
+  /// An f32 in [0, 1): the top 24 bits of word `immediate` of Philox4x32-10, whose key is the first
+  /// two i32 arguments and whose counter is (position's low half, its high half, the third, 0).
+  random,
+};
+
+constexpr int arity(Op op) {
+  if (op <= Op::index) return 0;
+  if (op <= Op::gelu_tanh) return 1;
+  return op <= Op::less_equal ? 2 : 3;
+}
+
+/// A value is named by the position of the instruction that makes it.
+using Value = std::uint16_t;
+
+struct Instruction {
+  Op op;
+  /// Of the result.
+  Type type;
+  /// Earlier values. Those past the op's arity are zero.
+  std::array<Value, 3> arguments{};
+  Word immediate = 0;
+
+  friend bool operator==(const Instruction&, const Instruction&) = default;
+};
+
+struct Expr {
+  std::vector<Instruction> code;
+  /// What each output receives. Its type is `type_of` that output's dtype.
+  std::vector<Value> results;
+
+  /// Appends an instruction, unless an equal one is there already, and names its value.
+  Value emit(const Instruction& instruction);
+
+  Value input(int number, Type type);
+  Value scalar(int number, Type type);
+  Value constant(float value);
+  Value constant(std::int32_t value);
+  /// Emits `op`, whose type follows from its arguments'.
+  Value apply(Op op, Value a, Value b = 0, Value c = 0);
+
+  /// One more than the highest scalar number in use.
+  int scalar_count() const;
+  /// Whether the results depend on the element's position, through `index` or `random`.
+  bool uses_position() const;
+
+  /// Passes input 0 to output 0.
+  static Expr identity(Type type);
+
+  friend bool operator==(const Expr&, const Expr&) = default;
+};
+
+}  // namespace tenslet::ir

@@ -1,0 +1,121 @@
+// What a device has to provide. Any method may be called from any thread.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <tenslet/device.hpp>
+
+#include "ir/primitive.hpp"
+
+namespace tenslet::runtime {
+
+/// A place in a device's memory: an allocation, by the back end's own handle, and bytes into it.
+struct Address {
+  std::uintptr_t allocation = 0;
+  std::int64_t offset = 0;
+
+  friend bool operator==(const Address&, const Address&) = default;
+};
+
+/// Allocations, and the blocks that the runtime cuts from them, start at multiples of this.
+inline constexpr std::int64_t block_alignment = 256;
+
+/// What a back end hands out and is later given back. Each derives its own kinds.
+class Handle {
+ public:
+  Handle() = default;
+  Handle(const Handle&) = delete;
+  Handle& operator=(const Handle&) = delete;
+  virtual ~Handle() = default;
+};
+
+/// A stream. It may be destroyed with work in flight.
+class Queue : public Handle {};
+
+/// A point in a queue.
+class Marker : public Handle {};
+
+/// The code for one problem, ready to launch.
+class Kernel : public Handle {
+ public:
+  /// For dumps: "gemm_sm90_128x256".
+  std::string name;
+  /// The scratch memory that each launch must be given. Its contents on entry are arbitrary.
+  std::int64_t workspace_bytes = 0;
+  /// How many of the device's kernels one launch runs.
+  int launches = 1;
+  /// How many of them had to be built from source.
+  int compiles = 0;
+};
+
+struct Launch {
+  const Kernel* kernel = nullptr;
+  /// The first element of each input, then of each output.
+  std::vector<Address> operands;
+  std::vector<ir::Word> scalars;
+  Address workspace;
+};
+
+/// Launches that run in order, at the cost of one. Used by one thread at a time, and it may be
+/// destroyed with a replay in flight.
+class Recording : public Handle {
+ public:
+  /// Gives the launch at `position` new addresses, for the replays still to be queued.
+  virtual void rebind(std::size_t position, const Launch& launch) = 0;
+  virtual void replay(Queue& queue) = 0;
+};
+
+class Backend : public Handle {
+ public:
+  virtual DeviceInfo describe() const = 0;
+
+  /// The pitch, in bytes, that rows of a large matrix are best padded to a multiple of.
+  virtual std::int64_t row_alignment() const { return 1; }
+
+  /// Throws OutOfMemoryError.
+  virtual std::uintptr_t allocate(std::int64_t bytes) = 0;
+  /// Waits for any work that may still use the allocation.
+  virtual void release(std::uintptr_t allocation) noexcept = 0;
+
+  /// Ordered within the queue. The caller may reuse `bytes` on return.
+  virtual void upload(Queue& queue, Address to, std::span<const std::byte> bytes) = 0;
+  /// Ordered within the queue, and then as `synchronize`.
+  virtual void download(Queue& queue, Address from, std::span<std::byte> bytes) = 0;
+
+  /// The veto on fusion: whether a fused problem is one that the back end runs well. It must
+  /// prepare whatever an operation dispatches, without being asked this.
+  virtual bool supports(const ir::Problem& problem) const = 0;
+  virtual std::shared_ptr<const Kernel> prepare(const ir::Problem& problem) = 0;
+  virtual void launch(Queue& queue, const Launch& launch) = 0;
+  /// Copies the launches. Their kernels must outlive the recording.
+  virtual std::unique_ptr<Recording> record(std::span<const Launch> launches) = 0;
+
+  virtual std::unique_ptr<Queue> make_queue() = 0;
+  /// Waits for the queue. Throws ArgumentError, once, if its work met an index out of range.
+  virtual void synchronize(Queue& queue) = 0;
+
+  /// Marks the end of the work queued so far. Only timed markers serve `seconds_between`.
+  virtual std::unique_ptr<Marker> mark(Queue& queue, bool timed) = 0;
+  /// Holds the queue's later work, but not the host, until the marker is reached.
+  virtual void wait(Queue& queue, const Marker& marker) = 0;
+  virtual bool reached(const Marker& marker) = 0;
+  /// Waits for both.
+  virtual double seconds_between(const Marker& start, const Marker& end) = 0;
+};
+
+/// The devices of one kind, or the reason that there are none. Finding them is cheap: a back end
+/// claims its device at the first call other than `describe`.
+struct Discovery {
+  std::vector<std::unique_ptr<Backend>> backends;
+  std::string reason;
+};
+
+/// Defined in backends/discover.cpp, the one file that names the concrete back ends.
+Discovery discover(DeviceKind kind);
+
+}  // namespace tenslet::runtime

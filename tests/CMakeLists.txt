@@ -1,0 +1,21 @@
+find_package(GTest REQUIRED)
+
+# tenslet_test(NAME SOURCES files... LIBRARIES targets...) makes one GoogleTest program. Link
+# `tenslet` for the public API, or `tenslet_objects` to reach inside it.
+function(tenslet_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "SOURCES;LIBRARIES")
+  add_executable(${name} ${test_SOURCES})
+  tenslet_configure(${name})
+  # Optimising test code costs more build time than it saves.
+  target_compile_options(${name} PRIVATE -O0)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(${name} PRIVATE ${test_LIBRARIES} GTest::gtest_main)
+  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+endfunction()
+
+foreach(folder cases core cpu cuda ops io)
+  add_subdirectory(${folder})
+endforeach()
+if(TENSLET_MODELS)
+  add_subdirectory(models)
+endif()
