@@ -4,6 +4,7 @@
 #include <tenslet/dtype.hpp>
 #include <tenslet/error.hpp>
 #include <tenslet/io.hpp>
+#include <tenslet/nn.hpp>
 #include <tenslet/ops.hpp>
 #include <tenslet/settings.hpp>
 #include <tenslet/shape.hpp>

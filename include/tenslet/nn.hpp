@@ -1,0 +1,225 @@
+// Layers that own parameters. Their meaning, initial values and parameter names are PyTorch's.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <tenslet/export.hpp>
+#include <tenslet/io.hpp>
+#include <tenslet/ops.hpp>
+#include <tenslet/tensor.hpp>
+
+namespace tenslet::nn {
+
+/// Where and how a module makes its parameters.
+struct Init {
+  DType dtype = float32;
+  Device device = default_device();
+  /// False leaves their contents unspecified and runs no kernel, for a checkpoint to fill.
+  bool fill = true;
+};
+
+/// A tree of named parameters. Like a tensor it is a handle: copies share their parameters, and a
+/// module that was moved from is still whole. A subclass keeps what it registers:
+///
+///     struct Head : nn::Module {
+///       nn::Linear dense = add_module("dense", nn::Linear({.in = 384, .out = 2}));
+///       Tensor gain = add_parameter("gain", ones({2}));
+///     };
+class TENSLET_API Module {
+ public:
+  Module();
+  Module(const Module&) = default;
+  Module& operator=(const Module&) = default;
+  virtual ~Module();
+
+  /// Registers and returns a parameter. One registered under several names is tied. Throws
+  /// ArgumentError if the name is taken, or has an empty part between its dots.
+  Tensor add_parameter(const std::string& name, const Tensor& parameter);
+
+  /// Registers and returns a child, whose parameters are named "name.theirs". Throws ArgumentError
+  /// on a bad name, or if the child contains this module.
+  template <std::derived_from<Module> Child>
+  Child add_module(const std::string& name, Child child) {
+    add_child(name, child);
+    return child;
+  }
+
+  /// Each parameter of the tree once, in the order of registration.
+  std::vector<Tensor> parameters() const;
+
+  /// The parameters themselves, not copies, under all their names.
+  NamedTensors state_dict() const;
+
+  /// Copies values into the parameters, casting and moving them, so compiled functions see them.
+  /// A tied parameter needs only one of its names. If any keys are missing, extra or misshapen,
+  /// throws an ArgumentError that lists them all, and changes nothing.
+  void load_state_dict(const NamedTensors& values);
+
+  /// Casts the float parameters to a float dtype, or moves all of them. Every handle to a parameter
+  /// follows, and tied ones stay tied. If it throws, nothing has changed.
+  Module& to(DType dtype);
+  Module& to(Device device);
+
+ private:
+  struct Members;
+
+  void add_child(const std::string& name, const Module& child);
+
+  std::shared_ptr<Members> members_;
+};
+
+/// Parameters: weight [out, in] and bias [out], uniform within 1 / sqrt(in).
+class TENSLET_API Linear : public Module {
+ public:
+  struct Options {
+    std::int64_t in = 0;
+    std::int64_t out = 0;
+    bool bias = true;
+  };
+
+  explicit Linear(const Options& options, const Init& init = {});
+  /// Adopts existing tensors, which is how a head is tied to an embedding.
+  static Linear from(const Tensor& weight, const std::optional<Tensor>& bias = {});
+
+  /// [..., in] gives [..., out].
+  Tensor operator()(const Tensor& x) const;
+
+  const Tensor& weight() const { return weight_; }
+  const std::optional<Tensor>& bias() const { return bias_; }
+
+ private:
+  Linear() = default;
+
+  Tensor weight_;
+  std::optional<Tensor> bias_;
+};
+
+/// Over the last axis. Parameters: weight [width] of ones, and bias [width] of zeros.
+class TENSLET_API LayerNorm : public Module {
+ public:
+  struct Options {
+    std::int64_t width = 0;
+    float eps = 1e-5F;
+    bool bias = true;
+  };
+
+  explicit LayerNorm(const Options& options, const Init& init = {});
+
+  Tensor operator()(const Tensor& x) const;
+
+  const Tensor& weight() const { return weight_; }
+  const std::optional<Tensor>& bias() const { return bias_; }
+
+ private:
+  Tensor weight_;
+  std::optional<Tensor> bias_;
+  float eps_;
+};
+
+/// Over the last axis. Parameter: weight [width] of ones.
+class TENSLET_API RMSNorm : public Module {
+ public:
+  struct Options {
+    std::int64_t width = 0;
+    float eps = 1e-6F;
+  };
+
+  explicit RMSNorm(const Options& options, const Init& init = {});
+
+  Tensor operator()(const Tensor& x) const;
+
+  const Tensor& weight() const { return weight_; }
+
+ private:
+  Tensor weight_;
+  float eps_;
+};
+
+/// Parameter: weight [count, width], standard normal.
+class TENSLET_API Embedding : public Module {
+ public:
+  struct Options {
+    std::int64_t count = 0;
+    std::int64_t width = 0;
+  };
+
+  explicit Embedding(const Options& options, const Init& init = {});
+
+  /// Integer ids [...] give [..., width].
+  Tensor operator()(const Tensor& ids) const;
+
+  const Tensor& weight() const { return weight_; }
+
+ private:
+  Tensor weight_;
+};
+
+/// Parameters: in_proj_weight [width + 2 * key_width, width] and in_proj_bias, whose rows are the
+/// queries', then the keys', then the values'; out_proj.weight [width, width] and out_proj.bias.
+/// Here key_width is key_heads * width / heads.
+class TENSLET_API MultiHeadAttention : public Module {
+ public:
+  struct Options {
+    std::int64_t width = 0;
+    /// Divides `width`.
+    std::int64_t heads = 0;
+    /// Divides `heads`, and equals it by default.
+    std::optional<std::int64_t> key_heads{};
+    bool bias = true;
+  };
+
+  explicit MultiHeadAttention(const Options& options, const Init& init = {});
+
+  /// Self-attention over x, which is [batch, length, width] or [length, width], as is the result.
+  /// As in `attention`, a mask broadcasts to [batch, heads, queries, keys], and true attends.
+  Tensor operator()(const Tensor& x, const AttentionOptions& options = {}) const;
+
+  /// Cross-attention: keys and values come from `context`, which may have another length.
+  Tensor cross(const Tensor& x, const Tensor& context, const AttentionOptions& options = {}) const;
+
+ private:
+  Tensor attend(const Tensor& queries, const Tensor& keys_and_values,
+                const AttentionOptions& options) const;
+
+  Options options_;
+  Tensor in_weight_;
+  std::optional<Tensor> in_bias_;
+  Linear out_;
+};
+
+/// Self-attention, then a two-layer GELU network, each with a residual and a layer norm. Children,
+/// as in PyTorch's TransformerEncoderLayer: self_attn, linear1, linear2, norm1 and norm2.
+class TENSLET_API EncoderBlock : public Module {
+ public:
+  struct Options {
+    std::int64_t width = 0;
+    std::int64_t heads = 0;
+    /// The size between the two linear layers.
+    std::int64_t hidden = 0;
+    /// True gives x + f(norm(x)), as in GPT-2 and Whisper. False gives BERT's norm(x + f(x)).
+    bool norm_first = true;
+    Approximate gelu = Approximate::none;
+    float eps = 1e-5F;
+  };
+
+  explicit EncoderBlock(const Options& options, const Init& init = {});
+
+  /// Shapes and options are those of MultiHeadAttention. To hide padding, pass `{.mask = keep}`
+  /// with a bool `keep` [batch, 1, 1, length].
+  Tensor operator()(const Tensor& x, const AttentionOptions& options = {}) const;
+
+ private:
+  Options options_;
+  MultiHeadAttention attention_;
+  Linear up_;
+  Linear down_;
+  LayerNorm attention_norm_;
+  LayerNorm network_norm_;
+};
+
+}  // namespace tenslet::nn
