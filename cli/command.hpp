@@ -1,0 +1,64 @@
+// What a subcommand tells main.cpp about itself. Only that file sees the argument parser.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <stdexcept>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include <tenslet/device.hpp>
+#include <tenslet/dtype.hpp>
+
+namespace tenslet::cli {
+
+inline constexpr int exit_success = 0;
+inline constexpr int exit_failure = 1;
+inline constexpr int exit_usage = 2;
+
+/// A command line that parses but makes no sense. It ends the command with `exit_usage`.
+class UsageError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// --device, --dtype and --json, which every subcommand takes, before or after its name.
+struct SharedOptions {
+  std::string device_name;
+  std::string dtype_name;
+  /// Standard output is to hold one JSON value and nothing else.
+  bool json = false;
+
+  /// The device named, or the best present.
+  Device device() const { return device_name.empty() ? default_device() : Device(device_name); }
+  /// The float dtype named, or `fallback`.
+  DType dtype(DType fallback = float32) const {
+    return dtype_name.empty() ? fallback : parse_dtype(dtype_name);
+  }
+};
+
+struct Option {
+  /// "-o,--out" for an option, or a bare word for the list of arguments that follow no option.
+  std::string names;
+  /// Stands for the value in the help: "FILE". A flag has none.
+  std::string placeholder;
+  std::string help;
+  /// Left as it is if the option is absent. A bool makes a flag.
+  std::variant<bool*, std::int64_t*, double*, std::string*, std::vector<std::string>*> value;
+};
+
+struct Command {
+  std::string name;
+  std::string summary;
+  /// Ends the command's --help.
+  std::string notes;
+  /// They point into something that `run` keeps alive.
+  std::vector<Option> options;
+  /// Returns the exit code. What it throws is reported on standard error.
+  std::function<int(const SharedOptions&)> run;
+};
+
+// Each of these has a file of its own, and a place in the list in main.cpp.
+
+}  // namespace tenslet::cli

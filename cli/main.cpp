@@ -1,0 +1,107 @@
+#include <CLI/CLI.hpp>
+
+#include <cstdio>
+#include <exception>
+#include <new>
+
+#include <tenslet/error.hpp>
+
+#include "command.hpp"
+
+namespace tenslet::cli {
+namespace {
+
+std::vector<Command> all_commands() { return {}; }
+
+void add_option(CLI::App& app, const Option& option) {
+  std::visit(
+      [&]<class T>(T* value) {
+        if constexpr (std::is_same_v<T, bool>) {
+          app.add_flag(option.names, *value, option.help);
+        } else if constexpr (std::is_same_v<T, std::vector<std::string>>) {
+          // A list that "allows extra arguments" has each one of the form "[a,b]" split and
+          // stripped of its brackets. One that never has enough takes them all as they are.
+          app.add_option(option.names, *value, option.help)
+              ->option_text(option.placeholder + "...")
+              ->expected(1 << 28, -1)
+              ->allow_extra_args(false)
+              ->take_all();
+        } else {
+          app.add_option(option.names, *value, option.help)->type_name(option.placeholder);
+        }
+      },
+      option.value);
+}
+
+void add_shared_options(CLI::App& app, SharedOptions& shared) {
+  app.add_option("--device", shared.device_name, "cpu, cuda or cuda:N (default: the best present)")
+      ->type_name("DEVICE");
+  app.add_option("--dtype", shared.dtype_name, "f32, f16 or bf16")->type_name("DTYPE");
+  app.add_flag("--json", shared.json, "Print one JSON value on standard output");
+}
+
+void check_shared_options(const SharedOptions& shared) {
+  try {
+    if (is_float(shared.dtype())) return;
+  } catch (const ArgumentError&) {
+    // The library's message lists dtypes that no command takes.
+  }
+  throw UsageError("--dtype takes f32, f16 or bf16, but got '" + shared.dtype_name + "'");
+}
+
+int report(const char* message, int code) {
+  std::fprintf(stderr, "tenslet: %s\n", message);
+  return code;
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Runs neural networks on any GPU, or on the CPU.", "tenslet");
+  app.set_version_flag("--version", "tenslet " TENSLET_VERSION);
+  app.footer("Exit codes: 0 done, 1 failed, 2 bad command line.");
+  app.require_subcommand(0, 1);
+
+  SharedOptions shared;
+  add_shared_options(app, shared);
+  const std::vector<Command> commands = all_commands();
+  for (const Command& command : commands) {
+    CLI::App& subcommand = *app.add_subcommand(command.name, command.summary);
+    subcommand.footer(command.notes);
+    for (const Option& option : command.options) add_option(subcommand, option);
+    add_shared_options(subcommand, shared);
+  }
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(error.what());
+  }
+
+  check_shared_options(shared);
+  for (const Command& command : commands) {
+    if (app.got_subcommand(command.name)) return command.run(shared);
+  }
+  std::fputs(app.help().c_str(), stderr);
+  return exit_usage;
+}
+
+}  // namespace
+}  // namespace tenslet::cli
+
+int main(int argc, char** argv) {
+  using namespace tenslet::cli;
+  try {
+    const int code = run(argc, argv);
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+      return report("cannot write to standard output", exit_failure);
+    }
+    return code;
+  } catch (const UsageError& error) {
+    return report((std::string(error.what()) + "\nTry --help.").c_str(), exit_usage);
+  } catch (const std::bad_alloc&) {
+    return report("out of memory", exit_failure);
+  } catch (const std::exception& error) {
+    return report(error.what(), exit_failure);
+  }
+}
