@@ -1,0 +1,120 @@
+// The functions that printed expressions call. Each `cheap_` form serves a value that only becomes
+// a half: it keeps a relative error well under a float16's rounding, in a few instructions.
+#pragma once
+
+#include "common.cuh"
+
+namespace tenslet::math {
+
+// Signed overflow is undefined in C++, and wraps in an expression.
+TS_DEVICE i32 negate(i32 x) { return 0U - x; }
+TS_DEVICE i32 abs(i32 x) { return x < 0 ? negate(x) : x; }
+TS_DEVICE i32 add(i32 a, i32 b) { return static_cast<u32>(a) + b; }
+TS_DEVICE i32 subtract(i32 a, i32 b) { return static_cast<u32>(a) - b; }
+TS_DEVICE i32 multiply(i32 a, i32 b) { return static_cast<u32>(a) * b; }
+TS_DEVICE i32 maximum(i32 a, i32 b) { return a > b ? a : b; }
+TS_DEVICE i32 minimum(i32 a, i32 b) { return a < b ? a : b; }
+
+TS_DEVICE float negate(float x) { return -x; }
+TS_DEVICE float abs(float x) { return fabsf(x); }
+TS_DEVICE float add(float a, float b) { return a + b; }
+TS_DEVICE float subtract(float a, float b) { return a - b; }
+TS_DEVICE float multiply(float a, float b) { return a * b; }
+
+/// NaN wins.
+TS_DEVICE float maximum(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return a != a || a >= b ? a : b;
+#endif
+}
+
+/// NaN wins.
+TS_DEVICE float minimum(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return a != a || a <= b ? a : b;
+#endif
+}
+
+/// The nearest `T`.
+template <class T>
+TS_DEVICE float round_to(float x) {
+  // The paired conversion runs at full rate, and the single one at a quarter of it.
+  if constexpr (is_same<T, bf16>) {
+    return __uint_as_float(pack_pair<bf16>(0.0F, x));
+  } else {
+    return to_float(from_float<T>(x));
+  }
+}
+
+/// 1 / x to 1 ulp, with subnormal results flushed to zero.
+TS_DEVICE float cheap_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+/// To 2 ulp over the whole range, and without the exact quotient's branch.
+TS_DEVICE float cheap_divide(float a, float b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+TS_DEVICE float cheap_exp(float x) { return fast_exp2(x * log2_e); }
+
+TS_DEVICE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+TS_DEVICE float cheap_sigmoid(float x) { return cheap_reciprocal(1 + fast_exp2(x * -log2_e)); }
+
+/// Through erfc, since 1 + erf cancels in the negative tail.
+TS_DEVICE float gelu_erf(float x) { return 0.5F * x * erfcf(x * -0.70710678F); }
+
+/// max(x, 0) - |x| Q(|x|), where Q is the normal distribution's tail. The polynomial is a minimax
+/// fit of log2 Q. The result's relative error is under 9e-5, a sixth of a float16's last place,
+/// down to x = -4. Further out, where float16 is subnormal, the absolute error is under 6e-9.
+TS_DEVICE float cheap_gelu_erf(float x) {
+  // At the limit the power has underflowed to zero, which infinity must not multiply.
+  const float a = fminf(fabsf(x), 13.0F);
+  float power = fmaf(-0.0003205184F, a, 0.005827406F);
+  power = fmaf(power, a, -0.048237905F);
+  power = fmaf(power, a, -0.46411943F);
+  power = fmaf(power, a, -1.1491772F);
+  power = fmaf(power, a, -1.0001204F);
+  return fmaf(-a, fast_exp2(power), maximum(x, -0.0F));
+}
+
+// (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel. Here 2u = x (linear + cubic x^2).
+inline constexpr float gelu_linear = 1.5957691216057308F;
+inline constexpr float gelu_cubic = 0.07135481627260025F;
+
+TS_DEVICE float gelu_tanh(float x) {
+  return x / (1 + expf(-x * fmaf(x * x, gelu_cubic, gelu_linear)));
+}
+
+TS_DEVICE float cheap_gelu_tanh(float x) {
+  const float power = x * fmaf(x * x, gelu_cubic * -log2_e, gelu_linear * -log2_e);
+  return x * cheap_reciprocal(1 + fast_exp2(power));
+}
+
+/// `ir::Op::random`. Calls that differ only in `word` share their ten rounds once inlined.
+template <int word>
+TS_DEVICE float random(u32 key_low, u32 key_high, u32 stream, u64 position) {
+  u32 counter[4] = {static_cast<u32>(position), static_cast<u32>(position >> 32), stream, 0};
+#pragma unroll
+  for (int round = 0; round < 10; ++round) {
+    const u64 first = u64{0xd2511f53} * counter[0];
+    const u64 second = u64{0xcd9e8d57} * counter[2];
+    counter[0] = static_cast<u32>(second >> 32) ^ counter[1] ^ key_low;
+    counter[1] = static_cast<u32>(second);
+    counter[2] = static_cast<u32>(first >> 32) ^ counter[3] ^ key_high;
+    counter[3] = static_cast<u32>(first);
+    key_low += 0x9e3779b9;
+    key_high += 0xbb67ae85;
+  }
+  return static_cast<float>(counter[word] >> 8) * 0x1p-24F;
+}
+
+}  // namespace tenslet::math

@@ -1,0 +1,34 @@
+#include <variant>
+
+#include "backends/cuda/plan/families.hpp"
+
+namespace tenslet::cuda {
+namespace {
+
+// Past these, a kernel's operands no longer fit its registers, and two kernels are faster.
+constexpr std::size_t max_fused_operands = 12;
+constexpr std::size_t max_epilogue_inputs = 3;
+constexpr std::size_t max_epilogue_outputs = 2;
+
+}  // namespace
+
+Plan make_plan(const ir::Problem& problem, const Target& target) {
+  const std::vector<View> views = views_of(problem);
+  Plan plan;
+  const Planning planning{.target = target,
+                          .plan = plan,
+                          .inputs = std::span(views).first(problem.inputs.size()),
+                          .outputs = std::span(views).last(problem.outputs.size())};
+  std::visit([&](const auto& primitive) { add_steps(primitive, planning); }, problem.primitive);
+  return plan;
+}
+
+bool supports(const ir::Problem& problem, const Target& /*target*/) {
+  if (std::holds_alternative<ir::Matmul>(problem.primitive)) {
+    return problem.inputs.size() <= 2 + max_epilogue_inputs &&
+           problem.outputs.size() <= max_epilogue_outputs;
+  }
+  return problem.inputs.size() + problem.outputs.size() <= max_fused_operands;
+}
+
+}  // namespace tenslet::cuda

@@ -1,0 +1,141 @@
+#include "backends/cuda/plan/print.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "base/check.hpp"
+
+namespace tenslet::cuda {
+namespace {
+
+using ir::Op;
+using ir::Type;
+
+/// Whether a small relative error in an argument is no larger in the result.
+bool keeps_relative_error(Op op) {
+  return op == Op::negate || op == Op::abs || op == Op::multiply || op == Op::divide ||
+         op == Op::select || op == Op::maximum || op == Op::minimum;
+}
+
+/// How well a value must be known. Later ones ask for more.
+enum class Need : std::uint8_t { unused, half, exact };
+
+std::vector<Need> needs_of(const ir::Expr& expr, std::span<const View> outputs) {
+  std::vector<Need> needs(expr.code.size(), Need::unused);
+  const auto demand = [&](ir::Value value, Need need) {
+    needs[value] = std::max(needs[value], need);
+  };
+  for (std::size_t at = 0; at < expr.results.size(); ++at) {
+    const bool half =
+        at < outputs.size() && (outputs[at].dtype == float16 || outputs[at].dtype == bfloat16);
+    demand(expr.results[at], half ? Need::half : Need::exact);
+  }
+  for (std::size_t at = expr.code.size(); at-- > 0;) {
+    if (needs[at] == Need::unused) continue;
+    const ir::Instruction& instruction = expr.code[at];
+    Need need = keeps_relative_error(instruction.op) ? needs[at] : Need::exact;
+    if (instruction.op == Op::round_f16 || instruction.op == Op::round_bf16) need = Need::half;
+    for (int argument = 0; argument < arity(instruction.op); ++argument) {
+      demand(instruction.arguments[argument], need);
+    }
+  }
+  return needs;
+}
+
+/// The C++ for an instruction, in which {0} to {2} stand for its arguments and {3} for its
+/// immediate.
+std::string_view pattern_of(const ir::Instruction& instruction, bool cheap) {
+  const bool real = instruction.type == Type::f32;
+  // clang-format off
+  switch (instruction.op) {
+    case Op::input:      return real ? "__uint_as_float(inputs[{3}])" : "inputs[{3}]";
+    case Op::scalar:     return real ? "__uint_as_float(scalars[{3}])" : "scalars[{3}]";
+    case Op::constant:   return real ? "__uint_as_float({3:#x}U)" : "{3:#x}U";
+    case Op::index:      return "position";
+    case Op::negate:     return "math::negate(v{0})";
+    case Op::abs:        return "math::abs(v{0})";
+    case Op::convert:    return real ? "__int2float_rn(v{0})" : "__float2int_rz(v{0})";
+    case Op::round_f16:  return "math::round_to<f16>(v{0})";
+    case Op::round_bf16: return "math::round_to<bf16>(v{0})";
+    case Op::floor:      return "floorf(v{0})";
+    case Op::ceil:       return "ceilf(v{0})";
+    case Op::round:      return "rintf(v{0})";
+    case Op::exp:        return cheap ? "math::cheap_exp(v{0})" : "expf(v{0})";
+    case Op::log:        return "logf(v{0})";
+    case Op::sqrt:       return "sqrtf(v{0})";
+    case Op::rsqrt:      return "rsqrtf(v{0})";
+    case Op::sin:        return "sinf(v{0})";
+    case Op::cos:        return "cosf(v{0})";
+    case Op::tanh:       return "tanhf(v{0})";
+    case Op::erf:        return "erff(v{0})";
+    case Op::sigmoid:    return cheap ? "math::cheap_sigmoid(v{0})" : "math::sigmoid(v{0})";
+    case Op::gelu_erf:   return cheap ? "math::cheap_gelu_erf(v{0})" : "math::gelu_erf(v{0})";
+    case Op::gelu_tanh:  return cheap ? "math::cheap_gelu_tanh(v{0})" : "math::gelu_tanh(v{0})";
+    case Op::add:        return "math::add(v{0}, v{1})";
+    case Op::subtract:   return "math::subtract(v{0}, v{1})";
+    case Op::multiply:   return "math::multiply(v{0}, v{1})";
+    case Op::divide:     return cheap ? "math::cheap_divide(v{0}, v{1})" : "v{0} / v{1}";
+    case Op::power:      return "powf(v{0}, v{1})";
+    case Op::maximum:    return "math::maximum(v{0}, v{1})";
+    case Op::minimum:    return "math::minimum(v{0}, v{1})";
+    case Op::equal:      return "v{0} == v{1}";
+    case Op::not_equal:  return "v{0} != v{1}";
+    case Op::less:       return "v{0} < v{1}";
+    case Op::less_equal: return "v{0} <= v{1}";
+    case Op::select:     return "v{0} != 0 ? v{1} : v{2}";
+    case Op::random:     return "math::random<{3}>(v{0}, v{1}, v{2}, position)";
+  }
+  // clang-format on
+  fail<UnsupportedError>("cuda: no code for opcode {}", static_cast<int>(instruction.op));
+}
+
+}  // namespace
+
+std::string_view type_name(DType dtype) {
+  // clang-format off
+  switch (dtype) {
+    case float32:  return "float";
+    case float16:  return "f16";
+    case bfloat16: return "bf16";
+    case int32:    return "i32";
+    case bool_:    return "bool";
+    case float64:  return "double";
+    case int64:    return "i64";
+    case int16:    return "i16";
+    case int8:     return "i8";
+    case uint64:   return "u64";
+    case uint32:   return "u32";
+    case uint16:   return "u16";
+    default:       return "u8";
+  }
+  // clang-format on
+}
+
+std::string print_expr(std::string_view name, const ir::Expr& expr, std::span<const View> outputs) {
+  const std::vector<Need> needs = needs_of(expr, outputs);
+  std::string body;
+  for (std::size_t at = 0; at < expr.code.size(); ++at) {
+    if (needs[at] == Need::unused) continue;
+    const ir::Instruction& instruction = expr.code[at];
+    const auto& [a, b, c] = instruction.arguments;
+    const std::string_view pattern = pattern_of(instruction, needs[at] == Need::half);
+    body += fmt::format("    const {} v{} = {};\n", instruction.type == Type::f32 ? "float" : "i32",
+                        at, fmt::format(fmt::runtime(pattern), a, b, c, instruction.immediate));
+  }
+  for (std::size_t at = 0; at < expr.results.size(); ++at) {
+    const ir::Value value = expr.results[at];
+    body += expr.code[value].type == Type::f32
+                ? fmt::format("    outputs[{}] = __float_as_uint(v{});\n", at, value)
+                : fmt::format("    outputs[{}] = v{};\n", at, value);
+  }
+  return fmt::format(R"(struct {} {{
+  static constexpr int scalar_count = {};
+  TS_DEVICE static void apply(const Word* inputs, const Word* scalars, i64 position,
+                              Word* outputs) {{
+{}  }}
+}};
+)",
+                     name, expr.scalar_count(), body);
+}
+
+}  // namespace tenslet::cuda
