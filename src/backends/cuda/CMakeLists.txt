@@ -1,1 +1,49 @@
 add_subdirectory(plan)
+
+# The planners above need nothing of CUDA's. What follows needs two headers, and links nothing.
+set(TENSLET_CUDA_ROOT "" CACHE PATH "A CUDA toolkit, or NVIDIA's wheels: the folder above include/")
+
+if(TENSLET_CUDA)
+  foreach(root ${TENSLET_CUDA_ROOT} $ENV{CUDA_HOME} $ENV{CUDA_PATH} /usr/local/cuda /opt/cuda /usr)
+    if(EXISTS ${root}/include/cuda.h AND EXISTS ${root}/include/nvrtc.h)
+      file(STRINGS ${root}/include/cuda.h definition REGEX "^#define CUDA_VERSION ")
+      string(REGEX MATCH "[0-9]+" version "${definition}")
+      if(version GREATER_EQUAL 12030)
+        set(cuda_root ${root})
+        break()
+      endif()
+    endif()
+  endforeach()
+endif()
+
+if(NOT DEFINED cuda_root)
+  message(STATUS "CUDA back end: off (it needs TENSLET_CUDA=ON and the headers of CUDA 12.3+)")
+  target_sources(tenslet_objects PRIVATE absent.cpp)
+  return()
+endif()
+message(STATUS "CUDA back end: on, with ${cuda_root}")
+
+add_library(tenslet_cuda_headers INTERFACE)
+target_include_directories(tenslet_cuda_headers SYSTEM INTERFACE ${cuda_root}/include)
+
+file(GLOB kernel_headers CONFIGURE_DEPENDS kernels/*.cuh)
+add_custom_command(OUTPUT embedded_headers.cpp
+  COMMAND ${CMAKE_COMMAND} -DOUTPUT=embedded_headers.cpp "-DFILES=${kernel_headers}"
+    -P ${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake
+  DEPENDS ${kernel_headers} ${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake
+  COMMENT "Embedding the CUDA kernels"
+  VERBATIM)
+
+# A target of its own, so that no other part of the core can include CUDA's headers.
+add_library(tenslet_cuda STATIC
+  backend.cpp configuration.cpp discover.cpp kernel.cpp modules.cpp queue.cpp recording.cpp
+  driver/context.cpp driver/driver.cpp driver/library.cpp
+  jit/compiler.cpp jit/disk_cache.cpp jit/headers.cpp jit/nvrtc.cpp jit/sha256.cpp
+  ${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.cpp)
+tenslet_configure(tenslet_cuda)
+target_include_directories(tenslet_cuda PRIVATE
+  ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(tenslet_cuda PRIVATE tenslet_cuda_headers fmt::fmt ${CMAKE_DL_LIBS})
+set_source_files_properties(configuration.cpp PROPERTIES
+  COMPILE_DEFINITIONS TENSLET_CUDA_ROOT="${cuda_root}")
+target_link_libraries(tenslet_objects PUBLIC tenslet_cuda)

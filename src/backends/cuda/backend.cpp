@@ -1,0 +1,154 @@
+#include "backends/cuda/backend.hpp"
+
+#include <mutex>
+#include <optional>
+
+#include "backends/cuda/kernel.hpp"
+#include "backends/cuda/modules.hpp"
+#include "backends/cuda/queue.hpp"
+#include "backends/cuda/recording.hpp"
+#include "base/check.hpp"
+
+namespace tenslet::cuda {
+namespace {
+
+struct Marker final : runtime::Marker {
+  explicit Marker(std::shared_ptr<const Context> context) : event(std::move(context)) {}
+
+  OwnedEvent event;
+};
+
+Queue& own(runtime::Queue& queue) { return static_cast<Queue&>(queue); }
+
+CUevent event_of(const runtime::Marker& marker) {
+  return static_cast<const Marker&>(marker).event.get();
+}
+
+class Backend final : public runtime::Backend {
+ public:
+  Backend(std::shared_ptr<const Driver> driver, const Card& card, const Nvrtc& nvrtc,
+          const Configuration& configuration)
+      : driver_(std::move(driver)),
+        card_(card),
+        compiler_(nvrtc, card.target.architecture, configuration),
+        overlap_(configuration.overlap && card.target.architecture >= 90) {}
+
+  DeviceInfo describe() const override { return card_.info; }
+
+  /// What Hopper's copy engine and the widest loads of other cards ask of a row.
+  std::int64_t row_alignment() const override { return 16; }
+
+  std::uintptr_t allocate(std::int64_t bytes) override {
+    const Current driver(*context());
+    CUdeviceptr pointer = 0;
+    const CUresult result = driver->allocate.attempt(&pointer, bytes);
+    require<OutOfMemoryError>(result != CUDA_ERROR_OUT_OF_MEMORY,
+                              "out of memory: {} has no room for {} more bytes, of {} in all",
+                              card_.info.name, bytes, card_.info.memory_bytes);
+    driver->check(result, "cuMemAlloc");
+    return pointer;
+  }
+
+  void release(std::uintptr_t allocation) noexcept override {
+    context_->clean_up([&](const Driver& driver) {
+      driver.synchronize_context.attempt();
+      driver.free.attempt(allocation);
+    });
+  }
+
+  void upload(runtime::Queue& queue, runtime::Address to,
+              std::span<const std::byte> bytes) override {
+    own(queue).upload(pointer_to(to), bytes);
+  }
+
+  void download(runtime::Queue& queue, runtime::Address from, std::span<std::byte> bytes) override {
+    own(queue).download(pointer_to(from), bytes);
+  }
+
+  bool supports(const ir::Problem& problem) const override {
+    return cuda::supports(problem, card_.target);
+  }
+
+  std::shared_ptr<const runtime::Kernel> prepare(const ir::Problem& problem) override {
+    claim();
+    return std::make_shared<Kernel>(make_plan(problem, card_.target), *modules_);
+  }
+
+  void launch(runtime::Queue& queue, const runtime::Launch& launch) override {
+    own(queue).launch(launch);
+  }
+
+  std::unique_ptr<runtime::Recording> record(std::span<const runtime::Launch> launches) override {
+    return std::make_unique<Recording>(context(), launches, overlap_);
+  }
+
+  std::unique_ptr<runtime::Queue> make_queue() override {
+    return std::make_unique<Queue>(context(), overlap_);
+  }
+
+  void synchronize(runtime::Queue& queue) override { own(queue).synchronize(); }
+
+  std::unique_ptr<runtime::Marker> mark(runtime::Queue& queue, bool timed) override {
+    const Current driver(*context_);
+    auto marker = std::make_unique<Marker>(context_);
+    driver->create_event(marker->event.receive(),
+                         timed ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING);
+    driver->record_event(marker->event.get(), own(queue).stream());
+    return marker;
+  }
+
+  void wait(runtime::Queue& queue, const runtime::Marker& marker) override {
+    Current(*context_)->wait_for_event(own(queue).stream(), event_of(marker), 0);
+  }
+
+  bool reached(const runtime::Marker& marker) override {
+    const Current driver(*context_);
+    const CUresult result = driver->query_event.attempt(event_of(marker));
+    if (result == CUDA_ERROR_NOT_READY) return false;
+    driver->check(result, "cuEventQuery");
+    return true;
+  }
+
+  double seconds_between(const runtime::Marker& start, const runtime::Marker& end) override {
+    const Current driver(*context_);
+    driver->synchronize_event(event_of(start));
+    driver->synchronize_event(event_of(end));
+    float milliseconds = 0;
+    driver->time_events(&milliseconds, event_of(start), event_of(end));
+    return milliseconds * 1e-3;
+  }
+
+ private:
+  /// A context takes hundreds of megabytes of the card, so it is made at first need. Whoever holds
+  /// a queue, a marker or an allocation has been through here.
+  void claim() {
+    const std::lock_guard lock(claim_mutex_);
+    if (modules_) return;
+    context_ = std::make_shared<Context>(driver_, card_.device);
+    modules_.emplace(context_, compiler_, card_.target);
+  }
+
+  const std::shared_ptr<const Context>& context() {
+    claim();
+    return context_;
+  }
+
+  std::shared_ptr<const Driver> driver_;
+  Card card_;
+  Compiler compiler_;
+  bool overlap_;
+
+  std::mutex claim_mutex_;
+  std::shared_ptr<const Context> context_;
+  std::optional<Modules> modules_;
+};
+
+}  // namespace
+
+std::unique_ptr<runtime::Backend> make_backend(std::shared_ptr<const Driver> driver,
+                                               const Card& card, const Nvrtc& nvrtc,
+                                               const Configuration& configuration) {
+  return std::make_unique<Backend>(std::move(driver), card, nvrtc, configuration);
+}
+
+}  // namespace tenslet::cuda

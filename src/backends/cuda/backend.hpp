@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+
+#include "backends/cuda/configuration.hpp"
+#include "backends/cuda/driver/driver.hpp"
+#include "backends/cuda/jit/nvrtc.hpp"
+#include "backends/cuda/plan/plan.hpp"
+
+namespace tenslet::cuda {
+
+/// What the driver tells of a device without making a context on it.
+struct Card {
+  CUdevice device = 0;
+  DeviceInfo info;
+  Target target;
+};
+
+std::unique_ptr<runtime::Backend> make_backend(std::shared_ptr<const Driver> driver,
+                                               const Card& card, const Nvrtc& nvrtc,
+                                               const Configuration& configuration);
+
+}  // namespace tenslet::cuda

@@ -1,0 +1,33 @@
+// All that the environment may change about the back end.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/backend.hpp"
+
+namespace tenslet::cuda {
+
+struct Configuration {
+  /// The driver's library, by name or by path.
+  std::string driver = "libcuda.so.1";
+  /// Where NVRTC may be, best first: names for the loader to search for, or paths.
+  std::vector<std::string> compilers;
+  /// Where compiled kernels are kept. If empty, they are not.
+  std::string cache_folder;
+  /// If not empty, every kernel is built afresh and leaves its source, cubin and log here.
+  std::string dump_folder;
+  /// Whether kernels carry line numbers, and trap rather than wait for ever.
+  bool checked = false;
+  /// Whether a kernel may start while its predecessor ends, on cards that can.
+  bool overlap = true;
+
+  /// Reads TENSLET_NVRTC, TENSLET_CACHE_DIR, TENSLET_CUDA_DUMP, TENSLET_CUDA_CHECKED and
+  /// TENSLET_CUDA_OVERLAP, and the usual variables that name CUDA's and the user's folders.
+  static Configuration from_environment();
+};
+
+/// As `discover()`, which takes its configuration from the environment.
+runtime::Discovery discover(const Configuration& configuration);
+
+}  // namespace tenslet::cuda

@@ -1,0 +1,95 @@
+// A card's context, and ownership of what is made in it.
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "backends/cuda/driver/driver.hpp"
+
+namespace tenslet::cuda {
+
+/// A hold on a card's primary context: the one that the CUDA runtime and PyTorch use too, so that
+/// memory can be shared with them.
+class Context {
+ public:
+  Context(std::shared_ptr<const Driver> driver, CUdevice device);
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context();
+
+  const Driver& driver() const { return *driver_; }
+
+  /// Calls `cleanup(driver)` in the context. There is nobody to tell of a failure, and one that
+  /// matters is sticky: the next call that can throw meets it too.
+  template <class Cleanup>
+  void clean_up(Cleanup cleanup) const noexcept {
+    if (driver_->push_context.attempt(handle_) != CUDA_SUCCESS) return;
+    cleanup(*driver_);
+    CUcontext popped = nullptr;
+    driver_->pop_context.attempt(&popped);
+  }
+
+ private:
+  friend class Current;
+
+  std::shared_ptr<const Driver> driver_;
+  CUdevice device_;
+  CUcontext handle_ = nullptr;
+};
+
+/// The driver, with a context current on this thread. The caller's own comes back afterwards.
+class Current {
+ public:
+  explicit Current(const Context& context) : driver_(context.driver()) {
+    driver_.push_context(context.handle_);
+  }
+  Current(const Current&) = delete;
+  Current& operator=(const Current&) = delete;
+  ~Current() {
+    CUcontext popped = nullptr;
+    driver_.pop_context.attempt(&popped);
+  }
+
+  const Driver* operator->() const { return &driver_; }
+
+ private:
+  const Driver& driver_;
+};
+
+/// Owns one of the driver's handles, and keeps its context alive.
+template <class Handle, auto destroy>
+class Owned {
+ public:
+  explicit Owned(std::shared_ptr<const Context> context) : context_(std::move(context)) {}
+  Owned(const Owned&) = delete;
+  Owned& operator=(const Owned&) = delete;
+  ~Owned() { reset(); }
+
+  Handle get() const { return handle_; }
+  const Context& context() const { return *context_; }
+
+  /// Drops any handle, and gives the place for the driver to put a new one.
+  Handle* receive() {
+    reset();
+    return &handle_;
+  }
+
+ private:
+  void reset() noexcept {
+    if (handle_ == nullptr) return;
+    context_->clean_up([&](const Driver& driver) { (driver.*destroy).attempt(handle_); });
+    handle_ = nullptr;
+  }
+
+  std::shared_ptr<const Context> context_;
+  Handle handle_ = nullptr;
+};
+
+using OwnedStream = Owned<CUstream, &Driver::destroy_stream>;
+using OwnedEvent = Owned<CUevent, &Driver::destroy_event>;
+using OwnedModule = Owned<CUmodule, &Driver::unload_module>;
+using OwnedGraph = Owned<CUgraph, &Driver::destroy_graph>;
+using OwnedExecutable = Owned<CUgraphExec, &Driver::destroy_executable>;
+using PinnedMemory = Owned<void*, &Driver::free_pinned>;
+
+}  // namespace tenslet::cuda

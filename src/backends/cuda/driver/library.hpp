@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace tenslet::cuda {
+
+/// A shared library loaded at run time. It is never unloaded: NVIDIA's libraries leave threads and
+/// exit handlers behind them.
+class Library {
+ public:
+  /// Gives nothing if it cannot be loaded, and then puts the loader's words in `reason`.
+  static std::optional<Library> open(const std::string& name, std::string& reason);
+
+  /// Throws DeviceError if there is no such function.
+  template <class Function>
+  Function* find(const char* name) const {
+    return reinterpret_cast<Function*>(address_of(name));
+  }
+
+  /// The file that the loader chose.
+  std::string path() const;
+
+ private:
+  explicit Library(void* handle) : handle_(handle) {}
+  void* address_of(const char* name) const;
+
+  void* handle_;
+};
+
+}  // namespace tenslet::cuda

@@ -1,0 +1,61 @@
+// A plan with its code loaded, and the last step before a launch: filling in its parameters.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <vector>
+
+#include "backends/cuda/modules.hpp"
+#include "backends/cuda/plan/plan.hpp"
+#include "runtime/backend.hpp"
+
+namespace tenslet::cuda {
+
+inline CUdeviceptr pointer_to(runtime::Address address) {
+  return address.allocation + address.offset;
+}
+
+/// One step of a plan, ready to launch.
+struct Stage {
+  std::string name;
+  CUfunction function;
+  std::array<unsigned, 3> grid;
+  unsigned threads;
+  unsigned shared_bytes;
+  Parameters parameters;
+
+  /// Whether its parameters name the queue's fault word, and so differ from queue to queue.
+  bool reports_faults() const;
+};
+
+class Kernel final : public runtime::Kernel {
+ public:
+  /// Throws UnsupportedError if a step is beyond what a launch can express.
+  Kernel(Plan plan, Modules& modules);
+
+  std::vector<Stage> stages;
+};
+
+/// A stage's parameters with their holes filled. It lives on the stack: a launch allocates nothing.
+class Arguments {
+ public:
+  /// What every card and driver takes.
+  static constexpr std::size_t capacity = 4096;
+
+  Arguments(const Current& driver, const Stage& stage, const runtime::Launch& launch,
+            CUdeviceptr fault);
+  Arguments(const Arguments&) = delete;
+  Arguments& operator=(const Arguments&) = delete;
+
+  /// As the driver takes them: a list of pointers, here to the one struct.
+  void** list() { return &first_; }
+
+ private:
+  template <class T>
+  void fill(std::size_t at, const T& value);
+
+  alignas(CUtensorMap) std::array<std::byte, capacity> image_;
+  void* first_ = &image_;
+};
+
+}  // namespace tenslet::cuda

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+
+#include "backends/cuda/driver/context.hpp"
+#include "backends/cuda/jit/compiler.hpp"
+#include "backends/cuda/plan/plan.hpp"
+
+namespace tenslet::cuda {
+
+/// The code loaded on one card, by source. None is unloaded before the end: a launch may outlive
+/// its kernel, and since sources leave out the sizes that vary, there are few.
+class Modules {
+ public:
+  struct Loaded {
+    CUfunction function;
+    /// Whether this call had to build it from source.
+    bool compiled;
+  };
+
+  Modules(std::shared_ptr<const Context> context, const Compiler& compiler, const Target& target)
+      : context_(std::move(context)), compiler_(compiler), target_(target) {}
+
+  /// Threads that ask for one source wait for one build. Different sources build side by side.
+  Loaded load(const Step& step);
+
+ private:
+  struct Slot {
+    explicit Slot(std::shared_ptr<const Context> context) : module(std::move(context)) {}
+
+    std::mutex mutex;
+    OwnedModule module;
+    /// Null until a load has succeeded.
+    CUfunction function = nullptr;
+  };
+
+  Slot& slot_of(const std::string& source);
+
+  std::shared_ptr<const Context> context_;
+  const Compiler& compiler_;
+  Target target_;
+  std::mutex mutex_;
+  std::unordered_map<std::string, Slot> slots_;
+};
+
+}  // namespace tenslet::cuda

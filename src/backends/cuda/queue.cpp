@@ -1,0 +1,106 @@
+#include "backends/cuda/queue.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <new>
+
+#include "backends/cuda/kernel.hpp"
+#include "base/arithmetic.hpp"
+#include "base/check.hpp"
+
+namespace tenslet::cuda {
+namespace {
+
+/// The host's view of the struct in kernels/common.cuh.
+struct IndexFault {
+  std::atomic<std::int64_t> index = 0;
+  std::atomic<std::int64_t> size = 0;
+};
+static_assert(sizeof(IndexFault) == 2 * sizeof(std::int64_t));
+
+}  // namespace
+
+Queue::Queue(const std::shared_ptr<const Context>& context, bool overlap)
+    : stream_(context), overlap_(overlap), fault_(context), pages_{Page(context), Page(context)} {
+  const Current driver(*context);
+  driver->create_stream(stream_.receive(), CU_STREAM_NON_BLOCKING);
+  driver->allocate_pinned(fault_.receive(), sizeof(IndexFault), CU_MEMHOSTALLOC_DEVICEMAP);
+  new (fault_.get()) IndexFault;
+  driver->map_pinned(&fault_on_device_, fault_.get(), 0);
+}
+
+Queue::~Queue() {
+  stream_.context().clean_up(
+      [&](const Driver& driver) { driver.synchronize_stream.attempt(stream()); });
+}
+
+void Queue::launch(const runtime::Launch& launch) {
+  CUlaunchAttribute overlap{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
+  overlap.value.programmaticStreamSerializationAllowed = 1;
+
+  const Current driver(stream_.context());
+  for (const Stage& stage : static_cast<const Kernel*>(launch.kernel)->stages) {
+    const CUlaunchConfig config{.gridDimX = stage.grid[0],
+                                .gridDimY = stage.grid[1],
+                                .gridDimZ = stage.grid[2],
+                                .blockDimX = stage.threads,
+                                .blockDimY = 1,
+                                .blockDimZ = 1,
+                                .sharedMemBytes = stage.shared_bytes,
+                                .hStream = stream(),
+                                .attrs = overlap_ ? &overlap : nullptr,
+                                .numAttrs = overlap_ ? 1U : 0U};
+    Arguments arguments(driver, stage, launch, fault());
+    driver->check(driver->launch_kernel.attempt(&config, stage.function, arguments.list(), nullptr),
+                  stage.name.c_str());
+  }
+}
+
+std::span<std::byte> Queue::staging_room(const Current& driver) {
+  if (filled_bytes_ == page_bytes) {
+    const std::size_t next = 1 - filling_;
+    driver->record_event(pages_[filling_].drained.get(), stream());
+    if (CUevent drained = pages_[next].drained.get()) driver->synchronize_event(drained);
+    filling_ = next;
+    filled_bytes_ = 0;
+  }
+  Page& page = pages_[filling_];
+  if (page.memory.get() == nullptr) {
+    driver->create_event(page.drained.receive(), CU_EVENT_DISABLE_TIMING);
+    driver->allocate_pinned(page.memory.receive(), page_bytes, 0);
+  }
+  return std::span(static_cast<std::byte*>(page.memory.get()), page_bytes).subspan(filled_bytes_);
+}
+
+void Queue::upload(CUdeviceptr to, std::span<const std::byte> bytes) {
+  const Current driver(stream_.context());
+  const std::lock_guard lock(staging_mutex_);
+  while (!bytes.empty()) {
+    const std::span<std::byte> room = staging_room(driver);
+    const std::size_t count = std::min(room.size(), bytes.size());
+    std::memcpy(room.data(), bytes.data(), count);
+    driver->copy_to_device(to, room.data(), count, stream());
+    // The copy engine is fastest from an aligned source.
+    filled_bytes_ += round_up(static_cast<std::int64_t>(count), runtime::block_alignment);
+    to += count;
+    bytes = bytes.subspan(count);
+  }
+}
+
+void Queue::download(CUdeviceptr from, std::span<std::byte> bytes) {
+  const Current driver(stream_.context());
+  if (!bytes.empty()) driver->copy_to_host(bytes.data(), from, bytes.size(), stream());
+  synchronize();
+}
+
+void Queue::synchronize() {
+  Current(stream_.context())->synchronize_stream(stream());
+  auto& fault = *static_cast<IndexFault*>(fault_.get());
+  if (fault.size == 0) return;
+  const std::int64_t index = fault.index;
+  const std::int64_t size = fault.size.exchange(0);
+  require(size == 0, "gather: index {} is out of range for an axis of size {}", index, size);
+}
+
+}  // namespace tenslet::cuda

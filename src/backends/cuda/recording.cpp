@@ -1,0 +1,84 @@
+#include "backends/cuda/recording.hpp"
+
+#include "backends/cuda/queue.hpp"
+
+namespace tenslet::cuda {
+namespace {
+
+const std::vector<Stage>& stages_of(const runtime::Launch& launch) {
+  return static_cast<const Kernel*>(launch.kernel)->stages;
+}
+
+CUDA_KERNEL_NODE_PARAMS describe_node(const Stage& stage, Arguments& arguments) {
+  return {.func = stage.function,
+          .gridDimX = stage.grid[0],
+          .gridDimY = stage.grid[1],
+          .gridDimZ = stage.grid[2],
+          .blockDimX = stage.threads,
+          .blockDimY = 1,
+          .blockDimZ = 1,
+          .sharedMemBytes = stage.shared_bytes,
+          .kernelParams = arguments.list()};
+}
+
+}  // namespace
+
+Recording::Recording(const std::shared_ptr<const Context>& context,
+                     std::span<const runtime::Launch> launches, bool overlap)
+    : graph_(context), executable_(context) {
+  CUgraphEdgeData edge{};
+  if (overlap) {
+    edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
+    edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+  }
+
+  const Current driver(*context);
+  driver->create_graph(graph_.receive(), 0);
+  CUgraphNode previous = nullptr;
+  for (const runtime::Launch& launch : launches) {
+    Link link{.launch = launch};
+    for (const Stage& stage : stages_of(launch)) {
+      Arguments arguments(driver, stage, launch, fault_);
+      const CUDA_KERNEL_NODE_PARAMS description = describe_node(stage, arguments);
+      CUgraphNode node = nullptr;
+      driver->check(driver->add_node.attempt(&node, graph_.get(), nullptr, 0, &description),
+                    stage.name.c_str());
+      if (previous != nullptr) driver->add_edges(graph_.get(), &previous, &node, &edge, 1);
+      previous = node;
+      link.nodes.push_back(node);
+      link.reports_faults |= stage.reports_faults();
+    }
+    links_.push_back(std::move(link));
+  }
+  driver->instantiate(executable_.receive(), graph_.get(), 0);
+}
+
+void Recording::rebind(std::size_t position, const runtime::Launch& launch) {
+  Link& link = links_[position];
+  link.stale |= launch.operands != link.launch.operands ||
+                launch.workspace != link.launch.workspace || launch.scalars != link.launch.scalars;
+  link.launch = launch;
+}
+
+void Recording::replay(runtime::Queue& queue) {
+  const Queue& target = static_cast<Queue&>(queue);
+  if (target.fault() != fault_) {
+    fault_ = target.fault();
+    for (Link& link : links_) link.stale |= link.reports_faults;
+  }
+
+  const Current driver(graph_.context());
+  for (Link& link : links_) {
+    if (!link.stale) continue;
+    for (std::size_t at = 0; at < link.nodes.size(); ++at) {
+      const Stage& stage = stages_of(link.launch)[at];
+      Arguments arguments(driver, stage, link.launch, fault_);
+      const CUDA_KERNEL_NODE_PARAMS description = describe_node(stage, arguments);
+      driver->patch_node(executable_.get(), link.nodes[at], &description);
+    }
+    link.stale = false;
+  }
+  driver->launch_graph(executable_.get(), target.stream());
+}
+
+}  // namespace tenslet::cuda

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "backends/cuda/kernel.hpp"
+#include "runtime/backend.hpp"
+
+namespace tenslet::cuda {
+
+/// One CUDA graph: a chain of kernel nodes. It is built node by node rather than captured, which
+/// would put a stream in a mode that other threads and libraries can break.
+class Recording final : public runtime::Recording {
+ public:
+  /// With `overlap`, each node may start while the one before it ends.
+  Recording(const std::shared_ptr<const Context>& context,
+            std::span<const runtime::Launch> launches, bool overlap);
+
+  void rebind(std::size_t position, const runtime::Launch& launch) override;
+  void replay(runtime::Queue& queue) override;
+
+ private:
+  /// A launch, with a node for each of its kernel's stages.
+  struct Link {
+    runtime::Launch launch;
+    std::vector<CUgraphNode> nodes;
+    bool reports_faults = false;
+    /// Whether the executable graph has yet to hear of a change.
+    bool stale = false;
+  };
+
+  /// The driver names an executable's nodes by the graph that it came from, so both are kept.
+  OwnedGraph graph_;
+  OwnedExecutable executable_;
+  std::vector<Link> links_;
+  /// The fault word of the queue last replayed on.
+  CUdeviceptr fault_ = 0;
+};
+
+}  // namespace tenslet::cuda
