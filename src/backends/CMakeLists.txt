@@ -1,2 +1,3 @@
+target_sources(tenslet_objects PRIVATE discover.cpp)
 add_subdirectory(cpu)
 add_subdirectory(cuda)

@@ -5,6 +5,7 @@
 // and then as the very same view.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <variant>
 #include <vector>
@@ -98,6 +99,12 @@ struct Attention {
 };
 
 using Primitive = std::variant<Map, Copy, Reduce, Gather, Matmul, Softmax, Norm, Attention>;
+
+/// Whether an output may be the very same view as input number `input`.
+inline bool may_overwrite(const Primitive& primitive, std::size_t input) {
+  return std::holds_alternative<Map>(primitive) ||
+         (std::holds_alternative<Matmul>(primitive) && input >= 2);
+}
 
 /// A primitive with the descriptions of its operands: what one kernel is prepared for.
 struct Problem {

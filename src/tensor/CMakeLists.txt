@@ -1,0 +1,1 @@
+target_sources(tenslet_objects PRIVATE copy.cpp dispatch.cpp print.cpp tensor.cpp views.cpp)

@@ -1,0 +1,193 @@
+#include "runtime/allocator.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <chrono>
+#include <string>
+#include <thread>
+
+#include "base/arithmetic.hpp"
+#include "base/check.hpp"
+
+namespace tenslet::runtime {
+namespace {
+
+constexpr std::int64_t mebibyte = 1 << 20;
+
+/// Small blocks have pools of their own, so that a long-lived scalar never pins a large segment.
+constexpr std::int64_t largest_small_block = mebibyte;
+constexpr std::int64_t segment_unit = 2 * mebibyte;
+
+/// A pool may hold twice the most that it ever had in use, and this much more.
+constexpr std::int64_t pool_slack = 32 * mebibyte;
+
+/// Eight sizes to each doubling, so that a slowly growing tensor seldom needs a new segment.
+std::int64_t segment_size(std::int64_t bytes) {
+  const auto floor = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(bytes)));
+  return round_up(bytes, std::max(floor / 8, segment_unit));
+}
+
+std::string readable(std::int64_t bytes) {
+  if (bytes < mebibyte) return fmt::format("{} bytes", bytes);
+  const double mebibytes = static_cast<double>(bytes) / mebibyte;
+  if (mebibytes < 1024) return fmt::format("{:.1f} MiB", mebibytes);
+  return fmt::format("{:.2f} GiB", mebibytes / 1024);
+}
+
+}  // namespace
+
+Allocator::Block* Allocator::allocate(const Lane& lane, std::int64_t bytes) {
+  bytes = round_up(bytes, block_alignment);
+  const std::lock_guard lock(mutex_);
+  if (!held_.empty()) collect_held();
+  Pool& pool = pool_for(lane, bytes);
+  Block* block = take_cached(pool, bytes);
+  if (block == nullptr) block = grow(pool, bytes);
+
+  if (block->bytes > bytes) {
+    auto* rest = new Block(*block);
+    rest->address.offset += bytes;
+    rest->bytes -= bytes;
+    rest->is_free = true;
+    rest->previous = block;
+    if (rest->next != nullptr) rest->next->previous = rest;
+    block->next = rest;
+    block->bytes = bytes;
+    pool.free_blocks.insert(rest);
+  }
+  block->is_free = false;
+  pool.taken += bytes;
+  pool.most_taken = std::max(pool.most_taken, pool.taken);
+  usage_.in_use += bytes;
+  usage_.peak = std::max(usage_.peak, usage_.in_use);
+  return block;
+}
+
+void Allocator::free(Block* block, std::vector<Hold> holds) noexcept {
+  const std::lock_guard lock(mutex_);
+  usage_.in_use -= block->bytes;
+  if (holds.empty()) {
+    put_back(block);
+  } else {
+    held_.push_back({block, std::move(holds)});
+  }
+}
+
+void Allocator::release_cached() {
+  const std::lock_guard lock(mutex_);
+  wait_for_held();
+  for (Pool& pool : pools_) {
+    release_idle(pool);
+    pool.most_taken = pool.taken;
+  }
+}
+
+Allocator::Usage Allocator::usage() const {
+  const std::lock_guard lock(mutex_);
+  return usage_;
+}
+
+void Allocator::reset_peak() {
+  const std::lock_guard lock(mutex_);
+  usage_.peak = usage_.in_use;
+}
+
+Allocator::Pool& Allocator::pool_for(const Lane& lane, std::int64_t bytes) {
+  const std::size_t index = 2 * lane.index() + (bytes > largest_small_block ? 1 : 0);
+  if (pools_.size() <= index) pools_.resize(index + 1);
+  return pools_[index];
+}
+
+Allocator::Block* Allocator::take_cached(Pool& pool, std::int64_t bytes) {
+  const auto best = pool.free_blocks.lower_bound(bytes);
+  if (best == pool.free_blocks.end()) return nullptr;
+  return pool.free_blocks.extract(best).value();
+}
+
+Allocator::Block* Allocator::grow(Pool& pool, std::int64_t bytes) {
+  // Ever larger requests would otherwise leave behind segments that are too small to serve them.
+  const std::int64_t needed = std::max(pool.most_taken, pool.taken + bytes);
+  if (pool.reserved + bytes > 2 * needed + pool_slack) release_idle(pool);
+  if (Block* block = new_segment(pool, segment_size(bytes))) return block;
+
+  wait_for_held();
+  if (Block* block = take_cached(pool, bytes)) return block;
+  for (Pool& other : pools_) release_idle(other);
+  if (Block* block = new_segment(pool, bytes)) return block;
+  fail<OutOfMemoryError>(
+      "out of memory on {}: could not allocate {}, with {} in use by tensors, {} reserved and {} "
+      "on the device in all",
+      device_, readable(bytes), readable(usage_.in_use), readable(usage_.reserved),
+      readable(backend_.describe().memory_bytes));
+}
+
+Allocator::Block* Allocator::new_segment(Pool& pool, std::int64_t bytes) {
+  auto block = std::make_unique<Block>();
+  try {
+    block->address.allocation = backend_.allocate(bytes);
+  } catch (const OutOfMemoryError&) {
+    return nullptr;
+  }
+  block->bytes = bytes;
+  block->pool = &pool;
+  pool.reserved += bytes;
+  usage_.reserved += bytes;
+  return block.release();
+}
+
+void Allocator::put_back(Block* block) {
+  Pool& pool = *block->pool;
+  pool.taken -= block->bytes;
+  const auto absorb_next = [](Block* first) {
+    const std::unique_ptr<Block> second(first->next);
+    first->bytes += second->bytes;
+    first->next = second->next;
+    if (first->next != nullptr) first->next->previous = first;
+  };
+  if (block->next != nullptr && block->next->is_free) {
+    pool.free_blocks.erase(block->next);
+    absorb_next(block);
+  }
+  if (block->previous != nullptr && block->previous->is_free) {
+    block = block->previous;
+    pool.free_blocks.erase(block);
+    absorb_next(block);
+  }
+  block->is_free = true;
+  pool.free_blocks.insert(block);
+}
+
+void Allocator::collect_held() {
+  // One at a time, so that the list stays whole if the back end throws.
+  for (std::size_t at = held_.size(); at-- > 0;) {
+    const bool is_done = std::ranges::all_of(
+        held_[at].holds, [](const Hold& hold) { return hold.lane->has_passed(hold.epoch); });
+    if (!is_done) continue;
+    put_back(held_[at].block);
+    std::swap(held_[at], held_.back());
+    held_.pop_back();
+  }
+}
+
+void Allocator::wait_for_held() {
+  // Synchronising the other lanes would swallow faults that are theirs to report.
+  for (collect_held(); !held_.empty(); collect_held()) {
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+}
+
+void Allocator::release_idle(Pool& pool) {
+  for (auto at = pool.free_blocks.begin(); at != pool.free_blocks.end();) {
+    if ((*at)->previous != nullptr || (*at)->next != nullptr) {
+      ++at;
+      continue;
+    }
+    const std::unique_ptr<Block> segment(*at);
+    at = pool.free_blocks.erase(at);
+    backend_.release(segment->address.allocation);
+    pool.reserved -= segment->bytes;
+    usage_.reserved -= segment->bytes;
+  }
+}
+
+}  // namespace tenslet::runtime

@@ -1,0 +1,76 @@
+#include "runtime/context.hpp"
+
+#include <array>
+#include <utility>
+
+namespace tenslet::runtime {
+namespace {
+
+/// What a thread keeps for a device. It has no destructor, so static objects can use it at exit.
+struct ThreadState {
+  Stats counters;
+  /// Owned, and null on the default stream, to which every scope returns in the end.
+  std::shared_ptr<detail::StreamState>* stream = nullptr;
+};
+
+ThreadState& thread_state(Device device) {
+  thread_local constinit std::array<std::array<ThreadState, max_devices>, device_kinds> states{};
+  return states[static_cast<std::size_t>(device.kind())][static_cast<std::size_t>(device.index())];
+}
+
+}  // namespace
+
+Context::Context(Device device, std::unique_ptr<Backend> backend)
+    : device_(device), backend_(std::move(backend)), allocator_(*backend_, device) {}
+
+std::shared_ptr<const Kernel> Context::kernel_for(const ProblemRef& problem) {
+  std::shared_ptr<const Kernel> kernel = kernels_.find(problem);
+  if (kernel) return kernel;
+  kernel = backend_->prepare(problem.copy());
+  counters().compiles += kernel->compiles;
+  kernels_.insert(problem, kernel);
+  return kernel;
+}
+
+Stats& Context::counters() const { return thread_state(device_).counters; }
+
+const std::shared_ptr<detail::StreamState>& Context::current_stream() {
+  const auto* stream = thread_state(device_).stream;
+  return stream != nullptr ? *stream : default_stream();
+}
+
+void Context::set_current_stream(const std::shared_ptr<detail::StreamState>& stream) {
+  const bool is_default = stream == default_stream();
+  delete std::exchange(thread_state(device_).stream,
+                       is_default ? nullptr : new std::shared_ptr(stream));
+}
+
+Lane& Context::current_lane() { return current_stream()->lane; }
+
+Lane& Context::borrow_lane() {
+  const std::lock_guard lock(lanes_mutex_);
+  if (idle_lanes_.empty()) {
+    idle_lanes_.reserve(lanes_.size() + 1);
+    return lanes_.emplace_back(*backend_, lanes_.size());
+  }
+  Lane& lane = *idle_lanes_.back();
+  lane.renew();
+  idle_lanes_.pop_back();
+  return lane;
+}
+
+void Context::return_lane(Lane& lane) noexcept {
+  const std::lock_guard lock(lanes_mutex_);
+  idle_lanes_.push_back(&lane);
+}
+
+const std::shared_ptr<detail::StreamState>& Context::default_stream() {
+  if (!has_default_stream_.load()) {
+    const std::lock_guard lock(default_stream_mutex_);
+    if (!default_stream_) default_stream_ = std::make_shared<detail::StreamState>(*this);
+    has_default_stream_ = true;
+  }
+  return default_stream_;
+}
+
+}  // namespace tenslet::runtime

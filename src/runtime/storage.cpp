@@ -1,0 +1,53 @@
+#include "runtime/storage.hpp"
+
+#include <algorithm>
+#include <memory>
+#include <vector>
+
+namespace tenslet::runtime {
+
+Storage::Storage(Context& context, std::int64_t bytes) : context_(context), bytes_(bytes) {
+  home_.lane = &context.current_lane();
+  if (bytes == 0) return;
+  block_ = context.allocator().allocate(*home_.lane, bytes);
+  address_ = block_->address;
+  // The block's last owner may still be at work on this lane, which other lanes must wait out.
+  home_.written.store(home_.lane->now(), std::memory_order_relaxed);
+}
+
+Storage::Storage(Context& context, std::int64_t bytes, Placeholder placeholder)
+    : context_(context), bytes_(bytes), alignment_(placeholder.alignment) {}
+
+Storage::~Storage() {
+  std::vector<Allocator::Hold> holds;
+  for (Use* next = home_.next; next != nullptr;) {
+    const std::unique_ptr<Use> use(next);
+    holds.push_back({use->lane, std::max<Epoch>(use->read, use->written)});
+    next = use->next;
+  }
+  if (block_ != nullptr) context_.allocator().free(block_, std::move(holds));
+}
+
+void Storage::order_across_lanes(Lane& lane, Access access) const {
+  for (const Use* use = &home_; use != nullptr; use = use->next) {
+    if (use->lane == &lane) continue;
+    const Epoch read = access == Access::write ? use->read.load() : 0;
+    lane.follow(*use->lane, std::max<Epoch>(read, use->written));
+  }
+}
+
+Storage::Use& Storage::use_on(Lane& lane) {
+  Use* use = &home_;
+  while (use->lane != &lane) {
+    Use* next = use->next;
+    if (next == nullptr) {
+      auto added = std::make_unique<Use>();
+      added->lane = &lane;
+      if (use->next.compare_exchange_strong(next, added.get())) return *added.release();
+    }
+    use = next;
+  }
+  return *use;
+}
+
+}  // namespace tenslet::runtime

@@ -1,0 +1,84 @@
+// Memory on a device, and the order of its uses across streams.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "runtime/allocator.hpp"
+#include "runtime/context.hpp"
+#include "runtime/lane.hpp"
+
+namespace tenslet::runtime {
+
+inline Address operator+(Address address, std::int64_t bytes) {
+  return {address.allocation, address.offset + bytes};
+}
+
+/// The alignment of an address `offset` bytes past one of alignment `base`.
+constexpr int alignment_at(int base, std::int64_t offset) {
+  const std::int64_t bits = offset | base;
+  return static_cast<int>(bits & -bits);
+}
+
+enum class Access : std::uint8_t { read, write };
+
+/// Work that uses a storage calls `order` before it is queued, and `note` afterwards. Any number
+/// of threads may do so at once, and none takes a lock that another stream's thread takes.
+class Storage {
+ public:
+  /// Allocates for the calling thread's current stream. Throws OutOfMemoryError.
+  Storage(Context& context, std::int64_t bytes);
+
+  /// A stand-in without memory, for use in a trace.
+  struct Placeholder {
+    int alignment = ir::max_alignment;
+  };
+  Storage(Context& context, std::int64_t bytes, Placeholder placeholder);
+
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+  ~Storage();
+
+  Context& context() const { return context_; }
+  Address address() const { return address_; }
+  std::int64_t bytes() const { return bytes_; }
+  int alignment() const { return alignment_; }
+  bool is_placeholder() const { return home_.lane == nullptr; }
+
+  /// Makes `lane` wait for other lanes' writes and, if it is to write, for their reads too.
+  void order(Lane& lane, Access access) const {
+    if (home_.lane != &lane || home_.next.load() != nullptr) order_across_lanes(lane, access);
+  }
+
+  void note(Lane& lane, Access access) {
+    Use& use = home_.lane == &lane ? home_ : use_on(lane);
+    Lane::advance(access == Access::write ? use.written : use.read, lane.now());
+  }
+
+  /// How many times `Tensor::set_data` has pointed a handle away from this storage.
+  std::uint32_t departures() const { return departures_.load(); }
+  void note_departure() { ++departures_; }
+
+ private:
+  /// The last uses on one lane. They form a list that only grows, by one for each lane.
+  struct Use {
+    Lane* lane = nullptr;
+    std::atomic<Epoch> read = 0;
+    std::atomic<Epoch> written = 0;
+    std::atomic<Use*> next = nullptr;
+  };
+
+  void order_across_lanes(Lane& lane, Access access) const;
+  Use& use_on(Lane& lane);
+
+  Context& context_;
+  Address address_;
+  std::int64_t bytes_;
+  /// What owns the memory, if the allocator does.
+  Allocator::Block* block_ = nullptr;
+  int alignment_ = ir::max_alignment;
+  std::atomic<std::uint32_t> departures_ = 0;
+  Use home_;
+};
+
+}  // namespace tenslet::runtime

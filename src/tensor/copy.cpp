@@ -1,0 +1,123 @@
+// Copies, casts and transfers.
+#include <memory>
+
+#include "base/check.hpp"
+#include "base/shape.hpp"
+#include "runtime/execute.hpp"
+#include "runtime/overlap.hpp"
+#include "tensor/dispatch.hpp"
+#include "tensor/state.hpp"
+
+namespace tenslet {
+namespace {
+
+/// A cast to a half rounds by itself, and not only through its store, which fusion may remove.
+ir::Expr cast_expression(DType from, DType to) {
+  ir::Expr expr;
+  ir::Value value = expr.input(0, ir::type_of(from));
+  if (to == bool_ && from != bool_) {
+    const ir::Value zero = is_float(from) ? expr.constant(0.0F) : expr.constant(0);
+    value = expr.apply(ir::Op::not_equal, value, zero);
+  } else if (ir::type_of(from) != ir::type_of(to)) {
+    value = expr.apply(ir::Op::convert, value);
+  }
+  if (to == float16) value = expr.apply(ir::Op::round_f16, value);
+  if (to == bfloat16) value = expr.apply(ir::Op::round_bf16, value);
+  expr.results = {value};
+  return expr;
+}
+
+void require_castable(std::string_view operation, DType from, DType to) {
+  const auto is_fp8 = [](DType dtype) { return dtype == float8_e4m3 || dtype == float8_e5m2; };
+  require<UnsupportedError>(from == to || !(is_fp8(from) || is_fp8(to)),
+                            "{}: cannot cast {} to {}: FP8 can be moved, but not cast", operation,
+                            from, to);
+}
+
+/// Between tensors of one shape and device.
+void copy_elements(std::string_view operation, const Tensor& source, const Tensor& target) {
+  const DType from = source.dtype();
+  const DType to = target.dtype();
+  // A half that passed through f32 could lose the payload of a NaN.
+  const bool moves_halves = from == to && size_of(to) == 2;
+  if (is_arithmetic(from) && is_arithmetic(to) && !moves_halves) {
+    dispatch(operation, ir::Map{cast_expression(from, to)}, {&source, 1}, {&target, 1});
+  } else {
+    dispatch(operation, ir::Copy{}, {&source, 1}, {&target, 1});
+  }
+}
+
+/// Whether the elements fill their extent, in any order of the axes.
+bool is_dense(const ir::Operand& layout) {
+  const auto element_bytes = static_cast<std::int64_t>(size_of(layout.dtype));
+  return layout.extent_bytes() == element_count(layout.shape) * element_bytes &&
+         !runtime::overlaps_itself(layout);
+}
+
+/// A dense source passes on the order of its axes in memory. Any other gives a contiguous copy.
+Tensor copy_as(std::string_view operation, const Tensor& source, DType dtype) {
+  const ir::Operand& layout = view_of(source).layout;
+  Tensor result = !source.is_contiguous() && is_dense(layout)
+                      ? empty_strided(layout.shape, layout.strides, dtype, source.device())
+                      : empty(layout.shape, dtype, source.device());
+  copy_elements(operation, source, result);
+  return result;
+}
+
+bool broadcasts_to(const Shape& from, const Shape& to) {
+  if (from.size() > to.size()) return false;
+  for (int axis = -from.size(); axis < 0; ++axis) {
+    if (from[axis] != 1 && from[axis] != to[axis]) return false;
+  }
+  return true;
+}
+
+std::size_t packed_bytes(const Tensor& tensor) {
+  return static_cast<std::size_t>(tensor.numel()) * size_of(tensor.dtype());
+}
+
+}  // namespace
+
+Tensor Tensor::contiguous() const {
+  if (is_contiguous()) return *this;
+  Tensor result = empty(shape(), dtype(), device());
+  copy_elements("contiguous", *this, result);
+  return result;
+}
+
+Tensor Tensor::clone() const { return copy_as("clone", *this, dtype()); }
+
+Tensor Tensor::to(DType dtype) const {
+  if (dtype == this->dtype()) return *this;
+  require_castable("to", this->dtype(), dtype);
+  return copy_as("to", *this, dtype);
+}
+
+Tensor Tensor::to(Device device) const {
+  if (device == this->device()) return *this;
+  // Both allocations come first, so that a tensor too large for either fails before any work.
+  Tensor result = empty(shape(), dtype(), device);
+  const Tensor source = contiguous();
+  const std::size_t size = packed_bytes(source);
+  const auto staging = std::make_unique_for_overwrite<std::byte[]>(size);
+  source.read({staging.get(), size});
+  runtime::upload(*view_of(result).storage, {staging.get(), size});
+  return result;
+}
+
+const Tensor& Tensor::copy_(const Tensor& source) const {
+  require(broadcasts_to(source.shape(), shape()), "copy_: cannot broadcast {} to {}",
+          source.shape(), shape());
+  require_castable("copy_", source.dtype(), dtype());
+  const Tensor moved = source.device() == device() ? source : without_repeats(source).to(device());
+  copy_elements("copy_", moved.shape() == shape() ? moved : moved.expand(shape()), *this);
+  return *this;
+}
+
+void Tensor::read(std::span<std::byte> bytes) const {
+  require(bytes.size() == packed_bytes(*this), "read: shape {} of {} takes {} bytes, but got {}",
+          shape(), dtype(), packed_bytes(*this), bytes.size());
+  runtime::download(view_of(contiguous()), bytes);
+}
+
+}  // namespace tenslet

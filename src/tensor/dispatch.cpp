@@ -1,0 +1,72 @@
+#include "tensor/dispatch.hpp"
+
+#include <variant>
+
+#include "base/check.hpp"
+#include "base/shape.hpp"
+#include "runtime/execute.hpp"
+#include "runtime/overlap.hpp"
+#include "tensor/state.hpp"
+
+namespace tenslet {
+namespace {
+
+using runtime::Overlap;
+using runtime::View;
+
+Overlap overlap(const View& a, const View& b) {
+  if (a.storage != b.storage) return Overlap::none;
+  return runtime::overlap(a.layout, b.layout, b.offset - a.offset);
+}
+
+void check_outputs(std::string_view operation, std::span<const View* const> outputs) {
+  for (std::size_t at = 0; at < outputs.size(); ++at) {
+    const ir::Operand& layout = outputs[at]->layout;
+    require(!runtime::overlaps_itself(layout),
+            "{}: cannot write to shape {} with strides {}, whose elements share addresses",
+            operation, layout.shape, layout.strides);
+    for (const View* earlier : outputs.first(at)) {
+      require(overlap(*earlier, *outputs[at]) == Overlap::none, "{}: two outputs overlap",
+              operation);
+    }
+  }
+}
+
+}  // namespace
+
+void dispatch(std::string_view operation, const ir::Primitive& primitive,
+              std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+              std::span<const ir::Word> scalars) {
+  std::vector<const View*> operands;
+  operands.reserve(inputs.size() + outputs.size());
+  for (const Tensor& input : inputs) operands.push_back(&view_of(input));
+  for (const Tensor& output : outputs) operands.push_back(&view_of(output));
+
+  const runtime::Context& context = operands.front()->storage->context();
+  for (const View* operand : operands) {
+    const runtime::Context& other = operand->storage->context();
+    require(&other == &context, "{}: expected tensors on one device, but got {} and {}", operation,
+            context.device(), other.device());
+  }
+  const std::span written = std::span(operands).subspan(inputs.size());
+  if (element_count(written.front()->layout.shape) == 0) return;
+  check_outputs(operation, written);
+
+  std::vector<Tensor> copies;
+  for (std::size_t at = 0; at < inputs.size(); ++at) {
+    for (const View* output : written) {
+      const Overlap kind = overlap(*operands[at], *output);
+      if (kind == Overlap::none) continue;
+      if (kind == Overlap::same && ir::may_overwrite(primitive, at)) continue;
+      copies.push_back(without_repeats(inputs[at]).clone().expand(inputs[at].shape()));
+      operands[at] = &view_of(copies.back());
+    }
+  }
+  runtime::execute(primitive, operands, inputs.size(), scalars);
+}
+
+EagerScope::EagerScope() : suspended_(nullptr) {}
+
+EagerScope::~EagerScope() = default;
+
+}  // namespace tenslet
