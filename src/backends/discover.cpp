@@ -1,10 +1,14 @@
 // The one file that names the concrete back ends.
+#include "backends/cuda/discover.hpp"
+
 #include "runtime/backend.hpp"
 
 namespace tenslet::runtime {
 
 Discovery discover(DeviceKind kind) {
   switch (kind) {
+    case DeviceKind::cuda:
+      return cuda::discover();
     default:
       return {.reason = "this version of Tenslet has no back end for it"};
   }
