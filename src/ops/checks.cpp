@@ -1,0 +1,43 @@
+#include "ops/checks.hpp"
+
+#include "base/check.hpp"
+
+namespace tenslet::ops {
+
+void require_arithmetic(std::string_view operation, DType dtype) {
+  require(is_arithmetic(dtype),
+          "{}: {} is only for storage; cast it to float32, float16, bfloat16, int32 or bool first",
+          operation, dtype);
+}
+
+void require_float(std::string_view operation, std::string_view argument, DType dtype) {
+  require(is_float(dtype), "{}: {} must be float32, float16 or bfloat16, but is {}; cast it first",
+          operation, argument, dtype);
+}
+
+void require_same_device(std::string_view operation, const Tensor& a, const Tensor& b) {
+  require(a.device() == b.device(), "{}: operands must be on one device, but are on {} and {}",
+          operation, a.device(), b.device());
+}
+
+int checked_axis(std::string_view operation, std::int64_t axis, const Shape& shape) {
+  const int rank = shape.size();
+  require(axis >= -rank && axis < rank, "{}: axis {} is out of range for shape {}", operation, axis,
+          shape);
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+std::optional<Shape> broadcast_shape(const Shape& a, const Shape& b) {
+  if (a.size() < b.size()) return broadcast_shape(b, a);
+  Shape shape = a;
+  for (int axis = -b.size(); axis < 0; ++axis) {
+    if (a[axis] == 1) {
+      shape[axis] = b[axis];
+    } else if (b[axis] != 1 && b[axis] != a[axis]) {
+      return std::nullopt;
+    }
+  }
+  return shape;
+}
+
+}  // namespace tenslet::ops

@@ -1,0 +1,109 @@
+// Joining and indexing. These only move elements, so they take storage dtypes too.
+#include <array>
+
+#include <tenslet/ops.hpp>
+
+#include "base/check.hpp"
+#include "ops/checks.hpp"
+#include "ops/layout.hpp"
+#include "tensor/dispatch.hpp"
+
+namespace tenslet {
+namespace {
+
+void require_indices(std::string_view operation, const Tensor& indices, std::int64_t size) {
+  require(indices.dtype() == int32 || indices.dtype() == int64,
+          "{}: indices must be int32 or int64, but are {}", operation, indices.dtype());
+  require(size > 0 || indices.numel() == 0, "{}: every index is out of range for a size of 0",
+          operation);
+}
+
+/// For `indices` of the result's shape, and an `x` of its rank.
+void gather_into(std::string_view operation, const Tensor& x, int axis, const Tensor& indices,
+                 const Tensor& result) {
+  if (x.rank() == max_rank) {
+    // The primitive needs one more axis, so another is walked on the host.
+    const int other = axis == 0 ? 1 : 0;
+    for (std::int64_t at = 0; at < result.size(other); ++at) {
+      gather_into(operation, x.select(other, at), std::max(axis - 1, 0), indices.select(other, at),
+                  result.select(other, at));
+    }
+    return;
+  }
+  Shape shape = result.shape();
+  Strides strides = x.strides();
+  shape.push_back(x.size(axis));
+  strides.push_back(strides[axis]);
+  strides[axis] = 0;
+  dispatch(operation, ir::Gather{}, std::array{x.as_strided(shape, strides), indices},
+           {&result, 1});
+}
+
+}  // namespace
+
+Tensor concat(const std::vector<Tensor>& tensors, int axis) {
+  require(!tensors.empty(), "concat: expected at least one tensor, but got none");
+  const Tensor& first = tensors.front();
+  axis = ops::checked_axis("concat", axis, first.shape());
+  Shape shape = first.shape();
+  std::int64_t total = 0;
+  for (const Tensor& part : tensors) {
+    ops::require_same_device("concat", first, part);
+    require(part.dtype() == first.dtype(),
+            "concat: tensors must have one dtype, but have {} and {}", first.dtype(), part.dtype());
+    if (part.rank() == first.rank()) shape[axis] = part.size(axis);
+    require(part.shape() == shape,
+            "concat: shapes may differ only along axis {}, but are {} and {}", axis, first.shape(),
+            part.shape());
+    require(!__builtin_add_overflow(total, shape[axis], &total),
+            "concat: the sizes along axis {} add up to more than can be counted", axis);
+  }
+  shape[axis] = total;
+
+  Tensor result =
+      ops::empty_in_order(shape, ops::memory_order(tensors), first.dtype(), first.device());
+  std::int64_t start = 0;
+  for (const Tensor& part : tensors) {
+    result.slice(axis, start, start + part.size(axis)).copy_(part);
+    start += part.size(axis);
+  }
+  return result;
+}
+
+Tensor gather(const Tensor& x, int axis, const Tensor& indices) {
+  axis = ops::checked_axis("gather", axis, x.shape());
+  require_indices("gather", indices, x.size(axis));
+  ops::require_same_device("gather", x, indices);
+  require(indices.rank() == x.rank(), "gather: indices {} must have the rank of x {}",
+          indices.shape(), x.shape());
+  for (int other = 0; other < x.rank(); ++other) {
+    require(other == axis || indices.size(other) <= x.size(other),
+            "gather: indices {} may be larger than x {} only along axis {}", indices.shape(),
+            x.shape(), axis);
+  }
+  Tensor result = empty(indices.shape(), x.dtype(), x.device());
+  if (result.numel() > 0) gather_into("gather", x, axis, indices, result);
+  return result;
+}
+
+Tensor embedding(const Tensor& ids, const Tensor& table) {
+  require(table.rank() == 2, "embedding: the table must be [count, width], but is {}",
+          table.shape());
+  require_indices("embedding", ids, table.size(0));
+  ops::require_same_device("embedding", ids, table);
+  Shape shape = ids.shape();
+  shape.push_back(table.size(1));
+  Tensor result = empty(shape, table.dtype(), table.device());
+  if (result.numel() == 0) return result;
+
+  // Every id gathers from the same table, whose rows lie along the last of the ids' axes.
+  const bool single = ids.rank() == 0;
+  const Tensor rows = single ? result.unsqueeze(0) : result;
+  Shape table_shape = rows.shape();
+  table_shape[-2] = table.size(0);
+  gather_into("embedding", table.expand(table_shape), rows.rank() - 2,
+              ids.unsqueeze(-1).expand(rows.shape()), rows);
+  return result;
+}
+
+}  // namespace tenslet

@@ -1,0 +1,86 @@
+#include "ops/map_builder.hpp"
+
+#include <utility>
+
+#include "base/check.hpp"
+#include "ops/checks.hpp"
+#include "ops/layout.hpp"
+#include "tensor/dispatch.hpp"
+
+namespace tenslet::ops {
+
+MapBuilder::MapBuilder(std::string_view operation) : operation_(operation) {
+  // Room for nearly every body, so that it allocates once.
+  body().code.reserve(8);
+}
+
+ir::Value MapBuilder::load(const Tensor& tensor, ir::Type type) {
+  const DType dtype = tensor.dtype();
+  require_arithmetic(operation_, dtype);
+  inputs_.at(input_count_) = tensor;
+  const ir::Value value = body().input(static_cast<int>(input_count_++), ir::type_of(dtype));
+  return ir::type_of(dtype) == type ? value : apply(ir::Op::convert, value);
+}
+
+ir::Value MapBuilder::load(const TensorOrNumber& operand, ir::Type type) {
+  if (operand.tensor()) return load(*operand.tensor(), type);
+  const Number& number = *operand.number();
+  if (type == ir::Type::f32) {
+    return scalar(std::visit([](auto value) { return static_cast<float>(value); }, number));
+  }
+  const auto integer =
+      std::visit([](auto value) { return static_cast<std::int64_t>(value); }, number);
+  require(std::in_range<std::int32_t>(integer), "{}: {} does not fit in int32", operation_,
+          integer);
+  return scalar(static_cast<std::int32_t>(integer));
+}
+
+ir::Value MapBuilder::add_scalar(ir::Word bits, ir::Type type) {
+  scalars_.at(scalar_count_) = bits;
+  return body().scalar(static_cast<int>(scalar_count_++), type);
+}
+
+Tensor MapBuilder::evaluate(ir::Value result, DType dtype) {
+  require(input_count_ > 0, "{}: at least one operand must be a tensor", operation_);
+  Shape shape = inputs_[0].shape();
+  for (const Tensor& input : inputs().subspan(1)) {
+    const std::optional<Shape> common = broadcast_shape(shape, input.shape());
+    if (!common) fail("{}: shapes {} and {} do not broadcast", operation_, shape, input.shape());
+    shape = *common;
+  }
+  expand_inputs(shape);
+  const Dims order = memory_order(inputs());
+  Tensor output = empty_like(inputs(), order, dtype);
+  run(result, output, order);
+  return output;
+}
+
+void MapBuilder::store(ir::Value result, const Tensor& output) {
+  const Shape& shape = output.shape();
+  for (const Tensor& input : inputs()) {
+    require(broadcast_shape(shape, input.shape()) == shape,
+            "{}: shape {} does not broadcast to the destination's {}", operation_, input.shape(),
+            shape);
+  }
+  expand_inputs(shape);
+  run(result, output, memory_order({&output, 1}));
+}
+
+void MapBuilder::expand_inputs(const Shape& shape) {
+  for (Tensor& input : inputs()) {
+    if (input.shape() != shape) input = input.expand(shape);
+  }
+}
+
+void MapBuilder::run(ir::Value result, const Tensor& output, const Dims& order) {
+  body().results = {result};
+  Tensor destination = output;
+  // A position is row-major over the axes as dispatched, so a body that reads it keeps them.
+  if (!is_row_major(order) && !body().uses_position()) {
+    for (Tensor& input : inputs()) input = input.permute(order);
+    destination = output.permute(order);
+  }
+  dispatch(operation_, primitive_, inputs(), {&destination, 1}, {scalars_.data(), scalar_count_});
+}
+
+}  // namespace tenslet::ops

@@ -1,0 +1,184 @@
+// matmul, linear and gemm: one Matmul each, which differ in their epilogues.
+#include <array>
+
+#include <tenslet/ops.hpp>
+
+#include "base/check.hpp"
+#include "base/shape.hpp"
+#include "ops/checks.hpp"
+#include "ops/layout.hpp"
+#include "ops/map_builder.hpp"
+#include "tensor/dispatch.hpp"
+
+namespace tenslet {
+namespace {
+
+using ir::Op;
+using ir::Type;
+using ir::Value;
+
+/// result = alpha * (a b) + beta * addend. What is absent is left out of the kernel.
+struct Product {
+  Tensor a;
+  Tensor b;
+  Tensor result;
+  /// Of the result's shape, if it is defined.
+  Tensor addend{};
+  /// Alpha and beta.
+  std::optional<std::array<float, 2>> factors{};
+};
+
+void require_factors(std::string_view name, const Tensor& a, const Tensor& b) {
+  ops::require_float(name, "each operand", a.dtype());
+  require(a.dtype() == b.dtype(), "{}: operands must have one dtype, but have {} and {}; cast one",
+          name, a.dtype(), b.dtype());
+  ops::require_same_device(name, a, b);
+}
+
+Shape batch_of(const Tensor& x) { return x.shape().slice(0, std::max(x.rank() - 2, 0)); }
+
+Shape product_shape(std::string_view name, const Tensor& a, const Tensor& b) {
+  require(a.rank() > 0 && b.rank() > 0, "{}: operands need at least one axis, but are {} and {}",
+          name, a.shape(), b.shape());
+  const std::int64_t rows = b.size(b.rank() == 1 ? 0 : -2);
+  require(a.size(-1) == rows, "{}: a {} has {} columns, but b {} has {} rows", name, a.shape(),
+          a.size(-1), b.shape(), rows);
+  std::optional<Shape> shape = ops::broadcast_shape(batch_of(a), batch_of(b));
+  if (!shape)
+    fail("{}: the leading axes of {} and {} do not broadcast", name, a.shape(), b.shape());
+  if (a.rank() > 1) shape->push_back(a.size(-2));
+  if (b.rank() > 1) shape->push_back(b.size(-1));
+  return *shape;
+}
+
+/// Gives a vector operand, and so the result, the axis of size one that it lacks.
+void make_matrices(Product& product) {
+  const auto add_axis = [&](Tensor& operand, int axis) {
+    for (Tensor* tensor : {&operand, &product.result, &product.addend}) {
+      if (tensor->defined()) *tensor = tensor->unsqueeze(axis);
+    }
+  };
+  if (product.b.rank() == 1) add_axis(product.b, -1);
+  if (product.a.rank() == 1) add_axis(product.a, -2);
+}
+
+/// Against one matrix, a's batch is only more rows, and one tall product fills its tiles better
+/// than many short ones. That is worth a copy of a, but the result has to stay where it is.
+void fold_batch(Product& product) {
+  if (product.b.rank() != 2 || product.a.rank() == 2) return;
+  const Tensor& result = product.result;
+  const Shape shape{result.numel() / result.size(-1), result.size(-1)};
+  const auto strides = reshaped_strides(result.shape(), result.strides(), shape);
+  if (!strides) return;
+  product.result = result.as_strided(shape, *strides);
+  product.a = product.a.reshape({shape[0], product.a.size(-1)});
+  // The addend is the result or one row repeated, so this is a view too.
+  if (product.addend.defined()) product.addend = product.addend.reshape(shape);
+}
+
+void broadcast_batch(Product& product) {
+  if (product.result.rank() == 2) return;
+  for (Tensor* operand : {&product.a, &product.b}) {
+    Shape shape = product.result.shape();
+    shape[-2] = operand->size(-2);
+    shape[-1] = operand->size(-1);
+    if (shape != operand->shape()) *operand = operand->expand(shape);
+  }
+}
+
+ir::Expr epilogue_of(const Product& product) {
+  ir::Expr expr;
+  expr.code.reserve(7);
+  const auto term = [&](int number) {
+    const Value input = expr.input(number, Type::f32);
+    return product.factors ? expr.apply(Op::multiply, input, expr.scalar(number, Type::f32))
+                           : input;
+  };
+  const Value first = term(0);
+  expr.results = {product.addend.defined() ? expr.apply(Op::add, first, term(1)) : first};
+  return expr;
+}
+
+/// With k = 0 the product is zero, and only the addend is left.
+void store_addend(std::string_view name, const Product& product) {
+  ops::MapBuilder map(name);
+  Value value =
+      product.addend.defined() ? map.load(product.addend, Type::f32) : map.zero(Type::f32);
+  if (product.addend.defined() && product.factors) {
+    value = map.apply(Op::multiply, value, map.scalar((*product.factors)[1]));
+  }
+  map.store(value, product.result);
+}
+
+void run(std::string_view name, Product product, std::optional<Precision> precision) {
+  if (product.result.numel() == 0) return;
+  if (product.a.size(-1) == 0) return store_addend(name, product);
+  make_matrices(product);
+  fold_batch(product);
+  broadcast_batch(product);
+
+  Settings settings = current_settings();
+  settings.precision = precision.value_or(settings.precision);
+  const std::size_t terms = product.addend.defined() ? 2 : 1;
+  const auto [alpha, beta] = product.factors.value_or(std::array{1.0F, 1.0F});
+  const std::array scalars{ir::word(alpha), ir::word(beta)};
+  const ir::Primitive primitive = ir::Matmul{epilogue_of(product), settings};
+  const std::array inputs{std::move(product.a), std::move(product.b), std::move(product.addend)};
+  dispatch(name, primitive, {inputs.data(), 1 + terms}, {&product.result, 1},
+           {scalars.data(), product.factors ? terms : 0});
+}
+
+}  // namespace
+
+Tensor matmul(const Tensor& a, const Tensor& b, std::optional<Precision> precision) {
+  require_factors("matmul", a, b);
+  const Shape shape = product_shape("matmul", a, b);
+  // Against a vector the result's rows have one element, and its last axis is m.
+  Tensor result = b.rank() == 1 ? empty(shape, a.dtype(), a.device())
+                                : ops::empty_padded(shape, a.dtype(), a.device());
+  run("matmul", {.a = a, .b = b, .result = result}, precision);
+  return result;
+}
+
+Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
+              std::optional<Precision> precision) {
+  require_factors("linear", x, weight);
+  require(x.rank() > 0 && weight.rank() == 2,
+          "linear: expected x [..., in] and weight [out, in], but got {} and {}", x.shape(),
+          weight.shape());
+  require(x.size(-1) == weight.size(1), "linear: x has {} features, but weight {} expects {}",
+          x.size(-1), weight.shape(), weight.size(1));
+  Shape shape = x.shape();
+  shape[-1] = weight.size(0);
+  if (bias) {
+    ops::require_float("linear", "bias", bias->dtype());
+    ops::require_same_device("linear", x, *bias);
+    require(bias->rank() == 1 && bias->size(0) == shape[-1],
+            "linear: weight {} needs a bias [{}], but got {}", weight.shape(), shape[-1],
+            bias->shape());
+  }
+  Tensor result = ops::empty_padded(shape, x.dtype(), x.device());
+  run("linear",
+      {.a = x, .b = weight.T(), .result = result, .addend = bias ? bias->expand(shape) : Tensor()},
+      precision);
+  return result;
+}
+
+void gemm(const Tensor& a, const Tensor& b, const Tensor& c, float alpha, float beta,
+          std::optional<Precision> precision) {
+  require_factors("gemm", a, b);
+  ops::require_float("gemm", "c", c.dtype());
+  ops::require_same_device("gemm", a, c);
+  const Shape shape = product_shape("gemm", a, b);
+  require(c.shape() == shape, "gemm: the product of {} and {} is {}, but c is {}", a.shape(),
+          b.shape(), shape, c.shape());
+  run("gemm",
+      {.a = a,
+       .b = b,
+       .result = c,
+       .addend = beta == 0 ? Tensor() : c,
+       .factors = std::array{alpha, beta}},
+      precision);
+}
+
+}  // namespace tenslet

@@ -1,0 +1,106 @@
+// Softmax and the norms, each with its composite.
+#include <array>
+#include <cmath>
+
+#include <tenslet/ops.hpp>
+
+#include "base/check.hpp"
+#include "ops/checks.hpp"
+#include "ops/composites.hpp"
+#include "ops/layout.hpp"
+#include "tensor/dispatch.hpp"
+
+namespace tenslet {
+namespace {
+
+Tensor run_softmax(std::string_view name, ir::Softmax primitive, const Tensor& x, int axis) {
+  ops::require_float(name, "x", x.dtype());
+  axis = ops::checked_axis(name, axis, x.shape());
+  Dims order = ops::memory_order({&x, 1});
+  Tensor result = ops::empty_like({&x, 1}, order, x.dtype());
+
+  // The primitive works along the last axis. The others keep their order in memory.
+  std::int64_t* const position = std::ranges::find(order, axis);
+  std::rotate(position, position + 1, order.end());
+  const auto arrange = [&](const Tensor& tensor) {
+    return std::array{ops::is_row_major(order) ? tensor : tensor.permute(order)};
+  };
+  dispatch(name, primitive, arrange(x), arrange(result));
+  return result;
+}
+
+Tensor run_norm(std::string_view name, bool centred, const Tensor& x,
+                const std::optional<Tensor>& weight, const std::optional<Tensor>& bias, float eps) {
+  ops::require_float(name, "x", x.dtype());
+  require(x.rank() > 0, "{}: x needs at least one axis, but has none", name);
+  require(std::isfinite(eps) && eps >= 0, "{}: eps must be finite and not negative, but is {}",
+          name, eps);
+  std::array<Tensor, 3> inputs{x};
+  std::size_t count = 1;
+  const auto add_vector = [&](std::string_view argument, const Tensor& vector) {
+    ops::require_float(name, argument, vector.dtype());
+    require(vector.rank() == 1 && vector.size(0) == x.size(-1),
+            "{}: x {} needs a {} [{}], but got {}", name, x.shape(), argument, x.size(-1),
+            vector.shape());
+    inputs[count++] = vector;
+  };
+  if (weight) add_vector("weight", *weight);
+  if (bias) add_vector("bias", *bias);
+
+  // Row-major whatever x is, because a linear layer usually follows and folds the leading axes.
+  Tensor result = ops::is_padded(x) ? ops::empty_padded(x.shape(), x.dtype(), x.device())
+                                    : empty(x.shape(), x.dtype(), x.device());
+  const ir::Norm primitive{
+      .centred = centred, .has_weight = weight.has_value(), .has_bias = bias.has_value()};
+  dispatch(name, primitive, {inputs.data(), count}, {&result, 1}, std::array{ir::word(eps)});
+  return result;
+}
+
+Tensor below_maximum(const Tensor& x, int axis) {
+  const Tensor wide = x.to(float32);
+  return wide - max(wide, axis, true);
+}
+
+}  // namespace
+
+Tensor softmax(const Tensor& x, int axis) {
+  return run_softmax("softmax", {.log = false}, x, axis);
+}
+
+Tensor composite::softmax(const Tensor& x, int axis) {
+  const Tensor weights = exp(below_maximum(x, axis));
+  return (weights / sum(weights, axis, true)).to(x.dtype());
+}
+
+Tensor log_softmax(const Tensor& x, int axis) {
+  return run_softmax("log_softmax", {.log = true}, x, axis);
+}
+
+Tensor composite::log_softmax(const Tensor& x, int axis) {
+  const Tensor shifted = below_maximum(x, axis);
+  return (shifted - log(sum(exp(shifted), axis, true))).to(x.dtype());
+}
+
+Tensor layer_norm(const Tensor& x, const std::optional<Tensor>& weight,
+                  const std::optional<Tensor>& bias, float eps) {
+  return run_norm("layer_norm", true, x, weight, bias, eps);
+}
+
+Tensor composite::layer_norm(const Tensor& x, const std::optional<Tensor>& weight,
+                             const std::optional<Tensor>& bias, float eps) {
+  const Tensor wide = x.to(float32);
+  const Tensor scaled = composite::rms_norm(wide - mean(wide, -1, true), weight, eps);
+  return (bias ? scaled + *bias : scaled).to(x.dtype());
+}
+
+Tensor rms_norm(const Tensor& x, const std::optional<Tensor>& weight, float eps) {
+  return run_norm("rms_norm", false, x, weight, std::nullopt, eps);
+}
+
+Tensor composite::rms_norm(const Tensor& x, const std::optional<Tensor>& weight, float eps) {
+  const Tensor wide = x.to(float32);
+  const Tensor unit = wide * rsqrt(mean(wide * wide, -1, true) + eps);
+  return (weight ? unit * *weight : unit).to(x.dtype());
+}
+
+}  // namespace tenslet

@@ -1,0 +1,121 @@
+#include <bitset>
+#include <limits>
+#include <utility>
+
+#include <tenslet/ops.hpp>
+
+#include "base/check.hpp"
+#include "ops/checks.hpp"
+#include "ops/layout.hpp"
+#include "tensor/dispatch.hpp"
+
+namespace tenslet {
+namespace {
+
+using Kind = ir::Reduce::Kind;
+
+class AxisSet {
+ public:
+  AxisSet(std::string_view name, const Axes& axes, const Shape& shape) {
+    const std::optional<Dims>& list = axes.list();
+    if (!list) {
+      members_.set();
+      return;
+    }
+    for (const std::int64_t given : *list) {
+      const int axis = ops::checked_axis(name, given, shape);
+      require(!contains(axis), "{}: axes {} name axis {} twice", name, *list, axis);
+      members_.set(static_cast<std::size_t>(axis));
+    }
+  }
+
+  bool contains(std::int64_t axis) const { return members_[static_cast<std::size_t>(axis)]; }
+
+ private:
+  std::bitset<max_rank> members_;
+};
+
+DType result_dtype(Kind kind, DType dtype) {
+  if (kind == Kind::argmax || (kind == Kind::sum && dtype == bool_)) return int32;
+  return kind == Kind::mean && !is_float(dtype) ? float32 : dtype;
+}
+
+ir::Expr prologue(Kind kind, DType dtype) {
+  ir::Expr expr = ir::Expr::identity(ir::type_of(dtype));
+  if (kind == Kind::mean && !is_float(dtype))
+    expr.results[0] = expr.apply(ir::Op::convert, expr.results[0]);
+  return expr;
+}
+
+Tensor reduce(std::string_view name, Kind kind, const Tensor& x, const Axes& axes, bool keepdims) {
+  ops::require_arithmetic(name, x.dtype());
+  const Shape& shape = x.shape();
+  const AxisSet is_reduced(name, axes, shape);
+
+  // The primitive wants the kept axes and then the reduced ones. Each group goes in memory order.
+  const Dims memory_order = ops::memory_order({&x, 1});
+  Dims order;
+  Dims reduced;
+  Shape result_shape = shape;
+  std::int64_t count = 1;
+  for (const std::int64_t axis : memory_order) {
+    (is_reduced.contains(axis) ? reduced : order).push_back(axis);
+    if (is_reduced.contains(axis)) count *= std::exchange(result_shape[static_cast<int>(axis)], 1);
+  }
+  require(count > 0 || kind == Kind::sum || kind == Kind::mean,
+          "{}: there is nothing to reduce along axes {} of shape {}", name, reduced, shape);
+  if (kind == Kind::argmax) {
+    require(count <= std::numeric_limits<std::int32_t>::max(),
+            "argmax: int32 cannot count the {} positions along axes {} of shape {}", count, reduced,
+            shape);
+    // Positions are row-major, whatever the layout.
+    std::sort(reduced.begin(), reduced.end());
+  }
+
+  const Tensor result =
+      ops::empty_in_order(result_shape, memory_order, result_dtype(kind, x.dtype()), x.device());
+  const auto view_along = [&](const Dims& kept) {
+    Shape sizes = kept;
+    Strides strides = kept;
+    for (int at = 0; at < kept.size(); ++at) {
+      sizes[at] = shape[static_cast<int>(kept[at])];
+      strides[at] = result.strides()[static_cast<int>(kept[at])];
+    }
+    return result.as_strided(sizes, strides);
+  };
+  Dims kept = order;
+  const Tensor output = view_along(kept);
+  for (const std::int64_t axis : reduced) order.push_back(axis);
+  const Tensor input = ops::is_row_major(order) ? x : x.permute(order);
+  dispatch(name, ir::Reduce{kind, reduced.size(), prologue(kind, x.dtype())}, {&input, 1},
+           {&output, 1});
+
+  if (keepdims) return result;
+  if (ops::is_row_major(kept)) return output;
+  std::sort(kept.begin(), kept.end());
+  return view_along(kept);
+}
+
+}  // namespace
+
+Tensor sum(const Tensor& x, const Axes& axis, bool keepdims) {
+  return reduce("sum", Kind::sum, x, axis, keepdims);
+}
+
+Tensor mean(const Tensor& x, const Axes& axis, bool keepdims) {
+  return reduce("mean", Kind::mean, x, axis, keepdims);
+}
+
+Tensor max(const Tensor& x, const Axes& axis, bool keepdims) {
+  return reduce("max", Kind::max, x, axis, keepdims);
+}
+
+Tensor min(const Tensor& x, const Axes& axis, bool keepdims) {
+  return reduce("min", Kind::min, x, axis, keepdims);
+}
+
+Tensor argmax(const Tensor& x, const Axes& axis, bool keepdims) {
+  return reduce("argmax", Kind::argmax, x, axis, keepdims);
+}
+
+}  // namespace tenslet
