@@ -15,7 +15,8 @@ inline void require_positive(std::string_view module, std::string_view option, s
 }
 
 inline bool needs_filling(const Init& init) {
-  require(is_float(init.dtype), "a module's dtype must be float32, float16 or bfloat16, but got {}", init.dtype);
+  require(is_float(init.dtype), "a module's dtype must be float32, float16 or bfloat16, but got {}",
+          init.dtype);
   return init.fill;
 }
 

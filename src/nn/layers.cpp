@@ -10,7 +10,8 @@ namespace {
 
 void require_norm_options(std::string_view module, std::int64_t width, float eps) {
   require_positive(module, "width", width);
-  require(std::isfinite(eps) && eps >= 0, "{}: eps must be finite and not negative, but is {}", module, eps);
+  require(std::isfinite(eps) && eps >= 0, "{}: eps must be finite and not negative, but is {}",
+          module, eps);
 }
 
 }  // namespace
@@ -28,8 +29,9 @@ Linear Linear::from(const Tensor& weight, const std::optional<Tensor>& bias) {
   Linear layer;
   layer.weight_ = layer.add_parameter("weight", weight);
   if (bias) {
-    require(bias->shape() == Shape{weight.size(0)}, "Linear: weight {} needs a bias [{}], but got {}",
-            weight.shape(), weight.size(0), bias->shape());
+    require(bias->shape() == Shape{weight.size(0)},
+            "Linear: weight {} needs a bias [{}], but got {}", weight.shape(), weight.size(0),
+            bias->shape());
     layer.bias_ = layer.add_parameter("bias", *bias);
   }
   return layer;

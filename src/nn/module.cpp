@@ -41,7 +41,8 @@ std::vector<Tensor> convert_together(const std::vector<Tensor>& views, Target ta
   std::vector<Tensor> converted;
   converted.reserve(views.size());
   for (const Tensor& view : views) {
-    converted.push_back(whole.as_strided(view.shape(), view.strides(), start(view) - start(lowest)));
+    converted.push_back(
+        whole.as_strided(view.shape(), view.strides(), start(view) - start(lowest)));
   }
   return converted;
 }
@@ -55,7 +56,8 @@ void convert(const std::vector<Tensor>& parameters, Target target) {
   std::vector<std::pair<Tensor, Tensor>> changes;
   for (const auto& [storage, views] : by_storage) {
     const std::vector<Tensor> converted = convert_together(views, target);
-    for (std::size_t at = 0; at < views.size(); ++at) changes.emplace_back(views[at], converted[at]);
+    for (std::size_t at = 0; at < views.size(); ++at)
+      changes.emplace_back(views[at], converted[at]);
   }
   for (const auto& [parameter, converted] : changes) parameter.set_data(converted);
 }
@@ -80,9 +82,12 @@ void require_match(const NamedTensors& parameters, const NamedTensors& values) {
     }
     const Tensor& parameter = found->second;
     if (value.shape() != parameter.shape()) {
-      faults += fmt::format("\n  misshapen: {} is {}, but should be {}", name, value.shape(), parameter.shape());
-    } else if (value.dtype() != parameter.dtype() && (is_fp8(value.dtype()) || is_fp8(parameter.dtype()))) {
-      faults += fmt::format("\n  uncastable: {} is {}, but should be {}", name, value.dtype(), parameter.dtype());
+      faults += fmt::format("\n  misshapen: {} is {}, but should be {}", name, value.shape(),
+                            parameter.shape());
+    } else if (value.dtype() != parameter.dtype() &&
+               (is_fp8(value.dtype()) || is_fp8(parameter.dtype()))) {
+      faults += fmt::format("\n  uncastable: {} is {}, but should be {}", name, value.dtype(),
+                            parameter.dtype());
     }
   }
   require(faults.empty(), "load_state_dict: the keys do not match the module's:{}", faults);
@@ -99,7 +104,8 @@ struct Module::Members {
 
   void add(std::string_view operation, Entry added) {
     require(("." + added.name + ".").find("..") == std::string::npos,
-            "{}: a name cannot be empty or have an empty part, but got '{}'", operation, added.name);
+            "{}: a name cannot be empty or have an empty part, but got '{}'", operation,
+            added.name);
     for (const Entry& entry : entries) {
       require(!is_within(added.name, entry.name) && !is_within(entry.name, added.name),
               "{}: the name '{}' is taken by '{}'", operation, added.name, entry.name);
@@ -109,9 +115,9 @@ struct Module::Members {
 
   bool contains(const Members& other) const {
     return this == &other || std::ranges::any_of(entries, [&](const Entry& entry) {
-      const Module* child = std::get_if<Module>(&entry.value);
-      return child && child->members_->contains(other);
-    });
+             const Module* child = std::get_if<Module>(&entry.value);
+             return child && child->members_->contains(other);
+           });
   }
 
   /// Calls visit(name, parameter) under every name in the tree, in the order of registration.
@@ -148,7 +154,8 @@ Tensor Module::add_parameter(const std::string& name, const Tensor& parameter) {
 }
 
 void Module::add_child(const std::string& name, const Module& child) {
-  require(!child.members_->contains(*members_), "add_module: '{}' contains the module that it is added to", name);
+  require(!child.members_->contains(*members_),
+          "add_module: '{}' contains the module that it is added to", name);
   members_->add("add_module", {name, child});
 }
 
@@ -163,7 +170,8 @@ std::vector<Tensor> Module::parameters() const {
 
 NamedTensors Module::state_dict() const {
   NamedTensors named;
-  members_->walk([&](const std::string& name, const Tensor& parameter) { named.emplace(name, parameter); });
+  members_->walk(
+      [&](const std::string& name, const Tensor& parameter) { named.emplace(name, parameter); });
   return named;
 }
 
@@ -179,7 +187,8 @@ void Module::load_state_dict(const NamedTensors& values) {
     if (same_view(value, parameter)) continue;
     // Values cross devices one at a time, which spares a second copy of the model. Asking for the
     // room now leaves it with the allocator, so that a lack of it shows before the first change.
-    if (value.device() != parameter.device()) empty(value.shape(), value.dtype(), parameter.device());
+    if (value.device() != parameter.device())
+      empty(value.shape(), value.dtype(), parameter.device());
     // A value may itself be a parameter, as when two are swapped.
     copies.emplace_back(parameter, overwritten.contains(storage_of(value)) ? value.clone() : value);
   }
@@ -187,10 +196,12 @@ void Module::load_state_dict(const NamedTensors& values) {
 }
 
 Module& Module::to(DType dtype) {
-  require(is_float(dtype), "to: a module's dtype must be float32, float16 or bfloat16, but got {}", dtype);
+  require(is_float(dtype), "to: a module's dtype must be float32, float16 or bfloat16, but got {}",
+          dtype);
   std::vector<Tensor> handles = members_->handles();
   std::erase_if(handles, [&](const Tensor& parameter) {
-    return parameter.dtype() == dtype || !(is_float(parameter.dtype()) || parameter.dtype() == float64);
+    return parameter.dtype() == dtype ||
+           !(is_float(parameter.dtype()) || parameter.dtype() == float64);
   });
   convert(handles, dtype);
   return *this;

@@ -19,15 +19,16 @@ MultiHeadAttention::Options checked(MultiHeadAttention::Options options) {
   check_shape(name, {options.width, options.width});
   require(options.width % options.heads == 0, "{}: {} heads do not divide a width of {}", name,
           options.heads, options.width);
-  require(options.heads % key_heads == 0, "{}: {} key heads do not divide {} heads", name, key_heads,
-          options.heads);
+  require(options.heads % key_heads == 0, "{}: {} key heads do not divide {} heads", name,
+          key_heads, options.heads);
   options.key_heads = key_heads;
   return options;
 }
 
 /// The rows of the packed weight.
 std::int64_t packed_width(const MultiHeadAttention::Options& options) {
-  return options.width + 2 * options.key_heads.value_or(options.heads) * (options.width / options.heads);
+  return options.width +
+         2 * options.key_heads.value_or(options.heads) * (options.width / options.heads);
 }
 
 /// Xavier's uniform.
@@ -45,10 +46,11 @@ Linear initial_output_layer(const MultiHeadAttention::Options& options, const In
   return Linear::from(weight, initial_constant({options.width}, 0, init));
 }
 
-void require_sequence(std::string_view module, std::string_view argument, const Tensor& x, std::int64_t width) {
+void require_sequence(std::string_view module, std::string_view argument, const Tensor& x,
+                      std::int64_t width) {
   require((x.rank() == 2 || x.rank() == 3) && x.size(-1) == width,
-          "{0}: {1} must be [batch, length, {2}] or [length, {2}], but is {3}", module, argument, width,
-          x.shape());
+          "{0}: {1} must be [batch, length, {2}] or [length, {2}], but is {3}", module, argument,
+          width, x.shape());
 }
 
 /// Views [batch, length, heads * dim], whose batch may be absent, as [batch, heads, length, dim].
@@ -69,7 +71,10 @@ const EncoderBlock::Options& checked(const EncoderBlock::Options& options) {
 MultiHeadAttention::MultiHeadAttention(const Options& options, const Init& init)
     : options_(checked(options)),
       in_weight_(add_parameter("in_proj_weight", initial_packed_weight(options_, init))),
-      in_bias_(options.bias ? std::optional(add_parameter("in_proj_bias", initial_constant({packed_width(options_)}, 0, init))) : std::nullopt),
+      in_bias_(options.bias
+                   ? std::optional(add_parameter(
+                         "in_proj_bias", initial_constant({packed_width(options_)}, 0, init)))
+                   : std::nullopt),
       out_(add_module("out_proj", initial_output_layer(options_, init))) {}
 
 Tensor MultiHeadAttention::operator()(const Tensor& x, const AttentionOptions& options) const {
@@ -79,35 +84,43 @@ Tensor MultiHeadAttention::operator()(const Tensor& x, const AttentionOptions& o
   return attend(packed.slice(-1, 0, width), packed.slice(-1, width), options);
 }
 
-Tensor MultiHeadAttention::cross(const Tensor& x, const Tensor& context, const AttentionOptions& options) const {
+Tensor MultiHeadAttention::cross(const Tensor& x, const Tensor& context,
+                                 const AttentionOptions& options) const {
   const std::int64_t width = options_.width;
   require_sequence("MultiHeadAttention", "x", x, width);
   require_sequence("MultiHeadAttention", "context", context, width);
   require(x.shape().slice(0, -2) == context.shape().slice(0, -2),
-          "MultiHeadAttention: x {} and context {} must have the same batch", x.shape(), context.shape());
+          "MultiHeadAttention: x {} and context {} must have the same batch", x.shape(),
+          context.shape());
   const auto project = [&](const Tensor& input, std::int64_t first, std::int64_t last) {
     const Tensor weight = in_weight_.slice(0, first, last);
-    return in_bias_ ? linear(input, weight, in_bias_->slice(0, first, last)) : linear(input, weight);
+    return in_bias_ ? linear(input, weight, in_bias_->slice(0, first, last))
+                    : linear(input, weight);
   };
   const Tensor queries = project(x, 0, width);
   return attend(queries, project(context, width, packed_width(options_)), options);
 }
 
-Tensor MultiHeadAttention::attend(const Tensor& queries, const Tensor& keys_and_values, const AttentionOptions& options) const {
+Tensor MultiHeadAttention::attend(const Tensor& queries, const Tensor& keys_and_values,
+                                  const AttentionOptions& options) const {
   const std::int64_t dim = options_.width / options_.heads;
   const Tensor both = split_heads(keys_and_values, dim);
   const std::int64_t key_heads = both.size(1) / 2;
-  const Tensor heads = attention(split_heads(queries, dim), both.slice(1, 0, key_heads), both.slice(1, key_heads), options);
+  const Tensor heads = attention(split_heads(queries, dim), both.slice(1, 0, key_heads),
+                                 both.slice(1, key_heads), options);
   return out_(heads.transpose(1, 2).reshape(queries.shape()));
 }
 
 EncoderBlock::EncoderBlock(const Options& options, const Init& init)
     : options_(checked(options)),
-      attention_(add_module("self_attn", MultiHeadAttention({.width = options.width, .heads = options.heads}, init))),
+      attention_(add_module(
+          "self_attn", MultiHeadAttention({.width = options.width, .heads = options.heads}, init))),
       up_(add_module("linear1", Linear({.in = options.width, .out = options.hidden}, init))),
       down_(add_module("linear2", Linear({.in = options.hidden, .out = options.width}, init))),
-      attention_norm_(add_module("norm1", LayerNorm({.width = options.width, .eps = options.eps}, init))),
-      network_norm_(add_module("norm2", LayerNorm({.width = options.width, .eps = options.eps}, init))) {}
+      attention_norm_(
+          add_module("norm1", LayerNorm({.width = options.width, .eps = options.eps}, init))),
+      network_norm_(
+          add_module("norm2", LayerNorm({.width = options.width, .eps = options.eps}, init))) {}
 
 Tensor EncoderBlock::operator()(const Tensor& x, const AttentionOptions& options) const {
   require_sequence("EncoderBlock", "x", x, options_.width);

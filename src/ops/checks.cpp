@@ -20,13 +20,6 @@ void require_same_device(std::string_view operation, const Tensor& a, const Tens
           operation, a.device(), b.device());
 }
 
-int checked_axis(std::string_view operation, std::int64_t axis, const Shape& shape) {
-  const int rank = shape.size();
-  require(axis >= -rank && axis < rank, "{}: axis {} is out of range for shape {}", operation, axis,
-          shape);
-  return static_cast<int>(axis < 0 ? axis + rank : axis);
-}
-
 std::optional<Shape> broadcast_shape(const Shape& a, const Shape& b) {
   if (a.size() < b.size()) return broadcast_shape(b, a);
   Shape shape = a;

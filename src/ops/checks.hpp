@@ -12,9 +12,6 @@ void require_arithmetic(std::string_view operation, DType dtype);
 void require_float(std::string_view operation, std::string_view argument, DType dtype);
 void require_same_device(std::string_view operation, const Tensor& a, const Tensor& b);
 
-/// The position, counted from the front, of an axis that may be counted from the end.
-int checked_axis(std::string_view operation, std::int64_t axis, const Shape& shape);
-
 /// The shape that both broadcast to, if there is one.
 std::optional<Shape> broadcast_shape(const Shape& a, const Shape& b);
 

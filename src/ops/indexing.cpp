@@ -7,6 +7,7 @@
 #include "ops/checks.hpp"
 #include "ops/layout.hpp"
 #include "tensor/dispatch.hpp"
+#include "tensor/state.hpp"
 
 namespace tenslet {
 namespace {
@@ -44,7 +45,7 @@ void gather_into(std::string_view operation, const Tensor& x, int axis, const Te
 Tensor concat(const std::vector<Tensor>& tensors, int axis) {
   require(!tensors.empty(), "concat: expected at least one tensor, but got none");
   const Tensor& first = tensors.front();
-  axis = ops::checked_axis("concat", axis, first.shape());
+  axis = checked_axis("concat", axis, first.rank());
   Shape shape = first.shape();
   std::int64_t total = 0;
   for (const Tensor& part : tensors) {
@@ -71,7 +72,7 @@ Tensor concat(const std::vector<Tensor>& tensors, int axis) {
 }
 
 Tensor gather(const Tensor& x, int axis, const Tensor& indices) {
-  axis = ops::checked_axis("gather", axis, x.shape());
+  axis = checked_axis("gather", axis, x.rank());
   require_indices("gather", indices, x.size(axis));
   ops::require_same_device("gather", x, indices);
   require(indices.rank() == x.rank(), "gather: indices {} must have the rank of x {}",

@@ -9,13 +9,14 @@
 #include "ops/composites.hpp"
 #include "ops/layout.hpp"
 #include "tensor/dispatch.hpp"
+#include "tensor/state.hpp"
 
 namespace tenslet {
 namespace {
 
 Tensor run_softmax(std::string_view name, ir::Softmax primitive, const Tensor& x, int axis) {
   ops::require_float(name, "x", x.dtype());
-  axis = ops::checked_axis(name, axis, x.shape());
+  axis = checked_axis(name, axis, x.rank());
   Dims order = ops::memory_order({&x, 1});
   Tensor result = ops::empty_like({&x, 1}, order, x.dtype());
 

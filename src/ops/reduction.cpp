@@ -8,6 +8,7 @@
 #include "ops/checks.hpp"
 #include "ops/layout.hpp"
 #include "tensor/dispatch.hpp"
+#include "tensor/state.hpp"
 
 namespace tenslet {
 namespace {
@@ -23,7 +24,7 @@ class AxisSet {
       return;
     }
     for (const std::int64_t given : *list) {
-      const int axis = ops::checked_axis(name, given, shape);
+      const int axis = checked_axis(name, given, shape.size());
       require(!contains(axis), "{}: axes {} name axis {} twice", name, *list, axis);
       members_.set(static_cast<std::size_t>(axis));
     }
