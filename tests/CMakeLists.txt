@@ -11,6 +11,8 @@ function(tenslet_test name)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${name} PRIVATE ${test_LIBRARIES} GTest::gtest_main)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT "TENSLET_CUDA_CHECKED=1;TENSLET_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache")
 endfunction()
 
 foreach(folder cases core cpu cuda ops io)

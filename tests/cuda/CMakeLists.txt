@@ -1,0 +1,11 @@
+if(NOT TARGET tenslet_cuda)
+  tenslet_test(cuda_absent_test SOURCES absent_test.cpp LIBRARIES tenslet)
+  return()
+endif()
+
+find_package(fmt REQUIRED)
+add_subdirectory(fake)
+
+tenslet_test(cuda_host_test
+  SOURCES rig.cpp backend_test.cpp discover_test.cpp fake_test.cpp jit_test.cpp launch_test.cpp
+  LIBRARIES tenslet_objects fake_cuda)
