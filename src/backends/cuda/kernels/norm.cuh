@@ -1,0 +1,88 @@
+// Layer and RMS norm of rows that fit in registers. Every operand is loaded before anything is
+// computed, so a small launch lasts one round trip to memory.
+#pragma once
+
+#include "math.cuh"
+#include "row.cuh"
+
+namespace tenslet {
+
+template <class Row, bool centred, bool has_residual, bool has_weight, bool has_bias>
+struct Norm {
+  using Operands = typename Row::Operands;
+  using Values = float[Row::turns][Row::width];
+  static constexpr int residual = 1;
+  static constexpr int weight = residual + has_residual;
+  static constexpr int bias = weight + has_weight;
+  static constexpr float per_element = 1.0F / Row::length;
+
+  struct Parameters {
+    typename Row::Parameters row;
+    float epsilon;
+  };
+
+  TS_DEVICE static void run(const Parameters& parameters) {
+    release_successor();
+    const Row row(parameters.row);
+    await_predecessor();
+
+    Packet inputs[Operands::inputs][Row::turns];
+    static_for<Operands::inputs>(
+        [&](auto number) { row.template load<number.value>(inputs[number]); });
+    const auto input = [&](auto number, int turn, int at) {
+      return Operands::template Input<number.value>::real(inputs[number][turn], at);
+    };
+
+    Values values;
+    Row::for_each([&](int turn, int at) {
+      float value = input(Constant<0>(), turn, at);
+      if constexpr (has_residual) value += input(Constant<residual>(), turn, at);
+      values[turn][at] = row.holds(turn, at) ? value : 0;
+    });
+    if constexpr (Operands::outputs > 1) {
+      row.template store<1>([&](int turn, int at) { return values[turn][at]; });
+    }
+
+    const Moments moments = centred ? centre(row, values) : Moments{0, mean_square(values)};
+    const float scale = rsqrtf(moments.variance + parameters.epsilon);
+    row.template store<0>([&](int turn, int at) {
+      float value = (values[turn][at] - moments.mean) * scale;
+      if constexpr (has_weight) value *= input(Constant<weight>(), turn, at);
+      if constexpr (has_bias) value += input(Constant<bias>(), turn, at);
+      return value;
+    });
+  }
+
+ private:
+  struct Moments {
+    float mean;
+    float variance;
+  };
+
+  TS_DEVICE static float mean_square(const Values& values) {
+    float squares = 0;
+    Row::for_each([&](int turn, int at) { squares += values[turn][at] * values[turn][at]; });
+    return Row::sum(squares) * per_element;
+  }
+
+  /// Subtracts the mean, and gives the moments of what is left. That has a mean too: the first
+  /// one's rounding error, which matters in a row whose spread is small beside its values.
+  TS_DEVICE static Moments centre(const Row& row, Values& values) {
+    float sum = 0;
+    Row::for_each([&](int turn, int at) { sum += values[turn][at]; });
+    const float mean = Row::sum(sum) * per_element;
+
+    float2 sums{0, 0};
+    Row::for_each([&](int turn, int at) {
+      float& value = values[turn][at];
+      value = row.holds(turn, at) ? value - mean : 0;
+      sums.x += value;
+      sums.y += value * value;
+    });
+    sums = Row::combine(sums, [](float2 a, float2 b) { return float2{a.x + b.x, a.y + b.y}; });
+    const float error = sums.x * per_element;
+    return {error, math::maximum(sums.y * per_element - error * error, 0.0F)};
+  }
+};
+
+}  // namespace tenslet

@@ -1,0 +1,172 @@
+// Reduce. A team of threads walks the reduced axes for one packet of outputs, with `unroll` loads
+// in flight in each thread. Blocks along y split that walk, and each writes partial results of its
+// own for a second launch to reduce.
+#pragma once
+
+#include "combine.cuh"
+#include "math.cuh"
+#include "operands.cuh"
+
+namespace tenslet {
+
+template <class T>
+TS_DEVICE T lowest() {
+  if constexpr (is_same<T, float>) {
+    return -infinity();
+  } else {
+    return -0x7fffffff - 1;
+  }
+}
+
+// A reducer is a struct of the words that a prologue gives, and that the outputs receive.
+
+template <class T>
+struct Sum {
+  T value;
+
+  TS_DEVICE static Sum identity() { return {0}; }
+  TS_DEVICE static Sum combine(Sum a, Sum b) { return {math::add(a.value, b.value)}; }
+};
+
+template <class T>
+struct Max {
+  T value;
+
+  TS_DEVICE static Max identity() { return {lowest<T>()}; }
+  TS_DEVICE static Max combine(Max a, Max b) { return {math::maximum(a.value, b.value)}; }
+};
+
+template <class T>
+struct Min {
+  T value;
+
+  /// Infinity, or the highest i32.
+  TS_DEVICE static Min identity() { return {-(lowest<T>() + 1)}; }
+  TS_DEVICE static Min combine(Min a, Min b) { return {math::minimum(a.value, b.value)}; }
+};
+
+/// NaN beats any number, and the lower label wins a tie.
+template <class T>
+struct Argmax {
+  i32 label;
+  T value;
+
+  TS_DEVICE static Argmax identity() { return {0x7fffffff, lowest<T>()}; }
+  TS_DEVICE static Argmax combine(Argmax a, Argmax b) {
+    const bool a_holds = a.value >= b.value || a.value != a.value;
+    const bool b_holds = b.value >= a.value || b.value != b.value;
+    return a_holds && (!b_holds || a.label < b.label) ? a : b;
+  }
+};
+
+/// Which axis packets and neighbouring threads lie along: whichever is contiguous in memory.
+enum class Along { reduced, kept };
+
+template <class Operands, class Prologue, class Reducer, Along along, int kept_rank,
+          int reduced_rank, int threads, int members, int unroll>
+struct Reduce {
+  using Index = typename Operands::Index;
+  using Spot = typename Operands::Spot;
+  using Words = Scalars<sizeof(Reducer) / sizeof(Word)>;
+  static constexpr int teams = threads / members;
+  static constexpr int kept_width = along == Along::kept ? Operands::width : 1;
+  static constexpr int reduced_width = Operands::width / kept_width;
+
+  struct Parameters {
+    Operands operands;
+    typename Operands::template Layout<kept_rank> kept;
+    typename Operands::template Layout<reduced_rank> reduced;
+    /// From one split's outputs to the next one's.
+    Index split_stride;
+    /// Of a sum of floats: one, or the count that makes it a mean.
+    float divisor;
+    Scalars<Prologue::scalar_count> scalars;
+  };
+
+  /// A running result for each output in a packet.
+  struct Totals {
+    Reducer totals[kept_width];
+
+    TS_DEVICE static Totals identity() {
+      Totals result;
+#pragma unroll
+      for (Reducer& total : result.totals) total = Reducer::identity();
+      return result;
+    }
+
+    TS_DEVICE static Totals combine(Totals a, const Totals& b) {
+#pragma unroll
+      for (int at = 0; at < kept_width; ++at) {
+        a.totals[at] = Reducer::combine(a.totals[at], b.totals[at]);
+      }
+      return a;
+    }
+  };
+
+  TS_DEVICE static void run(const Parameters& parameters) {
+    release_successor();
+    constexpr int stride = along == Along::kept ? teams : 1;
+    const int member = threadIdx.x / stride % members;
+    const int team = along == Along::kept ? threadIdx.x % teams : threadIdx.x / members;
+    const Spot kept =
+        parameters.kept.template locate<kept_width>(block_index<Index>() * teams + team);
+    await_predecessor();
+
+    constexpr Index batch = members * unroll;
+    Totals totals = Totals::identity();
+#pragma unroll 1
+    for (Index first = blockIdx.y * batch + member; first < parameters.reduced.packets;
+         first += gridDim.y * batch) {
+      // Summing each batch apart keeps the chain of roundings short.
+      totals = Totals::combine(totals, reduce_batch(parameters, kept, first));
+    }
+    totals = combine_team<threads, members, stride>(
+        totals, [](const Totals& a, const Totals& b) { return Totals::combine(a, b); });
+    if (member == 0) store(parameters, kept, totals);
+  }
+
+ private:
+  TS_DEVICE static Totals reduce_batch(const Parameters& parameters, const Spot& kept,
+                                       Index first) {
+    Spot spots[unroll];
+    Packets<Operands::inputs> inputs[unroll];
+#pragma unroll
+    for (int turn = 0; turn < unroll; ++turn) {
+      const Spot reduced =
+          parameters.reduced.template locate<reduced_width>(first + turn * members);
+      spots[turn] = along == Along::kept ? kept.from(reduced) : reduced.from(kept);
+      parameters.operands.load_all(spots[turn], inputs[turn]);
+    }
+    Totals result = Totals::identity();
+#pragma unroll
+    for (int turn = 0; turn < unroll; ++turn) {
+#pragma unroll
+      for (int at = 0; at < Operands::width; ++at) {
+        Words words;
+        Operands::template evaluate<Prologue>(spots[turn], inputs[turn], at,
+                                              parameters.scalars.words, words.words);
+        // Outputs past the end of the kept axis are never stored, so they need no mask.
+        const bool exists = at % reduced_width < spots[turn].count;
+        Reducer& total = result.totals[at % kept_width];
+        total = Reducer::combine(total, exists ? bit_cast<Reducer>(words) : Reducer::identity());
+      }
+    }
+    return result;
+  }
+
+  TS_DEVICE static void store(const Parameters& parameters, Spot kept, Totals result) {
+    if constexpr (is_same<Reducer, Sum<float>>) {
+#pragma unroll
+      for (Reducer& total : result.totals) total.value /= parameters.divisor;
+    }
+    static_for<Operands::outputs>([&](auto number) {
+      using Output = typename Operands::template Output<number.value>;
+      const Packet packet = Output::from_words(
+          [&](int at) { return bit_cast<Words>(result.totals[at]).words[number]; });
+      kept.offsets[Operands::inputs + number] += blockIdx.y * parameters.split_stride;
+      parameters.operands.template store<number.value>(kept, packet);
+    });
+  }
+};
+
+}  // namespace tenslet

@@ -1,0 +1,228 @@
+// Softmax and its logarithm. A NaN or +inf makes the row's sum NaN, and with it the whole row.
+#pragma once
+
+#include "math.cuh"
+#include "row.cuh"
+
+namespace tenslet {
+
+/// As accurate as an output of type `T` needs.
+template <class T>
+TS_DEVICE float exp_for(float x) {
+  return is_half<T> ? math::cheap_exp(x) : expf(x);
+}
+
+/// For rows that fit in registers. Each element costs one exponential.
+template <class Row, bool logarithm>
+struct Softmax {
+  using Parameters = typename Row::Parameters;
+  using Input = typename Row::Operands::template Input<0>;
+
+  TS_DEVICE static void run(const Parameters& parameters) {
+    release_successor();
+    const Row row(parameters);
+    await_predecessor();
+
+    Packet packets[Row::turns];
+    row.template load<0>(packets);
+    float values[Row::turns][Row::width];
+    float peak = -infinity();
+    Row::for_each([&](int turn, int at) {
+      values[turn][at] = row.holds(turn, at) ? Input::real(packets[turn], at) : -infinity();
+      peak = fmaxf(peak, values[turn][at]);
+    });
+    peak = Row::max(peak);
+
+    float sum = 0;
+    Row::for_each([&](int turn, int at) {
+      const float shifted = values[turn][at] - peak;
+      const float power = exp_for<typename Input::Element>(shifted);
+      values[turn][at] = logarithm ? shifted : power;
+      sum += power;
+    });
+    sum = Row::sum(sum);
+
+    const float factor = logarithm ? logf(sum) : 1 / sum;
+    row.template store<0>([&](int turn, int at) {
+      return logarithm ? values[turn][at] - factor : values[turn][at] * factor;
+    });
+  }
+};
+
+/// For long contiguous rows, a block to each. The row is cut into packets at multiples of 16 bytes,
+/// wherever it starts, and the input and the output may start differently. As many packets as fit
+/// wait in shared memory between the pass that sums and the pass that stores, and any others are
+/// read twice. Blocks that share a multiprocessor hide one another's loads.
+template <class Operands, int rank, int threads, bool logarithm>
+struct LongSoftmax {
+  using Index = typename Operands::Index;
+  using T = typename Operands::template Input<0>::Element;
+  using Chunk = Vector<u32, 4>;
+  static constexpr int width = sizeof(Chunk) / sizeof(T);
+  using Aligned = Port<T, Access::vector, width>;
+  /// Packets that a thread loads before it computes on any.
+  static constexpr int unroll = 2;
+
+  struct Parameters {
+    Operands operands;
+    typename Operands::template Layout<rank> rows;
+    int length;
+    /// Of the shared memory, in packets.
+    int capacity;
+  };
+
+  TS_DEVICE static void run(const Parameters& parameters) {
+    extern __shared__ Vector<u32, 4> row_cache[];
+    release_successor();
+    const auto row = parameters.rows.locate(block_index<Index>());
+    const Span input(parameters.operands.addresses[0], row.offsets[0], parameters.length);
+    const Span output(parameters.operands.addresses[1], row.offsets[1], parameters.length);
+    const int cached = min(input.packets, parameters.capacity);
+    await_predecessor();
+    if (row.count == 0) return;
+
+    for (int at = threadIdx.x; at < cached; at += threads) {
+      start_copy(row_cache + at, input.chunks + at);
+    }
+    Running running;
+    running.absorb(input, input.chunks, cached, input.packets);
+    // A thread first reads only what it copied. The barriers in `team_max` publish the rest.
+    await_copies();
+    running.absorb(input, row_cache, 0, cached);
+
+    const float peak = team_max<threads, threads>(running.peak);
+    const float sum = team_sum<threads, threads>(running.sum * exp_for<T>(running.peak - peak));
+    const float factor = logarithm ? logf(sum) : 1 / sum;
+
+    // Output packet `at` starts `shift` elements into input packet `at - lag`. Clamping that number
+    // changes only elements outside the row.
+    const int lag = input.first < output.first;
+    const int shift = input.first - output.first + lag * width;
+    const auto fetch = [&](int at) {
+      at = min(max(at, 0), input.packets - 1);
+      return Aligned::load_whole((at < cached ? row_cache : input.chunks) + at);
+    };
+    for (int first = threadIdx.x; first < output.packets; first += threads * unroll) {
+      Packet packets[unroll];
+#pragma unroll
+      for (int turn = 0; turn < unroll; ++turn) packets[turn] = fetch(first + turn * threads - lag);
+#pragma unroll
+      for (int turn = 0; turn < unroll; ++turn) {
+        const int at = first + turn * threads;
+        if (at >= output.packets) break;
+        const Packet packet =
+            shift == 0 ? packets[turn] : join(packets[turn], fetch(at - lag + 1), shift);
+        const Packet result = Aligned::from_reals([&](int element) {
+          const float shifted = Aligned::real(packet, element) - peak;
+          return logarithm ? shifted - factor : exp_for<T>(shifted) * factor;
+        });
+        Aligned::store_part(output.chunks + at, output.first - at * width, output.last - at * width,
+                            result);
+      }
+    }
+  }
+
+ private:
+  /// The aligned packets that cover a row. It is their elements [first, last).
+  struct Span {
+    Chunk* chunks;
+    int first;
+    int last;
+    int packets;
+
+    TS_DEVICE Span(void* base, Index offset, int length) {
+      T* const start = static_cast<T*>(base) + offset;
+      first = reinterpret_cast<u64>(start) % sizeof(Chunk) / sizeof(T);
+      last = first + length;
+      packets = ceil_div(last, width);
+      chunks = reinterpret_cast<Chunk*>(start - first);
+    }
+  };
+
+  /// A thread's highest value so far, and its sum of exp(value - peak).
+  struct Running {
+    /// Finite, so that a run of -inf adds zeros and not NaN.
+    float peak = -0x1.fffffep127F;
+    float sum = 0;
+
+    /// Takes in this thread's share of a row's packets [begin, end).
+    TS_DEVICE void absorb(const Span& row, const Chunk* chunks, int begin, int end) {
+      for (int first = begin + threadIdx.x; first < end; first += threads * unroll) {
+        float values[unroll][width];
+#pragma unroll
+        for (int turn = 0; turn < unroll; ++turn) {
+          const int at = first + turn * threads;
+          const Packet packet = Aligned::load_whole(chunks + (at < end ? at : first));
+#pragma unroll
+          for (int element = 0; element < width; ++element) {
+            values[turn][element] = Aligned::real(packet, element);
+          }
+        }
+        if (first == 0 || first + (unroll - 1) * threads >= end - 1) {
+          mask(values, first, row.first, min(row.last, end * width));
+        }
+        add(values);
+      }
+    }
+
+    /// Makes -inf of the elements outside [low, high).
+    TS_DEVICE static void mask(float (&values)[unroll][width], int first, int low, int high) {
+#pragma unroll
+      for (int at = 0; at < unroll * width; ++at) {
+        const int place = (first + at / width * threads) * width + at % width;
+        if (place < low || place >= high) values[at / width][at % width] = -infinity();
+      }
+    }
+
+    TS_DEVICE void add(const float (&values)[unroll][width]) {
+      const float previous = peak;
+#pragma unroll
+      for (int at = 0; at < unroll * width; ++at) {
+        peak = fmaxf(peak, values[at / width][at % width]);
+      }
+      float batch = 0;
+#pragma unroll
+      for (int at = 0; at < unroll * width; ++at) {
+        batch += exp_for<T>(values[at / width][at % width] - peak);
+      }
+      sum = sum * exp_for<T>(previous - peak) + batch;
+    }
+  };
+
+  /// The packet that starts `shift` elements into `low`, and goes on in `high`. Registers cannot be
+  /// indexed, so it moves by each of the shift's bits in turn.
+  TS_DEVICE static Packet join(Packet low, const Packet& high, int shift) {
+    const int bytes = shift * sizeof(T);
+    u32(&words)[8] = low.words;
+#pragma unroll
+    for (int at = 0; at < 4; ++at) words[4 + at] = high.words[at];
+#pragma unroll
+    for (int at = 0; at < 6; ++at) words[at] = bytes & 8 ? words[at + 2] : words[at];
+#pragma unroll
+    for (int at = 0; at < 5; ++at) words[at] = bytes & 4 ? words[at + 1] : words[at];
+#pragma unroll
+    for (int at = 0; at < 4; ++at) {
+      words[at] = __funnelshift_r(words[at], words[at + 1], bytes % 4 * 8);
+    }
+    return low;
+  }
+
+  TS_DEVICE static void start_copy(Chunk* shared, const Chunk* global) {
+#if __CUDA_ARCH__ >= 800
+    const u32 address = __cvta_generic_to_shared(shared);
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address),
+                 "l"(__cvta_generic_to_global(global))
+                 : "memory");
+#else
+    *shared = *global;
+#endif
+  }
+
+  TS_DEVICE static void await_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+  }
+};
+
+}  // namespace tenslet
