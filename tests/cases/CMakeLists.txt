@@ -1,0 +1,26 @@
+find_package(fmt REQUIRED)
+
+# These touch every element of every case, so they are optimised in any build.
+set(hot_sources
+  harness/compare.cpp
+  harness/input.cpp
+  reference/array.cpp
+  reference/attention.cpp
+  reference/elementwise.cpp
+  reference/formats.cpp
+  reference/matmul.cpp
+  reference/rows.cpp
+  harness/case.cpp)
+set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS "-O2;-fopenmp-simd")
+
+tenslet_test(tenslet_cases
+  SOURCES
+    ${hot_sources}
+    harness/main.cpp
+    attention.cpp
+    elementwise.cpp
+    matmul.cpp
+    movement.cpp
+    normalisation.cpp
+    reductions.cpp
+  LIBRARIES tenslet fmt::fmt)

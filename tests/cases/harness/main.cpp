@@ -1,0 +1,143 @@
+// Registers each test of the table once for each device and path, as "target/family.topic".
+//
+//   TENSLET_REQUIRE=cuda  A missing device fails, where it would otherwise be skipped.
+//   TENSLET_LARGE=1       The large_ tests run on the CPU too.
+//   TENSLET_VALUES=0      Calls are made, but values are not compared.
+//   TENSLET_VERBOSE=1     Each case is named before it runs, to place a hang or a sanitizer's
+//   report.
+#include <cstdio>
+#include <cstdlib>
+#include <utility>
+
+#include <gtest/gtest.h>
+
+#include <tenslet/tenslet.hpp>
+
+#include "cases/harness/table.hpp"
+
+namespace tenslet::cases {
+namespace {
+
+struct Target {
+  const char* name;
+  const char* device;
+  /// Only for the families that have paths.
+  std::optional<KernelPath> path;
+};
+
+constexpr Target targets[] = {
+    {"cpu", "cpu", {}},
+    {"cpu", "cpu", KernelPath::sm90},
+    {"cuda", "cuda", {}},
+    {"cuda_sm90", "cuda", KernelPath::sm90},
+    {"cuda_mma", "cuda", KernelPath::mma},
+    {"cuda_simt", "cuda", KernelPath::simt},
+};
+
+std::string setting(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value == nullptr ? "" : value;
+}
+
+/// Why the device cannot be used, or nothing. A kernel that faults takes its device down for good.
+std::string trouble_with(Device device) {
+  try {
+    synchronize(device);
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return {};
+}
+
+bool has_path(Device device, KernelPath path) {
+  if (device.kind() != DeviceKind::cuda || path == KernelPath::simt) return true;
+  const int generation = std::stoi(describe(device).architecture.substr(std::size("sm_") - 1));
+  return path == KernelPath::sm90 ? generation == 90 : generation >= 80;
+}
+
+void run_cases(const Cases& cases) {
+  constexpr int shown_in_full = 3;
+  int failures = 0;
+  std::string report;
+  for (const Case& test : cases) {
+    if (setting("TENSLET_VERBOSE") == "1") std::fputs((to_string(test) + "\n").c_str(), stderr);
+    const std::string fault = check(test);
+    if (fault.empty()) continue;
+    report += "\n" + (++failures <= shown_in_full ? fault : "also " + to_string(test));
+    if (!trouble_with(default_device()).empty()) {
+      report += "\nThe device is lost, so no more cases ran.";
+      break;
+    }
+  }
+  EXPECT_FALSE(cases.empty());
+  if (failures > 0) ADD_FAILURE() << failures << " of " << cases.size() << " cases:" << report;
+}
+
+class TableTest : public testing::Test {
+ public:
+  TableTest(const Target& target, const Table::Entry& entry) : target_(target), entry_(entry) {}
+
+  void TestBody() override {
+    const Device device(target_.device);
+    if (const std::string trouble = trouble_with(device); !trouble.empty()) {
+      const std::string required = "," + setting("TENSLET_REQUIRE") + ",";
+      if (required.find(fmt::format(",{},", target_.device)) != std::string::npos) {
+        FAIL() << target_.device << " is required: " << trouble;
+      }
+      GTEST_SKIP() << trouble;
+    }
+    const KernelPath path = target_.path.value_or(KernelPath::sm90);
+    if (target_.path && !has_path(device, path)) GTEST_SKIP() << "the card lacks this path";
+    const bool is_large = entry_.name.find(".large_") != std::string::npos;
+    if (is_large && device.kind() == DeviceKind::cpu && setting("TENSLET_LARGE") != "1") {
+      GTEST_SKIP() << "on the CPU, this needs TENSLET_LARGE=1";
+    }
+    set_default_device(device);
+    const SettingsScope scope(path);
+    entry_.body();
+    // Shards share the device.
+    if (is_large) release_cached_memory(device);
+  }
+
+ private:
+  const Target& target_;
+  const Table::Entry& entry_;
+};
+
+void register_tests(const Table& table) {
+  for (const Target& target : targets) {
+    for (const Table::Entry& entry : table.entries()) {
+      const bool has_paths =
+          entry.name.starts_with("matmul") || entry.name.starts_with("attention");
+      if (has_paths != target.path.has_value()) continue;
+      const std::size_t dot = entry.name.find('.');
+      const std::string suite = fmt::format("{}/{}", target.name, entry.name.substr(0, dot));
+      testing::RegisterTest(suite.c_str(), entry.name.substr(dot + 1).c_str(), nullptr, nullptr,
+                            __FILE__, __LINE__, [&] { return new TableTest(target, entry); });
+    }
+  }
+}
+
+}  // namespace
+
+void Table::add(std::string name, Cases cases) {
+  add_scenario(std::move(name), [cases = std::move(cases)] { run_cases(cases); });
+}
+
+void Table::add_scenario(std::string name, std::function<void()> body) {
+  entries_.push_back({std::move(name), std::move(body)});
+}
+
+}  // namespace tenslet::cases
+
+int main(int argc, char** argv) {
+  using namespace tenslet::cases;
+  testing::InitGoogleTest(&argc, argv);
+  Table table;
+  for (const auto add : {add_elementwise, add_movement, add_reductions, add_normalisation,
+                         add_matmul, add_attention}) {
+    add(table);
+  }
+  register_tests(table);
+  return RUN_ALL_TESTS();
+}
