@@ -24,7 +24,7 @@ CUevent event_of(const runtime::Marker& marker) {
   return static_cast<const Marker&>(marker).event.get();
 }
 
-class Backend final : public runtime::Backend {
+class Backend final : public PlanRunner {
  public:
   Backend(std::shared_ptr<const Driver> driver, const Card& card, const Nvrtc& nvrtc,
           const Configuration& configuration)
@@ -70,8 +70,14 @@ class Backend final : public runtime::Backend {
   }
 
   std::shared_ptr<const runtime::Kernel> prepare(const ir::Problem& problem) override {
+    return load(make_plan(problem, card_.target));
+  }
+
+  const Target& target() const override { return card_.target; }
+
+  std::shared_ptr<const runtime::Kernel> load(Plan plan) override {
     claim();
-    return std::make_shared<Kernel>(make_plan(problem, card_.target), *modules_);
+    return std::make_shared<Kernel>(std::move(plan), *modules_);
   }
 
   void launch(runtime::Queue& queue, const runtime::Launch& launch) override {

@@ -16,6 +16,13 @@ struct Card {
   Target target;
 };
 
+/// The back end, with what a tool needs to run plans of its own choosing.
+class PlanRunner : public runtime::Backend {
+ public:
+  virtual const Target& target() const = 0;
+  virtual std::shared_ptr<const runtime::Kernel> load(Plan plan) = 0;
+};
+
 std::unique_ptr<runtime::Backend> make_backend(std::shared_ptr<const Driver> driver,
                                                const Card& card, const Nvrtc& nvrtc,
                                                const Configuration& configuration);

@@ -13,6 +13,7 @@ struct Planning {
   Plan& plan;
   std::span<const View> inputs;
   std::span<const View> outputs;
+  int choice = 0;
 };
 
 void add_steps(const ir::Map& map, const Planning& planning);

@@ -12,13 +12,14 @@ constexpr std::size_t max_epilogue_outputs = 2;
 
 }  // namespace
 
-Plan make_plan(const ir::Problem& problem, const Target& target) {
+Plan make_plan(const ir::Problem& problem, const Target& target, int choice) {
   const std::vector<View> views = views_of(problem);
   Plan plan;
   const Planning planning{.target = target,
                           .plan = plan,
                           .inputs = std::span(views).first(problem.inputs.size()),
-                          .outputs = std::span(views).last(problem.outputs.size())};
+                          .outputs = std::span(views).last(problem.outputs.size()),
+                          .choice = choice};
   std::visit([&](const auto& primitive) { add_steps(primitive, planning); }, problem.primitive);
   return plan;
 }

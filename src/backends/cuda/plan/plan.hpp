@@ -129,6 +129,8 @@ struct Step {
 struct Plan {
   std::vector<Step> steps;
   std::int64_t workspace_bytes = 0;
+  /// How many kernels there were to choose from.
+  int choices = 1;
 
   /// Reserves scratch memory for a view with these strides.
   View scratch(DType dtype, const Shape& shape, const Strides& strides);
@@ -137,7 +139,8 @@ struct Plan {
 /// A problem's inputs, then its outputs, each with its place.
 std::vector<View> views_of(const ir::Problem& problem);
 
-Plan make_plan(const ir::Problem& problem, const Target& target);
+/// Choice 0 is the kernel that is expected to be fastest. The others are for measuring that.
+Plan make_plan(const ir::Problem& problem, const Target& target, int choice = 0);
 
 /// The veto on fusion.
 bool supports(const ir::Problem& problem, const Target& target);

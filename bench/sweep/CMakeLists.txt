@@ -1,0 +1,5 @@
+if(TARGET tenslet_cuda_headers)
+  add_executable(tenslet_sweep main.cpp problems.cpp)
+  tenslet_configure(tenslet_sweep)
+  target_link_libraries(tenslet_sweep PRIVATE tenslet_objects tenslet_cuda_headers)
+endif()

@@ -1,0 +1,204 @@
+// Checks and times every CUDA kernel that the planner could pick for each problem, to show how well
+// it picks. Usage: tenslet_sweep [--best N] PROBLEM...   (see problems.hpp)
+//
+// Prints a line per kernel, in the planner's order of preference: the problem, the kernel, its
+// median microseconds in a replayed graph, and its largest difference from the simt path.
+#include <atomic>
+#include <cmath>
+#include <future>
+#include <thread>
+
+#include "backends/cuda/backend.hpp"
+#include "backends/cuda/discover.hpp"
+#include "base/arithmetic.hpp"
+#include "base/check.hpp"
+#include "problems.hpp"
+
+namespace tenslet::sweep {
+namespace {
+
+using KernelPointer = std::shared_ptr<const runtime::Kernel>;
+
+constexpr std::int64_t arena_bytes = std::int64_t{4} << 30;
+constexpr int rounds = 5;
+
+struct Job {
+  std::string text;
+  ir::Problem problem;
+  /// The reference, the comparison, a filling for each input and the output, then the candidates.
+  std::vector<cuda::Plan> plans;
+  std::vector<KernelPointer> kernels;
+
+  std::size_t first_candidate() const { return 3 + problem.inputs.size(); }
+};
+
+Job make_job(const std::string& text, const cuda::Target& target, int best) {
+  Job job{.text = text, .problem = parse_problem(text)};
+  const auto add = [&](const ir::Problem& problem, int choice = 0) {
+    job.plans.push_back(cuda::make_plan(problem, target, choice));
+  };
+  add(on_simt(job.problem));
+  add(largest_difference(job.problem.outputs[0]));
+  int seed = 0;
+  for (const ir::Operand& input : job.problem.inputs) add(filling(input, ++seed));
+  add(filling(job.problem.outputs[0], 0));
+  add(job.problem);
+  const int choices = std::min(best, job.plans.back().choices);
+  for (int choice = 1; choice < choices; ++choice) add(job.problem, choice);
+  job.kernels.resize(job.plans.size());
+  return job;
+}
+
+/// Compiles on every core, before anything is timed.
+void load_all(std::vector<Job>& jobs, cuda::PlanRunner& backend) {
+  std::vector<std::pair<const cuda::Plan*, KernelPointer*>> work;
+  for (Job& job : jobs) {
+    for (std::size_t at = 0; at < job.plans.size(); ++at) {
+      work.emplace_back(&job.plans[at], &job.kernels[at]);
+    }
+  }
+  std::atomic<std::size_t> next = 0;
+  std::vector<std::future<void>> workers(std::thread::hardware_concurrency());
+  for (std::future<void>& worker : workers) {
+    worker = std::async(std::launch::async, [&] {
+      for (std::size_t at = next++; at < work.size(); at = next++) {
+        *work[at].second = backend.load(*work[at].first);
+      }
+    });
+  }
+  for (std::future<void>& worker : workers) worker.get();
+}
+
+class Runner {
+ public:
+  explicit Runner(cuda::PlanRunner& backend)
+      : backend_(backend), queue_(backend.make_queue()), arena_(backend.allocate(arena_bytes)) {}
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
+  ~Runner() { backend_.release(arena_); }
+
+  void run(const Job& job) {
+    used_ = 0;
+    std::int64_t workspace_bytes = 0;
+    for (const cuda::Plan& plan : job.plans)
+      workspace_bytes = std::max(workspace_bytes, plan.workspace_bytes);
+    workspace_ = take(workspace_bytes);
+    std::vector<runtime::Launch> launches = make_launches(job);
+    runtime::Launch reference = launches[0];
+    reference.kernel = job.kernels[0].get();
+    reference.operands.back() = take(job.problem.outputs[0].extent_bytes());
+    backend_.launch(*queue_, reference);
+
+    std::vector<float> differences;
+    std::vector<std::unique_ptr<runtime::Recording>> graphs;
+    for (std::size_t at = job.first_candidate(); at < job.kernels.size(); ++at) {
+      for (runtime::Launch& launch : launches) launch.kernel = job.kernels[at].get();
+      differences.push_back(difference(job, launches[0], reference.operands.back()));
+      graphs.push_back(backend_.record(launches));
+    }
+    const std::vector<double> seconds = time_in_turns(graphs);
+    for (std::size_t at = 0; at < graphs.size(); ++at) {
+      fmt::print("{} {} {:.2f} {:.2g}\n", job.text, job.kernels[job.first_candidate() + at]->name,
+                 seconds[at] * 1e6 / static_cast<double>(launches.size()), differences[at]);
+    }
+    std::fflush(stdout);
+  }
+
+ private:
+  runtime::Address take(std::int64_t bytes) {
+    const runtime::Address address{arena_, used_};
+    used_ += round_up(bytes, runtime::block_alignment);
+    require(used_ <= arena_bytes, "a problem may take {} bytes in all", arena_bytes);
+    return address;
+  }
+
+  /// Enough sets of operands that a launch never finds its own in L2.
+  std::vector<runtime::Launch> make_launches(const Job& job) {
+    const ir::Problem& problem = job.problem;
+    const auto depth = static_cast<float>(problem.inputs[0].shape[-1]);
+    const bool is_gemm = std::holds_alternative<ir::Matmul>(problem.primitive);
+    std::vector<runtime::Launch> launches;
+    while (launches.size() < 2 ||
+           (used_ < 3 * backend_.target().l2_bytes && launches.size() < 128)) {
+      runtime::Launch launch{.scalars = {ir::word(1 / std::sqrt(depth))}, .workspace = workspace_};
+      for (std::size_t at = 0; at < problem.inputs.size(); ++at) {
+        launch.operands.push_back(take(problem.inputs[at].extent_bytes()));
+        const float range = is_gemm && at == 1 ? 3.5F / std::sqrt(depth) : 3.5F;
+        backend_.launch(*queue_,
+                        {job.kernels[2 + at].get(), {launch.operands.back()}, {ir::word(range)}});
+      }
+      launch.operands.push_back(take(problem.outputs[0].extent_bytes()));
+      launches.push_back(launch);
+    }
+    return launches;
+  }
+
+  float difference(const Job& job, const runtime::Launch& launch, runtime::Address expected) {
+    const runtime::Address output = launch.operands.back();
+    const runtime::Address result = take(sizeof(float));
+    backend_.launch(*queue_,
+                    {job.kernels[job.first_candidate() - 1].get(), {output}, {ir::word(NAN)}});
+    backend_.launch(*queue_, launch);
+    backend_.launch(*queue_, {job.kernels[1].get(), {output, expected, result}, {}, workspace_});
+    float value = 0;
+    backend_.download(*queue_, result, std::as_writable_bytes(std::span(&value, 1)));
+    return value;
+  }
+
+  /// Each timed replay follows an untimed one, which hides the host's time to launch it.
+  std::vector<double> time_in_turns(std::span<const std::unique_ptr<runtime::Recording>> graphs) {
+    std::vector<std::array<double, rounds>> samples(graphs.size());
+    for (std::size_t round = 0; round < rounds; ++round) {
+      for (std::size_t at = 0; at < graphs.size(); ++at) {
+        graphs[at]->replay(*queue_);
+        const auto start = backend_.mark(*queue_, true);
+        graphs[at]->replay(*queue_);
+        samples[at][round] = backend_.seconds_between(*start, *backend_.mark(*queue_, true));
+      }
+    }
+    std::vector<double> medians;
+    for (std::array<double, rounds>& times : samples) {
+      std::ranges::sort(times);
+      medians.push_back(times[rounds / 2]);
+    }
+    return medians;
+  }
+
+  cuda::PlanRunner& backend_;
+  std::unique_ptr<runtime::Queue> queue_;
+  std::uintptr_t arena_;
+  std::int64_t used_ = 0;
+  runtime::Address workspace_;
+};
+
+void run(std::vector<std::string> arguments) {
+  int best = std::numeric_limits<int>::max();
+  if (arguments.size() >= 2 && arguments[0] == "--best") {
+    best = std::stoi(arguments[1]);
+    arguments.erase(arguments.begin(), arguments.begin() + 2);
+  }
+  require(!arguments.empty(), "expected problems, such as gemm:1024x1024x1024:bias:gelu");
+  const runtime::Discovery found = cuda::discover();
+  require<DeviceError>(!found.backends.empty(), "{}", found.reason);
+  auto& backend = dynamic_cast<cuda::PlanRunner&>(*found.backends[0]);
+
+  std::vector<Job> jobs;
+  jobs.reserve(arguments.size());
+  for (const std::string& text : arguments) jobs.push_back(make_job(text, backend.target(), best));
+  load_all(jobs, backend);
+  Runner runner(backend);
+  for (const Job& job : jobs) runner.run(job);
+}
+
+}  // namespace
+}  // namespace tenslet::sweep
+
+int main(int count, char** arguments) {
+  try {
+    tenslet::sweep::run({arguments + 1, arguments + count});
+    return 0;
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "tenslet_sweep: {}\n", error.what());
+    return 1;
+  }
+}

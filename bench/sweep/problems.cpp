@@ -1,0 +1,124 @@
+#include "problems.hpp"
+
+#include <sstream>
+
+#include "base/arithmetic.hpp"
+#include "base/check.hpp"
+#include "base/shape.hpp"
+
+namespace tenslet::sweep {
+namespace {
+
+using ir::Op;
+constexpr ir::Type f32 = ir::Type::f32;
+
+struct Request {
+  std::string text;
+  Dims sizes;
+
+  bool has(const std::string& flag) const {
+    return (text + ":").find(":" + flag + ":") != std::string::npos;
+  }
+  DType dtype() const {
+    return has("f32") || has("tf32") ? float32 : has("f16") ? float16 : bfloat16;
+  }
+  KernelPath path() const {
+    return has("simt") ? KernelPath::simt : has("mma") ? KernelPath::mma : KernelPath::sm90;
+  }
+};
+
+ir::Problem gemm(const Request& request) {
+  const Dims& sizes = request.sizes;
+  require(sizes.size() == 3 || sizes.size() == 4, "{}: expected three or four sizes", request.text);
+  const std::int64_t batch = sizes.size() == 4 ? sizes[0] : 1;
+  const auto matrix = [&](std::int64_t rows, std::int64_t columns, bool by_columns) {
+    const std::int64_t pitch = round_up(by_columns ? rows : columns, 8);
+    return ir::Operand{
+        request.dtype(),
+        {batch, rows, columns},
+        by_columns ? Strides{columns * pitch, 1, pitch} : Strides{rows * pitch, pitch, 1}};
+  };
+  const ir::Operand result = matrix(sizes[-3], sizes[-2], false);
+  std::vector inputs{matrix(sizes[-3], sizes[-1], request.has("ta")),
+                     matrix(sizes[-1], sizes[-2], !request.has("tb"))};
+
+  ir::Expr epilogue = ir::Expr::identity(f32);
+  ir::Value& value = epilogue.results[0];
+  const auto add = [&](const ir::Operand& operand) {
+    value =
+        epilogue.apply(Op::add, value, epilogue.input(static_cast<int>(inputs.size()) - 1, f32));
+    inputs.push_back(operand);
+  };
+  if (request.has("bias")) add({result.dtype, result.shape, {0, 0, 1}});
+  if (request.has("gelu")) value = epilogue.apply(Op::gelu_erf, value);
+  if (request.has("residual")) add(result);
+  const Precision precision = request.has("tf32") ? Precision::tf32 : Precision::exact;
+  return {ir::Matmul{epilogue, {precision, request.path()}}, inputs, {result}};
+}
+
+ir::Problem attention(const Request& request) {
+  const Dims& sizes = request.sizes;
+  require(sizes.size() == 4, "{}: expected four sizes", request.text);
+  const auto heads_inside_rows = [&](std::int64_t parts) {
+    const std::int64_t pitch = parts * sizes[1] * sizes[3];
+    return ir::Operand{request.dtype(), sizes, {sizes[2] * pitch, sizes[3], pitch, 1}};
+  };
+  std::vector inputs(3, request.has("packed")
+                            ? heads_inside_rows(3)
+                            : ir::Operand{request.dtype(), sizes, contiguous_strides(sizes)});
+  if (request.has("mask")) {
+    inputs.push_back({bool_, {sizes[0], sizes[1], sizes[2], sizes[2]}, {sizes[2], 0, 0, 1}});
+  }
+  return {ir::Attention{.causal = request.has("causal"), .path = request.path()},
+          inputs,
+          {heads_inside_rows(1)}};
+}
+
+}  // namespace
+
+ir::Problem parse_problem(const std::string& text) {
+  Request request{.text = text};
+  std::istringstream stream(text.substr(text.find(':') + 1));
+  for (std::int64_t size = 0; stream >> size && size > 0;) {
+    request.sizes.push_back(size);
+    if (stream.get() != 'x') break;
+  }
+  if (text.starts_with("gemm:")) return gemm(request);
+  require(text.starts_with("attention:"), "expected gemm:... or attention:..., but got {}", text);
+  return attention(request);
+}
+
+ir::Problem on_simt(ir::Problem problem) {
+  if (auto* matmul = std::get_if<ir::Matmul>(&problem.primitive)) {
+    matmul->settings.path = KernelPath::simt;
+  } else {
+    std::get<ir::Attention>(problem.primitive).path = KernelPath::simt;
+  }
+  return problem;
+}
+
+ir::Problem filling(const ir::Operand& operand, int seed) {
+  ir::Expr body;
+  if (is_float(operand.dtype)) {
+    const ir::Value key = body.constant(seed);
+    const ir::Value uniform =
+        body.emit({.op = Op::random, .type = f32, .arguments = {key, key, key}});
+    const ir::Value centred = body.apply(Op::subtract, uniform, body.constant(0.5F));
+    body.results = {body.apply(Op::multiply, centred, body.scalar(0, f32))};
+  } else {
+    body.results = {body.constant(1)};
+  }
+  const std::int64_t count =
+      operand.extent_bytes() / static_cast<std::int64_t>(size_of(operand.dtype));
+  return {ir::Map{body}, {}, {{operand.dtype, {count}, {1}}}};
+}
+
+ir::Problem largest_difference(const ir::Operand& operand) {
+  ir::Expr prologue;
+  const ir::Value first = prologue.input(0, f32);
+  prologue.results = {
+      prologue.apply(Op::abs, prologue.apply(Op::subtract, first, prologue.input(1, f32)))};
+  return {ir::Reduce{ir::Reduce::Kind::max, operand.rank(), prologue}, {operand, operand}, {{}}};
+}
+
+}  // namespace tenslet::sweep

@@ -1,0 +1,208 @@
+// GEMM in exact f32 arithmetic. A block takes one tile of tile_m x tile_n, and each thread
+// thread_m x thread_n of it, in squares of 4 x 4. All threads load the next step of k into
+// registers while they multiply this one, and then lay it in shared memory as f32, with k
+// outermost.
+//
+// Takes operands of any float type and any strides.
+#pragma once
+
+#include "epilogue.cuh"
+#include "tile.cuh"
+
+namespace tenslet {
+
+/// A warp is 4 threads down by 8 across, so that its reads of one k are 64 and 128 adjacent bytes.
+template <int thread_m, int thread_n>
+struct SimtFragment {
+  static constexpr int rows = thread_m;
+  static constexpr int groups = thread_n / 4;
+  static constexpr int width = 4;
+  static constexpr int warp_m = 4 * thread_m;
+  static constexpr int warp_n = 8 * thread_n;
+  using Sums = float[thread_m][thread_n];
+
+  TS_DEVICE static int first_row() { return (lane_index() / 16 * 2 + lane_index() % 2) * 4; }
+  TS_DEVICE static int first_column() { return lane_index() / 2 % 8 * 4; }
+  TS_DEVICE static constexpr int row_offset(int row) { return row / 4 * 16 + row % 4; }
+  TS_DEVICE static constexpr int column_offset(int group) { return 32 * group; }
+  TS_DEVICE static const float* at(const Sums& sums, int row, int group) {
+    return &sums[row][4 * group];
+  }
+};
+
+/// Carries one operand, [extent, k], from global to shared memory in runs of four elements along
+/// its faster axis. With `dense`, a run is adjacent, aligned, and wholly inside or outside.
+template <class T, int extent, int depth, int threads, bool k_major, bool dense>
+class SimtLoader {
+ public:
+  /// The padding spreads the transposing stores of a k-major operand over the banks.
+  static constexpr int pitch = extent + 4;
+  using Tile = float[depth][pitch];
+
+  TS_DEVICE SimtLoader(const Matrix& matrix, const BatchIndex& batch, int first, int size)
+      : along_stride_(dense && !k_major ? 1 : matrix.row_stride),
+        k_stride_(dense && k_major ? 1 : matrix.column_stride),
+        left_(size - first - own_along()),
+        next_(matrix.of<T>(batch) + (first + own_along()) * along_stride_ + own_k() * k_stride_) {}
+
+  /// Starts the loads of the next step, of which `k_left` values of k exist.
+  TS_DEVICE void fetch(int k_left) {
+#pragma unroll
+    for (int pass = 0; pass < passes; ++pass) {
+#pragma unroll
+      for (int at = 0; at < (dense ? 1 : 4); ++at) {
+        const int along = k_major ? pass * lines_per_pass : at;
+        const int k = k_major ? at : pass * lines_per_pass;
+        const bool inside = along < left_ && k < k_left - own_k();
+        const T* from = next_ + along * along_stride_ + k * k_stride_;
+        if constexpr (dense) {
+          runs_[pass] = inside ? *reinterpret_cast<const Run*>(from) : Run{};
+        } else {
+          runs_[pass][at] = inside ? *from : T{};
+        }
+      }
+    }
+    next_ += depth * k_stride_;
+  }
+
+  TS_DEVICE void deposit(Tile& tile) const {
+#pragma unroll
+    for (int pass = 0; pass < passes; ++pass) {
+      Vector<float, 4> values;
+#pragma unroll
+      for (int at = 0; at < 4; ++at) {
+        values[at] = to_float(runs_[pass][at]);
+        if constexpr (k_major) tile[own_k() + at][own_along() + pass * lines_per_pass] = values[at];
+      }
+      if constexpr (!k_major) {
+        reinterpret_cast<Vector<float, 4>&>(tile[own_k() + pass * lines_per_pass][own_along()]) =
+            values;
+      }
+    }
+  }
+
+ private:
+  using Run = Vector<T, 4>;
+  static constexpr int runs_per_line = (k_major ? depth : extent) / 4;
+  static constexpr int lines_per_pass = threads / runs_per_line;
+  static constexpr int passes = (k_major ? extent : depth) / lines_per_pass;
+  static_assert(passes * threads * 4 == extent * depth);
+
+  TS_DEVICE static int own_line() { return static_cast<int>(threadIdx.x / runs_per_line); }
+  TS_DEVICE static int own_run() { return static_cast<int>(threadIdx.x % runs_per_line) * 4; }
+  TS_DEVICE static int own_along() { return k_major ? own_line() : own_run(); }
+  TS_DEVICE static int own_k() { return k_major ? own_run() : own_line(); }
+
+  i64 along_stride_;
+  i64 k_stride_;
+  int left_;
+  const T* next_;
+  Run runs_[passes];
+};
+
+template <class Config>
+struct GemmSimt {
+  using T = typename Config::Element;
+  using Fragment = SimtFragment<Config::thread_m, Config::thread_n>;
+  static constexpr int tile_m = Config::tile_m;
+  static constexpr int tile_n = Config::tile_n;
+  static constexpr int tile_k = Config::tile_k;
+  static constexpr int warps_down = tile_m / Fragment::warp_m;
+  static constexpr int threads = warps_down * (tile_n / Fragment::warp_n) * warp_size;
+  using LoaderA = SimtLoader<T, tile_m, tile_k, threads, Config::a_k_major, Config::a_dense>;
+  using LoaderB = SimtLoader<T, tile_n, tile_k, threads, Config::b_k_major, Config::b_dense>;
+
+  struct alignas(16) Stage {
+    typename LoaderA::Tile a;
+    typename LoaderB::Tile b;
+  };
+  static_assert(2 * sizeof(Stage) == Config::shared_bytes);
+
+  struct Parameters {
+    GemmSizes sizes;
+    /// Both as [m or n, k].
+    Matrix a;
+    Matrix b;
+    EpilogueParameters<Config> epilogue;
+  };
+
+  TS_DEVICE static void run(const Parameters& parameters) {
+    extern __shared__ Vector<float, 4> stage_memory[];
+    Stage* stages = reinterpret_cast<Stage*>(stage_memory);
+    const GemmSizes& sizes = parameters.sizes;
+    const TilePlace place = sizes.place<tile_m, tile_n, Config::batch_rank>(blockIdx.x);
+    const int warp = static_cast<int>(threadIdx.x / warp_size);
+    const int row = warp % warps_down * Fragment::warp_m + Fragment::first_row();
+    const int column = warp / warps_down * Fragment::warp_n + Fragment::first_column();
+    LoaderA a(parameters.a, place.batch, place.row, sizes.m);
+    LoaderB b(parameters.b, place.batch, place.column, sizes.n);
+
+    await_predecessor();
+    release_successor();
+    a.fetch(sizes.k);
+    b.fetch(sizes.k);
+    a.deposit(stages[0].a);
+    b.deposit(stages[0].b);
+    __syncthreads();
+
+    // The values of the next k are read while this k is multiplied, across steps too.
+    typename Fragment::Sums sums = {};
+    Slice slices[2];
+    slices[0].read(stages[0], 0, row, column);
+    int stage = 0;
+#pragma unroll 1
+    for (int k_left = sizes.k; k_left > 0; k_left -= tile_k) {
+      a.fetch(k_left - tile_k);
+      b.fetch(k_left - tile_k);
+#pragma unroll
+      for (int k = 0; k < tile_k; ++k) {
+        if (k + 1 == tile_k) {
+          stage ^= 1;
+          a.deposit(stages[stage].a);
+          b.deposit(stages[stage].b);
+          __syncthreads();
+        }
+        slices[(k + 1) % 2].read(stages[stage], (k + 1) % tile_k, row, column);
+        slices[k % 2].add_product(sums);
+      }
+    }
+
+    Epilogue<Config, Fragment>(parameters.epilogue, sizes,
+                               {place.row + row, place.column + column, place.batch})
+        .run(sums);
+  }
+
+ private:
+  /// A thread's values of a and b at one k.
+  struct Slice {
+    using Quad = Vector<float, 4>;
+    Quad a[Config::thread_m / 4];
+    Quad b[Config::thread_n / 4];
+
+    TS_DEVICE void read(const Stage& stage, int k, int row, int column) {
+#pragma unroll
+      for (int quad = 0; quad < Config::thread_m / 4; ++quad) {
+        a[quad] = reinterpret_cast<const Quad&>(stage.a[k][row + Fragment::row_offset(4 * quad)]);
+      }
+#pragma unroll
+      for (int quad = 0; quad < Config::thread_n / 4; ++quad) {
+        b[quad] = reinterpret_cast<const Quad&>(stage.b[k][column + Fragment::column_offset(quad)]);
+      }
+    }
+
+    /// Goes to and fro, so that each multiply shares an operand with the last, which the register
+    /// file then need not deliver again.
+    TS_DEVICE void add_product(typename Fragment::Sums& sums) const {
+#pragma unroll
+      for (int i = 0; i < Config::thread_m; ++i) {
+#pragma unroll
+        for (int step = 0; step < Config::thread_n; ++step) {
+          const int j = i % 2 == 0 ? step : Config::thread_n - 1 - step;
+          sums[i][j] = fmaf(a[i / 4][i % 4], b[j / 4][j % 4], sums[i][j]);
+        }
+      }
+    }
+  };
+};
+
+}  // namespace tenslet

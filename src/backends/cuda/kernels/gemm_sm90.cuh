@@ -1,0 +1,367 @@
+// GEMM on Hopper, in tiles of tile_m x tile_n that step through k 128 bytes at a time.
+//
+// One thread has the copy engine fill a ring of stages. One or two consumer warpgroups multiply
+// them with wgmma, 64 rows (a slab) at a time. Two either share each tile, or take tiles in turns
+// so that one's epilogue hides behind the other's multiplies. Blocks are persistent.
+//
+// A cluster serves one of two ends. With `pair`, two blocks take tiles one above the other, and
+// each fetches half of their common b. With `splits`, the blocks take one tile and a part of k
+// each.
+//
+// Requires a and b of f16, bf16 or k-major f32 (as TF32), with 16-byte aligned rows.
+#pragma once
+
+#include "epilogue.cuh"
+#include "tma.cuh"
+#include "wgmma.cuh"
+
+namespace tenslet {
+
+template <class Config>
+struct GemmSm90 {
+  using T = typename Config::Element;
+  using Outputs = typename Config::Outputs;
+  static constexpr int tile_m = Config::tile_m;
+  static constexpr int tile_n = Config::tile_n;
+  static constexpr int tile_k = 128 / sizeof(T);
+  static constexpr int consumers = Config::consumers;
+  static constexpr int splits = Config::splits;
+  static constexpr int multicast = Config::pair ? 2 : 1;
+  static constexpr int cluster = multicast * splits;
+  static constexpr int turns = Config::in_turns ? consumers : 1;
+  static constexpr int sharers = consumers / turns;
+  static constexpr int slabs = tile_m / 64 / sharers;
+  static constexpr int consumer_warps = consumers * warpgroup_warps;
+  static_assert(splits == 1 || (consumers == 1 && slabs == 1 && multicast == 1));
+
+  using TileA = OperandTile<T, tile_m, tile_k, Config::a_k_major>;
+  using TileB = OperandTile<T, tile_n, tile_k, Config::b_k_major>;
+  using Ring = Pipeline<Config::stages, TileA::bytes + TileB::bytes, multicast>;
+  using Fragment = TensorCoreFragment<slabs, 64, tile_n>;
+  using Sums = typename Fragment::Sums;
+  using TileEpilogue = Epilogue<Config, Fragment>;
+
+  // The epilogue works through a warp's rows in pieces of 16 x piece_n. A staged input has a slot
+  // for each piece, which the result then overwrites.
+  static constexpr int piece_n = Config::piece_n;
+  static constexpr int pieces_across = tile_n / piece_n;
+  static constexpr bool has_staged_input = Config::staged_input >= 0;
+  using WarpStager = Stager<piece_n, Config::slots>;
+  static_assert(!has_staged_input || Config::slots == slabs * pieces_across);
+  /// A small tile has the registers to load all its epilogue's inputs before it multiplies.
+  static constexpr bool loads_ahead = slabs * tile_n <= 64;
+
+  // Shared memory: the ring, each warp's slots or the other splits' sums, then the barriers.
+  static constexpr int warp_sums_bytes = 16 * tile_n * sizeof(float);
+  static constexpr int scratch_bytes = splits > 1
+                                           ? warpgroup_warps / splits*(splits - 1) * warp_sums_bytes
+                                           : consumer_warps* WarpStager::bytes;
+  static constexpr int ring_barriers = Ring::buffer_bytes + scratch_bytes;
+  static constexpr int warp_barriers = ring_barriers + Ring::barrier_bytes;
+  static_assert(warp_barriers + consumer_warps * Barrier::bytes == Config::shared_bytes);
+
+  using Map = TensorMap<2 + Config::batch_rank>;
+
+  struct Parameters {
+    Map a;
+    Map b;
+    /// The staged outputs, then the staged input.
+    Map staged[at_least_one<Config::staged_count>];
+    GemmSizes sizes;
+    /// What the copies of one stage bring. Less than its size if a has few rows: the rest of the
+    /// tile then holds leftovers, which reach only rows that are never stored.
+    u32 stage_bytes;
+    /// How many steps of b the top row of blocks brings into L2 while the last kernel still runs.
+    int prefetch_steps;
+    Matrix a_matrix;
+    Matrix b_matrix;
+    EpilogueParameters<Config> epilogue;
+  };
+
+  TS_DEVICE static void run(const Parameters& parameters) {
+    const int warp = warp_index();
+    Ring ring(shared_base(), shared_base() + ring_barriers);
+    if (warp == consumer_warps && elect_one()) {
+      parameters.a.prefetch_descriptor();
+      parameters.b.prefetch_descriptor();
+      ring.initialize(sharers * warpgroup_warps);
+      if constexpr (has_staged_input || splits > 1) {
+#pragma unroll
+        for (int other = 0; other < consumer_warps; ++other) warp_barrier(other).initialize(1);
+      }
+      Barrier::publish();
+    }
+    __syncthreads();
+    if constexpr (cluster > 1) {
+      cluster_arrive();
+      cluster_wait();
+    }
+
+    if (warp >= consumer_warps) {
+      if constexpr (Config::consumer_registers > 0) shrink_registers<40>();
+      if (warp == consumer_warps && elect_one()) produce(parameters, ring);
+    } else {
+      if constexpr (Config::consumer_registers > 0) grow_registers<Config::consumer_registers>();
+      consume(parameters, ring, warp);
+    }
+
+    if constexpr (cluster > 1) {
+      // A block must outlive whatever its partners send it.
+      __syncwarp();
+      cluster_arrive();
+      cluster_wait();
+    }
+  }
+
+ private:
+  TS_DEVICE static int rank() { return static_cast<int>(blockIdx.x % cluster); }
+  TS_DEVICE static u32 first_tile() { return blockIdx.x / cluster; }
+  TS_DEVICE static u32 tile_stride() { return gridDim.x / cluster; }
+
+  TS_DEVICE static Barrier warp_barrier(int warp) {
+    return {shared_base() + warp_barriers + warp * Barrier::bytes};
+  }
+
+  TS_DEVICE static TilePlace place_of(const GemmSizes& sizes, u32 tile) {
+    TilePlace place = sizes.place<multicast * tile_m, tile_n, Config::batch_rank>(tile);
+    if constexpr (multicast > 1) place.row += rank() * tile_m;
+    return place;
+  }
+
+  /// This block's steps along k.
+  struct Steps {
+    int first;
+    int count;
+
+    TS_DEVICE explicit Steps(const GemmSizes& sizes) {
+      const int total = ceil_div(sizes.k, tile_k);
+      const int split = splits > 1 ? rank() : 0;
+      first = total * split / splits;
+      count = total * (split + 1) / splits - first;
+    }
+  };
+
+  /// A map has size one along an axis that its operand is broadcast over.
+  TS_DEVICE static Coordinates corner(const Matrix& matrix, const BatchIndex& batch, int row,
+                                      int column) {
+    Coordinates corner{column, row};
+#pragma unroll
+    for (int axis = 0; axis < Config::batch_rank; ++axis) {
+      corner.at[2 + axis] = matrix.batch_strides[axis] != 0 ? batch.at[axis] : 0;
+    }
+    return corner;
+  }
+
+  template <class Tile>
+  TS_DEVICE static Coordinates operand_corner(const Matrix& matrix, const BatchIndex& batch,
+                                              int along, int step) {
+    return Tile::k_major ? corner(matrix, batch, along, step * tile_k)
+                         : corner(matrix, batch, step * tile_k, along);
+  }
+
+  TS_DEVICE static void produce(const Parameters& parameters, Ring& ring) {
+    const Steps steps(parameters.sizes);
+    u32 tile = first_tile();
+    TilePlace place = place_of(parameters.sizes, tile);
+    const auto b_corner = [&](int step) {
+      return operand_corner<TileB>(parameters.b_matrix, place.batch, place.column, step);
+    };
+
+    const int prefetch_steps = place.row == 0 ? min(parameters.prefetch_steps, steps.count) : 0;
+#pragma unroll 1
+    for (int step = steps.first; step < steps.first + prefetch_steps; ++step) {
+      Coordinates panel_corner = b_corner(step);
+      for (int panel = 0; panel < TileB::panels; ++panel) {
+        parameters.b.prefetch(panel_corner);
+        panel_corner.at[0] += TileB::panel_columns;
+      }
+    }
+    await_predecessor();
+    release_successor();
+
+    while (true) {
+#pragma unroll 1
+      for (int step = steps.first; step < steps.first + steps.count; ++step) {
+        const Barrier filled = ring.acquire(parameters.stage_bytes);
+        load_tile<TileA>(ring.buffer(), parameters.a,
+                         operand_corner<TileA>(parameters.a_matrix, place.batch, place.row, step),
+                         filled);
+        load_tile<TileB, multicast>(ring.buffer() + TileA::bytes, parameters.b, b_corner(step),
+                                    filled, multicast > 1 ? rank() : 0);
+        ring.advance();
+      }
+      tile += tile_stride();
+      if (tile >= parameters.sizes.tiles) return;
+      place = place_of(parameters.sizes, tile);
+    }
+  }
+
+  TS_DEVICE static void consume(const Parameters& parameters, Ring& ring, int warp) {
+    const int warpgroup = warp / warpgroup_warps;
+    const int turn = turns > 1 ? warpgroup : 0;
+    const int first_slab_row = turns > 1 ? 0 : warpgroup * slabs * 64;
+    const int steps = Steps(parameters.sizes).count;
+    const bool finishes = splits == 1 || warp % splits == rank();
+    const Turns<turns> tensor_cores(turn);
+    WarpStager stager(shared_base() + Ring::buffer_bytes + warp * WarpStager::bytes);
+    u32 parity = 0;
+    if constexpr (Config::staged_count > 0) parameters.staged[0].prefetch_descriptor();
+    if constexpr (turns > 1) ring.skip(turn * steps);
+
+    for (u32 tile = first_tile() + turn * tile_stride(); tile < parameters.sizes.tiles;
+         tile += turns * tile_stride()) {
+      TilePlace place = place_of(parameters.sizes, tile);
+      place.row += first_slab_row + warp % warpgroup_warps * 16;
+      TileEpilogue epilogue(parameters.epilogue, parameters.sizes,
+                            {place.row + Fragment::first_row(),
+                             place.column + Fragment::first_column(), place.batch});
+      await_predecessor();
+      if constexpr (has_staged_input) load_staged_input(parameters, place, stager, warp);
+      if (finishes) {
+        epilogue.load_broadcasts();
+        if constexpr (loads_ahead) epilogue.load_elements();
+      }
+
+      Sums sums;
+      multiply(sums, ring, tensor_cores, first_slab_row, steps);
+      if constexpr (turns > 1) ring.skip((turns - 1) * steps);
+      if constexpr (splits > 1) combine_splits(sums[0], warp);
+      if constexpr (has_staged_input) warp_barrier(warp).wait(parity);
+      parity ^= 1;
+      if (finishes) finish(parameters, place, sums, epilogue, stager);
+    }
+    if constexpr (Config::staged_count > 0) wait_for_stores<0>();
+  }
+
+  /// The main loop. One batch of multiplies stays in flight while the next is issued.
+  TS_DEVICE static void multiply(Sums& sums, Ring& ring, const Turns<turns>& tensor_cores,
+                                 int first_slab_row, int steps) {
+    Ring previous = ring;
+    tensor_cores.take();
+#pragma unroll 1
+    for (int step = 0; step < steps; ++step) {
+      const Descriptor<TileA> a(ring.buffer(), first_slab_row);
+      const Descriptor<TileB> b(ring.buffer() + TileA::bytes);
+      ring.wait();
+      begin_multiplies();
+#pragma unroll
+      for (int k = 0; k < tile_k; k += TileA::instruction_depth) {
+#pragma unroll
+        for (int slab = 0; slab < slabs; ++slab) {
+          Config::Wgmma::multiply(sums[slab], a.at(64 * slab, k), b.at(0, k), step > 0 || k > 0);
+        }
+      }
+      end_multiplies();
+      wait_for_multiplies<1>();
+      if (step > 0) previous.release();
+      previous = ring;
+      ring.advance();
+    }
+    tensor_cores.pass();
+    wait_for_multiplies<0>();
+    previous.release();
+#pragma unroll
+    for (int slab = 0; slab < slabs; ++slab) pin(sums[slab]);
+  }
+
+  /// Warp w of every block sends its sums to warp w of block w % splits, which adds them in order.
+  TS_DEVICE static void combine_splits(float (&sums)[tile_n / 2], int warp) {
+    const int owner = warp % splits;
+    const auto inbox = [&](int sender, int group) {
+      const int slot = warp / splits * (splits - 1) + sender;
+      return shared_base() + Ring::buffer_bytes + slot * warp_sums_bytes +
+             (group * warp_size + lane_index()) * sizeof(float4);
+    };
+    const Barrier arrived = warp_barrier(warp);
+
+    if (owner != rank()) {
+      const u32 remote = in_block(inbox(rank() - (rank() > owner), 0), owner);
+#pragma unroll
+      for (int group = 0; group < Fragment::groups; ++group) {
+        const float* from = &sums[4 * group];
+        asm volatile(
+            "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+            " [%0], {%1, %2, %3, %4}, [%5];" ::"r"(remote + group * warp_size * 16),
+            "f"(from[0]), "f"(from[1]), "f"(from[2]), "f"(from[3]),
+            "r"(in_block(arrived.address, owner))
+            : "memory");
+      }
+      return;
+    }
+    if (elect_one()) arrived.arrive_expecting((splits - 1) * warp_sums_bytes);
+    arrived.wait(0);
+#pragma unroll
+    for (int sender = 0; sender < splits - 1; ++sender) {
+#pragma unroll
+      for (int group = 0; group < Fragment::groups; ++group) {
+        const auto part =
+            *static_cast<const Vector<float, 4>*>(__cvta_shared_to_generic(inbox(sender, group)));
+#pragma unroll
+        for (int at = 0; at < 4; ++at) sums[4 * group + at] += part[at];
+      }
+    }
+  }
+
+  TS_DEVICE static Coordinates piece_corner(const Matrix& matrix, const TilePlace& place,
+                                            int piece) {
+    return corner(matrix, place.batch, place.row + piece / pieces_across * 64,
+                  place.column + piece % pieces_across * piece_n);
+  }
+
+  TS_DEVICE static void load_staged_input(const Parameters& parameters, const TilePlace& place,
+                                          const WarpStager& stager, int warp) {
+    const Matrix& matrix = parameters.epilogue.operands[Config::staged_input];
+    wait_for_stores<0>();
+    if (!elect_one()) return;
+    warp_barrier(warp).arrive_expecting(WarpStager::bytes);
+#pragma unroll
+    for (int piece = 0; piece < Config::slots; ++piece) {
+      parameters.staged[Config::staged_count - 1].load(
+          stager.slot_address(piece), piece_corner(matrix, place, piece), warp_barrier(warp));
+    }
+  }
+
+  TS_DEVICE static void finish(const Parameters& parameters, const TilePlace& place,
+                               const Sums& sums, TileEpilogue& epilogue, WarpStager& stager) {
+    constexpr int groups = piece_n / 8;
+#pragma unroll
+    for (int piece = 0; piece < slabs * pieces_across; ++piece) {
+      const int first_row = piece / pieces_across * 2;
+      const int first_group = piece % pieces_across * groups;
+      if constexpr (!loads_ahead) {
+        epilogue.load_elements(first_row, first_row + 2, first_group, first_group + groups);
+      }
+      typename WarpStager::Piece staged_input;
+      if constexpr (has_staged_input) stager.read(staged_input);
+
+      typename TileEpilogue::Results results[2 * groups];
+#pragma unroll
+      for (int pair = 0; pair < 2 * groups; ++pair) {
+        const int row = first_row + pair % 2;
+        const int group = first_group + pair / 2;
+        if constexpr (has_staged_input) {
+          epilogue.supply(Config::staged_input, row, group, staged_input[pair]);
+        }
+        epilogue.evaluate(sums, row, group, results[pair]);
+      }
+
+      int staged = 0;
+      static_for<Outputs::size>([&](auto output) {
+        using Output = typename Outputs::template At<output.value>;
+        if constexpr (Output::access == Access::staged) {
+          typename WarpStager::Piece packed;
+#pragma unroll
+          for (int pair = 0; pair < 2 * groups; ++pair) {
+            const Word* values = results[pair][output];
+            packed[pair] = pack_pair<typename Output::Element>(__uint_as_float(values[0]),
+                                                               __uint_as_float(values[1]));
+          }
+          const Matrix& matrix = parameters.epilogue.operands[Config::Inputs::size + output];
+          stager.store(packed, parameters.staged[staged++], piece_corner(matrix, place, piece));
+        }
+      });
+    }
+  }
+};
+
+}  // namespace tenslet

@@ -1,0 +1,142 @@
+// Hopper's copy engine: whole tiles between global and shared memory, on one thread's word.
+#pragma once
+
+#include "pipeline.cuh"
+#include "tile.cuh"
+
+namespace tenslet {
+
+/// A corner of a box, innermost axis first: column, row, then up to three batch axes.
+struct Coordinates {
+  int at[5];
+};
+
+// Runs `before` + the rank + `middle` + the coordinates + `after`, as the instructions differ only
+// in those. Operands 0 to 4 are the coordinates, and the rest follow.
+#define TS_TENSOR_COPY_RANK(before, dimensions, middle, list, after, ...)                  \
+  asm volatile(before dimensions middle list after ::"r"(corner.at[0]), "r"(corner.at[1]), \
+               "r"(corner.at[2]), "r"(corner.at[3]), "r"(corner.at[4]), __VA_ARGS__        \
+               : "memory")
+#define TS_TENSOR_COPY(before, middle, after, ...)                                          \
+  if constexpr (rank == 2) {                                                                \
+    TS_TENSOR_COPY_RANK(before, ".2d", middle, "{%0, %1}", after, __VA_ARGS__);             \
+  } else if constexpr (rank == 3) {                                                         \
+    TS_TENSOR_COPY_RANK(before, ".3d", middle, "{%0, %1, %2}", after, __VA_ARGS__);         \
+  } else if constexpr (rank == 4) {                                                         \
+    TS_TENSOR_COPY_RANK(before, ".4d", middle, "{%0, %1, %2, %3}", after, __VA_ARGS__);     \
+  } else {                                                                                  \
+    TS_TENSOR_COPY_RANK(before, ".5d", middle, "{%0, %1, %2, %3, %4}", after, __VA_ARGS__); \
+  }
+
+/// The driver's description of a tensor and a box. It must lie in the kernel's parameters.
+template <int rank>
+struct alignas(64) TensorMap {
+  u64 opaque[16];
+
+  TS_DEVICE void prefetch_descriptor() const {
+    asm volatile("prefetch.tensormap [%0];" ::"l"(this) : "memory");
+  }
+
+  /// Brings a box into L2. It reads nothing into the block, so it may precede `await_predecessor`.
+  TS_DEVICE void prefetch(const Coordinates& corner) const {
+      TS_TENSOR_COPY("cp.async.bulk.prefetch.tensor", ".L2.global [%5, ", "];", "l"(this))}
+
+  TS_DEVICE void load(u32 to, const Coordinates& corner, Barrier done) const {
+      TS_TENSOR_COPY("cp.async.bulk.tensor",
+                     ".shared::cluster.global.mbarrier::complete_tx::bytes [%5], [%6, ", "], [%7];",
+                     "r"(to), "l"(this), "r"(done.address))}
+
+  /// Loads to the same address, and signals the same barrier, in each block of `blocks`' bits.
+  TS_DEVICE void multicast(u32 to, const Coordinates& corner, Barrier done, u16 blocks) const {
+      TS_TENSOR_COPY("cp.async.bulk.tensor",
+                     ".shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+                     " [%5], [%6, ",
+                     "], [%7], %8;", "r"(to), "l"(this), "r"(done.address), "h"(blocks))}
+
+  /// Each store is a group of its own for `wait_for_stores`.
+  TS_DEVICE void store(u32 from, const Coordinates& corner) const {
+    TS_TENSOR_COPY("cp.async.bulk.tensor", ".global.shared::cta.bulk_group [%5, ",
+                   "], [%6]; cp.async.bulk.commit_group;", "l"(this), "r"(from))
+  }
+};
+
+#undef TS_TENSOR_COPY
+#undef TS_TENSOR_COPY_RANK
+
+/// Waits until all but the thread's latest `pending` stores have read their shared memory.
+template <int pending>
+TS_DEVICE void wait_for_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(pending) : "memory");
+}
+
+/// Fills a SharedTile, whose map's box is one panel. In a cluster, every block wants the same tile:
+/// the box is then a share of a panel's rows, and each block fetches its share for all.
+template <class Tile, int cluster = 1, int rank>
+TS_DEVICE void load_tile(u32 to, const TensorMap<rank>& map, Coordinates corner, Barrier done,
+                         int block = 0) {
+  const int first_row = block * (Tile::rows / cluster);
+  corner.at[1] += first_row;
+#pragma unroll
+  for (int panel = 0; panel < Tile::panels; ++panel) {
+    const u32 address = to + panel * Tile::panel_bytes + first_row * Tile::swizzle;
+    if constexpr (cluster == 1) {
+      map.load(address, corner, done);
+    } else {
+      map.multicast(address, corner, done, (1 << cluster) - 1);
+    }
+    corner.at[0] += Tile::panel_columns;
+  }
+}
+
+/// Moves pieces of 16 rows of halves between one warp's TensorCoreFragment and global memory,
+/// through a ring of slots that is the warp's own. So no warp ever waits for another.
+template <int columns, int slots>
+class Stager {
+ public:
+  using Slot = SharedTile<f16, 16, columns>;
+  static_assert(Slot::panels == 1);
+  static constexpr int bytes = slots * Slot::bytes;
+
+  /// Packed pairs: of the upper row and then the lower, for each group of eight columns.
+  using Piece = u32[columns / 4];
+
+  TS_DEVICE explicit Stager(u32 base)
+      : base_(base), lane_offset_(Slot::offset(lane_index() % 16, lane_index() / 16 * 8)) {}
+
+  TS_DEVICE u32 slot_address(int slot) const { return base_ + slot * Slot::bytes; }
+
+  /// Reads what the copy engine has loaded into the slot that the next `store` will use.
+  TS_DEVICE void read(Piece& piece) const {
+#pragma unroll
+    for (int part = 0; part < columns / 16; ++part) load_matrices(&piece[4 * part], address(part));
+  }
+
+  template <int rank>
+  TS_DEVICE void store(const Piece& piece, const TensorMap<rank>& map, const Coordinates& corner) {
+    wait_for_stores<slots - 1>();
+    __syncwarp();
+#pragma unroll
+    for (int part = 0; part < columns / 16; ++part) {
+      const u32* from = &piece[4 * part];
+      asm volatile(
+          "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address(part)),
+          "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
+          : "memory");
+    }
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    __syncwarp();
+    if (elect_one()) map.store(slot_address(next_), corner);
+    next_ = next_ + 1 == slots ? 0 : next_ + 1;
+  }
+
+ private:
+  TS_DEVICE u32 address(int part) const {
+    return slot_address(next_) + Slot::moved(lane_offset_, 0, 16 * part);
+  }
+
+  u32 base_;
+  u32 lane_offset_;
+  int next_ = 0;
+};
+
+}  // namespace tenslet

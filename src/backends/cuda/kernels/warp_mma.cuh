@@ -1,0 +1,139 @@
+// The tensor cores of sm_80 and later, a warp at a time, and the asynchronous copies that feed
+// them.
+#pragma once
+
+#include "tile.cuh"
+
+namespace tenslet {
+
+/// Copies are issued in batches. This ends one, which may be empty.
+TS_DEVICE void end_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+/// Waits for all but this thread's latest `pending` batches.
+template <int pending>
+TS_DEVICE void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
+}
+
+/// Starts the block's copy into a SharedTile from rows that are 16-byte aligned and `pitch`
+/// elements apart. What lies beyond `rows_left` or `columns_left` becomes zero.
+template <class Tile, int threads, class T>
+TS_DEVICE void copy_tile(u32 to, const T* from, i64 pitch, int rows_left, int columns_left) {
+  constexpr int piece = 16 / sizeof(T);
+  constexpr int threads_per_row = Tile::panel_columns / piece;
+  constexpr int rows_per_pass = threads / threads_per_row;
+  static_assert(Tile::rows % rows_per_pass == 0 && rows_per_pass % 8 == 0);
+
+  const int row = static_cast<int>(threadIdx.x / threads_per_row);
+  const int column = static_cast<int>(threadIdx.x % threads_per_row) * piece;
+  const auto for_each_piece = [&](auto copy) {
+    const T* source = from + row * pitch + column;
+#pragma unroll
+    for (int down = 0; down < Tile::rows; down += rows_per_pass) {
+#pragma unroll
+      for (int across = 0; across < Tile::columns; across += Tile::panel_columns) {
+        copy(to + Tile::moved(Tile::offset(row, column), down, across), source + across, down,
+             across);
+      }
+      source += rows_per_pass * pitch;
+    }
+  };
+
+  if (rows_left >= Tile::rows && columns_left >= Tile::columns) {
+    for_each_piece([](u32 address, const T* source, int, int) {
+      asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(address), "l"(source)
+                   : "memory");
+    });
+  } else {
+    for_each_piece([&](u32 address, const T* source, int down, int across) {
+      const int present = row + down < rows_left ? columns_left - column - across : 0;
+      const int bytes = min(max(present, 0), piece) * Tile::element_bytes;
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address),
+                   "l"(bytes > 0 ? source : from), "r"(bytes)
+                   : "memory");
+    });
+  }
+}
+
+enum class Side { a, b };
+
+/// Reads blocks of an OperandTile, of 16 along m or n by one instruction's depth, in the registers
+/// that `warp_multiply` takes: one a, or two b.
+template <class Tile, Side side>
+class FragmentReader {
+ public:
+  /// `first` is where the warp's part starts along m or n.
+  TS_DEVICE explicit FragmentReader(int first) {
+    const int line = lane_index() % 8;
+    const int minor = lane_index() / 8 % 2;
+    const int major = lane_index() / 16;
+    const int along = first + 8 * (side == Side::a ? minor : major);
+    const int k = Tile::instruction_depth / 2 * (side == Side::a ? major : minor);
+    offset_ = Tile::k_major ? Tile::offset(along + line, k) : Tile::offset(k + line, along);
+  }
+
+  TS_DEVICE void read(u32 (&to)[4], u32 tile, int along, int k) const {
+    const u32 offset =
+        Tile::k_major ? Tile::moved(offset_, along, k) : Tile::moved(offset_, k, along);
+    load_matrices<!Tile::k_major>(to, tile + offset);
+    if constexpr (is_same<typename Tile::Element, float>) {
+#pragma unroll
+      for (int at = 0; at < 4; ++at) {
+        asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(to[at]) : "f"(__uint_as_float(to[at])));
+      }
+    }
+  }
+
+ private:
+  u32 offset_;
+};
+
+/// Adds a product of 16 rows by 8 columns to four sums a thread. Floats multiply as TF32.
+template <class T>
+TS_DEVICE void warp_multiply(float* sums, const u32* a, const u32* b) {
+#define TS_MMA(shape, type)                                                  \
+  asm("mma.sync.aligned." shape ".row.col.f32." type "." type                \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+  if constexpr (is_same<T, f16>) {
+    TS_MMA("m16n8k16", "f16");
+  } else if constexpr (is_same<T, bf16>) {
+    TS_MMA("m16n8k16", "bf16");
+  } else {
+    TS_MMA("m16n8k8", "tf32");
+  }
+#undef TS_MMA
+}
+
+/// Multiplies `blocks` blocks of a, already in registers, by a warp's columns of b at depth `k`.
+template <class Tile, int blocks, int count>
+TS_DEVICE void multiply_blocks(float (&sums)[blocks][count], const u32 (&a)[blocks][4],
+                               const FragmentReader<Tile, Side::b>& reader, u32 tile, int k) {
+#pragma unroll
+  for (int pair = 0; pair < count / 8; ++pair) {
+    u32 b[4];
+    reader.read(b, tile, 16 * pair, k);
+#pragma unroll
+    for (int block = 0; block < blocks; ++block) {
+      warp_multiply<typename Tile::Element>(&sums[block][8 * pair], a[block], &b[0]);
+      warp_multiply<typename Tile::Element>(&sums[block][8 * pair + 4], a[block], &b[2]);
+    }
+  }
+}
+
+/// Adds the product of a warp's parts of two tiles, over `depth` of k.
+template <int depth, class TileA, class TileB, int blocks, int count>
+TS_DEVICE void multiply_tiles(float (&sums)[blocks][count],
+                              const FragmentReader<TileA, Side::a>& a_reader, u32 a_tile,
+                              const FragmentReader<TileB, Side::b>& b_reader, u32 b_tile) {
+#pragma unroll
+  for (int k = 0; k < depth; k += TileA::instruction_depth) {
+    u32 a[blocks][4];
+#pragma unroll
+    for (int block = 0; block < blocks; ++block) a_reader.read(a[block], a_tile, 16 * block, k);
+    multiply_blocks(sums, a, b_reader, b_tile, k);
+  }
+}
+
+}  // namespace tenslet

@@ -1,0 +1,97 @@
+#include "backends/cuda/plan/gemm.hpp"
+
+#include <cmath>
+
+#include "backends/cuda/plan/print.hpp"
+#include "base/arithmetic.hpp"
+#include "base/shape.hpp"
+
+namespace tenslet::cuda {
+namespace {
+
+/// The name of an `Access` of kernels/epilogue.cuh.
+std::string_view access_of(const View& view, int width, bool is_input) {
+  const int bytes = width * static_cast<int>(size_of(view.dtype));
+  if (is_input && view.strides[-1] == 0) return "uniform";
+  const bool dense =
+      width > 1 && view.dtype != bool_ && view.shape[-1] % width == 0 && rows_align_to(view, bytes);
+  return dense ? "dense" : "strided";
+}
+
+std::string print_operands(std::span<const View> views, int width, unsigned staged, bool inputs) {
+  std::string list;
+  for (std::size_t at = 0; at < views.size(); ++at) {
+    const View& view = views[at];
+    list += fmt::format("{}EpilogueOperand<{}, Access::{}, {}>", at > 0 ? ", " : "",
+                        type_name(view.dtype),
+                        (staged >> at & 1) != 0 ? "staged" : access_of(view, width, inputs),
+                        inputs && view.strides[-2] == 0);
+  }
+  return fmt::format("TypeList<{}>", list);
+}
+
+void add_matrix(Parameters& parameters, const View& view) {
+  parameters.add_address(view.place);
+  parameters.add(view.strides[-2]);
+  parameters.add(view.strides[-1]);
+  for (int axis = 0; axis < max_batch_rank; ++axis) {
+    parameters.add(axis + 2 < view.rank() ? view.strides[-3 - axis] : 0);
+  }
+}
+
+}  // namespace
+
+std::int64_t Gemm::batches() const { return element_count(a.shape.slice(0, -2)); }
+
+std::int64_t Gemm::tiles(int tile_m, int tile_n) const {
+  return batches() * ceil_div(m(), tile_m) * ceil_div(n(), tile_n);
+}
+
+bool is_k_major(const View& operand) {
+  if (has_aligned_rows(operand)) return true;
+  if (has_aligned_rows(transposed(operand))) return false;
+  return operand.shape[-2] == 1 ||
+         (operand.shape[-1] > 1 && operand.strides[-1] <= operand.strides[-2]);
+}
+
+View as_stored(const View& operand) { return is_k_major(operand) ? operand : transposed(operand); }
+
+ConfigPrinter gemm_config(const Gemm& gemm, int tile_m, int tile_n, int width, unsigned staged) {
+  ConfigPrinter config;
+  config.declare(print_expr("Expression", *gemm.epilogue, gemm.outputs()))
+      .type("Element", type_name(gemm.a.dtype))
+      .flag("a_k_major", is_k_major(gemm.a))
+      .flag("b_k_major", is_k_major(gemm.b))
+      .number("batch_rank", gemm.batch_rank())
+      .number("tile_m", tile_m)
+      .number("tile_n", tile_n)
+      .type("Body", "Expression")
+      .type("Inputs", print_operands(gemm.inputs(), width, staged, true))
+      .type("Outputs", print_operands(gemm.outputs(), width, staged >> gemm.input_count, false));
+  return config;
+}
+
+void add_sizes(Parameters& parameters, const Gemm& gemm, int tile_m, int tile_n,
+               std::int64_t concurrent) {
+  // The tiles in flight read least when they cover a square.
+  const std::int64_t tiles_down = ceil_div(gemm.m(), tile_m);
+  const double square = std::sqrt(static_cast<double>(concurrent * tile_n) / tile_m);
+  const std::int64_t band = std::clamp<std::int64_t>(std::llround(square), 1, tiles_down);
+  for (const std::int64_t value : {gemm.m(), gemm.n(), gemm.k(), tiles_down,
+                                   ceil_div(gemm.n(), tile_n), gemm.tiles(tile_m, tile_n), band}) {
+    parameters.add(static_cast<std::int32_t>(value));
+  }
+  for (int axis = 0; axis < max_batch_rank; ++axis) {
+    parameters.add(
+        static_cast<std::int32_t>(axis < gemm.batch_rank() ? gemm.a.shape[-3 - axis] : 1));
+  }
+}
+
+void add_operands(Parameters& parameters, const Gemm& gemm) {
+  add_matrix(parameters, gemm.a);
+  add_matrix(parameters, gemm.b);
+  for (const View& view : gemm.operands) add_matrix(parameters, view);
+  parameters.add_scalars(gemm.epilogue->scalar_count());
+}
+
+}  // namespace tenslet::cuda

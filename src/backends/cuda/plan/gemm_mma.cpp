@@ -1,0 +1,67 @@
+// Plans kernels/gemm_mma.cuh.
+#include "backends/cuda/plan/gemm.hpp"
+#include "base/arithmetic.hpp"
+
+namespace tenslet::cuda {
+namespace {
+
+struct Tile {
+  int m;
+  int n;
+  int warp_m;
+  int warp_n;
+  /// Of k in one stage.
+  int step_bytes;
+  int stages;
+  /// Of the blocks that share a multiprocessor, if its shared memory allows.
+  int resident;
+  /// Its rate on a large problem, as a share of the best tile's.
+  double efficiency;
+
+  int shared_bytes() const { return stages * (m + n) * step_bytes; }
+};
+
+constexpr std::array<Tile, 7> all_tiles{{
+    {128, 256, 64, 64, 128, 3, 1, 0.99},
+    {128, 128, 64, 64, 128, 3, 2, 1},
+    {128, 128, 64, 64, 64, 3, 2, 0.9},
+    {128, 64, 64, 32, 128, 3, 2, 0.8},
+    {64, 64, 32, 32, 128, 3, 2, 0.6},
+    {32, 32, 16, 16, 128, 6, 2, 0.3},
+    {32, 64, 16, 32, 128, 4, 2, 0.4},
+}};
+
+}  // namespace
+
+void add_gemm_mma(const Gemm& gemm, const Planning& planning) {
+  const Target& target = planning.target;
+  std::vector<Tile> candidates(all_tiles.begin(), all_tiles.end());
+  std::erase_if(candidates, [&](const Tile& tile) {
+    return tile.shared_bytes() > shared_budget(target, tile.resident);
+  });
+  const Tile tile = choose(candidates, planning, [&](const Tile& candidate) {
+    const auto rounds = ceil_div(gemm.tiles(candidate.m, candidate.n), target.multiprocessors);
+    return static_cast<double>(rounds * candidate.m * candidate.n) / candidate.efficiency;
+  });
+
+  const int tile_k = tile.step_bytes / static_cast<int>(size_of(gemm.a.dtype));
+  ConfigPrinter config = gemm_config(gemm, tile.m, tile.n, 2);
+  config.number("tile_k", tile_k)
+      .number("warp_m", tile.warp_m)
+      .number("warp_n", tile.warp_n)
+      .number("stages", tile.stages)
+      .number("shared_bytes", tile.shared_bytes());
+  Step step{.name = fmt::format("gemm_mma_{}x{}x{}", tile.m, tile.n, tile_k),
+            .header = "gemm_mma.cuh",
+            .definitions = config.instantiate("GemmMma"),
+            .grid = {gemm.tiles(tile.m, tile.n), 1, 1},
+            .threads = tile.m / tile.warp_m * (tile.n / tile.warp_n) * warp_threads,
+            .resident_blocks = tile.resident,
+            .shared_bytes = tile.shared_bytes()};
+  add_sizes(step.parameters, gemm, tile.m, tile.n,
+            std::int64_t{target.multiprocessors} * tile.resident);
+  add_operands(step.parameters, gemm);
+  planning.plan.steps.push_back(std::move(step));
+}
+
+}  // namespace tenslet::cuda

@@ -1,0 +1,147 @@
+// Plans kernels/gemm_sm90.cuh.
+#include <bit>
+
+#include "backends/cuda/plan/gemm.hpp"
+#include "backends/cuda/plan/gemm_sm90_tiles.hpp"
+#include "base/arithmetic.hpp"
+
+namespace tenslet::cuda {
+namespace {
+
+constexpr int max_stages = 16;
+
+/// Which of the epilogue's operands go through shared memory, and what is left for the ring.
+struct Layout {
+  /// Bits over `Gemm::operands`.
+  unsigned staged = 0;
+  int staged_input = -1;
+  int piece_n = 0;
+  int slots = 0;
+  int stages = 0;
+  int shared_bytes = 0;
+};
+
+bool can_be_staged(const View& view) {
+  return size_of(view.dtype) == 2 && view.strides[-2] != 0 && has_aligned_rows(view);
+}
+
+Layout layout_of(const Gemm& gemm, const Sm90Tile& tile, const Target& target) {
+  Layout layout{.piece_n = panel_bytes(std::int64_t{2} * tile.n) / 2};
+  const int pieces = tile.slabs() * tile.n / layout.piece_n;
+  const int warps = 4 * tile.consumers;
+
+  // From a narrow tile, stores straight from the registers are done sooner.
+  if (tile.splits == 1 && tile.n > 32) {
+    for (std::size_t at = gemm.input_count; at < gemm.operands.size(); ++at) {
+      if (can_be_staged(gemm.operands[at])) layout.staged |= 1U << at;
+    }
+  }
+  if (std::has_single_bit(layout.staged)) {
+    const auto input = std::ranges::find_if(gemm.inputs(), can_be_staged);
+    if (input != gemm.inputs().end()) {
+      layout.staged_input = static_cast<int>(input - gemm.inputs().begin());
+      layout.staged |= 1U << layout.staged_input;
+    }
+  }
+
+  const int stage_bytes = (tile.m + tile.n) * sm90_step_bytes + 2 * barrier_bytes;
+  const int slot_bytes = warps * 16 * layout.piece_n * 2;
+  const int inbox_bytes = 4 / tile.splits * (tile.splits - 1) * 16 * tile.n * 4;
+  const int fixed_bytes = inbox_bytes + warps * barrier_bytes;
+  const int room = shared_budget(target, tile.resident) - fixed_bytes;
+  const int least_slots = layout.staged_input >= 0 ? pieces
+                          : layout.staged != 0     ? std::min(2, pieces)
+                                                   : 0;
+  layout.stages = std::min(max_stages, (room - least_slots * slot_bytes) / stage_bytes);
+  if (layout.staged != 0) {
+    layout.slots = std::min(pieces, (room - layout.stages * stage_bytes) / slot_bytes);
+  }
+  layout.shared_bytes = layout.stages * stage_bytes + layout.slots * slot_bytes + fixed_bytes;
+  return layout;
+}
+
+std::string name_of(const Sm90Tile& tile) {
+  return fmt::format("gemm_sm90_{}x{}{}{}{}{}", tile.m, tile.n,
+                     tile.in_turns         ? "_turns"
+                     : tile.consumers == 2 ? "_shared"
+                                           : "",
+                     tile.pair ? "_pair" : "",
+                     tile.splits > 1 ? fmt::format("_split{}", tile.splits) : "",
+                     tile.resident > 1 ? "_lean" : "");
+}
+
+/// `extent` of m or n, by one step of k. In a pair, a box is half of b's tile.
+TensorMap operand_map(const View& operand, int extent, int shares) {
+  const int depth = sm90_step_bytes / static_cast<int>(size_of(operand.dtype));
+  return is_k_major(operand) ? tensor_map(operand, extent / shares, depth)
+                             : tensor_map(transposed(operand), depth / shares, extent);
+}
+
+}  // namespace
+
+void add_gemm_sm90(const Gemm& gemm, const Planning& planning) {
+  const Target& target = planning.target;
+  std::vector<Sm90Tile> candidates = sm90_tiles(gemm, target);
+  std::erase_if(candidates,
+                [&](const Sm90Tile& tile) { return layout_of(gemm, tile, target).stages < 3; });
+  const Sm90Tile tile = choose(candidates, planning, [&](const Sm90Tile& candidate) {
+    return estimated_time(gemm, candidate, layout_of(gemm, candidate, target).stages, target);
+  });
+  const Layout layout = layout_of(gemm, tile, target);
+
+  // A whole warpgroup for the producer is worth its threads only for the registers it gives up.
+  const bool rebalances = tile.consumers == 2 && tile.resident == 1;
+  const int multicast = tile.pair ? 2 : 1;
+  const int cluster = multicast * tile.splits;
+  const std::int64_t tiles = gemm.tiles(multicast * tile.m, tile.n);
+  const std::int64_t clusters = std::min(tiles, tile.concurrent_clusters(target));
+
+  ConfigPrinter config = gemm_config(gemm, tile.m, tile.n, 2, layout.staged);
+  config
+      .declare(print_wgmma("Multiplier", {.dtype = gemm.a.dtype,
+                                          .n = tile.n,
+                                          .a_k_major = is_k_major(gemm.a),
+                                          .b_k_major = is_k_major(gemm.b)}))
+      .type("Wgmma", "Multiplier")
+      .number("consumers", tile.consumers)
+      .number("consumer_registers", rebalances ? 232 : 0)
+      .flag("in_turns", tile.in_turns)
+      .flag("pair", tile.pair)
+      .number("splits", tile.splits)
+      .number("stages", layout.stages)
+      .number("piece_n", layout.piece_n)
+      .number("slots", layout.slots)
+      .number("staged_count", std::popcount(layout.staged))
+      .number("staged_input", layout.staged_input)
+      .number("shared_bytes", layout.shared_bytes);
+  Step step{.name = name_of(tile),
+            .header = "gemm_sm90.cuh",
+            .definitions = config.instantiate("GemmSm90"),
+            .grid = {clusters * cluster, 1, 1},
+            .threads = tile.consumers * warpgroup_threads +
+                       (rebalances ? warpgroup_threads : warp_threads),
+            .resident_blocks = tile.resident,
+            .cluster = cluster,
+            .shared_bytes = layout.shared_bytes};
+
+  Parameters& parameters = step.parameters;
+  const int a_rows = loaded_rows(gemm, tile);
+  parameters.add_tensor_map(operand_map(gemm.a, a_rows, 1));
+  parameters.add_tensor_map(operand_map(gemm.b, tile.n, multicast));
+  for (std::size_t at = gemm.input_count; at < gemm.operands.size(); ++at) {
+    if ((layout.staged >> at & 1) == 0) continue;
+    parameters.add_tensor_map(tensor_map(gemm.operands[at], 16, layout.piece_n));
+  }
+  if (layout.staged_input >= 0) {
+    const View& input = gemm.operands[static_cast<std::size_t>(layout.staged_input)];
+    parameters.add_tensor_map(tensor_map(input, 16, layout.piece_n));
+  }
+  if (layout.staged == 0) parameters.add(std::array<std::byte, sizeof(std::uint64_t) * 16>{});
+  add_sizes(parameters, gemm, multicast * tile.m, tile.n, clusters);
+  parameters.add((a_rows + tile.n) * sm90_step_bytes);
+  parameters.add(tile.resident > 1 ? tuning("PREFETCH", layout.stages) : 0);
+  add_operands(parameters, gemm);
+  planning.plan.steps.push_back(std::move(step));
+}
+
+}  // namespace tenslet::cuda

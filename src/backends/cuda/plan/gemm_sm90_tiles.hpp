@@ -1,0 +1,46 @@
+// The shapes that kernels/gemm_sm90.cuh comes in, and the model of their speed.
+#pragma once
+
+#include <cstdlib>
+#include <vector>
+
+#include "backends/cuda/plan/gemm.hpp"
+
+namespace tenslet::cuda {
+
+inline int tuning(const char* name, int usual) {
+  const char* v = std::getenv(name);
+  return v ? std::atoi(v) : usual;
+}
+
+/// The bytes of k in one stage.
+inline constexpr int sm90_step_bytes = 128;
+
+/// The kernel's opening comment explains the members.
+struct Sm90Tile {
+  int m;
+  int n;
+  int consumers = 1;
+  bool in_turns = false;
+  bool pair = false;
+  int splits = 1;
+  /// Blocks to a multiprocessor. With room for two, the next kernel can set itself up meanwhile.
+  int resident = 1;
+
+  /// Of 64 rows, in each consumer.
+  int slabs() const { return m / 64 / (in_turns ? 1 : consumers); }
+  std::int64_t concurrent_clusters(const Target& target) const {
+    return target.multiprocessors * resident / (pair ? 2 : splits);
+  }
+};
+
+/// Those that can solve this problem.
+std::vector<Sm90Tile> sm90_tiles(const Gemm& gemm, const Target& target);
+
+/// How many rows of a a block fetches for each tile.
+int loaded_rows(const Gemm& gemm, const Sm90Tile& tile);
+
+/// In nanoseconds.
+double estimated_time(const Gemm& gemm, const Sm90Tile& tile, int stages, const Target& target);
+
+}  // namespace tenslet::cuda
