@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tenslet/compile.hpp>
 #include <tenslet/device.hpp>
 #include <tenslet/dtype.hpp>
 #include <tenslet/error.hpp>

@@ -32,6 +32,7 @@ class Generator {
   Generator(Device device, std::uint64_t seed) {
     const EagerScope eager;
     const Tensor state = empty({3}, int32, device);
+    mark_shared_state(state);
     next_ = {state.select(0, 0), state.select(0, 1), state.select(0, 2)};
     restart(seed);
   }

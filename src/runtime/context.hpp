@@ -6,6 +6,7 @@
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include <tenslet/device.hpp>
@@ -50,6 +51,8 @@ class Context {
   void set_current_stream(const std::shared_ptr<detail::StreamState>& stream);
   Lane& current_lane();
 
+  std::mutex& shared_state_mutex() { return shared_state_mutex_; }
+
   Lane& borrow_lane();
   void return_lane(Lane& lane) noexcept;
 
@@ -60,6 +63,7 @@ class Context {
   std::unique_ptr<Backend> backend_;
   Allocator allocator_;
   KernelCache kernels_;
+  std::mutex shared_state_mutex_;
 
   std::mutex lanes_mutex_;
   std::deque<Lane> lanes_;
@@ -70,6 +74,9 @@ class Context {
   std::atomic<bool> has_default_stream_ = false;
   std::shared_ptr<detail::StreamState> default_stream_;
 };
+
+/// What `set_default_device` was last given. Unlike `default_device`, it looks for no device.
+std::optional<Device> chosen_default_device();
 
 }  // namespace tenslet::runtime
 

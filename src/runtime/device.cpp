@@ -117,14 +117,15 @@ std::vector<Absence> absent_devices() {
 
 DeviceInfo describe(Device device) { return Context::of(device).backend().describe(); }
 
+std::optional<Device> runtime::chosen_default_device() {
+  const Context* chosen = default_context.load();
+  return chosen != nullptr ? std::optional(chosen->device()) : std::nullopt;
+}
+
 Device default_device() {
-  if (default_context.load() == nullptr) {
-    const std::vector<Device> present = devices();
-    Context* unset = nullptr;
-    Context& best = Context::of(present.empty() ? Device(DeviceKind::cpu) : present.front());
-    default_context.compare_exchange_strong(unset, &best);
-  }
-  return default_context.load()->device();
+  if (const std::optional<Device> chosen = runtime::chosen_default_device()) return *chosen;
+  static const Device best = devices().at(0);
+  return best;
 }
 
 void set_default_device(Device device) { default_context = &Context::of(device); }

@@ -1,5 +1,7 @@
 #include "runtime/execute.hpp"
 
+#include <algorithm>
+#include <mutex>
 #include <optional>
 #include <vector>
 
@@ -23,6 +25,10 @@ void execute(const ir::Primitive& primitive, std::span<const View* const> operan
   if (kernel->workspace_bytes > 0) {
     launch.workspace = workspace.emplace(context, kernel->workspace_bytes).address();
   }
+
+  std::unique_lock lock(context.shared_state_mutex(), std::defer_lock);
+  const auto is_shared = [](const View* output) { return output->storage->is_shared_state(); };
+  if (std::ranges::any_of(operands.subspan(inputs), is_shared)) lock.lock();
 
   Lane& lane = context.current_lane();
   const auto access = [&](std::size_t at) { return at < inputs ? Access::read : Access::write; };

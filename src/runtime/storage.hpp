@@ -59,6 +59,11 @@ class Storage {
   std::uint32_t departures() const { return departures_.load(); }
   void note_departure() { ++departures_; }
 
+  /// Whether threads write it without agreeing among themselves, as they do a generator's state.
+  /// Work that does holds `Context::shared_state_mutex` from `order` to `note`.
+  bool is_shared_state() const { return is_shared_state_; }
+  void mark_shared_state() { is_shared_state_ = true; }
+
  private:
   /// The last uses on one lane. They form a list that only grows, by one for each lane.
   struct Use {
@@ -78,6 +83,7 @@ class Storage {
   Allocator::Block* block_ = nullptr;
   int alignment_ = ir::max_alignment;
   std::atomic<std::uint32_t> departures_ = 0;
+  bool is_shared_state_ = false;
   Use home_;
 };
 

@@ -1,1 +1,2 @@
-target_sources(tenslet_objects PRIVATE copy.cpp dispatch.cpp print.cpp tensor.cpp views.cpp)
+target_sources(tenslet_objects PRIVATE
+  compile.cpp copy.cpp dispatch.cpp print.cpp tensor.cpp views.cpp)

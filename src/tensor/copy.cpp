@@ -3,6 +3,7 @@
 
 #include "base/check.hpp"
 #include "base/shape.hpp"
+#include "graph/trace.hpp"
 #include "runtime/execute.hpp"
 #include "runtime/overlap.hpp"
 #include "tensor/dispatch.hpp"
@@ -72,6 +73,15 @@ bool broadcasts_to(const Shape& from, const Shape& to) {
   return true;
 }
 
+void require_readable(std::string_view operation, const Tensor& tensor) {
+  require<UnsupportedError>(graph::Trace::current() == nullptr,
+                            "{}: a compiled function cannot read a tensor on the host or move it "
+                            "between devices, since a replay would not see its values change; "
+                            "return the tensor, and do this outside",
+                            operation);
+  graph::require_real(operation, view_of(tensor));
+}
+
 std::size_t packed_bytes(const Tensor& tensor) {
   return static_cast<std::size_t>(tensor.numel()) * size_of(tensor.dtype());
 }
@@ -95,7 +105,7 @@ Tensor Tensor::to(DType dtype) const {
 
 Tensor Tensor::to(Device device) const {
   if (device == this->device()) return *this;
-  // Both allocations come first, so that a tensor too large for either fails before any work.
+  require_readable("to", *this);
   Tensor result = empty(shape(), dtype(), device);
   const Tensor source = contiguous();
   const std::size_t size = packed_bytes(source);
@@ -115,6 +125,7 @@ const Tensor& Tensor::copy_(const Tensor& source) const {
 }
 
 void Tensor::read(std::span<std::byte> bytes) const {
+  require_readable("read", *this);
   require(bytes.size() == packed_bytes(*this), "read: shape {} of {} takes {} bytes, but got {}",
           shape(), dtype(), packed_bytes(*this), bytes.size());
   runtime::download(view_of(contiguous()), bytes);

@@ -1,9 +1,8 @@
 #include "tensor/dispatch.hpp"
 
-#include <variant>
-
 #include "base/check.hpp"
 #include "base/shape.hpp"
+#include "graph/trace.hpp"
 #include "runtime/execute.hpp"
 #include "runtime/overlap.hpp"
 #include "tensor/state.hpp"
@@ -14,7 +13,8 @@ namespace {
 using runtime::Overlap;
 using runtime::View;
 
-Overlap overlap(const View& a, const View& b) {
+Overlap overlap(std::string_view operation, const View& a, const View& b) {
+  if (graph::Trace* trace = graph::Trace::current()) return trace->overlap(operation, a, b);
   if (a.storage != b.storage) return Overlap::none;
   return runtime::overlap(a.layout, b.layout, b.offset - a.offset);
 }
@@ -26,8 +26,8 @@ void check_outputs(std::string_view operation, std::span<const View* const> outp
             "{}: cannot write to shape {} with strides {}, whose elements share addresses",
             operation, layout.shape, layout.strides);
     for (const View* earlier : outputs.first(at)) {
-      require(overlap(*earlier, *outputs[at]) == Overlap::none, "{}: two outputs overlap",
-              operation);
+      require(overlap(operation, *earlier, *outputs[at]) == Overlap::none,
+              "{}: two outputs overlap", operation);
     }
   }
 }
@@ -42,8 +42,10 @@ void dispatch(std::string_view operation, const ir::Primitive& primitive,
   for (const Tensor& input : inputs) operands.push_back(&view_of(input));
   for (const Tensor& output : outputs) operands.push_back(&view_of(output));
 
+  graph::Trace* trace = graph::Trace::current();
   const runtime::Context& context = operands.front()->storage->context();
   for (const View* operand : operands) {
+    if (trace == nullptr) graph::require_real(operation, *operand);
     const runtime::Context& other = operand->storage->context();
     require(&other == &context, "{}: expected tensors on one device, but got {} and {}", operation,
             context.device(), other.device());
@@ -55,18 +57,26 @@ void dispatch(std::string_view operation, const ir::Primitive& primitive,
   std::vector<Tensor> copies;
   for (std::size_t at = 0; at < inputs.size(); ++at) {
     for (const View* output : written) {
-      const Overlap kind = overlap(*operands[at], *output);
+      const Overlap kind = overlap(operation, *operands[at], *output);
       if (kind == Overlap::none) continue;
       if (kind == Overlap::same && ir::may_overwrite(primitive, at)) continue;
       copies.push_back(without_repeats(inputs[at]).clone().expand(inputs[at].shape()));
       operands[at] = &view_of(copies.back());
     }
   }
-  runtime::execute(primitive, operands, inputs.size(), scalars);
+  if (trace != nullptr) {
+    trace->record(operation, primitive, operands, inputs.size(), scalars);
+  } else {
+    runtime::execute(primitive, operands, inputs.size(), scalars);
+  }
 }
 
-EagerScope::EagerScope() : suspended_(nullptr) {}
+void mark_shared_state(const Tensor& tensor) { view_of(tensor).storage->mark_shared_state(); }
 
-EagerScope::~EagerScope() = default;
+EagerScope::EagerScope() : suspended_(graph::Trace::exchange_current(nullptr)) {}
+
+EagerScope::~EagerScope() {
+  graph::Trace::exchange_current(static_cast<graph::Trace*>(suspended_));
+}
 
 }  // namespace tenslet

@@ -26,6 +26,10 @@ Tensor empty_strided(const Shape& shape, const Strides& strides, DType dtype, De
 /// The pitch, in bytes, that `device` wants the rows of a large matrix padded to a multiple of.
 std::int64_t row_alignment(Device device);
 
+/// Makes kernels and compiled functions that write this new tensor take turns, whichever threads
+/// and streams they come from. It is for state that threads share unawares, such as a generator's.
+void mark_shared_state(const Tensor& tensor);
+
 /// While one lives, this thread's operations run at once, even inside `compile`. It is for state
 /// that is made on first use and outlives the trace, such as a generator's.
 class EagerScope {

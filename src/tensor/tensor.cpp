@@ -3,6 +3,7 @@
 
 #include "base/check.hpp"
 #include "base/shape.hpp"
+#include "graph/trace.hpp"
 #include "runtime/execute.hpp"
 #include "tensor/dispatch.hpp"
 #include "tensor/state.hpp"
@@ -23,7 +24,11 @@ ir::Operand contiguous_layout(std::string_view operation, const Shape& shape, DT
 
 Tensor allocate(const ir::Operand& layout, Device device) {
   runtime::Context& context = runtime::Context::of(device);
-  return make_tensor({.storage = std::make_shared<runtime::Storage>(context, layout.extent_bytes()),
+  const std::int64_t bytes = layout.extent_bytes();
+  graph::Trace* trace = graph::Trace::current();
+  return make_tensor({.storage = trace != nullptr
+                                     ? trace->temporary(context, bytes)
+                                     : std::make_shared<runtime::Storage>(context, bytes),
                       .layout = layout});
 }
 
@@ -69,6 +74,7 @@ int checked_axis(std::string_view operation, std::int64_t axis, int rank) {
 
 detail::TensorState& Tensor::state() const {
   require(state_ != nullptr, "this Tensor is not defined: it was never assigned, or moved from");
+  if (graph::Trace* trace = graph::Trace::current()) trace->observe(state_->view);
   return *state_;
 }
 
@@ -100,6 +106,13 @@ bool Tensor::is_contiguous() const {
 void Tensor::set_data(const Tensor& other) const {
   runtime::View& view = state().view;
   const runtime::View& replacement = view_of(other);
+  if (graph::Trace* trace = graph::Trace::current()) {
+    require<UnsupportedError>(trace->owns("set_data", view),
+                              "set_data: a replay could not repeat this on a tensor from outside "
+                              "the compiled function; use copy_ instead");
+  } else {
+    graph::require_real("set_data", replacement);
+  }
   view.storage->note_departure();
   view = replacement;
 }
@@ -127,9 +140,12 @@ Tensor from_bytes(std::span<const std::byte> bytes, const Shape& shape, DType dt
   require(std::ssize(bytes) == layout.extent_bytes(),
           "tensor: shape {} of {} takes {} bytes, but got {}", shape, dtype, layout.extent_bytes(),
           bytes.size());
-  Tensor result = allocate(layout, device);
-  runtime::upload(*view_of(result).storage, bytes);
-  return result;
+  runtime::View view{.storage = std::make_shared<runtime::Storage>(runtime::Context::of(device),
+                                                                   layout.extent_bytes()),
+                     .layout = layout};
+  runtime::upload(*view.storage, bytes);
+  graph::Trace* trace = graph::Trace::current();
+  return make_tensor(trace != nullptr ? trace->constant(view) : std::move(view));
 }
 
 std::int64_t row_alignment(Device device) {

@@ -1,0 +1,234 @@
+// Fusion joins a node to the one that wrote an input of its, where the two views of that input are
+// the same elements, once each. So nothing is ever computed twice. The joined node takes the
+// consumer's place, and the nodes between that depend on the producer move to just after it.
+#include <algorithm>
+#include <array>
+#include <iterator>
+#include <list>
+#include <optional>
+#include <unordered_map>
+
+#include "graph/merge.hpp"
+#include "graph/passes.hpp"
+#include "graph/reindex.hpp"
+
+namespace tenslet::graph {
+namespace {
+
+using Position = std::list<Node>::iterator;
+
+/// How far back a producer is looked for, which keeps the pass linear in a long unrolled loop.
+constexpr int max_distance = 1024;
+
+/// A Copy between equal halves is a Map that keeps the payload of a NaN, which arithmetic need not.
+bool is_elementwise(const Node& node) {
+  if (!node.is<ir::Copy>()) return node.is<ir::Map>();
+  const DType dtype = node.inputs.front().layout.dtype;
+  return is_arithmetic(dtype) && dtype == node.outputs.front().layout.dtype;
+}
+
+Node with_copy_as_map(Node node) {
+  if (node.is<ir::Copy>()) {
+    node.primitive = ir::Map{ir::Expr::identity(ir::type_of(node.inputs.front().layout.dtype))};
+  }
+  return node;
+}
+
+template <class Primitive>
+bool is(const Node& node) {
+  return node.is<Primitive>();
+}
+
+struct Rule {
+  bool (*is_producer)(const Node&);
+  bool (*is_consumer)(const Node&);
+  std::optional<Node> (*merge)(const Graph&, Pair);
+};
+
+/// Maps join one another first, so that a back end judges a whole chain and not its parts, which
+/// have more outputs. An epilogue hides its traffic behind the multiply, so it has the next pick.
+constexpr std::array<Rule, 4> rules{{
+    {is_elementwise, is_elementwise, merge_expressions},
+    {is<ir::Matmul>, is_elementwise, merge_expressions},
+    {is_elementwise, is<ir::Reduce>, merge_expressions},
+    {is<ir::Map>, is<ir::Norm>, merge_residual},
+}};
+
+/// All that some nodes read and write.
+class Footprint {
+ public:
+  Footprint(const Graph& graph, const Node& node) : graph_(graph) { add(node); }
+
+  void add(const Node& node) {
+    for (const Ref& input : node.inputs) reads_.emplace(graph_.region(input), &input);
+    for (const Ref& output : node.outputs) writes_.emplace(graph_.region(output), &output);
+  }
+
+  /// Whether the order of `node` and these nodes matters.
+  bool conflicts_with(const Node& node) const {
+    const auto is_written = [&](const Ref& ref) { return touches(writes_, ref); };
+    const auto is_used = [&](const Ref& ref) { return is_written(ref) || touches(reads_, ref); };
+    return std::ranges::any_of(node.inputs, is_written) ||
+           std::ranges::any_of(node.outputs, is_used);
+  }
+
+ private:
+  using ByRegion = std::unordered_multimap<BufferId, const Ref*>;
+
+  bool touches(const ByRegion& refs, const Ref& ref) const {
+    const auto [first, last] = refs.equal_range(graph_.region(ref));
+    return std::any_of(first, last, [&](const auto& entry) {
+      return graph_.overlap(*entry.second, ref) != Overlap::none;
+    });
+  }
+
+  const Graph& graph_;
+  ByRegion reads_;
+  ByRegion writes_;
+};
+
+class Fuser {
+ public:
+  explicit Fuser(Graph& graph)
+      : graph_(graph),
+        nodes_(std::move_iterator(graph.nodes.begin()), std::move_iterator(graph.nodes.end())),
+        is_region_written_(graph.buffers.size()),
+        reads_(graph.buffers.size()) {
+    for (const Node& node : nodes_) {
+      count_reads(node, 1);
+      for (const Ref& output : node.outputs) is_region_written_[graph.region(output)] = true;
+    }
+  }
+
+  void apply(const Rule& rule) {
+    for (auto consumer = nodes_.begin(); consumer != nodes_.end(); ++consumer) {
+      while (rule.is_consumer(*consumer) && absorb_a_producer(rule, consumer)) {
+      }
+    }
+  }
+
+  std::vector<Node> take_nodes() {
+    return {std::move_iterator(nodes_.begin()), std::move_iterator(nodes_.end())};
+  }
+
+ private:
+  /// Tries the last writer of each input, the nearest first.
+  bool absorb_a_producer(const Rule& rule, Position consumer) {
+    std::vector<const Ref*> unmatched;
+    for (const Ref& input : consumer->inputs) {
+      if (is_region_written_[graph_.region(input)]) unmatched.push_back(&input);
+    }
+    auto producer = consumer;
+    for (int distance = 0; distance < max_distance; ++distance) {
+      if (unmatched.empty() || producer == nodes_.begin()) break;
+      --producer;
+      for (const Ref& output : producer->outputs) {
+        const auto is_fed = [&](const Ref* input) { return meet(output, *input); };
+        const auto link = std::ranges::find_if(unmatched, is_fed);
+        if (link == unmatched.end()) continue;
+        if (rule.is_producer(*producer) && join(rule, producer, output, consumer, **link)) {
+          return true;
+        }
+        std::erase_if(unmatched, is_fed);
+      }
+    }
+    return false;
+  }
+
+  bool join(const Rule& rule, Position producer, const Ref& output, Position consumer,
+            const Ref& input) {
+    if (graph_.position(output) != graph_.position(input)) return false;
+    if (producer->is<ir::Copy>() && consumer->is<ir::Copy>()) return false;
+
+    Pair pair{with_copy_as_map(*producer), with_copy_as_map(*consumer)};
+    const bool is_aligned =
+        (pair.producer.is<ir::Map>() && reindex(pair.producer, output.layout, input.layout)) ||
+        (pair.consumer.is<ir::Map>() && reindex(pair.consumer, input.layout, output.layout));
+    if (!is_aligned) return false;
+    const std::optional<std::vector<Position>> delayed = nodes_to_delay(producer, consumer);
+    if (!delayed) return false;
+
+    for (const Ref& written : producer->outputs) {
+      pair.is_kept.push_back(is_seen_elsewhere(written, producer, consumer));
+    }
+    std::optional<Node> fused = rule.merge(graph_, std::move(pair));
+    if (!fused || has_forbidden_overlap(*fused)) return false;
+    if (!graph_.context->backend().supports(fused->problem())) return false;
+
+    fused->name = producer->name + ", " + consumer->name;
+    count_reads(*producer, -1);
+    count_reads(*consumer, -1);
+    count_reads(*fused, 1);
+    *consumer = std::move(*fused);
+    nodes_.erase(producer);
+    const auto after = std::next(consumer);
+    for (const auto node : *delayed) nodes_.splice(after, nodes_, node);
+    return true;
+  }
+
+  /// The nodes between the two that must follow the producer. There is no answer if one of them
+  /// must also precede the consumer.
+  std::optional<std::vector<Position>> nodes_to_delay(Position producer, Position consumer) const {
+    Footprint moving(graph_, *producer);
+    const Footprint staying(graph_, *consumer);
+    std::vector<Position> delayed;
+    for (auto node = std::next(producer); node != consumer; ++node) {
+      if (!moving.conflicts_with(*node)) continue;
+      if (staying.conflicts_with(*node)) return std::nullopt;
+      moving.add(*node);
+      delayed.push_back(node);
+    }
+    return delayed;
+  }
+
+  bool is_seen_elsewhere(const Ref& output, Position producer, Position consumer) const {
+    if (graph_.buffers[output.buffer].kind != Buffer::Kind::temporary) return true;
+    const auto reads_by = [&](Position node) {
+      return std::ranges::count(node->inputs, output.buffer, &Ref::buffer);
+    };
+    if (reads_[output.buffer] == reads_by(producer) + reads_by(consumer)) return false;
+
+    const auto is_fed = [&](const Ref& input) { return meet(output, input); };
+    for (auto node = std::next(producer); node != nodes_.end(); ++node) {
+      if (node != consumer && std::ranges::any_of(node->inputs, is_fed)) return true;
+    }
+    return false;
+  }
+
+  /// Each node kept the primitives' rules on overlap, but the two together may not.
+  bool has_forbidden_overlap(const Node& node) const {
+    for (const Ref& output : node.outputs) {
+      for (const Ref& other : node.outputs) {
+        if (&other != &output && meet(output, other)) return true;
+      }
+      for (std::size_t at = 0; at < node.inputs.size(); ++at) {
+        const Overlap overlap = graph_.overlap(output, node.inputs[at]);
+        if (overlap == Overlap::partial) return true;
+        if (overlap == Overlap::same && !ir::may_overwrite(node.primitive, at)) return true;
+      }
+    }
+    return false;
+  }
+
+  bool meet(const Ref& a, const Ref& b) const { return graph_.overlap(a, b) != Overlap::none; }
+
+  void count_reads(const Node& node, int change) {
+    for (const Ref& input : node.inputs) reads_[input.buffer] += change;
+  }
+
+  const Graph& graph_;
+  std::list<Node> nodes_;
+  std::vector<bool> is_region_written_;
+  /// For each buffer, how many inputs view it.
+  std::vector<int> reads_;
+};
+
+}  // namespace
+
+void fuse(Graph& graph) {
+  Fuser fuser(graph);
+  for (const Rule& rule : rules) fuser.apply(rule);
+  graph.nodes = fuser.take_nodes();
+}
+
+}  // namespace tenslet::graph

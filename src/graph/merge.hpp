@@ -1,0 +1,24 @@
+// Making one node of two that run over the same shape. Whether they may is for fuse.cpp to say.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "graph/graph.hpp"
+
+namespace tenslet::graph {
+
+struct Pair {
+  Node producer;
+  Node consumer;
+  /// For each of the producer's outputs, whether anything but the consumer sees it.
+  std::vector<bool> is_kept;
+};
+
+/// Joins the expression of a Map or Matmul to that of a Map, or a Map's to that of a Reduce.
+std::optional<Node> merge_expressions(const Graph& graph, Pair pair);
+
+/// Joins a Map that only adds two floats to a Norm of that sum.
+std::optional<Node> merge_residual(const Graph& graph, Pair pair);
+
+}  // namespace tenslet::graph

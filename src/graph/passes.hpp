@@ -1,0 +1,28 @@
+// The passes, in the order in which they run.
+#pragma once
+
+#include <string>
+
+#include "graph/graph.hpp"
+
+namespace tenslet::graph {
+
+/// Removes the nodes, and the outputs of Maps, that nothing observes.
+void drop_dead_nodes(Graph& graph);
+
+/// Map into Map, Map into an epilogue, Map into Reduce, and a residual add into Norm.
+void fuse(Graph& graph);
+
+/// Gives each node its kernel, preparing those that are not cached in parallel.
+void prepare_kernels(Graph& graph);
+
+/// Moves every temporary and workspace into one new buffer, the arena, and returns that.
+BufferId plan_memory(Graph& graph);
+
+/// For a graph that has been through all of the above.
+std::string dump(const Graph& graph);
+
+/// Removes from a node with an expression the instructions, inputs and scalars that no result uses.
+void drop_dead_code(Node& node);
+
+}  // namespace tenslet::graph

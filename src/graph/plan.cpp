@@ -1,0 +1,200 @@
+#include "graph/plan.hpp"
+
+#include <algorithm>
+#include <mutex>
+#include <numeric>
+#include <utility>
+
+#include "graph/passes.hpp"
+
+namespace tenslet::graph {
+
+using runtime::Address;
+using runtime::Storage;
+using runtime::View;
+using Kind = Buffer::Kind;
+
+/// Where the buffers are during one call.
+class Plan::Frame {
+ public:
+  Frame(const Plan& plan, Arguments arguments, Address arena)
+      : plan_(plan), arguments_(arguments), arena_(arena) {
+    fresh_.reserve(plan.fresh_.size());
+    for (const BufferId id : plan.fresh_) {
+      const Buffer& buffer = plan.graph_.buffers[id];
+      fresh_.push_back(std::make_shared<Storage>(*buffer.context, buffer.bytes));
+    }
+  }
+
+  /// Of any buffer but the arena.
+  const std::shared_ptr<Storage>& storage(BufferId id) const {
+    if (id < arguments_.size()) return arguments_[id]->storage;
+    const Buffer& buffer = plan_.graph_.buffers[id];
+    return buffer.kind == Kind::captured ? buffer.storage : fresh_[plan_.fresh_index_[id]];
+  }
+
+  Address base(BufferId id) const {
+    return id == plan_.arena_ ? arena_ : storage(id)->address() + start(id);
+  }
+
+  Address address(const Ref& ref) const { return base(ref.buffer) + ref.offset; }
+
+  View view(const Ref& ref) const {
+    View result{.storage = storage(ref.buffer), .layout = ref.layout};
+    result.advance(start(ref.buffer) + ref.offset);
+    return result;
+  }
+
+ private:
+  std::int64_t start(BufferId id) const {
+    return id < arguments_.size() ? arguments_[id]->offset : 0;
+  }
+
+  const Plan& plan_;
+  Arguments arguments_;
+  Address arena_;
+  std::vector<std::shared_ptr<Storage>> fresh_;
+};
+
+Plan::Plan(Graph graph, Arguments arguments) : graph_(std::move(graph)) {
+  drop_dead_nodes(graph_);
+  // Fusion may drop a write that is overwritten through an alias, so aliases are found first.
+  is_written_ = graph_.written_buffers();
+  fuse(graph_);
+  prepare_kernels(graph_);
+  arena_ = plan_memory(graph_);
+  index_buffers();
+  aliases_ = aliases_of(arguments);
+}
+
+void Plan::index_buffers() {
+  const std::size_t count = graph_.buffers.size();
+  std::vector<std::vector<std::size_t>> users(count);
+  for (std::size_t at = 0; at < graph_.nodes.size(); ++at) {
+    const Node& node = graph_.nodes[at];
+    launches_ += node.kernel->launches;
+    for (const Ref& input : node.inputs) users[input.buffer].push_back(at);
+    for (const Ref& output : node.outputs) users[output.buffer].push_back(at);
+    if (node.kernel->workspace_bytes > 0) users[arena_].push_back(at);
+  }
+
+  is_written_.resize(count);
+  fresh_index_.resize(count);
+  for (BufferId id = 0; id < count; ++id) {
+    const Buffer& buffer = graph_.buffers[id];
+    if (buffer.kind == Kind::captured) {
+      captured_.emplace(buffer.storage.get(), id);
+      watched_.emplace_back(buffer.storage.get(), buffer.departures);
+      writes_shared_state_ |= is_written_[id] && buffer.storage->is_shared_state();
+    } else if (buffer.kind == Kind::result) {
+      fresh_index_[id] = fresh_.size();
+      fresh_.push_back(id);
+    }
+    const bool is_outside = buffer.kind == Kind::argument || buffer.kind == Kind::captured;
+    writes_outside_ |= is_outside && is_written_[id];
+
+    if (users[id].empty()) continue;
+    if (id != arena_) {
+      accesses_.emplace_back(id, is_written_[id] ? runtime::Access::write : runtime::Access::read);
+    }
+    if (buffer.kind != Kind::captured) movables_.push_back({id, std::move(users[id])});
+  }
+}
+
+bool Plan::is_stale() const {
+  return std::ranges::any_of(
+      watched_, [](const auto& watch) { return watch.first->departures() != watch.second; });
+}
+
+/// Buffers that are only read may overlap in any way, so a window that slides over one large tensor
+/// needs no new plan.
+std::vector<Plan::Alias> Plan::aliases_of(Arguments arguments) const {
+  std::vector<Alias> aliases;
+  if (!writes_outside_) return aliases;
+  const auto add = [&](BufferId first, BufferId second, std::int64_t distance) {
+    if (is_written_[first] || is_written_[second]) aliases.push_back({first, second, distance});
+  };
+
+  std::vector<BufferId> sorted(arguments.size());
+  std::iota(sorted.begin(), sorted.end(), 0);
+  std::ranges::sort(sorted, {}, [&](BufferId id) {
+    return std::tuple(arguments[id]->storage.get(), arguments[id]->offset, id);
+  });
+  for (auto first = sorted.begin(); first != sorted.end(); ++first) {
+    const View& view = *arguments[*first];
+    const auto captured = captured_.find(view.storage.get());
+    if (captured != captured_.end()) add(captured->second, *first, view.offset);
+    for (auto second = first + 1; second != sorted.end(); ++second) {
+      const View& other = *arguments[*second];
+      const std::int64_t distance = other.offset - view.offset;
+      if (other.storage != view.storage || distance >= graph_.buffers[*first].bytes) break;
+      add(*first, *second, distance);
+    }
+  }
+  std::ranges::sort(aliases);
+  return aliases;
+}
+
+std::vector<View> Plan::run(Arguments arguments, Address arena, Replay& replay) const {
+  const Frame frame(*this, arguments, arena);
+  std::vector<View> results;
+  results.reserve(graph_.results.size());
+  for (const Ref& result : graph_.results) results.push_back(frame.view(result));
+  if (graph_.nodes.empty()) return results;
+
+  if (replay.recording) {
+    rebind(frame, replay);
+  } else {
+    record(frame, replay);
+  }
+  launch(frame, replay);
+  return results;
+}
+
+runtime::Launch Plan::launch_of(const Node& node, const Frame& frame) {
+  runtime::Launch launch{.kernel = node.kernel.get(), .scalars = node.scalars};
+  launch.operands.reserve(node.inputs.size() + node.outputs.size());
+  for (const Ref& input : node.inputs) launch.operands.push_back(frame.address(input));
+  for (const Ref& output : node.outputs) launch.operands.push_back(frame.address(output));
+  if (node.kernel->workspace_bytes > 0) launch.workspace = frame.address(node.workspace);
+  return launch;
+}
+
+void Plan::record(const Frame& frame, Replay& replay) const {
+  std::vector<runtime::Launch> launches;
+  launches.reserve(graph_.nodes.size());
+  for (const Node& node : graph_.nodes) launches.push_back(launch_of(node, frame));
+  replay.bases.clear();
+  for (const Movable& movable : movables_) replay.bases.push_back(frame.base(movable.buffer));
+  replay.recording = graph_.context->backend().record(launches);
+}
+
+void Plan::rebind(const Frame& frame, Replay& replay) const {
+  // Held here meanwhile, so that an exception never leaves a half-patched recording in use.
+  std::unique_ptr<runtime::Recording> recording = std::move(replay.recording);
+  std::vector<std::size_t> moved;
+  for (std::size_t at = 0; at < movables_.size(); ++at) {
+    const Address base = frame.base(movables_[at].buffer);
+    if (std::exchange(replay.bases[at], base) == base) continue;
+    moved.insert(moved.end(), movables_[at].nodes.begin(), movables_[at].nodes.end());
+  }
+  std::ranges::sort(moved);
+  moved.erase(std::unique(moved.begin(), moved.end()), moved.end());
+  for (const std::size_t node : moved)
+    recording->rebind(node, launch_of(graph_.nodes[node], frame));
+  replay.recording = std::move(recording);
+}
+
+void Plan::launch(const Frame& frame, Replay& replay) const {
+  std::unique_lock lock(graph_.context->shared_state_mutex(), std::defer_lock);
+  if (writes_shared_state_) lock.lock();
+  runtime::Lane& lane = graph_.context->current_lane();
+  for (const auto& [id, access] : accesses_) frame.storage(id)->order(lane, access);
+  replay.recording->replay(lane.queue());
+  for (const auto& [id, access] : accesses_) frame.storage(id)->note(lane, access);
+  graph_.context->counters().launches += launches_;
+}
+
+std::string Plan::dump() const { return graph::dump(graph_); }
+
+}  // namespace tenslet::graph

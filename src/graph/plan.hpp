@@ -1,0 +1,91 @@
+#pragma once
+
+#include <compare>
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "graph/graph.hpp"
+#include "runtime/view.hpp"
+
+namespace tenslet::graph {
+
+using Arguments = std::span<const runtime::View* const>;
+
+/// A graph that has been through every pass. It never changes, so threads may share it.
+class Plan {
+ public:
+  /// A recording of the plan, and the addresses that it is bound to. One thread uses it at a time.
+  struct Replay {
+    std::unique_ptr<runtime::Recording> recording;
+    /// One for each of the plan's movable buffers.
+    std::vector<runtime::Address> bases;
+  };
+
+  /// `arguments` are those that the graph was traced with.
+  Plan(Graph graph, Arguments arguments);
+
+  /// Null if the plan launches nothing.
+  runtime::Context* context() const { return graph_.nodes.empty() ? nullptr : graph_.context; }
+  std::int64_t arena_bytes() const { return graph_.buffers[arena_].bytes; }
+
+  /// Whether a tensor that the function closes over may have been given other data.
+  bool is_stale() const;
+
+  /// Whether arguments of the traced layouts also overlap as the traced ones did, where it matters.
+  bool fits(Arguments arguments) const { return aliases_of(arguments) == aliases_; }
+
+  /// Queues the plan on the current stream, to which `arena` belongs, and returns its results.
+  std::vector<runtime::View> run(Arguments arguments, runtime::Address arena, Replay& replay) const;
+
+  std::string dump() const;
+
+ private:
+  /// Two buffers that span common bytes, of which at least one is written.
+  struct Alias {
+    BufferId first;
+    BufferId second;
+    std::int64_t distance;
+
+    friend auto operator<=>(const Alias&, const Alias&) = default;
+  };
+
+  /// A buffer whose address may differ from call to call, and the nodes that use it.
+  struct Movable {
+    BufferId buffer;
+    std::vector<std::size_t> nodes;
+  };
+
+  class Frame;
+
+  void index_buffers();
+  std::vector<Alias> aliases_of(Arguments arguments) const;
+  static runtime::Launch launch_of(const Node& node, const Frame& frame);
+  void record(const Frame& frame, Replay& replay) const;
+  void rebind(const Frame& frame, Replay& replay) const;
+  void launch(const Frame& frame, Replay& replay) const;
+
+  Graph graph_;
+  BufferId arena_ = 0;
+  int launches_ = 0;
+
+  std::vector<bool> is_written_;
+  bool writes_outside_ = false;
+  bool writes_shared_state_ = false;
+  std::unordered_map<const runtime::Storage*, BufferId> captured_;
+  std::vector<Alias> aliases_;
+
+  /// The buffers that each call allocates, and for each buffer its place among them.
+  std::vector<BufferId> fresh_;
+  std::vector<std::size_t> fresh_index_;
+  std::vector<Movable> movables_;
+  /// The buffers, other than the arena, that some node uses.
+  std::vector<std::pair<BufferId, runtime::Access>> accesses_;
+  /// Each captured storage with the departures that it had, side by side for a quick check.
+  std::vector<std::pair<const runtime::Storage*, std::uint32_t>> watched_;
+};
+
+}  // namespace tenslet::graph

@@ -1,0 +1,152 @@
+#include "graph/plan_store.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include <tenslet/settings.hpp>
+
+#include "graph/trace.hpp"
+
+namespace tenslet::graph {
+namespace {
+
+template <class... Values>
+void append(std::string& key, const Values&... values) {
+  (key.append(reinterpret_cast<const char*>(&values), sizeof(values)), ...);
+}
+
+/// All that a trace can depend on, but for overlap and the tensors that it closes over.
+std::string full_key(Arguments arguments, std::string_view callers_key) {
+  std::string key;
+  key.reserve(callers_key.size() + 96 * (arguments.size() + 1));
+  const Settings settings = current_settings();
+  const Device chosen = runtime::chosen_default_device().value_or(Device(DeviceKind::cpu, -1));
+  append(key, settings.precision, settings.path, chosen.kind(), chosen.index(), arguments.size());
+  for (const runtime::View* argument : arguments) {
+    const Device device = argument->storage->context().device();
+    const ir::Operand& layout = argument->layout;
+    append(key, device.kind(), device.index(), layout.dtype, layout.alignment, layout.rank());
+    for (int axis = 0; axis < layout.rank(); ++axis) {
+      append(key, layout.shape[axis], layout.strides[axis]);
+    }
+  }
+  key += callers_key;
+  return key;
+}
+
+std::pair<Graph, std::shared_ptr<const void>> trace(Arguments arguments,
+                                                    const PlanStore::Body& body) {
+  Trace tracing(arguments);
+  const Outcome outcome = body(tracing.stand_ins());
+  return {tracing.finish(outcome.views), outcome.structure};
+}
+
+}  // namespace
+
+/// An idle arena of the current stream, with the entry's recording for it.
+class PlanStore::Lease {
+ public:
+  Lease(PlanStore& store, Entry& entry, const runtime::Lane& lane) : store_(store) {
+    const std::lock_guard lock(store.mutex_);
+    const auto idle = std::ranges::find_if(
+        store.arenas_, [&](const Arena& arena) { return arena.lane == &lane && !arena.is_leased; });
+    arena_ = idle != store.arenas_.end()
+                 ? &*idle
+                 : &store.arenas_.emplace_back(Arena{.index = store.arenas_.size(), .lane = &lane});
+    if (entry.replays.size() <= arena_->index) entry.replays.resize(arena_->index + 1);
+    replay_ = &entry.replays[arena_->index];
+    arena_->is_leased = true;
+  }
+
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+
+  ~Lease() {
+    const std::lock_guard lock(store_.mutex_);
+    arena_->is_leased = false;
+  }
+
+  runtime::Address reserve(runtime::Context& context, std::int64_t bytes) {
+    std::unique_ptr<runtime::Storage>& storage = arena_->storage;
+    if (!storage || storage->bytes() < bytes) {
+      storage.reset();
+      storage = std::make_unique<runtime::Storage>(context, bytes);
+    }
+    return storage->address();
+  }
+
+  Plan::Replay& replay() { return *replay_; }
+
+ private:
+  PlanStore& store_;
+  Arena* arena_;
+  Plan::Replay* replay_;
+};
+
+Outcome PlanStore::call(Arguments arguments, std::string_view key, const Body& body) {
+  const std::shared_ptr<Entry> entry = entry_for(arguments, key, body);
+  const Plan& plan = entry->plan;
+  runtime::Context* context = plan.context();
+  if (context == nullptr) {
+    Plan::Replay unused;
+    return {plan.run(arguments, {}, unused), entry->structure};
+  }
+  Lease lease(*this, *entry, context->current_lane());
+  const runtime::Address arena = lease.reserve(*context, plan.arena_bytes());
+  return {plan.run(arguments, arena, lease.replay()), entry->structure};
+}
+
+std::string PlanStore::dump(Arguments arguments, std::string_view key, const Body& body) {
+  return entry_for(arguments, key, body)->plan.dump();
+}
+
+std::shared_ptr<PlanStore::Entry> PlanStore::entry_for(Arguments arguments, std::string_view key,
+                                                       const Body& body) {
+  std::string whole_key = full_key(arguments, key);
+  {
+    const std::lock_guard lock(mutex_);
+    if (std::shared_ptr<Entry> entry = find(whole_key, arguments)) return entry;
+  }
+  auto [graph, structure] = trace(arguments, body);
+  auto entry = std::make_shared<Entry>(
+      Entry{.plan = Plan(std::move(graph), arguments), .structure = std::move(structure)});
+
+  // Declared before the lock, so that recordings and the caller's structures die outside it.
+  std::vector<std::shared_ptr<Entry>> dropped;
+  const std::lock_guard lock(mutex_);
+  if (std::shared_ptr<Entry> rival = find(whole_key, arguments)) return rival;
+  dropped = make_room();
+  entry->last_use = ++uses_;
+  entries_.emplace(std::move(whole_key), entry);
+  return entry;
+}
+
+std::shared_ptr<PlanStore::Entry> PlanStore::find(const std::string& key, Arguments arguments) {
+  const auto [first, last] = entries_.equal_range(key);
+  for (auto at = first; at != last; ++at) {
+    Entry& entry = *at->second;
+    if (!entry.plan.fits(arguments) || entry.plan.is_stale()) continue;
+    entry.last_use = ++uses_;
+    return at->second;
+  }
+  return nullptr;
+}
+
+/// Stale plans all go, since they keep replaced weights alive.
+std::vector<std::shared_ptr<PlanStore::Entry>> PlanStore::make_room() {
+  std::vector<std::shared_ptr<Entry>> dropped;
+  const auto drop = [&](auto at) {
+    dropped.push_back(std::move(at->second));
+    return entries_.erase(at);
+  };
+  for (auto at = entries_.begin(); at != entries_.end();) {
+    at = at->second->plan.is_stale() ? drop(at) : std::next(at);
+  }
+  if (entries_.size() >= capacity_) {
+    drop(std::ranges::min_element(entries_, {},
+                                  [](const auto& slot) { return slot.second->last_use; }));
+  }
+  return dropped;
+}
+
+}  // namespace tenslet::graph
