@@ -1,12 +1,14 @@
 // The one file that names the concrete back ends.
+#include "backends/cpu/discover.hpp"
 #include "backends/cuda/discover.hpp"
-
 #include "runtime/backend.hpp"
 
 namespace tenslet::runtime {
 
 Discovery discover(DeviceKind kind) {
   switch (kind) {
+    case DeviceKind::cpu:
+      return cpu::discover();
     case DeviceKind::cuda:
       return cuda::discover();
     default:

@@ -1,0 +1,14 @@
+find_package(hwy 1.0.3 CONFIG REQUIRED)
+
+target_sources(tenslet_objects PRIVATE
+  backend.cpp host.cpp pool.cpp program.cpp tiling.cpp
+  kernels/attention.cpp kernels/copy.cpp kernels/gather.cpp kernels/map.cpp kernels/matmul.cpp
+  kernels/matmul_dots.cpp kernels/matmul_packed.cpp kernels/reduce.cpp kernels/rows.cpp
+  simd/routines.cpp)
+target_link_libraries(tenslet_objects PRIVATE hwy::hwy)
+
+# The vector math recovers rounding errors, which a multiply and add fused unasked would spoil.
+# Blocks hold floats and integers in turn.
+# Unoptimised, every lane operation is a call, so debug builds optimise this file too.
+set_source_files_properties(simd/routines.cpp TARGET_DIRECTORY tenslet_objects
+  PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=off;-fno-strict-aliasing")

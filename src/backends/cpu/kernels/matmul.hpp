@@ -1,0 +1,57 @@
+// What the two ways of multiplying matrices share: the operands, and the epilogue.
+#pragma once
+
+#include <vector>
+
+#include "backends/cpu/kernel.hpp"
+#include "backends/cpu/program.hpp"
+#include "backends/cpu/tiling.hpp"
+
+namespace tenslet::cpu {
+
+class MatmulKernel : public Kernel {
+ public:
+  /// A problem whose batch axes are merged, and which may have been transposed as a whole.
+  struct Layout {
+    /// a, b, the epilogue's inputs and the outputs.
+    std::vector<ir::Operand> operands;
+    int first_output;
+    /// Whether this a is the primitive's b, transposed, and the other way round.
+    bool swapped;
+  };
+
+ protected:
+  MatmulKernel(const Machine& machine, const char* kernel_name, const ir::Expr& epilogue,
+               Layout layout);
+
+  /// The whole of one batch's matrix, for a batch from `batches_`.
+  Plane a_of(const Call& call, const Tile& batch) const;
+  Plane b_of(const Call& call, const Tile& batch) const;
+
+  /// The given part of one batch's product.
+  Tile product_tile(const Tile& batch, std::int64_t row, std::int64_t column, std::int64_t rows,
+                    std::int64_t columns) const;
+
+  Interpreter make_epilogue(const Call& call) const;
+
+  /// Runs the epilogue on a finished tile of the product, whose rows are `pitch` apart.
+  void finish(Interpreter& epilogue, const Tile& tile, float* product, std::int64_t pitch) const;
+
+  Layout layout_;
+  Program epilogue_;
+  int batch_axes_;
+  Grid batches_;
+  std::int64_t m_;
+  std::int64_t n_;
+  std::int64_t k_;
+};
+
+/// For any problem.
+std::unique_ptr<Kernel> make_packed_matmul(const Machine& machine, const ir::Expr& epilogue,
+                                           MatmulKernel::Layout layout);
+
+/// For few rows, and a b whose columns are contiguous.
+std::unique_ptr<Kernel> make_dots_matmul(const Machine& machine, const ir::Expr& epilogue,
+                                         MatmulKernel::Layout layout);
+
+}  // namespace tenslet::cpu

@@ -1,0 +1,198 @@
+#include "backends/cpu/pool.hpp"
+
+#include <pthread.h>
+
+#include <cfenv>
+#include <chrono>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace tenslet::cpu {
+namespace {
+
+constexpr std::size_t cache_line = 64;
+
+/// Long enough to bridge the gap between two operations, since waking a thread costs as much.
+constexpr std::chrono::microseconds spin_time{100};
+
+/// How many forks separate this process from the one that first used a pool.
+int fork_depth() {
+  static std::atomic<int> depth{0};
+  [[maybe_unused]] static const int hook = pthread_atfork(nullptr, nullptr, [] { ++depth; });
+  return depth.load(std::memory_order_relaxed);
+}
+
+void relax() {
+#if defined(__x86_64__) || defined(__i386__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+/// Where threads wait for a condition on atomics: spinning at first, and then asleep.
+class Signal {
+ public:
+  template <class Condition>
+  void wait(const Condition& holds) {
+    if (holds() || spin(holds)) return;
+    std::unique_lock lock(mutex_);
+    ++sleepers_;
+    changed_.wait(lock, holds);
+    --sleepers_;
+  }
+
+  /// Call after making the condition hold.
+  void notify() {
+    if (sleepers_ == 0) return;
+    // A sleeper holds the lock from testing its condition until it sleeps.
+    { const std::lock_guard lock(mutex_); }
+    changed_.notify_all();
+  }
+
+ private:
+  template <class Condition>
+  static bool spin(const Condition& holds) {
+    const auto deadline = std::chrono::steady_clock::now() + spin_time;
+    do {
+      for (int turn = 0; turn < 32; ++turn) {
+        if (holds()) return true;
+        relax();
+      }
+    } while (std::chrono::steady_clock::now() < deadline);
+    return false;
+  }
+
+  std::atomic<int> sleepers_{0};
+  std::mutex mutex_;
+  std::condition_variable changed_;
+};
+
+}  // namespace
+
+/// One call of `share`. It lives on the caller's stack.
+class Pool::Loop {
+ public:
+  std::int64_t count;
+  std::int64_t least;
+  std::int64_t most;
+  int workers;
+  const void* body;
+  Function function;
+  /// The caller's rounding and flushing of subnormals, which helpers adopt to give the same bits.
+  std::fenv_t environment{};
+  alignas(cache_line) std::atomic<std::int64_t> next{0};
+
+  /// Runs one range. Returns false if none was left.
+  bool step(int worker) noexcept {
+    std::int64_t begin = next.load(std::memory_order_relaxed);
+    std::int64_t end = 0;
+    do {
+      if (begin == count) return false;
+      const std::int64_t share = (count - begin) / (std::int64_t{2} * workers);
+      end = std::min(count, begin + std::clamp(share, least, most));
+    } while (!next.compare_exchange_weak(begin, end, std::memory_order_relaxed));
+    function(body, begin, end, worker);
+    return true;
+  }
+
+  void finish(int worker) {
+    while (step(worker)) {
+    }
+  }
+};
+
+/// The helpers of one process. A leader waits only for those that have joined its loop, so one
+/// that is slow to wake, or has lost its core, delays nobody.
+class Pool::Crew {
+ public:
+  ~Crew() {
+    stopping_ = true;
+    announce();
+    for (std::thread& thread : threads_) thread.join();
+  }
+
+  /// A fork copies the crew, with its locks in any state, but none of its threads.
+  bool is_inherited() const { return depth_ != fork_depth(); }
+
+  /// Finishes the loop with the crew's help, unless the crew is taken.
+  bool try_lead(Loop& loop) {
+    if (taken_.load(std::memory_order_relaxed) || taken_.exchange(true)) return false;
+    hire(loop.workers - 1);
+    std::fegetenv(&loop.environment);
+    loop_ = &loop;
+    announce();
+    loop.finish(0);
+    // A helper counts itself in before it reads `loop_`, so it is either waited for or sees null.
+    loop_ = nullptr;
+    left_.wait([&] { return present_ == 0; });
+    taken_ = false;
+    return true;
+  }
+
+ private:
+  void hire(int helpers) noexcept {
+    try {
+      while (std::ssize(threads_) < helpers) {
+        threads_.emplace_back(&Crew::help, this, std::ssize(threads_) + 1, round_.load());
+      }
+    } catch (const std::exception&) {
+      // The system has no more threads to give. Those that there are do all the work.
+      return;
+    }
+  }
+
+  void announce() {
+    ++round_;
+    announced_.notify();
+  }
+
+  void help(int worker, std::uint64_t seen) {
+    while (!stopping_) {
+      announced_.wait([&] { return round_ != seen || stopping_; });
+      seen = round_;
+      ++present_;
+      Loop* loop = loop_;
+      if (loop != nullptr && worker < loop->workers) {
+        std::fesetenv(&loop->environment);
+        loop->finish(worker);
+      }
+      if (--present_ == 0) left_.notify();
+    }
+  }
+
+  int depth_ = fork_depth();
+  std::atomic<bool> taken_{false};
+  std::vector<std::thread> threads_;
+  Signal announced_;
+  Signal left_;
+  alignas(cache_line) std::atomic<std::uint64_t> round_{0};
+  std::atomic<Loop*> loop_{nullptr};
+  std::atomic<bool> stopping_{false};
+  alignas(cache_line) std::atomic<int> present_{0};
+};
+
+Pool::~Pool() {
+  const Crew* crew = crew_;
+  if (crew != nullptr && !crew->is_inherited()) delete crew;
+}
+
+Pool::Crew& Pool::crew() {
+  Crew* current = crew_;
+  if (current != nullptr && !current->is_inherited()) return *current;
+  auto fresh = std::make_unique<Crew>();
+  return crew_.compare_exchange_strong(current, fresh.get()) ? *fresh.release() : *current;
+}
+
+void Pool::share(std::int64_t count, std::int64_t least, std::int64_t most, const void* body,
+                 Function function) {
+  Loop loop{count, least, most, workers(count, least), body, function};
+  Crew& helpers = crew();
+  while (!helpers.try_lead(loop) && loop.step(0)) {
+  }
+}
+
+}  // namespace tenslet::cpu

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+
+#include "base/arithmetic.hpp"
+
+namespace tenslet::cpu {
+
+/// Threads that help a caller through a loop. They start when first needed, and again in the child
+/// of a fork. They help one caller at a time: any other works alone until they come free.
+class Pool {
+ public:
+  /// `size` counts the caller.
+  explicit Pool(int size) : size_(size) {}
+  Pool(const Pool&) = delete;
+  Pool& operator=(const Pool&) = delete;
+  ~Pool();
+
+  int size() const { return size_; }
+
+  /// How many threads can be at work on `count` items that are handed out `grain` at a time.
+  int workers(std::int64_t count, std::int64_t grain = 1) const {
+    return static_cast<int>(std::min<std::int64_t>(size_, ceil_div(count, grain)));
+  }
+
+  /// Calls `body(begin, end, worker)` on ranges that cover [0, count), and returns when all are
+  /// done. Ranges go out in order to whichever thread is free, and shrink towards the end, down to
+  /// `grain` items, so that the threads finish together. No two calls at once have the same
+  /// `worker`, which is below `workers(count, grain)`. The body must not throw.
+  template <class Body>
+  void split(std::int64_t count, std::int64_t grain, const Body& body) {
+    run(count, grain, count, body);
+  }
+
+  /// Calls `body(task, worker)` for each task, handing them out one by one and in order.
+  template <class Body>
+  void for_each(std::int64_t tasks, const Body& body) {
+    run(tasks, 1, 1, [&](std::int64_t begin, std::int64_t end, int worker) {
+      for (std::int64_t task = begin; task < end; ++task) body(task, worker);
+    });
+  }
+
+ private:
+  class Crew;
+  class Loop;
+  using Function = void (*)(const void* body, std::int64_t begin, std::int64_t end, int worker);
+
+  template <class Body>
+  void run(std::int64_t count, std::int64_t least, std::int64_t most, const Body& body) {
+    if (size_ == 1 || count <= least) return body(0, count, 0);
+    share(count, least, most, &body,
+          [](const void* erased, std::int64_t begin, std::int64_t end, int worker) {
+            (*static_cast<const Body*>(erased))(begin, end, worker);
+          });
+  }
+
+  void share(std::int64_t count, std::int64_t least, std::int64_t most, const void* body,
+             Function function);
+  Crew& crew();
+
+  int size_;
+  std::atomic<Crew*> crew_{nullptr};
+};
+
+}  // namespace tenslet::cpu

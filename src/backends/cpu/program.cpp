@@ -1,0 +1,198 @@
+#include "backends/cpu/program.hpp"
+
+#include <algorithm>
+
+#include "base/arithmetic.hpp"
+#include "base/check.hpp"
+
+namespace tenslet::cpu {
+namespace {
+
+using ir::Op;
+
+bool is_uniform(const ir::Instruction& instruction) {
+  return instruction.op == Op::constant || instruction.op == Op::scalar;
+}
+
+struct Allocation {
+  static constexpr int unused = -1;
+
+  /// For each value.
+  std::vector<int> registers;
+  int count = 0;
+};
+
+/// Reuses a register after the last instruction that reads it. Uniform values keep theirs.
+Allocation allocate_registers(const ir::Expr& expr) {
+  const auto size = static_cast<int>(expr.code.size());
+  std::vector<int> last_use(size, Allocation::unused);
+  for (const ir::Value result : expr.results) last_use[result] = size;
+  for (int at = size - 1; at >= 0; --at) {
+    if (last_use[at] == Allocation::unused) continue;
+    for (int number = 0; number < ir::arity(expr.code[at].op); ++number) {
+      int& use = last_use[expr.code[at].arguments[number]];
+      use = std::max(use, at);
+    }
+  }
+
+  Allocation allocation{std::vector<int>(size, Allocation::unused)};
+  std::vector<int> spare;
+  for (int at = 0; at < size; ++at) {
+    if (last_use[at] == Allocation::unused) continue;
+    const ir::Instruction& instruction = expr.code[at];
+    // The target is chosen before any argument is freed: an input may turn out to be uniform, and
+    // then every vector of the result reads the start of its register.
+    if (spare.empty() || is_uniform(instruction)) spare.push_back(allocation.count++);
+    allocation.registers[at] = spare.back();
+    spare.pop_back();
+    for (int number = 0; number < ir::arity(instruction.op); ++number) {
+      const ir::Value argument = instruction.arguments[number];
+      if (last_use[argument] != at || is_uniform(expr.code[argument])) continue;
+      spare.push_back(allocation.registers[argument]);
+      last_use[argument] = size;
+    }
+  }
+  return allocation;
+}
+
+/// Whether the routines, which work in whole vectors of words, can use a plane where it lies.
+bool is_block(const Plane& plane) {
+  return size_of(plane.dtype) == sizeof(Word) && plane.is_dense() &&
+         plane.rows * plane.columns % max_lanes == 0;
+}
+
+void write_positions(const Positions& positions, ir::Type type, Word* to) {
+  for (std::int64_t row = 0; row < positions.rows; ++row) {
+    for (std::int64_t column = 0; column < positions.columns; ++column) {
+      const std::int64_t position =
+          positions.first + row * positions.row_stride + column * positions.column_stride;
+      *to++ = type == ir::Type::f32 ? ir::word(static_cast<float>(position))
+                                    : static_cast<Word>(position);
+    }
+  }
+}
+
+}  // namespace
+
+bool Program::fits(const ir::Expr& expr) {
+  return expr.code.size() <= max_registers || allocate_registers(expr).count <= max_registers;
+}
+
+Program::Program(const ir::Expr& expr, const Routines& simd) : simd_(simd) {
+  const Allocation allocation = allocate_registers(expr);
+  require<UnsupportedError>(allocation.count <= max_registers,
+                            "cpu: an expression may keep {} values at once, but this one keeps {}",
+                            max_registers, allocation.count);
+  capacity_ = std::min(max_capacity, storage_words / allocation.count / max_lanes * max_lanes);
+
+  const auto register_of = [&](std::size_t value) {
+    return static_cast<ir::Value>(allocation.registers[value]);
+  };
+  for (std::size_t at = 0; at < expr.code.size(); ++at) {
+    if (allocation.registers[at] == Allocation::unused) continue;
+    ir::Instruction instruction = expr.code[at];
+    const BlockOperation operation =
+        simd.operation(instruction.op, expr.code[instruction.arguments[0]].type);
+    for (int number = 0; number < ir::arity(instruction.op); ++number) {
+      instruction.arguments[number] = register_of(instruction.arguments[number]);
+    }
+    (is_uniform(instruction) ? setup_ : steps_)
+        .push_back({instruction, register_of(at), operation});
+  }
+  for (const ir::Value result : expr.results) results_.push_back(register_of(result));
+}
+
+Interpreter::Interpreter(const Program& program, const Bindings& bindings,
+                         std::span<const Word> scalars)
+    : program_(program), bindings_(bindings) {
+  // An op is passed register 0 for the arguments that it lacks.
+  registers_[0] = {};
+  for (const auto& [instruction, target, operation] : program.setup_) {
+    const Word bits = instruction.immediate;
+    std::fill_n(storage(target), max_lanes, instruction.op == Op::scalar ? scalars[bits] : bits);
+    registers_[target] = {storage(target), Argument::uniform};
+  }
+}
+
+Plane Interpreter::plane(const Tile& tile, int operand) const {
+  return tile.of(bindings_.operands[operand], bindings_.bases[operand]);
+}
+
+Positions Interpreter::positions(const Tile& tile) const {
+  const ir::Operand& all = *bindings_.positions;
+  return {tile.offset(all), tile.rows.length, tile.columns.length, tile.rows.stride(all),
+          tile.columns.stride(all)};
+}
+
+void Interpreter::read_input(const Plane& input, ir::Value target, bool may_borrow) {
+  if (may_borrow && is_block(input)) {
+    registers_[target] = {reinterpret_cast<const Word*>(input.data), Argument::varying};
+  } else if (input.column_stride == 0 && (input.rows == 1 || input.row_stride == 0)) {
+    program_.simd_.load(input.part(0, 0, 1, max_lanes), storage(target), max_lanes);
+    registers_[target] = {storage(target), Argument::uniform};
+  } else {
+    // Stale words in the last vector could be subnormal or huge, which some ops are slow on.
+    const std::int64_t count = input.rows * input.columns;
+    std::fill(storage(target) + count, storage(target) + round_up(count, max_lanes), 0);
+    program_.simd_.load(input, storage(target), input.columns);
+    registers_[target] = {storage(target), Argument::varying};
+  }
+}
+
+void Interpreter::execute(const Tile& tile, const Plane* first, Word* destination) {
+  const std::vector<ir::Value>& results = program_.results_;
+  for (const Program::Step& step : program_.steps_) {
+    const auto& [instruction, target, operation] = step;
+    if (instruction.op == Op::input) {
+      const auto number = static_cast<int>(instruction.immediate);
+      // Storing one result may overwrite an input that is another result.
+      const bool may_borrow = results.size() == 1 || std::ranges::count(results, target) == 0;
+      const bool is_given = number == 0 && first != nullptr;
+      read_input(is_given ? *first : plane(tile, bindings_.first_input + number), target,
+                 may_borrow);
+      continue;
+    }
+    const bool is_direct = destination != nullptr && &step == &program_.steps_.back();
+    Word* to = is_direct ? destination : storage(target);
+    const std::array arguments{registers_[instruction.arguments[0]],
+                               registers_[instruction.arguments[1]],
+                               registers_[instruction.arguments[2]]};
+    if (instruction.op == Op::index) {
+      write_positions(positions(tile), instruction.type, to);
+    } else if (instruction.op == Op::random) {
+      program_.simd_.random(arguments.data(), positions(tile), instruction.immediate, to);
+    } else {
+      operation(arguments[0], arguments[1], arguments[2], tile.size(), to);
+    }
+    registers_[target] = {to, Argument::varying};
+  }
+}
+
+const Word* Interpreter::result(std::size_t number, std::int64_t count) {
+  const ir::Value source = program_.results_[number];
+  if (registers_[source].mask == Argument::uniform) {
+    std::fill_n(storage(source), count, Word{*storage(source)});
+  }
+  return registers_[source].data;
+}
+
+const Word* Interpreter::evaluate(const Tile& tile) {
+  execute(tile, nullptr, nullptr);
+  return result(0, tile.size());
+}
+
+void Interpreter::run(const Tile& tile, const Plane* first) {
+  const std::size_t outputs = program_.results_.size();
+  // A single result is made by the last step, since dead code is gone.
+  const Plane only = plane(tile, bindings_.first_output);
+  Word* destination = outputs == 1 && is_block(only) ? reinterpret_cast<Word*>(only.data) : nullptr;
+  execute(tile, first, destination);
+  for (std::size_t number = 0; number < outputs; ++number) {
+    const Word* values = result(number, tile.size());
+    if (values == destination) return;
+    const int operand = bindings_.first_output + static_cast<int>(number);
+    program_.simd_.store(values, tile.columns.length, number == 0 ? only : plane(tile, operand));
+  }
+}
+
+}  // namespace tenslet::cpu

@@ -1,0 +1,90 @@
+// Interprets an expression over tiles. Each instruction is one call that covers up to a thousand
+// elements, and its result stays in the first-level cache, so interpreting costs little.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "backends/cpu/simd/routines.hpp"
+#include "backends/cpu/tiling.hpp"
+#include "ir/expr.hpp"
+
+namespace tenslet::cpu {
+
+/// An expression whose values have been given registers, and whose ops have been looked up.
+class Program {
+ public:
+  static constexpr std::int64_t max_capacity = 1024;
+
+  /// Whether the expression has few enough values alive at once.
+  static bool fits(const ir::Expr& expr);
+
+  /// Throws UnsupportedError unless the expression fits.
+  Program(const ir::Expr& expr, const Routines& simd);
+
+  /// The most elements that a tile may have: a multiple of `max_lanes`.
+  std::int64_t capacity() const { return capacity_; }
+
+ private:
+  friend class Interpreter;
+
+  /// All the registers together fill a first-level cache, and live on the stack.
+  static constexpr std::int64_t storage_words = 8192;
+  static constexpr int max_registers = storage_words / max_lanes;
+
+  struct Step {
+    ir::Instruction instruction;
+    /// In `instruction`, the arguments too are registers.
+    ir::Value target;
+    BlockOperation operation;
+  };
+
+  const Routines& simd_;
+  /// Constants and scalars, which are the same in every tile.
+  std::vector<Step> setup_;
+  std::vector<Step> steps_;
+  std::vector<ir::Value> results_;
+  std::int64_t capacity_;
+};
+
+/// The operands of an expression, all of one shape.
+struct Bindings {
+  std::span<const ir::Operand> operands;
+  /// The first element of each.
+  std::span<std::byte* const> bases;
+  /// The expression's input i is operand `first_input + i`, and likewise for outputs.
+  int first_input = 0;
+  int first_output = 0;
+  /// From `positions_of`, if the expression uses them.
+  const ir::Operand* positions = nullptr;
+};
+
+/// One thread's registers for a program.
+class Interpreter {
+ public:
+  Interpreter(const Program& program, const Bindings& bindings, std::span<const Word> scalars);
+
+  /// Computes a tile and stores its results. If `first` is given, it stands for input 0.
+  void run(const Tile& tile, const Plane* first = nullptr);
+
+  /// Computes a tile's only result, as dense rows that last until the next call.
+  const Word* evaluate(const Tile& tile);
+
+ private:
+  Word* storage(ir::Value target) { return &storage_[target * program_.capacity_]; }
+  Plane plane(const Tile& tile, int operand) const;
+  Positions positions(const Tile& tile) const;
+  void read_input(const Plane& input, ir::Value target, bool may_borrow);
+  /// The last step writes to `destination`, if there is one.
+  void execute(const Tile& tile, const Plane* first, Word* destination);
+  const Word* result(std::size_t number, std::int64_t count);
+
+  const Program& program_;
+  Bindings bindings_;
+  std::array<Argument, Program::max_registers> registers_;
+  alignas(line_bytes) std::array<Word, Program::storage_words> storage_;
+};
+
+}  // namespace tenslet::cpu

@@ -1,0 +1,72 @@
+// Compiles the routines once for each instruction set: Highway includes this file again for each.
+#include "backends/cpu/simd/routines.hpp"
+
+#include <vector>
+
+// Each target costs build time and size. Beside the compiler's baseline, these are the ones that
+// change the speed. Scalable vectors are out, since they cannot be held in arrays.
+#define HWY_DISABLED_TARGETS                                                                     \
+  (~(HWY_AVX3 | HWY_AVX2 | HWY_NEON | HWY_BASELINE_TARGETS) | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | \
+   HWY_SVE2_128 | HWY_RVV)
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/routines.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "backends/cpu/simd/operations-inl.hpp"
+#include "backends/cpu/simd/products-inl.hpp"
+#include "backends/cpu/simd/rows-inl.hpp"
+#include "backends/cpu/simd/transfer-inl.hpp"
+
+namespace tenslet::cpu::HWY_NAMESPACE {
+
+const Routines* routines() {
+  static const Routines table{
+      .name = hwy::TargetName(HWY_TARGET),
+      .tile_rows = tile_rows,
+      .tile_columns = tile_columns,
+      .load = load,
+      .store = store,
+      .operation = operation,
+      .random = random,
+      .sum = sum,
+      .add_to = add_to,
+      .fold = fold,
+      .fold_into = fold_into,
+      .keep_best = keep_best,
+      .add = add,
+      .softmax = softmax,
+      .normalize = normalize,
+      .multiply = multiply,
+      .multiply_dots = multiply_dots,
+      .weigh = weigh,
+      .conclude = conclude,
+  };
+  return &table;
+}
+
+}  // namespace tenslet::cpu::HWY_NAMESPACE
+
+#if HWY_ONCE
+namespace tenslet::cpu {
+
+std::vector<const Routines*> usable_routines() {
+  // Asking by name leaves Highway's own choice, which other libraries share, as it is.
+  [[maybe_unused]] const std::int64_t supported = hwy::SupportedTargets();
+  std::vector<const Routines*> tables;
+#if (HWY_TARGETS & HWY_AVX3) && HWY_STATIC_TARGET != HWY_AVX3
+  if ((supported & HWY_AVX3) != 0) tables.push_back(N_AVX3::routines());
+#endif
+#if (HWY_TARGETS & HWY_AVX2) && HWY_STATIC_TARGET != HWY_AVX2
+  if ((supported & HWY_AVX2) != 0) tables.push_back(N_AVX2::routines());
+#endif
+#if (HWY_TARGETS & HWY_NEON) && HWY_STATIC_TARGET > HWY_NEON
+  if ((supported & HWY_NEON) != 0) tables.push_back(N_NEON::routines());
+#endif
+  tables.push_back(HWY_STATIC_DISPATCH(routines)());
+  return tables;
+}
+
+}  // namespace tenslet::cpu
+#endif

@@ -1,0 +1,190 @@
+// The inner loops, as a table for each instruction set. Nothing outside simd/ sees a vector.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "ir/primitive.hpp"
+
+namespace tenslet::cpu {
+
+using ir::Word;
+
+/// The most 32-bit lanes in a vector. Every instruction set's count divides it.
+inline constexpr std::int64_t max_lanes = 16;
+inline constexpr std::int64_t line_bytes = 64;
+
+/// A strided matrix in memory. Strides count elements.
+struct Plane {
+  std::byte* data = nullptr;
+  DType dtype = float32;
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+  std::int64_t row_stride = 0;
+  std::int64_t column_stride = 0;
+
+  std::byte* at(std::int64_t row, std::int64_t column) const {
+    const std::int64_t offset = row * row_stride + column * column_stride;
+    return data + offset * static_cast<std::int64_t>(size_of(dtype));
+  }
+
+  Plane part(std::int64_t row, std::int64_t column, std::int64_t row_count,
+             std::int64_t column_count) const {
+    return {at(row, column), dtype, row_count, column_count, row_stride, column_stride};
+  }
+
+  Plane transposed() const { return {data, dtype, columns, rows, column_stride, row_stride}; }
+
+  /// Whether the elements follow one another in row-major order.
+  bool is_dense() const {
+    return (columns == 1 || column_stride == 1) && (rows == 1 || row_stride == columns);
+  }
+};
+
+/// A block of 32-bit values that an operation reads. Element i is `data[i & mask]`.
+struct Argument {
+  static constexpr std::int64_t varying = -1;
+  /// For `max_lanes` copies of one value.
+  static constexpr std::int64_t uniform = 0;
+
+  const Word* data;
+  std::int64_t mask;
+};
+
+/// Computes `count` results, rounded up to `max_lanes`. They may overwrite a varying argument.
+using BlockOperation = void (*)(Argument a, Argument b, Argument c, std::int64_t count, Word* to);
+
+/// The positions of a tile's elements, as `index` and `random` see them.
+struct Positions {
+  std::int64_t first = 0;
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+  std::int64_t row_stride = 0;
+  std::int64_t column_stride = 0;
+};
+
+/// Memory that will be wanted soon: `runs` runs of `bytes` each, `pitch` bytes apart.
+struct Region {
+  const std::byte* start = nullptr;
+  std::int64_t runs = 0;
+  std::int64_t bytes = 0;
+  std::int64_t pitch = 0;
+};
+
+/// c [rows, columns] = a [rows, depth] times b [depth, columns], or c plus that.
+struct Product {
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t depth;
+  const float* a;
+  std::int64_t a_row_stride;
+  std::int64_t a_depth_stride;
+  /// Dense [depth, tile_columns] panels, one after another.
+  const float* b;
+  /// In b and c, columns are padded to whole vectors.
+  float* c;
+  std::int64_t c_pitch;
+  bool accumulate = false;
+  /// Fetched into the second-level cache meanwhile, as far as time allows. None is empty.
+  std::span<const Region> ahead{};
+};
+
+/// c [rows, columns] = a [rows, depth] times the transpose of b [columns, depth], or c plus that.
+struct DotProducts {
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t depth;
+  const float* a;
+  std::int64_t a_pitch;
+  const float* b;
+  std::int64_t b_pitch;
+  float* c;
+  std::int64_t c_pitch;
+  bool accumulate;
+};
+
+struct RowNorm {
+  std::int64_t count;
+  bool centred;
+  float epsilon;
+  /// Either may be null.
+  const float* weight;
+  const float* bias;
+};
+
+/// The running softmax of one panel of queries. Each array has rows of `tile_columns` values, a
+/// column for each query, padded to whole vectors.
+struct OnlineSoftmax {
+  std::int64_t queries;
+  std::int64_t value_dim;
+  /// One row each: the largest score so far, and the sum of exp(score - largest).
+  float* largest;
+  float* total;
+  /// [value_dim] rows: the values so far, weighted by those exponentials.
+  float* output;
+};
+
+/// The products of a block of keys with a panel of queries, a row for each key.
+struct Scores {
+  enum class Mask : std::uint8_t { none, boolean, additive };
+
+  float* data;
+  std::int64_t keys;
+  float scale;
+  Mask mask_kind;
+  /// Laid out as `data` is.
+  const Word* mask;
+  /// The panel's query j sees the block's key i only if i <= j + diagonal.
+  std::int64_t diagonal;
+};
+
+struct Routines {
+  /// Highway's name for the instruction set.
+  const char* name;
+  /// The block of a product that is kept in registers.
+  std::int64_t tile_rows;
+  std::int64_t tile_columns;
+
+  /// Widens elements of an arithmetic dtype to `ir::type_of` it, into rows `pitch` values apart.
+  void (*load)(const Plane& from, void* to, std::int64_t pitch);
+  /// The reverse.
+  void (*store)(const void* from, std::int64_t pitch, const Plane& to);
+
+  /// For any op with arguments but `random`. `type` is that of the first argument.
+  BlockOperation (*operation)(ir::Op op, ir::Type type);
+  /// `ir::Op::random`, taking Philox's word number `word`. It pads as an operation does.
+  void (*random)(const Argument* arguments, const Positions& positions, Word word, Word* to);
+
+  double (*sum)(const Word* values, std::int64_t count);
+  /// Adds each f32 value to its own total.
+  void (*add_to)(const Word* values, std::int64_t count, double* totals);
+  /// Folds one or more values with `maximum`, `minimum` or, for i32, `add`.
+  Word (*fold)(ir::Op op, ir::Type type, const Word* values, std::int64_t count);
+  /// Folds each value into its own result.
+  void (*fold_into)(ir::Op op, ir::Type type, const Word* values, std::int64_t count,
+                    Word* results);
+  /// Where a value beats its best so far, as argmax sees it, keeps the value and `position`.
+  void (*keep_best)(ir::Type type, const Word* values, std::int64_t count, Word position,
+                    Word* best, Word* positions);
+
+  /// These three work on one row, and may do so in place.
+  void (*add)(const float* a, const float* b, std::int64_t count, float* to);
+  void (*softmax)(const float* row, std::int64_t count, bool log, float* to);
+  void (*normalize)(const float* row, const RowNorm& norm, float* to);
+
+  void (*multiply)(const Product& product);
+  void (*multiply_dots)(const DotProducts& product);
+
+  /// Turns the scores into weights, and rescales the state to match. The caller then adds the
+  /// weighted values to its output.
+  void (*weigh)(const Scores& scores, const OnlineSoftmax& state);
+  /// Divides the output by the total, or zeroes it for a query that saw no key.
+  void (*conclude)(const OnlineSoftmax& state);
+};
+
+/// The tables that were compiled and that this processor can run, best first.
+std::vector<const Routines*> usable_routines();
+
+}  // namespace tenslet::cpu

@@ -1,0 +1,161 @@
+// Softmax and norms along a row, and attention's softmax down the columns of a panel.
+#if defined(TENSLET_CPU_ROWS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef TENSLET_CPU_ROWS_INL
+#undef TENSLET_CPU_ROWS_INL
+#else
+#define TENSLET_CPU_ROWS_INL
+#endif
+
+#include "backends/cpu/simd/math-inl.hpp"
+#include "backends/cpu/simd/operations-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace tenslet::cpu::HWY_NAMESPACE {
+
+inline void add(const float* a, const float* b, std::int64_t count, float* to) {
+  for_each_vector(count, [&](std::int64_t at, std::int64_t width) TENSLET_LANES {
+    write(read(f32, a + at, width) + read(f32, b + at, width), to + at, width);
+  });
+}
+
+/// Lanes past the end of the row are minus infinity.
+HWY_INLINE Floats read_logits(const float* from, std::int64_t width) {
+  const Floats x = read(f32, from, width);
+  return width == lanes ? x : hn::IfThenElse(hn::FirstN(f32, width), x, splat(-infinity));
+}
+
+inline void softmax(const float* row, std::int64_t count, bool log, float* to) {
+  // Whether or not a NaN survives this, it reaches the total, and so the whole row.
+  Floats largest = splat(-infinity);
+  for_each_vector(count, [&](std::int64_t at, std::int64_t width) TENSLET_LANES {
+    largest = hn::Max(largest, read_logits(row + at, width));
+  });
+  largest = hn::MaxOfLanes(f32, largest);
+
+  // Short runs are summed as floats, and the runs as doubles.
+  constexpr std::int64_t run = 32 * lanes;
+  double total = 0;
+  for (std::int64_t first = 0; first < count; first += run) {
+    Floats subtotal = hn::Zero(f32);
+    for_each_vector(std::min(run, count - first),
+                    [&](std::int64_t at, std::int64_t width) TENSLET_LANES {
+                      const Floats x = read_logits(row + first + at, width);
+                      const Floats weight = exp_of_negative(x - largest);
+                      subtotal = subtotal + weight;
+                      if (!log) write(weight, to + first + at, width);
+                    });
+    total += sum_of_lanes(subtotal);
+  }
+
+  if (log) {
+    const Floats log_total = splat(static_cast<float>(std::log(total)));
+    for_each_vector(count, [&](std::int64_t at, std::int64_t width) TENSLET_LANES {
+      write(read(f32, row + at, width) - largest - log_total, to + at, width);
+    });
+  } else {
+    const Floats reciprocal = splat(static_cast<float>(1 / total));
+    for_each_vector(count, [&](std::int64_t at, std::int64_t width) TENSLET_LANES {
+      write(read(f32, to + at, width) * reciprocal, to + at, width);
+    });
+  }
+}
+
+/// The moments are taken in doubles, about the first element, so they neither cancel nor overflow.
+inline void normalize(const float* row, const RowNorm& norm, float* to) {
+  const std::int64_t count = norm.count;
+  const float* const weight = norm.weight;
+  const float* const bias = norm.bias;
+  const Doubles origin = hn::Set(f64, norm.centred ? row[0] : 0.0);
+  Doubles sums = hn::Zero(f64);
+  Doubles squares = hn::Zero(f64);
+  for_each_vector<double_lanes>(count, [&](std::int64_t at, std::int64_t width) TENSLET_LANES {
+    Doubles x = read_doubles(row + at, width) - origin;
+    if (width < double_lanes) x = hn::IfThenElseZero(hn::FirstN(f64, width), x);
+    sums = sums + x;
+    squares = hn::MulAdd(x, x, squares);
+  });
+  const double offset = norm.centred ? sum_of_lanes(sums) / static_cast<double>(count) : 0.0;
+  const double variance = sum_of_lanes(squares) / static_cast<double>(count) - offset * offset;
+  const Doubles mean = origin + hn::Set(f64, offset);
+  const Doubles scale = hn::Set(f64, 1 / std::sqrt(std::max(variance, 0.0) + norm.epsilon));
+
+  for_each_vector<double_lanes>(count, [&](std::int64_t at, std::int64_t width) TENSLET_LANES {
+    auto y = hn::DemoteTo(f32_of_f64, (read_doubles(row + at, width) - mean) * scale);
+    if (weight != nullptr) y = y * read(f32_of_f64, weight + at, width);
+    if (bias != nullptr) y = y + read(f32_of_f64, bias + at, width);
+    write(y, to + at, width);
+  });
+}
+
+/// Scales and masks one vector of columns, and returns the largest score in each.
+template <Scores::Mask Kind>
+HWY_INLINE Floats mask_scores(const Scores& scores, std::int64_t column) {
+  float* const data = scores.data + column;
+  const Word* const mask = Kind == Scores::Mask::none ? nullptr : scores.mask + column;
+  const Floats scale = splat(scores.scale);
+  const Floats hidden = splat(-infinity);
+  const std::int64_t keys = scores.keys;
+  const std::int64_t last_seen_by_all = scores.diagonal + column;
+  Floats largest = hidden;
+  for (std::int64_t key = 0; key < keys; ++key) {
+    const std::int64_t at = key * tile_columns;
+    Floats score = read(f32, data + at) * scale;
+    if constexpr (Kind == Scores::Mask::additive) score = score + read(f32, mask + at);
+    if constexpr (Kind == Scores::Mask::boolean) {
+      const auto masked = hn::RebindMask(f32, read(u32, mask + at) == hn::Zero(u32));
+      score = hn::IfThenElse(masked, hidden, score);
+    }
+    if (key > last_seen_by_all) {
+      const auto too_early = hn::FirstN(f32, std::min(lanes, key - last_seen_by_all));
+      score = hn::IfThenElse(too_early, hidden, score);
+    }
+    write(score, data + at);
+    largest = hn::Max(score, largest);
+  }
+  return largest;
+}
+
+inline void weigh(const Scores& scores, const OnlineSoftmax& state) {
+  using enum Scores::Mask;
+  for (std::int64_t column = 0; column < state.queries; column += lanes) {
+    const Floats here = scores.mask_kind == none      ? mask_scores<none>(scores, column)
+                        : scores.mask_kind == boolean ? mask_scores<boolean>(scores, column)
+                                                      : mask_scores<additive>(scores, column);
+    const Floats before = read(f32, state.largest + column);
+    const Floats largest = hn::Max(before, here);
+    write(largest, state.largest + column);
+    // A query that has seen no key yet must not subtract infinity from infinity.
+    const Floats shift = hn::IfThenZeroElse(largest == splat(-infinity), largest);
+
+    Floats total = hn::Zero(f32);
+    float* score = scores.data + column;
+    for (std::int64_t left = scores.keys; left > 0; --left, score += tile_columns) {
+      const Floats weight = exp_of_negative(read(f32, score) - shift);
+      write(weight, score);
+      total = total + weight;
+    }
+
+    const Floats decay = exp_of_negative(before - shift);
+    write(hn::MulAdd(read(f32, state.total + column), decay, total), state.total + column);
+    float* output = state.output + column;
+    for (std::int64_t left = state.value_dim; left > 0; --left, output += tile_columns) {
+      write(read(f32, output) * decay, output);
+    }
+  }
+}
+
+inline void conclude(const OnlineSoftmax& state) {
+  for (std::int64_t column = 0; column < state.queries; column += lanes) {
+    const Floats total = read(f32, state.total + column);
+    const Floats reciprocal = splat(1) / total;
+    float* output = state.output + column;
+    for (std::int64_t left = state.value_dim; left > 0; --left, output += tile_columns) {
+      write(hn::IfThenZeroElse(total == hn::Zero(f32), read(f32, output) * reciprocal), output);
+    }
+  }
+}
+
+}  // namespace tenslet::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

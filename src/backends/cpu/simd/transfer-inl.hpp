@@ -1,0 +1,294 @@
+// Moves strided matrices of any arithmetic dtype to and from rows of 32-bit values.
+#if defined(TENSLET_CPU_TRANSFER_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef TENSLET_CPU_TRANSFER_INL
+#undef TENSLET_CPU_TRANSFER_INL
+#else
+#define TENSLET_CPU_TRANSFER_INL
+#endif
+
+#include <type_traits>
+
+#include "backends/cpu/simd/vector-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace tenslet::cpu::HWY_NAMESPACE {
+
+// A format converts between its `Stored` elements and 32-bit words, in vectors of any width.
+
+template <class Stored, class Vector>
+using Narrow = hn::Rebind<Stored, hn::DFromV<Vector>>;
+
+/// Both take lanes whose values fit the narrower type.
+template <class Vector>
+HWY_INLINE auto extend(Vector stored) {
+  return hn::PromoteTo(hn::Rebind<Word, hn::DFromV<Vector>>(), stored);
+}
+
+template <class Stored, class Vector>
+HWY_INLINE auto truncate(Vector words) {
+  const hn::RebindToSigned<hn::DFromV<Vector>> integers;
+  return hn::DemoteTo(Narrow<Stored, Vector>(), hn::BitCast(integers, words));
+}
+
+struct WordFormat {
+  using Stored = Word;
+
+  template <class Vector>
+  static HWY_INLINE Vector widen(Vector stored) {
+    return stored;
+  }
+
+  template <class Vector>
+  static HWY_INLINE Vector narrow(Vector words) {
+    return words;
+  }
+};
+
+struct BoolFormat {
+  using Stored = std::uint8_t;
+
+  /// A file may hold any byte in a bool.
+  template <class Vector>
+  static HWY_INLINE auto widen(Vector stored) {
+    return extend(hn::Min(stored, hn::Set(hn::DFromV<Vector>(), 1)));
+  }
+
+  template <class Vector>
+  static HWY_INLINE auto narrow(Vector words) {
+    return truncate<Stored>(words);
+  }
+};
+
+struct BFloat16Format {
+  using Stored = std::uint16_t;
+
+  template <class Vector>
+  static HWY_INLINE auto widen(Vector stored) {
+    return hn::ShiftLeft<16>(extend(stored));
+  }
+
+  template <class Vector>
+  static HWY_INLINE auto narrow(Vector words) {
+    const hn::DFromV<Vector> tag;
+    const hn::RebindToFloat<decltype(tag)> floats;
+    const Vector odd = hn::And(hn::ShiftRight<16>(words), hn::Set(tag, 1));
+    const Vector rounded = words + hn::Set(tag, 0x7FFF) + odd;
+    const Vector quiet = hn::Or(words, hn::Set(tag, 0x400000));
+    const auto is_nan = hn::RebindMask(tag, hn::IsNaN(hn::BitCast(floats, words)));
+    return truncate<Stored>(hn::ShiftRight<16>(hn::IfThenElse(is_nan, quiet, rounded)));
+  }
+};
+
+struct Float16Format {
+  using Stored = std::uint16_t;
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && !defined(HWY_DISABLE_F16C)
+  template <class Vector>
+  static HWY_INLINE auto widen(Vector stored) {
+    const auto halves = hn::BitCast(Narrow<hwy::float16_t, Vector>(), stored);
+    return hn::BitCast(Narrow<Word, Vector>(), hn::PromoteTo(Narrow<float, Vector>(), halves));
+  }
+
+  template <class Vector>
+  static HWY_INLINE auto narrow(Vector words) {
+    const auto floats = hn::BitCast(Narrow<float, Vector>(), words);
+    return hn::BitCast(Narrow<Stored, Vector>(),
+                       hn::DemoteTo(Narrow<hwy::float16_t, Vector>(), floats));
+  }
+#else
+  // Highway's own emulation truncates, and knows neither infinity nor NaN.
+
+  template <class Vector>
+  static HWY_INLINE auto widen(Vector stored) {
+    const Narrow<Word, Vector> tag;
+    const Narrow<float, Vector> floats;
+    const auto bits = extend(stored);
+    const auto magnitude = hn::And(bits, hn::Set(tag, 0x7FFF));
+    const auto rebias = hn::Set(tag, (127 - 15) << 23);
+    auto wide = hn::ShiftLeft<13>(magnitude) + rebias;
+    wide = hn::IfThenElse(magnitude > hn::Set(tag, 0x7BFF), wide + rebias, wide);
+    // The last bit of one half is worth 2^-24, as is that of a subnormal float16.
+    const auto half = hn::Set(floats, 0.5F);
+    const auto subnormal = hn::BitCast(floats, hn::BitCast(tag, half) + magnitude) - half;
+    wide = hn::IfThenElse(magnitude < hn::Set(tag, 0x400), hn::BitCast(tag, subnormal), wide);
+    return hn::Or(wide, hn::ShiftLeft<16>(bits - magnitude));
+  }
+
+  template <class Vector>
+  static HWY_INLINE auto narrow(Vector words) {
+    const hn::DFromV<Vector> tag;
+    const Narrow<float, Vector> floats;
+    const Vector magnitude = hn::And(words, hn::Set(tag, 0x7FFFFFFF));
+    const Vector odd = hn::And(hn::ShiftRight<13>(words), hn::Set(tag, 1));
+    Vector bits = hn::ShiftRight<13>(magnitude - hn::Set(tag, ((127 - 15) << 23) - 0xFFF) + odd);
+    bits = hn::Min(bits, hn::Set(tag, 0x7C00));
+    const auto half = hn::Set(floats, 0.5F);
+    const Vector subnormal =
+        hn::BitCast(tag, hn::BitCast(floats, magnitude) + half) - hn::BitCast(tag, half);
+    bits = hn::IfThenElse(magnitude < hn::Set(tag, ir::word(0x1p-14F)), subnormal, bits);
+    bits = hn::IfThenElse(magnitude > hn::Set(tag, ir::word(infinity)), hn::Set(tag, 0x7E00), bits);
+    return truncate<Stored>(hn::Or(bits, hn::ShiftRight<16>(words - magnitude)));
+  }
+#endif
+};
+
+/// Rows of one format's elements. Strides count elements.
+template <class Format>
+struct Matrix {
+  using Stored = typename Format::Stored;
+
+  Stored* data;
+  std::int64_t row_stride;
+  std::int64_t column_stride = 1;
+
+  Stored* at(std::int64_t row, std::int64_t column) const {
+    return data + row * row_stride + column * column_stride;
+  }
+
+  Matrix transposed() const { return {data, column_stride, row_stride}; }
+
+  template <class Tag>
+  HWY_INLINE auto get(Tag, const Stored* from, std::int64_t count = hn::MaxLanes(Tag())) const {
+    return Format::widen(read(hn::Rebind<Stored, Tag>(), from, count));
+  }
+
+  /// Any stride, and up to a vector of elements.
+  HWY_INLINE Words gather(const Stored* from, std::int64_t count) const {
+    if (column_stride == 1) return get(u32, from, count);
+    if (column_stride == 0) {
+      Stored element;
+      std::memcpy(&element, from, sizeof(Stored));
+      return Format::widen(hn::Set(Narrow<Stored, Words>(), element));
+    }
+    Stored elements[lanes] = {};
+    for (std::int64_t lane = 0; lane < count; ++lane) {
+      std::memcpy(&elements[lane], from + lane * column_stride, sizeof(Stored));
+    }
+    return get(u32, elements);
+  }
+
+  HWY_INLINE void scatter(Words words, Stored* to, std::int64_t count) const {
+    if (column_stride == 1) return write(Format::narrow(words), to, count);
+    Stored elements[lanes];
+    write(Format::narrow(words), elements);
+    for (std::int64_t lane = 0; lane < count; ++lane) {
+      std::memcpy(to + lane * column_stride, &elements[lane], sizeof(Stored));
+    }
+  }
+};
+
+/// Converts a row at a time.
+template <class From, class To>
+HWY_NOINLINE void transfer_rows(Matrix<From> from, Matrix<To> to, std::int64_t rows,
+                                std::int64_t columns) {
+  const bool contiguous = from.column_stride == 1 && to.column_stride == 1;
+  for (std::int64_t row = 0; row < rows; ++row) {
+    const auto* source = from.at(row, 0);
+    auto* target = to.at(row, 0);
+    std::int64_t column = 0;
+    for (; contiguous && column + lanes <= columns; column += lanes) {
+      write(To::narrow(from.get(u32, source + column)), target + column);
+    }
+    for (; column < columns; column += lanes) {
+      const std::int64_t count = std::min(lanes, columns - column);
+      to.scatter(from.gather(from.at(row, column), count), to.at(row, column), count);
+    }
+  }
+}
+
+#if HWY_CAP_GE256
+constexpr std::int64_t square = 8;
+
+/// Converts an 8x8 square whose columns are contiguous in `from`, and whose rows are in `to`.
+template <class From, class To>
+HWY_INLINE void transfer_square(Matrix<From> from, Matrix<To> to) {
+  const hn::CappedTag<Word, square> tag;
+  const hn::Repartition<std::uint64_t, decltype(tag)> pairs;
+  hn::Vec<decltype(tag)> quads[square];
+#pragma GCC unroll 2
+  for (int first = 0; first < square; first += 4) {
+    const auto a = from.get(tag, from.at(0, first));
+    const auto b = from.get(tag, from.at(0, first + 1));
+    const auto c = from.get(tag, from.at(0, first + 2));
+    const auto d = from.get(tag, from.at(0, first + 3));
+    const auto ab_low = hn::BitCast(pairs, hn::InterleaveLower(tag, a, b));
+    const auto ab_high = hn::BitCast(pairs, hn::InterleaveUpper(tag, a, b));
+    const auto cd_low = hn::BitCast(pairs, hn::InterleaveLower(tag, c, d));
+    const auto cd_high = hn::BitCast(pairs, hn::InterleaveUpper(tag, c, d));
+    quads[first] = hn::BitCast(tag, hn::InterleaveLower(pairs, ab_low, cd_low));
+    quads[first + 1] = hn::BitCast(tag, hn::InterleaveUpper(pairs, ab_low, cd_low));
+    quads[first + 2] = hn::BitCast(tag, hn::InterleaveLower(pairs, ab_high, cd_high));
+    quads[first + 3] = hn::BitCast(tag, hn::InterleaveUpper(pairs, ab_high, cd_high));
+  }
+#pragma GCC unroll 4
+  for (int row = 0; row < 4; ++row) {
+    write(To::narrow(hn::ConcatLowerLower(tag, quads[row + 4], quads[row])), to.at(row, 0));
+    write(To::narrow(hn::ConcatUpperUpper(tag, quads[row + 4], quads[row])), to.at(row + 4, 0));
+  }
+}
+#endif
+
+template <class From, class To>
+void transfer(Matrix<From> from, Matrix<To> to, std::int64_t rows, std::int64_t columns) {
+  // Make the rows those of the destination, if it has contiguous ones, and never single elements.
+  if (columns == 1 || (to.row_stride == 1 && to.column_stride != 1 && rows > 1)) {
+    from = from.transposed();
+    to = to.transposed();
+    std::swap(rows, columns);
+  }
+  if (from.column_stride == 1 && to.column_stride == 1 && from.row_stride == columns &&
+      to.row_stride == columns) {
+    return transfer_rows(from, to, 1, rows * columns);
+  }
+#if HWY_CAP_GE256
+  if (from.row_stride == 1 && from.column_stride > 1 && to.column_stride == 1 && rows >= square &&
+      columns >= square) {
+    // The last square of a ragged side overlaps the one before it.
+    for (std::int64_t next_column = 0; next_column < columns; next_column += square) {
+      const std::int64_t column = std::min(next_column, columns - square);
+      for (std::int64_t next_row = 0; next_row < rows; next_row += square) {
+        const std::int64_t row = std::min(next_row, rows - square);
+        transfer_square<From, To>({from.at(row, column), 1, from.column_stride},
+                                  {to.at(row, column), to.row_stride, 1});
+      }
+    }
+    return;
+  }
+#endif
+  transfer_rows(from, to, rows, columns);
+}
+
+/// Calls `body` with the plane as a Matrix of its format.
+template <class Body>
+HWY_INLINE void with_matrix(const Plane& plane, const Body& body) {
+  const auto as = [&](auto format) {
+    using Format = decltype(format);
+    body(Matrix<Format>{reinterpret_cast<typename Format::Stored*>(plane.data), plane.row_stride,
+                        plane.column_stride});
+  };
+  switch (plane.dtype) {
+    case float16:
+      return as(Float16Format());
+    case bfloat16:
+      return as(BFloat16Format());
+    case bool_:
+      return as(BoolFormat());
+    default:
+      return as(WordFormat());
+  }
+}
+
+inline void load(const Plane& from, void* to, std::int64_t pitch) {
+  const Matrix<WordFormat> words{static_cast<Word*>(to), pitch};
+  with_matrix(from, [&](auto matrix) { transfer(matrix, words, from.rows, from.columns); });
+}
+
+inline void store(const void* from, std::int64_t pitch, const Plane& to) {
+  const Matrix<WordFormat> words{static_cast<Word*>(const_cast<void*>(from)), pitch};
+  with_matrix(to, [&](auto matrix) { transfer(words, matrix, to.rows, to.columns); });
+}
+
+}  // namespace tenslet::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
