@@ -32,7 +32,7 @@ struct Gather {
     for (int turn = 0; turn < unroll; ++turn) {
       spots[turn] = parameters.layout.template locate<Operands::width>(first + turn * threads);
     }
-    await_predecessor();
+    Operands::await_inputs(spots);
 
     // A packet that does not exist has the index zero, which is in range.
     Packet indices[unroll];

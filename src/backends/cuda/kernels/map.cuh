@@ -67,7 +67,7 @@ struct Map {
     for (int turn = 0; turn < unroll; ++turn) {
       spots[turn] = parameters.layout.template locate<Operands::width>(first + turn * threads);
     }
-    await_predecessor();
+    Operands::await_inputs(spots);
 
     Packets<Operands::inputs> inputs[unroll];
 #pragma unroll

@@ -74,7 +74,7 @@ TS_DEVICE float gelu_erf(float x) { return 0.5F * x * erfcf(x * -0.70710678F); }
 
 /// max(x, 0) - |x| Q(|x|), where Q is the normal distribution's tail. The polynomial is a minimax
 /// fit of log2 Q. The result's relative error is under 9e-5, a sixth of a float16's last place,
-/// down to x = -4. Further out, where float16 is subnormal, the absolute error is under 6e-9.
+/// down to x = -4. Further out, where float16 is subnormal, the absolute error is under 1e-8.
 TS_DEVICE float cheap_gelu_erf(float x) {
   // At the limit the power has underflowed to zero, which infinity must not multiply.
   const float a = fminf(fabsf(x), 13.0F);
@@ -101,8 +101,11 @@ TS_DEVICE float cheap_gelu_tanh(float x) {
 
 /// `ir::Op::random`. Calls that differ only in `word` share their ten rounds once inlined.
 template <int word>
-TS_DEVICE float random(u32 key_low, u32 key_high, u32 stream, u64 position) {
-  u32 counter[4] = {static_cast<u32>(position), static_cast<u32>(position >> 32), stream, 0};
+TS_DEVICE float random(i32 seed_low, i32 seed_high, i32 stream, i64 position) {
+  u32 key_low = seed_low;
+  u32 key_high = seed_high;
+  u32 counter[4] = {static_cast<u32>(position), static_cast<u32>(position >> 32),
+                    static_cast<u32>(stream), 0};
 #pragma unroll
   for (int round = 0; round < 10; ++round) {
     const u64 first = u64{0xd2511f53} * counter[0];

@@ -23,12 +23,14 @@ struct Norm {
 
   TS_DEVICE static void run(const Parameters& parameters) {
     release_successor();
-    const Row row(parameters.row);
-    await_predecessor();
+    Row row(parameters.row);
+    row.await();
 
     Packet inputs[Operands::inputs][Row::turns];
     static_for<Operands::inputs>(
         [&](auto number) { row.template load<number.value>(inputs[number]); });
+    // Otherwise the loads of the weight and the bias sink to their first use.
+    scheduling_fence();
     const auto input = [&](auto number, int turn, int at) {
       return Operands::template Input<number.value>::real(inputs[number][turn], at);
     };
@@ -43,8 +45,14 @@ struct Norm {
       row.template store<1>([&](int turn, int at) { return values[turn][at]; });
     }
 
-    const Moments moments = centred ? centre(row, values) : Moments{0, mean_square(values)};
-    const float scale = rsqrtf(moments.variance + parameters.epsilon);
+    const Moments moments = centred ? centre(row, values) : Moments{0, mean_square(values, 1)};
+    float scale = rsqrtf(moments.variance + parameters.epsilon);
+    const bool overflowed = !(moments.variance < infinity());
+    if (Row::any(overflowed)) [[unlikely]] {
+      constexpr float shrink = 0x1p-80F;
+      const float shrunk = mean_square(values, shrink);
+      if (overflowed) scale = rsqrtf(shrunk) * shrink;
+    }
     row.template store<0>([&](int turn, int at) {
       float value = (values[turn][at] - moments.mean) * scale;
       if constexpr (has_weight) value *= input(Constant<weight>(), turn, at);
@@ -59,28 +67,35 @@ struct Norm {
     float variance;
   };
 
-  TS_DEVICE static float mean_square(const Values& values) {
+  TS_DEVICE static float mean_square(const Values& values, float factor) {
     float squares = 0;
-    Row::for_each([&](int turn, int at) { squares += values[turn][at] * values[turn][at]; });
+    Row::for_each([&](int turn, int at) {
+      const float value = values[turn][at] * factor;
+      squares += value * value;
+    });
     return Row::sum(squares) * per_element;
   }
 
   /// Subtracts the mean, and gives the moments of what is left. That has a mean too: the first
   /// one's rounding error, which matters in a row whose spread is small beside its values.
   TS_DEVICE static Moments centre(const Row& row, Values& values) {
-    float sum = 0;
-    Row::for_each([&](int turn, int at) { sum += values[turn][at]; });
-    const float mean = Row::sum(sum) * per_element;
+    float share = 0;
+    Row::for_each([&](int turn, int at) { share += values[turn][at] * per_element; });
+    const float mean = Row::sum(share);
 
+    // A power of two keeps the sum from overflowing, and rounds nothing.
+    constexpr float shrink = 0x1p-16F;
     float2 sums{0, 0};
     Row::for_each([&](int turn, int at) {
       float& value = values[turn][at];
       value = row.holds(turn, at) ? value - mean : 0;
-      sums.x += value;
+      sums.x += value * shrink;
       sums.y += value * value;
     });
     sums = Row::combine(sums, [](float2 a, float2 b) { return float2{a.x + b.x, a.y + b.y}; });
-    const float error = sums.x * per_element;
+    // A step of Newton's method makes the quotient exact in a constant row, which then gives zeros.
+    float error = sums.x * (per_element / shrink);
+    error += fmaf(error, -Row::length * shrink, sums.x) * (per_element / shrink);
     return {error, math::maximum(sums.y * per_element - error * error, 0.0F)};
   }
 };

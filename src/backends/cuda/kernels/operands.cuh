@@ -170,6 +170,10 @@ struct Port {
   }
 };
 
+/// Keeps the instructions on either side of it in order. It only counts an event for profilers, but
+/// ptxas schedules nothing across it, while it does move arithmetic and loads across barriers.
+TS_DEVICE void scheduling_fence() { asm volatile("pmevent 0;" ::: "memory"); }
+
 /// A kernel's operands: lists of `Port`s, and their addresses. Layouts and spots cover the inputs,
 /// then the outputs, and then the elements' row-major position.
 template <class IndexType, int packet_width, class Inputs, class Outputs>
@@ -189,6 +193,20 @@ struct Operands {
   using Layout = tenslet::Layout<Index, rank, position + 1>;
 
   void* addresses[inputs + outputs];
+
+  /// Finishes working out where the inputs lie, which the compiler would put off until they are
+  /// loaded, and only then waits for the predecessor.
+  template <int count>
+  TS_DEVICE static void await_inputs(Spot (&spots)[count]) {
+    if constexpr (sizeof(Index) == 4) {
+#pragma unroll
+      for (Spot& spot : spots) {
+        static_for<inputs>([&](auto number) { asm volatile("" : "+r"(spot.offsets[number])); });
+      }
+      scheduling_fence();
+    }
+    await_predecessor();
+  }
 
   template <int number>
   TS_DEVICE Packet load(const Spot& spot) const {

@@ -44,6 +44,8 @@ class Row {
     }
   }
 
+  TS_DEVICE void await() { Operands::await_inputs(spots_); }
+
   template <int number>
   TS_DEVICE void load(Packet (&packets)[turns]) const {
 #pragma unroll
@@ -79,6 +81,11 @@ class Row {
 
   TS_DEVICE static float sum(float value) { return team_sum<threads, members>(value); }
   TS_DEVICE static float max(float value) { return team_max<threads, members>(value); }
+
+  /// Whether `condition` holds in any of the threads that must call `sum` together.
+  TS_DEVICE static bool any(bool condition) {
+    return members > warp_size ? __syncthreads_or(condition) : __any_sync(all_lanes, condition);
+  }
 
   template <class T, class Combine>
   TS_DEVICE static T combine(T value, Combine function) {

@@ -20,8 +20,8 @@ struct Softmax {
 
   TS_DEVICE static void run(const Parameters& parameters) {
     release_successor();
-    const Row row(parameters);
-    await_predecessor();
+    Row row(parameters);
+    row.await();
 
     Packet packets[Row::turns];
     row.template load<0>(packets);

@@ -127,6 +127,7 @@ class Stages {
   }
 
   ir::Value scalar(int number) { return expr_.scalar(number, ir::Type::f32); }
+  ir::Value constant(float value) { return expr_.constant(value); }
   ir::Value apply(Op op, ir::Value a, ir::Value b = 0) { return expr_.apply(op, a, b); }
 
   ir::Value reduce(Kind kind, ir::Value value) {
@@ -173,15 +174,21 @@ void add_staged_norm(const ir::Norm& norm, std::span<const View> inputs, const P
     return norm.has_residual ? stages.apply(Op::add, x, read(inputs[1])) : x;
   };
   const ir::Value sum = read_sum(false);
-  ir::Value value = sum;
-  if (norm.centred) {
-    // Measured from the row's first element, the mean is rounded in proportion to the row's spread.
-    value = stages.apply(Op::subtract, value, read_sum(true));
-    value = stages.apply(Op::subtract, value, stages.reduce(Kind::mean, value));
-  }
+  // Measured from the row's first element, the mean is rounded in proportion to the row's spread.
+  ir::Value value = norm.centred ? stages.apply(Op::subtract, sum, read_sum(true)) : sum;
+
+  // Large rows are shrunk, so that their squares do not overflow.
+  ir::Value peak = stages.reduce(Kind::max, stages.apply(Op::abs, value));
+  peak = stages.apply(Op::maximum, peak, stages.constant(1));
+  peak = stages.apply(Op::minimum, peak, stages.constant(0x1p100F));
+  const ir::Value shrink = stages.apply(Op::divide, stages.constant(1), peak);
+  const ir::Value epsilon =
+      stages.apply(Op::multiply, stages.apply(Op::multiply, stages.scalar(0), shrink), shrink);
+  value = stages.apply(Op::multiply, value, shrink);
+
+  if (norm.centred) value = stages.apply(Op::subtract, value, stages.reduce(Kind::mean, value));
   const ir::Value variance = stages.reduce(Kind::mean, stages.apply(Op::multiply, value, value));
-  const ir::Value scale =
-      stages.apply(Op::rsqrt, stages.apply(Op::add, variance, stages.scalar(0)));
+  const ir::Value scale = stages.apply(Op::rsqrt, stages.apply(Op::add, variance, epsilon));
   value = stages.apply(Op::multiply, value, scale);
   if (norm.has_weight) {
     value = stages.apply(Op::multiply, value, stages.read(inputs[norm.has_residual ? 2 : 1]));
