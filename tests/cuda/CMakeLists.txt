@@ -9,3 +9,5 @@ add_subdirectory(fake)
 tenslet_test(cuda_host_test
   SOURCES rig.cpp backend_test.cpp discover_test.cpp fake_test.cpp jit_test.cpp launch_test.cpp
   LIBRARIES tenslet_objects fake_cuda)
+
+tenslet_test(cuda_plan_memory_test SOURCES plan_memory_test.cpp LIBRARIES tenslet_objects)
