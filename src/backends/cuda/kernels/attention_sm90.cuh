@@ -155,7 +155,7 @@ struct AttentionSm90 {
         : parameters_(parameters),
           rings_(rings),
           warp_(warp),
-          tensor_cores_(Config::in_turns ? warp / warpgroup_warps : 0),
+          tensor_cores_(warp / warpgroup_warps),
           stager_(shared_base() + slots_at + warp * WarpStager::bytes) {}
 
     TS_DEVICE void run() {
@@ -265,7 +265,7 @@ struct AttentionSm90 {
     const Parameters& parameters_;
     Rings& rings_;
     int warp_;
-    Turns<Config::in_turns ? consumers : 1> tensor_cores_;
+    Turns<consumers> tensor_cores_;
     WarpStager stager_;
     OnlineSoftmax softmax_;
     float scores_[tile_keys / 2];

@@ -13,6 +13,8 @@ constexpr std::int64_t max_count = std::int64_t{1} << 29;
 
 int padded_dim(std::int64_t dim) { return static_cast<int>(round_up(dim, dim <= 128 ? 32 : 64)); }
 
+bool has_one_row(const View& mask) { return mask.strides[2] == 0 || mask.shape[2] == 1; }
+
 void add_heads(Parameters& parameters, const View& view) {
   parameters.add_address(view.place);
   for (const std::int64_t stride : view.strides) parameters.add(stride);
@@ -22,7 +24,7 @@ struct Tile {
   int queries;
   int keys;
   int warp_queries;
-  /// Its rate on a large problem, as a share of the best tile's.
+  /// Its rate on a large problem on an H200, as a share of the best tile's.
   double efficiency;
 };
 
@@ -38,7 +40,7 @@ struct Family {
 Family mma_family() {
   return {"attention_mma",
           "AttentionMma",
-          {{128, 64, 32, 1}, {128, 32, 32, 0.9}, {64, 64, 16, 0.8}, {64, 32, 16, 0.7}},
+          {{128, 64, 32, 1}, {128, 32, 32, 0.79}, {64, 64, 16, 0.75}, {64, 32, 16, 0.62}},
           192,
           [](const Attention& attention, const Tile& tile) {
             return 2 * ((tile.queries + tile.keys) * attention.dim() +
@@ -62,7 +64,7 @@ void add_blocks(const Family& family, const Attention& attention, const Planning
   std::vector<Tile> candidates = family.tiles;
   std::erase_if(candidates, [&](const Tile& tile) {
     // A mask's loads need registers too.
-    const int scores = attention.mask ? tile.keys * 3 / 2 : tile.keys;
+    const int scores = attention.mask && !attention.masks_padding() ? tile.keys * 3 / 2 : tile.keys;
     return family.shared_bytes(attention, tile) > target.shared_bytes ||
            tile.warp_queries * (scores + attention.value_dim()) / warp_threads > family.registers;
   });
@@ -103,6 +105,8 @@ void add_blocks(const Family& family, const Attention& attention, const Planning
 int Attention::dim() const { return padded_dim(q.shape[3]); }
 int Attention::value_dim() const { return padded_dim(v.shape[3]); }
 
+bool Attention::masks_padding() const { return mask && mask->dtype == bool_ && has_one_row(*mask); }
+
 std::int64_t Attention::key_tiles(std::int64_t query_tile, int tile_queries, int tile_keys) const {
   const std::int64_t query_end = std::min((query_tile + 1) * tile_queries, queries());
   const std::int64_t limit = primitive.causal ? query_end + primitive.diagonal : keys();
@@ -119,7 +123,7 @@ ConfigPrinter attention_config(const Attention& attention, int tile_queries, int
       .number("tile_keys", tile_keys)
       .flag("causal", attention.primitive.causal)
       .type("Mask", mask ? type_name(mask->dtype) : "void")
-      .flag("mask_has_one_row", mask && (mask->strides[2] == 0 || mask->shape[2] == 1))
+      .flag("mask_has_one_row", mask && has_one_row(*mask))
       .flag("mask_is_dense", mask && mask->strides[3] == 1);
   return config;
 }

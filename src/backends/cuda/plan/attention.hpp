@@ -22,6 +22,8 @@ struct Attention {
   /// The head sizes that a kernel is built for, which may be larger than the operands'.
   int dim() const;
   int value_dim() const;
+  /// Whether the mask is a boolean for each key, the same for every query.
+  bool masks_padding() const;
   /// How many tiles of keys that tile of queries visits.
   std::int64_t key_tiles(std::int64_t query_tile, int tile_queries, int tile_keys) const;
 };

@@ -10,23 +10,26 @@ struct Tile {
   int keys;
   /// Blocks to a multiprocessor.
   int resident;
-  bool in_turns;
+  /// What a score costs on an H200, in picoseconds of a multiprocessor, with a head size of 64.
+  double score_time;
 
   int consumers() const { return queries / 64; }
   /// Whether a whole warpgroup produces, and gives its registers to the consumers.
   bool rebalances() const { return consumers() > 1; }
   int consumer_registers() const {
-    if (consumers() == 1) return resident == 1 ? 255 : resident == 2 ? 168 : 128;
+    if (consumers() == 1) return resident == 2 ? 168 : 128;
     return consumers() == 2 ? 232 : 160;
   }
 };
 
-constexpr Tile all_tiles[] = {
-    {192, 128, 1, true}, {192, 128, 1, false}, {192, 96, 1, true},   {128, 192, 1, true},
-    {128, 160, 1, true}, {128, 128, 1, true},  {128, 128, 1, false}, {128, 96, 1, true},
-    {128, 64, 1, true},  {128, 32, 1, true},   {64, 128, 2, false},  {64, 64, 3, false},
-    {64, 64, 2, false},
-};
+constexpr std::array<Tile, 6> all_tiles{{
+    {192, 128, 1, 68},
+    {128, 128, 1, 81},
+    {128, 96, 1, 85},
+    {128, 64, 1, 96},
+    {64, 128, 2, 77},
+    {64, 64, 3, 82},
+}};
 
 /// How shared memory is divided.
 struct Layout {
@@ -65,8 +68,8 @@ Layout layout_of(const Attention& attention, const Tile& tile, const Target& tar
 
 bool fits(const Attention& attention, const Tile& tile, const Target& target) {
   // Scores, weights and sums, and then addresses, the softmax's state and a mask's loads.
-  const int registers =
-      tile.keys * 3 / 4 + attention.value_dim() / 2 + 32 + (attention.mask ? 16 : 0);
+  const int registers = tile.keys * 3 / 4 + attention.value_dim() / 2 + 32 +
+                        (attention.mask && !attention.masks_padding() ? 16 : 0);
   return registers <= tile.consumer_registers() &&
          shared_bytes(attention, tile, {}) <= shared_budget(target, tile.resident);
 }
@@ -86,17 +89,17 @@ Schedule schedule_of(const Attention& attention, const Tile& tile, const Target&
   return {units_per_head, units, std::min(units, places)};
 }
 
-/// In arbitrary units.
+/// Good for comparing tiles. Starting and storing a tile of queries costs as much as 48 keys.
 double estimated_time(const Attention& attention, const Tile& tile, const Target& target) {
   const Schedule schedule = schedule_of(attention, tile, target);
   const std::int64_t tiles = ceil_div(attention.queries(), tile.queries);
   const auto visit = [&](std::int64_t query_tile) {
     const std::int64_t steps = attention.key_tiles(query_tile, tile.queries, tile.keys);
-    return static_cast<double>(steps * (tile.keys + 24) + 40);
+    return static_cast<double>(steps * tile.keys + 48);
   };
   const double unit = visit(tiles - 1) + (schedule.units_per_head < tiles ? visit(0) : 0);
   const auto rounds = static_cast<double>(ceil_div(schedule.units, target.multiprocessors));
-  return rounds * unit * (tile.queries + 16) * (tile.in_turns ? 1 : 1.02);
+  return rounds * unit * tile.queries * tile.score_time;
 }
 
 }  // namespace
@@ -119,16 +122,14 @@ void add_attention_sm90(const Attention& attention, const Planning& planning) {
           {.dtype = dtype, .n = attention.value_dim(), .a_in_registers = true, .b_k_major = false}))
       .type("Scores", "ScoreMultiplier")
       .type("Values", "ValueMultiplier")
-      .flag("in_turns", tile.in_turns)
+
       .number("consumer_registers", tile.rebalances() ? tile.consumer_registers() : 0)
       .number("producer_registers", tile.consumers() == 2 ? 40 : 32)
       .number("query_stages", layout.query_stages)
       .number("stages", layout.stages)
       .number("slots", layout.slots)
       .number("shared_bytes", shared_bytes(attention, tile, layout));
-  Step step{.name = fmt::format("attention_sm90_{}x{}{}{}", tile.queries, tile.keys,
-                                tile.in_turns ? "_turns" : "",
-                                tile.resident > 1 ? fmt::format("_by{}", tile.resident) : ""),
+  Step step{.name = fmt::format("attention_sm90_{}x{}", tile.queries, tile.keys),
             .header = "attention_sm90.cuh",
             .definitions = config.instantiate("AttentionSm90"),
             .grid = {schedule.blocks, 1, 1},

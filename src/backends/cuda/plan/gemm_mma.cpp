@@ -15,20 +15,18 @@ struct Tile {
   int stages;
   /// Of the blocks that share a multiprocessor, if its shared memory allows.
   int resident;
-  /// Its rate on a large problem, as a share of the best tile's.
+  /// Its rate on a large problem on an H200, as a share of the best tile's.
   double efficiency;
 
   int shared_bytes() const { return stages * (m + n) * step_bytes; }
 };
 
-constexpr std::array<Tile, 7> all_tiles{{
-    {128, 256, 64, 64, 128, 3, 1, 0.99},
+constexpr std::array<Tile, 5> all_tiles{{
     {128, 128, 64, 64, 128, 3, 2, 1},
-    {128, 128, 64, 64, 64, 3, 2, 0.9},
-    {128, 64, 64, 32, 128, 3, 2, 0.8},
-    {64, 64, 32, 32, 128, 3, 2, 0.6},
-    {32, 32, 16, 16, 128, 6, 2, 0.3},
-    {32, 64, 16, 32, 128, 4, 2, 0.4},
+    {128, 128, 64, 64, 64, 3, 2, 0.88},
+    {128, 64, 64, 32, 128, 3, 2, 0.88},
+    {64, 64, 32, 32, 128, 3, 2, 0.75},
+    {32, 32, 16, 16, 128, 6, 2, 0.4},
 }};
 
 }  // namespace

@@ -12,22 +12,17 @@ struct Tile {
   int thread_m;
   int thread_n;
   int resident;
-  /// Its rate on a large problem, as a share of the best tile's.
+  /// Its rate on a large problem on an H200, as a share of the best tile's.
   double efficiency;
 
   int shared_bytes() const { return 2 * k * (m + 4 + n + 4) * static_cast<int>(sizeof(float)); }
 };
 
-constexpr std::array<Tile, 9> all_tiles{{
-    {256, 128, 8, 16, 8, 1, 0.99},
-    {128, 256, 8, 8, 16, 1, 0.99},
+constexpr std::array<Tile, 4> all_tiles{{
     {128, 128, 8, 16, 8, 2, 1},
-    {128, 128, 16, 16, 8, 2, 0.99},
-    {128, 128, 8, 8, 8, 2, 0.95},
-    {128, 128, 16, 8, 8, 1, 0.95},
-    {128, 64, 16, 8, 8, 3, 0.9},
-    {64, 64, 16, 8, 4, 4, 0.7},
-    {32, 32, 32, 4, 4, 4, 0.35},
+    {128, 64, 16, 8, 8, 3, 0.96},
+    {64, 64, 16, 8, 4, 4, 0.8},
+    {32, 32, 32, 4, 4, 4, 0.45},
 }};
 
 /// Whether runs of `length` elements along the last axis are aligned, and never cross its end.
@@ -53,8 +48,7 @@ void add_gemm_simt(const Gemm& gemm, const Planning& planning) {
       .flag("a_dense", has_runs(as_stored(gemm.a), 4))
       .flag("b_dense", has_runs(as_stored(gemm.b), 4))
       .number("shared_bytes", tile.shared_bytes());
-  Step step{.name = fmt::format("gemm_simt_{}x{}x{}_{}x{}", tile.m, tile.n, tile.k, tile.thread_m,
-                                tile.thread_n),
+  Step step{.name = fmt::format("gemm_simt_{}x{}", tile.m, tile.n),
             .header = "gemm_simt.cuh",
             .definitions = config.instantiate("GemmSimt"),
             .grid = {gemm.tiles(tile.m, tile.n), 1, 1},

@@ -139,7 +139,7 @@ void add_gemm_sm90(const Gemm& gemm, const Planning& planning) {
   if (layout.staged == 0) parameters.add(std::array<std::byte, sizeof(std::uint64_t) * 16>{});
   add_sizes(parameters, gemm, multicast * tile.m, tile.n, clusters);
   parameters.add((a_rows + tile.n) * sm90_step_bytes);
-  parameters.add(tile.resident > 1 ? tuning("PREFETCH", layout.stages) : 0);
+  parameters.add(tile.resident > 1 ? layout.stages : 0);
   add_operands(parameters, gemm);
   planning.plan.steps.push_back(std::move(step));
 }

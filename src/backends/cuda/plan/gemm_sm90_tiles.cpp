@@ -1,48 +1,62 @@
 #include "backends/cuda/plan/gemm_sm90_tiles.hpp"
 
+#include <cmath>
+
 #include "base/arithmetic.hpp"
 
 namespace tenslet::cuda {
 namespace {
 
-constexpr Sm90Tile all_tiles[] = {
+constexpr std::array<Sm90Tile, 13> all_tiles{{
     {.m = 128, .n = 256, .consumers = 2, .pair = true},
-    {.m = 128, .n = 256, .consumers = 2},
-    {.m = 128, .n = 192, .consumers = 2, .pair = true},
     {.m = 128, .n = 192, .consumers = 2},
-    {.m = 128, .n = 160, .consumers = 2},
-    {.m = 128, .n = 128, .consumers = 2},
-    {.m = 128, .n = 96, .consumers = 2},
-    {.m = 128, .n = 64, .consumers = 2},
-    {.m = 128, .n = 64, .consumers = 2, .pair = true},
-    {.m = 128, .n = 192, .consumers = 2, .in_turns = true, .pair = true, .splits = 0},
-    {.m = 128, .n = 128, .consumers = 2, .in_turns = true, .pair = true},
     {.m = 128, .n = 128, .consumers = 2, .in_turns = true},
     {.m = 128, .n = 96, .consumers = 2, .in_turns = true},
-    {.m = 128, .n = 64, .consumers = 2, .in_turns = true},
-    {.m = 64, .n = 256, .consumers = 2, .in_turns = true, .pair = true},
-    {.m = 64, .n = 192, .consumers = 2, .in_turns = true, .pair = true},
     {.m = 64, .n = 192, .consumers = 2, .in_turns = true},
     {.m = 64, .n = 128, .consumers = 2, .in_turns = true},
-    {.m = 128, .n = 64, .consumers = 2, .resident = 2},
-    {.m = 64, .n = 128, .resident = 2},
+    {.m = 64, .n = 64},
     {.m = 64, .n = 96, .resident = 2},
-    {.m = 64, .n = 80, .resident = 2},
     {.m = 64, .n = 64, .resident = 2},
     {.m = 64, .n = 48, .resident = 2},
-    {.m = 64, .n = 32, .resident = 2},
     {.m = 64, .n = 16, .resident = 2},
-    {.m = 64, .n = 128},
-    {.m = 64, .n = 64},
-    {.m = 64, .n = 48},
-    {.m = 64, .n = 32},
-    {.m = 64, .n = 96, .splits = 2, .resident = 2},
-    {.m = 64, .n = 64, .splits = 2, .resident = 2},
     {.m = 64, .n = 32, .splits = 2, .resident = 2},
-    {.m = 64, .n = 64, .splits = 4, .resident = 2},
-    {.m = 64, .n = 48, .splits = 4, .resident = 2},
     {.m = 64, .n = 32, .splits = 4, .resident = 2},
-};
+}};
+
+// Nanoseconds, fitted to tenslet_sweep's times for 57 problems on an H200.
+/// The tensor cores, for one step of one element of a tile.
+constexpr double multiply_time = 0.018;
+/// What the multiplies lose to each row that a step fetches.
+constexpr double row_time = 0.11;
+/// No step is quicker, however small its tile.
+constexpr double least_step_time = 110;
+/// From asking for a stage to having it, out of DRAM.
+constexpr double fetch_time = 780;
+/// The epilogue, for one element of a tile, and each instruction's share on top of that.
+constexpr double store_time = 0.038;
+constexpr double instruction_share = 0.11;
+/// For each tile that a block takes.
+constexpr double tile_time = 80;
+constexpr double cluster_time = 650;
+/// The setting up that a block cannot hide, if it leaves no room for the next kernel's.
+constexpr double setup_time = 300;
+/// Bytes a nanosecond, to all the multiprocessors together.
+constexpr double l2_rate = 16000;
+
+/// Like a maximum, but limits that are close to one another add up a little, as they do on a card.
+double soft_maximum(double a, double b, double c) {
+  return std::pow(std::pow(a, 6) + std::pow(b, 6) + std::pow(c, 6), 1.0 / 6);
+}
+
+/// Roughly how many instructions the epilogue takes for each element.
+double instructions_of(const ir::Expr& expr) {
+  double count = 0;
+  for (const ir::Instruction& instruction : expr.code) {
+    const bool is_function = instruction.op >= ir::Op::exp && instruction.op <= ir::Op::gelu_tanh;
+    count += is_function ? 9 : ir::arity(instruction.op) > 0 ? 1 : 0;
+  }
+  return count;
+}
 
 std::int64_t steps_of(const Gemm& gemm) {
   return ceil_div(gemm.k() * static_cast<std::int64_t>(size_of(gemm.a.dtype)), sm90_step_bytes);
@@ -53,7 +67,6 @@ std::int64_t steps_of(const Gemm& gemm) {
 std::vector<Sm90Tile> sm90_tiles(const Gemm& gemm, const Target& target) {
   std::vector<Sm90Tile> tiles;
   for (const Sm90Tile& tile : all_tiles) {
-    if (tile.splits == 0) continue;
     // A split tile is the only one that its blocks take, and each has a step of it.
     if (tile.splits > 1 && (steps_of(gemm) < tile.splits ||
                             gemm.tiles(tile.m, tile.n) > tile.concurrent_clusters(target))) {
@@ -73,17 +86,26 @@ int loaded_rows(const Gemm& gemm, const Sm90Tile& tile) {
 double estimated_time(const Gemm& gemm, const Sm90Tile& tile, int stages, const Target& target) {
   const int multicast = tile.pair ? 2 : 1;
   const std::int64_t blocks = gemm.tiles(multicast * tile.m, tile.n) * multicast * tile.splits;
+  const auto busy = static_cast<double>(std::min<std::int64_t>(blocks, target.multiprocessors));
   const auto rounds = static_cast<double>(ceil_div(blocks, target.multiprocessors));
-  const auto steps = static_cast<double>(ceil_div(steps_of(gemm), tile.splits));
-  const double multiply = tile.m * std::max(tile.n, 64) / 32.0 * (1 + 8.0 / tile.n + 4.0 / tile.m) *
-                          (stages < 4 ? 1.05 : 1) * (tile.pair ? 0.99 : 1);
-  const double load = (loaded_rows(gemm, tile) + tile.n * (tile.pair ? 0.75 : 1)) * 128 / 58.0;
-  const double epilogue =
-      300 + tile.m * tile.n / 20.0 * (1 + 0.1 * static_cast<double>(gemm.epilogue->code.size()));
-  const double exposed = tile.in_turns ? 1 : rounds;
-  return (rounds * steps * std::max(multiply, load) + exposed * epilogue +
-          (tile.splits > 1 ? 900 : 0) + (tile.resident == 1 ? 900 : 0) + (tile.pair ? 600 : 0)) /
-         1.7;
+  // Blocks that share a multiprocessor hide one another's waits.
+  const double together = std::min<double>(rounds, tile.resident);
+
+  const int elements = tile.m * tile.n;
+  const int rows = loaded_rows(gemm, tile) + tile.n / multicast;
+  const double step = soft_maximum(elements * multiply_time + rows * row_time,
+                                   busy * rows * sm90_step_bytes / l2_rate,
+                                   std::max(least_step_time, fetch_time / (stages - 1)) / together);
+  const double loop = static_cast<double>(ceil_div(steps_of(gemm), tile.splits)) * step;
+  const double share = instruction_share / (tile.in_turns ? 1 : tile.consumers);
+  const double epilogue = elements * store_time * (1 + share * instructions_of(*gemm.epilogue));
+
+  const double work = tile.in_turns
+                          ? loop + epilogue + (rounds - 1) * std::max(loop, (loop + epilogue) / 2)
+                          : rounds * loop + std::ceil(rounds / together) * epilogue;
+  const double clusters = tile.splits > 1 ? rounds : tile.pair ? 1 : 0;
+  return work + rounds * tile_time + clusters * cluster_time +
+         (tile.resident == 1 ? setup_time : 0);
 }
 
 }  // namespace tenslet::cuda

@@ -1,17 +1,11 @@
 // The shapes that kernels/gemm_sm90.cuh comes in, and the model of their speed.
 #pragma once
 
-#include <cstdlib>
 #include <vector>
 
 #include "backends/cuda/plan/gemm.hpp"
 
 namespace tenslet::cuda {
-
-inline int tuning(const char* name, int usual) {
-  const char* v = std::getenv(name);
-  return v ? std::atoi(v) : usual;
-}
 
 /// The bytes of k in one stage.
 inline constexpr int sm90_step_bytes = 128;
