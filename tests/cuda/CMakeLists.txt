@@ -11,3 +11,17 @@ add_subdirectory(fake)
 tenslet_test(cuda_host_test
   SOURCES rig.cpp backend_test.cpp discover_test.cpp fake_test.cpp jit_test.cpp launch_test.cpp
   LIBRARIES tenslet_objects fake_cuda)
+
+# The whole library, once on each card. The kernels are those that users get, without checks.
+add_executable(cuda_card_test encoder_test.cpp kernels_test.cpp)
+tenslet_configure_test(cuda_card_test)
+target_link_libraries(cuda_card_test PRIVATE tenslet fake_cuda)
+if(TARGET tenslet_models)
+  target_sources(cuda_card_test PRIVATE bert_test.cpp)
+  target_link_libraries(cuda_card_test PRIVATE tenslet::models)
+endif()
+foreach(architecture 75 80 90 120)
+  add_test(NAME cuda_sm${architecture}_test COMMAND cuda_card_test --gtest_brief=1)
+  set_tests_properties(cuda_sm${architecture}_test PROPERTIES ENVIRONMENT
+    "TENSLET_FAKE_ARCH=${architecture};TENSLET_CUDA_CHECKED=0;TENSLET_CACHE_DIR=${kernel_cache}")
+endforeach()

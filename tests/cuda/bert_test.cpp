@@ -1,0 +1,38 @@
+// A full-size model's launches and memory, which the double can count without holding either.
+#include <tenslet/models/bert.hpp>
+
+#include "cuda/card.hpp"
+
+namespace tenslet {
+namespace {
+
+using Bert = CardTest;
+
+TEST_F(Bert, BaseOnAFullBatchNeedsNoMoreMemoryThanOneBlock) {
+  constexpr std::int64_t batch = 32;
+  constexpr std::int64_t length = 512;
+  const models::BertConfig config;
+  const models::Bert bert(config, {.dtype = bfloat16, .fill = false});
+  const Tensor ids = empty({batch, length}, int32);
+  const Tensor keep = empty({batch, length}, bool_);
+  const auto run =
+      compile([&](const Tensor& tokens, const Tensor& real) { return bert(tokens, real); });
+
+  const std::int64_t weights = stats().bytes_in_use;
+  reset_peak_bytes();
+  run(ids, keep);
+  const fake_cuda::Activity activity = finish();
+  EXPECT_EQ(activity.graph_launches, 1);
+  EXPECT_EQ(activity.uploads + activity.downloads, 0);
+  // Beside the blocks there are the embeddings' gathers, their sum and their norm.
+  EXPECT_LE(activity.kernels.size(), 7 * config.layers + 4);
+
+  // At its fullest a block holds the network's input, its output and the hidden layer, which is
+  // four times as wide. The result is a seventh. A block's attention scores alone would be eight.
+  const std::int64_t activation = batch * length * config.width * 2;
+  EXPECT_GE(stats().peak_bytes - weights, 6 * activation);
+  EXPECT_LE(stats().peak_bytes - weights, 7 * activation);
+}
+
+}  // namespace
+}  // namespace tenslet
