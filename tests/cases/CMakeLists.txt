@@ -1,4 +1,5 @@
 find_package(fmt REQUIRED)
+find_package(rapidcheck REQUIRED)
 
 # These touch every element of every case, so they are optimised in any build.
 set(hot_sources
@@ -19,8 +20,12 @@ tenslet_test(tenslet_cases
     harness/main.cpp
     attention.cpp
     elementwise.cpp
+    harness_test.cpp
+    large.cpp
     matmul.cpp
     movement.cpp
     normalisation.cpp
+    properties.cpp
     reductions.cpp
-  LIBRARIES tenslet fmt::fmt)
+    scenarios.cpp
+  LIBRARIES tenslet fmt::fmt rapidcheck)

@@ -29,9 +29,10 @@ Case attend(DType dtype, const Problem& problem) {
   const std::int64_t key_heads = problem.key_heads == 0 ? problem.heads : problem.key_heads;
   const std::int64_t value_dim = problem.value_dim == 0 ? problem.dim : problem.value_dim;
   const auto& [q, k, v] = problem.layouts;
+  const Values keys = heavy_ends(problem.values, problem.keys);
   std::vector<Input> inputs{
       {{problem.batch, problem.heads, problem.queries, problem.dim}, dtype, q, problem.values},
-      {{problem.batch, key_heads, problem.keys, problem.dim}, dtype, k, problem.values},
+      {{problem.batch, key_heads, problem.keys, problem.dim}, dtype, k, keys},
       {{problem.batch, key_heads, problem.keys, value_dim}, dtype, v}};
   if (problem.mask) inputs.push_back(*problem.mask);
 

@@ -75,7 +75,7 @@ class Runner {
     const Results eager = collect(call("eager", test_.program.run, trial), trial);
     judge(eager, trial);
     judge_bits(collect(call("eager again", test_.program.run, trial), trial), eager);
-#if __has_include(<tenslet/compile.hpp>)
+
     auto compiled = compile(test_.program.run);
     const Function replay = [&](const Tensors& inputs) { return compiled(inputs); };
     const Call first = call("compiled", replay, trial);
@@ -87,7 +87,6 @@ class Runner {
     stage_ = "compiled, read after the next call";
     judge_bits(collect(first, trial), traced);
     judge_bits(collect(call("replayed again", replay, trial), trial), traced);
-#endif
   }
 
   std::string_view stage() const { return stage_; }
@@ -98,10 +97,9 @@ class Runner {
     Call made;
     Tensors inputs;
     for (const Sample& sample : trial.samples) {
-      const DType dtype = sample.array.dtype();
-      const auto count = static_cast<std::int64_t>(sample.buffer.size() / size_of(dtype));
-      const Tensor& buffer = made.buffers.emplace_back(from_bytes(sample.buffer, {count}, dtype));
-      inputs.push_back(buffer.as_strided(sample.array.shape(), sample.strides, sample.offset));
+      const auto [buffer, view] = upload(sample);
+      made.buffers.push_back(buffer);
+      inputs.push_back(view);
     }
     poison_free_blocks(output_bytes_);
 
@@ -187,6 +185,13 @@ std::string check(const Case& test) {
 bool checks_values() {
   const char* setting = std::getenv("TENSLET_VALUES");
   return setting == nullptr || std::string_view(setting) != "0";
+}
+
+Upload upload(const Sample& sample) {
+  const DType dtype = sample.array.dtype();
+  const auto count = static_cast<std::int64_t>(sample.buffer.size() / size_of(dtype));
+  const Tensor buffer = from_bytes(sample.buffer, {count}, dtype);
+  return {buffer, buffer.as_strided(sample.array.shape(), sample.strides, sample.offset)};
 }
 
 void poison_free_blocks(const std::vector<std::int64_t>& byte_counts) {

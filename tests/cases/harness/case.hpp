@@ -61,6 +61,14 @@ std::string check(const Case& test);
 /// False under TENSLET_VALUES=0, which is for a driver that computes nothing.
 bool checks_values();
 
+/// A sample on the default device.
+struct Upload {
+  Tensor buffer;
+  Tensor view;
+};
+
+Upload upload(const Sample& sample);
+
 /// Leaves NaN in the blocks that the allocator will hand out next for these sizes.
 void poison_free_blocks(const std::vector<std::int64_t>& byte_counts);
 

@@ -190,6 +190,13 @@ Values sprinkled(Values values, double value, double fraction) {
   };
 }
 
+Values heavy_ends(Values values, std::int64_t count) {
+  return [values = std::move(values), count](const Place& place) {
+    const bool is_end = place.row % count == 0 || place.row % count == count - 1;
+    return (is_end ? 2 : 1) * values(place);
+  };
+}
+
 Values few_rows(Values values) {
   return [values = std::move(values)](Place place) {
     place.row = pick(second_random({place.row, 0, 1, place.seed}), distinct_lines);

@@ -73,6 +73,9 @@ Values cycled(std::vector<double> values);
 Values peaked(Values values, double peak);
 /// `values`, with about `fraction` of them set to `value`.
 Values sprinkled(Values values, double value, double fraction);
+/// `values`, doubled in the first and last of every `count` rows. Keys made so weigh heavily with
+/// some query, however many others there are.
+Values heavy_ends(Values values, std::int64_t count);
 /// Each row, or column, is one of a few, drawn at random. The reference multiplies those alone.
 Values few_rows(Values values);
 Values few_columns(Values values);

@@ -135,7 +135,7 @@ int main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
   Table table;
   for (const auto add : {add_elementwise, add_movement, add_reductions, add_normalisation,
-                         add_matmul, add_attention}) {
+                         add_matmul, add_attention, add_large, add_scenarios, add_properties}) {
     add(table);
   }
   register_tests(table);

@@ -39,8 +39,9 @@ Real loaded(Real element, DType dtype) {
                            stored(value + error, dtype) - value})};
 }
 
-double summation_error(std::int64_t count) {
-  return (4 + 2 * std::sqrt(static_cast<double>(count))) * roundoff(float32);
+double summation_error(std::int64_t count, bool are_equal) {
+  const auto terms = static_cast<double>(count);
+  return (4 + (are_equal ? terms : 2 * std::sqrt(terms))) * roundoff(float32);
 }
 
 std::int64_t count_of(const Shape& shape) {

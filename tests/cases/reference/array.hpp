@@ -28,8 +28,9 @@ Real computed(double value, double error);
 Real loaded(Real element, DType dtype);
 
 /// The error of a float32 sum of `count` terms in any order, as a fraction of the sum of their
-/// magnitudes. Roundings add up like a random walk. Their worst case would hide a dropped term.
-double summation_error(std::int64_t count);
+/// magnitudes. Roundings add up like a random walk, and their worst case would hide a dropped term.
+/// Only equal terms keep rounding the same way, so only they are allowed it.
+double summation_error(std::int64_t count, bool are_equal = false);
 
 std::int64_t count_of(const Shape& shape);
 Strides row_major(const Shape& shape);

@@ -12,6 +12,7 @@ struct Line {
   std::vector<Real> elements;
   /// Whether it holds only exact integers.
   bool is_whole = true;
+  bool is_constant = true;
 };
 
 /// The rows of a matrix, each kept once however often it occurs.
@@ -59,6 +60,7 @@ DistinctRows distinct_rows(const Array& matrix, bool is_tf32) {
         x = reader.next();
         if (is_tf32) x.error += tf32_error(x.value);
         line.is_whole = line.is_whole && x.error == 0 && x.value == std::trunc(x.value);
+        line.is_constant = line.is_constant && x.value == line.elements[0].value;
       }
     }
     rows.places.push_back(entry->second);
@@ -79,7 +81,8 @@ Real dot(const Line& row, const Line& column) {
   }
   // Small integers add up exactly, in any order.
   if (row.is_whole && column.is_whole && magnitude <= 0x1p24) return {total, 0};
-  return computed(total, error + summation_error(std::ssize(row.elements)) * magnitude);
+  const bool are_equal = row.is_constant && column.is_constant;
+  return computed(total, error + summation_error(std::ssize(row.elements), are_equal) * magnitude);
 }
 
 /// Writes the product of two matrices at `out`, and returns the place after it.

@@ -51,7 +51,8 @@ Real float_sum(Row row) {
   }
   // Small integers add up exactly, in any order.
   if (is_whole && magnitude <= 0x1p24) return total;
-  return {total.value, total.error + summation_error(std::ssize(row)) * magnitude};
+  const bool are_equal = std::ranges::all_of(row, [&](Real x) { return x.value == row[0].value; });
+  return {total.value, total.error + summation_error(std::ssize(row), are_equal) * magnitude};
 }
 
 Real integer_sum(Row row) {
