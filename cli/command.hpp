@@ -60,5 +60,8 @@ struct Command {
 };
 
 // Each of these has a file of its own, and a place in the list in main.cpp.
+Command devices_command();
+Command demo_command();
+Command embed_command();
 
 }  // namespace tenslet::cli

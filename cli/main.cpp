@@ -3,15 +3,23 @@
 #include <cstdio>
 #include <exception>
 #include <new>
+#include <span>
 
 #include <tenslet/error.hpp>
 
 #include "command.hpp"
+#include "terminal.hpp"
 
 namespace tenslet::cli {
 namespace {
 
-std::vector<Command> all_commands() { return {}; }
+std::vector<Command> all_commands() {
+  return {
+      devices_command(),
+      demo_command(),
+      embed_command(),
+  };
+}
 
 void add_option(CLI::App& app, const Option& option) {
   std::visit(
@@ -40,17 +48,33 @@ void add_shared_options(CLI::App& app, SharedOptions& shared) {
   app.add_flag("--json", shared.json, "Print one JSON value on standard output");
 }
 
-void check_shared_options(const SharedOptions& shared) {
+void check_device_name(const std::string& name) {
   try {
-    if (is_float(shared.dtype())) return;
+    if (!name.empty()) Device{name};
+  } catch (const ArgumentError&) {
+    throw UsageError("--device takes cpu, cuda or cuda:N, but got '" + name + "'");
+  }
+}
+
+void check_dtype_name(const std::string& name) {
+  try {
+    if (name.empty() || is_float(parse_dtype(name))) return;
   } catch (const ArgumentError&) {
     // The library's message lists dtypes that no command takes.
   }
-  throw UsageError("--dtype takes f32, f16 or bf16, but got '" + shared.dtype_name + "'");
+  throw UsageError("--dtype takes f32, f16 or bf16, but got '" + name + "'");
 }
 
-int report(const char* message, int code) {
-  std::fprintf(stderr, "tenslet: %s\n", message);
+/// The parser takes "++" to end a subcommand, and would drop such a text without a word.
+void check_no_terminator(std::span<char*> arguments) {
+  for (const std::string_view argument : arguments) {
+    if (argument == "--") return;
+    if (argument == "++") throw UsageError("put -- before the argument ++");
+  }
+}
+
+int report(std::string_view message, int code) {
+  note(message);
   return code;
 }
 
@@ -70,6 +94,7 @@ int run(int argc, char** argv) {
     add_shared_options(subcommand, shared);
   }
 
+  check_no_terminator({argv, argv + argc});
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
@@ -78,7 +103,8 @@ int run(int argc, char** argv) {
     throw UsageError(error.what());
   }
 
-  check_shared_options(shared);
+  check_device_name(shared.device_name);
+  check_dtype_name(shared.dtype_name);
   for (const Command& command : commands) {
     if (app.got_subcommand(command.name)) return command.run(shared);
   }
@@ -98,7 +124,7 @@ int main(int argc, char** argv) {
     }
     return code;
   } catch (const UsageError& error) {
-    return report((std::string(error.what()) + "\nTry --help.").c_str(), exit_usage);
+    return report(std::string(error.what()) + "\nTry --help.", exit_usage);
   } catch (const std::bad_alloc&) {
     return report("out of memory", exit_failure);
   } catch (const std::exception& error) {

@@ -1,0 +1,26 @@
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
+
+add_library(tenslet_models SHARED
+  bert/bert.cpp
+  bert/embedder.cpp
+  bert/head.cpp
+  bert/batches.cpp
+  checkpoint/checkpoint.cpp
+  checkpoint/json.cpp
+  text/normalizer.cpp
+  text/tokenizer_files.cpp
+  text/wordpiece.cpp)
+add_library(tenslet::models ALIAS tenslet_models)
+tenslet_configure(tenslet_models)
+set_target_properties(tenslet_models PROPERTIES EXPORT_NAME models)
+target_include_directories(tenslet_models
+  PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+  PRIVATE .)
+target_link_libraries(tenslet_models
+  PUBLIC tenslet
+  PRIVATE fmt::fmt nlohmann_json::nlohmann_json PkgConfig::utf8proc)
+
+add_subdirectory(hub)

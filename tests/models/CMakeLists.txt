@@ -1,0 +1,18 @@
+find_package(nlohmann_json REQUIRED)
+find_package(Threads REQUIRED)
+
+tenslet_test(models_tests
+  SOURCES
+    batches_test.cpp
+    bert_test.cpp
+    command_test.cpp
+    embedder_test.cpp
+    hub_test.cpp
+    mock_hub.cpp
+    tiny_model.cpp
+    wordpiece_test.cpp
+    ${PROJECT_SOURCE_DIR}/models/bert/batches.cpp
+  LIBRARIES tenslet_hub nlohmann_json::nlohmann_json Threads::Threads)
+target_include_directories(models_tests PRIVATE ${PROJECT_SOURCE_DIR}/models)
+target_compile_definitions(models_tests PRIVATE TENSLET_COMMAND="$<TARGET_FILE:tenslet_cli>")
+add_dependencies(models_tests tenslet_cli)

@@ -1,0 +1,198 @@
+#include <fmt/format.h>
+
+#include <tenslet/models/bert.hpp>
+
+#include "checkpoint/json.hpp"
+#include "fail.hpp"
+
+namespace tenslet::models {
+namespace {
+
+constexpr std::int64_t max_layers = 1024;
+
+/// A parameter of ours, and the checkpoint's tensors whose rows make it up.
+struct Source {
+  std::string parameter;
+  std::vector<std::string> parts;
+  Shape part_shape;
+};
+
+std::vector<Source> sources_of(const BertConfig& config) {
+  const std::int64_t width = config.width;
+  std::vector<Source> sources{
+      {"words.weight", {"embeddings.word_embeddings.weight"}, {config.vocabulary, width}},
+      {"positions.weight", {"embeddings.position_embeddings.weight"}, {config.positions, width}},
+      {"token_types.weight",
+       {"embeddings.token_type_embeddings.weight"},
+       {config.token_types, width}},
+  };
+  const auto add_layer = [&](const std::string& ours, const std::vector<std::string>& theirs,
+                             const Shape& shape) {
+    for (const std::string kind : {"weight", "bias"}) {
+      Source source{ours + kind, {}, kind == "bias" ? Shape{shape[0]} : shape};
+      for (const std::string& layer : theirs)
+        source.parts.push_back(fmt::format("{}.{}", layer, kind));
+      sources.push_back(std::move(source));
+    }
+  };
+
+  add_layer("norm.", {"embeddings.LayerNorm"}, {width});
+  for (std::int64_t layer = 0; layer < config.layers; ++layer) {
+    const std::string ours = fmt::format("blocks.{}.", layer);
+    const std::string theirs = fmt::format("encoder.layer.{}.", layer);
+    const std::string attention = theirs + "attention.";
+    add_layer(ours + "self_attn.in_proj_",
+              {attention + "self.query", attention + "self.key", attention + "self.value"},
+              {width, width});
+    add_layer(ours + "self_attn.out_proj.", {attention + "output.dense"}, {width, width});
+    add_layer(ours + "norm1.", {attention + "output.LayerNorm"}, {width});
+    add_layer(ours + "linear1.", {theirs + "intermediate.dense"}, {config.hidden, width});
+    add_layer(ours + "linear2.", {theirs + "output.dense"}, {width, config.hidden});
+    add_layer(ours + "norm2.", {theirs + "output.LayerNorm"}, {width});
+  }
+  return sources;
+}
+
+/// The encoder's weights under their current names, without heads and stored buffers.
+NamedTensors encoder_weights(const Checkpoint& checkpoint) {
+  NamedTensors weights;
+  for (const auto& [stored, tensor] : checkpoint.load_weights("cpu")) {
+    std::string name = stored.starts_with("bert.") ? stored.substr(5) : stored;
+    if (!name.starts_with("embeddings.") && !name.starts_with("encoder.")) continue;
+    if (name == "embeddings.position_ids" || name == "embeddings.token_type_ids") continue;
+    if (name.ends_with(".gamma")) name.replace(name.size() - 5, 5, "weight");
+    if (name.ends_with(".beta")) name.replace(name.size() - 4, 4, "bias");
+    if (!weights.emplace(name, tensor).second) {
+      fail<FileError>("{}: holds {} under two names", checkpoint.name(), name);
+    }
+  }
+  return weights;
+}
+
+void check_weights(const Checkpoint& checkpoint, const std::vector<Source>& sources,
+                   NamedTensors unclaimed) {
+  std::vector<std::string> faults;
+  for (const Source& source : sources) {
+    for (const std::string& part : source.parts) {
+      const auto found = unclaimed.extract(part);
+      if (!found) {
+        faults.push_back(part + " is missing");
+      } else if (const Tensor& tensor = found.mapped(); tensor.shape() != source.part_shape) {
+        faults.push_back(fmt::format("{} should be {}, but is {}", part,
+                                     to_string(source.part_shape), to_string(tensor.shape())));
+      } else if (!is_float(tensor.dtype()) && tensor.dtype() != float64) {
+        faults.push_back(fmt::format("{} is {}, not a float", part, to_string(tensor.dtype())));
+      }
+    }
+  }
+  for (const auto& [name, tensor] : unclaimed) faults.push_back(name + " is not expected");
+  if (!faults.empty()) {
+    fail<FileError>("{}: the weights do not fit config.json:\n  {}", checkpoint.name(),
+                    fmt::format("{}", fmt::join(faults, "\n  ")));
+  }
+}
+
+}  // namespace
+
+BertConfig BertConfig::read(const Checkpoint& checkpoint) {
+  const Json json(checkpoint.require("config.json"));
+  json["model_type"].allow_only({"bert"});
+  json["position_embedding_type"].allow_only({"absolute"});
+  json["hidden_act"].allow_only(
+      {"gelu", "gelu_python", "gelu_new", "gelu_pytorch_tanh", "gelu_fast"});
+  for (const char* key :
+       {"is_decoder", "add_cross_attention", "pruned_heads", "auto_map", "quantization_config"}) {
+    json[key].allow_only_unset();
+  }
+
+  BertConfig config;
+  const auto read_size = [&](const char* key, std::int64_t& size, std::int64_t limit = INT32_MAX) {
+    if (!json[key].is_null()) size = json[key].integer(1, limit);
+  };
+  read_size("vocab_size", config.vocabulary);
+  read_size("max_position_embeddings", config.positions);
+  read_size("type_vocab_size", config.token_types);
+  read_size("hidden_size", config.width);
+  read_size("num_hidden_layers", config.layers, max_layers);
+  read_size("num_attention_heads", config.heads);
+  read_size("intermediate_size", config.hidden);
+  if (config.width % config.heads != 0)
+    json["num_attention_heads"].reject("a divisor of hidden_size");
+
+  const std::string activation = json["hidden_act"].string_or("gelu");
+  if (activation != "gelu" && activation != "gelu_python") config.gelu = Approximate::tanh;
+  if (const Json eps = json["layer_norm_eps"]; !eps.is_null()) {
+    if (eps.number() < 0 || eps.number() > 1) eps.reject("from 0 to 1");
+    config.eps = static_cast<float>(eps.number());
+  }
+  return config;
+}
+
+Bert::Bert(const BertConfig& config, const nn::Init& init)
+    : config_(config),
+      words_(add_module("words", nn::Embedding({config.vocabulary, config.width}, init))),
+      positions_(add_module("positions", nn::Embedding({config.positions, config.width}, init))),
+      token_types_(
+          add_module("token_types", nn::Embedding({config.token_types, config.width}, init))),
+      norm_(add_module("norm", nn::LayerNorm({.width = config.width, .eps = config.eps}, init))) {
+  const nn::EncoderBlock::Options block{.width = config.width,
+                                        .heads = config.heads,
+                                        .hidden = config.hidden,
+                                        .norm_first = false,
+                                        .gelu = config.gelu,
+                                        .eps = config.eps};
+  for (std::int64_t layer = 0; layer < config.layers; ++layer) {
+    blocks_.push_back(add_module(fmt::format("blocks.{}", layer), nn::EncoderBlock(block, init)));
+  }
+}
+
+Bert Bert::load(const Checkpoint& checkpoint, DType dtype, Device device) {
+  if (!is_float(dtype)) {
+    fail<ArgumentError>("Bert: expected a float dtype, but got {}", to_string(dtype));
+  }
+  const BertConfig config = BertConfig::read(checkpoint);
+  const std::vector<Source> sources = sources_of(config);
+  NamedTensors weights = encoder_weights(checkpoint);
+  check_weights(checkpoint, sources, weights);
+
+  // Cast and packed on the host, each parameter is one upload, and the device compiles no kernel.
+  Bert model(config, {.dtype = dtype, .device = device, .fill = false});
+  const NamedTensors parameters = model.state_dict();
+  for (const Source& source : sources) {
+    std::vector<Tensor> parts;
+    parts.reserve(source.parts.size());
+    for (const std::string& part : source.parts) {
+      parts.push_back(weights.extract(part).mapped().to(dtype));
+    }
+    const Tensor packed = parts.size() == 1 ? parts[0] : concat(parts);
+    parameters.at(source.parameter).set_data(packed.to(device));
+  }
+  return model;
+}
+
+Tensor Bert::operator()(const Tensor& ids, const std::optional<Tensor>& keep,
+                        const std::optional<Tensor>& token_types) const {
+  if (ids.rank() != 2 || ids.size(1) > config_.positions) {
+    fail<ArgumentError>("Bert: expected ids [batch, at most {}], but got {}", config_.positions,
+                        to_string(ids.shape()));
+  }
+  if (keep && (keep->shape() != ids.shape() || keep->dtype() != bool_)) {
+    fail<ArgumentError>("Bert: expected keep to be bool {}, but got {} {}", to_string(ids.shape()),
+                        to_string(keep->dtype()), to_string(keep->shape()));
+  }
+  if (token_types && token_types->shape() != ids.shape()) {
+    fail<ArgumentError>("Bert: expected token_types {}, but got {}", to_string(ids.shape()),
+                        to_string(token_types->shape()));
+  }
+
+  const Tensor types =
+      token_types ? token_types_(*token_types) : token_types_.weight().select(0, 0);
+  Tensor x = norm_(words_(ids) + types + positions_.weight().slice(0, 0, ids.size(1)));
+
+  AttentionOptions attention;
+  if (keep) attention.mask = keep->unsqueeze(1).unsqueeze(1);
+  for (const nn::EncoderBlock& block : blocks_) x = block(x, attention);
+  return x;
+}
+
+}  // namespace tenslet::models

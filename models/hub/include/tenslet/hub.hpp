@@ -1,0 +1,77 @@
+// Models from the Hugging Face hub, through the cache that huggingface_hub uses.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include <tenslet/error.hpp>
+#include <tenslet/models/checkpoint.hpp>
+
+namespace tenslet::hub {
+
+/// The hub could not be reached, or did not give what was asked for.
+class TENSLET_API HubError : public FileError {
+ public:
+  using FileError::FileError;
+};
+
+struct Progress {
+  std::string file;
+  std::int64_t bytes = 0;
+  std::int64_t total_bytes = 0;
+};
+
+struct Options {
+  std::filesystem::path cache;
+  std::string endpoint = "https://huggingface.co";
+  /// A branch, a tag or a commit.
+  std::string revision = "main";
+  /// Sent to the endpoint, and to no other server.
+  std::string token;
+  /// Uses the cache alone.
+  bool offline = false;
+  /// The seconds to wait for news of a file, and the seconds that a download may stall.
+  std::int64_t metadata_timeout = 10;
+  std::int64_t download_timeout = 10;
+  /// Where trusted certificates are, if not in the system's usual place.
+  std::string ca_file;
+  std::string ca_folder;
+  /// False if the user has asked, by HF_HUB_DISABLE_PROGRESS_BARS, for `on_progress` to stay unset.
+  bool show_progress = true;
+  /// Called as a file downloads, first with no bytes and last with all. To cancel, throw from it.
+  std::function<void(const Progress&)> on_progress;
+  /// Called with the reason, when the hub has failed and a cached copy has been loaded instead.
+  std::function<void(const std::string&)> on_fallback;
+
+  /// Follows huggingface_hub: HF_HUB_CACHE, HF_HOME, XDG_CACHE_HOME, HF_ENDPOINT, HF_HUB_OFFLINE,
+  /// HF_TOKEN, HF_TOKEN_PATH, HF_HUB_DISABLE_IMPLICIT_TOKEN, HF_HUB_ETAG_TIMEOUT,
+  /// HF_HUB_DOWNLOAD_TIMEOUT, REQUESTS_CA_BUNDLE, CURL_CA_BUNDLE, SSL_CERT_FILE and SSL_CERT_DIR.
+  /// The proxy variables always apply.
+  static Options from_environment();
+};
+
+/// Calls `read` on a local folder, or if there is none of that name, on the hub's model
+/// "owner/name". Files are downloaded as `read` asks for them, all from one commit. If the hub
+/// fails, `read` is called again on the last copy that was cached. It must not keep the checkpoint
+/// for later use. Throws HubError, FileError and what `read` throws.
+void with_checkpoint(const std::string& folder_or_id, const Options& options,
+                     const std::function<void(const models::Checkpoint&)>& read);
+
+/// A model that is constructed from a checkpoint and `arguments`:
+///
+///     auto embedder =
+///     hub::load<models::SentenceEmbedder>("sentence-transformers/all-MiniLM-L6-v2");
+template <class Model, class... Arguments>
+Model load(const std::string& folder_or_id, const Options& options = Options::from_environment(),
+           const Arguments&... arguments) {
+  std::optional<Model> model;
+  with_checkpoint(folder_or_id, options, [&](const models::Checkpoint& checkpoint) {
+    model.emplace(checkpoint, arguments...);
+  });
+  return std::move(model).value();
+}
+
+}  // namespace tenslet::hub

@@ -1,0 +1,261 @@
+// A file is asked for at ENDPOINT/ID/resolve/REVISION/FILE. The reply to a HEAD there gives the
+// commit, the ETag that names the file's blob, and its size.
+#include <algorithm>
+#include <chrono>
+#include <thread>
+#include <utility>
+
+#include <tenslet/hub.hpp>
+
+#include "fail.hpp"
+#include "hub/cache.hpp"
+#include "hub/http.hpp"
+
+namespace tenslet::hub {
+namespace {
+
+namespace fs = std::filesystem;
+using models::fail;
+
+constexpr int max_redirects = 10;
+/// How many tries in a row may fail to get any further into a file.
+constexpr int max_fruitless_tries = 3;
+constexpr std::chrono::milliseconds retry_delay(250);
+
+[[noreturn]] void fail_with_status(const Response& response, const std::string& file) {
+  const std::string code = response.header("x-error-code");
+  const long status = response.status;
+  if (code == "RevisionNotFound") fail<HubError>("the hub has no such revision of it");
+  if (code == "GatedRepo") {
+    fail<HubError>("it is gated: accept its terms on the hub, and set HF_TOKEN");
+  }
+  if (code == "RepoNotFound" || status == 401 || status == 403) {
+    fail<HubError>("the hub has no such model, or it needs a valid HF_TOKEN (HTTP {} for {})",
+                   status, file);
+  }
+  const std::string message = fmt::format("the hub answered HTTP {} for {}", status, file);
+  if (status == 408 || status == 429 || status >= 500) throw TransientError(message);
+  throw HubError(message);
+}
+
+/// Repeats a request along its redirects. It may stop early by clearing a reply's `redirect`.
+template <class Request>
+Response follow_redirects(std::string url, const Request& request) {
+  for (int hops = 0; hops <= max_redirects; ++hops) {
+    Response response = request(url);
+    if (response.redirect.empty()) return response;
+    url = response.redirect;
+  }
+  fail<HubError>("the hub redirected more than {} times", max_redirects);
+}
+
+std::string unquote_etag(std::string etag) {
+  if (etag.starts_with("W/")) etag.erase(0, 2);
+  std::erase(etag, '"');
+  return etag;
+}
+
+struct RemoteFile {
+  std::string etag;
+  std::optional<std::int64_t> size;
+};
+
+/// One commit of a model on the hub. The first reply settles which.
+class Repository {
+ public:
+  Repository(std::string id, const Options& options, const Cache& cache)
+      : id_(std::move(id)), options_(options), cache_(cache), http_(options) {
+    if (is_commit(options.revision)) commit_ = options.revision;
+  }
+
+  std::optional<fs::path> find(const std::string& file) {
+    if (auto path = cached(file)) return path;
+    if (!commit_.empty() && cache_.is_marked_absent(commit_, file)) return {};
+    const std::optional<RemoteFile> remote = ask_about(file);
+    if (!remote) return {};
+    // The reply may have been the first to name the commit.
+    if (auto path = cached(file)) return path;
+    if (commit_.empty() || !is_plain_name(remote->etag)) {
+      fail<HubError>("the reply for {} is not a hub's: it has no valid commit and ETag", file);
+    }
+    if (!remote->size) fail<HubError>("the hub did not give the size of {}", file);
+    const std::int64_t size = *remote->size;
+    return cache_.add(commit_, file, remote->etag, size,
+                      [&](PartialFile& partial) { download(file, size, partial); });
+  }
+
+  /// Makes this the commit that is used without a network. Until all its files are in, an older
+  /// one that is whole serves better.
+  void remember() const {
+    if (!commit_.empty() && commit_ != options_.revision)
+      cache_.write_ref(options_.revision, commit_);
+  }
+
+  bool found_any() const { return !commit_.empty(); }
+
+ private:
+  std::optional<fs::path> cached(const std::string& file) const {
+    return commit_.empty() ? std::nullopt : cache_.find(commit_, file);
+  }
+
+  std::string url_of(const std::string& file) const {
+    const std::string& endpoint = options_.endpoint;
+    return fmt::format(
+        "{}/{}/resolve/{}/{}", endpoint.substr(0, endpoint.find_last_not_of('/') + 1), id_,
+        escape(commit_.empty() ? options_.revision : commit_, false), escape(file, true));
+  }
+
+  std::optional<RemoteFile> ask_about(const std::string& file) {
+    RemoteFile remote;
+    const Response last = follow_redirects(url_of(file), [&](const std::string& url) {
+      Response response = http_.head(url);
+      note_commit(response.header("x-repo-commit"));
+      // A redirect describes the file in headers of the hub's own. Its plain ones describe itself.
+      const bool is_file = response.status == 200;
+      if (remote.etag.empty()) remote.etag = response.header("x-linked-etag");
+      if (remote.etag.empty() && is_file) remote.etag = response.header("etag");
+      if (!remote.size) remote.size = response.size_header("x-linked-size");
+      if (!remote.size && is_file) remote.size = response.size_header("content-length");
+      if (cached(file) || (!remote.etag.empty() && remote.size)) response.redirect.clear();
+      return response;
+    });
+
+    const std::string code = last.header("x-error-code");
+    if (last.status == 404 && remote.etag.empty() && (code.empty() || code == "EntryNotFound")) {
+      // A bare 404 may be a mirror's, which says nothing lasting about the commit.
+      if (!code.empty() && !commit_.empty()) cache_.mark_absent(commit_, file);
+      return {};
+    }
+    if (last.status >= 400) fail_with_status(last, file);
+    remote.etag = unquote_etag(remote.etag);
+    return remote;
+  }
+
+  void note_commit(const std::string& commit) {
+    if (commit_.empty() && is_commit(commit)) commit_ = commit;
+  }
+
+  void download(const std::string& file, std::int64_t size, PartialFile& partial) {
+    report(file, 0, size);
+    std::int64_t furthest = 0;
+    for (int fruitless = 0; partial.size() < size;) {
+      try {
+        download_rest(file, size, partial);
+      } catch (const TransientError&) {
+        fruitless = partial.size() > furthest ? 0 : fruitless + 1;
+        furthest = std::max(furthest, partial.size());
+        if (fruitless == max_fruitless_tries) throw;
+        std::this_thread::sleep_for(fruitless * retry_delay);
+      }
+    }
+  }
+
+  void download_rest(const std::string& file, std::int64_t size, PartialFile& partial) {
+    const std::int64_t offset = partial.size();
+    bool started = false;
+    const auto sink = [&](const Response& response, std::string_view bytes) {
+      if (!std::exchange(started, true)) {
+        // A server may ignore the range, and send everything.
+        if (response.status == 200) {
+          partial.clear();
+        } else if (!response.header("content-range")
+                        .starts_with(fmt::format("bytes {}-", offset))) {
+          fail<HubError>("the hub sent the wrong part of {}", file);
+        }
+      }
+      if (partial.size() + std::ssize(bytes) > size) {
+        fail<HubError>("the hub sent more of {} than the {} bytes that it announced", file, size);
+      }
+      partial.append(bytes);
+      report(file, partial.size(), size);
+    };
+    const Response last = follow_redirects(
+        url_of(file), [&](const std::string& url) { return http_.get(url, offset, sink); });
+    if (last.status != 200 && last.status != 206) fail_with_status(last, file);
+    if (partial.size() < size) {
+      fail<TransientError>("the download of {} ended at {} of {} bytes", file, partial.size(),
+                           size);
+    }
+  }
+
+  void report(const std::string& file, std::int64_t bytes, std::int64_t size) const {
+    if (options_.on_progress) options_.on_progress({file, bytes, size});
+  }
+
+  std::string id_;
+  const Options& options_;
+  const Cache& cache_;
+  HttpClient http_;
+  /// Empty until it is known.
+  std::string commit_;
+};
+
+using Reader = std::function<void(const models::Checkpoint&)>;
+
+void read_online(const std::string& id, const Options& options, const Cache& cache,
+                 const Reader& read) {
+  Repository repository(id, options, cache);
+  try {
+    read({id, [&](const std::string& file) { return repository.find(file); }});
+  } catch (const HubError&) {
+    throw;
+  } catch (const FileError&) {
+    if (!repository.found_any()) fail<HubError>("the hub has no such model");
+    throw;
+  }
+  repository.remember();
+}
+
+/// `reason` says why the hub is not being used.
+void read_cached(const std::string& id, const Options& options, const Cache& cache,
+                 const std::string& reason, const Reader& read) {
+  const std::optional<std::string> commit =
+      is_commit(options.revision) ? options.revision : cache.read_ref(options.revision);
+  if (!commit) {
+    fail<HubError>("{}: is not a folder, nor in the cache at {}, and {}", id,
+                   options.cache.string(), reason);
+  }
+  const auto find = [&](const std::string& file) {
+    std::optional<fs::path> path = cache.find(*commit, file);
+    // To go on without a file that the model is known to have could change its results.
+    if (!path && cache.is_listed(*commit, file)) fail<FileError>("{}: {} is missing", id, file);
+    return path;
+  };
+  try {
+    read({id, find});
+  } catch (const FileError& error) {
+    fail<HubError>("{}\nThat is the copy cached in {}, used because {}", error.what(),
+                   options.cache.string(), reason);
+  }
+}
+
+bool is_revision(const std::string& revision) {
+  const fs::path path(revision);
+  return !revision.empty() && std::all_of(path.begin(), path.end(), [](const fs::path& part) {
+    return is_plain_name(part.string());
+  });
+}
+
+}  // namespace
+
+void with_checkpoint(const std::string& folder_or_id, const Options& options, const Reader& read) {
+  std::error_code ignored;
+  if (fs::exists(folder_or_id, ignored) || !is_model_id(folder_or_id)) {
+    return read(models::Checkpoint(fs::path(folder_or_id)));
+  }
+  const std::string& id = folder_or_id;
+  if (options.cache.empty()) fail<ArgumentError>("hub: the options name no cache folder");
+  if (!is_revision(options.revision)) {
+    fail<ArgumentError>("hub: '{}' is not a branch, a tag or a commit", options.revision);
+  }
+  const Cache cache(options.cache, id);
+  if (options.offline) return read_cached(id, options, cache, "HF_HUB_OFFLINE is set", read);
+  try {
+    read_online(id, options, cache, read);
+  } catch (const HubError& error) {
+    read_cached(id, options, cache, error.what(), read);
+    if (options.on_fallback) options.on_fallback(error.what());
+  }
+}
+
+}  // namespace tenslet::hub

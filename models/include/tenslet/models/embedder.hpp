@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <tenslet/export.hpp>
+#include <tenslet/models/checkpoint.hpp>
+#include <tenslet/models/wordpiece.hpp>
+#include <tenslet/tensor.hpp>
+
+namespace tenslet::models {
+
+struct Embeddings {
+  /// float32 [texts, dimensions], in the order of the texts. They are on the CPU, so the device
+  /// needs room for one batch however many texts there are.
+  Tensor vectors;
+  /// The positions of the texts that had more than `max_length` tokens, in rising order.
+  std::vector<std::int64_t> truncated;
+};
+
+/// Turns texts into vectors as sentence-transformers does: BERT, pooling, then any Dense and
+/// Normalize modules in modules.json. Without that file it takes the mean over the tokens. All that
+/// follows BERT is in float32. Copies share the model, and many threads may use one.
+class TENSLET_API SentenceEmbedder {
+ public:
+  struct Options {
+    DType dtype = float32;
+    Device device = default_device();
+    /// The most tokens in one batch, padding included. A text that is longer runs alone.
+    std::int64_t batch_tokens = 8192;
+  };
+
+  /// Throws FileError, or an UnsupportedError that names what is not implemented.
+  explicit SentenceEmbedder(const Checkpoint& checkpoint)
+      : SentenceEmbedder(checkpoint, Options()) {}
+  SentenceEmbedder(const Checkpoint& checkpoint, const Options& options);
+
+  /// Throws ArgumentError if a text is not UTF-8.
+  Embeddings embed(const std::vector<std::string>& texts) const;
+
+  std::int64_t dimensions() const;
+  /// The most tokens of a text that are read, special ones included.
+  std::int64_t max_length() const;
+  /// What follows BERT, for people to read: "mean pooling, normalized".
+  std::string describe_head() const;
+  const WordPiece& tokenizer() const;
+
+ private:
+  struct State;
+
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace tenslet::models

@@ -1,0 +1,279 @@
+#include "text/tokenizer_files.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <set>
+
+#include "checkpoint/json.hpp"
+#include "fail.hpp"
+
+namespace tenslet::models {
+namespace {
+
+std::int32_t read_id(const Json& id) {
+  return static_cast<std::int32_t>(id.integer(0, INT32_MAX / 2));
+}
+
+/// A token is written as a string, or as an object with its flags.
+const std::string& content_of(const Json& token) {
+  return token.is_string() ? token.string() : token["content"].string();
+}
+
+class Reader {
+ public:
+  explicit Reader(const Checkpoint& checkpoint)
+      : checkpoint_(checkpoint), config_(Json::if_present(checkpoint, "tokenizer_config.json")) {
+    // Only checkpoints from before added_tokens_decoder keep their special tokens apart.
+    if (config_["added_tokens_decoder"].is_null()) {
+      special_map_ = Json::if_present(checkpoint, "special_tokens_map.json");
+    }
+  }
+
+  TokenizerFiles read() && {
+    check_config();
+    if (const auto whole = checkpoint_.find("tokenizer.json")) {
+      read_tokenizer_json(Json(*whole));
+    } else if (const auto vocabulary = checkpoint_.find("vocab.txt")) {
+      read_vocabulary_txt(*vocabulary);
+    } else {
+      fail<FileError>("{}: has neither tokenizer.json nor vocab.txt", checkpoint_.name());
+    }
+    read_added_tokens_decoder();
+    add_special_tokens();
+    read_settings();
+    return std::move(files_);
+  }
+
+ private:
+  void check_config() const {
+    config_["tokenizer_class"].allow_only({"BertTokenizer", "BertTokenizerFast",
+                                           "DistilBertTokenizer", "DistilBertTokenizerFast",
+                                           "ElectraTokenizer", "ElectraTokenizerFast",
+                                           "PreTrainedTokenizerFast", "TokenizersBackend"});
+    config_["auto_map"].allow_only_unset();
+    config_["never_split"].allow_only_unset();
+    config_["split_special_tokens"].allow_only_unset();
+    config_["padding_side"].allow_only({"right"});
+    config_["truncation_side"].allow_only({"right", "left"});
+    if (!config_["do_basic_tokenize"].boolean_or(true)) config_["do_basic_tokenize"].refuse();
+  }
+
+  /// Such a class runs tokenizer.json as it is. The others are BERT's, with BERT's settings.
+  bool is_generic_class() const {
+    const std::string name = config_["tokenizer_class"].string_or("");
+    return name == "PreTrainedTokenizerFast" || name == "TokenizersBackend";
+  }
+
+  std::u32string decode_token(std::string_view token) const {
+    std::u32string codes = decode_utf8(token);
+    if (codes.size() > max_token_length) {
+      fail<FileError>("{}: the token '{:.40}...' is past the limit of {} characters",
+                      checkpoint_.name(), token, max_token_length);
+    }
+    return codes;
+  }
+
+  void add_piece(std::string_view piece, std::int32_t id) {
+    files_.vocabulary[decode_token(piece)] = id;
+    next_id_ = std::max(next_id_, id + 1);
+  }
+
+  void add_token(const Json& token, std::int32_t id, bool special) {
+    AddedToken added{.id = id, .normalized = !special};
+    if (!token.is_string()) {
+      added.normalized = token["normalized"].boolean_or(!token["special"].boolean_or(special));
+      added.single_word = token["single_word"].boolean_or(false);
+      added.strip_left = token["lstrip"].boolean_or(false);
+      added.strip_right = token["rstrip"].boolean_or(false);
+    }
+    add_token(content_of(token), added);
+  }
+
+  void add_token(const std::string& content, const AddedToken& token) {
+    files_.added[decode_token(content)] = token;
+    next_id_ = std::max(next_id_, token.id + 1);
+  }
+
+  std::int32_t required_id(const std::string& token) const {
+    const auto found = files_.vocabulary.find(decode_token(token));
+    if (found == files_.vocabulary.end()) {
+      fail<FileError>("{}: the vocabulary lacks the token {}", checkpoint_.name(), token);
+    }
+    return found->second;
+  }
+
+  Json special_setting(const std::string& key) const {
+    return special_map_[key].is_null() ? config_[key] : special_map_[key];
+  }
+
+  std::string special_content(const std::string& key, const std::string& fallback) const {
+    const Json token = special_setting(key);
+    return token.is_null() ? fallback : content_of(token);
+  }
+
+  void read_tokenizer_json(const Json& root) {
+    const Json model = root["model"];
+    model["type"].allow_only({"WordPiece"});
+    model["merges"].allow_only_unset();
+    read_normalizer(root["normalizer"]);
+    const Json splitter = root["pre_tokenizer"]["type"];
+    splitter.allow_only({"BertPreTokenizer"});
+    if (splitter.is_null()) splitter.refuse(" (supported: BertPreTokenizer)");
+    read_post_processor(root["post_processor"]);
+
+    model["vocab"].for_each_member(
+        [&](const std::string& piece, const Json& id) { add_piece(piece, read_id(id)); });
+    files_.unknown = required_id(model["unk_token"].string());
+    files_.continuation = decode_token(model["continuing_subword_prefix"].string());
+    files_.max_word_length = model["max_input_chars_per_word"].integer(0);
+    for (const Json& token : root["added_tokens"].elements()) {
+      add_token(token, read_id(token["id"]), false);
+    }
+  }
+
+  void read_normalizer(const Json& normalizer) {
+    const bool present = !normalizer.is_null();
+    if (present && normalizer["type"].is_null()) normalizer["type"].reject("a string");
+    normalizer["type"].allow_only({"BertNormalizer"});
+    files_.normalizer.clean = normalizer["clean_text"].boolean_or(present);
+    files_.normalizer.space_ideographs = normalizer["handle_chinese_chars"].boolean_or(present);
+    files_.normalizer.lowercase = normalizer["lowercase"].boolean_or(present);
+    strip_accents_ = normalizer["strip_accents"];
+  }
+
+  void read_post_processor(const Json& processor) {
+    if (processor.is_null()) return;
+    processor["type"].allow_only({"TemplateProcessing", "BertProcessing"});
+    if (processor["type"].string() == "BertProcessing") {
+      const auto id_in = [](const Json& pair) {
+        const std::vector<Json> parts = pair.elements();
+        if (parts.size() != 2) pair.reject("a token and its id");
+        return read_id(parts[1]);
+      };
+      files_.before = {id_in(processor["cls"])};
+      files_.after = {id_in(processor["sep"])};
+      return;
+    }
+
+    int texts = 0;
+    for (const Json& part : processor["single"].elements()) {
+      const Json special = part["SpecialToken"];
+      (special.is_null() ? part["Sequence"] : special)["type_id"].allow_only_unset();
+      if (special.is_null()) {
+        ++texts;
+        continue;
+      }
+      const Json ids = processor["special_tokens"][special["id"].string()]["ids"];
+      if (ids.is_null()) ids.reject("a list");
+      for (const Json& id : ids.elements()) {
+        (texts == 0 ? files_.before : files_.after).push_back(read_id(id));
+      }
+    }
+    if (texts != 1) processor["single"].reject("a template with one Sequence");
+  }
+
+  /// A token's id is the number of its line, so an empty line is not skipped.
+  void read_vocabulary_txt(const std::filesystem::path& path) {
+    const std::string text = read_text_file(path);
+    std::int32_t id = 0;
+    for (std::size_t start = 0; start < text.size(); ++id) {
+      const std::size_t end = std::min(text.find_first_of("\r\n", start), text.size());
+      try {
+        add_piece(std::string_view(text).substr(start, end - start), id);
+      } catch (const ArgumentError& error) {
+        fail<FileError>("{}: line {}: {}", path.string(), id + 1, error.what());
+      }
+      start = end + (text.compare(end, 2, "\r\n") == 0 ? 2 : 1);
+    }
+    files_.unknown = required_id(special_content("unk_token", "[UNK]"));
+    files_.before = {required_id(special_content("cls_token", "[CLS]"))};
+    files_.after = {required_id(special_content("sep_token", "[SEP]"))};
+
+    if (!config_["added_tokens_decoder"].is_null()) return;
+    Json::if_present(checkpoint_, "added_tokens.json")
+        .for_each_member([&](const std::string& content, const Json& number) {
+          add_token(content, {.id = read_id(number), .normalized = true});
+          flags_unknown_.insert(content);
+        });
+  }
+
+  void read_added_tokens_decoder() {
+    config_["added_tokens_decoder"].for_each_member([&](const std::string& key, const Json& token) {
+      std::int32_t id = -1;
+      const char* end = key.data() + key.size();
+      if (std::from_chars(key.data(), end, id).ptr != end || id < 0 || id > INT32_MAX / 2) {
+        token.reject("listed under a token's id");
+      }
+      add_token(token, id, false);
+    });
+  }
+
+  /// The id of a special token that is not yet an added one, if it is such a token.
+  std::optional<std::int32_t> id_for_special(const std::string& content) const {
+    const std::u32string codes = decode_token(content);
+    if (const auto added = files_.added.find(codes); added != files_.added.end()) {
+      if (!flags_unknown_.contains(content)) return {};
+      return added->second.id;
+    }
+    const auto piece = files_.vocabulary.find(codes);
+    return piece == files_.vocabulary.end() ? next_id_ : piece->second;
+  }
+
+  void add_special_tokens() {
+    const auto add = [&](const Json& token) {
+      if (const auto id = id_for_special(content_of(token))) add_token(token, *id, true);
+    };
+    constexpr std::pair<const char*, const char*> roles[] = {
+        {"bos_token", nullptr},  {"eos_token", nullptr}, {"unk_token", "[UNK]"},
+        {"sep_token", "[SEP]"},  {"pad_token", "[PAD]"}, {"cls_token", "[CLS]"},
+        {"mask_token", "[MASK]"}};
+    for (const auto& [key, fallback] : roles) {
+      if (!special_setting(key).is_null()) {
+        add(special_setting(key));
+      } else if (fallback != nullptr && !is_generic_class()) {
+        if (const auto id = id_for_special(fallback)) add_token(fallback, {.id = *id});
+      }
+    }
+    for (const char* key : {"additional_special_tokens", "extra_special_tokens"}) {
+      const Json tokens = special_setting(key);
+      if (tokens.is_array()) {
+        std::ranges::for_each(tokens.elements(), add);
+      } else {
+        tokens.for_each_member([&](const std::string&, const Json& token) { add(token); });
+      }
+    }
+  }
+
+  /// Where tokenizer_config.json and tokenizer.json disagree, transformers follows the former.
+  void read_settings() {
+    Normalizer& steps = files_.normalizer;
+    if (!is_generic_class()) {
+      steps.lowercase = config_["do_lower_case"].boolean_or(steps.lowercase);
+      steps.space_ideographs = config_["tokenize_chinese_chars"].boolean_or(steps.space_ideographs);
+      if (!config_["strip_accents"].is_null()) strip_accents_ = config_["strip_accents"];
+    }
+    steps.strip_accents = strip_accents_.boolean_or(steps.lowercase);
+    files_.truncate_left = config_["truncation_side"].string_or("right") == "left";
+
+    // "No limit" is written as 1e30.
+    const Json limit = config_["model_max_length"];
+    if (!limit.is_null() && limit.number() <= INT32_MAX) files_.max_length = limit.integer(1);
+  }
+
+  const Checkpoint& checkpoint_;
+  Json config_;
+  Json special_map_;
+  Json strip_accents_;
+  /// Tokens from added_tokens.json, which does not say which of them are special.
+  std::set<std::string> flags_unknown_;
+  std::int32_t next_id_ = 0;
+  TokenizerFiles files_;
+};
+
+}  // namespace
+
+TokenizerFiles read_tokenizer_files(const Checkpoint& checkpoint) {
+  return Reader(checkpoint).read();
+}
+
+}  // namespace tenslet::models

@@ -1,0 +1,107 @@
+// Lets the Python tests call the library. It answers each line of JSON on standard input with one
+// on standard output, so one process, and one CUDA context, serves a whole run.
+#include <nlohmann/json.hpp>
+
+#include <iostream>
+
+#include <tenslet/models/embedder.hpp>
+#include <tenslet/tenslet.hpp>
+
+namespace {
+
+namespace ts = tenslet;
+using Json = nlohmann::json;
+
+std::string text(const Json& request, const char* key) { return request.at(key); }
+
+ts::models::Checkpoint checkpoint(const Json& request) {
+  return ts::models::Checkpoint(text(request, "model"));
+}
+
+Json tokenize(const Json& request) {
+  const ts::models::WordPiece tokenizer(checkpoint(request));
+  Json ids = Json::array();
+  for (const Json& sample : request.at("texts")) {
+    ids.push_back(tokenizer.encode(sample.get<std::string>()).ids);
+  }
+  return {{"ids", ids}};
+}
+
+/// Embeds each group of texts in a call of its own.
+Json embed(const Json& request) {
+  const ts::models::SentenceEmbedder embedder(
+      checkpoint(request), {ts::parse_dtype(text(request, "dtype")), text(request, "device")});
+  Json values = Json::array();
+  for (const Json& group : request.at("groups")) {
+    for (const float value : embedder.embed(group).vectors.to_vector<float>())
+      values.push_back(value);
+  }
+  return {{"values", values}};
+}
+
+Json copy_file(const Json& request) {
+  const std::string source = text(request, "source");
+  ts::save(text(request, "target"), ts::load(source, text(request, "device")),
+           ts::load_metadata(source));
+  return Json::object();
+}
+
+Json counts_since(const ts::Stats& before, ts::Device device) {
+  const ts::Stats after = ts::stats(device);
+  return {{"uploads", after.uploads - before.uploads},
+          {"downloads", after.downloads - before.downloads},
+          {"launches", after.launches - before.launches}};
+}
+
+/// The file holds an encoder block's parameters and its "input".
+Json run_block(const Json& request) {
+  const ts::Device device = text(request, "device");
+  ts::NamedTensors tensors = ts::load(text(request, "source"), "cpu");
+  const ts::Tensor input = tensors.extract("input").mapped();
+  std::vector<std::byte> bytes(input.numel() * size_of(input.dtype()));
+  input.read(bytes);
+
+  ts::nn::EncoderBlock block(
+      {.width = input.size(-1),
+       .heads = request.at("heads"),
+       .hidden = tensors.at("linear1.bias").numel(),
+       .norm_first = request.at("norm_first"),
+       .gelu = request.at("gelu") == "tanh" ? ts::Approximate::tanh : ts::Approximate::none},
+      {.dtype = input.dtype(), .device = device, .fill = false});
+  block.load_state_dict(tensors);
+  std::function<ts::Tensor(const ts::Tensor&)> forward = block;
+  if (request.at("compiled")) {
+    forward = ts::compile([&](const ts::Tensor& x) { return block(x); });
+    // What is then measured is a replay, and on other values than were traced.
+    forward(ts::zeros(input.shape(), input.dtype(), device));
+  }
+
+  const ts::Stats start = ts::stats(device);
+  const ts::Tensor x = ts::from_bytes(bytes, input.shape(), input.dtype(), device);
+  const ts::Stats uploaded = ts::stats(device);
+  const ts::Tensor y = forward(x);
+  const Json inside = counts_since(uploaded, device);
+  y.read(bytes);
+  const Json total = counts_since(start, device);
+
+  ts::save(text(request, "target"),
+           {{"output", ts::from_bytes(bytes, y.shape(), y.dtype(), "cpu")}});
+  return {{"inside", inside}, {"total", total}};
+}
+
+}  // namespace
+
+int main() {
+  const std::map<std::string, Json (*)(const Json&)> actions{
+      {"tokenize", tokenize}, {"embed", embed}, {"copy", copy_file}, {"block", run_block}};
+  for (std::string line; std::getline(std::cin, line);) {
+    Json reply;
+    try {
+      const Json request = Json::parse(line);
+      reply = actions.at(text(request, "action"))(request);
+    } catch (const std::exception& error) {
+      reply = {{"error", error.what()}};
+    }
+    std::cout << reply << '\n' << std::flush;
+  }
+}
