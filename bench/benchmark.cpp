@@ -1,0 +1,126 @@
+#include "benchmark.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+
+#include <tenslet/tenslet.hpp>
+
+namespace tenslet::bench {
+namespace {
+
+double bytes_of(const Shape& shape, DType dtype) {
+  auto bytes = static_cast<double>(size_of(dtype));
+  for (const std::int64_t size : shape) bytes *= static_cast<double>(size);
+  return bytes;
+}
+
+/// Of one call's inputs and result.
+double own_bytes(const Workload& workload, DType dtype) {
+  double bytes = bytes_of(workload.result.shape, dtype);
+  for (const Argument& input : workload.inputs) bytes += bytes_of(input.shape, dtype);
+  return bytes;
+}
+
+int call_count(const Row& row, const Workload& workload) {
+  const double bytes = own_bytes(workload, row.dtype);
+  // Well past the cache's size, since it does not always evict its oldest line.
+  double calls = std::ceil(2.5 * static_cast<double>(describe(row.device).cache_bytes) / bytes);
+  const bool is_model = !workload.weights.empty();
+  if (row.device.kind() == DeviceKind::cpu) {
+    // A CPU needs a good part of a second for this much, beside which a warm input is nothing.
+    calls = std::clamp(std::floor(2e10 / std::max(workload.flops, 1.0)), 1.0, std::max(calls, 1.0));
+  } else {
+    // Enough kernels that the gap between two replays does not count, if a gigabyte holds them.
+    calls = std::max(calls, is_model ? 2 : std::clamp(std::floor(1e9 / bytes), 2.0, 32.0));
+  }
+  // A model's call is dozens of kernels, of which only the first reads the input.
+  return static_cast<int>(std::min(calls, is_model ? 16.0 : 256.0));
+}
+
+/// Evenly spaced positions along the argument's sampled axes, the first and the last among them.
+Tensor sampled(Tensor tensor, const Argument& argument) {
+  for (int axis = 0; axis < argument.samples.size(); ++axis) {
+    const std::int64_t size = tensor.size(axis);
+    const std::int64_t count = argument.samples[axis];
+    if (count == 0 || count >= size) continue;
+    std::vector<std::int64_t> positions;
+    for (std::int64_t at = 0; at < count; ++at) positions.push_back(at * (size - 1) / (count - 1));
+    Shape along_axis = Shape::filled(tensor.rank(), 1);
+    Shape shape = tensor.shape();
+    along_axis[axis] = count;
+    shape[axis] = count;
+    tensor =
+        gather(tensor, axis, tenslet::tensor(positions, along_axis, tensor.device()).expand(shape));
+  }
+  return tensor;
+}
+
+}  // namespace
+
+Benchmark::Benchmark(const Row& row) : row_(row) {
+  // So that a row that was checked earlier is timed on the same values.
+  manual_seed(0);
+  workload_ = make_workload(row);
+  inputs_.resize(static_cast<std::size_t>(call_count(row, workload_)));
+  for (std::vector<Tensor>& inputs : inputs_) {
+    for (const Argument& input : workload_.inputs) {
+      inputs.push_back(randn(input.shape, row.dtype, row.device));
+      if (input.deviation != 1) inputs.back() *= input.deviation;
+    }
+  }
+
+  replay_ = compile([this] {
+    const SettingsScope precision(row_.settings.precision);
+    const SettingsScope path(row_.settings.path);
+    std::vector<Tensor> results;
+    results.reserve(inputs_.size());
+    for (const std::vector<Tensor>& inputs : inputs_) results.push_back(workload_.call(inputs));
+    return results;
+  });
+  const std::int64_t before = stats(row.device).launches;
+  replay_();
+  synchronize(row.device);
+  launches_ =
+      static_cast<double>(stats(row.device).launches - before) / static_cast<double>(calls());
+}
+
+double Benchmark::bytes() const {
+  double bytes = own_bytes(workload_, row_.dtype);
+  for (const auto& [name, weight] : workload_.weights)
+    bytes += bytes_of(weight.shape(), weight.dtype());
+  return bytes;
+}
+
+double Benchmark::time_once() const {
+  const Stream stream = current_stream(row_.device);
+  // A GPU is kept busy while the host queues the timed replay, so that no launch latency counts.
+  if (row_.device.kind() != DeviceKind::cpu) replay_();
+  const Event start(stream);
+  replay_();
+  return Event(stream).seconds_since(start) / static_cast<double>(calls());
+}
+
+double Benchmark::median_time(double seconds) const {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = Clock::now();
+  const auto elapsed = [&] { return std::chrono::duration<double>(Clock::now() - start).count(); };
+  std::vector<double> times;
+  while (times.size() < 3 || elapsed() < seconds) times.push_back(time_once());
+  // The first quarter is the warm-up, in which the clocks settle.
+  times.erase(times.begin(), times.begin() + std::ssize(times) / 4);
+  const auto middle = times.begin() + std::ssize(times) / 2;
+  std::ranges::nth_element(times, middle);
+  return *middle;
+}
+
+NamedTensors Benchmark::sample() const {
+  NamedTensors tensors = workload_.weights;
+  tensors[workload_.result.name] = sampled(replay_().back(), workload_.result);
+  for (std::size_t at = 0; at < workload_.inputs.size(); ++at) {
+    tensors[workload_.inputs[at].name] = sampled(inputs_.back()[at], workload_.inputs[at]);
+  }
+  return tensors;
+}
+
+}  // namespace tenslet::bench

@@ -1,0 +1,244 @@
+"""PyTorch's side of compare.py: the reference for results, and the peer for times.
+
+It runs as a child process, and answers each line of JSON on standard input with one on standard
+output, as `tenslet bench --serve` does.
+"""
+
+import json
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+Json = dict[str, Any]
+Tensors = dict[str, Tensor]
+
+BACKENDS = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "FlashAttention-2": SDPBackend.FLASH_ATTENTION}
+
+KERNELS: dict[str, Callable[..., Tensor]] = {
+    "linear": lambda x, weight: F.linear(x, weight),
+    "linear_gelu": lambda x, weight, bias: F.gelu(F.linear(x, weight, bias)),
+    "batched": lambda x, weight: torch.bmm(x, weight.mT),
+    "attention": lambda q, k, v: F.scaled_dot_product_attention(q, k, v),
+    "causal_attention": lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True),
+    "layer_norm": lambda x, weight, bias: F.layer_norm(x, weight.shape, weight, bias),
+    "softmax": lambda x: x.softmax(-1),
+    "sum": lambda x: x.sum(),
+    "column_sum": lambda x: x.sum(0),
+    "gelu": lambda x: F.gelu(x),
+}
+
+
+def split_heads(packed: Tensor, heads: int) -> tuple[Tensor, ...]:
+    """Views [batch, length, 3 * width] as q, k and v."""
+    return packed.view(*packed.shape[:2], 3, heads, -1).permute(2, 0, 3, 1, 4).unbind()
+
+
+def encode(x: Tensor, weights: Tensors, layers: int, heads: int) -> Tensor:
+    """A stack of norm-first blocks, whose weights have TransformerEncoderLayer's names."""
+
+    def linear(name: str, y: Tensor) -> Tensor:
+        return F.linear(y, weights[name + "weight"], weights[name + "bias"])
+
+    def norm(name: str, y: Tensor) -> Tensor:
+        return F.layer_norm(y, y.shape[-1:], weights[name + "weight"], weights[name + "bias"])
+
+    for at in range(layers):
+        q, k, v = split_heads(linear(f"{at}.self_attn.in_proj_", norm(f"{at}.norm1.", x)), heads)
+        attended = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+        x = x + linear(f"{at}.self_attn.out_proj.", attended)
+        x = x + linear(f"{at}.linear2.", F.gelu(linear(f"{at}.linear1.", norm(f"{at}.norm2.", x))))
+    return x
+
+
+def function_of(row: Json, weights: Tensors) -> Callable[..., Tensor]:
+    if row["kind"] != "encoder":
+        return KERNELS[row["kind"]]
+    layers, _, heads, _, _ = row["sizes"]
+    return lambda x: encode(x, weights, layers, heads)
+
+
+def random_weights(row: Json) -> Tensors:
+    if row["kind"] != "encoder":
+        return {}
+    layers, width, heads, _, _ = row["sizes"]
+    stack = torch.nn.ModuleList(
+        torch.nn.TransformerEncoderLayer(
+            width, heads, 4 * width, device=row["on"], dtype=getattr(torch, row["dtype"])
+        )
+        for _ in range(layers)
+    )
+    return dict(stack.state_dict())
+
+
+def random_tensor(row: Json, shape: list[int], deviation: float = 1) -> Tensor:
+    values = torch.empty(shape, dtype=getattr(torch, row["dtype"]), device=row["on"])
+    return values.normal_(std=deviation)
+
+
+def forcing(backend: str | None) -> AbstractContextManager[Any]:
+    return sdpa_kernel(BACKENDS[backend]) if backend else nullcontext()
+
+
+def configure(row: Json) -> None:
+    if row["on"] == "cpu":
+        torch.set_num_threads(row["compute_units"])
+    else:
+        torch.cuda.set_device(row["on"])
+    torch.set_float32_matmul_precision("high" if row["tf32"] and row["on"] != "cpu" else "highest")
+
+
+class HostTimer:
+    """Times eager calls on the CPU."""
+
+    def __init__(self, function: Callable[..., Tensor], calls: list[Tensors]) -> None:
+        self.function = function
+        self.calls = calls
+        self.time()
+
+    def time(self) -> float:
+        start = time.perf_counter()
+        results = [self.function(**inputs) for inputs in self.calls]
+        return (time.perf_counter() - start) * 1e6 / len(results)
+
+
+class GraphTimer:
+    """Times calls that are replayed as one CUDA graph."""
+
+    def __init__(self, function: Callable[..., Tensor], calls: list[Tensors]) -> None:
+        # The graph holds only addresses, so the inputs and the function's weights are kept here.
+        self.function = function
+        self.calls = calls
+        self.graph = torch.cuda.CUDAGraph()
+
+        # Compiling, tuning and making handles cannot happen during a capture, so they come first.
+        stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream):
+            for inputs in calls[:2]:
+                function(**inputs)
+        torch.cuda.synchronize()
+        with torch.cuda.graph(self.graph, stream=stream):
+            # Holding every result gives each call its own.
+            self.results = [function(**inputs) for inputs in calls]
+        self.time()
+
+    def time(self) -> float:
+        start = torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
+        end = torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
+        # The GPU is kept busy while the host queues the timed replay, as on Tenslet's side.
+        self.graph.replay()
+        start.record()
+        self.graph.replay()
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) * 1e3 / len(self.calls)
+
+
+def measure_error(row: Json, path: str) -> float:
+    """How far Tenslet's result is from float64's, overall or at its worst element, relatively."""
+    tensors = {name: value.to(row["on"]).double() for name, value in load_file(path).items()}
+    got = tensors.pop("result")
+    inputs = {"x": tensors.pop("x")} if row["kind"] == "encoder" else tensors
+    want = function_of(row, tensors)(**inputs)
+    if got.shape != want.shape:
+        return float("inf")
+    difference = (got - want).flatten()
+    length = want.flatten().square().sum().sqrt()
+    if row["kind"] == "sum":
+        # One sum may come near zero by chance. This is the size to expect of it.
+        return float(difference.abs() / inputs["x"].square().sum().sqrt())
+    overall = difference.square().sum().sqrt() / length
+    return float(torch.maximum(overall, difference.abs().max() / want.abs().max()))
+
+
+def fastest_backend(row: Json) -> str | None:
+    """For an encoder's attention. None leaves the choice to PyTorch, as float32 has to."""
+    _, width, heads, batch, length = row["sizes"]
+    q, k, v = split_heads(random_tensor(row, [batch, length, 3 * width]), heads)
+    parameters = torch.backends.cuda.SDPAParams(q, k, v, None, 0.0, False, False)
+    usable = {
+        "cuDNN": torch.backends.cuda.can_use_cudnn_attention(parameters),
+        "FlashAttention-2": torch.backends.cuda.can_use_flash_attention(parameters),
+    }
+    times = {}
+    for backend in filter(usable.__getitem__, BACKENDS):
+        with forcing(backend):
+            timer = GraphTimer(KERNELS["attention"], [{"q": q, "k": k, "v": v}] * 32)
+        times[backend] = statistics.median(timer.time() for _ in range(5))
+    return min(times, key=times.__getitem__, default=None)
+
+
+def compiled(function: Callable[[Tensor], Tensor], backend: str | None) -> Callable[..., Tensor]:
+    def traced(x: Tensor) -> Tensor:
+        # Chosen inside, where it is part of the graph and so of the keys of PyTorch's caches.
+        with forcing(backend):
+            return function(x)
+
+    return torch.compile(traced, fullgraph=True, dynamic=False)
+
+
+class Peer:
+    def __init__(self) -> None:
+        self.timer: HostTimer | GraphTimer | None = None
+
+    def answer(self, request: Json) -> Json:
+        if request["do"] == "time":
+            assert self.timer, "no row has been prepared"
+            return {"us": self.timer.time()}
+        self.timer = None
+        row = request["row"]
+        configure(row)
+        if request["do"] == "check":
+            return {"difference": measure_error(row, request["path"])}
+        if request["do"] == "choose":
+            return {"backend": fastest_backend(row)}
+        return self.prepare(row, request)
+
+    def prepare(self, row: Json, request: Json) -> Json:
+        calls = [
+            {
+                spec["name"]: random_tensor(row, spec["shape"], spec["deviation"])
+                for spec in request["inputs"]
+            }
+            for _ in range(request["calls"])
+        ]
+        function = function_of(row, random_weights(row))
+        if row["on"] == "cpu":
+            self.timer = HostTimer(function, calls)
+            return {"mode": f"eager, {torch.get_num_threads()} threads"}
+        if row["kind"] == "encoder":
+            self.timer = GraphTimer(compiled(function, request["backend"]), calls)
+            return {"mode": f"compiled, {request['backend'] or 'default'} attention"}
+        # Neither of the forced backends takes float32.
+        forced = row["peer"] in BACKENDS and row["dtype"] != "float32"
+        with forcing(row["peer"] if forced else None):
+            self.timer = GraphTimer(function, calls)
+        return {"peer": "PyTorch"} if row["peer"] in BACKENDS and not forced else {}
+
+
+def main() -> None:
+    # Whatever a library prints goes to standard error, and not among the answers.
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    torch.set_grad_enabled(False)
+    peer = Peer()
+    for line in sys.stdin:
+        try:
+            answer = peer.answer(json.loads(line))
+        except Exception as error:
+            answer = {"error": f"{type(error).__name__}: {error}"}
+        print(json.dumps(answer), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,176 @@
+#include "rows.hpp"
+
+#include <fmt/core.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+
+#include <tenslet/error.hpp>
+
+namespace tenslet::bench {
+namespace {
+
+using enum Kind;
+
+/// They keep every product of a row's sizes, scaled, far from overflow in a double.
+constexpr std::int64_t largest_size = std::int64_t{1} << 40;
+constexpr double largest_scale = 100;
+
+const std::vector<Row>& table() {
+  constexpr Settings tf32{.precision = Precision::tf32};
+  constexpr Settings mma{.path = KernelPath::mma};
+  constexpr Device cpu(DeviceKind::cpu);
+  static const std::vector<Row> rows{
+      {"gemm-8192", linear, {8192, 8192, 8192}, "cuBLAS", 1.0},
+      {"gemm-4096", linear, {4096, 4096, 4096}, "cuBLAS", 1.0},
+      {"gemm-2048", linear, {2048, 2048, 2048}, "cuBLAS", 1.0},
+      {"gemm-1024", linear, {1024, 1024, 1024}, "cuBLAS", 0.95},
+      {"gemm-up", linear, {8192, 3072, 768}, "cuBLAS", 1.05},
+      {"gemm-down", linear, {8192, 768, 3072}, "cuBLAS", 1.0},
+      {"gemm-vocab", linear, {8192, 50257, 768}, "cuBLAS", 7.0},
+      {"gemm-audio", linear, {1500, 1536, 384}, "cuBLAS", 1.0},
+      {"gemm-small", linear, {128, 768, 768}, "cuBLAS", 1.0},
+      {"gemm-row", linear, {1, 4096, 4096}, "cuBLAS", 1.1},
+      {"gemm-rows", linear, {16, 4096, 4096}, "cuBLAS", 1.0},
+      {"gemm-gelu", linear_gelu, {8192, 3072, 768}, "cuBLAS, then GELU", 1.45},
+      {"gemm-batched", batched, {256, 512, 512, 64}, "cuBLAS", 1.0},
+      {"gemm-f32", linear, {4096, 4096, 4096}, "cuBLAS", 0.9, float32},
+      {"gemm-tf32", linear, {4096, 4096, 4096}, "cuBLAS", 0.9, float32, tf32},
+      {"gemm-mma", linear, {4096, 4096, 4096}, "cuBLAS", 0.55, bfloat16, mma},
+      {"attention-long", attention, {4, 16, 4096, 128}, "cuDNN", 0.95},
+      {"attention-causal", causal_attention, {4, 16, 4096, 128}, "cuDNN", 0.95},
+      {"attention-gpt2", causal_attention, {8, 12, 1024, 64}, "cuDNN", 1.0},
+      {"attention-audio", attention, {8, 8, 1500, 64}, "cuDNN", 1.0},
+      {"attention-short", attention, {64, 12, 128, 32}, "FlashAttention-2", 1.2},
+      {"attention-mma", attention, {4, 16, 4096, 128}, "FlashAttention-2", 0.9, bfloat16, mma},
+      {"memory-norm", layer_norm, {65536, 768}, "PyTorch", 2.2},
+      {"memory-softmax", softmax, {16384, 4096}, "PyTorch", 2.7},
+      {"memory-vocab", softmax, {8192, 50257}, "PyTorch", 1.4},
+      {"memory-sum", sum, {16384, 8192}, "PyTorch", 1.0, float32},
+      {"memory-columns", column_sum, {16384, 8192}, "PyTorch", 1.0, float32},
+      {"memory-gelu", gelu, {1 << 27}, "PyTorch", 1.15},
+      {"encoder-minilm-1", encoder, {6, 384, 12, 1, 128}, "PyTorch", 1.3},
+      {"encoder-minilm-64", encoder, {6, 384, 12, 64, 128}, "PyTorch", 1.25},
+      {"encoder-bert-1", encoder, {12, 768, 12, 1, 128}, "PyTorch", 1.25},
+      {"encoder-bert-32", encoder, {12, 768, 12, 32, 512}, "PyTorch", 1.15},
+      {"encoder-whisper", encoder, {4, 384, 6, 1, 1500}, "PyTorch", 1.2},
+      {"cpu-gemm", linear, {2048, 2048, 2048}, "PyTorch", 0.9, float32, {}, cpu},
+      {"cpu-encoder", encoder, {6, 384, 12, 64, 128}, "PyTorch", 1.0, float32, {}, cpu},
+  };
+  return rows;
+}
+
+template <class Predicate>
+std::vector<Row> rows_where(const Predicate& predicate) {
+  std::vector<Row> rows;
+  std::ranges::copy_if(table(), std::back_inserter(rows), predicate);
+  return rows;
+}
+
+/// "2x3x4".
+Dims parse_sizes(const std::string& pattern, std::string_view text) {
+  Dims sizes;
+  for (std::size_t start = 0; start <= text.size();) {
+    const std::size_t stop = std::min(text.find('x', start), text.size());
+    std::int64_t size = 0;
+    const char* const end = std::from_chars(text.data() + start, text.data() + stop, size).ptr;
+    if (end != text.data() + stop || size < 1 || size > largest_size || sizes.size() == max_rank) {
+      throw ArgumentError(fmt::format(
+          "bench: '{}' needs positive sizes joined by x, as in gemm:900x1100x1000", pattern));
+    }
+    sizes.push_back(size);
+    start = stop + 1;
+  }
+  return sizes;
+}
+
+Row resized_row(const std::string& pattern, Device device) {
+  const std::size_t colon = pattern.find(':');
+  const std::string name = pattern.substr(0, colon);
+  const bool is_family = name == "gemm" || name == "attention" || name == "encoder";
+  const auto found = std::ranges::find_if(table(), [&](const Row& row) {
+    return is_family ? row.id.starts_with(name) : row.id == name;
+  });
+  if (found == table().end()) {
+    throw ArgumentError(
+        fmt::format("bench: '{}' must start with gemm, attention, encoder or a row's id", pattern));
+  }
+  Row row = *found;
+  row.id = pattern;
+  row.sizes = parse_sizes(pattern, std::string_view(pattern).substr(colon + 1));
+  row.target.reset();
+  if (is_family && device.kind() == DeviceKind::cpu) row.dtype = float32;
+  if (row.sizes.size() != found->sizes.size()) {
+    throw ArgumentError(fmt::format("bench: '{}' needs {} sizes, as {} has {}", pattern,
+                                    found->sizes.size(), found->id, to_string(found->sizes)));
+  }
+  return row;
+}
+
+std::vector<Row> rows_matching(const std::string& pattern, Device device) {
+  if (pattern.find(':') != std::string::npos) return {resized_row(pattern, device)};
+  // A whole id comes first, or gemm-row would bring gemm-rows along.
+  for (const std::string& glob : {pattern, pattern + "*"}) {
+    std::vector<Row> rows =
+        rows_where([&](const Row& row) { return fnmatch(glob.c_str(), row.id.c_str(), 0) == 0; });
+    if (!rows.empty()) return rows;
+  }
+  throw ArgumentError(
+      fmt::format("bench: no row matches '{}'; --list '*' shows them all", pattern));
+}
+
+bool is_scaled(Kind kind, int position) {
+  if (kind == attention || kind == causal_attention) return position == 0 || position == 2;
+  return kind != encoder || position >= 3;
+}
+
+/// A size moves in steps of 8, so that rows are as well or as badly aligned as they were.
+std::int64_t scaled(std::int64_t size, double scale) {
+  const std::int64_t steps = std::llround(static_cast<double>(size) * (scale - 1) / 8);
+  return std::max(size + 8 * steps, (size - 1) % 8 + 1);
+}
+
+Row adapted(Row row, const Selection& selection) {
+  const Device device = row.device.kind() == DeviceKind::cpu ? row.device : selection.device;
+  const DType dtype = selection.dtype.value_or(row.dtype);
+  if (device.kind() != row.device.kind() || dtype != row.dtype) row.target.reset();
+  if (device.kind() == DeviceKind::cpu) row.peer = "PyTorch";
+  row.device = device;
+  row.dtype = dtype;
+  for (int at = 0; at < row.sizes.size(); ++at) {
+    if (is_scaled(row.kind, at)) row.sizes[at] = scaled(row.sizes[at], selection.scale);
+  }
+  return row;
+}
+
+}  // namespace
+
+std::string_view name_of(Kind kind) {
+  constexpr std::array names{"linear",           "linear_gelu", "batched", "attention",
+                             "causal_attention", "layer_norm",  "softmax", "sum",
+                             "column_sum",       "gelu",        "encoder"};
+  return names.at(static_cast<std::size_t>(kind));
+}
+
+std::vector<Row> select_rows(const Selection& selection) {
+  if (!(selection.scale > 0 && selection.scale <= largest_scale)) {
+    throw ArgumentError(fmt::format("bench: the scale must be above 0 and at most {}, but is {}",
+                                    largest_scale, selection.scale));
+  }
+  std::vector<Row> rows;
+  if (selection.patterns.empty()) {
+    rows = rows_where([&](const Row& row) { return row.device.kind() == selection.device.kind(); });
+  }
+  for (const std::string& pattern : selection.patterns) {
+    for (const Row& row : rows_matching(pattern, selection.device)) {
+      if (std::ranges::find(rows, row.id, &Row::id) == rows.end()) rows.push_back(row);
+    }
+  }
+  for (Row& row : rows) row = adapted(row, selection);
+  return rows;
+}
+
+}  // namespace tenslet::bench

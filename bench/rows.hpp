@@ -1,0 +1,61 @@
+// The benchmarks, as data.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <tenslet/device.hpp>
+#include <tenslet/dtype.hpp>
+#include <tenslet/settings.hpp>
+#include <tenslet/shape.hpp>
+
+namespace tenslet::bench {
+
+/// What a row computes, and what its sizes are.
+enum class Kind : std::uint8_t {
+  linear,            ///< m, n, k
+  linear_gelu,       ///< m, n, k
+  batched,           ///< batch, m, n, k
+  attention,         ///< batch, heads, length, dim
+  causal_attention,  ///< batch, heads, length, dim
+  layer_norm,        ///< rows, columns
+  softmax,           ///< rows, columns
+  sum,               ///< rows, columns
+  column_sum,        ///< rows, columns
+  gelu,              ///< elements
+  encoder,           ///< layers, width, heads, batch, length
+};
+
+std::string_view name_of(Kind kind);
+
+struct Row {
+  std::string id;
+  Kind kind;
+  Dims sizes;
+  /// What compare.py times it against.
+  std::string peer;
+  /// For the peer's time over Tenslet's. It holds for the row's own dtype and kind of device.
+  std::optional<double> target;
+  DType dtype = bfloat16;
+  Settings settings{};
+  Device device = Device(DeviceKind::cuda);
+};
+
+struct Selection {
+  /// Each is an id, the start of ids, or a glob. "ID:2x3x4" gives a row other sizes, and there
+  /// "gemm", "attention" and "encoder" are ids too. Without any, the rows meant for `device`.
+  std::vector<std::string> patterns;
+  /// For all but the cpu- rows, which stay on the CPU.
+  Device device;
+  std::optional<DType> dtype;
+  /// Multiplies the sizes that vary in practice: not a model's widths, nor its heads.
+  double scale = 1;
+};
+
+/// Throws ArgumentError if a pattern is malformed or matches nothing.
+std::vector<Row> select_rows(const Selection& selection);
+
+}  // namespace tenslet::bench

@@ -1,0 +1,126 @@
+#include "workload.hpp"
+
+#include <cmath>
+
+#include <tenslet/error.hpp>
+#include <tenslet/nn.hpp>
+#include <tenslet/ops.hpp>
+
+namespace tenslet::bench {
+namespace {
+
+using Inputs = const std::vector<Tensor>&;
+
+// Steps of size / 127 and size / 509 fall on every part of a tile, whatever its size.
+constexpr std::int64_t sampled_rows = 128;
+constexpr std::int64_t sampled_columns = 510;
+constexpr std::int64_t sampled_items = 3;
+
+double product(const Dims& sizes) {
+  double value = 1;
+  for (const std::int64_t size : sizes) value *= static_cast<double>(size);
+  return value;
+}
+
+double weight_deviation(std::int64_t k) { return 1 / std::sqrt(static_cast<double>(k)); }
+
+Workload linear_workload(std::int64_t m, std::int64_t n, std::int64_t k) {
+  return {.inputs = {{"x", {m, k}, {sampled_rows}},
+                     {"weight", {n, k}, {sampled_columns}, weight_deviation(k)}},
+          .result = {"result", {m, n}, {sampled_rows, sampled_columns}},
+          .flops = product({2, m, n, k}),
+          .call = [](Inputs in) { return linear(in[0], in[1]); }};
+}
+
+Workload linear_gelu_workload(std::int64_t m, std::int64_t n, std::int64_t k) {
+  Workload workload = linear_workload(m, n, k);
+  workload.inputs.push_back({"bias", {n}, {sampled_columns}});
+  workload.call = [](Inputs in) { return gelu(linear(in[0], in[1], in[2])); };
+  return workload;
+}
+
+Workload batched_workload(std::int64_t batch, std::int64_t m, std::int64_t n, std::int64_t k) {
+  return {.inputs = {{"x", {batch, m, k}, {sampled_items}},
+                     {"weight", {batch, n, k}, {sampled_items}, weight_deviation(k)}},
+          .result = {"result", {batch, m, n}, {sampled_items}},
+          .flops = product({2, batch, m, n, k}),
+          .call = [](Inputs in) { return matmul(in[0], in[1].transpose(1, 2)); }};
+}
+
+Workload attention_workload(const Shape& shape, Causal causal) {
+  const Dims samples{2, sampled_items};
+  return {.inputs = {{"q", shape, samples}, {"k", shape, samples}, {"v", shape, samples}},
+          .result = {"result", shape, samples},
+          .flops = product(shape) * product({shape[2], causal == Causal::none ? 4 : 2}),
+          .call = [=](Inputs in) { return attention(in[0], in[1], in[2], {.causal = causal}); }};
+}
+
+Workload layer_norm_workload(const Shape& shape) {
+  return {.inputs = {{"x", shape, {sampled_rows}}, {"weight", {shape[1]}}, {"bias", {shape[1]}}},
+          .result = {"result", shape, {sampled_rows}},
+          .call = [](Inputs in) { return layer_norm(in[0], in[1], in[2]); }};
+}
+
+Workload encoder_workload(const Row& row) {
+  const std::int64_t layers = row.sizes[0];
+  const std::int64_t width = row.sizes[1];
+  const std::int64_t heads = row.sizes[2];
+  const Shape shape{row.sizes[3], row.sizes[4], width};
+  nn::Module stack;
+  std::vector<nn::EncoderBlock> blocks;
+  for (std::int64_t layer = 0; layer < layers; ++layer) {
+    const nn::EncoderBlock block({.width = width, .heads = heads, .hidden = 4 * width},
+                                 {.dtype = row.dtype, .device = row.device});
+    blocks.push_back(stack.add_module(std::to_string(layer), block));
+  }
+  return {.inputs = {{"x", shape, {sampled_items}}},
+          .result = {"result", shape, {sampled_items}},
+          .weights = stack.state_dict(),
+          .flops = product(shape) * product({layers, 24 * width + 4 * shape[1]}),
+          .call = [blocks](Inputs in) {
+            Tensor x = in[0];
+            for (const nn::EncoderBlock& block : blocks) x = block(x);
+            return x;
+          }};
+}
+
+}  // namespace
+
+Workload make_workload(const Row& row) {
+  const Dims& sizes = row.sizes;
+  switch (row.kind) {
+    case Kind::linear:
+      return linear_workload(sizes[0], sizes[1], sizes[2]);
+    case Kind::linear_gelu:
+      return linear_gelu_workload(sizes[0], sizes[1], sizes[2]);
+    case Kind::batched:
+      return batched_workload(sizes[0], sizes[1], sizes[2], sizes[3]);
+    case Kind::attention:
+      return attention_workload(sizes, Causal::none);
+    case Kind::causal_attention:
+      return attention_workload(sizes, Causal::top_left);
+    case Kind::layer_norm:
+      return layer_norm_workload(sizes);
+    case Kind::softmax:
+      return {.inputs = {{"x", sizes, {sampled_rows}}},
+              .result = {"result", sizes, {sampled_rows}},
+              .call = [](Inputs in) { return softmax(in[0]); }};
+    case Kind::sum:
+      return {.inputs = {{"x", sizes}}, .result = {"result", {}}, .call = [](Inputs in) {
+                return sum(in[0]);
+              }};
+    case Kind::column_sum:
+      return {.inputs = {{"x", sizes, {0, sampled_columns}}},
+              .result = {"result", {sizes[1]}, {sampled_columns}},
+              .call = [](Inputs in) { return sum(in[0], 0); }};
+    case Kind::gelu:
+      return {.inputs = {{"x", sizes, {sampled_rows * sampled_columns}}},
+              .result = {"result", sizes, {sampled_rows * sampled_columns}},
+              .call = [](Inputs in) { return gelu(in[0]); }};
+    case Kind::encoder:
+      return encoder_workload(row);
+  }
+  throw ArgumentError("bench: the row's kind is unknown");
+}
+
+}  // namespace tenslet::bench

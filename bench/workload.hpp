@@ -1,0 +1,40 @@
+// What a row's kind and sizes stand for.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include <tenslet/io.hpp>
+#include <tenslet/tensor.hpp>
+
+#include "rows.hpp"
+
+namespace tenslet::bench {
+
+/// A tensor that a call reads or writes.
+struct Argument {
+  std::string name;
+  Shape shape;
+  /// The most positions that a check looks at along each leading axis. Zero is all of them. Axes
+  /// of an input and of the result that belong together have the same number.
+  Dims samples{};
+  /// Of an input's normal values. Weights have less, so that results stay near 1.
+  double deviation = 1;
+};
+
+struct Workload {
+  /// Each call has its own.
+  std::vector<Argument> inputs;
+  Argument result;
+  /// A whole model's parameters, which all calls share.
+  NamedTensors weights{};
+  /// Of one call's matrix products.
+  double flops = 0;
+  std::function<Tensor(const std::vector<Tensor>& inputs)> call;
+};
+
+/// Makes the weights, if there are any, on the row's device.
+Workload make_workload(const Row& row);
+
+}  // namespace tenslet::bench

@@ -1,0 +1,207 @@
+// `tenslet bench`: times rows for a reader, or serves them to bench/compare.py.
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <cstdio>
+#include <iostream>
+#include <memory>
+#include <optional>
+
+#include <tenslet/error.hpp>
+
+#include "benchmark.hpp"
+#include "command.hpp"
+
+namespace tenslet::cli {
+namespace {
+
+using bench::Benchmark;
+using bench::Row;
+using Json = nlohmann::ordered_json;
+
+constexpr double seconds_per_row = 0.5;
+
+struct BenchOptions {
+  std::vector<std::string> patterns;
+  double scale = 1;
+  bool list = false;
+  bool serve = false;
+};
+
+std::vector<Row> select_rows(const BenchOptions& options, const SharedOptions& shared) {
+  bench::Selection selection{
+      .patterns = options.patterns, .device = shared.device(), .scale = options.scale};
+  if (!shared.dtype_name.empty()) selection.dtype = shared.dtype();
+  try {
+    return bench::select_rows(selection);
+  } catch (const ArgumentError& error) {
+    throw UsageError(error.what());
+  }
+}
+
+void print_line(const std::string& line) {
+  fmt::print("{}\n", line);
+  std::fflush(stdout);
+}
+
+void print_json(const Json& json) {
+  print_line(json.dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
+Json to_json(const Dims& dims) { return std::vector(dims.begin(), dims.end()); }
+
+Json to_json(const Row& row) {
+  const DeviceInfo info = describe(row.device);
+  return {{"id", row.id},
+          {"kind", name_of(row.kind)},
+          {"sizes", to_json(row.sizes)},
+          {"dtype", to_string(row.dtype)},
+          {"tf32", row.settings.precision == Precision::tf32},
+          {"peer", row.peer},
+          {"target", row.target ? Json(*row.target) : Json()},
+          {"on", to_string(row.device)},
+          {"device", info.name},
+          {"compute_units", info.compute_units}};
+}
+
+std::string headings() {
+  return fmt::format("{:<26} {:<22} {:<9} {:<7}", "id", "sizes", "dtype", "device");
+}
+
+std::string columns(const Row& row) {
+  std::string sizes;
+  for (const std::int64_t size : row.sizes)
+    sizes += fmt::format("{}{}", sizes.empty() ? "" : "x", size);
+  return fmt::format("{:<26} {:<22} {:<9} {:<7}", row.id, sizes, to_string(row.dtype),
+                     to_string(row.device));
+}
+
+int list(const std::vector<Row>& rows, bool as_json) {
+  if (as_json) {
+    Json entries = Json::array();
+    for (const Row& row : rows) entries.push_back(to_json(row));
+    print_json(entries);
+    return exit_success;
+  }
+  print_line(headings() + " work");
+  for (const Row& row : rows) print_line(fmt::format("{} {}", columns(row), name_of(row.kind)));
+  return exit_success;
+}
+
+/// Adds the figures to `entry`, and returns them as the table shows them.
+std::string measure(const Row& row, Json& entry) {
+  const Benchmark benchmark(row);
+  const double seconds = benchmark.median_time(seconds_per_row);
+  const double teraflops = benchmark.workload().flops / seconds * 1e-12;
+  const double gigabytes = benchmark.bytes() / seconds * 1e-9;
+  entry.update({{"tenslet_us", seconds * 1e6},
+                {"tflop_per_s", teraflops},
+                {"gb_per_s", gigabytes},
+                {"launches", benchmark.launches()}});
+  return fmt::format("{:>11.1f} {:>9} {:>8.1f} {:>8}", seconds * 1e6,
+                     teraflops > 0 ? fmt::format("{:.4g}", teraflops) : "-", gigabytes,
+                     benchmark.launches());
+}
+
+int run_rows(const std::vector<Row>& rows, bool as_json) {
+  Json entries = Json::array();
+  for (const Row& row : rows) entries.push_back(to_json(row));
+  if (!as_json) {
+    print_line(describe(rows.front().device).name);
+    print_line(fmt::format("{} {:>11} {:>9} {:>8} {:>8}", headings(), "us", "TFLOP/s", "GB/s",
+                           "launches"));
+  }
+  int code = exit_success;
+  for (std::size_t at = 0; at < rows.size(); ++at) {
+    std::string figures;
+    try {
+      figures = measure(rows[at], entries[at]);
+      release_cached_memory(rows[at].device);
+    } catch (const Error& error) {
+      entries[at]["error"] = error.what();
+      figures = fmt::format("failed: {}", error.what());
+      code = exit_failure;
+    }
+    if (!as_json) print_line(columns(rows[at]) + " " + figures);
+  }
+  if (as_json) print_json(entries);
+  return code;
+}
+
+/// Answers each line of JSON on standard input with one on standard output, or with {"error"}:
+///
+///     {"do": "prepare", "id": ID}     {"calls", "launches", "inputs": [{"name", "shape",
+///     "deviation"}]}
+///     {"do": "sample", "path": FILE}  {}, once FILE holds Benchmark::sample as safetensors
+///     {"do": "time"}                  {"us"}, per call in one replay
+class Server {
+ public:
+  explicit Server(std::vector<Row> rows) : rows_(std::move(rows)) {}
+
+  int run() {
+    for (std::string line; std::getline(std::cin, line);) {
+      try {
+        print_json(answer(Json::parse(line)));
+      } catch (const std::exception& error) {
+        print_json({{"error", error.what()}});
+      }
+    }
+    return exit_success;
+  }
+
+ private:
+  Json answer(const Json& request) {
+    const auto action = request.at("do").get<std::string>();
+    if (action == "prepare") return prepare(request.at("id").get<std::string>());
+    if (action != "time" && action != "sample") throw UsageError("no request is called " + action);
+    if (!benchmark_) throw UsageError("no row has been prepared");
+    if (action == "time") return {{"us", benchmark_->time_once() * 1e6}};
+    save(request.at("path").get<std::string>(), benchmark_->sample());
+    return Json::object();
+  }
+
+  Json prepare(const std::string& id) {
+    const auto row = std::ranges::find(rows_, id, &Row::id);
+    if (row == rows_.end()) throw UsageError("the command line selects no row called " + id);
+    benchmark_.reset();
+    release_cached_memory(row->device);
+    const Benchmark& benchmark = benchmark_.emplace(*row);
+    Json inputs = Json::array();
+    for (const bench::Argument& input : benchmark.workload().inputs) {
+      inputs.push_back(
+          {{"name", input.name}, {"shape", to_json(input.shape)}, {"deviation", input.deviation}});
+    }
+    return {{"calls", benchmark.calls()}, {"launches", benchmark.launches()}, {"inputs", inputs}};
+  }
+
+  std::vector<Row> rows_;
+  std::optional<Benchmark> benchmark_;
+};
+
+}  // namespace
+
+Command bench_command() {
+  const auto options = std::make_shared<BenchOptions>();
+  return {
+      .name = "bench",
+      .summary = "Time kernels and whole models",
+      .notes =
+          "A pattern is a row's id, the start of ids (gemm) or a glob ('*-mma'). Without one, the\n"
+          "rows meant for the device run. Give sizes of your own as gemm:MxNxK,\n"
+          "attention:BATCHxHEADSxLENGTHxDIM, encoder:LAYERSxWIDTHxHEADSxBATCHxLENGTH, or after "
+          "any\n"
+          "row's id: memory-norm:4096x1000. A time is the median per call in a compiled function,\n"
+          "on random data that is not in the cache.",
+      .options = {{"patterns", "PATTERN", "The rows to run", &options->patterns},
+                  {"--scale", "FACTOR", "Multiply the sizes, in steps of 8", &options->scale},
+                  {"--list", "", "Show the rows and run nothing", &options->list},
+                  {"--serve", "", "Take requests from bench/compare.py on standard input",
+                   &options->serve}},
+      .run = [options](const SharedOptions& shared) {
+        const std::vector<Row> rows = select_rows(*options, shared);
+        if (options->list) return list(rows, shared.json);
+        return options->serve ? Server(rows).run() : run_rows(rows, shared.json);
+      }};
+}
+
+}  // namespace tenslet::cli
