@@ -24,7 +24,10 @@ class TensorOrNumber {
   TensorOrNumber(Tensor tensor) : value_(std::move(tensor)) {}
   TensorOrNumber(bool number) : value_(Number(number)) {}
   template <std::integral T>
-  TensorOrNumber(T number) : value_(Number(static_cast<std::int64_t>(number))) {}
+  TensorOrNumber(T number) : value_(Number(static_cast<std::int64_t>(number))) {
+    // Past the largest int64, it would turn negative.
+    if (number > 0 && static_cast<std::int64_t>(number) < 0) value_ = static_cast<double>(number);
+  }
   template <std::floating_point T>
   TensorOrNumber(T number) : value_(Number(static_cast<double>(number))) {}
 
@@ -41,15 +44,17 @@ TENSLET_API Tensor zeros(const Shape& shape, DType dtype = float32,
                          Device device = default_device());
 TENSLET_API Tensor ones(const Shape& shape, DType dtype = float32,
                         Device device = default_device());
-/// Throws if an integer dtype cannot hold `value`.
+/// Throws if an integer dtype cannot hold `value` exactly.
 TENSLET_API Tensor full(const Shape& shape, double value, DType dtype = float32,
                         Device device = default_device());
-/// 0, 1, ... up to `stop`, which is left out.
+/// 0, 1, ... up to `stop`, which is left out. The dtype is a float, or int32 or int64 with values
+/// that fit in int32.
 TENSLET_API Tensor arange(std::int64_t stop, DType dtype = int32, Device device = default_device());
 TENSLET_API Tensor arange(double start, double stop, double step = 1, DType dtype = float32,
                           Device device = default_device());
 
 /// Restarts every device's generator. One seed gives the same uniform numbers on all of them.
+/// The seed is 0 at first, and draws repeat after 2^32 calls. Inside `compile` this throws.
 TENSLET_API void manual_seed(std::uint64_t seed);
 /// Uniform in [0, 1), of a float dtype.
 TENSLET_API Tensor rand(const Shape& shape, DType dtype = float32,
@@ -60,7 +65,8 @@ TENSLET_API Tensor randn(const Shape& shape, DType dtype = float32,
 
 // Element by element. Operands broadcast, and at least one is a tensor. Dtypes promote along
 // bool < int32 < float16, bfloat16 < float32, and the two halves together give float32. A number
-// raises the kind (to int32 or float32) but never the width. int32 arithmetic wraps.
+// raises the kind (to int32 or float32) but never the width. int32 arithmetic wraps, but a
+// number that is to be an int32 must fit. Results inherit their operands' order of axes in memory.
 
 TENSLET_API Tensor operator+(const TensorOrNumber& a, const TensorOrNumber& b);
 TENSLET_API Tensor operator-(const TensorOrNumber& a, const TensorOrNumber& b);
@@ -81,7 +87,7 @@ TENSLET_API const Tensor& operator-=(const Tensor& a, const TensorOrNumber& b);
 TENSLET_API const Tensor& operator*=(const Tensor& a, const TensorOrNumber& b);
 TENSLET_API const Tensor& operator/=(const Tensor& a, const TensorOrNumber& b);
 
-/// These give bool.
+/// These give bool. A number is first rounded to the dtype that it is compared in.
 TENSLET_API Tensor operator==(const TensorOrNumber& a, const TensorOrNumber& b);
 TENSLET_API Tensor operator!=(const TensorOrNumber& a, const TensorOrNumber& b);
 TENSLET_API Tensor operator<(const TensorOrNumber& a, const TensorOrNumber& b);
@@ -164,7 +170,7 @@ TENSLET_API Tensor argmax(const Tensor& x, const Axes& axis = {}, bool keepdims 
 /// and as a column on the right. The result's rows may be padded in memory.
 TENSLET_API Tensor matmul(const Tensor& a, const Tensor& b,
                           std::optional<Precision> precision = {});
-/// x [..., in] by weight [out, in] transposed, plus bias [out].
+/// x [..., in] by weight [out, in] transposed, plus bias [out] of any float dtype.
 TENSLET_API Tensor linear(const Tensor& x, const Tensor& weight,
                           const std::optional<Tensor>& bias = {},
                           std::optional<Precision> precision = {});
@@ -200,7 +206,8 @@ struct AttentionOptions {
 /// softmax(q k^T * scale + mask) v, in memory linear in the lengths, for one float dtype:
 /// q [batch, heads, queries, dim], k [batch, key_heads, keys, dim], and v [batch, key_heads, keys,
 /// value_dim], where key_heads divides heads. A row with nothing to attend to gives zeros.
-/// A head size above 256 throws UnsupportedError.
+/// A head size above 256 throws UnsupportedError. The result [batch, heads, queries, value_dim] has
+/// queries outside heads in memory, so that merging its heads is a view.
 TENSLET_API Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
                              const AttentionOptions& options = {});
 

@@ -9,6 +9,7 @@
 #include <tenslet/ops.hpp>
 
 #include "base/check.hpp"
+#include "graph/trace.hpp"
 #include "ops/map_builder.hpp"
 #include "tensor/dispatch.hpp"
 
@@ -124,7 +125,12 @@ class Sampler : public ops::MapBuilder {
 
 }  // namespace
 
-void manual_seed(std::uint64_t seed) { Generators::instance().restart(seed); }
+void manual_seed(std::uint64_t seed) {
+  // A replay runs on one device, so it could not restart the others.
+  require<UnsupportedError>(graph::Trace::current() == nullptr,
+                            "manual_seed: cannot be called inside compile; seed before the call");
+  Generators::instance().restart(seed);
+}
 
 Tensor rand(const Shape& shape, DType dtype, Device device) {
   Sampler sampler("rand", shape, dtype, device);
