@@ -3,6 +3,7 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 add_executable(tenslet_cli
+  bench.cpp
   demo.cpp
   devices.cpp
   embed.cpp
@@ -14,7 +15,7 @@ add_executable(tenslet_cli
 tenslet_configure(tenslet_cli)
 set_target_properties(tenslet_cli PROPERTIES OUTPUT_NAME tenslet)
 target_link_libraries(tenslet_cli PRIVATE
-  tenslet_hub CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json PkgConfig::utf8proc)
+  tenslet_bench tenslet_hub CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json PkgConfig::utf8proc)
 # Optimising the argument parser takes longer than all the parsing that it will ever do.
 set_source_files_properties(main.cpp PROPERTIES
   COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS TENSLET_VERSION="${PROJECT_VERSION}")

@@ -63,5 +63,6 @@ struct Command {
 Command devices_command();
 Command demo_command();
 Command embed_command();
+Command bench_command();
 
 }  // namespace tenslet::cli

@@ -18,6 +18,7 @@ std::vector<Command> all_commands() {
       devices_command(),
       demo_command(),
       embed_command(),
+      bench_command(),
   };
 }
 

@@ -1,0 +1,79 @@
+"""bench/compare.py on small rows on the CPU. Nothing here depends on how long they take."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+TENSLET = ROOT / "build/bin/tenslet"
+
+# Stands in for the command. It passes everything on to the real one, except that rows with m = 1,
+# 2 and 3 crash, hang, and have the last value of their sample spoilt.
+FAULTY = """#!{python}
+import json, os, struct, subprocess, sys
+command = [{tenslet!r}, *sys.argv[1:]]
+if "--serve" not in command:
+    os.execv(command[0], command)
+real = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+for line in sys.stdin:
+    request = json.loads(line)
+    if "id" in request:
+        row = request["id"]
+    if row.startswith("gemm:1x"):
+        sys.exit(3)
+    if row.startswith("gemm:2x"):
+        continue
+    print(line, end="", file=real.stdin, flush=True)
+    answer = real.stdout.readline()
+    if row.startswith("gemm:3x") and "path" in request:
+        with open(request["path"], "r+b") as file:
+            file.seek(-4, os.SEEK_END)
+            file.write(struct.pack("f", float("nan")))
+    print(answer, end="", flush=True)
+"""
+
+
+def compare(folder, *arguments):
+    path = folder / "rows.json"
+    command = [sys.executable, ROOT / "bench/compare.py", "--device=cpu", "--seconds=0"]
+    done = subprocess.run([*command, "--json", path, *arguments], capture_output=True, text=True)
+    assert path.exists(), done.stderr
+    return done, json.loads(path.read_text())
+
+
+def test_every_kind_of_row_is_checked_and_timed(tmp_path):
+    ids = [
+        "gemm:200x600x30",
+        "gemm-gelu:200x600x30",
+        "gemm-batched:5x20x30x40",
+        "attention:3x4x50x16",
+        "attention-causal:3x4x50x16",
+        "memory-norm:200x70",
+        "memory-softmax:200x70",
+        "memory-sum:200x70",
+        "memory-columns:20x700",
+        "memory-gelu:70000",
+        "encoder:2x32x2x4x10",
+    ]
+    done, rows = compare(tmp_path, *ids)
+    assert done.returncode == 0, done.stdout
+    assert [row["id"] for row in rows] == ids
+    for row in rows:
+        assert row["tenslet_us"] > 0 and row["peer_us"] > 0
+        assert row["peer"] == "PyTorch" and row["device"]
+        assert row["id"] in done.stdout
+
+
+def test_a_bad_row_is_reported_and_stops_no_other(tmp_path):
+    faulty = tmp_path / "tenslet"
+    faulty.write_text(FAULTY.format(python=sys.executable, tenslet=str(TENSLET)))
+    faulty.chmod(0o755)
+    ids = ["gemm:1x8x8", "gemm:2x8x8", "gemm:3x8x8", "gemm:9999999x9999999x9999999", "gemm:4x8x8"]
+    done, rows = compare(tmp_path, "--tenslet", faulty, "--timeout=10", "--no-peer", *ids)
+    assert done.returncode == 1
+    causes = ["ended with status 3", "no answer within 10 s", "wrong result", "allocate"]
+    for row, cause in zip(rows[:-1], causes, strict=True):
+        assert cause in row["error"] and cause in done.stdout
+        assert row["tenslet_us"] is None
+    assert rows[-1]["tenslet_us"] > 0 and rows[-1]["peer_us"] is None
