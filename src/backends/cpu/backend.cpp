@@ -180,12 +180,14 @@ int chosen_threads(const Host& host) {
 
 const Routines& chosen_routines() {
   const std::string_view name = environment("TENSLET_SIMD");
+  const std::vector<const Routines*> usable = usable_routines();
+  if (name == "baseline") return *usable.back();
   std::string names;
-  for (const Routines* routines : usable_routines()) {
+  for (const Routines* routines : usable) {
     if (name.empty() || name == routines->name) return *routines;
-    names += fmt::format("{}{}", names.empty() ? "" : ", ", routines->name);
+    names += fmt::format("{}, ", routines->name);
   }
-  fail("TENSLET_SIMD: expected one of {} on this processor, but got \"{}\"", names, name);
+  fail("TENSLET_SIMD: expected {}or baseline on this processor, but got \"{}\"", names, name);
 }
 
 }  // namespace

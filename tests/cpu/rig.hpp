@@ -1,0 +1,39 @@
+// Runs problems on a CPU back end directly, with a chosen instruction set and number of threads.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <gtest/gtest.h>
+
+#include "backends/cpu/simd/routines.hpp"
+#include "ir/primitive.hpp"
+
+namespace tenslet::cpu {
+
+/// A test that runs once for each instruction set that this processor has.
+class EachTarget : public testing::TestWithParam<const Routines*> {
+ protected:
+  static const Routines& simd() { return *GetParam(); }
+};
+
+#define TENSLET_ON_EACH_TARGET(suite)                                     \
+  INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(usable_routines()), \
+                           [](const auto& target) { return target.param->name; })
+
+ir::Operand dense(const Shape& shape, DType dtype = float32);
+/// Of that shape, with its last two axes swapped in memory.
+ir::Operand transposed(const Shape& shape, DType dtype = float32);
+
+/// The memory of one operand.
+using Memory = std::vector<Word>;
+
+/// Seeded floats in [-1, 1), bools, or small integers.
+Memory random_memory(const ir::Operand& operand, unsigned seed);
+
+/// Launches a problem on one piece of memory for each operand. The workspace starts as NaN.
+void launch(const Routines& simd, int threads, const ir::Problem& problem,
+            const std::vector<Memory*>& operands, const std::vector<Word>& scalars = {});
+
+}  // namespace tenslet::cpu
