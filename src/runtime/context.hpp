@@ -21,7 +21,7 @@ namespace tenslet::runtime {
 
 inline constexpr std::size_t device_kinds = 3;
 /// The most devices of one kind.
-inline constexpr int max_devices = 32;
+inline constexpr int max_devices = 64;
 
 /// Contexts are never destroyed. A static Tensor or a detached thread may outlive any destructor,
 /// and a driver may have shut down before it runs.

@@ -124,7 +124,7 @@ std::optional<Device> runtime::chosen_default_device() {
 
 Device default_device() {
   if (const std::optional<Device> chosen = runtime::chosen_default_device()) return *chosen;
-  static const Device best = devices().at(0);
+  static const Device best = devices().front();
   return best;
 }
 
