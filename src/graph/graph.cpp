@@ -2,12 +2,7 @@
 
 namespace tenslet::graph {
 
-ir::Expr* Node::expression() {
-  if (auto* map = std::get_if<ir::Map>(&primitive)) return &map->body;
-  if (auto* reduce = std::get_if<ir::Reduce>(&primitive)) return &reduce->prologue;
-  if (auto* matmul = std::get_if<ir::Matmul>(&primitive)) return &matmul->epilogue;
-  return nullptr;
-}
+ir::Expr* Node::expression() { return ir::expression_of(primitive); }
 
 ir::Problem Node::problem() const {
   ir::Problem result{.primitive = primitive};

@@ -14,6 +14,7 @@
 
 #include "ir/expr.hpp"
 #include "ir/operand.hpp"
+#include "ir/windows.hpp"
 
 namespace tenslet::ir {
 
@@ -52,6 +53,15 @@ struct Gather {
   friend bool operator==(const Gather&, const Gather&) = default;
 };
 
+/// out[i..., r, c] is the sum, in f32 and in a fixed order, of source[i..., j, c] over the j for
+/// which indices[i..., j] is r. Inputs are a float source [batch..., count, width], indices
+/// [batch..., count] as Gather's, and perhaps a float tensor of the output's shape that the sums
+/// are added to, which the output may be. The output is [batch..., size, width], of any float
+/// dtype. count > 0.
+struct Scatter {
+  friend bool operator==(const Scatter&, const Scatter&) = default;
+};
+
 /// Multiplies inputs a [batch..., m, k] and b [batch..., k, n] of one float dtype, with k > 0, and
 /// runs `epilogue` on each element. Its input 0 is the f32 product, and its input 1 + i is the
 /// primitive's input 2 + i. Those inputs and the outputs are [batch..., m, n], of arithmetic
@@ -83,10 +93,41 @@ struct Norm {
   friend bool operator==(const Norm&, const Norm&) = default;
 };
 
+/// Inputs are a norm's x [rows..., n] and its result's gradient, then those present of: the weight
+/// [n], and an addend of x's shape. Scalar 0 is epsilon. The outputs are x's gradient plus the
+/// addend, then those wanted of the weight's gradient [n] and the bias's. All are of float dtypes.
+struct NormGradient {
+  bool centred = true;
+  bool has_weight = false;
+  bool has_addend = false;
+  bool wants_weight = false;
+  bool wants_bias = false;
+
+  friend bool operator==(const NormGradient&, const NormGradient&) = default;
+};
+
+/// Inputs are float logits [rows..., n], with n > 0, and targets [rows...] as Gather's indices. The
+/// outputs are f32 [rows...]: the loss, the largest logit, and the log of the sum of exp(logit -
+/// largest). A row whose target is `ignored` has a loss of zero.
+struct CrossEntropy {
+  std::int64_t ignored = -100;
+
+  friend bool operator==(const CrossEntropy&, const CrossEntropy&) = default;
+};
+
 /// Inputs are q [batch, heads, queries, dim], k [batch, key_heads, keys, dim], v [batch, key_heads,
 /// keys, value_dim] and perhaps a bool or float mask [batch, heads, queries, keys]. The output is
 /// [batch, heads, queries, value_dim]. There is at least one key, and both dims are in [1, 256].
 /// Scalar 0 is the scale, which is finite and may have either sign or be zero.
+///
+/// A second output, if there is one, is f32 [batch, heads, queries, 2]: for each row, some r and l
+/// for which a key's weight is exp((score - r) - l), where the score is scaled and masked. For a
+/// row that attends to nothing they are 0 and infinity.
+///
+/// With `dropout`, the last input is int32 [3]: the three arguments of `Op::random`. A row's seed
+/// is all 32 bits of that generator's word 0, at the row's row-major position in [batch, heads,
+/// queries]. A weight is dropped if `dropout_bits` is below scalar 1, taken as unsigned, and is
+/// otherwise multiplied by scalar 2.
 struct Attention {
   static constexpr int max_dim = 256;
 
@@ -94,16 +135,46 @@ struct Attention {
   bool causal = false;
   std::int64_t diagonal = 0;
   KernelPath path = KernelPath::sm90;
+  bool dropout = false;
+
+  /// A hash that any thread can take for any element, whatever layout its kernel holds them in.
+  static constexpr Word dropout_bits(Word row_seed, Word key) {
+    Word bits = row_seed ^ key * 0x9e3779b9U;
+    bits = (bits ^ bits >> 16) * 0x21f0aaadU;
+    return (bits ^ bits >> 15) * 0x735a2d97U;
+  }
 
   friend bool operator==(const Attention&, const Attention&) = default;
 };
 
-using Primitive = std::variant<Map, Copy, Reduce, Gather, Matmul, Softmax, Norm, Attention>;
+/// Inputs are the result's gradient, the forward pass's two outputs, then all of its inputs. Its
+/// scalars are the same. The outputs are the gradients of q, k and v, in their shapes and dtype.
+struct AttentionGradient {
+  Attention forward{};
+
+  friend bool operator==(const AttentionGradient&, const AttentionGradient&) = default;
+};
+
+using Primitive = std::variant<Map, Copy, Reduce, Gather, Scatter, Matmul, Conv, ConvInputGradient,
+                               ConvWeightGradient, Pool, PoolGradient, Softmax, Norm, NormGradient,
+                               CrossEntropy, Attention, AttentionGradient>;
+
+/// The body, prologue or epilogue of a primitive, const or not. Null if it has none.
+template <class AnyPrimitive>
+auto* expression_of(AnyPrimitive& primitive) {
+  if (auto* map = std::get_if<Map>(&primitive)) return &map->body;
+  if (auto* reduce = std::get_if<Reduce>(&primitive)) return &reduce->prologue;
+  if (auto* matmul = std::get_if<Matmul>(&primitive)) return &matmul->epilogue;
+  auto* conv = std::get_if<Conv>(&primitive);
+  return conv != nullptr ? &conv->epilogue : nullptr;
+}
 
 /// Whether an output may be the very same view as input number `input`.
 inline bool may_overwrite(const Primitive& primitive, std::size_t input) {
-  return std::holds_alternative<Map>(primitive) ||
-         (std::holds_alternative<Matmul>(primitive) && input >= 2);
+  const bool adds_to_input = std::holds_alternative<Matmul>(primitive) ||
+                             std::holds_alternative<Conv>(primitive) ||
+                             std::holds_alternative<Scatter>(primitive);
+  return std::holds_alternative<Map>(primitive) || (adds_to_input && input >= 2);
 }
 
 /// A primitive with the descriptions of its operands: what one kernel is prepared for.

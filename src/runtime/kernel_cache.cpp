@@ -52,8 +52,38 @@ class Hasher {
   }
 
   void operator()(const ir::Attention& attention) {
-    mix(attention.causal, attention.diagonal, attention.path);
+    mix(attention.causal, attention.diagonal, attention.path, attention.dropout);
   }
+
+  void operator()(const ir::NormGradient& norm) {
+    mix(norm.centred, norm.has_weight, norm.has_addend, norm.wants_weight, norm.wants_bias);
+  }
+
+  void operator()(const ir::Window& window) {
+    for (const auto& pair : {window.stride, window.padding, window.dilation}) mix(pair[0], pair[1]);
+  }
+
+  void operator()(const ir::Filtering& filtering) {
+    mix(filtering.groups, filtering.settings.precision, filtering.settings.path);
+    (*this)(filtering.window);
+  }
+
+  void operator()(const ir::Conv& conv) {
+    (*this)(conv.filtering);
+    (*this)(conv.epilogue);
+  }
+
+  void operator()(const ir::Pool& pool) {
+    mix(pool.kind, pool.size[0], pool.size[1]);
+    (*this)(pool.window);
+  }
+
+  void operator()(const ir::Scatter&) {}
+  void operator()(const ir::CrossEntropy& loss) { mix(loss.ignored); }
+  void operator()(const ir::AttentionGradient& gradient) { (*this)(gradient.forward); }
+  void operator()(const ir::ConvInputGradient& gradient) { (*this)(gradient.filtering); }
+  void operator()(const ir::ConvWeightGradient& gradient) { (*this)(gradient.filtering); }
+  void operator()(const ir::PoolGradient& gradient) { (*this)(gradient.pool); }
 
  private:
   void mix_word(std::uint64_t word) {

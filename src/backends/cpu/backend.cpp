@@ -62,13 +62,6 @@ struct Marker final : runtime::Marker {
   std::chrono::steady_clock::time_point time;
 };
 
-const ir::Expr* expression_of(const ir::Primitive& primitive) {
-  if (const auto* map = std::get_if<ir::Map>(&primitive)) return &map->body;
-  if (const auto* reduce = std::get_if<ir::Reduce>(&primitive)) return &reduce->prologue;
-  if (const auto* matmul = std::get_if<ir::Matmul>(&primitive)) return &matmul->epilogue;
-  return nullptr;
-}
-
 class Backend final : public runtime::Backend {
  public:
   Backend(Host host, const Routines& simd, int threads)
@@ -109,13 +102,19 @@ class Backend final : public runtime::Backend {
   }
 
   bool supports(const ir::Problem& problem) const override {
-    const ir::Expr* expr = expression_of(problem.primitive);
+    const ir::Expr* expr = ir::expression_of(problem.primitive);
     return expr == nullptr || Program::fits(*expr);
   }
 
   std::shared_ptr<const runtime::Kernel> prepare(const ir::Problem& problem) override {
     return std::visit(
-        [&](const auto& primitive) { return make_kernel(machine_, primitive, problem); },
+        [&](const auto& primitive) -> std::shared_ptr<const runtime::Kernel> {
+          if constexpr (requires { make_kernel(machine_, primitive, problem); }) {
+            return make_kernel(machine_, primitive, problem);
+          } else {
+            fail<UnsupportedError>("cpu: no kernel runs this operation");
+          }
+        },
         problem.primitive);
   }
 

@@ -1,13 +1,14 @@
 #include <variant>
 
 #include "backends/cuda/plan/families.hpp"
+#include "base/check.hpp"
 
 namespace tenslet::cuda {
 namespace {
 
 // Past these, a kernel's operands no longer fit its registers, and two kernels are faster.
 constexpr std::size_t max_fused_operands = 12;
-constexpr std::size_t max_epilogue_inputs = 3;
+constexpr std::size_t max_epilogue_inputs = 5;
 constexpr std::size_t max_epilogue_outputs = 2;
 
 }  // namespace
@@ -20,12 +21,21 @@ Plan make_plan(const ir::Problem& problem, const Target& target, int choice) {
                           .inputs = std::span(views).first(problem.inputs.size()),
                           .outputs = std::span(views).last(problem.outputs.size()),
                           .choice = choice};
-  std::visit([&](const auto& primitive) { add_steps(primitive, planning); }, problem.primitive);
+  std::visit(
+      [&](const auto& primitive) {
+        if constexpr (requires { add_steps(primitive, planning); }) {
+          add_steps(primitive, planning);
+        } else {
+          fail<UnsupportedError>("cuda: no kernel runs this operation");
+        }
+      },
+      problem.primitive);
   return plan;
 }
 
 bool supports(const ir::Problem& problem, const Target& /*target*/) {
-  if (std::holds_alternative<ir::Matmul>(problem.primitive)) {
+  if (std::holds_alternative<ir::Matmul>(problem.primitive) ||
+      std::holds_alternative<ir::Conv>(problem.primitive)) {
     return problem.inputs.size() <= 2 + max_epilogue_inputs &&
            problem.outputs.size() <= max_epilogue_outputs;
   }
