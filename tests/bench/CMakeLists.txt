@@ -1,0 +1,1 @@
+tenslet_test(tenslet_bench_tests SOURCES bench_test.cpp LIBRARIES tenslet_bench)
