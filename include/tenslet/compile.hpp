@@ -185,7 +185,7 @@ class Compiled {
 ///   `set_data` causes a new trace. Assigning to a C++ variable does neither.
 /// - Arguments and closed-over tensors may be updated in place. Results stay valid, and are views
 ///   of arguments or of one another just where they would be eagerly.
-/// - A value passed between fused operations stays in float32, unless a cast rounds it.
+/// - A temporary passed between fused operations stays in float32, unless a cast rounds it.
 /// - During a trace, reading a tensor on the host, using a second device, or `set_data` on a tensor
 ///   from outside throws UnsupportedError. Afterwards, using a tensor made in the trace, other than
 ///   through the result, throws ArgumentError. If the trace throws, nothing has run.

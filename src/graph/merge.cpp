@@ -21,12 +21,24 @@ ir::Value load(Node& node, const Ref& ref) {
   return node.expression()->input(number, ir::type_of(ref.layout.dtype));
 }
 
+/// A temporary passes on its f32 value. What the caller can see passes on as it is stored, so that
+/// `isfinite(y)` agrees with a float16 `y` that is returned too.
+ir::Value value_of_output(const Graph& graph, Node& node, std::size_t output) {
+  ir::Expr& expr = *node.expression();
+  const ir::Value value = expr.results[output];
+  const Ref& ref = node.outputs[output];
+  if (graph.buffers[ref.buffer].kind == Buffer::Kind::temporary) return value;
+  if (ref.layout.dtype == float16) return expr.apply(ir::Op::round_f16, value);
+  if (ref.layout.dtype == bfloat16) return expr.apply(ir::Op::round_bf16, value);
+  return value;
+}
+
 /// The value that `ref` holds once `node` has run. There is none if the node writes it in part or
 /// in another order, since an element could then depend on any other.
 std::optional<ir::Value> value_after(const Graph& graph, Node& node, const Ref& ref) {
   for (std::size_t at = 0; at < node.outputs.size(); ++at) {
     const Overlap overlap = graph.overlap(node.outputs[at], ref);
-    if (overlap == Overlap::same) return node.expression()->results[at];
+    if (overlap == Overlap::same) return value_of_output(graph, node, at);
     if (overlap == Overlap::partial) return std::nullopt;
   }
   return load(node, ref);

@@ -113,6 +113,18 @@ TEST_F(Fusion, StaysInFloat32ExceptThroughACast) {
   EXPECT_EQ(launches_of([&] { EXPECT_EQ(cast(floats({256})).item(), 0); }), 1);
 }
 
+TEST_F(Fusion, RoundsWhatTheCallerCanSee) {
+  const auto square = compile([](const Tensor& x) {
+    const Tensor y = x * x;
+    return std::pair(y, isfinite(y));
+  });
+  EXPECT_FALSE(square(floats({300}).to(float16)).second.item<bool>());
+
+  const Tensor total = floats({256}).to(bfloat16);
+  EXPECT_EQ(launches_of(compile([&] { (total += 1) += 1; })), 1);
+  EXPECT_EQ(total.item(), 256);
+}
+
 TEST_F(Fusion, ObeysTheBackEndsVeto) {
   LazyDevice& lazy = LazyDevice::make();
   lazy.supports = [](const ir::Problem& problem) {
