@@ -146,6 +146,19 @@ void add_views(Table& table, DType dtype) {
                          const auto y = attention(part(0), part(1), part(2));
                          return y.transpose(1, 2).reshape({y.size(0), y.size(2), -1});
                        }};
+  // The projection is exact, and has only just been written when attention reads it.
+  const Program projected{"projection, attention and norm", [](auto& x) {
+                            const auto qkv = sign(linear(x[0], x[1])).reshape({2, -1, 3, 2, 64});
+                            const auto part = [&](int i) {
+                              return qkv.select(2, i).transpose(1, 2);
+                            };
+                            const auto y = attention(part(0), part(1), part(2), {.scale = 0.25F});
+                            return layer_norm(y.transpose(1, 2).reshape(x[0].shape()) + x[0]);
+                          }};
+  const Values signs = integers(-1, 1);
+  table.add(
+      name("attention", dtype, "in_a_block"),
+      {{projected, {{{2, 140, 128}, dtype, dense(), signs}, {{384, 128}, dtype, dense(), signs}}}});
   table.add(name("attention", dtype, "packed"),
             {{packed, {{{2, 140, 3, 3, 64}, dtype, dense(), units(1.85)}}},
              {packed, {{{3, 37, 3, 12, 32}, dtype, dense(), units(1.85)}}}});

@@ -254,6 +254,25 @@ void add_big(Table& table) {
                {{70, 72, 200}, bfloat16, transposed(), few_columns(units())}}}});
 }
 
+/// Each kernel reads what the one before has just written, as either operand or in its epilogue,
+/// and a compiled plan reuses their memory. The values stay exact, so a race cannot hide.
+void add_chains(Table& table, const Mode& mode) {
+  const Program chain{"dependent products", [](auto& x) {
+                        auto y = x[0];
+                        for (int layer = 0; layer < 3; ++layer) {
+                          const auto weight = sign(linear(x[1], x[2]) + layer);
+                          const auto z = sign(linear(y, weight));
+                          y = sign(linear(z, x[2]) + z);
+                        }
+                        return y;
+                      }};
+  const auto signs = [&](std::int64_t rows) {
+    return Input{{rows, 128}, mode.dtype, dense(), few_rows(integers(-1, 1))};
+  };
+  table.add(name(mode, "chains"), {{chain, {signs(3), signs(128), signs(128)}},
+                                   {chain, {signs(1100), signs(128), signs(128)}}});
+}
+
 void add_promises(Table& table) {
   const Input nearly_one{{128, 128}, float32, dense(), constant(1 + 0x1p-12)};
   const Input ones{{128, 128}, float32, dense(), constant(1)};
@@ -332,6 +351,7 @@ void add_matmul(Table& table) {
   for (const Mode& mode : {exact, tf32, bf16}) add_batches(table, mode);
   for (const Mode& mode : {exact, tf32, f16}) add_outputs(table, mode);
   for (const Mode& mode : {exact, f16, bf16}) add_epilogues(table, mode);
+  for (const Mode& mode : {exact, bf16}) add_chains(table, mode);
   add_big(table);
   add_promises(table);
 }

@@ -136,7 +136,7 @@ void holds_for_any(Case (*draw_case)()) {
     if (const std::string fault = check(draw_case()); !fault.empty()) RC_FAIL(fault);
   };
   const auto result =
-      rc::detail::checkTestable(property, rc::detail::TestMetadata{}, parameters, silent);
+      rc::detail::checkProperty(rc::detail::toProperty(property), {}, parameters, silent, {});
   if (rc::detail::FailureResult failure; result.match(failure)) FAIL() << failure.description;
   EXPECT_TRUE(result.is<rc::detail::SuccessResult>());
 }
