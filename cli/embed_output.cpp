@@ -16,6 +16,11 @@ constexpr std::int64_t max_matrix_texts = 8;
 constexpr std::int64_t max_neighbour_rows = 20;
 constexpr std::size_t screen_columns = 96;
 
+std::string excerpt(std::string_view text, std::size_t columns) {
+  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
+  return printable(text, columns);
+}
+
 /// The cosines between each of the first `rows` vectors and all of them, row by row.
 std::vector<float> cosines(const Tensor& vectors, std::int64_t rows) {
   const Tensor units = vectors / maximum(sqrt(sum(vectors * vectors, 1, true)), 1e-12);
@@ -24,7 +29,7 @@ std::vector<float> cosines(const Tensor& vectors, std::int64_t rows) {
 
 void print_vector(const Texts& input, const Tensor& vectors) {
   constexpr std::int64_t shown = 8;
-  fmt::print("{}\n[{:.4f}{}]\n", printable(input.texts[0], screen_columns),
+  fmt::print("{}\n[{:.4f}{}]\n", excerpt(input.texts[0], screen_columns),
              fmt::join(vectors.slice(1, 0, shown).to_vector<float>(), ", "),
              vectors.size(1) > shown ? ", ..." : "");
   fmt::print("\nGive more texts to compare them. --json and --out give the whole vector.\n");
@@ -38,7 +43,7 @@ void print_matrix(const Texts& input, const Tensor& vectors) {
   for (std::size_t row = 0; row < count; ++row) {
     fmt::print("{:>6}{:7.3f}  {}\n", input.numbers[row],
                fmt::join(std::span(table).subspan(row * count, count), ""),
-               printable(input.texts[row], screen_columns - 8 - 7 * count));
+               excerpt(input.texts[row], screen_columns - 8 - 7 * count));
   }
 }
 
@@ -54,8 +59,8 @@ void print_neighbours(const Texts& input, const Tensor& vectors) {
     scores[row] = -2;
     const std::int64_t nearest = std::ranges::max_element(scores) - scores.begin();
     fmt::print("{:>6}  {:<{}} {:6.3f} {:>6}  {}\n", input.numbers[row],
-               printable(input.texts[row], text_columns), text_columns + 3, scores[nearest],
-               input.numbers[nearest], printable(input.texts[nearest], text_columns));
+               excerpt(input.texts[row], text_columns), text_columns + 3, scores[nearest],
+               input.numbers[nearest], excerpt(input.texts[nearest], text_columns));
   }
   if (rows < count)
     fmt::print("... and {} more. --json and --out give every vector.\n", count - rows);

@@ -22,6 +22,13 @@ std::vector<Command> all_commands() {
   };
 }
 
+/// Keeps the count that `add_option` gives a list out of the usage line.
+class Formatter : public CLI::Formatter {
+  std::string make_option_usage(const CLI::Option* option) const override {
+    return "[" + option->get_option_text() + "]";
+  }
+};
+
 void add_option(CLI::App& app, const Option& option) {
   std::visit(
       [&]<class T>(T* value) {
@@ -81,6 +88,7 @@ int report(std::string_view message, int code) {
 
 int run(int argc, char** argv) {
   CLI::App app("Runs neural networks on any GPU, or on the CPU.", "tenslet");
+  app.formatter(std::make_shared<Formatter>());
   app.set_version_flag("--version", "tenslet " TENSLET_VERSION);
   app.footer("Exit codes: 0 done, 1 failed, 2 bad command line.");
   app.require_subcommand(0, 1);

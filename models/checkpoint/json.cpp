@@ -4,6 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <cerrno>
+#include <cmath>
 #include <fstream>
 
 #include "fail.hpp"
@@ -117,8 +119,8 @@ const std::string& Json::string() const {
 }
 
 std::int64_t Json::integer(std::int64_t low, std::int64_t high) const {
-  if (!value_->is_number_integer() || number() < static_cast<double>(low) ||
-      number() > static_cast<double>(high)) {
+  if (!value_->is_number() || number() != std::trunc(number()) ||
+      number() < static_cast<double>(low) || number() > static_cast<double>(high)) {
     reject(fmt::format("an integer from {} to {}", low, high));
   }
   return value_->get<std::int64_t>();

@@ -84,7 +84,7 @@ TEST_F(Embedder, FollowsTheDefaultPromptAndDimensions) {
 }
 
 TEST_F(Embedder, ReportsTruncation) {
-  folder.write("tokenizer_config.json", R"({"model_max_length": 20})");
+  folder.write("tokenizer_config.json", R"({"model_max_length": 20.0})");
   EXPECT_EQ(open().max_length(), 20);
   pool_by("");
   folder.write("sentence_bert_config.json", R"({"max_seq_length": 999})");
