@@ -46,6 +46,17 @@ constexpr std::int64_t grain_for(std::int64_t elements) {
   return ceil_div(std::int64_t{1} << 14, std::max<std::int64_t>(elements, 16));
 }
 
+/// The step that covers `size` in the fewest equal steps of at most `limit`, in whole `unit`s.
+constexpr std::int64_t even_step(std::int64_t size, std::int64_t limit, std::int64_t unit) {
+  const std::int64_t units = ceil_div(size, unit);
+  return ceil_div(units, ceil_div(units, std::max<std::int64_t>(1, limit / unit))) * unit;
+}
+
+/// A pitch for rows of floats: an odd number of cache lines, so that they fall in different sets.
+constexpr std::int64_t padded_pitch(std::int64_t length) {
+  return (ceil_div(length, max_lanes) | 1) * max_lanes;
+}
+
 class Kernel : public runtime::Kernel {
  public:
   virtual void run(const Call& call) const = 0;

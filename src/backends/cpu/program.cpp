@@ -147,9 +147,11 @@ void Interpreter::execute(const Tile& tile, const Plane* first, Word* destinatio
       const auto number = static_cast<int>(instruction.immediate);
       // Storing one result may overwrite an input that is another result.
       const bool may_borrow = results.size() == 1 || std::ranges::count(results, target) == 0;
-      const bool is_given = number == 0 && first != nullptr;
-      read_input(is_given ? *first : plane(tile, bindings_.first_input + number), target,
-                 may_borrow);
+      if (number == 0 && first != nullptr) {
+        read_input(*first, target, may_borrow);
+      } else {
+        read_input(plane(tile, bindings_.first_input + number), target, may_borrow);
+      }
       continue;
     }
     const bool is_direct = destination != nullptr && &step == &program_.steps_.back();

@@ -3,11 +3,13 @@
 // operand of both products, are never transposed.
 //
 // A task is a few panels of one head's queries. It takes the keys a block at a time, and each
-// panel keeps its running maximum, total and output from one block to the next.
+// panel keeps its running maximum, total and output from one block to the next. Heads are
+// strided, which defeats the hardware's prefetcher, so the products fetch the next block.
 #include <bit>
 #include <cmath>
 
 #include "backends/cpu/kernel.hpp"
+#include "backends/cpu/lookahead.hpp"
 #include "backends/cpu/tiling.hpp"
 
 namespace tenslet::cpu {
@@ -49,21 +51,33 @@ class AttentionKernel final : public Kernel {
     const int workers = pool_.workers(tasks_, grain_);
     const std::int64_t keys = std::min(keys_, block_keys);
     state_ = reserve(task_queries_ * state_rows(), workers);
-    key_block_ = reserve(keys * padded(dim_), workers);
-    value_block_ = reserve(keys * padded(value_dim_), workers);
+    key_block_ = reserve(keys * padded_pitch(dim_), workers);
+    value_block_ = reserve(keys * padded_pitch(value_dim_), workers);
     scores_ = reserve(keys * panel_, workers);
     mask_ = reserve<Word>(mask_kind_ == Scores::Mask::none ? 0 : keys * panel_, workers);
   }
 
   void run(const Call& call) const override {
     pool_.split(tasks_, grain_, [&](std::int64_t begin, std::int64_t end, int worker) {
-      for (std::int64_t task = begin; task < end; ++task) run_task(call, task, worker);
+      Task next = task(call, begin);
+      for (std::int64_t number = begin; number < end; ++number) {
+        const Task current = next;
+        next = number + 1 < end ? task(call, number + 1) : Task{};
+        run_task(call, current, next, worker);
+      }
     });
   }
 
  private:
-  /// Rows that are a large power of two apart would compete for the same cache sets.
-  static std::int64_t padded(std::int64_t dim) { return dim % 64 == 0 ? dim + max_lanes : dim; }
+  /// One head's matrices, cut down to the queries of one task and the keys that they see.
+  struct Task {
+    std::int64_t first_query = 0;
+    Plane q;
+    Plane k;
+    Plane v;
+    Plane mask;
+    Plane output;
+  };
 
   /// A panel's state is its queries, then its output, its totals and its largest scores.
   std::int64_t state_rows() const { return dim_ + value_dim_ + 2; }
@@ -74,98 +88,123 @@ class AttentionKernel final : public Kernel {
     return {queries, value_dim_, total + panel_, total, output};
   }
 
-  /// One head's matrix of an operand. `head` counts through all batches.
-  Plane matrix(const Call& call, std::size_t number, std::int64_t head) const {
-    const ir::Operand& operand = operands_[number];
-    const bool is_grouped = number == key || number == value;
-    const Tile tile{{head / heads_, head % heads_ / (is_grouped ? group_ : 1)},
-                    {2, operand.shape[2]},
-                    {3, operand.shape[3]}};
-    return tile.of(operand, call.operands[number]);
-  }
-
   /// How many keys are seen by any query before `end`.
   std::int64_t keys_seen(std::int64_t end) const {
     return std::clamp<std::int64_t>(end + diagonal_, 0, keys_);
   }
 
-  void run_task(const Call& call, std::int64_t task, int worker) const {
-    const std::int64_t head = task / head_tasks_;
+  Task task(const Call& call, std::int64_t number) const {
+    const std::int64_t batch = number / head_tasks_ / heads_;
+    const std::int64_t head = number / head_tasks_ % heads_;
     // Under a causal mask later queries have more to do, so they go first.
-    const std::int64_t begin = (head_tasks_ - 1 - task % head_tasks_) * task_queries_;
-    const std::int64_t end = std::min(queries_, begin + task_queries_);
-    const auto for_each_panel = [&](const auto& body) {
-      float* state = state_.of(call, worker);
-      for (std::int64_t first = begin; first < end; first += panel_) {
-        body(first, state, softmax_of(state, std::min(panel_, end - first)));
-        state += state_rows() * panel_;
-      }
+    const std::int64_t first = (head_tasks_ - 1 - number % head_tasks_) * task_queries_;
+    const std::int64_t queries = std::min(task_queries_, queries_ - first);
+    const std::int64_t keys = keys_seen(first + queries);
+    const auto matrix = [&](std::size_t at, Tile tile, std::int64_t rows) {
+      tile.rows = {2, rows};
+      tile.columns = {3, operands_[at].shape[3]};
+      return tile.of(operands_[at], call.operands[at]);
     };
+    const Tile by_query{{batch, head, first}};
+    const Tile by_key{{batch, head / group_}};
+    return {.first_query = first,
+            .q = matrix(query, by_query, queries),
+            .k = matrix(key, by_key, keys),
+            .v = matrix(value, by_key, keys),
+            .mask = mask_kind_ == Scores::Mask::none ? Plane{} : matrix(mask, by_query, queries),
+            .output = matrix(operands_.size() - 1, by_query, queries)};
+  }
 
-    const Plane q = matrix(call, query, head);
-    for_each_panel([&](std::int64_t first, float* state, const OnlineSoftmax& softmax) {
-      std::fill(softmax.queries < panel_ ? state : softmax.output, softmax.largest, 0.0F);
-      std::fill_n(softmax.largest, panel_, -INFINITY);
-      simd_.load(q.part(first, 0, softmax.queries, dim_).transposed(), state, panel_);
-    });
+  static Plane block_of(const Plane& keys, std::int64_t first) {
+    return keys.part(first, 0, std::min(block_keys, keys.rows - first), keys.columns);
+  }
 
-    const Plane k = matrix(call, key, head);
-    const Plane v = matrix(call, value, head);
-    for (std::int64_t first_key = 0; first_key < keys_seen(end); first_key += block_keys) {
-      const std::int64_t keys = std::min(block_keys, keys_seen(end) - first_key);
-      simd_.load(k.part(first_key, 0, keys, dim_), key_block_.of(call, worker), padded(dim_));
-      simd_.load(v.part(first_key, 0, keys, value_dim_), value_block_.of(call, worker),
-                 padded(value_dim_));
-      for_each_panel([&](std::int64_t first, float* state, const OnlineSoftmax& softmax) {
-        const Scores scores{
-            .data = scores_.of(call, worker),
-            .keys = std::min(keys, keys_seen(first + softmax.queries) - first_key),
-            .scale = std::bit_cast<float>(call.scalars[0]),
-            .mask_kind = mask_kind_,
-            .mask = mask_.of(call, worker),
-            .diagonal = first + diagonal_ - first_key,
-        };
-        if (scores.keys <= 0) return;
-        if (mask_kind_ != Scores::Mask::none) {
-          const Plane part =
-              matrix(call, mask, head).part(first, first_key, softmax.queries, scores.keys);
-          simd_.load(part.transposed(), mask_.of(call, worker), panel_);
-        }
-        attend(call, worker, state, scores, softmax);
-      });
+  /// Calls `body(first, queries, softmax)` for each panel, with its first query within the task.
+  template <class Body>
+  void for_each_panel(const Task& task, float* state, const Body& body) const {
+    for (std::int64_t first = 0; first < task.q.rows; first += panel_) {
+      body(first, state, softmax_of(state, std::min(panel_, task.q.rows - first)));
+      state += state_rows() * panel_;
     }
+  }
 
-    const Plane output = matrix(call, operands_.size() - 1, head);
-    for_each_panel([&](std::int64_t first, float*, const OnlineSoftmax& softmax) {
+  void run_task(const Call& call, const Task& task, const Task& next, int worker) const {
+    float* state = state_.of(call, worker);
+    for_each_panel(task, state, [&](std::int64_t first, float* queries, const auto& softmax) {
+      std::fill(softmax.queries % max_lanes != 0 ? queries : softmax.output, softmax.largest, 0.0F);
+      std::fill_n(softmax.largest, panel_, -INFINITY);
+      simd_.load(task.q.part(first, 0, softmax.queries, dim_).transposed(), queries, panel_);
+    });
+    for (std::int64_t first_key = 0; first_key < task.k.rows; first_key += block_keys) {
+      attend_to_block(call, task, next, first_key, worker);
+    }
+    for_each_panel(task, state, [&](std::int64_t first, float*, const auto& softmax) {
       simd_.conclude(softmax);
-      simd_.store(softmax.output, panel_,
-                  output.part(first, 0, softmax.queries, value_dim_).transposed());
+      const Plane output = task.output.part(first, 0, softmax.queries, value_dim_);
+      simd_.store(softmax.output, panel_, output.transposed());
     });
   }
 
-  /// Takes one panel of queries through the block of keys and values that has been loaded.
-  void attend(const Call& call, int worker, const float* queries, const Scores& scores,
-              const OnlineSoftmax& softmax) const {
-    simd_.multiply({.rows = scores.keys,
-                    .columns = softmax.queries,
-                    .depth = dim_,
-                    .a = key_block_.of(call, worker),
-                    .a_row_stride = padded(dim_),
-                    .a_depth_stride = 1,
-                    .b = queries,
-                    .c = scores.data,
-                    .c_pitch = panel_});
-    simd_.weigh(scores, softmax);
-    simd_.multiply({.rows = value_dim_,
-                    .columns = softmax.queries,
-                    .depth = scores.keys,
-                    .a = value_block_.of(call, worker),
-                    .a_row_stride = 1,
-                    .a_depth_stride = padded(value_dim_),
-                    .b = scores.data,
-                    .c = softmax.output,
-                    .c_pitch = panel_,
-                    .accumulate = true});
+  void attend_to_block(const Call& call, const Task& task, const Task& next, std::int64_t first_key,
+                       int worker) const {
+    float* keys = key_block_.of(call, worker);
+    float* values = value_block_.of(call, worker);
+    simd_.load(block_of(task.k, first_key), keys, padded_pitch(dim_));
+    simd_.load(block_of(task.v, first_key), values, padded_pitch(value_dim_));
+
+    const bool is_last = first_key + block_keys >= task.k.rows;
+    const Plane next_keys =
+        is_last ? block_of(next.k, 0) : block_of(task.k, first_key + block_keys);
+    const Plane next_values =
+        is_last ? block_of(next.v, 0) : block_of(task.v, first_key + block_keys);
+    const std::int64_t panels = ceil_div(task.q.rows, panel_);
+
+    float* state = state_.of(call, worker);
+    for_each_panel(task, state, [&](std::int64_t first, float* queries, const auto& softmax) {
+      const std::int64_t first_query = task.first_query + first;
+      const Scores scores{
+          .data = scores_.of(call, worker),
+          .keys = std::min(block_keys, keys_seen(first_query + softmax.queries) - first_key),
+          .scale = std::bit_cast<float>(call.scalars[0]),
+          .mask_kind = mask_kind_,
+          .mask = mask_.of(call, worker),
+          .diagonal = first_query + diagonal_ - first_key,
+      };
+      if (scores.keys <= 0) return;
+      if (mask_kind_ != Scores::Mask::none) {
+        const Plane part = task.mask.part(first, first_key, softmax.queries, scores.keys);
+        simd_.load(part.transposed(), mask_.of(call, worker), panel_);
+      }
+      const auto share_of = [&](const Plane& always, const Plane& if_last) {
+        Lookahead ahead;
+        ahead.add(always, first / panel_, panels);
+        if (is_last) ahead.add(if_last, first / panel_, panels);
+        return ahead;
+      };
+
+      simd_.multiply({.rows = scores.keys,
+                      .columns = softmax.queries,
+                      .depth = dim_,
+                      .a = keys,
+                      .a_row_stride = padded_pitch(dim_),
+                      .a_depth_stride = 1,
+                      .b = queries,
+                      .c = scores.data,
+                      .c_pitch = panel_,
+                      .ahead = share_of(next_keys, task.output).regions()});
+      simd_.weigh(scores, softmax);
+      simd_.multiply({.rows = value_dim_,
+                      .columns = softmax.queries,
+                      .depth = scores.keys,
+                      .a = values,
+                      .a_row_stride = 1,
+                      .a_depth_stride = padded_pitch(value_dim_),
+                      .b = scores.data,
+                      .c = softmax.output,
+                      .c_pitch = panel_,
+                      .accumulate = true,
+                      .ahead = share_of(next_values, next.q).regions()});
+    });
   }
 
   std::vector<ir::Operand> operands_;

@@ -106,10 +106,10 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const ir::Matmul& ma
                                     const ir::Problem& problem) {
   MatmulKernel::Layout layout = arrange(problem);
   const ir::Operand& b = layout.operands[1];
-  const bool suits_dots = layout.operands[0].shape[-2] <= few_rows &&
-                          (b.strides[-2] == 1 || b.shape[-1] == 1) && b.shape[-2] >= max_lanes;
-  return (suits_dots ? make_dots_matmul : make_packed_matmul)(machine, matmul.epilogue,
-                                                              std::move(layout));
+  const bool is_thin =
+      layout.operands[0].shape[-2] <= few_rows && (b.strides[-2] == 1 || b.strides[-1] == 1);
+  const auto make = is_thin ? make_thin_matmul : make_packed_matmul;
+  return make(machine, matmul.epilogue, std::move(layout));
 }
 
 }  // namespace tenslet::cpu

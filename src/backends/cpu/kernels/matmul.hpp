@@ -50,8 +50,8 @@ class MatmulKernel : public Kernel {
 std::unique_ptr<Kernel> make_packed_matmul(const Machine& machine, const ir::Expr& epilogue,
                                            MatmulKernel::Layout layout);
 
-/// For few rows, and a b whose columns are contiguous.
-std::unique_ptr<Kernel> make_dots_matmul(const Machine& machine, const ir::Expr& epilogue,
+/// For few rows, and a b whose rows or columns are contiguous.
+std::unique_ptr<Kernel> make_thin_matmul(const Machine& machine, const ir::Expr& epilogue,
                                          MatmulKernel::Layout layout);
 
 }  // namespace tenslet::cpu

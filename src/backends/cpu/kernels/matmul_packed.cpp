@@ -9,6 +9,7 @@
 // If many tasks use the same blocks of b, all the threads first pack it together, which is the
 // only barrier. Otherwise each task packs its own blocks as it goes.
 #include "backends/cpu/kernels/matmul.hpp"
+#include "backends/cpu/lookahead.hpp"
 
 namespace tenslet::cpu {
 namespace {
@@ -25,35 +26,6 @@ constexpr std::int64_t min_shared_rows = 32;
 constexpr std::int64_t max_shared_elements = std::int64_t{16} << 20;
 /// The least work that is worth another thread, in multiplications.
 constexpr std::int64_t min_task_work = std::int64_t{1} << 18;
-
-/// The step that covers `size` in the fewest equal steps of at most `limit`, in whole `unit`s.
-std::int64_t even_step(std::int64_t size, std::int64_t limit, std::int64_t unit) {
-  const std::int64_t units = ceil_div(size, unit);
-  return ceil_div(units, ceil_div(units, std::max<std::int64_t>(1, limit / unit))) * unit;
-}
-
-/// What to prefetch during one strip.
-class Lookahead {
- public:
-  /// Adds part `part` of `parts` of a plane, if it is contiguous along either side.
-  void add(Plane plane, std::int64_t part = 0, std::int64_t parts = 1) {
-    if (plane.column_stride != 1) plane = plane.transposed();
-    const std::int64_t first = plane.rows * part / parts;
-    const std::int64_t runs = plane.rows * (part + 1) / parts - first;
-    if (plane.column_stride != 1 || runs == 0 || count_ == regions_.size()) return;
-    const auto size = static_cast<std::int64_t>(size_of(plane.dtype));
-    regions_[count_++] =
-        plane.row_stride == plane.columns
-            ? Region{plane.at(first, 0), 1, runs * plane.columns * size}
-            : Region{plane.at(first, 0), runs, plane.columns * size, plane.row_stride * size};
-  }
-
-  std::span<const Region> regions() const { return {regions_.data(), count_}; }
-
- private:
-  std::array<Region, 6> regions_;
-  std::size_t count_ = 0;
-};
 
 class PackedMatmul final : public MatmulKernel {
  public:
@@ -81,9 +53,8 @@ class PackedMatmul final : public MatmulKernel {
     grain_ = ceil_div(min_task_work, std::max(work / tasks_, 8 * max_lanes) * k_);
 
     const int workers = pool_.workers(tasks_, shares_b_ ? 1 : grain_);
-    // An odd number of cache lines keeps the rows of a strip in different sets.
-    a_pitch_ = round_up(depth_, 2 * max_lanes) + max_lanes;
-    c_pitch_ = round_up(width_, 2 * max_lanes) + max_lanes;
+    a_pitch_ = padded_pitch(depth_);
+    c_pitch_ = padded_pitch(width_);
     a_ = reserve(strip_ * a_pitch_, workers);
     b_ = shares_b_ ? reserve(batches_.count() * padded_n_ * k_) : reserve(depth_ * width_, workers);
     c_ = reserve((k_ > depth_ ? row_starts_[1] : strip_) * c_pitch_, workers);

@@ -177,9 +177,8 @@ class ReduceKernel final : public Kernel {
     const Word folded = simd_.fold(op_, type_, values, count);
     if (kind_ == Kind::argmax) {
       if (!beats(folded, partials.values[output])) return;
-      const Word* best =
-          std::find_if(values, values + count, [&](Word x) { return !beats(folded, x); });
-      partials.positions[output] = static_cast<Word>(first + (best - values));
+      const std::int64_t position = first + simd_.find_maximum(type_, values, count, folded);
+      partials.positions[output] = static_cast<Word>(position);
     }
     partials.values[output] = fold_pair(partials.values[output], folded);
   }

@@ -237,18 +237,24 @@ template <Op op, class Tag>
 Word fold_with(const Word* values, std::int64_t count) {
   const Tag tag;
   // Repeating the first value changes neither extreme.
-  auto folded = hn::BitCast(tag, hn::Set(u32, op == Op::add ? 0 : values[0]));
+  const auto neutral = hn::BitCast(tag, hn::Set(u32, op == Op::add ? 0 : values[0]));
+  auto folded = neutral;
+  // NaN is looked for on the side, which keeps the chain of dependent steps short.
+  [[maybe_unused]] Words magnitude = hn::Zero(u32);
   for_each_vector(count, [&](std::int64_t at, std::int64_t width) TENSLET_LANES {
-    const auto next = hn::BitCast(tag, apply<op>(folded, read(tag, values + at, width), folded));
-    folded = width == lanes ? next : hn::IfThenElse(hn::FirstN(tag, width), next, folded);
+    auto x = read(Tag(), values + at, width);
+    if (width < lanes) x = hn::IfThenElse(hn::FirstN(Tag(), width), x, neutral);
+    if constexpr (op == Op::add) folded = folded + x;
+    if constexpr (op == Op::maximum) folded = hn::Max(folded, x);
+    if constexpr (op == Op::minimum) folded = hn::Min(folded, x);
+    magnitude = hn::Max(magnitude, hn::ShiftLeft<1>(hn::BitCast(u32, x)));
   });
   if constexpr (op == Op::add) {
-    return sum_of_lanes(hn::BitCast(u32, folded));
+    return sum_of_lanes(folded);
   } else {
-    if constexpr (hwy::IsFloat<hn::TFromD<Tag>>()) {
-      if (!hn::AllFalse(tag, hn::IsNaN(folded))) {
-        return ir::word(std::numeric_limits<float>::quiet_NaN());
-      }
+    if (std::is_same_v<hn::Vec<Tag>, Floats> &&
+        !hn::AllFalse(u32, magnitude > hn::Set(u32, ir::word(infinity) << 1))) {
+      return ir::word(std::numeric_limits<float>::quiet_NaN());
     }
     const auto all = op == Op::maximum ? hn::MaxOfLanes(tag, folded) : hn::MinOfLanes(tag, folded);
     return ir::word(hn::GetLane(all));
@@ -256,7 +262,7 @@ Word fold_with(const Word* values, std::int64_t count) {
 }
 
 inline Word fold(Op op, ir::Type type, const Word* values, std::int64_t count) {
-  if (op == Op::add) return fold_with<Op::add, decltype(i32)>(values, count);
+  if (op == Op::add) return fold_with<Op::add, decltype(u32)>(values, count);
   if (type == ir::Type::f32) {
     return op == Op::maximum ? fold_with<Op::maximum, decltype(f32)>(values, count)
                              : fold_with<Op::minimum, decltype(f32)>(values, count);
@@ -277,6 +283,20 @@ inline void fold_into(Op op, ir::Type type, const Word* values, std::int64_t cou
   combine({last_results, Argument::varying}, {last_values, Argument::varying}, {}, lanes,
           last_results);
   write(read(u32, last_results), results + whole, count - whole);
+}
+
+inline std::int64_t find_maximum(ir::Type type, const Word* values, std::int64_t count,
+                                 Word maximum) {
+  for (std::int64_t at = 0;; at += lanes) {
+    const Words x = read(u32, values + at, std::min(lanes, count - at));
+    auto found = x == hn::Set(u32, maximum);
+    if (type == ir::Type::f32) {
+      const Floats value = hn::BitCast(f32, x);
+      const auto equal = value == splat(std::bit_cast<float>(maximum));
+      found = hn::RebindMask(u32, hn::Or(equal, hn::IsNaN(value)));
+    }
+    if (!hn::AllFalse(u32, found)) return at + hn::FindFirstTrue(u32, found);
+  }
 }
 
 inline void keep_best(ir::Type type, const Word* values, std::int64_t count, Word position,

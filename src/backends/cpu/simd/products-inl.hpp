@@ -47,9 +47,12 @@ class Prefetcher {
   std::uintptr_t end_ = 0;
 };
 
+/// How far ahead, in floats, a panel is fetched from the second-level cache: some 100 cycles.
+constexpr std::int64_t panel_lookahead = 8 * tile_columns;
+
 /// One tile of c. Each step along the depth loads a row of b's panel, and broadcasts an element
-/// from each row of a.
-template <int Rows, int Vectors>
+/// from each row of a. `Streams` is for operands that are not in the first-level cache.
+template <int Rows, int Vectors, bool Streams = false>
 void multiply_tile(const Product& product, const float* a, const float* b, float* c,
                    Prefetcher& prefetcher) {
   const std::int64_t row_stride = product.a_row_stride;
@@ -61,7 +64,12 @@ void multiply_tile(const Product& product, const float* a, const float* b, float
   const auto step = [&]() TENSLET_LANES {
     Floats b_row[Vectors];
 #pragma GCC unroll 4
-    for (int vector = 0; vector < Vectors; ++vector) b_row[vector] = read(f32, b + vector * lanes);
+    for (int vector = 0; vector < Vectors; ++vector) {
+      b_row[vector] = read(f32, b + vector * lanes);
+      if (Streams && vector * lanes % max_lanes == 0) {
+        __builtin_prefetch(b + vector * lanes + panel_lookahead);
+      }
+    }
 #pragma GCC unroll 8
     for (int row = 0; row < Rows; ++row) {
       const Floats element = splat(a[row * row_stride]);
@@ -75,8 +83,7 @@ void multiply_tile(const Product& product, const float* a, const float* b, float
   };
 
   const float* const end = b + product.depth * tile_columns;
-  // Ragged tiles are too few to be worth the code.
-  if constexpr (Rows == tile_rows) {
+  if constexpr (Streams) {
     constexpr std::int64_t steps_per_line = 2;
     for (std::int64_t room = product.depth / steps_per_line; room > 0;) {
       auto [line, lines] = prefetcher.take(room);
@@ -92,11 +99,15 @@ void multiply_tile(const Product& product, const float* a, const float* b, float
 
   const std::int64_t c_pitch = product.c_pitch;
   const bool accumulate = product.accumulate;
-#pragma GCC unroll 32
-  for (int at = 0; at < Rows * Vectors; ++at) {
-    float* const to = c + at / Vectors * c_pitch + at % Vectors * lanes;
-    const Floats sum = sums[at / Vectors][at % Vectors];
-    write(accumulate ? sum + read(f32, to) : sum, to);
+#pragma GCC unroll 8
+  for (int row = 0; row < Rows; ++row, c += c_pitch) {
+    // Left to itself, GCC works out every address first, and spills them.
+    asm("" : "+r"(c));
+#pragma GCC unroll 4
+    for (int vector = 0; vector < Vectors; ++vector) {
+      const Floats sum = sums[row][vector];
+      write(accumulate ? sum + read(f32, c + vector * lanes) : sum, c + vector * lanes);
+    }
   }
 }
 
@@ -105,7 +116,14 @@ constexpr auto tile_functions(std::index_sequence<Shapes...>) {
   return std::array{multiply_tile<Shapes / tile_vectors + 1, Shapes % tile_vectors + 1>...};
 }
 
+template <std::size_t... Vectors>
+constexpr auto streaming_functions(std::index_sequence<Vectors...>) {
+  return std::array{multiply_tile<tile_rows, Vectors + 1, true>...};
+}
+
 inline void multiply(const Product& product) {
+  static constexpr auto streaming_tiles =
+      streaming_functions(std::make_index_sequence<tile_vectors>());
   static constexpr auto tiles =
       tile_functions(std::make_index_sequence<std::size_t{tile_rows} * tile_vectors>());
   Prefetcher prefetcher(product.ahead);
@@ -113,68 +131,11 @@ inline void multiply(const Product& product) {
     const std::int64_t last_vector = (std::min(tile_columns, product.columns - column) - 1) / lanes;
     for (std::int64_t row = 0; row < product.rows; row += tile_rows) {
       const std::int64_t last_row = std::min<std::int64_t>(tile_rows, product.rows - row) - 1;
-      tiles[last_row * tile_vectors + last_vector](
+      // Tiles that lack rows are too few to be worth a second version.
+      const bool streams = !product.ahead.empty() && last_row + 1 == tile_rows;
+      (streams ? streaming_tiles[last_vector] : tiles[last_row * tile_vectors + last_vector])(
           product, product.a + row * product.a_row_stride, product.b + column * product.depth,
           product.c + row * product.c_pitch + column, prefetcher);
-    }
-  }
-}
-
-constexpr int dot_rows = has_32_registers ? 4 : 2;
-constexpr int dot_columns = 4;
-
-/// One tile of c, with vectors along the depth. A ragged tile repeats its last column.
-template <int Rows>
-void multiply_dots_tile(const DotProducts& product, std::int64_t first_row,
-                        std::int64_t first_column) {
-  const std::int64_t columns = std::min<std::int64_t>(dot_columns, product.columns - first_column);
-  const float* const a = product.a + first_row * product.a_pitch;
-  const std::int64_t a_pitch = product.a_pitch;
-  const float* b[dot_columns];
-  Floats sums[Rows * dot_columns];
-#pragma GCC unroll 4
-  for (std::int64_t column = 0; column < dot_columns; ++column) {
-    b[column] = product.b + (first_column + std::min(column, columns - 1)) * product.b_pitch;
-  }
-#pragma GCC unroll 16
-  for (Floats& sum : sums) sum = hn::Zero(f32);
-
-  for_each_vector(product.depth, [&](std::int64_t at, std::int64_t width) TENSLET_LANES {
-    Floats a_part[Rows];
-#pragma GCC unroll 4
-    for (int row = 0; row < Rows; ++row) a_part[row] = read(f32, a + row * a_pitch + at, width);
-#pragma GCC unroll 4
-    for (int column = 0; column < dot_columns; ++column) {
-      const Floats b_part = read(f32, b[column] + at, width);
-#pragma GCC unroll 4
-      for (int row = 0; row < Rows; ++row) {
-        Floats& sum = sums[row * dot_columns + column];
-        sum = hn::MulAdd(a_part[row], b_part, sum);
-      }
-    }
-  });
-
-  float dots[Rows * dot_columns];
-#pragma GCC unroll 16
-  for (int at = 0; at < Rows * dot_columns; ++at) dots[at] = sum_of_lanes(sums[at]);
-  for (std::int64_t row = 0; row < Rows; ++row) {
-    float* const c = product.c + (first_row + row) * product.c_pitch + first_column;
-    for (std::int64_t column = 0; column < columns; ++column) {
-      c[column] = dots[row * dot_columns + column] + (product.accumulate ? c[column] : 0);
-    }
-  }
-}
-
-template <std::size_t... Rows>
-constexpr auto dot_functions(std::index_sequence<Rows...>) {
-  return std::array{multiply_dots_tile<Rows + 1>...};
-}
-
-inline void multiply_dots(const DotProducts& product) {
-  static constexpr auto tiles = dot_functions(std::make_index_sequence<dot_rows>());
-  for (std::int64_t column = 0; column < product.columns; column += dot_columns) {
-    for (std::int64_t row = 0; row < product.rows; row += dot_rows) {
-      tiles[std::min<std::int64_t>(dot_rows, product.rows - row) - 1](product, row, column);
     }
   }
 }

@@ -17,6 +17,7 @@
 #include "backends/cpu/simd/operations-inl.hpp"
 #include "backends/cpu/simd/products-inl.hpp"
 #include "backends/cpu/simd/rows-inl.hpp"
+#include "backends/cpu/simd/thin-inl.hpp"
 #include "backends/cpu/simd/transfer-inl.hpp"
 
 namespace tenslet::cpu::HWY_NAMESPACE {
@@ -34,12 +35,13 @@ const Routines* routines() {
       .add_to = add_to,
       .fold = fold,
       .fold_into = fold_into,
+      .find_maximum = find_maximum,
       .keep_best = keep_best,
       .add = add,
       .softmax = softmax,
       .normalize = normalize,
       .multiply = multiply,
-      .multiply_dots = multiply_dots,
+      .multiply_thin = multiply_thin,
       .weigh = weigh,
       .conclude = conclude,
   };

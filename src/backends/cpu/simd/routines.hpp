@@ -91,18 +91,15 @@ struct Product {
   std::span<const Region> ahead{};
 };
 
-/// c [rows, columns] = a [rows, depth] times the transpose of b [columns, depth], or c plus that.
-struct DotProducts {
+/// c = a times b, for an a of few rows, and a float b that has a stride of one.
+struct ThinProduct {
   std::int64_t rows;
-  std::int64_t columns;
-  std::int64_t depth;
   const float* a;
   std::int64_t a_pitch;
-  const float* b;
-  std::int64_t b_pitch;
+  Plane b;
+  /// Its columns are padded to whole vectors.
   float* c;
   std::int64_t c_pitch;
-  bool accumulate;
 };
 
 struct RowNorm {
@@ -165,6 +162,8 @@ struct Routines {
   /// Folds each value into its own result.
   void (*fold_into)(ir::Op op, ir::Type type, const Word* values, std::int64_t count,
                     Word* results);
+  /// The first position of a maximum that `fold` found.
+  std::int64_t (*find_maximum)(ir::Type type, const Word* values, std::int64_t count, Word maximum);
   /// Where a value beats its best so far, as argmax sees it, keeps the value and `position`.
   void (*keep_best)(ir::Type type, const Word* values, std::int64_t count, Word position,
                     Word* best, Word* positions);
@@ -175,7 +174,7 @@ struct Routines {
   void (*normalize)(const float* row, const RowNorm& norm, float* to);
 
   void (*multiply)(const Product& product);
-  void (*multiply_dots)(const DotProducts& product);
+  void (*multiply_thin)(const ThinProduct& product);
 
   /// Turns the scores into weights, and rescales the state to match. The caller then adds the
   /// weighted values to its output.
