@@ -16,7 +16,7 @@ tenslet_test(cuda_host_test
 add_executable(cuda_card_test encoder_test.cpp kernels_test.cpp)
 tenslet_configure_test(cuda_card_test)
 target_link_libraries(cuda_card_test PRIVATE tenslet fake_cuda)
-if(TARGET tenslet_models)
+if(TENSLET_MODELS)
   target_sources(cuda_card_test PRIVATE bert_test.cpp)
   target_link_libraries(cuda_card_test PRIVATE tenslet::models)
 endif()
