@@ -1,8 +1,9 @@
 // Checks and times every CUDA kernel that the planner could pick for each problem, to show how well
 // it picks. Usage: tenslet_sweep [--best N] PROBLEM...   (see problems.hpp)
 //
-// Prints a line per kernel, in the planner's order of preference: the problem, the kernel, its
-// median microseconds in a replayed graph, and its largest difference from the simt path.
+// Prints a line per kernel, in the planner's order of preference: the problem, the median
+// microseconds in a replayed graph, the last output's largest difference from the simt path's, and
+// the kernel's name.
 #include <atomic>
 #include <cmath>
 #include <future>
@@ -38,10 +39,10 @@ Job make_job(const std::string& text, const cuda::Target& target, int best) {
     job.plans.push_back(cuda::make_plan(problem, target, choice));
   };
   add(on_simt(job.problem));
-  add(largest_difference(job.problem.outputs[0]));
+  add(largest_difference(job.problem.outputs.back()));
   int seed = 0;
   for (const ir::Operand& input : job.problem.inputs) add(filling(input, ++seed));
-  add(filling(job.problem.outputs[0], 0));
+  add(filling(job.problem.outputs.back(), 0));
   add(job.problem);
   const int choices = std::min(best, job.plans.back().choices);
   for (int choice = 1; choice < choices; ++choice) add(job.problem, choice);
@@ -86,7 +87,7 @@ class Runner {
     std::vector<runtime::Launch> launches = make_launches(job);
     runtime::Launch reference = launches[0];
     reference.kernel = job.kernels[0].get();
-    reference.operands.back() = take(job.problem.outputs[0].extent_bytes());
+    reference.operands.back() = take(job.problem.outputs.back().extent_bytes());
     backend_.launch(*queue_, reference);
 
     std::vector<float> differences;
@@ -98,8 +99,9 @@ class Runner {
     }
     const std::vector<double> seconds = time_in_turns(graphs);
     for (std::size_t at = 0; at < graphs.size(); ++at) {
-      fmt::print("{} {} {:.2f} {:.2g}\n", job.text, job.kernels[job.first_candidate() + at]->name,
-                 seconds[at] * 1e6 / static_cast<double>(launches.size()), differences[at]);
+      fmt::print("{} {:.2f} {:.2g} {}\n", job.text,
+                 seconds[at] * 1e6 / static_cast<double>(launches.size()), differences[at],
+                 job.kernels[job.first_candidate() + at]->name);
     }
     std::fflush(stdout);
   }
@@ -127,7 +129,8 @@ class Runner {
         backend_.launch(*queue_,
                         {job.kernels[2 + at].get(), {launch.operands.back()}, {ir::word(range)}});
       }
-      launch.operands.push_back(take(problem.outputs[0].extent_bytes()));
+      for (const ir::Operand& output : problem.outputs)
+        launch.operands.push_back(take(output.extent_bytes()));
       launches.push_back(launch);
     }
     return launches;

@@ -69,9 +69,14 @@ ir::Problem attention(const Request& request) {
   if (request.has("mask")) {
     inputs.push_back({bool_, {sizes[0], sizes[1], sizes[2], sizes[2]}, {sizes[2], 0, 0, 1}});
   }
-  return {ir::Attention{.causal = request.has("causal"), .path = request.path()},
-          inputs,
-          {heads_inside_rows(1)}};
+  const ir::Attention forward{.causal = request.has("causal"), .path = request.path()};
+  const ir::Operand result = heads_inside_rows(1);
+  if (!request.has("gradient")) return {forward, inputs, {result}};
+
+  const Shape pairs{sizes[0], sizes[1], sizes[2], 2};
+  const std::vector gradients(3, inputs[0]);
+  inputs.insert(inputs.begin(), {result, result, {float32, pairs, contiguous_strides(pairs)}});
+  return {ir::AttentionGradient{forward}, inputs, gradients};
 }
 
 }  // namespace
@@ -91,6 +96,8 @@ ir::Problem parse_problem(const std::string& text) {
 ir::Problem on_simt(ir::Problem problem) {
   if (auto* matmul = std::get_if<ir::Matmul>(&problem.primitive)) {
     matmul->settings.path = KernelPath::simt;
+  } else if (auto* gradient = std::get_if<ir::AttentionGradient>(&problem.primitive)) {
+    gradient->forward.path = KernelPath::simt;
   } else {
     std::get<ir::Attention>(problem.primitive).path = KernelPath::simt;
   }

@@ -8,7 +8,8 @@ namespace tenslet::sweep {
 
 /// Reads "gemm:[BATCHx]MxNxK" or "attention:BATCHxHEADSxLENGTHxDIM", followed by any of ":f32",
 /// ":f16", ":tf32", ":mma" and ":simt". A GEMM also takes ":bias", ":gelu", ":residual", and ":ta"
-/// or ":tb" for an operand that is not k-major. Attention takes ":causal", ":mask" and ":packed".
+/// or ":tb" for an operand that is not k-major. Attention takes ":causal", ":mask", ":packed" and
+/// ":gradient".
 ir::Problem parse_problem(const std::string& text);
 
 /// The same problem on the `simt` path, which the other paths' results are compared with.

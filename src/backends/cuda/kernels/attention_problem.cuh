@@ -1,6 +1,11 @@
-// What every attention kernel is told of its problem, and how it masks a tile of scores.
+// What every attention kernel is told of its problem, and how it is cut into tiles.
+//
+// A block keeps tile_rows rows of the scores, and steps across them tile_columns at a time. Rows
+// are queries and columns are keys, except where the gradients of keys and values are taken: there
+// `keys_down` is set, and the scores are transposed.
 #pragma once
 
+#include "math.cuh"
 #include "tile.cuh"
 
 namespace tenslet {
@@ -19,27 +24,61 @@ struct Heads {
   }
 };
 
-/// One tile of queries, with all the keys that it attends to.
-struct QueryTile {
+/// One tile of rows, with the columns that the causal mask leaves it.
+struct RowTile {
   int batch;
   int head;
-  int key_head;
-  int first_query;
-  /// At least one, so that a tile with nothing to attend to still writes its zeros.
-  int key_tiles;
+  /// The columns' head. Keys meet this head of queries and the rest of its group.
+  int column_head;
+  int first_row;
+  /// Multiples of tile_columns. They always differ, so that a tile with nothing to attend to still
+  /// writes its zeros.
+  int first_column;
+  int column_end;
+};
+
+/// Score `at` of a thread's TensorCoreFragment is in this one of its two rows...
+TS_DEVICE constexpr int row_of_score(int at) { return at / 2 % 2; }
+/// ...and this far past its first column.
+TS_DEVICE constexpr int column_of_score(int at) { return at / 4 * 8 + at % 2; }
+/// The thread's row 0 or 1 in a block of 16, and its first column in a tile.
+TS_DEVICE int own_row(int row) { return lane_index() / 4 + 8 * row; }
+TS_DEVICE int own_column() { return lane_index() % 4 * 2; }
+
+/// As `ir::Attention` defines it.
+struct Dropout {
+  const u32* generator;
+  i64 generator_stride;
+  u32 threshold;
+  float gain;
+
+  TS_DEVICE u32 seed(i64 row) const {
+    return math::random_bits<0>(generator[0], generator[generator_stride],
+                                generator[2 * generator_stride], row);
+  }
+
+  TS_DEVICE bool keeps(u32 row_seed, u32 key) const {
+    u32 bits = row_seed ^ key * 0x9e3779b9U;
+    bits = (bits ^ bits >> 16) * 0x21f0aaadU;
+    return (bits ^ bits >> 15) * 0x735a2d97U >= threshold;
+  }
 };
 
 struct AttentionProblem {
   Heads mask;
+  Heads statistics;
+  Dropout dropout;
   u32 heads;
-  u32 heads_per_key_head;
+  u32 key_heads;
+  int heads_per_key_head;
   int queries;
   int keys;
   int dim;
   int value_dim;
   /// Under a causal mask, query i attends to keys up to i + diagonal.
   int diagonal;
-  u32 query_tiles;
+  /// Of each head.
+  u32 row_tiles;
   float scale;
 
   /// One past the last key that a query attends to. It may be negative.
@@ -48,124 +87,54 @@ struct AttentionProblem {
     return Config::causal ? min(keys, query + diagonal + 1) : keys;
   }
 
-  /// `sequence` counts the heads of all the batches.
+  /// Counts the heads of all the batches.
+  TS_DEVICE i64 sequence(int batch, int head) const { return i64{batch} * heads + head; }
+
+  /// `sequence` counts the rows' heads of all the batches. Causal tiles grow with `rank`.
   template <class Config>
-  TS_DEVICE QueryTile tile(u32 sequence, u32 query_tile) const {
-    const u32 head = sequence % heads;
-    const int first_query = static_cast<int>(query_tile) * Config::tile_queries;
-    const int last_query = min(first_query + Config::tile_queries, queries) - 1;
-    return {static_cast<int>(sequence / heads), static_cast<int>(head),
-            static_cast<int>(head / heads_per_key_head), first_query,
-            ceil_div(max(key_limit<Config>(last_query), 1), Config::tile_keys)};
+  TS_DEVICE RowTile tile(u32 sequence, u32 rank) const {
+    constexpr int step = Config::tile_columns;
+    const u32 row_heads = Config::keys_down ? key_heads : heads;
+    RowTile tile{static_cast<int>(sequence / row_heads), static_cast<int>(sequence % row_heads)};
+    if constexpr (Config::keys_down) {
+      tile.column_head = tile.head * heads_per_key_head;
+      tile.first_row = static_cast<int>(row_tiles - 1 - rank) * Config::tile_rows;
+      if (Config::causal) {
+        tile.first_column = min(max(tile.first_row - diagonal, 0), queries - 1) / step * step;
+      }
+      tile.column_end = ceil_div(queries, step) * step;
+    } else {
+      tile.column_head = static_cast<int>(static_cast<u32>(tile.head) / heads_per_key_head);
+      tile.first_row = static_cast<int>(rank) * Config::tile_rows;
+      const int last_query = min(tile.first_row + Config::tile_rows, queries) - 1;
+      tile.column_end = ceil_div(max(key_limit<Config>(last_query), 1), step) * step;
+    }
+    return tile;
   }
 
   /// For a kernel with a block to each tile. The longest tiles of a head start first.
   template <class Config>
-  TS_DEVICE QueryTile tile_of_block() const {
-    return tile<Config>(blockIdx.x / query_tiles, query_tiles - 1 - blockIdx.x % query_tiles);
+  TS_DEVICE RowTile tile_of_block() const {
+    return tile<Config>(blockIdx.x / row_tiles, row_tiles - 1 - blockIdx.x % row_tiles);
   }
 };
 
-/// Masks the scores of a block of 16 queries by one tile of keys, held as a TensorCoreFragment.
-/// Make it before the scores are ready: it starts its loads at once.
+/// Steps through a tile's columns, in each head that it meets.
 template <class Config>
-class ScoreMask {
- public:
-  static constexpr int tile_keys = Config::tile_keys;
-  using Scores = float[tile_keys / 2];
+struct ColumnWalk {
+  int head;
+  int column;
 
-  TS_DEVICE ScoreMask(const AttentionProblem& problem, const QueryTile& tile, int first_query,
-                      int first_key)
-      : problem_(problem), tile_(tile), first_query_(first_query), first_key_(first_key) {
-    if constexpr (is_padding) {
-      const u8* row = problem.mask.row_of<u8>(tile.batch, tile.head, 0);
-#pragma unroll
-      for (int word = 0; word < words; ++word) {
-        const int key = min(first_key + word * warp_size + lane_index(), problem.keys - 1);
-        attends_[word] = row[key * problem.mask.column_stride];
-      }
-    }
+  TS_DEVICE explicit ColumnWalk(const RowTile& tile)
+      : head(tile.column_head), column(tile.first_column) {}
+
+  /// Moves on, and returns false if that was the last step.
+  TS_DEVICE bool advance(const AttentionProblem& problem, const RowTile& tile) {
+    column += Config::tile_columns;
+    if (column < tile.column_end) return true;
+    column = tile.first_column;
+    return Config::keys_down && ++head < tile.column_head + problem.heads_per_key_head;
   }
-
-  /// Applies the masks. Returns the positive factor that takes the scores to powers of two: scaling
-  /// is left to the exponential's own multiply wherever that keeps the scores' order.
-  TS_DEVICE float apply(Scores& scores) const {
-    const bool scale_now = is_additive || !(problem_.scale > 0);
-    if (scale_now) {
-#pragma unroll
-      for (int at = 0; at < tile_keys / 2; ++at) scores[at] *= problem_.scale;
-    }
-    if constexpr (is_padding) {
-      apply_padding(scores);
-    } else if constexpr (!is_same<Mask, void>) {
-      apply_elements(scores);
-    }
-    if (first_key_ + tile_keys > problem_.key_limit<Config>(first_query_)) apply_limits(scores);
-    return scale_now ? log2_e : problem_.scale * log2_e;
-  }
-
- private:
-  using Mask = typename Config::Mask;
-  using Fragment = TensorCoreFragment<1, 16, tile_keys>;
-  static constexpr bool is_additive = !is_same<Mask, void> && !is_same<Mask, bool>;
-  /// A boolean for each key, the same for every query.
-  static constexpr bool is_padding = is_same<Mask, bool> && Config::mask_has_one_row;
-  static constexpr int words = ceil_div(tile_keys, warp_size);
-
-  // Score `at` is in the thread's row `row_of(at)`, and `key_of(at)` past its first key.
-  TS_DEVICE static constexpr int row_of(int at) { return at / 2 % 2; }
-  TS_DEVICE static constexpr int key_of(int at) { return at / 4 * 8 + at % 2; }
-  TS_DEVICE int query(int row) const { return first_query_ + Fragment::first_row() + 8 * row; }
-
-  TS_DEVICE void apply_padding(Scores& scores) const {
-#pragma unroll
-    for (int word = 0; word < words; ++word) {
-      const u32 all_bits = __ballot_sync(all_lanes, attends_[word] != 0);
-      if (all_bits == all_lanes) continue;
-      const u32 bits = all_bits >> Fragment::first_column();
-#pragma unroll
-      for (int at = 16 * word; at < min(16 * word + 16, tile_keys / 2); ++at) {
-        if ((bits >> key_of(at) % warp_size & 1) == 0) scores[at] = -infinity();
-      }
-    }
-  }
-
-  TS_DEVICE void apply_elements(Scores& scores) const {
-    const int first = first_key_ + Fragment::first_column();
-    const i64 stride = Config::mask_is_dense ? 1 : problem_.mask.column_stride;
-    const Mask* rows[2];
-#pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      const int line = Config::mask_has_one_row ? 0 : min(query(row), problem_.queries - 1);
-      rows[row] = problem_.mask.row_of<Mask>(tile_.batch, tile_.head, line) + first * stride;
-    }
-#pragma unroll
-    for (int at = 0; at < tile_keys / 2; ++at) {
-      const bool inside = key_of(at) < problem_.keys - first;
-      const Word value = inside ? to_word(rows[row_of(at)][key_of(at) * stride]) : 0;
-      if constexpr (is_additive) {
-        scores[at] += __uint_as_float(value);
-      } else {
-        if (value == 0) scores[at] = -infinity();
-      }
-    }
-  }
-
-  TS_DEVICE void apply_limits(Scores& scores) const {
-    const int first = first_key_ + Fragment::first_column();
-    const int keys_left[2] = {problem_.key_limit<Config>(query(0)) - first,
-                              problem_.key_limit<Config>(query(1)) - first};
-#pragma unroll
-    for (int at = 0; at < tile_keys / 2; ++at) {
-      if (key_of(at) >= keys_left[row_of(at)]) scores[at] = -infinity();
-    }
-  }
-
-  const AttentionProblem& problem_;
-  const QueryTile& tile_;
-  int first_query_;
-  int first_key_;
-  u32 attends_[words];
 };
 
 }  // namespace tenslet

@@ -97,13 +97,9 @@ struct GemmSm90 {
       cluster_wait();
     }
 
-    if (warp >= consumer_warps) {
-      if constexpr (Config::consumer_registers > 0) shrink_registers<40>();
-      if (warp == consumer_warps && elect_one()) produce(parameters, ring);
-    } else {
-      if constexpr (Config::consumer_registers > 0) grow_registers<Config::consumer_registers>();
-      consume(parameters, ring, warp);
-    }
+    divide_roles<Config>(
+        warp, consumer_warps, [&] { produce(parameters, ring); },
+        [&] { consume(parameters, ring, warp); });
 
     if constexpr (cluster > 1) {
       // A block must outlive whatever its partners send it.

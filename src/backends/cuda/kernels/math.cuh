@@ -99,9 +99,9 @@ TS_DEVICE float cheap_gelu_tanh(float x) {
   return x * cheap_reciprocal(1 + fast_exp2(power));
 }
 
-/// `ir::Op::random`. Calls that differ only in `word` share their ten rounds once inlined.
+/// Philox4x32-10. Calls that differ only in `word` share their ten rounds once inlined.
 template <int word>
-TS_DEVICE float random(i32 seed_low, i32 seed_high, i32 stream, i64 position) {
+TS_DEVICE u32 random_bits(i32 seed_low, i32 seed_high, i32 stream, i64 position) {
   u32 key_low = seed_low;
   u32 key_high = seed_high;
   u32 counter[4] = {static_cast<u32>(position), static_cast<u32>(position >> 32),
@@ -117,7 +117,13 @@ TS_DEVICE float random(i32 seed_low, i32 seed_high, i32 stream, i64 position) {
     key_low += 0x9e3779b9;
     key_high += 0xbb67ae85;
   }
-  return static_cast<float>(counter[word] >> 8) * 0x1p-24F;
+  return counter[word];
+}
+
+/// `ir::Op::random`.
+template <int word>
+TS_DEVICE float random(u32 key_low, u32 key_high, u32 stream, u64 position) {
+  return static_cast<float>(random_bits<word>(key_low, key_high, stream, position) >> 8) * 0x1p-24F;
 }
 
 }  // namespace tenslet::math

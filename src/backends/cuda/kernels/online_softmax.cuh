@@ -55,11 +55,10 @@ class OnlineSoftmax {
     for (int at = 0; at < count; ++at) sums[at] *= corrections_[at / 2 % 2];
   }
 
-  /// What a row's sums are multiplied by in the end. Zero if it attended to nothing.
-  TS_DEVICE float normalizer(int row) const {
-    const float total = across_row(totals_[row], Sum());
-    return total == 0 ? 0 : __fdividef(1, total);
-  }
+  TS_DEVICE float reference(int row) const { return references_[row]; }
+
+  /// The sum of a row's weights. Zero if it attended to nothing.
+  TS_DEVICE float total(int row) const { return across_row(totals_[row], Sum()); }
 
  private:
   static constexpr float slack = 8;

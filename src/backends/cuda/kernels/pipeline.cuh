@@ -25,14 +25,21 @@ TS_DEVICE u32 in_block(u32 address, u32 rank) {
   return address;
 }
 
-/// A warpgroup that only issues copies gives its registers to those that hold the sums.
-template <int count>
-TS_DEVICE void shrink_registers() {
-  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(count));
-}
-template <int count>
-TS_DEVICE void grow_registers() {
-  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(count));
+/// Runs `consume` in the first `consumer_warps` warps, and `produce` in one thread of the next. If
+/// that warp leads a warpgroup, the warpgroup gives its registers to those that hold the sums.
+template <class Config, class Produce, class Consume>
+TS_DEVICE void divide_roles(int warp, int consumer_warps, Produce produce, Consume consume) {
+  if (warp >= consumer_warps) {
+    if constexpr (Config::consumer_registers > 0) {
+      asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Config::producer_registers));
+    }
+    if (warp == consumer_warps && elect_one()) produce();
+  } else {
+    if constexpr (Config::consumer_registers > 0) {
+      asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Config::consumer_registers));
+    }
+    consume();
+  }
 }
 
 /// An mbarrier. A phase ends when its arrivals, and the bytes that they announced, are all in.

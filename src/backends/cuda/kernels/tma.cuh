@@ -63,6 +63,15 @@ struct alignas(64) TensorMap {
 #undef TS_TENSOR_COPY
 #undef TS_TENSOR_COPY_RANK
 
+/// Copies a multiple of 16 bytes, between addresses that are aligned likewise.
+TS_DEVICE void load_bytes(u32 to, const void* from, u32 bytes, Barrier done) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(to),
+      "l"(from), "r"(bytes), "r"(done.address)
+      : "memory");
+}
+
 /// Waits until all but the thread's latest `pending` stores have read their shared memory.
 template <int pending>
 TS_DEVICE void wait_for_stores() {

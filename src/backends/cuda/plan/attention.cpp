@@ -1,8 +1,6 @@
-// Picks attention's family of kernels, and plans those with a block to each tile of queries:
-// kernels/attention_mma.cuh and attention_simt.cuh.
+// Cuts attention and its gradients into passes, and picks their family of kernels.
 #include "backends/cuda/plan/attention.hpp"
 
-#include "backends/cuda/plan/print.hpp"
 #include "base/arithmetic.hpp"
 
 namespace tenslet::cuda {
@@ -10,169 +8,127 @@ namespace {
 
 /// Kernels count positions and tiles in 32 bits, with room to step past the end.
 constexpr std::int64_t max_count = std::int64_t{1} << 29;
+/// The most sums that a row can have in one pass: they take half as many registers.
+constexpr int max_sums = 256;
 
-int padded_dim(std::int64_t dim) { return static_cast<int>(round_up(dim, dim <= 128 ? 32 : 64)); }
-
-bool has_one_row(const View& mask) { return mask.strides[2] == 0 || mask.shape[2] == 1; }
-
-void add_heads(Parameters& parameters, const View& view) {
-  parameters.add_address(view.place);
-  for (const std::int64_t stride : view.strides) parameters.add(stride);
+/// From the forward pass's inputs.
+AttentionPass describe(const ir::Attention& primitive, std::span<const View> inputs) {
+  AttentionPass pass{primitive, inputs[0].shape, inputs[1].shape, inputs[2].shape[3]};
+  if (primitive.dropout) pass.generator = inputs.back();
+  if (inputs.size() > (primitive.dropout ? 4U : 3U)) pass.mask = inputs[3];
+  const std::int64_t length = std::max(pass.q[2], pass.k[2]);
+  require<UnsupportedError>(
+      length <= max_count && pass.sequences() * ceil_div(length, query_padding) <= max_count / 8,
+      "attention: CUDA takes at most {} positions, and {} stretches of {} in all, but q is {} and "
+      "k is {}",
+      max_count, max_count / 8, query_padding, pass.q, pass.k);
+  return pass;
 }
 
-struct Tile {
-  int queries;
-  int keys;
-  int warp_queries;
-  /// Its rate on a large problem on an H200, as a share of the best tile's.
-  double efficiency;
+/// Gives the tensor-core paths operands with aligned rows, by way of copies where they have to.
+class Passes {
+ public:
+  Passes(const ir::Attention& primitive, DType dtype, const Planning& planning)
+      : path_(dtype == float32 ? KernelPath::simt : usable_path(primitive.path, planning.target)),
+        planning_(planning) {}
+
+  View input(const View& view) const {
+    return path_ == KernelPath::simt ? view : with_aligned_rows(view, planning_);
+  }
+
+  View output(const View& view) {
+    if (path_ == KernelPath::simt || has_aligned_rows(view)) return view;
+    return copies_.emplace_back(aligned_scratch(view, planning_), view).first;
+  }
+
+  void add(const AttentionPass& pass) const {
+    if (path_ == KernelPath::sm90) {
+      add_attention_sm90(pass, planning_);
+    } else {
+      add_attention_blocks(pass, path_, planning_);
+    }
+  }
+
+  void finish() const {
+    for (const auto& [scratch, view] : copies_) add_copy(scratch, view, planning_);
+  }
+
+ private:
+  KernelPath path_;
+  const Planning& planning_;
+  std::vector<std::pair<View, View>> copies_;
 };
 
-struct Family {
-  std::string_view name;
-  std::string_view kernel;
-  std::vector<Tile> tiles;
-  /// The most sums and scores that a thread can hold.
-  int registers;
-  int (*shared_bytes)(const Attention& attention, const Tile& tile);
-};
+/// Plans kernels/attention_terms.cuh, and gives the pass its table.
+void add_terms(AttentionPass& pass, const View& out, const View& out_gradient,
+               const Planning& planning) {
+  constexpr int tile_rows = 32;
+  constexpr int lanes = 8;
+  const std::int64_t padded = round_up(pass.q[2], query_padding);
+  pass.terms = planning.plan.scratch(float32, {pass.sequences() * padded * 4}, {1});
+  pass.operands = {out, out_gradient};
 
-Family mma_family() {
-  return {"attention_mma",
-          "AttentionMma",
-          {{128, 64, 32, 1}, {128, 32, 32, 0.79}, {64, 64, 16, 0.75}, {64, 32, 16, 0.62}},
-          192,
-          [](const Attention& attention, const Tile& tile) {
-            return 2 * ((tile.queries + tile.keys) * attention.dim() +
-                        tile.keys * attention.value_dim());
-          }};
-}
-
-Family simt_family() {
-  return {"attention_simt",
-          "AttentionSimt",
-          {{128, 64, 32, 1}, {64, 64, 16, 0.7}, {64, 32, 16, 0.6}, {32, 16, 16, 0.3}},
-          144,
-          [](const Attention& attention, const Tile& tile) {
-            const int pitch = std::max(attention.dim(), attention.value_dim()) + 4;
-            return 4 * (tile.queries + tile.keys) * pitch;
-          }};
-}
-
-void add_blocks(const Family& family, const Attention& attention, const Planning& planning) {
-  const Target& target = planning.target;
-  std::vector<Tile> candidates = family.tiles;
-  std::erase_if(candidates, [&](const Tile& tile) {
-    // A mask's loads need registers too.
-    const int scores = attention.mask && !attention.masks_padding() ? tile.keys * 3 / 2 : tile.keys;
-    return family.shared_bytes(attention, tile) > target.shared_bytes ||
-           tile.warp_queries * (scores + attention.value_dim()) / warp_threads > family.registers;
-  });
-  const auto blocks = [&](const Tile& tile) {
-    return attention.sequences() * ceil_div(attention.queries(), tile.queries);
-  };
-  const Tile tile = choose(candidates, planning, [&](const Tile& candidate) {
-    const bool alone = family.shared_bytes(attention, candidate) > shared_budget(target, 2);
-    const std::int64_t work = ceil_div(blocks(candidate), target.multiprocessors) *
-                              candidate.queries * round_up(attention.keys(), candidate.keys);
-    return static_cast<double>(work) / candidate.efficiency * (alone ? 1.3 : 1);
-  });
-
-  const std::array operands{attention.q, attention.k, attention.v, attention.out};
-  const bool dense = std::ranges::all_of(operands, [](const View& view) {
-    return view.shape[-1] % 4 == 0 &&
-           rows_align_to(view, 4 * static_cast<int>(size_of(view.dtype)));
-  });
-  const int shared_bytes = family.shared_bytes(attention, tile);
-  ConfigPrinter config = attention_config(attention, tile.queries, tile.keys);
-  config.number("warp_queries", tile.warp_queries)
-      .flag("dense", dense)
-      .number("shared_bytes", shared_bytes);
-  Step step{.name = fmt::format("{}_{}x{}", family.name, tile.queries, tile.keys),
-            .header = fmt::format("{}.cuh", family.name),
-            .definitions = config.instantiate(family.kernel),
-            .grid = {blocks(tile), 1, 1},
-            .threads = tile.queries / tile.warp_queries * warp_threads,
-            .resident_blocks = 2,
-            .shared_bytes = shared_bytes};
-  for (const View& view : operands) add_heads(step.parameters, view);
-  add_problem(step.parameters, attention, tile.queries);
+  const int widest = 16 / static_cast<int>(size_of(out.dtype));
+  const bool wide =
+      pass.v_dim % widest == 0 && rows_align_to(out, 16) && rows_align_to(out_gradient, 16);
+  ConfigPrinter config = attention_config(pass, tile_rows, tile_rows);
+  config.number("run", wide ? widest : 1);
+  Step step{.name = "attention_terms",
+            .header = "attention_terms.cuh",
+            .definitions = config.instantiate("AttentionTerms"),
+            .grid = {pass.sequences() * padded / tile_rows, 1, 1},
+            .threads = tile_rows * lanes};
+  for (const View& view : pass.operands) add_heads(step.parameters, view);
+  add_problem(step.parameters, pass, padded / tile_rows);
   planning.plan.steps.push_back(std::move(step));
 }
 
 }  // namespace
 
-int Attention::dim() const { return padded_dim(q.shape[3]); }
-int Attention::value_dim() const { return padded_dim(v.shape[3]); }
-
-bool Attention::masks_padding() const { return mask && mask->dtype == bool_ && has_one_row(*mask); }
-
-std::int64_t Attention::key_tiles(std::int64_t query_tile, int tile_queries, int tile_keys) const {
-  const std::int64_t query_end = std::min((query_tile + 1) * tile_queries, queries());
-  const std::int64_t limit = primitive.causal ? query_end + primitive.diagonal : keys();
-  return ceil_div(std::clamp<std::int64_t>(limit, 1, keys()), tile_keys);
-}
-
-ConfigPrinter attention_config(const Attention& attention, int tile_queries, int tile_keys) {
-  const std::optional<View>& mask = attention.mask;
-  ConfigPrinter config;
-  config.type("Element", type_name(attention.q.dtype))
-      .number("dim", attention.dim())
-      .number("value_dim", attention.value_dim())
-      .number("tile_queries", tile_queries)
-      .number("tile_keys", tile_keys)
-      .flag("causal", attention.primitive.causal)
-      .type("Mask", mask ? type_name(mask->dtype) : "void")
-      .flag("mask_has_one_row", mask && has_one_row(*mask))
-      .flag("mask_is_dense", mask && mask->strides[3] == 1);
-  return config;
-}
-
-void add_problem(Parameters& parameters, const Attention& attention, int tile_queries) {
-  if (attention.mask) {
-    add_heads(parameters, *attention.mask);
-  } else {
-    parameters.add(std::array<std::int64_t, 5>{});
-  }
-  const Shape& q = attention.q.shape;
-  for (const std::int64_t value :
-       {q[1], q[1] / attention.k.shape[1], attention.queries(), attention.keys(), q[3],
-        attention.v.shape[3], attention.primitive.diagonal, ceil_div(q[2], tile_queries)}) {
-    parameters.add(static_cast<std::int32_t>(value));
-  }
-  parameters.add_scalar(0);
-  parameters.align(alignof(std::int64_t));
-}
-
 void add_steps(const ir::Attention& primitive, const Planning& planning) {
   const std::span<const View> inputs = planning.inputs;
-  const View& out = planning.outputs[0];
-  Attention attention{primitive, inputs[0], inputs[1], inputs[2], out};
-  if (inputs.size() > 3) attention.mask = inputs[3];
-  require<UnsupportedError>(
-      std::max({attention.queries(), attention.keys(),
-                attention.sequences() * ceil_div(attention.queries(), 32)}) <= max_count,
-      "attention: CUDA takes at most {} positions, and as many tiles of 32 queries in all, but q "
-      "is "
-      "{} and k is {}",
-      max_count, attention.q.shape, attention.k.shape);
+  AttentionPass pass = describe(primitive, inputs);
+  if (planning.outputs.size() > 1) pass.statistics = planning.outputs[1];
+  Passes passes(primitive, inputs[0].dtype, planning);
+  pass.operands = {passes.input(inputs[0]), passes.input(inputs[1]), passes.input(inputs[2]),
+                   passes.output(planning.outputs[0])};
+  passes.add(pass);
+  passes.finish();
+}
 
-  const KernelPath path = usable_path(primitive.path, planning.target);
-  if (path == KernelPath::simt || out.dtype == float32) {
-    add_blocks(simt_family(), attention, planning);
-    return;
-  }
+void add_steps(const ir::AttentionGradient& primitive, const Planning& planning) {
+  const std::span<const View> inputs = planning.inputs.subspan(3);
+  AttentionPass pass = describe(primitive.forward, inputs);
+  pass.statistics = planning.inputs[2];
+  Passes passes(primitive.forward, inputs[0].dtype, planning);
+  const View out_gradient = passes.input(planning.inputs[0]);
+  const View q = passes.input(inputs[0]);
+  const View k = passes.input(inputs[1]);
+  const View v = passes.input(inputs[2]);
+  add_terms(pass, planning.inputs[1], out_gradient, planning);
 
-  attention.q = with_aligned_rows(attention.q, planning);
-  attention.k = with_aligned_rows(attention.k, planning);
-  attention.v = with_aligned_rows(attention.v, planning);
-  if (!has_aligned_rows(out)) attention.out = aligned_scratch(out, planning);
-  if (path == KernelPath::sm90) {
-    add_attention_sm90(attention, planning);
-  } else {
-    add_blocks(mma_family(), attention, planning);
+  // This pass has no gradient of values to write, so any view fills that place.
+  const View q_gradient = passes.output(planning.outputs[0]);
+  pass.operands = {q, out_gradient, k, v, q_gradient, q_gradient};
+  pass.wants_rows = true;
+  pass.wants_values = false;
+  passes.add(pass);
+
+  pass.operands = {k,
+                   v,
+                   q,
+                   out_gradient,
+                   passes.output(planning.outputs[1]),
+                   passes.output(planning.outputs[2])};
+  pass.keys_down = true;
+  pass.wants_values = pass.dim() + pass.value_dim() <= max_sums;
+  passes.add(pass);
+  if (!pass.wants_values) {
+    pass.wants_rows = false;
+    pass.wants_values = true;
+    passes.add(pass);
   }
-  if (!has_aligned_rows(out)) add_copy(attention.out, out, planning);
+  passes.finish();
 }
 
 }  // namespace tenslet::cuda

@@ -1,4 +1,4 @@
-// Plans kernels/attention_sm90.cuh.
+// Plans kernels/attention_sm90.cuh and attention_gradient_sm90.cuh.
 #include "backends/cuda/plan/attention.hpp"
 #include "base/arithmetic.hpp"
 
@@ -6,153 +6,158 @@ namespace tenslet::cuda {
 namespace {
 
 struct Tile {
-  int queries;
-  int keys;
+  int rows;
+  int columns;
   /// Blocks to a multiprocessor.
   int resident;
   /// What a score costs on an H200, in picoseconds of a multiprocessor, with a head size of 64.
   double score_time;
 
-  int consumers() const { return queries / 64; }
-  /// Whether a whole warpgroup produces, and gives its registers to the consumers.
-  bool rebalances() const { return consumers() > 1; }
-  int consumer_registers() const {
-    if (consumers() == 1) return resident == 2 ? 168 : 128;
-    return consumers() == 2 ? 232 : 160;
-  }
+  int consumers() const { return rows / 64; }
+  Roles roles() const { return {consumers(), resident}; }
 };
 
-constexpr std::array<Tile, 6> all_tiles{{
-    {192, 128, 1, 68},
-    {128, 128, 1, 81},
-    {128, 96, 1, 85},
-    {128, 64, 1, 96},
-    {64, 128, 2, 77},
-    {64, 64, 3, 82},
-}};
+std::vector<Tile> tiles_of(const AttentionPass& pass) {
+  if (pass.terms) {
+    return {{192, 64, 1, 100}, {128, 128, 1, 101}, {128, 96, 1, 110}, {128, 64, 1, 110},
+            {128, 32, 1, 150}, {64, 64, 2, 110},   {64, 64, 3, 110}};
+  }
+  return {{192, 128, 1, 68}, {128, 128, 1, 81}, {128, 96, 1, 85},
+          {128, 64, 1, 96},  {64, 128, 2, 77},  {64, 64, 3, 82}};
+}
 
 /// How shared memory is divided.
 struct Layout {
-  int query_stages = 1;
+  int row_stages = 1;
   int stages = 2;
   int slots = 1;
 };
 
-int piece_columns(const Attention& attention) {
-  return panel_bytes(std::int64_t{2} * attention.value_dim()) / 2;
+/// The width of the pieces that results are stored in.
+int piece_columns(const AttentionPass& pass) {
+  const int rows = pass.wants_rows ? pass.dim() : 0;
+  const int values = pass.wants_values ? pass.value_dim() : 0;
+  return rows % 64 == 0 && values % 64 == 0 ? 64 : 32;
 }
 
-int shared_bytes(const Attention& attention, const Tile& tile, const Layout& layout) {
-  const int query_stage = 2 * tile.queries * attention.dim() + 2 * barrier_bytes;
-  const int stage = 2 * tile.keys * (attention.dim() + attention.value_dim()) + 4 * barrier_bytes;
-  return layout.query_stages * query_stage + layout.stages * stage +
-         layout.slots * 2 * tile.queries * piece_columns(attention);
+int shared_bytes(const AttentionPass& pass, const Tile& tile, const Layout& layout) {
+  const int both = 2 * (pass.dim() + pass.value_dim());
+  const int row_stage = tile.rows * (pass.terms ? both : 2 * pass.dim()) + 2 * barrier_bytes;
+  const int terms =
+      pass.keys_down ? static_cast<int>(round_up(std::int64_t{16} * tile.columns, 1024)) : 0;
+  const int stage = tile.columns * both + terms + (pass.terms ? 2 : 4) * barrier_bytes;
+  return layout.row_stages * row_stage + layout.stages * stage +
+         layout.slots * 2 * tile.rows * piece_columns(pass);
 }
 
 /// Spends what memory the least layout leaves, on what gains most first.
-Layout layout_of(const Attention& attention, const Tile& tile, const Target& target) {
+Layout layout_of(const AttentionPass& pass, const Tile& tile, const Target& target) {
   Layout layout;
   const auto grow = [&](int Layout::*member, int most) {
     while (layout.*member < most) {
       Layout larger = layout;
       ++(larger.*member);
-      if (shared_bytes(attention, tile, larger) > shared_budget(target, tile.resident)) return;
+      if (shared_bytes(pass, tile, larger) > shared_budget(target, tile.resident)) return;
       layout = larger;
     }
   };
-  grow(&Layout::query_stages, 2);
-  grow(&Layout::slots, std::min(2, attention.value_dim() / piece_columns(attention)));
+  // A pass for gradients holds its stage until the last product, so it needs one more to run ahead.
+  if (pass.terms) grow(&Layout::stages, 3);
+  grow(&Layout::row_stages, 2);
+  grow(&Layout::slots, std::min(2, pass.sums() / piece_columns(pass)));
   grow(&Layout::stages, 4);
   return layout;
 }
 
-bool fits(const Attention& attention, const Tile& tile, const Target& target) {
-  // Scores, weights and sums, and then addresses, the softmax's state and a mask's loads.
-  const int registers = tile.keys * 3 / 4 + attention.value_dim() / 2 + 32 +
-                        (attention.mask && !attention.masks_padding() ? 16 : 0);
-  return registers <= tile.consumer_registers() &&
-         shared_bytes(attention, tile, {}) <= shared_budget(target, tile.resident);
+bool fits(const AttentionPass& pass, const Tile& tile, const Target& target) {
+  // Scores and their gradient or packed weights, sums, and then addresses and other state.
+  const int scores = pass.terms ? tile.columns : tile.columns * 3 / 4;
+  const int rest = 32 + (pass.has_costly_mask() ? 16 : 0) + (pass.primitive.dropout ? 8 : 0);
+  return scores + pass.sums() / 2 + rest <= tile.roles().consumer_registers() &&
+         shared_bytes(pass, tile, {}) <= shared_budget(target, tile.resident);
 }
 
 struct Schedule {
+  std::int64_t tiles;
   std::int64_t units_per_head;
   std::int64_t units;
   std::int64_t blocks;
 };
 
-Schedule schedule_of(const Attention& attention, const Tile& tile, const Target& target) {
-  const std::int64_t tiles = ceil_div(attention.queries(), tile.queries);
+Schedule schedule_of(const AttentionPass& pass, const Tile& tile, const Target& target) {
+  const std::int64_t tiles = ceil_div(pass.rows(), tile.rows);
   const std::int64_t places = std::int64_t{target.multiprocessors} * tile.resident;
-  const bool pairs = attention.primitive.causal && attention.sequences() * tiles > places;
+  const bool pairs = pass.primitive.causal && pass.sequences() * tiles > places;
   const std::int64_t units_per_head = pairs ? ceil_div(tiles, 2) : tiles;
-  const std::int64_t units = attention.sequences() * units_per_head;
-  return {units_per_head, units, std::min(units, places)};
+  const std::int64_t units = pass.sequences() * units_per_head;
+  return {tiles, units_per_head, units, std::min(units, places)};
 }
 
-/// Good for comparing tiles. Starting and storing a tile of queries costs as much as 48 keys.
-double estimated_time(const Attention& attention, const Tile& tile, const Target& target) {
-  const Schedule schedule = schedule_of(attention, tile, target);
-  const std::int64_t tiles = ceil_div(attention.queries(), tile.queries);
-  const auto visit = [&](std::int64_t query_tile) {
-    const std::int64_t steps = attention.key_tiles(query_tile, tile.queries, tile.keys);
-    return static_cast<double>(steps * tile.keys + 48);
+/// Good for comparing tiles. Starting and storing a tile of rows costs as much as 48 columns.
+double estimated_time(const AttentionPass& pass, const Tile& tile, const Target& target) {
+  const Schedule schedule = schedule_of(pass, tile, target);
+  const auto visit = [&](std::int64_t rank) {
+    return static_cast<double>(pass.steps(rank, tile.rows, tile.columns) * tile.columns + 48);
   };
-  const double unit = visit(tiles - 1) + (schedule.units_per_head < tiles ? visit(0) : 0);
+  const bool pairs = schedule.units_per_head < schedule.tiles;
+  const double unit = visit(schedule.tiles - 1) + (pairs ? visit(0) : 0);
   const auto rounds = static_cast<double>(ceil_div(schedule.units, target.multiprocessors));
-  return rounds * unit * tile.queries * tile.score_time;
+  return rounds * unit * tile.rows * tile.score_time;
+}
+
+void add_head_map(Parameters& parameters, const View& view, int rows, int columns) {
+  const TensorMap map = tensor_map(view, rows, columns);
+  parameters.add_tensor_map(map);
+  parameters.add(static_cast<std::int32_t>(map.sizes[2] - 1));
+  parameters.add(static_cast<std::int32_t>(map.sizes[3] - 1));
+  parameters.align(tensor_map_alignment);
 }
 
 }  // namespace
 
-void add_attention_sm90(const Attention& attention, const Planning& planning) {
+void add_attention_sm90(const AttentionPass& pass, const Planning& planning) {
   const Target& target = planning.target;
-  std::vector<Tile> candidates(std::begin(all_tiles), std::end(all_tiles));
-  std::erase_if(candidates, [&](const Tile& tile) { return !fits(attention, tile, target); });
+  std::vector<Tile> candidates = tiles_of(pass);
+  std::erase_if(candidates, [&](const Tile& tile) { return !fits(pass, tile, target); });
   const Tile tile = choose(candidates, planning, [&](const Tile& candidate) {
-    return estimated_time(attention, candidate, target);
+    return estimated_time(pass, candidate, target);
   });
-  const Layout layout = layout_of(attention, tile, target);
-  const Schedule schedule = schedule_of(attention, tile, target);
-  const DType dtype = attention.q.dtype;
+  const Layout layout = layout_of(pass, tile, target);
+  const Schedule schedule = schedule_of(pass, tile, target);
 
-  ConfigPrinter config = attention_config(attention, tile.queries, tile.keys);
-  config.declare(print_wgmma("ScoreMultiplier", {.dtype = dtype, .n = tile.keys}))
-      .declare(print_wgmma(
-          "ValueMultiplier",
-          {.dtype = dtype, .n = attention.value_dim(), .a_in_registers = true, .b_k_major = false}))
-      .type("Scores", "ScoreMultiplier")
-      .type("Values", "ValueMultiplier")
-
-      .number("consumer_registers", tile.rebalances() ? tile.consumer_registers() : 0)
-      .number("producer_registers", tile.consumers() == 2 ? 40 : 32)
-      .number("query_stages", layout.query_stages)
+  ConfigPrinter config = attention_config(pass, tile.rows, tile.columns);
+  const auto sum_of_rows = [&](int dim) {
+    return Wgmma{.dtype = pass.dtype(), .n = dim, .a_in_registers = true, .b_k_major = false};
+  };
+  config.wgmma("Dots", {.dtype = pass.dtype(), .n = tile.columns});
+  if (pass.wants_rows) config.wgmma("RowSums", sum_of_rows(pass.dim()));
+  if (pass.wants_values) config.wgmma("ValueSums", sum_of_rows(pass.value_dim()));
+  config.roles(tile.roles())
+      .number("row_stages", layout.row_stages)
       .number("stages", layout.stages)
+      .number("piece_columns", piece_columns(pass))
       .number("slots", layout.slots)
-      .number("shared_bytes", shared_bytes(attention, tile, layout));
-  Step step{.name = fmt::format("attention_sm90_{}x{}", tile.queries, tile.keys),
-            .header = "attention_sm90.cuh",
-            .definitions = config.instantiate("AttentionSm90"),
-            .grid = {schedule.blocks, 1, 1},
-            .threads = tile.consumers() * warpgroup_threads +
-                       (tile.rebalances() ? warpgroup_threads : warp_threads),
-            .resident_blocks = tile.resident,
-            .shared_bytes = shared_bytes(attention, tile, layout)};
+      .number("shared_bytes", shared_bytes(pass, tile, layout));
+  Step step{
+      .name =
+          attention_name(pass, "sm90", tile.rows, tile.columns) + (tile.resident > 2 ? "_3" : ""),
+      .header = pass.terms ? "attention_gradient_sm90.cuh" : "attention_sm90.cuh",
+      .definitions = config.instantiate(pass.terms ? "AttentionGradientSm90" : "AttentionSm90"),
+      .grid = {schedule.blocks, 1, 1},
+      .threads = tile.roles().threads(),
+      .resident_blocks = tile.resident,
+      .shared_bytes = shared_bytes(pass, tile, layout)};
 
-  Parameters& parameters = step.parameters;
-  const std::array maps{tensor_map(attention.q, tile.queries, attention.dim()),
-                        tensor_map(attention.k, tile.keys, attention.dim()),
-                        tensor_map(attention.v, tile.keys, attention.value_dim())};
-  for (const TensorMap& map : maps) {
-    parameters.add_tensor_map(map);
-  }
-  parameters.add_tensor_map(tensor_map(attention.out, 16, attention.value_dim()));
-  add_problem(parameters, attention, tile.queries);
-  for (const TensorMap& map : maps) {
-    parameters.add(static_cast<std::int32_t>(map.sizes[2] - 1));
-    parameters.add(static_cast<std::int32_t>(map.sizes[3] - 1));
-  }
-  parameters.add(static_cast<std::uint32_t>(schedule.units_per_head));
-  parameters.add(static_cast<std::uint32_t>(schedule.units));
+  auto operand = pass.operands.begin();
+  add_head_map(step.parameters, *operand++, tile.rows, pass.dim());
+  if (pass.terms) add_head_map(step.parameters, *operand++, tile.rows, pass.value_dim());
+  add_head_map(step.parameters, *operand++, tile.columns, pass.dim());
+  add_head_map(step.parameters, *operand++, tile.columns, pass.value_dim());
+  while (operand != pass.operands.end())
+    add_head_map(step.parameters, *operand++, 16, piece_columns(pass));
+  add_problem(step.parameters, pass, schedule.tiles);
+  step.parameters.add(static_cast<std::uint32_t>(schedule.units_per_head));
+  step.parameters.add(static_cast<std::uint32_t>(schedule.units));
   planning.plan.steps.push_back(std::move(step));
 }
 

@@ -23,6 +23,7 @@ void add_steps(const ir::Gather& gather, const Planning& planning);
 void add_steps(const ir::Matmul& matmul, const Planning& planning);
 void add_steps(const ir::Softmax& softmax, const Planning& planning);
 void add_steps(const ir::Norm& norm, const Planning& planning);
-void add_steps(const ir::Attention& attention, const Planning& planning);
+void add_steps(const ir::Attention& primitive, const Planning& planning);
+void add_steps(const ir::AttentionGradient& primitive, const Planning& planning);
 
 }  // namespace tenslet::cuda

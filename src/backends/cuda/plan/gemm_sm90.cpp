@@ -89,8 +89,7 @@ void add_gemm_sm90(const Gemm& gemm, const Planning& planning) {
   });
   const Layout layout = layout_of(gemm, tile, target);
 
-  // A whole warpgroup for the producer is worth its threads only for the registers it gives up.
-  const bool rebalances = tile.consumers == 2 && tile.resident == 1;
+  const Roles roles{tile.consumers, tile.resident};
   const int multicast = tile.pair ? 2 : 1;
   const int cluster = multicast * tile.splits;
   const std::int64_t tiles = gemm.tiles(multicast * tile.m, tile.n);
@@ -98,13 +97,12 @@ void add_gemm_sm90(const Gemm& gemm, const Planning& planning) {
 
   ConfigPrinter config = gemm_config(gemm, tile.m, tile.n, 2, layout.staged);
   config
-      .declare(print_wgmma("Multiplier", {.dtype = gemm.a.dtype,
-                                          .n = tile.n,
-                                          .a_k_major = is_k_major(gemm.a),
-                                          .b_k_major = is_k_major(gemm.b)}))
-      .type("Wgmma", "Multiplier")
+      .wgmma("Wgmma", {.dtype = gemm.a.dtype,
+                       .n = tile.n,
+                       .a_k_major = is_k_major(gemm.a),
+                       .b_k_major = is_k_major(gemm.b)})
       .number("consumers", tile.consumers)
-      .number("consumer_registers", rebalances ? 232 : 0)
+      .roles(roles)
       .flag("in_turns", tile.in_turns)
       .flag("pair", tile.pair)
       .number("splits", tile.splits)
@@ -118,8 +116,7 @@ void add_gemm_sm90(const Gemm& gemm, const Planning& planning) {
             .header = "gemm_sm90.cuh",
             .definitions = config.instantiate("GemmSm90"),
             .grid = {clusters * cluster, 1, 1},
-            .threads = tile.consumers * warpgroup_threads +
-                       (rebalances ? warpgroup_threads : warp_threads),
+            .threads = roles.threads(),
             .resident_blocks = tile.resident,
             .cluster = cluster,
             .shared_bytes = layout.shared_bytes};
@@ -136,7 +133,7 @@ void add_gemm_sm90(const Gemm& gemm, const Planning& planning) {
     const View& input = gemm.operands[static_cast<std::size_t>(layout.staged_input)];
     parameters.add_tensor_map(tensor_map(input, 16, layout.piece_n));
   }
-  if (layout.staged == 0) parameters.add(std::array<std::byte, sizeof(std::uint64_t) * 16>{});
+  if (layout.staged == 0) parameters.add(std::array<std::byte, tensor_map_bytes>{});
   add_sizes(parameters, gemm, multicast * tile.m, tile.n, clusters);
   parameters.add((a_rows + tile.n) * sm90_step_bytes);
   parameters.add(tile.resident > 1 ? layout.stages : 0);

@@ -10,9 +10,6 @@
 namespace tenslet::cuda {
 namespace {
 
-constexpr std::size_t tensor_map_bytes = 128;
-constexpr std::size_t tensor_map_alignment = 64;
-
 std::size_t padded(std::size_t size, std::size_t alignment) {
   return (size + alignment - 1) / alignment * alignment;
 }

@@ -43,6 +43,9 @@ struct View : ir::Operand {
   Place place;
 };
 
+inline constexpr std::size_t tensor_map_bytes = 128;
+inline constexpr std::size_t tensor_map_alignment = 64;
+
 /// How Hopper's copy engine sees a tensor. Axis 0 is the innermost, and is contiguous. Reads past
 /// an edge give zeros, and writes there are dropped.
 struct TensorMap {

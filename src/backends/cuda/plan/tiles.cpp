@@ -23,6 +23,34 @@ std::string numbered(fmt::format_string<int&> pattern, int first, int count) {
   return list;
 }
 
+std::string print_wgmma(std::string_view name, const Wgmma& wgmma) {
+  const int sums = wgmma.n / 2;
+  const int b = sums + (wgmma.a_in_registers ? 4 : 1);
+  const std::string a_list =
+      wgmma.a_in_registers ? "{" + numbered("%{}", sums, 4) + "}" : numbered("%{}", sums, 1);
+  std::string transposes;
+  if (wgmma.dtype != float32) {
+    if (!wgmma.a_in_registers) transposes += wgmma.a_k_major ? ", 0" : ", 1";
+    transposes += wgmma.b_k_major ? ", 0" : ", 1";
+  }
+  const std::string_view kind = wgmma.dtype == float32   ? "k8.f32.tf32.tf32"
+                                : wgmma.dtype == float16 ? "k16.f32.f16.f16"
+                                                         : "k16.f32.bf16.bf16";
+  return fmt::format(
+      R"(struct {} {{
+  TS_DEVICE static void multiply(float* sums, {} a, u64 b, bool accumulate) {{
+    asm volatile(
+        "{{.reg .pred p; setp.ne.b32 p, %{}, 0;"
+        " wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, {}, %{}, p, 1, 1{};}}"
+        : {}
+        : {}, "l"(b), "r"(u32{{accumulate}}));
+  }}
+}};)",
+      name, wgmma.a_in_registers ? "const u32*" : "u64", b + 1, wgmma.n, kind,
+      numbered("%{}", 0, sums), a_list, b, transposes, numbered(R"("+f"(sums[{}]))", 0, sums),
+      wgmma.a_in_registers ? numbered(R"("r"(a[{}]))", 0, 4) : R"("l"(a))");
+}
+
 }  // namespace
 
 ConfigPrinter& ConfigPrinter::number(std::string_view name, std::int64_t value) {
@@ -38,6 +66,16 @@ ConfigPrinter& ConfigPrinter::flag(std::string_view name, bool value) {
 ConfigPrinter& ConfigPrinter::type(std::string_view name, std::string_view value) {
   members_ += fmt::format("  using {} = {};\n", name, value);
   return *this;
+}
+
+ConfigPrinter& ConfigPrinter::wgmma(std::string_view name, const Wgmma& wgmma) {
+  members_ += print_wgmma(name, wgmma) + "\n";
+  return *this;
+}
+
+ConfigPrinter& ConfigPrinter::roles(const Roles& roles) {
+  return number("consumer_registers", roles.rebalances() ? roles.consumer_registers() : 0)
+      .number("producer_registers", roles.consumers == 2 ? 40 : 32);
 }
 
 ConfigPrinter& ConfigPrinter::declare(std::string_view text) {
@@ -129,34 +167,6 @@ TensorMap tensor_map(const View& view, int rows, int columns) {
     map.box.push_back(axis == view.rank() - 2 ? rows : 1);
   }
   return map;
-}
-
-std::string print_wgmma(std::string_view name, const Wgmma& wgmma) {
-  const int sums = wgmma.n / 2;
-  const int b = sums + (wgmma.a_in_registers ? 4 : 1);
-  const std::string a_list =
-      wgmma.a_in_registers ? "{" + numbered("%{}", sums, 4) + "}" : numbered("%{}", sums, 1);
-  std::string transposes;
-  if (wgmma.dtype != float32) {
-    if (!wgmma.a_in_registers) transposes += wgmma.a_k_major ? ", 0" : ", 1";
-    transposes += wgmma.b_k_major ? ", 0" : ", 1";
-  }
-  const std::string_view kind = wgmma.dtype == float32   ? "k8.f32.tf32.tf32"
-                                : wgmma.dtype == float16 ? "k16.f32.f16.f16"
-                                                         : "k16.f32.bf16.bf16";
-  return fmt::format(
-      R"(struct {} {{
-  TS_DEVICE static void multiply(float* sums, {} a, u64 b, bool accumulate) {{
-    asm volatile(
-        "{{.reg .pred p; setp.ne.b32 p, %{}, 0;"
-        " wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, {}, %{}, p, 1, 1{};}}"
-        : {}
-        : {}, "l"(b), "r"(u32{{accumulate}}));
-  }}
-}};)",
-      name, wgmma.a_in_registers ? "const u32*" : "u64", b + 1, wgmma.n, kind,
-      numbered("%{}", 0, sums), a_list, b, transposes, numbered(R"("+f"(sums[{}]))", 0, sums),
-      wgmma.a_in_registers ? numbered(R"("r"(a[{}]))", 0, 4) : R"("l"(a))");
 }
 
 }  // namespace tenslet::cuda

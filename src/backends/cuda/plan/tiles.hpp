@@ -16,12 +16,42 @@ inline constexpr int warpgroup_threads = 128;
 /// Of an mbarrier.
 inline constexpr int barrier_bytes = 8;
 
+/// One warpgroup multiply, of 64 x n.
+struct Wgmma {
+  DType dtype;
+  int n;
+  bool a_in_registers = false;
+  bool a_k_major = true;
+  bool b_k_major = true;
+};
+
+/// The threads of a Hopper kernel: warpgroups that consume, then a producer.
+struct Roles {
+  int consumers;
+  /// Blocks to a multiprocessor. More than one only with one consumer.
+  int resident;
+
+  /// A whole warpgroup for the producer is worth its threads only for the registers it gives up.
+  bool rebalances() const { return consumers > 1; }
+  int threads() const {
+    return consumers * warpgroup_threads + (rebalances() ? warpgroup_threads : warp_threads);
+  }
+  int consumer_registers() const {
+    if (rebalances()) return consumers == 2 ? 232 : 160;
+    return resident == 1 ? 255 : resident == 2 ? 168 : 128;
+  }
+};
+
 /// Prints the `Config` struct that a kernel is instantiated with.
 class ConfigPrinter {
  public:
   ConfigPrinter& number(std::string_view name, std::int64_t value);
   ConfigPrinter& flag(std::string_view name, bool value);
   ConfigPrinter& type(std::string_view name, std::string_view value);
+  /// Adds a type of the kind that kernels/wgmma.cuh describes.
+  ConfigPrinter& wgmma(std::string_view name, const Wgmma& wgmma);
+  /// Adds what `divide_roles` needs.
+  ConfigPrinter& roles(const Roles& roles);
   /// Adds a declaration that comes before the struct.
   ConfigPrinter& declare(std::string_view text);
 
@@ -44,8 +74,9 @@ Candidate choose(std::vector<Candidate> candidates, const Planning& planning, Co
   require<UnsupportedError>(!candidates.empty(), "no kernel fits {} bytes of shared memory",
                             planning.target.shared_bytes);
   std::ranges::stable_sort(candidates, {}, cost);
-  planning.plan.choices = static_cast<int>(candidates.size());
-  return candidates.at(static_cast<std::size_t>(planning.choice));
+  const auto count = static_cast<int>(candidates.size());
+  planning.plan.choices = std::max(planning.plan.choices, count);
+  return candidates[static_cast<std::size_t>(planning.choice < count ? planning.choice : 0)];
 }
 
 /// The same elements with the last two axes exchanged.
@@ -71,16 +102,5 @@ int panel_bytes(std::int64_t row_bytes);
 /// Describes a view with aligned rows, for copies of one panel of a [rows, columns] tile. Along an
 /// axis that is broadcast the map has size one.
 TensorMap tensor_map(const View& view, int rows, int columns);
-
-struct Wgmma {
-  DType dtype;
-  int n;
-  bool a_in_registers = false;
-  bool a_k_major = true;
-  bool b_k_major = true;
-};
-
-/// Prints the struct that kernels/wgmma.cuh describes.
-std::string print_wgmma(std::string_view name, const Wgmma& wgmma);
 
 }  // namespace tenslet::cuda

@@ -1,0 +1,133 @@
+// The scale and the masks of attention's scores.
+#pragma once
+
+#include "attention_problem.cuh"
+
+namespace tenslet {
+
+/// Masks the scores of a block of 16 rows by one tile of columns, held as a TensorCoreFragment.
+/// Make it before the scores are ready: it starts its loads at once.
+template <class Config>
+class ScoreMask {
+ public:
+  using Mask = typename Config::Mask;
+  static constexpr bool is_additive = !is_same<Mask, void> && !is_same<Mask, bool>;
+  static constexpr int count = Config::tile_columns / 2;
+  using Scores = float[count];
+
+  /// Whether `apply` scales the scores. Wherever scaling would keep their order, and nothing is
+  /// added afterwards, it is left to the exponential's own multiply.
+  TS_DEVICE static bool scales(const AttentionProblem& problem) {
+    return is_additive || !(problem.scale > 0);
+  }
+
+  /// `head` is the queries'.
+  TS_DEVICE ScoreMask(const AttentionProblem& problem, int batch, int head, int first_row,
+                      int first_column)
+      : problem_(problem),
+        mask_(problem.mask.row_of<Element>(batch, head, 0)),
+        first_row_(first_row),
+        first_column_(first_column) {
+    if constexpr (is_padding) {
+#pragma unroll
+      for (int word = 0; word < words; ++word) {
+        const int key = min(first_column + word * warp_size + lane_index(), problem.keys - 1);
+        attends_[word] = reinterpret_cast<const u8*>(mask_)[key * problem.mask.column_stride];
+      }
+    }
+  }
+
+  /// Applies the masks, and returns the positive factor that takes the scores to powers of two.
+  TS_DEVICE float apply(Scores& scores) const {
+    if (scales(problem_)) {
+#pragma unroll
+      for (int at = 0; at < count; ++at) scores[at] *= problem_.scale;
+    }
+    if constexpr (is_padding) {
+      apply_padding(scores);
+    } else if constexpr (!is_same<Mask, void>) {
+      apply_elements(scores);
+    }
+    if constexpr (keys_down) {
+      if (Config::causal && first_row_ + 15 > first_column_ + problem_.diagonal)
+        apply_starts(scores);
+    } else {
+      if (first_column_ + 2 * count > problem_.key_limit<Config>(first_row_)) apply_limits(scores);
+    }
+    return scales(problem_) ? log2_e : problem_.scale * log2_e;
+  }
+
+ private:
+  using Element = typename TypeList<Mask, bool>::template At<is_same<Mask, void>>;
+  static constexpr bool keys_down = Config::keys_down;
+  /// A boolean for each column, the same in every row.
+  static constexpr bool is_padding = is_same<Mask, bool> && Config::mask_has_one_row && !keys_down;
+  static constexpr int words = ceil_div(2 * count, warp_size);
+
+  TS_DEVICE void apply_padding(Scores& scores) const {
+#pragma unroll
+    for (int word = 0; word < words; ++word) {
+      const u32 all_bits = __ballot_sync(all_lanes, attends_[word] != 0);
+      if (all_bits == all_lanes) continue;
+      const u32 bits = all_bits >> own_column();
+#pragma unroll
+      for (int at = 16 * word; at < min(16 * word + 16, count); ++at) {
+        if ((bits >> column_of_score(at) % warp_size & 1) == 0) scores[at] = -infinity();
+      }
+    }
+  }
+
+  TS_DEVICE void apply_elements(Scores& scores) const {
+    const i64 query_stride = Config::mask_has_one_row ? 0 : problem_.mask.row_stride;
+    const i64 key_stride = Config::mask_is_dense ? 1 : problem_.mask.column_stride;
+    const i64 across = keys_down ? query_stride : key_stride;
+    const int first = first_column_ + own_column();
+    const int columns_left = (keys_down ? problem_.queries : problem_.keys) - first;
+    const Element* rows[2];
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      const int line =
+          min(first_row_ + own_row(row), (keys_down ? problem_.keys : problem_.queries) - 1);
+      rows[row] = mask_ + line * (keys_down ? key_stride : query_stride) + first * across;
+    }
+#pragma unroll
+    for (int at = 0; at < count; ++at) {
+      const int column = column_of_score(at);
+      const bool inside = (keys_down && Config::mask_has_one_row) || column < columns_left;
+      const Word value = inside ? to_word(rows[row_of_score(at)][column * across]) : 0;
+      if constexpr (is_additive) {
+        scores[at] += __uint_as_float(value);
+      } else {
+        if (value == 0) scores[at] = -infinity();
+      }
+    }
+  }
+
+  /// Hides from each query the keys past its limit.
+  TS_DEVICE void apply_limits(Scores& scores) const {
+    const int first = first_column_ + own_column();
+    const int limits[2] = {problem_.key_limit<Config>(first_row_ + own_row(0)) - first,
+                           problem_.key_limit<Config>(first_row_ + own_row(1)) - first};
+#pragma unroll
+    for (int at = 0; at < count; ++at) {
+      if (column_of_score(at) >= limits[row_of_score(at)]) scores[at] = -infinity();
+    }
+  }
+
+  /// Hides each key from the queries before its first.
+  TS_DEVICE void apply_starts(Scores& scores) const {
+    const int start = first_row_ + own_row(0) - problem_.diagonal - first_column_ - own_column();
+#pragma unroll
+    for (int at = 0; at < count; ++at) {
+      if (column_of_score(at) - 8 * row_of_score(at) < start) scores[at] = -infinity();
+    }
+  }
+
+  const AttentionProblem& problem_;
+  const Element* mask_;
+  int first_row_;
+  int first_column_;
+  u32 attends_[words];
+};
+
+}  // namespace tenslet

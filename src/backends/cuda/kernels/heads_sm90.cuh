@@ -1,0 +1,98 @@
+// What Hopper's attention kernels share: their order of work, and moving tiles of heads.
+#pragma once
+
+#include "attention_problem.cuh"
+#include "tma.cuh"
+#include "wgmma.cuh"
+
+namespace tenslet {
+
+/// A tensor map whose axes are dim, position, head and batch.
+struct HeadMap {
+  TensorMap<4> map;
+  /// A map has size one along an axis that is broadcast.
+  int last_head;
+  int last_batch;
+
+  template <class Tile>
+  TS_DEVICE void load(u32 to, int batch, int head, int row, Barrier done) const {
+    load_tile<Tile>(to, map, {0, row, min(head, last_head), min(batch, last_batch)}, done);
+  }
+
+  /// Writes a warp's 16 rows of sums, with a factor for each of the thread's two rows.
+  template <class T, int columns, int slots, int count>
+  TS_DEVICE void store(Stager<columns, slots>& stager, const float (&sums)[count],
+                       const float (&factors)[2], const RowTile& tile, int first_row) const {
+#pragma unroll
+    for (int column = 0; column < 2 * count; column += columns) {
+      typename Stager<columns, slots>::Piece piece;
+#pragma unroll
+      for (int pair = 0; pair < columns / 4; ++pair) {
+        const float* values = &sums[column / 2 + 2 * pair];
+        piece[pair] = pack_pair<T>(values[0] * factors[pair % 2], values[1] * factors[pair % 2]);
+      }
+      stager.store(piece, map, {column, first_row, tile.head, tile.batch});
+    }
+  }
+};
+
+/// Persistent blocks take units of work in rotation. A unit is a tile of rows or, if a head has
+/// fewer units than tiles, a long causal tile and a short one, so that all units cost the same.
+struct Units {
+  u32 per_head;
+  u32 count;
+};
+
+/// This block's tiles of rows, in order.
+template <class Config>
+class Schedule {
+ public:
+  TS_DEVICE Schedule(const AttentionProblem& problem, const Units& units)
+      : problem_(problem), units_(units) {}
+
+  TS_DEVICE bool done() const { return unit_ >= units_.count; }
+
+  TS_DEVICE RowTile next() {
+    const u32 sequence = unit_ / units_.per_head;
+    const u32 short_tile = unit_ - sequence * units_.per_head;
+    const u32 long_tile = problem_.row_tiles - 1 - short_tile;
+    const u32 rank = partner_is_due_ ? short_tile : long_tile;
+    partner_is_due_ = Config::causal && !partner_is_due_ && short_tile < long_tile &&
+                      units_.per_head < problem_.row_tiles;
+    if (!partner_is_due_) unit_ += gridDim.x;
+    return problem_.tile<Config>(sequence, rank);
+  }
+
+ private:
+  const AttentionProblem& problem_;
+  const Units& units_;
+  u32 unit_ = blockIdx.x;
+  bool partner_is_due_ = false;
+};
+
+/// Issues, as one batch, the dot products of the warpgroup's 64 rows of one tile with all the rows
+/// of another.
+template <class Wgmma, class T, int rows, int width, int count>
+TS_DEVICE void start_dots(float (&dots)[count], u32 a_tile, int warpgroup, u32 b_tile) {
+  const Descriptor<OperandTile<T, rows, width, true>> a(a_tile, 64 * warpgroup);
+  const Descriptor<OperandTile<T, 2 * count, width, true>> b(b_tile);
+  begin_multiplies();
+#pragma unroll
+  for (int at = 0; at < width; at += 16) Wgmma::multiply(dots, a.at(0, at), b.at(0, at), at > 0);
+  end_multiplies();
+}
+
+/// Issues, as one batch, the sum of a tile's rows under packed weights.
+template <class Wgmma, class T, int count, int pairs>
+TS_DEVICE void start_rows(float (&sums)[count], const u32 (&weights)[pairs], u32 tile,
+                          bool accumulate) {
+  const Descriptor<OperandTile<T, 2 * count, 4 * pairs, false>> b(tile);
+  begin_multiplies();
+#pragma unroll
+  for (int at = 0; at < 4 * pairs; at += 16) {
+    Wgmma::multiply(sums, &weights[at / 4], b.at(0, at), accumulate || at > 0);
+  }
+  end_multiplies();
+}
+
+}  // namespace tenslet
