@@ -58,7 +58,7 @@ class Generator {
       body.results = {count, body.apply(Op::add, count, body.constant(1))};
       return ir::Map{body};
     }();
-    const Draw draw{next_.key_low, next_.key_high, empty({}, int32, next_.number.device())};
+    Draw draw{next_.key_low, next_.key_high, empty({}, int32, next_.number.device())};
     dispatch("random", advance, {&next_.number, 1}, std::array{draw.number, next_.number});
     return draw;
   }

@@ -73,7 +73,7 @@ Tensor reduce(std::string_view name, Kind kind, const Tensor& x, const Axes& axe
     std::sort(reduced.begin(), reduced.end());
   }
 
-  const Tensor result =
+  Tensor result =
       ops::empty_in_order(result_shape, memory_order, result_dtype(kind, x.dtype()), x.device());
   const auto view_along = [&](const Dims& kept) {
     Shape sizes = kept;
@@ -85,7 +85,7 @@ Tensor reduce(std::string_view name, Kind kind, const Tensor& x, const Axes& axe
     return result.as_strided(sizes, strides);
   };
   Dims kept = order;
-  const Tensor output = view_along(kept);
+  Tensor output = view_along(kept);
   for (const std::int64_t axis : reduced) order.push_back(axis);
   const Tensor input = ops::is_row_major(order) ? x : x.permute(order);
   dispatch(name, ir::Reduce{kind, reduced.size(), prologue(kind, x.dtype())}, {&input, 1},

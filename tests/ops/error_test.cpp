@@ -16,7 +16,8 @@ TEST_P(Errors, Elementwise) {
   EXPECT_REFUSED(-flags, "negate: x is bool");
   EXPECT_REFUSED(where(x, 1, 2), "where: the condition must be bool, but is float32");
   EXPECT_REFUSED(empty({3}, int32) + 2147483648, "add: 2147483648 does not fit in int32");
-  EXPECT_REFUSED(empty({3}, int32) < -2147483649, "less: -2147483649 does not fit in int32");
+  EXPECT_REFUSED(floats(empty({3}, int32) < -2147483649),
+                 "less: -2147483649 does not fit in int32");
   const Tensor one = empty({1, 1});
   EXPECT_REFUSED(one.expand({1LL << 40, 1}) * one.expand({1, 1LL << 40}), "too many elements");
 }

@@ -37,10 +37,13 @@ class OnEachDevice : public testing::TestWithParam<const char*> {
   }
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument names a class.
 #define TEST_ON_EACH_DEVICE(Suite)                                  \
   class Suite : public OnEachDevice {};                             \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values("cpu", "cuda"), \
                            [](const auto& test) { return test.param; })
+
+// NOLINTEND(bugprone-macro-parentheses)
 
 /// Each element is within `tolerance` of what is expected, relatively where that is above 1.
 inline testing::AssertionResult is_close(const Tensor& got, const Tensor& expected,
