@@ -67,7 +67,7 @@ TEST(Pool, WakesEveryThreadFromSleep) {
   std::atomic<int> arrivals{0};
   for (int round = 0; round < 20; ++round) {
     gather_all(pool, [&] { ++arrivals; });
-    std::this_thread::sleep_for(std::chrono::microseconds(50 * round));
+    std::this_thread::sleep_for(std::chrono::microseconds(200 * round));
   }
   EXPECT_EQ(arrivals, 80);
 }

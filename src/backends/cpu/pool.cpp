@@ -15,8 +15,10 @@ namespace {
 
 constexpr std::size_t cache_line = 64;
 
-/// Long enough to bridge the gap between two operations, since waking a thread costs as much.
-constexpr std::chrono::microseconds spin_time{100};
+/// A thread stays awake for long enough to bridge the end of one operation and the start of the
+/// next. Past the first moments it yields, in case the thread that it waits for needs its core.
+constexpr std::chrono::microseconds busy_time{50};
+constexpr std::chrono::microseconds awake_time{1000};
 
 /// How many forks separate this process from the one that first used a pool.
 int fork_depth() {
@@ -56,14 +58,16 @@ class Signal {
  private:
   template <class Condition>
   static bool spin(const Condition& holds) {
-    const auto deadline = std::chrono::steady_clock::now() + spin_time;
-    do {
+    const auto start = std::chrono::steady_clock::now();
+    while (true) {
       for (int turn = 0; turn < 32; ++turn) {
         if (holds()) return true;
         relax();
       }
-    } while (std::chrono::steady_clock::now() < deadline);
-    return false;
+      const auto waited = std::chrono::steady_clock::now() - start;
+      if (waited > awake_time) return false;
+      if (waited > busy_time) std::this_thread::yield();
+    }
   }
 
   std::atomic<int> sleepers_{0};

@@ -16,6 +16,8 @@ namespace {
 
 /// The deepest slice. It fixes the order of the sums, so it must not depend on the machine.
 constexpr std::int64_t max_depth = 384;
+/// However small the cache, a strip of a must be used enough to repay copying it.
+constexpr std::int64_t min_block_columns = 96;
 constexpr std::int64_t max_block_columns = 768;
 /// The most rows in a task.
 constexpr std::int64_t max_shared_rows = 256;
@@ -40,7 +42,8 @@ class PackedMatmul final : public MatmulKernel {
     // The block of b, the next one and the task's sums share the cache.
     const std::int64_t cached_floats =
         machine.host.thread_cache_bytes / std::int64_t{sizeof(float)};
-    const std::int64_t widest = std::min(max_block_columns, cached_floats * 3 / 8 / depth_);
+    const std::int64_t widest =
+        std::clamp(cached_floats * 3 / 8 / depth_, min_block_columns, max_block_columns);
     shares_b_ = m_ > max_shared_rows && batches_.count() < threads * 2 &&
                 batches_.count() * padded_n_ <= max_shared_elements / k_;
     if (shares_b_) {
