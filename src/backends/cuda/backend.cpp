@@ -31,7 +31,8 @@ class Backend final : public PlanRunner {
       : driver_(std::move(driver)),
         card_(card),
         compiler_(nvrtc, card.target.architecture, configuration),
-        overlap_(configuration.overlap && card.target.architecture >= 90) {}
+        overlap_(configuration.overlap && card.target.architecture >= 90),
+        choice_(configuration.choice) {}
 
   DeviceInfo describe() const override { return card_.info; }
 
@@ -70,7 +71,7 @@ class Backend final : public PlanRunner {
   }
 
   std::shared_ptr<const runtime::Kernel> prepare(const ir::Problem& problem) override {
-    return load(make_plan(problem, card_.target));
+    return load(make_plan(problem, card_.target, choice_));
   }
 
   const Target& target() const override { return card_.target; }
@@ -143,6 +144,7 @@ class Backend final : public PlanRunner {
   Card card_;
   Compiler compiler_;
   bool overlap_;
+  int choice_;
 
   std::mutex claim_mutex_;
   std::shared_ptr<const Context> context_;

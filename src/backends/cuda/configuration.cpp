@@ -65,7 +65,8 @@ Configuration Configuration::from_environment() {
           .cache_folder = cache_place(),
           .dump_folder = variable("TENSLET_CUDA_DUMP"),
           .checked = switch_variable("TENSLET_CUDA_CHECKED", false),
-          .overlap = switch_variable("TENSLET_CUDA_OVERLAP", true)};
+          .overlap = switch_variable("TENSLET_CUDA_OVERLAP", true),
+          .choice = std::max(0, std::atoi(variable("TENSLET_CUDA_CHOICE").c_str()))};
 }
 
 }  // namespace tenslet::cuda

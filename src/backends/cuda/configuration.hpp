@@ -21,9 +21,13 @@ struct Configuration {
   bool checked = false;
   /// Whether a kernel may start while its predecessor ends, on cards that can.
   bool overlap = true;
+  /// Which runner-up among a problem's tiles to take, so that small tests can reach every tile.
+  /// Zero, or a rank past the last, takes the one that is expected to be fastest.
+  int choice = 0;
 
-  /// Reads TENSLET_NVRTC, TENSLET_CACHE_DIR, TENSLET_CUDA_DUMP, TENSLET_CUDA_CHECKED and
-  /// TENSLET_CUDA_OVERLAP, and the usual variables that name CUDA's and the user's folders.
+  /// Reads TENSLET_NVRTC, TENSLET_CACHE_DIR, TENSLET_CUDA_DUMP, TENSLET_CUDA_CHECKED,
+  /// TENSLET_CUDA_OVERLAP, TENSLET_CUDA_CHOICE and the usual variables that name CUDA's and the
+  /// user's folders.
   static Configuration from_environment();
 };
 
