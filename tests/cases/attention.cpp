@@ -214,6 +214,11 @@ void add_many_items(Table& table) {
        .mask = mask_of({34, 1, 1, 264}, bool_, 0, right_padding)});
   add(bfloat16, "large_empty_items",
       {.queries = 400, .keys = 135, .batch = 3, .heads = 23, .causal = Causal::bottom_right});
+  // Sizes at which the tallest tiles win.
+  add(float16, "large_tall_tiles", {.queries = 380, .keys = 250, .batch = 6, .heads = 33});
+  for (const DType dtype : {float32, bfloat16}) {
+    add(dtype, "large_even_tiles", {.queries = 250, .keys = 180, .batch = 2, .heads = 22});
+  }
   add(bfloat16, "1500_by_1500", {.queries = 1500, .keys = 1500, .heads = 1});
   add(float32, "1500_by_1500",
       {.queries = 1500, .keys = 1500, .heads = 1, .causal = Causal::top_left});

@@ -83,6 +83,9 @@ void add_sizes(Table& table, const Mode& mode) {
     few_rows.push_back(guarded(mode, {m, 203, 136}));
     if (m % 4 == 1) few_rows.push_back(guarded(mode, {m, 1, 1031}));
   }
+  for (const Size size : Sizes{{1, 200, 264}, {7, 200, 264}, {200, 5, 264}}) {
+    few_rows.push_back(guarded(mode, size, padded(), padded()));
+  }
   table.add(name(mode, "few_rows"), few_rows);
 
   Cases rows;
@@ -148,7 +151,10 @@ void add_batches(Table& table, const Mode& mode) {
   table.add(name(mode, "vectors"),
             {{product(mode), {{{72}, mode.dtype}, {{72}, mode.dtype}}},
              {product(mode), {{{72}, mode.dtype}, {{3, 72, 40}, mode.dtype}}},
-             {product(mode), {{{3, 40, 72}, mode.dtype}, {{72}, mode.dtype}}}});
+             {product(mode), {{{3, 40, 72}, mode.dtype}, {{72}, mode.dtype}}},
+             {product(mode),
+              {{{3, 70'001}, mode.dtype, dense(), whole_units()},
+               {{70'001}, mode.dtype, dense(), whole_units()}}}});
 }
 
 void add_outputs(Table& table, const Mode& mode) {
@@ -236,16 +242,26 @@ void add_big(Table& table) {
   }
   add_many_tiles(table, bf16,
                  {{4100, 3000, 200}, {2048, 2048, 520}, {8192, 768, 1100}, {16, 4096, 4096}});
-  add_many_tiles(table, f16, {{4200, 2100, 136}, {1, 4096, 4100}});
+  add_many_tiles(table, f16, {{1, 4096, 4100}});
   add_many_tiles(table, tf32, {{2100, 2200, 200}});
-  add_many_tiles(table, exact, {{2100, 2200, 200}});
-  table.add(name(bf16, "large_middle_tiles"),
-            sweep(bf16, {{1024, 1024, 1024}, {1100, 1300, 130}, {1700, 1900, 70}}));
+  add_many_tiles(table, exact, {{2300, 1530, 200}});
+  add_many_tiles(table, bf16, {{3140, 4090, 2100}, {3060, 3060, 1100}, {1500, 4090, 200}});
+  add_many_tiles(table, f16, {{6130, 500, 200}, {3060, 500, 200}, {1500, 1530, 200}});
+  // The least sizes at which each of the wider tiles wins.
+  for (const Size size : Sizes{{2300, 1530, 2100},
+                               {1500, 2040, 520},
+                               {2300, 760, 200},
+                               {130, 6130, 520},
+                               {1500, 250, 520},
+                               {760, 760, 200},
+                               {760, 380, 200}}) {
+    const Input c{{size.m, size.n}, float16, padded(), units(4), true};
+    table.add(name(f16, fmt::format("large_{}x{}x{}_variants", size.m, size.n, size.k)),
+              {guarded(f16, size, weight_layout(), padded()),
+               {scaled_product(f16, 1, 1), with(operands(f16, size), {c})}});
+  }
   table.add(name(bf16, "large_narrow_tiles"),
             sweep(bf16, {{35'000, 16, 130}, {35'000, 30, 70}, {35'000, 96, 70}, {60, 70'000, 70}}));
-  table.add(name(f16, "large_transposes"),
-            {guarded(f16, {2200, 2100, 600}, weight_layout(), padded()),
-             guarded(f16, {2100, 2200, 130}, padded(), padded())});
   table.add(name(bf16, "large_gelu"), {layer(bf16, biased_gelu(), {1500, 1536, 384})});
   table.add(name(f16, "large_residual"), {layer(f16, biased_residual(), {8200, 384, 384})});
   table.add(name(bf16, "large_batches"),

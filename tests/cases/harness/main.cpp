@@ -3,8 +3,10 @@
 //   TENSLET_REQUIRE=cuda  A missing device fails, where it would otherwise be skipped.
 //   TENSLET_LARGE=1       The large_ tests run on the CPU too.
 //   TENSLET_VALUES=0      Calls are made, but values are not compared.
-//   TENSLET_VERBOSE=1     Each case is named before it runs, to place a hang or a sanitizer's
-//   report.
+//   TENSLET_VERBOSE=1     Each case is named before it runs, to place a hang or a crash.
+//
+// On CUDA, TENSLET_CUDA_CHOICE=1, 2 and so on take the cases through the tiles that they would
+// not otherwise be given.
 #include <cstdio>
 #include <cstdlib>
 #include <utility>
