@@ -37,8 +37,9 @@ class TENSLET_API Module {
   Module& operator=(const Module&) = default;
   virtual ~Module();
 
-  /// Registers and returns a parameter. One registered under several names is tied. Throws
-  /// ArgumentError if the name is taken, or has an empty part between its dots.
+  /// Registers and returns a parameter, which requires a gradient if it is a float. One registered
+  /// under several names is tied. Throws ArgumentError if the name is taken, or has an empty part
+  /// between its dots.
   Tensor add_parameter(const std::string& name, const Tensor& parameter);
 
   /// Registers and returns a child, whose parameters are named "name.theirs". Throws ArgumentError
@@ -64,6 +65,16 @@ class TENSLET_API Module {
   /// follows, and tied ones stay tied. If it throws, nothing has changed.
   Module& to(DType dtype);
   Module& to(Device device);
+
+  /// Sets the mode of the whole tree. Modules start in training mode, where dropout is on.
+  Module& train(bool training = true);
+  Module& eval() { return train(false); }
+  bool is_training() const;
+
+  /// False freezes all the parameters, and their gradients are then not computed.
+  Module& set_requires_grad(bool requires_grad = true);
+  /// Clears the gradients of all the parameters.
+  void zero_grad() const;
 
  private:
   struct Members;
@@ -159,6 +170,17 @@ class TENSLET_API Embedding : public Module {
   Tensor weight_;
 };
 
+/// `dropout` in training mode, and nothing otherwise.
+class TENSLET_API Dropout : public Module {
+ public:
+  explicit Dropout(double p = 0.5);
+
+  Tensor operator()(const Tensor& x) const;
+
+ private:
+  double p_;
+};
+
 /// Parameters: in_proj_weight [width + 2 * key_width, width] and in_proj_bias, whose rows are the
 /// queries', then the keys', then the values'; out_proj.weight [width, width] and out_proj.bias.
 /// Here key_width is key_heads * width / heads.
@@ -171,6 +193,8 @@ class TENSLET_API MultiHeadAttention : public Module {
     /// Divides `heads`, and equals it by default.
     std::optional<std::int64_t> key_heads{};
     bool bias = true;
+    /// Of the attention weights, in training mode, unless a call's options give their own.
+    double dropout = 0;
   };
 
   explicit MultiHeadAttention(const Options& options, const Init& init = {});
@@ -205,6 +229,8 @@ class TENSLET_API EncoderBlock : public Module {
     bool norm_first = true;
     Approximate gelu = Approximate::none;
     float eps = 1e-5F;
+    /// In training mode: of the attention weights, the hidden layer, and each residual branch.
+    double dropout = 0;
   };
 
   explicit EncoderBlock(const Options& options, const Init& init = {});

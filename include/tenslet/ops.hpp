@@ -63,6 +63,10 @@ TENSLET_API Tensor rand(const Shape& shape, DType dtype = float32,
 TENSLET_API Tensor randn(const Shape& shape, DType dtype = float32,
                          Device device = default_device());
 
+/// Zeroes each element of a float tensor with probability `p`, and divides the rest by 1 - p. With
+/// `training` false, or p = 0, it returns x and draws nothing. No mask is stored.
+TENSLET_API Tensor dropout(const Tensor& x, double p = 0.5, bool training = true);
+
 // Element by element. Operands broadcast, and at least one is a tensor. Dtypes promote along
 // bool < int32 < float16, bfloat16 < float32, and the two halves together give float32. A number
 // raises the kind (to int32 or float32) but never the width. int32 arithmetic wraps, but a
@@ -189,6 +193,24 @@ TENSLET_API Tensor layer_norm(const Tensor& x, const std::optional<Tensor>& weig
 TENSLET_API Tensor rms_norm(const Tensor& x, const std::optional<Tensor>& weight = {},
                             float eps = 1e-6F);
 
+// Losses, of float tensors. They are float32, whatever the operands' dtype.
+
+enum class Reduction : std::uint8_t { mean, sum, none };
+
+struct CrossEntropyOptions {
+  /// A target of this value has no loss and no gradient, and the mean does not count it.
+  std::int32_t ignore_index = -100;
+  Reduction reduction = Reduction::mean;
+};
+
+/// -log_softmax(logits)[target], for logits [..., classes] and indices `targets` [...]. The classes
+/// are the last axis, not PyTorch's second. The mean of no targets is NaN, with zero gradients.
+TENSLET_API Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
+                                 const CrossEntropyOptions& options = {});
+/// (x - target)^2, for operands of one shape.
+TENSLET_API Tensor mse_loss(const Tensor& x, const Tensor& target,
+                            Reduction reduction = Reduction::mean);
+
 // Attention.
 
 /// Which corner of the [queries, keys] scores the causal diagonal runs through.
@@ -201,6 +223,8 @@ struct AttentionOptions {
   Causal causal = Causal::none;
   /// 1 / sqrt(dim) by default.
   std::optional<float> scale{};
+  /// The probability with which each weight is dropped, after the softmax.
+  double dropout = 0;
 };
 
 /// softmax(q k^T * scale + mask) v, in memory linear in the lengths, for one float dtype:

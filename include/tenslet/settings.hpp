@@ -37,4 +37,25 @@ class TENSLET_API SettingsScope {
   Settings previous_;
 };
 
+/// Whether this thread's operations record what `Tensor::backward` needs. They do at first.
+TENSLET_API bool is_grad_enabled();
+
+/// Enables or disables gradients on this thread while the scope lives.
+class TENSLET_API GradScope {
+ public:
+  explicit GradScope(bool enabled);
+  GradScope(const GradScope&) = delete;
+  GradScope& operator=(const GradScope&) = delete;
+  ~GradScope();
+
+ private:
+  bool previous_;
+};
+
+/// For inference, and for changing parameters in place.
+class NoGradScope : public GradScope {
+ public:
+  NoGradScope() : GradScope(false) {}
+};
+
 }  // namespace tenslet

@@ -79,6 +79,30 @@ class TENSLET_API Tensor {
   /// Makes this handle and all its copies view what `other` views. Compiled functions trace again.
   void set_data(const Tensor& other) const;
 
+  // Gradients. While they are enabled, what is computed from a tensor that requires a gradient
+  // remembers how. A leaf is a tensor without such a history, and only leaves keep a gradient.
+
+  bool requires_grad() const;
+  bool is_leaf() const;
+  /// Of a float leaf, which it returns. False freezes it. A leaf that requires a gradient can be
+  /// changed in place only inside a NoGradScope.
+  Tensor set_requires_grad(bool requires_grad = true) const;
+
+  /// The sum of what `backward` has sent here since it was cleared. Not defined if nothing has.
+  Tensor grad() const;
+  /// Takes a tensor of this leaf's shape, dtype and device, which `backward` then adds to in place.
+  /// One that is not defined clears the gradient.
+  void set_grad(const Tensor& gradient) const;
+
+  /// Adds to the gradient of each leaf that this tensor was computed from. `gradient` has its
+  /// shape, and may be left out if it has one element. The history is freed on the way, unless
+  /// retained. Throws, and changes nothing, if it was freed before, or if a value that it needs has
+  /// since been changed in place.
+  void backward(const Tensor& gradient = {}, bool retain_graph = false) const;
+
+  /// A view of the same elements, without their history.
+  Tensor detach() const;
+
   /// Waits, and copies the elements in row-major order into exactly as many bytes.
   void read(std::span<std::byte> bytes) const;
 

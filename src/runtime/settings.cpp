@@ -4,6 +4,7 @@ namespace tenslet {
 namespace {
 
 thread_local constinit Settings settings;
+thread_local constinit bool grad_enabled = true;
 
 }  // namespace
 
@@ -16,5 +17,11 @@ SettingsScope::SettingsScope(Precision precision) : previous_(settings) {
 SettingsScope::SettingsScope(KernelPath path) : previous_(settings) { settings.path = path; }
 
 SettingsScope::~SettingsScope() { settings = previous_; }
+
+bool is_grad_enabled() { return grad_enabled; }
+
+GradScope::GradScope(bool enabled) : previous_(grad_enabled) { grad_enabled = enabled; }
+
+GradScope::~GradScope() { grad_enabled = previous_; }
 
 }  // namespace tenslet
