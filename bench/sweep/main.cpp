@@ -38,7 +38,7 @@ Job make_job(const std::string& text, const cuda::Target& target, int best) {
   const auto add = [&](const ir::Problem& problem, int choice = 0) {
     job.plans.push_back(cuda::make_plan(problem, target, choice));
   };
-  add(on_simt(job.problem));
+  add(parse_problem(text + ":simt"));
   add(largest_difference(job.problem.outputs.back()));
   int seed = 0;
   for (const ir::Operand& input : job.problem.inputs) add(filling(input, ++seed));
@@ -118,7 +118,7 @@ class Runner {
   std::vector<runtime::Launch> make_launches(const Job& job) {
     const ir::Problem& problem = job.problem;
     const auto depth = static_cast<float>(problem.inputs[0].shape[-1]);
-    const bool is_gemm = std::holds_alternative<ir::Matmul>(problem.primitive);
+    const bool is_gemm = job.text.starts_with("gemm");
     std::vector<runtime::Launch> launches;
     while (launches.size() < 2 ||
            (used_ < 3 * backend_.target().l2_bytes && launches.size() < 128)) {

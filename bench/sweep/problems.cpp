@@ -32,7 +32,7 @@ ir::Problem gemm(const Request& request) {
   require(sizes.size() == 3 || sizes.size() == 4, "{}: expected three or four sizes", request.text);
   const std::int64_t batch = sizes.size() == 4 ? sizes[0] : 1;
   const auto matrix = [&](std::int64_t rows, std::int64_t columns, bool by_columns) {
-    const std::int64_t pitch = round_up(by_columns ? rows : columns, 8);
+    const std::int64_t pitch = round_up(by_columns ? rows : columns, 16);
     return ir::Operand{
         request.dtype(),
         {batch, rows, columns},
@@ -41,6 +41,8 @@ ir::Problem gemm(const Request& request) {
   const ir::Operand result = matrix(sizes[-3], sizes[-2], false);
   std::vector inputs{matrix(sizes[-3], sizes[-1], request.has("ta")),
                      matrix(sizes[-1], sizes[-2], !request.has("tb"))};
+
+  if (request.has("fp8")) inputs[0].dtype = inputs[1].dtype = float8_e4m3;
 
   ir::Expr epilogue = ir::Expr::identity(f32);
   ir::Value& value = epilogue.results[0];
@@ -54,6 +56,26 @@ ir::Problem gemm(const Request& request) {
   if (request.has("residual")) add(result);
   const Precision precision = request.has("tf32") ? Precision::tf32 : Precision::exact;
   return {ir::Matmul{epilogue, {precision, request.path()}}, inputs, {result}};
+}
+
+ir::Problem convolution(const Request& request) {
+  const Dims& sizes = request.sizes;
+  require(sizes.size() == 6, "{}: expected six sizes", request.text);
+  const auto image = [&](std::int64_t batch, std::int64_t channels, std::int64_t side) {
+    return ir::Operand{request.dtype(),
+                       {batch, channels, side, side},
+                       {side * side * channels, 1, side * channels, channels}};
+  };
+  const auto stride = static_cast<int>(sizes[5]);
+  const auto padding = static_cast<int>(sizes[4] / 2);
+  const ir::Operand x = image(sizes[0], sizes[1], sizes[3]);
+  const ir::Operand weights = image(sizes[2], sizes[1], sizes[4]);
+  const ir::Operand result = image(sizes[0], sizes[2], (sizes[3] - 1) / stride + 1);
+  const ir::Filtering filtering{.window = {{stride, stride}, {padding, padding}},
+                                .settings = {.path = request.path()}};
+  if (request.has("dx")) return {ir::ConvInputGradient{filtering}, {result, weights}, {x}};
+  if (request.has("dw")) return {ir::ConvWeightGradient{filtering}, {result, x}, {weights}};
+  return {ir::Conv{filtering}, {x, weights}, {result}};
 }
 
 ir::Problem attention(const Request& request) {
@@ -89,24 +111,14 @@ ir::Problem parse_problem(const std::string& text) {
     if (stream.get() != 'x') break;
   }
   if (text.starts_with("gemm:")) return gemm(request);
-  require(text.starts_with("attention:"), "expected gemm:... or attention:..., but got {}", text);
+  if (text.starts_with("conv:")) return convolution(request);
+  require(text.starts_with("attention:"), "expected gemm:, conv: or attention:, but got {}", text);
   return attention(request);
-}
-
-ir::Problem on_simt(ir::Problem problem) {
-  if (auto* matmul = std::get_if<ir::Matmul>(&problem.primitive)) {
-    matmul->settings.path = KernelPath::simt;
-  } else if (auto* gradient = std::get_if<ir::AttentionGradient>(&problem.primitive)) {
-    gradient->forward.path = KernelPath::simt;
-  } else {
-    std::get<ir::Attention>(problem.primitive).path = KernelPath::simt;
-  }
-  return problem;
 }
 
 ir::Problem filling(const ir::Operand& operand, int seed) {
   ir::Expr body;
-  if (is_float(operand.dtype)) {
+  if (operand.dtype != bool_) {
     const ir::Value key = body.constant(seed);
     const ir::Value uniform =
         body.emit({.op = Op::random, .type = f32, .arguments = {key, key, key}});

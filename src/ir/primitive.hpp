@@ -62,7 +62,8 @@ struct Scatter {
   friend bool operator==(const Scatter&, const Scatter&) = default;
 };
 
-/// Multiplies inputs a [batch..., m, k] and b [batch..., k, n] of one float dtype, with k > 0, and
+/// Multiplies inputs a [batch..., m, k] and b [batch..., k, n] of one float dtype, or each of
+/// either FP8 dtype, with k > 0, and
 /// runs `epilogue` on each element. Its input 0 is the f32 product, and its input 1 + i is the
 /// primitive's input 2 + i. Those inputs and the outputs are [batch..., m, n], of arithmetic
 /// dtypes. An output may be one of the epilogue's inputs. The epilogue does not use positions.

@@ -24,10 +24,11 @@ void require_expressible(const Step& step) {
                             step.name, Arguments::capacity, step.parameters.size());
   for (const auto& [at, map] : step.parameters.tensor_maps()) {
     const int rank = map.sizes.size();
-    require<UnsupportedError>(
-        rank <= max_tensor_map_rank && map.box.size() == rank && map.pitches.size() == rank - 1,
-        "{}: no tensor map has sizes {}, pitches {} and box {}", step.name, map.sizes, map.pitches,
-        map.box);
+    require<UnsupportedError>(rank <= max_tensor_map_rank &&
+                                  map.box.size() == (map.windows ? 2 : rank) &&
+                                  map.pitches.size() == rank - 1,
+                              "{}: no tensor map has sizes {}, pitches {} and box {}", step.name,
+                              map.sizes, map.pitches, map.box);
   }
 }
 
@@ -78,11 +79,20 @@ CUtensorMap encode(const Current& driver, const Stage& stage, const TensorMap& m
                    CUdeviceptr address) {
   static constexpr std::array<cuuint32_t, max_tensor_map_rank> every_element{1, 1, 1, 1, 1};
   CUtensorMap encoded{};
-  const CUresult result = driver->encode_tensor_map.attempt(
-      &encoded, element_type(map), map.sizes.size(), reinterpret_cast<void*>(address),
-      to_array<cuuint64_t>(map.sizes).data(), to_array<cuuint64_t>(map.pitches).data(),
-      to_array<cuuint32_t>(map.box).data(), every_element.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-      swizzle_of(map), CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const auto attempt = [&](const auto& entry, auto... box) {
+    return entry.attempt(&encoded, element_type(map), map.sizes.size(),
+                         reinterpret_cast<void*>(address), to_array<cuuint64_t>(map.sizes).data(),
+                         to_array<cuuint64_t>(map.pitches).data(), box...,
+                         CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of(map),
+                         CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  };
+  const auto box = to_array<cuuint32_t>(map.box);
+  const std::optional<TensorMap::Windows>& windows = map.windows;
+  const CUresult result =
+      windows ? attempt(driver->encode_patch_map, windows->lower.data(), windows->upper.data(),
+                        box[0], box[1],
+                        to_array<cuuint32_t>({1, windows->stride[0], windows->stride[1], 1}).data())
+              : attempt(driver->encode_tensor_map, box.data(), every_element.data());
   if (result != CUDA_SUCCESS) {
     const std::string subject = fmt::format(
         "{}'s tensor map ({} at {:#x}, sizes {}, pitches {}, box {}, swizzle {})", stage.name,

@@ -1,4 +1,4 @@
-// The rules for a tiled tensor map that cuda.h gives, and one more: that it stays in bounds.
+// The rules for a tensor map that cuda.h gives, and one more: that it stays in bounds.
 #include "cuda/fake/machine.hpp"
 
 using namespace fake_cuda;
@@ -65,4 +65,26 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuui
     // A launch finds these among its parameters, and checks them as it does any pointer.
     *map = {.opaque = {address, address + extent - 1}};
   });
+}
+
+CUresult cuTensorMapEncodeIm2col(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank,
+                                 void* base, const cuuint64_t* sizes, const cuuint64_t* pitches,
+                                 const int* lower, const int* upper, cuuint32_t channels,
+                                 cuuint32_t pixels, const cuuint32_t* steps,
+                                 CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                 CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
+  const CUresult result = call(__func__, [&] {
+    demand(rank == 4, "the double takes patches of rank 4, not {}", rank);
+    for (int axis = 0; axis < 2; ++axis) {
+      for (const int corner : {lower[axis], upper[axis]}) {
+        demand(corner >= -128 && corner <= 127, "axis {} has a corner at {}", axis + 1, corner);
+      }
+      demand(static_cast<long long>(sizes[axis + 1]) + upper[axis] > lower[axis],
+             "axis {} has no windows", axis + 1);
+    }
+  });
+  if (result != CUDA_SUCCESS) return result;
+  const cuuint32_t box[] = {channels, pixels, 1, 1};
+  return cuTensorMapEncodeTiled(map, type, rank, base, sizes, pitches, box, steps, interleave,
+                                swizzle, promotion, fill);
 }

@@ -98,6 +98,7 @@ class Driver {
   Entry<decltype(cuFuncGetAttribute)> get_function_attribute{this, "cuFuncGetAttribute"};
   Entry<decltype(cuFuncSetAttribute)> set_function_attribute{this, "cuFuncSetAttribute"};
   Entry<decltype(cuTensorMapEncodeTiled)> encode_tensor_map{this, "cuTensorMapEncodeTiled"};
+  Entry<decltype(cuTensorMapEncodeIm2col)> encode_patch_map{this, "cuTensorMapEncodeIm2col"};
   Entry<decltype(cuLaunchKernelEx)> launch_kernel{this, "cuLaunchKernelEx"};
 
   Entry<decltype(cuGraphCreate)> create_graph{this, "cuGraphCreate"};

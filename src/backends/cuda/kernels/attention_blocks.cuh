@@ -46,7 +46,7 @@ struct AttentionBlocks {
   TS_DEVICE static void run(const Parameters& parameters) {
     const AttentionProblem& problem = parameters.problem;
     const RowTile tile = problem.tile_of_block<Config>();
-    const int warp_row = warp_index() * Config::warp_rows;
+    const int warp_row = static_cast<int>(threadIdx.x / warp_size) * Config::warp_rows;
     const int first_query = tile.first_row + warp_row;
     const Queries queries{0};
     const Keys keys{Queries::bytes};

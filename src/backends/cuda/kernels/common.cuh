@@ -21,6 +21,13 @@ struct bf16 {
   u16 bits;
 };
 
+struct e4m3 {
+  u8 bits;
+};
+struct e5m2 {
+  u8 bits;
+};
+
 /// The bits of an f32 or an i32: what an expression takes and gives.
 using Word = u32;
 
@@ -37,6 +44,9 @@ inline constexpr bool is_same<A, A> = true;
 
 template <class T>
 inline constexpr bool is_half = is_same<T, f16> || is_same<T, bf16>;
+
+template <class T>
+inline constexpr bool is_fp8 = is_same<T, e4m3> || is_same<T, e5m2>;
 
 template <class T>
 __host__ __device__ constexpr T ceil_div(T value, T divisor) {
@@ -105,6 +115,29 @@ TS_DEVICE float to_float(f16 x) {
   float result;
   asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(x.bits));
   return result;
+}
+
+/// Two FP8 values, as two f16 of equal value.
+template <class T>
+TS_DEVICE u32 widen_pair(u16 pair) {
+  u32 halves = __byte_perm(pair, 0, 0x1404);
+  if constexpr (is_same<T, e4m3>) {
+#if __CUDA_ARCH__ >= 890
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
+#else
+    // Moved down a bit, a code is the f16 of 1/256 its value. Only NaN's code carries into the top
+    // bit of the exponent, which makes it an f16 NaN too.
+    const u32 magnitudes = halves >> 1 & 0x3f803f80;
+    halves = (halves & 0x80008000) | magnitudes | (magnitudes + 0x00800080 & 0x40004000);
+    asm("mul.f16x2 %0, %0, %1;" : "+r"(halves) : "r"(0x5c005c00));
+#endif
+  }
+  return halves;
+}
+
+template <class T>
+requires is_fp8<T> TS_DEVICE float to_float(T x) {
+  return to_float(f16{static_cast<u16>(widen_pair<T>(x.bits))});
 }
 
 /// Rounds to nearest even.

@@ -39,6 +39,8 @@ struct GemmSizes {
   int m;
   int n;
   int k;
+  /// How many steps along k each tile takes.
+  int steps;
   u32 tiles_down;
   u32 tiles_across;
   /// Over all the batches.

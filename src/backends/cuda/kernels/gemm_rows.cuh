@@ -8,20 +8,22 @@
 #pragma once
 
 #include "epilogue.cuh"
+#include "gemm_operands.cuh"
 #include "tile.cuh"
 
 namespace tenslet {
 
 template <class Config>
 struct GemmRows {
-  using T = typename Config::Element;
+  using A = typename Config::ElementA;
+  using B = typename Config::ElementB;
   static constexpr int tile_m = Config::tile_m;
   static constexpr int tile_n = Config::tile_n;
   static constexpr int threads = Config::threads;
   static constexpr int warps = threads / warp_size;
   static constexpr bool k_major = Config::b_k_major;
   static constexpr int run_length = Config::run;
-  using Run = Vector<T, run_length>;
+  using Run = Vector<B, run_length>;
 
   // Each thread has `columns` columns. Neighbouring lanes go along b's faster axis.
   static constexpr int columns = k_major ? tile_n : run_length;
@@ -43,9 +45,7 @@ struct GemmRows {
 
   struct Parameters {
     GemmSizes sizes;
-    /// Both as [m or n, k].
-    Matrix a;
-    Matrix b;
+    GemmOperands<Config> operands;
     EpilogueParameters<Config> epilogue;
   };
 
@@ -92,18 +92,19 @@ struct GemmRows {
   TS_DEVICE static void accumulate(float (&sums)[tile_m][columns], const Parameters& parameters,
                                    const TilePlace& place) {
     const GemmSizes& sizes = parameters.sizes;
+    const GemmOperands<Config>& operands = parameters.operands;
     constexpr int b_runs = k_major ? columns : 1;
-    const T* a[tile_m];
-    const T* b[b_runs];
+    const A* a[tile_m];
+    const B* b[b_runs];
 #pragma unroll
     for (int row = 0; row < tile_m; ++row) {
-      a[row] = parameters.a.template of<T>(place.batch) +
-               min(place.row + row, sizes.m - 1) * parameters.a.row_stride;
+      a[row] = operands.a.template of<A>(place.batch) +
+               min(place.row + row, sizes.m - 1) * operands.a.row_stride;
     }
 #pragma unroll
     for (int run = 0; run < b_runs; ++run) {
-      b[run] = parameters.b.template of<T>(place.batch) +
-               min(place.column + run, sizes.n - columns / b_runs) * parameters.b.row_stride;
+      b[run] = operands.b.template of<B>(place.batch) +
+               min(place.column + run, sizes.n - columns / b_runs) * operands.b.row_stride;
     }
 
     constexpr int k_step = threads / lanes_across * depth;
@@ -112,17 +113,17 @@ struct GemmRows {
       Run b_values[b_runs];
 #pragma unroll
       for (int run = 0; run < b_runs; ++run) {
-        b_values[run] = *reinterpret_cast<const Run*>(b[run] + k * parameters.b.column_stride);
+        b_values[run] = *reinterpret_cast<const Run*>(b[run] + k * operands.b.column_stride);
       }
 #pragma unroll
       for (int row = 0; row < tile_m; ++row) {
         const auto a_values =
-            *reinterpret_cast<const Vector<T, depth>*>(a[row] + k * parameters.a.column_stride);
+            *reinterpret_cast<const Vector<A, depth>*>(a[row] + k * operands.a.column_stride);
 #pragma unroll
         for (int column = 0; column < columns; ++column) {
 #pragma unroll
           for (int at = 0; at < depth; ++at) {
-            const T value =
+            const B value =
                 k_major ? b_values[column % b_runs][at] : b_values[0][column % run_length];
             sums[row][column] = fmaf(to_float(a_values[at]), to_float(value), sums[row][column]);
           }

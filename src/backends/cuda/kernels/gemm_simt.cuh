@@ -7,6 +7,7 @@
 #pragma once
 
 #include "epilogue.cuh"
+#include "gemm_operands.cuh"
 #include "tile.cuh"
 
 namespace tenslet {
@@ -39,30 +40,22 @@ class SimtLoader {
   static constexpr int pitch = extent + 4;
   using Tile = float[depth][pitch];
 
-  TS_DEVICE SimtLoader(const Matrix& matrix, const BatchIndex& batch, int first, int size)
-      : along_stride_(dense && !k_major ? 1 : matrix.row_stride),
-        k_stride_(dense && k_major ? 1 : matrix.column_stride),
-        left_(size - first - own_along()),
-        next_(matrix.of<T>(batch) + (first + own_along()) * along_stride_ + own_k() * k_stride_) {}
-
-  /// Starts the loads of the next step, of which `k_left` values of k exist.
-  TS_DEVICE void fetch(int k_left) {
+  /// Starts the loads of a step.
+  template <class Lines>
+  TS_DEVICE void fetch(const Lines& lines) {
 #pragma unroll
     for (int pass = 0; pass < passes; ++pass) {
+      const Line<T> line = lines.line(own_line() + pass * lines_per_pass);
 #pragma unroll
       for (int at = 0; at < (dense ? 1 : 4); ++at) {
-        const int along = k_major ? pass * lines_per_pass : at;
-        const int k = k_major ? at : pass * lines_per_pass;
-        const bool inside = along < left_ && k < k_left - own_k();
-        const T* from = next_ + along * along_stride_ + k * k_stride_;
+        const bool inside = line.exists && own_run() + at < lines.length;
         if constexpr (dense) {
-          runs_[pass] = inside ? *reinterpret_cast<const Run*>(from) : Run{};
+          runs_[pass] = inside ? reinterpret_cast<const Run&>(line.first[own_run()]) : Run{};
         } else {
-          runs_[pass][at] = inside ? *from : T{};
+          runs_[pass][at] = inside ? line.first[(own_run() + at) * lines.stride] : T{};
         }
       }
     }
-    next_ += depth * k_stride_;
   }
 
   TS_DEVICE void deposit(Tile& tile) const {
@@ -93,24 +86,21 @@ class SimtLoader {
   TS_DEVICE static int own_along() { return k_major ? own_line() : own_run(); }
   TS_DEVICE static int own_k() { return k_major ? own_run() : own_line(); }
 
-  i64 along_stride_;
-  i64 k_stride_;
-  int left_;
-  const T* next_;
   Run runs_[passes];
 };
 
 template <class Config>
 struct GemmSimt {
-  using T = typename Config::Element;
+  using A = typename Config::ElementA;
+  using B = typename Config::ElementB;
   using Fragment = SimtFragment<Config::thread_m, Config::thread_n>;
   static constexpr int tile_m = Config::tile_m;
   static constexpr int tile_n = Config::tile_n;
   static constexpr int tile_k = Config::tile_k;
   static constexpr int warps_down = tile_m / Fragment::warp_m;
   static constexpr int threads = warps_down * (tile_n / Fragment::warp_n) * warp_size;
-  using LoaderA = SimtLoader<T, tile_m, tile_k, threads, Config::a_k_major, Config::a_dense>;
-  using LoaderB = SimtLoader<T, tile_n, tile_k, threads, Config::b_k_major, Config::b_dense>;
+  using LoaderA = SimtLoader<A, tile_m, tile_k, threads, Config::a_k_major, Config::a_dense>;
+  using LoaderB = SimtLoader<B, tile_n, tile_k, threads, Config::b_k_major, Config::b_dense>;
 
   struct alignas(16) Stage {
     typename LoaderA::Tile a;
@@ -120,9 +110,7 @@ struct GemmSimt {
 
   struct Parameters {
     GemmSizes sizes;
-    /// Both as [m or n, k].
-    Matrix a;
-    Matrix b;
+    GemmOperands<Config> operands;
     EpilogueParameters<Config> epilogue;
   };
 
@@ -134,13 +122,16 @@ struct GemmSimt {
     const int warp = static_cast<int>(threadIdx.x / warp_size);
     const int row = warp % warps_down * Fragment::warp_m + Fragment::first_row();
     const int column = warp / warps_down * Fragment::warp_n + Fragment::first_column();
-    LoaderA a(parameters.a, place.batch, place.row, sizes.m);
-    LoaderB b(parameters.b, place.batch, place.column, sizes.n);
+    LoaderA a;
+    LoaderB b;
+    const auto fetch = [&](int step) {
+      a.fetch(parameters.operands.a_lines(sizes, place, step));
+      b.fetch(parameters.operands.b_lines(sizes, place, step));
+    };
 
     await_predecessor();
     release_successor();
-    a.fetch(sizes.k);
-    b.fetch(sizes.k);
+    fetch(0);
     a.deposit(stages[0].a);
     b.deposit(stages[0].b);
     __syncthreads();
@@ -151,9 +142,9 @@ struct GemmSimt {
     slices[0].read(stages[0], 0, row, column);
     int stage = 0;
 #pragma unroll 1
-    for (int k_left = sizes.k; k_left > 0; k_left -= tile_k) {
-      a.fetch(k_left - tile_k);
-      b.fetch(k_left - tile_k);
+    for (int step = 0; step < sizes.steps; ++step) {
+      // What the last step fetches is never used, but a branch here would cost more.
+      fetch(step + 1);
 #pragma unroll
       for (int k = 0; k < tile_k; ++k) {
         if (k + 1 == tile_k) {

@@ -8,22 +8,22 @@
 // each fetches half of their common b. With `splits`, the blocks take one tile and a part of k
 // each.
 //
-// Requires a and b of f16, bf16 or k-major f32 (as TF32), with 16-byte aligned rows.
+// Requires a and b of f16 or bf16, or k-major ones of FP8 or f32 (as TF32), with 16-byte aligned
+// rows.
 #pragma once
 
 #include "epilogue.cuh"
-#include "tma.cuh"
+#include "gemm_maps.cuh"
 #include "wgmma.cuh"
 
 namespace tenslet {
 
 template <class Config>
 struct GemmSm90 {
-  using T = typename Config::Element;
   using Outputs = typename Config::Outputs;
   static constexpr int tile_m = Config::tile_m;
   static constexpr int tile_n = Config::tile_n;
-  static constexpr int tile_k = 128 / sizeof(T);
+  static constexpr int tile_k = Config::tile_k;
   static constexpr int consumers = Config::consumers;
   static constexpr int splits = Config::splits;
   static constexpr int multicast = Config::pair ? 2 : 1;
@@ -34,8 +34,8 @@ struct GemmSm90 {
   static constexpr int consumer_warps = consumers * warpgroup_warps;
   static_assert(splits == 1 || (consumers == 1 && slabs == 1 && multicast == 1));
 
-  using TileA = OperandTile<T, tile_m, tile_k, Config::a_k_major>;
-  using TileB = OperandTile<T, tile_n, tile_k, Config::b_k_major>;
+  using TileA = OperandTile<typename Config::ElementA, tile_m, tile_k, Config::a_k_major>;
+  using TileB = OperandTile<typename Config::ElementB, tile_n, tile_k, Config::b_k_major>;
   using Ring = Pipeline<Config::stages, TileA::bytes + TileB::bytes, multicast>;
   using Fragment = TensorCoreFragment<slabs, 64, tile_n>;
   using Sums = typename Fragment::Sums;
@@ -60,21 +60,19 @@ struct GemmSm90 {
   static constexpr int warp_barriers = ring_barriers + Ring::barrier_bytes;
   static_assert(warp_barriers + consumer_warps * Barrier::bytes == Config::shared_bytes);
 
-  using Map = TensorMap<2 + Config::batch_rank>;
+  using Maps = GemmMaps<Config, TileA, TileB>;
 
   struct Parameters {
-    Map a;
-    Map b;
+    Maps maps;
     /// The staged outputs, then the staged input.
-    Map staged[at_least_one<Config::staged_count>];
-    GemmSizes sizes;
+    TensorMap<2 + Config::batch_rank> staged[at_least_one<Config::staged_count>];
     /// What the copies of one stage bring. Less than its size if a has few rows: the rest of the
     /// tile then holds leftovers, which reach only rows that are never stored.
     u32 stage_bytes;
     /// How many steps of b the top row of blocks brings into L2 while the last kernel still runs.
     int prefetch_steps;
-    Matrix a_matrix;
-    Matrix b_matrix;
+    GemmSizes sizes;
+    GemmOperands<Config> operands;
     EpilogueParameters<Config> epilogue;
   };
 
@@ -82,8 +80,8 @@ struct GemmSm90 {
     const int warp = warp_index();
     Ring ring(shared_base(), shared_base() + ring_barriers);
     if (warp == consumer_warps && elect_one()) {
-      parameters.a.prefetch_descriptor();
-      parameters.b.prefetch_descriptor();
+      parameters.maps.a.prefetch_descriptor();
+      parameters.maps.b.prefetch_descriptor();
       ring.initialize(sharers * warpgroup_warps);
       if constexpr (has_staged_input || splits > 1) {
 #pragma unroll
@@ -101,8 +99,9 @@ struct GemmSm90 {
         warp, consumer_warps, [&] { produce(parameters, ring); },
         [&] { consume(parameters, ring, warp); });
 
-    if constexpr (cluster > 1) {
-      // A block must outlive whatever its partners send it.
+    if constexpr (multicast > 1) {
+      // A block must outlive its partner's arrivals. A split's block has waited for all that it is
+      // sent.
       __syncwarp();
       cluster_arrive();
       cluster_wait();
@@ -130,48 +129,21 @@ struct GemmSm90 {
     int count;
 
     TS_DEVICE explicit Steps(const GemmSizes& sizes) {
-      const int total = ceil_div(sizes.k, tile_k);
       const int split = splits > 1 ? rank() : 0;
-      first = total * split / splits;
-      count = total * (split + 1) / splits - first;
+      first = sizes.steps * split / splits;
+      count = sizes.steps * (split + 1) / splits - first;
     }
   };
-
-  /// A map has size one along an axis that its operand is broadcast over.
-  TS_DEVICE static Coordinates corner(const Matrix& matrix, const BatchIndex& batch, int row,
-                                      int column) {
-    Coordinates corner{column, row};
-#pragma unroll
-    for (int axis = 0; axis < Config::batch_rank; ++axis) {
-      corner.at[2 + axis] = matrix.batch_strides[axis] != 0 ? batch.at[axis] : 0;
-    }
-    return corner;
-  }
-
-  template <class Tile>
-  TS_DEVICE static Coordinates operand_corner(const Matrix& matrix, const BatchIndex& batch,
-                                              int along, int step) {
-    return Tile::k_major ? corner(matrix, batch, along, step * tile_k)
-                         : corner(matrix, batch, step * tile_k, along);
-  }
 
   TS_DEVICE static void produce(const Parameters& parameters, Ring& ring) {
     const Steps steps(parameters.sizes);
     u32 tile = first_tile();
-    TilePlace place = place_of(parameters.sizes, tile);
-    const auto b_corner = [&](int step) {
-      return operand_corner<TileB>(parameters.b_matrix, place.batch, place.column, step);
-    };
+    typename Maps::Reader reader{parameters.maps, parameters.operands, parameters.sizes,
+                                 place_of(parameters.sizes, tile)};
 
-    const int prefetch_steps = place.row == 0 ? min(parameters.prefetch_steps, steps.count) : 0;
+    const int prefetches = reader.place.row == 0 ? min(parameters.prefetch_steps, steps.count) : 0;
 #pragma unroll 1
-    for (int step = steps.first; step < steps.first + prefetch_steps; ++step) {
-      Coordinates panel_corner = b_corner(step);
-      for (int panel = 0; panel < TileB::panels; ++panel) {
-        parameters.b.prefetch(panel_corner);
-        panel_corner.at[0] += TileB::panel_columns;
-      }
-    }
+    for (int step = steps.first; step < steps.first + prefetches; ++step) reader.prefetch_b(step);
     await_predecessor();
     release_successor();
 
@@ -179,16 +151,13 @@ struct GemmSm90 {
 #pragma unroll 1
       for (int step = steps.first; step < steps.first + steps.count; ++step) {
         const Barrier filled = ring.acquire(parameters.stage_bytes);
-        load_tile<TileA>(ring.buffer(), parameters.a,
-                         operand_corner<TileA>(parameters.a_matrix, place.batch, place.row, step),
-                         filled);
-        load_tile<TileB, multicast>(ring.buffer() + TileA::bytes, parameters.b, b_corner(step),
-                                    filled, multicast > 1 ? rank() : 0);
+        reader.load_a(ring.buffer(), step, filled);
+        reader.load_b(ring.buffer() + TileA::bytes, step, filled, multicast > 1 ? rank() : 0);
         ring.advance();
       }
       tile += tile_stride();
       if (tile >= parameters.sizes.tiles) return;
-      place = place_of(parameters.sizes, tile);
+      reader.place = place_of(parameters.sizes, tile);
     }
   }
 
@@ -219,7 +188,11 @@ struct GemmSm90 {
       }
 
       Sums sums;
-      multiply(sums, ring, tensor_cores, first_slab_row, steps);
+      if constexpr (Config::promotes) {
+        multiply_and_promote(sums, ring, first_slab_row, steps);
+      } else {
+        multiply(sums, ring, tensor_cores, first_slab_row, steps);
+      }
       if constexpr (turns > 1) ring.skip((turns - 1) * steps);
       if constexpr (splits > 1) combine_splits(sums[0], warp);
       if constexpr (has_staged_input) warp_barrier(warp).wait(parity);
@@ -258,6 +231,38 @@ struct GemmSm90 {
     previous.release();
 #pragma unroll
     for (int slab = 0; slab < slabs; ++slab) pin(sums[slab]);
+  }
+
+  /// The main loop for a long k in FP8. The tensor cores keep only about 14 bits of an FP8 sum, so
+  /// each step is summed apart and then added in f32, while the other warpgroup multiplies.
+  TS_DEVICE static void multiply_and_promote(Sums& sums, Ring& ring, int first_slab_row,
+                                             int steps) {
+    static_assert(turns == 1 || !Config::promotes);
+#pragma unroll
+    for (int at = 0; at < slabs * tile_n / 2; ++at) sums[at % slabs][at / slabs] = 0;
+#pragma unroll 1
+    for (int step = 0; step < steps; ++step) {
+      const Descriptor<TileA> a(ring.buffer(), first_slab_row);
+      const Descriptor<TileB> b(ring.buffer() + TileA::bytes);
+      ring.wait();
+#pragma unroll
+      for (int slab = 0; slab < slabs; ++slab) {
+        float part[tile_n / 2];
+        begin_multiplies();
+#pragma unroll
+        for (int k = 0; k < tile_k; k += TileA::instruction_depth) {
+          Config::Wgmma::multiply(part, a.at(64 * slab, k), b.at(0, k), k > 0);
+        }
+        end_multiplies();
+        wait_for_multiplies<0>();
+        pin(part);
+        if (slab + 1 == slabs) ring.release();
+#pragma unroll
+        for (int at = 0; at < tile_n / 2; ++at) sums[slab][at] += part[at];
+        pin(sums[slab]);
+      }
+      ring.advance();
+    }
   }
 
   /// Warp w of every block sends its sums to warp w of block w % splits, which adds them in order.
@@ -300,8 +305,9 @@ struct GemmSm90 {
 
   TS_DEVICE static Coordinates piece_corner(const Matrix& matrix, const TilePlace& place,
                                             int piece) {
-    return corner(matrix, place.batch, place.row + piece / pieces_across * 64,
-                  place.column + piece % pieces_across * piece_n);
+    return corner_in<Config::batch_rank>(matrix, place.batch,
+                                         place.row + piece / pieces_across * 64,
+                                         place.column + piece % pieces_across * piece_n);
   }
 
   TS_DEVICE static void load_staged_input(const Parameters& parameters, const TilePlace& place,

@@ -24,9 +24,9 @@ struct MmaEngine {
     /// Starts a copy. What lies beyond the head's `row_count` or `dim` becomes zero.
     TS_DEVICE void load(const Heads& from, int batch, int head, int first_row, int row_count,
                         int dim) const {
-      copy_tile<SharedTile<T, rows, width>, threads>(address(),
-                                                     from.row_of<T>(batch, head, first_row),
-                                                     from.row_stride, row_count - first_row, dim);
+      const MatrixLines<T> lines{from.row_of<T>(batch, head, first_row), from.row_stride, 1,
+                                 row_count - first_row, dim};
+      copy_tile<SharedTile<T, rows, width>, threads>(address(), lines);
       end_copies();
     }
 
@@ -60,7 +60,7 @@ struct MmaEngine {
 #pragma unroll
       for (int block = 0; block < blocks; ++block)
         pack_weights<T>(packed[block], &weights[block][at / 2]);
-      multiply_blocks(sums, packed, reader, b.address(), at);
+      multiply_blocks<T>(sums, packed, reader, b.address(), at);
     }
   }
 

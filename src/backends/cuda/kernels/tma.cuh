@@ -53,6 +53,16 @@ struct alignas(64) TensorMap {
                      " [%5], [%6, ",
                      "], [%7], %8;", "r"(to), "l"(this), "r"(done.address), "h"(blocks))}
 
+  /// For a map of patches: loads its box of consecutive pixels, starting at the window whose corner
+  /// is given, and taking from each window the tap at (x, y).
+  TS_DEVICE void load_pixels(u32 to, const Coordinates& corner, u16 x, u16 y, Barrier done) const {
+    static_assert(rank == 4);
+    TS_TENSOR_COPY_RANK("cp.async.bulk.tensor", ".4d",
+                        ".shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%5], [%6, ",
+                        "{%0, %1, %2, %3}", "], [%7], {%8, %9};", "r"(to), "l"(this),
+                        "r"(done.address), "h"(x), "h"(y));
+  }
+
   /// Each store is a group of its own for `wait_for_stores`.
   TS_DEVICE void store(u32 from, const Coordinates& corner) const {
     TS_TENSOR_COPY("cp.async.bulk.tensor", ".global.shared::cta.bulk_group [%5, ",

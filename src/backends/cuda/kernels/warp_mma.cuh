@@ -2,6 +2,7 @@
 // them.
 #pragma once
 
+#include "lines.cuh"
 #include "tile.cuh"
 
 namespace tenslet {
@@ -15,10 +16,11 @@ TS_DEVICE void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
 }
 
-/// Starts the block's copy into a SharedTile from rows that are 16-byte aligned and `pitch`
-/// elements apart. What lies beyond `rows_left` or `columns_left` becomes zero.
-template <class Tile, int threads, class T>
-TS_DEVICE void copy_tile(u32 to, const T* from, i64 pitch, int rows_left, int columns_left) {
+/// Starts the block's copy into a SharedTile, from MatrixLines or PatchLines that are contiguous
+/// and 16-byte aligned. What they lack of the tile becomes zero.
+template <class Tile, int threads, class Lines>
+TS_DEVICE void copy_tile(u32 to, const Lines& lines) {
+  using T = typename Tile::Element;
   constexpr int piece = 16 / sizeof(T);
   constexpr int threads_per_row = Tile::panel_columns / piece;
   constexpr int rows_per_pass = threads / threads_per_row;
@@ -26,32 +28,38 @@ TS_DEVICE void copy_tile(u32 to, const T* from, i64 pitch, int rows_left, int co
 
   const int row = static_cast<int>(threadIdx.x / threads_per_row);
   const int column = static_cast<int>(threadIdx.x % threads_per_row) * piece;
-  const auto for_each_piece = [&](auto copy) {
-    const T* source = from + row * pitch + column;
-#pragma unroll
-    for (int down = 0; down < Tile::rows; down += rows_per_pass) {
-#pragma unroll
-      for (int across = 0; across < Tile::columns; across += Tile::panel_columns) {
-        copy(to + Tile::moved(Tile::offset(row, column), down, across), source + across, down,
-             across);
-      }
-      source += rows_per_pass * pitch;
-    }
+  const auto address = [&](int down, int across) {
+    return to + Tile::moved(Tile::offset(row, column), down, across);
   };
 
-  if (rows_left >= Tile::rows && columns_left >= Tile::columns) {
-    for_each_piece([](u32 address, const T* source, int, int) {
-      asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(address), "l"(source)
+  if constexpr (Lines::is_matrix) {
+    if (lines.count >= Tile::rows && lines.length >= Tile::columns) {
+      const T* source = lines.line(row).first + column;
+#pragma unroll
+      for (int down = 0; down < Tile::rows; down += rows_per_pass) {
+#pragma unroll
+        for (int across = 0; across < Tile::columns; across += Tile::panel_columns) {
+          asm volatile(
+              "cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(address(down, across)),
+              "l"(source + across)
+              : "memory");
+        }
+        source += rows_per_pass * lines.pitch;
+      }
+      return;
+    }
+  }
+#pragma unroll
+  for (int down = 0; down < Tile::rows; down += rows_per_pass) {
+    const Line<T> line = lines.line(row + down);
+#pragma unroll
+    for (int across = 0; across < Tile::columns; across += Tile::panel_columns) {
+      const int present = min(max(lines.length - column - across, 0), piece);
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address(down, across)),
+                   "l"(line.first + column + across),
+                   "r"(line.exists ? present * Tile::element_bytes : 0)
                    : "memory");
-    });
-  } else {
-    for_each_piece([&](u32 address, const T* source, int down, int across) {
-      const int present = row + down < rows_left ? columns_left - column - across : 0;
-      const int bytes = min(max(present, 0), piece) * Tile::element_bytes;
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address),
-                   "l"(bytes > 0 ? source : from), "r"(bytes)
-                   : "memory");
-    });
+    }
   }
 }
 
@@ -106,8 +114,22 @@ TS_DEVICE void warp_multiply(float* sums, const u32* a, const u32* b) {
 #undef TS_MMA
 }
 
+/// The same for FP8, as two multiplies of f16. A register's four values of k become the two pairs
+/// that a lane supplies: the order of k is scrambled, but alike in a and b.
+template <class A, class B>
+TS_DEVICE void warp_multiply_fp8(float* sums, const u32* a, const u32* b) {
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const u32* rows = &a[2 * half];
+    const u32 wide_a[4] = {widen_pair<A>(rows[0]), widen_pair<A>(rows[1]),
+                           widen_pair<A>(rows[0] >> 16), widen_pair<A>(rows[1] >> 16)};
+    const u32 wide_b[2] = {widen_pair<B>(b[half]), widen_pair<B>(b[half] >> 16)};
+    warp_multiply<f16>(sums, wide_a, wide_b);
+  }
+}
+
 /// Multiplies `blocks` blocks of a, already in registers, by a warp's columns of b at depth `k`.
-template <class Tile, int blocks, int count>
+template <class A, class Tile, int blocks, int count>
 TS_DEVICE void multiply_blocks(float (&sums)[blocks][count], const u32 (&a)[blocks][4],
                                const FragmentReader<Tile, Side::b>& reader, u32 tile, int k) {
 #pragma unroll
@@ -116,8 +138,15 @@ TS_DEVICE void multiply_blocks(float (&sums)[blocks][count], const u32 (&a)[bloc
     reader.read(b, tile, 16 * pair, k);
 #pragma unroll
     for (int block = 0; block < blocks; ++block) {
-      warp_multiply<typename Tile::Element>(&sums[block][8 * pair], a[block], &b[0]);
-      warp_multiply<typename Tile::Element>(&sums[block][8 * pair + 4], a[block], &b[2]);
+#pragma unroll
+      for (int group = 0; group < 2; ++group) {
+        float* to = &sums[block][8 * pair + 4 * group];
+        if constexpr (is_fp8<A>) {
+          warp_multiply_fp8<A, typename Tile::Element>(to, a[block], &b[2 * group]);
+        } else {
+          warp_multiply<A>(to, a[block], &b[2 * group]);
+        }
+      }
     }
   }
 }
@@ -132,7 +161,7 @@ TS_DEVICE void multiply_tiles(float (&sums)[blocks][count],
     u32 a[blocks][4];
 #pragma unroll
     for (int block = 0; block < blocks; ++block) a_reader.read(a[block], a_tile, 16 * block, k);
-    multiply_blocks(sums, a, b_reader, b_tile, k);
+    multiply_blocks<typename TileA::Element>(sums, a, b_reader, b_tile, k);
   }
 }
 

@@ -19,11 +19,10 @@ struct Tile {
 
 std::vector<Tile> tiles_of(const AttentionPass& pass) {
   if (pass.terms) {
-    return {{192, 64, 1, 100}, {128, 128, 1, 101}, {128, 96, 1, 110}, {128, 64, 1, 110},
-            {128, 32, 1, 150}, {64, 64, 2, 110},   {64, 64, 3, 110}};
+    return {{128, 128, 1, 95}, {128, 64, 1, 102}, {128, 32, 1, 128}, {64, 64, 2, 102}};
   }
-  return {{192, 128, 1, 68}, {128, 128, 1, 81}, {128, 96, 1, 85},
-          {128, 64, 1, 96},  {64, 128, 2, 77},  {64, 64, 3, 82}};
+  return {{192, 128, 1, 68}, {128, 128, 1, 81}, {128, 96, 1, 85}, {128, 64, 1, 96},
+          {128, 32, 1, 130}, {64, 128, 2, 77},  {64, 64, 3, 82}};
 }
 
 /// How shared memory is divided.
@@ -72,7 +71,8 @@ Layout layout_of(const AttentionPass& pass, const Tile& tile, const Target& targ
 bool fits(const AttentionPass& pass, const Tile& tile, const Target& target) {
   // Scores and their gradient or packed weights, sums, and then addresses and other state.
   const int scores = pass.terms ? tile.columns : tile.columns * 3 / 4;
-  const int rest = 32 + (pass.has_costly_mask() ? 16 : 0) + (pass.primitive.dropout ? 8 : 0);
+  const int rest = 32 + (pass.has_costly_mask() ? (pass.terms ? 16 : tile.columns / 2) : 0) +
+                   (pass.primitive.dropout ? 8 : 0);
   return scores + pass.sums() / 2 + rest <= tile.roles().consumer_registers() &&
          shared_bytes(pass, tile, {}) <= shared_budget(target, tile.resident);
 }
@@ -139,8 +139,7 @@ void add_attention_sm90(const AttentionPass& pass, const Planning& planning) {
       .number("slots", layout.slots)
       .number("shared_bytes", shared_bytes(pass, tile, layout));
   Step step{
-      .name =
-          attention_name(pass, "sm90", tile.rows, tile.columns) + (tile.resident > 2 ? "_3" : ""),
+      .name = attention_name(pass, "sm90", tile.rows, tile.columns),
       .header = pass.terms ? "attention_gradient_sm90.cuh" : "attention_sm90.cuh",
       .definitions = config.instantiate(pass.terms ? "AttentionGradientSm90" : "AttentionSm90"),
       .grid = {schedule.blocks, 1, 1},

@@ -13,8 +13,8 @@ namespace {
 std::string_view access_of(const View& view, int width, bool is_input) {
   const int bytes = width * static_cast<int>(size_of(view.dtype));
   if (is_input && view.strides[-1] == 0) return "uniform";
-  const bool dense =
-      width > 1 && view.dtype != bool_ && view.shape[-1] % width == 0 && rows_align_to(view, bytes);
+  const bool dense = width > 1 && size_of(view.dtype) > 1 && view.shape[-1] % width == 0 &&
+                     rows_align_to(view, bytes);
   return dense ? "dense" : "strided";
 }
 
@@ -47,6 +47,11 @@ std::int64_t Gemm::tiles(int tile_m, int tile_n) const {
   return batches() * ceil_div(m(), tile_m) * ceil_div(n(), tile_n);
 }
 
+std::int64_t Gemm::steps(int tile_k) const {
+  const std::int64_t taps = patches && patches->weights ? patches->taps[0] * patches->taps[1] : 1;
+  return taps * ceil_div(ceil_div(k(), tile_k), splits);
+}
+
 bool is_k_major(const View& operand) {
   if (has_aligned_rows(operand)) return true;
   if (has_aligned_rows(transposed(operand))) return false;
@@ -56,40 +61,46 @@ bool is_k_major(const View& operand) {
 
 View as_stored(const View& operand) { return is_k_major(operand) ? operand : transposed(operand); }
 
-ConfigPrinter gemm_config(const Gemm& gemm, int tile_m, int tile_n, int width, unsigned staged) {
+ConfigPrinter gemm_config(const Gemm& gemm, const GemmTile& tile, int width, unsigned staged) {
   ConfigPrinter config;
   config.declare(print_expr("Expression", *gemm.epilogue, gemm.outputs()))
-      .type("Element", type_name(gemm.a.dtype))
+      .type("ElementA", type_name(gemm.a.dtype))
+      .type("ElementB", type_name(gemm.b.dtype))
+      .flag("a_is_patches", gemm.a_is_patches())
+      .flag("b_is_patches", gemm.b_is_patches())
+      .flag("splits_k", gemm.splits > 1)
       .flag("a_k_major", is_k_major(gemm.a))
       .flag("b_k_major", is_k_major(gemm.b))
       .number("batch_rank", gemm.batch_rank())
-      .number("tile_m", tile_m)
-      .number("tile_n", tile_n)
+      .number("tile_m", tile.m)
+      .number("tile_n", tile.n)
+      .number("tile_k", tile.k)
       .type("Body", "Expression")
       .type("Inputs", print_operands(gemm.inputs(), width, staged, true))
       .type("Outputs", print_operands(gemm.outputs(), width, staged >> gemm.input_count, false));
   return config;
 }
 
-void add_sizes(Parameters& parameters, const Gemm& gemm, int tile_m, int tile_n,
-               std::int64_t concurrent) {
+std::string_view gemm_kind(const Gemm& gemm) { return gemm.patches ? "conv" : "gemm"; }
+
+void add_problem(Parameters& parameters, const Gemm& gemm, const GemmTile& tile,
+                 std::int64_t concurrent) {
   // The tiles in flight read least when they cover a square.
-  const std::int64_t tiles_down = ceil_div(gemm.m(), tile_m);
-  const double square = std::sqrt(static_cast<double>(concurrent * tile_n) / tile_m);
+  const std::int64_t tiles_down = ceil_div(gemm.m(), tile.m);
+  const double square = std::sqrt(static_cast<double>(concurrent * tile.n) / tile.m);
   const std::int64_t band = std::clamp<std::int64_t>(std::llround(square), 1, tiles_down);
-  for (const std::int64_t value : {gemm.m(), gemm.n(), gemm.k(), tiles_down,
-                                   ceil_div(gemm.n(), tile_n), gemm.tiles(tile_m, tile_n), band}) {
+  for (const std::int64_t value : {gemm.m(), gemm.n(), gemm.k(), gemm.steps(tile.k), tiles_down,
+                                   ceil_div(gemm.n(), tile.n), gemm.tiles(tile.m, tile.n), band}) {
     parameters.add(static_cast<std::int32_t>(value));
   }
   for (int axis = 0; axis < max_batch_rank; ++axis) {
     parameters.add(
         static_cast<std::int32_t>(axis < gemm.batch_rank() ? gemm.a.shape[-3 - axis] : 1));
   }
-}
 
-void add_operands(Parameters& parameters, const Gemm& gemm) {
   add_matrix(parameters, gemm.a);
   add_matrix(parameters, gemm.b);
+  add_patches(parameters, gemm.patches, tile.k);
   for (const View& view : gemm.operands) add_matrix(parameters, view);
   parameters.add_scalars(gemm.epilogue->scalar_count());
 }

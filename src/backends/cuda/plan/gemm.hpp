@@ -1,23 +1,36 @@
 // A matmul in the form that the GEMM kernels take, and the parts of a step that they share.
 #pragma once
 
+#include <optional>
 #include <vector>
 
-#include "backends/cuda/plan/tiles.hpp"
+#include "backends/cuda/plan/patches.hpp"
 
 namespace tenslet::cuda {
 
 /// What a tensor map's five axes leave for the batch.
 inline constexpr int max_batch_rank = 3;
 
+/// Kernels count rows, columns, k and tiles in 32 bits, with room to step past the end.
+inline constexpr std::int64_t max_gemm_count = std::int64_t{1} << 30;
+
 struct Gemm {
-  const ir::Expr* epilogue;
+  const ir::Expr* epilogue = nullptr;
   /// [batch..., m, k] and [batch..., n, k].
   View a;
   View b;
   /// The epilogue's inputs, then the outputs: [batch..., m, n].
   std::vector<View> operands;
-  std::size_t input_count;
+  std::size_t input_count = 0;
+  /// If they have weights they are a, whose k is then one tap's. Otherwise they are b.
+  std::optional<Patches> patches;
+  /// If more than one, the innermost batch axis counts that many stretches of k.
+  std::int64_t splits = 1;
+
+  bool a_is_patches() const { return patches && patches->weights; }
+  bool b_is_patches() const { return patches && !patches->weights; }
+  /// How many steps of `tile_k` each tile takes.
+  std::int64_t steps(int tile_k) const;
 
   std::int64_t m() const { return a.shape[-2]; }
   std::int64_t n() const { return b.shape[-2]; }
@@ -35,18 +48,44 @@ bool is_k_major(const View& operand);
 /// An operand with its faster axis last.
 View as_stored(const View& operand);
 
-/// Starts a kernel's configuration with its element type, layouts, tile and epilogue. A thread
+struct GemmTile {
+  int m;
+  int n;
+  int k;
+};
+
+/// Starts a kernel's configuration with its element types, layouts, tile and epilogue. A thread
 /// holds runs of `width` columns. The bits of `staged` mark operands that go by shared memory.
-ConfigPrinter gemm_config(const Gemm& gemm, int tile_m, int tile_n, int width, unsigned staged = 0);
+ConfigPrinter gemm_config(const Gemm& gemm, const GemmTile& tile, int width, unsigned staged = 0);
 
-/// Adds a `GemmSizes`. `concurrent` tiles run at a time.
-void add_sizes(Parameters& parameters, const Gemm& gemm, int tile_m, int tile_n,
-               std::int64_t concurrent);
+/// "gemm", or "conv" where an operand is patches.
+std::string_view gemm_kind(const Gemm& gemm);
 
-/// Adds a `Matrix` each for a and b, then the `EpilogueParameters`.
-void add_operands(Parameters& parameters, const Gemm& gemm);
+/// Adds the `GemmSizes`, `GemmOperands` and `EpilogueParameters`. `concurrent` tiles run at a time.
+void add_problem(Parameters& parameters, const Gemm& gemm, const GemmTile& tile,
+                 std::int64_t concurrent);
 
-/// These two need operands that have aligned rows `as_stored`, and k-major ones for TF32.
+/// The fastest path that the dtype, the settings and the card allow.
+KernelPath gemm_path(DType dtype, const Settings& settings, const Target& target);
+
+/// Plans any product of two matrices, with whatever copies and further steps it needs.
+void add_gemm(Gemm gemm, const Settings& settings, const Planning& planning);
+
+/// Plans one of the three tile kernels, for operands that suit it.
+void add_tiled_gemm(Gemm gemm, KernelPath path, const Planning& planning);
+
+/// The same without an epilogue, cutting k into as many stretches as fill the card. Returns their
+/// products, as f32 [batch..., m, n, stretches].
+View add_partial_gemm(Gemm gemm, KernelPath path, const Planning& planning);
+
+/// Sums over the last axis.
+void add_sum_of_parts(const View& parts, const View& to, const Planning& planning);
+
+/// Runs an epilogue as a step of its own. `operands` are its further inputs, then its outputs.
+void add_epilogue(const ir::Expr& epilogue, const View& sums, std::span<const View> operands,
+                  const Planning& planning);
+
+/// These two need operands that have aligned rows `as_stored`, and k-major ones for TF32 and FP8.
 void add_gemm_sm90(const Gemm& gemm, const Planning& planning);
 void add_gemm_mma(const Gemm& gemm, const Planning& planning);
 

@@ -35,7 +35,9 @@ void add_gemm_mma(const Gemm& gemm, const Planning& planning) {
   const Target& target = planning.target;
   std::vector<Tile> candidates(all_tiles.begin(), all_tiles.end());
   std::erase_if(candidates, [&](const Tile& tile) {
-    return tile.shared_bytes() > shared_budget(target, tile.resident);
+    // Patches' addresses take the registers that the widest tiles would need.
+    return tile.shared_bytes() > shared_budget(target, tile.resident) ||
+           (gemm.patches && tile.n > Patches::panel);
   });
   const Tile tile = choose(candidates, planning, [&](const Tile& candidate) {
     const auto rounds = ceil_div(gemm.tiles(candidate.m, candidate.n), target.multiprocessors);
@@ -43,22 +45,20 @@ void add_gemm_mma(const Gemm& gemm, const Planning& planning) {
   });
 
   const int tile_k = tile.step_bytes / static_cast<int>(size_of(gemm.a.dtype));
-  ConfigPrinter config = gemm_config(gemm, tile.m, tile.n, 2);
-  config.number("tile_k", tile_k)
-      .number("warp_m", tile.warp_m)
+  ConfigPrinter config = gemm_config(gemm, {tile.m, tile.n, tile_k}, 2);
+  config.number("warp_m", tile.warp_m)
       .number("warp_n", tile.warp_n)
       .number("stages", tile.stages)
       .number("shared_bytes", tile.shared_bytes());
-  Step step{.name = fmt::format("gemm_mma_{}x{}x{}", tile.m, tile.n, tile_k),
+  Step step{.name = fmt::format("{}_mma_{}x{}x{}", gemm_kind(gemm), tile.m, tile.n, tile_k),
             .header = "gemm_mma.cuh",
             .definitions = config.instantiate("GemmMma"),
             .grid = {gemm.tiles(tile.m, tile.n), 1, 1},
             .threads = tile.m / tile.warp_m * (tile.n / tile.warp_n) * warp_threads,
             .resident_blocks = tile.resident,
             .shared_bytes = tile.shared_bytes()};
-  add_sizes(step.parameters, gemm, tile.m, tile.n,
-            std::int64_t{target.multiprocessors} * tile.resident);
-  add_operands(step.parameters, gemm);
+  add_problem(step.parameters, gemm, {tile.m, tile.n, tile_k},
+              std::int64_t{target.multiprocessors} * tile.resident);
   planning.plan.steps.push_back(std::move(step));
 }
 

@@ -35,50 +35,50 @@ bool has_runs(const View& view, int length) {
 
 void add_gemm_simt(const Gemm& gemm, const Planning& planning) {
   const Target& target = planning.target;
-  const Tile tile =
-      choose(std::vector(all_tiles.begin(), all_tiles.end()), planning, [&](const Tile& candidate) {
-        const auto rounds = ceil_div(gemm.tiles(candidate.m, candidate.n), target.multiprocessors);
-        return static_cast<double>(rounds * candidate.m * candidate.n) / candidate.efficiency;
-      });
+  std::vector<Tile> candidates(all_tiles.begin(), all_tiles.end());
+  // Patches' addresses take the registers that the widest tiles would need.
+  std::erase_if(candidates,
+                [&](const Tile& tile) { return gemm.patches && tile.n > Patches::panel; });
+  const Tile tile = choose(candidates, planning, [&](const Tile& candidate) {
+    const auto rounds = ceil_div(gemm.tiles(candidate.m, candidate.n), target.multiprocessors);
+    return static_cast<double>(rounds * candidate.m * candidate.n) / candidate.efficiency;
+  });
 
-  ConfigPrinter config = gemm_config(gemm, tile.m, tile.n, 4);
-  config.number("tile_k", tile.k)
-      .number("thread_m", tile.thread_m)
+  ConfigPrinter config = gemm_config(gemm, {tile.m, tile.n, tile.k}, 4);
+  config.number("thread_m", tile.thread_m)
       .number("thread_n", tile.thread_n)
       .flag("a_dense", has_runs(as_stored(gemm.a), 4))
       .flag("b_dense", has_runs(as_stored(gemm.b), 4))
       .number("shared_bytes", tile.shared_bytes());
-  Step step{.name = fmt::format("gemm_simt_{}x{}", tile.m, tile.n),
+  Step step{.name = fmt::format("{}_simt_{}x{}", gemm_kind(gemm), tile.m, tile.n),
             .header = "gemm_simt.cuh",
             .definitions = config.instantiate("GemmSimt"),
             .grid = {gemm.tiles(tile.m, tile.n), 1, 1},
             .threads = tile.m / tile.thread_m * (tile.n / tile.thread_n),
             .resident_blocks = tile.resident,
             .shared_bytes = tile.shared_bytes()};
-  add_sizes(step.parameters, gemm, tile.m, tile.n,
-            std::int64_t{target.multiprocessors} * tile.resident);
-  add_operands(step.parameters, gemm);
+  add_problem(step.parameters, gemm, {tile.m, tile.n, tile.k},
+              std::int64_t{target.multiprocessors} * tile.resident);
   planning.plan.steps.push_back(std::move(step));
 }
 
 void add_gemm_rows(const Gemm& gemm, const Planning& planning) {
   const bool k_major = is_k_major(gemm.b);
-  const int widest = 16 / static_cast<int>(size_of(gemm.b.dtype));
+  const int widest = gemm.b.dtype == float32 ? 4 : 8;
   const bool wide = has_runs(as_stored(gemm.b), widest) && (!k_major || has_runs(gemm.a, widest));
   const int tile_m = gemm.m() == 1 ? 1 : gemm.m() <= 4 ? 4 : 8;
   // Along k, four columns share each read of a. Along n, a block reads whole 32-byte sectors.
   const int tile_n = k_major ? 4 : 2 * widest;
   const int threads = k_major ? 128 : 256;
 
-  ConfigPrinter config = gemm_config(gemm, tile_m, tile_n, 1);
+  ConfigPrinter config = gemm_config(gemm, {tile_m, tile_n, 1}, 1);
   config.number("threads", threads).number("run", wide ? widest : 1);
   Step step{.name = fmt::format("gemm_rows_{}x{}", tile_m, tile_n),
             .header = "gemm_rows.cuh",
             .definitions = config.instantiate("GemmRows"),
             .grid = {gemm.tiles(tile_m, tile_n), 1, 1},
             .threads = threads};
-  add_sizes(step.parameters, gemm, tile_m, tile_n, planning.target.multiprocessors);
-  add_operands(step.parameters, gemm);
+  add_problem(step.parameters, gemm, {tile_m, tile_n, 1}, planning.target.multiprocessors);
   planning.plan.steps.push_back(std::move(step));
 }
 

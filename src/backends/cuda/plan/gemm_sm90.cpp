@@ -60,8 +60,8 @@ Layout layout_of(const Gemm& gemm, const Sm90Tile& tile, const Target& target) {
   return layout;
 }
 
-std::string name_of(const Sm90Tile& tile) {
-  return fmt::format("gemm_sm90_{}x{}{}{}{}{}", tile.m, tile.n,
+std::string name_of(const Gemm& gemm, const Sm90Tile& tile) {
+  return fmt::format("{}_sm90_{}x{}{}{}{}{}", gemm_kind(gemm), tile.m, tile.n,
                      tile.in_turns         ? "_turns"
                      : tile.consumers == 2 ? "_shared"
                                            : "",
@@ -71,10 +71,27 @@ std::string name_of(const Sm90Tile& tile) {
 }
 
 /// `extent` of m or n, by one step of k. In a pair, a box is half of b's tile.
-TensorMap operand_map(const View& operand, int extent, int shares) {
-  const int depth = sm90_step_bytes / static_cast<int>(size_of(operand.dtype));
-  return is_k_major(operand) ? tensor_map(operand, extent / shares, depth)
-                             : tensor_map(transposed(operand), depth / shares, extent);
+TensorMap matrix_map(const View& operand, bool k_major, int extent, int depth, int shares = 1) {
+  return k_major ? tensor_map(operand, extent / shares, depth)
+                 : tensor_map(transposed(operand), depth / shares, extent);
+}
+
+void add_maps(Parameters& parameters, const Gemm& gemm, const Sm90Tile& tile) {
+  const int depth = sm90_step_depth(gemm);
+  const int rows = loaded_rows(gemm, tile);
+  const std::optional<Patches>& patches = gemm.patches;
+  if (patches && patches->weights) {
+    View weights = *patches->weights;
+    weights.shape.erase(0);
+    weights.strides.erase(0);
+    parameters.add_tensor_map(patches->map(rows));
+    parameters.add_tensor_map(matrix_map(weights, is_k_major(gemm.b), tile.n, depth));
+    return;
+  }
+  parameters.add_tensor_map(matrix_map(gemm.a, is_k_major(gemm.a), rows, depth));
+  parameters.add_tensor_map(
+      patches ? patches->map(depth)
+              : matrix_map(gemm.b, is_k_major(gemm.b), tile.n, depth, tile.pair ? 2 : 1));
 }
 
 }  // namespace
@@ -95,9 +112,11 @@ void add_gemm_sm90(const Gemm& gemm, const Planning& planning) {
   const std::int64_t tiles = gemm.tiles(multicast * tile.m, tile.n);
   const std::int64_t clusters = std::min(tiles, tile.concurrent_clusters(target));
 
-  ConfigPrinter config = gemm_config(gemm, tile.m, tile.n, 2, layout.staged);
+  ConfigPrinter config =
+      gemm_config(gemm, {tile.m, tile.n, sm90_step_depth(gemm)}, 2, layout.staged);
   config
       .wgmma("Wgmma", {.dtype = gemm.a.dtype,
+                       .b_dtype = gemm.b.dtype,
                        .n = tile.n,
                        .a_k_major = is_k_major(gemm.a),
                        .b_k_major = is_k_major(gemm.b)})
@@ -105,6 +124,7 @@ void add_gemm_sm90(const Gemm& gemm, const Planning& planning) {
       .roles(roles)
       .flag("in_turns", tile.in_turns)
       .flag("pair", tile.pair)
+      .flag("promotes", promotes_sums(gemm))
       .number("splits", tile.splits)
       .number("stages", layout.stages)
       .number("piece_n", layout.piece_n)
@@ -112,7 +132,7 @@ void add_gemm_sm90(const Gemm& gemm, const Planning& planning) {
       .number("staged_count", std::popcount(layout.staged))
       .number("staged_input", layout.staged_input)
       .number("shared_bytes", layout.shared_bytes);
-  Step step{.name = name_of(tile),
+  Step step{.name = name_of(gemm, tile),
             .header = "gemm_sm90.cuh",
             .definitions = config.instantiate("GemmSm90"),
             .grid = {clusters * cluster, 1, 1},
@@ -122,9 +142,7 @@ void add_gemm_sm90(const Gemm& gemm, const Planning& planning) {
             .shared_bytes = layout.shared_bytes};
 
   Parameters& parameters = step.parameters;
-  const int a_rows = loaded_rows(gemm, tile);
-  parameters.add_tensor_map(operand_map(gemm.a, a_rows, 1));
-  parameters.add_tensor_map(operand_map(gemm.b, tile.n, multicast));
+  add_maps(parameters, gemm, tile);
   for (std::size_t at = gemm.input_count; at < gemm.operands.size(); ++at) {
     if ((layout.staged >> at & 1) == 0) continue;
     parameters.add_tensor_map(tensor_map(gemm.operands[at], 16, layout.piece_n));
@@ -134,10 +152,9 @@ void add_gemm_sm90(const Gemm& gemm, const Planning& planning) {
     parameters.add_tensor_map(tensor_map(input, 16, layout.piece_n));
   }
   if (layout.staged == 0) parameters.add(std::array<std::byte, tensor_map_bytes>{});
-  add_sizes(parameters, gemm, multicast * tile.m, tile.n, clusters);
-  parameters.add((a_rows + tile.n) * sm90_step_bytes);
+  parameters.add((loaded_rows(gemm, tile) + tile.n) * sm90_step_bytes);
   parameters.add(tile.resident > 1 ? layout.stages : 0);
-  add_operands(parameters, gemm);
+  add_problem(parameters, gemm, {multicast * tile.m, tile.n, sm90_step_depth(gemm)}, clusters);
   planning.plan.steps.push_back(std::move(step));
 }
 

@@ -7,7 +7,12 @@
 namespace tenslet::cuda {
 namespace {
 
-constexpr std::array<Sm90Tile, 13> all_tiles{{
+constexpr std::array<Sm90Tile, 18> all_tiles{{
+    {.m = 256, .n = 128, .consumers = 2, .pair = true, .only_to_promote = true},
+    {.m = 256, .n = 128, .consumers = 2, .only_to_promote = true},
+    {.m = 128, .n = 192, .consumers = 2, .pair = true, .only_to_promote = true},
+    {.m = 128, .n = 128, .consumers = 2, .only_to_promote = true},
+    {.m = 128, .n = 64, .consumers = 2, .in_turns = true},
     {.m = 128, .n = 256, .consumers = 2, .pair = true},
     {.m = 128, .n = 192, .consumers = 2},
     {.m = 128, .n = 128, .consumers = 2, .in_turns = true},
@@ -58,23 +63,33 @@ double instructions_of(const ir::Expr& expr) {
   return count;
 }
 
-std::int64_t steps_of(const Gemm& gemm) {
-  return ceil_div(gemm.k() * static_cast<std::int64_t>(size_of(gemm.a.dtype)), sm90_step_bytes);
+std::int64_t steps_of(const Gemm& gemm) { return gemm.steps(sm90_step_depth(gemm)); }
+
+bool suits(const Gemm& gemm, const Sm90Tile& tile, const Target& target) {
+  // A split tile is the only one that its blocks take, and each has a step of it.
+  if (tile.splits > 1 && (steps_of(gemm) < tile.splits ||
+                          gemm.tiles(tile.m, tile.n) > tile.concurrent_clusters(target))) {
+    return false;
+  }
+  if (tile.pair && (gemm.m() <= tile.m || gemm.patches)) return false;
+  if (gemm.b_is_patches() && tile.n % Patches::panel != 0) return false;
+  // Promoting takes a slab's registers over again, and a second warpgroup to multiply meanwhile.
+  if (promotes_sums(gemm)) return !tile.in_turns && (tile.slabs() + 1) * tile.n <= 384;
+  return !tile.only_to_promote;
 }
 
 }  // namespace
 
+bool promotes_sums(const Gemm& gemm) {
+  constexpr std::int64_t short_k = 1024;
+  const auto is_narrow = [](const View& view) { return size_of(view.dtype) <= 2; };
+  return size_of(gemm.a.dtype) == 1 &&
+         (gemm.k() > short_k || !std::ranges::all_of(gemm.outputs(), is_narrow));
+}
+
 std::vector<Sm90Tile> sm90_tiles(const Gemm& gemm, const Target& target) {
-  std::vector<Sm90Tile> tiles;
-  for (const Sm90Tile& tile : all_tiles) {
-    // A split tile is the only one that its blocks take, and each has a step of it.
-    if (tile.splits > 1 && (steps_of(gemm) < tile.splits ||
-                            gemm.tiles(tile.m, tile.n) > tile.concurrent_clusters(target))) {
-      continue;
-    }
-    if (tile.pair && gemm.m() <= tile.m) continue;
-    tiles.push_back(tile);
-  }
+  std::vector<Sm90Tile> tiles(all_tiles.begin(), all_tiles.end());
+  std::erase_if(tiles, [&](const Sm90Tile& tile) { return !suits(gemm, tile, target); });
   return tiles;
 }
 

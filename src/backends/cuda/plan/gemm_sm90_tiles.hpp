@@ -10,6 +10,14 @@ namespace tenslet::cuda {
 /// The bytes of k in one stage.
 inline constexpr int sm90_step_bytes = 128;
 
+inline int sm90_step_depth(const Gemm& gemm) {
+  return sm90_step_bytes / static_cast<int>(size_of(gemm.a.dtype));
+}
+
+/// Whether each step's sums are added up in f32, apart from the tensor cores. Those keep so few
+/// bits of an FP8 sum that it would show after a long k, or in a result wider than a half.
+bool promotes_sums(const Gemm& gemm);
+
 /// The kernel's opening comment explains the members.
 struct Sm90Tile {
   int m;
@@ -20,6 +28,8 @@ struct Sm90Tile {
   int splits = 1;
   /// Blocks to a multiprocessor. With room for two, the next kernel can set itself up meanwhile.
   int resident = 1;
+  /// Whether another tile is better wherever sums are not promoted.
+  bool only_to_promote = false;
 
   /// Of 64 rows, in each consumer.
   int slabs() const { return m / 64 / (in_turns ? 1 : consumers); }

@@ -3,13 +3,12 @@
 #include <utility>
 
 #include "backends/cuda/plan/gemm.hpp"
+#include "base/arithmetic.hpp"
 #include "base/shape.hpp"
 
 namespace tenslet::cuda {
 namespace {
 
-/// Kernels count rows, columns, k and tiles in 32 bits, with room to step past the end.
-constexpr std::int64_t max_count = std::int64_t{1} << 30;
 /// No kernel's tile is smaller than this each way.
 constexpr int smallest_tile = 4;
 /// Up to this many rows, a product costs no more than reading b.
@@ -20,15 +19,6 @@ Gemm flipped(Gemm gemm) {
   std::swap(gemm.a, gemm.b);
   for (View& view : gemm.operands) view = transposed(view);
   return gemm;
-}
-
-/// Keeps [first, last) of one axis.
-void narrow(View& view, int axis, std::int64_t first, std::int64_t last) {
-  const std::int64_t offset =
-      first * view.strides[axis] * static_cast<std::int64_t>(size_of(view.dtype));
-  view.shape[axis] = last - first;
-  view.place.offset += offset;
-  view.alignment = 1 << std::countr_zero(static_cast<std::uint64_t>(offset | view.alignment));
 }
 
 /// Keeps [first, last) of one axis of the result.
@@ -46,7 +36,7 @@ void merge_batch_axes(Gemm& gemm) {
   std::vector<ir::Operand> merged;
   merged.reserve(views.size());
   for (const View* view : views) merged.push_back(*view);
-  ir::merge_axes(merged, 0, gemm.batch_rank());
+  ir::merge_axes(merged, 0, gemm.batch_rank() - (gemm.splits > 1 ? 1 : 0));
   for (std::size_t at = 0; at < views.size(); ++at) *views[at] = {merged[at], views[at]->place};
 }
 
@@ -64,25 +54,52 @@ void add_as_reduction(const Gemm& gemm, const Planning& planning) {
   const ir::Value left = product.input(0, ir::Type::f32);
   product.results = {product.apply(ir::Op::multiply, left, product.input(1, ir::Type::f32))};
   const Shape& shape = gemm.operands.back().shape;
-  std::vector<View> inputs{planning.plan.scratch(float32, shape, contiguous_strides(shape))};
+  const View sums = planning.plan.scratch(float32, shape, contiguous_strides(shape));
   add_steps(ir::Reduce{ir::Reduce::Kind::sum, 1, product},
-            {planning.target, planning.plan, factors, inputs});
-  inputs.insert(inputs.end(), gemm.inputs().begin(), gemm.inputs().end());
-  add_steps(ir::Map{*gemm.epilogue}, {planning.target, planning.plan, inputs, gemm.outputs()});
+            {planning.target, planning.plan, factors, {&sums, 1}});
+  add_epilogue(*gemm.epilogue, sums, gemm.operands, planning);
+}
+
+/// How many stretches k is best cut into, for the tiles to fill the card.
+std::int64_t useful_splits(const Gemm& gemm, KernelPath path, const Target& target) {
+  constexpr std::int64_t shortest_stretch = 512;
+  const std::int64_t tiles =
+      path == KernelPath::sm90 ? gemm.tiles(128, 128) : ceil_div(gemm.tiles(128, 64), 2);
+  return std::max<std::int64_t>(
+      1, std::min(target.multiprocessors / tiles, gemm.k() / shortest_stretch));
+}
+
+/// Whether the sums are worth a second step. That is for the shape of a weight's gradient, where k
+/// counts tokens and the result is small: a layer's own products stay one launch each.
+bool is_worth_splitting(const Gemm& gemm, KernelPath path, const Target& target) {
+  return gemm.k() >= (is_k_major(gemm.a) ? 65536 : 4096) && gemm.batch_rank() < max_batch_rank &&
+         useful_splits(gemm, path, target) > 2;
+}
+
+void add_split(const Gemm& gemm, KernelPath path, const Planning& planning) {
+  const View parts = add_partial_gemm(gemm, path, planning);
+  if (*gemm.epilogue == ir::Expr::identity(ir::Type::f32)) {
+    add_sum_of_parts(parts, gemm.operands.back(), planning);
+    return;
+  }
+  const View sums =
+      aligned_scratch({{.dtype = float32, .shape = gemm.operands.back().shape}}, planning);
+  add_sum_of_parts(parts, sums, planning);
+  add_epilogue(*gemm.epilogue, sums, gemm.operands, planning);
 }
 
 bool suits_tensor_cores(const View& operand) {
-  return has_aligned_rows(operand.dtype == float32 ? operand : as_stored(operand));
+  return has_aligned_rows(size_of(operand.dtype) == 2 ? as_stored(operand) : operand);
 }
 
 View fitted_to_tensor_cores(const View& operand, const Planning& planning) {
-  if (operand.dtype == float32 || is_k_major(operand)) return with_aligned_rows(operand, planning);
+  if (size_of(operand.dtype) != 2 || is_k_major(operand))
+    return with_aligned_rows(operand, planning);
   return transposed(with_aligned_rows(transposed(operand), planning));
 }
 
 void add_kernel(Gemm gemm, const Settings& settings, const Planning& planning) {
-  const bool exact = gemm.a.dtype == float32 && settings.precision == Precision::exact;
-  KernelPath path = exact ? KernelPath::simt : usable_path(settings.path, planning.target);
+  KernelPath path = gemm_path(gemm.a.dtype, settings, planning.target);
 
   // Copying an operand into shape pays only if the product uses each element several times.
   const bool needs_copy = !suits_tensor_cores(gemm.a) || !suits_tensor_cores(gemm.b);
@@ -97,39 +114,90 @@ void add_kernel(Gemm gemm, const Settings& settings, const Planning& planning) {
   // Every tile kernel writes best along n.
   const View& output = gemm.operands.back();
   if (gemm.m() > 1 && gemm.n() > 1 && output.strides[-2] < output.strides[-1]) gemm = flipped(gemm);
-  if (path == KernelPath::simt) {
-    add_gemm_simt(gemm, planning);
-    return;
+  const bool splits = is_worth_splitting(gemm, path, planning.target);
+  if (path != KernelPath::simt) {
+    gemm.a = fitted_to_tensor_cores(gemm.a, planning);
+    gemm.b = fitted_to_tensor_cores(gemm.b, planning);
   }
-  gemm.a = fitted_to_tensor_cores(gemm.a, planning);
-  gemm.b = fitted_to_tensor_cores(gemm.b, planning);
-  (path == KernelPath::sm90 ? add_gemm_sm90 : add_gemm_mma)(gemm, planning);
+  if (splits) {
+    add_split(gemm, path, planning);
+  } else {
+    add_tiled_gemm(gemm, path, planning);
+  }
 }
 
-/// Cuts a problem that is beyond the kernels' limits into parts that are not.
-void add_parts(Gemm gemm, const Settings& settings, const Planning& planning) {
+}  // namespace
+
+KernelPath gemm_path(DType dtype, const Settings& settings, const Target& target) {
+  const bool exact = dtype == float32 && settings.precision == Precision::exact;
+  return exact ? KernelPath::simt : usable_path(settings.path, target);
+}
+
+void add_tiled_gemm(Gemm gemm, KernelPath path, const Planning& planning) {
+  merge_batch_axes(gemm);
+  (path == KernelPath::sm90  ? add_gemm_sm90
+   : path == KernelPath::mma ? add_gemm_mma
+                             : add_gemm_simt)(gemm, planning);
+}
+
+View add_partial_gemm(Gemm gemm, KernelPath path, const Planning& planning) {
+  const ir::Expr identity = ir::Expr::identity(ir::Type::f32);
+  const std::int64_t splits = useful_splits(gemm, path, planning.target);
+  Shape shape = gemm.a.shape.slice(0, -2);
+  for (const std::int64_t size : {splits, gemm.m(), gemm.n()}) shape.push_back(size);
+  View parts = aligned_scratch({{.dtype = float32, .shape = shape}}, planning);
+
+  const int axis = gemm.batch_rank();
+  for (View* view : {&gemm.a, &gemm.b}) {
+    view->shape.insert(axis, splits);
+    view->strides.insert(axis, 0);
+  }
+  gemm.epilogue = &identity;
+  gemm.operands = {parts};
+  gemm.input_count = 0;
+  gemm.splits = splits;
+  add_tiled_gemm(gemm, path, planning);
+
+  std::rotate(parts.shape.begin() + axis, parts.shape.begin() + axis + 1, parts.shape.end());
+  std::rotate(parts.strides.begin() + axis, parts.strides.begin() + axis + 1, parts.strides.end());
+  return parts;
+}
+
+void add_sum_of_parts(const View& parts, const View& to, const Planning& planning) {
+  add_steps(ir::Reduce{ir::Reduce::Kind::sum, 1, ir::Expr::identity(ir::Type::f32)},
+            {planning.target, planning.plan, {&parts, 1}, {&to, 1}});
+}
+
+void add_epilogue(const ir::Expr& epilogue, const View& sums, std::span<const View> operands,
+                  const Planning& planning) {
+  const std::span<const View> outputs = operands.last(epilogue.results.size());
+  std::vector<View> inputs{sums};
+  inputs.insert(inputs.end(), operands.begin(), outputs.begin());
+  add_steps(ir::Map{epilogue}, {planning.target, planning.plan, inputs, outputs});
+}
+
+void add_gemm(Gemm gemm, const Settings& settings, const Planning& planning) {
   merge_batch_axes(gemm);
   const Shape& shape = gemm.operands.back().shape;
-  if (gemm.k() > max_count || (element_count(shape) <= 64 && gemm.k() >= 65536)) {
+  if (gemm.k() > max_gemm_count || (element_count(shape) <= 64 && gemm.k() >= 65536)) {
     add_as_reduction(gemm, planning);
   } else if (gemm.batch_rank() > max_batch_rank) {
     const auto axis =
         static_cast<int>(std::min_element(shape.begin(), shape.end() - 2) - shape.begin());
     for (std::int64_t at = 0; at < shape[axis]; ++at) {
-      add_parts(part_of(gemm, axis, at, at + 1), settings, planning);
+      add_gemm(part_of(gemm, axis, at, at + 1), settings, planning);
     }
-  } else if (std::max({gemm.m(), gemm.n(), gemm.tiles(smallest_tile, smallest_tile)}) > max_count) {
+  } else if (std::max({gemm.m(), gemm.n(), gemm.tiles(smallest_tile, smallest_tile)}) >
+             max_gemm_count) {
     const auto axis = static_cast<int>(std::ranges::max_element(shape) - shape.begin());
     const auto middle =
         static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(shape[axis] - 1)));
-    add_parts(part_of(gemm, axis, 0, middle), settings, planning);
-    add_parts(part_of(gemm, axis, middle, shape[axis]), settings, planning);
+    add_gemm(part_of(gemm, axis, 0, middle), settings, planning);
+    add_gemm(part_of(gemm, axis, middle, shape[axis]), settings, planning);
   } else {
     add_kernel(gemm, settings, planning);
   }
 }
-
-}  // namespace
 
 void add_steps(const ir::Matmul& matmul, const Planning& planning) {
   Gemm gemm{.epilogue = &matmul.epilogue,
@@ -138,7 +206,7 @@ void add_steps(const ir::Matmul& matmul, const Planning& planning) {
             .operands = {planning.inputs.begin() + 2, planning.inputs.end()},
             .input_count = planning.inputs.size() - 2};
   gemm.operands.insert(gemm.operands.end(), planning.outputs.begin(), planning.outputs.end());
-  add_parts(gemm, matmul.settings, planning);
+  add_gemm(gemm, matmul.settings, planning);
 }
 
 }  // namespace tenslet::cuda

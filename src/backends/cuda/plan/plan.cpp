@@ -1,6 +1,7 @@
 #include "backends/cuda/plan/plan.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "base/arithmetic.hpp"
@@ -47,6 +48,21 @@ void Parameters::add_scalars(int count) {
 }
 
 std::size_t Parameters::size() const { return padded(bytes_.size(), alignment_); }
+
+void add_divisor(Parameters& parameters, std::int64_t value, bool wide) {
+  // Granlund and Montgomery's method: 2^bits + multiplier is just over 2^(bits + shift) / divisor.
+  const auto divisor = static_cast<std::uint64_t>(std::max<std::int64_t>(value, 1));
+  const auto shift = static_cast<std::uint64_t>(std::bit_width(divisor - 1));
+  const __uint128_t excess = (std::uint64_t{1} << shift) - divisor;
+  const auto multiplier = static_cast<std::uint64_t>((excess << (wide ? 64 : 32)) / divisor + 1);
+  for (const std::uint64_t member : {divisor, multiplier, shift}) {
+    if (wide) {
+      parameters.add(member);
+    } else {
+      parameters.add(static_cast<std::uint32_t>(member));
+    }
+  }
+}
 
 std::string Step::source() const {
   const std::string cluster_attribute =

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -59,6 +60,16 @@ struct TensorMap {
   Dims box;
   /// 0, 32, 64 or 128.
   int swizzle_bytes = 0;
+
+  /// Makes it a map of an image's patches, with axes channel, x, y and image. A box is then
+  /// [channels, pixels], and its pixels are windows whose corners run, `stride` apart, from `lower`
+  /// up to `upper` past the image's last element. Pairs are along x, then y.
+  struct Windows {
+    std::array<int, 2> lower;
+    std::array<int, 2> upper;
+    std::array<int, 2> stride;
+  };
+  std::optional<Windows> windows;
 };
 
 /// The image of a kernel's one parameter, a struct. Add its members in order: each is aligned as
@@ -102,6 +113,9 @@ class Parameters {
   std::vector<Hole<TensorMap>> tensor_maps_;
   std::vector<Hole<int>> scalars_;
 };
+
+/// Adds a `Divisor` of kernels/layout.cuh, of 32 bits or 64.
+void add_divisor(Parameters& parameters, std::int64_t value, bool wide = false);
 
 /// One kernel launch. A kernel is a struct in kernels/ with a `Parameters` type and a static `run`.
 /// On sm_90 and later it may start before its predecessor has finished, so every thread calls

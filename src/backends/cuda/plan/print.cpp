@@ -106,6 +106,8 @@ std::string_view type_name(DType dtype) {
     case uint64:   return "u64";
     case uint32:   return "u32";
     case uint16:   return "u16";
+    case float8_e4m3: return "e4m3";
+    case float8_e5m2: return "e5m2";
     default:       return "u8";
   }
   // clang-format on

@@ -184,13 +184,7 @@ void Space::add_index(Step& step, std::int64_t value) const {
 }
 
 void Space::add_divisor(Step& step, std::int64_t value) const {
-  // Granlund and Montgomery's method: 2^bits + multiplier is just over 2^(bits + shift) / divisor.
-  const auto divisor = static_cast<std::uint64_t>(std::max<std::int64_t>(value, 1));
-  const auto shift = static_cast<int>(std::bit_width(divisor - 1));
-  const __uint128_t excess = (std::uint64_t{1} << shift) - divisor;
-  add_index(step, static_cast<std::int64_t>(divisor));
-  add_index(step, static_cast<std::int64_t>((excess << (wide_ ? 64 : 32)) / divisor + 1));
-  add_index(step, shift);
+  cuda::add_divisor(step.parameters, value, wide_);
 }
 
 void Space::add_layout(Step& step, const Axes& axes, int width) const {

@@ -1,7 +1,9 @@
 #include "backends/cuda/plan/tiles.hpp"
 
+#include <bit>
 #include <utility>
 
+#include "backends/cuda/plan/print.hpp"
 #include "base/arithmetic.hpp"
 #include "base/shape.hpp"
 
@@ -29,13 +31,13 @@ std::string print_wgmma(std::string_view name, const Wgmma& wgmma) {
   const std::string a_list =
       wgmma.a_in_registers ? "{" + numbered("%{}", sums, 4) + "}" : numbered("%{}", sums, 1);
   std::string transposes;
-  if (wgmma.dtype != float32) {
+  if (size_of(wgmma.dtype) == 2) {
     if (!wgmma.a_in_registers) transposes += wgmma.a_k_major ? ", 0" : ", 1";
     transposes += wgmma.b_k_major ? ", 0" : ", 1";
   }
-  const std::string_view kind = wgmma.dtype == float32   ? "k8.f32.tf32.tf32"
-                                : wgmma.dtype == float16 ? "k16.f32.f16.f16"
-                                                         : "k16.f32.bf16.bf16";
+  const auto type = [](DType dtype) { return dtype == float32 ? "tf32" : type_name(dtype); };
+  const std::string kind = fmt::format("k{}.f32.{}.{}", 32 / size_of(wgmma.dtype),
+                                       type(wgmma.dtype), type(wgmma.b_dtype));
   return fmt::format(
       R"(struct {} {{
   TS_DEVICE static void multiply(float* sums, {} a, u64 b, bool accumulate) {{
@@ -105,6 +107,14 @@ View transposed(View view) {
   std::swap(view.shape[-1], view.shape[-2]);
   std::swap(view.strides[-1], view.strides[-2]);
   return view;
+}
+
+void narrow(View& view, int axis, std::int64_t first, std::int64_t last) {
+  const std::int64_t offset =
+      first * view.strides[axis] * static_cast<std::int64_t>(size_of(view.dtype));
+  view.shape[axis] = last - first;
+  view.place.offset += offset;
+  view.alignment = 1 << std::countr_zero(static_cast<std::uint64_t>(offset | view.alignment));
 }
 
 bool rows_align_to(const View& view, int bytes) {

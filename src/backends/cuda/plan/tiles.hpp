@@ -19,6 +19,8 @@ inline constexpr int barrier_bytes = 8;
 /// One warpgroup multiply, of 64 x n.
 struct Wgmma {
   DType dtype;
+  /// Differs from a's only between the two kinds of FP8.
+  DType b_dtype = dtype;
   int n;
   bool a_in_registers = false;
   bool a_k_major = true;
@@ -81,6 +83,9 @@ Candidate choose(std::vector<Candidate> candidates, const Planning& planning, Co
 
 /// The same elements with the last two axes exchanged.
 View transposed(View view);
+
+/// Keeps [first, last) of one axis.
+void narrow(View& view, int axis, std::int64_t first, std::int64_t last);
 
 /// Whether the last axis is contiguous, and every row starts on a multiple of `bytes`.
 bool rows_align_to(const View& view, int bytes);

@@ -1,0 +1,318 @@
+// A convolution and its two gradients, each as GEMMs on the patches of an image.
+//
+// Images here are [groups, batch, height, width, channels], and weights are [groups, rows, columns,
+// filters, channels], with the channels and filters of one group.
+#include <bit>
+#include <numeric>
+
+#include "backends/cuda/plan/gemm.hpp"
+#include "backends/cuda/plan/print.hpp"
+#include "base/arithmetic.hpp"
+#include "base/shape.hpp"
+
+namespace tenslet::cuda {
+namespace {
+
+/// An image with up to this many channels has each row of taps taken as one tap.
+constexpr std::int64_t few_channels = 8;
+
+View image_of(View view, int groups) {
+  const auto& [shape, strides] = std::pair(view.shape, view.strides);
+  view.shape = {groups, shape[0], shape[2], shape[3], shape[1] / groups};
+  view.strides = {shape[1] / groups * strides[1], strides[0], strides[2], strides[3], strides[1]};
+  return view;
+}
+
+View weights_of(View view, int groups) {
+  const auto& [shape, strides] = std::pair(view.shape, view.strides);
+  view.shape = {groups, shape[2], shape[3], shape[0] / groups, shape[1]};
+  view.strides = {shape[0] / groups * strides[0], strides[2], strides[3], strides[0], strides[1]};
+  return view;
+}
+
+/// The image as [groups, pixels, channels], if its pixels lie evenly.
+std::optional<View> as_matrix(View image) {
+  const Shape pixels = image.shape.slice(1, 4);
+  const Shape flat{element_count(pixels)};
+  const std::optional<Strides> stride = reshaped_strides(pixels, image.strides.slice(1, 4), flat);
+  if (!stride) return std::nullopt;
+  image.shape = {image.shape[0], flat[0], image.shape[4]};
+  image.strides = {image.strides[0], flat[0] > 1 ? (*stride)[0] : 0, image.strides[4]};
+  return image;
+}
+
+bool is_broadcast(const View& view) {
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.shape[axis] > 1 && view.strides[axis] == 0) return true;
+  }
+  return false;
+}
+
+View aligned_copy(const View& view, const Planning& planning) {
+  View copy = aligned_scratch(view, planning);
+  add_copy(view, copy, planning);
+  return copy;
+}
+
+/// With the last axis contiguous and aligned, and no axis broadcast.
+View channels_last(const View& view, const Planning& planning) {
+  return has_aligned_rows(view) && !is_broadcast(view) ? view : aligned_copy(view, planning);
+}
+
+/// Plans kernels/pad_image.cuh, for an image of one group. `left` may be negative.
+View add_padding(const View& image, int left, std::int64_t width, int channels,
+                 const Planning& planning) {
+  constexpr int threads = 256;
+  // Rows stay aligned.
+  while (size_of(image.dtype) * channels * width % 16 != 0) ++width;
+  const Shape shape{1, image.shape[1], image.shape[2], width, channels};
+  View padded = planning.plan.scratch(image.dtype, shape, contiguous_strides(shape));
+  const std::int64_t pixels = element_count(shape) / channels;
+  Step step{.name = "pad_image",
+            .header = "pad_image.cuh",
+            .definitions = fmt::format("using Kernel = PadImage<{}, {}, {}>;",
+                                       type_name(image.dtype), image.shape[4], channels),
+            .grid = {ceil_div(pixels, threads), 1, 1},
+            .threads = threads};
+  step.parameters.add_address(image.place);
+  step.parameters.add_address(padded.place);
+  for (const std::int64_t stride : image.strides.slice(1, 5)) step.parameters.add(stride);
+  add_divisor(step.parameters, shape[2]);
+  add_divisor(step.parameters, width);
+  for (const std::int64_t value : {pixels, image.shape[3], std::int64_t{left}}) {
+    step.parameters.add(static_cast<std::int32_t>(value));
+  }
+  planning.plan.steps.push_back(std::move(step));
+  return padded;
+}
+
+/// The channels that each pixel of a folded image has, or none if it is not worth folding. A step
+/// of the window must be a multiple of 16 bytes.
+std::optional<int> folded_channels(const Patches& patches) {
+  const View& image = patches.image;
+  const std::int64_t width = (patches.out[1] - 1) * patches.window.stride[1] + patches.taps[1];
+  if (image.shape[0] > 1 || image.shape[4] > few_channels || patches.taps[1] == 1 ||
+      patches.window.dilation[1] != 1 || image.shape[1] * image.shape[2] * width > max_gemm_count) {
+    return std::nullopt;
+  }
+  auto channels = static_cast<int>(std::bit_ceil(static_cast<unsigned>(image.shape[4])));
+  while (size_of(image.dtype) * channels * patches.window.stride[1] % 16 != 0) channels *= 2;
+  return channels;
+}
+
+/// With few channels, most of a step of k would be padding. But a row of taps covers adjacent
+/// memory, so it can be one tap of an image whose pixels overlap and have that many more channels.
+Patches folded(Patches patches, int channels, const Planning& planning) {
+  ir::Window& window = patches.window;
+  const std::int64_t width = (patches.out[1] - 1) * window.stride[1] + patches.taps[1];
+  patches.image = add_padding(patches.image, window.padding[1], width, channels, planning);
+  patches.image.shape[3] = patches.out[1];
+  patches.image.strides[3] *= window.stride[1];
+  patches.image.shape[4] *= patches.taps[1];
+  patches.taps[1] = 1;
+  window.stride[1] = 1;
+  window.padding[1] = 0;
+  return patches;
+}
+
+View folded_weights(View weights, int channels, const Planning& planning) {
+  // As an image whose batch is the rows, and whose height is the filters.
+  std::swap(weights.shape[2], weights.shape[3]);
+  std::swap(weights.strides[2], weights.strides[3]);
+  const std::int64_t taps = weights.shape[3];
+
+  View result = add_padding(weights, 0, taps, channels, planning);
+  result.shape = {1, result.shape[1], 1, result.shape[2], taps * channels};
+  result.strides = {0, result.strides[1], 0, result.strides[2], 1};
+  return result;
+}
+
+KernelPath path_for(const Patches& patches, const Settings& settings, const Target& target) {
+  const KernelPath path = gemm_path(patches.image.dtype, settings, target);
+  return path == KernelPath::sm90 && !patches.suits_copy_engine() ? KernelPath::mma : path;
+}
+
+/// A matrix of that shape that stands for the patches, with `major` the axis of their channels.
+View stand_in(const View& image, std::int64_t rows, std::int64_t depth, int major) {
+  View view = image;
+  view.shape = {image.shape[0], rows, depth};
+  view.strides = {image.strides[0], round_up(depth, 8), rows};
+  view.strides[major] = 1;
+  return view;
+}
+
+void require_countable(const View& result) {
+  require<UnsupportedError>(element_count(result.shape.slice(1, 4)) <= max_gemm_count,
+                            "convolution: CUDA takes at most {} pixels in all, but got {}",
+                            max_gemm_count, result.shape.slice(1, 4));
+}
+
+/// `operands` are the epilogue's inputs, then its outputs.
+void add_forward(const View& image, View weights, const ir::Window& window,
+                 const Settings& settings, const ir::Expr& epilogue, std::vector<View> operands,
+                 const Planning& planning) {
+  const View result = operands.back();
+  const std::size_t input_count = operands.size() - epilogue.results.size();
+  require_countable(result);
+
+  if (!std::ranges::all_of(operands,
+                           [](const View& view) { return as_matrix(view).has_value(); })) {
+    const ir::Expr identity = ir::Expr::identity(ir::Type::f32);
+    View sums = result;
+    if (epilogue != identity) sums.dtype = float32;
+    sums = aligned_scratch(sums, planning);
+    add_forward(image, weights, window, settings, identity, {sums}, planning);
+    add_epilogue(epilogue, sums, operands, planning);
+    return;
+  }
+  for (View& view : operands) view = as_matrix(view).value_or(view);
+
+  Patches patches{.image = image,
+                  .window = window,
+                  .taps = {weights.shape[1], weights.shape[2]},
+                  .out = {result.shape[2], result.shape[3]}};
+  const auto first_tap = [](View view) {
+    view.shape = {view.shape[0], view.shape[3], view.shape[4]};
+    view.strides = {view.strides[0], view.strides[3], view.strides[4]};
+    return view;
+  };
+  const std::optional<View> pixels = as_matrix(image);
+  if (pixels && patches.is_whole_image()) {
+    add_gemm({&epilogue, *pixels, first_tap(weights), operands, input_count}, settings, planning);
+    return;
+  }
+
+  if (const std::optional<int> channels = folded_channels(patches)) {
+    patches = folded(patches, *channels, planning);
+    weights = folded_weights(weights, *channels, planning);
+  } else {
+    patches.image = channels_last(image, planning);
+    const bool may_transpose =
+        gemm_path(weights.dtype, settings, planning.target) == KernelPath::simt ||
+        weights.dtype != float32;
+    const bool by_filters =
+        may_transpose && has_aligned_rows(transposed(weights)) && !is_broadcast(weights);
+    if (!by_filters) weights = channels_last(weights, planning);
+  }
+  patches.weights = weights;
+  Gemm gemm{
+      &epilogue,          stand_in(patches.image, operands.back().shape[1], weights.shape[4], 2),
+      first_tap(weights), operands,
+      input_count,        patches};
+  add_tiled_gemm(gemm, path_for(patches, settings, planning.target), planning);
+}
+
+/// Python's `[first::step]` along one axis.
+void take_every(View& view, int axis, std::int64_t first, std::int64_t step) {
+  narrow(view, axis, first, view.shape[axis]);
+  view.shape[axis] = ceil_div(view.shape[axis], step);
+  view.strides[axis] *= step;
+}
+
+/// Along one axis, the positions `phase`, `phase` + stride, ... of x were all read by the same
+/// taps. So their gradient is a convolution of stride one with those taps, backwards. Returns false
+/// if there are none.
+bool select_phase(const ir::Window& forward, int axis, int phase, View& weights, View& gradient,
+                  ir::Window& window) {
+  const int stride = forward.stride[axis];
+  const int common = std::gcd(stride, forward.dilation[axis]);
+  take_every(gradient, 2 + axis, phase, stride);
+  for (std::int64_t tap = 0; tap < std::min<std::int64_t>(weights.shape[1 + axis], stride); ++tap) {
+    const std::int64_t reach = phase + forward.padding[axis] - tap * forward.dilation[axis];
+    if (reach % stride != 0) continue;
+    take_every(weights, 1 + axis, tap, stride / common);
+    window.padding[axis] = static_cast<int>(-reach / stride);
+    window.dilation[axis] = -forward.dilation[axis] / common;
+    return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+void add_steps(const ir::Conv& conv, const Planning& planning) {
+  const auto& [window, groups, settings] = conv.filtering;
+  std::vector<View> operands;
+  for (const std::span<const View> views : {planning.inputs.subspan(2), planning.outputs}) {
+    for (const View& view : views) operands.push_back(image_of(view, groups));
+  }
+  add_forward(image_of(planning.inputs[0], groups), weights_of(planning.inputs[1], groups), window,
+              settings, conv.epilogue, operands, planning);
+}
+
+void add_steps(const ir::ConvInputGradient& primitive, const Planning& planning) {
+  const auto& [window, groups, settings] = primitive.filtering;
+  const View from = channels_last(image_of(planning.inputs[0], groups), planning);
+  const View to = image_of(planning.outputs[0], groups);
+
+  struct Phase {
+    View weights;
+    View gradient;
+    ir::Window window{};
+  };
+  std::vector<Phase> phases;
+  bool has_gaps = false;
+  for (int y = 0; y < std::min<std::int64_t>(window.stride[0], to.shape[2]); ++y) {
+    for (int x = 0; x < std::min<std::int64_t>(window.stride[1], to.shape[3]); ++x) {
+      Phase phase{transposed(weights_of(planning.inputs[1], groups)), to};
+      if (select_phase(window, 0, y, phase.weights, phase.gradient, phase.window) &&
+          select_phase(window, 1, x, phase.weights, phase.gradient, phase.window)) {
+        phases.push_back(phase);
+      } else {
+        has_gaps = true;
+      }
+    }
+  }
+
+  if (has_gaps) {
+    ir::Expr zero;
+    zero.results = {zero.constant(0.0F)};
+    add_steps(ir::Map{zero}, {planning.target, planning.plan, {}, planning.outputs});
+  }
+  for (const Phase& phase : phases) {
+    add_forward(from, phase.weights, phase.window, settings, ir::Expr::identity(ir::Type::f32),
+                {phase.gradient}, planning);
+  }
+}
+
+void add_steps(const ir::ConvWeightGradient& primitive, const Planning& planning) {
+  const auto& [window, groups, settings] = primitive.filtering;
+  View from = image_of(planning.inputs[0], groups);
+  const View to = weights_of(planning.outputs[0], groups);
+  require_countable(from);
+  Patches patches{.image = image_of(planning.inputs[1], groups),
+                  .window = window,
+                  .taps = {to.shape[1], to.shape[2]},
+                  .out = {from.shape[2], from.shape[3]}};
+  const std::optional<int> channels = folded_channels(patches);
+  if (channels) {
+    patches = folded(patches, *channels, planning);
+  } else {
+    patches.image = channels_last(patches.image, planning);
+  }
+  if (const std::optional<View> matrix = as_matrix(from); !matrix || !has_aligned_rows(*matrix)) {
+    from = aligned_copy(from, planning);
+  }
+
+  const View a = transposed(as_matrix(from).value_or(from));
+  const std::int64_t tap_width = round_up(patches.image.shape[4], Patches::panel);
+  const View b =
+      stand_in(patches.image, patches.taps[0] * patches.taps[1] * tap_width, a.shape[2], 1);
+  // Tensor cores cannot transpose TF32.
+  const KernelPath path =
+      a.dtype == float32 ? KernelPath::simt : path_for(patches, settings, planning.target);
+  View parts = add_partial_gemm({.a = a, .b = b, .patches = patches}, path, planning);
+
+  // From [groups, filters, taps and channels, splits] to the weights' axes.
+  const Strides strides = parts.strides;
+  const std::int64_t splits = parts.shape[3];
+  parts.shape = to.shape;
+  parts.shape.push_back(splits);
+  parts.strides = {
+      strides[0], patches.taps[1] * tap_width, channels ? *channels : tap_width, strides[1], 1,
+      strides[3]};
+
+  add_sum_of_parts(parts, to, planning);
+}
+
+}  // namespace tenslet::cuda
