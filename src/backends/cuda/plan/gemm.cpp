@@ -84,11 +84,16 @@ ConfigPrinter gemm_config(const Gemm& gemm, const GemmTile& tile, int width, uns
 std::string_view gemm_kind(const Gemm& gemm) { return gemm.patches ? "conv" : "gemm"; }
 
 void add_problem(Parameters& parameters, const Gemm& gemm, const GemmTile& tile,
-                 std::int64_t concurrent) {
-  // The tiles in flight read least when they cover a square.
+                 std::int64_t concurrent, const Target& target) {
+  // The tiles in flight read least when they cover a square. But if all of b stays in L2, going
+  // along the rows is up to a tenth faster.
+  const auto b_bytes =
+      gemm.n() * gemm.steps(tile.k) * tile.k * static_cast<std::int64_t>(size_of(gemm.b.dtype));
   const std::int64_t tiles_down = ceil_div(gemm.m(), tile.m);
   const double square = std::sqrt(static_cast<double>(concurrent * tile.n) / tile.m);
-  const std::int64_t band = std::clamp<std::int64_t>(std::llround(square), 1, tiles_down);
+  const std::int64_t band = 6 * b_bytes <= target.l2_bytes
+                                ? 1
+                                : std::clamp<std::int64_t>(std::llround(square), 1, tiles_down);
   for (const std::int64_t value : {gemm.m(), gemm.n(), gemm.k(), gemm.steps(tile.k), tiles_down,
                                    ceil_div(gemm.n(), tile.n), gemm.tiles(tile.m, tile.n), band}) {
     parameters.add(static_cast<std::int32_t>(value));

@@ -63,7 +63,7 @@ std::string_view gemm_kind(const Gemm& gemm);
 
 /// Adds the `GemmSizes`, `GemmOperands` and `EpilogueParameters`. `concurrent` tiles run at a time.
 void add_problem(Parameters& parameters, const Gemm& gemm, const GemmTile& tile,
-                 std::int64_t concurrent);
+                 std::int64_t concurrent, const Target& target);
 
 /// The fastest path that the dtype, the settings and the card allow.
 KernelPath gemm_path(DType dtype, const Settings& settings, const Target& target);

@@ -58,7 +58,7 @@ void add_gemm_mma(const Gemm& gemm, const Planning& planning) {
             .resident_blocks = tile.resident,
             .shared_bytes = tile.shared_bytes()};
   add_problem(step.parameters, gemm, {tile.m, tile.n, tile_k},
-              std::int64_t{target.multiprocessors} * tile.resident);
+              std::int64_t{target.multiprocessors} * tile.resident, target);
   planning.plan.steps.push_back(std::move(step));
 }
 

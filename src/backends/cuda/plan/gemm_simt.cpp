@@ -58,7 +58,7 @@ void add_gemm_simt(const Gemm& gemm, const Planning& planning) {
             .resident_blocks = tile.resident,
             .shared_bytes = tile.shared_bytes()};
   add_problem(step.parameters, gemm, {tile.m, tile.n, tile.k},
-              std::int64_t{target.multiprocessors} * tile.resident);
+              std::int64_t{target.multiprocessors} * tile.resident, target);
   planning.plan.steps.push_back(std::move(step));
 }
 
@@ -78,7 +78,8 @@ void add_gemm_rows(const Gemm& gemm, const Planning& planning) {
             .definitions = config.instantiate("GemmRows"),
             .grid = {gemm.tiles(tile_m, tile_n), 1, 1},
             .threads = threads};
-  add_problem(step.parameters, gemm, {tile_m, tile_n, 1}, planning.target.multiprocessors);
+  add_problem(step.parameters, gemm, {tile_m, tile_n, 1}, planning.target.multiprocessors,
+              planning.target);
   planning.plan.steps.push_back(std::move(step));
 }
 

@@ -154,7 +154,8 @@ void add_gemm_sm90(const Gemm& gemm, const Planning& planning) {
   if (layout.staged == 0) parameters.add(std::array<std::byte, tensor_map_bytes>{});
   parameters.add((loaded_rows(gemm, tile) + tile.n) * sm90_step_bytes);
   parameters.add(tile.resident > 1 ? layout.stages : 0);
-  add_problem(parameters, gemm, {multicast * tile.m, tile.n, sm90_step_depth(gemm)}, clusters);
+  add_problem(parameters, gemm, {multicast * tile.m, tile.n, sm90_step_depth(gemm)}, clusters,
+              target);
   planning.plan.steps.push_back(std::move(step));
 }
 
