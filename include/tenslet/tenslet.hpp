@@ -7,6 +7,7 @@
 #include <tenslet/io.hpp>
 #include <tenslet/nn.hpp>
 #include <tenslet/ops.hpp>
+#include <tenslet/optim.hpp>
 #include <tenslet/settings.hpp>
 #include <tenslet/shape.hpp>
 #include <tenslet/stream.hpp>
