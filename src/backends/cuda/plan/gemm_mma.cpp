@@ -21,10 +21,13 @@ struct Tile {
   int shared_bytes() const { return stages * (m + n) * step_bytes; }
 };
 
-constexpr std::array<Tile, 5> all_tiles{{
+constexpr std::array<Tile, 8> all_tiles{{
     {128, 128, 64, 64, 128, 3, 2, 1},
     {128, 128, 64, 64, 64, 3, 2, 0.88},
     {128, 64, 64, 32, 128, 3, 2, 0.88},
+    {128, 64, 64, 32, 64, 4, 3, 0.75},
+    {128, 64, 32, 64, 64, 3, 3, 0.74},
+    {256, 64, 64, 64, 64, 3, 2, 0.73},
     {64, 64, 32, 32, 128, 3, 2, 0.75},
     {32, 32, 16, 16, 128, 6, 2, 0.4},
 }};
@@ -33,6 +36,7 @@ constexpr std::array<Tile, 5> all_tiles{{
 
 void add_gemm_mma(const Gemm& gemm, const Planning& planning) {
   const Target& target = planning.target;
+  const auto element_bytes = static_cast<int>(size_of(gemm.a.dtype));
   std::vector<Tile> candidates(all_tiles.begin(), all_tiles.end());
   std::erase_if(candidates, [&](const Tile& tile) {
     // Patches' addresses take the registers that the widest tiles would need.
@@ -41,10 +45,11 @@ void add_gemm_mma(const Gemm& gemm, const Planning& planning) {
   });
   const Tile tile = choose(candidates, planning, [&](const Tile& candidate) {
     const auto rounds = ceil_div(gemm.tiles(candidate.m, candidate.n), target.multiprocessors);
-    return static_cast<double>(rounds * candidate.m * candidate.n) / candidate.efficiency;
+    const std::int64_t depth = round_up(gemm.k() * element_bytes, candidate.step_bytes);
+    return static_cast<double>(rounds * candidate.m * candidate.n * depth) / candidate.efficiency;
   });
 
-  const int tile_k = tile.step_bytes / static_cast<int>(size_of(gemm.a.dtype));
+  const int tile_k = tile.step_bytes / element_bytes;
   ConfigPrinter config = gemm_config(gemm, {tile.m, tile.n, tile_k}, 2);
   config.number("warp_m", tile.warp_m)
       .number("warp_n", tile.warp_n)

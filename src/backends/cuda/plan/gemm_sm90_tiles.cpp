@@ -35,6 +35,8 @@ constexpr double multiply_time = 0.018;
 constexpr double row_time = 0.11;
 /// No step is quicker, however small its tile.
 constexpr double least_step_time = 110;
+/// The copy engine, for one pixel of patches.
+constexpr double pixel_time = 2.3;
 /// From asking for a stage to having it, out of DRAM.
 constexpr double fetch_time = 780;
 /// The epilogue, for one element of a tile, and each instruction's share on top of that.
@@ -108,9 +110,13 @@ double estimated_time(const Gemm& gemm, const Sm90Tile& tile, int stages, const 
 
   const int elements = tile.m * tile.n;
   const int rows = loaded_rows(gemm, tile) + tile.n / multicast;
-  const double step = soft_maximum(elements * multiply_time + rows * row_time,
-                                   busy * rows * sm90_step_bytes / l2_rate,
-                                   std::max(least_step_time, fetch_time / (stages - 1)) / together);
+  const int pixels = gemm.a_is_patches()   ? loaded_rows(gemm, tile)
+                     : gemm.b_is_patches() ? tile.n
+                                           : 0;
+  const double step =
+      soft_maximum(std::max(elements * multiply_time + rows * row_time, pixels * pixel_time),
+                   busy * rows * sm90_step_bytes / l2_rate,
+                   std::max(least_step_time, fetch_time / (stages - 1)) / together);
   const double loop = static_cast<double>(ceil_div(steps_of(gemm), tile.splits)) * step;
   const double share = instruction_share / (tile.in_turns ? 1 : tile.consumers);
   const double epilogue = elements * store_time * (1 + share * instructions_of(*gemm.epilogue));

@@ -36,7 +36,9 @@ bool Patches::is_whole_image() const {
 }
 
 bool Patches::suits_copy_engine() const {
-  return image.shape[0] == 1 && std::ranges::all_of(std::array{0, 1}, [&](int axis) {
+  // It takes three times as long over pixels that overlap, and cp.async is then faster.
+  const bool overlaps = image.shape[3] > 1 && image.strides[3] < image.shape[4];
+  return image.shape[0] == 1 && !overlaps && std::ranges::all_of(std::array{0, 1}, [&](int axis) {
            const Span span = span_of(*this, axis);
            return window.stride[axis] <= 8 && span.reach <= 255 &&
                   std::max(std::abs(span.lower), std::abs(span.upper)) <= 127;
