@@ -30,6 +30,7 @@ PUBLIC_HEADERS = {
     "error": "base",
     "export": "base",
     "hub": "models",
+    "interop": "tensor",
     "settings": "base",
     "shape": "base",
     "stream": "runtime",

@@ -46,9 +46,18 @@ class TENSLET_API Module {
   /// on a bad name, or if the child contains this module.
   template <std::derived_from<Module> Child>
   Child add_module(const std::string& name, Child child) {
-    add_child(name, child);
+    add_child(name, std::make_shared<Child>(child));
     return child;
   }
+
+  /// The names of this module's own parameters and children, in the order of registration.
+  std::vector<std::string> member_names() const;
+
+  /// The child of that name, as the type that it was registered with. Null if there is none.
+  std::shared_ptr<Module> find_module(const std::string& name) const;
+
+  /// Unregisters one of `member_names`. Any other name changes nothing.
+  void remove(const std::string& name);
 
   /// Each parameter of the tree once, in the order of registration.
   std::vector<Tensor> parameters() const;
@@ -79,7 +88,7 @@ class TENSLET_API Module {
  private:
   struct Members;
 
-  void add_child(const std::string& name, const Module& child);
+  void add_child(const std::string& name, const std::shared_ptr<Module>& child);
 
   std::shared_ptr<Members> members_;
 };

@@ -4,6 +4,7 @@
 #include <tenslet/device.hpp>
 #include <tenslet/dtype.hpp>
 #include <tenslet/error.hpp>
+#include <tenslet/interop.hpp>
 #include <tenslet/io.hpp>
 #include <tenslet/nn.hpp>
 #include <tenslet/ops.hpp>

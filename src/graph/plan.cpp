@@ -83,7 +83,7 @@ void Plan::index_buffers() {
   for (BufferId id = 0; id < count; ++id) {
     const Buffer& buffer = graph_.buffers[id];
     if (buffer.kind == Kind::captured) {
-      captured_.emplace(buffer.storage.get(), id);
+      captured_.emplace(buffer.storage->region(), id);
       watched_.emplace_back(buffer.storage.get(), buffer.departures);
       writes_shared_state_ |= is_written_[id] && buffer.storage->is_shared_state();
     } else if (buffer.kind == Kind::result) {
@@ -118,16 +118,21 @@ std::vector<Plan::Alias> Plan::aliases_of(Arguments arguments) const {
   std::vector<BufferId> sorted(arguments.size());
   std::iota(sorted.begin(), sorted.end(), 0);
   std::ranges::sort(sorted, {}, [&](BufferId id) {
-    return std::tuple(arguments[id]->storage.get(), arguments[id]->offset, id);
+    return std::tuple(arguments[id]->storage->region(), arguments[id]->position(), id);
   });
   for (auto first = sorted.begin(); first != sorted.end(); ++first) {
     const View& view = *arguments[*first];
-    const auto captured = captured_.find(view.storage.get());
-    if (captured != captured_.end()) add(captured->second, *first, view.offset);
+    const void* region = view.storage->region();
+    const std::int64_t bytes = graph_.buffers[*first].bytes;
+    for (auto [captured, last] = captured_.equal_range(region); captured != last; ++captured) {
+      const Buffer& buffer = graph_.buffers[captured->second];
+      const std::int64_t distance = view.position() - buffer.start;
+      if (distance > -bytes && distance < buffer.bytes) add(captured->second, *first, distance);
+    }
     for (auto second = first + 1; second != sorted.end(); ++second) {
       const View& other = *arguments[*second];
-      const std::int64_t distance = other.offset - view.offset;
-      if (other.storage != view.storage || distance >= graph_.buffers[*first].bytes) break;
+      const std::int64_t distance = other.position() - view.position();
+      if (other.storage->region() != region || distance >= bytes) break;
       add(*first, *second, distance);
     }
   }

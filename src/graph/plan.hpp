@@ -75,7 +75,8 @@ class Plan {
   std::vector<bool> is_written_;
   bool writes_outside_ = false;
   bool writes_shared_state_ = false;
-  std::unordered_map<const runtime::Storage*, BufferId> captured_;
+  /// By the region of their storage.
+  std::unordered_multimap<const void*, BufferId> captured_;
   std::vector<Alias> aliases_;
 
   /// The buffers that each call allocates, and for each buffer its place among them.

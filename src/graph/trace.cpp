@@ -28,8 +28,10 @@ Trace::Trace(std::span<const View* const> arguments) {
   for (const View* argument : arguments) {
     runtime::Context& context = argument->storage->context();
     const std::int64_t bytes = argument->layout.extent_bytes();
-    const BufferId id = graph_.add(
-        {.kind = Kind::argument, .context = &context, .bytes = bytes, .start = argument->offset});
+    const BufferId id = graph_.add({.kind = Kind::argument,
+                                    .context = &context,
+                                    .bytes = bytes,
+                                    .start = argument->position()});
     graph_.buffers[id].region = region_of(*argument->storage, id);
     const auto stand_in =
         std::make_shared<Storage>(context, bytes, Storage::Placeholder{argument->layout.alignment});
@@ -116,6 +118,7 @@ BufferId Trace::capture(const std::shared_ptr<Storage>& storage) {
   const BufferId id = graph_.add({.kind = Kind::captured,
                                   .context = &storage->context(),
                                   .bytes = storage->bytes(),
+                                  .start = storage->origin(),
                                   .storage = storage,
                                   .departures = storage->departures()});
   graph_.buffers[id].region = region_of(*storage, id);
@@ -124,7 +127,7 @@ BufferId Trace::capture(const std::shared_ptr<Storage>& storage) {
 }
 
 BufferId Trace::region_of(const Storage& storage, BufferId first_user) {
-  return regions_.try_emplace(&storage, first_user).first->second;
+  return regions_.try_emplace(storage.region(), first_user).first->second;
 }
 
 /// A constant that is only read is used where it lies. One that the function or its caller could

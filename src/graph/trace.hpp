@@ -77,7 +77,7 @@ class Trace {
   std::vector<Constant> constants_;
   /// Keeps the storages alive, so that no later one takes the address of an earlier.
   std::unordered_map<std::shared_ptr<runtime::Storage>, BufferId> buffers_;
-  std::unordered_map<const runtime::Storage*, BufferId> regions_;
+  std::unordered_map<const void*, BufferId> regions_;
 };
 
 }  // namespace tenslet::graph

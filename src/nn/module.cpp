@@ -99,6 +99,8 @@ struct Module::Members {
   struct Entry {
     std::string name;
     std::variant<Tensor, Module> value;
+    /// Of a child: the same handle, with its derived type.
+    std::shared_ptr<Module> whole{};
   };
   std::vector<Entry> entries;
 
@@ -153,10 +155,25 @@ Tensor Module::add_parameter(const std::string& name, const Tensor& parameter) {
   return parameter;
 }
 
-void Module::add_child(const std::string& name, const Module& child) {
-  require(!child.members_->contains(*members_),
+void Module::add_child(const std::string& name, const std::shared_ptr<Module>& child) {
+  require(!child->members_->contains(*members_),
           "add_module: '{}' contains the module that it is added to", name);
-  members_->add("add_module", {name, child});
+  members_->add("add_module", {name, *child, child});
+}
+
+std::vector<std::string> Module::member_names() const {
+  std::vector<std::string> names;
+  for (const Members::Entry& entry : members_->entries) names.push_back(entry.name);
+  return names;
+}
+
+std::shared_ptr<Module> Module::find_module(const std::string& name) const {
+  const auto found = std::ranges::find(members_->entries, name, &Members::Entry::name);
+  return found != members_->entries.end() ? found->whole : nullptr;
+}
+
+void Module::remove(const std::string& name) {
+  std::erase_if(members_->entries, [&](const Members::Entry& entry) { return entry.name == name; });
 }
 
 std::vector<Tensor> Module::parameters() const {
@@ -179,8 +196,9 @@ void Module::load_state_dict(const NamedTensors& values) {
   const NamedTensors parameters = state_dict();
   require_match(parameters, values);
 
-  std::set<const runtime::Storage*> overwritten;
-  for (const auto& [name, parameter] : parameters) overwritten.insert(storage_of(parameter));
+  std::set<const void*> overwritten;
+  for (const auto& [name, parameter] : parameters)
+    overwritten.insert(storage_of(parameter)->region());
   std::vector<std::pair<Tensor, Tensor>> copies;
   for (const auto& [name, value] : values) {
     const Tensor& parameter = parameters.at(name);
@@ -190,7 +208,8 @@ void Module::load_state_dict(const NamedTensors& values) {
     if (value.device() != parameter.device())
       empty(value.shape(), value.dtype(), parameter.device());
     // A value may itself be a parameter, as when two are swapped.
-    copies.emplace_back(parameter, overwritten.contains(storage_of(value)) ? value.clone() : value);
+    const bool is_overwritten = overwritten.contains(storage_of(value)->region());
+    copies.emplace_back(parameter, is_overwritten ? value.clone() : value);
   }
   for (const auto& [parameter, value] : copies) parameter.copy_(value);
 }

@@ -106,6 +106,16 @@ class Backend : public Handle {
   virtual bool reached(const Marker& marker) = 0;
   /// Waits for both.
   virtual double seconds_between(const Marker& start, const Marker& end) = 0;
+
+  // For memory that is shared with other libraries. A device that works in step with the host has
+  // nothing to order.
+
+  /// The queue as the device's own API names it.
+  virtual std::uintptr_t native_handle(Queue&) { return 0; }
+  /// Holds the later work of another library's stream until the queue has done its work so far.
+  virtual void hold_outside_stream(std::uintptr_t /*stream*/, Queue&) {}
+  /// Holds the queue's later work until all that any library has queued on the device is done.
+  virtual void follow_outside_work(Queue&) noexcept {}
 };
 
 /// The devices of one kind, or the reason that there are none. Finding them is cheap: a back end

@@ -3,6 +3,8 @@
 #include <array>
 #include <utility>
 
+#include "runtime/exchange.hpp"
+
 namespace tenslet::runtime {
 namespace {
 
@@ -21,7 +23,10 @@ ThreadState& thread_state(Device device) {
 }  // namespace
 
 Context::Context(Device device, std::unique_ptr<Backend> backend)
-    : device_(device), backend_(std::move(backend)), allocator_(*backend_, device) {}
+    : device_(device),
+      backend_(std::move(backend)),
+      allocator_(*backend_, device),
+      exchange_(std::make_shared<Exchange>(*this)) {}
 
 std::shared_ptr<const Kernel> Context::kernel_for(const ProblemRef& problem) {
   std::shared_ptr<const Kernel> kernel = kernels_.find(problem);

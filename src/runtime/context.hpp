@@ -19,6 +19,8 @@
 
 namespace tenslet::runtime {
 
+class Exchange;
+
 inline constexpr std::size_t device_kinds = 3;
 /// The most devices of one kind.
 inline constexpr int max_devices = 64;
@@ -38,6 +40,7 @@ class Context {
   Device device() const { return device_; }
   Backend& backend() const { return *backend_; }
   Allocator& allocator() { return allocator_; }
+  Exchange& exchange() { return *exchange_; }
 
   /// From the cache if possible. Otherwise the calling thread is credited with any compiles.
   std::shared_ptr<const Kernel> kernel_for(const ProblemRef& problem);
@@ -62,6 +65,7 @@ class Context {
   Device device_;
   std::unique_ptr<Backend> backend_;
   Allocator allocator_;
+  std::shared_ptr<Exchange> exchange_;
   KernelCache kernels_;
   std::mutex shared_state_mutex_;
 

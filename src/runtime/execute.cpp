@@ -5,6 +5,8 @@
 #include <optional>
 #include <vector>
 
+#include "runtime/exchange.hpp"
+
 namespace tenslet::runtime {
 
 void execute(const ir::Primitive& primitive, std::span<const View* const> operands,
@@ -60,6 +62,7 @@ void download(const View& view, std::span<std::byte> bytes) {
   ++context.counters().downloads;
   ++context.counters().syncs;
   lane.drain([&] { context.backend().download(lane.queue(), view.address(), bytes); });
+  context.exchange().give_back();
 }
 
 }  // namespace tenslet::runtime

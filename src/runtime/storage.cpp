@@ -18,6 +18,15 @@ Storage::Storage(Context& context, std::int64_t bytes) : context_(context), byte
 Storage::Storage(Context& context, std::int64_t bytes, Placeholder placeholder)
     : context_(context), bytes_(bytes), alignment_(placeholder.alignment) {}
 
+Storage::Storage(Context& context, std::int64_t bytes, Borrowed borrowed)
+    : context_(context),
+      address_{.allocation = borrowed.address},
+      bytes_(bytes),
+      alignment_(alignment_at(ir::max_alignment, static_cast<std::int64_t>(borrowed.address))),
+      ledgers_(std::move(borrowed.ledgers)) {
+  home_.lane = &context.current_lane();
+}
+
 Storage::~Storage() {
   std::vector<Allocator::Hold> holds;
   for (Use* next = home_.next; next != nullptr;) {
@@ -26,6 +35,13 @@ Storage::~Storage() {
     next = use->next;
   }
   if (block_ != nullptr) context_.allocator().free(block_, std::move(holds));
+}
+
+bool Storage::is_idle() const {
+  for (const Use* use = &home_; use != nullptr; use = use->next) {
+    if (!use->lane->has_passed(std::max<Epoch>(use->read, use->written))) return false;
+  }
+  return true;
 }
 
 void Storage::order_across_lanes(Lane& lane, Access access) const {

@@ -3,6 +3,8 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
+#include <vector>
 
 #include "runtime/allocator.hpp"
 #include "runtime/context.hpp"
@@ -13,6 +15,9 @@ namespace tenslet::runtime {
 inline Address operator+(Address address, std::int64_t bytes) {
   return {address.allocation, address.offset + bytes};
 }
+
+/// An address as a pointer, on the devices whose allocations are named by theirs.
+inline std::uintptr_t flat(Address address) { return address.allocation + address.offset; }
 
 /// The alignment of an address `offset` bytes past one of alignment `base`.
 constexpr int alignment_at(int base, std::int64_t offset) {
@@ -35,6 +40,14 @@ class Storage {
   };
   Storage(Context& context, std::int64_t bytes, Placeholder placeholder);
 
+  /// Another library's memory. Borrowed storages may overlap, so each notes its uses in ledgers,
+  /// which are storages of no bytes: its own, and those of the older ones that it overlaps.
+  struct Borrowed {
+    std::uintptr_t address = 0;
+    std::vector<std::shared_ptr<Storage>> ledgers;
+  };
+  Storage(Context& context, std::int64_t bytes, Borrowed borrowed);
+
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
   ~Storage();
@@ -44,15 +57,30 @@ class Storage {
   std::int64_t bytes() const { return bytes_; }
   int alignment() const { return alignment_; }
   bool is_placeholder() const { return home_.lane == nullptr; }
+  bool is_borrowed() const { return !ledgers_.empty(); }
+
+  /// Storages can overlap only within a region, where each starts at its `origin`. All that a
+  /// device has borrowed is one region, and any other storage is its own.
+  const void* region() const {
+    return is_borrowed() ? static_cast<const void*>(&context_) : static_cast<const void*>(this);
+  }
+  std::int64_t origin() const {
+    return is_borrowed() ? static_cast<std::int64_t>(address_.allocation) : 0;
+  }
+
+  /// Whether all the work that has been noted is done. Does not wait.
+  bool is_idle() const;
 
   /// Makes `lane` wait for other lanes' writes and, if it is to write, for their reads too.
   void order(Lane& lane, Access access) const {
     if (home_.lane != &lane || home_.next.load() != nullptr) order_across_lanes(lane, access);
+    for (const auto& ledger : ledgers_) ledger->order(lane, access);
   }
 
   void note(Lane& lane, Access access) {
     Use& use = home_.lane == &lane ? home_ : use_on(lane);
     Lane::advance(access == Access::write ? use.written : use.read, lane.now());
+    for (const auto& ledger : ledgers_) ledger->note(lane, access);
   }
 
   /// How many times `Tensor::set_data` has pointed a handle away from this storage.
@@ -85,6 +113,7 @@ class Storage {
   std::atomic<std::uint32_t> departures_ = 0;
   bool is_shared_state_ = false;
   Use home_;
+  std::vector<std::shared_ptr<Storage>> ledgers_;
 };
 
 }  // namespace tenslet::runtime

@@ -2,6 +2,7 @@
 
 #include "base/check.hpp"
 #include "runtime/context.hpp"
+#include "runtime/exchange.hpp"
 
 namespace tenslet {
 
@@ -30,6 +31,7 @@ void Stream::synchronize() const {
   const detail::StreamState& state = state_of(*this);
   ++state.context.counters().syncs;
   state.lane.drain([&] { state.context.backend().synchronize(state.lane.queue()); });
+  state.context.exchange().give_back();
 }
 
 Stream current_stream(Device device) { return Stream(Context::of(device).current_stream()); }

@@ -16,6 +16,8 @@ struct View {
   ir::Operand layout;
 
   Address address() const { return storage->address() + offset; }
+  /// Bytes from the start of the storage's region to the first element.
+  std::int64_t position() const { return storage->origin() + offset; }
 
   /// Moves the first element by `bytes`, and keeps the alignment true.
   void advance(std::int64_t bytes) {

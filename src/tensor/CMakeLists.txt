@@ -1,2 +1,2 @@
 target_sources(tenslet_objects PRIVATE
-  compile.cpp copy.cpp dispatch.cpp print.cpp tensor.cpp views.cpp)
+  compile.cpp copy.cpp dispatch.cpp interop.cpp print.cpp tensor.cpp views.cpp)

@@ -15,8 +15,8 @@ using runtime::View;
 
 Overlap overlap(std::string_view operation, const View& a, const View& b) {
   if (graph::Trace* trace = graph::Trace::current()) return trace->overlap(operation, a, b);
-  if (a.storage != b.storage) return Overlap::none;
-  return runtime::overlap(a.layout, b.layout, b.offset - a.offset);
+  if (a.storage->region() != b.storage->region()) return Overlap::none;
+  return runtime::overlap(a.layout, b.layout, b.position() - a.position());
 }
 
 void check_outputs(std::string_view operation, std::span<const View* const> outputs) {

@@ -125,6 +125,27 @@ class Backend final : public PlanRunner {
     return milliseconds * 1e-3;
   }
 
+  std::uintptr_t native_handle(runtime::Queue& queue) override {
+    return reinterpret_cast<std::uintptr_t>(own(queue).stream());
+  }
+
+  void hold_outside_stream(std::uintptr_t stream, runtime::Queue& queue) override {
+    const std::unique_ptr<runtime::Marker> marker = mark(queue, false);
+    Current(*context_)->wait_for_event(reinterpret_cast<CUstream>(stream), event_of(*marker), 0);
+  }
+
+  void follow_outside_work(runtime::Queue& queue) noexcept override {
+    context_->clean_up([&](const Driver& driver) {
+      OwnedEvent event(context_);
+      const bool is_queued =
+          driver.record_context &&
+          driver.create_event.attempt(event.receive(), CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS &&
+          driver.record_context->attempt(context_->handle(), event.get()) == CUDA_SUCCESS &&
+          driver.wait_for_event.attempt(own(queue).stream(), event.get(), 0) == CUDA_SUCCESS;
+      if (!is_queued) driver.synchronize_context.attempt();
+    });
+  }
+
  private:
   /// A context takes hundreds of megabytes of the card, so it is made at first need. Whoever holds
   /// a queue, a marker or an allocation has been through here.

@@ -88,6 +88,22 @@ CUresult cuEventRecord(CUevent handle, CUstream stream) {
   });
 }
 
+/// The event is reached through a stream of its own, which waits for all the card's others.
+extern "C" CUresult cuCtxRecordEvent(CUcontext /*context*/, CUevent handle) {
+  return call(__func__, CallKind::bookkeeping, [&] {
+    const std::shared_ptr<Event> event = resolve<Event>(handle);
+    event->stream = std::make_shared<Stream>();
+    event->stream->card = &current_card();
+    for (const auto& [key, object] : machine().objects) {
+      const auto stream = std::dynamic_pointer_cast<Stream>(object);
+      if (stream == nullptr || stream->card != &current_card()) continue;
+      event->stream->pending.emplace_back(
+          [stream, position = stream->queued()] { stream->run_until(position); });
+    }
+    event->position = event->stream->queued();
+  });
+}
+
 /// Says "not yet" once if there is work ahead, which then runs, so that polling ends.
 CUresult cuEventQuery(CUevent handle) {
   return call(__func__, [&] {

@@ -18,6 +18,7 @@ class Context {
   ~Context();
 
   const Driver& driver() const { return *driver_; }
+  CUcontext handle() const { return handle_; }
 
   /// Calls `cleanup(driver)` in the context. There is nobody to tell of a failure, and one that
   /// matters is sticky: the next call that can throw meets it too.

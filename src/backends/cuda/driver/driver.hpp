@@ -3,6 +3,7 @@
 
 #include <cuda.h>
 
+#include <optional>
 #include <string>
 
 #include "backends/cuda/driver/library.hpp"
@@ -71,6 +72,10 @@ class Driver {
   Entry<decltype(cuCtxPushCurrent)> push_context{this, "cuCtxPushCurrent_v2"};
   Entry<decltype(cuCtxPopCurrent)> pop_context{this, "cuCtxPopCurrent_v2"};
   Entry<CUresult()> synchronize_context{this, "cuCtxSynchronize"};
+  /// Drivers have it from CUDA 12.5 on.
+  using RecordContext = Entry<CUresult(CUcontext, CUevent)>;
+  std::optional<RecordContext> record_context =
+      version_ >= 12050 ? std::optional(RecordContext(this, "cuCtxRecordEvent")) : std::nullopt;
 
   Entry<decltype(cuMemAlloc)> allocate{this, "cuMemAlloc_v2"};
   Entry<decltype(cuMemFree)> free{this, "cuMemFree_v2"};
