@@ -18,7 +18,7 @@ GROUPS = [
     {"umbrella"},
     {"models"},
     {"bench"},
-    {"cli"},
+    {"cli", "python"},
 ]
 HEIGHT = {layer: height for height, group in enumerate(GROUPS) for layer in group}
 
@@ -99,7 +99,7 @@ def objection(root: Path, path: PurePosixPath, name: str, quoted: bool) -> str |
 
 
 def objections(root: Path) -> Iterator[str]:
-    for folder in ("include", "src", "models", "bench", "cli"):
+    for folder in ("include", "src", "models", "bench", "cli", "python"):
         for file in sorted((root / folder).rglob("*")):
             path = PurePosixPath(file.relative_to(root))
             if path.suffix not in (".cpp", ".hpp", ".cuh") or path.is_relative_to(EXEMPT):

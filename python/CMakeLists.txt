@@ -1,0 +1,68 @@
+# Builds the package into python/tenslet under the build folder, for Python_EXECUTABLE. It can be
+# imported from there, and uses the libraries in lib/.
+find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+tenslet_require(Python_FOUND "Python 3.11 or later, with its headers" python3-dev)
+find_package(fmt REQUIRED)
+
+if(NOT nanobind_DIR)
+  execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+    OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+endif()
+find_package(nanobind 3.1 CONFIG QUIET)
+if(NOT nanobind_FOUND)
+  message(FATAL_ERROR "nanobind is missing: ${Python_EXECUTABLE} -m pip install nanobind")
+endif()
+
+set(package ${CMAKE_CURRENT_BINARY_DIR}/tenslet)
+add_custom_target(tenslet_python ALL)
+
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} tenslet/*.py tenslet/*.typed)
+foreach(source IN LISTS sources)
+  configure_file(${source} ${source} COPYONLY)
+endforeach()
+
+function(tenslet_extension name)
+  nanobind_add_module(${name} NB_SUPPRESS_WARNINGS ${ARGN})
+  tenslet_configure(${name})
+  target_link_libraries(${name} PRIVATE tenslet fmt::fmt)
+  set_target_properties(${name} PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/lib")
+  add_dependencies(tenslet_python ${name})
+  install(TARGETS ${name} LIBRARY DESTINATION tenslet COMPONENT python EXCLUDE_FROM_ALL)
+endfunction()
+
+tenslet_extension(_core
+  bindings/arguments.cpp
+  bindings/compile.cpp
+  bindings/core.cpp
+  bindings/errors.cpp
+  bindings/exchange.cpp
+  bindings/indexing.cpp
+  bindings/layers.cpp
+  bindings/module.cpp
+  bindings/operations.cpp
+  bindings/runtime.cpp
+  bindings/tensor.cpp)
+set_source_files_properties(bindings/core.cpp PROPERTIES
+  COMPILE_DEFINITIONS TENSLET_VERSION="${PROJECT_VERSION}")
+
+# The stubs are read off the built extensions, so they cannot drift from them.
+nanobind_add_stub(_core_stubs MODULE tenslet._core RECURSIVE INCLUDE_PRIVATE
+  OUTPUT ${package}/_core/__init__.pyi
+  PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR}
+  PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/stubs.txt
+  DEPENDS _core)
+add_dependencies(tenslet_python _core_stubs)
+
+if(TARGET tenslet_hub)
+  tenslet_extension(_models bindings/models.cpp)
+  target_link_libraries(_models PRIVATE tenslet_hub)
+  nanobind_add_stub(_models_stubs MODULE tenslet._models
+    OUTPUT ${package}/_models.pyi
+    PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR}
+    DEPENDS _core _models)
+  add_dependencies(tenslet_python _models_stubs)
+endif()
+
+install(DIRECTORY ${package} DESTINATION . COMPONENT python EXCLUDE_FROM_ALL
+  FILES_MATCHING PATTERN *.pyi PATTERN __pycache__ EXCLUDE)

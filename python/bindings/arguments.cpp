@@ -1,0 +1,30 @@
+#include "arguments.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace tenslet::python {
+
+int position_of(const std::string& word, std::string_view choices) {
+  const std::size_t at = choices.find("'" + word + "'");
+  if (at == std::string_view::npos || word.find(',') != std::string::npos) {
+    throw ArgumentError(fmt::format("expected one of {}, but got '{}'", choices, word));
+  }
+  return static_cast<int>(std::ranges::count(choices.substr(0, at), ','));
+}
+
+Causal take_causal(const CausalArgument& causal, const Tensor& queries, const Tensor& keys) {
+  if (!causal) return Causal::none;
+  if (const auto* word = std::get_if<Word<Causal>>(&*causal)) return Form<Causal>::take(*word);
+  if (!std::get<bool>(*causal)) return Causal::none;
+  if (queries.rank() >= 2 && keys.rank() >= 2 && queries.size(-2) != keys.size(-2)) {
+    throw ArgumentError(
+        fmt::format("attention: causal=True is ambiguous for {} queries and {} keys; say "
+                    "'top_left', as PyTorch means it, or 'bottom_right', as a cache needs",
+                    queries.size(-2), keys.size(-2)));
+  }
+  return Causal::top_left;
+}
+
+}  // namespace tenslet::python

@@ -1,0 +1,82 @@
+// What makes a C++ function a Python one in a line:
+//
+//     def(module, "zeros", &zeros, "A tensor of zeros.", "shape"_a, "dtype"_a = float32, ...);
+//
+// The function runs without the GIL, and its parameters take the forms that Python users write.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include <utility>
+
+#include "arguments.hpp"
+
+namespace tenslet::python {
+
+namespace nb = nanobind;
+using nb::literals::operator""_a;
+
+template <class Result, class... Parameters>
+auto adapt(Result (*function)(Parameters...)) {
+  return [function](Given<Parameters>... given) -> Result {
+    const nb::gil_scoped_release unlocked;
+    return function(take<Parameters>(given)...);
+  };
+}
+
+template <class Result, class Self, class... Parameters>
+auto adapt(Result (Self::*method)(Parameters...) const) {
+  return [method](const Self& self, Given<Parameters>... given) -> Result {
+    const nb::gil_scoped_release unlocked;
+    return (self.*method)(take<Parameters>(given)...);
+  };
+}
+
+template <class Result, class Self, class... Parameters>
+auto adapt(Result (Self::*method)(Parameters...)) {
+  return [method](Self& self, Given<Parameters>... given) -> Result {
+    const nb::gil_scoped_release unlocked;
+    return (self.*method)(take<Parameters>(given)...);
+  };
+}
+
+/// A lambda without captures.
+template <class Lambda>
+requires std::is_class_v<Lambda>
+auto adapt(Lambda lambda) { return adapt(+lambda); }
+
+/// Binds a function, method or lambda in a module or class. It must touch no Python object.
+template <class Scope, class Function, class... Extras>
+void def(Scope& scope, const char* name, Function function, const Extras&... extras) {
+  scope.def(name, adapt(function), extras...);
+}
+
+/// Binds the constructor of a class from a lambda that returns one.
+template <class Class, class Made, class... Parameters, class... Extras>
+void def_init(Class& scope, Made (*make)(Parameters...), const Extras&... extras) {
+  const auto construct = [make](Made* self, Given<Parameters>... given) {
+    const nb::gil_scoped_release unlocked;
+    new (self) Made(make(take<Parameters>(given)...));
+  };
+  scope.def("__init__", construct, extras...);
+}
+
+/// Raises one of the classes in tenslet/errors.py.
+[[noreturn]] void raise(const char* error, const std::string& message);
+
+// Each part of the package has a file of its own.
+void bind_errors();
+void bind_runtime(nb::module_& module);
+void bind_tensor(nb::class_<Tensor>& tensor);
+void bind_indexing(nb::class_<Tensor>& tensor);
+void bind_exchange(nb::module_& module, nb::class_<Tensor>& tensor);
+void bind_operations(nb::module_& module, nb::class_<Tensor>& tensor);
+void bind_compile(nb::module_& module);
+void bind_module(nb::module_& nn);
+void bind_layers(nb::module_& nn);
+
+}  // namespace tenslet::python

@@ -1,0 +1,21 @@
+#include "binding.hpp"
+
+NB_MODULE(_core, module) {
+  using namespace tenslet::python;
+  module.attr("__version__") = TENSLET_VERSION;
+  nb::class_<tenslet::Tensor> tensor(
+      module, "Tensor", nb::is_weak_referenceable(),
+      "A strided view of memory on one device. Operations on it are queued, and only reading it\n"
+      "on the host waits.");
+  bind_errors();
+  bind_runtime(module);
+  bind_tensor(tensor);
+  bind_indexing(tensor);
+  bind_exchange(module, tensor);
+  bind_operations(module, tensor);
+  bind_compile(module);
+
+  nb::module_ nn = module.def_submodule("_nn");
+  bind_module(nn);
+  bind_layers(nn);
+}

@@ -1,0 +1,117 @@
+// The built-in layers. Their parameters and children become attributes by name, through Module.
+#include "binding.hpp"
+
+namespace tenslet::python {
+namespace {
+
+using std::int64_t;
+using OptionalTensor = const std::optional<Tensor>&;
+
+/// `make` takes the layer's own arguments, which `extras` name, and then a dtype and a device.
+template <class Make, class... Extras>
+auto layer(nb::module_& nn, const char* name, const char* doc, Make make, const Extras&... extras) {
+  using Layer = typename decltype(std::function(make))::result_type;
+  nb::class_<Layer, nn::Module> bound(nn, name, doc);
+  def_init(bound, +make, extras..., nb::kw_only(), "dtype"_a = float32, "device"_a = nb::none());
+  return bound;
+}
+
+/// For a layer that is called with one tensor.
+template <class Layer>
+void def_forward(nb::class_<Layer, nn::Module>& bound) {
+  def(bound, "forward", &Layer::operator(), "x"_a);
+}
+
+void bind_simple_layers(nb::module_& nn) {
+  auto linear = layer(
+      nn, "Linear", "x @ weight.T + bias. Parameters: weight [out, in] and bias [out].",
+      [](int64_t in, int64_t out, bool bias, DType dtype, Device device) {
+        return nn::Linear({.in = in, .out = out, .bias = bias}, {dtype, device});
+      },
+      "in_features"_a, "out_features"_a, "bias"_a = true);
+  def_forward(linear);
+  linear.def_prop_ro("bias", &nn::Linear::bias, nb::rv_policy::copy);
+  linear.def_static("from_tensors", &nn::Linear::from, "weight"_a, "bias"_a = nb::none(),
+                    "Adopts existing tensors, which is how a head is tied to an embedding.");
+
+  auto layer_norm = layer(
+      nn, "LayerNorm", "Normalises the last axis. Parameters: weight and bias [width].",
+      [](int64_t width, float eps, bool bias, DType dtype, Device device) {
+        return nn::LayerNorm({.width = width, .eps = eps, .bias = bias}, {dtype, device});
+      },
+      "width"_a, "eps"_a = 1e-5, "bias"_a = true);
+  def_forward(layer_norm);
+  layer_norm.def_prop_ro("bias", &nn::LayerNorm::bias, nb::rv_policy::copy);
+
+  auto rms_norm = layer(
+      nn, "RMSNorm", "Divides the last axis by its root mean square. Parameter: weight [width].",
+      [](int64_t width, float eps, DType dtype, Device device) {
+        return nn::RMSNorm({.width = width, .eps = eps}, {dtype, device});
+      },
+      "width"_a, "eps"_a = 1e-6);
+  def_forward(rms_norm);
+
+  auto embedding = layer(
+      nn, "Embedding", "Looks up integer ids. Parameter: weight [count, width].",
+      [](int64_t count, int64_t width, DType dtype, Device device) {
+        return nn::Embedding({.count = count, .width = width}, {dtype, device});
+      },
+      "count"_a, "width"_a);
+  def_forward(embedding);
+}
+
+template <class Layer>
+Tensor self_attend(const Layer& self, const Tensor& x, OptionalTensor mask,
+                   const CausalArgument& causal) {
+  return self(x, {.mask = mask, .causal = take_causal(causal, x, x)});
+}
+
+Tensor cross_attend(const nn::MultiHeadAttention& self, const Tensor& x, const Tensor& context,
+                    OptionalTensor mask, const CausalArgument& causal) {
+  return self.cross(x, context, {.mask = mask, .causal = take_causal(causal, x, context)});
+}
+
+void bind_transformer(nb::module_& nn) {
+  const auto mask = "mask"_a = nb::none();
+  const auto causal = "causal"_a = nb::none();
+  auto attention = layer(
+      nn, "MultiHeadAttention",
+      "Attention over [batch, length, width], with the parameters of PyTorch's. `mask` and\n"
+      "`causal` are those of tenslet.attention: in a bool mask, True attends.",
+      [](int64_t width, int64_t heads, std::optional<int64_t> key_heads, bool bias, DType dtype,
+         Device device) {
+        return nn::MultiHeadAttention(
+            {.width = width, .heads = heads, .key_heads = key_heads, .bias = bias},
+            {dtype, device});
+      },
+      "width"_a, "heads"_a, "key_heads"_a = nb::none(), "bias"_a = true);
+  def(attention, "forward", &self_attend<nn::MultiHeadAttention>, "x"_a, mask, causal);
+  def(attention, "cross", &cross_attend, "Takes keys and values from `context`.", "x"_a,
+      "context"_a, mask, causal);
+
+  auto block = layer(
+      nn, "EncoderBlock",
+      "Self-attention and a GELU network, each with a residual and a layer norm. Its children are\n"
+      "those of PyTorch's TransformerEncoderLayer.",
+      [](int64_t width, int64_t heads, int64_t hidden, bool norm_first, Approximate gelu, float eps,
+         DType dtype, Device device) {
+        return nn::EncoderBlock({.width = width,
+                                 .heads = heads,
+                                 .hidden = hidden,
+                                 .norm_first = norm_first,
+                                 .gelu = gelu,
+                                 .eps = eps},
+                                {dtype, device});
+      },
+      "width"_a, "heads"_a, "hidden"_a, "norm_first"_a = true, "gelu"_a = "none", "eps"_a = 1e-5);
+  def(block, "forward", &self_attend<nn::EncoderBlock>, "x"_a, mask, causal);
+}
+
+}  // namespace
+
+void bind_layers(nb::module_& nn) {
+  bind_simple_layers(nn);
+  bind_transformer(nn);
+}
+
+}  // namespace tenslet::python

@@ -1,0 +1,150 @@
+// nn.Module. What a Python subclass assigns is kept in its __dict__ and registered with the C++
+// module. What a C++ layer registered is found by name, and cannot be replaced, since the layer
+// would go on using its own handle.
+#include <fmt/core.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/shared_ptr.h>
+
+#include <algorithm>
+
+#include "binding.hpp"
+
+namespace tenslet::python {
+namespace {
+
+using nn::Module;
+
+Module& module_of(nb::handle self) {
+  if (!nb::inst_ready(self)) {
+    const std::string message =
+        fmt::format("{}.__init__ must call super().__init__() first", nb::inst_name(self).c_str());
+    throw nb::attribute_error(message.c_str());
+  }
+  return nb::cast<Module&>(self);
+}
+
+bool is_registered(const Module& module, const std::string& name) {
+  return std::ranges::count(module.member_names(), name) > 0;
+}
+
+nb::object get_member(nb::handle self, const std::string& name) {
+  const Module& module = module_of(self);
+  if (const std::shared_ptr<Module> child = module.find_module(name)) return nb::cast(child);
+  if (is_registered(module, name)) return nb::cast(module.state_dict().at(name));
+  const std::string message =
+      fmt::format("'{}' object has no attribute '{}'", nb::inst_name(self).c_str(), name);
+  throw nb::attribute_error(message.c_str());
+}
+
+/// Modules in a plain container would silently be left out of training, moving and saving.
+void require_no_hidden_modules(const std::string& name, nb::handle value) {
+  const bool is_dict = nb::isinstance<nb::dict>(value);
+  if (!is_dict && !nb::isinstance<nb::list>(value) && !nb::isinstance<nb::tuple>(value)) return;
+  const nb::object elements = is_dict ? value.attr("values")() : nb::borrow(value);
+  for (const nb::handle element : elements) {
+    if (!nb::isinstance<Module>(element)) continue;
+    throw ArgumentError(fmt::format(
+        "'{}' holds modules, which a plain container does not register; use nn.ModuleList", name));
+  }
+}
+
+void enrol(Module& module, const std::string& name, nb::handle value) {
+  if (!value.is_valid() || name.starts_with('_')) return;
+  if (nb::isinstance<Tensor>(value)) {
+    module.add_parameter(name, nb::cast<const Tensor&>(value));
+  } else if (nb::isinstance<Module>(value)) {
+    module.add_module(name, Module(module_of(value)));
+  } else {
+    require_no_hidden_modules(name, value);
+  }
+}
+
+bool is_same_tensor(nb::handle a, nb::handle b) {
+  return a.is_valid() && nb::isinstance<Tensor>(a) && nb::isinstance<Tensor>(b) &&
+         &nb::cast<const Tensor&>(a).state() == &nb::cast<const Tensor&>(b).state();
+}
+
+/// A null `value` deletes.
+void set_attribute(nb::handle self, const nb::str& key, nb::handle value) {
+  Module& module = module_of(self);
+  const std::string name = key.c_str();
+  const nb::object previous = nb::inst_dict(self).get(key, nb::handle());
+  if (!previous.is_valid() && is_registered(module, name)) {
+    // `layer.weight += 1` ends by assigning the weight to itself.
+    if (is_same_tensor(value, get_member(self, name))) return;
+    throw ArgumentError(
+        fmt::format("'{}' is part of a built-in layer, and cannot be replaced; "
+                    "use copy_ or load_state_dict to change its values",
+                    name));
+  }
+  if (previous.is_valid() && previous.is(value)) return;
+
+  const bool is_property = nb::hasattr(nb::getattr(self.type(), key, nb::none()), "__set__");
+  module.remove(name);
+  try {
+    if (!is_property) enrol(module, name, value);
+    if (PyObject_GenericSetAttr(self.ptr(), key.ptr(), value.ptr()) != 0) throw nb::python_error();
+  } catch (...) {
+    module.remove(name);
+    enrol(module, name, previous);
+    throw;
+  }
+}
+
+std::string describe_member(nb::handle member) {
+  if (nb::isinstance<Tensor>(member)) return to_string(nb::cast<const Tensor&>(member).shape());
+  return nb::cast<std::string>(nb::repr(member).attr("replace")("\n", "\n  "));
+}
+
+/// A line for each member of a tree, and one line in all for a leaf.
+std::string repr(nb::handle self) {
+  const Module& module = module_of(self);
+  const std::vector<std::string> names = module.member_names();
+  const bool is_tree = std::ranges::any_of(
+      names, [&](const std::string& name) { return module.find_module(name) != nullptr; });
+  std::string text;
+  for (const std::string& name : names) {
+    if (!text.empty()) text += is_tree ? "," : ", ";
+    if (is_tree) text += "\n  ";
+    text += name + "=" + describe_member(nb::getattr(self, name.c_str()));
+  }
+  return fmt::format("{}({}{})", nb::cast<std::string>(self.type().attr("__name__")), text,
+                     is_tree ? ",\n" : "");
+}
+
+Module& to(Module& self, const std::variant<DType, Device, std::string>& target) {
+  return std::visit([&](const auto& place) -> Module& { return self.to(place); }, target);
+}
+
+}  // namespace
+
+void bind_module(nb::module_& nn) {
+  nb::class_<Module> module(
+      nn, "Module", nb::dynamic_attr(), nb::is_weak_referenceable(),
+      "A tree of named parameters. A subclass defines `forward`. The tensors and modules that it\n"
+      "assigns to attributes register themselves, unless their names start with an underscore.");
+  module.def(nb::init<>())
+      .def(
+          "__call__",
+          [](nb::handle self, const nb::args& arguments, const nb::kwargs& keywords) {
+            return self.attr("forward")(*arguments, **keywords);
+          },
+          nb::sig("def __call__(self, *args: typing.Any, **kwargs: typing.Any) -> typing.Any"))
+      .def("__getattr__", &get_member, nb::sig("def __getattr__(self, name: str) -> typing.Any"))
+      .def("__setattr__", &set_attribute, "name"_a, "value"_a.none())
+      .def("__delattr__",
+           [](nb::handle self, const nb::str& name) { set_attribute(self, name, {}); })
+      .def("__repr__", &repr);
+  def(module, "parameters", &Module::parameters, "Each parameter of the tree, once.");
+  def(module, "state_dict", &Module::state_dict, "The parameters themselves, under all names.");
+  def(module, "load_state_dict", &Module::load_state_dict,
+      "Copies values into the parameters. If any keys are missing, extra or misshapen, raises an\n"
+      "ArgumentError that lists them all, and changes nothing.",
+      "values"_a);
+  def(module, "to", &to, "Casts the float parameters, or moves them all, in place.", "target"_a,
+      nb::rv_policy::none,
+      nb::sig(
+          "def to(self, target: tenslet._core.DType | tenslet._core.Device | str) -> typing.Self"));
+}
+
+}  // namespace tenslet::python

@@ -1,0 +1,140 @@
+// The operations. `def` makes a function of the package, and `both` a method of Tensor too.
+#include "binding.hpp"
+
+namespace tenslet::python {
+namespace {
+
+struct Operations {
+  template <class Function, class... Extras>
+  void both(const char* name, Function function, const char* doc, const Extras&... extras) {
+    def(module, name, function, doc, "x"_a, extras...);
+    def(tensor, name, function, doc, extras...);
+  }
+
+  void bind_creation();
+  void bind_elementwise();
+  void bind_reductions();
+  void bind_products();
+  void bind_networks();
+
+  nb::module_& module;
+  nb::class_<Tensor>& tensor;
+};
+
+/// As in NumPy, integers give integers.
+Tensor range(std::variant<std::int64_t, double> start,
+             std::optional<std::variant<std::int64_t, double>> stop,
+             std::variant<std::int64_t, double> step, std::optional<DType> dtype, Device device) {
+  bool is_integral = true;
+  const auto real = [&](const auto& number) {
+    is_integral &= std::holds_alternative<std::int64_t>(number);
+    return std::visit([](auto value) { return static_cast<double>(value); }, number);
+  };
+  const double first = stop ? real(start) : 0;
+  const double last = real(stop.value_or(start));
+  const double stride = real(step);
+  return arange(first, last, stride, dtype.value_or(is_integral ? int32 : float32), device);
+}
+
+Tensor attend(const Tensor& q, const Tensor& k, const Tensor& v, const std::optional<Tensor>& mask,
+              const CausalArgument& causal, std::optional<float> scale) {
+  return attention(q, k, v, {.mask = mask, .causal = take_causal(causal, q, k), .scale = scale});
+}
+
+void Operations::bind_creation() {
+  const auto dtype = "dtype"_a = float32;
+  const auto device = "device"_a = nb::none();
+  def(module, "empty", &empty, "A tensor of unspecified contents.", "shape"_a, dtype, device);
+  def(module, "zeros", &zeros, "A tensor of zeros.", "shape"_a, dtype, device);
+  def(module, "ones", &ones, "A tensor of ones.", "shape"_a, dtype, device);
+  def(module, "full", &full, "A tensor of one value.", "shape"_a, "value"_a, dtype, device);
+  def(module, "arange", &range, "As `range`. Integers give int32, and any float gives float32.",
+      "start"_a, "stop"_a = nb::none(), "step"_a = 1, "dtype"_a = nb::none(), device);
+  def(module, "rand", &rand, "Uniform in [0, 1).", "shape"_a, dtype, device);
+  def(module, "randn", &randn, "Standard normal.", "shape"_a, dtype, device);
+  def(module, "manual_seed", &manual_seed, "Restarts every device's generator.", "seed"_a);
+}
+
+void Operations::bind_elementwise() {
+  both("abs", &abs, "The magnitude of each element.");
+  both("sign", &sign, "-1, 0 or 1.");
+  both("floor", &floor, "Rounds down.");
+  both("ceil", &ceil, "Rounds up.");
+  both("round", &round, "Rounds to nearest, and ties to even.");
+  both("exp", &exp, "e to the power of each element.");
+  both("log", &log, "The natural logarithm.");
+  both("sqrt", &sqrt, "The square root.");
+  both("rsqrt", &rsqrt, "1 / sqrt(x).");
+  both("sin", &sin, "The sine, of radians.");
+  both("cos", &cos, "The cosine, of radians.");
+  both("tanh", &tanh, "The hyperbolic tangent.");
+  both("erf", &erf, "The error function.");
+  both("relu", &relu, "max(x, 0).");
+  both("sigmoid", &sigmoid, "1 / (1 + exp(-x)).");
+  both("silu", &silu, "x * sigmoid(x).");
+  both("gelu", &gelu, "GELU through erf, or approximated by tanh.", "approximate"_a = "none");
+  both("isnan", &isnan, "Where the elements are NaN.");
+  both("isfinite", &isfinite, "Where the elements are neither infinite nor NaN.");
+  both("logical_not", &logical_not, "Where the elements are zero.");
+  both("logical_and", &logical_and, "Where neither is zero.", "other"_a);
+  both("logical_or", &logical_or, "Where either is not zero.", "other"_a);
+  both("clamp", &clamp, "Limits the elements to [low, high].", "low"_a, "high"_a);
+  def(module, "pow", &pow, "a to the power of b, in float.", "a"_a, "b"_a);
+  def(module, "maximum", &maximum, "The greater of each pair. NaN wins.", "a"_a, "b"_a);
+  def(module, "minimum", &minimum, "The lesser of each pair. NaN wins.", "a"_a, "b"_a);
+  def(module, "where", &where, "a where `condition` holds, else b.", "condition"_a, "a"_a, "b"_a);
+
+  def(module, "concat", &concat, "Joins tensors along an axis.", "tensors"_a, "axis"_a = 0);
+  both("gather", &gather, "out[i, j] = x[indices[i, j], j] for axis 0.", "axis"_a, "indices"_a);
+}
+
+void Operations::bind_reductions() {
+  const auto axis = "axis"_a = nb::none();
+  const auto keepdims = "keepdims"_a = false;
+  both("sum", &sum, "The sum over some axes, or all. bool gives int32.", axis, keepdims);
+  both("mean", &mean, "The mean over some axes, or all. Integers give float32.", axis, keepdims);
+  both("max", &max, "The greatest over some axes, or all. NaN wins.", axis, keepdims);
+  both("min", &min, "The least over some axes, or all. NaN wins.", axis, keepdims);
+  both("argmax", &argmax, "The int32 position of the first maximum or NaN.", axis, keepdims);
+}
+
+void Operations::bind_products() {
+  const auto precision = "precision"_a = nb::none();
+  def(module, "matmul", &matmul, "[..., m, k] by [..., k, n], whose leading axes broadcast.", "a"_a,
+      "b"_a, precision);
+  def(module, "linear", &linear, "x [..., in] by weight [out, in] transposed, plus bias [out].",
+      "x"_a, "weight"_a, "bias"_a = nb::none(), precision);
+  def(module, "gemm", &gemm, "Writes alpha * a @ b + beta * c into c. With beta 0, c is not read.",
+      "a"_a, "b"_a, "c"_a, "alpha"_a = 1, "beta"_a = 0, precision);
+}
+
+void Operations::bind_networks() {
+  const auto weight = "weight"_a = nb::none();
+  const auto bias = "bias"_a = nb::none();
+  both("softmax", &softmax, "exp(x) / sum(exp(x)) along an axis.", "axis"_a = -1);
+  both("log_softmax", &log_softmax, "The logarithm of softmax, without overflow.", "axis"_a = -1);
+  def(module, "layer_norm", &layer_norm, "Gives the last axis mean 0 and variance 1, then scales.",
+      "x"_a, weight, bias, "eps"_a = 1e-5);
+  def(module, "rms_norm", &rms_norm, "Divides the last axis by its root mean square, then scales.",
+      "x"_a, weight, "eps"_a = 1e-6);
+  def(module, "embedding", &embedding, "The rows of `table` that `ids` name.", "ids"_a, "table"_a);
+  def(module, "attention", &attend,
+      "softmax(q @ k.mT * scale + mask) @ v over [batch, heads, length, dim], in linear memory.\n\n"
+      "Keys may have fewer heads than queries. `mask` broadcasts, and is either bool, where True\n"
+      "attends, or added to the scores. `causal` names the corner that the diagonal runs through,\n"
+      "and may be True where the lengths are equal. `scale` is 1 / sqrt(dim) by default.",
+      "q"_a, "k"_a, "v"_a, "mask"_a = nb::none(), "causal"_a = nb::none(), "scale"_a = nb::none());
+}
+
+}  // namespace
+
+void bind_operations(nb::module_& module, nb::class_<Tensor>& tensor) {
+  Operations operations{module, tensor};
+  operations.bind_creation();
+  operations.bind_elementwise();
+  operations.bind_reductions();
+  operations.bind_products();
+  operations.bind_networks();
+}
+
+}  // namespace tenslet::python

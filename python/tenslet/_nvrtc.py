@@ -1,0 +1,24 @@
+"""Finds CUDA's compiler in NVIDIA's wheels, where the system's loader does not look."""
+
+import contextlib
+import ctypes
+import importlib.util
+import os
+from pathlib import Path
+
+LIBRARIES = ("cu13/lib/libnvrtc.so.13", "cuda_nvrtc/lib/libnvrtc.so.12")
+
+
+def preload() -> None:
+    """A library that is loaded answers to its name, which is the first that Tenslet asks for."""
+    wheels = importlib.util.find_spec("nvidia")
+    if wheels is None or os.environ.get("TENSLET_NVRTC"):
+        return
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return
+    for folder in wheels.submodule_search_locations or ():
+        for library in LIBRARIES:
+            with contextlib.suppress(OSError):
+                ctypes.CDLL(str(Path(folder, library)))
