@@ -105,11 +105,11 @@ TEST_P(Math, Sigmoids) {
 
 TEST_P(Math, GelusKeepTheirTails) {
   expect_within(6, Op::gelu_erf, [](double x) {
-    return x == -INFINITY ? -0.0 : x / 2 * std::erfc(-x / std::numbers::sqrt2);
+    return std::isinf(x) && x < 0 ? -0.0 : x / 2 * std::erfc(-x / std::numbers::sqrt2);
   });
   expect_within(6, Op::gelu_tanh, [](double x) {
     const double inner = std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x);
-    return x == -INFINITY ? -0.0 : x / (1 + std::exp(-2 * inner));
+    return std::isinf(x) && x < 0 ? -0.0 : x / (1 + std::exp(-2 * inner));
   });
 }
 

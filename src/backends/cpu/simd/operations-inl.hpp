@@ -8,6 +8,7 @@
 
 #include <array>
 #include <bit>
+#include <numeric>
 
 #include "backends/cpu/simd/math-inl.hpp"
 #include "backends/cpu/simd/transfer-inl.hpp"
@@ -250,7 +251,10 @@ Word fold_with(const Word* values, std::int64_t count) {
     magnitude = hn::Max(magnitude, hn::ShiftLeft<1>(hn::BitCast(u32, x)));
   });
   if constexpr (op == Op::add) {
-    return sum_of_lanes(folded);
+    // SumOfLanes adds as signed integers on AVX-512, which must not wrap.
+    std::array<Word, lanes> sums;
+    write(folded, sums.data());
+    return std::accumulate(sums.begin(), sums.end(), Word{0});
   } else {
     if (std::is_same_v<hn::Vec<Tag>, Floats> &&
         !hn::AllFalse(u32, magnitude > hn::Set(u32, ir::word(infinity) << 1))) {
