@@ -78,6 +78,11 @@ Overlap Trace::overlap(std::string_view operation, const View& a, const View& b)
   return graph_.overlap(ref_to(operation, a), ref_to(operation, b));
 }
 
+std::pair<BufferId, std::int64_t> Trace::locate(std::string_view operation, const View& view) {
+  const Ref ref = ref_to(operation, view);
+  return {graph_.region(ref), graph_.position(ref)};
+}
+
 void Trace::record(std::string_view operation, const ir::Primitive& primitive,
                    std::span<const View* const> operands, std::size_t inputs,
                    std::span<const ir::Word> scalars) {

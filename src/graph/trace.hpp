@@ -6,6 +6,7 @@
 #include <span>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "graph/graph.hpp"
@@ -48,6 +49,9 @@ class Trace {
 
   /// Sees through stand-ins, to the memory of the arguments.
   Overlap overlap(std::string_view operation, const runtime::View& a, const runtime::View& b);
+
+  /// The memory that a view lies in, as `overlap` sees it: a region, and the bytes from its start.
+  std::pair<BufferId, std::int64_t> locate(std::string_view operation, const runtime::View& view);
 
   /// The counterpart of `runtime::execute`.
   void record(std::string_view operation, const ir::Primitive& primitive,

@@ -156,9 +156,29 @@ struct AttentionGradient {
   friend bool operator==(const AttentionGradient&, const AttentionGradient&) = default;
 };
 
-using Primitive = std::variant<Map, Copy, Reduce, Gather, Scatter, Matmul, Conv, ConvInputGradient,
-                               ConvWeightGradient, Pool, PoolGradient, Softmax, Norm, NormGradient,
-                               CrossEntropy, Attention, AttentionGradient>;
+/// Runs `body` on each element of many items at once. An item has one tensor in each of several
+/// lists, and its tensors share a shape and an order in memory, have no gaps, and are not empty.
+/// Each list has one arithmetic dtype. The body does not use positions.
+///
+/// The body's first inputs are the `tables`: operands [items] that hold a value for each item or,
+/// with a stride of zero, one for all. Each of its other inputs is a list, of `items` operands in a
+/// row. So is each output, which may be an input of the same item.
+///
+/// With `sums`, each output is instead one contiguous f32 [items], of the result's sum over each
+/// item. The order of those sums depends on the items' sizes and dtypes, and not on their
+/// addresses.
+struct ForEach {
+  Expr body;
+  int items = 0;
+  int tables = 0;
+  bool sums = false;
+
+  friend bool operator==(const ForEach&, const ForEach&) = default;
+};
+
+using Primitive = std::variant<Map, ForEach, Copy, Reduce, Gather, Scatter, Matmul, Conv,
+                               ConvInputGradient, ConvWeightGradient, Pool, PoolGradient, Softmax,
+                               Norm, NormGradient, CrossEntropy, Attention, AttentionGradient>;
 
 /// The body, prologue or epilogue of a primitive, const or not. Null if it has none.
 template <class AnyPrimitive>

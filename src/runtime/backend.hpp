@@ -90,6 +90,8 @@ class Backend : public Handle {
   /// The veto on fusion: whether a fused problem is one that the back end runs well. It must
   /// prepare whatever an operation dispatches, without being asked this.
   virtual bool supports(const ir::Problem& problem) const = 0;
+  /// Where it does not, each item is dispatched as a Map or a Reduce.
+  virtual bool runs_for_each() const { return false; }
   virtual std::shared_ptr<const Kernel> prepare(const ir::Problem& problem) = 0;
   virtual void launch(Queue& queue, const Launch& launch) = 0;
   /// Copies the launches. Their kernels must outlive the recording.

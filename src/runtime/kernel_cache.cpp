@@ -42,6 +42,11 @@ class Hasher {
     (*this)(reduce.prologue);
   }
 
+  void operator()(const ir::ForEach& each) {
+    mix(each.items, each.tables, each.sums);
+    (*this)(each.body);
+  }
+
   void operator()(const ir::Matmul& matmul) {
     mix(matmul.settings.precision, matmul.settings.path);
     (*this)(matmul.epilogue);

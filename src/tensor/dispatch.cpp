@@ -1,5 +1,8 @@
 #include "tensor/dispatch.hpp"
 
+#include <algorithm>
+#include <utility>
+
 #include "base/check.hpp"
 #include "base/shape.hpp"
 #include "graph/trace.hpp"
@@ -32,6 +35,68 @@ void check_outputs(std::string_view operation, std::span<const View* const> outp
   }
 }
 
+/// The inputs that an output overlaps in a way that the primitive forbids.
+std::vector<std::size_t> endangered_inputs(std::string_view operation,
+                                           const ir::Primitive& primitive,
+                                           std::span<const View* const> inputs,
+                                           std::span<const View* const> outputs) {
+  check_outputs(operation, outputs);
+  std::vector<std::size_t> endangered;
+  for (std::size_t at = 0; at < inputs.size(); ++at) {
+    const auto is_danger = [&](const View* output) {
+      const Overlap kind = overlap(operation, *inputs[at], *output);
+      return kind == Overlap::same ? !ir::may_overwrite(primitive, at) : kind != Overlap::none;
+    };
+    if (std::ranges::any_of(outputs, is_danger)) endangered.push_back(at);
+  }
+  return endangered;
+}
+
+/// The bytes that an operand spans. Places are ordered by their memory, then by their offset.
+struct Extent {
+  using Place = std::pair<std::uintptr_t, std::int64_t>;
+
+  Place begin;
+  Place end;
+  std::size_t number;
+};
+
+Extent extent_of(std::string_view operation, std::span<const View* const> views,
+                 std::size_t number) {
+  const View& view = *views[number];
+  Extent::Place begin(reinterpret_cast<std::uintptr_t>(view.storage.get()), view.offset);
+  if (graph::Trace* trace = graph::Trace::current()) begin = trace->locate(operation, view);
+  return {begin, {begin.first, begin.second + view.layout.extent_bytes()}, number};
+}
+
+/// The same for thousands of operands. Outputs have no gaps, so sorting them finds what they meet.
+std::vector<std::size_t> endangered_items(std::string_view operation, const ir::ForEach& each,
+                                          std::span<const View* const> inputs,
+                                          std::span<const View* const> outputs) {
+  std::vector<Extent> written;
+  written.reserve(outputs.size());
+  for (std::size_t at = 0; at < outputs.size(); ++at) {
+    written.push_back(extent_of(operation, outputs, at));
+  }
+  std::ranges::sort(written, {}, &Extent::begin);
+  const auto meet = [](const Extent& a, const Extent& b) { return b.begin < a.end; };
+  require(std::ranges::adjacent_find(written, meet) == written.end(), "{}: two outputs overlap",
+          operation);
+
+  const auto tables = static_cast<std::size_t>(each.tables);
+  std::vector<std::size_t> endangered;
+  for (std::size_t at = 0; at < inputs.size(); ++at) {
+    const Extent read = extent_of(operation, inputs, at);
+    const auto next = std::ranges::upper_bound(written, read.begin, {}, &Extent::end);
+    if (next == written.end() || !meet(read, *next)) continue;
+    const bool is_in_place = !each.sums && at >= tables &&
+                             (at - tables) % each.items == next->number % each.items &&
+                             read.begin == next->begin && read.end == next->end;
+    if (!is_in_place) endangered.push_back(at);
+  }
+  return endangered;
+}
+
 }  // namespace
 
 void dispatch(std::string_view operation, const ir::Primitive& primitive,
@@ -52,17 +117,15 @@ void dispatch(std::string_view operation, const ir::Primitive& primitive,
   }
   const std::span written = std::span(operands).subspan(inputs.size());
   if (element_count(written.front()->layout.shape) == 0) return;
-  check_outputs(operation, written);
 
+  const std::span read = std::span(operands).first(inputs.size());
+  const auto* each = std::get_if<ir::ForEach>(&primitive);
   std::vector<Tensor> copies;
-  for (std::size_t at = 0; at < inputs.size(); ++at) {
-    for (const View* output : written) {
-      const Overlap kind = overlap(operation, *operands[at], *output);
-      if (kind == Overlap::none) continue;
-      if (kind == Overlap::same && ir::may_overwrite(primitive, at)) continue;
-      copies.push_back(without_repeats(inputs[at]).clone().expand(inputs[at].shape()));
-      operands[at] = &view_of(copies.back());
-    }
+  for (const std::size_t at : each != nullptr
+                                  ? endangered_items(operation, *each, read, written)
+                                  : endangered_inputs(operation, primitive, read, written)) {
+    copies.push_back(without_repeats(inputs[at]).clone().expand(inputs[at].shape()));
+    operands[at] = &view_of(copies.back());
   }
   if (trace != nullptr) {
     trace->record(operation, primitive, operands, inputs.size(), scalars);

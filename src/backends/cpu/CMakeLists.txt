@@ -5,6 +5,7 @@ target_sources(tenslet_objects PRIVATE
   kernels/attention.cpp kernels/copy.cpp kernels/gather.cpp kernels/map.cpp kernels/matmul.cpp
   kernels/matmul_packed.cpp kernels/matmul_thin.cpp kernels/reduce.cpp kernels/rows.cpp
   simd/routines.cpp)
+target_sources(tenslet_objects PRIVATE kernels/for_each.cpp)
 target_link_libraries(tenslet_objects PRIVATE hwy::hwy)
 
 # The vector math recovers rounding errors, which a multiply and add fused unasked would spoil.

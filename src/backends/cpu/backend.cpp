@@ -106,6 +106,8 @@ class Backend final : public runtime::Backend {
     return expr == nullptr || Program::fits(*expr);
   }
 
+  bool runs_for_each() const override { return true; }
+
   std::shared_ptr<const runtime::Kernel> prepare(const ir::Problem& problem) override {
     return std::visit(
         [&](const auto& primitive) -> std::shared_ptr<const runtime::Kernel> {

@@ -80,6 +80,7 @@ class Kernel : public runtime::Kernel {
 };
 
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Map&, const ir::Problem&);
+std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::ForEach&, const ir::Problem&);
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Copy&, const ir::Problem&);
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Reduce&, const ir::Problem&);
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Gather&, const ir::Problem&);

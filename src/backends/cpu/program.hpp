@@ -69,8 +69,10 @@ class Interpreter {
   /// Computes a tile and stores its results. If `first` is given, it stands for input 0.
   void run(const Tile& tile, const Plane* first = nullptr);
 
-  /// Computes a tile's only result, as dense rows that last until the next call.
+  /// Computes a tile's first result, as dense rows that last until the next call.
   const Word* evaluate(const Tile& tile);
+  /// Any result of that call, given the tile's size.
+  const Word* result(std::size_t number, std::int64_t count);
 
  private:
   Word* storage(ir::Value target) { return &storage_[target * program_.capacity_]; }
@@ -79,7 +81,6 @@ class Interpreter {
   void read_input(const Plane& input, ir::Value target, bool may_borrow);
   /// The last step writes to `destination`, if there is one.
   void execute(const Tile& tile, const Plane* first, Word* destination);
-  const Word* result(std::size_t number, std::int64_t count);
 
   const Program& program_;
   Bindings bindings_;

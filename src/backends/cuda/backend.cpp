@@ -70,6 +70,8 @@ class Backend final : public PlanRunner {
     return cuda::supports(problem, card_.target);
   }
 
+  bool runs_for_each() const override { return true; }
+
   std::shared_ptr<const runtime::Kernel> prepare(const ir::Problem& problem) override {
     return load(make_plan(problem, card_.target, choice_));
   }

@@ -19,9 +19,9 @@ void require_expressible(const Step& step) {
                               "{}: axis {} of a grid has 1 to {} blocks, but this one has {}",
                               step.name, axis, max_grid[axis], step.grid[axis]);
   }
-  require<UnsupportedError>(step.parameters.size() <= Arguments::capacity,
+  require<UnsupportedError>(step.parameters.size() <= Parameters::capacity,
                             "{}: a kernel takes {} bytes of parameters, but this one has {}",
-                            step.name, Arguments::capacity, step.parameters.size());
+                            step.name, Parameters::capacity, step.parameters.size());
   for (const auto& [at, map] : step.parameters.tensor_maps()) {
     const int rank = map.sizes.size();
     require<UnsupportedError>(rank <= max_tensor_map_rank &&

@@ -39,9 +39,6 @@ class Kernel final : public runtime::Kernel {
 /// A stage's parameters with their holes filled. It lives on the stack: a launch allocates nothing.
 class Arguments {
  public:
-  /// What every card and driver takes.
-  static constexpr std::size_t capacity = 4096;
-
   Arguments(const Current& driver, const Stage& stage, const runtime::Launch& launch,
             CUdeviceptr fault);
   Arguments(const Arguments&) = delete;
@@ -54,7 +51,8 @@ class Arguments {
   template <class T>
   void fill(std::size_t at, const T& value);
 
-  alignas(CUtensorMap) std::array<std::byte, capacity> image_;
+  /// Only the bytes that the stage has are ever touched.
+  alignas(CUtensorMap) std::array<std::byte, Parameters::capacity> image_;
   void* first_ = &image_;
 };
 

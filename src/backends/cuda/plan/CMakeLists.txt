@@ -1,4 +1,4 @@
-target_sources(tenslet_objects PRIVATE plan.cpp make_plan.cpp print.cpp)
+target_sources(tenslet_objects PRIVATE plan.cpp make_plan.cpp print.cpp for_each.cpp)
 target_sources(tenslet_objects PRIVATE space.cpp map.cpp reduce.cpp rows.cpp)
 
 target_sources(tenslet_objects PRIVATE tiles.cpp attention.cpp attention_blocks.cpp attention_pass.cpp attention_sm90.cpp

@@ -17,6 +17,7 @@ struct Planning {
 };
 
 void add_steps(const ir::Map& map, const Planning& planning);
+void add_steps(const ir::ForEach& each, const Planning& planning);
 void add_steps(const ir::Copy& copy, const Planning& planning);
 void add_steps(const ir::Reduce& reduce, const Planning& planning);
 void add_steps(const ir::Gather& gather, const Planning& planning);

@@ -76,6 +76,9 @@ struct TensorMap {
 /// the compiler would. Addresses, tensor maps and scalars are holes, filled in at launch.
 class Parameters {
  public:
+  /// The most bytes that a kernel takes, from sm_70 and CUDA 12.1 on.
+  static constexpr std::size_t capacity = 32764;
+
   template <class T>
   struct Hole {
     std::size_t at;
