@@ -39,7 +39,7 @@ class TENSLET_API Module {
 
   /// Registers and returns a parameter, which requires a gradient if it is a float. One registered
   /// under several names is tied. Throws ArgumentError if the name is taken, or has an empty part
-  /// between its dots.
+  /// between its dots, or if the tensor has a history.
   Tensor add_parameter(const std::string& name, const Tensor& parameter);
 
   /// Registers and returns a child, whose parameters are named "name.theirs". Throws ArgumentError
@@ -59,7 +59,8 @@ class TENSLET_API Module {
   /// Unregisters one of `member_names`. Any other name changes nothing.
   void remove(const std::string& name);
 
-  /// Each parameter of the tree once, in the order of registration.
+  /// Each parameter of the tree once, in the order of registration. One that is a view of
+  /// another leaf is listed as that leaf, which receives its gradient.
   std::vector<Tensor> parameters() const;
 
   /// The parameters themselves, not copies, under all their names.

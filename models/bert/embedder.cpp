@@ -92,6 +92,7 @@ struct SentenceEmbedder::State {
         head(read_head(checkpoint, pipeline, config.width, options.device)),
         bert(Bert::load(pipeline.transformer, options.dtype, options.device)),
         forward(compile([this](const Tensor& ids, const Tensor& keep) {
+          const NoGradScope no_grad;
           return head(bert(ids, keep), keep);
         })) {}
 

@@ -19,6 +19,8 @@
 
 #include <tenslet/tensor.hpp>
 
+#include "tensor/history.hpp"
+
 namespace tenslet::autograd {
 
 /// What a rule is given. Inputs and saved tensors are numbered as they were recorded. A needed
@@ -39,12 +41,12 @@ class Backward {
   virtual Tensor destination(std::size_t input) = 0;
 
   /// The same, for a kernel that can also add: it writes its gradient plus `addend`, if that is
-  /// defined, to `destination`. The two may be the same view.
+  /// defined, to `destination`. The two may be the same view only if it can work in place.
   struct Accumulation {
     Tensor destination;
     Tensor addend;
   };
-  virtual Accumulation accumulation(std::size_t input) = 0;
+  virtual Accumulation accumulation(std::size_t input, bool can_work_in_place) = 0;
 
  protected:
   ~Backward() = default;
@@ -54,11 +56,12 @@ class Backward {
 /// only those that are saved are checked for changes in place.
 using Rule = std::function<void(Backward&)>;
 
-/// Whether gradients are enabled, and the tensor is defined and requires one.
-bool needs(const Tensor& input);
 inline bool needs(const std::optional<Tensor>& input) { return input && needs(*input); }
 
-/// Makes `rule` the history of `result`, a new tensor that is already written, in place of any that
+/// For saving a tensor only if a rule will read it.
+inline Tensor only_if(bool is_read, const Tensor& tensor) { return is_read ? tensor : Tensor(); }
+
+/// Makes `rule` the history of `result`, a new tensor, in place of any that
 /// computing it left. Inputs and saved tensors may be undefined, and the result may be saved.
 /// `operation` is a literal.
 void record(std::string_view operation, const Tensor& result, const std::vector<Tensor>& inputs,

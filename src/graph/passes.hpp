@@ -7,11 +7,14 @@
 
 namespace tenslet::graph {
 
-/// Removes the nodes, and the outputs of Maps, that nothing observes.
+/// Removes the nodes, and the outputs of Maps and Attention, that nothing observes.
 void drop_dead_nodes(Graph& graph);
 
 /// Map into Map, Map into an epilogue, Map into Reduce, and a residual add into Norm.
 void fuse(Graph& graph);
+
+/// Lets a Map's output take the place of an input of its layout that nothing reads afterwards.
+void overwrite_dying_inputs(Graph& graph);
 
 /// Gives each node its kernel, preparing those that are not cached in parallel.
 void prepare_kernels(Graph& graph);

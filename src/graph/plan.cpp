@@ -61,6 +61,7 @@ Plan::Plan(Graph graph, Arguments arguments) : graph_(std::move(graph)) {
   // Fusion may drop a write that is overwritten through an alias, so aliases are found first.
   is_written_ = graph_.written_buffers();
   fuse(graph_);
+  overwrite_dying_inputs(graph_);
   prepare_kernels(graph_);
   arena_ = plan_memory(graph_);
   index_buffers();

@@ -5,6 +5,7 @@
 
 #include <tenslet/settings.hpp>
 
+#include "base/check.hpp"
 #include "graph/trace.hpp"
 
 namespace tenslet::graph {
@@ -34,11 +35,10 @@ std::string full_key(Arguments arguments, std::string_view callers_key) {
   return key;
 }
 
-std::pair<Graph, std::shared_ptr<const void>> trace(Arguments arguments,
-                                                    const PlanStore::Body& body) {
-  Trace tracing(arguments);
-  const Outcome outcome = body(tracing.stand_ins());
-  return {tracing.finish(outcome.views), outcome.structure};
+std::pair<Graph, std::shared_ptr<const void>> trace(Call& call, std::size_t arguments) {
+  Trace tracing(std::span(call.arguments).first(arguments));
+  const Outcome outcome = call.trace(tracing);
+  return {tracing.finish(outcome.views), outcome.notes};
 }
 
 }  // namespace
@@ -83,49 +83,57 @@ class PlanStore::Lease {
   Plan::Replay* replay_;
 };
 
-Outcome PlanStore::call(Arguments arguments, std::string_view key, const Body& body) {
-  const std::shared_ptr<Entry> entry = entry_for(arguments, key, body);
+Outcome PlanStore::run(Call& call) {
+  const std::shared_ptr<Entry> entry = entry_for(call);
+  const Arguments arguments = call.arguments;
+  call.begin(entry->notes.get());
   const Plan& plan = entry->plan;
   runtime::Context* context = plan.context();
   if (context == nullptr) {
     Plan::Replay unused;
-    return {plan.run(arguments, {}, unused), entry->structure};
+    return {plan.run(arguments, {}, unused), entry->notes};
   }
   Lease lease(*this, *entry, context->current_lane());
   const runtime::Address arena = lease.reserve(*context, plan.arena_bytes());
-  return {plan.run(arguments, arena, lease.replay()), entry->structure};
+  return {plan.run(arguments, arena, lease.replay()), entry->notes};
 }
 
-std::string PlanStore::dump(Arguments arguments, std::string_view key, const Body& body) {
-  return entry_for(arguments, key, body)->plan.dump();
-}
+std::string PlanStore::dump(Call& call) { return entry_for(call)->plan.dump(); }
 
-std::shared_ptr<PlanStore::Entry> PlanStore::entry_for(Arguments arguments, std::string_view key,
-                                                       const Body& body) {
-  std::string whole_key = full_key(arguments, key);
+std::shared_ptr<PlanStore::Entry> PlanStore::entry_for(Call& call) {
+  const std::size_t given = call.arguments.size();
+  std::string whole_key = full_key(call.arguments, call.key);
   {
     const std::lock_guard lock(mutex_);
-    if (std::shared_ptr<Entry> entry = find(whole_key, arguments)) return entry;
+    if (std::shared_ptr<Entry> entry = find(whole_key, call)) return entry;
   }
-  auto [graph, structure] = trace(arguments, body);
+  auto [graph, notes] = trace(call, given);
+  require<UnsupportedError>(call.accept(notes.get()),
+                            "compile: another thread changed a gradient or a mode that the "
+                            "function was reading");
   auto entry = std::make_shared<Entry>(
-      Entry{.plan = Plan(std::move(graph), arguments), .structure = std::move(structure)});
+      Entry{.plan = Plan(std::move(graph), call.arguments), .notes = std::move(notes)});
 
-  // Declared before the lock, so that recordings and the caller's structures die outside it.
+  // Declared before the lock, so that recordings and the caller's notes die outside it.
   std::vector<std::shared_ptr<Entry>> dropped;
   const std::lock_guard lock(mutex_);
-  if (std::shared_ptr<Entry> rival = find(whole_key, arguments)) return rival;
+  // Looking for a rival's plan changes the call's further arguments, so it is done only without.
+  if (call.arguments.size() == given) {
+    if (std::shared_ptr<Entry> rival = find(whole_key, call)) return rival;
+    call.arguments.resize(given);
+  }
   dropped = make_room();
   entry->last_use = ++uses_;
   entries_.emplace(std::move(whole_key), entry);
   return entry;
 }
 
-std::shared_ptr<PlanStore::Entry> PlanStore::find(const std::string& key, Arguments arguments) {
+std::shared_ptr<PlanStore::Entry> PlanStore::find(const std::string& key, Call& call) {
   const auto [first, last] = entries_.equal_range(key);
   for (auto at = first; at != last; ++at) {
     Entry& entry = *at->second;
-    if (!entry.plan.fits(arguments) || entry.plan.is_stale()) continue;
+    if (entry.plan.is_stale() || !call.accept(entry.notes.get())) continue;
+    if (!entry.plan.fits(call.arguments)) continue;
     entry.last_use = ++uses_;
     return at->second;
   }

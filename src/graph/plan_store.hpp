@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -16,27 +15,45 @@
 
 namespace tenslet::graph {
 
-/// What a function gave: its tensors, and the caller's own note of their structure.
+class Trace;
+
+/// What a function gave: its tensors, and the caller's own notes, which are kept with the plan.
 struct Outcome {
   std::vector<runtime::View> views;
-  std::shared_ptr<const void> structure;
+  std::shared_ptr<const void> notes;
+};
+
+/// One call of a function.
+class Call {
+ public:
+  /// Runs the function on the trace's stand-ins.
+  virtual Outcome trace(Trace& trace) = 0;
+  /// Whether the plan that has these notes suits the call. If so, `arguments` then ends with those
+  /// that its trace added.
+  virtual bool accept(const void* notes) = 0;
+  /// That plan is about to run.
+  virtual void begin(const void* notes) = 0;
+
+  std::vector<const runtime::View*> arguments;
+  std::string key;
+
+ protected:
+  ~Call() = default;
 };
 
 /// No lock is held while a function is traced or a plan runs, so threads never wait on each other.
 /// Two that miss at once both trace.
 class PlanStore {
  public:
-  using Body = std::function<Outcome(std::span<const runtime::View>)>;
-
   explicit PlanStore(std::size_t capacity) : capacity_(capacity) {}
 
-  Outcome call(Arguments arguments, std::string_view key, const Body& body);
-  std::string dump(Arguments arguments, std::string_view key, const Body& body);
+  Outcome run(Call& call);
+  std::string dump(Call& call);
 
  private:
   struct Entry {
     Plan plan;
-    std::shared_ptr<const void> structure;
+    std::shared_ptr<const void> notes;
     std::uint64_t last_use = 0;
     /// One for each arena, used by whoever has leased that arena.
     std::deque<Plan::Replay> replays;
@@ -53,14 +70,14 @@ class PlanStore {
 
   class Lease;
 
-  std::shared_ptr<Entry> entry_for(Arguments arguments, std::string_view key, const Body& body);
-  std::shared_ptr<Entry> find(const std::string& key, Arguments arguments);
+  std::shared_ptr<Entry> entry_for(Call& call);
+  std::shared_ptr<Entry> find(const std::string& key, Call& call);
   std::vector<std::shared_ptr<Entry>> make_room();
 
   std::size_t capacity_;
   std::mutex mutex_;
   std::uint64_t uses_ = 0;
-  /// Plans with one key differ in how their arguments overlap.
+  /// Plans with one key differ in their notes, or in how their arguments overlap.
   std::unordered_multimap<std::string, std::shared_ptr<Entry>> entries_;
   std::deque<Arena> arenas_;
 };

@@ -76,6 +76,8 @@ void drop_dead_nodes(Graph& graph) {
     if (node.is<ir::Map>() && !std::ranges::all_of(node.outputs, is_needed)) {
       drop_outputs(node, needed);
     }
+    // Its statistics serve only a gradient.
+    if (node.is<ir::Attention>() && !is_needed(node.outputs.back())) node.outputs.pop_back();
     for (const Ref& input : node.inputs) needed[input.buffer] = true;
     kept.push_back(std::move(node));
   }

@@ -25,19 +25,7 @@ void require_real(std::string_view operation, const View& view) {
 }
 
 Trace::Trace(std::span<const View* const> arguments) {
-  for (const View* argument : arguments) {
-    runtime::Context& context = argument->storage->context();
-    const std::int64_t bytes = argument->layout.extent_bytes();
-    const BufferId id = graph_.add({.kind = Kind::argument,
-                                    .context = &context,
-                                    .bytes = bytes,
-                                    .start = argument->position()});
-    graph_.buffers[id].region = region_of(*argument->storage, id);
-    const auto stand_in =
-        std::make_shared<Storage>(context, bytes, Storage::Placeholder{argument->layout.alignment});
-    buffers_.emplace(stand_in, id);
-    stand_ins_.push_back({.storage = stand_in, .layout = argument->layout});
-  }
+  for (const View* argument : arguments) stand_ins_.push_back(add_argument(*argument));
   ++live_traces_;
   outer_ = exchange_current(this);
 }
@@ -50,6 +38,18 @@ Trace::~Trace() {
 Trace* Trace::thread_trace() { return current_trace; }
 
 Trace* Trace::exchange_current(Trace* trace) { return std::exchange(current_trace, trace); }
+
+View Trace::add_argument(const View& argument) {
+  runtime::Context& context = argument.storage->context();
+  const std::int64_t bytes = argument.layout.extent_bytes();
+  const BufferId id = graph_.add(
+      {.kind = Kind::argument, .context = &context, .bytes = bytes, .start = argument.position()});
+  graph_.buffers[id].region = region_of(*argument.storage, id);
+  const auto stand_in =
+      std::make_shared<Storage>(context, bytes, Storage::Placeholder{argument.layout.alignment});
+  buffers_.emplace(stand_in, id);
+  return {.storage = stand_in, .layout = argument.layout};
+}
 
 std::shared_ptr<Storage> Trace::temporary(runtime::Context& context, std::int64_t bytes) {
   auto storage = std::make_shared<Storage>(context, bytes, Storage::Placeholder{});
@@ -83,6 +83,18 @@ std::pair<BufferId, std::int64_t> Trace::locate(std::string_view operation, cons
   return {graph_.region(ref), graph_.position(ref)};
 }
 
+std::uint64_t Trace::writes(const View& view) {
+  const BufferId buffer = ref_to("backward", view).buffer;
+  const Buffer& own = graph_.buffers[buffer];
+  std::uint64_t total = 0;
+  for (const auto& [id, count] : writes_[own.region]) {
+    const Buffer& other = graph_.buffers[id];
+    if (other.start < own.start + own.bytes && own.start < other.start + other.bytes)
+      total += count;
+  }
+  return total;
+}
+
 void Trace::record(std::string_view operation, const ir::Primitive& primitive,
                    std::span<const View* const> operands, std::size_t inputs,
                    std::span<const ir::Word> scalars) {
@@ -98,6 +110,7 @@ void Trace::record(std::string_view operation, const ir::Primitive& primitive,
                             "{}: a compiled function runs on one device, but this one uses {} and "
                             "then {}",
                             operation, graph_.context->device(), context.device());
+  for (const Ref& output : node.outputs) ++writes_[graph_.region(output)][output.buffer];
   graph_.nodes.push_back(std::move(node));
 }
 
@@ -108,6 +121,7 @@ Graph Trace::finish(std::span<const View> results) {
     if (kind == Kind::temporary) kind = Kind::result;
   }
   settle_constants();
+  put_arguments_first();
   return std::move(graph_);
 }
 
@@ -152,6 +166,26 @@ void Trace::settle_constants() {
     graph_.nodes.back().outputs = {{.buffer = id, .layout = value.layout}};
   }
   std::ranges::move(nodes, std::back_inserter(graph_.nodes));
+}
+
+void Trace::put_arguments_first() {
+  std::vector<BufferId> renamed(graph_.buffers.size());
+  std::vector<Buffer> buffers;
+  for (const bool is_argument : {true, false}) {
+    for (BufferId id = 0; id < renamed.size(); ++id) {
+      if ((graph_.buffers[id].kind == Kind::argument) != is_argument) continue;
+      renamed[id] = buffers.size();
+      buffers.push_back(graph_.buffers[id]);
+    }
+  }
+  const auto rename = [&](Ref& ref) { ref.buffer = renamed[ref.buffer]; };
+  for (Buffer& buffer : buffers) buffer.region = renamed[buffer.region];
+  for (Node& node : graph_.nodes) {
+    std::ranges::for_each(node.inputs, rename);
+    std::ranges::for_each(node.outputs, rename);
+  }
+  std::ranges::for_each(graph_.results, rename);
+  graph_.buffers = std::move(buffers);
 }
 
 }  // namespace tenslet::graph

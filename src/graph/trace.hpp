@@ -36,6 +36,9 @@ class Trace {
   /// What the function is given in place of its arguments.
   const std::vector<runtime::View>& stand_ins() const { return stand_ins_; }
 
+  /// Makes the view a further argument, after the others, and returns its stand-in.
+  runtime::View add_argument(const runtime::View& argument);
+
   std::shared_ptr<runtime::Storage> temporary(runtime::Context& context, std::int64_t bytes);
 
   /// A temporary that starts each call with the elements of `value`, which nothing else may hold.
@@ -52,6 +55,9 @@ class Trace {
 
   /// The memory that a view lies in, as `overlap` sees it: a region, and the bytes from its start.
   std::pair<BufferId, std::int64_t> locate(std::string_view operation, const runtime::View& view);
+
+  /// The counterpart of `Storage::version`, which also sees through stand-ins.
+  std::uint64_t writes(const runtime::View& view);
 
   /// The counterpart of `runtime::execute`.
   void record(std::string_view operation, const ir::Primitive& primitive,
@@ -72,6 +78,7 @@ class Trace {
   BufferId capture(const std::shared_ptr<runtime::Storage>& storage);
   BufferId region_of(const runtime::Storage& storage, BufferId first_user);
   void settle_constants();
+  void put_arguments_first();
 
   static inline std::atomic<int> live_traces_ = 0;
 
@@ -82,6 +89,8 @@ class Trace {
   /// Keeps the storages alive, so that no later one takes the address of an earlier.
   std::unordered_map<std::shared_ptr<runtime::Storage>, BufferId> buffers_;
   std::unordered_map<const void*, BufferId> regions_;
+  /// By region, and then by buffer.
+  std::unordered_map<BufferId, std::unordered_map<BufferId, std::uint64_t>> writes_;
 };
 
 }  // namespace tenslet::graph

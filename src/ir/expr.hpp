@@ -52,6 +52,9 @@ enum class Op : std::uint8_t {
   sigmoid,
   gelu_erf,
   gelu_tanh,
+  /// The derivatives of those two. Spelled out, they would cost an epilogue twice as much.
+  gelu_erf_slope,
+  gelu_tanh_slope,
 
   // Two arguments of one type. i32 wraps.
   add,
@@ -75,7 +78,7 @@ enum class Op : std::uint8_t {
 
 constexpr int arity(Op op) {
   if (op <= Op::index) return 0;
-  if (op <= Op::gelu_tanh) return 1;
+  if (op <= Op::gelu_tanh_slope) return 1;
   return op <= Op::less_equal ? 2 : 3;
 }
 

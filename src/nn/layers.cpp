@@ -4,6 +4,7 @@
 #include <tenslet/nn.hpp>
 
 #include "nn/initial.hpp"
+#include "ops/random.hpp"
 
 namespace tenslet::nn {
 namespace {
@@ -61,5 +62,11 @@ Embedding::Embedding(const Options& options, const Init& init) {
 }
 
 Tensor Embedding::operator()(const Tensor& ids) const { return embedding(ids, weight_); }
+
+Dropout::Dropout(double p) : p_(p) { ops::require_dropout("Dropout", p); }
+
+Tensor Dropout::operator()(const Tensor& x) const {
+  return dropout(x, p_, p_ > 0 && is_training());
+}
 
 }  // namespace tenslet::nn

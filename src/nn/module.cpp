@@ -8,6 +8,7 @@
 #include <tenslet/nn.hpp>
 
 #include "base/check.hpp"
+#include "tensor/journal.hpp"
 #include "tensor/state.hpp"
 
 namespace tenslet::nn {
@@ -18,6 +19,46 @@ const runtime::Storage* storage_of(const Tensor& tensor) { return view_of(tensor
 bool same_view(const Tensor& a, const Tensor& b) {
   return storage_of(a) == storage_of(b) && view_of(a).offset == view_of(b).offset &&
          view_of(a).layout == view_of(b).layout;
+}
+
+/// The tensor that receives a parameter's gradient: itself, unless it is a view of another.
+Tensor owner_of(const Tensor& parameter) {
+  Tensor owner = parameter;
+  while (is_float(owner.dtype()) && owner.state().base != nullptr)
+    owner = Tensor(owner.state().base);
+  return owner;
+}
+
+/// Makes a float tensor a leaf, unless it is one or views one, frozen or not.
+Tensor as_parameter(const std::string& name, const Tensor& tensor) {
+  if (!is_float(tensor.dtype())) return tensor;
+  const Role role = owner_of(tensor).state().role;
+  if (role == Role::constant) return tensor.set_requires_grad();
+  require(role != Role::computed,
+          "add_parameter: '{}' was computed from a tensor that requires a gradient, so it would "
+          "get none itself; detach it",
+          name);
+  // A view of a parameter is tied to it, even if it was made with gradients disabled.
+  tensor.state().is_cut = false;
+  return tensor;
+}
+
+/// Leaves that view the same elements are one parameter, so the later become views of the first.
+void tie_equal_views(const std::vector<Tensor>& handles) {
+  std::map<const runtime::Storage*, std::vector<Tensor>> by_storage;
+  for (const Tensor& handle : handles) {
+    detail::TensorState& state = handle.state();
+    if (state.base != nullptr || !is_float(handle.dtype())) continue;
+    std::vector<Tensor>& earlier = by_storage[storage_of(handle)];
+    const auto first = std::ranges::find_if(
+        earlier, [&](const Tensor& other) { return same_view(handle, other); });
+    if (first == earlier.end()) {
+      earlier.push_back(handle);
+    } else {
+      state.base = first->state().shared_from_this();
+      state.role = Role::constant;
+    }
+  }
 }
 
 /// Whether `name` is `ancestor`, or lies beneath it in the tree.
@@ -49,6 +90,7 @@ std::vector<Tensor> convert_together(const std::vector<Tensor>& views, Target ta
 
 template <class Target>
 void convert(const std::vector<Tensor>& parameters, Target target) {
+  const NoGradScope no_grad;
   std::map<const runtime::Storage*, std::vector<Tensor>> by_storage;
   for (const Tensor& parameter : parameters) by_storage[storage_of(parameter)].push_back(parameter);
 
@@ -59,7 +101,13 @@ void convert(const std::vector<Tensor>& parameters, Target target) {
     for (std::size_t at = 0; at < views.size(); ++at)
       changes.emplace_back(views[at], converted[at]);
   }
+  std::vector<std::pair<Tensor, Tensor>> gradients;
+  for (const Tensor& parameter : parameters) {
+    const Tensor gradient = parameter.grad();
+    if (gradient.defined()) gradients.emplace_back(parameter, gradient.to(target));
+  }
   for (const auto& [parameter, converted] : changes) parameter.set_data(converted);
+  for (const auto& [parameter, gradient] : gradients) parameter.set_grad(gradient);
 }
 
 void require_match(const NamedTensors& parameters, const NamedTensors& values) {
@@ -103,16 +151,20 @@ struct Module::Members {
     std::shared_ptr<Module> whole{};
   };
   std::vector<Entry> entries;
+  Mode is_training{true};
 
-  void add(std::string_view operation, Entry added) {
-    require(("." + added.name + ".").find("..") == std::string::npos,
-            "{}: a name cannot be empty or have an empty part, but got '{}'", operation,
-            added.name);
+  void require_free(std::string_view operation, const std::string& name) const {
+    require(("." + name + ".").find("..") == std::string::npos,
+            "{}: a name cannot be empty or have an empty part, but got '{}'", operation, name);
     for (const Entry& entry : entries) {
-      require(!is_within(added.name, entry.name) && !is_within(entry.name, added.name),
-              "{}: the name '{}' is taken by '{}'", operation, added.name, entry.name);
+      require(!is_within(name, entry.name) && !is_within(entry.name, name),
+              "{}: the name '{}' is taken by '{}'", operation, name, entry.name);
     }
+  }
+
+  void add(Entry added) {
     entries.push_back(std::move(added));
+    tie_equal_views(handles());
   }
 
   bool contains(const Members& other) const {
@@ -134,12 +186,15 @@ struct Module::Members {
     }
   }
 
-  /// Each handle once. Several of them may view the same elements.
+  /// Each handle once, and the leaves that any of them are views of. Several of them may view the
+  /// same elements.
   std::vector<Tensor> handles() const {
     std::set<const detail::TensorState*> seen;
     std::vector<Tensor> found;
     walk([&](const std::string&, const Tensor& parameter) {
-      if (seen.insert(&parameter.state()).second) found.push_back(parameter);
+      for (const Tensor& handle : {owner_of(parameter), parameter}) {
+        if (seen.insert(&handle.state()).second) found.push_back(handle);
+      }
     });
     return found;
   }
@@ -151,14 +206,17 @@ Module::~Module() = default;
 
 Tensor Module::add_parameter(const std::string& name, const Tensor& parameter) {
   require(parameter.defined(), "add_parameter: the tensor for '{}' is not defined", name);
-  members_->add("add_parameter", {name, parameter});
-  return parameter;
+  members_->require_free("add_parameter", name);
+  Tensor added = as_parameter(name, parameter);
+  members_->add({name, added});
+  return added;
 }
 
 void Module::add_child(const std::string& name, const std::shared_ptr<Module>& child) {
   require(!child->members_->contains(*members_),
           "add_module: '{}' contains the module that it is added to", name);
-  members_->add("add_module", {name, *child, child});
+  members_->require_free("add_module", name);
+  members_->add({name, *child, child});
 }
 
 std::vector<std::string> Module::member_names() const {
@@ -179,6 +237,7 @@ void Module::remove(const std::string& name) {
 std::vector<Tensor> Module::parameters() const {
   std::vector<Tensor> distinct;
   for (const Tensor& handle : members_->handles()) {
+    if (&owner_of(handle).state() != &handle.state()) continue;
     const auto is_same = [&](const Tensor& other) { return same_view(handle, other); };
     if (std::ranges::none_of(distinct, is_same)) distinct.push_back(handle);
   }
@@ -195,6 +254,7 @@ NamedTensors Module::state_dict() const {
 void Module::load_state_dict(const NamedTensors& values) {
   const NamedTensors parameters = state_dict();
   require_match(parameters, values);
+  const NoGradScope no_grad;
 
   std::set<const void*> overwritten;
   for (const auto& [name, parameter] : parameters)
@@ -231,6 +291,27 @@ Module& Module::to(Device device) {
   std::erase_if(handles, [&](const Tensor& parameter) { return parameter.device() == device; });
   convert(handles, device);
   return *this;
+}
+
+Module& Module::train(bool training) {
+  members_->is_training.set(training);
+  for (Members::Entry& entry : members_->entries) {
+    if (Module* child = std::get_if<Module>(&entry.value)) child->train(training);
+  }
+  return *this;
+}
+
+bool Module::is_training() const { return members_->is_training.get(); }
+
+Module& Module::set_requires_grad(bool requires_grad) {
+  for (const Tensor& parameter : parameters()) {
+    if (is_float(parameter.dtype())) parameter.set_requires_grad(requires_grad);
+  }
+  return *this;
+}
+
+void Module::zero_grad() const {
+  for (const Tensor& parameter : parameters()) parameter.set_grad({});
 }
 
 }  // namespace tenslet::nn

@@ -4,6 +4,7 @@
 #include <tenslet/nn.hpp>
 
 #include "nn/initial.hpp"
+#include "ops/random.hpp"
 #include "tensor/state.hpp"
 
 namespace tenslet::nn {
@@ -21,6 +22,7 @@ MultiHeadAttention::Options checked(MultiHeadAttention::Options options) {
           options.heads, options.width);
   require(options.heads % key_heads == 0, "{}: {} key heads do not divide {} heads", name,
           key_heads, options.heads);
+  ops::require_dropout(name, options.dropout);
   options.key_heads = key_heads;
   return options;
 }
@@ -63,6 +65,7 @@ const EncoderBlock::Options& checked(const EncoderBlock::Options& options) {
   require_positive("EncoderBlock", "width", options.width);
   require_positive("EncoderBlock", "heads", options.heads);
   require_positive("EncoderBlock", "hidden", options.hidden);
+  ops::require_dropout("EncoderBlock", options.dropout);
   return options;
 }
 
@@ -106,15 +109,20 @@ Tensor MultiHeadAttention::attend(const Tensor& queries, const Tensor& keys_and_
   const std::int64_t dim = options_.width / options_.heads;
   const Tensor both = split_heads(keys_and_values, dim);
   const std::int64_t key_heads = both.size(1) / 2;
+  AttentionOptions chosen = options;
+  if (chosen.dropout == 0 && options_.dropout > 0 && is_training())
+    chosen.dropout = options_.dropout;
   const Tensor heads = attention(split_heads(queries, dim), both.slice(1, 0, key_heads),
-                                 both.slice(1, key_heads), options);
+                                 both.slice(1, key_heads), chosen);
   return out_(heads.transpose(1, 2).reshape(queries.shape()));
 }
 
 EncoderBlock::EncoderBlock(const Options& options, const Init& init)
     : options_(checked(options)),
       attention_(add_module(
-          "self_attn", MultiHeadAttention({.width = options.width, .heads = options.heads}, init))),
+          "self_attn",
+          MultiHeadAttention(
+              {.width = options.width, .heads = options.heads, .dropout = options.dropout}, init))),
       up_(add_module("linear1", Linear({.in = options.width, .out = options.hidden}, init))),
       down_(add_module("linear2", Linear({.in = options.hidden, .out = options.width}, init))),
       attention_norm_(
@@ -124,12 +132,16 @@ EncoderBlock::EncoderBlock(const Options& options, const Init& init)
 
 Tensor EncoderBlock::operator()(const Tensor& x, const AttentionOptions& options) const {
   require_sequence("EncoderBlock", "x", x, options_.width);
-  const auto network = [&](const Tensor& input) { return down_(gelu(up_(input), options_.gelu)); };
+  const double p = options_.dropout > 0 && is_training() ? options_.dropout : 0;
+  const auto attend = [&](const Tensor& input) { return dropout(attention_(input, options), p); };
+  const auto network = [&](const Tensor& input) {
+    return dropout(down_(dropout(gelu(up_(input), options_.gelu), p)), p);
+  };
   if (options_.norm_first) {
-    const Tensor attended = x + attention_(attention_norm_(x), options);
+    const Tensor attended = x + attend(attention_norm_(x));
     return attended + network(network_norm_(attended));
   }
-  const Tensor attended = attention_norm_(x + attention_(x, options));
+  const Tensor attended = attention_norm_(x + attend(x));
   return network_norm_(attended + network(attended));
 }
 

@@ -3,8 +3,10 @@ target_sources(tenslet_objects PRIVATE
   checks.cpp
   creation.cpp
   elementwise.cpp
+  formula.cpp
   indexing.cpp
   layout.cpp
+  loss.cpp
   map_builder.cpp
   matmul.cpp
   normalization.cpp

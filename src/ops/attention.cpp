@@ -1,15 +1,18 @@
-// Fused attention, with its composite.
+// Fused attention, with its gradient and its composite.
 #include <array>
 #include <cmath>
 #include <limits>
+#include <vector>
 
 #include <tenslet/ops.hpp>
 
+#include "autograd/record.hpp"
 #include "base/check.hpp"
 #include "ops/checks.hpp"
 #include "ops/composites.hpp"
 #include "ops/layout.hpp"
 #include "ops/map_builder.hpp"
+#include "ops/random.hpp"
 #include "tensor/dispatch.hpp"
 
 namespace tenslet {
@@ -40,15 +43,18 @@ void require_operands(const Tensor& q, const Tensor& k, const Tensor& v) {
                             ir::Attention::max_dim, dim);
 }
 
-Tensor expand_mask(const Tensor& mask, const Tensor& q, const Tensor& k) {
+Shape scores_shape(const Tensor& q, const Tensor& k) {
+  return {q.size(0), q.size(1), q.size(2), k.size(2)};
+}
+
+void require_mask(const Tensor& mask, const Tensor& q, const Tensor& k) {
   require(mask.dtype() == bool_ || is_float(mask.dtype()),
           "attention: the mask must be bool or a float, but is {}; cast it first", mask.dtype());
   ops::require_same_device("attention", q, mask);
-  const Shape shape{q.size(0), q.size(1), q.size(2), k.size(2)};
+  const Shape shape = scores_shape(q, k);
   require(ops::broadcast_shape(shape, mask.shape()) == shape,
           "attention: mask {} does not broadcast to [batch, heads, queries, keys] = {}",
           mask.shape(), shape);
-  return mask.expand(shape);
 }
 
 float scale_of(const AttentionOptions& options, const Tensor& q) {
@@ -70,43 +76,16 @@ Tensor with_some_dim(const Tensor& x) {
   return x.size(3) > 0 ? x : zeros({x.size(0), x.size(1), x.size(2), 1}, x.dtype(), x.device());
 }
 
-}  // namespace
-
-Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
-                 const AttentionOptions& options) {
-  require_operands(q, k, v);
-  const Tensor mask = options.mask ? expand_mask(*options.mask, q, k) : Tensor();
-  const float scale = scale_of(options, q);
-
-  // Queries lie outside heads in memory, so that merging the heads afterwards is a view.
-  const Shape shape{q.size(0), q.size(1), q.size(2), v.size(3)};
-  Tensor result = ops::empty_in_order(shape, {0, 2, 1, 3}, q.dtype(), q.device());
-  if (k.size(2) == 0) {
-    ops::MapBuilder map("attention");
-    map.store(map.zero(ir::Type::f32), result);
-    return result;
-  }
-
-  const std::optional<std::int64_t> diagonal = causal_diagonal(options.causal, q, k);
-  const ir::Attention primitive{.causal = diagonal.has_value(),
-                                .diagonal = diagonal.value_or(0),
-                                .path = current_settings().path};
-  const std::array inputs{with_some_dim(q), with_some_dim(k), v, mask};
-  dispatch("attention", primitive, {inputs.data(), mask.defined() ? 4U : 3U}, {&result, 1},
-           std::array{ir::word(scale)});
-  return result;
+/// Keys or values in float32, repeated for each head of the queries.
+Tensor for_each_head(const Tensor& x, const Tensor& q) {
+  const Tensor groups = x.to(float32).unsqueeze(2).expand({-1, -1, q.size(1) / x.size(1), -1, -1});
+  return groups.reshape({x.size(0), q.size(1), x.size(2), x.size(3)});
 }
 
-Tensor composite::attention(const Tensor& q, const Tensor& k, const Tensor& v,
-                            const AttentionOptions& options) {
+/// All of them at once, in float32, before dropout.
+Tensor weights_of(const Tensor& q, const Tensor& k, const AttentionOptions& options) {
   constexpr float hidden = -std::numeric_limits<float>::infinity();
-  const auto for_each_head = [&](const Tensor& x) {
-    const Tensor groups =
-        x.to(float32).unsqueeze(2).expand({-1, -1, q.size(1) / x.size(1), -1, -1});
-    return groups.reshape({x.size(0), q.size(1), x.size(2), x.size(3)});
-  };
-
-  Tensor scores = matmul(q.to(float32), for_each_head(k).transpose(2, 3), Precision::exact);
+  Tensor scores = matmul(q.to(float32), for_each_head(k, q).transpose(2, 3), Precision::exact);
   scores = scores * scale_of(options, q);
   if (const std::optional<Tensor>& mask = options.mask) {
     scores = mask->dtype() == bool_ ? where(*mask, scores, hidden) : scores + *mask;
@@ -116,8 +95,124 @@ Tensor composite::attention(const Tensor& q, const Tensor& k, const Tensor& v,
     const Tensor last_seen = arange(q.size(2), int32, q.device()).unsqueeze(1) + diagonal;
     scores = where(arange(k.size(2), int32, q.device()) <= last_seen, scores, hidden);
   }
-  const Tensor weights = where(max(scores, -1, true) == hidden, 0, composite::softmax(scores, -1));
-  return matmul(weights, for_each_head(v), Precision::exact).to(q.dtype());
+  // An empty row is kept from the softmax too, whose NaNs would reach the gradients.
+  const Tensor is_empty = max(scores, -1, true) == hidden;
+  return where(is_empty, 0, composite::softmax(where(is_empty, 0, scores), -1));
+}
+
+/// What attention saves, in order. The first four are also its inputs.
+enum Slot : std::uint8_t {
+  q_slot,
+  k_slot,
+  v_slot,
+  mask_slot,
+  draw_slot,
+  result_slot,
+  statistics_slot
+};
+
+/// The primitive's inputs, from the slots up to the draw's.
+std::vector<Tensor> operands_of(const std::array<Tensor, draw_slot + 1>& slots) {
+  const auto& [q, k, v, mask, draw] = slots;
+  std::vector operands{with_some_dim(q), with_some_dim(k), v};
+  if (mask.defined()) operands.push_back(mask.expand(scores_shape(q, k)));
+  if (draw.defined()) operands.push_back(draw);
+  return operands;
+}
+
+std::vector<ir::Word> scalars_of(float scale, double dropout) {
+  if (dropout == 0) return {ir::word(scale)};
+  const auto threshold = static_cast<ir::Word>(std::min(std::ldexp(dropout, 32), 0x1p32 - 1));
+  return {ir::word(scale), threshold, ir::word(ops::dropout_gain(dropout))};
+}
+
+/// It has an element for each score, so nothing is lost by holding them all.
+Tensor mask_gradient(const autograd::Backward& backward, AttentionOptions options) {
+  const Tensor& q = backward.saved(q_slot);
+  options.mask = backward.saved(mask_slot);
+  const Tensor weights = weights_of(q, backward.saved(k_slot), options);
+  const Tensor values = for_each_head(backward.saved(v_slot), q).transpose(2, 3);
+  const Tensor slopes = matmul(backward.gradient().to(float32), values, Precision::exact);
+  return weights * (slopes - sum(weights * slopes, -1, true));
+}
+
+/// `options` has a scale, and no mask.
+void attention_gradient(autograd::Backward& backward, const ir::Attention& primitive,
+                        const AttentionOptions& options) {
+  if (backward.gradient().numel() == 0 || backward.saved(k_slot).size(2) == 0) return;
+  if (backward.needs(mask_slot)) backward.add(mask_slot, mask_gradient(backward, options));
+  if (!backward.needs(q_slot) && !backward.needs(k_slot) && !backward.needs(v_slot)) return;
+
+  std::vector<Tensor> inputs =
+      operands_of({backward.saved(q_slot), backward.saved(k_slot), backward.saved(v_slot),
+                   backward.saved(mask_slot), backward.saved(draw_slot)});
+  std::vector<Tensor> outputs;
+  for (const Slot slot : {q_slot, k_slot, v_slot}) {
+    const Tensor& like = inputs[slot];
+    const bool is_wanted = backward.needs(slot) && backward.saved(slot).numel() > 0;
+    outputs.push_back(is_wanted ? backward.destination(slot)
+                                : empty(like.shape(), like.dtype(), like.device()));
+  }
+  inputs.insert(inputs.begin(), {backward.gradient(), backward.saved(result_slot),
+                                 backward.saved(statistics_slot)});
+  dispatch("attention gradient", ir::AttentionGradient{primitive}, inputs, outputs,
+           scalars_of(scale_of(options, backward.saved(q_slot)), options.dropout));
+}
+
+}  // namespace
+
+Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
+                 const AttentionOptions& options) {
+  using autograd::needs;
+  require_operands(q, k, v);
+  ops::require_dropout("attention", options.dropout);
+  const Tensor mask = options.mask.value_or(Tensor());
+  if (options.mask) require_mask(mask, q, k);
+  const float scale = scale_of(options, q);
+
+  // Queries lie outside heads in memory, so that merging the heads afterwards is a view.
+  const Shape shape{q.size(0), q.size(1), q.size(2), v.size(3)};
+  Tensor result = ops::empty_in_order(shape, {0, 2, 1, 3}, q.dtype(), q.device());
+  const bool has_work = k.size(2) > 0 && result.numel() > 0;
+  // Only the fused kernels can tell which weights they dropped, and they give a mask no gradient.
+  if (has_work && options.dropout > 0 && needs(mask)) {
+    return result.copy_(composite::attention(q, k, v, options));
+  }
+
+  const std::optional<std::int64_t> diagonal = causal_diagonal(options.causal, q, k);
+  const ir::Attention primitive{.causal = diagonal.has_value(),
+                                .diagonal = diagonal.value_or(0),
+                                .path = current_settings().path,
+                                .dropout = options.dropout > 0};
+  const Tensor draw = primitive.dropout ? ops::next_draw(q.device()) : Tensor();
+  const bool is_recorded = needs(q) || needs(k) || needs(v) || needs(mask);
+  const Tensor statistics =
+      is_recorded ? empty({shape[0], shape[1], shape[2], 2}, float32, q.device()) : Tensor();
+  if (has_work) {
+    const std::array outputs{result, statistics};
+    dispatch("attention", primitive, operands_of({q, k, v, mask, draw}),
+             {outputs.data(), is_recorded ? 2U : 1U}, scalars_of(scale, options.dropout));
+  } else {
+    ops::MapBuilder map("attention");
+    map.store(map.zero(ir::Type::f32), result);
+  }
+
+  if (is_recorded) {
+    const AttentionOptions plain{
+        .causal = options.causal, .scale = scale, .dropout = options.dropout};
+    autograd::record("attention", result, {q, k, v, mask},
+                     {q, k, v, mask, draw, result, statistics},
+                     [primitive, plain](autograd::Backward& backward) {
+                       attention_gradient(backward, primitive, plain);
+                     });
+  }
+  return result;
+}
+
+Tensor composite::attention(const Tensor& q, const Tensor& k, const Tensor& v,
+                            const AttentionOptions& options) {
+  const Tensor weights = dropout(weights_of(q, k, options), options.dropout);
+  return matmul(weights, for_each_head(v, q), Precision::exact).to(q.dtype());
 }
 
 }  // namespace tenslet

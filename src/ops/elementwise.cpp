@@ -1,10 +1,15 @@
-// Arithmetic, comparisons and functions of one element, with the rules that choose their dtypes.
+// Arithmetic, comparisons and functions of one element, with their gradients and the rules that
+// choose their dtypes. Where a function has no derivative, its gradient is PyTorch's.
 #include <limits>
+#include <numbers>
+#include <utility>
 
 #include <tenslet/ops.hpp>
 
+#include "autograd/record.hpp"
 #include "base/check.hpp"
 #include "ops/checks.hpp"
+#include "ops/formula.hpp"
 #include "ops/map_builder.hpp"
 
 namespace tenslet {
@@ -13,7 +18,11 @@ namespace {
 using ir::Op;
 using ir::Type;
 using ir::Value;
+using ops::Formula;
 using ops::MapBuilder;
+using ops::Point;
+using ops::Term;
+using ops::with_gradient;
 
 enum class Kind : std::uint8_t { boolean, integer, floating };
 
@@ -63,10 +72,74 @@ Value combine(MapBuilder& map, Op op, const TensorOrNumber& a, const TensorOrNum
   return map.apply(dtype == bool_ && op == Op::add ? Op::maximum : op, left, right);
 }
 
+Term as_it_is(Point& at) { return at.gradient(); }
+
+Term negated(Point& at) { return -at.gradient(); }
+
+template <std::size_t factor>
+Term times_operand(Point& at) {
+  return at.gradient() * at.operand(factor);
+}
+
+Term of_dividend(Point& at) { return at.gradient() / at.operand(1); }
+
+Term of_divisor(Point& at) { return -of_dividend(at) * (at.operand(0) / at.operand(1)); }
+
+Term of_base(Point& at) {
+  const Term exponent = at.operand(1);
+  const Term slope = exponent * at.operand(0)(Op::power, -1 + exponent);
+  return except_where(equal(exponent, exponent.constant(0)), at.gradient() * slope);
+}
+
+Term of_exponent(Point& at) {
+  const Term base = at.operand(0);
+  const Term zero = base.constant(0);
+  const Term is_flat = both(equal(base, zero), at_most(zero, at.operand(1)));
+  return except_where(is_flat, at.gradient() * base(Op::power, at.operand(1)) * base(Op::log));
+}
+
+/// Nothing if operand `low` is the smaller, and half if they tie.
+template <std::size_t low>
+Term unless_smaller(Point& at) {
+  const Term a = at.operand(low);
+  const Term b = at.operand(1 - low);
+  return except_where(less(a, b), select(equal(a, b), 0.5F * at.gradient(), at.gradient()));
+}
+
+std::pair<Formula, Formula> gradients_of(Op op) {
+  // clang-format off
+  switch (op) {
+    case Op::add:      return {as_it_is, as_it_is};
+    case Op::subtract: return {as_it_is, negated};
+    case Op::multiply: return {times_operand<1>, times_operand<0>};
+    case Op::divide:   return {of_dividend, of_divisor};
+    case Op::power:    return {of_base, of_exponent};
+    case Op::maximum:  return {unless_smaller<0>, unless_smaller<1>};
+    default:           return {unless_smaller<1>, unless_smaller<0>};
+  }
+  // clang-format on
+}
+
 Tensor binary(std::string_view name, Op op, const TensorOrNumber& a, const TensorOrNumber& b) {
   const DType dtype = result_dtype(name, op, a, b);
   MapBuilder map(name);
-  return map.evaluate(combine(map, op, a, b, dtype), dtype);
+  const auto [of_a, of_b] = gradients_of(op);
+  return with_gradient(name, map.evaluate(combine(map, op, a, b, dtype), dtype), {&a, &b},
+                       {of_a, of_b});
+}
+
+/// Computes aside and copies, since the gradient may need the values that are overwritten.
+void update_with_history(std::string_view name, Op op, const Tensor& destination,
+                         const TensorOrNumber& b) {
+  const Tensor* other = b.tensor();
+  require(
+      !other || ops::broadcast_shape(destination.shape(), other->shape()) == destination.shape(),
+      "{}: shape {} does not broadcast to the destination's {}", name,
+      other ? other->shape() : Shape(), destination.shape());
+  const bool saves = other != nullptr && (op == Op::multiply || op == Op::divide);
+  const bool is_shared = saves && view_of(*other).storage == view_of(destination).storage;
+  const Tensor before = saves && autograd::needs(*other) ? destination.clone() : destination;
+  destination.copy_(binary(name, op, before, is_shared ? other->clone() : b));
 }
 
 void update(std::string_view name, Op op, const Tensor& destination, const TensorOrNumber& b) {
@@ -75,6 +148,9 @@ void update(std::string_view name, Op op, const Tensor& destination, const Tenso
   require(kind_of(dtype) <= kind_of(destination.dtype()),
           "{}: the result is {}, which a destination of {} cannot hold", name, dtype,
           destination.dtype());
+  if (autograd::tracks_writes(name, destination) || (b.tensor() && autograd::needs(*b.tensor()))) {
+    return update_with_history(name, op, destination, b);
+  }
   MapBuilder map(name);
   map.store(combine(map, op, a, b, dtype), destination);
 }
@@ -112,17 +188,24 @@ Tensor logical(std::string_view name, Op op, const Tensor& a, const Tensor& b) {
   return map.evaluate(map.apply(op, left, right), bool_);
 }
 
-Tensor unary(std::string_view name, Op op, const Tensor& x, DType dtype) {
+Tensor unary(std::string_view name, Op op, const Tensor& x, DType dtype, Formula gradient) {
   MapBuilder map(name);
-  return map.evaluate(map.apply(op, map.load(x, ir::type_of(dtype))), dtype);
+  Tensor result = map.evaluate(map.apply(op, map.load(x, ir::type_of(dtype))), dtype);
+  return with_gradient(name, std::move(result), x, gradient);
 }
 
-Tensor in_float(std::string_view name, Op op, const Tensor& x) {
-  return unary(name, op, x, as_float(x.dtype()));
+Tensor in_float(std::string_view name, Op op, const Tensor& x, Formula gradient) {
+  return unary(name, op, x, as_float(x.dtype()), gradient);
+}
+
+/// Of a function whose derivative is one instruction.
+template <Op slope>
+Term times(Point& at) {
+  return at.gradient() * at.operand(0)(slope);
 }
 
 Tensor to_whole_number(std::string_view name, Op op, const Tensor& x) {
-  if (is_float(x.dtype())) return in_float(name, op, x);
+  if (is_float(x.dtype())) return in_float(name, op, x, nullptr);
   MapBuilder map(name);
   return map.evaluate(map.load(x, Type::i32), x.dtype());
 }
@@ -159,7 +242,7 @@ Tensor minimum(const TensorOrNumber& a, const TensorOrNumber& b) {
 
 Tensor operator-(const Tensor& x) {
   require(x.dtype() != bool_, "negate: x is bool; use logical_not, or cast it");
-  return unary("negate", Op::negate, x, x.dtype());
+  return unary("negate", Op::negate, x, x.dtype(), negated);
 }
 
 Tensor clamp(const Tensor& x, const TensorOrNumber& low, const TensorOrNumber& high) {
@@ -167,7 +250,23 @@ Tensor clamp(const Tensor& x, const TensorOrNumber& low, const TensorOrNumber& h
   const DType dtype = common_dtype("clamp", {&operand, &low, &high});
   MapBuilder map("clamp");
   const Value raised = combine(map, Op::maximum, operand, low, dtype);
-  return map.evaluate(map.apply(Op::minimum, raised, map.load(high, ir::type_of(dtype))), dtype);
+  const Value clamped = map.apply(Op::minimum, raised, map.load(high, ir::type_of(dtype)));
+  const Formula of_x = [](Point& at) {
+    const Term value = at.operand(0);
+    const Term is_within = both(at_most(at.operand(1), value), at_most(value, at.operand(2)));
+    return only_where(is_within, at.gradient());
+  };
+  const Formula of_low = [](Point& at) {
+    const Term bound = at.operand(1);
+    return only_where(both(less(at.operand(0), bound), less(bound, at.operand(2))), at.gradient());
+  };
+  const Formula of_high = [](Point& at) {
+    const Term bound = at.operand(2);
+    return only_where(either(less(bound, at.operand(0)), less(bound, at.operand(1))),
+                      at.gradient());
+  };
+  return with_gradient("clamp", map.evaluate(clamped, dtype), {&operand, &low, &high},
+                       {of_x, of_low, of_high});
 }
 
 const Tensor& operator+=(const Tensor& a, const TensorOrNumber& b) {
@@ -248,7 +347,16 @@ Tensor where(const Tensor& condition, const TensorOrNumber& a, const TensorOrNum
   const Value holds = map.load(condition, Type::i32);
   const Value chosen = map.load(a, ir::type_of(dtype));
   const Value otherwise = map.load(b, ir::type_of(dtype));
-  return map.evaluate(map.apply(Op::select, holds, chosen, otherwise), dtype);
+  const Formula of_a = [](Point& at) {
+    return only_where(at.operand(0)(Op::convert), at.gradient());
+  };
+  const Formula of_b = [](Point& at) {
+    return except_where(at.operand(0)(Op::convert), at.gradient());
+  };
+  const TensorOrNumber first = condition;
+  return with_gradient("where",
+                       map.evaluate(map.apply(Op::select, holds, chosen, otherwise), dtype),
+                       {&first, &a, &b}, {nullptr, of_a, of_b});
 }
 
 Tensor sign(const Tensor& x) {
@@ -258,38 +366,92 @@ Tensor sign(const Tensor& x) {
   const Value positive = map.apply(Op::less, map.zero(type), value);
   const Value negative = map.apply(Op::less, value, map.zero(type));
   const Value result = map.apply(Op::subtract, positive, negative);
-  return map.evaluate(type == Type::f32 ? map.apply(Op::convert, result) : result, x.dtype());
+  const Value typed = type == Type::f32 ? map.apply(Op::convert, result) : result;
+  return with_gradient("sign", map.evaluate(typed, x.dtype()), x, nullptr);
 }
 
 Tensor relu(const Tensor& x) {
   MapBuilder map("relu");
-  return map.evaluate(with_zero(map, Op::maximum, x), x.dtype());
+  Tensor result = map.evaluate(with_zero(map, Op::maximum, x), x.dtype());
+  return with_gradient("relu", std::move(result), x, [](Point& at) {
+    const Term y = at.result();
+    return except_where(at_most(y, y.constant(0)), at.gradient());
+  });
 }
 
-Tensor abs(const Tensor& x) { return unary("abs", Op::abs, x, x.dtype()); }
+Tensor abs(const Tensor& x) {
+  return unary("abs", Op::abs, x, x.dtype(), [](Point& at) {
+    const Term value = at.operand(0);
+    const Term zero = value.constant(0);
+    return at.gradient() * (less(zero, value) - less(value, zero))(Op::convert);
+  });
+}
+
 Tensor floor(const Tensor& x) { return to_whole_number("floor", Op::floor, x); }
 Tensor ceil(const Tensor& x) { return to_whole_number("ceil", Op::ceil, x); }
 Tensor round(const Tensor& x) { return to_whole_number("round", Op::round, x); }
 
-Tensor exp(const Tensor& x) { return in_float("exp", Op::exp, x); }
-Tensor log(const Tensor& x) { return in_float("log", Op::log, x); }
-Tensor sqrt(const Tensor& x) { return in_float("sqrt", Op::sqrt, x); }
-Tensor rsqrt(const Tensor& x) { return in_float("rsqrt", Op::rsqrt, x); }
-Tensor sin(const Tensor& x) { return in_float("sin", Op::sin, x); }
-Tensor cos(const Tensor& x) { return in_float("cos", Op::cos, x); }
-Tensor tanh(const Tensor& x) { return in_float("tanh", Op::tanh, x); }
-Tensor erf(const Tensor& x) { return in_float("erf", Op::erf, x); }
-Tensor sigmoid(const Tensor& x) { return in_float("sigmoid", Op::sigmoid, x); }
+Tensor exp(const Tensor& x) {
+  return in_float("exp", Op::exp, x, [](Point& at) { return at.gradient() * at.result(); });
+}
+
+Tensor log(const Tensor& x) {
+  return in_float("log", Op::log, x, [](Point& at) { return at.gradient() / at.operand(0); });
+}
+
+Tensor sqrt(const Tensor& x) {
+  return in_float("sqrt", Op::sqrt, x, [](Point& at) { return at.gradient() / (2 * at.result()); });
+}
+
+Tensor rsqrt(const Tensor& x) {
+  return in_float("rsqrt", Op::rsqrt, x, [](Point& at) {
+    const Term y = at.result();
+    return -0.5F * at.gradient() * y * y * y;
+  });
+}
+
+Tensor sin(const Tensor& x) { return in_float("sin", Op::sin, x, times<Op::cos>); }
+
+Tensor cos(const Tensor& x) {
+  return in_float("cos", Op::cos, x, [](Point& at) { return -times<Op::sin>(at); });
+}
+
+Tensor tanh(const Tensor& x) {
+  return in_float("tanh", Op::tanh, x, [](Point& at) {
+    const Term y = at.result();
+    return at.gradient() * (1 - y * y);
+  });
+}
+
+Tensor erf(const Tensor& x) {
+  return in_float("erf", Op::erf, x, [](Point& at) {
+    const Term value = at.operand(0);
+    return 2 * std::numbers::inv_sqrtpi_v<float> * at.gradient() * (-value * value)(Op::exp);
+  });
+}
+
+Tensor sigmoid(const Tensor& x) {
+  return in_float("sigmoid", Op::sigmoid, x, [](Point& at) {
+    const Term y = at.result();
+    return at.gradient() * y * (1 - y);
+  });
+}
 
 Tensor silu(const Tensor& x) {
   MapBuilder map("silu");
-  const Value value = map.load(x, Type::f32);
-  const Value gate = map.apply(Op::sigmoid, value);
-  return map.evaluate(map.apply(Op::multiply, value, gate), as_float(x.dtype()));
+  const Term value{&map, map.load(x, Type::f32)};
+  Tensor result = map.evaluate((value * value(Op::sigmoid)).value, as_float(x.dtype()));
+  return with_gradient("silu", std::move(result), x, [](Point& at) {
+    const Term input = at.operand(0);
+    const Term gate = input(Op::sigmoid);
+    return at.gradient() * gate * (1 + input * (1 - gate));
+  });
 }
 
 Tensor gelu(const Tensor& x, Approximate approximate) {
-  return in_float("gelu", approximate == Approximate::tanh ? Op::gelu_tanh : Op::gelu_erf, x);
+  return approximate == Approximate::tanh
+             ? in_float("gelu", Op::gelu_tanh, x, times<Op::gelu_tanh_slope>)
+             : in_float("gelu", Op::gelu_erf, x, times<Op::gelu_erf_slope>);
 }
 
 }  // namespace tenslet

@@ -1,8 +1,12 @@
 // Joining and indexing. These only move elements, so they take storage dtypes too.
+#include <algorithm>
 #include <array>
+#include <vector>
 
 #include <tenslet/ops.hpp>
 
+#include "autograd/arithmetic.hpp"
+#include "autograd/record.hpp"
 #include "base/check.hpp"
 #include "ops/checks.hpp"
 #include "ops/layout.hpp"
@@ -40,6 +44,46 @@ void gather_into(std::string_view operation, const Tensor& x, int axis, const Te
            {&result, 1});
 }
 
+/// Overwrites `x` with the sums that `gather_into` is the transpose of. Off `axis`, all three have
+/// one shape.
+void scatter_into(const Tensor& x, int axis, const Tensor& indices, const Tensor& source) {
+  if (x.rank() == max_rank) {
+    const int other = axis == 0 ? 1 : 0;
+    for (std::int64_t at = 0; at < x.size(other); ++at) {
+      scatter_into(x.select(other, at), std::max(axis - 1, 0), indices.select(other, at),
+                   source.select(other, at));
+    }
+    return;
+  }
+  const auto as_rows = [&](const Tensor& tensor) {
+    return tensor.transpose(axis, -1).unsqueeze(-1);
+  };
+  dispatch("gather gradient", ir::Scatter{},
+           std::array{as_rows(source), indices.transpose(axis, -1)}, std::array{as_rows(x)});
+}
+
+void gather_gradient(autograd::Backward& backward, int axis) {
+  const Tensor& indices = backward.saved(0);
+  if (indices.numel() == 0) return;
+  const Tensor whole = backward.destination(0);
+  Tensor reached = whole;
+  for (int other = 0; other < whole.rank(); ++other) {
+    if (other != axis) reached = reached.slice(other, 0, indices.size(other));
+  }
+  if (reached.shape() != whole.shape()) autograd::fill(whole, 0);
+  scatter_into(reached, axis, indices, backward.gradient());
+}
+
+void embedding_gradient(autograd::Backward& backward) {
+  const Tensor& gradient = backward.gradient();
+  if (gradient.numel() == 0) return;
+  const auto [destination, addend] = backward.accumulation(0, true);
+  const std::array inputs{gradient.reshape({-1, gradient.size(-1)}),
+                          backward.saved(0).reshape({-1}), addend};
+  dispatch("embedding gradient", ir::Scatter{}, {inputs.data(), addend.defined() ? 3U : 2U},
+           {&destination, 1});
+}
+
 }  // namespace
 
 Tensor concat(const std::vector<Tensor>& tensors, int axis) {
@@ -63,10 +107,19 @@ Tensor concat(const std::vector<Tensor>& tensors, int axis) {
 
   Tensor result =
       ops::empty_in_order(shape, ops::memory_order(tensors), first.dtype(), first.device());
-  std::int64_t start = 0;
+  std::vector<std::int64_t> starts{0};
   for (const Tensor& part : tensors) {
-    result.slice(axis, start, start + part.size(axis)).copy_(part);
-    start += part.size(axis);
+    const NoGradScope no_grad;
+    const std::int64_t start = starts.back();
+    starts.push_back(start + part.size(axis));
+    result.slice(axis, start, starts.back()).copy_(part);
+  }
+  if (std::ranges::any_of(tensors, [](const Tensor& part) { return autograd::needs(part); })) {
+    autograd::record("concat", result, tensors, {}, [axis, starts](autograd::Backward& backward) {
+      for (std::size_t at = 0; at + 1 < starts.size(); ++at) {
+        backward.add(at, backward.gradient().slice(axis, starts[at], starts[at + 1]));
+      }
+    });
   }
   return result;
 }
@@ -84,6 +137,10 @@ Tensor gather(const Tensor& x, int axis, const Tensor& indices) {
   }
   Tensor result = empty(indices.shape(), x.dtype(), x.device());
   if (result.numel() > 0) gather_into("gather", x, axis, indices, result);
+  if (autograd::needs(x)) {
+    autograd::record("gather", result, {x}, {indices},
+                     [axis](autograd::Backward& backward) { gather_gradient(backward, axis); });
+  }
   return result;
 }
 
@@ -95,6 +152,9 @@ Tensor embedding(const Tensor& ids, const Tensor& table) {
   Shape shape = ids.shape();
   shape.push_back(table.size(1));
   Tensor result = empty(shape, table.dtype(), table.device());
+  if (autograd::needs(table)) {
+    autograd::record("embedding", result, {table}, {ids}, embedding_gradient);
+  }
   if (result.numel() == 0) return result;
 
   // Every id gathers from the same table, whose rows lie along the last of the ids' axes.

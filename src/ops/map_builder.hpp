@@ -37,7 +37,7 @@ class MapBuilder {
   void store(ir::Value result, const Tensor& output);
 
  private:
-  static constexpr std::size_t max_operands = 3;
+  static constexpr std::size_t max_operands = 6;
 
   std::span<Tensor> inputs() { return {inputs_.data(), input_count_}; }
   ir::Value add_scalar(ir::Word bits, ir::Type type);

@@ -1,13 +1,17 @@
-// matmul, linear and gemm: one Matmul each, which differ in their epilogues.
+// matmul, linear and gemm: one Matmul each, which differ in their epilogues. So is each gradient,
+// whose operands are transposed views and never copies.
 #include <array>
+#include <utility>
 
 #include <tenslet/ops.hpp>
 
+#include "autograd/record.hpp"
 #include "base/check.hpp"
 #include "base/shape.hpp"
 #include "ops/checks.hpp"
 #include "ops/layout.hpp"
 #include "ops/map_builder.hpp"
+#include "runtime/overlap.hpp"
 #include "tensor/dispatch.hpp"
 
 namespace tenslet {
@@ -72,7 +76,6 @@ void fold_batch(Product& product) {
   if (!strides) return;
   product.result = result.as_strided(shape, *strides);
   product.a = product.a.reshape({shape[0], product.a.size(-1)});
-  // The addend is the result or one row repeated, so this is a view too.
   if (product.addend.defined()) product.addend = product.addend.reshape(shape);
 }
 
@@ -128,6 +131,72 @@ void run(std::string_view name, Product product, std::optional<Precision> precis
            {scalars.data(), product.factors ? terms : 0});
 }
 
+/// [..., n] as [rows, n].
+Tensor as_rows(const Tensor& x) {
+  return x.reshape({element_count(x.shape().slice(0, -1)), x.size(-1)});
+}
+
+/// Gives an input of the given shape the gradient a b, summed over any batch axes that it lacks.
+void add_product(autograd::Backward& backward, std::size_t input, const Shape& shape,
+                 const Tensor& a, const Tensor& b, std::optional<Precision> precision) {
+  const std::string_view name = "matmul gradient";
+  const Shape whole = product_shape(name, a, b);
+  if (whole == shape) {
+    const auto [destination, addend] = backward.accumulation(input, true);
+    return run(name, {.a = a, .b = b, .result = destination, .addend = addend}, precision);
+  }
+  const Tensor terms = empty(whole, float32, a.device());
+  run(name, {.a = a, .b = b, .result = terms}, precision);
+  backward.add(input, terms);
+}
+
+/// For inputs (a, b) of these shapes, which are also what is saved, and the product's gradient.
+void add_factors(autograd::Backward& backward, const Shape& a_shape, const Shape& b_shape,
+                 Tensor gradient, std::optional<Precision> precision) {
+  const bool a_is_vector = a_shape.size() == 1;
+  const bool b_is_vector = b_shape.size() == 1;
+  if (b_is_vector) gradient = gradient.unsqueeze(-1);
+  if (a_is_vector) gradient = gradient.unsqueeze(-2);
+  if (backward.needs(0)) {
+    const Tensor& b = backward.saved(1);
+    add_product(backward, 0, a_shape, gradient, b_is_vector ? b.unsqueeze(0) : b.transpose(-1, -2),
+                precision);
+  }
+  if (!backward.needs(1)) return;
+  Tensor a = a_is_vector ? backward.saved(0).unsqueeze(0) : backward.saved(0);
+  if (b_shape.size() <= 2) {
+    // The sum over the batch is then part of the product.
+    a = as_rows(a);
+    gradient = as_rows(gradient);
+  }
+  if (b_is_vector) std::swap(a, gradient);
+  add_product(backward, 1, b_shape, a.transpose(-1, -2), gradient, precision);
+}
+
+/// Of result = alpha * (a b) + beta * addend, where the addend may be undefined, and broadcasts.
+void record_product(std::string_view name, const Product& product,
+                    std::optional<Precision> precision) {
+  using autograd::needs;
+  const Tensor& a = product.a;
+  const Tensor& b = product.b;
+  if (!needs(a) && !needs(b) && !needs(product.addend)) return;
+  autograd::record(name, product.result, {a, b, product.addend},
+                   {autograd::only_if(needs(b), a), autograd::only_if(needs(a), b)},
+                   [a_shape = a.shape(), b_shape = b.shape(), factors = product.factors,
+                    precision](autograd::Backward& backward) {
+                     const auto scaled = [&](std::size_t term) {
+                       const float factor = factors ? factors->at(term) : 1;
+                       return factor == 1 ? backward.gradient() : backward.gradient() * factor;
+                     };
+                     if (backward.needs(2)) backward.add(2, scaled(1));
+                     // Only gemm's result can have another dtype than its operands.
+                     const Tensor& operand = backward.saved(backward.needs(0) ? 1 : 0);
+                     if (!operand.defined()) return;
+                     add_factors(backward, a_shape, b_shape, scaled(0).to(operand.dtype()),
+                                 precision);
+                   });
+}
+
 }  // namespace
 
 Tensor matmul(const Tensor& a, const Tensor& b, std::optional<Precision> precision) {
@@ -136,7 +205,9 @@ Tensor matmul(const Tensor& a, const Tensor& b, std::optional<Precision> precisi
   // Against a vector the result's rows have one element, and its last axis is m.
   Tensor result = b.rank() == 1 ? empty(shape, a.dtype(), a.device())
                                 : ops::empty_padded(shape, a.dtype(), a.device());
-  run("matmul", {.a = a, .b = b, .result = result}, precision);
+  const Product product{.a = a, .b = b, .result = result};
+  run("matmul", product, precision);
+  record_product("matmul", product, precision);
   return result;
 }
 
@@ -158,9 +229,13 @@ Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>
             bias->shape());
   }
   Tensor result = ops::empty_padded(shape, x.dtype(), x.device());
-  run("linear",
-      {.a = x, .b = weight.T(), .result = result, .addend = bias ? bias->expand(shape) : Tensor()},
-      precision);
+  // No gradient passes through a view of a leaf whose elements share addresses.
+  const bool repeats = autograd::needs(weight) && runtime::overlaps_itself(view_of(weight).layout);
+  Product product{.a = x, .b = (repeats ? weight.contiguous() : weight).T(), .result = result};
+  if (bias) product.addend = bias->expand(shape);
+  run("linear", product, precision);
+  if (bias) product.addend = *bias;
+  record_product("linear", product, precision);
   return result;
 }
 
@@ -172,13 +247,22 @@ void gemm(const Tensor& a, const Tensor& b, const Tensor& c, float alpha, float 
   const Shape shape = product_shape("gemm", a, b);
   require(c.shape() == shape, "gemm: the product of {} and {} is {}, but c is {}", a.shape(),
           b.shape(), shape, c.shape());
-  run("gemm",
-      {.a = a,
-       .b = b,
-       .result = c,
-       .addend = beta == 0 ? Tensor() : c,
-       .factors = std::array{alpha, beta}},
-      precision);
+  Product product{.a = a,
+                  .b = b,
+                  .result = c,
+                  .addend = beta == 0 ? Tensor() : c,
+                  .factors = std::array{alpha, beta}};
+  if (!autograd::tracks_writes("gemm", c) && !autograd::needs(a) && !autograd::needs(b)) {
+    return run("gemm", std::move(product), precision);
+  }
+  // It is computed aside, so that `copy_` sees to the history of c and of its views.
+  for (Tensor* operand : {&product.a, &product.b}) {
+    if (view_of(*operand).storage == view_of(c).storage) *operand = operand->clone();
+  }
+  product.result = ops::empty_padded(shape, c.dtype(), c.device());
+  run("gemm", product, precision);
+  record_product("gemm", product, precision);
+  c.copy_(product.result);
 }
 
 }  // namespace tenslet

@@ -1,18 +1,57 @@
-// Softmax and the norms, each with its composite.
+// Softmax and the norms, each with its gradient and its composite.
 #include <array>
 #include <cmath>
+#include <vector>
 
 #include <tenslet/ops.hpp>
 
+#include "autograd/record.hpp"
 #include "base/check.hpp"
 #include "ops/checks.hpp"
 #include "ops/composites.hpp"
+#include "ops/formula.hpp"
 #include "ops/layout.hpp"
 #include "tensor/dispatch.hpp"
 #include "tensor/state.hpp"
 
 namespace tenslet {
 namespace {
+
+void softmax_gradient(autograd::Backward& backward, bool is_log, int axis) {
+  const Tensor& result = backward.saved(0);
+  const Tensor wide = backward.gradient().to(float32);
+  const Tensor total = sum(is_log ? wide : wide * result, axis, true);
+  ops::MapBuilder map("softmax gradient");
+  const ops::Term y = load(map, result);
+  const ops::Term gradient = load(map, backward.gradient());
+  const ops::Term all = load(map, total);
+  const ops::Term value = is_log ? gradient - y(ir::Op::exp) * all : y * (gradient - all);
+  map.store(value.value, backward.destination(0));
+}
+
+/// For inputs (x, weight, bias), of which the first two are saved.
+void norm_gradient(autograd::Backward& backward, bool centred, float eps) {
+  const Tensor& x = backward.saved(0);
+  const Tensor& weight = backward.saved(1);
+  if (x.numel() == 0) return;
+  // The addend is how a residual connection's gradient comes for free.
+  const auto [destination, addend] =
+      backward.needs(0)
+          ? backward.accumulation(0, false)
+          : autograd::Backward::Accumulation{empty(x.shape(), x.dtype(), x.device()), {}};
+  const ir::NormGradient primitive{.centred = centred,
+                                   .has_weight = weight.defined(),
+                                   .has_addend = addend.defined(),
+                                   .wants_weight = backward.needs(1),
+                                   .wants_bias = backward.needs(2)};
+  std::vector inputs{x, backward.gradient()};
+  if (primitive.has_weight) inputs.push_back(weight);
+  if (primitive.has_addend) inputs.push_back(addend);
+  std::vector outputs{destination};
+  if (primitive.wants_weight) outputs.push_back(backward.destination(1));
+  if (primitive.wants_bias) outputs.push_back(backward.destination(2));
+  dispatch("norm gradient", primitive, inputs, outputs, std::array{ir::word(eps)});
+}
 
 Tensor run_softmax(std::string_view name, ir::Softmax primitive, const Tensor& x, int axis) {
   ops::require_float(name, "x", x.dtype());
@@ -27,6 +66,11 @@ Tensor run_softmax(std::string_view name, ir::Softmax primitive, const Tensor& x
     return std::array{ops::is_row_major(order) ? tensor : tensor.permute(order)};
   };
   dispatch(name, primitive, arrange(x), arrange(result));
+  if (autograd::needs(x)) {
+    autograd::record(name, result, {x}, {result}, [primitive, axis](autograd::Backward& backward) {
+      softmax_gradient(backward, primitive.log, axis);
+    });
+  }
   return result;
 }
 
@@ -54,6 +98,12 @@ Tensor run_norm(std::string_view name, bool centred, const Tensor& x,
   const ir::Norm primitive{
       .centred = centred, .has_weight = weight.has_value(), .has_bias = bias.has_value()};
   dispatch(name, primitive, {inputs.data(), count}, {&result, 1}, std::array{ir::word(eps)});
+  if (autograd::needs(x) || autograd::needs(weight) || autograd::needs(bias)) {
+    const Tensor gain = weight.value_or(Tensor());
+    autograd::record(
+        name, result, {x, gain, bias.value_or(Tensor())}, {x, gain},
+        [centred, eps](autograd::Backward& backward) { norm_gradient(backward, centred, eps); });
+  }
   return result;
 }
 

@@ -1,6 +1,8 @@
 // Random numbers are Philox of (seed, draw, position), where `draw` counts the calls since seeding.
 // The seed and the count live on the device, so a compiled function draws afresh in each replay,
 // and draws just what the same calls would have drawn eagerly.
+#include "ops/random.hpp"
+
 #include <array>
 #include <map>
 #include <mutex>
@@ -8,8 +10,11 @@
 
 #include <tenslet/ops.hpp>
 
+#include "autograd/record.hpp"
 #include "base/check.hpp"
 #include "graph/trace.hpp"
+#include "ops/checks.hpp"
+#include "ops/formula.hpp"
 #include "ops/map_builder.hpp"
 #include "tensor/dispatch.hpp"
 
@@ -20,12 +25,10 @@ using ir::Op;
 using ir::Type;
 using ir::Value;
 
-/// Philox's inputs for one call, each a single int32 on the device.
-struct Draw {
-  Tensor key_low;
-  Tensor key_high;
-  Tensor number;
-};
+/// The key's two halves and the draw's number, each a single int32.
+std::array<Tensor, 3> words_of(const Tensor& draw) {
+  return {draw.select(0, 0), draw.select(0, 1), draw.select(0, 2)};
+}
 
 /// One device's state.
 class Generator {
@@ -34,7 +37,7 @@ class Generator {
     const EagerScope eager;
     const Tensor state = empty({3}, int32, device);
     mark_shared_state(state);
-    next_ = {state.select(0, 0), state.select(0, 1), state.select(0, 2)};
+    next_ = words_of(state);
     restart(seed);
   }
 
@@ -45,26 +48,26 @@ class Generator {
       map.body.results.push_back(map.body.scalar(word, Type::i32));
     const std::array words{static_cast<ir::Word>(seed), static_cast<ir::Word>(seed >> 32),
                            ir::Word{0}};
-    dispatch("manual_seed", map, {}, std::array{next_.key_low, next_.key_high, next_.number},
-             words);
+    dispatch("manual_seed", map, {}, next_, words);
   }
 
-  /// One small kernel copies the count and advances it. The large kernel reads the copy, so it may
+  /// One small kernel copies the state and advances it. The large kernel reads the copy, so it may
   /// be fused into later work, and other threads need not wait for it.
-  Draw take() const {
+  Tensor take() const {
     static const ir::Primitive advance = [] {
       ir::Expr body;
-      const Value count = body.input(0, Type::i32);
-      body.results = {count, body.apply(Op::add, count, body.constant(1))};
+      for (int word = 0; word < 3; ++word) body.results.push_back(body.input(word, Type::i32));
+      body.results.push_back(body.apply(Op::add, body.results.back(), body.constant(1)));
       return ir::Map{body};
     }();
-    Draw draw{next_.key_low, next_.key_high, empty({}, int32, next_.number.device())};
-    dispatch("random", advance, {&next_.number, 1}, std::array{draw.number, next_.number});
+    Tensor draw = empty({3}, int32, next_[0].device());
+    const auto [key_low, key_high, number] = words_of(draw);
+    dispatch("random", advance, next_, std::array{key_low, key_high, number, next_[2]});
     return draw;
   }
 
  private:
-  Draw next_;
+  std::array<Tensor, 3> next_;
 };
 
 class Generators {
@@ -81,7 +84,7 @@ class Generators {
     for (const auto& [device, generator] : by_device_) generator.restart(seed);
   }
 
-  Draw take(Device device) {
+  Tensor take(Device device) {
     const std::scoped_lock lock(mutex_);
     const std::pair key(device.kind(), device.index());
     return by_device_.try_emplace(key, device, seed_).first->second.take();
@@ -93,6 +96,23 @@ class Generators {
   std::map<std::pair<DeviceKind, int>, Generator> by_device_;
 };
 
+std::array<Value, 3> load_draw(ops::MapBuilder& map, const Tensor& draw) {
+  const auto [key_low, key_high, number] = words_of(draw);
+  return {map.load(key_low, Type::i32), map.load(key_high, Type::i32), map.load(number, Type::i32)};
+}
+
+/// The same draw drops the same positions, which is all that the gradient needs.
+Tensor drop(const Tensor& x, double p, const Tensor& draw) {
+  ops::MapBuilder map("dropout");
+  const ops::Term value = load(map, x);
+  const ops::Term kept = value * ops::Term{&map, map.scalar(ops::dropout_gain(p))};
+  const ops::Term uniform{
+      &map,
+      map.body().emit({.op = Op::random, .type = Type::f32, .arguments = load_draw(map, draw)})};
+  const ops::Term is_dropped = less(uniform, {&map, map.scalar(static_cast<float>(p))});
+  return map.evaluate(except_where(is_dropped, kept).value, x.dtype());
+}
+
 /// A Map that fills a new tensor from the next draw.
 class Sampler : public ops::MapBuilder {
  public:
@@ -102,9 +122,7 @@ class Sampler : public ops::MapBuilder {
             operation, dtype);
     // Allocated first, so that a call that fails uses up no draw.
     result_ = empty(shape, dtype, device);
-    const Draw draw = Generators::instance().take(device);
-    arguments_ = {load(draw.key_low, Type::i32), load(draw.key_high, Type::i32),
-                  load(draw.number, Type::i32)};
+    arguments_ = load_draw(*this, ops::next_draw(device));
   }
 
   /// In [0, 1). Each element has four independent words.
@@ -124,6 +142,13 @@ class Sampler : public ops::MapBuilder {
 };
 
 }  // namespace
+
+Tensor ops::next_draw(Device device) { return Generators::instance().take(device); }
+
+void ops::require_dropout(std::string_view operation, double p) {
+  require(p >= 0 && p <= 1, "{}: the probability of dropout must be in [0, 1], but is {}",
+          operation, p);
+}
 
 void manual_seed(std::uint64_t seed) {
   // A replay runs on one device, so it could not restart the others.
@@ -152,6 +177,20 @@ Tensor randn(const Shape& shape, DType dtype, Device device) {
   const Value radius = sampler.apply(Op::sqrt, times(-2, sampler.apply(Op::log, positive)));
   const Value angle = times(2 * std::numbers::pi_v<float>, sampler.uniform(1));
   return sampler.fill(sampler.apply(Op::multiply, radius, sampler.apply(Op::cos, angle)));
+}
+
+Tensor dropout(const Tensor& x, double p, bool training) {
+  ops::require_float("dropout", "x", x.dtype());
+  ops::require_dropout("dropout", p);
+  if (!training || p == 0) return x;
+  const Tensor draw = ops::next_draw(x.device());
+  Tensor result = drop(x, p, draw);
+  if (autograd::needs(x)) {
+    autograd::record("dropout", result, {x}, {draw}, [p](autograd::Backward& backward) {
+      backward.add(0, drop(backward.gradient(), p, backward.saved(0)));
+    });
+  }
+  return result;
 }
 
 }  // namespace tenslet

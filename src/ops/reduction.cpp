@@ -4,6 +4,7 @@
 
 #include <tenslet/ops.hpp>
 
+#include "autograd/record.hpp"
 #include "base/check.hpp"
 #include "ops/checks.hpp"
 #include "ops/layout.hpp"
@@ -97,22 +98,52 @@ Tensor reduce(std::string_view name, Kind kind, const Tensor& x, const Axes& axe
   return view_along(kept);
 }
 
+/// Elements that tie for a maximum or a minimum share its gradient equally.
+void reduce_gradient(autograd::Backward& backward, Kind kind, const Shape& shape,
+                     const Axes& axes) {
+  const AxisSet is_reduced("backward", axes, shape);
+  Shape kept = shape;
+  std::int64_t count = 1;
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    if (is_reduced.contains(axis)) count *= std::exchange(kept[axis], 1);
+  }
+  const Tensor gradient = backward.gradient().reshape(kept);
+  if (kind == Kind::sum) return backward.add(0, gradient.expand(shape));
+  if (kind == Kind::mean) return backward.add(0, (gradient / count).expand(shape));
+  const Tensor& x = backward.saved(0);
+  const Tensor is_chosen = logical_or(x == backward.saved(1).reshape(kept), isnan(x));
+  backward.add(0, where(is_chosen, gradient / sum(is_chosen, axes, true), 0));
+}
+
+Tensor reduce_with_gradient(std::string_view name, Kind kind, const Tensor& x, const Axes& axes,
+                            bool keepdims) {
+  Tensor result = reduce(name, kind, x, axes, keepdims);
+  if (!autograd::needs(x)) return result;
+  const bool chooses = kind == Kind::max || kind == Kind::min;
+  autograd::record(name, result, {x},
+                   {autograd::only_if(chooses, x), autograd::only_if(chooses, result)},
+                   [kind, shape = x.shape(), axes](autograd::Backward& backward) {
+                     reduce_gradient(backward, kind, shape, axes);
+                   });
+  return result;
+}
+
 }  // namespace
 
 Tensor sum(const Tensor& x, const Axes& axis, bool keepdims) {
-  return reduce("sum", Kind::sum, x, axis, keepdims);
+  return reduce_with_gradient("sum", Kind::sum, x, axis, keepdims);
 }
 
 Tensor mean(const Tensor& x, const Axes& axis, bool keepdims) {
-  return reduce("mean", Kind::mean, x, axis, keepdims);
+  return reduce_with_gradient("mean", Kind::mean, x, axis, keepdims);
 }
 
 Tensor max(const Tensor& x, const Axes& axis, bool keepdims) {
-  return reduce("max", Kind::max, x, axis, keepdims);
+  return reduce_with_gradient("max", Kind::max, x, axis, keepdims);
 }
 
 Tensor min(const Tensor& x, const Axes& axis, bool keepdims) {
-  return reduce("min", Kind::min, x, axis, keepdims);
+  return reduce_with_gradient("min", Kind::min, x, axis, keepdims);
 }
 
 Tensor argmax(const Tensor& x, const Axes& axis, bool keepdims) {

@@ -81,6 +81,14 @@ class Storage {
     Use& use = home_.lane == &lane ? home_ : use_on(lane);
     Lane::advance(access == Access::write ? use.written : use.read, lane.now());
     for (const auto& ledger : ledgers_) ledger->note(lane, access);
+    if (access == Access::write) version_.fetch_add(1, std::memory_order_relaxed);
+  }
+
+  /// How many writes have been noted.
+  std::uint64_t version() const {
+    std::uint64_t total = version_.load(std::memory_order_relaxed);
+    for (const auto& ledger : ledgers_) total += ledger->version();
+    return total;
   }
 
   /// How many times `Tensor::set_data` has pointed a handle away from this storage.
@@ -111,6 +119,7 @@ class Storage {
   Allocator::Block* block_ = nullptr;
   int alignment_ = ir::max_alignment;
   std::atomic<std::uint32_t> departures_ = 0;
+  std::atomic<std::uint64_t> version_ = 0;
   bool is_shared_state_ = false;
   Use home_;
   std::vector<std::shared_ptr<Storage>> ledgers_;

@@ -1,2 +1,3 @@
 target_sources(tenslet_objects PRIVATE
-  compile.cpp copy.cpp dispatch.cpp interop.cpp print.cpp tensor.cpp views.cpp)
+  compile.cpp copy.cpp dispatch.cpp history.cpp interop.cpp journal.cpp print.cpp tensor.cpp
+  views.cpp)

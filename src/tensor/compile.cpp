@@ -4,6 +4,8 @@
 #include "base/check.hpp"
 #include "graph/plan_store.hpp"
 #include "graph/trace.hpp"
+#include "tensor/history.hpp"
+#include "tensor/journal.hpp"
 #include "tensor/state.hpp"
 
 namespace tenslet {
@@ -11,56 +13,93 @@ namespace {
 
 using runtime::View;
 
-/// What the graph layer is not told about a result: which tensors are undefined, and the rest.
-struct ResultForm {
-  std::vector<bool> is_defined;
+enum class ResultKind : std::uint8_t { undefined, constant, requires_grad };
+
+/// What the graph layer is not told about a function.
+struct Notes {
+  std::vector<ResultKind> results;
   std::shared_ptr<const void> structure;
+  Effects effects;
 };
 
-std::vector<bool> definedness(std::span<const Tensor> tensors) {
-  std::vector<bool> is_defined;
-  for (const Tensor& tensor : tensors) is_defined.push_back(tensor.defined());
-  return is_defined;
-}
-
-/// Tensors of `views`, with undefined ones between them where `is_defined` says.
-std::vector<Tensor> spread(std::span<const View> views, const std::vector<bool>& is_defined) {
-  std::vector<Tensor> tensors;
-  tensors.reserve(is_defined.size());
-  auto next = views.begin();
-  for (const bool defined : is_defined)
-    tensors.push_back(defined ? make_tensor(*next++) : Tensor());
-  return tensors;
-}
+const Notes& as_notes(const void* notes) { return *static_cast<const Notes*>(notes); }
 
 /// A call, as the graph layer takes it.
-struct Request {
+class Request final : public graph::Call {
+ public:
   Request(std::span<const Tensor> tensors, std::string_view callers_key,
-          const PlanCache::Body& callers_body) {
+          const PlanCache::Body& body)
+      : tensors_(tensors), body_(body) {
+    defined_.reserve(tensors.size());
     arguments.reserve(tensors.size());
+    key += is_grad_enabled() ? '+' : '-';
     for (const Tensor& tensor : tensors) {
       key += tensor.defined() ? '+' : '-';
-      if (!tensor.defined()) continue;
-      arguments.push_back(&view_of(tensor));
-      graph::require_real("compile", *arguments.back());
+      if (tensor.defined()) add_argument(tensor);
     }
     key += ':';
     key += callers_key;
-
-    body = [tensors, &callers_body](std::span<const View> stand_ins) {
-      const PlanCache::Results results = callers_body(spread(stand_ins, definedness(tensors)));
-      graph::Outcome outcome{.structure = std::make_shared<ResultForm>(
-                                 ResultForm{definedness(results.tensors), results.structure})};
-      for (const Tensor& tensor : results.tensors) {
-        if (tensor.defined()) outcome.views.push_back(view_of(tensor));
-      }
-      return outcome;
-    };
   }
 
-  std::vector<const View*> arguments;
-  std::string key;
-  graph::PlanStore::Body body;
+  graph::Outcome trace(graph::Trace& trace) override {
+    Journal journal(trace, defined_);
+    std::vector<Tensor> stand_ins;
+    auto next = journal.stand_ins().begin();
+    for (const Tensor& tensor : tensors_) stand_ins.push_back(tensor.defined() ? *next++ : tensor);
+    const PlanCache::Results results = body_(stand_ins);
+
+    const auto notes = std::make_shared<Notes>(Notes{.structure = results.structure});
+    graph::Outcome outcome{.notes = notes};
+    for (const Tensor& tensor : results.tensors) {
+      ResultKind& kind = notes->results.emplace_back(ResultKind::undefined);
+      if (!tensor.defined()) continue;
+      kind = tensor.requires_grad() ? ResultKind::requires_grad : ResultKind::constant;
+      outcome.views.push_back(view_of(tensor));
+    }
+    notes->effects = journal.finish(outcome.views);
+    return outcome;
+  }
+
+  bool accept(const void* notes) override {
+    arguments.resize(defined_.size());
+    if (!as_notes(notes).effects.apply_to(defined_, gradients_)) return false;
+    for (const Tensor& gradient : gradients_) arguments.push_back(&view_of(gradient));
+    return true;
+  }
+
+  void begin(const void* notes) override { as_notes(notes).effects.begin(defined_); }
+
+  PlanCache::Results finish(const graph::Outcome& outcome) const {
+    const Notes& notes = as_notes(outcome.notes.get());
+    PlanCache::Results results{.structure = notes.structure};
+    results.tensors.reserve(notes.results.size());
+    auto next = outcome.views.begin();
+    for (const ResultKind kind : notes.results) {
+      results.tensors.push_back(kind == ResultKind::undefined ? Tensor() : make_tensor(*next++));
+      if (kind != ResultKind::requires_grad) continue;
+      autograd::set_history(results.tensors.back(), autograd::refusal(through_compiled_function));
+    }
+    notes.effects.finish(defined_, {next, outcome.views.end()});
+    return results;
+  }
+
+ private:
+  void add_argument(const Tensor& tensor) {
+    graph::require_real("compile", view_of(tensor));
+    const Role role = role_as_argument(tensor);
+    key += static_cast<char>('a' + static_cast<int>(role));
+    if (role == Role::leaf) {
+      // A leaf that is given twice has one stand-in, so that its gradients add.
+      key += std::to_string(std::ranges::find(arguments, &view_of(tensor)) - arguments.begin());
+    }
+    defined_.push_back(tensor);
+    arguments.push_back(&view_of(tensor));
+  }
+
+  std::span<const Tensor> tensors_;
+  const PlanCache::Body& body_;
+  std::vector<Tensor> defined_;
+  std::vector<Tensor> gradients_;
 };
 
 }  // namespace
@@ -74,18 +113,16 @@ PlanCache::PlanCache() : state_(std::make_shared<State>()) {}
 PlanCache::Results PlanCache::call(std::span<const Tensor> tensors, std::string_view key,
                                    const Body& body) const {
   if (graph::Trace::current() != nullptr) return body(tensors);
-  const Request request(tensors, key, body);
-  const graph::Outcome outcome = state_->plans.call(request.arguments, request.key, request.body);
-  const auto& form = *static_cast<const ResultForm*>(outcome.structure.get());
-  return {spread(outcome.views, form.is_defined), form.structure};
+  Request request(tensors, key, body);
+  return request.finish(state_->plans.run(request));
 }
 
 std::string PlanCache::dump(std::span<const Tensor> tensors, std::string_view key,
                             const Body& body) const {
   require<UnsupportedError>(graph::Trace::current() == nullptr,
                             "dump: inside another compiled function, this one has no plan");
-  const Request request(tensors, key, body);
-  return state_->plans.dump(request.arguments, request.key, request.body);
+  Request request(tensors, key, body);
+  return state_->plans.dump(request);
 }
 
 }  // namespace tenslet

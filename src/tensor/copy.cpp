@@ -7,6 +7,7 @@
 #include "runtime/execute.hpp"
 #include "runtime/overlap.hpp"
 #include "tensor/dispatch.hpp"
+#include "tensor/history.hpp"
 #include "tensor/state.hpp"
 
 namespace tenslet {
@@ -62,6 +63,7 @@ Tensor copy_as(std::string_view operation, const Tensor& source, DType dtype) {
                       ? empty_strided(layout.shape, layout.strides, dtype, source.device())
                       : empty(layout.shape, dtype, source.device());
   copy_elements(operation, source, result);
+  autograd::record_copy(operation, source, result);
   return result;
 }
 
@@ -92,6 +94,7 @@ Tensor Tensor::contiguous() const {
   if (is_contiguous()) return *this;
   Tensor result = empty(shape(), dtype(), device());
   copy_elements("contiguous", *this, result);
+  autograd::record_copy("contiguous", *this, result);
   return result;
 }
 
@@ -112,6 +115,7 @@ Tensor Tensor::to(Device device) const {
   const auto staging = std::make_unique_for_overwrite<std::byte[]>(size);
   source.read({staging.get(), size});
   runtime::upload(*view_of(result).storage, {staging.get(), size});
+  autograd::record_copy("to", *this, result);
   return result;
 }
 
@@ -119,8 +123,11 @@ const Tensor& Tensor::copy_(const Tensor& source) const {
   require(broadcasts_to(source.shape(), shape()), "copy_: cannot broadcast {} to {}",
           source.shape(), shape());
   require_castable("copy_", source.dtype(), dtype());
-  const Tensor moved = source.device() == device() ? source : without_repeats(source).to(device());
-  copy_elements("copy_", moved.shape() == shape() ? moved : moved.expand(shape()), *this);
+  autograd::record_write("copy_", source, *this, [&] {
+    const Tensor moved =
+        source.device() == device() ? source : without_repeats(source).to(device());
+    copy_elements("copy_", moved.shape() == shape() ? moved : moved.expand(shape()), *this);
+  });
   return *this;
 }
 

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string_view>
+#include <utility>
 
 #include <tenslet/tensor.hpp>
 
@@ -10,9 +12,46 @@
 
 namespace tenslet {
 
-/// Copies of a handle share one state. Each view has its own, and shares only the storage.
-struct detail::TensorState {
+namespace autograd {
+struct Node;
+}
+
+/// What a tensor is to `backward`.
+enum class Role : std::uint8_t {
+  constant,
+  leaf,
+  /// A constant that was a leaf, which a module that adopts it leaves so.
+  frozen,
+  computed,
+};
+
+/// Copies of a handle share one state. Each view has its own.
+struct detail::TensorState : std::enable_shared_from_this<TensorState> {
+  TensorState(runtime::View elements, std::uint64_t maker)
+      : view(std::move(elements)), journal(maker) {}
+
+  bool requires_grad() const { return role == Role::leaf || role == Role::computed; }
+
+  void leave_base() {
+    base.reset();
+    is_cut = false;
+    is_strided = false;
+  }
+
   runtime::View view;
+  /// The number of the journal under which it was made, or zero.
+  std::uint64_t journal;
+
+  /// Of a view: the tensor whose role and history it shares.
+  std::shared_ptr<TensorState> base;
+  /// Whether it was made with gradients disabled, and so does not share them after all.
+  bool is_cut = false;
+  /// Whether `as_strided` had a part in it, so that it may hold elements that its base does not.
+  bool is_strided = false;
+
+  Role role = Role::constant;
+  std::shared_ptr<autograd::Node> history;
+  Tensor gradient;
 };
 
 /// The most elements, and the most bytes, that a tensor may span. It leaves room to add a few such
@@ -22,6 +61,9 @@ inline constexpr std::int64_t max_extent = std::int64_t{1} << 59;
 inline const runtime::View& view_of(const Tensor& tensor) { return tensor.state().view; }
 
 Tensor make_tensor(runtime::View view);
+
+/// A tensor of some of `source`'s elements, through which gradients flow to it.
+Tensor make_view(const Tensor& source, runtime::View view);
 
 /// Throws, naming `operation`, if a size is negative or there are too many elements.
 void check_shape(std::string_view operation, const Shape& shape);

@@ -6,6 +6,7 @@
 #include "graph/trace.hpp"
 #include "runtime/execute.hpp"
 #include "tensor/dispatch.hpp"
+#include "tensor/journal.hpp"
 #include "tensor/state.hpp"
 
 namespace tenslet {
@@ -35,7 +36,9 @@ Tensor allocate(const ir::Operand& layout, Device device) {
 }  // namespace
 
 Tensor make_tensor(runtime::View view) {
-  return Tensor(std::make_shared<detail::TensorState>(detail::TensorState{std::move(view)}));
+  const Journal* journal = Journal::current();
+  const std::uint64_t maker = journal != nullptr ? journal->number() : 0;
+  return Tensor(std::make_shared<detail::TensorState>(std::move(view), maker));
 }
 
 void check_shape(std::string_view operation, const Shape& shape) {
@@ -113,8 +116,16 @@ void Tensor::set_data(const Tensor& other) const {
   } else {
     graph::require_real("set_data", replacement);
   }
+  const bool keeps_gradient = view.layout.shape == replacement.layout.shape &&
+                              dtype() == other.dtype() && device() == other.device();
   view.storage->note_departure();
   view = replacement;
+
+  if (!keeps_gradient) set_grad({});
+  if (state_->role == Role::leaf && !is_float(dtype())) state_->role = Role::constant;
+  // A tied parameter stays tied, since its base is about to be given the same storage.
+  const Role shared = state_->base != nullptr ? state_->base->role : Role::constant;
+  if (shared != Role::leaf && shared != Role::frozen) state_->leave_base();
 }
 
 const Tensor& Tensor::only_element() const {

@@ -52,14 +52,14 @@ Tensor Tensor::transpose(int a, int b) const {
   b = checked_axis("transpose", b, layout.rank());
   std::swap(layout.shape[a], layout.shape[b]);
   std::swap(layout.strides[a], layout.strides[b]);
-  return make_tensor(std::move(view));
+  return make_view(*this, std::move(view));
 }
 
 Tensor Tensor::T() const {
   runtime::View view = view_of(*this);
   std::ranges::reverse(view.layout.shape);
   std::ranges::reverse(view.layout.strides);
-  return make_tensor(std::move(view));
+  return make_view(*this, std::move(view));
 }
 
 Tensor Tensor::permute(const Dims& order) const {
@@ -75,7 +75,7 @@ Tensor Tensor::permute(const Dims& order) const {
     view.layout.shape[at] = old.shape[axis];
     view.layout.strides[at] = old.strides[axis];
   }
-  return make_tensor(std::move(view));
+  return make_view(*this, std::move(view));
 }
 
 Tensor Tensor::slice(int axis, std::int64_t start, std::int64_t stop, std::int64_t step) const {
@@ -91,7 +91,7 @@ Tensor Tensor::slice(int axis, std::int64_t start, std::int64_t stop, std::int64
   size = stop > start ? (stop - start - 1) / step + 1 : 0;
   skip(view, axis, start);
   if (size > 1) view.layout.strides[axis] *= step;
-  return make_tensor(std::move(view));
+  return make_view(*this, std::move(view));
 }
 
 Tensor Tensor::select(int axis, std::int64_t index) const {
@@ -102,7 +102,7 @@ Tensor Tensor::select(int axis, std::int64_t index) const {
           index, axis, view.layout.shape);
   skip(view, axis, index < 0 ? index + size : index);
   remove_axis(view.layout, axis);
-  return make_tensor(std::move(view));
+  return make_view(*this, std::move(view));
 }
 
 Tensor Tensor::squeeze(int axis) const {
@@ -111,7 +111,7 @@ Tensor Tensor::squeeze(int axis) const {
   require(view.layout.shape[axis] == 1, "squeeze: expected axis {} to have size 1, but got {}",
           axis, view.layout.shape);
   remove_axis(view.layout, axis);
-  return make_tensor(std::move(view));
+  return make_view(*this, std::move(view));
 }
 
 Tensor Tensor::unsqueeze(int axis) const {
@@ -121,7 +121,7 @@ Tensor Tensor::unsqueeze(int axis) const {
   const std::int64_t stride = axis < layout.rank() ? layout.strides[axis] * layout.shape[axis] : 1;
   layout.shape.insert(axis, 1);
   layout.strides.insert(axis, std::min(stride, max_extent));
-  return make_tensor(std::move(view));
+  return make_view(*this, std::move(view));
 }
 
 Tensor Tensor::expand(const Shape& shape) const {
@@ -141,7 +141,7 @@ Tensor Tensor::expand(const Shape& shape) const {
     }
   }
   check_shape("expand", view.layout.shape);
-  return make_tensor(std::move(view));
+  return make_view(*this, std::move(view));
 }
 
 Tensor Tensor::as_strided(const Shape& shape, const Strides& strides, std::int64_t offset) const {
@@ -149,7 +149,7 @@ Tensor Tensor::as_strided(const Shape& shape, const Strides& strides, std::int64
   view.layout.shape = shape;
   view.layout.strides = strides;
   check_layout("as_strided", view.layout);
-  if (element_count(shape) == 0) return make_tensor(std::move(view));
+  if (element_count(shape) == 0) return make_view(*this, std::move(view));
 
   const auto element_bytes = static_cast<std::int64_t>(size_of(view.layout.dtype));
   const std::int64_t before = view.offset / element_bytes;
@@ -161,7 +161,9 @@ Tensor Tensor::as_strided(const Shape& shape, const Strides& strides, std::int64
           view.storage->is_placeholder() ? "; inside compile, an argument ends where its view does"
                                          : "");
   view.advance(offset * element_bytes);
-  return make_tensor(std::move(view));
+  Tensor result = make_view(*this, std::move(view));
+  result.state().is_strided = true;
+  return result;
 }
 
 Tensor Tensor::reshape(const Shape& shape) const {
@@ -172,7 +174,7 @@ Tensor Tensor::reshape(const Shape& shape) const {
   if (!strides) return contiguous().reshape(sizes);
   view.layout.shape = sizes;
   view.layout.strides = *strides;
-  return make_tensor(std::move(view));
+  return make_view(*this, std::move(view));
 }
 
 Tensor without_repeats(const Tensor& tensor) {
@@ -181,7 +183,7 @@ Tensor without_repeats(const Tensor& tensor) {
     std::int64_t& size = view.layout.shape[axis];
     if (view.layout.strides[axis] == 0) size = std::min<std::int64_t>(size, 1);
   }
-  return make_tensor(std::move(view));
+  return make_view(tensor, std::move(view));
 }
 
 }  // namespace tenslet

@@ -67,7 +67,7 @@ TEST_P(Modules, KeepViewsOfOneWeightTied) {
   const Tensor tail = model.add_parameter("tail", whole.slice(0, 2));
   const Tensor turned = model.add_parameter("turned", whole.slice(0, 1).T());
   model.to(float16).to(default_device());
-  tail += 10;
+  tail.detach() += 10;
   EXPECT_EQ(turned.dtype(), float16);
   EXPECT_EQ(turned.device(), default_device());
   EXPECT_EQ(floats(turned), (Floats{2, 14, 16, 3, 15, 17}));

@@ -10,6 +10,7 @@ TEST_ON_EACH_DEVICE(EncoderCosts);
 
 /// Biases start at zero and gains at one, which would hide a mistake in using them.
 NamedTensors randomise(const nn::Module& module) {
+  const NoGradScope no_grad;
   for (const Tensor& parameter : module.parameters()) parameter += 0.2 * randn(parameter.shape());
   return module.state_dict();
 }

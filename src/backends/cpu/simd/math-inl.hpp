@@ -200,6 +200,27 @@ HWY_INLINE Floats gelu_tanh(Floats x) {
   return less_tail(x, e.times(a / (e.times(splat(1)) + splat(1))));
 }
 
+/// A GELU's slopes at x and -x add up to 1. `below` is the slope at -|x|.
+HWY_INLINE Floats mirrored(Floats x, Floats below) {
+  return hn::IfThenElse(x < splat(0), below, splat(1) - below);
+}
+
+HWY_INLINE Floats gelu_erf_slope(Floats x) {
+  // Kept from zero, so that it can divide.
+  const Floats a = at_most(hn::Abs(x), 15) + splat(1e-20F);
+  const Floats density = Exponential::of(a * a * splat(-0.5F)).times(splat(0.39894228F));
+  return mirrored(x, hn::NegMulAdd(a, density, weighted_normal_tail(a) / a));
+}
+
+HWY_INLINE Floats gelu_tanh_slope(Floats x) {
+  const Floats a = at_most(hn::Abs(x), 11);
+  const Floats z = a * polynomial(a * a, 1.5957692F, 0.071354814F);
+  const Floats growth = a * polynomial(a * a, 1.5957692F, 0.21406445F);
+  const Floats small = Exponential::of(hn::Neg(z)).times(splat(1));
+  const Floats gate = splat(1) / (small + splat(1));
+  return mirrored(x, small * gate * hn::NegMulAdd(growth, gate, splat(1)));
+}
+
 /// To nearest even. Highway's scalar Round adds a half, which is wrong just below one half.
 HWY_INLINE Floats round(Floats x) {
   const Floats a = hn::Abs(x);

@@ -55,6 +55,8 @@ HWY_INLINE auto apply(Vector a, [[maybe_unused]] Vector b, [[maybe_unused]] Vect
   if constexpr (op == Op::sigmoid) return sigmoid(a);
   if constexpr (op == Op::gelu_erf) return gelu_erf(a);
   if constexpr (op == Op::gelu_tanh) return gelu_tanh(a);
+  if constexpr (op == Op::gelu_erf_slope) return gelu_erf_slope(a);
+  if constexpr (op == Op::gelu_tanh_slope) return gelu_tanh_slope(a);
   if constexpr (op == Op::add) return x + y;
   if constexpr (op == Op::subtract) return x - y;
   if constexpr (op == Op::multiply) return x * y;
@@ -137,6 +139,8 @@ inline BlockOperation operation(Op op, ir::Type type) {
     case Op::sigmoid: return block<Op::sigmoid, F32>;
     case Op::gelu_erf: return block<Op::gelu_erf, F32>;
     case Op::gelu_tanh: return block<Op::gelu_tanh, F32>;
+    case Op::gelu_erf_slope: return block<Op::gelu_erf_slope, F32>;
+    case Op::gelu_tanh_slope: return block<Op::gelu_tanh_slope, F32>;
     case Op::add: return for_type<Op::add>(type);
     case Op::subtract: return for_type<Op::subtract>(type);
     case Op::multiply: return for_type<Op::multiply>(type);

@@ -72,18 +72,40 @@ TS_DEVICE float cheap_sigmoid(float x) { return cheap_reciprocal(1 + fast_exp2(x
 /// Through erfc, since 1 + erf cancels in the negative tail.
 TS_DEVICE float gelu_erf(float x) { return 0.5F * x * erfcf(x * -0.70710678F); }
 
-/// max(x, 0) - |x| Q(|x|), where Q is the normal distribution's tail. The polynomial is a minimax
-/// fit of log2 Q. The result's relative error is under 9e-5, a sixth of a float16's last place,
-/// down to x = -4. Further out, where float16 is subnormal, the absolute error is under 1e-8.
-TS_DEVICE float cheap_gelu_erf(float x) {
-  // At the limit the power has underflowed to zero, which infinity must not multiply.
-  const float a = fminf(fabsf(x), 13.0F);
+/// The normal distribution's tail Q(a), for a in [0, 13]. The polynomial is a minimax fit of log2
+/// Q.
+TS_DEVICE float cheap_normal_tail(float a) {
   float power = fmaf(-0.0003205184F, a, 0.005827406F);
   power = fmaf(power, a, -0.048237905F);
   power = fmaf(power, a, -0.46411943F);
   power = fmaf(power, a, -1.1491772F);
-  power = fmaf(power, a, -1.0001204F);
-  return fmaf(-a, fast_exp2(power), maximum(x, -0.0F));
+  return fast_exp2(fmaf(power, a, -1.0001204F));
+}
+
+/// max(x, 0) - |x| Q(|x|). The result's relative error is under 9e-5, a sixth of a float16's last
+/// place, down to x = -4. Further out, where float16 is subnormal, the absolute error is under
+/// 1e-8.
+TS_DEVICE float cheap_gelu_erf(float x) {
+  // At the limit the tail has underflowed to zero, which infinity must not multiply.
+  const float a = fminf(fabsf(x), 13.0F);
+  return fmaf(-a, cheap_normal_tail(a), maximum(x, -0.0F));
+}
+
+// A GELU's slopes at x and -x add up to 1. They cross zero, so their errors are absolute.
+
+inline constexpr float normal_peak = 0.3989422804014327F;
+
+TS_DEVICE float gelu_erf_slope(float x) {
+  const float a = minimum(fabsf(x), 15.0F);
+  const float below = 0.5F * erfcf(a * 0.70710678F) - a * normal_peak * expf(-0.5F * a * a);
+  return x < 0 ? below : 1 - below;
+}
+
+TS_DEVICE float cheap_gelu_erf_slope(float x) {
+  const float a = minimum(fabsf(x), 13.0F);
+  const float bell = fast_exp2(a * a * (-0.5F * log2_e));
+  const float below = fmaf(a * -normal_peak, bell, cheap_normal_tail(a));
+  return x < 0 ? below : 1 - below;
 }
 
 // (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel. Here 2u = x (linear + cubic x^2).
@@ -97,6 +119,21 @@ TS_DEVICE float gelu_tanh(float x) {
 TS_DEVICE float cheap_gelu_tanh(float x) {
   const float power = x * fmaf(x * x, gelu_cubic * -log2_e, gelu_linear * -log2_e);
   return x * cheap_reciprocal(1 + fast_exp2(power));
+}
+
+TS_DEVICE float gelu_tanh_slope(float x) {
+  const float a = minimum(fabsf(x), 11.0F);
+  const float small = expf(-a * fmaf(a * a, gelu_cubic, gelu_linear));
+  const float gate = 1 / (1 + small);
+  const float below = small * gate * fmaf(-a * fmaf(a * a, 3 * gelu_cubic, gelu_linear), gate, 1);
+  return x < 0 ? below : 1 - below;
+}
+
+TS_DEVICE float cheap_gelu_tanh_slope(float x) {
+  x = minimum(maximum(x, -11.0F), 11.0F);
+  const float power = x * fmaf(x * x, gelu_cubic * -log2_e, gelu_linear * -log2_e);
+  const float gate = cheap_reciprocal(1 + fast_exp2(power));
+  return fmaf(x * fmaf(x * x, 3 * gelu_cubic, gelu_linear), fmaf(-gate, gate, gate), gate);
 }
 
 /// Philox4x32-10. Calls that differ only in `word` share their ten rounds once inlined.

@@ -59,7 +59,8 @@ double soft_maximum(double a, double b, double c) {
 double instructions_of(const ir::Expr& expr) {
   double count = 0;
   for (const ir::Instruction& instruction : expr.code) {
-    const bool is_function = instruction.op >= ir::Op::exp && instruction.op <= ir::Op::gelu_tanh;
+    const bool is_function =
+        instruction.op >= ir::Op::exp && instruction.op <= ir::Op::gelu_tanh_slope;
     count += is_function ? 9 : ir::arity(instruction.op) > 0 ? 1 : 0;
   }
   return count;

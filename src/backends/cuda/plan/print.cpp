@@ -71,6 +71,10 @@ std::string_view pattern_of(const ir::Instruction& instruction, bool cheap) {
     case Op::sigmoid:    return cheap ? "math::cheap_sigmoid(v{0})" : "math::sigmoid(v{0})";
     case Op::gelu_erf:   return cheap ? "math::cheap_gelu_erf(v{0})" : "math::gelu_erf(v{0})";
     case Op::gelu_tanh:  return cheap ? "math::cheap_gelu_tanh(v{0})" : "math::gelu_tanh(v{0})";
+    case Op::gelu_erf_slope:
+      return cheap ? "math::cheap_gelu_erf_slope(v{0})" : "math::gelu_erf_slope(v{0})";
+    case Op::gelu_tanh_slope:
+      return cheap ? "math::cheap_gelu_tanh_slope(v{0})" : "math::gelu_tanh_slope(v{0})";
     case Op::add:        return "math::add(v{0}, v{1})";
     case Op::subtract:   return "math::subtract(v{0}, v{1})";
     case Op::multiply:   return "math::multiply(v{0}, v{1})";

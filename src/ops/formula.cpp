@@ -1,0 +1,100 @@
+#include "ops/formula.hpp"
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "autograd/record.hpp"
+
+namespace tenslet::ops {
+namespace {
+
+struct Operand {
+  Formula formula;
+  std::optional<Number> number;
+};
+
+bool needs_gradient(const TensorOrNumber* operand) {
+  return operand->tensor() != nullptr && autograd::needs(*operand->tensor());
+}
+
+TensorOrNumber as_operand(const Number& number) {
+  return std::visit([](auto value) { return TensorOrNumber(value); }, number);
+}
+
+void apply_formulas(std::string_view operation, const std::vector<Operand>& operands,
+                    autograd::Backward& backward) {
+  std::vector<TensorOrNumber> values;
+  for (std::size_t at = 0; at < operands.size(); ++at) {
+    const std::optional<Number>& number = operands[at].number;
+    values.push_back(number ? as_operand(*number) : backward.saved(at));
+  }
+  const Tensor& gradient = backward.gradient();
+  values.emplace_back(backward.saved(operands.size()));
+  values.emplace_back(gradient);
+
+  const std::string name = std::string(operation) + " gradient";
+  for (std::size_t at = 0; at < operands.size(); ++at) {
+    if (!backward.needs(at) || operands[at].formula == nullptr) continue;
+    MapBuilder map(name);
+    Point point(map, values);
+    const ir::Value value = operands[at].formula(point).value;
+    const bool passes_on = map.body().code[value].op == ir::Op::input;
+    backward.add(at, passes_on ? gradient : map.evaluate(value, gradient.dtype()));
+  }
+}
+
+}  // namespace
+
+Term Point::operand(std::size_t number) {
+  if (!is_read_[number]) loaded_.at(number) = map_.load(values_[number], ir::Type::f32);
+  is_read_.set(number);
+  return {&map_, loaded_.at(number)};
+}
+
+Tensor with_gradient(std::string_view operation, Tensor result,
+                     std::initializer_list<const TensorOrNumber*> operands,
+                     std::initializer_list<Formula> formulas) {
+  if (std::ranges::none_of(operands, needs_gradient) || !is_float(result.dtype())) return result;
+
+  std::vector<TensorOrNumber> values;
+  std::vector<Tensor> inputs;
+  std::vector<Operand> described;
+  for (const TensorOrNumber* operand : operands) {
+    const Number* number = operand->number();
+    described.push_back({std::data(formulas)[values.size()],
+                         number != nullptr ? std::optional(*number) : std::nullopt});
+    inputs.push_back(number != nullptr ? Tensor() : *operand->tensor());
+    values.push_back(*operand);
+  }
+  values.insert(values.end(), 2, result);
+
+  // A rehearsal shows what the formulas read.
+  MapBuilder unused(operation);
+  Point point(unused, values);
+  for (std::size_t at = 0; at < inputs.size(); ++at) {
+    if (described[at].formula != nullptr && autograd::needs(inputs[at]))
+      described[at].formula(point);
+  }
+  std::vector<Tensor> saved = inputs;
+  saved.push_back(result);
+  for (std::size_t at = 0; at < saved.size(); ++at) {
+    if (!point.has_read(at)) saved[at] = {};
+  }
+
+  autograd::record(operation, result, inputs, saved,
+                   [operation, described = std::move(described)](autograd::Backward& backward) {
+                     apply_formulas(operation, described, backward);
+                   });
+  return result;
+}
+
+Tensor with_gradient(std::string_view operation, Tensor result, const Tensor& x, Formula formula) {
+  if (!autograd::needs(x)) return result;
+  const TensorOrNumber operand = x;
+  return with_gradient(operation, std::move(result), {&operand}, {formula});
+}
+
+}  // namespace tenslet::ops

@@ -1,0 +1,105 @@
+// Losses. Each records the gradient of its terms, and leaves their sum to `sum` and `mean`.
+#include <array>
+#include <utility>
+
+#include <tenslet/ops.hpp>
+
+#include "autograd/record.hpp"
+#include "base/check.hpp"
+#include "ops/checks.hpp"
+#include "ops/formula.hpp"
+#include "tensor/dispatch.hpp"
+
+namespace tenslet {
+namespace {
+
+using ir::Op;
+using ops::MapBuilder;
+using ops::Point;
+using ops::Term;
+
+/// What cross-entropy saves, in order.
+enum Slot : std::uint8_t { logits_slot, targets_slot, losses_slot, largest_slot, log_total_slot };
+
+/// (softmax - one-hot) times each row's gradient, as one pass over the logits. All that depends
+/// only on the row is worked out first, so that an element costs one exponential.
+void cross_entropy_gradient(autograd::Backward& backward, std::int32_t ignored) {
+  constexpr std::string_view name = "cross_entropy gradient";
+  const Tensor& logits = backward.saved(logits_slot);
+  const Tensor targets = backward.saved(targets_slot).to(int32);
+  const Tensor scale = where(targets == ignored, 0, backward.gradient());
+  const Tensor at_target = (exp(-backward.saved(losses_slot)) - 1) * scale;
+
+  // Positions wrap in 32 bits, but no two in one row are equal.
+  MapBuilder rows(name);
+  const Term row{&rows, rows.index(ir::Type::i32)};
+  const Term classes{&rows, rows.scalar(static_cast<std::int32_t>(logits.size(-1)))};
+  const Term first = row * classes;
+  const Tensor target_position = rows.evaluate((first + load(rows, targets)).value, int32);
+
+  MapBuilder map(name);
+  const auto for_row = [&](const Tensor& values) { return load(map, values.unsqueeze(-1)); };
+  const Term logit = load(map, logits);
+  const Term shifted = logit - for_row(backward.saved(largest_slot));
+  const Term probability = (shifted - for_row(backward.saved(log_total_slot)))(Op::exp);
+  const Term factor = for_row(scale);
+  const Term elsewhere = except_where(equal(factor, factor.constant(0)), probability * factor);
+  const Term position{&map, map.index(ir::Type::i32)};
+  const Term is_target = equal(position, for_row(target_position));
+  map.store(select(is_target, for_row(at_target), elsewhere).value, backward.destination(0));
+}
+
+Term twice_the_error(Point& at) {
+  const Term x = at.operand(0);
+  const Term error = x - at.operand(1);
+  return 2 * error * at.gradient();
+}
+
+}  // namespace
+
+Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
+                     const CrossEntropyOptions& options) {
+  ops::require_float("cross_entropy", "logits", logits.dtype());
+  require(targets.dtype() == int32 || targets.dtype() == int64,
+          "cross_entropy: targets must be int32 or int64, but are {}", targets.dtype());
+  ops::require_same_device("cross_entropy", logits, targets);
+  require(logits.rank() > 0 && logits.shape().slice(0, -1) == targets.shape(),
+          "cross_entropy: expected logits [..., classes] and targets [...], but got {} and {}",
+          logits.shape(), targets.shape());
+  require(logits.size(-1) > 0 && std::in_range<std::int32_t>(logits.size(-1)),
+          "cross_entropy: expected from 1 to 2^31 - 1 classes, but logits are {}", logits.shape());
+
+  const auto for_each_row = [&] { return empty(targets.shape(), float32, logits.device()); };
+  const std::array outputs{for_each_row(), for_each_row(), for_each_row()};
+  const std::int32_t ignored = options.ignore_index;
+  dispatch("cross_entropy", ir::CrossEntropy{ignored}, std::array{logits, targets}, outputs);
+  const auto& [losses, largest, log_total] = outputs;
+  if (autograd::needs(logits)) {
+    autograd::record(
+        "cross_entropy", losses, {logits}, {logits, targets, losses, largest, log_total},
+        [ignored](autograd::Backward& backward) { cross_entropy_gradient(backward, ignored); });
+  }
+
+  if (options.reduction == Reduction::none) return losses;
+  const Tensor total = sum(losses);
+  if (options.reduction == Reduction::sum) return total;
+  return total / sum(targets.to(int32) != ignored);
+}
+
+Tensor mse_loss(const Tensor& x, const Tensor& target, Reduction reduction) {
+  ops::require_float("mse_loss", "x", x.dtype());
+  ops::require_float("mse_loss", "target", target.dtype());
+  require(x.shape() == target.shape(), "mse_loss: x {} and target {} must have one shape",
+          x.shape(), target.shape());
+  MapBuilder map("mse_loss");
+  const Term value = load(map, x);
+  const Term error = value - load(map, target);
+  const std::array<TensorOrNumber, 2> operands{x, target};
+  Tensor squares = ops::with_gradient(
+      "mse_loss", map.evaluate((error * error).value, float32), {&operands[0], &operands[1]},
+      {twice_the_error, [](Point& at) { return -twice_the_error(at); }});
+  if (reduction == Reduction::none) return squares;
+  return reduction == Reduction::sum ? sum(squares) : mean(squares);
+}
+
+}  // namespace tenslet

@@ -1,0 +1,220 @@
+#include "tensor/journal.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/check.hpp"
+#include "tensor/dispatch.hpp"
+#include "tensor/history.hpp"
+
+namespace tenslet {
+namespace {
+
+using detail::TensorState;
+
+thread_local constinit Journal* thread_journal = nullptr;
+
+bool is_same_handle(const Tensor& a, const Tensor& b) {
+  return a.defined() && b.defined() && &a.state() == &b.state();
+}
+
+void change_role(const Tensor& tensor, Role role) {
+  TensorState& state = tensor.state();
+  if (role != Role::computed) {
+    state.leave_base();
+    state.role = role;
+    return;
+  }
+  TensorState& base = state.base != nullptr ? *state.base : state;
+  if (base.role == Role::leaf) return;
+  base.role = Role::computed;
+  base.history = autograd::refusal(through_compiled_function);
+}
+
+}  // namespace
+
+bool Mode::get() const {
+  Journal* journal = Journal::current();
+  return journal != nullptr ? journal->get(*this) : value_->load();
+}
+
+void Mode::set(bool value) const {
+  if (Journal* journal = Journal::current()) return journal->set(*this, value);
+  *value_ = value;
+}
+
+Role role_as_argument(const Tensor& argument) {
+  if (!argument.requires_grad()) return Role::constant;
+  return argument.is_leaf() ? Role::leaf : Role::computed;
+}
+
+bool Effects::apply_to(std::span<const Tensor> arguments, std::vector<Tensor>& gradients) const {
+  for (const Flag& flag : flags_) {
+    if (flag.before && *flag.before != flag.mode.get()) return false;
+  }
+  for (const Variable& variable : variables_) {
+    const Tensor& tensor = variable.in(arguments);
+    if (variable.captured.defined() && tensor.state().role != variable.role_before) return false;
+    if (variable.reads_gradient && !variable.layout && tensor.grad().defined()) return false;
+  }
+  gradients.clear();
+  for (const std::size_t at : loaded_) {
+    const Variable& variable = variables_[at];
+    gradients.push_back(variable.in(arguments).grad());
+    if (!gradients.back().defined()) return false;
+    if (view_of(gradients.back()).layout != variable.layout) return false;
+  }
+  return true;
+}
+
+/// The trace kept a gradient for each variable, which is only right if they are different tensors.
+void Effects::require_distinct(std::span<const Tensor> arguments) const {
+  for (const Variable& given : variables_) {
+    if (given.captured.defined()) break;
+    if (!given.uses_gradient()) continue;
+    for (const Variable& other : variables_) {
+      const bool is_twice = &other != &given && other.uses_gradient() &&
+                            is_same_handle(given.in(arguments), other.in(arguments));
+      require<UnsupportedError>(!is_twice,
+                                "compile: the function uses the gradient of its tensor argument "
+                                "{}, and also reaches that tensor in another way; use only one",
+                                given.argument);
+    }
+  }
+}
+
+void Effects::begin(std::span<const Tensor> arguments) const {
+  require_distinct(arguments);
+  for (const Variable& variable : variables_) {
+    if (variable.gradient == Gradient::kept || variable.reads_gradient) continue;
+    variable.in(arguments).set_grad({});
+  }
+}
+
+void Effects::finish(std::span<const Tensor> arguments,
+                     std::span<const runtime::View> gradients) const {
+  auto next = gradients.begin();
+  for (const Variable& variable : variables_) {
+    const Tensor& tensor = variable.in(arguments);
+    if (variable.role_after) change_role(tensor, *variable.role_after);
+    if (variable.gradient == Gradient::kept) continue;
+    const Tensor left = variable.gradient == Gradient::replaced ? make_tensor(*next++) : Tensor();
+    autograd::update_gradient(tensor.state(), [&](const Tensor&) { return Tensor(left); });
+  }
+  for (const Flag& flag : flags_) {
+    if (flag.after) flag.mode.set(*flag.after);
+  }
+}
+
+Journal::Journal(graph::Trace& trace, std::span<const Tensor> arguments)
+    : trace_(trace), outer_(thread_journal) {
+  static std::atomic<std::uint64_t> count = 0;
+  number_ = ++count;
+  // Looking at an argument during the trace would capture its storage.
+  const EagerScope eager;
+  for (std::size_t at = 0; at < arguments.size(); ++at) {
+    const Role role = role_as_argument(arguments[at]);
+    std::size_t first = role == Role::leaf ? 0 : at;
+    while (!is_same_handle(arguments[first], arguments[at])) ++first;
+    if (first == at) {
+      add(arguments[at], trace.stand_ins()[at], {.argument = at, .role_before = role});
+    }
+    Tensor stand_in = first == at ? entries_.back().copy : stand_ins_[first];
+    stand_ins_.push_back(std::move(stand_in));
+  }
+  thread_journal = this;
+}
+
+Journal::~Journal() { thread_journal = outer_; }
+
+Journal* Journal::innermost() { return thread_journal; }
+
+TensorState& Journal::add(const Tensor& original, const runtime::View& view,
+                          Effects::Variable variable) {
+  const auto copy = std::make_shared<TensorState>(view, number_);
+  copy->role = variable.role_before;
+  if (copy->role == Role::computed) {
+    copy->history = autograd::refusal(
+        "a tensor that was computed outside this compiled function, or an argument that is a "
+        "view of a leaf; compute it inside, or detach it");
+  }
+  index_.emplace(copy.get(), entries_.size());
+  entries_.push_back({.original = original, .copy = Tensor(copy), .history_before = copy->history});
+  effects_.variables_.push_back(std::move(variable));
+  return *copy;
+}
+
+TensorState& Journal::working_copy(TensorState& state) {
+  if (state.journal == number_) return state;
+  const auto found = index_.find(&state);
+  if (found != index_.end()) return entries_[found->second].copy.state();
+
+  const Tensor original(state.shared_from_this());
+  TensorState& copy = add(original, state.view, {.captured = original, .role_before = state.role});
+  index_.emplace(&state, entries_.size() - 1);
+  copy.base = state.base;
+  copy.is_cut = state.is_cut;
+  copy.is_strided = state.is_strided;
+  return copy;
+}
+
+void Journal::load_gradient(TensorState& copy) {
+  const auto found = index_.find(&copy);
+  if (found == index_.end()) return;
+  Entry& entry = entries_[found->second];
+  Effects::Variable& variable = effects_.variables_[found->second];
+  if (entry.is_replaced || std::exchange(variable.reads_gradient, true)) return;
+
+  std::optional<runtime::View> present;
+  {
+    const EagerScope eager;
+    const Tensor& gradient = entry.original.state().gradient;
+    if (gradient.defined()) present = view_of(gradient);
+  }
+  if (!present) return;
+  variable.layout = present->layout;
+  effects_.loaded_.push_back(found->second);
+  entry.loaded = make_tensor(trace_.add_argument(*present));
+  copy.gradient = entry.loaded;
+}
+
+void Journal::replace_gradient(const TensorState& copy) {
+  const auto found = index_.find(&copy);
+  if (found != index_.end()) entries_[found->second].is_replaced = true;
+}
+
+Effects::Flag& Journal::flag_of(const Mode& mode) {
+  std::vector<Effects::Flag>& flags = effects_.flags_;
+  const auto found = std::ranges::find_if(
+      flags, [&](const Effects::Flag& flag) { return flag.mode.value_ == mode.value_; });
+  return found != flags.end() ? *found : flags.emplace_back(Effects::Flag{.mode = mode});
+}
+
+bool Journal::get(const Mode& mode) {
+  Effects::Flag& flag = flag_of(mode);
+  if (flag.after) return *flag.after;
+  if (!flag.before) flag.before = mode.value_->load();
+  return *flag.before;
+}
+
+void Journal::set(const Mode& mode, bool value) { flag_of(mode).after = value; }
+
+Effects Journal::finish(std::vector<runtime::View>& results) {
+  for (std::size_t at = 0; at < entries_.size(); ++at) {
+    const Entry& entry = entries_[at];
+    const TensorState& copy = entry.copy.state();
+    Effects::Variable& variable = effects_.variables_[at];
+    if (copy.role != variable.role_before || copy.history != entry.history_before) {
+      variable.role_after = copy.role;
+    }
+    if (!copy.gradient.defined()) {
+      if (entry.is_replaced) variable.gradient = Effects::Gradient::cleared;
+    } else if (!is_same_handle(copy.gradient, entry.loaded)) {
+      variable.gradient = Effects::Gradient::replaced;
+      results.push_back(view_of(copy.gradient));
+    }
+  }
+  return std::move(effects_);
+}
+
+}  // namespace tenslet

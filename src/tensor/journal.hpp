@@ -1,0 +1,148 @@
+// What a compiled function reads and changes on the host: which tensors require gradients, what
+// their gradients are, and the modes of modules.
+//
+// A trace works on copies of all that, and so changes nothing. What it read becomes the conditions
+// under which its plan may run, and what it changed is done again after each run. A gradient that
+// it read is a further argument of the plan, and one that it left is a further result.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "graph/trace.hpp"
+#include "tensor/state.hpp"
+
+namespace tenslet {
+
+/// A flag that a compiled function may depend on, and set. Copies share it.
+class Mode {
+ public:
+  explicit Mode(bool value) : value_(std::make_shared<std::atomic<bool>>(value)) {}
+
+  bool get() const;
+  void set(bool value) const;
+
+ private:
+  friend class Journal;
+
+  std::shared_ptr<std::atomic<bool>> value_;
+};
+
+/// A finished journal. `arguments` are the defined tensors of a call.
+class Effects {
+ public:
+  /// Whether all that the trace read is the same now. If so, gives the gradients that it read.
+  bool apply_to(std::span<const Tensor> arguments, std::vector<Tensor>& gradients) const;
+
+  /// Before a run: clears the gradients that it replaces, so that their memory serves again.
+  void begin(std::span<const Tensor> arguments) const;
+
+  /// After a run, with its further results.
+  void finish(std::span<const Tensor> arguments, std::span<const runtime::View> gradients) const;
+
+ private:
+  friend class Journal;
+
+  enum class Gradient : std::uint8_t { kept, cleared, replaced };
+
+  struct Variable {
+    /// Not defined for an argument.
+    Tensor captured;
+    std::size_t argument = 0;
+    Role role_before = Role::constant;
+    std::optional<Role> role_after;
+    bool reads_gradient = false;
+    /// Of the gradient that was read, if there was one.
+    std::optional<ir::Operand> layout;
+    Gradient gradient = Gradient::kept;
+
+    const Tensor& in(std::span<const Tensor> arguments) const {
+      return captured.defined() ? captured : arguments[argument];
+    }
+    bool uses_gradient() const { return reads_gradient || gradient != Gradient::kept; }
+  };
+
+  struct Flag {
+    Mode mode;
+    std::optional<bool> before;
+    std::optional<bool> after;
+  };
+
+  void require_distinct(std::span<const Tensor> arguments) const;
+
+  std::vector<Variable> variables_;
+  /// The variables whose gradients are arguments, in the arguments' order.
+  std::vector<std::size_t> loaded_;
+  std::vector<Flag> flags_;
+};
+
+/// Lives while its thread traces.
+class Journal {
+ public:
+  Journal(graph::Trace& trace, std::span<const Tensor> arguments);
+  Journal(const Journal&) = delete;
+  Journal& operator=(const Journal&) = delete;
+  ~Journal();
+
+  static Journal* current() { return graph::Trace::current() != nullptr ? innermost() : nullptr; }
+
+  /// No two journals have the same, and none has zero.
+  std::uint64_t number() const { return number_; }
+
+  /// What the function is given in place of its arguments.
+  const std::vector<Tensor>& stand_ins() const { return stand_ins_; }
+
+  /// The state itself, if this trace made it.
+  detail::TensorState& working_copy(detail::TensorState& state);
+
+  /// For a working copy whose gradient is about to be read, or to be replaced.
+  void load_gradient(detail::TensorState& copy);
+  void replace_gradient(const detail::TensorState& copy);
+
+  bool get(const Mode& mode);
+  void set(const Mode& mode, bool value);
+
+  /// Appends the further results.
+  Effects finish(std::vector<runtime::View>& results);
+
+ private:
+  struct Entry {
+    Tensor original;
+    Tensor copy;
+    std::shared_ptr<autograd::Node> history_before;
+    Tensor loaded;
+    bool is_replaced = false;
+  };
+
+  static Journal* innermost();
+
+  detail::TensorState& add(const Tensor& original, const runtime::View& view,
+                           Effects::Variable variable);
+  Effects::Flag& flag_of(const Mode& mode);
+
+  graph::Trace& trace_;
+  Journal* outer_;
+  std::uint64_t number_;
+  std::vector<Tensor> stand_ins_;
+  Effects effects_;
+  /// One for each of the effects' variables.
+  std::deque<Entry> entries_;
+  /// Finds an entry by its copy and, unless it is an argument's, by its original.
+  std::unordered_map<const detail::TensorState*, std::size_t> index_;
+};
+
+/// The role that an argument's stand-in takes. A plan is keyed on it.
+Role role_as_argument(const Tensor& argument);
+
+/// Why a compiled function's result has no gradient.
+inline constexpr std::string_view through_compiled_function =
+    "a compiled function; call backward inside the function, which may hold a whole step";
+
+}  // namespace tenslet
