@@ -18,17 +18,21 @@ class Threads : public EachTarget {
     for (const ir::Operand& input : problem.inputs) {
       inputs.push_back(random_memory(input, inputs.size()));
     }
-    Memory first;
+    std::vector<Memory> first;
     for (const int threads : {1, 2, 5, 16}) {
-      Memory output(problem.outputs[0].extent_bytes() / sizeof(Word), unwritten);
-      std::vector<Memory*> operands(inputs.size() + 1, &output);
-      std::ranges::transform(inputs, operands.begin(), [](Memory& input) { return &input; });
+      std::vector<Memory> outputs;
+      for (const ir::Operand& output : problem.outputs) {
+        outputs.emplace_back(output.extent_bytes() / sizeof(Word), unwritten);
+      }
+      std::vector<Memory*> operands;
+      for (Memory& input : inputs) operands.push_back(&input);
+      for (Memory& output : outputs) operands.push_back(&output);
       launch(simd(), threads, problem, operands, scalars);
       if (threads == 1) {
-        EXPECT_EQ(std::ranges::count(output, unwritten), 0);
-        first = output;
+        for (const Memory& output : outputs) EXPECT_EQ(std::ranges::count(output, unwritten), 0);
+        first = outputs;
       }
-      EXPECT_TRUE(output == first)
+      EXPECT_TRUE(outputs == first)
           << threads << " threads on " << to_string(problem.inputs[0].shape);
     }
   }
@@ -89,6 +93,42 @@ TEST_P(Threads, Attention) {
   expect_same_bits(
       {ir::Attention{.causal = true, .diagonal = 89}, {queries, keys, keys, mask}, {queries}},
       {ir::word(0.7F)});
+}
+
+TEST_P(Threads, AttentionGradient) {
+  const ir::Operand queries = dense({1, 4, 211, 24});
+  const ir::Operand keys = dense({1, 2, 300, 24});
+  const ir::Operand statistics = dense({1, 4, 211, 2});
+  const ir::Operand mask{bool_, {1, 4, 211, 300}, {0, 0, 300, 1}};
+  const ir::Operand generator = dense({3}, int32);
+  const ir::Attention forward{.causal = true, .diagonal = 50, .dropout = true};
+  const std::vector<Word> scalars{ir::word(0.7F), 1U << 30, ir::word(4.0F / 3)};
+  expect_same_bits({forward, {queries, keys, keys, mask, generator}, {queries, statistics}},
+                   scalars);
+  // Two threads take a head of keys each, and more divide the heads.
+  expect_same_bits({ir::AttentionGradient{forward},
+                    {queries, queries, statistics, queries, keys, keys, mask, generator},
+                    {queries, keys, keys}},
+                   scalars);
+}
+
+TEST_P(Threads, NormGradientAndCrossEntropy) {
+  const Shape shape{203, 517};
+  const ir::Operand vector = dense({517});
+  expect_same_bits({ir::NormGradient{true, true, true, true, true},
+                    {dense(shape, bfloat16), transposed(shape), vector, dense(shape)},
+                    {dense(shape), vector, vector}},
+                   {ir::word(1e-5F)});
+  const ir::Operand rows = dense({203});
+  expect_same_bits(
+      {ir::CrossEntropy{}, {dense(shape, float16), dense({203}, int32)}, {rows, rows, rows}});
+}
+
+TEST_P(Threads, Scatter) {
+  expect_same_bits({ir::Scatter{}, {dense({500, 300}), dense({500}, int32)}, {dense({120, 300})}});
+  expect_same_bits({ir::Scatter{},
+                    {dense({70, 500, 2}), dense({70, 500}, int32), dense({70, 600, 2}, bfloat16)},
+                    {dense({70, 600, 2})}});
 }
 
 TENSLET_ON_EACH_TARGET(Threads);

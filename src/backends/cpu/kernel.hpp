@@ -84,9 +84,14 @@ std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::ForEach&, const ir
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Copy&, const ir::Problem&);
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Reduce&, const ir::Problem&);
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Gather&, const ir::Problem&);
+std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Scatter&, const ir::Problem&);
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Matmul&, const ir::Problem&);
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Softmax&, const ir::Problem&);
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Norm&, const ir::Problem&);
+std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::NormGradient&, const ir::Problem&);
+std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::CrossEntropy&, const ir::Problem&);
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Attention&, const ir::Problem&);
+std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::AttentionGradient&,
+                                    const ir::Problem&);
 
 }  // namespace tenslet::cpu

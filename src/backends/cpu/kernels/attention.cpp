@@ -5,41 +5,21 @@
 // A task is a few panels of one head's queries. It takes the keys a block at a time, and each
 // panel keeps its running maximum, total and output from one block to the next. Heads are
 // strided, which defeats the hardware's prefetcher, so the products fetch the next block.
-#include <bit>
+#include "backends/cpu/kernels/attention.hpp"
+
 #include <cmath>
 
-#include "backends/cpu/kernel.hpp"
 #include "backends/cpu/lookahead.hpp"
-#include "backends/cpu/tiling.hpp"
 
 namespace tenslet::cpu {
 namespace {
 
-/// A panel's scores for this many keys fit the first-level cache.
-constexpr std::int64_t block_keys = 128;
-/// Over this many queries, the cost of fetching a block of keys and values fades.
-constexpr std::int64_t max_task_queries = 192;
-
-enum Input : std::uint8_t { query, key, value, mask };
-
-class AttentionKernel final : public Kernel {
+class AttentionKernel final : public AttentionBase {
  public:
   AttentionKernel(const Machine& machine, const ir::Attention& attention,
                   const ir::Problem& problem)
-      : Kernel(machine, "attention"),
-        operands_(operands_of(problem)),
-        heads_(operands_[query].shape[1]),
-        group_(heads_ / operands_[key].shape[1]),
-        queries_(operands_[query].shape[2]),
-        keys_(operands_[key].shape[2]),
-        dim_(operands_[query].shape[3]),
-        value_dim_(operands_[value].shape[3]),
-        diagonal_(attention.causal ? std::clamp(attention.diagonal, -queries_, keys_) : keys_),
-        panel_(simd_.tile_columns) {
-    if (problem.inputs.size() > mask) {
-      mask_kind_ = operands_[mask].dtype == bool_ ? Scores::Mask::boolean : Scores::Mask::additive;
-    }
-    const std::int64_t all_heads = operands_[query].shape[0] * heads_;
+      : AttentionBase(machine, "attention", attention, problem, 0), output_(problem.inputs.size()) {
+    const std::int64_t all_heads = batch_ * heads_;
     const std::int64_t panels = ceil_div(queries_, panel_);
     const std::int64_t task_panels = std::clamp<std::int64_t>(
         all_heads * panels / (std::int64_t{4} * pool_.size()), 1, max_task_queries / panel_);
@@ -49,12 +29,8 @@ class AttentionKernel final : public Kernel {
     grain_ = grain_for(ceil_div(std::min(queries_, task_queries_), max_lanes) * keys_ * dim_);
 
     const int workers = pool_.workers(tasks_, grain_);
-    const std::int64_t keys = std::min(keys_, block_keys);
     state_ = reserve(task_queries_ * state_rows(), workers);
-    key_block_ = reserve(keys * padded_pitch(dim_), workers);
-    value_block_ = reserve(keys * padded_pitch(value_dim_), workers);
-    scores_ = reserve(keys * panel_, workers);
-    mask_ = reserve<Word>(mask_kind_ == Scores::Mask::none ? 0 : keys * panel_, workers);
+    reserve_blocks(workers);
   }
 
   void run(const Call& call) const override {
@@ -71,11 +47,10 @@ class AttentionKernel final : public Kernel {
  private:
   /// One head's matrices, cut down to the queries of one task and the keys that they see.
   struct Task {
-    std::int64_t first_query = 0;
+    Span span;
     Plane q;
     Plane k;
     Plane v;
-    Plane mask;
     Plane output;
   };
 
@@ -88,11 +63,6 @@ class AttentionKernel final : public Kernel {
     return {queries, value_dim_, total + panel_, total, output};
   }
 
-  /// How many keys are seen by any query before `end`.
-  std::int64_t keys_seen(std::int64_t end) const {
-    return std::clamp<std::int64_t>(end + diagonal_, 0, keys_);
-  }
-
   Task task(const Call& call, std::int64_t number) const {
     const std::int64_t batch = number / head_tasks_ / heads_;
     const std::int64_t head = number / head_tasks_ % heads_;
@@ -100,23 +70,13 @@ class AttentionKernel final : public Kernel {
     const std::int64_t first = (head_tasks_ - 1 - number % head_tasks_) * task_queries_;
     const std::int64_t queries = std::min(task_queries_, queries_ - first);
     const std::int64_t keys = keys_seen(first + queries);
-    const auto matrix = [&](std::size_t at, Tile tile, std::int64_t rows) {
-      tile.rows = {2, rows};
-      tile.columns = {3, operands_[at].shape[3]};
-      return tile.of(operands_[at], call.operands[at]);
-    };
-    const Tile by_query{{batch, head, first}};
-    const Tile by_key{{batch, head / group_}};
-    return {.first_query = first,
-            .q = matrix(query, by_query, queries),
-            .k = matrix(key, by_key, keys),
-            .v = matrix(value, by_key, keys),
-            .mask = mask_kind_ == Scores::Mask::none ? Plane{} : matrix(mask, by_query, queries),
-            .output = matrix(operands_.size() - 1, by_query, queries)};
-  }
-
-  static Plane block_of(const Plane& keys, std::int64_t first) {
-    return keys.part(first, 0, std::min(block_keys, keys.rows - first), keys.columns);
+    const Span by_query{batch, head, first, queries};
+    const Span by_key{batch, head / group_, 0, keys};
+    return {.span = by_query,
+            .q = matrix(call, query_, by_query),
+            .k = matrix(call, query_ + 1, by_key),
+            .v = matrix(call, query_ + 2, by_key),
+            .output = matrix(call, output_, by_query)};
   }
 
   /// Calls `body(first, queries, softmax)` for each panel, with its first query within the task.
@@ -135,6 +95,7 @@ class AttentionKernel final : public Kernel {
       std::fill_n(softmax.largest, panel_, -INFINITY);
       simd_.load(task.q.part(first, 0, softmax.queries, dim_).transposed(), queries, panel_);
     });
+    draw_seeds(call, task.span, worker);
     for (std::int64_t first_key = 0; first_key < task.k.rows; first_key += block_keys) {
       attend_to_block(call, task, next, first_key, worker);
     }
@@ -142,7 +103,20 @@ class AttentionKernel final : public Kernel {
       simd_.conclude(softmax);
       const Plane output = task.output.part(first, 0, softmax.queries, value_dim_);
       simd_.store(softmax.output, panel_, output.transposed());
+      if (output_ + 1 < operands_.size()) {
+        store_statistics(softmax,
+                         matrix(call, output_ + 1, task.span.part(first, softmax.queries)));
+      }
     });
+  }
+
+  static void store_statistics(const OnlineSoftmax& softmax, const Plane& to) {
+    for (std::int64_t query = 0; query < softmax.queries; ++query) {
+      const bool attends = softmax.total[query] != 0;
+      *reinterpret_cast<float*>(to.at(query, 0)) = attends ? softmax.largest[query] : 0.0F;
+      *reinterpret_cast<float*>(to.at(query, 1)) =
+          attends ? std::log(softmax.total[query]) : INFINITY;
+    }
   }
 
   void attend_to_block(const Call& call, const Task& task, const Task& next, std::int64_t first_key,
@@ -161,20 +135,9 @@ class AttentionKernel final : public Kernel {
 
     float* state = state_.of(call, worker);
     for_each_panel(task, state, [&](std::int64_t first, float* queries, const auto& softmax) {
-      const std::int64_t first_query = task.first_query + first;
-      const Scores scores{
-          .data = scores_.of(call, worker),
-          .keys = std::min(block_keys, keys_seen(first_query + softmax.queries) - first_key),
-          .scale = std::bit_cast<float>(call.scalars[0]),
-          .mask_kind = mask_kind_,
-          .mask = mask_.of(call, worker),
-          .diagonal = first_query + diagonal_ - first_key,
-      };
+      const Span panel = task.span.part(first, softmax.queries);
+      const Scores scores = scores_of(call, panel, first_key, worker);
       if (scores.keys <= 0) return;
-      if (mask_kind_ != Scores::Mask::none) {
-        const Plane part = task.mask.part(first, first_key, softmax.queries, scores.keys);
-        simd_.load(part.transposed(), mask_.of(call, worker), panel_);
-      }
       const auto share_of = [&](const Plane& always, const Plane& if_last) {
         Lookahead ahead;
         ahead.add(always, first / panel_, panels);
@@ -193,6 +156,7 @@ class AttentionKernel final : public Kernel {
                       .c_pitch = panel_,
                       .ahead = share_of(next_keys, task.output).regions()});
       simd_.weigh(scores, softmax);
+      if (drops_) simd_.drop(scores, panel.count, dropout_of(call, first, first_key, worker));
       simd_.multiply({.rows = value_dim_,
                       .columns = softmax.queries,
                       .depth = scores.keys,
@@ -207,27 +171,12 @@ class AttentionKernel final : public Kernel {
     });
   }
 
-  std::vector<ir::Operand> operands_;
-  std::int64_t heads_;
-  /// How many heads of queries share one of keys.
-  std::int64_t group_;
-  std::int64_t queries_;
-  std::int64_t keys_;
-  std::int64_t dim_;
-  std::int64_t value_dim_;
-  /// Query i sees keys up to i + diagonal, which without a causal mask is all of them.
-  std::int64_t diagonal_;
-  std::int64_t panel_;
-  Scores::Mask mask_kind_ = Scores::Mask::none;
+  std::size_t output_;
   std::int64_t task_queries_ = 0;
   std::int64_t head_tasks_ = 0;
   std::int64_t tasks_ = 0;
   std::int64_t grain_ = 1;
   Buffer<float> state_;
-  Buffer<float> key_block_;
-  Buffer<float> value_block_;
-  Buffer<float> scores_;
-  Buffer<Word> mask_;
 };
 
 }  // namespace

@@ -1,10 +1,9 @@
-#include <atomic>
 #include <cstring>
 #include <optional>
 
+#include "backends/cpu/indices.hpp"
 #include "backends/cpu/kernel.hpp"
 #include "backends/cpu/tiling.hpp"
-#include "base/check.hpp"
 
 namespace tenslet::cpu {
 namespace {
@@ -68,18 +67,16 @@ class GatherKernel final : public Kernel {
     const DType dtype = operands_[0].dtype;
     const auto gather = operands_[1].dtype == int64 ? choose_gather<std::int64_t>(dtype)
                                                     : choose_gather<std::int32_t>(dtype);
-    // Zero is never out of range.
-    std::atomic<std::int64_t> fault{0};
+    IndexCheck check(choices_.count);
     const std::int64_t grain = grain_for(grid_.tile_size());
     pool_.split(grid_.count(), grain, [&](std::int64_t begin, std::int64_t end, int) {
       for (std::int64_t number = begin; number < end; ++number) {
         const Tile tile = grid_[number];
         const auto plane = [&](int at) { return tile.of(operands_[at], call.operands[at]); };
-        if (const auto index = gather(plane(0), choices_, plane(1), plane(2))) fault = *index;
+        if (const auto index = gather(plane(0), choices_, plane(1), plane(2))) check(*index);
       }
     });
-    require(fault == 0, "gather: index out of range: expected one in [0, {}), but got {}",
-            choices_.count, fault.load());
+    check.report("gather");
   }
 
  private:

@@ -1,84 +1,12 @@
-// Softmax and the norms. Each works on a whole row of floats at a time: where it lies, if it is
-// contiguous f32, and otherwise in a buffer.
+// Softmax, cross-entropy and the norms.
+#include "backends/cpu/kernels/rows.hpp"
+
 #include <bit>
 
-#include "backends/cpu/kernel.hpp"
-#include "backends/cpu/tiling.hpp"
+#include "backends/cpu/indices.hpp"
 
 namespace tenslet::cpu {
 namespace {
-
-bool has_float_rows(const ir::Operand& operand) {
-  return operand.dtype == float32 && (operand.strides[-1] == 1 || operand.shape[-1] == 1);
-}
-
-/// Rows of floats, `pitch` apart.
-struct Rows {
-  float* data;
-  std::int64_t pitch;
-
-  float* operator[](std::int64_t row) const { return data + row * pitch; }
-};
-
-class RowKernel : public Kernel {
- protected:
-  /// The operands share a shape, and the first is x.
-  RowKernel(const Machine& machine, const char* kernel_name, std::vector<ir::Operand> operands)
-      : Kernel(machine, kernel_name),
-        operands_(std::move(operands)),
-        length_(operands_[0].shape[-1]) {
-    const ir::Operand& x = operands_[0];
-    const int axes = simplify_axes(operands_, 0, x.rank() - 1, x);
-    // Neighbouring rows of a transposed operand share cache lines, so they are loaded together.
-    const bool is_transposed = axes > 0 && x.strides[axes - 1] == 1;
-    const std::int64_t rows = std::max(is_transposed ? max_lanes : 1, tile_elements / length_);
-    grid_ =
-        Grid(x.shape, 0, axes + 1, {axes > 0 ? axes - 1 : Side::no_axis, rows}, {axes, length_});
-    grain_ = grain_for(grid_.tile_size());
-  }
-
-  Buffer<float> reserve_tile() {
-    return reserve(grid_.tile_size(), pool_.workers(grid_.count(), grain_));
-  }
-
-  /// Calls `body(tile, worker)` for every tile of whole rows.
-  template <class Body>
-  void for_each_tile(const Body& body) const {
-    pool_.split(grid_.count(), grain_, [&](std::int64_t begin, std::int64_t end, int worker) {
-      for (std::int64_t number = begin; number < end; ++number) body(grid_[number], worker);
-    });
-  }
-
-  /// The operand's own rows if they are of floats, or else the buffer's.
-  Rows place(const Tile& tile, int operand, std::byte* base, float* buffer) const {
-    if (!has_float_rows(operands_[operand])) return {buffer, length_};
-    const Plane plane = tile.of(operands_[operand], base);
-    return {reinterpret_cast<float*>(plane.data), plane.row_stride};
-  }
-
-  Rows load(const Tile& tile, int operand, std::byte* base, float* buffer) const {
-    if (!has_float_rows(operands_[operand])) {
-      simd_.load(tile.of(operands_[operand], base), buffer, length_);
-    }
-    return place(tile, operand, base, buffer);
-  }
-
-  /// Completes the writing of rows from `place`.
-  void flush(const Tile& tile, int operand, std::byte* base, Rows rows) const {
-    if (!has_float_rows(operands_[operand])) {
-      simd_.store(rows.data, rows.pitch, tile.of(operands_[operand], base));
-    }
-  }
-
-  std::vector<ir::Operand> operands_;
-  std::int64_t length_;
-
- private:
-  static constexpr std::int64_t tile_elements = 2048;
-
-  Grid grid_;
-  std::int64_t grain_;
-};
 
 class SoftmaxKernel final : public RowKernel {
  public:
@@ -105,6 +33,51 @@ class SoftmaxKernel final : public RowKernel {
   Buffer<float> buffer_;
 };
 
+class CrossEntropyKernel final : public RowKernel {
+ public:
+  CrossEntropyKernel(const Machine& machine, const ir::CrossEntropy& cross_entropy,
+                     const ir::Problem& problem)
+      : RowKernel(machine, "cross_entropy", along_rows(operands_of(problem))),
+        ignored_(cross_entropy.ignored) {
+    if (!has_float_rows(operands_[logits])) buffer_ = reserve_tile();
+  }
+
+  void run(const Call& call) const override {
+    IndexCheck check(length_);
+    for_each_tile([&](const Tile& tile, int worker) {
+      const auto plane = [&](int at) { return tile.of(operands_[at], call.operands[at]); };
+      const Rows x = load(tile, logits, call.operands[logits], buffer_.of(call, worker));
+      const Plane chosen = plane(targets);
+      const Plane outputs[] = {plane(losses), plane(largest), plane(log_totals)};
+      for (std::int64_t row = 0; row < tile.rows.length; ++row) {
+        const Normalizer terms = simd_.normalizer(x[row], length_);
+        const std::int64_t target = index_at(chosen, row);
+        const bool counts = target != ignored_ && check(target);
+        const float loss = counts ? (terms.largest - x[row][target]) + terms.log_total : 0.0F;
+        *reinterpret_cast<float*>(outputs[0].at(row, 0)) = loss;
+        *reinterpret_cast<float*>(outputs[1].at(row, 0)) = terms.largest;
+        *reinterpret_cast<float*>(outputs[2].at(row, 0)) = terms.log_total;
+      }
+    });
+    check.report("cross_entropy");
+  }
+
+ private:
+  enum Role : std::uint8_t { logits, targets, losses, largest, log_totals };
+
+  /// Broadcasts the operands that have one element for each row of the logits.
+  static std::vector<ir::Operand> along_rows(std::vector<ir::Operand> operands) {
+    for (ir::Operand& operand : std::span(operands).subspan(targets)) {
+      operand.strides.insert(operand.rank(), 0);
+      operand.shape = operands[logits].shape;
+    }
+    return operands;
+  }
+
+  std::int64_t ignored_;
+  Buffer<float> buffer_;
+};
+
 class NormKernel final : public RowKernel {
  public:
   NormKernel(const Machine& machine, const ir::Norm& norm, const ir::Problem& problem)
@@ -117,8 +90,7 @@ class NormKernel final : public RowKernel {
     }
     if (norm.has_residual && !has_float_rows(operands_[1])) residual_buffer_ = reserve_tile();
     for (std::size_t number = norm.has_residual ? 2 : 1; number < inputs_; ++number) {
-      const ir::Operand& vector = problem.inputs[number];
-      vectors_.push_back({vector, number, reserve(has_float_rows(vector) ? 0 : length_)});
+      vectors_.push_back(reserve_vector(problem, number));
     }
   }
 
@@ -142,26 +114,12 @@ class NormKernel final : public RowKernel {
   }
 
  private:
-  /// The weight or the bias.
-  struct Vector {
-    ir::Operand operand;
-    std::size_t number;
-    Buffer<float> buffer;
-  };
-
   /// Those of x's shape: x, the residual if there is one, and the outputs.
   static std::vector<ir::Operand> full_operands(const ir::Norm& norm, const ir::Problem& problem) {
     std::vector<ir::Operand> operands = operands_of(problem);
     operands.erase(operands.begin() + (norm.has_residual ? 2 : 1),
                    operands.begin() + std::ssize(problem.inputs));
     return operands;
-  }
-
-  const float* floats(const Call& call, const Vector& vector) const {
-    std::byte* base = call.operands[vector.number];
-    if (has_float_rows(vector.operand)) return reinterpret_cast<const float*>(base);
-    simd_.load(Tile{.columns = {0, length_}}.of(vector.operand, base), vector.buffer.of(call), 0);
-    return vector.buffer.of(call);
   }
 
   Rows add_residual(const Call& call, const Tile& tile, Rows x, int worker) const {
@@ -189,6 +147,11 @@ class NormKernel final : public RowKernel {
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const ir::Softmax& softmax,
                                     const ir::Problem& problem) {
   return std::make_unique<SoftmaxKernel>(machine, softmax, problem);
+}
+
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const ir::CrossEntropy& cross_entropy,
+                                    const ir::Problem& problem) {
+  return std::make_unique<CrossEntropyKernel>(machine, cross_entropy, problem);
 }
 
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const ir::Norm& norm,

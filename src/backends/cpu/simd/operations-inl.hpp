@@ -172,9 +172,26 @@ HWY_INLINE Words multiply_high(Words x, Word factor) {
 #endif
 }
 
-inline void random(const Argument* arguments, const Positions& positions, Word word, Word* to) {
+/// Word number `word` of Philox4x32-10, for the counter (a, b, c, 0).
+HWY_INLINE Words philox(Words first_key, Words second_key, Words a, Words b, Words c, Word word) {
   constexpr Word first_factor = 0xD2511F53;
   constexpr Word second_factor = 0xCD9E8D57;
+  Words d = hn::Zero(u32);
+  for (int turn = 0; turn < 10; ++turn) {
+    const Words next_a = hn::Xor(multiply_high(c, second_factor), hn::Xor(b, first_key));
+    const Words next_c = hn::Xor(multiply_high(a, first_factor), hn::Xor(d, second_key));
+    b = c * hn::Set(u32, second_factor);
+    d = a * hn::Set(u32, first_factor);
+    a = next_a;
+    c = next_c;
+    first_key = first_key + hn::Set(u32, 0x9E3779B9);
+    second_key = second_key + hn::Set(u32, 0xBB67AE85);
+  }
+  const Words counter[] = {a, b, c, d};
+  return counter[word];
+}
+
+inline void random(const Argument* arguments, const Positions& positions, Word word, Word* to) {
   std::int64_t row_start = positions.first;
   std::int64_t column = 0;
   for (std::int64_t at = 0; at < positions.rows * positions.columns; at += lanes) {
@@ -188,25 +205,27 @@ inline void random(const Argument* arguments, const Positions& positions, Word w
       column = 0;
       row_start += positions.row_stride;
     }
-    Words first_key = read(u32, arguments[0].data + (at & arguments[0].mask));
-    Words second_key = read(u32, arguments[1].data + (at & arguments[1].mask));
-    Words a = read(u32, low);
-    Words b = read(u32, high);
-    Words c = read(u32, arguments[2].data + (at & arguments[2].mask));
-    Words d = hn::Zero(u32);
-    for (int turn = 0; turn < 10; ++turn) {
-      const Words next_a = hn::Xor(multiply_high(c, second_factor), hn::Xor(b, first_key));
-      const Words next_c = hn::Xor(multiply_high(a, first_factor), hn::Xor(d, second_key));
-      b = c * hn::Set(u32, second_factor);
-      d = a * hn::Set(u32, first_factor);
-      a = next_a;
-      c = next_c;
-      first_key = first_key + hn::Set(u32, 0x9E3779B9);
-      second_key = second_key + hn::Set(u32, 0xBB67AE85);
-    }
-    const Words counter[] = {a, b, c, d};
-    const Integers top = hn::BitCast(i32, hn::ShiftRight<8>(counter[word]));
+    const auto argument = [&](int number) TENSLET_LANES {
+      return read(u32, arguments[number].data + (at & arguments[number].mask));
+    };
+    const Words bits =
+        philox(argument(0), argument(1), read(u32, low), read(u32, high), argument(2), word);
+    const Integers top = hn::BitCast(i32, hn::ShiftRight<8>(bits));
     write(hn::ConvertTo(f32, top) * splat(0x1p-24F), to + at);
+  }
+}
+
+inline void random_bits(const Word* arguments, std::int64_t first, std::int64_t count, Word* to) {
+  for (std::int64_t at = 0; at < count; at += lanes) {
+    const std::int64_t position = first + at;
+    const Words low = hn::Iota(u32, static_cast<Word>(position));
+    Word high[lanes];
+    for (std::int64_t lane = 0; lane < lanes; ++lane) {
+      high[lane] = static_cast<Word>((position + lane) >> 32);
+    }
+    write(philox(hn::Set(u32, arguments[0]), hn::Set(u32, arguments[1]), low, read(u32, high),
+                 hn::Set(u32, arguments[2]), 0),
+          to + at);
   }
 }
 

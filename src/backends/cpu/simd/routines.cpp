@@ -15,6 +15,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "backends/cpu/simd/gradients-inl.hpp"
 #include "backends/cpu/simd/operations-inl.hpp"
 #include "backends/cpu/simd/products-inl.hpp"
 #include "backends/cpu/simd/rows-inl.hpp"
@@ -32,6 +33,7 @@ const Routines* routines() {
       .store = store,
       .operation = operation,
       .random = random,
+      .random_bits = random_bits,
       .sum = sum,
       .add_to = add_to,
       .fold = fold,
@@ -41,10 +43,15 @@ const Routines* routines() {
       .add = add,
       .softmax = softmax,
       .normalize = normalize,
+      .norm_gradient = norm_gradient,
+      .normalizer = normalizer,
       .multiply = multiply,
       .multiply_thin = multiply_thin,
       .weigh = weigh,
       .conclude = conclude,
+      .drop = drop,
+      .column_dots = column_dots,
+      .weigh_gradients = weigh_gradients,
   };
   return &table;
 }

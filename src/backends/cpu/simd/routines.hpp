@@ -111,6 +111,24 @@ struct RowNorm {
   const float* bias;
 };
 
+/// One row of a norm's gradient.
+struct RowNormGradient {
+  /// It has no bias.
+  RowNorm norm;
+  const float* x;
+  const float* gradient;
+  /// Any of these three may be null. The row's terms are added to the totals.
+  const float* addend;
+  double* weight_totals;
+  double* bias_totals;
+};
+
+/// A row's softmax is exp((x - largest) - log_total).
+struct Normalizer {
+  float largest;
+  float log_total;
+};
+
 /// The running softmax of one panel of queries. Each array has rows of `tile_columns` values, a
 /// column for each query, padded to whole vectors.
 struct OnlineSoftmax {
@@ -137,6 +155,24 @@ struct Scores {
   std::int64_t diagonal;
 };
 
+/// Attention's dropout on a block of scores.
+struct Dropout {
+  /// One for each query, padded to whole vectors. Null if there is no dropout.
+  const Word* seeds = nullptr;
+  Word first_key = 0;
+  Word threshold = 0;
+  float factor = 1;
+};
+
+/// What attention's gradient knows of a panel of queries: rows as `OnlineSoftmax` has them.
+struct SoftmaxGradient {
+  std::int64_t queries;
+  const float* largest;
+  const float* log_total;
+  /// The dot product of the result with its gradient.
+  const float* delta;
+};
+
 struct Routines {
   /// Highway's name for the instruction set.
   const char* name;
@@ -153,6 +189,8 @@ struct Routines {
   BlockOperation (*operation)(ir::Op op, ir::Type type);
   /// `ir::Op::random`, taking Philox's word number `word`. It pads as an operation does.
   void (*random)(const Argument* arguments, const Positions& positions, Word word, Word* to);
+  /// All the bits of word 0 at consecutive positions, for three arguments. It pads likewise.
+  void (*random_bits)(const Word* arguments, std::int64_t first, std::int64_t count, Word* to);
 
   double (*sum)(const Word* values, std::int64_t count);
   /// Adds each f32 value to its own total.
@@ -168,10 +206,12 @@ struct Routines {
   void (*keep_best)(ir::Type type, const Word* values, std::int64_t count, Word position,
                     Word* best, Word* positions);
 
-  /// These three work on one row, and may do so in place.
+  /// These work on one row, and may do so in place.
   void (*add)(const float* a, const float* b, std::int64_t count, float* to);
   void (*softmax)(const float* row, std::int64_t count, bool log, float* to);
   void (*normalize)(const float* row, const RowNorm& norm, float* to);
+  void (*norm_gradient)(const RowNormGradient& row, float* to);
+  Normalizer (*normalizer)(const float* row, std::int64_t count);
 
   void (*multiply)(const Product& product);
   void (*multiply_thin)(const ThinProduct& product);
@@ -181,6 +221,14 @@ struct Routines {
   void (*weigh)(const Scores& scores, const OnlineSoftmax& state);
   /// Divides the output by the total, or zeroes it for a query that saw no key.
   void (*conclude)(const OnlineSoftmax& state);
+  /// Zeroes the weights that are dropped, and multiplies the others.
+  void (*drop)(const Scores& weights, std::int64_t queries, const Dropout& dropout);
+  /// The dot product of each column of one panel with the same column of another.
+  void (*column_dots)(const float* a, const float* b, std::int64_t rows, float* to);
+  /// Turns the scores into weights after dropout, and those weights' gradients, which are laid out
+  /// as they are, into the gradients of the unscaled scores.
+  void (*weigh_gradients)(const Scores& scores, const SoftmaxGradient& panel,
+                          const Dropout& dropout, float* gradients);
 };
 
 /// The tables that were compiled and that this processor can run, best first.

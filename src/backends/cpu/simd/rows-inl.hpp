@@ -24,14 +24,17 @@ HWY_INLINE Floats read_logits(const float* from, std::int64_t width) {
   return width == lanes ? x : hn::IfThenElse(hn::FirstN(f32, width), x, splat(-infinity));
 }
 
-inline void softmax(const float* row, std::int64_t count, bool log, float* to) {
-  // Whether or not a NaN survives this, it reaches the total, and so the whole row.
+/// Whether or not a NaN survives this, it reaches the total, and so the whole row.
+HWY_INLINE Floats largest_logit(const float* row, std::int64_t count) {
   Floats largest = splat(-infinity);
   for_each_vector(count, [&](std::int64_t at, std::int64_t width) TENSLET_LANES {
     largest = hn::Max(largest, read_logits(row + at, width));
   });
-  largest = hn::MaxOfLanes(f32, largest);
+  return hn::MaxOfLanes(f32, largest);
+}
 
+/// The sum of exp(x - largest). The terms go to `to`, unless it is null.
+HWY_INLINE double total_weight(const float* row, std::int64_t count, Floats largest, float* to) {
   // Short runs are summed as floats, and the runs as doubles.
   constexpr std::int64_t run = 32 * lanes;
   double total = 0;
@@ -42,17 +45,29 @@ inline void softmax(const float* row, std::int64_t count, bool log, float* to) {
                       const Floats x = read_logits(row + first + at, width);
                       const Floats weight = exp_of_negative(x - largest);
                       subtotal = subtotal + weight;
-                      if (!log) write(weight, to + first + at, width);
+                      if (to != nullptr) write(weight, to + first + at, width);
                     });
     total += sum_of_lanes(subtotal);
   }
+  return total;
+}
 
+inline Normalizer normalizer(const float* row, std::int64_t count) {
+  const Floats largest = largest_logit(row, count);
+  const double total = total_weight(row, count, largest, nullptr);
+  return {hn::GetLane(largest), static_cast<float>(std::log(total))};
+}
+
+inline void softmax(const float* row, std::int64_t count, bool log, float* to) {
   if (log) {
-    const Floats log_total = splat(static_cast<float>(std::log(total)));
+    const Normalizer terms = normalizer(row, count);
+    const Floats largest = splat(terms.largest);
+    const Floats log_total = splat(terms.log_total);
     for_each_vector(count, [&](std::int64_t at, std::int64_t width) TENSLET_LANES {
       write(read(f32, row + at, width) - largest - log_total, to + at, width);
     });
   } else {
+    const double total = total_weight(row, count, largest_logit(row, count), to);
     const Floats reciprocal = splat(static_cast<float>(1 / total));
     for_each_vector(count, [&](std::int64_t at, std::int64_t width) TENSLET_LANES {
       write(read(f32, to + at, width) * reciprocal, to + at, width);
@@ -60,11 +75,15 @@ inline void softmax(const float* row, std::int64_t count, bool log, float* to) {
   }
 }
 
-/// The moments are taken in doubles, about the first element, so they neither cancel nor overflow.
-inline void normalize(const float* row, const RowNorm& norm, float* to) {
+/// A norm takes x to (x - mean) * scale.
+struct Moments {
+  double mean;
+  double scale;
+};
+
+/// They are taken in doubles, about the first element, so they neither cancel nor overflow.
+HWY_INLINE Moments moments_of(const float* row, const RowNorm& norm) {
   const std::int64_t count = norm.count;
-  const float* const weight = norm.weight;
-  const float* const bias = norm.bias;
   const Doubles origin = hn::Set(f64, norm.centred ? row[0] : 0.0);
   Doubles sums = hn::Zero(f64);
   Doubles squares = hn::Zero(f64);
@@ -76,10 +95,16 @@ inline void normalize(const float* row, const RowNorm& norm, float* to) {
   });
   const double offset = norm.centred ? sum_of_lanes(sums) / static_cast<double>(count) : 0.0;
   const double variance = sum_of_lanes(squares) / static_cast<double>(count) - offset * offset;
-  const Doubles mean = origin + hn::Set(f64, offset);
-  const Doubles scale = hn::Set(f64, 1 / std::sqrt(std::max(variance, 0.0) + norm.epsilon));
+  return {hn::GetLane(origin) + offset, 1 / std::sqrt(std::max(variance, 0.0) + norm.epsilon)};
+}
 
-  for_each_vector<double_lanes>(count, [&](std::int64_t at, std::int64_t width) TENSLET_LANES {
+inline void normalize(const float* row, const RowNorm& norm, float* to) {
+  const float* const weight = norm.weight;
+  const float* const bias = norm.bias;
+  const Moments moments = moments_of(row, norm);
+  const Doubles mean = hn::Set(f64, moments.mean);
+  const Doubles scale = hn::Set(f64, moments.scale);
+  for_each_vector<double_lanes>(norm.count, [&](std::int64_t at, std::int64_t width) TENSLET_LANES {
     auto y = hn::DemoteTo(f32_of_f64, (read_doubles(row + at, width) - mean) * scale);
     if (weight != nullptr) y = y * read(f32_of_f64, weight + at, width);
     if (bias != nullptr) y = y + read(f32_of_f64, bias + at, width);
@@ -115,12 +140,16 @@ HWY_INLINE Floats mask_scores(const Scores& scores, std::int64_t column) {
   return largest;
 }
 
-inline void weigh(const Scores& scores, const OnlineSoftmax& state) {
+inline Floats mask_scores(const Scores& scores, std::int64_t column) {
   using enum Scores::Mask;
+  if (scores.mask_kind == none) return mask_scores<none>(scores, column);
+  if (scores.mask_kind == boolean) return mask_scores<boolean>(scores, column);
+  return mask_scores<additive>(scores, column);
+}
+
+inline void weigh(const Scores& scores, const OnlineSoftmax& state) {
   for (std::int64_t column = 0; column < state.queries; column += lanes) {
-    const Floats here = scores.mask_kind == none      ? mask_scores<none>(scores, column)
-                        : scores.mask_kind == boolean ? mask_scores<boolean>(scores, column)
-                                                      : mask_scores<additive>(scores, column);
+    const Floats here = mask_scores(scores, column);
     const Floats before = read(f32, state.largest + column);
     const Floats largest = hn::Max(before, here);
     write(largest, state.largest + column);
