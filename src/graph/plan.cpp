@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 #include <numeric>
+#include <tuple>
 #include <utility>
 
 #include "graph/passes.hpp"
@@ -137,7 +138,8 @@ std::vector<Plan::Alias> Plan::aliases_of(Arguments arguments) const {
       add(*first, *second, distance);
     }
   }
-  std::ranges::sort(aliases);
+  std::ranges::sort(aliases, {},
+                    [](const Alias& alias) { return std::pair(alias.first, alias.second); });
   return aliases;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <compare>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
@@ -50,7 +50,7 @@ class Plan {
     BufferId second;
     std::int64_t distance;
 
-    friend auto operator<=>(const Alias&, const Alias&) = default;
+    friend bool operator==(const Alias&, const Alias&) = default;
   };
 
   /// A buffer whose address may differ from call to call, and the nodes that use it.

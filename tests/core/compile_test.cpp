@@ -125,7 +125,7 @@ TEST(Compile, UpdatesArgumentsHoweverTheyOverlap) {
     return b + 0;
   };
   const auto compiled = compile(step);
-  for (const std::int64_t second : {8, 0, 4, 5, 12, 4, 0}) {
+  for (const std::int64_t second : {12, 4, 8, 0, 5, 12, 4, 0}) {
     const Tensor eager = counting({20});
     const Tensor replayed = counting({20});
     expect_near(compiled(replayed.slice(0, 4, 12), replayed.slice(0, second, second + 8)),

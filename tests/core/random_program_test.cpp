@@ -64,7 +64,7 @@ class Program {
   }
 
   Tensor step(const Tensor& chosen) {
-    const Tensor x = view(chosen);
+    Tensor x = view(chosen);
     const Tensor y = partner(x.shape());
     const int axis = below(x.rank());
     const Shape square{x.size(-1), x.size(-1)};
