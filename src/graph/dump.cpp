@@ -20,7 +20,8 @@ class Describer {
     for (const Buffer& buffer : graph.buffers) {
       const auto kind = static_cast<std::size_t>(buffer.kind);
       names_.emplace_back(kind_names[kind]);
-      if (buffer.kind != Buffer::Kind::arena) names_.back() += std::to_string(counts[kind]++);
+      const int number = counts[kind]++;
+      if (buffer.kind != Buffer::Kind::arena || number > 0) names_.back() += std::to_string(number);
     }
   }
 
@@ -61,9 +62,13 @@ std::string dump(const Graph& graph) {
   }
   for (const Ref& result : graph.results) text += describer.line("return ", result);
 
+  std::int64_t arena_bytes = 0;
+  for (const Buffer& buffer : graph.buffers) {
+    if (buffer.kind == Buffer::Kind::arena) arena_bytes += buffer.bytes;
+  }
   const std::string where = launches > 0 ? " on " + to_string(graph.context->device()) : "";
   return fmt::format("{} launch{}{}, with an arena of {} bytes\n{}", launches,
-                     launches == 1 ? "" : "es", where, graph.buffers.back().bytes, text);
+                     launches == 1 ? "" : "es", where, arena_bytes, text);
 }
 
 }  // namespace tenslet::graph

@@ -18,7 +18,11 @@ struct Tenant {
   /// The first and last nodes that use it.
   std::size_t first = std::numeric_limits<std::size_t>::max();
   std::size_t last = 0;
+  /// Where it lives: in which of the arena's buffers, and how far in.
+  std::size_t home = 0;
   std::int64_t offset = 0;
+
+  bool meets(const Tenant& other) const { return first <= other.last && other.first <= last; }
 };
 
 template <class Visit>
@@ -34,19 +38,22 @@ void for_each_temporary(Graph& graph, const Visit& visit) {
   }
 }
 
-/// Largest first, each in the lowest gap that is free for its whole life. Returns the bytes needed.
-std::int64_t place(std::vector<Tenant>& tenants) {
+std::vector<Tenant*> largest_first(std::vector<Tenant>& tenants) {
   std::vector<Tenant*> waiting;
   for (Tenant& tenant : tenants) {
     if (tenant.bytes > 0) waiting.push_back(&tenant);
   }
   std::ranges::stable_sort(waiting, std::greater(), &Tenant::bytes);
+  return waiting;
+}
 
+/// Puts each in the lowest gap that is free for its whole life. Returns the bytes needed.
+std::int64_t place_in_gaps(std::vector<Tenant>& tenants) {
   std::int64_t total = 0;
   std::vector<const Tenant*> by_offset;
-  for (Tenant* tenant : waiting) {
+  for (Tenant* tenant : largest_first(tenants)) {
     for (const Tenant* other : by_offset) {
-      if (other->last < tenant->first || tenant->last < other->first) continue;
+      if (!tenant->meets(*other)) continue;
       if (tenant->offset + tenant->bytes <= other->offset) break;
       tenant->offset = std::max(tenant->offset, other->offset + other->bytes);
     }
@@ -60,9 +67,28 @@ std::int64_t place(std::vector<Tenant>& tenants) {
   return total;
 }
 
+/// Puts each in the smallest buffer that it has to itself for its whole life. Returns their sizes.
+std::vector<std::int64_t> place_in_whole_buffers(std::vector<Tenant>& tenants) {
+  std::vector<std::int64_t> sizes;
+  std::vector<std::vector<const Tenant*>> homes;
+  for (Tenant* tenant : largest_first(tenants)) {
+    const auto meets = [&](const Tenant* other) { return tenant->meets(*other); };
+    std::size_t home = homes.size();
+    while (home > 0 && std::ranges::any_of(homes[home - 1], meets)) --home;
+    if (home == 0) {
+      sizes.push_back(tenant->bytes);
+      homes.emplace_back();
+      home = homes.size();
+    }
+    tenant->home = home - 1;
+    homes[tenant->home].push_back(tenant);
+  }
+  return sizes;
+}
+
 }  // namespace
 
-BufferId plan_memory(Graph& graph) {
+std::vector<BufferId> plan_memory(Graph& graph) {
   for (Node& node : graph.nodes) {
     const std::int64_t bytes = node.kernel->workspace_bytes;
     if (bytes == 0) continue;
@@ -77,11 +103,21 @@ BufferId plan_memory(Graph& graph) {
     tenant.last = node;
   });
 
-  const BufferId arena =
-      graph.add({.kind = Buffer::Kind::arena, .context = graph.context, .bytes = place(tenants)});
+  const bool is_whole =
+      graph.context != nullptr && graph.context->backend().memory_rules().whole_allocations;
+  std::vector<std::int64_t> sizes =
+      is_whole ? place_in_whole_buffers(tenants) : std::vector{place_in_gaps(tenants)};
+  // An empty temporary takes no room, but is in some buffer all the same.
+  if (sizes.empty()) sizes.push_back(0);
+  std::vector<BufferId> arena;
+  arena.reserve(sizes.size());
+  for (const std::int64_t bytes : sizes) {
+    arena.push_back(
+        graph.add({.kind = Buffer::Kind::arena, .context = graph.context, .bytes = bytes}));
+  }
   for_each_temporary(graph, [&](Ref& ref, std::size_t) {
     ref.offset += tenants[ref.buffer].offset;
-    ref.buffer = arena;
+    ref.buffer = arena[tenants[ref.buffer].home];
   });
   return arena;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "graph/graph.hpp"
 
@@ -19,8 +20,9 @@ void overwrite_dying_inputs(Graph& graph);
 /// Gives each node its kernel, preparing those that are not cached in parallel.
 void prepare_kernels(Graph& graph);
 
-/// Moves every temporary and workspace into one new buffer, the arena, and returns that.
-BufferId plan_memory(Graph& graph);
+/// Moves every temporary and workspace into the arena, and returns the new buffers that make that
+/// up, largest first. There is one, unless the device needs whole allocations.
+std::vector<BufferId> plan_memory(Graph& graph);
 
 /// For a graph that has been through all of the above.
 std::string dump(const Graph& graph);

@@ -18,7 +18,7 @@ using Kind = Buffer::Kind;
 /// Where the buffers are during one call.
 class Plan::Frame {
  public:
-  Frame(const Plan& plan, Arguments arguments, Address arena)
+  Frame(const Plan& plan, Arguments arguments, std::span<const Address> arena)
       : plan_(plan), arguments_(arguments), arena_(arena) {
     fresh_.reserve(plan.fresh_.size());
     for (const BufferId id : plan.fresh_) {
@@ -35,7 +35,7 @@ class Plan::Frame {
   }
 
   Address base(BufferId id) const {
-    return id == plan_.arena_ ? arena_ : storage(id)->address() + start(id);
+    return id >= plan_.arena_ ? arena_[id - plan_.arena_] : storage(id)->address() + start(id);
   }
 
   Address address(const Ref& ref) const { return base(ref.buffer) + ref.offset; }
@@ -53,7 +53,7 @@ class Plan::Frame {
 
   const Plan& plan_;
   Arguments arguments_;
-  Address arena_;
+  std::span<const Address> arena_;
   std::vector<std::shared_ptr<Storage>> fresh_;
 };
 
@@ -64,7 +64,9 @@ Plan::Plan(Graph graph, Arguments arguments) : graph_(std::move(graph)) {
   fuse(graph_);
   overwrite_dying_inputs(graph_);
   prepare_kernels(graph_);
-  arena_ = plan_memory(graph_);
+  const std::vector<BufferId> arena = plan_memory(graph_);
+  arena_ = arena.front();
+  for (const BufferId id : arena) arena_bytes_.push_back(graph_.buffers[id].bytes);
   index_buffers();
   aliases_ = aliases_of(arguments);
 }
@@ -77,7 +79,7 @@ void Plan::index_buffers() {
     launches_ += node.kernel->launches;
     for (const Ref& input : node.inputs) users[input.buffer].push_back(at);
     for (const Ref& output : node.outputs) users[output.buffer].push_back(at);
-    if (node.kernel->workspace_bytes > 0) users[arena_].push_back(at);
+    if (node.kernel->workspace_bytes > 0) users[node.workspace.buffer].push_back(at);
   }
 
   is_written_.resize(count);
@@ -96,7 +98,7 @@ void Plan::index_buffers() {
     writes_outside_ |= is_outside && is_written_[id];
 
     if (users[id].empty()) continue;
-    if (id != arena_) {
+    if (id < arena_) {
       accesses_.emplace_back(id, is_written_[id] ? runtime::Access::write : runtime::Access::read);
     }
     if (buffer.kind != Kind::captured) movables_.push_back({id, std::move(users[id])});
@@ -143,7 +145,8 @@ std::vector<Plan::Alias> Plan::aliases_of(Arguments arguments) const {
   return aliases;
 }
 
-std::vector<View> Plan::run(Arguments arguments, Address arena, Replay& replay) const {
+std::vector<View> Plan::run(Arguments arguments, std::span<const Address> arena,
+                            Replay& replay) const {
   const Frame frame(*this, arguments, arena);
   std::vector<View> results;
   results.reserve(graph_.results.size());

@@ -30,7 +30,8 @@ class Plan {
 
   /// Null if the plan launches nothing.
   runtime::Context* context() const { return graph_.nodes.empty() ? nullptr : graph_.context; }
-  std::int64_t arena_bytes() const { return graph_.buffers[arena_].bytes; }
+  /// The size of each buffer of the arena.
+  std::span<const std::int64_t> arena_bytes() const { return arena_bytes_; }
 
   /// Whether a tensor that the function closes over may have been given other data.
   bool is_stale() const;
@@ -39,7 +40,8 @@ class Plan {
   bool fits(Arguments arguments) const { return aliases_of(arguments) == aliases_; }
 
   /// Queues the plan on the current stream, to which `arena` belongs, and returns its results.
-  std::vector<runtime::View> run(Arguments arguments, runtime::Address arena, Replay& replay) const;
+  std::vector<runtime::View> run(Arguments arguments, std::span<const runtime::Address> arena,
+                                 Replay& replay) const;
 
   std::string dump() const;
 
@@ -69,7 +71,9 @@ class Plan {
   void launch(const Frame& frame, Replay& replay) const;
 
   Graph graph_;
+  /// The first of the arena's buffers, which are the last of the graph's.
   BufferId arena_ = 0;
+  std::vector<std::int64_t> arena_bytes_;
   int launches_ = 0;
 
   std::vector<bool> is_written_;

@@ -66,13 +66,19 @@ class PlanStore::Lease {
     arena_->is_leased = false;
   }
 
-  runtime::Address reserve(runtime::Context& context, std::int64_t bytes) {
-    std::unique_ptr<runtime::Storage>& storage = arena_->storage;
-    if (!storage || storage->bytes() < bytes) {
-      storage.reset();
-      storage = std::make_unique<runtime::Storage>(context, bytes);
+  std::span<const runtime::Address> reserve(runtime::Context& context,
+                                            std::span<const std::int64_t> sizes) {
+    arena_->buffers.resize(std::max(arena_->buffers.size(), sizes.size()));
+    arena_->addresses.clear();
+    for (std::size_t at = 0; at < sizes.size(); ++at) {
+      std::unique_ptr<runtime::Storage>& storage = arena_->buffers[at];
+      if (!storage || storage->bytes() < sizes[at]) {
+        storage.reset();
+        storage = std::make_unique<runtime::Storage>(context, sizes[at]);
+      }
+      arena_->addresses.push_back(storage->address());
     }
-    return storage->address();
+    return arena_->addresses;
   }
 
   Plan::Replay& replay() { return *replay_; }
@@ -94,7 +100,7 @@ Outcome PlanStore::run(Call& call) {
     return {plan.run(arguments, {}, unused), entry->notes};
   }
   Lease lease(*this, *entry, context->current_lane());
-  const runtime::Address arena = lease.reserve(*context, plan.arena_bytes());
+  const std::span arena = lease.reserve(*context, plan.arena_bytes());
   return {plan.run(arguments, arena, lease.replay()), entry->notes};
 }
 

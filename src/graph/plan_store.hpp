@@ -65,7 +65,8 @@ class PlanStore {
     std::size_t index;
     const runtime::Lane* lane;
     bool is_leased = false;
-    std::unique_ptr<runtime::Storage> storage;
+    std::vector<std::unique_ptr<runtime::Storage>> buffers;
+    std::vector<runtime::Address> addresses;
   };
 
   class Lease;

@@ -22,9 +22,10 @@ constexpr std::int64_t segment_unit = 2 * mebibyte;
 constexpr std::int64_t pool_slack = 32 * mebibyte;
 
 /// Eight sizes to each doubling, so that a slowly growing tensor seldom needs a new segment.
-std::int64_t segment_size(std::int64_t bytes) {
+std::int64_t segment_size(std::int64_t bytes, const MemoryRules& rules) {
   const auto floor = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(bytes)));
-  return round_up(bytes, std::max(floor / 8, segment_unit));
+  const std::int64_t unit = rules.whole_allocations ? block_alignment : segment_unit;
+  return std::min(round_up(bytes, std::max(floor / 8, unit)), rules.largest_allocation);
 }
 
 std::string readable(std::int64_t bytes) {
@@ -38,13 +39,18 @@ std::string readable(std::int64_t bytes) {
 
 Allocator::Block* Allocator::allocate(const Lane& lane, std::int64_t bytes) {
   bytes = round_up(bytes, block_alignment);
+  if (bytes > rules_.largest_allocation) {
+    fail<OutOfMemoryError>(
+        "out of memory on {}: could not allocate {}, since one tensor there holds at most {}",
+        device_, readable(bytes), readable(rules_.largest_allocation));
+  }
   const std::lock_guard lock(mutex_);
   if (!held_.empty()) collect_held();
   Pool& pool = pool_for(lane, bytes);
   Block* block = take_cached(pool, bytes);
   if (block == nullptr) block = grow(pool, bytes);
 
-  if (block->bytes > bytes) {
+  if (block->bytes > bytes && !rules_.whole_allocations) {
     auto* rest = new Block(*block);
     rest->address.offset += bytes;
     rest->bytes -= bytes;
@@ -56,9 +62,9 @@ Allocator::Block* Allocator::allocate(const Lane& lane, std::int64_t bytes) {
     pool.free_blocks.insert(rest);
   }
   block->is_free = false;
-  pool.taken += bytes;
+  pool.taken += block->bytes;
   pool.most_taken = std::max(pool.most_taken, pool.taken);
-  usage_.in_use += bytes;
+  usage_.in_use += block->bytes;
   usage_.peak = std::max(usage_.peak, usage_.in_use);
   return block;
 }
@@ -101,6 +107,8 @@ Allocator::Pool& Allocator::pool_for(const Lane& lane, std::int64_t bytes) {
 Allocator::Block* Allocator::take_cached(Pool& pool, std::int64_t bytes) {
   const auto best = pool.free_blocks.lower_bound(bytes);
   if (best == pool.free_blocks.end()) return nullptr;
+  // What is left over of a whole allocation serves nobody.
+  if (rules_.whole_allocations && (*best)->bytes > 2 * bytes) return nullptr;
   return pool.free_blocks.extract(best).value();
 }
 
@@ -108,17 +116,17 @@ Allocator::Block* Allocator::grow(Pool& pool, std::int64_t bytes) {
   // Ever larger requests would otherwise leave behind segments that are too small to serve them.
   const std::int64_t needed = std::max(pool.most_taken, pool.taken + bytes);
   if (pool.reserved + bytes > 2 * needed + pool_slack) release_idle(pool);
-  if (Block* block = new_segment(pool, segment_size(bytes))) return block;
+  if (Block* block = new_segment(pool, segment_size(bytes, rules_))) return block;
 
   wait_for_held();
   if (Block* block = take_cached(pool, bytes)) return block;
   for (Pool& other : pools_) release_idle(other);
   if (Block* block = new_segment(pool, bytes)) return block;
+  const std::int64_t total = backend_.describe().memory_bytes;
   fail<OutOfMemoryError>(
-      "out of memory on {}: could not allocate {}, with {} in use by tensors, {} reserved and {} "
-      "on the device in all",
+      "out of memory on {}: could not allocate {}, with {} in use by tensors, {} reserved{}",
       device_, readable(bytes), readable(usage_.in_use), readable(usage_.reserved),
-      readable(backend_.describe().memory_bytes));
+      total > 0 ? fmt::format(" and {} on the device in all", readable(total)) : "");
 }
 
 Allocator::Block* Allocator::new_segment(Pool& pool, std::int64_t bytes) {

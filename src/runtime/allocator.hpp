@@ -1,4 +1,5 @@
 // The caching allocator: best fit within large segments, which are split and joined again.
+// Where a device needs whole allocations, a block is always a whole segment.
 #pragma once
 
 #include <cstdint>
@@ -46,7 +47,8 @@ class Allocator {
     std::int64_t reserved = 0;
   };
 
-  Allocator(Backend& backend, Device device) : backend_(backend), device_(device) {}
+  Allocator(Backend& backend, Device device)
+      : backend_(backend), device_(device), rules_(backend.memory_rules()) {}
 
   /// A block of at least `bytes`, which is positive, for work on `lane`. Throws OutOfMemoryError.
   Block* allocate(const Lane& lane, std::int64_t bytes);
@@ -93,6 +95,7 @@ class Allocator {
 
   Backend& backend_;
   Device device_;
+  MemoryRules rules_;
   mutable std::mutex mutex_;
   std::deque<Pool> pools_;
   std::vector<Held> held_;

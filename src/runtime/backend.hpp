@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <span>
 #include <string>
@@ -24,6 +25,13 @@ struct Address {
 
 /// Allocations, and the blocks that the runtime cuts from them, start at multiples of this.
 inline constexpr std::int64_t block_alignment = 256;
+
+/// How a device's memory may be divided.
+struct MemoryRules {
+  /// Whether every tensor and temporary needs an allocation to itself, rather than a block of one.
+  bool whole_allocations = false;
+  std::int64_t largest_allocation = std::numeric_limits<std::int64_t>::max();
+};
 
 /// What a back end hands out and is later given back. Each derives its own kinds.
 class Handle {
@@ -77,12 +85,15 @@ class Backend : public Handle {
   /// The pitch, in bytes, that rows of a large matrix are best padded to a multiple of.
   virtual std::int64_t row_alignment() const { return 1; }
 
+  virtual MemoryRules memory_rules() const { return {}; }
+
   /// Throws OutOfMemoryError.
   virtual std::uintptr_t allocate(std::int64_t bytes) = 0;
   /// Waits for any work that may still use the allocation.
   virtual void release(std::uintptr_t allocation) noexcept = 0;
 
-  /// Ordered within the queue. The caller may reuse `bytes` on return.
+  /// Ordered within the queue. The caller may reuse `bytes` on return. `to` is a multiple of four
+  /// bytes into its allocation, and the rest of the last four bytes may be overwritten too.
   virtual void upload(Queue& queue, Address to, std::span<const std::byte> bytes) = 0;
   /// Ordered within the queue, and then as `synchronize`.
   virtual void download(Queue& queue, Address from, std::span<std::byte> bytes) = 0;
