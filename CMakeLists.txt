@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(tenslet VERSION 0.1.0 LANGUAGES CXX)
 
 option(TENSLET_CUDA "Build the CUDA back end, if its headers are found" ON)
+option(TENSLET_WEBGPU "Build the WebGPU back end, if wgpu-native is found or fetched" ON)
 option(TENSLET_MODELS "Build the models library and the command" ON)
 option(TENSLET_PYTHON "Build the Python package into python/tenslet" OFF)
 option(TENSLET_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
@@ -16,6 +17,7 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 include(cmake/packages.cmake)
 include(cmake/targets.cmake)
+include(cmake/wgpu.cmake)
 
 add_subdirectory(src)
 if(TENSLET_MODELS)

@@ -112,7 +112,7 @@ def recording_failure(row: Json, key: str = "error") -> Iterator[None]:
 
 
 def is_compiled(row: Json) -> bool:
-    return bool(row["kind"] == "encoder" and row["on"] != "cpu")
+    return bool(row["kind"] == "encoder" and row["on"].startswith("cuda"))
 
 
 def tolerance_of(row: Json) -> float:
@@ -268,7 +268,7 @@ def parse_options() -> argparse.Namespace:
     add("patterns", nargs="*", metavar="ID-PATTERN", help="default: the device's rows")
     add("--json", type=Path, metavar="FILE", help="write the rows here as they finish")
     add("--no-peer", action="store_true", help="check results, but time only Tenslet")
-    add("--device", help="cpu, cuda or cuda:N (default: the best present)")
+    add("--device", help="cpu, cuda, webgpu, or one such as cuda:1 (default: the best present)")
     add("--dtype", help="f32, f16 or bf16 (default: each row's own)")
     add("--scale", type=float, help="multiply the sizes, in steps of 8")
     add("--seconds", type=float, default=0.6, help="to time a row for (default: %(default)s)")

@@ -89,6 +89,14 @@ def forcing(backend: str | None) -> AbstractContextManager[Any]:
     return sdpa_kernel(BACKENDS[backend]) if backend else nullcontext()
 
 
+def as_pytorch_runs_it(row: Json) -> Json:
+    """PyTorch has no WebGPU. It meets such a row in eager mode, on CUDA or else on the CPU."""
+    if not row["on"].startswith("webgpu"):
+        return row
+    on = "cuda:0" if torch.cuda.is_available() else "cpu"
+    return row | {"on": on, "eager": True, "compute_units": torch.get_num_threads()}
+
+
 def configure(row: Json) -> None:
     if row["on"] == "cpu":
         torch.set_num_threads(row["compute_units"])
@@ -196,7 +204,7 @@ class Peer:
             assert self.timer, "no row has been prepared"
             return {"us": self.timer.time()}
         self.timer = None
-        row = request["row"]
+        row = as_pytorch_runs_it(request["row"])
         configure(row)
         if request["do"] == "check":
             return {"difference": measure_error(row, request["path"])}
@@ -216,6 +224,9 @@ class Peer:
         if row["on"] == "cpu":
             self.timer = HostTimer(function, calls)
             return {"mode": f"eager, {torch.get_num_threads()} threads"}
+        if row.get("eager"):
+            self.timer = GraphTimer(function, calls)
+            return {"mode": "eager, on CUDA"}
         if row["kind"] == "encoder":
             self.timer = GraphTimer(compiled(function, request["backend"]), calls)
             return {"mode": f"compiled, {request['backend'] or 'default'} attention"}

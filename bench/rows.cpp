@@ -23,6 +23,7 @@ const std::vector<Row>& table() {
   constexpr Settings tf32{.precision = Precision::tf32};
   constexpr Settings mma{.path = KernelPath::mma};
   constexpr Device cpu(DeviceKind::cpu);
+  constexpr Device webgpu(DeviceKind::webgpu);
   static const std::vector<Row> rows{
       {"gemm-8192", linear, {8192, 8192, 8192}, "cuBLAS", 1.0},
       {"gemm-4096", linear, {4096, 4096, 4096}, "cuBLAS", 1.0},
@@ -57,6 +58,9 @@ const std::vector<Row>& table() {
       {"encoder-bert-1", encoder, {12, 768, 12, 1, 128}, "PyTorch", 1.25},
       {"encoder-bert-32", encoder, {12, 768, 12, 32, 512}, "PyTorch", 1.15},
       {"encoder-whisper", encoder, {4, 384, 6, 1, 1500}, "PyTorch", 1.2},
+      {"webgpu-gemm", linear, {4096, 4096, 4096}, "cuBLAS", 0.75, float32, {}, webgpu},
+      {"webgpu-norm", layer_norm, {65536, 768}, "PyTorch", 1.0, float32, {}, webgpu},
+      {"webgpu-encoder", encoder, {12, 768, 12, 32, 512}, "PyTorch", 0.6, float32, {}, webgpu},
       {"cpu-gemm", linear, {2048, 2048, 2048}, "PyTorch", 0.9, float32, {}, cpu},
       {"cpu-encoder", encoder, {6, 384, 12, 64, 128}, "PyTorch", 1.0, float32, {}, cpu},
   };
@@ -102,7 +106,7 @@ Row resized_row(const std::string& pattern, Device device) {
   row.id = pattern;
   row.sizes = parse_sizes(pattern, std::string_view(pattern).substr(colon + 1));
   row.target.reset();
-  if (is_family && device.kind() == DeviceKind::cpu) row.dtype = float32;
+  if (is_family && device.kind() != DeviceKind::cuda) row.dtype = float32;
   if (row.sizes.size() != found->sizes.size()) {
     throw ArgumentError(fmt::format("bench: '{}' needs {} sizes, as {} has {}", pattern,
                                     found->sizes.size(), found->id, to_string(found->sizes)));
@@ -134,7 +138,9 @@ std::int64_t scaled(std::int64_t size, double scale) {
 }
 
 Row adapted(Row row, const Selection& selection) {
-  const Device device = row.device.kind() == DeviceKind::cpu ? row.device : selection.device;
+  const bool moves =
+      row.device.kind() == DeviceKind::cuda || row.device.kind() == selection.device.kind();
+  const Device device = moves ? selection.device : row.device;
   const DType dtype = selection.dtype.value_or(row.dtype);
   if (device.kind() != row.device.kind() || dtype != row.dtype) row.target.reset();
   if (device.kind() == DeviceKind::cpu) row.peer = "PyTorch";

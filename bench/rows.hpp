@@ -48,7 +48,7 @@ struct Selection {
   /// Each is an id, the start of ids, or a glob. "ID:2x3x4" gives a row other sizes, and there
   /// "gemm", "attention" and "encoder" are ids too. Without any, the rows meant for `device`.
   std::vector<std::string> patterns;
-  /// For all but the cpu- rows, which stay on the CPU.
+  /// The cpu- and webgpu- rows stay on their own kind of device.
   Device device;
   std::optional<DType> dtype;
   /// Multiplies the sizes that vary in practice: not a model's widths, nor its heads.

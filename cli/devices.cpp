@@ -25,7 +25,8 @@ void print_json(const std::vector<Device>& present, const std::vector<Absence>& 
                                  {"compute_units", info.compute_units},
                                  {"memory_bytes", info.memory_bytes},
                                  {"cache_bytes", info.cache_bytes},
-                                 {"shared_bytes", info.shared_bytes}});
+                                 {"shared_bytes", info.shared_bytes},
+                                 {"software", info.is_software}});
   }
   for (const auto& [kind, reason] : absent) {
     report["absent"].push_back({{"kind", kind_name(kind)}, {"reason", reason}});
@@ -39,6 +40,11 @@ void print_list(const std::vector<Device>& present, const std::vector<Absence>& 
     const char* unit = device.kind() == DeviceKind::cpu ? "thread" : "multiprocessor";
     fmt::print("{:<9}{}{}\n", to_string(device), printable(info.name),
                device == default_device() ? " (default)" : "");
+    if (device.kind() == DeviceKind::webgpu) {
+      fmt::print("{:<9}{}{}\n", "", info.architecture,
+                 info.is_software ? "; software, so it runs only when named" : "");
+      continue;
+    }
     fmt::print("{:<9}{}, {}, {} of memory, {} of cache\n", "", info.architecture,
                count_of(info.compute_units, unit), format_bytes(info.memory_bytes),
                format_bytes(info.cache_bytes));

@@ -41,6 +41,8 @@ PUBLIC_HEADERS = {
 CONFINED = {
     "cuda.h": "src/backends/cuda",
     "nvrtc.h": "src/backends/cuda",
+    "webgpu.h": "src/backends/webgpu/device",
+    "wgpu.h": "src/backends/webgpu/device/library.cpp",
     "hwy": "src/backends/cpu",
 }
 

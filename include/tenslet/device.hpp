@@ -39,6 +39,7 @@ struct DeviceInfo {
   std::string name;
   /// The instruction set that kernels are built for: "sm_90a", "AVX2".
   std::string architecture;
+  /// This and the next two are zero where the device does not tell, as under WebGPU.
   std::int64_t memory_bytes = 0;
   /// The last level of cache.
   std::int64_t cache_bytes = 0;
@@ -46,6 +47,8 @@ struct DeviceInfo {
   int compute_units = 0;
   /// The most memory that one block of a kernel can share. Zero on the CPU.
   std::int64_t shared_bytes = 0;
+  /// Whether it is a GPU imitated on the CPU, such as lavapipe. That is never the default device.
+  bool is_software = false;
 };
 
 /// A kind of device that cannot be used here, and why.
@@ -54,7 +57,7 @@ struct Absence {
   std::string reason;
 };
 
-/// The devices present, best first. The CPU is always the last.
+/// The devices present: CUDA's, then WebGPU's, best first. The CPU is always the last.
 TENSLET_API std::vector<Device> devices();
 
 /// The kinds of device that `devices` lacks.
@@ -63,7 +66,8 @@ TENSLET_API std::vector<Absence> absent_devices();
 /// Throws DeviceError if the device is absent.
 TENSLET_API DeviceInfo describe(Device device);
 
-/// Where tensors go when no device is named: the best present, unless it has been set.
+/// Where tensors go when no device is named: the first that is not software, unless it has been
+/// set.
 TENSLET_API Device default_device();
 
 /// Sets the default for every thread. Throws DeviceError if the device is absent.

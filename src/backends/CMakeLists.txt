@@ -1,3 +1,4 @@
 target_sources(tenslet_objects PRIVATE discover.cpp)
 add_subdirectory(cpu)
 add_subdirectory(cuda)
+add_subdirectory(webgpu)

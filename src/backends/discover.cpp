@@ -1,6 +1,7 @@
 // The one file that names the concrete back ends.
 #include "backends/cpu/discover.hpp"
 #include "backends/cuda/discover.hpp"
+#include "backends/webgpu/discover.hpp"
 #include "runtime/backend.hpp"
 
 namespace tenslet::runtime {
@@ -11,6 +12,8 @@ Discovery discover(DeviceKind kind) {
       return cpu::discover();
     case DeviceKind::cuda:
       return cuda::discover();
+    case DeviceKind::webgpu:
+      return webgpu::discover();
     default:
       return {.reason = "this version of Tenslet has no back end for it"};
   }

@@ -17,7 +17,7 @@ using runtime::Context;
 constexpr std::array<std::string_view, runtime::device_kinds> kind_names{"cpu", "cuda", "webgpu"};
 
 /// The kinds that have a back end, best first.
-constexpr std::array built_kinds{DeviceKind::cuda, DeviceKind::cpu};
+constexpr std::array built_kinds{DeviceKind::cuda, DeviceKind::webgpu, DeviceKind::cpu};
 
 /// The devices of one kind.
 struct Family {
@@ -53,6 +53,15 @@ Family& family_of(DeviceKind kind) {
   family.reason = std::move(discovery.reason);
   family.is_discovered = true;
   return family;
+}
+
+/// It stops at the first that it finds, so that work on CUDA never loads Vulkan's drivers.
+Device best_device() {
+  for (const DeviceKind kind : built_kinds) {
+    const Device first(kind);
+    if (family_of(kind).found > 0 && !describe(first).is_software) return first;
+  }
+  return Device(DeviceKind::cpu);
 }
 
 std::atomic<Context*> default_context = nullptr;
@@ -124,7 +133,7 @@ std::optional<Device> runtime::chosen_default_device() {
 
 Device default_device() {
   if (const std::optional<Device> chosen = runtime::chosen_default_device()) return *chosen;
-  static const Device best = devices().front();
+  static const Device best = best_device();
   return best;
 }
 

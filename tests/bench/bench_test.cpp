@@ -26,7 +26,7 @@ TEST(Rows, AreSelectedByIdPrefixOrGlob) {
   EXPECT_EQ(ids({"gemm-ro", "gemm-row"}), (Names{"gemm-row", "gemm-rows"}));
   EXPECT_EQ(ids({"*-mma"}), (Names{"gemm-mma", "attention-mma"}));
   EXPECT_EQ(ids({}, "cpu"), ids({"cpu-"}));
-  EXPECT_EQ(ids({}).size() + ids({}, "cpu").size(), ids({"*"}).size());
+  EXPECT_EQ(ids({}).size() + ids({}, "cpu").size() + ids({}, "webgpu").size(), ids({"*"}).size());
 }
 
 TEST(Rows, KeepTheirTargetOnlyAtHome) {

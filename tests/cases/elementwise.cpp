@@ -44,7 +44,9 @@ std::vector<Input> all_pairs(DType dtype) {
 
 Cases each(const Programs& programs, const std::vector<Input>& inputs) {
   Cases cases;
-  for (const Program& program : programs) cases.push_back({program, inputs});
+  for (const Program& program : programs) {
+    cases.push_back({.program = program, .inputs = inputs, .meets_subnormals = true});
+  }
   return cases;
 }
 

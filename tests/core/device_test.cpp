@@ -23,7 +23,7 @@ TEST(Devices, TheCpuIsLastAndEveryAbsenceHasAReason) {
     EXPECT_FALSE(absence.reason.empty());
     EXPECT_FAILS(empty({1}, float32, Device(absence.kind)), DeviceError, absence.reason);
   }
-  EXPECT_FAILS(describe("webgpu"), DeviceError, "no back end");
+  EXPECT_FAILS(describe("webgpu:999"), DeviceError, "webgpu:999 is not available");
   EXPECT_FAILS(set_default_device("cpu:999"), DeviceError, "cpu:999 is not available");
 }
 

@@ -29,7 +29,8 @@ target_include_directories(tenslet_cuda_headers SYSTEM INTERFACE ${cuda_root}/in
 file(GLOB kernel_headers CONFIGURE_DEPENDS kernels/*.cuh)
 add_custom_command(OUTPUT embedded_headers.cpp
   COMMAND ${CMAKE_COMMAND} -DOUTPUT=embedded_headers.cpp "-DFILES=${kernel_headers}"
-    -P ${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake
+    -DHEADER=backends/cuda/jit/headers.hpp -DTYPE=tenslet::cuda::Header
+    -DFUNCTION=tenslet::cuda::embedded_headers -P ${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake
   DEPENDS ${kernel_headers} ${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake
   COMMENT "Embedding the CUDA kernels"
   VERBATIM)

@@ -41,15 +41,42 @@ void apply(const Answer& answer, const reference::Array& array) {
   }
 }
 
+constexpr double least_normal = 0x1p-126;
+
+bool flushes_subnormals() {
+  return default_device().kind() == DeviceKind::webgpu && (full({1}, 1e-38) * 0.5).item() == 0;
+}
+
+Input without_subnormals(Input input) {
+  if (!input.values) return input;
+  input.values = [values = input.values](const Place& place) {
+    const double value = values(place);
+    return std::abs(value) < least_normal ? std::copysign(0.0, value) : value;
+  };
+  return input;
+}
+
+void allow_flushing(const reference::Array& array) {
+  reference::Walk walk = array.walk();
+  for (std::int64_t left = array.numel(); left > 0; --left) {
+    reference::Real& element = array.data()[walk.next()];
+    const double magnitude = std::abs(element.value);
+    if (magnitude < least_normal) element.error = std::max(element.error, magnitude);
+  }
+}
+
 /// One draw of a case's inputs, and what the reference makes of it.
 struct Trial {
   Trial(const Case& test, std::uint64_t seed) {
     Arrays arrays;
-    for (const Input& input : test.inputs) {
+    const bool flushes = test.meets_subnormals && flushes_subnormals();
+    for (const Input& given : test.inputs) {
+      const Input input = flushes ? without_subnormals(given) : given;
       arrays.push_back(samples.emplace_back(input, 100 * seed + arrays.size()).array);
     }
     if (!checks_values()) return;
     expected = test.program.expect(arrays);
+    if (flushes) std::ranges::for_each(expected, allow_flushing);
     if (test.answer) apply(*test.answer, expected[0]);
   }
 

@@ -47,6 +47,9 @@ struct Case {
   bool signed_zeros = false;
   /// False if the program may get by with views.
   bool launches = true;
+  /// Whether it computes on values as small as float32's subnormals, which WebGPU lets a device
+  /// take for zeros. Where one does, they are zeros among the inputs, and may be among the results.
+  bool meets_subnormals = false;
 };
 
 using Cases = std::vector<Case>;

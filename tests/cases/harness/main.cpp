@@ -1,7 +1,7 @@
 // Registers each test of the table once for each device and path, as "target/family.topic".
 //
 //   TENSLET_REQUIRE=cuda  A missing device fails, where it would otherwise be skipped.
-//   TENSLET_LARGE=1       The large_ tests run on the CPU too.
+//   TENSLET_LARGE=1       The large_ tests run on the CPU and on software adapters too.
 //   TENSLET_VALUES=0      Calls are made, but values are not compared.
 //   TENSLET_VERBOSE=1     Each case is named before it runs, to place a hang or a crash.
 //
@@ -34,6 +34,8 @@ constexpr Target targets[] = {
     {"cuda_sm90", "cuda", KernelPath::sm90},
     {"cuda_mma", "cuda", KernelPath::mma},
     {"cuda_simt", "cuda", KernelPath::simt},
+    {"webgpu", "webgpu", {}},
+    {"webgpu", "webgpu", KernelPath::sm90},
 };
 
 std::string setting(const char* variable) {
@@ -91,8 +93,9 @@ class TableTest : public testing::Test {
     const KernelPath path = target_.path.value_or(KernelPath::sm90);
     if (target_.path && !has_path(device, path)) GTEST_SKIP() << "the card lacks this path";
     const bool is_large = entry_.name.find(".large_") != std::string::npos;
-    if (is_large && device.kind() == DeviceKind::cpu && setting("TENSLET_LARGE") != "1") {
-      GTEST_SKIP() << "on the CPU, this needs TENSLET_LARGE=1";
+    const bool is_slow = device.kind() == DeviceKind::cpu || describe(device).is_software;
+    if (is_large && is_slow && setting("TENSLET_LARGE") != "1") {
+      GTEST_SKIP() << "without a GPU, this needs TENSLET_LARGE=1";
     }
     set_default_device(device);
     const SettingsScope scope(path);

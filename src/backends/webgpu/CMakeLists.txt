@@ -1,0 +1,37 @@
+file(GLOB shaders CONFIGURE_DEPENDS shaders/*.wgsl)
+add_custom_command(OUTPUT embedded_shaders.cpp
+  COMMAND ${CMAKE_COMMAND} -DOUTPUT=embedded_shaders.cpp "-DFILES=${shaders}"
+    -DHEADER=backends/webgpu/plan/template.hpp -DTYPE=tenslet::webgpu::ShaderFile
+    -DFUNCTION=tenslet::webgpu::embedded_shaders -P ${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake
+  DEPENDS ${shaders} ${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake
+  COMMENT "Embedding the WebGPU shaders"
+  VERBATIM)
+
+# The planners need nothing of WebGPU's.
+add_library(tenslet_webgpu STATIC
+  plan/attention.cpp plan/map.cpp plan/matmul.cpp plan/plan.cpp plan/print.cpp plan/reduce.cpp
+  plan/rows.cpp plan/space.cpp plan/split.cpp plan/step.cpp plan/template.cpp plan/wiring.cpp
+  ${CMAKE_CURRENT_BINARY_DIR}/embedded_shaders.cpp)
+tenslet_configure(tenslet_webgpu)
+target_include_directories(tenslet_webgpu PRIVATE
+  ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(tenslet_webgpu PRIVATE fmt::fmt ${CMAKE_DL_LIBS})
+target_link_libraries(tenslet_objects PUBLIC tenslet_webgpu)
+
+if(NOT TENSLET_WGPU_LIBRARY)
+  message(STATUS "WebGPU back end: off (it needs TENSLET_WEBGPU=ON, and wgpu-native 27 or pip)")
+  target_sources(tenslet_webgpu PRIVATE absent.cpp)
+  return()
+endif()
+message(STATUS "WebGPU back end: on, with ${TENSLET_WGPU_LIBRARY}")
+
+# The rest needs two headers, which no other part of the core can include, and links nothing.
+add_library(tenslet_webgpu_headers INTERFACE)
+target_include_directories(tenslet_webgpu_headers SYSTEM INTERFACE ${TENSLET_WGPU_HEADERS})
+target_link_libraries(tenslet_webgpu PRIVATE tenslet_webgpu_headers)
+target_sources(tenslet_webgpu PRIVATE
+  backend.cpp configuration.cpp discover.cpp kernel.cpp session.cpp
+  device/adapter.cpp device/batcher.cpp device/buffers.cpp device/gpu.cpp device/library.cpp
+  device/pipelines.cpp)
+set_source_files_properties(configuration.cpp PROPERTIES
+  COMPILE_DEFINITIONS TENSLET_WGPU_LIBRARY="${TENSLET_WGPU_LIBRARY}")

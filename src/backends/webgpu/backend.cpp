@@ -1,0 +1,172 @@
+#include "backends/webgpu/backend.hpp"
+
+#include <chrono>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "backends/webgpu/kernel.hpp"
+#include "backends/webgpu/session.hpp"
+
+namespace tenslet::webgpu {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+struct Marker final : runtime::Marker {
+  std::uint64_t submission = 0;
+  /// A timed marker has the device's own stamp or, where there are none, the host's.
+  std::optional<Owned<WGPUQuerySet>> stamp;
+  Clock::time_point host_time;
+};
+
+Queue& own(runtime::Queue& queue) { return static_cast<Queue&>(queue); }
+const Marker& own(const runtime::Marker& marker) { return static_cast<const Marker&>(marker); }
+
+/// A command buffer can be submitted only once, so a replay encodes anew. All else is kept.
+class Recording final : public runtime::Recording {
+ public:
+  explicit Recording(std::span<const runtime::Launch> launches)
+      : launches_(launches.begin(), launches.end()), bound_(launches.size()) {}
+
+  void rebind(std::size_t position, const runtime::Launch& launch) override {
+    launches_[position] = launch;
+    bound_[position] = {};
+  }
+
+  void replay(runtime::Queue& stream) override {
+    Queue& queue = own(stream);
+    for (std::size_t at = 0; at < launches_.size(); ++at) {
+      if (bound_[at].may_fault && queue.fault() != fault_) bound_[at] = {};
+    }
+    fault_ = queue.fault();
+    for (std::size_t at = 0; at < launches_.size(); ++at) {
+      if (bound_[at].dispatches.empty()) bound_[at] = queue.bind(launches_[at]);
+    }
+    queue.run(bound_, Queue::Submit::now);
+  }
+
+ private:
+  std::vector<runtime::Launch> launches_;
+  /// Empty for a launch that has to be bound again.
+  std::vector<BoundLaunch> bound_;
+  /// Of the stream that they were bound for.
+  std::uintptr_t fault_ = 0;
+};
+
+class Backend final : public runtime::Backend {
+ public:
+  Backend(Adapter adapter, const Configuration& configuration)
+      : adapter_(std::move(adapter)), dump_folder_(configuration.dump_folder) {}
+
+  DeviceInfo describe() const override { return adapter_.info; }
+
+  /// A packet of float32.
+  std::int64_t row_alignment() const override { return 16; }
+
+  /// wgpu tracks whole buffers: within one, a dispatch that writes could bind nothing read-only.
+  runtime::MemoryRules memory_rules() const override {
+    return {.whole_allocations = true, .largest_allocation = adapter_.target.buffer_bytes};
+  }
+
+  std::uintptr_t allocate(std::int64_t bytes) override {
+    const std::lock_guard lock(claim()->mutex);
+    return session_->buffers.allocate(bytes);
+  }
+
+  void release(std::uintptr_t allocation) noexcept override { session_->release(allocation); }
+
+  void upload(runtime::Queue& queue, runtime::Address to,
+              std::span<const std::byte> bytes) override {
+    own(queue).upload(to, bytes);
+  }
+
+  void download(runtime::Queue& queue, runtime::Address from, std::span<std::byte> bytes) override {
+    own(queue).download(from, bytes);
+  }
+
+  bool supports(const ir::Problem& problem) const override {
+    return webgpu::supports(problem, adapter_.target);
+  }
+
+  std::shared_ptr<const runtime::Kernel> prepare(const ir::Problem& problem) override {
+    const Target& target = adapter_.target;
+    return std::make_shared<Kernel>(make_plan(problem, target), target, claim()->pipelines);
+  }
+
+  void launch(runtime::Queue& queue, const runtime::Launch& launch) override {
+    const BoundLaunch bound = own(queue).bind(launch);
+    own(queue).run({&bound, 1}, Queue::Submit::if_worthwhile);
+  }
+
+  std::unique_ptr<runtime::Recording> record(std::span<const runtime::Launch> launches) override {
+    return std::make_unique<Recording>(launches);
+  }
+
+  std::unique_ptr<runtime::Queue> make_queue() override { return std::make_unique<Queue>(claim()); }
+
+  void synchronize(runtime::Queue& queue) override { own(queue).download({}, {}); }
+
+  std::unique_ptr<runtime::Marker> mark(runtime::Queue& /*queue*/, bool timed) override {
+    auto marker = std::make_unique<Marker>();
+    const std::lock_guard lock(session_->mutex);
+    Batcher& batcher = session_->batcher;
+    if (timed && adapter_.has_timestamps) batcher.stamp(marker->stamp.emplace(make_stamp()).get());
+    marker->submission = batcher.submit();
+    if (timed && !adapter_.has_timestamps) {
+      batcher.wait(marker->submission);
+      marker->host_time = Clock::now();
+    }
+    return marker;
+  }
+
+  /// The streams share one queue, so later work follows the marker already.
+  void wait(runtime::Queue& /*queue*/, const runtime::Marker& /*marker*/) override {}
+
+  bool reached(const runtime::Marker& marker) override {
+    const std::lock_guard lock(session_->mutex);
+    return session_->batcher.is_done(own(marker).submission);
+  }
+
+  double seconds_between(const runtime::Marker& start, const runtime::Marker& end) override {
+    if (!adapter_.has_timestamps) {
+      return std::chrono::duration<double>(own(end).host_time - own(start).host_time).count();
+    }
+    const std::lock_guard lock(session_->mutex);
+    const std::uint64_t first = session_->batcher.read_stamp(own(start).stamp->get());
+    const std::uint64_t last = session_->batcher.read_stamp(own(end).stamp->get());
+    const auto ticks = static_cast<double>(static_cast<std::int64_t>(last - first));
+    return ticks * adapter_.library->seconds_per_tick(session_->gpu.queue());
+  }
+
+ private:
+  /// Whoever holds a queue, a marker or an allocation has been through here.
+  const std::shared_ptr<Session>& claim() {
+    const std::lock_guard lock(claim_mutex_);
+    if (!session_) session_ = Session::open(adapter_, dump_folder_);
+    return session_;
+  }
+
+  Owned<WGPUQuerySet> make_stamp() const {
+    const Gpu& gpu = session_->gpu;
+    const WGPUQuerySetDescriptor descriptor{.type = WGPUQueryType_Timestamp, .count = 1};
+    Owned<WGPUQuerySet> stamp(gpu.wgpu().create_queries(gpu.device(), &descriptor),
+                              gpu.wgpu().release_queries);
+    gpu.check("making a timestamp");
+    return stamp;
+  }
+
+  Adapter adapter_;
+  std::filesystem::path dump_folder_;
+  std::mutex claim_mutex_;
+  std::shared_ptr<Session> session_;
+};
+
+}  // namespace
+
+std::unique_ptr<runtime::Backend> make_backend(Adapter adapter,
+                                               const Configuration& configuration) {
+  return std::make_unique<Backend>(std::move(adapter), configuration);
+}
+
+}  // namespace tenslet::webgpu

@@ -1,0 +1,228 @@
+#include "backends/webgpu/device/batcher.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "base/arithmetic.hpp"
+#include "base/check.hpp"
+
+namespace tenslet::webgpu {
+namespace {
+
+constexpr std::int64_t page_bytes = 4 << 20;
+/// A page starts with room for the parameters of a thousand dispatches.
+constexpr std::int64_t parameter_room = 512 << 10;
+/// Also the most submits that the host runs ahead of the device.
+constexpr std::size_t max_pages = 8;
+constexpr std::int64_t readback_bytes = 8 << 20;
+
+// Past either of these, a submit's 16 us are small beside the work that it starts.
+constexpr int worthwhile_dispatches = 64;
+constexpr std::int64_t worthwhile_bytes = 128 << 20;
+
+}  // namespace
+
+Batcher::Batcher(Gpu& gpu)
+    : gpu_(gpu),
+      wgpu_(gpu.wgpu()),
+      parameters_(gpu.make_buffer(parameter_room + max_parameter_bytes,
+                                  WGPUBufferUsage_Uniform | WGPUBufferUsage_CopyDst)),
+      stamps_(gpu.make_buffer(sizeof(std::uint64_t),
+                              WGPUBufferUsage_QueryResolve | WGPUBufferUsage_CopySrc)),
+      readback_{
+          gpu.make_buffer(readback_bytes, WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst)} {
+  // With one page in hand, a full device can always carry on.
+  free_page();
+}
+
+Batcher::~Batcher() {
+  // The callbacks that are still to come point at the pages.
+  for (const Page& page : pages_) {
+    if (!page.status) wgpu_.unmap_buffer(page.buffer.get());
+  }
+}
+
+void Batcher::dispatch(const Dispatch& dispatch) {
+  const std::span bytes = std::as_bytes(std::span(dispatch.parameters));
+  if (batch().parameter_bytes + std::ssize(bytes) > parameter_room) submit();
+  Batch& open = batch();
+  const auto offset = static_cast<std::uint32_t>(open.parameter_bytes);
+  std::ranges::copy(bytes, open.memory + offset);
+  open.parameter_bytes += round_up(std::ssize(bytes), binding_alignment);
+  open.work_bytes += dispatch.bytes;
+  ++open.dispatches;
+
+  if (!open.pass) open.pass.reset(wgpu_.begin_pass(open.encoder.get(), nullptr));
+  wgpu_.set_pipeline(open.pass.get(), dispatch.pipeline);
+  wgpu_.set_group(open.pass.get(), 0, dispatch.group.get(), 1, &offset);
+  wgpu_.dispatch(open.pass.get(), dispatch.grid[0], dispatch.grid[1], 1);
+}
+
+void Batcher::upload(WGPUBuffer to, std::int64_t offset, std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    if (parameter_room + batch().upload_bytes == page_bytes) submit();
+    Batch& open = batch();
+    const std::int64_t start = parameter_room + open.upload_bytes;
+    const std::int64_t count = std::min(page_bytes - start, std::ssize(bytes));
+    std::memcpy(open.memory + start, bytes.data(), count);
+    wgpu_.copy(encoder(), open.page->buffer.get(), start, to, offset, round_up(count, 4));
+    open.upload_bytes += round_up(count, binding_alignment);
+    offset += count;
+    bytes = bytes.subspan(count);
+  }
+}
+
+void Batcher::download(WGPUBuffer from, std::int64_t offset, std::span<std::byte> bytes) {
+  WGPUBuffer readback = readback_.buffer.get();
+  while (!bytes.empty()) {
+    // Only whole words are copied.
+    const std::int64_t lead = offset % 4;
+    const std::int64_t count = std::min(readback_bytes - lead, std::ssize(bytes));
+    const std::int64_t copied = round_up(lead + count, 4);
+    wgpu_.copy(encoder(), from, offset - lead, readback, 0, copied);
+    readback_.submission = submit();
+    map(readback_, WGPUMapMode_Read, copied);
+    await_mapping(readback_);
+    const auto* memory = static_cast<const std::byte*>(wgpu_.get_const_range(readback, 0, copied));
+    std::memcpy(bytes.data(), memory + lead, count);
+    wgpu_.unmap_buffer(readback);
+    offset += count;
+    bytes = bytes.subspan(count);
+  }
+}
+
+void Batcher::stamp(WGPUQuerySet queries) {
+  const WGPUComputePassTimestampWrites writes{
+      .querySet = queries,
+      .beginningOfPassWriteIndex = WGPU_QUERY_SET_INDEX_UNDEFINED,
+      .endOfPassWriteIndex = 0};
+  const WGPUComputePassDescriptor descriptor{.timestampWrites = &writes};
+  WGPUComputePassEncoder pass = wgpu_.begin_pass(encoder(), &descriptor);
+  batch().pass.reset(pass);
+  // Ends the pass, so that no later dispatch joins it.
+  encoder();
+}
+
+std::uint64_t Batcher::read_stamp(WGPUQuerySet queries) {
+  wait(submit());
+  wgpu_.resolve(encoder(), queries, 0, 1, stamps_.get(), 0);
+  std::uint64_t ticks = 0;
+  download(stamps_.get(), 0, std::as_writable_bytes(std::span(&ticks, 1)));
+  return ticks;
+}
+
+std::uint64_t Batcher::submit() {
+  if (!batch_) return last_submission_;
+  encoder();
+  const Batch closed = *std::exchange(batch_, std::nullopt);
+  Page& page = *closed.page;
+  wgpu_.unmap_buffer(page.buffer.get());
+
+  // Only now is it known how many parameters have to go ahead of the work.
+  const Owned<WGPUCommandEncoder> ahead = make_encoder();
+  if (closed.parameter_bytes > 0) {
+    wgpu_.copy(ahead.get(), page.buffer.get(), 0, parameters(), 0, closed.parameter_bytes);
+  }
+  const Owned<WGPUCommandBuffer> first(wgpu_.finish(ahead.get(), nullptr), wgpu_.release_commands);
+  const Owned<WGPUCommandBuffer> second(wgpu_.finish(closed.encoder.get(), nullptr),
+                                        wgpu_.release_commands);
+  try {
+    gpu_.check("encoding commands");
+  } catch (const DeviceError& error) {
+    // Work that was accepted will never run, so no later result could be trusted.
+    gpu_.lose(error.what());
+    throw;
+  }
+  last_submission_ = wgpu_.submit(gpu_.queue(), std::array{first.get(), second.get()});
+  page.submission = last_submission_;
+  map(page, WGPUMapMode_Write, page_bytes);
+  return last_submission_;
+}
+
+void Batcher::submit_if_worthwhile() {
+  if (!batch_) return;
+  if (batch_->dispatches >= worthwhile_dispatches || batch_->work_bytes >= worthwhile_bytes)
+    submit();
+}
+
+bool Batcher::is_done(std::uint64_t submission) {
+  const auto holds_it_up = [&](const Page& page) {
+    return !page.status && page.submission <= submission;
+  };
+  if (std::ranges::none_of(pages_, holds_it_up)) return true;
+  gpu_.check("polling");
+  wgpu_.poll(gpu_.device(), nullptr);
+  return std::ranges::none_of(pages_, holds_it_up);
+}
+
+void Batcher::wait(std::uint64_t submission) {
+  gpu_.check("waiting");
+  if (!is_done(submission)) wgpu_.poll(gpu_.device(), &submission);
+  gpu_.check("waiting");
+}
+
+void Batcher::wait_at_exit() noexcept {
+  try {
+    wait(last_submission_);
+  } catch (const Error&) {
+    // Nobody is left to tell.
+  }
+}
+
+Batcher::Batch& Batcher::batch() {
+  if (batch_) return *batch_;
+  gpu_.check("starting a batch");
+  Page& page = free_page();
+  auto* memory = static_cast<std::byte*>(wgpu_.get_range(page.buffer.get(), 0, page_bytes));
+  return batch_.emplace(Batch{&page, memory, make_encoder(), {nullptr, wgpu_.release_pass}});
+}
+
+WGPUCommandEncoder Batcher::encoder() {
+  Batch& open = batch();
+  if (open.pass) wgpu_.end_pass(open.pass.get());
+  open.pass.reset();
+  return open.encoder.get();
+}
+
+Owned<WGPUCommandEncoder> Batcher::make_encoder() const {
+  return {wgpu_.create_encoder(gpu_.device(), nullptr), wgpu_.release_encoder};
+}
+
+Batcher::Page& Batcher::free_page() {
+  auto oldest = std::ranges::min_element(pages_, {}, &Page::submission);
+  if (pages_.empty() || (pages_.size() < max_pages && !is_done(oldest->submission))) {
+    try {
+      pages_.push_back(
+          {gpu_.make_buffer(page_bytes, WGPUBufferUsage_MapWrite | WGPUBufferUsage_CopySrc)});
+      map(pages_.back(), WGPUMapMode_Write, page_bytes);
+      oldest = std::prev(pages_.end());
+    } catch (const OutOfMemoryError&) {
+      if (pages_.empty()) throw;
+    }
+  }
+  await_mapping(*oldest);
+  return *oldest;
+}
+
+void Batcher::map(Page& page, WGPUMapMode mode, std::int64_t bytes) {
+  const auto note_status = [](WGPUMapAsyncStatus status, WGPUStringView, void* asked, void*) {
+    static_cast<Page*>(asked)->status = status;
+  };
+  page.status.reset();
+  wgpu_.map_buffer(
+      page.buffer.get(), mode, 0, bytes,
+      {.mode = WGPUCallbackMode_AllowSpontaneous, .callback = note_status, .userdata1 = &page});
+}
+
+void Batcher::await_mapping(Page& page) {
+  while (!page.status) {
+    gpu_.check("mapping a buffer");
+    wgpu_.poll(gpu_.device(), page.submission > 0 ? &page.submission : nullptr);
+  }
+  // Asking for the memory of a buffer that is not mapped would abort.
+  if (page.status != WGPUMapAsyncStatus_Success) gpu_.lose("a buffer could not be mapped");
+  gpu_.check("mapping a buffer");
+}
+
+}  // namespace tenslet::webgpu

@@ -1,0 +1,98 @@
+// Gathers work into few submits, since one costs as much as five dispatches. One thread uses it at
+// a time.
+//
+// Each batch has a page of host memory, which carries its uploads and its dispatches' parameters.
+// wgpu's own way to write a buffer allocates each time, and loses the device if that fails.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "backends/webgpu/device/buffers.hpp"
+
+namespace tenslet::webgpu {
+
+/// A step that is ready to be encoded, and valid.
+struct Dispatch {
+  WGPUComputePipeline pipeline = nullptr;
+  BindGroup group;
+  std::vector<std::uint32_t> parameters;
+  std::array<std::uint32_t, 2> grid{};
+  /// All that it binds, as a measure of its work.
+  std::int64_t bytes = 0;
+};
+
+class Batcher {
+ public:
+  explicit Batcher(Gpu& gpu);
+  Batcher(const Batcher&) = delete;
+  Batcher& operator=(const Batcher&) = delete;
+  ~Batcher();
+
+  /// The uniform buffer that every dispatch reads.
+  WGPUBuffer parameters() const { return parameters_.get(); }
+
+  void dispatch(const Dispatch& dispatch);
+  /// `offset` is a multiple of four, and the length is rounded up to one.
+  void upload(WGPUBuffer to, std::int64_t offset, std::span<const std::byte> bytes);
+  /// Waits.
+  void download(WGPUBuffer from, std::int64_t offset, std::span<std::byte> bytes);
+  /// Has the device note the time in the first of `queries`, once the work so far is done.
+  void stamp(WGPUQuerySet queries);
+  /// Waits, and gives that time in the device's ticks.
+  std::uint64_t read_stamp(WGPUQuerySet queries);
+
+  /// Submits whatever has been gathered. Returns a number that covers all the work so far.
+  std::uint64_t submit();
+  /// Submits if so much has been gathered that the device should not be kept from it.
+  void submit_if_worthwhile();
+  bool is_done(std::uint64_t submission);
+  void wait(std::uint64_t submission);
+  /// Waits for what has been submitted, if the device is still there.
+  void wait_at_exit() noexcept;
+
+ private:
+  /// A buffer that the host sees between submits.
+  struct Page {
+    Owned<WGPUBuffer> buffer;
+    /// The last submit that used it.
+    std::uint64_t submission = 0;
+    /// Of the request to map it, once that is answered.
+    std::optional<WGPUMapAsyncStatus> status;
+  };
+
+  struct Batch {
+    Page* page;
+    std::byte* memory;
+    Owned<WGPUCommandEncoder> encoder;
+    Owned<WGPUComputePassEncoder> pass;
+    std::int64_t parameter_bytes = 0;
+    std::int64_t upload_bytes = 0;
+    int dispatches = 0;
+    std::int64_t work_bytes = 0;
+  };
+
+  Batch& batch();
+  /// Of the open batch, outside any pass.
+  WGPUCommandEncoder encoder();
+  Owned<WGPUCommandEncoder> make_encoder() const;
+  Page& free_page();
+  void map(Page& page, WGPUMapMode mode, std::int64_t bytes);
+  void await_mapping(Page& page);
+
+  Gpu& gpu_;
+  const Library& wgpu_;
+  Owned<WGPUBuffer> parameters_;
+  Owned<WGPUBuffer> stamps_;
+  Page readback_;
+  std::deque<Page> pages_;
+  std::optional<Batch> batch_;
+  std::uint64_t last_submission_ = 0;
+};
+
+}  // namespace tenslet::webgpu

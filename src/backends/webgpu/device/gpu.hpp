@@ -1,0 +1,47 @@
+// A claimed adapter, and its errors. wgpu reports them through a callback, on the thread that made
+// the call and before that returns. Any thread may use this class.
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+#include <string>
+#include <string_view>
+
+#include "backends/webgpu/device/adapter.hpp"
+
+namespace tenslet::webgpu {
+
+class Gpu {
+ public:
+  /// Throws DeviceError.
+  explicit Gpu(Adapter adapter);
+  Gpu(const Gpu&) = delete;
+  Gpu& operator=(const Gpu&) = delete;
+
+  const Adapter& adapter() const { return adapter_; }
+  const Library& wgpu() const { return *adapter_.library; }
+  WGPUDevice device() const { return device_.get(); }
+  WGPUQueue queue() const { return queue_.get(); }
+
+  /// Throws DeviceError if the device is lost, or if a call has failed on this thread since the
+  /// last check. A failed call gives an invalid object, which must never reach a submit.
+  void check(std::string_view activity) const;
+
+  /// From now on, every check throws.
+  void lose(const std::string& reason);
+
+  /// Throws OutOfMemoryError.
+  Owned<WGPUBuffer> make_buffer(std::int64_t bytes, WGPUBufferUsage usage) const;
+
+ private:
+  Owned<WGPUDevice> request_device();
+  void check_not_lost() const;
+
+  Adapter adapter_;
+  mutable std::mutex loss_mutex_;
+  std::string loss_;
+  Owned<WGPUDevice> device_;
+  Owned<WGPUQueue> queue_;
+};
+
+}  // namespace tenslet::webgpu

@@ -1,0 +1,47 @@
+#include "backends/webgpu/kernel.hpp"
+
+#include <algorithm>
+
+namespace tenslet::webgpu {
+
+Kernel::Kernel(Plan plan, const Target& target, Pipelines& pipelines)
+    : plan_(std::move(plan)), pipelines_(pipelines), variants_(plan_.steps.size()) {
+  name = plan_.steps.front().name();
+  workspace_bytes = plan_.workspace_bytes;
+  launches = static_cast<int>(plan_.steps.size());
+  for (std::size_t at = 0; at < plan_.steps.size(); ++at) {
+    const Step& step = plan_.steps[at];
+    may_fault_ |= std::ranges::any_of(
+        step.ports(), [](const Port& port) { return port.place.kind == Place::Kind::fault; });
+    // With more operands than bindings, it may yet run in place, where they share them.
+    const Wiring wiring = usual_wiring(step);
+    if (std::ssize(wiring.are_writable) <= target.storage_buffers)
+      pipeline_for(at, wiring, compiles);
+  }
+}
+
+std::vector<Kernel::Stage> Kernel::stages(const runtime::Launch& launch,
+                                          std::uintptr_t fault) const {
+  std::vector<Stage> made;
+  made.reserve(plan_.steps.size());
+  int uncounted = 0;
+  for (const Step& step : plan_.steps) {
+    Connection connection = connect(step, launch, fault);
+    const Pipeline pipeline = pipeline_for(made.size(), connection.wiring, uncounted);
+    made.push_back({&step, pipeline, std::move(connection)});
+  }
+  return made;
+}
+
+Pipeline Kernel::pipeline_for(std::size_t step, const Wiring& wiring, int& built) const {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [known, pipeline] : variants_[step]) {
+    if (known == wiring) return pipeline;
+  }
+  const auto [pipeline, is_new] = pipelines_.find(plan_.steps[step], wiring);
+  built += is_new ? 1 : 0;
+  variants_[step].emplace_back(wiring, pipeline);
+  return pipeline;
+}
+
+}  // namespace tenslet::webgpu

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "backends/webgpu/device/pipelines.hpp"
+#include "backends/webgpu/plan/plan.hpp"
+#include "runtime/backend.hpp"
+
+namespace tenslet::webgpu {
+
+/// A plan with its pipelines. Those for operands in buffers of their own are built at once, and any
+/// others at the first launch that needs them.
+class Kernel final : public runtime::Kernel {
+ public:
+  Kernel(Plan plan, const Target& target, Pipelines& pipelines);
+
+  struct Stage {
+    const Step* step;
+    Pipeline pipeline;
+    Connection connection;
+  };
+
+  /// The steps, as they are for one launch on the stream whose `IndexFault` is `fault`.
+  std::vector<Stage> stages(const runtime::Launch& launch, std::uintptr_t fault) const;
+
+  bool may_fault() const { return may_fault_; }
+
+ private:
+  Pipeline pipeline_for(std::size_t step, const Wiring& wiring, int& built) const;
+
+  Plan plan_;
+  Pipelines& pipelines_;
+  bool may_fault_ = false;
+  mutable std::mutex mutex_;
+  /// For each step, the wirings that it has met.
+  mutable std::vector<std::vector<std::pair<Wiring, Pipeline>>> variants_;
+};
+
+}  // namespace tenslet::webgpu

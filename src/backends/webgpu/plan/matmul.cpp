@@ -1,0 +1,219 @@
+// Matmul. The depth is split where one pass would leave the device idle, loop too long or outgrow a
+// binding. The parts then go to the workspace, and a last step adds them and runs the epilogue.
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "backends/webgpu/plan/planning.hpp"
+#include "backends/webgpu/plan/tiles.hpp"
+#include "base/arithmetic.hpp"
+#include "base/check.hpp"
+
+namespace tenslet::webgpu {
+namespace {
+
+/// A configuration of shaders/gemm.wgsl.
+struct Tile {
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t depth;
+  /// What one thread computes.
+  std::int64_t thread_rows;
+  std::int64_t thread_columns;
+  std::int64_t stages;
+  /// Its speed on a full device, against the best.
+  double efficiency;
+
+  std::int64_t threads() const { return rows / thread_rows * (columns / thread_columns); }
+  std::int64_t bytes() const {
+    const std::int64_t padding = slab_padding(depth);
+    return stages * (tile_bytes(rows, depth, padding) + tile_bytes(columns, depth, padding));
+  }
+};
+
+/// The efficiencies are estimates, from the loads of workgroup memory for each multiplication.
+constexpr std::array<Tile, 6> hardware_tiles{{{128, 128, 16, 8, 8, 2, 1.0},
+                                              {128, 128, 8, 8, 8, 1, 0.85},
+                                              {128, 64, 16, 8, 8, 1, 0.85},
+                                              {64, 64, 16, 8, 4, 1, 0.65},
+                                              {32, 32, 16, 4, 4, 1, 0.4},
+                                              {16, 64, 16, 4, 4, 1, 0.35}}};
+constexpr std::array<Tile, 1> software_tiles{{{32, 32, 8, 4, 4, 1, 1.0}}};
+
+/// Up to this many rows, or four columns, tiles would be mostly empty.
+constexpr std::int64_t max_few_rows = 8;
+/// A part shorter than this does not repay the step that adds the parts up.
+constexpr std::int64_t min_part_depth = 256;
+/// The last step loops over the parts.
+constexpr std::int64_t max_useful_parts = 32;
+
+/// How one slice of the depth is multiplied: by tiles, or else by teams.
+struct Method {
+  std::optional<Tile> tile;
+  Teams teams;
+  std::int64_t part_depth = 0;
+};
+
+std::int64_t tile_count(const Space& space, const Tile& tile) {
+  return space.count("batch") * ceil_div(space.count("row"), tile.rows) *
+         ceil_div(space.count("column"), tile.columns);
+}
+
+/// How many parts give each compute unit a workgroup, as far as the depth allows.
+std::int64_t useful_parts(const Space& space, std::int64_t groups, const Target& target) {
+  const std::int64_t most = std::min(space.count("depth") / min_part_depth, max_useful_parts);
+  return std::max<std::int64_t>(1, std::min(target.compute_units / groups, most));
+}
+
+Method by_tiles(const Space& space, const Target& target) {
+  const auto time_of = [&](const Tile& tile) {
+    // A compute unit needs two workgroups, so that one multiplies while the other waits.
+    const std::int64_t busy =
+        std::max<std::int64_t>(tile_count(space, tile), 2 * target.compute_units);
+    const double time = static_cast<double>(busy * tile.rows * tile.columns) / tile.efficiency;
+    return std::pair(tile.bytes() > target.workgroup_bytes, time);
+  };
+  const std::span<const Tile> tiles =
+      target.is_software ? std::span<const Tile>(software_tiles) : hardware_tiles;
+  const Tile tile = std::ranges::min(tiles, {}, time_of);
+  const std::int64_t parts = useful_parts(space, ceil_div(tile_count(space, tile), 2), target);
+  const std::int64_t part_depth = round_up(ceil_div(space.count("depth"), parts), tile.depth);
+  return {.tile = tile, .part_depth = std::min(part_depth, max_rounds * tile.depth)};
+}
+
+/// How many rows a team of shaders/gemm_rows.wgsl takes.
+std::int64_t strip_rows(const Space& space) {
+  const std::int64_t rows = space.count("row");
+  return rows == 1 ? 1 : rows > 4 && rows <= max_few_rows ? max_few_rows : 4;
+}
+
+std::int64_t team_count(const Space& space) {
+  return space.count("batch") * ceil_div(space.count("row"), strip_rows(space)) *
+         packets_in(space.count("column"));
+}
+
+Method by_teams(const Space& space, const Target& target) {
+  const std::int64_t teams = team_count(space);
+  const std::int64_t depth = space.count("depth");
+  // Neighbours read at least a 32-byte sector together, and a cache line if there is work enough.
+  const bool is_wide = teams >= std::int64_t{8} * target.compute_units;
+  const std::int64_t spacing = space.operand("b").along == "depth" ? 1 : is_wide ? 8 : 2;
+  const std::int64_t wanted = std::max(target.saturating_threads() / teams, 8 / spacing);
+  const std::int64_t members =
+      power_of_two(std::min(wanted, packets_in(depth) / 2), max_threads / spacing);
+  const std::int64_t round = 4 * members;
+  const std::int64_t groups = ceil_div(teams * members, max_threads);
+  const std::int64_t parts =
+      std::min(useful_parts(space, groups, target), ceil_div(depth, 16 * round));
+  return {.teams = {members, spacing},
+          .part_depth = std::min(round_up(ceil_div(depth, parts), round), max_rounds * round)};
+}
+
+Step& add_tile_step(const Space& piece, const Tile& tile, const Planning& planning) {
+  Step& step =
+      planning.add_step(fmt::format("gemm_{}x{}", tile.rows, tile.columns), "gemm.wgsl", piece);
+  step.define("tile_rows", tile.rows);
+  step.define("tile_columns", tile.columns);
+  step.define("depth", tile.depth);
+  step.define("rows", tile.thread_rows);
+  step.define("columns", tile.thread_columns);
+  step.define("stages", tile.stages);
+  step.define("slab_padding", slab_padding(tile.depth));
+  step.add_parameter("tiles_down", ceil_div(piece.count("row"), tile.rows));
+  step.add_parameter("tiles_across", ceil_div(piece.count("column"), tile.columns));
+  step.set_grid(tile_count(piece, tile) * piece.count("part"), tile.threads(), tile.bytes());
+  return step;
+}
+
+Step& add_team_step(const Space& piece, Teams teams, const Planning& planning) {
+  Step& step = planning.add_step("gemm_rows", "gemm_rows.wgsl", piece);
+  step.define("rows", strip_rows(piece));
+  step.add_parameter("strips", ceil_div(piece.count("row"), strip_rows(piece)));
+  step.set_teams(team_count(piece) * piece.count("part"), teams);
+  return step;
+}
+
+void add_products(const Space& slice, const Method& method, const ir::Expr& epilogue,
+                  const Planning& planning) {
+  for_each_piece("matmul", slice, {"batch", "row", "column"}, planning, [&](const Space& piece) {
+    Step& step = method.tile ? add_tile_step(piece, *method.tile, planning)
+                             : add_team_step(piece, method.teams, planning);
+    step.add_parameter("part_depth", method.part_depth);
+    add_expression(step, epilogue, true);
+  });
+}
+
+void add_finish(Space space, Operand partial, const ir::Expr& epilogue, const Planning& planning) {
+  partial.name = "partial";
+  partial.is_written = false;
+  space.operands.push_back(std::move(partial));
+  space.remove_operand("a");
+  space.remove_operand("b");
+  space.remove_axes("depth");
+  space.relabel({"batch"}, "row");
+  space.simplify("row", "partial");
+  for_each_piece("matmul", space, {"row", "column"}, planning, [&](const Space& piece) {
+    add_expression(add_element_step("gemm_finish", "gemm_finish.wgsl", piece, planning), epilogue,
+                   true);
+  });
+}
+
+Space space_of(const Planning& planning) {
+  const View& output = planning.outputs.front();
+  const Space::Run batch{"batch", output.rank() - 2};
+  // Packets of results lie along the columns, so a column-major result is computed transposed.
+  const bool is_turned = output.shape[-2] > max_few_rows && output.strides[-2] == 1;
+  const Space::Run m{is_turned ? "column" : "row"};
+  const Space::Run n{is_turned ? "row" : "column"};
+  Space space;
+  space.read(is_turned ? "b" : "a", planning.inputs[0], {batch, m, {"depth"}});
+  space.read(is_turned ? "a" : "b", planning.inputs[1], {batch, {"depth"}, n});
+  for (std::size_t at = 2; at < planning.inputs.size(); ++at) {
+    space.read(numbered("input", at - 1), planning.inputs[at], {batch, m, n});
+  }
+  for (std::size_t at = 0; at < planning.outputs.size(); ++at) {
+    space.write(numbered("output", at), planning.outputs[at], {batch, m, n});
+  }
+  space.simplify("batch", "output0");
+  space.add_axis("part");
+  return space;
+}
+
+}  // namespace
+
+void add_steps(const ir::Matmul& matmul, const Planning& planning) {
+  const Target& target = planning.target;
+  Space space = space_of(planning);
+  const bool is_thin = space.count("row") <= max_few_rows || space.count("column") <= 4;
+  orient(space, "a", "row", "depth");
+  orient(space, "b", "column", "depth");
+  if (is_thin) space.operand("a").along = "depth";
+
+  std::vector<Space> slices = slices_of("matmul", space, {"depth"}, target);
+  std::vector<Method> methods;
+  std::int64_t parts = 0;
+  for (Space& slice : slices) {
+    methods.push_back(is_thin ? by_teams(slice, target) : by_tiles(slice, target));
+    const std::int64_t own = ceil_div(slice.count("depth"), methods.back().part_depth);
+    slice.axis("part") = {.label = "part", .size = own, .first = parts};
+    parts += own;
+  }
+  if (parts == 1) return add_products(space, methods.front(), matmul.epilogue, planning);
+
+  require<UnsupportedError>(parts <= max_rounds,
+                            "matmul: an inner size of {} is too long for WebGPU",
+                            space.count("depth"));
+  space.axis("part").size = parts;
+  const Operand partial = planning.scratch(space, "output0", float32,
+                                           space.axes_of({"batch", "row", "part", "column"}));
+  for (std::size_t at = 0; at < slices.size(); ++at) {
+    Space& slice = slices[at];
+    slice.operands = {slice.operand("a"), slice.operand("b"), partial};
+    add_products(slice, methods[at], ir::Expr::identity(ir::Type::f32), planning);
+  }
+  add_finish(std::move(space), partial, matmul.epilogue, planning);
+}
+
+}  // namespace tenslet::webgpu

@@ -1,0 +1,74 @@
+// What the planners share. Each one describes its operands as a `Space`, has that cut into pieces
+// that fit the device's bindings, and adds a `Step` for each piece. To add a primitive, declare its
+// `add_steps` here and write its file in shaders/. The planner of Softmax is the shortest example.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "backends/webgpu/plan/plan.hpp"
+
+namespace tenslet::webgpu {
+
+struct Planning {
+  const Target& target;
+  Plan& plan;
+  std::span<const View> inputs;
+  std::span<const View> outputs;
+
+  /// Appends a step. It stays valid until the next is added.
+  Step& add_step(std::string name, std::string_view shader, const Space& piece) const;
+
+  /// A written operand in the workspace, which the caller adds to `space`. It is row-major over
+  /// `axes`, with its rows padded to whole packets.
+  Operand scratch(const Space& space, std::string name, DType dtype,
+                  const std::vector<std::size_t>& axes) const;
+};
+
+void add_steps(const ir::Map& map, const Planning& planning);
+void add_steps(const ir::Copy& copy, const Planning& planning);
+void add_steps(const ir::Reduce& reduce, const Planning& planning);
+void add_steps(const ir::Gather& gather, const Planning& planning);
+void add_steps(const ir::Matmul& matmul, const Planning& planning);
+void add_steps(const ir::Softmax& softmax, const Planning& planning);
+void add_steps(const ir::Norm& norm, const Planning& planning);
+void add_steps(const ir::Attention& attention, const Planning& planning);
+
+// Cutting, in split.cpp.
+
+/// Cuts along the `free` labels until every operand fits a binding, and visits the pieces. An
+/// operand that is too spread out along the other axes passes through a compact copy. If even that
+/// does not fit, it throws UnsupportedError, naming `operation`.
+void for_each_piece(std::string_view operation, Space space, Labels free, const Planning& planning,
+                    const std::function<void(const Space&)>& visit);
+
+/// Cuts along `labels`, if that is where operands outgrow a binding, until `for_each_piece` can do
+/// the rest. It is for axes that are summed or picked from, whose slices the planner must join.
+std::vector<Space> slices_of(std::string_view operation, const Space& space, Labels labels,
+                             const Target& target);
+
+// Kernels built on shaders/elements.wgsl, in map.cpp.
+
+/// Turns the axes labelled "row" into rows and columns, in the order of `leader` in memory.
+void arrange_elements(Space& space, std::string_view leader);
+/// Appends a step with a thread for each packet of the piece's rows and columns.
+Step& add_element_step(std::string name, std::string_view shader, const Space& piece,
+                       const Planning& planning);
+/// Copies the bits of "input0" to "output0", and of "input1" to "output1" if they are there. All
+/// the axes are labelled "row".
+void add_copy(Space space, const Planning& planning);
+
+// Expressions, in print.cpp.
+
+/// "input0" for ("input", 0).
+std::string numbered(std::string_view stem, std::size_t number);
+
+/// Gives a step what shaders/expression.wgsl needs. The expression's inputs are the operands
+/// "input0" and so on, except that `is_given` makes input 0 an argument. Positions are read from
+/// the operand "position".
+void add_expression(Step& step, const ir::Expr& expr, bool is_given = false);
+
+}  // namespace tenslet::webgpu

@@ -1,0 +1,93 @@
+// One dispatch: a file of shaders/, the constants that it is rendered with, and its parameters.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "backends/webgpu/plan/space.hpp"
+#include "backends/webgpu/plan/target.hpp"
+#include "backends/webgpu/plan/template.hpp"
+
+namespace tenslet::webgpu {
+
+/// An operand as one step reaches it, through the functions of shaders/port.wgsl.
+struct Port {
+  /// What the binding is an array of. An output's is never wider than what one thread owns, so
+  /// narrow elements that do not fill their words go through atomics, or through f16.
+  enum class Unit : std::uint8_t { packet, word, atomic, f16 };
+
+  std::string name;
+  DType dtype = float32;
+  /// Of its first element.
+  Place place;
+  std::int64_t bytes = 0;
+  bool is_written = false;
+  Unit unit = Unit::word;
+  /// The parameter that is told, at launch, how far into its binding it starts.
+  std::size_t start_parameter = 0;
+};
+
+/// How the threads of a workgroup form teams: see shaders/team.wgsl. Both are powers of two.
+struct Teams {
+  std::int64_t members = 1;
+  std::int64_t spacing = 1;
+};
+
+class Step {
+ public:
+  /// Gives the shader a port for each operand of `piece`, and for each label `along_LABEL(index)`
+  /// and `p.LABEL_count`. The name is for dumps.
+  Step(std::string name, std::string_view shader, const Space& piece, const Target& target);
+
+  /// Sets a constant of the template. Each value makes another pipeline, so no size that varies
+  /// with the number of tokens belongs here.
+  void define(std::string name, Constant value);
+  /// Adds `p.NAME`, a u32. A negative value is kept as its bits.
+  void add_parameter(std::string_view name, std::int64_t value);
+  /// Adds `p.scalar0` and so on, for the launch's first scalars.
+  void add_scalars(int count);
+  /// Binds the stream's `IndexFault`, for shaders/indices.wgsl.
+  void add_fault();
+
+  /// Throws UnsupportedError if the device has less workgroup memory than `workgroup_bytes`, which
+  /// wgpu would not notice.
+  void set_grid(std::int64_t groups, std::int64_t threads, std::int64_t workgroup_bytes = 0);
+  /// A grid of `count` teams.
+  void set_teams(std::int64_t count, Teams teams);
+
+  const std::string& name() const { return name_; }
+  const Constants& constants() const { return constants_; }
+  const std::vector<Port>& ports() const { return ports_; }
+  const std::vector<std::uint32_t>& parameters() const { return parameters_; }
+  /// The parameter that takes each of the launch's scalars.
+  const std::vector<std::size_t>& scalar_parameters() const { return scalar_parameters_; }
+  std::array<std::uint32_t, 2> grid() const { return grid_; }
+
+ private:
+  void add_port(const Space& piece, const Operand& operand);
+  void add_label(const Space& piece, Label label);
+  void append(const std::string& list, std::string_view word);
+
+  std::string name_;
+  Target target_;
+  Constants constants_;
+  std::vector<Port> ports_;
+  std::vector<std::uint32_t> parameters_;
+  std::vector<std::size_t> scalar_parameters_;
+  std::array<std::uint32_t, 2> grid_{};
+};
+
+/// WGSL's type for a packet of `dtype` as it lies in memory.
+std::string_view packet_type(DType dtype);
+
+/// How many packets of four hold `count` elements.
+constexpr std::int64_t packets_in(std::int64_t count) { return (count + 3) / 4; }
+
+/// The least power of two that is at least `wanted`, but no more than `most`, which is one too.
+std::int64_t power_of_two(std::int64_t wanted, std::int64_t most);
+
+}  // namespace tenslet::webgpu

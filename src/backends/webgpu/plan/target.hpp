@@ -1,0 +1,39 @@
+// What planning knows of a device.
+#pragma once
+
+#include <cstdint>
+
+namespace tenslet::webgpu {
+
+/// The defaults are the standard's, which every device meets.
+struct Target {
+  std::int64_t buffer_bytes = std::int64_t{256} << 20;
+  /// The most of a buffer that one dispatch sees through one binding.
+  std::int64_t binding_bytes = std::int64_t{128} << 20;
+  int storage_buffers = 8;
+  int workgroup_bytes = 16 << 10;
+  bool has_subgroups = false;
+  bool has_f16 = false;
+
+  /// A guess from the kind of adapter, since WebGPU does not tell.
+  int compute_units = 16;
+  /// Such an adapter spends its time compiling, so it is given the shaders that unroll least.
+  bool is_software = false;
+
+  /// How many threads it takes to hide the latency of memory.
+  std::int64_t saturating_threads() const { return std::int64_t{compute_units} * 1024; }
+};
+
+// More of the standard's defaults. No kernel gains from a device that goes past them.
+inline constexpr int max_threads = 256;
+inline constexpr std::int64_t max_grid_side = 65'535;
+inline constexpr std::int64_t binding_alignment = 256;
+
+/// Mesa's software driver silently ends a thread's loops after 65,535 rounds in all. A planner
+/// keeps its main loops to this many, which leaves room for the lesser ones.
+inline constexpr std::int64_t max_rounds = 50'000;
+
+/// The size of the uniform binding that holds a step's parameters.
+inline constexpr std::int64_t max_parameter_bytes = 4096;
+
+}  // namespace tenslet::webgpu

@@ -1,0 +1,124 @@
+#include "backends/webgpu/plan/wiring.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/arithmetic.hpp"
+#include "base/check.hpp"
+
+namespace tenslet::webgpu {
+namespace {
+
+using runtime::Address;
+
+/// In the order of the enumeration.
+constexpr std::array unit_names{"packet", "word", "atomic", "f16"};
+
+Address address_of(const Place& place, const runtime::Launch& launch, std::uintptr_t fault) {
+  if (place.kind == Place::Kind::fault) return {.allocation = fault};
+  Address address =
+      place.kind == Place::Kind::workspace ? launch.workspace : launch.operands[place.operand];
+  address.offset += place.offset;
+  return address;
+}
+
+/// An input can make do with a narrower unit than its own.
+bool can_use_binding_of(const Port& port, const Port& owner) {
+  return owner.is_written && owner.dtype == port.dtype &&
+         (owner.unit == port.unit || (!port.is_written && owner.unit != Port::Unit::packet));
+}
+
+std::string element_type(const Port& port) {
+  switch (port.unit) {
+    case Port::Unit::packet:
+      return std::string(packet_type(port.dtype));
+    case Port::Unit::atomic:
+      return "atomic<u32>";
+    case Port::Unit::f16:
+      return "f16";
+    default:
+      return "u32";
+  }
+}
+
+}  // namespace
+
+Connection connect(const Step& step, const runtime::Launch& launch, std::uintptr_t fault) {
+  const std::vector<Port>& ports = step.ports();
+  Connection made{.parameters = step.parameters()};
+  for (std::size_t number = 0; number < step.scalar_parameters().size(); ++number) {
+    made.parameters[step.scalar_parameters()[number]] = launch.scalars[number];
+  }
+
+  std::vector<Window> windows;
+  windows.reserve(ports.size());
+  for (const Port& port : ports) {
+    const Address address = address_of(port.place, launch, fault);
+    const std::int64_t lead = address.offset % binding_alignment;
+    // A load of the last packet may reach past the last element.
+    windows.push_back({address.allocation, address.offset - lead,
+                       round_up(lead + port.bytes, ir::max_alignment)});
+    made.parameters[port.start_parameter] = static_cast<std::uint32_t>(lead / size_of(port.dtype));
+  }
+
+  for (std::size_t at = 0; at < ports.size(); ++at) {
+    const auto suits = [&](std::size_t other) {
+      return windows[other].allocation == windows[at].allocation &&
+             windows[other].offset == windows[at].offset &&
+             can_use_binding_of(ports[at], ports[other]);
+    };
+    std::size_t owner = 0;
+    while (owner < ports.size() && !suits(owner)) ++owner;
+    if (owner == ports.size()) owner = at;
+    windows[owner].bytes = std::max(windows[owner].bytes, windows[at].bytes);
+    made.wiring.owners.push_back(owner);
+  }
+
+  for (std::size_t at = 0; at < ports.size(); ++at) {
+    if (made.wiring.owners[at] != at) continue;
+    bool is_writable = false;
+    for (std::size_t other = 0; other < ports.size(); ++other) {
+      is_writable |= ports[other].is_written && windows[other].allocation == windows[at].allocation;
+    }
+    made.windows.push_back(windows[at]);
+    made.wiring.are_writable.push_back(is_writable);
+  }
+  return made;
+}
+
+Wiring usual_wiring(const Step& step) {
+  runtime::Launch launch{.scalars = std::vector<ir::Word>(step.scalar_parameters().size()),
+                         .workspace = {.allocation = 1}};
+  for (const Port& port : step.ports()) {
+    while (std::ssize(launch.operands) <= port.place.operand) {
+      launch.operands.push_back({.allocation = 2 + launch.operands.size()});
+    }
+  }
+  return connect(step, launch, 0).wiring;
+}
+
+Constants constants_for(const Step& step, const Wiring& wiring) {
+  const std::vector<Port>& ports = step.ports();
+  Constants constants = step.constants();
+  std::vector<std::int64_t> bindings(ports.size());
+  std::int64_t count = 0;
+  bool uses_f16 = false;
+  for (std::size_t at = 0; at < ports.size(); ++at) {
+    if (wiring.owners[at] != at) continue;
+    const std::string buffer = fmt::format("buffer{}", count);
+    constants[buffer + ".access"] = wiring.are_writable[count] ? "read_write" : "read";
+    constants[buffer + ".element"] = element_type(ports[at]);
+    uses_f16 |= ports[at].unit == Port::Unit::f16;
+    bindings[at] = count++;
+  }
+  for (std::size_t at = 0; at < ports.size(); ++at) {
+    const std::size_t owner = wiring.owners[at];
+    constants[ports[at].name + ".binding"] = bindings[owner];
+    constants[ports[at].name + ".unit"] = unit_names[static_cast<std::size_t>(ports[owner].unit)];
+  }
+  constants["bindings"] = count;
+  constants["uses_f16"] = uses_f16;
+  return constants;
+}
+
+}  // namespace tenslet::webgpu

@@ -1,0 +1,52 @@
+// From a step and the addresses of one launch to bindings, and to the shader that suits them.
+//
+// A dispatch may not bind one buffer both read-only and writable, and a compiler may assume that
+// two writable bindings do not alias. So an input in a buffer that is written is bound writable,
+// and shares the output's binding if they start together, as they do in place.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "backends/webgpu/plan/step.hpp"
+#include "runtime/backend.hpp"
+
+namespace tenslet::webgpu {
+
+/// All that a shader's text depends on, beyond its step.
+struct Wiring {
+  /// For each port, the port whose binding it uses, which is usually itself.
+  std::vector<std::size_t> owners;
+  /// For each binding, in the order of the ports that own one.
+  std::vector<bool> are_writable;
+
+  friend bool operator==(const Wiring&, const Wiring&) = default;
+};
+
+/// The part of an allocation that one binding shows.
+struct Window {
+  std::uintptr_t allocation = 0;
+  std::int64_t offset = 0;
+  std::int64_t bytes = 0;
+
+  friend auto operator<=>(const Window&, const Window&) = default;
+};
+
+struct Connection {
+  Wiring wiring;
+  std::vector<Window> windows;
+  /// The step's, with the launch's scalars and the ports' starts filled in.
+  std::vector<std::uint32_t> parameters;
+};
+
+Connection connect(const Step& step, const runtime::Launch& launch, std::uintptr_t fault);
+
+/// The wiring for operands that all lie in buffers of their own.
+Wiring usual_wiring(const Step& step);
+
+/// The constants from which shaders/step.wgsl renders the whole shader.
+Constants constants_for(const Step& step, const Wiring& wiring);
+
+}  // namespace tenslet::webgpu

@@ -1,0 +1,143 @@
+#include "backends/webgpu/session.hpp"
+
+#include <utility>
+
+#include "backends/webgpu/kernel.hpp"
+#include "base/arithmetic.hpp"
+#include "base/check.hpp"
+
+namespace tenslet::webgpu {
+namespace {
+
+/// As shaders/indices.wgsl writes it.
+struct IndexFault {
+  std::uint32_t is_set = 0;
+  std::uint32_t size = 0;
+  std::int64_t index = 0;
+};
+
+/// A software driver that is still at work when its static objects are destroyed crashes. This is
+/// made after the driver is loaded, and so destroyed before them.
+class ExitGuard {
+ public:
+  void add(const std::shared_ptr<Session>& session) {
+    const std::lock_guard lock(mutex_);
+    sessions_.push_back(session);
+  }
+
+  ~ExitGuard() {
+    for (const std::weak_ptr<Session>& watched : sessions_) {
+      const std::shared_ptr<Session> session = watched.lock();
+      if (!session) continue;
+      const std::unique_lock lock(session->mutex, std::try_to_lock);
+      if (lock) session->batcher.wait_at_exit();
+    }
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<Session>> sessions_;
+};
+
+Window whole_words(runtime::Address address, std::size_t bytes) {
+  const std::int64_t lead = address.offset % 4;
+  return {address.allocation, address.offset - lead,
+          round_up(lead + static_cast<std::int64_t>(bytes), 4)};
+}
+
+}  // namespace
+
+Session::Session(Adapter adapter, std::filesystem::path dump_folder)
+    : gpu(std::move(adapter)),
+      pipelines(gpu, std::move(dump_folder)),
+      batcher(gpu),
+      buffers(gpu, batcher.parameters()) {}
+
+std::shared_ptr<Session> Session::open(Adapter adapter, std::filesystem::path dump_folder) {
+  auto session = std::make_shared<Session>(std::move(adapter), std::move(dump_folder));
+  static ExitGuard guard;
+  guard.add(session);
+  return session;
+}
+
+void Session::release(std::uintptr_t allocation) noexcept {
+  const std::lock_guard lock(mutex);
+  try {
+    batcher.wait(batcher.submit());
+  } catch (const Error&) {
+    // The device is lost, which its next use reports. Nothing more will be submitted.
+  }
+  buffers.release(allocation);
+}
+
+Queue::Queue(std::shared_ptr<Session> session) : session_(std::move(session)) {
+  const std::lock_guard lock(session_->mutex);
+  // New buffers hold zeros.
+  fault_ = session_->buffers.allocate(sizeof(IndexFault));
+}
+
+Queue::~Queue() { session_->release(fault_); }
+
+BoundLaunch Queue::bind(const runtime::Launch& launch) const {
+  const auto& kernel = static_cast<const Kernel&>(*launch.kernel);
+  std::vector<Kernel::Stage> stages = kernel.stages(launch, fault_);
+  BoundLaunch bound{.may_fault = kernel.may_fault()};
+  const std::lock_guard lock(session_->mutex);
+  for (auto& [step, pipeline, connection] : stages) {
+    std::int64_t bytes = 0;
+    for (const Window& window : connection.windows) bytes += window.bytes;
+    bound.dispatches.push_back(
+        {.pipeline = pipeline.handle,
+         .group = session_->buffers.bind(pipeline.layout, std::move(connection.windows)),
+         .parameters = std::move(connection.parameters),
+         .grid = step->grid(),
+         .bytes = bytes});
+  }
+  return bound;
+}
+
+void Queue::run(std::span<const BoundLaunch> launches, Submit when) {
+  const std::lock_guard lock(session_->mutex);
+  Batcher& batcher = session_->batcher;
+  for (const BoundLaunch& launch : launches) {
+    is_suspect_ |= launch.may_fault;
+    for (const Dispatch& dispatch : launch.dispatches) batcher.dispatch(dispatch);
+  }
+  if (when == Submit::now) {
+    batcher.submit();
+  } else {
+    batcher.submit_if_worthwhile();
+  }
+}
+
+void Queue::upload(runtime::Address to, std::span<const std::byte> bytes) {
+  if (bytes.empty()) return;
+  require<DeviceError>(to.offset % 4 == 0, "webgpu: an upload starts at {}, within a word",
+                       to.offset);
+  const std::lock_guard lock(session_->mutex);
+  session_->batcher.upload(session_->buffers.buffer_of(whole_words(to, bytes.size())), to.offset,
+                           bytes);
+}
+
+void Queue::download(runtime::Address from, std::span<std::byte> bytes) {
+  const std::lock_guard lock(session_->mutex);
+  Batcher& batcher = session_->batcher;
+  if (!bytes.empty()) {
+    batcher.download(session_->buffers.buffer_of(whole_words(from, bytes.size())), from.offset,
+                     bytes);
+  }
+  if (std::exchange(is_suspect_, false)) report_fault();
+  batcher.wait(batcher.submit());
+}
+
+void Queue::report_fault() {
+  WGPUBuffer record = session_->buffers.buffer_of({fault_, 0, sizeof(IndexFault)});
+  IndexFault fault;
+  session_->batcher.download(record, 0, std::as_writable_bytes(std::span(&fault, 1)));
+  if (fault.is_set == 0) return;
+  const IndexFault none;
+  session_->batcher.upload(record, 0, std::as_bytes(std::span(&none, 1)));
+  fail("gather: index {} is out of range for an axis of size {}", fault.index, fault.size);
+}
+
+}  // namespace tenslet::webgpu

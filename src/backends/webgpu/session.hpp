@@ -1,0 +1,70 @@
+// All that the back end keeps for a device once it is claimed. WebGPU has one queue, so the streams
+// share it: work runs in the order of the calls, and needs no further ordering.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "backends/webgpu/device/batcher.hpp"
+#include "backends/webgpu/device/pipelines.hpp"
+#include "runtime/backend.hpp"
+
+namespace tenslet::webgpu {
+
+struct Session {
+  Session(Adapter adapter, std::filesystem::path dump_folder);
+
+  /// Makes one, and sees that its work is over before the driver shuts down at exit.
+  static std::shared_ptr<Session> open(Adapter adapter, std::filesystem::path dump_folder);
+
+  /// Waits for all the work so far.
+  void release(std::uintptr_t allocation) noexcept;
+
+  Gpu gpu;
+  Pipelines pipelines;
+  /// Guards the two below. It is held while waiting, as wgpu would hold up a submit then anyway.
+  std::mutex mutex;
+  Batcher batcher;
+  Buffers buffers;
+};
+
+/// A launch, ready to be encoded any number of times.
+struct BoundLaunch {
+  std::vector<Dispatch> dispatches;
+  bool may_fault = false;
+};
+
+/// A stream. All that it has of its own is the record of an index out of range.
+class Queue final : public runtime::Queue {
+ public:
+  explicit Queue(std::shared_ptr<Session> session);
+  ~Queue() override;
+
+  /// Names the record, which no other stream ever has.
+  std::uintptr_t fault() const { return fault_; }
+
+  /// Whatever can go wrong with a launch does so here, before any of it is queued.
+  BoundLaunch bind(const runtime::Launch& launch) const;
+
+  enum class Submit : std::uint8_t { if_worthwhile, now };
+  void run(std::span<const BoundLaunch> launches, Submit when);
+
+  void upload(runtime::Address to, std::span<const std::byte> bytes);
+  /// Waits for all the work, and throws ArgumentError if this stream's met an index out of range.
+  void download(runtime::Address from, std::span<std::byte> bytes);
+
+ private:
+  void report_fault();
+
+  std::shared_ptr<Session> session_;
+  std::uintptr_t fault_ = 0;
+  /// Whether work that may fault has been queued since the record was last read.
+  bool is_suspect_ = false;
+};
+
+}  // namespace tenslet::webgpu

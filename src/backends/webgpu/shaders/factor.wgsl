@@ -1,0 +1,39 @@
+// Carries operand `name` into `tile`, in blocks of four by four. A block is four packets along
+// whichever axis the operand is contiguous in, and is turned in registers if that is the depth.
+// Past the outer edge it holds anything at all, which only reaches results that are not stored.
+#let is_turned = ${name}.along == depth_axis
+
+/// The slab and the packet of a block. Neighbouring threads are neighbours in memory.
+fn place_of_${name}(block: u32) -> vec2u {
+#if is_turned
+  return vec2u(block % ${depth / 4}, block / ${depth / 4});
+#else
+  return vec2u(block / ${outer / 4}, block % ${outer / 4});
+#end
+}
+
+fn fetch_${name}(corner: u32, block: u32) -> mat4x4f {
+  let place = 4 * place_of_${name}(block);
+  let at = corner + along_${depth_axis}(place.x).${name} + along_${outer_axis}(place.y).${name};
+#if is_turned
+  let pitch = along_${outer_axis}(1).${name};
+#else
+  let pitch = along_${depth_axis}(1).${name};
+#end
+  return mat4x4f(load4_${name}(at), load4_${name}(at + pitch), load4_${name}(at + 2 * pitch),
+                 load4_${name}(at + 3 * pitch));
+}
+
+/// If the tile `is_ragged`, its lines from `lines` on become zeros.
+fn stash_${name}(stage: u32, block: u32, fetched: mat4x4f, is_ragged: bool, lines: u32) {
+  let place = place_of_${name}(block);
+#if is_turned
+  var values = transpose(fetched);
+#else
+  var values = fetched;
+#end
+#for line in 4
+  values[${line}] = select(values[${line}], vec4f(), is_ragged & (4 * place.x + ${line} >= lines));
+#end
+  put_${tile}(stage, place.x, place.y, values);
+}
