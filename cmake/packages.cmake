@@ -1,8 +1,46 @@
-# The system packages that the build needs, looked for together so that one message names them all.
+# Looks for all the system packages first, so that one message names every one that is missing.
 
-function(tenslet_require found description package)
-  if(NOT ${found})
-    message(FATAL_ERROR "Tenslet needs ${description}. On Debian or Ubuntu:\n"
-      "  sudo apt install ${package}\n")
+# Takes Debian's name for a package, then find_package's arguments.
+function(tenslet_want package name)
+  find_package(${name} ${ARGN} QUIET)
+  if(NOT ${name}_FOUND)
+    set(missing ${missing} ${package} PARENT_SCOPE)
   endif()
 endfunction()
+
+# The same for a library that only pkg-config knows.
+function(tenslet_want_module package name)
+  find_package(PkgConfig QUIET)
+  if(PKG_CONFIG_FOUND)
+    execute_process(COMMAND ${PKG_CONFIG_EXECUTABLE} --exists ${name} RESULT_VARIABLE failure)
+  endif()
+  if(NOT PKG_CONFIG_FOUND OR failure)
+    set(missing ${missing} ${package} PARENT_SCOPE)
+  endif()
+endfunction()
+
+set(missing "")
+tenslet_want(libfmt-dev fmt)
+tenslet_want(libhwy-dev hwy 1.0.3 CONFIG)
+tenslet_want(nlohmann-json3-dev nlohmann_json)
+if(TENSLET_MODELS)
+  tenslet_want(libcurl4-openssl-dev CURL 7.62)
+  tenslet_want(pkg-config PkgConfig)
+  tenslet_want_module(libutf8proc-dev libutf8proc)
+endif()
+if(TENSLET_MODELS AND (TENSLET_COMMAND OR TENSLET_TESTS))
+  tenslet_want(libcli11-dev CLI11)
+endif()
+if(TENSLET_PYTHON)
+  tenslet_want(python3-dev Python 3.11 COMPONENTS Interpreter Development.Module)
+endif()
+if(TENSLET_TESTS)
+  tenslet_want(libgtest-dev GTest)
+  tenslet_want(librapidcheck-dev rapidcheck)
+endif()
+
+if(missing)
+  list(JOIN missing " " missing)
+  message(FATAL_ERROR "Tenslet needs packages that are missing or too old. On Debian or Ubuntu:\n"
+    "  sudo apt install ${missing}\n")
+endif()

@@ -9,3 +9,11 @@ function(tenslet_configure target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow -Wno-missing-field-initializers
     $<$<BOOL:${TENSLET_WERROR}>:-Werror>)
 endfunction()
+
+# For the shared libraries. Hidden visibility alone would still export the standard library's
+# templates, which could then be bound to another library's build of them.
+function(tenslet_export_only_api target)
+  set(script ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${script})
+  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${script})
+endfunction()

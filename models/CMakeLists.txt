@@ -15,6 +15,7 @@ add_library(tenslet_models SHARED
   text/wordpiece.cpp)
 add_library(tenslet::models ALIAS tenslet_models)
 tenslet_configure(tenslet_models)
+tenslet_export_only_api(tenslet_models)
 set_target_properties(tenslet_models PROPERTIES EXPORT_NAME models)
 target_include_directories(tenslet_models
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>

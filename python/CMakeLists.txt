@@ -1,7 +1,6 @@
 # Builds the package into python/tenslet under the build folder, for Python_EXECUTABLE. It can be
 # imported from there, and uses the libraries in lib/.
-find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
-tenslet_require(Python_FOUND "Python 3.11 or later, with its headers" python3-dev)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(fmt REQUIRED)
 
 if(NOT nanobind_DIR)
@@ -16,7 +15,8 @@ endif()
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tenslet)
 add_custom_target(tenslet_python ALL)
 
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} tenslet/*.py tenslet/*.typed)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+  tenslet/*.py tenslet/*.typed)
 foreach(source IN LISTS sources)
   configure_file(${source} ${source} COPYONLY)
 endforeach()
@@ -64,5 +64,17 @@ if(TARGET tenslet_hub)
   add_dependencies(tenslet_python _models_stubs)
 endif()
 
+# The wheel is this component, and the Python sources.
+foreach(library tenslet tenslet_models tenslet_hub)
+  if(TARGET ${library})
+    set_target_properties(${library} PROPERTIES INSTALL_RPATH $ORIGIN)
+    install(TARGETS ${library} LIBRARY DESTINATION tenslet/lib COMPONENT python EXCLUDE_FROM_ALL)
+  endif()
+endforeach()
+if(TENSLET_WGPU_LIBRARY)
+  file(REAL_PATH ${TENSLET_WGPU_LIBRARY} wgpu)
+  install(FILES ${wgpu} DESTINATION tenslet/lib RENAME libwgpu_native.so
+    COMPONENT python EXCLUDE_FROM_ALL)
+endif()
 install(DIRECTORY ${package} DESTINATION . COMPONENT python EXCLUDE_FROM_ALL
   FILES_MATCHING PATTERN *.pyi PATTERN __pycache__ EXCLUDE)

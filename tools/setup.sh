@@ -63,6 +63,11 @@ need_venv() {
   python3 -m venv "$venv"
 }
 
+need_python_headers() {
+  [[ -f $(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]] ||
+    need_packages python3-dev
+}
+
 # Takes pip's arguments.
 need_python_packages() {
   need_venv

@@ -1,9 +1,11 @@
 find_package(CURL 7.62 REQUIRED)
 
 # A library of its own, so that only the programs which download need libcurl.
-add_library(tenslet_hub STATIC cache.cpp http.cpp options.cpp repository.cpp)
+add_library(tenslet_hub SHARED cache.cpp http.cpp options.cpp repository.cpp)
 add_library(tenslet::hub ALIAS tenslet_hub)
 tenslet_configure(tenslet_hub)
+tenslet_export_only_api(tenslet_hub)
+set_target_properties(tenslet_hub PROPERTIES EXPORT_NAME hub)
 target_include_directories(tenslet_hub
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
   PRIVATE ..)

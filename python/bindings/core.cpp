@@ -2,6 +2,8 @@
 
 NB_MODULE(_core, module) {
   using namespace tenslet::python;
+  // A daemon thread or another library may hold a tensor to the end, and that is no fault to print.
+  nb::set_leak_warnings(nb::cast<bool>(nb::module_::import_("sys").attr("flags").attr("dev_mode")));
   module.attr("__version__") = TENSLET_VERSION;
   nb::class_<tenslet::Tensor> tensor(
       module, "Tensor", nb::is_weak_referenceable(),

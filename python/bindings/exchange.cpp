@@ -220,13 +220,13 @@ Tensor from_dlpack(nb::handle source, std::optional<bool> copy) {
 void bind_exchange(nb::module_& module, nb::class_<Tensor>& tensor) {
   const auto to_list = [](const Tensor& self) { return nb::cast(to_numpy(self)).attr("tolist")(); };
   tensor
-      .def("numpy", &to_numpy, nb::sig("def numpy(self) -> numpy.typing.NDArray[typing.Any]"),
+      .def("numpy", &to_numpy, nb::sig("def numpy(self) -> _Array"),
            "Waits, and copies into a new array. bfloat16 and FP8, which NumPy lacks, give float32.")
       .def("tolist", to_list, nb::sig("def tolist(self) -> typing.Any"),
            "Waits, and copies into nested lists.")
       .def("__array__", &as_array, "dtype"_a = nb::none(), "copy"_a = nb::none(),
            nb::sig("def __array__(self, dtype: typing.Any = None, copy: bool | None = None) -> "
-                   "numpy.typing.NDArray[typing.Any]"))
+                   "_Array"))
       .def("__dlpack__", &to_dlpack, nb::kw_only(), "stream"_a = nb::none(),
            "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack_device__", [](const Tensor& self) { return dlpack_device(self.device()); });

@@ -135,6 +135,20 @@ const Tensor& boolean(const Tensor& operand) {
   throw ArgumentError(fmt::format("&, | and ~ take bool, but got {}", to_string(operand.dtype())));
 }
 
+/// Without these, Python would bind the name to a new tensor, and leave the old one's views behind.
+template <auto operation, class Other>
+const Tensor& in_place(const Tensor& self, Other other) {
+  const Tensor result = operation(self, other);
+  if (is_float(result.dtype()) && !is_float(self.dtype())) {
+    throw ArgumentError(fmt::format("cannot write a float into {}", to_string(self.dtype())));
+  }
+  return self.copy_(result);
+}
+
+Tensor both(const Tensor& a, const Tensor& b) { return logical_and(boolean(a), boolean(b)); }
+
+Tensor either(const Tensor& a, const Tensor& b) { return logical_or(boolean(a), boolean(b)); }
+
 void bind_operators(nb::class_<Tensor>& tensor) {
   bind_arithmetic<(operator+)>(tensor, "add");
   bind_arithmetic<(operator-)>(tensor, "sub");
@@ -155,12 +169,11 @@ void bind_operators(nb::class_<Tensor>& tensor) {
   using Value = const Tensor&;
   def(
       tensor, "__matmul__", [](Value a, Value b) { return matmul(a, b); }, nb::is_operator());
-  def(
-      tensor, "__and__", [](Value a, Value b) { return logical_and(boolean(a), boolean(b)); },
-      nb::is_operator());
-  def(
-      tensor, "__or__", [](Value a, Value b) { return logical_or(boolean(a), boolean(b)); },
-      nb::is_operator());
+  def(tensor, "__and__", &both, nb::is_operator());
+  def(tensor, "__or__", &either, nb::is_operator());
+  def(tensor, "__iand__", &in_place<both, Value>, nb::is_operator(), nb::rv_policy::none);
+  def(tensor, "__ior__", &in_place<either, Value>, nb::is_operator(), nb::rv_policy::none);
+  def(tensor, "__ipow__", &in_place<pow, Operand>, nb::is_operator(), nb::rv_policy::none);
   def(tensor, "__invert__", [](Value x) { return logical_not(boolean(x)); });
   def(tensor, "__neg__", [](Value x) { return -x; });
   def(tensor, "__abs__", [](Value x) { return abs(x); });

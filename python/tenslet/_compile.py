@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, ParamSpec, Self, TypeVar, overload
 
 from tenslet._core import Tensor, _PlanCache
@@ -26,7 +26,7 @@ class _Calls:
         self.result_numbers: dict[Form, int] = {}
         self.result_forms: dict[int, Form] = {}
 
-    def trace(self, stand_ins: list[Tensor]) -> tuple[list[Tensor], int]:
+    def trace(self, stand_ins: Sequence[Tensor]) -> tuple[list[Tensor], int]:
         args, kwargs = rebuild(self.form, iter(stand_ins))
         tensors: list[Tensor] = []
         form = flatten(self.function(*args, **kwargs), tensors)
@@ -40,7 +40,7 @@ class Compiled(Generic[Parameters, Result]):
 
     def __init__(self, function: Callable[Parameters, Result]) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function = function
+        self._function: Callable[..., Result] = function
         self._plans = _PlanCache()
         remember = functools.lru_cache(maxsize=_PlanCache.capacity)
         self._calls_of = remember(functools.partial(_Calls, function))
@@ -66,13 +66,13 @@ class Compiled(Generic[Parameters, Result]):
         """As a method, it has plans for each instance, which go when the instance does."""
         if instance is None:
             return self
-        methods: dict[object, Compiled[..., Result]]
         methods = vars(instance).setdefault("_compiled_methods", {})
         # A copy of an instance inherits this table, so the key tells the two apart.
         key = self, id(instance)
         if key not in methods:
             methods[key] = Compiled(functools.partial(self._function, instance))
-        return methods[key]
+        method: Compiled[..., Result] = methods[key]
+        return method
 
     def __repr__(self) -> str:
         return f"compile({self._function!r})"

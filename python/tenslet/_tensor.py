@@ -46,7 +46,7 @@ def tensor(data: object, dtype: DType | None = None, device: Device | str | None
             if not limits.min - 1 < value < limits.max + 1:
                 raise ArgumentError(f"tensor: {dtype} cannot hold {value}")
     with numpy.errstate(over="ignore"):
-        array = numpy.require(array, stored, "CA")
+        array = numpy.require(array, stored, ["C_CONTIGUOUS", "ALIGNED"])
     return _upload(array, device).to(dtype)
 
 

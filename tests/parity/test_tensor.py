@@ -1,6 +1,10 @@
 """Making, reading, indexing and printing tensors, and the package's errors and scopes."""
 
+import os
+import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -121,7 +125,8 @@ def test_python_protocols(cpu):
     assert x.reshape(4).shape == x.reshape((-1,)).shape == x.mT.reshape([4]).shape
     alias = x
     x += 1
-    assert x is alias
+    x **= 2
+    assert x is alias and x[1].tolist() == [16, 25]
     with pytest.raises(ts.ArgumentError, match="one element"):
         bool(x)
     with pytest.raises(ts.ArgumentError, match="step"):
@@ -195,3 +200,36 @@ def test_exact_precision_is_the_default_and_outranks_a_scope(device):
     assert (a @ b)[0, 0].item() == 128.03125
     with ts.precision("tf32"):
         assert ts.matmul(a, b, precision="exact")[0, 0].item() == 128.03125
+
+
+def test_other_threads_run_during_an_operation(cpu):
+    x = ts.ones((256, 256))
+    start, has_run = threading.Event(), threading.Event()
+    thread = threading.Thread(target=lambda: (start.wait(), has_run.set()))
+    thread.start()
+    interval = sys.getswitchinterval()
+    # Now the GIL changes hands only when it is let go.
+    sys.setswitchinterval(1000)
+    try:
+        start.set()
+        assert any((x @ x).ndim and has_run.is_set() for _ in range(10_000))
+    finally:
+        sys.setswitchinterval(interval)
+        thread.join()
+
+
+def test_nothing_is_left_behind_at_exit():
+    """In development mode, the bindings list each object that outlives the interpreter."""
+    program = """
+import numpy, tenslet as ts
+ts.set_default_device("cpu")
+model = ts.nn.Sequential(ts.nn.Linear(2, 2))
+model.run = ts.compile(lambda x, module: {"y": module(x), "module": module})
+shared = numpy.from_dlpack(model.run(ts.from_dlpack(numpy.ones(2, "f")), model)["y"])
+with ts.Stream(), ts.precision("tf32"):
+    kept = ts.from_dlpack(numpy.ones(2))
+"""
+    environment = os.environ | {"PYTHONPATH": str(Path(ts.__file__).parents[1])}
+    command = [sys.executable, "-X", "dev", "-c", program]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")

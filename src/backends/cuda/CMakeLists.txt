@@ -3,8 +3,16 @@ add_subdirectory(plan)
 # The planners above need nothing of CUDA's. What follows needs two headers, and links nothing.
 set(TENSLET_CUDA_ROOT "" CACHE PATH "A CUDA toolkit, or NVIDIA's wheels: the folder above include/")
 
+# pip has put NVIDIA's wheels into the environment that it builds in.
+if(SKBUILD)
+  execute_process(
+    COMMAND ${Python_EXECUTABLE} -c "import nvidia.cu13; print(*nvidia.cu13.__path__, sep=';')"
+    OUTPUT_VARIABLE wheel_roots OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+endif()
+
 if(TENSLET_CUDA)
-  foreach(root ${TENSLET_CUDA_ROOT} $ENV{CUDA_HOME} $ENV{CUDA_PATH} /usr/local/cuda /opt/cuda /usr)
+  foreach(root ${TENSLET_CUDA_ROOT} ${wheel_roots} $ENV{CUDA_HOME} $ENV{CUDA_PATH}
+      /usr/local/cuda /opt/cuda /usr)
     if(EXISTS ${root}/include/cuda.h AND EXISTS ${root}/include/nvrtc.h)
       file(STRINGS ${root}/include/cuda.h definition REGEX "^#define CUDA_VERSION ")
       string(REGEX MATCH "[0-9]+" version "${definition}")
@@ -45,6 +53,10 @@ tenslet_configure(tenslet_cuda)
 target_include_directories(tenslet_cuda PRIVATE
   ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tenslet_cuda PRIVATE tenslet_cuda_headers fmt::fmt ${CMAKE_DL_LIBS})
+# That environment is a temporary folder, whose name anyone could take later. No code loads from it.
+if(cuda_root IN_LIST wheel_roots)
+  set(cuda_root "")
+endif()
 set_source_files_properties(configuration.cpp PROPERTIES
   COMPILE_DEFINITIONS TENSLET_CUDA_ROOT="${cuda_root}")
 target_link_libraries(tenslet_objects PUBLIC tenslet_cuda)

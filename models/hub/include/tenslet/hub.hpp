@@ -24,7 +24,7 @@ struct Progress {
   std::int64_t total_bytes = 0;
 };
 
-struct Options {
+struct TENSLET_API Options {
   std::filesystem::path cache;
   std::string endpoint = "https://huggingface.co";
   /// A branch, a tag or a commit.
@@ -57,8 +57,8 @@ struct Options {
 /// "owner/name". Files are downloaded as `read` asks for them, all from one commit. If the hub
 /// fails, `read` is called again on the last copy that was cached. It must not keep the checkpoint
 /// for later use. Throws HubError, FileError and what `read` throws.
-void with_checkpoint(const std::string& folder_or_id, const Options& options,
-                     const std::function<void(const models::Checkpoint&)>& read);
+TENSLET_API void with_checkpoint(const std::string& folder_or_id, const Options& options,
+                                 const std::function<void(const models::Checkpoint&)>& read);
 
 /// A model that is constructed from a checkpoint and `arguments`:
 ///
