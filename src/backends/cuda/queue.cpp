@@ -100,7 +100,9 @@ void Queue::synchronize() {
   if (fault.size == 0) return;
   const std::int64_t index = fault.index;
   const std::int64_t size = fault.size.exchange(0);
-  require(size == 0, "gather: index {} is out of range for an axis of size {}", index, size);
+  require(size == 0,
+          "gather, embedding or cross_entropy: index {} is out of range for an axis of size {}",
+          index, size);
 }
 
 }  // namespace tenslet::cuda

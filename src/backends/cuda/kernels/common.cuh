@@ -210,6 +210,13 @@ struct IndexFault {
   i64 size;
 };
 
+/// The size goes last: a host that sees it also sees an index.
+TS_DEVICE void report(volatile IndexFault* fault, i64 index, i64 size) {
+  fault->index = index;
+  __threadfence_system();
+  fault->size = size;
+}
+
 /// Waits until the previous kernel has finished and its writes are visible. Every thread calls
 /// this before it touches global memory, so that what comes earlier overlaps that kernel's tail.
 TS_DEVICE void await_predecessor() {

@@ -59,14 +59,6 @@ struct Gather {
     }
     if (stray != 0) report(parameters.fault, stray, parameters.size);
   }
-
- private:
-  /// The size goes last: a host that sees it also sees an index.
-  TS_DEVICE static void report(volatile IndexFault* fault, i64 index, i64 size) {
-    fault->index = index;
-    __threadfence_system();
-    fault->size = size;
-  }
 };
 
 }  // namespace tenslet

@@ -7,61 +7,30 @@
 
 namespace tenslet {
 
-template <class Row, bool centred, bool has_residual, bool has_weight, bool has_bias>
-struct Norm {
-  using Operands = typename Row::Operands;
-  using Values = float[Row::turns][Row::width];
-  static constexpr int residual = 1;
-  static constexpr int weight = residual + has_residual;
-  static constexpr int bias = weight + has_weight;
-  static constexpr float per_element = 1.0F / Row::length;
+/// A normalised element is (value - mean) * scale.
+template <class Row, bool centred>
+struct Standardizer {
+  using Values = typename Row::Values;
 
-  struct Parameters {
-    typename Row::Parameters row;
-    float epsilon;
-  };
+  float mean;
+  float scale;
 
-  TS_DEVICE static void run(const Parameters& parameters) {
-    release_successor();
-    Row row(parameters.row);
-    row.await();
-
-    Packet inputs[Operands::inputs][Row::turns];
-    static_for<Operands::inputs>(
-        [&](auto number) { row.template load<number.value>(inputs[number]); });
-    // Otherwise the loads of the weight and the bias sink to their first use.
-    scheduling_fence();
-    const auto input = [&](auto number, int turn, int at) {
-      return Operands::template Input<number.value>::real(inputs[number][turn], at);
-    };
-
-    Values values;
-    Row::for_each([&](int turn, int at) {
-      float value = input(Constant<0>(), turn, at);
-      if constexpr (has_residual) value += input(Constant<residual>(), turn, at);
-      values[turn][at] = row.holds(turn, at) ? value : 0;
-    });
-    if constexpr (Operands::outputs > 1) {
-      row.template store<1>([&](int turn, int at) { return values[turn][at]; });
-    }
-
+  /// `values` are zero past the row's end. It may shift them, and the mean is of what it leaves.
+  TS_DEVICE static Standardizer of(const Row& row, Values& values, float epsilon) {
     const Moments moments = centred ? centre(row, values) : Moments{0, mean_square(values, 1)};
-    float scale = rsqrtf(moments.variance + parameters.epsilon);
+    float scale = rsqrtf(moments.variance + epsilon);
     const bool overflowed = !(moments.variance < infinity());
     if (Row::any(overflowed)) [[unlikely]] {
       constexpr float shrink = 0x1p-80F;
       const float shrunk = mean_square(values, shrink);
       if (overflowed) scale = rsqrtf(shrunk) * shrink;
     }
-    row.template store<0>([&](int turn, int at) {
-      float value = (values[turn][at] - moments.mean) * scale;
-      if constexpr (has_weight) value *= input(Constant<weight>(), turn, at);
-      if constexpr (has_bias) value += input(Constant<bias>(), turn, at);
-      return value;
-    });
+    return {moments.mean, scale};
   }
 
  private:
+  static constexpr float per_element = 1.0F / Row::length;
+
   struct Moments {
     float mean;
     float variance;
@@ -92,11 +61,57 @@ struct Norm {
       sums.x += value * shrink;
       sums.y += value * value;
     });
-    sums = Row::combine(sums, [](float2 a, float2 b) { return float2{a.x + b.x, a.y + b.y}; });
+    sums = Row::sum(sums);
     // A step of Newton's method makes the quotient exact in a constant row, which then gives zeros.
     float error = sums.x * (per_element / shrink);
     error += fmaf(error, -Row::length * shrink, sums.x) * (per_element / shrink);
     return {error, math::maximum(sums.y * per_element - error * error, 0.0F)};
+  }
+};
+
+template <class Row, bool centred, bool has_residual, bool has_weight, bool has_bias>
+struct Norm {
+  using Operands = typename Row::Operands;
+  static constexpr int residual = 1;
+  static constexpr int weight = residual + has_residual;
+  static constexpr int bias = weight + has_weight;
+
+  struct Parameters {
+    typename Row::Parameters row;
+    float epsilon;
+  };
+
+  TS_DEVICE static void run(const Parameters& parameters) {
+    release_successor();
+    Row row(parameters.row);
+    row.await();
+
+    Packet inputs[Operands::inputs][Row::turns];
+    static_for<Operands::inputs>(
+        [&](auto number) { row.template load<number.value>(inputs[number]); });
+    // Otherwise the loads of the weight and the bias sink to their first use.
+    scheduling_fence();
+    const auto input = [&](auto number, int turn, int at) {
+      return Operands::template Input<number.value>::real(inputs[number][turn], at);
+    };
+
+    typename Row::Values values;
+    Row::for_each([&](int turn, int at) {
+      float value = input(Constant<0>(), turn, at);
+      if constexpr (has_residual) value += input(Constant<residual>(), turn, at);
+      values[turn][at] = row.holds(turn, at) ? value : 0;
+    });
+    if constexpr (Operands::outputs > 1) {
+      row.template store<1>([&](int turn, int at) { return values[turn][at]; });
+    }
+
+    const auto norm = Standardizer<Row, centred>::of(row, values, parameters.epsilon);
+    row.template store<0>([&](int turn, int at) {
+      float value = (values[turn][at] - norm.mean) * norm.scale;
+      if constexpr (has_weight) value *= input(Constant<weight>(), turn, at);
+      if constexpr (has_bias) value += input(Constant<bias>(), turn, at);
+      return value;
+    });
   }
 };
 

@@ -9,15 +9,20 @@ namespace tenslet {
 /// One thread's share of a row: `turns` packets, which lie `members` packets apart. A block holds
 /// as many rows as it has teams. `fixed_length` is the rows' length, or zero if that is not known
 /// until launch.
-template <class OperandsType, int rank, int threads, int members, int turn_count, int fixed_length>
+template <class OperandsType, int rank, int thread_count, int member_count, int turn_count,
+          int fixed_length>
 class Row {
  public:
   using Operands = OperandsType;
   using Index = typename Operands::Index;
   using Spot = typename Operands::Spot;
+  static constexpr int threads = thread_count;
+  static constexpr int members = member_count;
+  static constexpr int teams = threads / members;
   static constexpr int turns = turn_count;
   static constexpr int width = Operands::width;
   static constexpr int length = fixed_length;
+  using Values = float[turns][width];
 
   struct Parameters {
     Operands operands;
@@ -25,10 +30,12 @@ class Row {
     typename Operands::template Layout<1> columns;
   };
 
-  TS_DEVICE explicit Row(const Parameters& parameters) : operands_(parameters.operands) {
+  TS_DEVICE explicit Row(const Parameters& parameters)
+      : Row(parameters, block_index<Index>() * teams + threadIdx.x / members) {}
+
+  TS_DEVICE Row(const Parameters& parameters, Index row) : operands_(parameters.operands) {
     // Teams past the last row read it again and store nothing. They take part in every barrier, and
     // no load waits for a test of the row.
-    const Index row = block_index<Index>() * (threads / members) + threadIdx.x / members;
     exists_ = row < parameters.rows.packets;
     Spot origin = parameters.rows.locate(exists_ ? row : parameters.rows.packets - 1);
     origin.count = 1;
@@ -76,20 +83,21 @@ class Row {
     }
   }
 
+  TS_DEVICE bool exists() const { return exists_; }
   /// Whether a place lies inside the row.
   TS_DEVICE bool holds(int turn, int at) const { return at < spots_[turn].count; }
 
   TS_DEVICE static float sum(float value) { return team_sum<threads, members>(value); }
+  TS_DEVICE static float2 sum(float2 values) {
+    return combine_team<threads, members>(values, [](float2 a, float2 b) {
+      return float2{a.x + b.x, a.y + b.y};
+    });
+  }
   TS_DEVICE static float max(float value) { return team_max<threads, members>(value); }
 
   /// Whether `condition` holds in any of the threads that must call `sum` together.
   TS_DEVICE static bool any(bool condition) {
     return members > warp_size ? __syncthreads_or(condition) : __any_sync(all_lanes, condition);
-  }
-
-  template <class T, class Combine>
-  TS_DEVICE static T combine(T value, Combine function) {
-    return combine_team<threads, members>(value, function);
   }
 
  private:

@@ -49,6 +49,84 @@ struct Softmax {
   }
 };
 
+using Chunk = Vector<u32, 4>;
+
+/// The aligned packets that cover a contiguous row. It is their elements [first, last).
+template <class T>
+struct AlignedSpan {
+  static constexpr int width = sizeof(Chunk) / sizeof(T);
+  using Aligned = Port<T, Access::vector, width>;
+
+  Chunk* chunks;
+  int first;
+  int last;
+  int packets;
+
+  TS_DEVICE AlignedSpan(void* base, u64 offset, int length) {
+    T* const start = static_cast<T*>(base) + offset;
+    first = reinterpret_cast<u64>(start) % sizeof(Chunk) / sizeof(T);
+    last = first + length;
+    packets = ceil_div(last, width);
+    chunks = reinterpret_cast<Chunk*>(start - first);
+  }
+};
+
+/// A thread's highest value so far, and its sum of exp(value - peak).
+template <class T>
+struct RunningSum {
+  /// Finite, so that a run of -inf adds zeros and not NaN.
+  float peak = -0x1.fffffep127F;
+  float sum = 0;
+
+  template <int count>
+  TS_DEVICE void add(const float (&values)[count]) {
+    const float previous = peak;
+#pragma unroll
+    for (const float value : values) peak = fmaxf(peak, value);
+    float batch = 0;
+#pragma unroll
+    for (const float value : values) batch += exp_for<T>(value - peak);
+    sum = sum * exp_for<T>(previous - peak) + batch;
+  }
+
+  /// Takes in this thread's share of a row's packets [begin, end), among a team of `members`. It
+  /// loads `unroll` packets before it computes on any.
+  template <int members, int unroll>
+  TS_DEVICE void absorb(const AlignedSpan<T>& row, const Chunk* chunks, int begin, int end) {
+    using Aligned = typename AlignedSpan<T>::Aligned;
+    constexpr int width = AlignedSpan<T>::width;
+    for (int first = begin + threadIdx.x % members; first < end; first += members * unroll) {
+      float values[unroll * width];
+#pragma unroll
+      for (int turn = 0; turn < unroll; ++turn) {
+        const int at = first + turn * members;
+        const Packet packet = Aligned::load_whole(chunks + (at < end ? at : first));
+#pragma unroll
+        for (int element = 0; element < width; ++element) {
+          values[turn * width + element] = Aligned::real(packet, element);
+        }
+      }
+      if (first == 0 || first + (unroll - 1) * members >= end - 1) {
+        const int last = min(row.last, end * width);
+#pragma unroll
+        for (int at = 0; at < unroll * width; ++at) {
+          const int place = (first + at / width * members) * width + at % width;
+          if (place < row.first || place >= last) values[at] = -infinity();
+        }
+      }
+      add(values);
+    }
+  }
+
+  /// Gives each thread its whole team's peak and sum.
+  template <int threads, int members>
+  TS_DEVICE void combine() {
+    const float own = peak;
+    peak = team_max<threads, members>(own);
+    sum = team_sum<threads, members>(sum * exp_for<T>(own - peak));
+  }
+};
+
 /// For long contiguous rows, a block to each. The row is cut into packets at multiples of 16 bytes,
 /// wherever it starts, and the input and the output may start differently. As many packets as fit
 /// wait in shared memory between the pass that sums and the pass that stores, and any others are
@@ -57,9 +135,9 @@ template <class Operands, int rank, int threads, bool logarithm>
 struct LongSoftmax {
   using Index = typename Operands::Index;
   using T = typename Operands::template Input<0>::Element;
-  using Chunk = Vector<u32, 4>;
-  static constexpr int width = sizeof(Chunk) / sizeof(T);
-  using Aligned = Port<T, Access::vector, width>;
+  using Span = AlignedSpan<T>;
+  using Aligned = typename Span::Aligned;
+  static constexpr int width = Span::width;
   /// Packets that a thread loads before it computes on any.
   static constexpr int unroll = 2;
 
@@ -84,15 +162,15 @@ struct LongSoftmax {
     for (int at = threadIdx.x; at < cached; at += threads) {
       start_copy(row_cache + at, input.chunks + at);
     }
-    Running running;
-    running.absorb(input, input.chunks, cached, input.packets);
-    // A thread first reads only what it copied. The barriers in `team_max` publish the rest.
+    RunningSum<T> running;
+    running.template absorb<threads, unroll>(input, input.chunks, cached, input.packets);
+    // A thread first reads only what it copied. The barriers in `combine` publish the rest.
     await_copies();
-    running.absorb(input, row_cache, 0, cached);
+    running.template absorb<threads, unroll>(input, row_cache, 0, cached);
 
-    const float peak = team_max<threads, threads>(running.peak);
-    const float sum = team_sum<threads, threads>(running.sum * exp_for<T>(running.peak - peak));
-    const float factor = logarithm ? logf(sum) : 1 / sum;
+    running.template combine<threads, threads>();
+    const float peak = running.peak;
+    const float factor = logarithm ? logf(running.sum) : 1 / running.sum;
 
     // Output packet `at` starts `shift` elements into input packet `at - lag`. Clamping that number
     // changes only elements outside the row.
@@ -123,72 +201,6 @@ struct LongSoftmax {
   }
 
  private:
-  /// The aligned packets that cover a row. It is their elements [first, last).
-  struct Span {
-    Chunk* chunks;
-    int first;
-    int last;
-    int packets;
-
-    TS_DEVICE Span(void* base, Index offset, int length) {
-      T* const start = static_cast<T*>(base) + offset;
-      first = reinterpret_cast<u64>(start) % sizeof(Chunk) / sizeof(T);
-      last = first + length;
-      packets = ceil_div(last, width);
-      chunks = reinterpret_cast<Chunk*>(start - first);
-    }
-  };
-
-  /// A thread's highest value so far, and its sum of exp(value - peak).
-  struct Running {
-    /// Finite, so that a run of -inf adds zeros and not NaN.
-    float peak = -0x1.fffffep127F;
-    float sum = 0;
-
-    /// Takes in this thread's share of a row's packets [begin, end).
-    TS_DEVICE void absorb(const Span& row, const Chunk* chunks, int begin, int end) {
-      for (int first = begin + threadIdx.x; first < end; first += threads * unroll) {
-        float values[unroll][width];
-#pragma unroll
-        for (int turn = 0; turn < unroll; ++turn) {
-          const int at = first + turn * threads;
-          const Packet packet = Aligned::load_whole(chunks + (at < end ? at : first));
-#pragma unroll
-          for (int element = 0; element < width; ++element) {
-            values[turn][element] = Aligned::real(packet, element);
-          }
-        }
-        if (first == 0 || first + (unroll - 1) * threads >= end - 1) {
-          mask(values, first, row.first, min(row.last, end * width));
-        }
-        add(values);
-      }
-    }
-
-    /// Makes -inf of the elements outside [low, high).
-    TS_DEVICE static void mask(float (&values)[unroll][width], int first, int low, int high) {
-#pragma unroll
-      for (int at = 0; at < unroll * width; ++at) {
-        const int place = (first + at / width * threads) * width + at % width;
-        if (place < low || place >= high) values[at / width][at % width] = -infinity();
-      }
-    }
-
-    TS_DEVICE void add(const float (&values)[unroll][width]) {
-      const float previous = peak;
-#pragma unroll
-      for (int at = 0; at < unroll * width; ++at) {
-        peak = fmaxf(peak, values[at / width][at % width]);
-      }
-      float batch = 0;
-#pragma unroll
-      for (int at = 0; at < unroll * width; ++at) {
-        batch += exp_for<T>(values[at / width][at % width] - peak);
-      }
-      sum = sum * exp_for<T>(previous - peak) + batch;
-    }
-  };
-
   /// The packet that starts `shift` elements into `low`, and goes on in `high`. Registers cannot be
   /// indexed, so it moves by each of the shift's bits in turn.
   TS_DEVICE static Packet join(Packet low, const Packet& high, int shift) {

@@ -21,12 +21,15 @@ void add_steps(const ir::ForEach& each, const Planning& planning);
 void add_steps(const ir::Copy& copy, const Planning& planning);
 void add_steps(const ir::Reduce& reduce, const Planning& planning);
 void add_steps(const ir::Gather& gather, const Planning& planning);
+void add_steps(const ir::Scatter& scatter, const Planning& planning);
 void add_steps(const ir::Matmul& matmul, const Planning& planning);
 void add_steps(const ir::Conv& conv, const Planning& planning);
 void add_steps(const ir::ConvInputGradient& primitive, const Planning& planning);
 void add_steps(const ir::ConvWeightGradient& primitive, const Planning& planning);
 void add_steps(const ir::Softmax& softmax, const Planning& planning);
 void add_steps(const ir::Norm& norm, const Planning& planning);
+void add_steps(const ir::NormGradient& norm, const Planning& planning);
+void add_steps(const ir::CrossEntropy& cross_entropy, const Planning& planning);
 void add_steps(const ir::Attention& primitive, const Planning& planning);
 void add_steps(const ir::AttentionGradient& primitive, const Planning& planning);
 

@@ -1,11 +1,10 @@
-// Softmax and Norm. A row is held on the chip where it fits, and is read once. Rows that are too
-// long for that, or that lie across the grain of memory, go through Reduce and Map.
+// Softmax and Norm.
+#include "backends/cuda/plan/rows.hpp"
+
 #include <algorithm>
 #include <bit>
 #include <utility>
 
-#include "backends/cuda/plan/families.hpp"
-#include "backends/cuda/plan/space.hpp"
 #include "base/arithmetic.hpp"
 #include "base/check.hpp"
 #include "base/shape.hpp"
@@ -16,14 +15,11 @@ namespace {
 using ir::Op;
 using Kind = ir::Reduce::Kind;
 
-constexpr int warp_size = 32;
 /// Short rows share a block of this size.
 constexpr int min_row_threads = 128;
 constexpr int max_row_threads = 512;
 /// The packets of a row that one thread holds. It takes twice as many of one or two elements.
 constexpr int packets_per_thread = 4;
-/// Up to this length, one thread takes a whole row that lies across the grain.
-constexpr int short_column = 16;
 
 /// Rows up to this size get the smaller block, so that more of them share a multiprocessor.
 constexpr int small_long_row_bytes = 48 << 10;
@@ -37,55 +33,6 @@ constexpr int reserved_shared_bytes = 1280;
 
 std::int64_t next_power_of_two(std::int64_t value) {
   return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(value)));
-}
-
-/// The operands of a kernel that works along the last axis.
-struct Rows {
-  Space space;
-  Axes rows;
-  Axes columns;
-
-  Rows(std::span<const View> inputs, std::span<const View> outputs)
-      : space(inputs, outputs, {}),
-        rows(space.axes(0, space.rank() - 1, 0)),
-        columns(space.axes(space.rank() - 1, space.rank(), 0)) {}
-
-  std::int64_t length() const { return columns.size(0); }
-
-  /// Whether the first input's neighbours in memory belong to different rows.
-  bool across_grain() const {
-    const std::int64_t pitch = rows.stride(0, -1);
-    return rows.packets() > 1 && pitch != 0 && pitch < columns.stride(0, 0);
-  }
-};
-
-/// A step that defines `Share`, the kernel's `Row`, if the rows fit in registers. Unless the length
-/// is `fixed` in the source, that depends only on the next power of two.
-std::optional<Step> begin_register_step(const Rows& work, const std::string& name, bool fixed) {
-  const int width = work.space.packet_width(work.columns, work.space.first_output());
-  std::int64_t packets = work.columns.packets(width);
-  if (!fixed) packets = next_power_of_two(packets);
-
-  std::int64_t members = 1;
-  if (!work.across_grain()) {
-    const int most = width > 2 ? packets_per_thread : 2 * packets_per_thread;
-    members = next_power_of_two(
-        std::max(std::min<std::int64_t>(packets, warp_size), ceil_div(packets, most)));
-    if (members > max_row_threads) return std::nullopt;
-  } else if (work.length() > short_column) {
-    return std::nullopt;
-  }
-
-  Step step = work.space.begin_step(name + "_registers", name + ".cuh", work.columns, width);
-  step.threads = std::max(min_row_threads, static_cast<int>(members));
-  step.definitions +=
-      fmt::format("using Share = Row<Io, {}, {}, {}, {}, {}>;\n", work.rows.rank(), step.threads,
-                  members, ceil_div(packets, members), fixed ? work.length() : 0);
-  step.grid = grid_of(ceil_div(work.rows.packets(), step.threads / members));
-  work.space.add_layout(step, work.rows);
-  work.space.add_layout(step, work.columns, width);
-  step.parameters.align(alignof(std::uint64_t));
-  return step;
 }
 
 bool suits_long_softmax(const Rows& work, const Target& target) {
@@ -115,44 +62,6 @@ Step long_softmax_step(const Rows& work, bool log, const Target& target) {
   return step;
 }
 
-/// Builds one expression over views of one shape, and runs it in stages. The results of a
-/// reduction along the last axis become another of its inputs.
-class Stages {
- public:
-  explicit Stages(const Planning& planning) : planning_(planning) {}
-
-  ir::Value read(const View& view) {
-    inputs_.push_back(view);
-    return expr_.input(static_cast<int>(inputs_.size()) - 1, ir::Type::f32);
-  }
-
-  ir::Value scalar(int number) { return expr_.scalar(number, ir::Type::f32); }
-  ir::Value constant(float value) { return expr_.constant(value); }
-  ir::Value apply(Op op, ir::Value a, ir::Value b = 0) { return expr_.apply(op, a, b); }
-
-  ir::Value reduce(Kind kind, ir::Value value) {
-    const Shape shape = inputs_.front().shape;
-    const Shape kept = shape.slice(0, shape.size() - 1);
-    const View result = planning_.plan.scratch(float32, kept, contiguous_strides(kept));
-    expr_.results = {value};
-    add_steps(ir::Reduce{.kind = kind, .axes = 1, .prologue = expr_},
-              {planning_.target, planning_.plan, inputs_, {&result, 1}});
-    return read(broadcast_along_last(result, shape));
-  }
-
-  /// Stores the first of `results` in the planning's outputs.
-  void finish(std::vector<ir::Value> results) {
-    results.resize(planning_.outputs.size());
-    expr_.results = std::move(results);
-    add_steps(ir::Map{expr_}, {planning_.target, planning_.plan, inputs_, planning_.outputs});
-  }
-
- private:
-  const Planning& planning_;
-  std::vector<View> inputs_;
-  ir::Expr expr_;
-};
-
 void add_staged_softmax(bool log, const Planning& planning) {
   Stages stages(planning);
   const ir::Value x = stages.read(planning.inputs.front());
@@ -160,50 +69,136 @@ void add_staged_softmax(bool log, const Planning& planning) {
   const ir::Value power = stages.apply(Op::exp, shifted);
   const ir::Value sum = stages.reduce(Kind::sum, power);
   stages.finish({log ? stages.apply(Op::subtract, shifted, stages.apply(Op::log, sum))
-                     : stages.apply(Op::divide, power, sum)});
+                     : stages.apply(Op::divide, power, sum)},
+                planning.outputs);
 }
 
 void add_staged_norm(const ir::Norm& norm, std::span<const View> inputs, const Planning& planning) {
   Stages stages(planning);
-  const auto read_sum = [&](bool first_column) {
-    const auto read = [&](View view) {
-      if (first_column) view.strides[-1] = 0;
-      return stages.read(view);
-    };
-    const ir::Value x = read(inputs[0]);
-    return norm.has_residual ? stages.apply(Op::add, x, read(inputs[1])) : x;
-  };
-  const ir::Value sum = read_sum(false);
-  // Measured from the row's first element, the mean is rounded in proportion to the row's spread.
-  ir::Value value = norm.centred ? stages.apply(Op::subtract, sum, read_sum(true)) : sum;
-
-  // Large rows are shrunk, so that their squares do not overflow.
-  ir::Value peak = stages.reduce(Kind::max, stages.apply(Op::abs, value));
-  peak = stages.apply(Op::maximum, peak, stages.constant(1));
-  peak = stages.apply(Op::minimum, peak, stages.constant(0x1p100F));
-  const ir::Value shrink = stages.apply(Op::divide, stages.constant(1), peak);
-  const ir::Value epsilon =
-      stages.apply(Op::multiply, stages.apply(Op::multiply, stages.scalar(0), shrink), shrink);
-  value = stages.apply(Op::multiply, value, shrink);
-
-  if (norm.centred) value = stages.apply(Op::subtract, value, stages.reduce(Kind::mean, value));
-  const ir::Value variance = stages.reduce(Kind::mean, stages.apply(Op::multiply, value, value));
-  const ir::Value scale = stages.apply(Op::rsqrt, stages.apply(Op::add, variance, epsilon));
-  value = stages.apply(Op::multiply, value, scale);
+  const std::span<const View> terms = inputs.first(norm.has_residual ? 2 : 1);
+  ir::Value value = stages.standardize(terms, norm.centred).value;
   if (norm.has_weight) {
-    value = stages.apply(Op::multiply, value, stages.read(inputs[norm.has_residual ? 2 : 1]));
+    value = stages.apply(Op::multiply, value, stages.read(inputs[terms.size()]));
   }
   if (norm.has_bias) value = stages.apply(Op::add, value, stages.read(inputs.back()));
-  stages.finish({value, sum});
+  stages.finish({value, stages.read_sum(terms)}, planning.outputs);
 }
 
 }  // namespace
 
+std::optional<RowShare> Rows::share(bool fixed) const {
+  const int width = space.packet_width(columns, space.first_output());
+  std::int64_t packets = columns.packets(width);
+  if (!fixed) packets = next_power_of_two(packets);
+
+  std::int64_t members = 1;
+  if (!across_grain()) {
+    const int most = width > 2 ? packets_per_thread : 2 * packets_per_thread;
+    members = next_power_of_two(
+        std::max(std::min<std::int64_t>(packets, warp_size), ceil_div(packets, most)));
+    if (members > max_row_threads) return std::nullopt;
+  } else if (length() > short_column) {
+    return std::nullopt;
+  }
+  return RowShare{.width = width,
+                  .members = static_cast<int>(members),
+                  .turns = static_cast<int>(ceil_div(packets, members)),
+                  .length = fixed ? length() : 0};
+}
+
+Step Rows::begin_register_step(const std::string& name, const RowShare& share, int threads) const {
+  Step step = space.begin_step(name + "_registers", name + ".cuh", columns, share.width);
+  step.threads = std::max(threads, share.members);
+  step.definitions += fmt::format("using Share = Row<Io, {}, {}, {}, {}, {}>;\n", rows.rank(),
+                                  step.threads, share.members, share.turns, share.length);
+  step.grid = grid_of(ceil_div(rows.packets(), step.threads / share.members));
+  space.add_layout(step, rows);
+  space.add_layout(step, columns, share.width);
+  step.parameters.align(alignof(std::uint64_t));
+  return step;
+}
+
+std::vector<View> broadcast_to_first(std::span<const View> views) {
+  std::vector<View> result(views.begin(), views.end());
+  const Shape& shape = views.front().shape;
+  for (View& view : result) {
+    while (view.strides.size() < shape.size()) view.strides.insert(0, 0);
+    view.shape = shape;
+  }
+  return result;
+}
+
+ir::Value Stages::read(const View& view) {
+  const auto is_same = [&](const View& other) {
+    return other.place.kind == view.place.kind && other.place.operand == view.place.operand &&
+           other.place.offset == view.place.offset && other.strides == view.strides;
+  };
+  const auto number = std::ranges::find_if(inputs_, is_same) - inputs_.begin();
+  if (number == std::ssize(inputs_)) inputs_.push_back(view);
+  return expr_.input(static_cast<int>(number), ir::Type::f32);
+}
+
+ir::Value Stages::reduce(Kind kind, ir::Value value) {
+  const Shape shape = inputs_.front().shape;
+  const Shape kept = shape.slice(0, shape.size() - 1);
+  const View result = planning_.plan.scratch(float32, kept, contiguous_strides(kept));
+  expr_.results = {value};
+  add_steps(ir::Reduce{.kind = kind, .axes = 1, .prologue = expr_},
+            {planning_.target, planning_.plan, inputs_, {&result, 1}});
+  return read(broadcast_along_last(result, shape));
+}
+
+ir::Value Stages::read_sum(std::span<const View> terms, bool first_column) {
+  View last = terms.back();
+  if (first_column) last.strides[-1] = 0;
+  if (terms.size() == 1) return read(last);
+  const ir::Value others = read_sum(terms.first(terms.size() - 1), first_column);
+  return apply(Op::add, others, read(last));
+}
+
+Stages::Standardized Stages::standardize(std::span<const View> terms, bool centred) {
+  ir::Value value = read_sum(terms);
+  // Measured from the row's first element, the mean is rounded in proportion to the row's spread.
+  if (centred) value = apply(Op::subtract, value, read_sum(terms, true));
+
+  // Large rows are shrunk, so that their squares do not overflow.
+  const ir::Value one = expr_.constant(1.0F);
+  ir::Value peak = apply(Op::maximum, reduce(Kind::max, apply(Op::abs, value)), one);
+  peak = apply(Op::minimum, peak, expr_.constant(0x1p100F));
+  const ir::Value shrink = apply(Op::divide, one, peak);
+  const ir::Value epsilon =
+      apply(Op::multiply, apply(Op::multiply, expr_.scalar(0, ir::Type::f32), shrink), shrink);
+  value = apply(Op::multiply, value, shrink);
+
+  if (centred) value = apply(Op::subtract, value, reduce(Kind::mean, value));
+  const ir::Value variance = reduce(Kind::mean, apply(Op::multiply, value, value));
+  const ir::Value scale = apply(Op::rsqrt, apply(Op::add, variance, epsilon));
+  return {apply(Op::multiply, value, scale), apply(Op::multiply, scale, shrink)};
+}
+
+void Stages::sum_rows(ir::Value value, const View& output) {
+  std::vector<View> inputs = inputs_;
+  for (View& view : inputs) {
+    std::rotate(view.shape.begin(), view.shape.end() - 1, view.shape.end());
+    std::rotate(view.strides.begin(), view.strides.end() - 1, view.strides.end());
+  }
+  expr_.results = {value};
+  add_steps(ir::Reduce{.kind = Kind::sum, .axes = inputs.front().rank() - 1, .prologue = expr_},
+            {planning_.target, planning_.plan, inputs, {&output, 1}});
+}
+
+void Stages::finish(std::vector<ir::Value> results, std::span<const View> outputs) {
+  results.resize(outputs.size());
+  expr_.results = std::move(results);
+  add_steps(ir::Map{expr_}, {planning_.target, planning_.plan, inputs_, outputs});
+}
+
 void add_steps(const ir::Softmax& softmax, const Planning& planning) {
   const Rows work(planning.inputs, planning.outputs);
-  if (std::optional<Step> step = begin_register_step(work, "softmax", false)) {
-    step->definitions += fmt::format("using Kernel = Softmax<Share, {}>;", softmax.log);
-    planning.plan.steps.push_back(std::move(*step));
+  if (const std::optional<RowShare> share = work.share(false)) {
+    Step step = work.begin_register_step("softmax", *share, min_row_threads);
+    step.definitions += fmt::format("using Kernel = Softmax<Share, {}>;", softmax.log);
+    planning.plan.steps.push_back(std::move(step));
   } else if (suits_long_softmax(work, planning.target)) {
     planning.plan.steps.push_back(long_softmax_step(work, softmax.log, planning.target));
   } else {
@@ -212,20 +207,15 @@ void add_steps(const ir::Softmax& softmax, const Planning& planning) {
 }
 
 void add_steps(const ir::Norm& norm, const Planning& planning) {
-  std::vector<View> inputs(planning.inputs.begin(), planning.inputs.end());
-  const Shape shape = inputs.front().shape;
-  for (View& view : inputs) {
-    while (view.strides.size() < shape.size()) view.strides.insert(0, 0);
-    view.shape = shape;
-  }
-  if (std::optional<Step> step = begin_register_step({inputs, planning.outputs}, "norm", true)) {
-    step->definitions += fmt::format("using Kernel = Norm<Share, {}, {}, {}, {}>;", norm.centred,
-                                     norm.has_residual, norm.has_weight, norm.has_bias);
-    step->parameters.add_scalar(0);
-    planning.plan.steps.push_back(std::move(*step));
-  } else {
-    add_staged_norm(norm, inputs, planning);
-  }
+  const std::vector<View> inputs = broadcast_to_first(planning.inputs);
+  const Rows work(inputs, planning.outputs);
+  const std::optional<RowShare> share = work.share(true);
+  if (!share) return add_staged_norm(norm, inputs, planning);
+  Step step = work.begin_register_step("norm", *share, min_row_threads);
+  step.definitions += fmt::format("using Kernel = Norm<Share, {}, {}, {}, {}>;", norm.centred,
+                                  norm.has_residual, norm.has_weight, norm.has_bias);
+  step.parameters.add_scalar(0);
+  planning.plan.steps.push_back(std::move(step));
 }
 
 }  // namespace tenslet::cuda

@@ -51,6 +51,8 @@ class Space {
   int inputs() const { return inputs_; }
   int first_output() const { return inputs_; }
   int rank() const { return operands_.front().rank(); }
+  /// Whether `Index` has 64 bits.
+  bool is_wide() const { return wide_; }
   Axes axes(int first, int last, int leader) const { return {operands_, first, last, leader}; }
 
   /// The widest packet that keeps every operand's within 16 bytes, and `leader`'s a vector.

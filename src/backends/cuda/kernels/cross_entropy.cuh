@@ -1,0 +1,75 @@
+// Cross-entropy in one pass. A team of `members` threads streams a row, each thread keeping its
+// largest logit and its sum of exponentials. A `contiguous` row is read in aligned 16-byte chunks,
+// wherever it starts, and any other element by element.
+#pragma once
+
+#include "softmax.cuh"
+
+namespace tenslet {
+
+/// The operands are the logits, then the targets and the three outputs, broadcast along the row.
+template <class Operands, int rank, int threads, int members, bool contiguous>
+struct CrossEntropy {
+  using Index = typename Operands::Index;
+  using T = typename Operands::template Input<0>::Element;
+  /// Chunks or elements that a thread loads before it computes on any.
+  static constexpr int unroll = contiguous ? 4 : 8;
+
+  struct Parameters {
+    Operands operands;
+    IndexFault* fault;
+    i64 ignored;
+    typename Operands::template Layout<rank> rows;
+    Index length;
+    Index stride;
+  };
+
+  TS_DEVICE static void run(const Parameters& parameters) {
+    release_successor();
+    // Teams past the last row read it again, and store nothing.
+    const Index number = block_index<Index>() * (threads / members) + threadIdx.x / members;
+    const bool exists = number < parameters.rows.packets;
+    const auto row = parameters.rows.locate(exists ? number : parameters.rows.packets - 1);
+    const T* const logits =
+        static_cast<const T*>(parameters.operands.addresses[0]) + row.offsets[0];
+    await_predecessor();
+
+    const Packet chosen = parameters.operands.template load<1>(row);
+    RunningSum<T> running;
+    if constexpr (contiguous) {
+      const AlignedSpan<T> span(parameters.operands.addresses[0], row.offsets[0],
+                                parameters.length);
+      running.template absorb<members, unroll>(span, span.chunks, 0, span.packets);
+    } else {
+      for (Index first = threadIdx.x % members; first < parameters.length;
+           first += members * unroll) {
+        float values[unroll];
+#pragma unroll
+        for (int turn = 0; turn < unroll; ++turn) {
+          const Index at = first + turn * members;
+          values[turn] =
+              to_float(logits[(at < parameters.length ? at : first) * parameters.stride]);
+          if (at >= parameters.length) values[turn] = -infinity();
+        }
+        running.add(values);
+      }
+    }
+
+    const i64 target = Operands::template Input<1>::get(chosen, 0);
+    const bool in_range = static_cast<u64>(target) < parameters.length;
+    const float logit =
+        to_float(logits[in_range ? static_cast<Index>(target) * parameters.stride : 0]);
+    running.template combine<threads, members>();
+    if (!exists || threadIdx.x % members != 0) return;
+
+    const bool counts = target != parameters.ignored;
+    const float log_sum = logf(running.sum);
+    const float loss = counts && in_range ? (running.peak - logit) + log_sum : 0;
+    const Packet results[] = {
+        {__float_as_uint(loss)}, {__float_as_uint(running.peak)}, {__float_as_uint(log_sum)}};
+    parameters.operands.store_all(row, results);
+    if (counts && !in_range) report(parameters.fault, target, parameters.length);
+  }
+};
+
+}  // namespace tenslet

@@ -1,0 +1,177 @@
+// The gradients of layer and RMS norm, for rows that fit in registers, in one pass over memory.
+//
+// Blocks are persistent. A team takes row after row, loading the next while it works on this one,
+// and each thread keeps its columns' sums for the weight and the bias in registers. At the end a
+// block writes one row of partial sums for each, and `SumPartials` adds the blocks' rows.
+#pragma once
+
+#include "norm.cuh"
+
+namespace tenslet {
+
+/// The inputs are x, the gradient, and those present of the weight and the addend. The one output
+/// is x's gradient.
+template <class Row, bool centred, bool has_weight, bool has_addend, bool wants_weight,
+          bool wants_bias>
+struct NormGradient {
+  using Operands = typename Row::Operands;
+  using Index = typename Row::Index;
+  using Values = typename Row::Values;
+  using Share = Packet[Row::turns];
+  static constexpr int x = 0;
+  static constexpr int gradient = 1;
+  static constexpr int weight = 2;
+  static constexpr int addend = weight + has_weight;
+
+  struct Parameters {
+    typename Row::Parameters row;
+    /// [those wanted of the weight and the bias, blocks, length]
+    float* partials;
+    float epsilon;
+  };
+
+  TS_DEVICE static void run(const Parameters& parameters) {
+    release_successor();
+    const Index step = gridDim.x * Row::teams;
+    const Index team = threadIdx.x / Row::members;
+    const Row first_row(parameters.row);
+    await_predecessor();
+
+    Share weights;
+    Share next_xs;
+    Share next_gradients;
+    first_row.template load<x>(next_xs);
+    first_row.template load<gradient>(next_gradients);
+    if constexpr (has_weight) first_row.template load<weight>(weights);
+
+    Values weight_sums = {};
+    Values bias_sums = {};
+    for (Index first = blockIdx.x * Row::teams; first < parameters.row.rows.packets;
+         first += step) {
+      const Row row(parameters.row, first + team);
+      Values ys;
+      Values gradients;
+      Row::for_each([&](int turn, int at) {
+        ys[turn][at] = row.holds(turn, at) ? real<x>(next_xs, turn, at) : 0;
+        gradients[turn][at] = real<gradient>(next_gradients, turn, at);
+      });
+
+      Share addends;
+      if constexpr (has_addend) row.template load<addend>(addends);
+      const Row next_row(parameters.row, first + team + step);
+      next_row.template load<x>(next_xs);
+      next_row.template load<gradient>(next_gradients);
+      // Otherwise the loads sink to their first use.
+      scheduling_fence();
+
+      const auto norm = Standardizer<Row, centred>::of(row, ys, parameters.epsilon);
+      Row::for_each(
+          [&](int turn, int at) { ys[turn][at] = (ys[turn][at] - norm.mean) * norm.scale; });
+      if (row.exists()) {
+        Row::for_each([&](int turn, int at) {
+          if constexpr (wants_weight) weight_sums[turn][at] += gradients[turn][at] * ys[turn][at];
+          if constexpr (wants_bias) bias_sums[turn][at] += gradients[turn][at];
+        });
+      }
+
+      // With y the normalised row and g its gradient, x's is (g - mean(g) - y mean(g y)) scale,
+      // where RMS norm lacks the second term.
+      float2 sums{0, 0};
+      Row::for_each([&](int turn, int at) {
+        float& g = gradients[turn][at];
+        if constexpr (has_weight) g *= real<weight>(weights, turn, at);
+        if (!row.holds(turn, at)) g = 0;
+        if constexpr (centred) sums.x += g;
+        sums.y += g * ys[turn][at];
+      });
+      sums = Row::sum(sums);
+      const float offset = centred ? sums.x * (1.0F / Row::length) : 0;
+      const float slope = sums.y * (1.0F / Row::length);
+      row.template store<0>([&](int turn, int at) {
+        float result = (gradients[turn][at] - offset - ys[turn][at] * slope) * norm.scale;
+        if constexpr (has_addend) result += real<addend>(addends, turn, at);
+        return result;
+      });
+    }
+
+    if constexpr (wants_weight) store_partials(weight_sums, parameters.partials);
+    if constexpr (wants_bias) {
+      store_partials(bias_sums, parameters.partials + wants_weight * gridDim.x * Row::length);
+    }
+  }
+
+ private:
+  template <int number>
+  TS_DEVICE static float real(const Share& packets, int turn, int at) {
+    return Operands::template Input<number>::real(packets[turn], at);
+  }
+
+  /// Adds the teams' sums in order, into this block's row of `partials`.
+  TS_DEVICE static void store_partials(const Values& sums, float* partials) {
+    // The padding spreads the elements of one packet over the banks.
+    __shared__ float staged[Row::turns][Row::width][Row::threads + warp_size / Row::width];
+    __syncthreads();
+    Row::for_each([&](int turn, int at) { staged[turn][at][threadIdx.x] = sums[turn][at]; });
+    __syncthreads();
+    for (int column = threadIdx.x; column < Row::length; column += Row::threads) {
+      const int packet = column / Row::width;
+      const float* terms = staged[packet / Row::members][column % Row::width];
+      float total = 0;
+#pragma unroll 16
+      for (int team = 0; team < Row::teams; ++team) {
+        total += terms[team * Row::members + packet % Row::members];
+      }
+      partials[blockIdx.x * Row::length + column] = total;
+    }
+  }
+};
+
+/// Sums `count` rows of each f32 input, which lie the row's length apart, into the output of the
+/// same number. A block takes a warp's width of columns, and its warps share the rows.
+template <class Operands, int threads>
+struct SumPartials {
+  static constexpr int warps = threads / warp_size;
+  static constexpr int unroll = 8;
+
+  struct Parameters {
+    Operands operands;
+    typename Operands::template Layout<1> columns;
+    int count;
+  };
+
+  TS_DEVICE static void run(const Parameters& parameters) {
+    release_successor();
+    const auto spot = parameters.columns.locate(blockIdx.x * warp_size + threadIdx.x % warp_size);
+    await_predecessor();
+
+    float totals[Operands::inputs] = {};
+    for (int first = threadIdx.x / warp_size; first < parameters.count; first += warps * unroll) {
+      Packet packets[unroll][Operands::inputs];
+#pragma unroll
+      for (int turn = 0; turn < unroll; ++turn) {
+        const int row = first + turn * warps;
+        auto moved = spot;
+        static_for<Operands::inputs>(
+            [&](auto number) { moved.offsets[number] += row * parameters.columns.length; });
+        if (row >= parameters.count) moved.count = 0;
+        parameters.operands.load_all(moved, packets[turn]);
+      }
+#pragma unroll
+      for (int turn = 0; turn < unroll; ++turn) {
+        static_for<Operands::inputs>([&](auto number) {
+          totals[number] += Operands::template Input<number.value>::real(packets[turn][number], 0);
+        });
+      }
+    }
+    static_for<Operands::outputs>([&](auto number) {
+      using Output = typename Operands::template Output<number.value>;
+      const float total = combine_team<threads, warps, warp_size>(
+          totals[number], [](float a, float b) { return a + b; });
+      if (threadIdx.x >= warp_size) return;
+      parameters.operands.template store<number.value>(
+          spot, Output::from_reals([&](int) { return total; }));
+    });
+  }
+};
+
+}  // namespace tenslet

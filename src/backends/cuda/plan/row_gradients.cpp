@@ -1,0 +1,144 @@
+// NormGradient and CrossEntropy: what training adds to the kernels that work along rows.
+#include <algorithm>
+#include <utility>
+
+#include "backends/cuda/plan/rows.hpp"
+#include "base/arithmetic.hpp"
+#include "base/check.hpp"
+
+namespace tenslet::cuda {
+namespace {
+
+using ir::Op;
+
+constexpr int partials_threads = 1024;
+
+constexpr int loss_threads = 256;
+constexpr int loss_blocks = 4;
+/// Up to this many bytes, a warp takes a row of logits, in a few batches of loads.
+constexpr std::int64_t max_warp_row_bytes = 8 << 10;
+/// Up to this length, a thread takes a row of logits that lies across the grain.
+constexpr std::int64_t max_thread_column = 1024;
+/// The kernel counts a contiguous row's elements in an int.
+constexpr std::int64_t max_contiguous_row = 1 << 30;
+
+/// The threads that one multiprocessor has registers for, as blocks.
+struct Occupancy {
+  int threads;
+  int blocks;
+};
+
+/// A thread needs about six registers for each element of its share of a row. One large block makes
+/// fewer partial sums than several small ones.
+std::optional<Occupancy> occupancy_for(const RowShare& share) {
+  constexpr int small = 256;
+  constexpr int large = 384;
+  const int elements = share.turns * share.width;
+  if (share.members > small) return std::nullopt;
+  if (share.members == small || elements > 24) return Occupancy{small, 1};
+  return Occupancy{large, share.turns == 1 ? 2 : 1};
+}
+
+/// Adds the step that sums `count` rows of `partials` for each output.
+void add_partial_sums(const View& partials, std::span<const View> outputs, Plan& plan) {
+  const std::int64_t count = partials.shape[1];
+  const std::int64_t length = partials.shape[2];
+  std::vector<View> inputs;
+  for (std::int64_t number = 0; number < std::ssize(outputs); ++number) {
+    View first_row{{.shape = {length}, .strides = {1}, .alignment = sizeof(float)}, partials.place};
+    first_row.place.offset += number * count * length * std::int64_t{sizeof(float)};
+    inputs.push_back(first_row);
+  }
+  const Space space(inputs, outputs, {.reach = count * length});
+  const Axes columns = space.axes(0, 1, 0);
+  Step step = space.begin_step("sum_partials", "norm_gradient.cuh", columns, 1);
+  step.definitions += fmt::format("using Kernel = SumPartials<Io, {}>;", partials_threads);
+  step.threads = partials_threads;
+  step.grid[0] = ceil_div(length, warp_size);
+  space.add_layout(step, columns);
+  step.parameters.add(static_cast<int>(count));
+  plan.steps.push_back(std::move(step));
+}
+
+void add_staged_norm_gradient(const ir::NormGradient& norm, std::span<const View> inputs,
+                              const Planning& planning) {
+  if (norm.wants_bias) {
+    Stages stages(planning);
+    stages.sum_rows(stages.read(inputs[1]), planning.outputs.back());
+  }
+  Stages stages(planning);
+  const auto [y, scale] = stages.standardize(inputs.first(1), norm.centred);
+  ir::Value gradient = stages.read(inputs[1]);
+  if (norm.wants_weight) {
+    stages.sum_rows(stages.apply(Op::multiply, gradient, y), planning.outputs[1]);
+  }
+  if (norm.has_weight) gradient = stages.apply(Op::multiply, gradient, stages.read(inputs[2]));
+  const auto mean = [&](ir::Value value) { return stages.reduce(ir::Reduce::Kind::mean, value); };
+  const ir::Value slope = mean(stages.apply(Op::multiply, gradient, y));
+  if (norm.centred) gradient = stages.apply(Op::subtract, gradient, mean(gradient));
+  gradient = stages.apply(Op::subtract, gradient, stages.apply(Op::multiply, y, slope));
+  gradient = stages.apply(Op::multiply, gradient, scale);
+  if (norm.has_addend) gradient = stages.apply(Op::add, gradient, stages.read(inputs.back()));
+  stages.finish({gradient}, planning.outputs.first(1));
+}
+
+int members_for_loss(const Rows& work, DType dtype) {
+  if (work.length() <= (work.across_grain() ? max_thread_column : short_column)) return 1;
+  const auto bytes = work.length() * static_cast<std::int64_t>(size_of(dtype));
+  return bytes <= max_warp_row_bytes ? warp_size : loss_threads;
+}
+
+}  // namespace
+
+void add_steps(const ir::NormGradient& norm, const Planning& planning) {
+  const std::vector<View> inputs = broadcast_to_first(planning.inputs);
+  const Rows work(inputs, planning.outputs.first(1));
+  const std::optional<RowShare> share = work.share(true);
+  const std::optional<Occupancy> occupancy = share ? occupancy_for(*share) : std::nullopt;
+  if (!share || !occupancy) return add_staged_norm_gradient(norm, inputs, planning);
+
+  Step step = work.begin_register_step("norm_gradient", *share, occupancy->threads);
+  step.definitions +=
+      fmt::format("using Kernel = NormGradient<Share, {}, {}, {}, {}, {}>;", norm.centred,
+                  norm.has_weight, norm.has_addend, norm.wants_weight, norm.wants_bias);
+  step.resident_blocks = occupancy->blocks;
+  const std::int64_t blocks =
+      std::min(step.grid[0], std::int64_t{occupancy->blocks} * planning.target.multiprocessors);
+  step.grid = {blocks, 1, 1};
+
+  const std::span<const View> summed = planning.outputs.subspan(1);
+  const View partials = planning.plan.scratch(float32, {std::ssize(summed), blocks, work.length()},
+                                              {blocks * work.length(), work.length(), 1});
+  step.parameters.add_address(partials.place);
+  step.parameters.add_scalar(0);
+  planning.plan.steps.push_back(std::move(step));
+  if (!summed.empty()) add_partial_sums(partials, summed, planning.plan);
+}
+
+void add_steps(const ir::CrossEntropy& cross_entropy, const Planning& planning) {
+  const View& logits = planning.inputs[0];
+  const std::array inputs{logits, broadcast_along_last(planning.inputs[1], logits.shape)};
+  std::vector<View> outputs;
+  for (const View& view : planning.outputs) {
+    outputs.push_back(broadcast_along_last(view, logits.shape));
+  }
+  const Rows work(inputs, outputs);
+  const int members = members_for_loss(work, logits.dtype);
+  const std::int64_t stride = work.columns.stride(0, 0);
+  const bool contiguous = members > 1 && stride == 1 && work.length() <= max_contiguous_row;
+
+  Step step = work.space.begin_step("cross_entropy", "cross_entropy.cuh", work.columns, 1);
+  step.definitions += fmt::format("using Kernel = CrossEntropy<Io, {}, {}, {}, {}>;",
+                                  work.rows.rank(), loss_threads, members, contiguous);
+  step.threads = loss_threads;
+  step.resident_blocks = loss_blocks;
+  step.grid = grid_of(ceil_div(work.rows.packets(), loss_threads / members));
+  step.parameters.add_address({.kind = Place::Kind::fault});
+  step.parameters.add(cross_entropy.ignored);
+  work.space.add_layout(step, work.rows);
+  work.space.add_index(step, work.length());
+  work.space.add_index(step, stride);
+  planning.plan.steps.push_back(std::move(step));
+}
+
+}  // namespace tenslet::cuda

@@ -1,0 +1,89 @@
+// What the planners of the kernels that work along the last axis share. A row is held on the chip
+// where it fits, and is read once. Rows that are too long for that, or that lie across the grain of
+// memory, go through Reduce and Map.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backends/cuda/plan/families.hpp"
+#include "backends/cuda/plan/space.hpp"
+
+namespace tenslet::cuda {
+
+inline constexpr int warp_size = 32;
+/// Up to this length, one thread takes a whole row that lies across the grain.
+inline constexpr int short_column = 16;
+
+/// How a team holds a row in registers: the arguments of kernels/row.cuh.
+struct RowShare {
+  int width;
+  int members;
+  int turns;
+  /// Zero if it is not fixed in the source.
+  std::int64_t length;
+};
+
+/// The operands of a kernel that works along the last axis.
+struct Rows {
+  Space space;
+  Axes rows;
+  Axes columns;
+
+  Rows(std::span<const View> inputs, std::span<const View> outputs)
+      : space(inputs, outputs, {}),
+        rows(space.axes(0, space.rank() - 1, 0)),
+        columns(space.axes(space.rank() - 1, space.rank(), 0)) {}
+
+  std::int64_t length() const { return columns.size(0); }
+
+  /// Whether the first input's neighbours in memory belong to different rows.
+  bool across_grain() const {
+    const std::int64_t pitch = rows.stride(0, -1);
+    return rows.packets() > 1 && pitch != 0 && pitch < columns.stride(0, 0);
+  }
+
+  /// Nothing if the rows do not fit in registers. Unless the length is `fixed` in the source, the
+  /// share depends only on the next power of two.
+  std::optional<RowShare> share(bool fixed) const;
+
+  /// A step that defines `Share`, the kernel's `Row`, and has a team for each row.
+  Step begin_register_step(const std::string& name, const RowShare& share, int threads) const;
+};
+
+/// The views with leading axes added, so that all have the first one's shape.
+std::vector<View> broadcast_to_first(std::span<const View> views);
+
+/// Builds one expression over views of one shape, and runs it in stages. The results of a
+/// reduction along the last axis become another of its inputs.
+class Stages {
+ public:
+  explicit Stages(const Planning& planning) : planning_(planning) {}
+
+  ir::Value read(const View& view);
+  ir::Value apply(ir::Op op, ir::Value a, ir::Value b = 0) { return expr_.apply(op, a, b); }
+  ir::Value reduce(ir::Reduce::Kind kind, ir::Value value);
+
+  struct Standardized {
+    ir::Value value;
+    /// What the row was multiplied by.
+    ir::Value scale;
+  };
+  /// Layer or RMS norm of the sum of `terms`, with scalar 0 for epsilon.
+  Standardized standardize(std::span<const View> terms, bool centred);
+  ir::Value read_sum(std::span<const View> terms, bool first_column = false);
+
+  /// Sums over all the axes but the last.
+  void sum_rows(ir::Value value, const View& output);
+  /// Stores as many of `results` as there are outputs.
+  void finish(std::vector<ir::Value> results, std::span<const View> outputs);
+
+ private:
+  const Planning& planning_;
+  std::vector<View> inputs_;
+  ir::Expr expr_;
+};
+
+}  // namespace tenslet::cuda

@@ -1,0 +1,190 @@
+// Scatter: fill the output, sort the source's rows by index, and sum each run of equal indices.
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "backends/cuda/plan/families.hpp"
+#include "backends/cuda/plan/space.hpp"
+#include "base/arithmetic.hpp"
+#include "base/check.hpp"
+#include "base/shape.hpp"
+
+namespace tenslet::cuda {
+namespace {
+
+// As kernels/sort.cuh and kernels/scatter.cuh have them.
+constexpr int digit_bits = 8;
+constexpr std::int64_t digit_values = 1 << digit_bits;
+constexpr std::int64_t sort_tile = 4 * digit_values;
+constexpr int fan_bits = 4;
+
+/// Each block of the sort reads the counts of all.
+constexpr std::int64_t max_sort_blocks = 256;
+/// The tree grows until no run can have more nodes than this at its top.
+constexpr std::int64_t max_top_nodes = 64;
+constexpr int threads = 256;
+constexpr int resident_blocks = 4;
+constexpr int copy_unroll = 4;
+
+/// Gives every row of the output the value that it has if no index names it.
+void add_fill(const Planning& planning) {
+  if (planning.inputs.size() == 2) {
+    ir::Expr zero;
+    zero.results = {zero.constant(0.0F)};
+    return add_steps(ir::Map{zero}, {planning.target, planning.plan, {}, planning.outputs});
+  }
+  const Space space(planning.inputs.last(1), planning.outputs, {});
+  const Axes axes = space.axes(0, space.rank(), space.first_output());
+  const int width = space.packet_width(axes, space.first_output());
+  Step step = space.begin_step("scatter_copy", "scatter.cuh", axes, width);
+  step.definitions +=
+      fmt::format("using Kernel = ScatterCopy<Io, {}, {}, {}>;", axes.rank(), threads, copy_unroll);
+  step.threads = threads;
+  step.grid[0] = std::min(ceil_div(axes.packets(width), std::int64_t{threads} * copy_unroll),
+                          std::int64_t{resident_blocks} * planning.target.multiprocessors);
+  space.add_layout(step, axes, width);
+  planning.plan.steps.push_back(std::move(step));
+}
+
+class ScatterPlanner {
+ public:
+  explicit ScatterPlanner(const Planning& planning)
+      : plan_(planning.plan),
+        count_(planning.inputs[0].shape[-2]),
+        size_(planning.outputs[0].shape[-2]),
+        index_bits_(static_cast<int>(std::bit_width(static_cast<std::uint64_t>(size_)))),
+        entries_(element_count(planning.inputs[1].shape)),
+        views_(in_one_shape(planning)),
+        // Keys are held as indices are.
+        space_(std::span(views_).first(views_.size() - 1), std::span(views_).last(1),
+               {.reach = entries_ / count_ << index_bits_}),
+        batches_(space_.axes(0, space_.rank() - 2, 0)),
+        columns_(space_.axes(space_.rank() - 1, space_.rank(), 0)),
+        width_(choose_width()) {}
+
+  /// Sorting by a key's low digits is enough: batches are in order already, and stay so.
+  Place add_sort() {
+    const std::int64_t share = round_up(ceil_div(entries_, max_sort_blocks), sort_tile);
+    const std::int64_t blocks = ceil_div(entries_, share);
+    const std::int64_t words = entries_ * (space_.is_wide() ? 4 : 2);
+    Place from = plan_.scratch(int32, {words}, {1}).place;
+    Place to = plan_.scratch(int32, {words}, {1}).place;
+    const Place counts = plan_.scratch(int32, {blocks * digit_values}, {1}).place;
+
+    for (int shift = 0; shift < index_bits_; shift += digit_bits) {
+      const auto with_pass = [&](Step step) {
+        step.threads = digit_values;
+        step.grid[0] = blocks;
+        for (const Place& place : {from, to, counts}) step.parameters.add_address(place);
+        for (const std::int64_t value : {entries_, share, std::int64_t{shift}}) {
+          space_.add_index(step, value);
+        }
+        return step;
+      };
+      if (shift == 0) {
+        Step step = with_pass(begin_step("scatter_entries", "ScatterEntries", ""));
+        step.parameters.add_address({.kind = Place::Kind::fault});
+        space_.add_divisor(step, count_);
+        plan_.steps.push_back(std::move(step));
+      } else {
+        plan_.steps.push_back(with_pass(sort_step("sort_count", "CountDigits")));
+      }
+      plan_.steps.push_back(with_pass(sort_step("sort_place", "PlaceEntries")));
+      std::swap(from, to);
+    }
+    return from;
+  }
+
+  void add_sums(const Place& sorted) {
+    int top = 0;
+    std::int64_t nodes = 0;
+    while (count_ >> top * fan_bits > max_top_nodes) nodes += entries_ >> ++top * fan_bits;
+    const std::int64_t packets = columns_.packets(width_);
+    const Place tree = plan_.scratch(float32, {nodes * packets * width_}, {1}).place;
+
+    const auto add = [&](const char* name, bool finishes, int level, std::int64_t rows) {
+      Step step = begin_step(name, "ScatterSums", fmt::format(", {}, {}", threads, finishes));
+      step.threads = threads;
+      step.resident_blocks = space_.is_wide() ? 1 : resident_blocks;
+      step.grid = grid_of(ceil_div(rows * packets, threads));
+      step.parameters.add_address(sorted);
+      step.parameters.add_address(tree);
+      space_.add_index(step, entries_);
+      space_.add_index(step, level);
+      plan_.steps.push_back(std::move(step));
+    };
+    for (int level = 1; level <= top; ++level) {
+      add("scatter_tree", false, level, entries_ >> level * fan_bits);
+    }
+    add("scatter_runs", true, top, entries_);
+  }
+
+ private:
+  /// The operands as [batch..., rows, width], with enough rows for any of them.
+  std::vector<View> in_one_shape(const Planning& planning) const {
+    std::vector<View> views(planning.inputs.begin(), planning.inputs.end());
+    views.push_back(planning.outputs[0]);
+    views[1].shape.push_back(1);
+    views[1].strides.push_back(0);
+    Shape shape = views[0].shape;
+    shape[-2] = std::max(count_, size_);
+    for (View& view : views) {
+      if (view.shape[-2] == 1) view.strides[-2] = 0;
+      view.shape = shape;
+    }
+    return views;
+  }
+
+  /// The source decides, since its loads are the most. The indices are not moved in packets.
+  int choose_width() const {
+    int width = columns_.vector_width(0);
+    for (const View& view : views_) {
+      if (view.dtype == float32) width = std::min<int>(width, ir::max_alignment / sizeof(float));
+    }
+    while (width > columns_.size(0)) width /= 2;
+    return width;
+  }
+
+  /// A step whose parameters start with a `ScatterProblem`.
+  Step begin_step(const char* name, const char* kernel, const std::string& last_arguments) const {
+    Step step = space_.begin_step(name, "scatter.cuh", columns_, width_);
+    step.definitions +=
+        fmt::format("using Kernel = {}<Io, {}{}>;", kernel, batches_.rank(), last_arguments);
+    space_.add_layout(step, batches_);
+    space_.add_layout(step, columns_, width_);
+    for (const View& view : views_) space_.add_index(step, view.strides[-2]);
+    space_.add_index(step, size_);
+    space_.add_index(step, index_bits_);
+    return step;
+  }
+
+  Step sort_step(const char* name, const char* kernel) const {
+    return {.name = name,
+            .header = "sort.cuh",
+            .definitions =
+                fmt::format("using Kernel = {}<{}>;", kernel, space_.is_wide() ? "u64" : "u32")};
+  }
+
+  Plan& plan_;
+  std::int64_t count_;
+  std::int64_t size_;
+  /// Enough for `size_` itself.
+  int index_bits_;
+  /// The source's rows, over all batches.
+  std::int64_t entries_;
+  std::vector<View> views_;
+  Space space_;
+  Axes batches_;
+  Axes columns_;
+  int width_;
+};
+
+}  // namespace
+
+void add_steps(const ir::Scatter& /*scatter*/, const Planning& planning) {
+  add_fill(planning);
+  ScatterPlanner planner(planning);
+  planner.add_sums(planner.add_sort());
+}
+
+}  // namespace tenslet::cuda
