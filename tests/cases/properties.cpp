@@ -41,7 +41,7 @@ Input draw_input(const Shape& shape, DType dtype, const Values& values = {}) {
   std::int64_t stride = draw(0, 3) == 3 ? 2 : 1;
   for (const int axis : innermost_first) {
     strides[axis] = stride;
-    stride = stride * shape[axis] + draw(0, 1) * draw(0, 8);
+    stride = stride * shape[axis] + (draw(0, 1) == 0 ? 0 : draw(0, 8));
   }
   return {shape, dtype, {"random", [=](const Shape&) { return strides; }, draw(0, 3)}, values};
 }

@@ -28,7 +28,8 @@ double nearest(double value, int fraction_bits, int least_exponent, double limit
   const int exponent = std::max(exponent_of(value), least_exponent);
   const double shift = power_of_two(exponent - fraction_bits + 52);
   const double magnitude = (std::abs(value) + shift) - shift;
-  return std::copysign(magnitude > limit ? infinity : magnitude, value);
+  if (magnitude > limit) return std::copysign(infinity, value);
+  return std::copysign(magnitude, value);
 }
 
 std::uint16_t float16_bits(double value) {
