@@ -33,6 +33,7 @@ endfunction()
 
 tenslet_extension(_core
   bindings/arguments.cpp
+  bindings/autograd.cpp
   bindings/compile.cpp
   bindings/core.cpp
   bindings/errors.cpp

@@ -98,6 +98,8 @@ template <>
 inline constexpr char words<Approximate>[] = "'none', 'tanh'";
 template <>
 inline constexpr char words<Causal>[] = "'none', 'top_left', 'bottom_right'";
+template <>
+inline constexpr char words<Reduction>[] = "'mean', 'sum', 'none'";
 
 template <class Enum>
 struct Word {

@@ -15,6 +15,7 @@ NB_MODULE(_core, module) {
   bind_indexing(tensor);
   bind_exchange(module, tensor);
   bind_operations(module, tensor);
+  bind_autograd(module, tensor);
   bind_compile(module);
 
   nb::module_ nn = module.def_submodule("_nn");

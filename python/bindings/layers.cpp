@@ -58,6 +58,11 @@ void bind_simple_layers(nb::module_& nn) {
       },
       "count"_a, "width"_a);
   def_forward(embedding);
+
+  nb::class_<nn::Dropout, nn::Module> dropout(nn, "Dropout", "Dropout, in training mode only.");
+  def_init(
+      dropout, +[](double p) { return nn::Dropout(p); }, "p"_a = 0.5);
+  def_forward(dropout);
 }
 
 template <class Layer>
@@ -78,13 +83,16 @@ void bind_transformer(nb::module_& nn) {
       nn, "MultiHeadAttention",
       "Attention over [batch, length, width], with the parameters of PyTorch's. `mask` and\n"
       "`causal` are those of tenslet.attention: in a bool mask, True attends.",
-      [](int64_t width, int64_t heads, std::optional<int64_t> key_heads, bool bias, DType dtype,
-         Device device) {
-        return nn::MultiHeadAttention(
-            {.width = width, .heads = heads, .key_heads = key_heads, .bias = bias},
-            {dtype, device});
+      [](int64_t width, int64_t heads, std::optional<int64_t> key_heads, bool bias, double dropout,
+         DType dtype, Device device) {
+        return nn::MultiHeadAttention({.width = width,
+                                       .heads = heads,
+                                       .key_heads = key_heads,
+                                       .bias = bias,
+                                       .dropout = dropout},
+                                      {dtype, device});
       },
-      "width"_a, "heads"_a, "key_heads"_a = nb::none(), "bias"_a = true);
+      "width"_a, "heads"_a, "key_heads"_a = nb::none(), "bias"_a = true, "dropout"_a = 0);
   def(attention, "forward", &self_attend<nn::MultiHeadAttention>, "x"_a, mask, causal);
   def(attention, "cross", &cross_attend, "Takes keys and values from `context`.", "x"_a,
       "context"_a, mask, causal);
@@ -94,16 +102,18 @@ void bind_transformer(nb::module_& nn) {
       "Self-attention and a GELU network, each with a residual and a layer norm. Its children are\n"
       "those of PyTorch's TransformerEncoderLayer.",
       [](int64_t width, int64_t heads, int64_t hidden, bool norm_first, Approximate gelu, float eps,
-         DType dtype, Device device) {
+         double dropout, DType dtype, Device device) {
         return nn::EncoderBlock({.width = width,
                                  .heads = heads,
                                  .hidden = hidden,
                                  .norm_first = norm_first,
                                  .gelu = gelu,
-                                 .eps = eps},
+                                 .eps = eps,
+                                 .dropout = dropout},
                                 {dtype, device});
       },
-      "width"_a, "heads"_a, "hidden"_a, "norm_first"_a = true, "gelu"_a = "none", "eps"_a = 1e-5);
+      "width"_a, "heads"_a, "hidden"_a, "norm_first"_a = true, "gelu"_a = "none", "eps"_a = 1e-5,
+      "dropout"_a = 0);
   def(block, "forward", &self_attend<nn::EncoderBlock>, "x"_a, mask, causal);
 }
 

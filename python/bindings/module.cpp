@@ -141,6 +141,18 @@ void bind_module(nb::module_& nn) {
       "Copies values into the parameters. If any keys are missing, extra or misshapen, raises an\n"
       "ArgumentError that lists them all, and changes nothing.",
       "values"_a);
+  module.def_prop_ro("training", &Module::is_training, "Whether dropout is on.");
+  def(module, "train", &Module::train, "Sets the mode of the whole tree.", "mode"_a = true,
+      nb::rv_policy::none, nb::sig("def train(self, mode: bool = True) -> typing.Self"));
+  def(module, "eval", &Module::eval, "Leaves training mode.", nb::rv_policy::none,
+      nb::sig("def eval(self) -> typing.Self"));
+  for (const std::string name : {"set_requires_grad", "requires_grad_"}) {
+    const std::string signature =
+        "def " + name + "(self, requires_grad: bool = True) -> typing.Self";
+    def(module, name.c_str(), &Module::set_requires_grad, "False freezes all the parameters.",
+        "requires_grad"_a = true, nb::rv_policy::none, nb::sig(signature.c_str()));
+  }
+  def(module, "zero_grad", &Module::zero_grad, "Clears the gradients of all the parameters.");
   def(module, "to", &to, "Casts the float parameters, or moves them all, in place.", "target"_a,
       nb::rv_policy::none,
       nb::sig(

@@ -37,21 +37,36 @@ Tensor range(std::variant<std::int64_t, double> start,
 }
 
 Tensor attend(const Tensor& q, const Tensor& k, const Tensor& v, const std::optional<Tensor>& mask,
-              const CausalArgument& causal, std::optional<float> scale) {
-  return attention(q, k, v, {.mask = mask, .causal = take_causal(causal, q, k), .scale = scale});
+              const CausalArgument& causal, std::optional<float> scale, double dropout) {
+  return attention(
+      q, k, v,
+      {.mask = mask, .causal = take_causal(causal, q, k), .scale = scale, .dropout = dropout});
+}
+
+template <Tensor (*make)(const Shape&, DType, Device)>
+Tensor create(const Shape& shape, DType dtype, Device device, bool requires_grad) {
+  return make(shape, dtype, device).set_requires_grad(requires_grad);
+}
+
+Tensor create_full(const Shape& shape, double value, DType dtype, Device device,
+                   bool requires_grad) {
+  return full(shape, value, dtype, device).set_requires_grad(requires_grad);
 }
 
 void Operations::bind_creation() {
+  const auto grad = "requires_grad"_a = false;
   const auto dtype = "dtype"_a = float32;
   const auto device = "device"_a = nb::none();
-  def(module, "empty", &empty, "A tensor of unspecified contents.", "shape"_a, dtype, device);
-  def(module, "zeros", &zeros, "A tensor of zeros.", "shape"_a, dtype, device);
-  def(module, "ones", &ones, "A tensor of ones.", "shape"_a, dtype, device);
-  def(module, "full", &full, "A tensor of one value.", "shape"_a, "value"_a, dtype, device);
+  def(module, "empty", &create<empty>, "A tensor of unspecified contents.", "shape"_a, dtype,
+      device, grad);
+  def(module, "zeros", &create<zeros>, "A tensor of zeros.", "shape"_a, dtype, device, grad);
+  def(module, "ones", &create<ones>, "A tensor of ones.", "shape"_a, dtype, device, grad);
+  def(module, "full", &create_full, "A tensor of one value.", "shape"_a, "value"_a, dtype, device,
+      grad);
   def(module, "arange", &range, "As `range`. Integers give int32, and any float gives float32.",
       "start"_a, "stop"_a = nb::none(), "step"_a = 1, "dtype"_a = nb::none(), device);
-  def(module, "rand", &rand, "Uniform in [0, 1).", "shape"_a, dtype, device);
-  def(module, "randn", &randn, "Standard normal.", "shape"_a, dtype, device);
+  def(module, "rand", &create<rand>, "Uniform in [0, 1).", "shape"_a, dtype, device, grad);
+  def(module, "randn", &create<randn>, "Standard normal.", "shape"_a, dtype, device, grad);
   def(module, "manual_seed", &manual_seed, "Restarts every device's generator.", "seed"_a);
 }
 
@@ -122,8 +137,10 @@ void Operations::bind_networks() {
       "softmax(q @ k.mT * scale + mask) @ v over [batch, heads, length, dim], in linear memory.\n\n"
       "Keys may have fewer heads than queries. `mask` broadcasts, and is either bool, where True\n"
       "attends, or added to the scores. `causal` names the corner that the diagonal runs through,\n"
-      "and may be True where the lengths are equal. `scale` is 1 / sqrt(dim) by default.",
-      "q"_a, "k"_a, "v"_a, "mask"_a = nb::none(), "causal"_a = nb::none(), "scale"_a = nb::none());
+      "and may be True where the lengths are equal. `scale` is 1 / sqrt(dim) by default.\n"
+      "`dropout` is the probability with which each weight is dropped.",
+      "q"_a, "k"_a, "v"_a, "mask"_a = nb::none(), "causal"_a = nb::none(), "scale"_a = nb::none(),
+      "dropout"_a = 0);
 }
 
 }  // namespace

@@ -66,8 +66,8 @@ std::string repr(const Tensor& self) {
   if (values.find("...") != std::string::npos || values == "<traced>" || self.numel() == 0) {
     values += ", shape=" + to_string(self.shape());
   }
-  return fmt::format("tensor({}, dtype={}, device='{}')", values, to_string(self.dtype()),
-                     to_string(self.device()));
+  return fmt::format("tensor({}, dtype={}, device='{}'{})", values, to_string(self.dtype()),
+                     to_string(self.device()), self.requires_grad() ? ", requires_grad=True" : "");
 }
 
 void bind_views(nb::class_<Tensor>& tensor) {
@@ -107,7 +107,10 @@ void bind_copies(nb::class_<Tensor>& tensor) {
   def(tensor, "__repr__", &repr);
   tensor.def("__float__", [](nb::handle self) { return nb::float_(self.attr("item")()); })
       .def("__int__", [](nb::handle self) { return nb::int_(self.attr("item")()); })
-      .def("__deepcopy__", [](const Tensor& self, nb::handle) { return self.clone(); })
+      .def("__deepcopy__",
+           [](const Tensor& self, nb::handle) {
+             return self.detach().clone().set_requires_grad(self.requires_grad());
+           })
       .def("__format__", [](nb::handle_t<Tensor> self, const nb::str& format) {
         if (nb::len(format) == 0) return nb::repr(self);
         return nb::str(self.attr("item")().attr("__format__")(format));

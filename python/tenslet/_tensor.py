@@ -13,14 +13,20 @@ if TYPE_CHECKING:
 NOT_IN_NUMPY = (DType.bfloat16, DType.float8_e4m3, DType.float8_e5m2)
 
 
-def tensor(data: object, dtype: DType | None = None, device: Device | str | None = None) -> Tensor:
+def tensor(
+    data: object,
+    dtype: DType | None = None,
+    device: Device | str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
     """Copies a number, nested lists, an array or a tensor.
 
     Unless `dtype` is given, integers become int32 and float64 becomes float32. A value that an
-    integer dtype cannot hold raises ArgumentError. A Tenslet tensor keeps its dtype and device.
+    integer dtype cannot hold raises ArgumentError. A Tenslet tensor keeps its dtype and device,
+    but not its history.
     """
     if isinstance(data, Tensor):
-        return data.to(dtype=dtype, device=device).clone()
+        return data.detach().to(dtype=dtype, device=device).clone().requires_grad_(requires_grad)
 
     # Importing NumPy takes longer than starting Tenslet, so it waits until it is needed.
     import numpy
@@ -47,7 +53,7 @@ def tensor(data: object, dtype: DType | None = None, device: Device | str | None
                 raise ArgumentError(f"tensor: {dtype} cannot hold {value}")
     with numpy.errstate(over="ignore"):
         array = numpy.require(array, stored, ["C_CONTIGUOUS", "ALIGNED"])
-    return _upload(array, device).to(dtype)
+    return _upload(array, device).to(dtype).requires_grad_(requires_grad)
 
 
 def _natural_dtype(array: NDArray[Any]) -> DType:

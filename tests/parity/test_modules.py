@@ -131,7 +131,8 @@ def test_to_reaches_attributes_and_returns_the_module(cpu):
 def test_a_built_in_layer_shows_its_children_but_keeps_them(cpu):
     block = ts.nn.EncoderBlock(8, 2, 16)
     assert block.linear1(ts.ones((1, 8))).shape == (1, 16)
-    block.norm1.weight += 1
+    with ts.no_grad():
+        block.norm1.weight += 1
     assert block.state_dict()["norm1.weight"].tolist() == [2] * 8
     with pytest.raises(ts.ArgumentError, match="built-in"):
         block.linear1 = ts.nn.Linear(8, 16)

@@ -1,0 +1,71 @@
+// Gradients, and the operations that only training uses.
+#include "binding.hpp"
+#include "scope.hpp"
+
+namespace tenslet::python {
+namespace {
+
+using OptionalTensor = const std::optional<Tensor>&;
+
+std::optional<Tensor> get_grad(const Tensor& self) {
+  Tensor gradient = self.grad();
+  return gradient.defined() ? std::optional(std::move(gradient)) : std::nullopt;
+}
+
+void set_grad(const Tensor& self, OptionalTensor gradient) {
+  self.set_grad(gradient.value_or(Tensor()));
+}
+
+const Tensor& set_requires_grad(const Tensor& self, bool requires_grad) {
+  self.set_requires_grad(requires_grad);
+  return self;
+}
+
+void backward(const Tensor& self, OptionalTensor gradient, bool retain_graph) {
+  self.backward(gradient.value_or(Tensor()), retain_graph);
+}
+
+Tensor entropy(const Tensor& logits, const Tensor& targets, std::int32_t ignore_index,
+               Reduction reduction) {
+  return cross_entropy(logits, targets, {.ignore_index = ignore_index, .reduction = reduction});
+}
+
+}  // namespace
+
+void bind_autograd(nb::module_& module, nb::class_<Tensor>& tensor) {
+  tensor
+      .def_prop_rw(
+          "requires_grad", &Tensor::requires_grad,
+          [](const Tensor& self, bool requires_grad) { self.set_requires_grad(requires_grad); },
+          "Whether `backward` reaches this tensor. It can be set on a float leaf.")
+      .def_prop_ro("is_leaf", &Tensor::is_leaf, "Whether it has no history.")
+      .def_prop_rw("grad", adapt(&get_grad), adapt(&set_grad), nb::for_setter("value"_a.none()),
+                   "A leaf's sum of gradients. Assigning None clears it.");
+  for (const char* name : {"set_requires_grad", "requires_grad_"}) {
+    def(tensor, name, &set_requires_grad, "Sets `requires_grad`, and returns the tensor.",
+        "requires_grad"_a = true, nb::rv_policy::none);
+  }
+  def(tensor, "backward", &backward,
+      "Adds to the `grad` of each leaf that this tensor was computed from. `gradient` may be left\n"
+      "out if it has one element. The history is freed, unless it is retained.",
+      "gradient"_a = nb::none(), "retain_graph"_a = false);
+  def(tensor, "detach", &Tensor::detach, "A view of the same elements, without their history.");
+
+  def(module, "is_grad_enabled", &is_grad_enabled, "Whether this thread records histories.");
+  def(module, "no_grad", &scope_of<NoGradScope>, "A scope in which no history is recorded.");
+  def(
+      module, "enable_grad", [] { return scope_of<GradScope>(true); },
+      "A scope that undoes `no_grad`.");
+
+  const auto reduction = "reduction"_a = "mean";
+  def(module, "dropout", &dropout,
+      "Zeroes each element with probability p, and divides the rest by 1 - p.", "x"_a, "p"_a = 0.5,
+      "training"_a = true);
+  def(module, "cross_entropy", &entropy,
+      "The float32 loss of logits [..., classes] against integer targets [...].", "logits"_a,
+      "targets"_a, "ignore_index"_a = -100, reduction);
+  def(module, "mse_loss", &mse_loss, "The float32 squared error between tensors of one shape.",
+      "x"_a, "target"_a, reduction);
+}
+
+}  // namespace tenslet::python
