@@ -22,7 +22,7 @@ inline Floats floats(const Tensor& x) { return x.to_vector<float>(); }
 inline Ints ints(const Tensor& x) { return x.to_vector<int>(); }
 
 /// Runs with each kind of device as the default, or reports why it cannot.
-class OnEachDevice : public testing::TestWithParam<const char*> {
+class OnEachDevice : public ::testing::TestWithParam<const char*> {
  protected:
   void SetUp() override {
     try {
@@ -38,34 +38,36 @@ class OnEachDevice : public testing::TestWithParam<const char*> {
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument names a class.
-#define TEST_ON_EACH_DEVICE(Suite)                                  \
-  class Suite : public OnEachDevice {};                             \
-  INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values("cpu", "cuda"), \
+#define TEST_ON_EACH_DEVICE(Suite)                                    \
+  class Suite : public OnEachDevice {};                               \
+  INSTANTIATE_TEST_SUITE_P(, Suite, ::testing::Values("cpu", "cuda"), \
                            [](const auto& test) { return test.param; })
 
 // NOLINTEND(bugprone-macro-parentheses)
 
 /// Each element is within `tolerance` of what is expected, relatively where that is above 1.
-inline testing::AssertionResult is_close(const Tensor& got, const Tensor& expected,
-                                         float tolerance = 1e-5F) {
+inline ::testing::AssertionResult is_close(const Tensor& got, const Tensor& expected,
+                                           float tolerance = 1e-5F) {
   if (got.shape() != expected.shape() || got.dtype() != expected.dtype()) {
-    return testing::AssertionFailure() << to_string(got) << " is not like " << to_string(expected);
+    return ::testing::AssertionFailure()
+           << to_string(got) << " is not like " << to_string(expected);
   }
   const Floats a = floats(got);
   const Floats b = floats(expected);
   for (std::size_t at = 0; at < a.size(); ++at) {
     if (std::abs(a[at] - b[at]) <= tolerance * std::max(std::abs(b[at]), 1.0F)) continue;
-    return testing::AssertionFailure() << "element " << at << " is " << a[at] << ", not " << b[at];
+    return ::testing::AssertionFailure()
+           << "element " << at << " is " << a[at] << ", not " << b[at];
   }
-  return testing::AssertionSuccess();
+  return ::testing::AssertionSuccess();
 }
 
-#define EXPECT_ERROR(ErrorType, statement, text)                   \
-  try {                                                            \
-    statement;                                                     \
-    ADD_FAILURE() << #statement " did not throw";                  \
-  } catch (const ErrorType& error) {                               \
-    EXPECT_PRED_FORMAT2(testing::IsSubstring, text, error.what()); \
+#define EXPECT_ERROR(ErrorType, statement, text)                     \
+  try {                                                              \
+    statement;                                                       \
+    ADD_FAILURE() << #statement " did not throw";                    \
+  } catch (const ErrorType& error) {                                 \
+    EXPECT_PRED_FORMAT2(::testing::IsSubstring, text, error.what()); \
   }
 
 #define EXPECT_REFUSED(statement, text) EXPECT_ERROR(ArgumentError, statement, text)

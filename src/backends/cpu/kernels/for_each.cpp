@@ -37,7 +37,8 @@ class ForEachKernel final : public Kernel {
     if (!each.sums) add_lists(problem.outputs);
 
     std::int64_t elements = 0;
-    for (const ir::Operand& item : std::span(problem.inputs).subspan(tables, each.items)) {
+    const std::vector<ir::Operand>& lists = each.sums ? problem.inputs : problem.outputs;
+    for (const ir::Operand& item : std::span(lists).last(each.items)) {
       sizes_.push_back(element_count(item.shape));
       first_parts_.push_back(first_parts_.back() + ceil_div(sizes_.back(), part_length_));
       elements += sizes_.back();

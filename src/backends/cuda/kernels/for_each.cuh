@@ -60,13 +60,13 @@ struct ForEach {
     const Share share(parameters.items[number], blockIdx.x - parameters.chunks.firsts[number]);
     await_predecessor();
 
-    Packet inputs[unroll][Inputs::size];
+    Packets<Inputs::size> inputs[unroll];
     if (share.is_whole) {
       load<true>(share, inputs);
     } else {
       load<false>(share, inputs);
     }
-    Word words[Tables::size + Inputs::size];
+    Word words[at_least_one<Tables::size + Inputs::size>];
     static_for<Tables::size>([&](auto at) {
       using T = typename Tables::template At<at.value>;
       const Table& table = parameters.tables[at];
@@ -131,7 +131,7 @@ struct ForEach {
   };
 
   template <bool is_whole>
-  TS_DEVICE static void load(const Share& share, Packet (&packets)[unroll][Inputs::size]) {
+  TS_DEVICE static void load(const Share& share, Packets<Inputs::size>* packets) {
 #pragma unroll
     for (int turn = 0; turn < unroll; ++turn) {
       static_for<Inputs::size>([&](auto list) {

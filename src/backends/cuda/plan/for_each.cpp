@@ -65,8 +65,8 @@ class Planner {
       input_bytes += bytes_of(input);
     }
     const int width = ir::max_alignment / widest;
-    const auto unroll = static_cast<int>(std::bit_floor(
-        static_cast<unsigned>(std::clamp(bytes_in_flight / (width * input_bytes), 1, max_unroll))));
+    const auto unroll = static_cast<int>(std::bit_floor(static_cast<unsigned>(
+        std::clamp(bytes_in_flight / std::max(width * input_bytes, 1), 1, max_unroll))));
     chunk_ = std::int64_t{threads} * width * unroll;
 
     while (capacity_ < each.items) capacity_ *= capacity_growth;
@@ -94,7 +94,9 @@ class Planner {
     return static_cast<int>((Parameters::capacity - tables - scalars - rest) / item);
   }
 
-  std::int64_t size_of_item(int item) const { return element_count(inputs_[item].shape); }
+  std::int64_t size_of_item(int item) const {
+    return element_count((each_.sums ? inputs_ : outputs_)[item].shape);
+  }
 
   void add_launch(int first, int count) {
     std::vector<std::int64_t> chunks{0};

@@ -1,0 +1,101 @@
+// The global norm of gradients, and clipping by it.
+#include <algorithm>
+#include <utility>
+
+#include <tenslet/ops.hpp>
+#include <tenslet/optim.hpp>
+
+#include "base/check.hpp"
+#include "optim/state.hpp"
+
+namespace tenslet::optim {
+namespace {
+
+/// Squares overflow from 2^64 on, so a second sum is taken of values times this. It serves only
+/// when the first has overflowed.
+constexpr double shrinking = 0x1p-80;
+/// The least that goes into the second sum: too little to show in it, and enough that no square is
+/// subnormal, which processors are slow on.
+constexpr double least_shrunk = 0x1p20;
+/// PyTorch's.
+constexpr double clip_epsilon = 1e-6;
+
+/// Puts tensors of one dtype side by side, where they share a launch.
+void sort_by_dtype(List& tensors) { std::ranges::stable_sort(tensors, {}, &Tensor::dtype); }
+
+/// Both sums, as float32 [2].
+Tensor sums_of_squares(std::string_view operation, List gradients, Device device) {
+  if (gradients.empty()) return zeros({2}, float32, device);
+  sort_by_dtype(gradients);
+  ForEachBuilder builder(operation);
+  const Term gradient = builder.load(std::move(gradients));
+  const Term shrunk = maximum(apply(ir::Op::abs, gradient), least_shrunk) * shrinking;
+  return sum(builder.sums({gradient * gradient, shrunk * shrunk}), 1);
+}
+
+List gradients_of(std::string_view operation, const List& parameters) {
+  List gradients;
+  for (const Tensor& parameter : distinct_parameters(operation, parameters)) {
+    require(parameter.device() == parameters.front().device(),
+            "{}: expected parameters on one device, but got {} and {}", operation,
+            parameters.front().device(), parameter.device());
+    Tensor gradient = parameter.grad();
+    if (gradient.defined()) gradients.push_back(std::move(gradient));
+  }
+  return gradients;
+}
+
+Device device_of(const List& parameters) {
+  return parameters.empty() ? default_device() : parameters.front().device();
+}
+
+}  // namespace
+
+Treatment measure(std::string_view operation, List gradients, Device device,
+                  std::optional<double> max_norm, const Tensor& scale) {
+  require(max_norm.value_or(0) >= 0, "{}: the largest norm cannot be {}", operation,
+          max_norm.value_or(0));
+  const Tensor sums = sums_of_squares(operation, std::move(gradients), device);
+  ForEachBuilder builder(operation);
+  const Term plain = builder.shared(sums.select(0, 0));
+  const Term rescued = sqrt(builder.shared(sums.select(0, 1))) * (1 / shrinking);
+  const Term is_in_range = is_finite(plain);
+  Term norm = where(is_in_range, sqrt(plain), rescued);
+  Term factor = builder.number(1);
+
+  // The two share a storage, and so one of WebGPU's few bindings.
+  const Tensor pair = empty({2}, float32, device);
+  Treatment treatment{.norm = empty({}, float32, device), .factor = pair.select(0, 0)};
+  if (scale.defined()) {
+    factor = factor / builder.shared(scale);
+    norm = norm * factor;
+    treatment.is_finite = pair.select(0, 1);
+    builder.store(builder.as_float(is_finite(norm)), {treatment.is_finite});
+  }
+  if (max_norm) factor = factor * minimum(*max_norm / (norm + clip_epsilon), 1);
+  builder.store(norm, {treatment.norm});
+  builder.store(factor, {treatment.factor});
+  builder.run();
+  return treatment;
+}
+
+Tensor grad_norm(const std::vector<Tensor>& parameters) {
+  List gradients = gradients_of("grad_norm", parameters);
+  return measure("grad_norm", std::move(gradients), device_of(parameters), {}, {}).norm;
+}
+
+Tensor clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm) {
+  constexpr std::string_view operation = "clip_grad_norm";
+  List gradients = gradients_of(operation, parameters);
+  const Treatment treatment = measure(operation, gradients, device_of(parameters), max_norm, {});
+  if (gradients.empty()) return treatment.norm;
+  require_apart(operation, gradients, "gradients", "give each parameter its own");
+  sort_by_dtype(gradients);
+  ForEachBuilder builder(operation);
+  const Term gradient = builder.load(gradients);
+  builder.store(gradient * builder.shared(treatment.factor), std::move(gradients));
+  builder.run();
+  return treatment.norm;
+}
+
+}  // namespace tenslet::optim

@@ -1,0 +1,208 @@
+// A step. The parameters of one group and dtype that have gradients form a batch, which takes two
+// launches: a small one that counts their steps and works out their coefficients, and the update.
+#include <algorithm>
+#include <functional>
+#include <utility>
+
+#include <tenslet/settings.hpp>
+
+#include "base/check.hpp"
+#include "optim/state.hpp"
+
+namespace tenslet::optim {
+namespace {
+
+struct Batch {
+  Group* group;
+  DType dtype;
+  std::vector<Member*> members;
+  List gradients;
+
+  template <class Pick>
+  List list(const Pick& pick) const {
+    List tensors;
+    tensors.reserve(members.size());
+    for (const Member* member : members) tensors.push_back(std::invoke(pick, *member));
+    return tensors;
+  }
+
+  List slot(std::size_t number) const {
+    return list([&](const Member& member) { return member.slots[number]; });
+  }
+};
+
+void add_batches(Group& group, std::vector<Batch>& batches) {
+  require_unchanged(group);
+  const Device device = group.steps.device();
+  const auto first = std::ssize(batches);
+  for (Member& member : group.members) {
+    const Tensor& parameter = member.parameter;
+    require(parameter.device() == device,
+            "{}: a parameter is on {}, but the state is on {}; move it with the optimizer's `to`",
+            group.rule->name, parameter.device(), device);
+    Tensor gradient = parameter.grad();
+    if (!gradient.defined()) continue;
+    auto batch =
+        std::ranges::find(batches.begin() + first, batches.end(), parameter.dtype(), &Batch::dtype);
+    if (batch == batches.end()) batch = batches.insert(batch, {&group, parameter.dtype()});
+    batch->members.push_back(&member);
+    batch->gradients.push_back(std::move(gradient));
+  }
+}
+
+/// Adds one to counts, unless the step is skipped, and returns the number of this step.
+Term count_step(ForEachBuilder& builder, const List& counts, const Treatment& treatment) {
+  const Term count = builder.load(counts);
+  const Term next = count + builder.integer(1);
+  const bool may_skip = treatment.is_finite.defined();
+  builder.store(may_skip ? where(0 < builder.shared(treatment.is_finite), next, count) : next,
+                counts);
+  return next;
+}
+
+/// Counts the batch's steps, and returns the rule's coefficients as float32 [coefficients,
+/// members].
+Tensor coefficients_of(const Batch& batch, const Treatment& treatment, const Tensor& lr_factor) {
+  // The items are the runs of neighbours in the group: usually all of it.
+  std::vector<std::int64_t> starts;
+  const auto size = std::ssize(batch.members);
+  for (std::int64_t at = 0; at < size; ++at) {
+    if (at == 0 || batch.members[at] != batch.members[at - 1] + 1) starts.push_back(at);
+  }
+  starts.push_back(size);
+  const auto for_each_run = [&](const auto& view_of_run) {
+    List views;
+    for (std::size_t run = 0; run + 1 < starts.size(); ++run) {
+      views.push_back(view_of_run(starts[run], starts[run + 1]));
+    }
+    return views;
+  };
+
+  const Group& group = *batch.group;
+  ForEachBuilder builder(group.rule->name);
+  const List counts = for_each_run([&](std::int64_t first, std::int64_t last) {
+    const std::int64_t position = batch.members[first] - group.members.data();
+    return group.steps.slice(0, position, position + last - first);
+  });
+  const Term step = builder.as_float(count_step(builder, counts, treatment));
+  Term lr = builder.shared(group.lr);
+  if (lr_factor.defined()) lr = lr * builder.shared(lr_factor);
+
+  const std::vector<Term> terms = group.rule->coefficients(lr, step);
+  Tensor coefficients = empty({std::ssize(terms), size}, float32, group.steps.device());
+  for (int number = 0; number < std::ssize(terms); ++number) {
+    const Tensor row = coefficients.select(0, number);
+    builder.store(terms[number], for_each_run([&](std::int64_t first, std::int64_t last) {
+                    return row.slice(0, first, last);
+                  }));
+  }
+  builder.run();
+  return coefficients;
+}
+
+Element load_element(ForEachBuilder& builder, const Batch& batch, const Treatment& treatment,
+                     const Tensor& coefficients) {
+  Element element{.weight = builder.load(batch.list(&Member::parameter)),
+                  .gradient = builder.load(batch.gradients)};
+  if (batch.dtype != float32) {
+    // Reading the parameter too notices any write to it, from whatever path, inside a replay or
+    // not.
+    const Term master = builder.load(batch.list(&Member::master));
+    const Term rounded =
+        apply(batch.dtype == float16 ? ir::Op::round_f16 : ir::Op::round_bf16, master);
+    element.weight = where(equal(rounded, element.weight), master, element.weight);
+  }
+  if (treatment.factor.defined()) {
+    element.gradient = element.gradient * builder.shared(treatment.factor);
+  }
+  for (std::size_t slot = 0; slot < batch.group->rule->slots.size(); ++slot) {
+    element.state.push_back(builder.load(batch.slot(slot)));
+  }
+  for (std::int64_t row = 0; row < coefficients.size(0); ++row) {
+    element.coefficients.push_back(builder.table(coefficients.select(0, row)));
+  }
+  return element;
+}
+
+/// Multiplies each rate by |weights| / |direction|. The direction is computed here and again in the
+/// update, which costs less memory and traffic than keeping it.
+void scale_by_trust(const Batch& batch, const Treatment& treatment, const Tensor& coefficients) {
+  const Rule& rule = *batch.group->rule;
+  ForEachBuilder measuring(rule.name);
+  Element element = load_element(measuring, batch, treatment, coefficients);
+  const Term direction = rule.direction(element);
+  const Tensor squares = measuring.sums({element.weight * element.weight, direction * direction});
+
+  ForEachBuilder scaling(rule.name);
+  const Term weights = sqrt(scaling.load({squares.select(0, 0)}));
+  const Term directions = sqrt(scaling.load({squares.select(0, 1)}));
+  const Term trust = where(0 < minimum(weights, directions), weights / directions, 1);
+  const Tensor rates = coefficients.select(0, 0);
+  scaling.store(scaling.load({rates}) * trust, {rates});
+  scaling.run();
+}
+
+void update(const Batch& batch, const Treatment& treatment, const Tensor& coefficients) {
+  const Rule& rule = *batch.group->rule;
+  ForEachBuilder builder(rule.name);
+  const Element before = load_element(builder, batch, treatment, coefficients);
+  Element after = before;
+  after.weight = before.weight - before.coefficients[0] * rule.direction(after);
+
+  if (treatment.is_finite.defined()) {
+    const Term is_taken = 0 < builder.shared(treatment.is_finite);
+    after.weight = where(is_taken, after.weight, before.weight);
+    for (std::size_t slot = 0; slot < after.state.size(); ++slot) {
+      after.state[slot] = where(is_taken, after.state[slot], before.state[slot]);
+    }
+  }
+  builder.store(after.weight, batch.list(&Member::parameter));
+  if (batch.dtype != float32) builder.store(after.weight, batch.list(&Member::master));
+  for (std::size_t slot = 0; slot < after.state.size(); ++slot) {
+    builder.store(after.state[slot], batch.slot(slot));
+  }
+  builder.run();
+}
+
+}  // namespace
+
+Treatment step_all(std::span<const Optimizer> optimizers, const StepOptions& options,
+                   const Tensor& scale) {
+  const NoGradScope no_grad;
+  const std::string_view name = optimizers.front().state().name();
+  const Device device = optimizers.front().device();
+  const Tensor& lr_factor = options.lr_factor;
+  if (lr_factor.defined()) {
+    require_float_scalar(name, "lr_factor", lr_factor);
+    require(lr_factor.device() == device, "{}: lr_factor is on {}, but the state is on {}", name,
+            lr_factor.device(), device);
+  }
+  std::vector<Batch> batches;
+  for (const Optimizer& optimizer : optimizers) {
+    for (Group& group : optimizer.state().groups) add_batches(group, batches);
+  }
+
+  Treatment treatment;
+  if (options.max_grad_norm || scale.defined()) {
+    List gradients;
+    for (const Batch& batch : batches) {
+      gradients.insert(gradients.end(), batch.gradients.begin(), batch.gradients.end());
+    }
+    treatment = measure(name, std::move(gradients), device, options.max_grad_norm, scale);
+  }
+  for (const Batch& batch : batches) provide_state(*batch.group, batch.members);
+
+  for (const Batch& batch : batches) {
+    const Tensor coefficients = coefficients_of(batch, treatment, lr_factor);
+    if (batch.group->rule->scales_by_trust) scale_by_trust(batch, treatment, coefficients);
+    update(batch, treatment, coefficients);
+  }
+  for (const Optimizer& optimizer : optimizers) {
+    ForEachBuilder builder(name);
+    count_step(builder, {optimizer.steps()}, treatment);
+    builder.run();
+  }
+  return treatment;
+}
+
+}  // namespace tenslet::optim
