@@ -28,7 +28,7 @@ namespace tenslet::optim {
 // The settings of a group of parameters. Their meanings and defaults are PyTorch's. One that is out
 // of range makes the optimizer that is given it throw ArgumentError.
 
-struct SGDOptions {
+struct TENSLET_API SGDOptions {
   double lr = 1e-3;
   double momentum = 0;
   double dampening = 0;
@@ -37,7 +37,7 @@ struct SGDOptions {
   bool maximize = false;
 };
 
-struct AdamOptions {
+struct TENSLET_API AdamOptions {
   double lr = 1e-3;
   std::array<double, 2> betas{0.9, 0.999};
   double eps = 1e-8;
@@ -46,7 +46,7 @@ struct AdamOptions {
   bool maximize = false;
 };
 
-struct AdamWOptions {
+struct TENSLET_API AdamWOptions {
   double lr = 1e-3;
   std::array<double, 2> betas{0.9, 0.999};
   double eps = 1e-8;
@@ -55,7 +55,7 @@ struct AdamWOptions {
   bool maximize = false;
 };
 
-struct RMSpropOptions {
+struct TENSLET_API RMSpropOptions {
   double lr = 1e-2;
   double alpha = 0.99;
   double eps = 1e-8;
@@ -65,7 +65,7 @@ struct RMSpropOptions {
   bool maximize = false;
 };
 
-struct AdagradOptions {
+struct TENSLET_API AdagradOptions {
   double lr = 1e-2;
   double lr_decay = 0;
   double weight_decay = 0;
@@ -76,7 +76,7 @@ struct AdagradOptions {
 
 /// The update is Adam's plus `weight_decay` times the weights. For each tensor it is scaled by
 /// |weights| / |update|, or by 1 where either is zero.
-struct LambOptions {
+struct TENSLET_API LambOptions {
   double lr = 1e-3;
   std::array<double, 2> betas{0.9, 0.999};
   double eps = 1e-6;
