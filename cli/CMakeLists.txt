@@ -5,11 +5,17 @@ find_package(nlohmann_json REQUIRED)
 add_executable(tenslet_cli
   bench.cpp
   demo.cpp
+  demo_training.cpp
   devices.cpp
   embed.cpp
   embed_output.cpp
+  finetune.cpp
+  generate.cpp
+  loss_chart.cpp
   main.cpp
+  model_source.cpp
   progress_bar.cpp
+  run_folder.cpp
   terminal.cpp
   texts.cpp)
 tenslet_configure(tenslet_cli)

@@ -63,6 +63,8 @@ struct Command {
 Command devices_command();
 Command demo_command();
 Command embed_command();
+Command generate_command();
+Command finetune_command();
 Command bench_command();
 
 }  // namespace tenslet::cli

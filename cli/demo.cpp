@@ -7,6 +7,7 @@
 #include <tenslet/tenslet.hpp>
 
 #include "command.hpp"
+#include "demo_training.hpp"
 #include "terminal.hpp"
 
 namespace tenslet::cli {
@@ -106,7 +107,7 @@ Report measure(Device device, DType dtype) {
   return report;
 }
 
-void print_json(const Report& report) {
+void print_json(const Report& report, const TrainingReport& training) {
   using Json = nlohmann::ordered_json;
   const Json json{{"device", to_string(report.device)},
                   {"name", describe(report.device).name},
@@ -123,7 +124,15 @@ void print_json(const Report& report) {
                   {"launches", report.counts.launches},
                   {"relative_error", report.error},
                   {"tolerance", report.tolerance()},
-                  {"passed", report.passed()}};
+                  {"training",
+                   {{"steps", training.steps},
+                    {"seconds", training.seconds},
+                    {"first_loss", training.first_loss},
+                    {"last_loss", training.last_loss},
+                    {"uploads", training.counts.uploads},
+                    {"downloads", training.counts.downloads},
+                    {"launches", training.counts.launches}}},
+                  {"passed", report.passed() && training.passed()}};
   fmt::print("{}\n", json.dump(2, ' ', false, Json::error_handler_t::replace));
 }
 
@@ -147,13 +156,29 @@ void print_text(const Report& report) {
       report.passed() ? "passed" : "FAILED", report.error, report.tolerance());
 }
 
+void print_text(const TrainingReport& training) {
+  const Stats& counts = training.counts;
+  fmt::print("\nTraining    a two-layer GPT learns to reverse sequences, with AdamW in float32\n");
+  fmt::print("Loss        from {:.3f} to {:.3f} in {} steps and {:.2f} s: {}\n",
+             training.first_loss, training.last_loss, training.steps, training.seconds,
+             training.passed() ? "passed" : "FAILED");
+  fmt::print("Each step   {}, {}, {}\n", count_of(counts.uploads, "upload"),
+             count_of(counts.launches, "kernel"), count_of(counts.downloads, "download"));
+}
+
 int run(const SharedOptions& shared) {
   const Device device = shared.device();
   const Report report =
       measure(device, shared.dtype(device.kind() == DeviceKind::cpu ? float32 : float16));
-  (shared.json ? print_json : print_text)(report);
-  if (report.passed()) return exit_success;
-  note("the result does not match the CPU's");
+  if (!shared.json) print_text(report);
+  const TrainingReport training = train_to_reverse(device);
+  if (shared.json) {
+    print_json(report, training);
+  } else {
+    print_text(training);
+  }
+  if (report.passed() && training.passed()) return exit_success;
+  note(report.passed() ? "training did not lower the loss" : "the result does not match the CPU's");
   return exit_failure;
 }
 
@@ -161,7 +186,7 @@ int run(const SharedOptions& shared) {
 
 Command demo_command() {
   return {.name = "demo",
-          .summary = "Run a transformer encoder, time it, and check it against the CPU",
+          .summary = "Run an encoder and check it against the CPU, then train a small transformer",
           .notes = "Downloads nothing. The default --dtype is f16 on a GPU, and f32 on the CPU.",
           .run = run};
 }

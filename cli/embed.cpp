@@ -4,14 +4,13 @@
 #include <filesystem>
 #include <memory>
 
-#include <tenslet/hub.hpp>
 #include <tenslet/io.hpp>
 #include <tenslet/models/embedder.hpp>
 #include <tenslet/ops.hpp>
 
 #include "command.hpp"
 #include "embed_output.hpp"
-#include "progress_bar.hpp"
+#include "model_source.hpp"
 #include "terminal.hpp"
 #include "texts.hpp"
 
@@ -23,17 +22,14 @@ using models::SentenceEmbedder;
 
 struct Arguments {
   std::vector<std::string> texts;
-  std::string model;
-  std::string revision = "main";
+  ModelSource source;
   std::string file;
   std::string out;
   std::int64_t batch_tokens = SentenceEmbedder::Options{.device = "cpu"}.batch_tokens;
 };
 
 void check_arguments(const Arguments& arguments) {
-  if (arguments.model.empty()) {
-    throw UsageError("embed needs --model, such as --model sentence-transformers/all-MiniLM-L6-v2");
-  }
+  arguments.source.require("embed", "sentence-transformers/all-MiniLM-L6-v2");
   if (arguments.texts.empty() == arguments.file.empty()) {
     throw UsageError("embed takes either texts or --file");
   }
@@ -62,19 +58,8 @@ void check_destination(const Arguments& arguments) {
 
 SentenceEmbedder load_embedder(const Arguments& arguments,
                                const SentenceEmbedder::Options& options) {
-  ProgressBar bar;
-  hub::Options source = hub::Options::from_environment();
-  source.revision = arguments.revision;
-  if (source.show_progress) {
-    source.on_progress = [&](const hub::Progress& progress) { bar.update(progress); };
-  }
-  source.on_fallback = [&](const std::string& reason) {
-    bar.end_line();
-    note("using the cached model, because " + reason);
-  };
-
   std::optional<SentenceEmbedder> embedder;
-  hub::with_checkpoint(arguments.model, source, [&](const models::Checkpoint& checkpoint) {
+  arguments.source.read([&](const models::Checkpoint& checkpoint) {
     const auto find = [&](const std::string& file) {
       std::optional<fs::path> path = checkpoint.find(file);
       if (path) check_not_overwritten(arguments, *path);
@@ -111,7 +96,8 @@ void save_embeddings(const Arguments& arguments, const Texts& input, const Tenso
   NamedTensors tensors{{"embeddings", vectors}};
   if (input.from_file) tensors["lines"] = tensor(input.numbers, {}, "cpu");
   save(arguments.out, tensors,
-       {{"model", printable(arguments.model)}, {"computed_in", std::string(to_string(dtype))}});
+       {{"model", printable(arguments.source.model)},
+        {"computed_in", std::string(to_string(dtype))}});
 }
 
 int run(const Arguments& arguments, const SharedOptions& shared) {
@@ -160,21 +146,16 @@ Command embed_command() {
       .name = "embed",
       .summary = "Turn texts into vectors with a BERT model, and compare them",
       .notes = notes,
-      .options =
-          {
-              {"texts", "TEXT", "The texts, one to an argument", &arguments->texts},
-              {"-m,--model", "MODEL", "A Hugging Face folder, or an id on the hub (required)",
-               &arguments->model},
-              {"--revision", "NAME", "The hub model's branch, tag or commit (default: main)",
-               &arguments->revision},
-              {"-f,--file", "FILE",
-               "A UTF-8 file with a text on each line, or - for standard input", &arguments->file},
-              {"-o,--out", "FILE", "Write the vectors to a safetensors file", &arguments->out},
-              {"--batch-tokens", "N",
-               fmt::format("The most tokens in a batch; fewer need less memory (default: {})",
-                           arguments->batch_tokens),
-               &arguments->batch_tokens},
-          },
+      .options = arguments->source.options({
+          {"texts", "TEXT", "The texts, one to an argument", &arguments->texts},
+          {"-f,--file", "FILE", "A UTF-8 file with a text on each line, or - for standard input",
+           &arguments->file},
+          {"-o,--out", "FILE", "Write the vectors to a safetensors file", &arguments->out},
+          {"--batch-tokens", "N",
+           fmt::format("The most tokens in a batch; fewer need less memory (default: {})",
+                       arguments->batch_tokens),
+           &arguments->batch_tokens},
+      }),
       .run = [arguments](const SharedOptions& shared) { return run(*arguments, shared); },
   };
 }

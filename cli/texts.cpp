@@ -65,6 +65,32 @@ std::string read_file(const std::string& path) {
   return read_all(file.get(), path);
 }
 
+/// Calls `visit` with each line, its number, and whether it is blank. Not all may be.
+template <class Visit>
+void for_each_line(const std::string& path, Visit visit) {
+  const std::string name = path == "-" ? "standard input" : path;
+  const std::string bytes = path == "-" ? read_all(stdin, name) : read_file(path);
+  std::string_view rest = bytes;
+  if (rest.starts_with("\xFF\xFE") || rest.starts_with("\xFE\xFF")) {
+    throw FileError(name + ": line 1: it starts with the mark of UTF-16. Save it as UTF-8");
+  }
+  if (rest.starts_with("\xEF\xBB\xBF")) rest.remove_prefix(3);
+
+  bool has_text = false;
+  for (std::int64_t number = 1; !rest.empty(); ++number) {
+    const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
+    rest.remove_prefix(line.size());
+    rest.remove_prefix(std::min<std::size_t>(rest.starts_with("\r\n") ? 2 : 1, rest.size()));
+
+    const auto [fault, blank] = scan(line);
+    if (fault)
+      throw FileError(fmt::format("{}: line {}: {}. Save it as UTF-8", name, number, *fault));
+    visit(line, number, blank);
+    has_text |= !blank;
+  }
+  if (!has_text) throw FileError(name + ": holds no text");
+}
+
 }  // namespace
 
 Texts texts_from_arguments(const std::vector<std::string>& arguments) {
@@ -79,29 +105,25 @@ Texts texts_from_arguments(const std::vector<std::string>& arguments) {
 }
 
 Texts texts_from_file(const std::string& path) {
-  const std::string name = path == "-" ? "standard input" : path;
-  const std::string bytes = path == "-" ? read_all(stdin, name) : read_file(path);
-  std::string_view rest = bytes;
-  if (rest.starts_with("\xFF\xFE") || rest.starts_with("\xFE\xFF")) {
-    throw FileError(name + ": line 1: it starts with the mark of UTF-16. Save it as UTF-8");
-  }
-  if (rest.starts_with("\xEF\xBB\xBF")) rest.remove_prefix(3);
-
   Texts result{.from_file = true};
-  for (std::int64_t number = 1; !rest.empty(); ++number) {
-    const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
-    rest.remove_prefix(line.size());
-    rest.remove_prefix(std::min<std::size_t>(rest.starts_with("\r\n") ? 2 : 1, rest.size()));
-
-    const auto [fault, blank] = scan(line);
-    if (fault)
-      throw FileError(fmt::format("{}: line {}: {}. Save it as UTF-8", name, number, *fault));
-    if (blank) continue;
+  for_each_line(path, [&](std::string_view line, std::int64_t number, bool blank) {
+    if (blank) return;
     result.texts.emplace_back(line);
     result.numbers.push_back(number);
-  }
-  if (result.texts.empty()) throw FileError(name + ": holds no text");
+  });
   return result;
+}
+
+std::string text_from_file(const std::string& path) {
+  std::string text;
+  std::size_t end = 0;
+  for_each_line(path, [&](std::string_view line, std::int64_t, bool blank) {
+    if (text.empty() && blank) return;
+    text.append(line).push_back('\n');
+    if (!blank) end = text.size();
+  });
+  text.resize(end);
+  return text;
 }
 
 }  // namespace tenslet::cli

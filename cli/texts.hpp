@@ -21,4 +21,7 @@ Texts texts_from_arguments(const std::vector<std::string>& arguments);
 /// system, and blank ones are skipped. Throws a FileError that names the line and the cause.
 Texts texts_from_file(const std::string& path);
 
+/// The whole of such a file, but for blank lines at its two ends, with each line ended by "\n".
+std::string text_from_file(const std::string& path);
+
 }  // namespace tenslet::cli

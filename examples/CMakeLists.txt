@@ -17,3 +17,6 @@ if(TARGET tenslet::hub)
   add_executable(embeddings embeddings.cpp)
   target_link_libraries(embeddings PRIVATE tenslet::hub)
 endif()
+
+add_executable(training_loop training_loop.cpp)
+target_link_libraries(training_loop PRIVATE tenslet::tenslet)

@@ -10,6 +10,14 @@ add_library(tenslet_models SHARED
   bert/batches.cpp
   checkpoint/checkpoint.cpp
   checkpoint/json.cpp
+  checkpoint/weights.cpp
+  gpt2/decoder.cpp
+  gpt2/gpt2.cpp
+  gpt2/sampler.cpp
+  gpt2/sequences.cpp
+  gpt2/trainer.cpp
+  text/bpe.cpp
+  text/bpe_tables.cpp
   text/normalizer.cpp
   text/tokenizer_files.cpp
   text/wordpiece.cpp)

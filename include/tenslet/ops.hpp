@@ -56,6 +56,9 @@ TENSLET_API Tensor arange(double start, double stop, double step = 1, DType dtyp
 /// Restarts every device's generator. One seed gives the same uniform numbers on all of them.
 /// The seed is 0 at first, and draws repeat after 2^32 calls. Inside `compile` this throws.
 TENSLET_API void manual_seed(std::uint64_t seed);
+/// A copy of a device's generator, as int32 [3], and the way to put one back on any device.
+TENSLET_API Tensor rng_state(Device device = default_device());
+TENSLET_API void set_rng_state(const Tensor& state, Device device = default_device());
 /// Uniform in [0, 1), of a float dtype.
 TENSLET_API Tensor rand(const Shape& shape, DType dtype = float32,
                         Device device = default_device());

@@ -3,6 +3,7 @@
 #include <tenslet/models/bert.hpp>
 
 #include "checkpoint/json.hpp"
+#include "checkpoint/weights.hpp"
 #include "fail.hpp"
 
 namespace tenslet::models {
@@ -69,27 +70,12 @@ NamedTensors encoder_weights(const Checkpoint& checkpoint) {
   return weights;
 }
 
-void check_weights(const Checkpoint& checkpoint, const std::vector<Source>& sources,
-                   NamedTensors unclaimed) {
-  std::vector<std::string> faults;
+NamedShapes shapes_of(const std::vector<Source>& sources) {
+  NamedShapes shapes;
   for (const Source& source : sources) {
-    for (const std::string& part : source.parts) {
-      const auto found = unclaimed.extract(part);
-      if (!found) {
-        faults.push_back(part + " is missing");
-      } else if (const Tensor& tensor = found.mapped(); tensor.shape() != source.part_shape) {
-        faults.push_back(fmt::format("{} should be {}, but is {}", part,
-                                     to_string(source.part_shape), to_string(tensor.shape())));
-      } else if (!is_float(tensor.dtype()) && tensor.dtype() != float64) {
-        faults.push_back(fmt::format("{} is {}, not a float", part, to_string(tensor.dtype())));
-      }
-    }
+    for (const std::string& part : source.parts) shapes.emplace_back(part, source.part_shape);
   }
-  for (const auto& [name, tensor] : unclaimed) faults.push_back(name + " is not expected");
-  if (!faults.empty()) {
-    fail<FileError>("{}: the weights do not fit config.json:\n  {}", checkpoint.name(),
-                    fmt::format("{}", fmt::join(faults, "\n  ")));
-  }
+  return shapes;
 }
 
 }  // namespace
@@ -153,7 +139,7 @@ Bert Bert::load(const Checkpoint& checkpoint, DType dtype, Device device) {
   const BertConfig config = BertConfig::read(checkpoint);
   const std::vector<Source> sources = sources_of(config);
   NamedTensors weights = encoder_weights(checkpoint);
-  check_weights(checkpoint, sources, weights);
+  check_weights(checkpoint, shapes_of(sources), weights);
 
   // Cast and packed on the host, each parameter is one upload, and the device compiles no kernel.
   Bert model(config, {.dtype = dtype, .device = device, .fill = false});

@@ -35,9 +35,9 @@ class Generator {
  public:
   Generator(Device device, std::uint64_t seed) {
     const EagerScope eager;
-    const Tensor state = empty({3}, int32, device);
-    mark_shared_state(state);
-    next_ = words_of(state);
+    state_ = empty({3}, int32, device);
+    mark_shared_state(state_);
+    next_ = words_of(state_);
     restart(seed);
   }
 
@@ -66,7 +66,10 @@ class Generator {
     return draw;
   }
 
+  const Tensor& state() const { return state_; }
+
  private:
+  Tensor state_;
   std::array<Tensor, 3> next_;
 };
 
@@ -86,11 +89,18 @@ class Generators {
 
   Tensor take(Device device) {
     const std::scoped_lock lock(mutex_);
-    const std::pair key(device.kind(), device.index());
-    return by_device_.try_emplace(key, device, seed_).first->second.take();
+    return of(device).take();
+  }
+
+  Tensor state(Device device) {
+    const std::scoped_lock lock(mutex_);
+    return of(device).state();
   }
 
  private:
+  const Generator& of(Device device) {
+    return by_device_.try_emplace({device.kind(), device.index()}, device, seed_).first->second;
+  }
   std::mutex mutex_;
   std::uint64_t seed_ = 0;
   std::map<std::pair<DeviceKind, int>, Generator> by_device_;
@@ -148,6 +158,14 @@ Tensor ops::next_draw(Device device) { return Generators::instance().take(device
 void ops::require_dropout(std::string_view operation, double p) {
   require(p >= 0 && p <= 1, "{}: the probability of dropout must be in [0, 1], but is {}",
           operation, p);
+}
+
+Tensor rng_state(Device device) { return Generators::instance().state(device).clone(); }
+
+void set_rng_state(const Tensor& state, Device device) {
+  require(state.dtype() == int32 && state.shape() == Shape{3},
+          "set_rng_state: expected int32 [3], but got {} {}", state.dtype(), state.shape());
+  Generators::instance().state(device).copy_(state);
 }
 
 void manual_seed(std::uint64_t seed) {

@@ -7,8 +7,12 @@ tenslet_test(models_tests
     bert_test.cpp
     command_test.cpp
     embedder_test.cpp
+    finetune_test.cpp
+    gpt2_test.cpp
     hub_test.cpp
     mock_hub.cpp
+    process.cpp
+    tiny_gpt2.cpp
     tiny_model.cpp
     wordpiece_test.cpp
     ${PROJECT_SOURCE_DIR}/models/bert/batches.cpp

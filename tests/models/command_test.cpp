@@ -1,13 +1,10 @@
 // The tenslet command, run as a user runs it.
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
 #include <nlohmann/json.hpp>
 
 #include <tenslet/models/embedder.hpp>
 
 #include "models/mock_hub.hpp"
+#include "models/process.hpp"
 #include "models/tiny_model.hpp"
 
 namespace tenslet::testing {
@@ -15,50 +12,13 @@ namespace {
 
 using namespace std::string_literals;
 using Json = nlohmann::json;
-using Strings = std::vector<std::string>;
-
-struct Outcome {
-  int code;
-  std::string out;
-  std::string err;
-};
-
-std::vector<char*> pointers_to(Strings& strings) {
-  std::vector<char*> pointers;
-  for (std::string& text : strings) pointers.push_back(text.data());
-  pointers.push_back(nullptr);
-  return pointers;
-}
 
 class Command : public ::testing::Test {
  protected:
   Command() { write_tiny_bert(model); }
 
-  Outcome run(Strings arguments, const std::string& input = "") const {
-    arguments.insert(arguments.begin(), TENSLET_COMMAND);
-    Strings variables = settings;
-    for (char** entry = environ; *entry != nullptr; ++entry) {
-      const std::string variable = *entry;
-      const bool affects_hub = variable.starts_with("HF_") || variable.starts_with("HUGGING") ||
-                               variable.starts_with("TRANSFORMERS_");
-      if (!affects_hub) variables.push_back(variable);
-    }
-    const fs::path in = work.write("stdin", input);
-    const fs::path out = work.write("stdout", "");
-    const fs::path err = work.write("stderr", "");
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, 0, in.c_str(), O_RDONLY, 0);
-    posix_spawn_file_actions_addopen(&actions, 1, out.c_str(), O_WRONLY, 0);
-    posix_spawn_file_actions_addopen(&actions, 2, err.c_str(), O_WRONLY, 0);
-    pid_t process = 0;
-    int status = -1;
-    if (posix_spawn(&process, TENSLET_COMMAND, &actions, nullptr, pointers_to(arguments).data(),
-                    pointers_to(variables).data()) == 0) {
-      ::waitpid(process, &status, 0);
-    }
-    posix_spawn_file_actions_destroy(&actions);
-    return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(out), read_file(err)};
+  Outcome run(const Strings& arguments, const std::string& input = "") const {
+    return Process(work, arguments, input, settings).finish();
   }
 
   Outcome embed(Strings arguments, const std::string& input = "") const {
@@ -128,6 +88,9 @@ TEST_F(Command, DemoChecksItselfAndCountsTransfers) {
   EXPECT_EQ(report["uploads"], 1);
   EXPECT_EQ(report["downloads"], 1);
   EXPECT_GT(report["launches"], 0);
+  EXPECT_LT(report["training"]["last_loss"], 0.3);
+  EXPECT_EQ(report["training"]["uploads"], 1);
+  EXPECT_EQ(report["training"]["downloads"], 0);
 }
 
 TEST_F(Command, ArgumentsStayTexts) {

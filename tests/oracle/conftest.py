@@ -88,3 +88,8 @@ def bert_base():
 @pytest.fixture(scope="session")
 def multilingual_tokenizer():
     return download("google-bert/bert-base-multilingual-cased", SMALL_FILES)
+
+
+@pytest.fixture(scope="session")
+def distilgpt2():
+    return download("distilbert/distilgpt2", [*SMALL_FILES, "merges.txt", "model.safetensors"])

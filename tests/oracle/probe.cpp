@@ -4,7 +4,9 @@
 
 #include <iostream>
 
+#include <tenslet/models/bpe.hpp>
 #include <tenslet/models/embedder.hpp>
+#include <tenslet/models/gpt2.hpp>
 #include <tenslet/tenslet.hpp>
 
 namespace {
@@ -25,6 +27,38 @@ Json tokenize(const Json& request) {
     ids.push_back(tokenizer.encode(sample.get<std::string>()).ids);
   }
   return {{"ids", ids}};
+}
+
+Json tokenize_bytes(const Json& request) {
+  const ts::models::BpeTokenizer tokenizer(checkpoint(request));
+  Json ids = Json::array();
+  for (const Json& sample : request.at("texts"))
+    ids.push_back(tokenizer.encode(sample.get<std::string>()));
+  Json decoded = Json::array();
+  for (const Json& list : request.at("ids"))
+    decoded.push_back(tokenizer.decode(list.get<std::vector<std::int32_t>>()));
+  return {{"ids", ids}, {"texts", decoded}};
+}
+
+/// Takes a compiled step of AdamW on each batch of ids, whose targets are the next ids.
+Json train_gpt2(const Json& request) {
+  const ts::Device device = text(request, "device");
+  ts::models::Gpt2 model =
+      ts::models::Gpt2::load(checkpoint(request), ts::parse_dtype(text(request, "dtype")), device);
+  model.train();
+  const ts::optim::AdamW optimizer(model.parameters(), {.lr = request.at("lr")});
+  const auto step = ts::compile([&](const ts::Tensor& ids) {
+    const ts::Tensor loss = ts::cross_entropy(model(ids.slice(1, 0, -1)), ids.slice(1, 1));
+    loss.backward();
+    optimizer.step({.max_grad_norm = 1.0});
+    optimizer.zero_grad();
+    return loss.detach();
+  });
+  const ts::Tensor batches = ts::load(text(request, "batches"), device).at("ids");
+  Json losses = Json::array();
+  for (std::int64_t at = 0; at < batches.size(0); ++at)
+    losses.push_back(step(batches.select(0, at)).item());
+  return {{"losses", losses}};
 }
 
 /// Embeds each group of texts in a call of its own.
@@ -93,7 +127,9 @@ Json run_block(const Json& request) {
 
 int main() {
   const std::map<std::string, Json (*)(const Json&)> actions{
-      {"tokenize", tokenize}, {"embed", embed}, {"copy", copy_file}, {"block", run_block}};
+      {"tokenize", tokenize},     {"tokenize_bytes", tokenize_bytes},
+      {"train_gpt2", train_gpt2}, {"embed", embed},
+      {"copy", copy_file},        {"block", run_block}};
   for (std::string line; std::getline(std::cin, line);) {
     Json reply;
     try {

@@ -35,6 +35,7 @@ def test_the_examples_build_and_run_against_a_moved_install(prefix, tmp_path):
     assert run(build / "first_tensor").endswith("[[ 6, 15],\n [15, 51]]\n")
     assert_encoded(run(build / "encoder_block"))
     assert_embedded(run(build / "embeddings", MINILM))
+    assert "step 500" in run(build / "training_loop")
     for program in build / "embeddings", prefix / "bin/tenslet":
         loaded = re.findall(r"libtenslet\S* => (.*)", run("ldd", program))
         assert len(loaded) == 3

@@ -1,0 +1,249 @@
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+#include <memory>
+#include <utility>
+
+#include <tenslet/models/bpe.hpp>
+#include <tenslet/models/trainer.hpp>
+
+#include "loss_chart.hpp"
+#include "model_source.hpp"
+#include "run_folder.hpp"
+#include "terminal.hpp"
+#include "texts.hpp"
+
+namespace tenslet::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using Clock = std::chrono::steady_clock;
+using models::Gpt2Trainer;
+
+struct Arguments {
+  ModelSource source;
+  std::string data;
+  std::string out;
+  models::TrainerOptions training{.length = 0};
+  std::int64_t seed = 0;
+  std::int64_t save_every = 200;
+  bool resume = false;
+  bool overwrite = false;
+};
+
+volatile std::sig_atomic_t stop_signal = 0;
+
+/// The first signal ends the run after a checkpoint. A second ends it at once.
+void catch_stop_signals() {
+  struct sigaction action {};
+  action.sa_handler = [](int number) { stop_signal = number; };
+  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+  for (const int number : {SIGINT, SIGTERM}) sigaction(number, &action, nullptr);
+}
+
+/// Shows steps on standard error: in place on a terminal, and a line every few seconds elsewhere.
+class Progress {
+ public:
+  explicit Progress(const models::TrainerOptions& options) : options_(options) {}
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress() { end_line(); }
+
+  void add_step(std::int64_t step, float loss, std::chrono::duration<double> took) {
+    // The first step compiles, so it counts only until there is a second.
+    if (++timed_ == 2) seconds_ = 0;
+    seconds_ += took.count();
+    const auto interval = std::chrono::milliseconds(is_terminal_ ? 100 : 5000);
+    if (timed_ > 1 && step < options_.steps && Clock::now() - last_shown_ < interval) return;
+    last_shown_ = Clock::now();
+
+    const auto left =
+        static_cast<std::int64_t>(step_seconds() * static_cast<double>(options_.steps - step));
+    fmt::print(stderr,
+               "{}step {} of {}  loss {:.4f}  {:.0f} tokens a second  {}:{:02}:{:02} left{}",
+               is_terminal_ ? "\r" : "", step, options_.steps, loss, tokens_per_second(),
+               left / 3600, left / 60 % 60, left % 60, is_terminal_ ? "\x1b[K" : "\n");
+    line_is_open_ = is_terminal_;
+  }
+
+  void say(const std::string& line) {
+    end_line();
+    fmt::print(stderr, "{}\n", line);
+  }
+
+  double tokens_per_second() const {
+    return timed_ == 0 ? 0 : static_cast<double>(options_.batch * options_.length) / step_seconds();
+  }
+
+ private:
+  double step_seconds() const {
+    return seconds_ / static_cast<double>(std::max<std::int64_t>(timed_ - 1, 1));
+  }
+
+  void end_line() {
+    if (std::exchange(line_is_open_, false)) std::fputc('\n', stderr);
+  }
+
+  const models::TrainerOptions& options_;
+  bool is_terminal_ = isatty(STDERR_FILENO) != 0;
+  bool line_is_open_ = false;
+  std::int64_t timed_ = 0;
+  double seconds_ = 0;
+  Clock::time_point last_shown_;
+};
+
+void check_arguments(const Arguments& arguments) {
+  arguments.source.require("finetune", "distilbert/distilgpt2");
+  if (arguments.data.empty() || arguments.out.empty() || arguments.training.steps < 1) {
+    throw UsageError("finetune needs --data FILE, --out FOLDER, and --steps of at least 1");
+  }
+  if (arguments.resume && arguments.overwrite)
+    throw UsageError("--resume and --overwrite exclude each other");
+  if (arguments.save_every < 1) throw UsageError("--save-every must be at least 1");
+  std::error_code ignored;
+  if (fs::equivalent(arguments.source.model, arguments.out, ignored)) {
+    throw UsageError("--out is the folder of --model, which would be lost. Name another");
+  }
+}
+
+/// bfloat16 where tensor cores multiply it.
+DType default_dtype(Device device) {
+  return device.kind() == DeviceKind::cuda && describe(device).architecture != "sm_75" ? bfloat16
+                                                                                       : float32;
+}
+
+/// Returns whether all the steps were taken. Either way, the checkpoint is up to date.
+bool train(Gpt2Trainer& trainer, const Arguments& arguments, const RunFolder& folder,
+           Progress& progress) {
+  const auto taken = [&] { return std::ssize(trainer.losses()); };
+  const auto evaluate = [&] {
+    progress.say(fmt::format("held-out loss {:.4f} at step {}", trainer.evaluate(), taken()));
+  };
+  if (taken() == 0) evaluate();
+  catch_stop_signals();
+  while (taken() < arguments.training.steps) {
+    const Clock::time_point start = Clock::now();
+    const float loss = trainer.step();
+    progress.add_step(taken(), loss, Clock::now() - start);
+
+    const bool is_due = taken() % arguments.save_every == 0 || taken() == arguments.training.steps;
+    const bool stops = stop_signal != 0;
+    if (is_due) evaluate();
+    if (is_due || stops) {
+      trainer.save(folder.checkpoint());
+      folder.write("loss.svg", loss_chart(trainer));
+    }
+    if (stops) break;
+  }
+  if (taken() < arguments.training.steps) return false;
+  trainer.evaluate();
+  return true;
+}
+
+void report(const Gpt2Trainer& trainer, const Arguments& arguments, const Progress& progress,
+            bool json) {
+  const float before = trainer.evaluations().front().loss;
+  const float after = trainer.evaluations().back().loss;
+  if (json) {
+    fmt::print(
+        R"({{"losses": [{}], "held_out_before": {}, "held_out_after": {}, "tokens_per_second": {:.0f}}})"
+        "\n",
+        fmt::join(trainer.losses(), ", "), before, after, progress.tokens_per_second());
+    return;
+  }
+  fmt::print(
+      "Held-out loss went from {:.4f} to {:.4f} in {}.\nWrote the model, its checkpoint and "
+      "loss.svg to {}\n",
+      before, after, count_of(std::ssize(trainer.losses()), "step"), printable(arguments.out));
+}
+
+int run(Arguments arguments, const SharedOptions& shared) {
+  check_arguments(arguments);
+  const Device device = shared.device();
+  const DType dtype = shared.dtype(default_dtype(device));
+  const std::string text = text_from_file(arguments.data);
+  using enum RunFolder::Intent;
+  const RunFolder folder(arguments.out, arguments.resume      ? resume
+                                        : arguments.overwrite ? overwrite
+                                                              : start);
+
+  std::vector<std::int32_t> tokens;
+  Files companions;
+  std::optional<models::Gpt2> model;
+  arguments.source.read([&](const models::Checkpoint& checkpoint) {
+    models::Gpt2Config::read(checkpoint);
+    tokens = models::BpeTokenizer(checkpoint).encode(text);
+    companions = read_companion_files(checkpoint);
+    model.emplace(models::Gpt2::load(checkpoint, dtype, device));
+  });
+
+  models::TrainerOptions& options = arguments.training;
+  options.seed = static_cast<std::uint64_t>(arguments.seed);
+  if (options.length == 0)
+    options.length = std::min(models::TrainerOptions{}.length, model->config().positions);
+  Progress progress(options);
+  progress.say(fmt::format("Training on {}, in {} on {}", count_of(std::ssize(tokens), "token"),
+                           to_string(dtype), to_string(device)));
+  Gpt2Trainer trainer(*model, std::move(tokens), options);
+  if (arguments.resume && fs::exists(folder.checkpoint())) {
+    trainer.resume(folder.checkpoint());
+    if (std::ssize(trainer.losses()) > options.steps) {
+      throw UsageError(fmt::format("--steps counts the whole run, which has taken {} already",
+                                   trainer.losses().size()));
+    }
+    progress.say(fmt::format("Resuming after step {}", trainer.losses().size()));
+  } else if (arguments.resume) {
+    progress.say("There is no checkpoint yet, so the run starts afresh");
+  }
+
+  if (!train(trainer, arguments, folder, progress)) {
+    progress.say(fmt::format("Stopped after step {}. Run the same command with --resume to go on",
+                             trainer.losses().size()));
+    return 128 + stop_signal;
+  }
+  folder.write_companions(companions);
+  save(folder / "model.safetensors", trainer.weights(), {{"format", "pt"}});
+  report(trainer, arguments, progress, shared.json);
+  return exit_success;
+}
+
+constexpr const char* notes = R"(Example:
+  tenslet finetune -m distilbert/distilgpt2 --data book.txt --out tuned --steps 200
+
+The end of the text is held out, and never trained on. The folder receives a float32 model that
+transformers and `tenslet generate` open, checkpoint.safetensors and loss.svg. Ctrl-C saves a
+checkpoint. The default --dtype is bf16 on CUDA, with float32 masters, and f32 elsewhere.)";
+
+}  // namespace
+
+Command finetune_command() {
+  const auto arguments = std::make_shared<Arguments>();
+  models::TrainerOptions& training = arguments->training;
+  return {
+      .name = "finetune",
+      .summary = "Train a GPT-2 model further on a text file",
+      .notes = notes,
+      .options = arguments->source.options({
+          {"--data", "FILE", "A UTF-8 text file, or - for standard input (required)",
+           &arguments->data},
+          {"-o,--out", "FOLDER", "Where the model and its checkpoint go (required)",
+           &arguments->out},
+          {"--steps", "N", "How many steps the whole run takes (required)", &training.steps},
+          {"--batch", "N", "Sequences in a step (default: 4)", &training.batch},
+          {"--length", "N", "Tokens in a sequence (default: 128)", &training.length},
+          {"--lr", "RATE", "AdamW's highest learning rate (default: 5e-5)", &training.lr},
+          {"--weight-decay", "RATE", "Of matrices (default: 0.01)", &training.weight_decay},
+          {"--max-grad-norm", "NORM", "Gradients are clipped to it (default: 1)",
+           &training.max_grad_norm},
+          {"--seed", "N", "Of the data's order and of dropout (default: 0)", &arguments->seed},
+          {"--save-every", "N", "Steps between checkpoints (default: 200)", &arguments->save_every},
+          {"--resume", "", "Go on from the checkpoint in --out", &arguments->resume},
+          {"--overwrite", "", "Replace the run in --out", &arguments->overwrite},
+      }),
+      .run = [arguments](const SharedOptions& shared) { return run(*arguments, shared); },
+  };
+}
+
+}  // namespace tenslet::cli

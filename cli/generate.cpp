@@ -1,0 +1,106 @@
+#include <fmt/format.h>
+#include <unistd.h>
+#include <nlohmann/json.hpp>
+
+#include <memory>
+#include <random>
+#include <utility>
+
+#include <tenslet/models/bpe.hpp>
+#include <tenslet/models/gpt2.hpp>
+
+#include "model_source.hpp"
+#include "terminal.hpp"
+#include "texts.hpp"
+
+namespace tenslet::cli {
+namespace {
+
+struct Arguments {
+  ModelSource source;
+  std::string prompt;
+  std::int64_t max_tokens = 64;
+  models::SamplingOptions sampling;
+  std::int64_t seed = -1;
+};
+
+/// A file or a pipe gets the text as it is. A terminal gets no control character but line breaks
+/// and tabs.
+void show(std::string_view text) {
+  const bool is_terminal = isatty(STDOUT_FILENO) != 0;
+  while (is_terminal && !text.empty()) {
+    const std::string_view line = text.substr(0, text.find_first_of("\n\t"));
+    const std::string_view end = text.substr(line.size(), 1);
+    fmt::print("{}{}", printable(line), end);
+    text.remove_prefix(line.size() + end.size());
+  }
+  fmt::print("{}", text);
+  std::fflush(stdout);
+}
+
+int run(const Arguments& arguments, const SharedOptions& shared) {
+  arguments.source.require("generate", "distilbert/distilgpt2");
+  texts_from_arguments({arguments.prompt});
+  models::SamplingOptions sampling = arguments.sampling;
+  sampling.seed = arguments.seed >= 0 ? arguments.seed : std::random_device()();
+  const models::Sampler check_settings(sampling);
+
+  std::optional<models::BpeTokenizer> tokenizer;
+  std::optional<models::Gpt2> model;
+  arguments.source.read([&](const models::Checkpoint& checkpoint) {
+    models::Gpt2Config::read(checkpoint);
+    tokenizer.emplace(checkpoint);
+    model.emplace(models::Gpt2::load(checkpoint, shared.dtype(), shared.device()));
+  });
+  const std::vector<std::int32_t> prompt = tokenizer->encode(arguments.prompt);
+
+  if (shared.json) {
+    const std::vector<std::int32_t> tokens =
+        models::generate(*model, prompt, arguments.max_tokens, sampling);
+    const nlohmann::ordered_json json{{"tokens", tokens}, {"text", tokenizer->decode(tokens)}};
+    fmt::print("{}\n", json.dump());
+    return exit_success;
+  }
+  models::BpeTokenizer::Stream stream(*tokenizer);
+  // The prompt waits for the first token, so that a refusal prints nothing.
+  std::string unshown = arguments.prompt;
+  models::generate(*model, prompt, arguments.max_tokens, sampling, [&](std::int32_t token) {
+    show(std::exchange(unshown, "") + stream.push(token));
+    return true;
+  });
+  show(unshown + stream.finish() + "\n");
+  return exit_success;
+}
+
+constexpr const char* notes = R"(Example:
+  tenslet generate -m distilbert/distilgpt2 --prompt "The lighthouse keeper" --max-tokens 40
+
+It prints the prompt and its continuation, which stops early at the model's end of text.
+--json prints only what is new: {"tokens": [ids], "text": "..."}. The default --dtype is f32.)";
+
+}  // namespace
+
+Command generate_command() {
+  const auto arguments = std::make_shared<Arguments>();
+  models::SamplingOptions& sampling = arguments->sampling;
+  return {
+      .name = "generate",
+      .summary = "Continue a text with a GPT-2 model",
+      .notes = notes,
+      .options = arguments->source.options({
+          {"-p,--prompt", "TEXT", "The text to continue (default: none)", &arguments->prompt},
+          {"-n,--max-tokens", "N", "The most tokens to add (default: 64)", &arguments->max_tokens},
+          {"--temperature", "T", "0 always takes the likeliest token (default: 1)",
+           &sampling.temperature},
+          {"--top-k", "K", "Draw from the K likeliest tokens; 0 for all (default: 50)",
+           &sampling.top_k},
+          {"--top-p", "P", "Draw from the fewest tokens that add up to P (default: 1)",
+           &sampling.top_p},
+          {"--seed", "N", "0 or more repeats a run (default: a new one each time)",
+           &arguments->seed},
+      }),
+      .run = [arguments](const SharedOptions& shared) { return run(*arguments, shared); },
+  };
+}
+
+}  // namespace tenslet::cli

@@ -1,0 +1,113 @@
+// `tenslet finetune` and `tenslet generate`, run as a user runs them.
+#include <csignal>
+#include <thread>
+
+#include <tenslet/io.hpp>
+
+#include "models/process.hpp"
+#include "models/tiny_gpt2.hpp"
+
+namespace tenslet::testing {
+namespace {
+
+class Finetune : public ::testing::Test {
+ protected:
+  Finetune() {
+    write_tiny_gpt2(model);
+    write_data("", "\n");
+  }
+
+  void write_data(std::string text, const std::string& line_end) const {
+    for (int line = 0; line < 60; ++line)
+      text.append("the cab is here").append(line_end).append(line_end);
+    work.write("data.txt", text);
+  }
+
+  Process start(const std::string& out, int steps, Strings arguments = {}) const {
+    arguments.insert(
+        arguments.begin(),
+        {"finetune", "--device", "cpu", "--model", model.path(), "--data", work / "data.txt",
+         "--out", work / out, "--steps", std::to_string(steps), "--length", "24", "--lr", "0.01"});
+    return {work, arguments};
+  }
+
+  std::string weights(const std::string& out) const {
+    return read_file(work / out / "model.safetensors");
+  }
+
+  Scratch model;
+  Scratch work;
+};
+
+TEST_F(Finetune, TheTunedModelContinuesItsData) {
+  const Outcome outcome = start("tuned", 150).finish();
+  ASSERT_EQ(outcome.code, 0) << outcome.err;
+  EXPECT_TRUE(contains(outcome.err, "tokens a second"));
+  EXPECT_TRUE(contains(outcome.out, "Held-out loss went from"));
+  EXPECT_TRUE(contains(read_file(work / "tuned/loss.svg"), "<polyline"));
+
+  Strings generate{"generate", "--device", "cpu",          "--model", work / "tuned",
+                   "--prompt", "the cab",  "--max-tokens", "4",       "--temperature",
+                   "0"};
+  EXPECT_EQ(Process(work, generate).finish().out, "the cab is \n");
+  generate.emplace_back("--json");
+  EXPECT_EQ(Process(work, generate).finish().out,
+            "{\"tokens\":[32,105,115,32],\"text\":\" is \"}\n");
+}
+
+TEST_F(Finetune, ARunThatWasStoppedOrKilledEndsWithTheSameBits) {
+  constexpr int steps = 300;
+  ASSERT_EQ(start("whole", steps).finish().code, 0);
+  for (const int signal : {SIGINT, SIGKILL}) {
+    const std::string out = std::to_string(signal);
+    const Process process = start(out, steps, {"--save-every", "2"});
+    for (int wait = 0; wait < 60'000 && !fs::exists(work / out / "checkpoint.safetensors");
+         ++wait) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    process.send(signal);
+    EXPECT_EQ(process.finish().code, signal == SIGINT ? 130 : -1);
+    const Outcome resumed = start(out, steps, {"--resume"}).finish();
+    EXPECT_TRUE(contains(resumed.err, "Resuming after step"));
+    EXPECT_TRUE(weights(out) == weights("whole"));
+  }
+}
+
+TEST_F(Finetune, NoRunIsReplacedUnasked) {
+  ASSERT_EQ(start("run", 2).finish().code, 0);
+  const std::string first = weights("run");
+  EXPECT_TRUE(contains(start("run", 3).finish().err, "holds another run"));
+  EXPECT_TRUE(contains(start("run", 3, {"--resume", "--seed", "1"}).finish().err, "seed was 0"));
+  EXPECT_TRUE(contains(start("run", 1, {"--resume"}).finish().err, "has taken 2 already"));
+  EXPECT_TRUE(contains(start(model.path(), 3, {"--overwrite"}).finish().err, "would be lost"));
+  work.write("notes/mine.txt", "mine");
+  EXPECT_TRUE(contains(start("notes", 3, {"--resume"}).finish().err, "is not empty"));
+  EXPECT_TRUE(weights("run") == first);
+  EXPECT_EQ(start("run", 3, {"--overwrite"}).finish().code, 0);
+  EXPECT_FALSE(weights("run") == first);
+
+  write_data("other ", "\n");
+  EXPECT_TRUE(contains(start("run", 4, {"--resume"}).finish().err, "data was"));
+}
+
+TEST_F(Finetune, ACheckpointOfAnotherVersionIsRefused) {
+  fs::create_directory(work / "run");
+  save(work / "run/checkpoint.safetensors", {}, {{"tenslet_checkpoint", "2"}});
+  EXPECT_TRUE(contains(start("run", 2, {"--resume"}).finish().err, "format version 2"));
+}
+
+TEST_F(Finetune, TextFromWindowsTrainsTheSame) {
+  ASSERT_EQ(start("plain", 2).finish().code, 0);
+  write_data("\xEF\xBB\xBF", "\r\n");
+  ASSERT_EQ(start("windows", 2).finish().code, 0);
+  EXPECT_TRUE(weights("windows") == weights("plain"));
+}
+
+TEST_F(Finetune, TooLittleDataIsRefusedAndLeavesNoFolder) {
+  work.write("data.txt", "short");
+  EXPECT_TRUE(contains(start("run", 2).finish().err, "need at least 49 tokens"));
+  EXPECT_FALSE(fs::exists(work / "run"));
+}
+
+}  // namespace
+}  // namespace tenslet::testing
