@@ -11,6 +11,7 @@ add_custom_command(OUTPUT embedded_shaders.cpp
 add_library(tenslet_webgpu STATIC
   plan/attention.cpp plan/map.cpp plan/matmul.cpp plan/plan.cpp plan/print.cpp plan/reduce.cpp
   plan/rows.cpp plan/space.cpp plan/split.cpp plan/step.cpp plan/template.cpp plan/wiring.cpp
+  plan/attention_gradient.cpp plan/scatter.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/embedded_shaders.cpp)
 tenslet_configure(tenslet_webgpu)
 target_include_directories(tenslet_webgpu PRIVATE

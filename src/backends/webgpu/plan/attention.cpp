@@ -1,11 +1,12 @@
 // Attention. The keys are split where one pass would leave the device idle, as in decoding, or
 // would loop too long. A last step then joins the parts.
+#include "backends/webgpu/plan/attention.hpp"
+
 #include <algorithm>
 #include <functional>
 #include <utility>
 
 #include "backends/webgpu/plan/planning.hpp"
-#include "backends/webgpu/plan/tiles.hpp"
 #include "base/arithmetic.hpp"
 #include "base/check.hpp"
 
@@ -18,38 +19,7 @@ constexpr std::int64_t max_length = std::int64_t{1} << 29;
 constexpr std::int64_t min_part_keys = 256;
 constexpr std::int64_t max_useful_parts = 32;
 
-/// A configuration of shaders/attention.wgsl.
-struct Tile {
-  std::int64_t queries;
-  /// The queries of one thread.
-  std::int64_t rows;
-  std::int64_t column_lanes;
-  std::int64_t depth;
-
-  std::int64_t keys() const { return 4 * column_lanes; }
-  std::int64_t threads() const { return queries / rows * column_lanes; }
-  std::int64_t bytes() const {
-    const std::int64_t padding = slab_padding(depth);
-    return tile_bytes(queries, depth + keys(), padding) + tile_bytes(keys(), depth, padding);
-  }
-};
-
-Tile choose_tile(const Space& space, const Target& target) {
-  const std::int64_t queries = space.count("query");
-  const std::int64_t values = space.count("value");
-  // The lanes share out the values as well as the keys, so narrow heads have fewer.
-  const std::int64_t lanes = values <= 8 && target.is_software ? 2 : values <= 32 ? 8 : 16;
-  const std::int64_t depth = target.is_software ? 4 : 16;
-  if (queries <= 16) return {target.is_software ? 8 : 16, 4, lanes, depth};
-
-  // Eight rows need a third fewer loads than four do, but twice the registers.
-  const Tile tall{64, 8, lanes, depth};
-  const bool is_tall = !target.is_software && values <= 128 && queries > 32 &&
-                       tall.bytes() <= target.workgroup_bytes;
-  return is_tall ? tall : Tile{32, 4, lanes, depth};
-}
-
-std::int64_t part_keys_for(const Space& space, const Tile& tile, const Target& target) {
+std::int64_t part_keys_for(const Space& space, const AttentionTile& tile, const Target& target) {
   const std::int64_t keys = space.count("key");
   const std::int64_t groups = space.count("batch") * ceil_div(space.count("query"), tile.queries);
   const std::int64_t parts = std::max<std::int64_t>(
@@ -57,28 +27,6 @@ std::int64_t part_keys_for(const Space& space, const Tile& tile, const Target& t
   const std::int64_t rounds_per_tile = 3 + ceil_div(space.count("dim") + tile.keys(), tile.depth);
   return std::min(round_up(ceil_div(keys, parts), tile.keys()),
                   max_rounds / rounds_per_tile * tile.keys());
-}
-
-/// [batch, key_heads, group, ...], where the heads of a group share their keys and values.
-View grouped(View view, std::int64_t key_heads, std::int64_t group) {
-  const bool is_shared = view.shape[1] != key_heads * group;
-  const std::int64_t stride = view.strides[1];
-  view.shape[1] = key_heads;
-  view.strides[1] = is_shared ? stride : stride * group;
-  view.shape.insert(2, group);
-  view.strides.insert(2, is_shared ? 0 : stride);
-  return view;
-}
-
-bool has_mask(const ir::Attention& attention, const Planning& planning) {
-  return planning.inputs.size() > (attention.dropout ? 4 : 3);
-}
-
-/// One of the two statistics of each row.
-View statistic(View both, int number) {
-  both.place.offset += 4 * number * both.strides[-1];
-  both.alignment = 4;
-  return both;
 }
 
 Space space_of(const ir::Attention& attention, const Planning& planning) {
@@ -90,7 +38,7 @@ Space space_of(const ir::Attention& attention, const Planning& planning) {
   space.read("q", input(0), {batch, {"query"}, {"dim"}});
   space.read("k", input(1), {batch, {"key"}, {"dim"}});
   space.read("v", input(2), {batch, {"key"}, {"value"}});
-  if (has_mask(attention, planning)) {
+  if (mask_kind(attention, planning.inputs) != "none") {
     space.read("mask", input(3), {batch, {"query"}, {"key"}}).along = "key";
   }
   const View y = grouped(planning.outputs.front(), key_heads, group);
@@ -134,42 +82,82 @@ Space divert_to_parts(Space& space, const Planning& planning) {
   return joined;
 }
 
-std::string mask_kind(const ir::Attention& attention, const Planning& planning) {
-  if (!has_mask(attention, planning)) return "none";
-  return planning.inputs[3].dtype == bool_ ? "bool" : "additive";
-}
-
 }  // namespace
 
-void add_steps(const ir::Attention& attention, const Planning& planning) {
-  Space space = space_of(attention, planning);
-  const std::int64_t queries = space.count("query");
-  const std::int64_t keys = space.count("key");
+void AttentionTile::define_in(Step& step) const {
+  step.define("rows", rows);
+  step.define("columns", 4);
+  step.define("column_lanes", column_lanes);
+  step.define("depth", depth);
+  step.define("slab_padding", slab_padding(depth));
+}
+
+AttentionTile choose_attention_tile(std::int64_t queries, std::int64_t values, bool has_few_sums,
+                                    const Target& target) {
+  // The lanes share out the values as well as the keys, so narrow heads have fewer.
+  const std::int64_t lanes = values <= 8 && target.is_software ? 2 : values <= 32 ? 8 : 16;
+  const std::int64_t depth = target.is_software ? 4 : 16;
+  if (queries <= 16) return {target.is_software ? 8 : 16, 4, lanes, depth};
+
+  // Eight rows need a third fewer loads than four do, but twice the registers.
+  const AttentionTile tall{64, 8, lanes, depth};
+  const bool is_tall =
+      !target.is_software && has_few_sums && queries > 32 && tall.bytes() <= target.workgroup_bytes;
+  return is_tall ? tall : AttentionTile{32, 4, lanes, depth};
+}
+
+View grouped(View view, std::int64_t key_heads, std::int64_t group) {
+  const bool is_shared = view.shape[1] != key_heads * group;
+  const std::int64_t stride = view.strides[1];
+  view.shape[1] = key_heads;
+  view.strides[1] = is_shared ? stride : stride * group;
+  view.shape.insert(2, group);
+  view.strides.insert(2, is_shared ? 0 : stride);
+  return view;
+}
+
+View statistic(View both, int number) {
+  both.place.offset += 4 * number * both.strides[-1];
+  both.alignment = 4;
+  return both;
+}
+
+std::string mask_kind(const ir::Attention& attention, std::span<const View> inputs) {
+  if (inputs.size() <= (attention.dropout ? 4 : 3)) return "none";
+  return inputs[3].dtype == bool_ ? "bool" : "additive";
+}
+
+std::int64_t diagonal_of(const ir::Attention& attention, std::span<const View> inputs) {
+  const std::int64_t queries = inputs[0].shape[2];
+  const std::int64_t keys = inputs[1].shape[2];
   require<UnsupportedError>(
       std::max(queries, keys) <= max_length,
       "attention: {} queries and {} keys are past the limit of {} under WebGPU", queries, keys,
       max_length);
-  const Tile tile = choose_tile(space, planning.target);
+  return attention.causal ? std::clamp(attention.diagonal, -queries, keys) : keys;
+}
+
+void add_steps(const ir::Attention& attention, const Planning& planning) {
+  Space space = space_of(attention, planning);
+  const std::int64_t diagonal = diagonal_of(attention, planning.inputs);
+  const std::int64_t keys = space.count("key");
+  const std::int64_t values = space.count("value");
+  const AttentionTile tile =
+      choose_attention_tile(space.count("query"), values, values <= 128, planning.target);
   const std::int64_t part_keys = part_keys_for(space, tile, planning.target);
   space.add_axis("part", ceil_div(keys, part_keys));
   const bool has_statistics = planning.outputs.size() > 1;
   const bool is_split = space.count("part") > 1;
   const Space joined = is_split ? divert_to_parts(space, planning) : Space();
 
-  const std::int64_t diagonal =
-      attention.causal ? std::clamp(attention.diagonal, -queries, keys) : keys;
   for_each_piece("attention", space, {"batch", "query"}, planning, [&](const Space& piece) {
     const std::int64_t query_tiles = ceil_div(piece.count("query"), tile.queries);
     Step& step = planning.add_step(fmt::format("attention_{}x{}", tile.queries, tile.keys()),
                                    "attention.wgsl", piece);
     step.define("tile_queries", tile.queries);
-    step.define("rows", tile.rows);
-    step.define("columns", 4);
-    step.define("column_lanes", tile.column_lanes);
-    step.define("depth", tile.depth);
-    step.define("slab_padding", slab_padding(tile.depth));
+    tile.define_in(step);
     step.define("value_tiles", ceil_div(piece.count("value"), tile.keys()));
-    step.define("mask_kind", mask_kind(attention, planning));
+    step.define("mask_kind", mask_kind(attention, planning.inputs));
     step.define("has_dropout", attention.dropout);
     step.define("has_statistics", has_statistics && !is_split);
     step.define("is_split", is_split);

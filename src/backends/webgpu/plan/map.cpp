@@ -23,15 +23,6 @@ bool is_transposed(const Space& space, std::size_t axis) {
       space.operands, [&](const Operand& operand) { return runs_down(space, operand, axis); });
 }
 
-/// Adds a view's bits as the operands "STEM0" and perhaps "STEM1". Returns how many.
-std::int64_t add_words(Space& space, std::string_view stem, const View& view, Space::Runs runs) {
-  const std::vector<View> words = words_of(view);
-  for (std::size_t at = 0; at < words.size(); ++at) {
-    space.read(numbered(stem, at), words[at], runs).is_written = stem == "output";
-  }
-  return std::ssize(words);
-}
-
 /// Tells shaders/cast.wgsl about a dtype.
 void describe(Step& step, const std::string& side, DType dtype) {
   const bool is_unsigned =
@@ -48,6 +39,14 @@ void describe(Step& step, const std::string& side, DType dtype) {
 }
 
 }  // namespace
+
+std::int64_t add_words(Space& space, std::string_view stem, const View& view, Space::Runs runs) {
+  const std::vector<View> words = words_of(view);
+  for (std::size_t at = 0; at < words.size(); ++at) {
+    space.read(numbered(stem, at), words[at], runs).is_written = stem == "output";
+  }
+  return std::ssize(words);
+}
 
 void arrange_elements(Space& space, std::string_view leader) {
   space.simplify("row", leader);
@@ -74,6 +73,11 @@ void add_copy(Space space, const Planning& planning) {
     Step& step = add_element_step("copy", "copy.wgsl", piece, planning);
     step.define("words", std::ssize(piece.operands) / 2);
   });
+}
+
+void add_conversion(const View& from, const View& to, const Planning& planning) {
+  add_steps(ir::Map{ir::Expr::identity(ir::Type::f32)},
+            {planning.target, planning.plan, {&from, 1}, {&to, 1}});
 }
 
 void add_steps(const ir::Map& map, const Planning& planning) {

@@ -5,6 +5,7 @@
 #include "backends/webgpu/plan/planning.hpp"
 #include "base/arithmetic.hpp"
 #include "base/check.hpp"
+#include "base/shape.hpp"
 
 namespace tenslet::webgpu {
 namespace {
@@ -37,6 +38,13 @@ Operand Planning::scratch(const Space& space, std::string name, DType dtype,
   }
   plan.workspace_bytes +=
       round_up(elements * static_cast<std::int64_t>(size_of(dtype)), binding_alignment);
+  return made;
+}
+
+View Planning::scratch_view(DType dtype, const Shape& shape) const {
+  View made{{.dtype = dtype, .shape = shape, .strides = contiguous_strides(shape)},
+            {.kind = Place::Kind::workspace, .offset = plan.workspace_bytes}};
+  plan.workspace_bytes += round_up(made.extent_bytes(), binding_alignment);
   return made;
 }
 

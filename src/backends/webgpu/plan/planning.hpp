@@ -26,16 +26,22 @@ struct Planning {
   /// `axes`, with its rows padded to whole packets.
   Operand scratch(const Space& space, std::string name, DType dtype,
                   const std::vector<std::size_t>& axes) const;
+  /// A row-major tensor in the workspace.
+  View scratch_view(DType dtype, const Shape& shape) const;
 };
 
 void add_steps(const ir::Map& map, const Planning& planning);
 void add_steps(const ir::Copy& copy, const Planning& planning);
 void add_steps(const ir::Reduce& reduce, const Planning& planning);
 void add_steps(const ir::Gather& gather, const Planning& planning);
+void add_steps(const ir::Scatter& scatter, const Planning& planning);
 void add_steps(const ir::Matmul& matmul, const Planning& planning);
 void add_steps(const ir::Softmax& softmax, const Planning& planning);
 void add_steps(const ir::Norm& norm, const Planning& planning);
+void add_steps(const ir::NormGradient& norm, const Planning& planning);
+void add_steps(const ir::CrossEntropy& cross_entropy, const Planning& planning);
 void add_steps(const ir::Attention& attention, const Planning& planning);
+void add_steps(const ir::AttentionGradient& primitive, const Planning& planning);
 
 // Cutting, in split.cpp.
 
@@ -60,6 +66,15 @@ Step& add_element_step(std::string name, std::string_view shader, const Space& p
 /// Copies the bits of "input0" to "output0", and of "input1" to "output1" if they are there. All
 /// the axes are labelled "row".
 void add_copy(Space space, const Planning& planning);
+/// Between float dtypes. The two may be one view.
+void add_conversion(const View& from, const View& to, const Planning& planning);
+/// Adds a view's bits as the operands "STEM0" and perhaps "STEM1", which are written if the stem is
+/// "output". Returns how many.
+std::int64_t add_words(Space& space, std::string_view stem, const View& view, Space::Runs runs);
+
+/// Appends a step that is built on shaders/row.wgsl, in rows.cpp.
+Step& add_row_step(std::string name, std::string_view shader, const Space& piece,
+                   const Planning& planning);
 
 // Expressions, in print.cpp.
 

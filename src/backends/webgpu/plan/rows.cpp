@@ -1,4 +1,4 @@
-// Softmax and Norm: a team for each row.
+// Softmax, cross-entropy, the norms and their gradients: a team for each row.
 #include <algorithm>
 #include <utility>
 
@@ -13,8 +13,9 @@ constexpr std::int64_t max_held = 8;
 /// A team of this size combines without workgroup memory on most GPUs.
 constexpr std::int64_t usual_subgroup = 32;
 /// What a thread takes in each round of a row that is too long for registers.
-constexpr std::int64_t streamed = 4;
-constexpr std::int64_t passes = 3;
+constexpr std::int64_t streamed = 6;
+/// The most that any shader makes over a row.
+constexpr std::int64_t passes = 4;
 
 // No row is longer than a binding. That is 128 MiB where loops are capped, of halves at worst.
 static_assert(passes * (Target().binding_bytes / 2) / (4 * streamed * max_threads) <= max_rounds);
@@ -25,6 +26,31 @@ Space rows_of(const View& x, const View& y) {
   space.write("y", y, {{"row", x.rank() - 1}, {"column"}});
   return space;
 }
+
+/// Sums the product of a gradient and the row that `others` normalise, or the gradient alone, over
+/// all the axes but the last. `others` are x, the rows' means and their scales.
+void add_column_sums(const View& gradient, std::span<const View> others, const View& output,
+                     const Planning& planning) {
+  std::vector inputs{gradient};
+  inputs.insert(inputs.end(), others.begin(), others.end());
+  for (View& view : inputs) {
+    view.strides.insert(0, view.rank() == gradient.rank() ? view.strides[-1] : 0);
+    view.strides = view.strides.slice(0, gradient.rank());
+    view.shape = gradient.shape.slice(0, -1);
+    view.shape.insert(0, gradient.shape[-1]);
+  }
+  ir::Expr terms = ir::Expr::identity(ir::Type::f32);
+  if (!others.empty()) {
+    const ir::Value x = terms.input(1, ir::Type::f32);
+    const ir::Value centred = terms.apply(ir::Op::subtract, x, terms.input(2, ir::Type::f32));
+    const ir::Value y = terms.apply(ir::Op::multiply, centred, terms.input(3, ir::Type::f32));
+    terms.results = {terms.apply(ir::Op::multiply, terms.results.front(), y)};
+  }
+  add_steps(ir::Reduce{ir::Reduce::Kind::sum, gradient.rank() - 1, terms},
+            {planning.target, planning.plan, inputs, {&output, 1}});
+}
+
+}  // namespace
 
 Step& add_row_step(std::string name, std::string_view shader, const Space& piece,
                    const Planning& planning) {
@@ -39,8 +65,6 @@ Step& add_row_step(std::string name, std::string_view shader, const Space& piece
   step.set_teams(piece.count("row"), {.members = members});
   return step;
 }
-
-}  // namespace
 
 void add_steps(const ir::Softmax& softmax, const Planning& planning) {
   Space space = rows_of(planning.inputs.front(), planning.outputs.front());
@@ -70,6 +94,53 @@ void add_steps(const ir::Norm& norm, const Planning& planning) {
     step.define("has_bias", norm.has_bias);
     step.define("keeps_sum", keeps_sum);
     step.add_scalars(1);
+  });
+}
+
+void add_steps(const ir::NormGradient& norm, const Planning& planning) {
+  const View& x = planning.inputs[0];
+  const View& gradient = planning.inputs[1];
+  const Space::Run rows{"row", x.rank() - 1};
+  Space space = rows_of(x, planning.outputs.front());
+  space.read("gradient", gradient, {rows, {"column"}});
+  if (norm.has_weight) space.read("weight", planning.inputs[2], {{"column"}});
+  if (norm.has_addend) space.read("addend", planning.inputs.back(), {rows, {"column"}});
+  std::vector normalised{x};
+  if (norm.wants_weight) {
+    for (const char* name : {"mean", "scale"}) {
+      normalised.push_back(planning.scratch_view(float32, x.shape.slice(0, -1)));
+      space.write(name, normalised.back(), {rows});
+    }
+  }
+  space.simplify("row", "x");
+
+  for_each_piece("norm gradient", space, {"row"}, planning, [&](const Space& piece) {
+    Step& step = add_row_step("norm_gradient", "norm_gradient.wgsl", piece, planning);
+    step.define("is_centred", norm.centred);
+    step.define("has_weight", norm.has_weight);
+    step.define("has_addend", norm.has_addend);
+    step.define("keeps_moments", norm.wants_weight);
+    step.add_scalars(1);
+  });
+  if (norm.wants_weight) add_column_sums(gradient, normalised, planning.outputs[1], planning);
+  if (norm.wants_bias) add_column_sums(gradient, {}, planning.outputs.back(), planning);
+}
+
+void add_steps(const ir::CrossEntropy& cross_entropy, const Planning& planning) {
+  const Space::Run rows{"row", planning.inputs[1].rank()};
+  Space space;
+  space.read("x", planning.inputs[0], {rows, {"column"}});
+  const std::int64_t index_words = add_words(space, "index", planning.inputs[1], {rows});
+  space.write("loss", planning.outputs[0], {rows});
+  space.write("level", planning.outputs[1], {rows});
+  space.write("log_total", planning.outputs[2], {rows});
+  space.simplify("row", "x");
+  for_each_piece("cross_entropy", space, {"row"}, planning, [&](const Space& piece) {
+    Step& step = add_row_step("cross_entropy", "cross_entropy.wgsl", piece, planning);
+    step.define("index_words", index_words);
+    step.add_parameter("ignored_low", static_cast<std::uint32_t>(cross_entropy.ignored));
+    step.add_parameter("ignored_high", cross_entropy.ignored >> 32);
+    step.add_fault();
   });
 }
 

@@ -13,7 +13,7 @@
 #let outer = tile_keys
 #let tile = "kv_tile"
 #include "factor.wgsl" name = "k", outer_axis = "key", depth_axis = "dim"
-#include "factor.wgsl" name = "v", outer_axis = "value", depth_axis = "key"
+#include "stage.wgsl" name = "v", outer_axis = "value", depth_axis = "key", first_thread = 0
 #let outer = tile_queries
 #include "factor.wgsl" name = "q", tile = "q_tile", outer_axis = "query", depth_axis = "dim"
 #let left_blocks = tile_queries * depth / 16
@@ -22,6 +22,7 @@
 #include "weights.wgsl"
 #if has_dropout
   #include "dropout.wgsl"
+  #include "seeds.wgsl"
 #end
 
 /// Scales and masks one query's products with four keys. It sees no key from `end` on.
@@ -41,15 +42,6 @@ fn scores_of(products: vec4f, origin: Offsets, query: u32, key: u32, end: u32) -
 }
 
 fn greatest(x: vec4f) -> f32 { return max(max(x.x, x.y), max(x.z, x.w)); }
-
-fn stage_values(thread: u32, corner: u32, lines: u32) {
-#for round in (right_blocks + threads - 1) / threads
-  let block${round} = thread + ${round * threads};
-  if (block${round} < ${right_blocks}) {
-    stash_v(0, block${round}, fetch_v(corner, block${round}), true, lines);
-  }
-#end
-}
 
 fn finish(origin: Offsets, query: u32, value: u32, sums: vec4f, peak: f32, total: f32) {
   if ((query < p.query_count) & (value < p.value_count)) {
@@ -150,8 +142,8 @@ fn run(group: u32, thread: u32) {
 
     for (var line = 0u; line < min(${tile_keys}u, end - key); line += ${depth}) {
 #for v in value_tiles
-      stage_values(thread, origin.v + along_key(key + line).v + along_value(${v * tile_keys}).v,
-                   end - key - line);
+      stage_v(thread, origin.v + along_key(key + line).v + along_value(${v * tile_keys}).v,
+              end - key - line);
       workgroupBarrier();
   #let sums = "sum${v}_"
   #include "multiply.wgsl" left = "weights[0]", right = "kv_tile[0]", first_slab = "line / 4"

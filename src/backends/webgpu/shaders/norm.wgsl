@@ -1,6 +1,5 @@
-// Layer or RMS norm. The variance is summed about the mean, in a pass of its own, so it does not
-// cancel.
-#include "row.wgsl"
+// Layer or RMS norm.
+#include "moments.wgsl"
 
 fn fetch(at: Offsets) -> vec4f {
 #if has_residual
@@ -12,30 +11,7 @@ fn fetch(at: Offsets) -> vec4f {
 
 fn run(group: u32, thread: u32) {
   let row = begin_row(group, thread);
-  let count = f32(p.column_count);
-
-#if is_centred
-  var sums = vec4f();
-  for (var column = row.first; column < p.column_count; column += row.round) {
-  #for i in held
-    sums += select(vec4f(), packet${i}(row, column),
-                   first_of_four(left_from(column + ${i} * row.spacing)));
-  #end
-  }
-  let mean = opaque(row_sum(thread, sums) / count);
-#else
-  let mean = 0.0;
-#end
-
-  var squares = vec4f();
-  for (var column = row.first; column < p.column_count; column += row.round) {
-#for i in held
-    let centred${i} = select(vec4f(), packet${i}(row, column) - mean,
-                             first_of_four(left_from(column + ${i} * row.spacing)));
-    squares = fma(centred${i}, centred${i}, squares);
-#end
-  }
-  let scale = inverseSqrt(row_sum(thread, squares) / count + bitcast<f32>(p.scalar0));
+  let moments = moments_of(thread, row);
 
   for (var column = row.first; row.is_real && column < p.column_count; column += row.round) {
 #for i in held
@@ -43,7 +19,7 @@ fn run(group: u32, thread: u32) {
     if (column${i} < p.column_count) {
       let at = at_column(row, column${i});
       let x = packet${i}(row, column);
-      var y = (x - mean) * scale;
+      var y = (x - moments.mean) * moments.scale;
   #if has_weight
       y *= load4_weight(at.weight);
   #end

@@ -1,4 +1,5 @@
 // Shares out the blocks of two factors' tiles, `left`'s and then `right`'s, among the threads.
+#include "lanes.wgsl"
 #let blocks = left_blocks + right_blocks
 #let rounds = (blocks + threads - 1) / threads
 
@@ -43,12 +44,4 @@ fn stash_pair(thread: u32, stage: u32, cargo: Cargo, is_ragged: bool, lines: u32
     stash_${right}(stage, block${round} - ${left_blocks}, cargo.block${round}, is_ragged, lines);
   }
 #end
-}
-
-/// A thread's row and column among the lanes. Threads come in squares of four, so that two of them
-/// share each load from either tile, which lets NVIDIA's cards serve half a warp at once.
-fn lanes_of(thread: u32) -> vec2u {
-  let square = thread / 4;
-  return vec2u(square / ${column_lanes / 2} * 2 + thread / 2 % 2,
-               square % ${column_lanes / 2} * 2 + thread % 2);
 }

@@ -19,6 +19,7 @@ var<storage, ${buffer${i}.access}> buffer${i}: array<${buffer${i}.element}>;
 
 /// Zero, as the compiler cannot know. Nothing is regrouped or simplified across this function.
 fn opaque(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) ^ p.zero); }
+fn opaque4(x: vec4f) -> vec4f { return bitcast<vec4f>(bitcast<vec4u>(x) ^ vec4u(p.zero)); }
 
 /// A point of the step's space, as the elements from the start of each operand.
 struct Offsets {
@@ -65,6 +66,8 @@ fn along_${label}(index: u32) -> Offsets {
 var<private> subgroup_width: u32;
 #end
 
+// The default for factor.wgsl.
+#let alias = ""
 #include shader
 
 @compute @workgroup_size(${threads})

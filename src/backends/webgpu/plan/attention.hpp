@@ -1,0 +1,48 @@
+// What the planners of attention and of its gradients share. `inputs` are the forward pass's.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "backends/webgpu/plan/step.hpp"
+#include "backends/webgpu/plan/tiles.hpp"
+#include "ir/primitive.hpp"
+
+namespace tenslet::webgpu {
+
+/// A configuration of shaders/attention.wgsl. For the gradients of keys and values, queries and
+/// keys change places.
+struct AttentionTile {
+  std::int64_t queries;
+  /// The queries of one thread.
+  std::int64_t rows;
+  std::int64_t column_lanes;
+  std::int64_t depth;
+
+  std::int64_t keys() const { return 4 * column_lanes; }
+  std::int64_t threads() const { return queries / rows * column_lanes; }
+  std::int64_t bytes() const {
+    const std::int64_t padding = slab_padding(depth);
+    return tile_bytes(queries, depth + keys(), padding) + tile_bytes(keys(), depth, padding);
+  }
+  void define_in(Step& step) const;
+};
+
+/// `values` is the widest head that is summed into. With `has_few_sums`, a thread has registers for
+/// more rows.
+AttentionTile choose_attention_tile(std::int64_t queries, std::int64_t values, bool has_few_sums,
+                                    const Target& target);
+
+/// [batch, key_heads, group, ...], where the heads of a group share their keys and values.
+View grouped(View view, std::int64_t key_heads, std::int64_t group);
+
+/// One of the two statistics of each row.
+View statistic(View both, int number);
+
+/// "none", "bool" or "additive".
+std::string mask_kind(const ir::Attention& attention, std::span<const View> inputs);
+
+/// Query i sees keys up to i + this. Throws UnsupportedError if a shader could not count so far.
+std::int64_t diagonal_of(const ir::Attention& attention, std::span<const View> inputs);
+
+}  // namespace tenslet::webgpu
