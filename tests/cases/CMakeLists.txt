@@ -19,7 +19,9 @@ tenslet_test(tenslet_cases
     ${hot_sources}
     harness/main.cpp
     attention.cpp
+    attention_gradients.cpp
     elementwise.cpp
+    gradients.cpp
     harness_test.cpp
     large.cpp
     matmul.cpp

@@ -1,31 +1,11 @@
 // Attention. Scores have a standard deviation of about 2, so that every key matters to some query.
-#include <array>
+#include "cases/attention.hpp"
+
 #include <cmath>
 
-#include "cases/harness/table.hpp"
-
 namespace tenslet::cases {
-namespace {
 
-/// `value_dim` and `key_heads` default to `dim` and `heads`.
-struct Problem {
-  std::int64_t queries;
-  std::int64_t keys;
-  std::int64_t dim = 64;
-  std::int64_t value_dim = 0;
-  std::int64_t batch = 1;
-  std::int64_t heads = 2;
-  std::int64_t key_heads = 0;
-  Causal causal = Causal::none;
-  std::optional<float> scale{};
-  std::optional<Input> mask{};
-  std::array<Layout, 3> layouts{dense(), dense(), dense()};
-  Values values = units(1.85);
-};
-
-using Lengths = std::initializer_list<std::array<std::int64_t, 2>>;
-
-Case attend(DType dtype, const Problem& problem) {
+Case attend(DType dtype, const AttentionProblem& problem) {
   const std::int64_t key_heads = problem.key_heads == 0 ? problem.heads : problem.key_heads;
   const std::int64_t value_dim = problem.value_dim == 0 ? problem.dim : problem.value_dim;
   const auto& [q, k, v] = problem.layouts;
@@ -45,6 +25,29 @@ Case attend(DType dtype, const Problem& problem) {
   };
   return {{label, function}, inputs};
 }
+
+Input mask_of(const Shape& shape, DType dtype, double hidden, bool (*hides)(const Place&),
+              const Layout& layout) {
+  return {shape, dtype, layout, [=](const Place& place) {
+            if (hides(place)) return hidden;
+            return dtype == bool_ ? 1 : std::floor(64 * place.random()) / 8 - 4;
+          }};
+}
+
+bool right_padding(const Place& place) {
+  const std::int64_t lengths[] = {place.columns, 1, place.columns / 2};
+  return place.column >= lengths[place.row % 3];
+}
+
+bool left_padding(const Place& place) { return place.column < place.columns - 9 - 70 * place.row; }
+
+bool scattered(const Place& place) {
+  if (place.row % 7 == 3) return true;
+  if (place.row % 7 == 5) return place.column < place.columns - 3;
+  return Place{place.row, place.column, place.columns, ~place.seed}.random() < 0.3;
+}
+
+namespace {
 
 void add_sizes(Table& table, DType dtype) {
   const Lengths lengths = {{1, 1},     {1, 300},   {6, 40},    {40, 6},    {64, 64},  {65, 63},
@@ -84,31 +87,6 @@ void add_sizes(Table& table, DType dtype) {
             {attend(dtype, {.queries = 40, .keys = 140, .batch = 2, .heads = 6, .key_heads = 2}),
              attend(dtype, {.queries = 130, .keys = 40, .batch = 3, .heads = 3, .key_heads = 1}),
              attend(dtype, {.queries = 1, .keys = 300, .batch = 2, .heads = 8, .key_heads = 2})});
-}
-
-/// A mask whose entries are `hidden` where `hides` says so, and otherwise true or a small bias.
-Input mask_of(const Shape& shape, DType dtype, double hidden, bool (*hides)(const Place&),
-              const Layout& layout = dense()) {
-  return {shape, dtype, layout, [=](const Place& place) {
-            if (hides(place)) return hidden;
-            return dtype == bool_ ? 1 : std::floor(64 * place.random()) / 8 - 4;
-          }};
-}
-
-/// Sentences of all lengths, from the whole row down to one key.
-bool right_padding(const Place& place) {
-  const std::int64_t lengths[] = {place.columns, 1, place.columns / 2};
-  return place.column >= lengths[place.row % 3];
-}
-
-/// The first tiles of keys have nothing to attend to.
-bool left_padding(const Place& place) { return place.column < place.columns - 9 - 70 * place.row; }
-
-/// Holes everywhere, some whole rows, and in others all but the last keys.
-bool scattered(const Place& place) {
-  if (place.row % 7 == 3) return true;
-  if (place.row % 7 == 5) return place.column < place.columns - 3;
-  return Place{place.row, place.column, place.columns, ~place.seed}.random() < 0.3;
 }
 
 Cases masked(DType dtype, DType mask_dtype, double hidden) {
@@ -197,7 +175,7 @@ void add_numbers(Table& table, DType dtype) {
 
 /// More (batch, head, tile of queries) items than two rounds of a card's multiprocessors take.
 void add_many_items(Table& table) {
-  const auto add = [&](DType dtype, const char* topic, const Problem& problem) {
+  const auto add = [&](DType dtype, const char* topic, const AttentionProblem& problem) {
     table.add(name("attention", dtype, topic), {attend(dtype, problem)});
   };
   add(bfloat16, "large_items", {.queries = 130, .keys = 270, .batch = 6, .heads = 23});

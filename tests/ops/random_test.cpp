@@ -2,6 +2,7 @@
 #include <set>
 #include <thread>
 
+#include "cases/reference/philox.hpp"
 #include "ops/support.hpp"
 
 namespace tenslet {
@@ -9,22 +10,8 @@ namespace {
 
 TEST_ON_EACH_DEVICE(Random);
 
-using Words = std::array<std::uint32_t, 4>;
-
-/// Philox4x32-10, from Salmon and others, "Parallel random numbers: as easy as 1, 2, 3".
-Words philox(Words x, std::uint64_t key) {
-  auto low = static_cast<std::uint32_t>(key);
-  auto high = static_cast<std::uint32_t>(key >> 32);
-  for (int round = 0; round < 10; ++round) {
-    const std::uint64_t first = std::uint64_t{0xD2511F53} * x[0];
-    const std::uint64_t second = std::uint64_t{0xCD9E8D57} * x[2];
-    x = {static_cast<std::uint32_t>(second >> 32) ^ x[1] ^ low, static_cast<std::uint32_t>(second),
-         static_cast<std::uint32_t>(first >> 32) ^ x[3] ^ high, static_cast<std::uint32_t>(first)};
-    low += 0x9E3779B9;
-    high += 0xBB67AE85;
-  }
-  return x;
-}
+using reference::philox;
+using reference::Words;
 
 float average(const Tensor& x) { return mean(x).item(); }
 

@@ -128,6 +128,7 @@ class Runner {
       made.buffers.push_back(buffer);
       inputs.push_back(view);
     }
+    if (test_.seed) manual_seed(*test_.seed);
     poison_free_blocks(output_bytes_);
 
     const Stats before = stats();
@@ -192,6 +193,20 @@ class Runner {
 };
 
 }  // namespace
+
+Program differentiated(std::string label, std::size_t leaves,
+                       const std::function<Tensor(const Tensors&)>& function,
+                       const std::function<Arrays(const Arrays&)>& expect) {
+  const auto run = [=](Tensors inputs) {
+    for (std::size_t i = 0; i < leaves; ++i) inputs[i] = inputs[i].detach().set_requires_grad();
+    const Tensor result = function(inputs);
+    result.backward(inputs.back());
+    Tensors outputs{result.detach()};
+    for (std::size_t i = 0; i < leaves; ++i) outputs.push_back(inputs[i].grad());
+    return outputs;
+  };
+  return {std::move(label) + " and its gradients", run, expect};
+}
 
 std::string to_string(const Case& test) {
   std::string inputs;

@@ -47,12 +47,20 @@ struct Case {
   bool signed_zeros = false;
   /// False if the program may get by with views.
   bool launches = true;
+  /// For a program that draws random numbers: each call starts from this seed.
+  std::optional<std::uint64_t> seed{};
   /// Whether it computes on values as small as float32's subnormals, which WebGPU lets a device
   /// take for zeros. Where one does, they are zeros among the inputs, and may be among the results.
   bool meets_subnormals = false;
 };
 
 using Cases = std::vector<Case>;
+
+/// A program for a function's result, and then the gradients of its first `leaves` inputs. The last
+/// input is the result's gradient.
+Program differentiated(std::string label, std::size_t leaves,
+                       const std::function<Tensor(const Tensors&)>& function,
+                       const std::function<Arrays(const Arrays&)>& expect);
 
 /// "matmul(float32[2, 3], float32[3, 4])".
 std::string to_string(const Case& test);

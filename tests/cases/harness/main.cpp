@@ -139,8 +139,9 @@ int main(int argc, char** argv) {
   using namespace tenslet::cases;
   testing::InitGoogleTest(&argc, argv);
   Table table;
-  for (const auto add : {add_elementwise, add_movement, add_reductions, add_normalisation,
-                         add_matmul, add_attention, add_large, add_scenarios, add_properties}) {
+  for (const auto add :
+       {add_elementwise, add_movement, add_reductions, add_normalisation, add_matmul, add_attention,
+        add_attention_gradients, add_gradients, add_large, add_scenarios, add_properties}) {
     add(table);
   }
   register_tests(table);

@@ -46,6 +46,8 @@ void add_reductions(Table& table);
 void add_normalisation(Table& table);
 void add_matmul(Table& table);
 void add_attention(Table& table);
+void add_attention_gradients(Table& table);
+void add_gradients(Table& table);
 void add_large(Table& table);
 void add_scenarios(Table& table);
 void add_properties(Table& table);

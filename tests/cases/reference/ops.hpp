@@ -60,6 +60,8 @@ Array gelu(const Array& x, Approximate approximate = Approximate::none);
 Array concat(const std::vector<Array>& arrays, int axis = 0);
 Array gather(const Array& x, int axis, const Array& indices);
 Array embedding(const Array& ids, const Array& table);
+/// The gradient of `gather` from an array of that shape, in float32.
+Array gather_gradient(const Shape& shape, int axis, const Array& indices, const Array& gradient);
 
 Array sum(const Array& x, const Axes& axis = {}, bool keepdims = false);
 Array mean(const Array& x, const Axes& axis = {}, bool keepdims = false);
@@ -86,9 +88,15 @@ struct AttentionOptions {
   std::optional<Array> mask{};
   Causal causal = Causal::none;
   std::optional<float> scale{};
+  double dropout = 0;
+  /// Dropout takes the first draw after seeding with this.
+  std::uint64_t seed = 0;
 };
 
 Array attention(const Array& q, const Array& k, const Array& v,
                 const AttentionOptions& options = {});
+/// The result, and then the gradients of q, k and v.
+std::vector<Array> attention_gradients(const Array& q, const Array& k, const Array& v,
+                                       const Array& gradient, const AttentionOptions& options);
 
 }  // namespace tenslet::reference

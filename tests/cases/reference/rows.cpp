@@ -1,6 +1,7 @@
 // Operations along axes: joining, indexing, reductions, softmax and norms.
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <span>
 
 #include "cases/reference/ops.hpp"
@@ -170,6 +171,22 @@ Array gather(const Array& x, int axis, const Array& indices) {
     const auto index = static_cast<std::int64_t>(reader.next().value);
     out = x.data()[walk.next() + index * x.strides()[axis]];
   }
+  return result;
+}
+
+Array gather_gradient(const Shape& shape, int axis, const Array& indices, const Array& gradient) {
+  Array result(shape, float32);
+  Strides others = result.strides();
+  others[axis] = 0;
+  Walk walk(indices.shape(), others);
+  Reader chosen(indices);
+  Reader reader(gradient);
+  std::map<std::int64_t, std::vector<Real>> terms;
+  for (std::int64_t left = indices.numel(); left > 0; --left) {
+    const auto index = static_cast<std::int64_t>(chosen.next().value);
+    terms[walk.next() + index * result.strides()[axis]].push_back(reader.next());
+  }
+  for (auto& [offset, row] : terms) result.data()[offset] = float_sum(row);
   return result;
 }
 
