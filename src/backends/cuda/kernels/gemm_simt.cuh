@@ -43,19 +43,21 @@ class SimtLoader {
   /// Starts the loads of a step.
   template <class Lines>
   TS_DEVICE void fetch(const Lines& lines) {
-#pragma unroll
-    for (int pass = 0; pass < passes; ++pass) {
-      const Line<T> line = lines.line(own_line() + pass * lines_per_pass);
-#pragma unroll
-      for (int at = 0; at < (dense ? 1 : 4); ++at) {
-        const bool inside = line.exists && own_run() + at < lines.length;
-        if constexpr (dense) {
-          runs_[pass] = inside ? reinterpret_cast<const Run&>(line.first[own_run()]) : Run{};
-        } else {
-          runs_[pass][at] = inside ? line.first[(own_run() + at) * lines.stride] : T{};
-        }
-      }
-    }
+    fetch_from(lines, own_line(), own_run());
+  }
+
+  /// The lines of a matrix's first step, seen from this thread's first element.
+  TS_DEVICE static MatrixLines<T> own_part(const MatrixLines<T>& lines) {
+    const i64 stride = dense ? 1 : lines.stride;
+    return {lines.line(own_line()).first + own_run() * stride, lines.pitch, stride,
+            lines.count - own_line(), lines.length - own_run()};
+  }
+
+  /// Fetches from an `own_part`, and moves that on by a step.
+  TS_DEVICE void fetch_and_advance(MatrixLines<T>& part) {
+    fetch_from(part, 0, 0);
+    part.first += depth * (k_major ? part.stride : part.pitch);
+    (k_major ? part.length : part.count) -= depth;
   }
 
   TS_DEVICE void deposit(Tile& tile) const {
@@ -85,6 +87,23 @@ class SimtLoader {
   TS_DEVICE static int own_run() { return static_cast<int>(threadIdx.x % runs_per_line) * 4; }
   TS_DEVICE static int own_along() { return k_major ? own_line() : own_run(); }
   TS_DEVICE static int own_k() { return k_major ? own_run() : own_line(); }
+
+  template <class Lines>
+  TS_DEVICE void fetch_from(const Lines& lines, int first_line, int first) {
+#pragma unroll
+    for (int pass = 0; pass < passes; ++pass) {
+      const Line<T> line = lines.line(first_line + pass * lines_per_pass);
+#pragma unroll
+      for (int at = 0; at < (dense ? 1 : 4); ++at) {
+        const bool inside = line.exists && first + at < lines.length;
+        if constexpr (dense) {
+          runs_[pass] = inside ? reinterpret_cast<const Run&>(line.first[first]) : Run{};
+        } else {
+          runs_[pass][at] = inside ? line.first[(first + at) * lines.stride] : T{};
+        }
+      }
+    }
+  }
 
   Run runs_[passes];
 };
@@ -124,10 +143,7 @@ struct GemmSimt {
     const int column = warp / warps_down * Fragment::warp_n + Fragment::first_column();
     LoaderA a;
     LoaderB b;
-    const auto fetch = [&](int step) {
-      a.fetch(parameters.operands.a_lines(sizes, place, step));
-      b.fetch(parameters.operands.b_lines(sizes, place, step));
-    };
+    auto fetch = make_fetch(parameters, place, a, b);
 
     await_predecessor();
     release_successor();
@@ -164,6 +180,26 @@ struct GemmSimt {
   }
 
  private:
+  /// A function that starts the loads of each step in turn. Plain matrices keep a pointer each,
+  /// since working it out afresh would take a tenth of the time.
+  TS_DEVICE static auto make_fetch(const Parameters& parameters, const TilePlace& place, LoaderA& a,
+                                   LoaderB& b) {
+    const GemmOperands<Config>& operands = parameters.operands;
+    const GemmSizes& sizes = parameters.sizes;
+    if constexpr (Config::a_is_patches || Config::b_is_patches) {
+      return [&](int step) {
+        a.fetch(operands.a_lines(sizes, place, step));
+        b.fetch(operands.b_lines(sizes, place, step));
+      };
+    } else {
+      return [&a, &b, a_part = LoaderA::own_part(operands.a_lines(sizes, place, 0)),
+              b_part = LoaderB::own_part(operands.b_lines(sizes, place, 0))](int) mutable {
+        a.fetch_and_advance(a_part);
+        b.fetch_and_advance(b_part);
+      };
+    }
+  }
+
   /// A thread's values of a and b at one k.
   struct Slice {
     using Quad = Vector<float, 4>;
