@@ -67,6 +67,7 @@ Benchmark::Benchmark(const Row& row) : row_(row) {
     for (const Argument& input : workload_.inputs) {
       inputs.push_back(randn(input.shape, row.dtype, row.device));
       if (input.deviation != 1) inputs.back() *= input.deviation;
+      inputs.back().set_requires_grad(input.requires_grad);
     }
   }
 
@@ -118,7 +119,10 @@ NamedTensors Benchmark::sample() const {
   NamedTensors tensors = workload_.weights;
   tensors[workload_.result.name] = sampled(replay_().back(), workload_.result);
   for (std::size_t at = 0; at < workload_.inputs.size(); ++at) {
-    tensors[workload_.inputs[at].name] = sampled(inputs_.back()[at], workload_.inputs[at]);
+    const Argument& argument = workload_.inputs[at];
+    const Tensor& input = inputs_.back()[at];
+    tensors[argument.name] = sampled(input, argument);
+    if (argument.requires_grad) tensors[argument.name + ".grad"] = sampled(input.grad(), argument);
   }
   return tensors;
 }

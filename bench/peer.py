@@ -38,6 +38,22 @@ KERNELS: dict[str, Callable[..., Tensor]] = {
 }
 
 
+def attention_step(q: Tensor, k: Tensor, v: Tensor, gradient: Tensor) -> tuple[Tensor, ...]:
+    with torch.enable_grad():  # type: ignore[no-untyped-call]
+        leaves = [x.detach().requires_grad_() for x in (q, k, v)]
+        return torch.autograd.grad(KERNELS["causal_attention"](*leaves), leaves, gradient)
+
+
+# These give the gradients of the inputs that are named, in that order.
+GRADIENTS: dict[str, tuple[tuple[str, ...], Callable[..., Any]]] = {
+    "linear_gradients": (
+        ("x", "weight"),
+        lambda x, weight, gradient: (gradient @ weight, gradient.T @ x),
+    ),
+    "attention_step": (("q", "k", "v"), attention_step),
+}
+
+
 def split_heads(packed: Tensor, heads: int) -> tuple[Tensor, ...]:
     """Views [batch, length, 3 * width] as q, k and v."""
     return packed.view(*packed.shape[:2], 3, heads, -1).permute(2, 0, 3, 1, 4).unbind()
@@ -61,6 +77,8 @@ def encode(x: Tensor, weights: Tensors, layers: int, heads: int) -> Tensor:
 
 
 def function_of(row: Json, weights: Tensors) -> Callable[..., Tensor]:
+    if row["kind"] in GRADIENTS:
+        return GRADIENTS[row["kind"]][1]
     if row["kind"] != "encoder":
         return KERNELS[row["kind"]]
     layers, _, heads, _, _ = row["sizes"]
@@ -152,21 +170,29 @@ class GraphTimer:
         return float(start.elapsed_time(end)) * 1e3 / len(self.calls)
 
 
+def relative_error(got: Tensor, want: Tensor) -> float:
+    if got.shape != want.shape:
+        return float("inf")
+    difference = got - want
+    overall = difference.square().sum().sqrt() / want.square().sum().sqrt()
+    return float(torch.maximum(overall, difference.abs().max() / want.abs().max()))
+
+
 def measure_error(row: Json, path: str) -> float:
     """How far Tenslet's result is from float64's, overall or at its worst element, relatively."""
     tensors = {name: value.to(row["on"]).double() for name, value in load_file(path).items()}
     got = tensors.pop("result")
+    if row["kind"] in GRADIENTS:
+        names, function = GRADIENTS[row["kind"]]
+        gradients = [tensors.pop(f"{name}.grad") for name in names]
+        errors = map(relative_error, gradients, function(**tensors))
+        return float(torch.tensor(list(errors)).max())
     inputs = {"x": tensors.pop("x")} if row["kind"] == "encoder" else tensors
     want = function_of(row, tensors)(**inputs)
-    if got.shape != want.shape:
-        return float("inf")
-    difference = (got - want).flatten()
-    length = want.flatten().square().sum().sqrt()
-    if row["kind"] == "sum":
+    if row["kind"] == "sum" and got.shape == want.shape:
         # One sum may come near zero by chance. This is the size to expect of it.
-        return float(difference.abs() / inputs["x"].square().sum().sqrt())
-    overall = difference.square().sum().sqrt() / length
-    return float(torch.maximum(overall, difference.abs().max() / want.abs().max()))
+        return float((got - want).abs() / inputs["x"].square().sum().sqrt())
+    return relative_error(got, want)
 
 
 def fastest_backend(row: Json) -> str | None:

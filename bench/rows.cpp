@@ -53,6 +53,9 @@ const std::vector<Row>& table() {
       {"memory-sum", sum, {16384, 8192}, "PyTorch", 1.0, float32},
       {"memory-columns", column_sum, {16384, 8192}, "PyTorch", 1.0, float32},
       {"memory-gelu", gelu, {1 << 27}, "PyTorch", 1.15},
+      {"train-gemm", linear_gradients, {8192, 3072, 768}, "cuBLAS", 0.95},
+      {"train-attention-long", attention_step, {4, 16, 4096, 128}, "cuDNN", 0.8},
+      {"train-attention-gpt2", attention_step, {8, 12, 1024, 64}, "cuDNN", 0.9},
       {"encoder-minilm-1", encoder, {6, 384, 12, 1, 128}, "PyTorch", 1.3},
       {"encoder-minilm-64", encoder, {6, 384, 12, 64, 128}, "PyTorch", 1.25},
       {"encoder-bert-1", encoder, {12, 768, 12, 1, 128}, "PyTorch", 1.25},
@@ -127,7 +130,9 @@ std::vector<Row> rows_matching(const std::string& pattern, Device device) {
 }
 
 bool is_scaled(Kind kind, int position) {
-  if (kind == attention || kind == causal_attention) return position == 0 || position == 2;
+  if (kind == attention || kind == causal_attention || kind == attention_step) {
+    return position == 0 || position == 2;
+  }
   return kind != encoder || position >= 3;
 }
 
@@ -157,7 +162,8 @@ Row adapted(Row row, const Selection& selection) {
 std::string_view name_of(Kind kind) {
   constexpr std::array names{"linear",           "linear_gelu", "batched", "attention",
                              "causal_attention", "layer_norm",  "softmax", "sum",
-                             "column_sum",       "gelu",        "encoder"};
+                             "column_sum",       "gelu",        "encoder", "linear_gradients",
+                             "attention_step"};
   return names.at(static_cast<std::size_t>(kind));
 }
 

@@ -27,6 +27,8 @@ enum class Kind : std::uint8_t {
   column_sum,        ///< rows, columns
   gelu,              ///< elements
   encoder,           ///< layers, width, heads, batch, length
+  linear_gradients,  ///< m, n, k: the two gradients alone
+  attention_step,    ///< batch, heads, length, dim: causal, forward and backward
 };
 
 std::string_view name_of(Kind kind);

@@ -55,6 +55,29 @@ Workload attention_workload(const Shape& shape, Causal causal) {
           .call = [=](Inputs in) { return attention(in[0], in[1], in[2], {.causal = causal}); }};
 }
 
+/// Adds the result's gradient as a last input, and the backward pass to each call. The result is
+/// then the first input's gradient, so a forward pass that no gradient needs is dropped.
+Workload with_backward(Workload workload, double flops_factor) {
+  for (Argument& input : workload.inputs) input.requires_grad = true;
+  workload.inputs.push_back({"gradient", workload.result.shape, workload.result.samples});
+  workload.result = {"result", workload.inputs[0].shape, workload.inputs[0].samples};
+  workload.flops *= flops_factor;
+  workload.call = [forward = workload.call](Inputs in) {
+    for (const Tensor& input : in) input.set_grad({});
+    forward(in).backward(in.back());
+    return in[0].grad();
+  };
+  return workload;
+}
+
+Workload linear_gradients_workload(std::int64_t m, std::int64_t n, std::int64_t k) {
+  Workload workload = linear_workload(m, n, k);
+  // Each gradient sums along an axis that the other keeps, so nothing can be left out.
+  for (Argument& input : workload.inputs) input.samples = {};
+  workload.result.samples = {};
+  return with_backward(workload, 2);
+}
+
 Workload layer_norm_workload(const Shape& shape) {
   return {.inputs = {{"x", shape, {sampled_rows}}, {"weight", {shape[1]}}, {"bias", {shape[1]}}},
           .result = {"result", shape, {sampled_rows}},
@@ -119,6 +142,11 @@ Workload make_workload(const Row& row) {
               .call = [](Inputs in) { return gelu(in[0]); }};
     case Kind::encoder:
       return encoder_workload(row);
+    case Kind::linear_gradients:
+      return linear_gradients_workload(sizes[0], sizes[1], sizes[2]);
+    case Kind::attention_step:
+      // Two products forward and five backward, as is usually counted.
+      return with_backward(attention_workload(sizes, Causal::top_left), 3.5);
   }
   throw ArgumentError("bench: the row's kind is unknown");
 }

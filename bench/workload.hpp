@@ -21,6 +21,8 @@ struct Argument {
   Dims samples{};
   /// Of an input's normal values. Weights have less, so that results stay near 1.
   double deviation = 1;
+  /// Whether a call leaves this input a gradient, which is then checked too.
+  bool requires_grad = false;
 };
 
 struct Workload {

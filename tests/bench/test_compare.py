@@ -55,6 +55,8 @@ def test_every_kind_of_row_is_checked_and_timed(tmp_path):
         "memory-columns:20x700",
         "memory-gelu:70000",
         "encoder:2x32x2x4x10",
+        "train-gemm:200x60x30",
+        "train-attention-gpt2:3x4x50x16",
     ]
     done, rows = compare(tmp_path, *ids)
     assert done.returncode == 0, done.stdout
