@@ -74,8 +74,10 @@ Step transposing_step(const Space& space, Axes batch, Transposition turned, cons
 
 Step linear_step(const Space& space, const Axes& axes, const Body& body) {
   // The output sets the width. The first-level cache merges narrow loads, but not narrow stores.
-  const int width = space.packet_width(axes, space.first_output());
-  const int unroll = space.limit_unroll(unroll_for(width * space.element_bytes()), axes, body.expr);
+  const int bytes = space.streamed_bytes(axes);
+  const int width = std::min({Space::max_packet_width, ir::max_alignment / bytes,
+                              axes.vector_width(space.first_output())});
+  const int unroll = space.limit_unroll(unroll_for(width * bytes), axes, body.expr);
 
   Step step = space.begin_step(body.name, "map.cuh", axes, width);
   step.definitions += body.definition;

@@ -15,8 +15,6 @@ namespace tenslet::cuda {
 namespace {
 
 constexpr std::int64_t max_int32 = std::numeric_limits<std::int32_t>::max();
-/// The elements that a `Packet` has room for.
-constexpr int max_packet_width = 8;
 
 std::int64_t bytes_of(const ir::Operand& operand) {
   return static_cast<std::int64_t>(size_of(operand.dtype));
@@ -118,6 +116,15 @@ int Space::element_bytes() const {
   std::int64_t bytes = 1;
   for (std::size_t at = 0; at < places_.size(); ++at) {
     if (places_[at]) bytes = std::max(bytes, bytes_of(operands_[at]));
+  }
+  return static_cast<int>(bytes);
+}
+
+int Space::streamed_bytes(const Axes& along) const {
+  std::int64_t bytes = 1;
+  for (int at = 0; std::cmp_less(at, places_.size()); ++at) {
+    const bool is_broadcast = at < inputs_ && along.stride(at, -1) == 0;
+    if (places_[at] && !is_broadcast) bytes = std::max(bytes, bytes_of(operands_[at]));
   }
   return static_cast<int>(bytes);
 }

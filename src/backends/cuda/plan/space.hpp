@@ -38,6 +38,9 @@ class Axes {
 /// inputs, the outputs, then the elements' position.
 class Space {
  public:
+  /// The elements that a `Packet` has room for.
+  static constexpr int max_packet_width = 8;
+
   struct Options {
     bool uses_position = false;
     /// Adds a last input that has no memory: an int32 whose value is its offset by these strides.
@@ -59,6 +62,8 @@ class Space {
   int packet_width(const Axes& along, int leader) const;
   /// Bytes in the largest element.
   int element_bytes() const;
+  /// The same, but for inputs that are broadcast along a packet, which load one element for it.
+  int streamed_bytes(const Axes& along) const;
   /// Halves `unroll` until a thread's copies of `expr` and of the inputs' packets are few enough to
   /// compile quickly and to stay in registers.
   int limit_unroll(int unroll, const Axes& along, const ir::Expr& expr) const;
