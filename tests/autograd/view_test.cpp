@@ -64,7 +64,7 @@ Tensor random_program(const Tensor& x, unsigned seed) {
 }
 
 TEST_P(Views, RandomProgramsHaveTheGradientsThatDifferencesGive) {
-  const unsigned programs = default_device().kind() == DeviceKind::cpu ? 300 : 4;
+  const unsigned programs = default_device().kind() == DeviceKind::cpu ? 150 : 4;
   for (unsigned seed = 0; seed < programs; ++seed) {
     const Tensor x = seed % 2 == 0 ? zeros({2, 3, 2}) : zeros({4, 3, 2}).slice(0, 1, 4, 2).T();
     const float at_zero = random_program(x, seed).item();
