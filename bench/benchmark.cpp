@@ -23,6 +23,7 @@ double own_bytes(const Workload& workload, DType dtype) {
 }
 
 int call_count(const Row& row, const Workload& workload) {
+  if (workload.updates_weights) return 1;
   const double bytes = own_bytes(workload, row.dtype);
   // Well past the cache's size, since it does not always evict its oldest line.
   double calls = std::ceil(2.5 * static_cast<double>(describe(row.device).cache_bytes) / bytes);
@@ -117,6 +118,9 @@ double Benchmark::median_time(double seconds) const {
 
 NamedTensors Benchmark::sample() const {
   NamedTensors tensors = workload_.weights;
+  if (workload_.updates_weights) {
+    for (auto& [name, weight] : tensors) weight = weight.detach().to("cpu").clone();
+  }
   tensors[workload_.result.name] = sampled(replay_().back(), workload_.result);
   for (std::size_t at = 0; at < workload_.inputs.size(); ++at) {
     const Argument& argument = workload_.inputs[at];

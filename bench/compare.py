@@ -112,12 +112,13 @@ def recording_failure(row: Json, key: str = "error") -> Iterator[None]:
 
 
 def is_compiled(row: Json) -> bool:
-    return bool(row["kind"] == "encoder" and row["on"].startswith("cuda"))
+    return bool(row["kind"] in ("encoder", "gpt2_step") and row["on"].startswith("cuda"))
 
 
 def tolerance_of(row: Json) -> float:
     precision = "tf32" if row["tf32"] and row["dtype"] == "float32" else row["dtype"]
-    return TOLERANCES[precision] * (MODEL_TOLERANCE_FACTOR if row["kind"] == "encoder" else 1)
+    is_model = row["kind"] in ("encoder", "gpt2_step", "gpt2_token")
+    return TOLERANCES[precision] * (MODEL_TOLERANCE_FACTOR if is_model else 1)
 
 
 def time_in_turns(sides: list[Child], seconds: float, on_cpu: bool) -> list[float]:
@@ -160,6 +161,7 @@ class Comparison:
         """Readies Tenslet's side, checks it if that is still to do, and says how it is called."""
         calls = self.tenslet.ask({"do": "prepare", "id": row["id"]})
         row["launches"] = calls["launches"]
+        row["tenslet_peak_bytes"] = calls["peak_bytes"]
         if "difference" not in row:
             self.check(row)
         return calls

@@ -5,6 +5,7 @@ output, as `tenslet bench --serve` does.
 """
 
 import json
+import math
 import os
 import statistics
 import sys
@@ -13,6 +14,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import peer_gpt2
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file
@@ -182,6 +184,10 @@ def measure_error(row: Json, path: str) -> float:
     """How far Tenslet's result is from float64's, overall or at its worst element, relatively."""
     tensors = {name: value.to(row["on"]).double() for name, value in load_file(path).items()}
     got = tensors.pop("result")
+    if row["kind"].startswith("gpt2_"):
+        # A fresh model's losses all lie near the log of its vocabulary, which proves nothing.
+        level = math.log(row["sizes"][3]) if row["kind"] == "gpt2_step" else 0
+        return relative_error(got - level, peer_gpt2.expected(row, tensors) - level)
     if row["kind"] in GRADIENTS:
         names, function = GRADIENTS[row["kind"]]
         gradients = [tensors.pop(f"{name}.grad") for name in names]
@@ -235,8 +241,28 @@ class Peer:
         if request["do"] == "check":
             return {"difference": measure_error(row, request["path"])}
         if request["do"] == "choose":
+            if row["kind"] == "gpt2_step":
+                return {"backend": None if row["dtype"] == "float32" else "cuDNN"}
             return {"backend": fastest_backend(row)}
+        if row["kind"].startswith("gpt2_"):
+            return self.prepare_gpt2(row, request)
         return self.prepare(row, request)
+
+    def prepare_gpt2(self, row: Json, request: Json) -> Json:
+        calls: list[Tensors] = [{}] * request["calls"]
+        on_cpu = row["on"] == "cpu"
+        timer = HostTimer if on_cpu else GraphTimer
+        if row["kind"] == "gpt2_token":
+            self.timer = timer(peer_gpt2.read_weights(row), calls)
+            return {"peer": "reading the weights"}
+        if "backend" not in request:
+            self.timer = timer(peer_gpt2.training_step(row, lambda forward: forward), calls)
+            return {"mode": "eager"}
+        backend = request["backend"]
+        step = peer_gpt2.training_step(row, lambda forward: compiled(forward, backend))
+        self.timer = timer(step, calls)
+        mode = f"compiled, {backend or 'default'} attention"
+        return {"mode": mode, "peer_peak_bytes": torch.cuda.max_memory_allocated()}
 
     def prepare(self, row: Json, request: Json) -> Json:
         calls = [

@@ -61,6 +61,8 @@ const std::vector<Row>& table() {
       {"encoder-bert-1", encoder, {12, 768, 12, 1, 128}, "PyTorch", 1.25},
       {"encoder-bert-32", encoder, {12, 768, 12, 32, 512}, "PyTorch", 1.15},
       {"encoder-whisper", encoder, {4, 384, 6, 1, 1500}, "PyTorch", 1.2},
+      {"train-gpt2", gpt2_step, {12, 768, 12, 50257, 16, 1024}, "PyTorch", 1.1},
+      {"decode-gpt2", gpt2_token, {12, 768, 12, 50257, 511}, "reading the weights", {}},
       {"webgpu-gemm", linear, {4096, 4096, 4096}, "cuBLAS", 0.75, float32, {}, webgpu},
       {"webgpu-norm", layer_norm, {65536, 768}, "PyTorch", 1.0, float32, {}, webgpu},
       {"webgpu-encoder", encoder, {12, 768, 12, 32, 512}, "PyTorch", 0.6, float32, {}, webgpu},
@@ -133,6 +135,7 @@ bool is_scaled(Kind kind, int position) {
   if (kind == attention || kind == causal_attention || kind == attention_step) {
     return position == 0 || position == 2;
   }
+  if (kind == gpt2_step || kind == gpt2_token) return position >= 4;
   return kind != encoder || position >= 3;
 }
 
@@ -160,10 +163,10 @@ Row adapted(Row row, const Selection& selection) {
 }  // namespace
 
 std::string_view name_of(Kind kind) {
-  constexpr std::array names{"linear",           "linear_gelu", "batched", "attention",
-                             "causal_attention", "layer_norm",  "softmax", "sum",
-                             "column_sum",       "gelu",        "encoder", "linear_gradients",
-                             "attention_step"};
+  constexpr std::array names{"linear",           "linear_gelu", "batched",   "attention",
+                             "causal_attention", "layer_norm",  "softmax",   "sum",
+                             "column_sum",       "gelu",        "encoder",   "linear_gradients",
+                             "attention_step",   "gpt2_step",   "gpt2_token"};
   return names.at(static_cast<std::size_t>(kind));
 }
 

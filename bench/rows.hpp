@@ -29,6 +29,8 @@ enum class Kind : std::uint8_t {
   encoder,           ///< layers, width, heads, batch, length
   linear_gradients,  ///< m, n, k: the two gradients alone
   attention_step,    ///< batch, heads, length, dim: causal, forward and backward
+  gpt2_step,         ///< layers, width, heads, vocabulary, batch, length
+  gpt2_token,        ///< layers, width, heads, vocabulary, earlier tokens
 };
 
 std::string_view name_of(Kind kind);

@@ -140,6 +140,10 @@ Workload make_workload(const Row& row) {
       return {.inputs = {{"x", sizes, {sampled_rows * sampled_columns}}},
               .result = {"result", sizes, {sampled_rows * sampled_columns}},
               .call = [](Inputs in) { return gelu(in[0]); }};
+    case Kind::gpt2_step:
+      return gpt2_step_workload(row);
+    case Kind::gpt2_token:
+      return gpt2_token_workload(row);
     case Kind::encoder:
       return encoder_workload(row);
     case Kind::linear_gradients:

@@ -34,9 +34,13 @@ struct Workload {
   /// Of one call's matrix products.
   double flops = 0;
   std::function<Tensor(const std::vector<Tensor>& inputs)> call;
+  /// Whether a call is a training step, which is long enough to fill a replay by itself.
+  bool updates_weights = false;
 };
 
 /// Makes the weights, if there are any, on the row's device.
 Workload make_workload(const Row& row);
+Workload gpt2_step_workload(const Row& row);
+Workload gpt2_token_workload(const Row& row);
 
 }  // namespace tenslet::bench

@@ -130,8 +130,7 @@ int run_rows(const std::vector<Row>& rows, bool as_json) {
 
 /// Answers each line of JSON on standard input with one on standard output, or with {"error"}:
 ///
-///     {"do": "prepare", "id": ID}     {"calls", "launches", "inputs": [{"name", "shape",
-///     "deviation"}]}
+///     {"do": "prepare", "id": ID}     {"calls", "launches", "peak_bytes", "inputs"}
 ///     {"do": "sample", "path": FILE}  {}, once FILE holds Benchmark::sample as safetensors
 ///     {"do": "time"}                  {"us"}, per call in one replay
 class Server {
@@ -165,13 +164,17 @@ class Server {
     if (row == rows_.end()) throw UsageError("the command line selects no row called " + id);
     benchmark_.reset();
     release_cached_memory(row->device);
+    reset_peak_bytes(row->device);
     const Benchmark& benchmark = benchmark_.emplace(*row);
     Json inputs = Json::array();
     for (const bench::Argument& input : benchmark.workload().inputs) {
       inputs.push_back(
           {{"name", input.name}, {"shape", to_json(input.shape)}, {"deviation", input.deviation}});
     }
-    return {{"calls", benchmark.calls()}, {"launches", benchmark.launches()}, {"inputs", inputs}};
+    return {{"calls", benchmark.calls()},
+            {"launches", benchmark.launches()},
+            {"peak_bytes", stats(row->device).peak_bytes},
+            {"inputs", inputs}};
   }
 
   std::vector<Row> rows_;
