@@ -1,8 +1,10 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <chrono>
 #include <csignal>
+#include <ctime>
 #include <memory>
 #include <utility>
 
@@ -33,15 +35,37 @@ struct Arguments {
   bool overwrite = false;
 };
 
-volatile std::sig_atomic_t stop_signal = 0;
+std::atomic<int> stop_signal = 0;
+std::atomic<std::time_t> stop_time = 0;
 
-/// The first signal ends the run after a checkpoint. A second ends it at once.
+/// The first signal ends the run after a checkpoint. Another ends it at once, unless it came with
+/// the first, as when a process and its group are both signalled.
+void on_stop_signal(int number) {
+  const std::time_t now = std::time(nullptr);
+  if (stop_signal == 0) {
+    stop_time = now;
+    stop_signal = number;
+  } else if (now > stop_time + 1) {
+    _exit(128 + number);
+  }
+}
+
 void catch_stop_signals() {
   struct sigaction action {};
-  action.sa_handler = [](int number) { stop_signal = number; };
-  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
-  for (const int number : {SIGINT, SIGTERM}) sigaction(number, &action, nullptr);
+  action.sa_handler = on_stop_signal;
+  action.sa_flags = SA_RESTART;
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    // Under nohup, a hang-up is meant to be ignored.
+    struct sigaction previous {};
+    sigaction(number, nullptr, &previous);
+    if (number != SIGHUP || previous.sa_handler != SIG_IGN) sigaction(number, &action, nullptr);
+  }
+  // Ctrl-C also ends a `tee` that reads the progress, which must not cost the checkpoint.
+  std::signal(SIGPIPE, SIG_IGN);
 }
+
+/// Progress that cannot be shown is no reason to stop.
+void show(const std::string& text) { std::fputs(text.c_str(), stderr); }
 
 /// Shows steps on standard error: in place on a terminal, and a line every few seconds elsewhere.
 class Progress {
@@ -61,16 +85,15 @@ class Progress {
 
     const auto left =
         static_cast<std::int64_t>(step_seconds() * static_cast<double>(options_.steps - step));
-    fmt::print(stderr,
-               "{}step {} of {}  loss {:.4f}  {:.0f} tokens a second  {}:{:02}:{:02} left{}",
-               is_terminal_ ? "\r" : "", step, options_.steps, loss, tokens_per_second(),
-               left / 3600, left / 60 % 60, left % 60, is_terminal_ ? "\x1b[K" : "\n");
+    show(fmt::format("{}step {} of {}  loss {:.4f}  {:.0f} tokens a second  {}:{:02}:{:02} left{}",
+                     is_terminal_ ? "\r" : "", step, options_.steps, loss, tokens_per_second(),
+                     left / 3600, left / 60 % 60, left % 60, is_terminal_ ? "\x1b[K" : "\n"));
     line_is_open_ = is_terminal_;
   }
 
   void say(const std::string& line) {
     end_line();
-    fmt::print(stderr, "{}\n", line);
+    show(line + "\n");
   }
 
   double tokens_per_second() const {
@@ -176,10 +199,11 @@ int run(Arguments arguments, const SharedOptions& shared) {
     models::Gpt2Config::read(checkpoint);
     tokens = models::BpeTokenizer(checkpoint).encode(text);
     companions = read_companion_files(checkpoint);
-    model.emplace(models::Gpt2::load(checkpoint, dtype, device));
+    model.emplace(models::Gpt2::load(checkpoint, float32, device));
   });
 
   models::TrainerOptions& options = arguments.training;
+  options.dtype = dtype;
   options.seed = static_cast<std::uint64_t>(arguments.seed);
   if (options.length == 0)
     options.length = std::min(models::TrainerOptions{}.length, model->config().positions);
@@ -198,6 +222,7 @@ int run(Arguments arguments, const SharedOptions& shared) {
     progress.say("There is no checkpoint yet, so the run starts afresh");
   }
 
+  if (arguments.overwrite) folder.clear_run();
   if (!train(trainer, arguments, folder, progress)) {
     progress.say(fmt::format("Stopped after step {}. Run the same command with --resume to go on",
                              trainer.losses().size()));

@@ -69,7 +69,7 @@ std::string loss_chart(const models::Gpt2Trainer& trainer) {
   const std::vector<Point> training = training_points(trainer.losses());
   std::vector<Point> held_out;
   for (const auto& [step, loss] : trainer.evaluations()) {
-    if (std::isfinite(loss)) held_out.push_back({static_cast<double>(step), loss});
+    held_out.push_back({static_cast<double>(step), loss});
   }
   std::vector<Point> all = training;
   all.insert(all.end(), held_out.begin(), held_out.end());

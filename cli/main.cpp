@@ -48,7 +48,8 @@ void add_option(CLI::App& app, const Option& option) {
 }
 
 void add_shared_options(CLI::App& app, SharedOptions& shared) {
-  app.add_option("--device", shared.device_name, "cpu, cuda or cuda:N (default: the best present)")
+  app.add_option("--device", shared.device_name,
+                 "cpu, cuda[:N] or webgpu[:N] (default: the best present)")
       ->type_name("DEVICE");
   app.add_option("--dtype", shared.dtype_name, "f32, f16 or bf16")->type_name("DTYPE");
   app.add_flag("--json", shared.json, "Print one JSON value on standard output");
@@ -58,7 +59,7 @@ void check_device_name(const std::string& name) {
   try {
     if (!name.empty()) Device{name};
   } catch (const ArgumentError&) {
-    throw UsageError("--device takes cpu, cuda or cuda:N, but got '" + name + "'");
+    throw UsageError("--device takes cpu, cuda[:N] or webgpu[:N], but got '" + name + "'");
   }
 }
 

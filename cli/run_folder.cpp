@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 #include <sys/file.h>
 #include <unistd.h>
+#include <nlohmann/json.hpp>
 
 #include <array>
 #include <cerrno>
@@ -49,6 +50,12 @@ Files read_companion_files(const models::Checkpoint& checkpoint) {
     bytes << file.rdbuf();
     files[name] = bytes.str();
   }
+  // Under another label, transformers would round the float32 weights as it loads them.
+  auto config = nlohmann::ordered_json::parse(files.at("config.json"));
+  for (const char* key : {"dtype", "torch_dtype"}) {
+    if (config.contains(key)) config[key] = "float32";
+  }
+  files["config.json"] = config.dump(2) + "\n";
   return files;
 }
 
@@ -92,6 +99,11 @@ void RunFolder::check(Intent intent) const {
       (has_run
            ? ": holds another run. --resume goes on with it, and --overwrite replaces it"
            : ": is not empty, and holds no checkpoint. Name another folder, or pass --overwrite"));
+}
+
+void RunFolder::clear_run() const {
+  for (const fs::path& path : {checkpoint(), path_ / "model.safetensors", path_ / "loss.svg"})
+    fs::remove(path);
 }
 
 void RunFolder::write(const std::string& name, std::string_view bytes) const {

@@ -33,6 +33,8 @@ class RunFolder {
   std::filesystem::path operator/(const std::string& name) const { return path_ / name; }
   std::filesystem::path checkpoint() const { return path_ / "checkpoint.safetensors"; }
 
+  /// Removes an earlier run's results, so that they are never taken for this one's.
+  void clear_run() const;
   /// Replaces a file atomically.
   void write(const std::string& name, std::string_view bytes) const;
   /// Writes these, and removes any other companion files, which would be an earlier model's.

@@ -1,3 +1,4 @@
+#include <bit>
 #include <cmath>
 
 #include <tenslet/models/trainer.hpp>
@@ -5,6 +6,7 @@
 
 #include "fail.hpp"
 #include "gpt2/sequences.hpp"
+#include "random.hpp"
 
 namespace tenslet::models {
 namespace {
@@ -45,6 +47,40 @@ optim::AdamW make_optimizer(const NamedTensors& parameters, const TrainerOptions
   return optimizer;
 }
 
+/// Casts the model, whose earlier values become the masters.
+optim::AdamW cast_and_make_optimizer(Gpt2& model, const TrainerOptions& options) {
+  const NamedTensors parameters = model.state_dict();
+  NamedTensors masters;
+  if (options.dtype.value_or(float32) != float32) {
+    for (const auto& [name, parameter] : parameters) masters[name] = parameter.detach().to(float32);
+  }
+  if (options.dtype) model.to(*options.dtype);
+  optim::AdamW optimizer = make_optimizer(parameters, options);
+  if (masters.empty()) return optimizer;
+
+  NamedTensors state = optimizer.state_dict();
+  const Tensor zero = zeros({}, float32, optimizer.device());
+  int position = 0;
+  for (const std::string& name : ordered_names(parameters)) {
+    const std::string prefix = fmt::format("state.{}.", position++);
+    const Tensor master = state[prefix + "master"] = masters.at(name);
+    state[prefix + "exp_avg"] = state[prefix + "exp_avg_sq"] = zero.expand(master.shape());
+  }
+  optimizer.load_state_dict(state);
+  return optimizer;
+}
+
+/// Tells one model from another, by the first values of each parameter.
+std::string fingerprint(const NamedTensors& parameters) {
+  std::uint64_t hash = 0;
+  for (const auto& [name, parameter] : parameters) {
+    for (const float value : parameter.detach().slice(0, 0, 16).to_vector<float>()) {
+      hash = random_bits(hash, std::bit_cast<std::uint32_t>(value));
+    }
+  }
+  return fmt::format("weights with hash {:016x}", hash);
+}
+
 void add_section(NamedTensors& file, const std::string& prefix, const NamedTensors& tensors) {
   for (const auto& [name, tensor] : tensors) file[prefix + name] = tensor;
 }
@@ -64,7 +100,8 @@ struct Gpt2Trainer::State {
       : model(source),
         options(checked(settings, source.config())),
         sequences(std::move(tokens), options.batch, options.length, options.seed),
-        optimizer(make_optimizer(model.state_dict(), options)) {
+        first_weights(fingerprint(model.state_dict())),
+        optimizer(cast_and_make_optimizer(model, options)) {
     if (dtype() == float16) scaler.emplace(optim::LossScalerOptions{}, optimizer.device());
   }
 
@@ -97,6 +134,12 @@ struct Gpt2Trainer::State {
     return loss.detach();
   }
 
+  void require_finite(double loss, std::int64_t step) const {
+    if (std::isfinite(loss)) return;
+    fail<Error>("training: the loss is {} at step {}. Try a lower learning rate{}", loss, step,
+                scaler ? ", or bfloat16" : "");
+  }
+
   /// What a checkpoint must agree on.
   Metadata identity() const {
     return {{"batch", fmt::format("{}", options.batch)},
@@ -106,6 +149,7 @@ struct Gpt2Trainer::State {
             {"max-grad-norm", fmt::format("{}", options.max_grad_norm)},
             {"seed", fmt::format("{}", options.seed)},
             {"dtype", std::string(to_string(dtype()))},
+            {"model", first_weights},
             {"data", sequences.fingerprint()}};
   }
 
@@ -134,6 +178,7 @@ struct Gpt2Trainer::State {
   Gpt2 model;
   TrainerOptions options;
   Sequences sequences;
+  std::string first_weights;
   optim::AdamW optimizer;
   std::optional<optim::LossScaler> scaler;
   std::vector<float> losses;
@@ -162,10 +207,7 @@ float Gpt2Trainer::step() {
   const std::int64_t number = std::ssize(state.losses);
   const float loss =
       state.compiled_step(state.upload(state.sequences.training_batch(number))).item();
-  if (!std::isfinite(loss)) {
-    fail<Error>("training: the loss is {} at step {}. Try a lower learning rate{}", loss,
-                number + 1, state.scaler ? ", or bfloat16" : "");
-  }
+  state.require_finite(loss, number + 1);
   state.losses.push_back(loss);
   return loss;
 }
@@ -180,6 +222,7 @@ float Gpt2Trainer::evaluate() {
     for (std::int64_t batch = 0; batch < state.sequences.held_out_batches(); ++batch) {
       total += state.compiled_total(state.upload(state.sequences.held_out_batch(batch))).item();
     }
+    state.require_finite(total, step);
     const auto count = static_cast<double>(state.sequences.held_out_tokens());
     state.evaluations.push_back({step, static_cast<float>(total / count)});
   }

@@ -162,6 +162,11 @@ bool Cache::is_marked_absent(const std::string& commit, const std::string& file)
   return fs::is_regular_file(folder_ / ".no_exist" / commit / file, ignored);
 }
 
+bool Cache::has_listing(const std::string& commit) const {
+  std::error_code ignored;
+  return fs::exists(folder_ / "trees" / (commit + ".json"), ignored);
+}
+
 bool Cache::is_listed(const std::string& commit, const std::string& file) const {
   std::error_code ignored;
   if (fs::is_symlink(folder_ / "snapshots" / commit / file, ignored)) return true;

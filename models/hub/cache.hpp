@@ -56,6 +56,8 @@ class Cache {
   std::optional<std::filesystem::path> find(const std::string& commit,
                                             const std::string& file) const;
   bool is_marked_absent(const std::string& commit, const std::string& file) const;
+  /// Whether the cache holds the list of the commit's files.
+  bool has_listing(const std::string& commit) const;
   bool is_listed(const std::string& commit, const std::string& file) const;
 
   // These two are only notes, so a cache that is read-only does without them.

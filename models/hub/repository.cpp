@@ -14,6 +14,8 @@
 namespace tenslet::hub {
 namespace {
 
+constexpr std::string_view modules_file = "modules.json";
+
 namespace fs = std::filesystem;
 using models::fail;
 
@@ -122,8 +124,10 @@ class Repository {
 
     const std::string code = last.header("x-error-code");
     if (last.status == 404 && remote.etag.empty() && (code.empty() || code == "EntryNotFound")) {
-      // A bare 404 may be a mirror's, which says nothing lasting about the commit.
-      if (!code.empty() && !commit_.empty()) cache_.mark_absent(commit_, file);
+      // A bare 404 may be a mirror's, which says nothing lasting about the commit. But the
+      // cache cannot be used offline without some word on the modules.
+      if ((!code.empty() || file == modules_file) && !commit_.empty())
+        cache_.mark_absent(commit_, file);
       return {};
     }
     if (last.status >= 400) fail_with_status(last, file);
@@ -219,6 +223,15 @@ void read_cached(const std::string& id, const Options& options, const Cache& cac
     std::optional<fs::path> path = cache.find(*commit, file);
     // To go on without a file that the model is known to have could change its results.
     if (!path && cache.is_listed(*commit, file)) fail<FileError>("{}: {} is missing", id, file);
+    // Without this one, a sentence model would pass for a plain BERT. A tool that only wanted the
+    // encoder caches the rest and leaves no trace of it.
+    if (!path && file == modules_file && !cache.is_marked_absent(*commit, file) &&
+        !cache.has_listing(*commit)) {
+      fail<FileError>(
+          "{}: the cache does not say whether it has {}. Load it once online, or name its "
+          "snapshot's folder",
+          id, file);
+    }
     return path;
   };
   try {

@@ -230,8 +230,9 @@ void bind_exchange(nb::module_& module, nb::class_<Tensor>& tensor) {
       .def("__dlpack__", &to_dlpack, nb::kw_only(), "stream"_a = nb::none(),
            "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack_device__", [](const Tensor& self) { return dlpack_device(self.device()); });
-  // So that a NumPy scalar on the left leaves the operation to the tensor.
-  tensor.attr("__array_priority__") = 1000;
+  // So that a NumPy scalar on the left leaves the operation to the tensor, and an array on either
+  // side is an error rather than a silent download.
+  tensor.attr("__array_ufunc__") = nb::none();
 
   module.def("_upload", &upload, "array"_a, "device"_a.none());
   module.def("from_dlpack", &from_dlpack, "source"_a, nb::kw_only(), "copy"_a = nb::none(),

@@ -160,6 +160,17 @@ void bind_operators(nb::class_<Tensor>& tensor) {
   bind_arithmetic<pow>(tensor, "pow");
   bind_operator<(operator==)>(tensor, "eq");
   bind_operator<(operator!=)>(tensor, "ne");
+  // Python would go on to compare identities, and answer False.
+  for (const char* name : {"__eq__", "__ne__"}) {
+    tensor.def(
+        name,
+        [](const Tensor&, nb::handle other) -> Tensor {
+          if (!nb::hasattr(other, "__array_interface__") || nb::len(other.attr("shape")) == 0)
+            throw nb::next_overload();
+          throw nb::type_error("cannot compare a tensor with an array: make it one with ts.tensor");
+        },
+        nb::is_operator());
+  }
   bind_operator<(operator<)>(tensor, "lt");
   bind_operator<(operator<=)>(tensor, "le");
   bind_operator<(operator>)>(tensor, "gt");

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include <tenslet/io.hpp>
+#include <tenslet/ops.hpp>
 
 #include "models/process.hpp"
 #include "models/tiny_gpt2.hpp"
@@ -65,6 +66,8 @@ TEST_F(Finetune, ARunThatWasStoppedOrKilledEndsWithTheSameBits) {
          ++wait) {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
+    // Twice, as `timeout` does.
+    process.send(signal);
     process.send(signal);
     EXPECT_EQ(process.finish().code, signal == SIGINT ? 130 : -1);
     const Outcome resumed = start(out, steps, {"--resume"}).finish();
@@ -86,6 +89,10 @@ TEST_F(Finetune, NoRunIsReplacedUnasked) {
   EXPECT_EQ(start("run", 3, {"--overwrite"}).finish().code, 0);
   EXPECT_FALSE(weights("run") == first);
 
+  NamedTensors other = load(model / "model.safetensors", "cpu");
+  other["transformer.ln_f.bias"] += 1;
+  save(model / "model.safetensors", other);
+  EXPECT_TRUE(contains(start("run", 4, {"--resume"}).finish().err, "model was"));
   write_data("other ", "\n");
   EXPECT_TRUE(contains(start("run", 4, {"--resume"}).finish().err, "data was"));
 }

@@ -154,6 +154,27 @@ TEST_F(TinyGpt2, AResumedRunHasTheSameBits) {
   }
 }
 
+TEST_F(TinyGpt2, TrainingInHalfPrecisionKeepsTheFirstWeightsWhole) {
+  const NamedTensors first = Gpt2::load(checkpoint(), float32, "cpu").state_dict();
+  const Gpt2 model = Gpt2::load(checkpoint(), float32, "cpu");
+  models::Gpt2Trainer trainer(model, some_tokens(200),
+                              {.steps = 1, .length = 16, .lr = 0, .dtype = bfloat16});
+  trainer.step();
+  EXPECT_EQ(model.parameters().front().dtype(), bfloat16);
+  const NamedTensors weights = trainer.weights();
+  for (const auto& [name, weight] : first) {
+    EXPECT_EQ(weights.at("transformer." + name).to_vector<float>(), weight.to_vector<float>())
+        << name;
+  }
+}
+
+TEST_F(TinyGpt2, ADivergedModelHasNoHeldOutLoss) {
+  models::Gpt2Trainer trainer(Gpt2::load(checkpoint(), float32, "cpu"), some_tokens(200),
+                              {.steps = 1, .length = 16, .lr = 1e30});
+  trainer.step();
+  EXPECT_TRUE(contains(message_of<Error>([&] { trainer.evaluate(); }), "lower learning rate"));
+}
+
 TEST_F(TinyGpt2, HalfWeightsAreSavedFromTheirMasters) {
   const Gpt2 model = Gpt2::load(checkpoint(), bfloat16, "cpu");
   models::Gpt2Trainer trainer(model, some_tokens(200), {.steps = 1, .length = 16});

@@ -140,6 +140,13 @@ TEST_F(Hub, CacheThatLacksAListedFileIsNotUsed) {
   EXPECT_TRUE(contains(failure(), "modules.json is missing"));
 }
 
+TEST_F(Hub, CacheThatMayLackTheModulesIsNotUsed) {
+  embed();
+  fs::remove(weights().parent_path() / "modules.json");
+  options.offline = true;
+  EXPECT_TRUE(contains(failure(), "does not say whether it has modules.json"));
+}
+
 TEST_F(Hub, ResumesACutDownload) {
   server.store.tamper(
       [](const Request&, Reply& reply) { reply.body = reply.body.substr(0, 4000); });

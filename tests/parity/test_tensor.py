@@ -1,5 +1,6 @@
 """Making, reading, indexing and printing tensors, and the package's errors and scopes."""
 
+import operator
 import os
 import subprocess
 import sys
@@ -233,3 +234,19 @@ with ts.Stream(), ts.precision("tf32"):
     command = [sys.executable, "-X", "dev", "-c", program]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_generator_can_be_put_back(device):
+    state = ts.rng_state(device)
+    drawn = ts.rand((5,), device=device).tolist()
+    assert ts.rand((5,), device=device).tolist() != drawn
+    ts.set_rng_state(state.to("cpu"), device)
+    assert ts.rand((5,), device=device).tolist() == drawn
+
+
+@pytest.mark.parametrize("operation", [operator.add, operator.eq, operator.ne, operator.lt])
+def test_an_array_is_never_an_operand(operation):
+    tensor, array = ts.ones((3,), device="cpu"), np.ones(3, np.float32)
+    for operands in (tensor, array), (array, tensor):
+        with pytest.raises(TypeError):
+            operation(*operands)

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include <tenslet/export.hpp>
@@ -22,6 +23,8 @@ struct TrainerOptions {
   double max_grad_norm = 1;
   /// Of the data's order, and of dropout.
   std::uint64_t seed = 0;
+  /// What the model is cast to, if anything. Masters start from the weights before the cast.
+  std::optional<DType> dtype{};
 };
 
 /// Trains a GPT-2 on one stream of tokens with AdamW. A step uploads its batch, and replays one
@@ -41,7 +44,8 @@ class TENSLET_API Gpt2Trainer {
 
   /// Takes a step, and returns its loss. Throws Error if that is not finite.
   float step();
-  /// Measures and records the held-out loss, unless this step's is known.
+  /// Measures and records the held-out loss, unless this step's is known. Throws Error if it is
+  /// not finite.
   float evaluate();
 
   /// One for each step so far.
@@ -54,8 +58,8 @@ class TENSLET_API Gpt2Trainer {
 
   /// Writes, atomically, all that `resume` needs to go on bit for bit.
   void save(const std::filesystem::path& path) const;
-  /// Throws FileError if the file is not a checkpoint, or is of other tokens, settings or dtype.
-  /// Only `steps` may differ, which changes the schedule from here on.
+  /// Throws FileError if the file is not a checkpoint, or is of other first weights, tokens or
+  /// settings. Only `steps` may differ, which changes the schedule from here on.
   void resume(const std::filesystem::path& path);
 
  private:

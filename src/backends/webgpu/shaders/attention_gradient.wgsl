@@ -100,7 +100,8 @@ fn factors_of(products: vec4f, gradients: vec4f, terms: Terms, origin: Offsets, 
 #else
   let kept = vec4f(1);
 #end
-  let slopes = weights * scale * (gradients * kept - terms.deltas);
+  // A tiny weight comes last, or scaling it first could flush it to zero.
+  let slopes = weights * (scale * (gradients * kept - terms.deltas));
   return mat2x4f(select(vec4f(), weights * kept, are_seen), select(vec4f(), slopes, are_seen));
 }
 
