@@ -46,12 +46,26 @@ def attention_step(q: Tensor, k: Tensor, v: Tensor, gradient: Tensor) -> tuple[T
         return torch.autograd.grad(KERNELS["causal_attention"](*leaves), leaves, gradient)
 
 
+def convolve(stride: int, x: Tensor, weight: Tensor, gradient: Tensor | None = None) -> Any:
+    """On operands whose last axis is the channels. Given the result's gradient, it gives theirs."""
+    x, weight = x.permute(0, 3, 1, 2), weight.permute(0, 3, 1, 2)
+    strides, padding = [stride] * 2, [weight.shape[2] // 2] * 2
+    if gradient is None:
+        return F.conv2d(x, weight, None, strides, padding).permute(0, 2, 3, 1)
+    window = (strides, padding, [1, 1], False, [0, 0], 1)
+    gradients = torch.ops.aten.convolution_backward(
+        gradient.permute(0, 3, 1, 2), x, weight, None, *window, [True, True, False]
+    )
+    return [each.permute(0, 2, 3, 1) for each in gradients[:2]]
+
+
 # These give the gradients of the inputs that are named, in that order.
 GRADIENTS: dict[str, tuple[tuple[str, ...], Callable[..., Any]]] = {
     "linear_gradients": (
         ("x", "weight"),
         lambda x, weight, gradient: (gradient @ weight, gradient.T @ x),
     ),
+    "conv_gradients": (("x", "weight"), convolve),
     "attention_step": (("q", "k", "v"), attention_step),
 }
 
@@ -79,6 +93,8 @@ def encode(x: Tensor, weights: Tensors, layers: int, heads: int) -> Tensor:
 
 
 def function_of(row: Json, weights: Tensors) -> Callable[..., Tensor]:
+    if row["kind"] in ("convolution", "conv_gradients"):
+        return lambda **inputs: convolve(row["sizes"][5], **inputs)
     if row["kind"] in GRADIENTS:
         return GRADIENTS[row["kind"]][1]
     if row["kind"] != "encoder":
@@ -122,6 +138,8 @@ def configure(row: Json) -> None:
         torch.set_num_threads(row["compute_units"])
     else:
         torch.cuda.set_device(row["on"])
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = row["tf32"]
     torch.set_float32_matmul_precision("high" if row["tf32"] and row["on"] != "cpu" else "highest")
 
 
@@ -189,7 +207,7 @@ def measure_error(row: Json, path: str) -> float:
         level = math.log(row["sizes"][3]) if row["kind"] == "gpt2_step" else 0
         return relative_error(got - level, peer_gpt2.expected(row, tensors) - level)
     if row["kind"] in GRADIENTS:
-        names, function = GRADIENTS[row["kind"]]
+        names, function = GRADIENTS[row["kind"]][0], function_of(row, {})
         gradients = [tensors.pop(f"{name}.grad") for name in names]
         errors = map(relative_error, gradients, function(**tensors))
         return float(torch.tensor(list(errors)).max())

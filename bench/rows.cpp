@@ -56,6 +56,13 @@ const std::vector<Row>& table() {
       {"train-gemm", linear_gradients, {8192, 3072, 768}, "cuBLAS", 0.95},
       {"train-attention-long", attention_step, {4, 16, 4096, 128}, "cuDNN", 0.8},
       {"train-attention-gpt2", attention_step, {8, 12, 1024, 64}, "cuDNN", 0.9},
+      {"conv-stem", convolution, {64, 3, 64, 224, 7, 2}, "cuDNN", 2.0},
+      {"conv-56", convolution, {64, 64, 64, 56, 3, 1}, "cuDNN", 0.9},
+      {"conv-28", convolution, {64, 128, 128, 28, 3, 1}, "cuDNN", 0.9},
+      {"conv-14", convolution, {64, 256, 256, 14, 3, 1}, "cuDNN", 0.9},
+      {"conv-7", convolution, {64, 512, 512, 7, 3, 1}, "cuDNN", 0.9},
+      {"conv-point", convolution, {64, 256, 64, 56, 1, 1}, "cuDNN", 1.0},
+      {"conv-gradients", conv_gradients, {64, 128, 128, 28, 3, 1}, "cuDNN", 0.8},
       {"encoder-minilm-1", encoder, {6, 384, 12, 1, 128}, "PyTorch", 1.3},
       {"encoder-minilm-64", encoder, {6, 384, 12, 64, 128}, "PyTorch", 1.25},
       {"encoder-bert-1", encoder, {12, 768, 12, 1, 128}, "PyTorch", 1.25},
@@ -132,6 +139,7 @@ std::vector<Row> rows_matching(const std::string& pattern, Device device) {
 }
 
 bool is_scaled(Kind kind, int position) {
+  if (kind == convolution || kind == conv_gradients) return position == 0 || position == 3;
   if (kind == attention || kind == causal_attention || kind == attention_step) {
     return position == 0 || position == 2;
   }
@@ -163,10 +171,11 @@ Row adapted(Row row, const Selection& selection) {
 }  // namespace
 
 std::string_view name_of(Kind kind) {
-  constexpr std::array names{"linear",           "linear_gelu", "batched",   "attention",
-                             "causal_attention", "layer_norm",  "softmax",   "sum",
-                             "column_sum",       "gelu",        "encoder",   "linear_gradients",
-                             "attention_step",   "gpt2_step",   "gpt2_token"};
+  constexpr std::array names{
+      "linear",      "linear_gelu",    "batched",    "attention",        "causal_attention",
+      "convolution", "conv_gradients", "layer_norm", "softmax",          "sum",
+      "column_sum",  "gelu",           "encoder",    "linear_gradients", "attention_step",
+      "gpt2_step",   "gpt2_token"};
   return names.at(static_cast<std::size_t>(kind));
 }
 

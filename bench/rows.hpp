@@ -21,6 +21,8 @@ enum class Kind : std::uint8_t {
   batched,           ///< batch, m, n, k
   attention,         ///< batch, heads, length, dim
   causal_attention,  ///< batch, heads, length, dim
+  convolution,       ///< batch, channels, filters, side, taps, stride
+  conv_gradients,    ///< batch, channels, filters, side, taps, stride
   layer_norm,        ///< rows, columns
   softmax,           ///< rows, columns
   sum,               ///< rows, columns

@@ -122,6 +122,10 @@ Workload make_workload(const Row& row) {
       return attention_workload(sizes, Causal::none);
     case Kind::causal_attention:
       return attention_workload(sizes, Causal::top_left);
+    case Kind::convolution:
+      return convolution_workload(row);
+    case Kind::conv_gradients:
+      return with_backward(convolution_workload(row), 2);
     case Kind::layer_norm:
       return layer_norm_workload(sizes);
     case Kind::softmax:

@@ -38,6 +38,8 @@ struct Workload {
   bool updates_weights = false;
 };
 
+Workload convolution_workload(const Row& row);
+
 /// Makes the weights, if there are any, on the row's device.
 Workload make_workload(const Row& row);
 Workload gpt2_step_workload(const Row& row);

@@ -35,6 +35,7 @@ tenslet_extension(_core
   bindings/arguments.cpp
   bindings/autograd.cpp
   bindings/compile.cpp
+  bindings/convolution.cpp
   bindings/core.cpp
   bindings/errors.cpp
   bindings/exchange.cpp

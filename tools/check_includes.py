@@ -25,6 +25,8 @@ HEIGHT = {layer: height for height, group in enumerate(GROUPS) for layer in grou
 # The public headers that are not named after their layer.
 PUBLIC_HEADERS = {
     "compile": "tensor",
+    "convolution": "ops",
+    "convolution_layers": "nn",
     "device": "base",
     "dtype": "base",
     "error": "base",

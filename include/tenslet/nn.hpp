@@ -42,6 +42,11 @@ class TENSLET_API Module {
   /// between its dots, or if the tensor has a history.
   Tensor add_parameter(const std::string& name, const Tensor& parameter);
 
+  /// Registers and returns state that is not trained, such as a running mean. It is in
+  /// `state_dict` but not in `parameters`, and it moves with the module but keeps its dtype. Throws
+  /// ArgumentError on a bad name, or if the tensor requires a gradient.
+  Tensor add_buffer(const std::string& name, const Tensor& buffer);
+
   /// Registers and returns a child, whose parameters are named "name.theirs". Throws ArgumentError
   /// on a bad name, or if the child contains this module.
   template <std::derived_from<Module> Child>
@@ -50,7 +55,7 @@ class TENSLET_API Module {
     return child;
   }
 
-  /// The names of this module's own parameters and children, in the order of registration.
+  /// The names of this module's own parameters, buffers and children, as they were registered.
   std::vector<std::string> member_names() const;
 
   /// The child of that name, as the type that it was registered with. Null if there is none.
@@ -63,7 +68,7 @@ class TENSLET_API Module {
   /// another leaf is listed as that leaf, which receives its gradient.
   std::vector<Tensor> parameters() const;
 
-  /// The parameters themselves, not copies, under all their names.
+  /// The parameters and buffers themselves, not copies, under all their names.
   NamedTensors state_dict() const;
 
   /// Copies values into the parameters, casting and moving them, so compiled functions see them.

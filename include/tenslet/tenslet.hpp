@@ -1,6 +1,8 @@
 #pragma once
 
 #include <tenslet/compile.hpp>
+#include <tenslet/convolution.hpp>
+#include <tenslet/convolution_layers.hpp>
 #include <tenslet/device.hpp>
 #include <tenslet/dtype.hpp>
 #include <tenslet/error.hpp>

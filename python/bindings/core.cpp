@@ -1,4 +1,5 @@
 #include "binding.hpp"
+#include "layers.hpp"
 
 NB_MODULE(_core, module) {
   using namespace tenslet::python;
@@ -21,4 +22,5 @@ NB_MODULE(_core, module) {
   nb::module_ nn = module.def_submodule("_nn");
   bind_module(nn);
   bind_layers(nn);
+  bind_convolution(module, nn);
 }

@@ -1,26 +1,11 @@
 // The built-in layers. Their parameters and children become attributes by name, through Module.
-#include "binding.hpp"
+#include "layers.hpp"
 
 namespace tenslet::python {
 namespace {
 
 using std::int64_t;
 using OptionalTensor = const std::optional<Tensor>&;
-
-/// `make` takes the layer's own arguments, which `extras` name, and then a dtype and a device.
-template <class Make, class... Extras>
-auto layer(nb::module_& nn, const char* name, const char* doc, Make make, const Extras&... extras) {
-  using Layer = typename decltype(std::function(make))::result_type;
-  nb::class_<Layer, nn::Module> bound(nn, name, doc);
-  def_init(bound, +make, extras..., nb::kw_only(), "dtype"_a = float32, "device"_a = nb::none());
-  return bound;
-}
-
-/// For a layer that is called with one tensor.
-template <class Layer>
-void def_forward(nb::class_<Layer, nn::Module>& bound) {
-  def(bound, "forward", &Layer::operator(), "x"_a);
-}
 
 void bind_simple_layers(nb::module_& nn) {
   auto linear = layer(

@@ -49,7 +49,7 @@ struct Rule {
 /// have more outputs. An epilogue hides its traffic behind the multiply, so it has the next pick.
 constexpr std::array<Rule, 4> rules{{
     {is_elementwise, is_elementwise, merge_expressions},
-    {is<ir::Matmul>, is_elementwise, merge_expressions},
+    {has_epilogue, is_elementwise, merge_expressions},
     {is_elementwise, is<ir::Reduce>, merge_expressions},
     {is<ir::Map>, is<ir::Norm>, merge_residual},
 }};

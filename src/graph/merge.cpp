@@ -14,7 +14,7 @@ constexpr std::size_t max_instructions = 256;
 /// Emits a read of `ref`, which becomes an input of the node unless it is one already.
 ir::Value load(Node& node, const Ref& ref) {
   // An epilogue's input 0, the product, stands for a node's first two inputs.
-  const int shift = node.is<ir::Matmul>() ? 1 : 0;
+  const int shift = has_epilogue(node) ? 1 : 0;
   const auto found = std::find(node.inputs.begin() + (shift == 1 ? 2 : 0), node.inputs.end(), ref);
   const int number = static_cast<int>(found - node.inputs.begin()) - shift;
   if (found == node.inputs.end()) node.inputs.push_back(ref);
@@ -105,7 +105,7 @@ std::optional<Node> merge_expressions(const Graph& graph, Pair pair) {
   expr.results = std::move(results);
   drop_dead_code(fused);
 
-  if (fused.is<ir::Matmul>() && expr.uses_position()) return std::nullopt;
+  if (has_epilogue(fused) && expr.uses_position()) return std::nullopt;
   if (const auto* reduce = std::get_if<ir::Reduce>(&consumer.primitive)) {
     if (fused.outputs.size() != 1 || fused.inputs.empty()) return std::nullopt;
     fused.primitive = ir::Reduce{reduce->kind, reduce->axes, std::move(expr)};

@@ -15,7 +15,9 @@ struct Pair {
   std::vector<bool> is_kept;
 };
 
-/// Joins the expression of a Map or Matmul to that of a Map, or a Map's to that of a Reduce.
+inline bool has_epilogue(const Node& node) { return node.is<ir::Matmul>() || node.is<ir::Conv>(); }
+
+/// Joins the expression of a Map, Matmul or Conv to that of a Map, or a Map's to that of a Reduce.
 std::optional<Node> merge_expressions(const Graph& graph, Pair pair);
 
 /// Joins a Map that only adds two floats to a Norm of that sum.

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "graph/merge.hpp"
 #include "graph/passes.hpp"
 
 namespace tenslet::graph {
@@ -34,7 +35,7 @@ void drop_dead_code(Node& node) {
   ir::Expr& expr = *node.expression();
   const std::vector<bool> live = live_values(expr);
   // An epilogue's input 0, the product, stands for a node's first two inputs.
-  const ir::Word shift = node.is<ir::Matmul>() ? 1 : 0;
+  const ir::Word shift = has_epilogue(node) ? 1 : 0;
   std::vector<Ref> inputs(node.inputs.begin(), node.inputs.begin() + (shift == 1 ? 2 : 0));
   std::vector<ir::Word> scalars;
 

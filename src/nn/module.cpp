@@ -69,8 +69,12 @@ bool is_within(const std::string& name, const std::string& ancestor) {
 /// Converts views of one storage into the same views of another, so that they still share elements.
 template <class Target>
 std::vector<Tensor> convert_together(const std::vector<Tensor>& views, Target target) {
-  if (views.size() == 1) return {views.front().to(target)};
-  const auto element_bytes = static_cast<std::int64_t>(size_of(views.front().dtype()));
+  const Tensor& first = views.front();
+  const auto element_bytes = static_cast<std::int64_t>(size_of(first.dtype()));
+  // A view without gaps keeps its order in memory, as channels-last weights must.
+  const bool is_permuted = !first.is_contiguous() &&
+                           view_of(first).layout.extent_bytes() == first.numel() * element_bytes;
+  if (views.size() == 1 && !is_permuted) return {first.to(target)};
   const auto start = [&](const Tensor& view) { return view_of(view).offset / element_bytes; };
   const Tensor& lowest = *std::ranges::min_element(views, {}, start);
   std::int64_t length = 0;
@@ -149,6 +153,7 @@ struct Module::Members {
     std::variant<Tensor, Module> value;
     /// Of a child: the same handle, with its derived type.
     std::shared_ptr<Module> whole{};
+    bool is_buffer = false;
   };
   std::vector<Entry> entries;
   Mode is_training{true};
@@ -174,12 +179,13 @@ struct Module::Members {
            });
   }
 
-  /// Calls visit(name, parameter) under every name in the tree, in the order of registration.
+  /// Calls visit(name, tensor, is_buffer) under every name in the tree, in the order of
+  /// registration.
   template <class Visit>
   void walk(const Visit& visit, const std::string& prefix = "") const {
     for (const Entry& entry : entries) {
       if (const Tensor* parameter = std::get_if<Tensor>(&entry.value)) {
-        visit(prefix + entry.name, *parameter);
+        visit(prefix + entry.name, *parameter, entry.is_buffer);
       } else {
         std::get<Module>(entry.value).members_->walk(visit, prefix + entry.name + ".");
       }
@@ -188,10 +194,11 @@ struct Module::Members {
 
   /// Each handle once, and the leaves that any of them are views of. Several of them may view the
   /// same elements.
-  std::vector<Tensor> handles() const {
+  std::vector<Tensor> handles(bool with_buffers = false) const {
     std::set<const detail::TensorState*> seen;
     std::vector<Tensor> found;
-    walk([&](const std::string&, const Tensor& parameter) {
+    walk([&](const std::string&, const Tensor& parameter, bool is_buffer) {
+      if (is_buffer && !with_buffers) return;
       for (const Tensor& handle : {owner_of(parameter), parameter}) {
         if (seen.insert(&handle.state()).second) found.push_back(handle);
       }
@@ -210,6 +217,14 @@ Tensor Module::add_parameter(const std::string& name, const Tensor& parameter) {
   Tensor added = as_parameter(name, parameter);
   members_->add({name, added});
   return added;
+}
+
+Tensor Module::add_buffer(const std::string& name, const Tensor& buffer) {
+  require(buffer.defined(), "add_buffer: the tensor for '{}' is not defined", name);
+  require(!buffer.requires_grad(), "add_buffer: '{}' requires a gradient; detach it", name);
+  members_->require_free("add_buffer", name);
+  members_->add({.name = name, .value = buffer, .is_buffer = true});
+  return buffer;
 }
 
 void Module::add_child(const std::string& name, const std::shared_ptr<Module>& child) {
@@ -247,7 +262,7 @@ std::vector<Tensor> Module::parameters() const {
 NamedTensors Module::state_dict() const {
   NamedTensors named;
   members_->walk(
-      [&](const std::string& name, const Tensor& parameter) { named.emplace(name, parameter); });
+      [&](const std::string& name, const Tensor& tensor, bool) { named.emplace(name, tensor); });
   return named;
 }
 
@@ -287,7 +302,7 @@ Module& Module::to(DType dtype) {
 }
 
 Module& Module::to(Device device) {
-  std::vector<Tensor> handles = members_->handles();
+  std::vector<Tensor> handles = members_->handles(true);
   std::erase_if(handles, [&](const Tensor& parameter) { return parameter.device() == device; });
   convert(handles, device);
   return *this;

@@ -12,3 +12,4 @@ target_sources(tenslet_objects PRIVATE
   normalization.cpp
   random.cpp
   reduction.cpp)
+target_sources(tenslet_objects PRIVATE batch_norm.cpp convolution.cpp pooling.cpp windows.cpp)

@@ -46,8 +46,8 @@ TEST(Rows, TakeOtherSizes) {
     EXPECT_REFUSED(only(pattern), "needs positive sizes");
   }
   EXPECT_REFUSED(only("gemm:1x2"), "needs 3 sizes");
-  EXPECT_REFUSED(only("conv:1x2"), "must start with");
-  EXPECT_REFUSED(only("conv"), "no row matches 'conv'");
+  EXPECT_REFUSED(only("fft:1x2"), "must start with");
+  EXPECT_REFUSED(only("fft"), "no row matches 'fft'");
 }
 
 TEST(Rows, ScaleWithoutChangingAlignmentOrModel) {

@@ -49,6 +49,8 @@ def test_every_kind_of_row_is_checked_and_timed(tmp_path):
         "gemm-batched:5x20x30x40",
         "attention:3x4x50x16",
         "attention-causal:3x4x50x16",
+        "conv-stem:4x3x8x12x3x2",
+        "conv-gradients:4x8x8x6x3x1",
         "memory-norm:200x70",
         "memory-softmax:200x70",
         "memory-sum:200x70",

@@ -11,6 +11,7 @@ set(hot_sources
   reference/formats.cpp
   reference/matmul.cpp
   reference/rows.cpp
+  reference/windows.cpp
   harness/case.cpp)
 set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS "-O2;-fopenmp-simd")
 
@@ -30,4 +31,5 @@ tenslet_test(tenslet_cases
     properties.cpp
     reductions.cpp
     scenarios.cpp
+    windows.cpp
   LIBRARIES tenslet fmt::fmt rapidcheck)

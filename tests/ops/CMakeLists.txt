@@ -1,6 +1,7 @@
 tenslet_test(tenslet_ops_tests
   SOURCES
     composite_test.cpp
+    convolution_test.cpp
     dtype_test.cpp
     error_test.cpp
     layout_test.cpp

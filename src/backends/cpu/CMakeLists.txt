@@ -7,6 +7,8 @@ target_sources(tenslet_objects PRIVATE
   kernels/attention_gradient.cpp kernels/norm_gradient.cpp kernels/scatter.cpp
   simd/routines.cpp)
 target_sources(tenslet_objects PRIVATE kernels/for_each.cpp)
+target_sources(tenslet_objects PRIVATE
+  kernels/convolution.cpp kernels/convolution_weights.cpp kernels/patches.cpp kernels/pooling.cpp)
 target_link_libraries(tenslet_objects PRIVATE hwy::hwy)
 
 # The vector math recovers rounding errors, which a multiply and add fused unasked would spoil.

@@ -8,6 +8,7 @@
 
 #include "backends/cpu/discover.hpp"
 #include "backends/cpu/kernel.hpp"
+#include "backends/cpu/kernels/windows.hpp"
 #include "backends/cpu/program.hpp"
 #include "base/check.hpp"
 
@@ -111,11 +112,7 @@ class Backend final : public runtime::Backend {
   std::shared_ptr<const runtime::Kernel> prepare(const ir::Problem& problem) override {
     return std::visit(
         [&](const auto& primitive) -> std::shared_ptr<const runtime::Kernel> {
-          if constexpr (requires { make_kernel(machine_, primitive, problem); }) {
-            return make_kernel(machine_, primitive, problem);
-          } else {
-            fail<UnsupportedError>("cpu: no kernel runs this operation");
-          }
+          return make_kernel(machine_, primitive, problem);
         },
         problem.primitive);
   }

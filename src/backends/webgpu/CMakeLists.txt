@@ -13,6 +13,7 @@ add_library(tenslet_webgpu STATIC
   plan/rows.cpp plan/space.cpp plan/split.cpp plan/step.cpp plan/template.cpp plan/wiring.cpp
   plan/attention_gradient.cpp plan/scatter.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/embedded_shaders.cpp)
+target_sources(tenslet_webgpu PRIVATE plan/windows.cpp)
 tenslet_configure(tenslet_webgpu)
 target_include_directories(tenslet_webgpu PRIVATE
   ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)

@@ -112,8 +112,8 @@ class TableTest : public testing::Test {
 void register_tests(const Table& table) {
   for (const Target& target : targets) {
     for (const Table::Entry& entry : table.entries()) {
-      const bool has_paths =
-          entry.name.starts_with("matmul") || entry.name.starts_with("attention");
+      const bool has_paths = entry.name.starts_with("matmul") ||
+                             entry.name.starts_with("attention") || entry.name.starts_with("conv_");
       if (has_paths != target.path.has_value()) continue;
       const std::size_t dot = entry.name.find('.');
       const std::string suite = fmt::format("{}/{}", target.name, entry.name.substr(0, dot));
@@ -139,9 +139,9 @@ int main(int argc, char** argv) {
   using namespace tenslet::cases;
   testing::InitGoogleTest(&argc, argv);
   Table table;
-  for (const auto add :
-       {add_elementwise, add_movement, add_reductions, add_normalisation, add_matmul, add_attention,
-        add_attention_gradients, add_gradients, add_large, add_scenarios, add_properties}) {
+  for (const auto add : {add_elementwise, add_movement, add_reductions, add_normalisation,
+                         add_matmul, add_attention, add_attention_gradients, add_gradients,
+                         add_large, add_scenarios, add_properties, add_windows}) {
     add(table);
   }
   register_tests(table);

@@ -18,9 +18,10 @@ class Table {
     std::function<void()> body;
   };
 
-  /// Adds a test named "family.topic". The families that start with "matmul" or "attention" run on
-  /// each path. A topic that starts with "large_" runs only on a GPU or under TENSLET_LARGE=1.
-  /// Cases that share kernels belong in one test, so that only one shard compiles them.
+  /// Adds a test named "family.topic". The families that start with "matmul", "conv" or "attention"
+  /// run on each path. A topic that starts with "large_" runs only on a GPU or under
+  /// TENSLET_LARGE=1. Cases that share kernels belong in one test, so that only one shard compiles
+  /// them.
   void add(std::string name, Cases cases);
 
   /// Adds a test that makes its own assertions. The device under test is the default one.
@@ -51,5 +52,6 @@ void add_gradients(Table& table);
 void add_large(Table& table);
 void add_scenarios(Table& table);
 void add_properties(Table& table);
+void add_windows(Table& table);
 
 }  // namespace tenslet::cases

@@ -3,32 +3,19 @@
 // Images here are [groups, batch, height, width, channels], and weights are [groups, rows, columns,
 // filters, channels], with the channels and filters of one group.
 #include <bit>
-#include <numeric>
 
 #include "backends/cuda/plan/gemm.hpp"
 #include "backends/cuda/plan/print.hpp"
+#include "backends/cuda/plan/windows.hpp"
 #include "base/arithmetic.hpp"
 #include "base/shape.hpp"
+#include "ir/convolution.hpp"
 
 namespace tenslet::cuda {
 namespace {
 
 /// An image with up to this many channels has each row of taps taken as one tap.
 constexpr std::int64_t few_channels = 8;
-
-View image_of(View view, int groups) {
-  const auto& [shape, strides] = std::pair(view.shape, view.strides);
-  view.shape = {groups, shape[0], shape[2], shape[3], shape[1] / groups};
-  view.strides = {shape[1] / groups * strides[1], strides[0], strides[2], strides[3], strides[1]};
-  return view;
-}
-
-View weights_of(View view, int groups) {
-  const auto& [shape, strides] = std::pair(view.shape, view.strides);
-  view.shape = {groups, shape[2], shape[3], shape[0] / groups, shape[1]};
-  view.strides = {shape[0] / groups * strides[0], strides[2], strides[3], strides[0], strides[1]};
-  return view;
-}
 
 /// The image as [groups, pixels, channels], if its pixels lie evenly.
 std::optional<View> as_matrix(View image) {
@@ -151,6 +138,9 @@ void require_countable(const View& result) {
 void add_forward(const View& image, View weights, const ir::Window& window,
                  const Settings& settings, const ir::Expr& epilogue, std::vector<View> operands,
                  const Planning& planning) {
+  if (is_depthwise(weights)) {
+    return add_depthwise(image, weights, window, epilogue, operands, planning);
+  }
   const View result = operands.back();
   const std::size_t input_count = operands.size() - epilogue.results.size();
   require_countable(result);
@@ -202,85 +192,41 @@ void add_forward(const View& image, View weights, const ir::Window& window,
   add_tiled_gemm(gemm, path_for(patches, settings, planning.target), planning);
 }
 
-/// Python's `[first::step]` along one axis.
-void take_every(View& view, int axis, std::int64_t first, std::int64_t step) {
-  narrow(view, axis, first, view.shape[axis]);
-  view.shape[axis] = ceil_div(view.shape[axis], step);
-  view.strides[axis] *= step;
-}
-
-/// Along one axis, the positions `phase`, `phase` + stride, ... of x were all read by the same
-/// taps. So their gradient is a convolution of stride one with those taps, backwards. Returns false
-/// if there are none.
-bool select_phase(const ir::Window& forward, int axis, int phase, View& weights, View& gradient,
-                  ir::Window& window) {
-  const int stride = forward.stride[axis];
-  const int common = std::gcd(stride, forward.dilation[axis]);
-  take_every(gradient, 2 + axis, phase, stride);
-  for (std::int64_t tap = 0; tap < std::min<std::int64_t>(weights.shape[1 + axis], stride); ++tap) {
-    const std::int64_t reach = phase + forward.padding[axis] - tap * forward.dilation[axis];
-    if (reach % stride != 0) continue;
-    take_every(weights, 1 + axis, tap, stride / common);
-    window.padding[axis] = static_cast<int>(-reach / stride);
-    window.dilation[axis] = -forward.dilation[axis] / common;
-    return true;
-  }
-  return false;
-}
-
 }  // namespace
 
 void add_steps(const ir::Conv& conv, const Planning& planning) {
   const auto& [window, groups, settings] = conv.filtering;
   std::vector<View> operands;
   for (const std::span<const View> views : {planning.inputs.subspan(2), planning.outputs}) {
-    for (const View& view : views) operands.push_back(image_of(view, groups));
+    for (const View& view : views) operands.push_back(ir::grouped_image(view, groups));
   }
-  add_forward(image_of(planning.inputs[0], groups), weights_of(planning.inputs[1], groups), window,
-              settings, conv.epilogue, operands, planning);
+  add_forward(ir::grouped_image(planning.inputs[0], groups),
+              ir::grouped_weights(planning.inputs[1], groups), window, settings, conv.epilogue,
+              operands, planning);
 }
 
 void add_steps(const ir::ConvInputGradient& primitive, const Planning& planning) {
-  const auto& [window, groups, settings] = primitive.filtering;
-  const View from = channels_last(image_of(planning.inputs[0], groups), planning);
-  const View to = image_of(planning.outputs[0], groups);
+  const auto& [forward, groups, settings] = primitive.filtering;
+  View from = ir::grouped_image(planning.inputs[0], groups);
+  if (!is_depthwise(ir::grouped_weights(planning.inputs[1], groups)))
+    from = channels_last(from, planning);
 
-  struct Phase {
-    View weights;
-    View gradient;
-    ir::Window window{};
-  };
-  std::vector<Phase> phases;
-  bool has_gaps = false;
-  for (int y = 0; y < std::min<std::int64_t>(window.stride[0], to.shape[2]); ++y) {
-    for (int x = 0; x < std::min<std::int64_t>(window.stride[1], to.shape[3]); ++x) {
-      Phase phase{transposed(weights_of(planning.inputs[1], groups)), to};
-      if (select_phase(window, 0, y, phase.weights, phase.gradient, phase.window) &&
-          select_phase(window, 1, x, phase.weights, phase.gradient, phase.window)) {
-        phases.push_back(phase);
-      } else {
-        has_gaps = true;
-      }
-    }
+  const ir::Phases<View> phases(primitive.filtering, planning.inputs[1], planning.outputs[0]);
+  if (phases.has_gaps) {
+    add_steps(ir::Map{ir::zero_body()}, {planning.target, planning.plan, {}, planning.outputs});
   }
-
-  if (has_gaps) {
-    ir::Expr zero;
-    zero.results = {zero.constant(0.0F)};
-    add_steps(ir::Map{zero}, {planning.target, planning.plan, {}, planning.outputs});
-  }
-  for (const Phase& phase : phases) {
-    add_forward(from, phase.weights, phase.window, settings, ir::Expr::identity(ir::Type::f32),
-                {phase.gradient}, planning);
+  for (const auto& [weights, result, window] : phases.list) {
+    add_forward(from, weights, window, settings, ir::Expr::identity(ir::Type::f32), {result},
+                planning);
   }
 }
 
 void add_steps(const ir::ConvWeightGradient& primitive, const Planning& planning) {
   const auto& [window, groups, settings] = primitive.filtering;
-  View from = image_of(planning.inputs[0], groups);
-  const View to = weights_of(planning.outputs[0], groups);
+  View from = ir::grouped_image(planning.inputs[0], groups);
+  const View to = ir::grouped_weights(planning.outputs[0], groups);
   require_countable(from);
-  Patches patches{.image = image_of(planning.inputs[1], groups),
+  Patches patches{.image = ir::grouped_image(planning.inputs[1], groups),
                   .window = window,
                   .taps = {to.shape[1], to.shape[2]},
                   .out = {from.shape[2], from.shape[3]}};

@@ -1,7 +1,7 @@
 #include <variant>
 
 #include "backends/cuda/plan/families.hpp"
-#include "base/check.hpp"
+#include "backends/cuda/plan/windows.hpp"
 
 namespace tenslet::cuda {
 namespace {
@@ -21,15 +21,7 @@ Plan make_plan(const ir::Problem& problem, const Target& target, int choice) {
                           .inputs = std::span(views).first(problem.inputs.size()),
                           .outputs = std::span(views).last(problem.outputs.size()),
                           .choice = choice};
-  std::visit(
-      [&](const auto& primitive) {
-        if constexpr (requires { add_steps(primitive, planning); }) {
-          add_steps(primitive, planning);
-        } else {
-          fail<UnsupportedError>("cuda: no kernel runs this operation");
-        }
-      },
-      problem.primitive);
+  std::visit([&](const auto& primitive) { add_steps(primitive, planning); }, problem.primitive);
   return plan;
 }
 

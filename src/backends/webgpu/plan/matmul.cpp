@@ -14,24 +14,7 @@
 namespace tenslet::webgpu {
 namespace {
 
-/// A configuration of shaders/gemm.wgsl.
-struct Tile {
-  std::int64_t rows;
-  std::int64_t columns;
-  std::int64_t depth;
-  /// What one thread computes.
-  std::int64_t thread_rows;
-  std::int64_t thread_columns;
-  std::int64_t stages;
-  /// Its speed on a full device, against the best.
-  double efficiency;
-
-  std::int64_t threads() const { return rows / thread_rows * (columns / thread_columns); }
-  std::int64_t bytes() const {
-    const std::int64_t padding = slab_padding(depth);
-    return stages * (tile_bytes(rows, depth, padding) + tile_bytes(columns, depth, padding));
-  }
-};
+using Tile = GemmTile;
 
 /// The efficiencies are estimates, from the loads of workgroup memory for each multiplication.
 constexpr std::array<Tile, 6> hardware_tiles{{{128, 128, 16, 8, 8, 2, 1.0},
@@ -57,8 +40,7 @@ struct Method {
 };
 
 std::int64_t tile_count(const Space& space, const Tile& tile) {
-  return space.count("batch") * ceil_div(space.count("row"), tile.rows) *
-         ceil_div(space.count("column"), tile.columns);
+  return tile.count(space.count("batch"), space.count("row"), space.count("column"));
 }
 
 /// How many parts give each compute unit a workgroup, as far as the depth allows.
@@ -68,16 +50,8 @@ std::int64_t useful_parts(const Space& space, std::int64_t groups, const Target&
 }
 
 Method by_tiles(const Space& space, const Target& target) {
-  const auto time_of = [&](const Tile& tile) {
-    // A compute unit needs two workgroups, so that one multiplies while the other waits.
-    const std::int64_t busy =
-        std::max<std::int64_t>(tile_count(space, tile), 2 * target.compute_units);
-    const double time = static_cast<double>(busy * tile.rows * tile.columns) / tile.efficiency;
-    return std::pair(tile.bytes() > target.workgroup_bytes, time);
-  };
-  const std::span<const Tile> tiles =
-      target.is_software ? std::span<const Tile>(software_tiles) : hardware_tiles;
-  const Tile tile = std::ranges::min(tiles, {}, time_of);
+  const Tile tile =
+      best_tile(space.count("batch"), space.count("row"), space.count("column"), target);
   const std::int64_t parts = useful_parts(space, ceil_div(tile_count(space, tile), 2), target);
   const std::int64_t part_depth = round_up(ceil_div(space.count("depth"), parts), tile.depth);
   return {.tile = tile, .part_depth = std::min(part_depth, max_rounds * tile.depth)};
@@ -114,16 +88,8 @@ Method by_teams(const Space& space, const Target& target) {
 Step& add_tile_step(const Space& piece, const Tile& tile, const Planning& planning) {
   Step& step =
       planning.add_step(fmt::format("gemm_{}x{}", tile.rows, tile.columns), "gemm.wgsl", piece);
-  step.define("tile_rows", tile.rows);
-  step.define("tile_columns", tile.columns);
-  step.define("depth", tile.depth);
-  step.define("rows", tile.thread_rows);
-  step.define("columns", tile.thread_columns);
-  step.define("stages", tile.stages);
-  step.define("slab_padding", slab_padding(tile.depth));
-  step.add_parameter("tiles_down", ceil_div(piece.count("row"), tile.rows));
-  step.add_parameter("tiles_across", ceil_div(piece.count("column"), tile.columns));
-  step.set_grid(tile_count(piece, tile) * piece.count("part"), tile.threads(), tile.bytes());
+  use_tile(step, tile, piece.count("batch") * piece.count("part"), piece.count("row"),
+           piece.count("column"));
   return step;
 }
 
@@ -142,21 +108,6 @@ void add_products(const Space& slice, const Method& method, const ir::Expr& epil
                              : add_team_step(piece, method.teams, planning);
     step.add_parameter("part_depth", method.part_depth);
     add_expression(step, epilogue, true);
-  });
-}
-
-void add_finish(Space space, Operand partial, const ir::Expr& epilogue, const Planning& planning) {
-  partial.name = "partial";
-  partial.is_written = false;
-  space.operands.push_back(std::move(partial));
-  space.remove_operand("a");
-  space.remove_operand("b");
-  space.remove_axes("depth");
-  space.relabel({"batch"}, "row");
-  space.simplify("row", "partial");
-  for_each_piece("matmul", space, {"row", "column"}, planning, [&](const Space& piece) {
-    add_expression(add_element_step("gemm_finish", "gemm_finish.wgsl", piece, planning), epilogue,
-                   true);
   });
 }
 
@@ -182,6 +133,49 @@ Space space_of(const Planning& planning) {
 }
 
 }  // namespace
+
+GemmTile best_tile(std::int64_t products, std::int64_t rows, std::int64_t columns,
+                   const Target& target) {
+  const auto time_of = [&](const Tile& tile) {
+    // A compute unit needs two workgroups, so that one multiplies while the other waits.
+    const std::int64_t busy =
+        std::max<std::int64_t>(tile.count(products, rows, columns), 2 * target.compute_units);
+    const double time = static_cast<double>(busy * tile.rows * tile.columns) / tile.efficiency;
+    return std::pair(tile.bytes() > target.workgroup_bytes, time);
+  };
+  const std::span<const Tile> tiles =
+      target.is_software ? std::span<const Tile>(software_tiles) : hardware_tiles;
+  return std::ranges::min(tiles, {}, time_of);
+}
+
+void use_tile(Step& step, const GemmTile& tile, std::int64_t products, std::int64_t rows,
+              std::int64_t columns) {
+  step.define("tile_rows", tile.rows);
+  step.define("tile_columns", tile.columns);
+  step.define("depth", tile.depth);
+  step.define("rows", tile.thread_rows);
+  step.define("columns", tile.thread_columns);
+  step.define("stages", tile.stages);
+  step.define("slab_padding", slab_padding(tile.depth));
+  step.add_parameter("tiles_down", ceil_div(rows, tile.rows));
+  step.add_parameter("tiles_across", ceil_div(columns, tile.columns));
+  step.set_grid(tile.count(products, rows, columns), tile.threads(), tile.bytes());
+}
+
+void add_finish(Space space, Operand partial, const ir::Expr& epilogue, const Planning& planning) {
+  partial.name = "partial";
+  partial.is_written = false;
+  space.operands.push_back(std::move(partial));
+  space.remove_operand("a");
+  space.remove_operand("b");
+  space.remove_axes("depth");
+  space.relabel({"batch"}, "row");
+  space.simplify("row", "partial");
+  for_each_piece("matmul", space, {"row", "column"}, planning, [&](const Space& piece) {
+    add_expression(add_element_step("gemm_finish", "gemm_finish.wgsl", piece, planning), epilogue,
+                   true);
+  });
+}
 
 void add_steps(const ir::Matmul& matmul, const Planning& planning) {
   const Target& target = planning.target;

@@ -3,6 +3,7 @@
 #include <variant>
 
 #include "backends/webgpu/plan/planning.hpp"
+#include "backends/webgpu/plan/windows.hpp"
 #include "base/arithmetic.hpp"
 #include "base/check.hpp"
 #include "base/shape.hpp"

@@ -3,7 +3,8 @@
 
 #include <cstdint>
 
-#include "backends/webgpu/plan/space.hpp"
+#include "backends/webgpu/plan/planning.hpp"
+#include "base/arithmetic.hpp"
 
 namespace tenslet::webgpu {
 
@@ -23,5 +24,38 @@ inline void orient(Space& space, std::string_view name, Label outer, Label depth
   const bool is_outer = outer_stride != 0 && (depth_stride == 0 || outer_stride < depth_stride);
   factor.along = is_outer ? outer : depth;
 }
+
+/// A configuration of shaders/gemm.wgsl and shaders/convolution.wgsl.
+struct GemmTile {
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t depth;
+  /// What one thread computes.
+  std::int64_t thread_rows;
+  std::int64_t thread_columns;
+  std::int64_t stages;
+  /// Its speed on a full device, against the best.
+  double efficiency;
+
+  std::int64_t threads() const { return rows / thread_rows * (columns / thread_columns); }
+  /// How many tiles cover some products of one size.
+  std::int64_t count(std::int64_t products, std::int64_t height, std::int64_t width) const {
+    return products * ceil_div(height, rows) * ceil_div(width, columns);
+  }
+  std::int64_t bytes() const {
+    const std::int64_t padding = slab_padding(depth);
+    return stages * (tile_bytes(rows, depth, padding) + tile_bytes(columns, depth, padding));
+  }
+};
+
+GemmTile best_tile(std::int64_t products, std::int64_t rows, std::int64_t columns,
+                   const Target& target);
+
+/// Gives a step the constants of a tile, and a workgroup for each.
+void use_tile(Step& step, const GemmTile& tile, std::int64_t products, std::int64_t rows,
+              std::int64_t columns);
+
+/// Adds up `partial` along "part", and runs the epilogue. `space` is that of the whole product.
+void add_finish(Space space, Operand partial, const ir::Expr& epilogue, const Planning& planning);
 
 }  // namespace tenslet::webgpu

@@ -1,0 +1,119 @@
+// A convolution in which each channel has one filter of its own. It has no product for tensor cores
+// and is bound by memory. A thread takes one packet of channels through `pixels` neighbours in a
+// row, which share its loads of the weights. The first-level cache serves the windows' overlap.
+#pragma once
+
+#include "math.cuh"
+#include "operands.cuh"
+
+namespace tenslet {
+
+/// The inputs are the image and the weights, which the layouts move only along the batch and the
+/// channels, and then the epilogue's.
+template <class Operands, class Epilogue, int taps_down, int taps_across, int pixels>
+struct Depthwise {
+  using Index = typename Operands::Index;
+  using Spot = typename Operands::Spot;
+  using Layout = typename Operands::template Layout<1>;
+  static constexpr int width = Operands::width;
+
+  /// Along one axis of the image.
+  struct Window {
+    Index image_stride;
+    Index weight_stride;
+    u32 length;
+    /// Positions wrap, so one before the image is far past it, and a dilation may be negative.
+    u32 stride;
+    u32 padding;
+    u32 dilation;
+
+    TS_DEVICE u32 position(u32 window, int tap) const {
+      return window * stride - padding + tap * dilation;
+    }
+  };
+
+  struct Parameters {
+    Operands operands;
+    Layout batch;
+    Layout rows;
+    Layout columns;
+    Layout channels;
+    Divisor<Index> runs_across;
+    Window down;
+    Window across;
+    Scalars<Epilogue::scalar_count> scalars;
+  };
+
+  TS_DEVICE static void run(const Parameters& parameters) {
+    release_successor();
+    const Operands& operands = parameters.operands;
+    const Window& down = parameters.down;
+    const Window& across = parameters.across;
+    Index rest = block_index<Index>() * blockDim.x + threadIdx.x;
+    const Index packet = parameters.channels.sizes[0].split(rest);
+    const Index left = parameters.runs_across.split(rest) * pixels;
+    const Index top = parameters.rows.sizes[0].split(rest);
+    const Spot origin = parameters.channels.template locate<width>(packet)
+                            .from(parameters.rows.locate(top))
+                            .from(parameters.batch.locate(rest));
+    await_predecessor();
+
+    float sums[pixels][width] = {};
+#pragma unroll 1
+    for (int row = 0; row < taps_down; ++row) {
+      const u32 y = down.position(top, row);
+      if (y >= down.length) continue;
+#pragma unroll(taps_across <= 7 ? taps_across : 1)
+      for (int column = 0; column < taps_across; ++column) {
+        Spot spot = origin;
+        spot.offsets[1] += row * down.weight_stride + column * across.weight_stride;
+        const Packet weights = operands.template load<1>(spot);
+#pragma unroll
+        for (int pixel = 0; pixel < pixels; ++pixel) {
+          const u32 x = across.position(left + pixel, column);
+          spot.offsets[0] = origin.offsets[0] + y * down.image_stride + x * across.image_stride;
+          spot.count = x < across.length ? origin.count : 0;
+          accumulate(operands.template load<0>(spot), weights, sums[pixel]);
+        }
+      }
+    }
+#pragma unroll
+    for (int pixel = 0; pixel < pixels; ++pixel) {
+      finish(parameters, origin.from(parameters.columns.locate(left + pixel)), sums[pixel]);
+    }
+  }
+
+ private:
+  TS_DEVICE static void accumulate(const Packet& values, const Packet& weights, float* sums) {
+#pragma unroll
+    for (int at = 0; at < width; ++at) {
+      sums[at] = fmaf(Operands::template Input<0>::real(values, at),
+                      Operands::template Input<1>::real(weights, at), sums[at]);
+    }
+  }
+
+  TS_DEVICE static void finish(const Parameters& parameters, const Spot& spot, const float* sums) {
+    // The epilogue's input 0 is the sum, so its input 1 is operand 2.
+    Word words[width][Operands::inputs - 1];
+    static_for<Operands::inputs, 2>([&](auto number) {
+      const Packet packet = parameters.operands.template load<number.value>(spot);
+#pragma unroll
+      for (int at = 0; at < width; ++at) {
+        words[at][number - 1] = Operands::template Input<number.value>::word(packet, at);
+      }
+    });
+    Word results[width][Operands::outputs];
+#pragma unroll
+    for (int at = 0; at < width; ++at) {
+      words[at][0] = __float_as_uint(sums[at]);
+      Epilogue::apply(words[at], parameters.scalars.words, 0, results[at]);
+    }
+    static_for<Operands::outputs>([&](auto number) {
+      using Output = typename Operands::template Output<number.value>;
+      parameters.operands.template store<number.value>(
+          spot, Output::from_words([&](int at) { return results[at][number]; }));
+    });
+  }
+};
+
+}  // namespace tenslet

@@ -1,0 +1,211 @@
+// Convolution, pooling and their gradients. The pixels that a window reads have the labels
+// "source_y" and "source_x", and its own positions "y" and "x". Problems are cut between images,
+// and never through one.
+#include <algorithm>
+#include <utility>
+
+#include "backends/webgpu/plan/tiles.hpp"
+#include "backends/webgpu/plan/windows.hpp"
+#include "base/arithmetic.hpp"
+#include "base/check.hpp"
+#include "ir/convolution.hpp"
+
+namespace tenslet::webgpu {
+namespace {
+
+/// A part of a weight gradient that is shorter than this does not repay adding it up.
+constexpr std::int64_t min_part_pixels = 256;
+
+/// Tells shaders/window.wgsl about a window.
+void describe(Step& step, const ir::Window& window) {
+  for (const int axis : {0, 1}) {
+    const char name = axis == 0 ? 'y' : 'x';
+    step.add_parameter(fmt::format("stride_{}", name), window.stride[axis]);
+    step.add_parameter(fmt::format("padding_{}", name), window.padding[axis]);
+    step.add_parameter(fmt::format("dilation_{}", name), window.dilation[axis]);
+  }
+}
+
+std::int64_t pixels_of(const Space& space) {
+  return space.count("item") * space.count("y") * space.count("x");
+}
+
+/// The columns of the patches, where each tap's channels are padded to whole packets.
+std::int64_t patch_length(const Space& space, Label channel) {
+  return space.count("tap_y") * space.count("tap_x") * round_up(space.count(channel), 4);
+}
+
+/// The sizes of each group's product.
+struct Product {
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t lines;
+};
+
+Step& add_product(std::string_view name, const Space& piece, const ir::Window& window,
+                  const Product& product, const GemmTile& tile, const Planning& planning) {
+  Step& step = planning.add_step(fmt::format("{}_{}x{}", name, tile.rows, tile.columns),
+                                 "convolution.wgsl", piece);
+  describe(step, window);
+  step.add_parameter("lines", product.lines);
+  use_tile(step, tile, piece.count("batch") * piece.count("part"), product.rows, product.columns);
+  return step;
+}
+
+/// All the views are grouped. `operands` are the epilogue's inputs, then its outputs.
+void add_convolution(const View& image, const View& weights, const std::vector<View>& operands,
+                     const ir::Window& window, const ir::Expr& epilogue, const Planning& planning) {
+  Space space;
+  space.read("a", image, {{"batch"}, {"item"}, {"source_y"}, {"source_x"}, {"channel"}}).along =
+      "channel";
+  space.read("b", weights, {{"batch"}, {"tap_y"}, {"tap_x"}, {"column"}, {"channel"}});
+  orient(space, "b", "column", "channel");
+  const std::size_t inputs = operands.size() - epilogue.results.size();
+  for (std::size_t at = 0; at < operands.size(); ++at) {
+    const std::string name =
+        at < inputs ? numbered("input", at + 1) : numbered("output", at - inputs);
+    space.read(name, operands[at], {{"batch"}, {"item"}, {"y"}, {"x"}, {"column"}}).is_written =
+        at >= inputs;
+  }
+  space.add_axis("part");
+
+  for_each_piece(
+      "convolution", space, {"batch", "item", "column"}, planning, [&](const Space& piece) {
+        const Product product{pixels_of(piece), piece.count("column"),
+                              patch_length(piece, "channel")};
+        const GemmTile tile =
+            best_tile(piece.count("batch"), product.rows, product.columns, planning.target);
+        require<UnsupportedError>(
+            product.lines <= max_rounds * tile.depth,
+            "convolution: a filter of {} elements is past the limit of {} under "
+            "WebGPU",
+            product.lines, max_rounds * tile.depth);
+        Step& step = add_product("convolution", piece, window, product, tile, planning);
+        step.define("is_weight_gradient", 0);
+        step.define("image", "a");
+        step.add_parameter("part_depth", product.lines);
+        add_expression(step, epilogue, true);
+      });
+}
+
+void add_pool_step(std::string_view task, const Space& space, const ir::Pool& pool,
+                   const Planning& planning) {
+  const std::int64_t taps = std::int64_t{pool.size[0]} * pool.size[1];
+  require<UnsupportedError>(!planning.target.is_software || taps <= max_rounds,
+                            "pool: a window of {} taps is past a software adapter's limit of {}",
+                            taps, max_rounds);
+  for_each_piece("pool", space, {"item", "column"}, planning, [&](const Space& piece) {
+    Step& step = planning.add_step(fmt::format("pool_{}", task), "pool.wgsl", piece);
+    describe(step, pool.window);
+    step.define("task", std::string(task));
+    step.define("is_max", pool.kind == ir::Pool::Kind::max);
+    step.define("counts_padding", pool.kind == ir::Pool::Kind::padded_mean);
+    step.define("is_channels_last", piece.stride(piece.operands.front(), "column") == 1);
+    step.add_parameter("taps_y", pool.size[0]);
+    step.add_parameter("taps_x", pool.size[1]);
+    const std::int64_t pixels =
+        task == "gradient" ? piece.count("item") * piece.count("source_y") * piece.count("source_x")
+                           : pixels_of(piece);
+    step.set_grid(ceil_div(pixels * packets_in(piece.count("column")), max_threads), max_threads);
+  });
+}
+
+}  // namespace
+
+void add_steps(const ir::Conv& conv, const Planning& planning) {
+  const int groups = conv.filtering.groups;
+  std::vector<View> operands;
+  for (const std::span<const View> views : {planning.inputs.subspan(2), planning.outputs}) {
+    for (const View& view : views) operands.push_back(ir::grouped_image(view, groups));
+  }
+  add_convolution(ir::grouped_image(planning.inputs[0], groups),
+                  ir::grouped_weights(planning.inputs[1], groups), operands, conv.filtering.window,
+                  conv.epilogue, planning);
+}
+
+void add_steps(const ir::ConvInputGradient& gradient, const Planning& planning) {
+  const ir::Phases<View> phases(gradient.filtering, planning.inputs[1], planning.outputs[0]);
+  if (phases.has_gaps) {
+    add_steps(ir::Map{ir::zero_body()}, {planning.target, planning.plan, {}, planning.outputs});
+  }
+  const View image = ir::grouped_image(planning.inputs[0], gradient.filtering.groups);
+  for (const auto& [weights, result, window] : phases.list) {
+    add_convolution(image, weights, {result}, window, ir::Expr::identity(ir::Type::f32), planning);
+  }
+}
+
+void add_steps(const ir::ConvWeightGradient& gradient, const Planning& planning) {
+  const std::string_view name = "convolution_weight_gradient";
+  const int groups = gradient.filtering.groups;
+  const ir::Expr identity = ir::Expr::identity(ir::Type::f32);
+  Space space;
+  const View image = ir::grouped_image(planning.inputs[1], groups);
+  space.read("a", ir::grouped_image(planning.inputs[0], groups),
+             {{"batch"}, {"item"}, {"y"}, {"x"}, {"row"}});
+  space.operand("a").along = "row";
+  space.read("b", image, {{"batch"}, {"item"}, {"source_y"}, {"source_x"}, {"column"}});
+  space.write("output0", ir::grouped_weights(planning.outputs[0], groups),
+              {{"batch"}, {"tap_y"}, {"tap_x"}, {"row"}, {"column"}});
+  space.add_axis("part");
+
+  // The product is small and very deep, so it is the parts that fill the device.
+  const std::int64_t columns = patch_length(space, "column");
+  const GemmTile tile = best_tile(groups, space.count("row"), columns, planning.target);
+  const std::int64_t tiles = tile.count(groups, space.count("row"), columns);
+  const std::int64_t share =
+      ceil_div(pixels_of(space), ceil_div(std::int64_t{4} * planning.target.compute_units, tiles));
+  const std::int64_t part_depth =
+      round_up(std::clamp(share, min_part_pixels, max_rounds * tile.depth), tile.depth);
+  std::vector<Space> slices = slices_of(name, space, {"item"}, planning.target);
+  std::int64_t parts = 0;
+  for (Space& slice : slices) {
+    const std::int64_t own = ceil_div(pixels_of(slice), part_depth);
+    slice.axis("part") = {.label = "part", .size = own, .first = parts};
+    parts += own;
+  }
+  space.axis("part").size = parts;
+  const Operand partial =
+      planning.scratch(space, "output0", float32,
+                       space.axes_of({"batch", "row", "tap_y", "tap_x", "part", "column"}));
+
+  for (Space& slice : slices) {
+    slice.operand("output0") = partial;
+    for_each_piece(name, slice, {"batch", "row", "column"}, planning, [&](const Space& piece) {
+      const Product product{piece.count("row"), patch_length(piece, "column"), pixels_of(piece)};
+      Step& step = add_product(name, piece, gradient.filtering.window, product, tile, planning);
+      step.define("is_weight_gradient", 1);
+      step.define("image", "b");
+      step.add_parameter("part_depth", part_depth);
+      add_expression(step, identity, true);
+    });
+  }
+  space.relabel({"item", "y", "x", "source_y", "source_x"}, "depth");
+  space.relabel({"tap_y", "tap_x"}, "row");
+  add_finish(std::move(space), partial, identity, planning);
+}
+
+void add_steps(const ir::Pool& pool, const Planning& planning) {
+  Space space;
+  space.read("source", planning.inputs[0], {{"item"}, {"column"}, {"source_y"}, {"source_x"}});
+  space.write("output", planning.outputs[0], {{"item"}, {"column"}, {"y"}, {"x"}});
+  add_pool_step("fold", space, pool, planning);
+}
+
+void add_steps(const ir::PoolGradient& gradient, const Planning& planning) {
+  Space space;
+  space.write("output", planning.outputs[0], {{"item"}, {"column"}, {"source_y"}, {"source_x"}});
+  space.read("gradient", planning.inputs[0], {{"item"}, {"column"}, {"y"}, {"x"}});
+  if (gradient.pool.kind == ir::Pool::Kind::max) {
+    Operand chosen =
+        planning.scratch(space, "chosen", int32, space.axes_of({"item", "y", "x", "column"}));
+    Space choice{.axes = space.axes};
+    choice.read("source", planning.inputs[1], {{"item"}, {"column"}, {"source_y"}, {"source_x"}});
+    choice.operands.push_back(chosen);
+    add_pool_step("choose", choice, gradient.pool, planning);
+    chosen.is_written = false;
+    space.operands.push_back(std::move(chosen));
+  }
+  add_pool_step("gradient", space, gradient.pool, planning);
+}
+
+}  // namespace tenslet::webgpu

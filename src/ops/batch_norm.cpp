@@ -1,0 +1,192 @@
+// Batch norm, from Reduce and Map. Whatever is kept for each channel is float32.
+#include <array>
+#include <cmath>
+#include <vector>
+
+#include <tenslet/convolution.hpp>
+
+#include "autograd/record.hpp"
+#include "base/check.hpp"
+#include "ops/checks.hpp"
+#include "ops/formula.hpp"
+#include "tensor/dispatch.hpp"
+
+namespace tenslet {
+namespace {
+
+using ir::Op;
+using ops::Term;
+
+constexpr std::string_view name = "batch_norm";
+
+/// A vector [channels], as [channels, 1, ...], which broadcasts to x.
+Tensor spread(Tensor vector, const Tensor& x) {
+  while (vector.rank() < x.rank() - 1) vector = vector.unsqueeze(-1);
+  return vector;
+}
+
+/// Each channel's mean of `prologue` on `inputs`, which broadcast to the first of them.
+Tensor channel_mean(ir::Expr prologue, std::vector<Tensor> inputs) {
+  const Shape shape = inputs.front().shape();
+  for (Tensor& input : inputs) input = input.expand(shape).transpose(0, 1);
+  Tensor result = empty({shape[1]}, float32, inputs.front().device());
+  dispatch(name, ir::Reduce{ir::Reduce::Kind::mean, shape.size() - 1, std::move(prologue)}, inputs,
+           {&result, 1});
+  return result;
+}
+
+Tensor channel_mean(const Tensor& x) {
+  return channel_mean(ir::Expr::identity(ir::Type::f32), {x});
+}
+
+/// The mean of (x - centre) times `factor` or, without one, times itself. The centre comes off
+/// before the product, so that a large mean cancels nothing.
+Tensor channel_moment(const Tensor& x, const Tensor& centre, const Tensor& factor = {}) {
+  std::vector inputs{x, spread(centre, x)};
+  ir::Expr expr = ir::Expr::identity(ir::Type::f32);
+  const ir::Value offset = expr.apply(Op::subtract, expr.results[0], expr.input(1, ir::Type::f32));
+  const ir::Value other = factor.defined() ? expr.input(2, ir::Type::f32) : offset;
+  if (factor.defined()) inputs.push_back(factor);
+  expr.results = {expr.apply(Op::multiply, offset, other)};
+  return channel_mean(std::move(expr), std::move(inputs));
+}
+
+std::int64_t values_per_channel(const Tensor& x) { return x.numel() / x.size(1); }
+
+/// For inputs (x, scale, shift), of which the first two are saved.
+void affine_gradient(autograd::Backward& backward) {
+  const Tensor& gradient = backward.gradient();
+  if (gradient.numel() == 0) return;
+  const auto count = static_cast<double>(values_per_channel(gradient));
+  if (backward.needs(2)) backward.add(2, channel_mean(gradient) * count);
+  if (backward.needs(1)) {
+    ir::Expr product = ir::Expr::identity(ir::Type::f32);
+    const ir::Value x = product.input(1, ir::Type::f32);
+    product.results = {product.apply(Op::multiply, product.results[0], x)};
+    backward.add(1, channel_mean(product, {gradient, backward.saved(0)}) * count);
+  }
+  if (!backward.needs(0)) return;
+  ops::MapBuilder map("batch_norm gradient");
+  const Term term = load(map, gradient);
+  map.store((term * load(map, spread(backward.saved(1), gradient))).value, backward.destination(0));
+}
+
+/// x * scale + shift, as one Map with few operands, which suits a convolution's epilogue.
+Tensor affine(const Tensor& x, const Tensor& scale, const Tensor& shift) {
+  ops::MapBuilder map(name);
+  const Term value = load(map, x);
+  const Term scaled = value * load(map, spread(scale, x));
+  Tensor result = map.evaluate((scaled + load(map, spread(shift, x))).value, x.dtype());
+  using autograd::needs;
+  if (needs(x) || needs(scale) || needs(shift)) {
+    autograd::record(name, result, {x, scale, shift}, {autograd::only_if(needs(scale), x), scale},
+                     affine_gradient);
+  }
+  return result;
+}
+
+Tensor frozen(const Tensor& x, const Tensor& centre, const Tensor& variance,
+              const std::optional<Tensor>& weight, const std::optional<Tensor>& bias, float eps) {
+  Tensor scale = rsqrt(variance.to(float32) + eps);
+  if (weight) scale = scale * *weight;
+  return affine(x, scale, bias ? *bias - centre * scale : -(centre * scale));
+}
+
+/// For inputs (x, weight, bias). Saved are x, its mean, one over its deviation, and that times the
+/// weight.
+void training_gradient(autograd::Backward& backward) {
+  const Tensor& gradient = backward.gradient();
+  const Tensor& x = backward.saved(0);
+  const Tensor& centre = backward.saved(1);
+  const Tensor& inverse = backward.saved(2);
+  const Tensor level = channel_mean(gradient);
+  const Tensor slope = channel_moment(x, centre, gradient) * inverse;
+  const auto count = static_cast<double>(values_per_channel(x));
+  if (backward.needs(1)) backward.add(1, slope * count);
+  if (backward.needs(2)) backward.add(2, level * count);
+  if (!backward.needs(0)) return;
+
+  ops::MapBuilder map("batch_norm gradient");
+  const auto channel = [&](const Tensor& vector) { return load(map, spread(vector, x)); };
+  const Term value = load(map, x);
+  const Term offset = value - channel(centre);
+  const Term along = offset * channel(slope * inverse);
+  const Term given = load(map, gradient);
+  const Term rest = given - channel(level) - along;
+  map.store((rest * channel(backward.saved(3))).value, backward.destination(0));
+}
+
+void move_towards(const Tensor& running, const Tensor& target, float momentum) {
+  running.copy_(running.to(float32) * (1 - momentum) + target * momentum);
+}
+
+Tensor training(const Tensor& x, const std::optional<Tensor>& running_mean,
+                const std::optional<Tensor>& running_var, const std::optional<Tensor>& weight,
+                const std::optional<Tensor>& bias, const BatchNormOptions& options) {
+  const auto count = static_cast<double>(values_per_channel(x));
+  require(count > 1, "batch_norm: training needs more than one value in each channel, but x is {}",
+          x.shape());
+  Tensor result;
+  std::vector<Tensor> saved;
+  {
+    const NoGradScope no_grad;
+    const Tensor centre = channel_mean(x);
+    const Tensor variance = channel_moment(x, centre);
+    const Tensor inverse = rsqrt(variance + options.eps);
+    const Tensor scale = weight ? inverse * *weight : inverse;
+    saved = {x, centre, inverse, scale};
+
+    ops::MapBuilder map(name);
+    Term value = load(map, x);
+    value = value - load(map, spread(centre, x));
+    value = value * load(map, spread(scale, x));
+    if (bias) value = value + load(map, spread(*bias, x));
+    result = map.evaluate(value.value, x.dtype());
+
+    if (running_mean && running_var) {
+      move_towards(*running_mean, centre, options.momentum);
+      move_towards(*running_var, variance * (count / (count - 1)), options.momentum);
+    }
+  }
+  if (autograd::needs(x) || autograd::needs(weight) || autograd::needs(bias)) {
+    autograd::record(name, result, {x, weight.value_or(Tensor()), bias.value_or(Tensor())}, saved,
+                     training_gradient);
+  }
+  return result;
+}
+
+}  // namespace
+
+Tensor batch_norm(const Tensor& x, const std::optional<Tensor>& running_mean,
+                  const std::optional<Tensor>& running_var, const std::optional<Tensor>& weight,
+                  const std::optional<Tensor>& bias, const BatchNormOptions& options) {
+  ops::require_float(name, "x", x.dtype());
+  require(x.rank() >= 2, "batch_norm: expected x [batch, channels, ...], but got {}", x.shape());
+  require(std::isfinite(options.eps) && options.eps >= 0,
+          "batch_norm: eps must be finite and not negative, but is {}", options.eps);
+  require(options.momentum >= 0 && options.momentum <= 1,
+          "batch_norm: momentum must be in [0, 1], but is {}", options.momentum);
+  const auto require_vector = [&](std::string_view argument, const std::optional<Tensor>& vector) {
+    if (!vector) return;
+    ops::require_float(name, argument, vector->dtype());
+    ops::require_same_device(name, x, *vector);
+    require(vector->shape() == Shape{x.size(1)}, "batch_norm: x {} needs a {} [{}], but got {}",
+            x.shape(), argument, x.size(1), vector->shape());
+  };
+  require_vector("running_mean", running_mean);
+  require_vector("running_var", running_var);
+  require_vector("weight", weight);
+  require_vector("bias", bias);
+
+  if (!options.training && running_mean && running_var) {
+    return frozen(x, *running_mean, *running_var, weight, bias, options.eps);
+  }
+  require(options.training && running_mean.has_value() == running_var.has_value(),
+          "batch_norm: needs both running_mean and running_var or, in training, neither");
+  if (x.numel() > 0) return training(x, running_mean, running_var, weight, bias, options);
+  // An empty batch has no statistics, and any will do.
+  const Tensor any = ones({x.size(1)}, float32, x.device());
+  return frozen(x, any, any, weight, bias, options.eps);
+}
+
+}  // namespace tenslet
