@@ -14,12 +14,12 @@ namespace {
 // As shaders/sort_place.wgsl and shaders/scatter_sums.wgsl have them.
 constexpr int digit_bits = 8;
 static_assert(1 << digit_bits == max_threads);
-constexpr std::int64_t sort_bytes = 4 * max_threads * (1 + max_threads / 32);
+constexpr std::int64_t sort_bytes = std::int64_t{4} * max_threads * (1 + max_threads / 32);
 constexpr int fan_bits = 4;
 
 /// Each workgroup of the sort reads the counts of all.
 constexpr std::int64_t max_sort_groups = 256;
-constexpr std::int64_t min_sort_share = 2 * max_threads;
+constexpr std::int64_t min_sort_share = std::int64_t{2} * max_threads;
 /// The tree grows until no run can have more nodes than this at its top.
 constexpr std::int64_t max_top_nodes = 64;
 
