@@ -88,6 +88,13 @@ class Epilogue {
         [&](auto output) { store<output.value>(row, group, results[output]); });
   }
 
+  /// Writes the elements of a group of a staged output that lie in the row's last `count` columns.
+  template <int output>
+  TS_DEVICE void store_tail(int row, int group, const Word (&values)[width], int count) const {
+    if (columns_left_ - Fragment::column_offset(group) <= count)
+      store_elements<output>(row, group, values);
+  }
+
   /// The whole epilogue, for a kernel that stages nothing and loads nothing ahead.
   TS_DEVICE void run(const typename Fragment::Sums& sums) {
     load_broadcasts();
@@ -192,11 +199,19 @@ class Epilogue {
         *reinterpret_cast<PackWords<Output>*>(address<Output>(matrix, row, column)) = words;
       }
     } else if constexpr (Output::access != Access::staged) {
+      store_elements<output>(row, group, values);
+    }
+  }
+
+  template <int output>
+  TS_DEVICE void store_elements(int row, int group, const Word (&values)[width]) const {
+    using Output = typename Outputs::template At<output>;
+    const Matrix& matrix = parameters_.operands[Inputs::size + output];
 #pragma unroll
-      for (int at = 0; at < width; ++at) {
-        if (inside<Output>(row, column + at)) {
-          *address<Output>(matrix, row, column + at) = from_word<T>(values[at]);
-        }
+    for (int at = 0; at < width; ++at) {
+      const int column = Fragment::column_offset(group) + at;
+      if (inside<Output>(row, column)) {
+        *address<Output>(matrix, row, column) = from_word<typename Output::Element>(values[at]);
       }
     }
   }

@@ -360,6 +360,15 @@ struct GemmSm90 {
           }
           const Matrix& matrix = parameters.epilogue.operands[Config::Inputs::size + output];
           stager.store(packed, parameters.staged[staged++], piece_corner(matrix, place, piece));
+          // The copy engine stores whole runs of 16 bytes, so its map stops at the last of those.
+          const int n = parameters.sizes.n;
+          if (Config::has_tail && place.column + 8 * (first_group + groups) > n) {
+#pragma unroll
+            for (int pair = 0; pair < 2 * groups; ++pair) {
+              epilogue.template store_tail<output.value>(
+                  first_row + pair % 2, first_group + pair / 2, results[pair][output], n % 8);
+            }
+          }
         }
       });
     }

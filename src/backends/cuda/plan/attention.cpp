@@ -37,7 +37,9 @@ class Passes {
   }
 
   View output(const View& view) {
-    if (path_ == KernelPath::simt || has_aligned_rows(view)) return view;
+    // The copy engine would fill out a row's last 16 bytes, over whatever lies beside it.
+    if (path_ == KernelPath::simt || (has_aligned_rows(view) && view.shape[-1] % 8 == 0))
+      return view;
     return copies_.emplace_back(aligned_scratch(view, planning_), view).first;
   }
 

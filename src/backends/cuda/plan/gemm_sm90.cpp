@@ -22,7 +22,8 @@ struct Layout {
 };
 
 bool can_be_staged(const View& view) {
-  return size_of(view.dtype) == 2 && view.strides[-2] != 0 && has_aligned_rows(view);
+  return size_of(view.dtype) == 2 && view.shape[-1] >= 8 && view.strides[-2] != 0 &&
+         has_aligned_rows(view);
 }
 
 Layout layout_of(const Gemm& gemm, const Sm90Tile& tile, const Target& target) {
@@ -130,6 +131,7 @@ void add_gemm_sm90(const Gemm& gemm, const Planning& planning) {
       .number("piece_n", layout.piece_n)
       .number("slots", layout.slots)
       .number("staged_count", std::popcount(layout.staged))
+      .flag("has_tail", layout.staged != 0 && gemm.n() % 8 != 0)
       .number("staged_input", layout.staged_input)
       .number("shared_bytes", layout.shared_bytes);
   Step step{.name = name_of(gemm, tile),
@@ -145,7 +147,9 @@ void add_gemm_sm90(const Gemm& gemm, const Planning& planning) {
   add_maps(parameters, gemm, tile);
   for (std::size_t at = gemm.input_count; at < gemm.operands.size(); ++at) {
     if ((layout.staged >> at & 1) == 0) continue;
-    parameters.add_tensor_map(tensor_map(gemm.operands[at], 16, layout.piece_n));
+    View whole_runs = gemm.operands[at];
+    whole_runs.shape[-1] -= gemm.n() % 8;
+    parameters.add_tensor_map(tensor_map(whole_runs, 16, layout.piece_n));
   }
   if (layout.staged_input >= 0) {
     const View& input = gemm.operands[static_cast<std::size_t>(layout.staged_input)];

@@ -48,7 +48,8 @@ inline constexpr std::size_t tensor_map_bytes = 128;
 inline constexpr std::size_t tensor_map_alignment = 64;
 
 /// How Hopper's copy engine sees a tensor. Axis 0 is the innermost, and is contiguous. Reads past
-/// an edge give zeros, and writes there are dropped.
+/// an edge give zeros, and writes there are dropped, except within the 16 bytes that hold a row's
+/// end.
 struct TensorMap {
   Place place;
   DType dtype = float32;
