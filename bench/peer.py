@@ -41,7 +41,7 @@ KERNELS: dict[str, Callable[..., Tensor]] = {
 
 
 def attention_step(q: Tensor, k: Tensor, v: Tensor, gradient: Tensor) -> tuple[Tensor, ...]:
-    with torch.enable_grad():  # type: ignore[no-untyped-call]
+    with torch.enable_grad():
         leaves = [x.detach().requires_grad_() for x in (q, k, v)]
         return torch.autograd.grad(KERNELS["causal_attention"](*leaves), leaves, gradient)
 

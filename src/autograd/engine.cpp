@@ -144,10 +144,8 @@ std::vector<Task> take_history(const Edge& root, bool retain, Sums& sums) {
     if (is_first && edge.node) tasks.push_back({.node = edge.node});
   };
   follow(root);
-  for (std::size_t next = 0; next < tasks.size(); ++next) {
-    const Node& node = *tasks[next].node;
-    std::ranges::for_each(node.inputs, follow);
-  }
+  std::size_t visited = 0;
+  while (visited < tasks.size()) std::ranges::for_each(tasks[visited++].node->inputs, follow);
   for (Task& task : tasks) {
     Node& node = *task.node;
     task.inputs = retain ? node.inputs : std::exchange(node.inputs, {});

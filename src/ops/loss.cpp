@@ -81,7 +81,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
   }
 
   if (options.reduction == Reduction::none) return losses;
-  const Tensor total = sum(losses);
+  Tensor total = sum(losses);
   if (options.reduction == Reduction::sum) return total;
   return total / sum(targets.to(int32) != ignored);
 }

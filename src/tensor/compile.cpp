@@ -11,8 +11,6 @@
 namespace tenslet {
 namespace {
 
-using runtime::View;
-
 enum class ResultKind : std::uint8_t { undefined, constant, requires_grad };
 
 /// What the graph layer is not told about a function.
