@@ -33,7 +33,7 @@ struct Guarded {
   Tensors items;
 };
 
-TEST_ON_EACH_DEVICE(ForEach);
+TEST_ON_EVERY_BACK_END(ForEach);
 
 TEST_P(ForEach, WritesEveryElementInPlaceAndNothingElse) {
   for (const DType dtype : {float32, bfloat16}) {

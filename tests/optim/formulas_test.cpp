@@ -128,7 +128,7 @@ void expect_reference(const Options& options, DType dtype = float32) {
     expect_reference(__VA_ARGS__); \
   }
 
-TEST_ON_EACH_DEVICE(Formulas);
+TEST_ON_EVERY_BACK_END(Formulas);
 
 TEST_P(Formulas, SGD) {
   EXPECT_REFERENCE(SGDOptions{});

@@ -6,7 +6,7 @@
 namespace tenslet::optim {
 namespace {
 
-TEST_ON_EACH_DEVICE(Clipping);
+TEST_ON_EVERY_BACK_END(Clipping);
 
 TEST_P(Clipping, ScalesAllGradientsByTheirOneNorm) {
   const Tensor repeated = with_gradient({0, 0}, {3, 4});
@@ -44,7 +44,7 @@ TEST_P(Clipping, InsideAStepLeavesTheGradients) {
   EXPECT_FALSE(optimizer.step().defined());
 }
 
-TEST_ON_EACH_DEVICE(Schedules);
+TEST_ON_EVERY_BACK_END(Schedules);
 
 TEST_P(Schedules, WarmUpAndThenFallByACosine) {
   const Tensor steps = arange(16);
@@ -72,7 +72,7 @@ TEST_P(Schedules, AdvanceInsideACompiledStep) {
   EXPECT_EQ(weight.item(), -(1 + 2 + 3 + 4 + 4));
 }
 
-TEST_ON_EACH_DEVICE(LossScaling);
+TEST_ON_EVERY_BACK_END(LossScaling);
 
 TEST_P(LossScaling, SkipsAStepThatIsNotFinite) {
   const Tensors parameters = small_model();

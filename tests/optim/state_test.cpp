@@ -44,7 +44,7 @@ void expect_straight_run(const Training& training) {
               values_of(straight.optimizer.state_dict()));
 }
 
-TEST_ON_EACH_DEVICE(State);
+TEST_ON_EVERY_BACK_END(State);
 
 TEST_P(State, MovesAwayAndBackWithoutChangingABit) {
   const Training training;

@@ -4,7 +4,7 @@
 namespace tenslet::optim {
 namespace {
 
-TEST_ON_EACH_DEVICE(Steps);
+TEST_ON_EVERY_BACK_END(Steps);
 
 TEST_P(Steps, SkipParametersWithoutAGradientAndCountEachAlone) {
   Tensors parameters;

@@ -11,6 +11,14 @@
 
 namespace tenslet {
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument names a class.
+#define TEST_ON_EVERY_BACK_END(Suite)                                           \
+  class Suite : public OnEachDevice {};                                         \
+  INSTANTIATE_TEST_SUITE_P(, Suite, ::testing::Values("cpu", "cuda", "webgpu"), \
+                           [](const auto& test) { return test.param; })
+
+// NOLINTEND(bugprone-macro-parentheses)
+
 using Tensors = std::vector<Tensor>;
 
 /// Normal values that depend on the seed alone, whatever the device.

@@ -72,6 +72,8 @@ struct ForEach {
       const Table& table = parameters.tables[at];
       words[at] = to_word(static_cast<const T*>(table.address)[number * table.stride]);
     });
+    // Or each table's load is put off until its first use, and waits for memory by itself.
+    if constexpr (Tables::size > 0) scheduling_fence();
 
     float totals[at_least_one<sums>] = {};
 #pragma unroll
