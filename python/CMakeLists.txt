@@ -43,6 +43,7 @@ tenslet_extension(_core
   bindings/layers.cpp
   bindings/module.cpp
   bindings/operations.cpp
+  bindings/optim.cpp
   bindings/runtime.cpp
   bindings/tensor.cpp)
 set_source_files_properties(bindings/core.cpp PROPERTIES

@@ -23,4 +23,7 @@ NB_MODULE(_core, module) {
   bind_module(nn);
   bind_layers(nn);
   bind_convolution(module, nn);
+
+  nb::module_ optim = module.def_submodule("_optim");
+  bind_optim(optim);
 }
