@@ -1,7 +1,7 @@
 find_package(fmt REQUIRED)
 
 # The workloads of `tenslet bench`, on the public API alone.
-add_library(tenslet_bench STATIC benchmark.cpp convolutions.cpp gpt2.cpp rows.cpp workload.cpp)
+add_library(tenslet_bench STATIC benchmark.cpp convolutions.cpp gpt2.cpp optimizers.cpp rows.cpp workload.cpp)
 tenslet_configure(tenslet_bench)
 target_include_directories(tenslet_bench PUBLIC .)
 target_link_libraries(tenslet_bench PUBLIC tenslet PRIVATE tenslet_models fmt::fmt)

@@ -17,7 +17,7 @@ double bytes_of(const Shape& shape, DType dtype) {
 
 /// Of one call's inputs and result.
 double own_bytes(const Workload& workload, DType dtype) {
-  double bytes = bytes_of(workload.result.shape, dtype);
+  double bytes = workload.state_bytes + bytes_of(workload.result.shape, dtype);
   for (const Argument& input : workload.inputs) bytes += bytes_of(input.shape, dtype);
   return bytes;
 }
@@ -117,6 +117,7 @@ double Benchmark::median_time(double seconds) const {
 }
 
 NamedTensors Benchmark::sample() const {
+  if (workload_.sample) return workload_.sample();
   NamedTensors tensors = workload_.weights;
   if (workload_.updates_weights) {
     for (auto& [name, weight] : tensors) weight = weight.detach().to("cpu").clone();

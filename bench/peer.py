@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import peer_gpt2
@@ -37,6 +38,12 @@ KERNELS: dict[str, Callable[..., Tensor]] = {
     "sum": lambda x: x.sum(),
     "column_sum": lambda x: x.sum(0),
     "gelu": lambda x: F.gelu(x),
+}
+
+# Each in its fastest form.
+OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
+    "adamw": partial(torch.optim.AdamW, fused=True),
+    "rmsprop": partial(torch.optim.RMSprop, foreach=True),
 }
 
 
@@ -92,11 +99,33 @@ def encode(x: Tensor, weights: Tensors, layers: int, heads: int) -> Tensor:
     return x
 
 
+def optimize(row: Json, weight: Tensor, gradient: Tensor, steps: Tensor) -> Tensor:
+    weight.grad = gradient
+    optimizer = OPTIMIZERS[row["kind"]]([weight])
+    for _ in range(int(steps)):
+        optimizer.step()
+    return weight
+
+
+def optimizer_step(row: Json) -> Callable[..., Any]:
+    """On tensors of GPT-2's shapes."""
+    layers, width, vocabulary, positions = row["sizes"]
+    matrices = [[width, 3 * width], [width, width], [width, 4 * width], [4 * width, width]]
+    layer = [[width]] * 4 + matrices + [matrix[1:] for matrix in matrices]
+    shapes = [[vocabulary, width], [positions, width], [width], [width], *layer * layers]
+    parameters = [random_tensor(row, shape, 0.02) for shape in shapes]
+    for parameter in parameters:
+        parameter.grad = torch.randn_like(parameter)
+    return OPTIMIZERS[row["kind"]](parameters, capturable=row["on"] != "cpu").step
+
+
 def function_of(row: Json, weights: Tensors) -> Callable[..., Tensor]:
     if row["kind"] in ("convolution", "conv_gradients"):
         return lambda **inputs: convolve(row["sizes"][5], **inputs)
     if row["kind"] in GRADIENTS:
         return GRADIENTS[row["kind"]][1]
+    if row["kind"] in OPTIMIZERS:
+        return partial(optimize, row)
     if row["kind"] != "encoder":
         return KERNELS[row["kind"]]
     layers, _, heads, _, _ = row["sizes"]
@@ -291,6 +320,8 @@ class Peer:
             for _ in range(request["calls"])
         ]
         function = function_of(row, random_weights(row))
+        if row["kind"] in OPTIMIZERS:
+            function = optimizer_step(row)
         if row["on"] == "cpu":
             self.timer = HostTimer(function, calls)
             return {"mode": f"eager, {torch.get_num_threads()} threads"}

@@ -56,6 +56,8 @@ const std::vector<Row>& table() {
       {"train-gemm", linear_gradients, {8192, 3072, 768}, "cuBLAS", 0.95},
       {"train-attention-long", attention_step, {4, 16, 4096, 128}, "cuDNN", 0.8},
       {"train-attention-gpt2", attention_step, {8, 12, 1024, 64}, "cuDNN", 0.9},
+      {"train-adamw", adamw, {12, 768, 50257, 1024}, "PyTorch, fused", 1.1, float32},
+      {"train-rmsprop", rmsprop, {12, 768, 50257, 1024}, "PyTorch, foreach", 2.5, float32},
       {"conv-stem", convolution, {64, 3, 64, 224, 7, 2}, "cuDNN", 2.0},
       {"conv-56", convolution, {64, 64, 64, 56, 3, 1}, "cuDNN", 0.9},
       {"conv-28", convolution, {64, 128, 128, 28, 3, 1}, "cuDNN", 0.9},
@@ -139,6 +141,7 @@ std::vector<Row> rows_matching(const std::string& pattern, Device device) {
 }
 
 bool is_scaled(Kind kind, int position) {
+  if (kind == adamw || kind == rmsprop) return position > 0;
   if (kind == convolution || kind == conv_gradients) return position == 0 || position == 3;
   if (kind == attention || kind == causal_attention || kind == attention_step) {
     return position == 0 || position == 2;
@@ -172,10 +175,10 @@ Row adapted(Row row, const Selection& selection) {
 
 std::string_view name_of(Kind kind) {
   constexpr std::array names{
-      "linear",      "linear_gelu",    "batched",    "attention",        "causal_attention",
-      "convolution", "conv_gradients", "layer_norm", "softmax",          "sum",
-      "column_sum",  "gelu",           "encoder",    "linear_gradients", "attention_step",
-      "gpt2_step",   "gpt2_token"};
+      "linear",           "linear_gelu",    "batched",    "attention", "causal_attention",
+      "convolution",      "conv_gradients", "layer_norm", "softmax",   "sum",
+      "column_sum",       "gelu",           "adamw",      "rmsprop",   "encoder",
+      "linear_gradients", "attention_step", "gpt2_step",  "gpt2_token"};
   return names.at(static_cast<std::size_t>(kind));
 }
 

@@ -28,6 +28,8 @@ enum class Kind : std::uint8_t {
   sum,               ///< rows, columns
   column_sum,        ///< rows, columns
   gelu,              ///< elements
+  adamw,             ///< layers, width, vocabulary, positions
+  rmsprop,           ///< layers, width, vocabulary, positions
   encoder,           ///< layers, width, heads, batch, length
   linear_gradients,  ///< m, n, k: the two gradients alone
   attention_step,    ///< batch, heads, length, dim: causal, forward and backward

@@ -122,6 +122,9 @@ Workload make_workload(const Row& row) {
       return attention_workload(sizes, Causal::none);
     case Kind::causal_attention:
       return attention_workload(sizes, Causal::top_left);
+    case Kind::adamw:
+    case Kind::rmsprop:
+      return optimizer_workload(row);
     case Kind::convolution:
       return convolution_workload(row);
     case Kind::conv_gradients:

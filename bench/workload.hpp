@@ -36,6 +36,10 @@ struct Workload {
   std::function<Tensor(const std::vector<Tensor>& inputs)> call;
   /// Whether a call is a training step, which is long enough to fill a replay by itself.
   bool updates_weights = false;
+  /// For a call that updates tensors of its own: how much of them it reads and writes, and what a
+  /// check is given in place of the inputs and the result.
+  double state_bytes = 0;
+  std::function<NamedTensors()> sample{};
 };
 
 Workload convolution_workload(const Row& row);
@@ -44,5 +48,6 @@ Workload convolution_workload(const Row& row);
 Workload make_workload(const Row& row);
 Workload gpt2_step_workload(const Row& row);
 Workload gpt2_token_workload(const Row& row);
+Workload optimizer_workload(const Row& row);
 
 }  // namespace tenslet::bench

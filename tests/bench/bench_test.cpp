@@ -68,5 +68,14 @@ TEST(Benchmarks, SampleInputsAndResultAlike) {
   EXPECT_TRUE(is_close(sample.at("result"), expected, 0x1p-6F));
 }
 
+TEST(Benchmarks, StepAnOptimizerOnEveryTensor) {
+  const Benchmark benchmark(only("train-rmsprop:2x8x100x16", "cpu"));
+  EXPECT_LE(benchmark.launches(), 3);
+  const NamedTensors sample = benchmark.sample();
+  EXPECT_EQ(sample.at("steps").item<int>(), benchmark.calls());
+  const Tensor moved = sample.at("result") - sample.at("weight");
+  EXPECT_LT(max(moved * sample.at("gradient")).item(), 0);
+}
+
 }  // namespace
 }  // namespace tenslet::bench
