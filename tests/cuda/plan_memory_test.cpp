@@ -257,8 +257,8 @@ TEST(Supports, LimitsTheOperandsOfAFusion) {
     const ir::Operand x = dense({64, 64});
     return supports({ir::Matmul{}, std::vector(2 + inputs, x), std::vector(outputs, x)}, hopper);
   };
-  EXPECT_TRUE(fits_epilogue(3, 2));
-  EXPECT_FALSE(fits_epilogue(4, 1));
+  EXPECT_TRUE(fits_epilogue(5, 2));
+  EXPECT_FALSE(fits_epilogue(6, 1));
   EXPECT_FALSE(fits_epilogue(0, 3));
 }
 
