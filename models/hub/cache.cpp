@@ -151,7 +151,7 @@ std::optional<std::string> Cache::read_ref(const std::string& revision) const {
 }
 
 std::optional<fs::path> Cache::find(const std::string& commit, const std::string& file) const {
-  const fs::path path = folder_ / "snapshots" / commit / file;
+  fs::path path = folder_ / "snapshots" / commit / file;
   std::error_code ignored;
   if (!fs::is_regular_file(path, ignored)) return {};
   return path;
