@@ -145,6 +145,24 @@ struct type_caster<tenslet::python::Word<Enum>> {
   }
 };
 
+/// Other enums may be given as their integers, but zeros(2, 3) must not name the fourth dtype.
+template <>
+struct type_caster<tenslet::DType> {
+  NB_TYPE_CASTER(tenslet::DType, const_name<tenslet::DType>())
+
+  bool from_python(handle source, std::uint32_t, cleanup_list* cleanup) noexcept {
+    std::int64_t number = 0;
+    const bool is_dtype =
+        NB_CALL(enum_from_python)(NB_CTX_C(cleanup), &typeid(Value), source.ptr(), &number, 0);
+    value = static_cast<Value>(number);
+    return is_dtype;
+  }
+
+  static handle from_cpp(Value dtype, rv_policy, cleanup_list* cleanup) noexcept {
+    return NB_CALL(enum_from_cpp)(NB_CTX_C(cleanup), &typeid(Value), static_cast<int>(dtype));
+  }
+};
+
 template <>
 struct type_caster<tenslet::Dims> {
   NB_TYPE_CASTER(tenslet::Dims, const_name("tuple[int, ...]"))

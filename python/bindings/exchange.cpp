@@ -78,7 +78,7 @@ nb::ndarray<nb::numpy> to_numpy(const Tensor& self) {
     const nb::gil_scoped_release unlocked;
     const DType dtype = self.dtype();
     const bool is_foreign = dtype == bfloat16 || dtype == float8_e4m3 || dtype == float8_e5m2;
-    const Tensor source = is_foreign ? self.to(float32) : self;
+    const Tensor source = is_foreign ? self.detach().to(float32) : self;
     const std::size_t size = source.numel() * size_of(source.dtype());
     const std::shared_ptr<std::byte[]> bytes(new std::byte[size]);
     source.read({bytes.get(), size});
@@ -184,7 +184,7 @@ Tensor reverse(const Tensor& x, int axis) {
 
 Tensor from_dlpack(nb::handle source, std::optional<bool> copy) {
   if (nb::isinstance<Tensor>(source)) {
-    const Tensor& own = nb::cast<const Tensor&>(source);
+    const Tensor own = nb::cast<const Tensor&>(source).detach();
     return copy == true ? own.clone() : own;
   }
   const nb::object capsule = capsule_from(source);

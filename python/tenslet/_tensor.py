@@ -25,6 +25,8 @@ def tensor(
     integer dtype cannot hold raises ArgumentError. A Tenslet tensor keeps its dtype and device,
     but not its history.
     """
+    if not isinstance(dtype, DType | None):
+        raise TypeError(f"tensor: expected a dtype such as tenslet.float32, but got {dtype!r}")
     if isinstance(data, Tensor):
         return data.detach().to(dtype=dtype, device=device).clone().requires_grad_(requires_grad)
 

@@ -158,6 +158,19 @@ def test_errors_are_typed(cpu, tmp_path):
             call()
 
 
+def test_what_could_be_misread_is_a_type_error(cpu):
+    x = ts.ones(2)
+    for call in [
+        lambda: ts.zeros(2, 3),
+        lambda: x.to(1),
+        lambda: ts.tensor([1], "float32"),
+        lambda: x + np.ones(2),
+        lambda: np.ones(2) * x,
+    ]:
+        with pytest.raises(TypeError):
+            call()
+
+
 def test_files(device, tmp_path):
     path = tmp_path / "weights.safetensors"
     ts.save(path, {"w": ts.tensor([[1, 2]], ts.bfloat16).T}, {"by": "test"})
