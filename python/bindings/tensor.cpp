@@ -112,7 +112,7 @@ void bind_copies(nb::class_<Tensor>& tensor) {
              return self.detach().clone().set_requires_grad(self.requires_grad());
            })
       .def("__format__", [](nb::handle_t<Tensor> self, const nb::str& format) {
-        if (nb::len(format) == 0) return nb::repr(self);
+        if (PyUnicode_GetLength(format.ptr()) == 0) return nb::repr(self);
         return nb::str(self.attr("item")().attr("__format__")(format));
       });
 }
