@@ -113,3 +113,36 @@ need_cuda() {
   cp -rl .cuda/wheels/nvidia/*/lib .cuda/wheels/nvidia/*/include .cuda
   rm -rf .cuda/wheels
 }
+
+# Takes a folder, then packages of conda-forge's.
+need_conda_packages() {
+  local folder=$1
+  shift
+  [[ -f $folder/installed && $(<"$folder/installed") == "$*" ]] && return
+  say "Installing $* into $folder"
+  rm -rf "$folder"
+  micromamba create --quiet --yes --override-channels --channel conda-forge --prefix "$folder" \
+    "$@" >&2
+  echo "$*" >"$folder/installed"
+}
+
+# Sets `webgpu_options` for CMake. Mesa has the Vulkan drivers for AMD and Intel, and lavapipe, which
+# stands in where there is no GPU.
+# shellcheck disable=SC2034
+need_webgpu() {
+  need_packages libvulkan1 mesa-vulkan-drivers
+  if has micromamba; then
+    need_conda_packages "$PWD/.webgpu/wgpu" wgpu-native=27.0.4 webgpu-headers
+    webgpu_options=(-DTENSLET_WGPU_ROOT="$PWD/.webgpu/wgpu")
+  else
+    need_venv
+    webgpu_options=(-DTENSLET_PIP="$venv/bin/pip")
+  fi
+}
+
+# Sets `lavapipe` to the manifest of a recent version of that driver. It needs micromamba.
+# shellcheck disable=SC2034
+need_recent_lavapipe() {
+  need_conda_packages "$PWD/.webgpu/lavapipe" 'mesa-lavapipe>=26'
+  lavapipe=$(echo "$PWD"/.webgpu/lavapipe/share/vulkan/icd.d/lvp_icd*.json)
+}

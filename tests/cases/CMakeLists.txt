@@ -33,3 +33,16 @@ tenslet_test(tenslet_cases
     scenarios.cpp
     windows.cpp
   LIBRARIES tenslet fmt::fmt rapidcheck)
+
+# A software adapter spends most of its time compiling, on one thread, so WebGPU runs in shards.
+set_property(TEST tenslet_cases APPEND PROPERTY ENVIRONMENT "GTEST_FILTER=-webgpu/*")
+foreach(shard RANGE 3)
+  add_test(NAME webgpu_cases_${shard} COMMAND tenslet_cases --gtest_brief=1 --gtest_filter=webgpu/*)
+  set_tests_properties(webgpu_cases_${shard} PROPERTIES
+    ENVIRONMENT "GTEST_TOTAL_SHARDS=4;GTEST_SHARD_INDEX=${shard}")
+endforeach()
+
+# The families whose shaders differ without subgroups and f16.
+add_test(NAME webgpu_cases_baseline COMMAND tenslet_cases --gtest_brief=1
+  --gtest_filter=webgpu/*_float16.*:webgpu/reduce*:webgpu/errors.*-*/attention*:*/*ary_*)
+set_tests_properties(webgpu_cases_baseline PROPERTIES ENVIRONMENT TENSLET_WEBGPU_BASELINE=1)

@@ -38,9 +38,9 @@ class OnEachDevice : public ::testing::TestWithParam<const char*> {
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument names a class.
-#define TEST_ON_EACH_DEVICE(Suite)                                    \
-  class Suite : public OnEachDevice {};                               \
-  INSTANTIATE_TEST_SUITE_P(, Suite, ::testing::Values("cpu", "cuda"), \
+#define TEST_ON_EACH_DEVICE(Suite)                                              \
+  class Suite : public OnEachDevice {};                                         \
+  INSTANTIATE_TEST_SUITE_P(, Suite, ::testing::Values("cpu", "cuda", "webgpu"), \
                            [](const auto& test) { return test.param; })
 
 // NOLINTEND(bugprone-macro-parentheses)

@@ -92,7 +92,7 @@ struct Call {
 
 class Runner {
  public:
-  explicit Runner(const Case& test) : test_(test) {}
+  Runner(const Case& test, bool is_brief) : test_(test), is_brief_(is_brief) {}
 
   void run() {
     const Trial trial(test_, 0);
@@ -101,13 +101,15 @@ class Runner {
     }
     const Results eager = collect(call("eager", test_.program.run, trial), trial);
     judge(eager, trial);
-    judge_bits(collect(call("eager again", test_.program.run, trial), trial), eager);
+    if (!is_brief_)
+      judge_bits(collect(call("eager again", test_.program.run, trial), trial), eager);
 
     auto compiled = compile(test_.program.run);
     const Function replay = [&](const Tensors& inputs) { return compiled(inputs); };
     const Call first = call("compiled", replay, trial);
     const Results traced = collect(first, trial);
     if (traced != eager) judge(traced, trial);
+    if (is_brief_) return;
 
     const Trial other(test_, 1);
     judge(collect(call("replayed on other inputs", replay, other), other), other);
@@ -188,9 +190,20 @@ class Runner {
   }
 
   const Case& test_;
+  bool is_brief_;
   std::string_view stage_ = "reference";
   std::vector<std::int64_t> output_bytes_;
 };
+
+std::string first_fault(const Case& test, bool is_brief) {
+  Runner runner(test, is_brief);
+  try {
+    runner.run();
+  } catch (const std::exception& error) {
+    return fmt::format("{}\n  {}: {}", to_string(test), runner.stage(), error.what());
+  }
+  return {};
+}
 
 }  // namespace
 
@@ -214,15 +227,9 @@ std::string to_string(const Case& test) {
   return fmt::format("{} ({})", test.program.label, inputs);
 }
 
-std::string check(const Case& test) {
-  Runner runner(test);
-  try {
-    runner.run();
-  } catch (const std::exception& error) {
-    return fmt::format("{}\n  {}: {}", to_string(test), runner.stage(), error.what());
-  }
-  return {};
-}
+std::string check(const Case& test) { return first_fault(test, false); }
+
+std::string check_briefly(const Case& test) { return first_fault(test, true); }
 
 bool checks_values() {
   const char* setting = std::getenv("TENSLET_VALUES");

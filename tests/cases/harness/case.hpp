@@ -69,6 +69,9 @@ std::string to_string(const Case& test);
 /// replayed on other inputs at other addresses. Returns what was wrong, or nothing.
 std::string check(const Case& test);
 
+/// The same with two runs in place of five: one eager, and one compiled.
+std::string check_briefly(const Case& test);
+
 /// False under TENSLET_VALUES=0, which is for a driver that computes nothing.
 bool checks_values();
 

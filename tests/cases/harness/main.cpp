@@ -2,11 +2,14 @@
 //
 //   TENSLET_REQUIRE=cuda  A missing device fails, where it would otherwise be skipped.
 //   TENSLET_LARGE=1       The large_ tests run on the CPU and on software adapters too.
+//   TENSLET_THOROUGH=1    A software adapter runs every case in full, and not its usual share.
 //   TENSLET_VALUES=0      Calls are made, but values are not compared.
 //   TENSLET_VERBOSE=1     Each case is named before it runs, to place a hang or a crash.
 //
 // On CUDA, TENSLET_CUDA_CHOICE=1, 2 and so on take the cases through the tiles that they would
 // not otherwise be given.
+#include <algorithm>
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <utility>
@@ -59,13 +62,45 @@ bool has_path(Device device, KernelPath path) {
   return path == KernelPath::sm90 ? generation == 90 : generation >= 80;
 }
 
-void run_cases(const Cases& cases) {
+/// Most WebGPU drivers stop at 2 or 4 GiB for one buffer.
+bool can_hold(std::int64_t bytes, Device device) {
+  if (device.kind() != DeviceKind::webgpu) return true;
+  try {
+    empty({bytes}, uint8, device);
+  } catch (const OutOfMemoryError&) {
+    return false;
+  }
+  return true;
+}
+
+/// A software adapter is a hundred times slower than a GPU, so it takes a share of each test. Where
+/// a family is repeated for each dtype, the halves and TF32 take every fourth case, from different
+/// starts. Only the first of several cases goes through every stage.
+struct Share {
+  Share(const std::string& name, std::size_t count)
+      : is_whole(!describe(default_device()).is_software || setting("TENSLET_THOROUGH") == "1") {
+    const std::string family = name.substr(0, name.find('.'));
+    const auto is_of = [&](std::string_view suffix) { return family.ends_with(suffix); };
+    if (is_whole || std::ranges::none_of(std::array{"float16", "tf32"}, is_of)) return;
+    step = 4;
+    first = name.size() % std::clamp<std::size_t>(count, 1, step);
+  }
+
+  bool is_whole;
+  std::size_t first = 0;
+  std::size_t step = 1;
+};
+
+void run_cases(const std::string& name, const Cases& cases) {
+  const Share share(name, cases.size());
   constexpr int shown_in_full = 3;
   int failures = 0;
   std::string report;
-  for (const Case& test : cases) {
+  for (std::size_t at = share.first; at < cases.size(); at += share.step) {
+    const Case& test = cases[at];
     if (setting("TENSLET_VERBOSE") == "1") std::fputs((to_string(test) + "\n").c_str(), stderr);
-    const std::string fault = check(test);
+    const bool is_in_full = share.is_whole || (at == 0 && cases.size() > 1);
+    const std::string fault = is_in_full ? check(test) : check_briefly(test);
     if (fault.empty()) continue;
     report += "\n" + (++failures <= shown_in_full ? fault : "also " + to_string(test));
     if (!trouble_with(default_device()).empty()) {
@@ -97,6 +132,10 @@ class TableTest : public testing::Test {
     if (is_large && is_slow && setting("TENSLET_LARGE") != "1") {
       GTEST_SKIP() << "without a GPU, this needs TENSLET_LARGE=1";
     }
+    if (entry_.name.find("past_2_31") != std::string::npos &&
+        !can_hold(std::int64_t{5} << 30, device)) {
+      GTEST_SKIP() << "the device cannot hold a tensor of this size";
+    }
     set_default_device(device);
     const SettingsScope scope(path);
     entry_.body();
@@ -126,7 +165,8 @@ void register_tests(const Table& table) {
 }  // namespace
 
 void Table::add(std::string name, Cases cases) {
-  add_scenario(std::move(name), [cases = std::move(cases)] { run_cases(cases); });
+  auto body = [name, cases = std::move(cases)] { run_cases(name, cases); };
+  add_scenario(std::move(name), std::move(body));
 }
 
 void Table::add_scenario(std::string name, std::function<void()> body) {

@@ -1,0 +1,169 @@
+// Values past each of WebGPU's limits, and from the shaders that only a real GPU is given.
+#include "webgpu/rig.hpp"
+
+namespace tenslet::webgpu {
+namespace {
+
+Tensor product(const Tensors& x) { return matmul(x[0], x[1]); }
+Tensor layer(const Tensors& x) { return relu(linear(x[0], x[1], x[2])); }
+Tensor attended(const Tensors& x) { return attention(x[0], x[1], x[2]); }
+
+Tensor causal(const Tensors& x) {
+  return attention(x[0], x[1], x[2], {.causal = Causal::bottom_right});
+}
+
+/// wgpu holds the device to this limit too, so a piece that is too large is an error.
+class SmallBindings : public OnAdapter {
+ protected:
+  void expect_cut(const Function& function, const Tensors& inputs, float tolerance = 0) {
+    adapter.target.binding_bytes = 32 << 10;
+    const std::int64_t before = stats(device()).launches;
+    expect_as_on_cpu(function, inputs, tolerance);
+    EXPECT_GT(stats(device()).launches - before, 1);
+  }
+};
+
+TEST_F(SmallBindings, Elements) {
+  expect_cut([](auto& x) { return x[0] + x[1].T(); }, {whole({301, 203}), whole({203, 301})});
+  expect_cut([](auto& x) { return x[0].slice(0, 1).to(int64); }, {whole({100'001}, bfloat16)});
+  expect_cut([](auto& x) { return x[0].slice(0, 3) > 0; }, {whole({200'002}, float16)});
+  expect_cut([](auto& x) { return arange(70'001, int32, x[0].device()) + x[0]; },
+             {whole({1}, int32)});
+  manual_seed(3);
+  const Tensor drawn = rand({301, 203}, float32, device());
+  EXPECT_EQ(drawn.to_vector<float>(), rand({301, 203}, float32, cpu).to_vector<float>());
+}
+
+TEST_F(SmallBindings, Gathers) {
+  const Function lookup = [](auto& x) { return embedding(x[0], x[1]); };
+  const Tensor ids = (rand({500}, float32, cpu) * 1000).to(int64);
+  const Tensor table = whole({1000, 37}, bfloat16);
+  expect_cut(lookup, {ids, table});
+  expect_cut([](auto& x) { return embedding(x[0], x[1].T()); }, {ids, whole({37, 1000})});
+  expect_cut([](auto& x) { return gather(x[1], 0, x[0]); }, {ids.to(int32) * 40, whole({40'000})});
+  EXPECT_HOLDS(message_of<ArgumentError>([&] {
+                 lookup(moved({tensor<int>({999, 1000}, {}, cpu), table})).to(cpu);
+               }),
+               "index 1000 is out of range for an axis of size 1000");
+}
+
+TEST_F(SmallBindings, Reductions) {
+  const Tensor values = whole({203, 301});
+  expect_cut([](auto& x) { return sum(x[0]); }, {values});
+  expect_cut([](auto& x) { return mean(x[0], 0); }, {values}, 1e-6F);
+  expect_cut([](auto& x) { return min(x[0], 1); }, {normal({203, 301})});
+  expect_cut([](auto& x) { return argmax(x[0], 0); }, {values});
+  expect_cut([](auto& x) { return argmax(x[0].T()); }, {normal({203, 301})});
+}
+
+TEST_F(SmallBindings, Rows) {
+  const Tensor values = normal({203, 301});
+  expect_cut([](auto& x) { return layer_norm(x[0] + x[1]); }, {values, normal({301})}, 1e-5F);
+  expect_cut([](auto& x) { return softmax(x[0]); }, {values}, 1e-6F);
+  // Each row of this spans the whole tensor.
+  expect_cut([](auto& x) { return softmax(x[0], 0); }, {values}, 1e-6F);
+  EXPECT_HOLDS(message_of<UnsupportedError>([&] { softmax(ones({10'000}, float32, device())); }),
+               "40000 bytes");
+}
+
+TEST_F(SmallBindings, Products) {
+  expect_cut(layer, {whole({70, 40}), whole({601, 40}), whole({601})});
+  expect_cut(layer, {whole({2, 40}), whole({601, 40}), whole({601})});
+  expect_cut(product, {whole({9, 50, 40}), whole({9, 40, 30})});
+  // These outgrow a binding along the depth.
+  expect_cut([](auto& x) { return matmul(x[0], x[1]) + x[2]; },
+             {whole({33, 601}), whole({601, 40}), whole({40})});
+  expect_cut(product, {whole({1, 20'001}), whole({20'001, 3})});
+}
+
+TEST_F(SmallBindings, Attention) {
+  expect_cut(causal, {normal({2, 4, 600, 16}), normal({2, 2, 40, 16}), normal({2, 2, 40, 16})},
+             1e-5F);
+  const Function packed = [](auto& x) {
+    const auto part = [&](int i) { return x[0].select(2, i).transpose(1, 2); };
+    return attention(part(0), part(1), part(2));
+  };
+  expect_cut(packed, {normal({1, 70, 3, 4, 16})}, 1e-5F);
+}
+
+using Limits = OnAdapter;
+
+TEST_F(Limits, Gpt2sEmbeddingWorksIn128MiB) {
+  adapter.target.binding_bytes = Target().binding_bytes;
+  const Tensor column = whole({50'257, 1});
+  const Tensor row = whole({768});
+  const Tensor ids = tensor<int>({0, 25'000, 43'690, 43'691, 50'256}, {}, cpu);
+  const Tensor table = column.to(device()) + row.to(device());
+  const Tensor found = embedding(ids.to(device()), table);
+  EXPECT_EQ(found.to_vector<float>(), (embedding(ids, column) + row).to_vector<float>());
+  const Tensor logits = linear(ones({1, 768}, float32, device()), table);
+  EXPECT_EQ(logits.to_vector<float>(), (column * 768 + sum(row)).to_vector<float>());
+}
+
+TEST_F(Limits, ATensorPastTheLargestBufferIsRefused) {
+  adapter.target.buffer_bytes = Target().buffer_bytes;
+  EXPECT_HOLDS(message_of<OutOfMemoryError>([&] { empty({300 << 20}, uint8, device()); }),
+               "300.0 MiB, since one tensor there holds at most 256.0 MiB");
+}
+
+TEST_F(Limits, GridsAreFolded) {
+  const Tensor rows = ones({1, 1}, bool_, device()).expand({1 << 24, 1});
+  // One thread for each element, and one workgroup too many for a line.
+  const Tensor copy = gather(rows.select(1, 0), 0, zeros({1 << 24}, int32, device()));
+  EXPECT_EQ(sum(copy).item<int>(), 1 << 24);
+}
+
+TEST_F(Limits, NoLoopIsCutShort) {
+  // With one compute unit, nothing is split for the sake of speed.
+  adapter.target.compute_units = 1;
+  const Tensor one = ones({1}, float32, device());
+  constexpr std::int64_t depth = 560'000;
+  EXPECT_EQ(min(matmul(one.expand({9, depth}), one.expand({depth, 5}))).item(), depth);
+
+  // The mean of the positions moves if any key is left out.
+  constexpr std::int64_t keys = 400'000;
+  const Tensor values = (arange(keys, int32, device()) >= keys / 2).to(float32);
+  const Tensor means = attention(one.expand({1, 2, 1, 1}), one.expand({1, 2, keys, 1}),
+                                 values.reshape({keys, 1}).expand({1, 2, keys, 1}));
+  EXPECT_EQ(means.to_vector<float>(), (std::vector{0.5F, 0.5F}));
+}
+
+/// Plans as a real GPU is planned for, on any adapter.
+class HardwareShaders : public OnAdapter {
+ protected:
+  void pose_as(int compute_units, int workgroup_bytes) {
+    adapter.target.is_software = false;
+    adapter.target.compute_units = compute_units;
+    adapter.target.workgroup_bytes = std::min(adapter.target.workgroup_bytes, workgroup_bytes);
+  }
+
+  std::string expect_layer(std::int64_t m, std::int64_t n, std::int64_t k) {
+    return expect_as_on_cpu(layer, {whole({m, k}), whole({n, k}), whole({n})});
+  }
+};
+
+TEST_F(HardwareShaders, LargeTiles) {
+  pose_as(1, 48 << 10);
+  EXPECT_HOLDS(expect_layer(250, 252, 52), "gemm_128x");
+  EXPECT_HOLDS(expect_layer(250, 60, 52), "gemm_128x64");
+}
+
+TEST_F(HardwareShaders, SmallTiles) {
+  pose_as(1, Target().workgroup_bytes);
+  EXPECT_HOLDS(expect_as_on_cpu(product, {whole({60, 37}), whole({37, 123})}), "gemm_64x64");
+  EXPECT_HOLDS(expect_layer(30, 90, 52), "gemm_32x32");
+  EXPECT_HOLDS(expect_layer(12, 128, 52), "gemm_16x64");
+}
+
+TEST_F(HardwareShaders, Attention) {
+  pose_as(128, 48 << 10);
+  expect_as_on_cpu(causal, {normal({1, 2, 70, 40}), normal({1, 2, 90, 40}), normal({1, 2, 90, 40})},
+                   1e-5F);
+  // Decoding, in which the keys are split.
+  const std::string dump = expect_as_on_cpu(
+      attended, {normal({1, 2, 1, 32}), normal({1, 2, 900, 32}), normal({1, 2, 900, 32})}, 1e-5F);
+  EXPECT_HOLDS(dump, "2 launches");
+}
+
+}  // namespace
+}  // namespace tenslet::webgpu

@@ -1,0 +1,143 @@
+// Plans for full-size problems, which need no device.
+#include "backends/webgpu/plan/plan.hpp"
+
+#include <gtest/gtest.h>
+
+#include <tenslet/error.hpp>
+
+#include "backends/webgpu/plan/wiring.hpp"
+#include "base/shape.hpp"
+
+namespace tenslet::webgpu {
+namespace {
+
+using ir::Problem;
+
+constexpr std::int64_t vocabulary = 50'257;
+constexpr Target baseline;
+constexpr Target roomy{.buffer_bytes = 1LL << 40, .binding_bytes = 1LL << 31};
+
+ir::Operand dense(const Shape& shape, DType dtype = float32) {
+  return {dtype, shape, contiguous_strides(shape)};
+}
+
+ir::Operand strided(const Shape& shape, const Strides& strides, DType dtype = float32) {
+  return {dtype, shape, strides};
+}
+
+ir::Map identity() { return {ir::Expr::identity(ir::Type::f32)}; }
+
+Problem linear(std::int64_t m, std::int64_t n, std::int64_t k) {
+  return {ir::Matmul{}, {dense({m, k}), strided({k, n}, {1, k})}, {dense({m, n})}};
+}
+
+Problem attention(std::int64_t queries, std::int64_t keys, std::int64_t dim) {
+  const ir::Operand q = dense({2, 12, queries, dim});
+  const ir::Operand k = dense({2, 12, keys, dim});
+  return {ir::Attention{}, {q, k, k}, {q}};
+}
+
+/// Each operand at the worst alignment, in a buffer of its own.
+runtime::Launch launch_of(const Problem& problem) {
+  runtime::Launch launch{.scalars = {0}, .workspace = {.allocation = 1}};
+  for (std::size_t at = 0; at < problem.inputs.size() + problem.outputs.size(); ++at) {
+    launch.operands.push_back({.allocation = 2 + at, .offset = binding_alignment - 16});
+  }
+  return launch;
+}
+
+Plan checked_plan(const Problem& problem, const Target& target) {
+  Plan plan = make_plan(problem, target);
+  for (const Step& step : plan.steps) {
+    EXPECT_LE(std::max(step.grid()[0], step.grid()[1]), max_grid_side) << step.name();
+    const Connection connection = connect(step, launch_of(problem), 0);
+    EXPECT_LE(std::ssize(connection.windows), target.storage_buffers) << step.name();
+    for (const Window& window : connection.windows) {
+      EXPECT_LE(window.bytes, target.binding_bytes) << step.name();
+      EXPECT_EQ(window.offset % binding_alignment, 0) << step.name();
+    }
+  }
+  return plan;
+}
+
+TEST(Plans, EveryUseOfGpt2sEmbeddingIsCutToFit) {
+  const ir::Operand table = dense({vocabulary, 768});
+  const ir::Reduce sum{ir::Reduce::Kind::sum, 2, ir::Expr::identity(ir::Type::f32)};
+  const Problem problems[] = {
+      {ir::Gather{},
+       {strided({1024, 768, vocabulary}, {0, 1, 768}), strided({1024, 768}, {1, 0}, int32)},
+       {dense({1024, 768})}},
+      linear(1, vocabulary, 768),
+      linear(1024, vocabulary, 768),
+      {ir::Matmul{}, {dense({1024, vocabulary}), table}, {dense({1024, 768})}},
+      {identity(), {table}, {dense({vocabulary, 768}, bfloat16)}},
+      {ir::Copy{}, {table}, {strided({vocabulary, 768}, {1, vocabulary})}},
+      {sum, {table}, {dense({})}},
+      {ir::Softmax{}, {dense({1024, vocabulary})}, {dense({1024, vocabulary})}},
+      {ir::Norm{}, {table}, {table}}};
+  for (const Problem& problem : problems) {
+    const std::size_t steps = checked_plan(problem, baseline).steps.size();
+    EXPECT_GT(steps, 1U);
+    EXPECT_LT(steps, 20U);
+  }
+}
+
+TEST(Plans, WhatCannotBeCutIsRefusedWithItsSizeAndTheLimit) {
+  const ir::Operand row = dense({40'000'000});
+  try {
+    make_plan({ir::Softmax{}, {row}, {row}}, baseline);
+    FAIL();
+  } catch (const UnsupportedError& error) {
+    EXPECT_STREQ(error.what(),
+                 "softmax: 160000000 bytes of one operand are needed at once, but this WebGPU "
+                 "device binds at most 134217728");
+  }
+  EXPECT_THROW(make_plan({identity(), {dense({1 << 27})}, {dense({1 << 27})}}, baseline),
+               OutOfMemoryError);
+}
+
+TEST(Plans, LongGridsAreFolded) {
+  const ir::Operand bytes = dense({5'000'000'000}, uint8);
+  const Plan plan = checked_plan({ir::Copy{}, {bytes}, {bytes}}, roomy);
+  std::int64_t threads = 0;
+  for (const Step& step : plan.steps)
+    threads += std::int64_t{step.grid()[0]} * step.grid()[1] * 256;
+  EXPECT_GE(4 * threads, bytes.shape[0]);
+  EXPECT_LT(4 * threads, bytes.shape[0] + bytes.shape[0] / 1000);
+}
+
+TEST(Plans, EveryHeadSizeFitsTheStandardsWorkgroupMemory) {
+  for (std::int64_t dim = 1; dim <= ir::Attention::max_dim; ++dim) {
+    for (const std::int64_t queries : {1, 20, 512})
+      checked_plan(attention(queries, 512, dim), baseline);
+  }
+}
+
+TEST(Plans, TheNumberOfTokensMakesNoNewShader) {
+  const auto constants = [](const Problem& problem) {
+    return make_plan(problem, roomy).steps.front().constants();
+  };
+  EXPECT_EQ(constants(linear(8192, 768, 768)), constants(linear(9001, 768, 768)));
+  EXPECT_EQ(constants(attention(512, 512, 64)), constants(attention(333, 777, 64)));
+}
+
+TEST(Plans, FusionStaysWithinTheBindings) {
+  Problem problem{identity(), std::vector(7, dense({4})), {dense({4})}};
+  EXPECT_TRUE(supports(problem, baseline));
+  problem.inputs.push_back(dense({4}));
+  EXPECT_FALSE(supports(problem, baseline));
+}
+
+TEST(Wiring, NoBufferIsBothReadOnlyAndWritable) {
+  const Problem problem{identity(), {dense({64})}, {dense({64})}};
+  const Step step = make_plan(problem, baseline).steps.front();
+  const auto wiring = [&](runtime::Address input) {
+    return connect(step, {.operands = {input, {.allocation = 1}}}, 0).wiring;
+  };
+  EXPECT_EQ(wiring({.allocation = 2}), (Wiring{{0, 1}, {false, true}}));
+  EXPECT_EQ(wiring({.allocation = 1, .offset = 256}), (Wiring{{0, 1}, {true, true}}));
+  EXPECT_EQ(wiring({.allocation = 1}), (Wiring{{1, 1}, {true}}));
+}
+
+}  // namespace
+}  // namespace tenslet::webgpu
