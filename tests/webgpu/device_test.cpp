@@ -22,6 +22,12 @@ TEST_F(Devices, SoftwareIsListedButNeverTheDefault) {
   EXPECT_FALSE(describe(default_device()).is_software);
 }
 
+TEST_F(Devices, FindingThemPrintsNothing) {
+  testing::internal::CaptureStderr();
+  find_adapters(Configuration::from_environment());
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
+}
+
 TEST_F(Devices, TheBaselineHasNoFeatureAndTheDefaultLimits) {
   Configuration configuration = Configuration::from_environment();
   configuration.is_baseline = true;

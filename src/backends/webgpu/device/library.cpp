@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <wgpu.h>
 
+#include <cstdlib>
+
 #include "base/check.hpp"
 
 namespace tenslet::webgpu {
@@ -22,6 +24,24 @@ void* open_first(std::span<const std::string> places, std::string& path) {
   fail<DeviceError>("wgpu-native {} was not found (TENSLET_WGPU can name it): {}", wanted_version,
                     reason);
 }
+
+/// Mesa adds a layer that asks the display server which GPU to list first. Where there is no
+/// runtime folder, as in containers, it prints an error, and only the environment can turn it off.
+class WithoutDisplayLayer {
+ public:
+  WithoutDisplayLayer() {
+    if (is_needed_) setenv(name, "1", 0);
+  }
+  WithoutDisplayLayer(const WithoutDisplayLayer&) = delete;
+  WithoutDisplayLayer& operator=(const WithoutDisplayLayer&) = delete;
+  ~WithoutDisplayLayer() {
+    if (is_needed_) unsetenv(name);
+  }
+
+ private:
+  static constexpr const char* name = "NODEVICE_SELECT";
+  bool is_needed_ = std::getenv("XDG_RUNTIME_DIR") == nullptr && std::getenv(name) == nullptr;
+};
 
 }  // namespace
 
@@ -70,6 +90,7 @@ Owned<WGPUInstance> Library::create_instance() const {
       .backends = WGPUInstanceBackend_Vulkan | WGPUInstanceBackend_Metal | WGPUInstanceBackend_DX12,
       .flags = WGPUInstanceFlag_DiscardHalLabels};
   const WGPUInstanceDescriptor descriptor{.nextInChain = &extras.chain};
+  const WithoutDisplayLayer quiet;
   Owned<WGPUInstance> instance(extensions_->create_instance(&descriptor),
                                extensions_->release_instance);
   require<DeviceError>(instance != nullptr, "wgpu-native could not start");
