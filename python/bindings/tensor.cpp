@@ -165,8 +165,10 @@ void bind_operators(nb::class_<Tensor>& tensor) {
     tensor.def(
         name,
         [](const Tensor&, nb::handle other) -> Tensor {
-          if (!nb::hasattr(other, "__array_interface__") || nb::len(other.attr("shape")) == 0)
+          if (!nb::hasattr(other, "__array_interface__") ||
+              nb::cast<int>(other.attr("ndim")) == 0) {
             throw nb::next_overload();
+          }
           throw nb::type_error("cannot compare a tensor with an array: make it one with ts.tensor");
         },
         nb::is_operator());

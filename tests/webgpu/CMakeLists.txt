@@ -6,5 +6,5 @@ if(NOT TARGET tenslet_webgpu_headers)
 endif()
 
 tenslet_test(webgpu_device_test
-  SOURCES device_test.cpp limits_test.cpp
+  SOURCES device_test.cpp gradients_test.cpp limits_test.cpp
   LIBRARIES tenslet_objects tenslet_webgpu_headers)
