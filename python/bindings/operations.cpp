@@ -69,12 +69,12 @@ void Operations::bind_creation() {
   def(module, "randn", &create<randn>, "Standard normal.", "shape"_a, dtype, device, grad);
   def(
       module, "rng_state",
-      [](std::optional<Device> device) { return rng_state(device.value_or(default_device())); },
+      [](std::optional<Device> on) { return rng_state(on.value_or(default_device())); },
       "A copy of a device's generator.", "device"_a = nb::none());
   def(
       module, "set_rng_state",
-      [](const Tensor& state, std::optional<Device> device) {
-        set_rng_state(state, device.value_or(default_device()));
+      [](const Tensor& state, std::optional<Device> on) {
+        set_rng_state(state, on.value_or(default_device()));
       },
       "Puts back a generator that `rng_state` copied, on any device.", "state"_a,
       "device"_a = nb::none());

@@ -65,6 +65,7 @@ void drop_dead_code(Node& node) {
 
 void drop_dead_nodes(Graph& graph) {
   std::vector<bool> needed;
+  needed.reserve(graph.buffers.size());
   for (const Buffer& buffer : graph.buffers) {
     needed.push_back(buffer.kind != Buffer::Kind::temporary);
   }

@@ -22,8 +22,9 @@ constexpr std::int64_t max_useful_parts = 32;
 std::int64_t part_keys_for(const Space& space, const AttentionTile& tile, const Target& target) {
   const std::int64_t keys = space.count("key");
   const std::int64_t groups = space.count("batch") * ceil_div(space.count("query"), tile.queries);
-  const std::int64_t parts = std::max<std::int64_t>(
-      1, std::min({2 * target.compute_units / groups, keys / min_part_keys, max_useful_parts}));
+  const std::int64_t parts =
+      std::max<std::int64_t>(1, std::min({std::int64_t{2} * target.compute_units / groups,
+                                          keys / min_part_keys, max_useful_parts}));
   const std::int64_t rounds_per_tile = 3 + ceil_div(space.count("dim") + tile.keys(), tile.depth);
   return std::min(round_up(ceil_div(keys, parts), tile.keys()),
                   max_rounds / rounds_per_tile * tile.keys());
@@ -117,7 +118,7 @@ View grouped(View view, std::int64_t key_heads, std::int64_t group) {
 }
 
 View statistic(View both, int number) {
-  both.place.offset += 4 * number * both.strides[-1];
+  both.place.offset += std::int64_t{4} * number * both.strides[-1];
   both.alignment = 4;
   return both;
 }

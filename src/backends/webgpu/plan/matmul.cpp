@@ -138,8 +138,8 @@ GemmTile best_tile(std::int64_t products, std::int64_t rows, std::int64_t column
                    const Target& target) {
   const auto time_of = [&](const Tile& tile) {
     // A compute unit needs two workgroups, so that one multiplies while the other waits.
-    const std::int64_t busy =
-        std::max<std::int64_t>(tile.count(products, rows, columns), 2 * target.compute_units);
+    const std::int64_t busy = std::max<std::int64_t>(tile.count(products, rows, columns),
+                                                     std::int64_t{2} * target.compute_units);
     const double time = static_cast<double>(busy * tile.rows * tile.columns) / tile.efficiency;
     return std::pair(tile.bytes() > target.workgroup_bytes, time);
   };
