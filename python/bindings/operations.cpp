@@ -67,17 +67,9 @@ void Operations::bind_creation() {
       "start"_a, "stop"_a = nb::none(), "step"_a = 1, "dtype"_a = nb::none(), device);
   def(module, "rand", &create<rand>, "Uniform in [0, 1).", "shape"_a, dtype, device, grad);
   def(module, "randn", &create<randn>, "Standard normal.", "shape"_a, dtype, device, grad);
-  def(
-      module, "rng_state",
-      [](std::optional<Device> on) { return rng_state(on.value_or(default_device())); },
-      "A copy of a device's generator.", "device"_a = nb::none());
-  def(
-      module, "set_rng_state",
-      [](const Tensor& state, std::optional<Device> on) {
-        set_rng_state(state, on.value_or(default_device()));
-      },
-      "Puts back a generator that `rng_state` copied, on any device.", "state"_a,
-      "device"_a = nb::none());
+  def(module, "rng_state", &rng_state, "A copy of a device's generator.", device);
+  def(module, "set_rng_state", &set_rng_state,
+      "Puts back a generator that `rng_state` copied, on any device.", "state"_a, device);
   def(module, "manual_seed", &manual_seed, "Restarts every device's generator.", "seed"_a);
 }
 
