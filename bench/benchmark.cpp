@@ -46,7 +46,7 @@ Tensor sampled(Tensor tensor, const Argument& argument) {
     const std::int64_t count = argument.samples[axis];
     if (count == 0 || count >= size) continue;
     std::vector<std::int64_t> positions;
-positions.reserve(count);
+    positions.reserve(count);
     for (std::int64_t at = 0; at < count; ++at) positions.push_back(at * (size - 1) / (count - 1));
     Shape along_axis = Shape::filled(tensor.rank(), 1);
     Shape shape = tensor.shape();

@@ -25,8 +25,9 @@ struct Program {
   template <class Run, class Expect>
   Program(std::string name, Run running, Expect expecting)
       : label(std::move(name)),
-        run([running](const Tensors& x) { return Tensors{running(x)}; }),
-        expect([expecting](const Arrays& x) { return Arrays{expecting(x)}; }) {}
+        run([running = std::move(running)](const Tensors& x) { return Tensors{running(x)}; }),
+        expect(
+            [expecting = std::move(expecting)](const Arrays& x) { return Arrays{expecting(x)}; }) {}
 
   std::string label;
   std::function<Tensors(const Tensors&)> run;

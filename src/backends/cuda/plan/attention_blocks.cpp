@@ -9,7 +9,8 @@ struct Tile {
   int rows;
   int columns;
   int warp_rows;
-  /// Its rate on a large problem on an H200, as a share of the best tile's.
+  /// Its rate on a large problem, as a share of the best tile's. Measured on an H200 for the `mma`
+  /// path's forward pass, and estimated for the rest.
   double efficiency;
   /// Of columns, in a pass for gradients.
   int stages = 1;

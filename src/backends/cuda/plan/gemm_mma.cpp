@@ -15,7 +15,7 @@ struct Tile {
   int stages;
   /// Of the blocks that share a multiprocessor, if its shared memory allows.
   int resident;
-  /// Its rate on a large problem on an H200, as a share of the best tile's.
+  /// Roughly its rate on a large problem on an H200, as a share of the best tile's.
   double efficiency;
 
   int shared_bytes() const { return stages * (m + n) * step_bytes; }

@@ -12,7 +12,7 @@ struct Tile {
   int thread_m;
   int thread_n;
   int resident;
-  /// Its rate on a large problem on an H200, as a share of the best tile's.
+  /// Roughly its rate on a large problem on an H200, as a share of the best tile's.
   double efficiency;
 
   int shared_bytes() const { return 2 * k * (m + 4 + n + 4) * static_cast<int>(sizeof(float)); }
