@@ -48,7 +48,7 @@ def logits(row: Json, weights: Tensors, ids: Tensor) -> Tensor:
     x = F.embedding(ids, weights["wte.weight"]) + weights["wpe.weight"][: ids.shape[1]]
     for block in (f"h.{at}." for at in range(layers)):
         packed = linear(block + "attn.c_attn", norm(block + "ln_1", x))
-        q, k, v = (part.unflatten(2, (heads, -1)).transpose(1, 2) for part in packed.chunk(3, 2))
+        q, k, v = (torch.unflatten(t, 2, (heads, -1)).transpose(1, 2) for t in packed.chunk(3, 2))
         attended = F.scaled_dot_product_attention(q, k, v, is_causal=True)
         x = x + linear(block + "attn.c_proj", attended.transpose(1, 2).flatten(2))
         hidden = F.gelu(linear(block + "mlp.c_fc", norm(block + "ln_2", x)), approximate="tanh")
@@ -96,7 +96,7 @@ def training_step(
 
     def step() -> Tensor:
         optimizer.zero_grad()
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.enable_grad():
             with torch.autocast(ids.device.type, dtype, dtype != torch.float32, False):
                 loss = forward(ids)
             torch.autograd.backward(loss)

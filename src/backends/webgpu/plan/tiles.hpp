@@ -34,7 +34,7 @@ struct GemmTile {
   std::int64_t thread_rows;
   std::int64_t thread_columns;
   std::int64_t stages;
-  /// Its speed on a full device, against the best.
+  /// An estimate of its speed on a full device, against the best.
   double efficiency;
 
   std::int64_t threads() const { return rows / thread_rows * (columns / thread_columns); }
