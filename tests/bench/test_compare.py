@@ -67,7 +67,8 @@ def test_every_kind_of_row_is_checked_and_timed(tmp_path):
     assert [row["id"] for row in rows] == ids
     for row in rows:
         assert row["tenslet_us"] > 0 and row["peer_us"] > 0
-        assert row["peer"] == "PyTorch" and row["device"]
+        peer = "reading the weights" if row["id"].startswith("decode") else "PyTorch"
+        assert row["peer"] == peer and row["device"]
         assert row["id"] in done.stdout
 
 
