@@ -17,3 +17,17 @@ function(tenslet_export_only_api target)
   target_link_options(${target} PRIVATE LINKER:--version-script=${script})
   set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${script})
 endfunction()
+
+# Generates `output`, which holds the text of each file that matches `pattern`. The other arguments
+# are those of embed_kernels.cmake.
+function(tenslet_embed_kernels output pattern)
+  cmake_parse_arguments(PARSE_ARGV 2 embed "" "HEADER;TYPE;FUNCTION" "")
+  set(script ${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake)
+  file(GLOB files CONFIGURE_DEPENDS ${pattern})
+  add_custom_command(OUTPUT ${output}
+    COMMAND ${CMAKE_COMMAND} -DOUTPUT=${output} "-DFILES=${files}" -DHEADER=${embed_HEADER}
+      -DTYPE=${embed_TYPE} -DFUNCTION=${embed_FUNCTION} -P ${script}
+    DEPENDS ${files} ${script}
+    COMMENT "Embedding ${pattern}"
+    VERBATIM)
+endfunction()

@@ -34,14 +34,8 @@ message(STATUS "CUDA back end: on, with ${cuda_root}")
 add_library(tenslet_cuda_headers INTERFACE)
 target_include_directories(tenslet_cuda_headers SYSTEM INTERFACE ${cuda_root}/include)
 
-file(GLOB kernel_headers CONFIGURE_DEPENDS kernels/*.cuh)
-add_custom_command(OUTPUT embedded_headers.cpp
-  COMMAND ${CMAKE_COMMAND} -DOUTPUT=embedded_headers.cpp "-DFILES=${kernel_headers}"
-    -DHEADER=backends/cuda/jit/headers.hpp -DTYPE=tenslet::cuda::Header
-    -DFUNCTION=tenslet::cuda::embedded_headers -P ${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake
-  DEPENDS ${kernel_headers} ${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake
-  COMMENT "Embedding the CUDA kernels"
-  VERBATIM)
+tenslet_embed_kernels(embedded_headers.cpp kernels/*.cuh HEADER backends/cuda/jit/headers.hpp
+  TYPE tenslet::cuda::Header FUNCTION tenslet::cuda::embedded_headers)
 
 # A target of its own, so that no other part of the core can include CUDA's headers.
 add_library(tenslet_cuda STATIC

@@ -1,11 +1,5 @@
-file(GLOB shaders CONFIGURE_DEPENDS shaders/*.wgsl)
-add_custom_command(OUTPUT embedded_shaders.cpp
-  COMMAND ${CMAKE_COMMAND} -DOUTPUT=embedded_shaders.cpp "-DFILES=${shaders}"
-    -DHEADER=backends/webgpu/plan/template.hpp -DTYPE=tenslet::webgpu::ShaderFile
-    -DFUNCTION=tenslet::webgpu::embedded_shaders -P ${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake
-  DEPENDS ${shaders} ${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake
-  COMMENT "Embedding the WebGPU shaders"
-  VERBATIM)
+tenslet_embed_kernels(embedded_shaders.cpp shaders/*.wgsl HEADER backends/webgpu/plan/template.hpp
+  TYPE tenslet::webgpu::ShaderFile FUNCTION tenslet::webgpu::embedded_shaders)
 
 # The planners need nothing of WebGPU's.
 add_library(tenslet_webgpu STATIC
