@@ -34,6 +34,7 @@ PUBLIC_HEADERS = {
     "hub": "models",
     "interop": "tensor",
     "settings": "base",
+    "sha256": "base",
     "shape": "base",
     "stream": "runtime",
     "tenslet": "umbrella",

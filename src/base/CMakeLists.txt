@@ -1,1 +1,1 @@
-target_sources(tenslet_objects PRIVATE dtype.cpp shape.cpp)
+target_sources(tenslet_objects PRIVATE dtype.cpp sha256.cpp shape.cpp)

@@ -1,1 +1,1 @@
-tenslet_test(io_tests SOURCES load_test.cpp save_test.cpp LIBRARIES tenslet)
+tenslet_test(io_tests SOURCES load_test.cpp save_test.cpp sha256_test.cpp LIBRARIES tenslet)

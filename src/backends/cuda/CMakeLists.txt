@@ -41,7 +41,7 @@ tenslet_embed_kernels(embedded_headers.cpp kernels/*.cuh HEADER backends/cuda/ji
 add_library(tenslet_cuda STATIC
   backend.cpp configuration.cpp discover.cpp kernel.cpp modules.cpp queue.cpp recording.cpp
   driver/context.cpp driver/driver.cpp driver/library.cpp
-  jit/compiler.cpp jit/disk_cache.cpp jit/headers.cpp jit/nvrtc.cpp jit/sha256.cpp
+  jit/compiler.cpp jit/disk_cache.cpp jit/headers.cpp jit/nvrtc.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.cpp)
 tenslet_configure(tenslet_cuda)
 target_include_directories(tenslet_cuda PRIVATE

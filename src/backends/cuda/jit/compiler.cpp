@@ -3,7 +3,8 @@
 #include <filesystem>
 #include <fstream>
 
-#include "backends/cuda/jit/sha256.hpp"
+#include <tenslet/sha256.hpp>
+
 #include "base/check.hpp"
 
 namespace tenslet::cuda {

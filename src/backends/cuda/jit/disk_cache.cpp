@@ -9,7 +9,7 @@
 #include <fstream>
 #include <random>
 
-#include "backends/cuda/jit/sha256.hpp"
+#include <tenslet/sha256.hpp>
 
 namespace tenslet::cuda {
 namespace {

@@ -1,12 +1,12 @@
-#include "backends/cuda/jit/sha256.hpp"
-
 #include <fmt/core.h>
 
 #include <array>
 #include <bit>
 #include <cstdint>
 
-namespace tenslet::cuda {
+#include <tenslet/sha256.hpp>
+
+namespace tenslet {
 namespace {
 
 using Word = std::uint32_t;
@@ -64,18 +64,34 @@ std::string_view absorb(State& state, std::string_view bytes) {
 
 }  // namespace
 
-std::string sha256(std::string_view message) {
-  State state = initial_state;
-  std::string tail(absorb(state, message));
-  tail.push_back('\x80');
-  while ((tail.size() + length_bytes) % block_bytes != 0) tail.push_back('\0');
-  const std::uint64_t bits = std::uint64_t{message.size()} * 8;
-  for (int shift = 56; shift >= 0; shift -= 8) tail.push_back(static_cast<char>(bits >> shift));
-  absorb(state, tail);
+Sha256::Sha256() : state_(initial_state) {}
 
-  std::string digits;
-  for (const Word word : state) digits += fmt::format("{:08x}", word);
-  return digits;
+void Sha256::append(std::string_view bytes) {
+  size_ += bytes.size();
+  const std::string_view filling = bytes.substr(0, block_bytes - pending_.size());
+  pending_ += filling;
+  if (pending_.size() < block_bytes) return;
+  absorb(state_, pending_);
+  pending_ = absorb(state_, bytes.substr(filling.size()));
 }
 
-}  // namespace tenslet::cuda
+std::string Sha256::digits() const {
+  std::string tail = pending_ + '\x80';
+  while ((tail.size() + length_bytes) % block_bytes != 0) tail.push_back('\0');
+  const std::uint64_t bits = size_ * 8;
+  for (int shift = 56; shift >= 0; shift -= 8) tail.push_back(static_cast<char>(bits >> shift));
+  State state = state_;
+  absorb(state, tail);
+
+  std::string text;
+  for (const Word word : state) text += fmt::format("{:08x}", word);
+  return text;
+}
+
+std::string sha256(std::string_view message) {
+  Sha256 hash;
+  hash.append(message);
+  return hash.digits();
+}
+
+}  // namespace tenslet
