@@ -117,6 +117,35 @@ double Benchmark::median_time(double seconds) const {
   return *middle;
 }
 
+Profile Benchmark::profile(double seconds) const {
+  const double replays = seconds / (time_once() * static_cast<double>(calls()));
+  Profile all = tenslet::profile([this] { replay_(); },
+                                 {.repeats = static_cast<int>(std::clamp(replays / 2, 4.0, 20.0))});
+  const std::size_t count = all.kernels.size() / inputs_.size();
+  // Calls that share work, or end differently, are shown as they are.
+  for (std::size_t at = 0; at < all.kernels.size(); ++at) {
+    if (count * inputs_.size() != all.kernels.size()) return all;
+    if (all.kernels[at].name != all.kernels[at % count].name) return all;
+  }
+  const double weight = 1 / static_cast<double>(calls());
+  Profile one{.seconds = all.seconds * weight, .calls = all.calls};
+  for (std::size_t at = 0; at < all.kernels.size(); ++at) {
+    KernelProfile& kernel = all.kernels[at];
+    kernel.seconds *= weight;
+    for (KernelPart& part : kernel.parts) part.seconds *= weight;
+    if (at < count) {
+      one.kernels.push_back(kernel);
+      continue;
+    }
+    KernelProfile& sum = one.kernels[at % count];
+    sum.seconds += kernel.seconds;
+    for (std::size_t part = 0; part < std::min(sum.parts.size(), kernel.parts.size()); ++part) {
+      sum.parts[part].seconds += kernel.parts[part].seconds;
+    }
+  }
+  return one;
+}
+
 NamedTensors Benchmark::sample() const {
   if (workload_.sample) return workload_.sample();
   NamedTensors tensors = workload_.weights;

@@ -5,6 +5,8 @@
 #include <functional>
 #include <vector>
 
+#include <tenslet/profile.hpp>
+
 #include "rows.hpp"
 #include "workload.hpp"
 
@@ -30,6 +32,8 @@ class Benchmark {
   double time_once() const;
   /// The median of `time_once` over about `seconds`, after a warm-up.
   double median_time(double seconds) const;
+  /// Of one call, as the mean over those of a replay, measured for about `seconds`.
+  Profile profile(double seconds) const;
 
   /// Parts of one call's inputs and of the result that a replay gives for them, by their names,
   /// and all the weights.

@@ -26,6 +26,8 @@ struct BenchOptions {
   double scale = 1;
   bool list = false;
   bool serve = false;
+  bool profile = false;
+  std::string trace_folder;
 };
 
 std::vector<Row> select_rows(const BenchOptions& options, const SharedOptions& shared) {
@@ -88,8 +90,39 @@ int list(const std::vector<Row>& rows, bool as_json) {
   return exit_success;
 }
 
+Json to_json(const Profile& profile) {
+  Json kernels = Json::array();
+  for (const KernelProfile& kernel : profile.kernels) {
+    Json parts = Json::array();
+    for (const KernelPart& part : kernel.parts) {
+      parts.push_back({{"name", part.name}, {"us", part.seconds * 1e6}});
+    }
+    kernels.push_back({{"name", kernel.name},
+                       {"operations", kernel.operations},
+                       {"kind", kernel.kind},
+                       {"shapes", kernel.shapes},
+                       {"us", kernel.seconds * 1e6},
+                       {"flops", kernel.flops},
+                       {"bytes", kernel.bytes},
+                       {"parts", parts}});
+  }
+  return {{"us", profile.seconds * 1e6}, {"kernels", kernels}};
+}
+
+/// Adds the profile to `entry`, saves its trace if that is asked for, and returns its report.
+std::string profile(const Benchmark& benchmark, const BenchOptions& options, Json& entry) {
+  const Profile profile = benchmark.profile(seconds_per_row);
+  entry["profile"] = to_json(profile);
+  if (!options.trace_folder.empty()) {
+    std::filesystem::create_directories(options.trace_folder);
+    profile.save_trace(std::filesystem::path(options.trace_folder) /
+                       (entry["id"].get<std::string>() + ".json"));
+  }
+  return "\n\n" + profile.report();
+}
+
 /// Adds the figures to `entry`, and returns them as the table shows them.
-std::string measure(const Row& row, Json& entry) {
+std::string measure(const Row& row, const BenchOptions& options, Json& entry) {
   const Benchmark benchmark(row);
   const double seconds = benchmark.median_time(seconds_per_row);
   const double teraflops = benchmark.workload().flops / seconds * 1e-12;
@@ -98,12 +131,13 @@ std::string measure(const Row& row, Json& entry) {
                 {"tflop_per_s", teraflops},
                 {"gb_per_s", gigabytes},
                 {"launches", benchmark.launches()}});
-  return fmt::format("{:>11.1f} {:>9} {:>8.1f} {:>8}", seconds * 1e6,
+  const bool profiles = options.profile || !options.trace_folder.empty();
+  return fmt::format("{:>11.1f} {:>9} {:>8.1f} {:>8}{}", seconds * 1e6,
                      teraflops > 0 ? fmt::format("{:.4g}", teraflops) : "-", gigabytes,
-                     benchmark.launches());
+                     benchmark.launches(), profiles ? profile(benchmark, options, entry) : "");
 }
 
-int run_rows(const std::vector<Row>& rows, bool as_json) {
+int run_rows(const std::vector<Row>& rows, const BenchOptions& options, bool as_json) {
   Json entries = Json::array();
   for (const Row& row : rows) entries.push_back(to_json(row));
   if (!as_json) {
@@ -115,7 +149,7 @@ int run_rows(const std::vector<Row>& rows, bool as_json) {
   for (std::size_t at = 0; at < rows.size(); ++at) {
     std::string figures;
     try {
-      figures = measure(rows[at], entries[at]);
+      figures = measure(rows[at], options, entries[at]);
       release_cached_memory(rows[at].device);
     } catch (const Error& error) {
       entries[at]["error"] = error.what();
@@ -198,12 +232,16 @@ Command bench_command() {
       .options = {{"patterns", "PATTERN", "The rows to run", &options->patterns},
                   {"--scale", "FACTOR", "Multiply the sizes, in steps of 8", &options->scale},
                   {"--list", "", "Show the rows and run nothing", &options->list},
+                  {"--profile", "", "List each row's kernels with their times and rates",
+                   &options->profile},
+                  {"--trace", "FOLDER", "Profile, and save FOLDER/ID.json for Perfetto",
+                   &options->trace_folder},
                   {"--serve", "", "Take requests from bench/compare.py on standard input",
                    &options->serve}},
       .run = [options](const SharedOptions& shared) {
         const std::vector<Row> rows = select_rows(*options, shared);
         if (options->list) return list(rows, shared.json);
-        return options->serve ? Server(rows).run() : run_rows(rows, shared.json);
+        return options->serve ? Server(rows).run() : run_rows(rows, *options, shared.json);
       }};
 }
 

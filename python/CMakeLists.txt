@@ -44,6 +44,7 @@ tenslet_extension(_core
   bindings/module.cpp
   bindings/operations.cpp
   bindings/optim.cpp
+  bindings/profile.cpp
   bindings/runtime.cpp
   bindings/tensor.cpp)
 set_source_files_properties(bindings/core.cpp PROPERTIES

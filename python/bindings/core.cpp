@@ -1,5 +1,6 @@
 #include "binding.hpp"
 #include "layers.hpp"
+#include "profile.hpp"
 
 NB_MODULE(_core, module) {
   using namespace tenslet::python;
@@ -18,6 +19,7 @@ NB_MODULE(_core, module) {
   bind_operations(module, tensor);
   bind_autograd(module, tensor);
   bind_compile(module);
+  bind_profile(module);
 
   nb::module_ nn = module.def_submodule("_nn");
   bind_module(nn);

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "graph/passes.hpp"
+#include "runtime/profiler.hpp"
 
 namespace tenslet::graph {
 
@@ -201,7 +202,16 @@ void Plan::launch(const Frame& frame, Replay& replay) const {
   if (writes_shared_state_) lock.lock();
   runtime::Lane& lane = graph_.context->current_lane();
   for (const auto& [id, access] : accesses_) frame.storage(id)->order(lane, access);
-  replay.recording->replay(lane.queue());
+  if (runtime::Profiler* profiler = runtime::Profiler::current()) [[unlikely]] {
+    std::vector<runtime::Profiler::Item> items;
+    items.reserve(graph_.nodes.size());
+    for (const Node& node : graph_.nodes) {
+      items.push_back({node.name, node.problem(), node.kernel, launch_of(node, frame)});
+    }
+    profiler->run(*graph_.context, lane, items);
+  } else {
+    replay.recording->replay(lane.queue());
+  }
   for (const auto& [id, access] : accesses_) frame.storage(id)->note(lane, access);
   graph_.context->counters().launches += launches_;
 }

@@ -1,1 +1,1 @@
-target_sources(tenslet_objects PRIVATE expr.cpp operand.cpp)
+target_sources(tenslet_objects PRIVATE expr.cpp operand.cpp work.cpp)

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/exchange.hpp"
+#include "runtime/profiler.hpp"
 
 namespace tenslet::runtime {
 
@@ -37,7 +38,12 @@ void execute(const ir::Primitive& primitive, std::span<const View* const> operan
   for (std::size_t at = 0; at < operands.size(); ++at) {
     operands[at]->storage->order(lane, access(at));
   }
-  context.backend().launch(lane.queue(), launch);
+  if (Profiler* profiler = Profiler::current()) [[unlikely]] {
+    const Profiler::Item item{{}, ProblemRef{primitive, layouts, inputs}.copy(), kernel, launch};
+    profiler->run(context, lane, {&item, 1});
+  } else {
+    context.backend().launch(lane.queue(), launch);
+  }
   for (std::size_t at = 0; at < operands.size(); ++at) {
     operands[at]->storage->note(lane, access(at));
   }

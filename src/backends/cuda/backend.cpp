@@ -7,6 +7,7 @@
 #include "backends/cuda/modules.hpp"
 #include "backends/cuda/queue.hpp"
 #include "backends/cuda/recording.hpp"
+#include "backends/cuda/stopwatch.hpp"
 #include "base/check.hpp"
 
 namespace tenslet::cuda {
@@ -24,7 +25,7 @@ CUevent event_of(const runtime::Marker& marker) {
   return static_cast<const Marker&>(marker).event.get();
 }
 
-class Backend final : public PlanRunner {
+class Backend final : public PlanRunner, public runtime::Timekeeper {
  public:
   Backend(std::shared_ptr<const Driver> driver, const Card& card, const Nvrtc& nvrtc,
           const Configuration& configuration)
@@ -89,6 +90,11 @@ class Backend final : public PlanRunner {
 
   std::unique_ptr<runtime::Recording> record(std::span<const runtime::Launch> launches) override {
     return std::make_unique<Recording>(context(), launches, overlap_);
+  }
+
+  std::unique_ptr<runtime::Stopwatch> record_timed(std::span<const runtime::Launch> launches,
+                                                   runtime::Stopwatch::Grain grain) override {
+    return cuda::make_stopwatch(*this, launches, grain);
   }
 
   std::unique_ptr<runtime::Queue> make_queue() override {

@@ -7,6 +7,7 @@
 
 #include "backends/webgpu/kernel.hpp"
 #include "backends/webgpu/session.hpp"
+#include "backends/webgpu/stopwatch.hpp"
 
 namespace tenslet::webgpu {
 namespace {
@@ -54,7 +55,7 @@ class Recording final : public runtime::Recording {
   std::uintptr_t fault_ = 0;
 };
 
-class Backend final : public runtime::Backend {
+class Backend final : public runtime::Backend, public runtime::Timekeeper {
  public:
   Backend(Adapter adapter, const Configuration& configuration)
       : adapter_(std::move(adapter)), dump_folder_(configuration.dump_folder) {}
@@ -103,6 +104,11 @@ class Backend final : public runtime::Backend {
     return std::make_unique<Recording>(launches);
   }
 
+  std::unique_ptr<runtime::Stopwatch> record_timed(std::span<const runtime::Launch> launches,
+                                                   runtime::Stopwatch::Grain grain) override {
+    return adapter_.has_timestamps ? webgpu::make_stopwatch(claim(), launches, grain) : nullptr;
+  }
+
   std::unique_ptr<runtime::Queue> make_queue() override { return std::make_unique<Queue>(claim()); }
 
   void synchronize(runtime::Queue& queue) override { own(queue).download({}, {}); }
@@ -111,7 +117,9 @@ class Backend final : public runtime::Backend {
     auto marker = std::make_unique<Marker>();
     const std::lock_guard lock(session_->mutex);
     Batcher& batcher = session_->batcher;
-    if (timed && adapter_.has_timestamps) batcher.stamp(marker->stamp.emplace(make_stamp()).get());
+    if (timed && adapter_.has_timestamps) {
+      batcher.stamp(marker->stamp.emplace(make_stamp(session_->gpu)).get());
+    }
     marker->submission = batcher.submit();
     if (timed && !adapter_.has_timestamps) {
       batcher.wait(marker->submission);
@@ -145,15 +153,6 @@ class Backend final : public runtime::Backend {
     const std::lock_guard lock(claim_mutex_);
     if (!session_) session_ = Session::open(adapter_, dump_folder_);
     return session_;
-  }
-
-  Owned<WGPUQuerySet> make_stamp() const {
-    const Gpu& gpu = session_->gpu;
-    const WGPUQuerySetDescriptor descriptor{.type = WGPUQueryType_Timestamp, .count = 1};
-    Owned<WGPUQuerySet> stamp(gpu.wgpu().create_queries(gpu.device(), &descriptor),
-                              gpu.wgpu().release_queries);
-    gpu.check("making a timestamp");
-    return stamp;
   }
 
   Adapter adapter_;

@@ -96,13 +96,18 @@ BoundLaunch Queue::bind(const runtime::Launch& launch) const {
   return bound;
 }
 
-void Queue::run(std::span<const BoundLaunch> launches, Submit when) {
+void Queue::run(std::span<const BoundLaunch> launches, Submit when,
+                const std::function<void(bool is_end)>& between) {
   const std::lock_guard lock(session_->mutex);
   Batcher& batcher = session_->batcher;
   for (const BoundLaunch& launch : launches) {
     is_suspect_ |= launch.may_fault;
-    for (const Dispatch& dispatch : launch.dispatches) batcher.dispatch(dispatch);
+    for (const Dispatch& dispatch : launch.dispatches) {
+      if (between) between(false);
+      batcher.dispatch(dispatch);
+    }
   }
+  if (between) between(true);
   if (when == Submit::now) {
     batcher.submit();
   } else {

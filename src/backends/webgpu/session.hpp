@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -52,7 +53,9 @@ class Queue final : public runtime::Queue {
   BoundLaunch bind(const runtime::Launch& launch) const;
 
   enum class Submit : std::uint8_t { if_worthwhile, now };
-  void run(std::span<const BoundLaunch> launches, Submit when);
+  /// `between` is called, under the session's mutex, before each dispatch and at the end.
+  void run(std::span<const BoundLaunch> launches, Submit when,
+           const std::function<void(bool is_end)>& between = {});
 
   void upload(runtime::Address to, std::span<const std::byte> bytes);
   /// Waits for all the work, and throws ArgumentError if this stream's met an index out of range.

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "backends/cuda/backend.hpp"
+#include "runtime/stopwatch.hpp"
+
+namespace tenslet::cuda {
+
+/// A graph in which a kernel of one thread reads the card's clock between the others. No gap of the
+/// host's is in a lap, and neighbours overlap as they do in a replay, which events would prevent.
+std::unique_ptr<runtime::Stopwatch> make_stopwatch(PlanRunner& runner,
+                                                   std::span<const runtime::Launch> launches,
+                                                   runtime::Stopwatch::Grain grain);
+
+}  // namespace tenslet::cuda

@@ -1,0 +1,84 @@
+#include "backends/webgpu/stopwatch.hpp"
+
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "base/check.hpp"
+
+namespace tenslet::webgpu {
+namespace {
+
+class Stopwatch final : public runtime::Stopwatch {
+ public:
+  Stopwatch(std::shared_ptr<Session> session, std::span<const runtime::Launch> launches,
+            Grain grain)
+      : session_(std::move(session)), launches_(launches.begin(), launches.end()), grain_(grain) {
+    for (std::size_t position = 0; position < launches.size(); ++position) {
+      const runtime::Kernel& kernel = *launches[position].kernel;
+      for (int step = 1; step <= kernel.launches; ++step) {
+        laps_.push_back({position, fmt::format("{}, step {}", kernel.name, step)});
+      }
+    }
+    if (grain == Grain::whole) laps_.resize(1);
+    const std::lock_guard lock(session_->mutex);
+    while (stamps_.size() <= laps_.size()) stamps_.push_back(make_stamp(session_->gpu));
+  }
+
+  void rebind(std::size_t position, const runtime::Launch& launch) override {
+    launches_[position] = launch;
+  }
+
+  void replay(runtime::Queue& stream) override {
+    auto& queue = static_cast<Queue&>(stream);
+    std::vector<BoundLaunch> bound;
+    bound.reserve(launches_.size());
+    for (const runtime::Launch& launch : launches_) bound.push_back(queue.bind(launch));
+
+    Batcher& batcher = session_->batcher;
+    auto next = stamps_.begin();
+    queue.run(bound, Queue::Submit::now, [&](bool is_end) {
+      if (grain_ == Grain::kernels || next == stamps_.begin() || is_end) {
+        batcher.stamp((next++)->get());
+      }
+    });
+  }
+
+  std::vector<Lap> laps(runtime::Queue& /*queue*/) override {
+    const std::lock_guard lock(session_->mutex);
+    const Gpu& gpu = session_->gpu;
+    const double tick = gpu.wgpu().seconds_per_tick(gpu.queue());
+    std::uint64_t start = session_->batcher.read_stamp(stamps_.front().get());
+    for (std::size_t at = 0; at < laps_.size(); ++at) {
+      const std::uint64_t end = session_->batcher.read_stamp(stamps_[at + 1].get());
+      laps_[at].seconds = static_cast<double>(static_cast<std::int64_t>(end - start)) * tick;
+      start = end;
+    }
+    return laps_;
+  }
+
+ private:
+  std::shared_ptr<Session> session_;
+  std::vector<runtime::Launch> launches_;
+  Grain grain_;
+  std::vector<Lap> laps_;
+  std::vector<Owned<WGPUQuerySet>> stamps_;
+};
+
+}  // namespace
+
+Owned<WGPUQuerySet> make_stamp(const Gpu& gpu) {
+  const WGPUQuerySetDescriptor descriptor{.type = WGPUQueryType_Timestamp, .count = 1};
+  Owned<WGPUQuerySet> stamp(gpu.wgpu().create_queries(gpu.device(), &descriptor),
+                            gpu.wgpu().release_queries);
+  gpu.check("making a timestamp");
+  return stamp;
+}
+
+std::unique_ptr<runtime::Stopwatch> make_stopwatch(std::shared_ptr<Session> session,
+                                                   std::span<const runtime::Launch> launches,
+                                                   runtime::Stopwatch::Grain grain) {
+  return std::make_unique<Stopwatch>(std::move(session), launches, grain);
+}
+
+}  // namespace tenslet::webgpu

@@ -1,0 +1,67 @@
+// While a thread is profiled, what it would launch or replay comes here, and runs once under a
+// clock.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <tenslet/profile.hpp>
+
+#include "runtime/context.hpp"
+#include "runtime/stopwatch.hpp"
+
+namespace tenslet::runtime {
+
+class Profiler {
+ public:
+  /// A launch, and what it is for.
+  struct Item {
+    /// Empty for an eager operation.
+    std::string operations;
+    ir::Problem problem;
+    std::shared_ptr<const Kernel> kernel;
+    Launch launch;
+  };
+
+  /// The calling thread's, or null.
+  static Profiler* current();
+
+  /// As `tenslet::profile`.
+  static Profile measure(const std::function<void()>& function, int repeats);
+
+  /// Queues the items, in place of one replay or one eager launch.
+  void run(Context& context, Lane& lane, std::span<const Item> items);
+
+ private:
+  /// A stopwatch, with all that it has measured.
+  struct Series {
+    std::unique_ptr<Stopwatch> stopwatch;
+    /// Where a replay was queued whose laps are still to be read.
+    Lane* unread = nullptr;
+    std::vector<std::vector<Stopwatch::Lap>> replays;
+  };
+
+  /// What one `run` of each call has in common.
+  struct Segment {
+    Device device;
+    std::vector<Item> items;
+    /// By grain.
+    std::array<Series, 2> series;
+  };
+
+  void time_call(const std::function<void()>& function, Stopwatch::Grain grain);
+  void read_laps();
+  static void add_to(Profile& profile, const Segment& segment);
+
+  Stopwatch::Grain grain_ = Stopwatch::Grain::whole;
+  std::vector<std::unique_ptr<Segment>> segments_;
+  /// How many segments the present call has run.
+  std::size_t reached_ = 0;
+};
+
+}  // namespace tenslet::runtime

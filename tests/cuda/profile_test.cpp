@@ -1,0 +1,38 @@
+// What the driver is asked to run while a function is profiled.
+#include <algorithm>
+
+#include <tenslet/profile.hpp>
+
+#include "cuda/card.hpp"
+
+namespace tenslet {
+namespace {
+
+using Profiling = CardTest;
+
+TEST_F(Profiling, RunsEachKernelOnceACallInsideOneGraph) {
+  const Tensor x = empty({1 << 22});
+  const auto run = compile([](const Tensor& in) { return in / sum(in); });
+  run(x);
+  const std::vector<fake_cuda::KernelRun> plain = finish().kernels;
+
+  const Profile found = profile([&] { run(x); }, {.repeats = 2});
+  const fake_cuda::Activity activity = finish();
+  EXPECT_EQ(activity.graph_launches, found.calls);
+  std::vector<std::string> ran;
+  for (const fake_cuda::KernelRun& kernel : activity.kernels) {
+    if (kernel.name != "stamp") ran.push_back(kernel.name);
+  }
+  ASSERT_EQ(ran.size(), plain.size() * found.calls);
+  for (std::size_t at = 0; at < ran.size(); ++at) EXPECT_EQ(ran[at], plain[at % plain.size()].name);
+
+  // In the last call a stamp follows every launch, and each launch is in the profile.
+  ASSERT_EQ(found.kernels.size(), 2);
+  EXPECT_EQ(std::max<std::size_t>(found.kernels[0].parts.size(), 1) + 1, plain.size());
+  for (std::size_t at = 0; at < plain.size(); ++at) {
+    EXPECT_EQ(activity.kernels[activity.kernels.size() - 1 - 2 * at].name, "stamp");
+  }
+}
+
+}  // namespace
+}  // namespace tenslet
