@@ -8,6 +8,7 @@
 #include <tenslet/error.hpp>
 #include <tenslet/interop.hpp>
 #include <tenslet/io.hpp>
+#include <tenslet/memory.hpp>
 #include <tenslet/nn.hpp>
 #include <tenslet/ops.hpp>
 #include <tenslet/optim.hpp>

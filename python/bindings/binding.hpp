@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "arguments.hpp"
+#include "gil.hpp"
 
 namespace tenslet::python {
 
@@ -23,7 +24,7 @@ using nb::literals::operator""_a;
 template <class Result, class... Parameters>
 auto adapt(Result (*function)(Parameters...)) {
   return [function](Given<Parameters>... given) -> Result {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     return function(take<Parameters>(given)...);
   };
 }
@@ -31,7 +32,7 @@ auto adapt(Result (*function)(Parameters...)) {
 template <class Result, class Self, class... Parameters>
 auto adapt(Result (Self::*method)(Parameters...) const) {
   return [method](const Self& self, Given<Parameters>... given) -> Result {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     return (self.*method)(take<Parameters>(given)...);
   };
 }
@@ -39,7 +40,7 @@ auto adapt(Result (Self::*method)(Parameters...) const) {
 template <class Result, class Self, class... Parameters>
 auto adapt(Result (Self::*method)(Parameters...)) {
   return [method](Self& self, Given<Parameters>... given) -> Result {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     return (self.*method)(take<Parameters>(given)...);
   };
 }
@@ -59,7 +60,7 @@ void def(Scope& scope, const char* name, Function function, const Extras&... ext
 template <class Class, class Made, class... Parameters, class... Extras>
 void def_init(Class& scope, Made (*make)(Parameters...), const Extras&... extras) {
   const auto construct = [make](Made* self, Given<Parameters>... given) {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     new (self) Made(make(take<Parameters>(given)...));
   };
   scope.def("__init__", construct, extras...);

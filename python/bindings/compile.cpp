@@ -13,23 +13,27 @@ using Trace = nb::typed<nb::callable, Results(std::vector<Tensor>)>;
 
 PlanCache::Body body_of(nb::handle trace) {
   return [trace](std::span<const Tensor> stand_ins) -> PlanCache::Results {
-    const nb::gil_scoped_acquire locked;
-    auto [tensors, number] =
-        nb::cast<Results>(trace(std::vector(stand_ins.begin(), stand_ins.end())));
+    const Locked locked;
+    const nb::object given = nb::cast(std::vector(stand_ins.begin(), stand_ins.end()));
+    // Through Python's own API, so that no destructor lies between it and the guard.
+    const nb::object returned = nb::steal(
+        without_being_unwound([&] { return PyObject_CallOneArg(trace.ptr(), given.ptr()); }));
+    if (!returned.is_valid()) throw nb::python_error();
+    auto [tensors, number] = nb::cast<Results>(returned);
     return {std::move(tensors), std::make_shared<std::int64_t>(number)};
   };
 }
 
 Results call(const PlanCache& self, const std::vector<Tensor>& tensors, std::int64_t key,
              const Trace& trace) {
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   PlanCache::Results results = self.call(tensors, std::to_string(key), body_of(trace));
   return {std::move(results.tensors), *static_cast<const std::int64_t*>(results.structure.get())};
 }
 
 std::string dump(const PlanCache& self, const std::vector<Tensor>& tensors, std::int64_t key,
                  const Trace& trace) {
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   return self.dump(tensors, std::to_string(key), body_of(trace));
 }
 

@@ -75,7 +75,7 @@ nb::ndarray<Framework> array_of(const SharedView& view) {
 nb::ndarray<nb::numpy> to_numpy(const Tensor& self) {
   SharedView copy;
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     const DType dtype = self.dtype();
     const bool is_foreign = dtype == bfloat16 || dtype == float8_e4m3 || dtype == float8_e5m2;
     const Tensor source = is_foreign ? self.detach().to(float32) : self;
@@ -101,7 +101,7 @@ nb::object as_array(const Tensor& self, nb::handle dtype, std::optional<bool> co
 Tensor upload(const nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>& array,
               Given<Device> device) {
   const DType dtype = dtype_from(array.dtype());
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   return from_bytes({static_cast<const std::byte*>(array.data()), array.nbytes()}, shape_of(array),
                     dtype, take<Device>(device));
 }
@@ -120,7 +120,7 @@ nb::object to_dlpack(const Tensor& self, std::optional<std::intptr_t> stream,
   }
   SharedView view;
   try {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     view = lend(device == self.device() && copy == true ? self.clone() : self.to(device), consumer);
   } catch (const UnsupportedError& error) {
     raise("ExchangeError", error.what());
@@ -209,7 +209,7 @@ Tensor from_dlpack(nb::handle source, std::optional<bool> copy) {
     raise("ExchangeError", fmt::format("from_dlpack: {} takes a copy",
                                        is_writable ? "a negative stride" : "read-only memory"));
   }
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   Tensor result = borrow(view);
   for (const int axis : reversed) result = reverse(result, axis);
   return reversed.empty() && (copy == true || !is_writable) ? result.clone() : result;

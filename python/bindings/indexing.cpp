@@ -68,7 +68,7 @@ Tensor scalar_for(const Tensor& target, const Number& number) {
 
 void assign(const Tensor& tensor, nb::handle key, Given<TensorOrNumber> given) {
   const Tensor target = view_at(tensor, key);
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   const TensorOrNumber value = take<TensorOrNumber>(given);
   Tensor source = value.tensor() != nullptr ? *value.tensor() : scalar_for(target, *value.number());
   while (source.rank() > target.rank() && source.size(0) == 1) source = source.squeeze(0);

@@ -17,12 +17,12 @@ hub::Options hub_options(const std::string& revision, nb::handle progress) {
   hub::Options options = hub::Options::from_environment();
   options.revision = revision;
   options.on_progress = [progress](const hub::Progress& state) {
-    const nb::gil_scoped_acquire locked;
+    const Locked locked;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
     if (!progress.is_none()) progress(state.file, state.bytes, state.total_bytes);
   };
   options.on_fallback = [](const std::string& reason) {
-    const nb::gil_scoped_acquire locked;
+    const Locked locked;
     nb::module_::import_("warnings").attr("warn")("loaded a cached copy, since " + reason);
   };
   return options;
@@ -31,7 +31,7 @@ hub::Options hub_options(const std::string& revision, nb::handle progress) {
 /// The model that a checkpoint holds. Each kind of model has a line here.
 nb::object read_model(const models::Checkpoint& checkpoint, DType dtype, Device device) {
   const auto wrap = [](auto model) {
-    const nb::gil_scoped_acquire locked;
+    const Locked locked;
     return nb::cast(std::move(model));
   };
   return wrap(SentenceEmbedder(checkpoint, {.dtype = dtype, .device = device}));
@@ -40,11 +40,11 @@ nb::object read_model(const models::Checkpoint& checkpoint, DType dtype, Device 
 nb::object load(const std::filesystem::path& folder_or_id, DType dtype, Given<Device> device,
                 const std::string& revision, nb::handle progress) {
   nb::object model;
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   hub::with_checkpoint(folder_or_id, hub_options(revision, progress),
                        [&](const models::Checkpoint& checkpoint) {
                          nb::object read = read_model(checkpoint, dtype, take<Device>(device));
-                         const nb::gil_scoped_acquire locked;
+                         const Locked locked;
                          model = std::move(read);
                        });
   return model;
@@ -55,7 +55,7 @@ Tensor embed(const SentenceEmbedder& self,
   const auto* one = std::get_if<std::string>(&texts);
   models::Embeddings result;
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     result = one != nullptr ? self.embed({*one}) : self.embed(std::get<1>(texts));
   }
   if (!result.truncated.empty()) {

@@ -107,6 +107,13 @@ void bind_stats(nb::module_& module) {
   def(module, "reset_peak_bytes", &reset_peak_bytes, "Starts `peak_bytes` again.", device);
   def(module, "release_cached_memory", &release_cached_memory,
       "Gives the memory that is kept for reuse back to the system.", device);
+  def(module, "reserved_bytes", &reserved_bytes, "The bytes in use, and those kept for reuse.",
+      device);
+  def(module, "set_memory_limit", &set_memory_limit,
+      "Caps `reserved_bytes`: an operation that needs more raises OutOfMemoryError. None lifts it.",
+      "bytes"_a.none(), device);
+  def(module, "memory_limit", &memory_limit, "The cap on `reserved_bytes`, if there is one.",
+      device);
 }
 
 void bind_streams(nb::module_& module) {

@@ -16,7 +16,7 @@ Tensor with_dims(const Tensor& self, const nb::args& given) {
   if (!nb::try_cast(given.size() == 1 ? nb::handle(given[0]) : nb::handle(given), dims)) {
     throw nb::type_error("expected integers, or one sequence of them");
   }
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   return (self.*method)(Form<Dims>::take(dims));
 }
 

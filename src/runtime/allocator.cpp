@@ -5,6 +5,8 @@
 #include <chrono>
 #include <string>
 #include <thread>
+#include <tuple>
+#include <utility>
 
 #include "base/arithmetic.hpp"
 #include "base/check.hpp"
@@ -37,6 +39,29 @@ std::string readable(std::int64_t bytes) {
 
 }  // namespace
 
+bool Use::are_all_done() const {
+  for (const Use* use = this; use != nullptr; use = use->next) {
+    if (!use->lane->has_passed(std::max<Epoch>(use->read, use->written))) return false;
+  }
+  return true;
+}
+
+void Use::discard(Use* first) noexcept {
+  while (first != nullptr) {
+    const std::unique_ptr<Use> use(first);
+    first = use->next;
+  }
+}
+
+bool Allocator::SmallestFirst::operator()(const Block* a, const Block* b) const {
+  return std::tie(a->bytes, a->address.allocation, a->address.offset) <
+         std::tie(b->bytes, b->address.allocation, b->address.offset);
+}
+
+bool Allocator::SmallestFirst::operator()(const Block* a, std::int64_t bytes) const {
+  return a->bytes < bytes;
+}
+
 Allocator::Block* Allocator::allocate(const Lane& lane, std::int64_t bytes) {
   bytes = round_up(bytes, block_alignment);
   if (bytes > rules_.largest_allocation) {
@@ -45,23 +70,12 @@ Allocator::Block* Allocator::allocate(const Lane& lane, std::int64_t bytes) {
         device_, readable(bytes), readable(rules_.largest_allocation));
   }
   const std::lock_guard lock(mutex_);
-  if (!held_.empty()) collect_held();
+  collect_held();
   Pool& pool = pool_for(lane, bytes);
   Block* block = take_cached(pool, bytes);
   if (block == nullptr) block = grow(pool, bytes);
+  if (block->bytes > bytes && !rules_.whole_allocations) split(block, bytes);
 
-  if (block->bytes > bytes && !rules_.whole_allocations) {
-    auto* rest = new Block(*block);
-    rest->address.offset += bytes;
-    rest->bytes -= bytes;
-    rest->is_free = true;
-    rest->previous = block;
-    if (rest->next != nullptr) rest->next->previous = rest;
-    block->next = rest;
-    block->bytes = bytes;
-    pool.free_blocks.insert(rest);
-  }
-  block->is_free = false;
   pool.taken += block->bytes;
   pool.most_taken = std::max(pool.most_taken, pool.taken);
   usage_.in_use += block->bytes;
@@ -69,14 +83,12 @@ Allocator::Block* Allocator::allocate(const Lane& lane, std::int64_t bytes) {
   return block;
 }
 
-void Allocator::free(Block* block, std::vector<Hold> holds) noexcept {
+void Allocator::free(Block* block, Use* holds) noexcept {
   const std::lock_guard lock(mutex_);
   usage_.in_use -= block->bytes;
-  if (holds.empty()) {
-    put_back(block);
-  } else {
-    held_.push_back({block, std::move(holds)});
-  }
+  if (holds == nullptr) return put_back(block);
+  block->holds = holds;
+  block->next_held = std::exchange(held_, block);
 }
 
 void Allocator::release_cached() {
@@ -88,6 +100,19 @@ void Allocator::release_cached() {
   }
 }
 
+void Allocator::set_limit(std::optional<std::int64_t> bytes) {
+  std::unique_lock lock(mutex_);
+  limit_ = bytes;
+  const bool is_over = bytes && usage_.reserved > *bytes;
+  lock.unlock();
+  if (is_over) release_cached();
+}
+
+std::optional<std::int64_t> Allocator::limit() const {
+  const std::lock_guard lock(mutex_);
+  return limit_;
+}
+
 Allocator::Usage Allocator::usage() const {
   const std::lock_guard lock(mutex_);
   return usage_;
@@ -96,6 +121,32 @@ Allocator::Usage Allocator::usage() const {
 void Allocator::reset_peak() {
   const std::lock_guard lock(mutex_);
   usage_.peak = usage_.in_use;
+}
+
+std::unique_ptr<Allocator::Block> Allocator::make_block(Pool& pool) {
+  auto block = std::make_unique<Block>();
+  block->pool = &pool;
+  FreeBlocks maker{block.get()};
+  block->entry = maker.extract(maker.begin());
+  return block;
+}
+
+/// Frees all of a block but its first `bytes`. If that throws, all of it is free.
+void Allocator::split(Block* block, std::int64_t bytes) {
+  FreeBlocks& free_blocks = block->pool->free_blocks;
+  Block* rest = nullptr;
+  try {
+    rest = make_block(*block->pool).release();
+  } catch (const std::bad_alloc&) {
+    free_blocks.insert(std::move(block->entry));
+    throw;
+  }
+  rest->address = {block->address.allocation, block->address.offset + bytes};
+  rest->bytes = std::exchange(block->bytes, bytes) - bytes;
+  rest->previous = block;
+  rest->next = std::exchange(block->next, rest);
+  if (rest->next != nullptr) rest->next->previous = rest;
+  free_blocks.insert(std::move(rest->entry));
 }
 
 Allocator::Pool& Allocator::pool_for(const Lane& lane, std::int64_t bytes) {
@@ -109,7 +160,9 @@ Allocator::Block* Allocator::take_cached(Pool& pool, std::int64_t bytes) {
   if (best == pool.free_blocks.end()) return nullptr;
   // What is left over of a whole allocation serves nobody.
   if (rules_.whole_allocations && (*best)->bytes > 2 * bytes) return nullptr;
-  return pool.free_blocks.extract(best).value();
+  Block* block = *best;
+  block->entry = pool.free_blocks.extract(best);
+  return block;
 }
 
 Allocator::Block* Allocator::grow(Pool& pool, std::int64_t bytes) {
@@ -122,28 +175,37 @@ Allocator::Block* Allocator::grow(Pool& pool, std::int64_t bytes) {
   if (Block* block = take_cached(pool, bytes)) return block;
   for (Pool& other : pools_) release_idle(other);
   if (Block* block = new_segment(pool, bytes)) return block;
+  refuse(bytes);
+}
+
+void Allocator::refuse(std::int64_t bytes) const {
   const std::int64_t total = backend_.describe().memory_bytes;
+  std::string bound;
+  if (limit_ && bytes > *limit_ - usage_.reserved) {
+    bound = fmt::format(" and a limit of {}, from set_memory_limit", readable(*limit_));
+  } else if (total > 0) {
+    bound = fmt::format(" and {} on the device in all", readable(total));
+  }
   fail<OutOfMemoryError>(
       "out of memory on {}: could not allocate {}, with {} in use by tensors, {} reserved{}",
-      device_, readable(bytes), readable(usage_.in_use), readable(usage_.reserved),
-      total > 0 ? fmt::format(" and {} on the device in all", readable(total)) : "");
+      device_, readable(bytes), readable(usage_.in_use), readable(usage_.reserved), bound);
 }
 
 Allocator::Block* Allocator::new_segment(Pool& pool, std::int64_t bytes) {
-  auto block = std::make_unique<Block>();
+  if (limit_ && bytes > *limit_ - usage_.reserved) return nullptr;
+  std::unique_ptr<Block> block = make_block(pool);
   try {
     block->address.allocation = backend_.allocate(bytes);
   } catch (const OutOfMemoryError&) {
     return nullptr;
   }
   block->bytes = bytes;
-  block->pool = &pool;
   pool.reserved += bytes;
   usage_.reserved += bytes;
   return block.release();
 }
 
-void Allocator::put_back(Block* block) {
+void Allocator::put_back(Block* block) noexcept {
   Pool& pool = *block->pool;
   pool.taken -= block->bytes;
   const auto absorb_next = [](Block* first) {
@@ -152,34 +214,35 @@ void Allocator::put_back(Block* block) {
     first->next = second->next;
     if (first->next != nullptr) first->next->previous = first;
   };
-  if (block->next != nullptr && block->next->is_free) {
+  if (block->next != nullptr && block->next->is_free()) {
     pool.free_blocks.erase(block->next);
     absorb_next(block);
   }
-  if (block->previous != nullptr && block->previous->is_free) {
+  if (block->previous != nullptr && block->previous->is_free()) {
     block = block->previous;
-    pool.free_blocks.erase(block);
+    block->entry = pool.free_blocks.extract(block);
     absorb_next(block);
   }
-  block->is_free = true;
-  pool.free_blocks.insert(block);
+  pool.free_blocks.insert(std::move(block->entry));
 }
 
 void Allocator::collect_held() {
   // One at a time, so that the list stays whole if the back end throws.
-  for (std::size_t at = held_.size(); at-- > 0;) {
-    const bool is_done = std::ranges::all_of(
-        held_[at].holds, [](const Hold& hold) { return hold.lane->has_passed(hold.epoch); });
-    if (!is_done) continue;
-    put_back(held_[at].block);
-    std::swap(held_[at], held_.back());
-    held_.pop_back();
+  for (Block** link = &held_; *link != nullptr;) {
+    Block* block = *link;
+    if (!block->holds->are_all_done()) {
+      link = &block->next_held;
+      continue;
+    }
+    *link = block->next_held;
+    Use::discard(std::exchange(block->holds, nullptr));
+    put_back(block);
   }
 }
 
 void Allocator::wait_for_held() {
   // Synchronising the other lanes would swallow faults that are theirs to report.
-  for (collect_held(); !held_.empty(); collect_held()) {
+  for (collect_held(); held_ != nullptr; collect_held()) {
     std::this_thread::sleep_for(std::chrono::microseconds(100));
   }
 }

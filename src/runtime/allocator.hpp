@@ -2,22 +2,48 @@
 // Where a device needs whole allocations, a block is always a whole segment.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <deque>
+#include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
-#include <tuple>
-#include <vector>
 
 #include "runtime/backend.hpp"
 #include "runtime/lane.hpp"
 
 namespace tenslet::runtime {
 
+/// The last uses of some memory on one lane. They form a list that only grows, by one for each
+/// lane.
+struct Use {
+  Lane* lane = nullptr;
+  std::atomic<Epoch> read = 0;
+  std::atomic<Epoch> written = 0;
+  std::atomic<Use*> next = nullptr;
+
+  /// Whether these uses, and the rest of the list, are done. Does not wait.
+  bool are_all_done() const;
+  /// Deletes a list, which may be null.
+  static void discard(Use* first) noexcept;
+};
+
 /// Each lane has its own pool. A block goes back to the pool that it came from, where it can be
 /// reused at once, since the lane runs its work in order.
 class Allocator {
   struct Pool;
+
+ public:
+  struct Block;
+
+ private:
+  struct SmallestFirst {
+    using is_transparent = void;
+    bool operator()(const Block* a, const Block* b) const;
+    bool operator()(const Block* a, std::int64_t bytes) const;
+  };
+  using FreeBlocks = std::set<Block*, SmallestFirst>;
 
  public:
   /// A piece of one of the back end's allocations.
@@ -27,17 +53,18 @@ class Allocator {
 
    private:
     friend Allocator;
+    bool is_free() const { return entry.empty(); }
+
     Pool* pool = nullptr;
-    bool is_free = false;
+    /// Its node of the pool's set. It is kept here while the block is taken, so that freeing the
+    /// block allocates nothing.
+    FreeBlocks::node_type entry;
     /// Its neighbours in the segment.
     Block* previous = nullptr;
     Block* next = nullptr;
-  };
-
-  /// Work on a lane other than the block's own, which has to end before the block is reused.
-  struct Hold {
-    Lane* lane;
-    Epoch epoch;
+    /// Once it is freed, the work on other lanes that has to end before it is reused.
+    Use* holds = nullptr;
+    Block* next_held = nullptr;
   };
 
   struct Usage {
@@ -53,52 +80,47 @@ class Allocator {
   /// A block of at least `bytes`, which is positive, for work on `lane`. Throws OutOfMemoryError.
   Block* allocate(const Lane& lane, std::int64_t bytes);
 
-  /// Never calls the back end, so it is safe while the process exits.
-  void free(Block* block, std::vector<Hold> holds = {}) noexcept;
+  /// Takes over `holds`, the uses on lanes other than the block's own. It never calls the back end
+  /// and allocates nothing, so it is safe while the process exits, and when memory has run out.
+  void free(Block* block, Use* holds) noexcept;
 
   /// Gives every segment with nothing in use back to the back end.
   void release_cached();
+
+  /// The most that may be reserved. What is idle is released, if more than that is reserved now.
+  void set_limit(std::optional<std::int64_t> bytes);
+  std::optional<std::int64_t> limit() const;
 
   Usage usage() const;
   void reset_peak();
 
  private:
-  struct SmallestFirst {
-    using is_transparent = void;
-    static auto key(const Block* block) {
-      return std::tuple(block->bytes, block->address.allocation, block->address.offset);
-    }
-    bool operator()(const Block* a, const Block* b) const { return key(a) < key(b); }
-    bool operator()(const Block* a, std::int64_t bytes) const { return a->bytes < bytes; }
-  };
-
   struct Pool {
-    std::set<Block*, SmallestFirst> free_blocks;
+    FreeBlocks free_blocks;
     std::int64_t reserved = 0;
     std::int64_t taken = 0;
     std::int64_t most_taken = 0;
   };
 
-  struct Held {
-    Block* block;
-    std::vector<Hold> holds;
-  };
-
+  static std::unique_ptr<Block> make_block(Pool& pool);
+  static void split(Block* block, std::int64_t bytes);
   Pool& pool_for(const Lane& lane, std::int64_t bytes);
   Block* take_cached(Pool& pool, std::int64_t bytes);
   Block* grow(Pool& pool, std::int64_t bytes);
   Block* new_segment(Pool& pool, std::int64_t bytes);
-  void put_back(Block* block);
+  static void put_back(Block* block) noexcept;
   void collect_held();
   void wait_for_held();
   void release_idle(Pool& pool);
+  [[noreturn]] void refuse(std::int64_t bytes) const;
 
   Backend& backend_;
   Device device_;
   MemoryRules rules_;
   mutable std::mutex mutex_;
   std::deque<Pool> pools_;
-  std::vector<Held> held_;
+  Block* held_ = nullptr;
+  std::optional<std::int64_t> limit_;
   Usage usage_;
 };
 

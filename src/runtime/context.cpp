@@ -3,6 +3,8 @@
 #include <array>
 #include <utility>
 
+#include <tenslet/error.hpp>
+
 #include "runtime/exchange.hpp"
 
 namespace tenslet::runtime {
@@ -31,7 +33,13 @@ Context::Context(Device device, std::unique_ptr<Backend> backend)
 std::shared_ptr<const Kernel> Context::kernel_for(const ProblemRef& problem) {
   std::shared_ptr<const Kernel> kernel = kernels_.find(problem);
   if (kernel) return kernel;
-  kernel = backend_->prepare(problem.copy());
+  try {
+    kernel = backend_->prepare(problem.copy());
+  } catch (const OutOfMemoryError&) {
+    // Code takes the device's memory too, and the allocator may be keeping all that is left.
+    allocator_.release_cached();
+    kernel = backend_->prepare(problem.copy());
+  }
   counters().compiles += kernel->compiles;
   kernels_.insert(problem, kernel);
   return kernel;
@@ -45,9 +53,15 @@ const std::shared_ptr<detail::StreamState>& Context::current_stream() {
 }
 
 void Context::set_current_stream(const std::shared_ptr<detail::StreamState>& stream) {
-  const bool is_default = stream == default_stream();
-  delete std::exchange(thread_state(device_).stream,
-                       is_default ? nullptr : new std::shared_ptr(stream));
+  // The end of a scope takes one of the first two paths, which allocate nothing.
+  std::shared_ptr<detail::StreamState>*& current = thread_state(device_).stream;
+  if (stream == default_stream()) {
+    delete std::exchange(current, nullptr);
+  } else if (current != nullptr) {
+    *current = stream;
+  } else {
+    current = new std::shared_ptr(stream);
+  }
 }
 
 Lane& Context::current_lane() { return current_stream()->lane; }

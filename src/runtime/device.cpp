@@ -5,6 +5,8 @@
 #include <charconv>
 #include <mutex>
 
+#include <tenslet/memory.hpp>
+
 #include "base/check.hpp"
 #include "runtime/context.hpp"
 
@@ -151,5 +153,19 @@ Stats stats(Device device) {
 void reset_peak_bytes(Device device) { Context::of(device).allocator().reset_peak(); }
 
 void release_cached_memory(Device device) { Context::of(device).allocator().release_cached(); }
+
+std::int64_t reserved_bytes(Device device) {
+  return Context::of(device).allocator().usage().reserved;
+}
+
+void set_memory_limit(std::optional<std::int64_t> bytes, Device device) {
+  require(bytes.value_or(0) >= 0, "set_memory_limit: expected zero or more bytes, but got {}",
+          bytes.value_or(0));
+  Context::of(device).allocator().set_limit(bytes);
+}
+
+std::optional<std::int64_t> memory_limit(Device device) {
+  return Context::of(device).allocator().limit();
+}
 
 }  // namespace tenslet

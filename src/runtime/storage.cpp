@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <memory>
-#include <vector>
+#include <utility>
 
 namespace tenslet::runtime {
 
@@ -28,20 +28,11 @@ Storage::Storage(Context& context, std::int64_t bytes, Borrowed borrowed)
 }
 
 Storage::~Storage() {
-  std::vector<Allocator::Hold> holds;
-  for (Use* next = home_.next; next != nullptr;) {
-    const std::unique_ptr<Use> use(next);
-    holds.push_back({use->lane, std::max<Epoch>(use->read, use->written)});
-    next = use->next;
+  if (block_ != nullptr) {
+    context_.allocator().free(block_, home_.next);
+  } else {
+    Use::discard(home_.next);
   }
-  if (block_ != nullptr) context_.allocator().free(block_, std::move(holds));
-}
-
-bool Storage::is_idle() const {
-  for (const Use* use = &home_; use != nullptr; use = use->next) {
-    if (!use->lane->has_passed(std::max<Epoch>(use->read, use->written))) return false;
-  }
-  return true;
 }
 
 void Storage::order_across_lanes(Lane& lane, Access access) const {
@@ -52,7 +43,7 @@ void Storage::order_across_lanes(Lane& lane, Access access) const {
   }
 }
 
-Storage::Use& Storage::use_on(Lane& lane) {
+Use& Storage::use_on(Lane& lane) {
   Use* use = &home_;
   while (use->lane != &lane) {
     Use* next = use->next;

@@ -69,7 +69,7 @@ class Storage {
   }
 
   /// Whether all the work that has been noted is done. Does not wait.
-  bool is_idle() const;
+  bool is_idle() const { return home_.are_all_done(); }
 
   /// Makes `lane` wait for other lanes' writes and, if it is to write, for their reads too.
   void order(Lane& lane, Access access) const {
@@ -101,14 +101,6 @@ class Storage {
   void mark_shared_state() { is_shared_state_ = true; }
 
  private:
-  /// The last uses on one lane. They form a list that only grows, by one for each lane.
-  struct Use {
-    Lane* lane = nullptr;
-    std::atomic<Epoch> read = 0;
-    std::atomic<Epoch> written = 0;
-    std::atomic<Use*> next = nullptr;
-  };
-
   void order_across_lanes(Lane& lane, Access access) const;
   Use& use_on(Lane& lane);
 

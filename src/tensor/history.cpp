@@ -118,7 +118,12 @@ Node::~Node() {
   thread_local std::vector<std::shared_ptr<Node>>* outermost = nullptr;
   std::vector<std::shared_ptr<Node>> waiting;
   for (Edge& edge : inputs) {
-    if (edge.node) (outermost != nullptr ? *outermost : waiting).push_back(std::move(edge.node));
+    try {
+      if (edge.node) (outermost != nullptr ? *outermost : waiting).push_back(std::move(edge.node));
+    } catch (const std::bad_alloc&) {
+      // This one is destroyed in the ordinary way, which gives memory back.
+      edge.node.reset();
+    }
   }
   if (outermost != nullptr) return;
   outermost = &waiting;
