@@ -94,7 +94,7 @@ class Backend final : public PlanRunner, public runtime::Timekeeper {
 
   std::unique_ptr<runtime::Stopwatch> record_timed(std::span<const runtime::Launch> launches,
                                                    runtime::Stopwatch::Grain grain) override {
-    return cuda::make_stopwatch(*this, launches, grain);
+    return cuda::make_stopwatch(*this, context(), overlap_, launches, grain);
   }
 
   std::unique_ptr<runtime::Queue> make_queue() override {

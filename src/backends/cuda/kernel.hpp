@@ -32,8 +32,6 @@ class Kernel final : public runtime::Kernel {
  public:
   /// Throws UnsupportedError if a step is beyond what a launch can express.
   Kernel(Plan plan, Modules& modules);
-  /// One stage of another kernel.
-  explicit Kernel(const Stage& stage) : stages{stage} {}
 
   std::vector<Stage> stages;
 };

@@ -21,10 +21,22 @@ CUDA_KERNEL_NODE_PARAMS describe_node(const Stage& stage, Arguments& arguments) 
           .kernelParams = arguments.list()};
 }
 
+CUgraphNode add_follower(const Current& driver, CUgraph graph, CUgraphNode previous,
+                         const CUgraphEdgeData& edge, const runtime::Launch& launch) {
+  const Stage& stage = stages_of(launch).front();
+  Arguments arguments(driver, stage, launch, 0);
+  const CUDA_KERNEL_NODE_PARAMS description = describe_node(stage, arguments);
+  CUgraphNode node = nullptr;
+  driver->add_node(&node, graph, nullptr, 0, &description);
+  driver->add_edges(graph, &previous, &node, &edge, 1);
+  return node;
+}
+
 }  // namespace
 
 Recording::Recording(const std::shared_ptr<const Context>& context,
-                     std::span<const runtime::Launch> launches, bool overlap)
+                     std::span<const runtime::Launch> launches, bool overlap,
+                     const Follower& follower)
     : graph_(context), executable_(context) {
   CUgraphEdgeData edge{};
   if (overlap) {
@@ -47,6 +59,9 @@ Recording::Recording(const std::shared_ptr<const Context>& context,
       previous = node;
       link.nodes.push_back(node);
       link.reports_faults |= stage.reports_faults();
+      if (const auto next = follower ? follower(links_.size(), stage) : std::nullopt) {
+        previous = add_follower(driver, graph_.get(), previous, edge, *next);
+      }
     }
     links_.push_back(std::move(link));
   }

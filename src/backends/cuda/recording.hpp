@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -13,9 +15,14 @@ namespace tenslet::cuda {
 /// would put a stream in a mode that other threads and libraries can break.
 class Recording final : public runtime::Recording {
  public:
+  /// For a stage of the launch at `position`, perhaps a launch of one stage to follow it. That is
+  /// never rebound, and shares no memory with the others.
+  using Follower =
+      std::function<std::optional<runtime::Launch>(std::size_t position, const Stage& stage)>;
+
   /// With `overlap`, each node may start while the one before it ends.
   Recording(const std::shared_ptr<const Context>& context,
-            std::span<const runtime::Launch> launches, bool overlap);
+            std::span<const runtime::Launch> launches, bool overlap, const Follower& follower = {});
 
   void rebind(std::size_t position, const runtime::Launch& launch) override;
   void replay(runtime::Queue& queue) override;

@@ -1,9 +1,8 @@
 #include "backends/cuda/stopwatch.hpp"
 
-#include <deque>
 #include <vector>
 
-#include "backends/cuda/kernel.hpp"
+#include "backends/cuda/recording.hpp"
 
 namespace tenslet::cuda {
 namespace {
@@ -51,41 +50,32 @@ std::size_t count_laps(std::span<const Launch> launches, runtime::Stopwatch::Gra
 
 class Stopwatch final : public runtime::Stopwatch {
  public:
-  Stopwatch(PlanRunner& runner, std::span<const Launch> launches, Grain grain)
+  Stopwatch(PlanRunner& runner, const std::shared_ptr<const Context>& context, bool overlap,
+            std::span<const Launch> launches, Grain grain)
       : runner_(runner),
         stamp_(runner.load(stamp_plan())),
         times_(opening_stamps + count_laps(launches, grain)),
-        memory_(runner, std::span(times_).size_bytes()),
-        links_(launches.size()) {
-    std::vector<Launch> chain;
-    std::size_t stamps = 0;
-    const auto add_stamp = [&] {
-      chain.push_back({stamp_.get(), {memory_.at(stamps++ * sizeof(std::int64_t))}});
+        memory_(runner, std::span(times_).size_bytes()) {
+    const auto stamp = [&](std::size_t number) {
+      return Launch{stamp_.get(), {memory_.at(number * sizeof(std::uint64_t))}};
     };
-    while (stamps < opening_stamps) add_stamp();
-    for (std::size_t position = 0; position < launches.size(); ++position) {
-      for (const Stage& stage : static_cast<const Kernel*>(launches[position].kernel)->stages) {
-        links_[position].push_back({chain.size(), &stages_.emplace_back(stage)});
-        chain.push_back(launches[position]);
-        chain.back().kernel = &stages_.back();
-        if (grain == Grain::whole) continue;
-        add_stamp();
-        laps_.push_back({position, stage.name});
-      }
-    }
+    std::vector<Launch> chain;
+    while (chain.size() < opening_stamps) chain.push_back(stamp(chain.size()));
+    chain.insert(chain.end(), launches.begin(), launches.end());
     if (grain == Grain::whole) {
-      add_stamp();
+      chain.push_back(stamp(opening_stamps));
       laps_.emplace_back();
     }
-    recording_ = runner.record(chain);
+    const auto follower = [&](std::size_t position, const Stage& stage) -> std::optional<Launch> {
+      if (grain == Grain::whole || position < opening_stamps) return std::nullopt;
+      laps_.push_back({position - opening_stamps, stage.name});
+      return stamp(opening_stamps + laps_.size() - 1);
+    };
+    recording_ = std::make_unique<cuda::Recording>(context, chain, overlap, follower);
   }
 
   void rebind(std::size_t position, const Launch& launch) override {
-    Launch part = launch;
-    for (const Link& link : links_[position]) {
-      part.kernel = link.stage;
-      recording_->rebind(link.position, part);
-    }
+    recording_->rebind(opening_stamps + position, launch);
   }
 
   void replay(runtime::Queue& queue) override { recording_->replay(queue); }
@@ -104,19 +94,10 @@ class Stopwatch final : public runtime::Stopwatch {
   }
 
  private:
-  /// Where one stage of a launch is in the chain.
-  struct Link {
-    std::size_t position;
-    const Kernel* stage;
-  };
-
   PlanRunner& runner_;
   std::shared_ptr<const runtime::Kernel> stamp_;
   std::vector<std::uint64_t> times_;
   Allocation memory_;
-  /// Each stage as a kernel of its own, so that a stamp can follow it.
-  std::deque<Kernel> stages_;
-  std::vector<std::vector<Link>> links_;
   std::vector<Lap> laps_;
   std::unique_ptr<runtime::Recording> recording_;
 };
@@ -124,9 +105,10 @@ class Stopwatch final : public runtime::Stopwatch {
 }  // namespace
 
 std::unique_ptr<runtime::Stopwatch> make_stopwatch(PlanRunner& runner,
-                                                   std::span<const Launch> launches,
+                                                   const std::shared_ptr<const Context>& context,
+                                                   bool overlap, std::span<const Launch> launches,
                                                    runtime::Stopwatch::Grain grain) {
-  return std::make_unique<Stopwatch>(runner, launches, grain);
+  return std::make_unique<Stopwatch>(runner, context, overlap, launches, grain);
 }
 
 }  // namespace tenslet::cuda
