@@ -1,8 +1,9 @@
 find_package(fmt REQUIRED)
 find_package(rapidcheck REQUIRED)
 
-# These touch every element of every case, so they are optimised in any build.
-set(hot_sources
+# The reference, and what compares a device with it. They touch every element of every case, so they
+# are optimised in any build.
+add_library(tenslet_reference STATIC
   harness/compare.cpp
   harness/input.cpp
   reference/array.cpp
@@ -13,11 +14,13 @@ set(hot_sources
   reference/rows.cpp
   reference/windows.cpp
   harness/case.cpp)
-set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS "-O2;-fopenmp-simd")
+tenslet_configure(tenslet_reference)
+target_compile_options(tenslet_reference PRIVATE -O2 -fopenmp-simd)
+target_include_directories(tenslet_reference PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(tenslet_reference PUBLIC tenslet fmt::fmt)
 
 tenslet_test(tenslet_cases
   SOURCES
-    ${hot_sources}
     harness/main.cpp
     attention.cpp
     attention_gradients.cpp
@@ -32,7 +35,7 @@ tenslet_test(tenslet_cases
     reductions.cpp
     scenarios.cpp
     windows.cpp
-  LIBRARIES tenslet fmt::fmt rapidcheck)
+  LIBRARIES tenslet_reference rapidcheck)
 
 # A software adapter spends most of its time compiling, on one thread, so WebGPU runs in shards.
 set_property(TEST tenslet_cases APPEND PROPERTY ENVIRONMENT "GTEST_FILTER=-webgpu/*")

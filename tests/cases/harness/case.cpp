@@ -157,22 +157,9 @@ class Runner {
     for (const Tensor& output : made.outputs) results.push_back(download(output));
     for (std::size_t i = 0; i < made.buffers.size(); ++i) {
       insist(fmt::format("input {}", i),
-             damage(download(made.buffers[i]), trial.samples[i], test_.inputs[i].is_written));
+             damage(made.buffers[i], trial.samples[i], test_.inputs[i].is_written));
     }
     return results;
-  }
-
-  /// Describes any change to a buffer, other than to the elements of a view that may be written.
-  static std::string damage(Result after, const Sample& sample, bool is_written) {
-    const std::size_t width = size_of(after.dtype);
-    reference::Walk walk(sample.array.shape(), sample.strides);
-    for (std::int64_t left = is_written ? sample.array.numel() : 0; left > 0; --left) {
-      const std::size_t at = (sample.offset + walk.next()) * width;
-      std::memcpy(&after.bytes[at], &sample.buffer[at], width);
-    }
-    if (after.bytes == sample.buffer) return {};
-    return fmt::format("stray writes to its buffer, where the view starts at {}: {}", sample.offset,
-                       compare_bits(after, {after.shape, after.dtype, sample.buffer}));
   }
 
   void judge(const Results& results, const Trial& trial) const {
@@ -241,6 +228,19 @@ Upload upload(const Sample& sample) {
   const auto count = static_cast<std::int64_t>(sample.buffer.size() / size_of(dtype));
   const Tensor buffer = from_bytes(sample.buffer, {count}, dtype);
   return {buffer, buffer.as_strided(sample.array.shape(), sample.strides, sample.offset)};
+}
+
+std::string damage(const Tensor& buffer, const Sample& sample, bool is_written) {
+  Result after = download(buffer);
+  const std::size_t width = size_of(after.dtype);
+  reference::Walk walk(sample.array.shape(), sample.strides);
+  for (std::int64_t left = is_written ? sample.array.numel() : 0; left > 0; --left) {
+    const std::size_t at = (sample.offset + walk.next()) * width;
+    std::memcpy(&after.bytes[at], &sample.buffer[at], width);
+  }
+  if (after.bytes == sample.buffer) return {};
+  return fmt::format("stray writes to its buffer, where the view starts at {}: {}", sample.offset,
+                     compare_bits(after, {after.shape, after.dtype, sample.buffer}));
 }
 
 void poison_free_blocks(const std::vector<std::int64_t>& byte_counts) {

@@ -84,6 +84,10 @@ struct Upload {
 
 Upload upload(const Sample& sample);
 
+/// Describes any change to a sample's buffer, other than to the elements of a view that may be
+/// written.
+std::string damage(const Tensor& buffer, const Sample& sample, bool is_written);
+
 /// Leaves NaN in the blocks that the allocator will hand out next for these sizes.
 void poison_free_blocks(const std::vector<std::int64_t>& byte_counts);
 

@@ -11,13 +11,13 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
-#include <cstdlib>
 #include <utility>
 
 #include <gtest/gtest.h>
 
 #include <tenslet/tenslet.hpp>
 
+#include "cases/harness/environment.hpp"
 #include "cases/harness/table.hpp"
 
 namespace tenslet::cases {
@@ -40,21 +40,6 @@ constexpr Target targets[] = {
     {"webgpu", "webgpu", {}},
     {"webgpu", "webgpu", KernelPath::sm90},
 };
-
-std::string setting(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value == nullptr ? "" : value;
-}
-
-/// Why the device cannot be used, or nothing. A kernel that faults takes its device down for good.
-std::string trouble_with(Device device) {
-  try {
-    synchronize(device);
-  } catch (const Error& error) {
-    return error.what();
-  }
-  return {};
-}
 
 bool has_path(Device device, KernelPath path) {
   if (device.kind() != DeviceKind::cuda || path == KernelPath::simt) return true;
@@ -119,10 +104,7 @@ class TableTest : public testing::Test {
   void TestBody() override {
     const Device device(target_.device);
     if (const std::string trouble = trouble_with(device); !trouble.empty()) {
-      const std::string required = "," + setting("TENSLET_REQUIRE") + ",";
-      if (required.find(fmt::format(",{},", target_.device)) != std::string::npos) {
-        FAIL() << target_.device << " is required: " << trouble;
-      }
+      ASSERT_FALSE(is_required(target_.device)) << target_.device << " is required: " << trouble;
       GTEST_SKIP() << trouble;
     }
     const KernelPath path = target_.path.value_or(KernelPath::sm90);
