@@ -22,23 +22,6 @@ double own_bytes(const Workload& workload, DType dtype) {
   return bytes;
 }
 
-int call_count(const Row& row, const Workload& workload) {
-  if (workload.updates_weights) return 1;
-  const double bytes = own_bytes(workload, row.dtype);
-  // Well past the cache's size, since it does not always evict its oldest line.
-  double calls = std::ceil(2.5 * static_cast<double>(describe(row.device).cache_bytes) / bytes);
-  const bool is_model = !workload.weights.empty();
-  if (row.device.kind() == DeviceKind::cpu) {
-    // A CPU needs a good part of a second for this much, beside which a warm input is nothing.
-    calls = std::clamp(std::floor(2e10 / std::max(workload.flops, 1.0)), 1.0, std::max(calls, 1.0));
-  } else {
-    // Enough kernels that the gap between two replays does not count, if a gigabyte holds them.
-    calls = std::max(calls, is_model ? 2 : std::clamp(std::floor(1e9 / bytes), 2.0, 32.0));
-  }
-  // A model's call is dozens of kernels, of which only the first reads the input.
-  return static_cast<int>(std::min(calls, is_model ? 16.0 : 256.0));
-}
-
 /// Evenly spaced positions along the argument's sampled axes, the first and the last among them.
 Tensor sampled(Tensor tensor, const Argument& argument) {
   for (int axis = 0; axis < argument.samples.size(); ++axis) {
@@ -60,11 +43,30 @@ Tensor sampled(Tensor tensor, const Argument& argument) {
 
 }  // namespace
 
-Benchmark::Benchmark(const Row& row) : row_(row) {
+int call_count(const Row& row, const Workload& workload) {
+  if (workload.updates_weights) return 1;
+  const double bytes = own_bytes(workload, row.dtype);
+  // Well past the cache's size, since it does not always evict its oldest line.
+  double calls = std::ceil(2.5 * static_cast<double>(describe(row.device).cache_bytes) / bytes);
+  const bool is_model = !workload.weights.empty();
+  if (row.device.kind() == DeviceKind::cpu) {
+    // A CPU needs a good part of a second for this much, beside which a warm input is nothing.
+    calls = std::clamp(std::floor(2e10 / std::max(workload.flops, 1.0)), 1.0, std::max(calls, 1.0));
+  } else {
+    // Enough kernels that the gap between two replays does not count, if a gigabyte holds them.
+    calls = std::max(calls, is_model ? 2 : std::clamp(std::floor(1e9 / bytes), 2.0, 32.0));
+  }
+  // A model's call is dozens of kernels, of which only the first reads the input.
+  return static_cast<int>(std::min(calls, is_model ? 16.0 : 256.0));
+}
+
+Benchmark::Benchmark(const Row& row, const BenchmarkOptions& options) : row_(row) {
   // So that a row that was checked earlier is timed on the same values.
   manual_seed(0);
   workload_ = make_workload(row);
-  inputs_.resize(static_cast<std::size_t>(call_count(row, workload_)));
+  for (Argument& input : workload_.inputs) input.deviation *= options.zeros ? 0 : 1;
+  inputs_.resize(
+      static_cast<std::size_t>(std::min(call_count(row, workload_), options.most_calls)));
   for (std::vector<Tensor>& inputs : inputs_) {
     for (const Argument& input : workload_.inputs) {
       inputs.push_back(randn(input.shape, row.dtype, row.device));

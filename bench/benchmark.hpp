@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <vector>
 
 #include <tenslet/profile.hpp>
@@ -12,12 +13,21 @@
 
 namespace tenslet::bench {
 
+/// How many calls one replay holds.
+int call_count(const Row& row, const Workload& workload);
+
+struct BenchmarkOptions {
+  /// Inputs of zeros draw little power, so a card keeps its highest clocks.
+  bool zeros = false;
+  int most_calls = std::numeric_limits<int>::max();
+};
+
 /// Several calls of a row's workload, compiled as one function. Each call has its own random
 /// inputs and its own result, so that none finds them in the cache.
 class Benchmark {
  public:
   /// Allocates, compiles and runs once.
-  explicit Benchmark(const Row& row);
+  explicit Benchmark(const Row& row, const BenchmarkOptions& options = {});
   Benchmark(const Benchmark&) = delete;
   Benchmark& operator=(const Benchmark&) = delete;
 

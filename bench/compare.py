@@ -3,24 +3,30 @@
 
 A ratio is the peer's time over Tenslet's, so above 1 is faster. Each side runs in a child process,
 so a row that fails, crashes or hangs is reported and the others still run. The exit code is 1 if
-any did. `tenslet bench --help` explains the patterns.
+any did. `tenslet bench --help` explains the patterns. Here "startup" is one too, for the rows of
+start-up, overhead and size, so a whole run is: compare.py '*' sweep startup
+
+Rows are checked and prepared several at a time, while torch.compile works on the whole models.
+Timed turns have the machine to themselves: the compilers are paused, and all else waits.
 """
 
 import argparse
 import json
 import os
-import select
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import Any
 
-Json = dict[str, Any]
+import startup
+import tables
+from ceilings import Ceilings
+from children import Child, Json, RowError, paused, recording_failure
 
 FOLDER = Path(__file__).resolve().parent
 
@@ -29,142 +35,91 @@ FOLDER = Path(__file__).resolve().parent
 TOLERANCES = {"bfloat16": 1e-2, "float16": 1.5e-3, "tf32": 2e-3, "float32": 2e-5}
 MODEL_TOLERANCE_FACTOR = 4
 
+COMPILED_KINDS = ("encoder", "gpt2_step", "resnet", "resnet_step")
+# cuDNN picks their kernels by timing each once, so they are prepared while nothing else runs.
+TUNED_KINDS = ("convolution", "conv_gradients")
+
 # Importing PyTorch and compiling with it take longer than anything that Tenslet does.
 PEER_TIMEOUT_FACTOR = 6
-
-
-class RowError(Exception):
-    """Ends one row, and leaves the others to run."""
-
-
-class Child:
-    """A process that answers each line of JSON with one. After any fault it starts afresh."""
-
-    def __init__(
-        self, name: str, command: list[str], timeout: float, variables: dict[str, str] | None = None
-    ) -> None:
-        self.name = name
-        self.command = command
-        self.timeout = timeout
-        self.environment = dict(os.environ) | (variables or {})
-        self.process: subprocess.Popen[bytes] | None = None
-        self.start()
-
-    def start(self) -> subprocess.Popen[bytes]:
-        if self.process is None:
-            pipe = subprocess.PIPE
-            self.process = subprocess.Popen(
-                self.command, bufsize=0, stdin=pipe, stdout=pipe, env=self.environment
-            )
-        return self.process
-
-    def close(self) -> None:
-        if self.process is not None:
-            self.process.kill()
-            with suppress(subprocess.TimeoutExpired):
-                self.process.communicate(timeout=10)
-            self.process = None
-
-    def send(self, request: Json) -> None:
-        stdin = self.start().stdin
-        assert stdin
-        # If it has died, `receive` says so.
-        with suppress(BrokenPipeError):
-            stdin.write(json.dumps(request).encode() + b"\n")
-
-    def receive(self) -> Json:
-        try:
-            answer: Json = json.loads(self.read_line())
-            if "error" in answer:
-                raise RowError(answer["error"])
-        except (RowError, ValueError, subprocess.TimeoutExpired) as error:
-            # A CUDA fault spoils the process for good.
-            self.close()
-            raise RowError(f"{self.name}: {error}") from None
-        return answer
-
-    def ask(self, request: Json) -> Json:
-        self.send(request)
-        return self.receive()
-
-    def read_line(self) -> bytes:
-        assert self.process and self.process.stdout
-        deadline = time.monotonic() + self.timeout
-        line = b""
-        while not line.endswith(b"\n"):
-            left = max(deadline - time.monotonic(), 0)
-            if not select.select([self.process.stdout], [], [], left)[0]:
-                raise RowError(f"no answer within {self.timeout:g} s")
-            piece = self.process.stdout.read(1 << 16)
-            if not piece:
-                raise RowError(f"the process ended with status {self.process.wait(self.timeout)}")
-            line += piece
-        return line
-
-
-@contextmanager
-def recording_failure(row: Json, key: str = "error") -> Iterator[None]:
-    """Under "peer_error" the row goes on, since Tenslet's own time is still worth having."""
-    try:
-        yield
-    except RowError as error:
-        row.setdefault(key, str(error))
+# The sweep's rows are many, and are judged together.
+SWEEP_SHARE_OF_SECONDS = 1 / 6
+# What both sides of the larger rows take of a card, with their check and their contexts.
+BYTES_PER_JOB = 12e9
+MOST_JOBS = 6
 
 
 def is_compiled(row: Json) -> bool:
-    return bool(row["kind"] in ("encoder", "gpt2_step") and row["on"].startswith("cuda"))
+    return bool(row["kind"] in COMPILED_KINDS and row["on"].startswith("cuda"))
 
 
 def tolerance_of(row: Json) -> float:
     precision = "tf32" if row["tf32"] and row["dtype"] == "float32" else row["dtype"]
-    is_model = row["kind"] in ("encoder", "gpt2_step", "gpt2_token")
+    is_model = row["kind"] in (*COMPILED_KINDS, "fp8_encoder", "gpt2_token")
+    if row["kind"] == "fp8_encoder":
+        # The reference has the same weights, but does not round activations to FP8.
+        precision = "bfloat16"
     return TOLERANCES[precision] * (MODEL_TOLERANCE_FACTOR if is_model else 1)
 
 
-def time_in_turns(sides: list[Child], seconds: float, on_cpu: bool) -> list[float]:
+def time_in_turns(row: Json, sides: list[Child], seconds: float) -> list[float]:
     """The median microseconds of each side. Taking turns, they meet the same clocks and heat."""
     turns: list[list[float]] = []
     deadline = time.monotonic() + seconds
     while len(turns) < 5 or time.monotonic() < deadline:
         turns.append([])
         for side in sides:
-            if on_cpu:
+            if row["on"] == "cpu":
                 # Lets the other side's threads stop spinning.
                 time.sleep(0.05)
-            turns[-1].append(side.ask({"do": "time"})["us"])
+            answer = side.ask({"do": "time"})
+            turns[-1].append(answer.pop("us"))
+            # A peer that had several kernels to choose from says which it took.
+            row.update(answer)
     # The first quarter is the warm-up.
     return [statistics.median(times) for times in zip(*turns[len(turns) // 4 :], strict=True)]
 
 
-class Comparison:
+def start_tenslet(options: argparse.Namespace, timeout_factor: float = 1) -> Child:
+    return Child("Tenslet", bench_command(options, "--serve"), options.timeout * timeout_factor)
+
+
+def start_pytorch(options: argparse.Namespace, compilers: int = 0) -> Child:
+    return Child(
+        "PyTorch",
+        [sys.executable, str(FOLDER / "peer.py")],
+        options.timeout * PEER_TIMEOUT_FACTOR,
+        {"TORCHINDUCTOR_COMPILE_THREADS": str(max(compilers, 1))},
+        has_group=compilers > 0,
+    )
+
+
+class Worker:
+    """A process for each side, which hold one row at a time."""
+
     def __init__(self, options: argparse.Namespace, cleanup: ExitStack) -> None:
         self.options = options
         self.cleanup = cleanup
         self.folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="tenslet-")))
-        server = Child("Tenslet", bench_command(options, "--serve"), options.timeout)
-        self.tenslet = cleanup.enter_context(closing(server))
-        self.pytorch = self.start_peer()
-        # By id: the processes that each hold one compiled peer, ready to be timed.
-        self.compiled: dict[str, Child] = {}
+        self.tenslet = cleanup.enter_context(closing(start_tenslet(options)))
+        self.pytorch = cleanup.enter_context(closing(start_pytorch(options)))
+        # How the row is called, and the process that is ready to be timed against it.
+        self.calls: Json = {}
+        self.peer: Child | None = None
 
-    def start_peer(self) -> Child:
-        peer = Child(
-            "PyTorch",
-            [sys.executable, str(FOLDER / "peer.py")],
-            self.options.timeout * PEER_TIMEOUT_FACTOR,
-            # A pool of compilers would outlive its work, and the peers compile side by side anyway.
-            {"TORCHINDUCTOR_COMPILE_THREADS": "1"},
-        )
-        return self.cleanup.enter_context(closing(peer))
-
-    def prepare(self, row: Json) -> Json:
-        """Readies Tenslet's side, checks it if that is still to do, and says how it is called."""
-        calls = self.tenslet.ask({"do": "prepare", "id": row["id"]})
-        row["launches"] = calls["launches"]
-        row["tenslet_peak_bytes"] = calls["peak_bytes"]
-        if "difference" not in row:
-            self.check(row)
-        return calls
+    def prepare(self, row: Json) -> None:
+        """Readies Tenslet's side and checks it, and readies a peer that needs no quiet."""
+        self.peer = None
+        with recording_failure(row):
+            request = {"do": "prepare", "id": row["id"]}
+            if "is_probe" in row:
+                request |= {"on": row["on"], "dtype": row["dtype"], "zeros": True}
+            self.calls = self.tenslet.ask(request)
+            row.update({key: self.calls[key] for key in ("launches", "flops", "bytes")})
+            row["tenslet_peak_bytes"] = self.calls["peak_bytes"]
+            if "is_probe" not in row:
+                self.check(row)
+            if row["kind"] not in TUNED_KINDS:
+                self.prepare_peer(row)
 
     def check(self, row: Json) -> None:
         path = self.folder / "sample.safetensors"
@@ -176,83 +131,124 @@ class Comparison:
             raise RowError(f"wrong result: off by {difference:.2g}, where {tolerance:g} is allowed")
         row["difference"] = difference
 
-    def compile_peers(self, rows: list[Json]) -> None:
-        """Compiles them all at once, and checks rows meanwhile, so that none is timed beside it."""
-        models = [row for row in rows if is_compiled(row)]
-        if self.options.no_peer or not models:
+    def prepare_peer(self, row: Json) -> None:
+        if self.options.no_peer or is_compiled(row):
             return
-        print(f"Compiling {len(models)} peers, and checking results meanwhile.", file=sys.stderr)
-        peers = {row["id"]: self.start_peer() for row in models}
+        with recording_failure(row, "peer_error"):
+            if row["kind"] == "fp8_encoder":
+                self.peer = self.start_without_fp8(row)
+            else:
+                row.update(self.pytorch.ask({"do": "prepare", "row": row} | self.calls))
+                self.peer = self.pytorch
+
+    def start_without_fp8(self, row: Json) -> Child:
+        """Another Tenslet, with the same encoder left in the row's dtype."""
+        peer = self.cleanup.enter_context(closing(start_tenslet(self.options)))
+        name = f"encoder:{tables.sizes_of(row)}"
+        peer.ask({"do": "prepare", "id": name, "on": row["on"], "dtype": row["dtype"]})
+        return peer
+
+    def time(self, row: Json) -> None:
+        if row["kind"] in TUNED_KINDS:
+            self.prepare_peer(row)
+        sides = [self.tenslet, self.peer] if self.peer else [self.tenslet]
+        share = SWEEP_SHARE_OF_SECONDS if tables.is_sweep(row) else 1
+        times = time_in_turns(row, sides, self.options.seconds * share)
+        row["tenslet_us"] = times[0]
+        row["peer_us"] = times[1] if self.peer else None
+
+
+class Comparison:
+    def __init__(self, options: argparse.Namespace, rows: list[Json], cleanup: ExitStack) -> None:
+        self.options = options
+        self.rows = rows
+        self.cleanup = cleanup
+        self.ceilings = Ceilings([] if options.no_ceilings else rows)
+        # By id: the processes that each compile one peer. Training steps and ResNet have dozens of
+        # Triton kernels, and set the length of a run, so they get a pool of compilers.
+        self.compilers = {
+            row["id"]: cleanup.enter_context(
+                closing(start_pytorch(options, 1 if row["kind"] == "encoder" else 4))
+            )
+            for row in rows
+            if is_compiled(row) and not options.no_peer
+        }
+        jobs = min(options.jobs or default_jobs(rows), len(rows) + len(self.ceilings.probes()))
+        self.workers = [Worker(options, cleanup) for _ in range(jobs)]
+        self.threads = cleanup.enter_context(ThreadPoolExecutor(jobs))
+
+    def run(self) -> Iterator[Json]:
+        """Gives each row as it is finished."""
+        self.compile_sweep()
+        self.start_compilers()
+        for probe in self.measure(self.ceilings.probes()):
+            if problem := probe.get("error") or probe.get("peer_error"):
+                print(f"Ceiling {probe['id']}: {tables.summary(problem)}", file=sys.stderr)
+        waiting = [row for row in self.rows if row["id"] in self.compilers]
+        # Encoders compile soonest.
+        waiting.sort(key=lambda row: row["kind"] != "encoder")
+        others = [row for row in self.rows if row["id"] not in self.compilers]
+        for row in self.measure(others + waiting):
+            if "error" not in row:
+                self.ceilings.annotate(row)
+            yield row
+
+    def compile_sweep(self) -> None:
+        """Fills the cache of CUDA kernels on all the cores, while PyTorch is being imported."""
+        ids = [r["id"] for r in self.rows if tables.is_sweep(r) and r["on"].startswith("cuda")]
+        if len(ids) > len(self.workers):
+            server = start_tenslet(self.options, PEER_TIMEOUT_FACTOR)
+            # A row that fails here does so again at its turn.
+            with closing(server), suppress(RowError):
+                server.ask({"do": "compile", "ids": ids})
+
+    def start_compilers(self) -> None:
+        # An encoder's attention is chosen by timing, so all is chosen before any work starts.
         requests = {}
-        for row in models:
-            with recording_failure(row):
-                calls = self.tenslet.ask({"do": "prepare", "id": row["id"]})
+        for row in self.rows:
+            if row["id"] in self.compilers:
                 with recording_failure(row, "peer_error"):
-                    choice = self.pytorch.ask({"do": "choose", "row": row})
+                    calls = self.workers[0].tenslet.ask({"do": "describe", "id": row["id"]})
+                    choice = self.workers[0].pytorch.ask({"do": "choose", "row": row})
                     requests[row["id"]] = {"do": "prepare", "row": row} | calls | choice
         for name, request in requests.items():
-            peers[name].send(request)
+            self.compilers[name].send(request)
 
-        for row in rows:
-            with recording_failure(row):
-                if "error" not in row:
-                    self.prepare(row)
-            if "error" in row:
-                print(f"{row['id']}: {summary(row['error'])}", file=sys.stderr)
-        for row in models:
-            if row["id"] in requests:
-                with recording_failure(row, "peer_error"):
-                    row.update(peers[row["id"]].receive())
-                    self.compiled[row["id"]] = peers[row["id"]]
-
-    def peer_for(self, row: Json, calls: Json) -> Child | None:
-        """Ready to be timed."""
-        if self.options.no_peer or is_compiled(row):
-            return self.compiled.get(row["id"])
-        with recording_failure(row, "peer_error"):
-            row.update(self.pytorch.ask({"do": "prepare", "row": row} | calls))
-            return self.pytorch
-        return None
-
-    def measure(self, row: Json) -> None:
-        peer = self.peer_for(row, self.prepare(row))
-        sides = [self.tenslet, peer] if peer else [self.tenslet]
-        times = time_in_turns(sides, self.options.seconds, row["on"] == "cpu")
-        row["tenslet_us"] = times[0]
-        row["peer_us"] = times[1] if peer else None
+    def measure(self, rows: list[Json]) -> Iterator[Json]:
+        for first in range(0, len(rows), len(self.workers)):
+            wave = rows[first : first + len(self.workers)]
+            list(self.threads.map(Worker.prepare, self.workers, wave))
+            for worker, row in zip(self.workers, wave, strict=False):
+                if row["id"] in self.compilers and not {"error", "peer_error"} & row.keys():
+                    with recording_failure(row, "peer_error"):
+                        row.update(self.compilers[row["id"]].receive())
+                        worker.peer = self.compilers[row["id"]]
+            timed = [worker.peer for worker in self.workers[: len(wave)]]
+            for row in wave:
+                if row["id"] in self.compilers and self.compilers[row["id"]] not in timed:
+                    self.compilers.pop(row["id"]).close()
+            with paused([child for child in self.compilers.values() if child not in timed]):
+                for worker, row in zip(self.workers, wave, strict=False):
+                    with recording_failure(row):
+                        if "error" not in row:
+                            worker.time(row)
+            for row in wave:
+                if row["id"] in self.compilers:
+                    self.compilers.pop(row["id"]).close()
+                yield row
 
 
-def summary(message: str) -> str:
-    return " ".join(message.split())[:300]
-
-
-def table_line(*cells: str) -> str:
-    return "{:<26} {:>11} {:>11} {:>6} {:>6} {:>6} {:>8}  {}".format(*cells)
-
-
-def format_row(row: Json) -> str:
-    if "error" in row:
-        return f"{row['id']:<26} FAILED  {summary(row['error'])}"
-    peer_us, target = row["peer_us"], row["target"]
-    ratio = peer_us / row["tenslet_us"] if peer_us else None
-    peer = ", ".join(row[key] for key in ("peer", "mode") if key in row) if peer_us else "-"
-    return table_line(
-        row["id"],
-        f"{row['tenslet_us']:.1f}",
-        f"{peer_us:.1f}" if peer_us else "-",
-        f"{ratio:.2f}" if ratio else "-",
-        f"{target:.2f}" if target else "-",
-        f"{ratio / target:.0%}" if ratio and target else "-",
-        f"{row['difference']:.1e}",
-        f"FAILED  {summary(row['peer_error'])}" if "peer_error" in row else peer,
-    )
+def default_jobs(rows: list[Json]) -> int:
+    memory = min((row["memory_bytes"] for row in rows if row["memory_bytes"]), default=0)
+    return max(1, min(MOST_JOBS, len(os.sched_getaffinity(0)) // 2, int(memory / BYTES_PER_JOB)))
 
 
 def save(path: Path | None, rows: list[Json]) -> None:
     """By rename, so that a run that is cut short leaves the rows that it finished."""
     if path:
         partial = path.with_name(path.name + ".partial")
-        partial.write_text(json.dumps(rows, indent=1) + "\n")
+        finished = [row for row in rows if row["tenslet_us"] or {"error", "unit"} & row.keys()]
+        partial.write_text(json.dumps(finished, indent=1) + "\n")
         partial.replace(path)
 
 
@@ -265,43 +261,83 @@ def bench_command(options: argparse.Namespace, *flags: str) -> list[str]:
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     add = parser.add_argument
     add("patterns", nargs="*", metavar="ID-PATTERN", help="default: the device's rows")
     add("--json", type=Path, metavar="FILE", help="write the rows here as they finish")
     add("--no-peer", action="store_true", help="check results, but time only Tenslet")
+    add("--no-ceilings", action="store_true", help="do not measure the hardware's limits")
     add("--device", help="cpu, cuda, webgpu, or one such as cuda:1 (default: the best present)")
     add("--dtype", help="f32, f16 or bf16 (default: each row's own)")
     add("--scale", type=float, help="multiply the sizes, in steps of 8")
     add("--seconds", type=float, default=0.6, help="to time a row for (default: %(default)s)")
     add("--timeout", type=float, default=40, help="seconds for one step (default: %(default)s)")
+    add("--jobs", type=int, help="rows to prepare at once (default: as cores and memory allow)")
     add("--tenslet", type=Path, default=FOLDER.parent / "build/bin/tenslet", help="the command")
-    return parser.parse_intermixed_args()
+    options = parser.parse_intermixed_args()
+    if options.jobs is not None and options.jobs < 1:
+        parser.error(f"--jobs must be at least 1, but is {options.jobs}")
+    return options
+
+
+def list_rows(options: argparse.Namespace) -> list[Json]:
+    listing = subprocess.run(bench_command(options, "--list", "--json"), stdout=subprocess.PIPE)
+    if listing.returncode != 0:
+        sys.exit(listing.returncode)
+    return [row | {"tenslet_us": None, "peer_us": None} for row in json.loads(listing.stdout)]
+
+
+def select_rows(options: argparse.Namespace) -> tuple[list[Json], list[Json]]:
+    """The rows that the command times, and those of start-up. Leaves the patterns of the first."""
+    names = dict.fromkeys(name for each in options.patterns for name in startup.matching(each))
+    options.patterns = [each for each in options.patterns if not startup.matching(each)]
+    if not names:
+        return list_rows(options), []
+    if "startup-memory" in names:
+        options.patterns.append("train-gpt2")
+    rows = list_rows(options) if options.patterns else []
+    # A row that follows --device, to say which device that is.
+    place = list_rows(argparse.Namespace(**vars(options) | {"patterns": ["gemm-small"]}))[0]
+    common = {key: place[key] for key in ("on", "device", "tenslet_us", "peer_us")}
+    return rows, [{"id": name, "kind": "startup", "peer": "PyTorch"} | common for name in names]
+
+
+def measure_startup(
+    options: argparse.Namespace, rows: list[Json], others: list[Json]
+) -> Iterator[Json]:
+    meter = startup.Startup(options.tenslet, rows[0]["on"], options.timeout, not options.no_peer)
+    for row in rows:
+        if row["id"] == "startup-python" and not meter.has_python_package():
+            print("startup-python is left out: the package is not built.", file=sys.stderr)
+            continue
+        with recording_failure(row):
+            meter.measure(row, others)
+        yield row
 
 
 def main() -> int:
     options = parse_options()
-    listing = subprocess.run(bench_command(options, "--list", "--json"), stdout=subprocess.PIPE)
-    if listing.returncode != 0:
-        return listing.returncode
-    rows = [row | {"tenslet_us": None, "peer_us": None} for row in json.loads(listing.stdout)]
+    rows, startup_rows = select_rows(options)
+    everything = rows + startup_rows
     if options.json and not os.access(options.json.parent, os.W_OK):
         raise PermissionError(f"cannot write to the folder of {options.json}")
 
-    with ExitStack() as cleanup:
-        comparison = Comparison(options, cleanup)
-        comparison.compile_peers(rows)
-        print(", ".join(dict.fromkeys(row["device"] for row in rows)))
-        print(
-            table_line("id", "Tenslet us", "peer us", "ratio", "target", "share", "error", "peer")
-        )
-        for done, row in enumerate(rows, 1):
-            with recording_failure(row):
-                if "error" not in row:
-                    comparison.measure(row)
-            print(format_row(row), flush=True)
-            save(options.json, rows[:done])
-    return int(any("error" in row or "peer_error" in row for row in rows))
+    def show(finished: Iterator[Json]) -> None:
+        for row in finished:
+            print(tables.format_row(row), flush=True)
+            save(options.json, everything)
+
+    print(", ".join(dict.fromkeys(row["device"] for row in everything)))
+    print(tables.HEADINGS, flush=True)
+    if rows:
+        with ExitStack() as cleanup:
+            show(Comparison(options, rows, cleanup).run())
+    if startup_rows:
+        show(measure_startup(options, startup_rows, rows))
+    print(tables.format_sweep(rows), end="")
+    return int(any("error" in row or "peer_error" in row for row in everything))
 
 
 if __name__ == "__main__":

@@ -10,8 +10,9 @@ import os
 import statistics
 import sys
 import time
+import warnings
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -219,6 +220,29 @@ class GraphTimer:
         return float(start.elapsed_time(end)) * 1e3 / len(self.calls)
 
 
+class FastestTimer:
+    """Times the fastest of PyTorch's attention kernels. It chooses at its first turn, in quiet."""
+
+    def __init__(self, function: Callable[..., Tensor], calls: list[Tensors]) -> None:
+        self.timers = {}
+        for backend in BACKENDS:
+            # Each refuses some head sizes, which it says before anything is captured.
+            with forcing(backend), suppress(RuntimeError), warnings.catch_warnings(action="ignore"):
+                self.timers[backend] = GraphTimer(function, calls)
+        self.timers = self.timers or {"PyTorch": GraphTimer(function, calls)}
+
+    def choose(self) -> str:
+        def median(name: str) -> float:
+            return statistics.median(self.timers[name].time() for _ in range(3))
+
+        name = min(self.timers, key=median) if len(self.timers) > 1 else next(iter(self.timers))
+        self.timers = {name: self.timers[name]}
+        return name
+
+    def time(self) -> float:
+        return self.timers[self.choose()].time()
+
+
 def relative_error(got: Tensor, want: Tensor) -> float:
     if got.shape != want.shape:
         return float("inf")
@@ -276,17 +300,21 @@ def compiled(function: Callable[[Tensor], Tensor], backend: str | None) -> Calla
 
 class Peer:
     def __init__(self) -> None:
-        self.timer: HostTimer | GraphTimer | None = None
+        self.timer: HostTimer | GraphTimer | FastestTimer | None = None
 
     def answer(self, request: Json) -> Json:
         if request["do"] == "time":
             assert self.timer, "no row has been prepared"
-            return {"us": self.timer.time()}
+            chosen = {"peer": self.timer.choose()} if isinstance(self.timer, FastestTimer) else {}
+            return {"us": self.timer.time()} | chosen
         self.timer = None
         row = as_pytorch_runs_it(request["row"])
         configure(row)
         if request["do"] == "check":
-            return {"difference": measure_error(row, request["path"])}
+            difference = measure_error(row, request["path"])
+            # Other processes share the card, and a model's check in float64 takes gigabytes.
+            torch.cuda.empty_cache()
+            return {"difference": difference}
         if request["do"] == "choose":
             if row["kind"] == "gpt2_step":
                 return {"backend": None if row["dtype"] == "float32" else "cuDNN"}
@@ -331,6 +359,9 @@ class Peer:
         if row["kind"] == "encoder":
             self.timer = GraphTimer(compiled(function, request["backend"]), calls)
             return {"mode": f"compiled, {request['backend'] or 'default'} attention"}
+        if row["peer"] == "fastest attention":
+            self.timer = FastestTimer(function, calls)
+            return {}
         # Neither of the forced backends takes float32.
         forced = row["peer"] in BACKENDS and row["dtype"] != "float32"
         with forcing(row["peer"] if forced else None):

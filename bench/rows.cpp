@@ -82,9 +82,9 @@ const std::vector<Row>& table() {
 }
 
 template <class Predicate>
-std::vector<Row> rows_where(const Predicate& predicate) {
+std::vector<Row> rows_where(const std::vector<Row>& all, const Predicate& predicate) {
   std::vector<Row> rows;
-  std::ranges::copy_if(table(), std::back_inserter(rows), predicate);
+  std::ranges::copy_if(all, std::back_inserter(rows), predicate);
   return rows;
 }
 
@@ -130,10 +130,11 @@ Row resized_row(const std::string& pattern, Device device) {
 
 std::vector<Row> rows_matching(const std::string& pattern, Device device) {
   if (pattern.find(':') != std::string::npos) return {resized_row(pattern, device)};
+  const std::vector<Row> all = pattern.starts_with("sweep") ? sweep_rows() : table();
   // A whole id comes first, or gemm-row would bring gemm-rows along.
   for (const std::string& glob : {pattern, pattern + "*"}) {
-    std::vector<Row> rows =
-        rows_where([&](const Row& row) { return fnmatch(glob.c_str(), row.id.c_str(), 0) == 0; });
+    std::vector<Row> rows = rows_where(
+        all, [&](const Row& row) { return fnmatch(glob.c_str(), row.id.c_str(), 0) == 0; });
     if (!rows.empty()) return rows;
   }
   throw ArgumentError(
@@ -189,7 +190,8 @@ std::vector<Row> select_rows(const Selection& selection) {
   }
   std::vector<Row> rows;
   if (selection.patterns.empty()) {
-    rows = rows_where([&](const Row& row) { return row.device.kind() == selection.device.kind(); });
+    rows = rows_where(table(),
+                      [&](const Row& row) { return row.device.kind() == selection.device.kind(); });
   }
   for (const std::string& pattern : selection.patterns) {
     for (const Row& row : rows_matching(pattern, selection.device)) {

@@ -63,6 +63,9 @@ struct Selection {
   double scale = 1;
 };
 
+/// Products and attention of seeded random sizes. Only a pattern that starts with "sweep" has them.
+std::vector<Row> sweep_rows();
+
 /// Throws ArgumentError if a pattern is malformed or matches nothing.
 std::vector<Row> select_rows(const Selection& selection);
 

@@ -4,6 +4,7 @@ find_package(nlohmann_json REQUIRED)
 
 add_executable(tenslet_cli
   bench.cpp
+  bench_server.cpp
   demo.cpp
   demo_training.cpp
   devices.cpp

@@ -3,12 +3,12 @@
 #include <nlohmann/json.hpp>
 
 #include <cstdio>
-#include <iostream>
+#include <filesystem>
 #include <memory>
-#include <optional>
 
 #include <tenslet/error.hpp>
 
+#include "bench_server.hpp"
 #include "benchmark.hpp"
 #include "command.hpp"
 
@@ -63,7 +63,9 @@ Json to_json(const Row& row) {
           {"target", row.target ? Json(*row.target) : Json()},
           {"on", to_string(row.device)},
           {"device", info.name},
-          {"compute_units", info.compute_units}};
+          {"compute_units", info.compute_units},
+          {"memory_bytes", info.memory_bytes},
+          {"is_software", info.is_software}};
 }
 
 std::string headings() {
@@ -162,59 +164,6 @@ int run_rows(const std::vector<Row>& rows, const BenchOptions& options, bool as_
   return code;
 }
 
-/// Answers each line of JSON on standard input with one on standard output, or with {"error"}:
-///
-///     {"do": "prepare", "id": ID}     {"calls", "launches", "peak_bytes", "inputs"}
-///     {"do": "sample", "path": FILE}  {}, once FILE holds Benchmark::sample as safetensors
-///     {"do": "time"}                  {"us"}, per call in one replay
-class Server {
- public:
-  explicit Server(std::vector<Row> rows) : rows_(std::move(rows)) {}
-
-  int run() {
-    for (std::string line; std::getline(std::cin, line);) {
-      try {
-        print_json(answer(Json::parse(line)));
-      } catch (const std::exception& error) {
-        print_json({{"error", error.what()}});
-      }
-    }
-    return exit_success;
-  }
-
- private:
-  Json answer(const Json& request) {
-    const auto action = request.at("do").get<std::string>();
-    if (action == "prepare") return prepare(request.at("id").get<std::string>());
-    if (action != "time" && action != "sample") throw UsageError("no request is called " + action);
-    if (!benchmark_) throw UsageError("no row has been prepared");
-    if (action == "time") return {{"us", benchmark_->time_once() * 1e6}};
-    save(request.at("path").get<std::string>(), benchmark_->sample());
-    return Json::object();
-  }
-
-  Json prepare(const std::string& id) {
-    const auto row = std::ranges::find(rows_, id, &Row::id);
-    if (row == rows_.end()) throw UsageError("the command line selects no row called " + id);
-    benchmark_.reset();
-    release_cached_memory(row->device);
-    reset_peak_bytes(row->device);
-    const Benchmark& benchmark = benchmark_.emplace(*row);
-    Json inputs = Json::array();
-    for (const bench::Argument& input : benchmark.workload().inputs) {
-      inputs.push_back(
-          {{"name", input.name}, {"shape", to_json(input.shape)}, {"deviation", input.deviation}});
-    }
-    return {{"calls", benchmark.calls()},
-            {"launches", benchmark.launches()},
-            {"peak_bytes", stats(row->device).peak_bytes},
-            {"inputs", inputs}};
-  }
-
-  std::vector<Row> rows_;
-  std::optional<Benchmark> benchmark_;
-};
-
 }  // namespace
 
 Command bench_command() {
@@ -227,8 +176,9 @@ Command bench_command() {
           "rows meant for the device run. Give sizes of your own as gemm:MxNxK,\n"
           "attention:BATCHxHEADSxLENGTHxDIM, encoder:LAYERSxWIDTHxHEADSxBATCHxLENGTH, or after "
           "any\n"
-          "row's id: memory-norm:4096x1000. A time is the median per call in a compiled function,\n"
-          "on random data that is not in the cache.",
+          "row's id: memory-norm:4096x1000. 'sweep' is 100 more rows, of seeded random sizes. A "
+          "time\n"
+          "is the median per call in a compiled function, on random data that is not in the cache.",
       .options = {{"patterns", "PATTERN", "The rows to run", &options->patterns},
                   {"--scale", "FACTOR", "Multiply the sizes, in steps of 8", &options->scale},
                   {"--list", "", "Show the rows and run nothing", &options->list},
@@ -241,7 +191,9 @@ Command bench_command() {
       .run = [options](const SharedOptions& shared) {
         const std::vector<Row> rows = select_rows(*options, shared);
         if (options->list) return list(rows, shared.json);
-        return options->serve ? Server(rows).run() : run_rows(rows, *options, shared.json);
+        if (!options->serve) return run_rows(rows, *options, shared.json);
+        serve_benchmarks(rows);
+        return exit_success;
       }};
 }
 

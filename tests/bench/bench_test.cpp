@@ -29,6 +29,17 @@ TEST(Rows, AreSelectedByIdPrefixOrGlob) {
   EXPECT_EQ(ids({}).size() + ids({}, "cpu").size() + ids({}, "webgpu").size(), ids({"*"}).size());
 }
 
+TEST(Rows, OfTheSweepAreTheSameHundredEachTime) {
+  const std::vector<Row> rows = select_rows({.patterns = {"sweep"}, .device = "cuda"});
+  ASSERT_EQ(rows.size(), 100U);
+  EXPECT_EQ(only("sweep-37").sizes, rows[37].sizes);
+  for (int axis = 0; axis < 3; ++axis) {
+    EXPECT_TRUE(std::ranges::any_of(rows, [&](const Row& row) {
+      return row.kind == Kind::linear && row.sizes[axis] % 2 == 1;
+    }));
+  }
+}
+
 TEST(Rows, KeepTheirTargetOnlyAtHome) {
   EXPECT_EQ(only("gemm-up").target, 1.05);
   EXPECT_FALSE(only("gemm-up", "cpu").target);

@@ -77,10 +77,26 @@ def test_a_bad_row_is_reported_and_stops_no_other(tmp_path):
     faulty.write_text(FAULTY.format(python=sys.executable, tenslet=str(TENSLET)))
     faulty.chmod(0o755)
     ids = ["gemm:1x8x8", "gemm:2x8x8", "gemm:3x8x8", "gemm:9999999x9999999x9999999", "gemm:4x8x8"]
-    done, rows = compare(tmp_path, "--tenslet", faulty, "--timeout=10", "--no-peer", *ids)
+    done, rows = compare(
+        tmp_path, "--tenslet", faulty, "--timeout=10", "--no-peer", "--no-ceilings", *ids
+    )
     assert done.returncode == 1
     causes = ["ended with status 3", "no answer within 10 s", "wrong result", "allocate"]
     for row, cause in zip(rows[:-1], causes, strict=True):
         assert cause in row["error"] and cause in done.stdout
         assert row["tenslet_us"] is None
     assert rows[-1]["tenslet_us"] > 0 and rows[-1]["peer_us"] is None
+
+
+def test_the_sweep_and_the_start_up_rows(tmp_path):
+    ids = ["sweep-0[01]", "sweep-99", "startup-process", "startup-eager", "startup-size"]
+    done, rows = compare(tmp_path, "--scale=0.02", "--dtype=f32", "--jobs=2", *ids)
+    assert done.returncode == 0, done.stdout
+    assert [row["id"] for row in rows] == ["sweep-00", "sweep-01", *ids[1:]]
+    assert "geometric mean" in done.stdout
+    for row in rows[:3]:
+        limit = max(row[name] / row[f"ceiling_{name}_per_s"] for name in ("flops", "bytes"))
+        assert abs(row["share_of_limit"] * row["tenslet_us"] / (limit * 1e6) - 1) < 1e-9
+    for row in rows[3:]:
+        assert row["tenslet_value"] > 0 and row["peer_value"] > 0
+    assert 1 < rows[-1]["tenslet_value"] <= (ROOT / "build/lib/libtenslet.so").stat().st_size / 1e6

@@ -1,0 +1,127 @@
+"""The processes that compare.py drives, and how their failures are kept to one row."""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+Json = dict[str, Any]
+
+# A paused process may have left work on the GPU. None that a peer queues at once takes this long.
+DRAIN_SECONDS = 0.1
+
+
+class RowError(Exception):
+    """Ends one row, and leaves the others to run."""
+
+
+class Child:
+    """A process that answers each line of JSON with one. After any fault it starts afresh."""
+
+    def __init__(
+        self,
+        name: str,
+        command: list[str],
+        timeout: float,
+        variables: dict[str, str] | None = None,
+        *,
+        has_group: bool = False,
+    ) -> None:
+        """With `has_group`, whatever the process starts is paused and ended with it."""
+        self.name = name
+        self.command = command
+        self.timeout = timeout
+        self.has_group = has_group
+        self.environment = dict(os.environ) | (variables or {})
+        self.process: subprocess.Popen[bytes] | None = None
+        self.start()
+
+    def start(self) -> subprocess.Popen[bytes]:
+        if self.process is None:
+            pipe = subprocess.PIPE
+            self.process = subprocess.Popen(
+                self.command,
+                bufsize=0,
+                stdin=pipe,
+                stdout=pipe,
+                env=self.environment,
+                process_group=0 if self.has_group else None,
+            )
+        return self.process
+
+    def signal(self, number: int) -> None:
+        # Until the process has been waited for, no other can have its id.
+        if self.process is not None and self.process.returncode is None:
+            with suppress(ProcessLookupError):
+                (os.killpg if self.has_group else os.kill)(self.process.pid, number)
+
+    def close(self) -> None:
+        if self.process is not None:
+            self.signal(signal.SIGKILL)
+            with suppress(subprocess.TimeoutExpired):
+                self.process.communicate(timeout=10)
+            self.process = None
+
+    def send(self, request: Json) -> None:
+        stdin = self.start().stdin
+        assert stdin
+        # If it has died, `receive` says so.
+        with suppress(BrokenPipeError):
+            stdin.write(json.dumps(request).encode() + b"\n")
+
+    def receive(self) -> Json:
+        try:
+            answer: Json = json.loads(self.read_line())
+            if "error" in answer:
+                raise RowError(answer["error"])
+        except (RowError, ValueError, subprocess.TimeoutExpired) as error:
+            # A CUDA fault spoils the process for good.
+            self.close()
+            raise RowError(f"{self.name}: {error}") from None
+        return answer
+
+    def ask(self, request: Json) -> Json:
+        self.send(request)
+        return self.receive()
+
+    def read_line(self) -> bytes:
+        assert self.process and self.process.stdout
+        deadline = time.monotonic() + self.timeout
+        line = b""
+        while not line.endswith(b"\n"):
+            left = max(deadline - time.monotonic(), 0)
+            if not select.select([self.process.stdout], [], [], left)[0]:
+                raise RowError(f"no answer within {self.timeout:g} s")
+            piece = self.process.stdout.read(1 << 16)
+            if not piece:
+                raise RowError(f"the process ended with status {self.process.wait(self.timeout)}")
+            line += piece
+        return line
+
+
+@contextmanager
+def recording_failure(row: Json, key: str = "error") -> Iterator[None]:
+    """Under "peer_error" the row goes on, since Tenslet's own time is still worth having."""
+    try:
+        yield
+    except RowError as error:
+        row.setdefault(key, str(error))
+
+
+@contextmanager
+def paused(children: list[Child]) -> Iterator[None]:
+    """Meanwhile they take nothing of the CPU or the GPU."""
+    try:
+        for child in children:
+            child.signal(signal.SIGSTOP)
+        if children:
+            time.sleep(DRAIN_SECONDS)
+        yield
+    finally:
+        for child in children:
+            child.signal(signal.SIGCONT)

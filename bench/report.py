@@ -1,0 +1,235 @@
+#!/usr/bin/env python3
+"""Writes the tables of docs/performance.md, and the README's chart, from one run of compare.py.
+
+Under each heading that it knows, the page's tables are replaced and its prose is kept. A heading
+that the page lacks is added before "Method".
+"""
+
+import argparse
+import json
+import math
+import re
+import statistics
+import sys
+from pathlib import Path
+from xml.sax.saxutils import escape
+
+import tables
+from children import Json
+
+DOCS = Path(__file__).resolve().parents[1] / "docs"
+
+MODELS = "Whole models"
+SWEEP = "Random shapes"
+STARTUP = "Start-up, overhead and size"
+# A row goes under the first heading that lists the start of its id.
+SECTIONS = {
+    "FP8": ("fp8-", "encoder-bert-32-fp8"),
+    MODELS: ("encoder-", "resnet-", "train-gpt2", "train-resnet", "decode-"),
+    "Matrix products": ("gemm-", "train-gemm"),
+    "Attention": ("attention-", "train-attention"),
+    "Convolution": ("conv-",),
+    "Memory-bound kernels and optimizers": ("memory-", "train-adamw", "train-rmsprop"),
+    "WebGPU on the same card, and the CPU": ("webgpu-", "cpu-"),
+    SWEEP: ("sweep-",),
+    STARTUP: ("startup-",),
+    "Other rows": ("",),
+}
+CEILINGS = "The hardware's limit"
+SWEEP_MEAN_TARGET = 0.95
+
+LABELS = {
+    "encoder-minilm-1": "MiniLM-sized encoder, 1 x 128",
+    "encoder-minilm-64": "MiniLM-sized encoder, 64 x 128",
+    "encoder-bert-1": "BERT-base encoder, 1 x 128",
+    "encoder-bert-32": "BERT-base encoder, 32 x 512",
+    "encoder-whisper": "Whisper-tiny encoder, 1 x 1500",
+    "resnet-1": "ResNet-50, batch 1",
+    "resnet-64": "ResNet-50, batch 64",
+    "train-resnet": "Training ResNet-50, batch 64",
+    "train-gpt2": "Training GPT-2 124M, 16 x 1024",
+}
+
+
+def section_of(row: Json) -> str:
+    return next(name for name, starts in SECTIONS.items() if row["id"].startswith(starts))
+
+
+def table(headings: str, lines: list[list[str]]) -> str:
+    """Headings are joined by |, and one that ends in : has its column set to the right."""
+    names = headings.split("|")
+    rule = "".join("--:|" if name.endswith(":") else "---|" for name in names)
+    cells = [[name.removesuffix(":") for name in names], *lines]
+    text = [f"| {' | '.join(cell.replace('|', '&#124;') for cell in line)} |\n" for line in cells]
+    return f"{text[0]}|{rule}\n{''.join(text[1:])}"
+
+
+def number(value: float | None) -> str:
+    return "" if value is None else f"{value:,.0f}" if value >= 1000 else f"{value:.1f}"
+
+
+def against(ratio: float | None, target: float | None) -> str:
+    if ratio is None:
+        return ""
+    return f"**{ratio:.2f}**" if target and round(ratio, 2) < target else f"{ratio:.2f}"
+
+
+def timed_table(rows: list[Json]) -> str:
+    def cells(row: Json) -> list[str]:
+        share = f"{row['share_of_limit']:.0%}, {row['bound']}" if "share_of_limit" in row else ""
+        return [
+            f"{row['id']}, {row['kind'].replace('_', ' ')}" if tables.is_sweep(row) else row["id"],
+            tables.sizes_of(row),
+            "**failed**" if "error" in row else number(row["tenslet_us"]),
+            tables.peer_of(row),
+            "failed" if "peer_error" in row else number(row["peer_us"]),
+            against(tables.ratio_of(row), row["target"]),
+            f"{row['target']:.2f}" if row["target"] else "",
+            share,
+        ]
+
+    headings = "Row|Sizes|Tenslet, us:|Peer|Peer, us:|Ratio:|Target:|Of the limit"
+    return table(headings, [cells(row) for row in rows])
+
+
+def sweep_tables(rows: list[Json]) -> list[str]:
+    groups = tables.sweep_groups(rows)
+    lines = [
+        [
+            name,
+            str(len(group)),
+            against(group[0][0], group[0][1]["target"]),
+            against(tables.mean_ratio(group), SWEEP_MEAN_TARGET),
+        ]
+        for name, group in groups.items()
+    ]
+    failed = [row for row in rows if tables.ratio_of(row) is None]
+    worst = [row for _, row in groups.get("All", [])[: tables.WORST_SHOWN]]
+    return [table("Shapes|Count:|Worst ratio:|Geometric mean:", lines), timed_table(failed + worst)]
+
+
+def startup_table(rows: list[Json]) -> str:
+    def cells(row: Json) -> list[str]:
+        ours, theirs, limit = (
+            f"{value:,.{0 if value >= 100 else 2}f} {row['unit']}" if value else ""
+            for value in map(row.get, ("tenslet_value", "peer_value", "limit"))
+        )
+        if "error" in row:
+            ours = "**failed**"
+        elif row["limit"] and row["tenslet_value"] > row["limit"]:
+            ours = f"**{ours}**"
+        return [row["what"], ours, theirs, limit]
+
+    return table("What|Tenslet:|PyTorch:|At most:", [cells(row) for row in rows])
+
+
+def ceilings_table(rows: list[Json]) -> str:
+    lines = {}
+    for row in filter(lambda row: "share_of_limit" in row, rows):
+        is_fp8 = row["kind"] in ("fp8_linear", "fp8_encoder")
+        precision = "FP8" if is_fp8 else "TF32" if row["tf32"] else row["dtype"]
+        lines[row["on"], precision] = [
+            f"{row['device']} ({row['on']})",
+            precision,
+            number(row["ceiling_flops_per_s"] / 1e12),
+            number(row["ceiling_bytes_per_s"] / 1e9),
+        ]
+    return table("Device|Products in|TFLOP/s:|GB/s:", list(lines.values())) if lines else ""
+
+
+def with_tables(page: str, heading: str, new: list[str]) -> str:
+    """They take the place of the section's first table, and its others go."""
+    text = "\n".join(new)
+    found = re.search(rf"^## {re.escape(heading)}\n(.*?)(?=^## |\Z)", page, re.M | re.S)
+    if not found:
+        method = re.search(r"^## Method\n", page, re.M)
+        at = method.start() if method else len(page)
+        return f"{page[:at].rstrip()}\n\n## {heading}\n\n{text}\n{page[at:]}"
+    before, *after = re.split(r"(?:^\|.*\n)+", found[1].rstrip() + "\n", flags=re.M)
+    parts = [part.strip() for part in (before, text, *after) if part.strip()]
+    return page[: found.start(1)] + "\n" + "\n\n".join(parts) + "\n\n" + page[found.end(1) :]
+
+
+def write_page(page: str, rows: list[Json]) -> str:
+    for heading in SECTIONS:
+        own = [row for row in rows if section_of(row) == heading]
+        if not own:
+            if f"## {heading}\n" in page:
+                print(
+                    f"The run has no rows for '{heading}', which is left as it is.", file=sys.stderr
+                )
+        elif heading == SWEEP:
+            page = with_tables(page, heading, sweep_tables(own))
+        else:
+            make = startup_table if heading == STARTUP else timed_table
+            page = with_tables(page, heading, [make(own)])
+    if ceilings := ceilings_table(rows):
+        page = with_tables(page, CEILINGS, [ceilings])
+    return page.rstrip() + "\n"
+
+
+def chart(rows: list[Json]) -> str | None:
+    """A bar for each whole model that has a compiled peer, or None if there is none."""
+    models = [
+        row for row in rows if section_of(row) == MODELS and "compiled" in row.get("mode", "")
+    ]
+    bars = [(LABELS.get(r["id"], r["id"]), ratio) for r in models if (ratio := tables.ratio_of(r))]
+    if not bars:
+        return None
+    bars.append(("Geometric mean", statistics.geometric_mean(ratio for _, ratio in bars)))
+    width, left, top, pitch = 720, 250, 64, 28
+    bottom = top + pitch * len(bars)
+    unit = (width - left - 60) / max(1.0, math.ceil(max(ratio for _, ratio in bars) * 4) / 4)
+
+    def text(x: float, y: float, words: str, style: str = "") -> str:
+        return f'<text x="{x:.1f}" y="{y}" {style}>{escape(words)}</text>'
+
+    title = "Times as fast as torch.compile with CUDA graphs"
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {bottom + 34}" role="img"'
+        f' width="{width}" font-family="system-ui, sans-serif" font-size="14" fill="#1f2328">',
+        f"<title>{title}</title>",
+        # A ground of its own keeps it legible on a dark page.
+        '<rect width="100%" height="100%" rx="6" fill="#ffffff"/>',
+        text(16, 28, title, 'font-size="16" font-weight="600"'),
+        text(16, 48, f"{models[0]['device']}, {models[0]['dtype']}", 'fill="#59636e"'),
+    ]
+    for at, (label, ratio) in enumerate(bars):
+        y = top + at * pitch
+        is_mean = at == len(bars) - 1
+        colour = "#bc4c00" if ratio < 1 else "#0a3069" if is_mean else "#218bff"
+        weight = f'font-weight="{600 if is_mean else 400}"'
+        parts += [
+            text(left - 10, y + 19, label, f'text-anchor="end" {weight}'),
+            f'<path d="M{left} {y + 14}h{ratio * unit:.1f}" stroke="{colour}" stroke-width="18"/>',
+            text(left + max(ratio, 1) * unit + 8, y + 19, f"{ratio:.2f}", weight),
+        ]
+    parts += [
+        f'<path d="M{left + unit:.1f} {top}V{bottom + 4}" stroke="#1f2328" stroke-dasharray="4"/>',
+        text(left + unit, bottom + 22, "PyTorch", 'text-anchor="middle" fill="#59636e"'),
+        "</svg>\n",
+    ]
+    return "\n".join(parts)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path, help="what compare.py --json wrote")
+    parser.add_argument("--page", type=Path, default=DOCS / "performance.md")
+    parser.add_argument("--chart", type=Path, default=DOCS / "speed.svg")
+    options = parser.parse_args()
+    try:
+        rows = json.loads(options.run.read_bytes())
+        page = write_page(options.page.read_text(encoding="utf-8"), rows)
+        picture = chart(rows)
+        options.page.write_text(page, encoding="utf-8")
+        if picture:
+            options.chart.write_text(picture, encoding="utf-8")
+    except OSError as error:
+        sys.exit(f"report.py: {error}")
+    except (ValueError, KeyError, TypeError) as error:
+        sys.exit(f"report.py: {options.run} is not a run of compare.py ({error!r})")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+"""bench/report.py, and the figures that compare.py derives, on made-up runs."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+BENCH = Path(__file__).resolve().parents[2] / "bench"
+sys.path.insert(0, str(BENCH))
+
+from ceilings import Ceilings  # noqa: E402
+
+PAGE = """# Performance
+
+## Whole models
+
+Before.
+
+| Old |
+|---|
+| figure |
+
+After.
+
+## Method
+
+Kept.
+"""
+
+
+def row(name, ours, theirs, **others):
+    return {
+        "id": name,
+        "kind": "linear",
+        "sizes": [8, 16, 32],
+        "dtype": "bfloat16",
+        "tf32": False,
+        "on": "cuda:0",
+        "device": "A <card>",
+        "compute_units": 1,
+        "is_software": False,
+        "peer": "PyTorch",
+        "target": 1.0,
+        "tenslet_us": ours,
+        "peer_us": theirs,
+    } | others
+
+
+def report(folder, rows):
+    (folder / "run.json").write_text(json.dumps(rows))
+    command = [sys.executable, BENCH / "report.py", "run.json", "--page=page.md", "--chart=c.svg"]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+def test_tables_and_chart_show_losses_and_failures_and_keep_the_prose(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(PAGE)
+    memory = {"what": "Memory", "unit": "GB", "limit": 6, "tenslet_value": 7, "peer_value": 8}
+    rows = [
+        row("encoder-bert-1", 100, 800, mode="compiled"),
+        row("train-gpt2", 2000, 1000, mode="compiled"),
+        row("decode-gpt2", 10, 1, target=None),
+        row("gemm-up", None, None, error="crashed"),
+        row("sweep-00", 4, 1, target=0.6),
+        row("sweep-01", 1, 4, target=0.6, sizes=[8, 15, 32]),
+        row("startup-memory", None, None, kind="startup", **memory),
+    ]
+    assert report(tmp_path, rows).returncode == 0
+    text = page.read_text()
+    assert "Before.\n\n| Row" in text and "|\n\nAfter.\n" in text and "figure" not in text
+    assert "| train-gpt2 | 8x16x32 | 2,000 | PyTorch, compiled | 1,000 | **0.50** | 1.00 |" in text
+    assert "| gemm-up | 8x16x32 | **failed** |" in text
+    assert "| All | 2 | **0.25** | 1.00 |" in text and "| Other products | 1 | 4.00 |" in text
+    assert "| Memory | **7.00 GB** | 8.00 GB | 6.00 GB |" in text
+    assert text.endswith("## Method\n\nKept.\n")
+    words = [node.text for node in ElementTree.parse(tmp_path / "c.svg").findall("{*}text")]
+    assert words[1] == "A <card>, bfloat16"
+    assert words[3:8:2] == ["8.00", "0.50", "2.00"] and words[6] == "Geometric mean"
+
+    assert report(tmp_path, rows).returncode == 0
+    assert page.read_text() == text
+
+
+def test_a_file_that_is_no_run_changes_nothing(tmp_path):
+    (tmp_path / "page.md").write_text(PAGE)
+    done = report(tmp_path, [{"id": "gemm-up"}])
+    assert done.returncode == 1 and "is not a run of compare.py" in done.stderr
+    assert (tmp_path / "page.md").read_text() == PAGE
+
+
+def test_the_limit_is_the_longer_time_at_the_faster_sides_rates():
+    rows = [row("a", 10, 1, flops=8e6, bytes=1e3), row("b", 10, 1, flops=0, bytes=2e4)]
+    ceilings = Ceilings(rows)
+    products, memory = ceilings.probes()
+    products.update(flops=1e9, tenslet_us=1000, peer_us=2000)
+    memory.update(bytes=1e6, tenslet_us=300, peer_us=100)
+    for each in rows:
+        ceilings.annotate(each)
+    assert [each["bound"] for each in rows] == ["operations", "memory"]
+    assert [each["share_of_limit"] for each in rows] == pytest.approx([0.8, 0.2])
