@@ -1,0 +1,33 @@
+# The fuzzer, which needs Clang. Only the sources that read files are compiled again, with coverage
+# and sanitizers. All else comes from the libraries of an ordinary build, in TENSLET_BUILD.
+cmake_minimum_required(VERSION 3.22)
+project(tenslet_fuzz LANGUAGES CXX)
+
+find_package(GTest REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+
+file(REAL_PATH ../../.. root)
+file(GLOB parsers CONFIGURE_DEPENDS
+  ${root}/src/io/*.cpp
+  ${root}/models/checkpoint/*.cpp
+  ${root}/models/text/*.cpp
+  ${root}/models/bert/*.cpp
+  ${root}/models/gpt2/gpt2.cpp)
+set(targets ../models.cpp ../target.cpp ../tokenizers.cpp ../weights.cpp
+  ${root}/tests/models/tiny_gpt2.cpp ${root}/tests/models/tiny_model.cpp)
+set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+
+add_executable(tenslet_fuzz main.cpp ${parsers} ${targets})
+set_source_files_properties(${parsers} PROPERTIES
+  COMPILE_OPTIONS "-O1;-gline-tables-only;-fsanitize=fuzzer-no-link;${sanitizers}")
+target_compile_features(tenslet_fuzz PRIVATE cxx_std_20)
+target_compile_definitions(tenslet_fuzz PRIVATE _GLIBCXX_ASSERTIONS)
+target_include_directories(tenslet_fuzz PRIVATE
+  ${root}/include ${root}/src ${root}/models/include ${root}/models ${root}/tests)
+target_link_options(tenslet_fuzz PRIVATE -fsanitize=fuzzer ${sanitizers})
+target_link_libraries(tenslet_fuzz PRIVATE
+  ${TENSLET_BUILD}/lib/libtenslet_models.so ${TENSLET_BUILD}/lib/libtenslet.so
+  GTest::gtest PkgConfig::utf8proc fmt::fmt nlohmann_json::nlohmann_json)

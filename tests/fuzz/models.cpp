@@ -1,0 +1,74 @@
+// A model that loads is also run, since a setting may do its harm only then.
+#include <tenslet/models/embedder.hpp>
+#include <tenslet/models/gpt2.hpp>
+
+#include "fuzz/target.hpp"
+#include "models/tiny_gpt2.hpp"
+#include "models/tiny_model.hpp"
+
+namespace tenslet::fuzz {
+namespace {
+
+namespace fs = std::filesystem;
+using models::Checkpoint;
+using testing::read_file;
+using testing::Scratch;
+
+/// A model may refuse an input, such as one that is too long for it.
+void run_or_refuse(const std::function<void()>& run) {
+  try {
+    run();
+  } catch (const ArgumentError&) {
+    return;
+  }
+}
+
+Strings bert_seeds(const Scratch& folder) {
+  testing::write_tiny_bert(folder);
+  testing::write_modules(folder, {"Pooling", "Dense", "Normalize"});
+  fs::create_directory(folder / "2_Dense");
+  save(folder / "2_Dense/model.safetensors", {{"linear.weight", ones({4, 32}, float32, "cpu")}});
+  const std::string config = testing::tiny_config(
+      R"("hidden_act": "gelu_new", "layer_norm_eps": 1e-12, "type_vocab_size": 2)");
+  const std::string modules = read_file(folder / "modules.json");
+  const std::string dense = R"({"in_features": 32, "out_features": 4, "bias": false})";
+  return {config, joined({config, modules, R"({"pooling_mode": ["cls", "weightedmean"]})", dense}),
+          joined({config, modules,
+                  R"({"pooling_mode_max_tokens": true, "pooling_mode_lasttoken": true})", dense,
+                  R"({"max_seq_length": 8, "do_lower_case": true})",
+                  R"({"default_prompt_name": "a", "prompts": {"a": "the "}, "truncate_dim": 2})"})};
+}
+
+void read_bert(const fs::path& folder) {
+  const models::SentenceEmbedder embedder(Checkpoint(folder), {.device = "cpu"});
+  run_or_refuse([&] {
+    expect(embedder.embed({"the cat"}).vectors.shape() == Shape{1, embedder.dimensions()},
+           "a text gives one vector");
+  });
+}
+
+Strings gpt2_seeds(const Scratch& folder) {
+  testing::write_tiny_gpt2(folder);
+  const std::string config = read_file(folder / "config.json");
+  const std::string more = R"({"n_inner": 128, "activation_function": "gelu", "attn_pdrop": 0.1,
+      "layer_norm_epsilon": 1e-5, "tie_word_embeddings": true, )";
+  return {config, joined({more + config.substr(1), R"({"bos_token_id": 1, "eos_token_id": [2]})"})};
+}
+
+void read_gpt2(const fs::path& folder) {
+  const models::Gpt2 model = models::Gpt2::load(Checkpoint(folder), float32, "cpu");
+  run_or_refuse([&] { models::generate(model, {}, 1); });
+}
+
+}  // namespace
+
+std::vector<Target> model_targets() {
+  return {{"bert",
+           {"config.json", "modules.json", "1_Pooling/config.json", "2_Dense/config.json",
+            "sentence_bert_config.json", "config_sentence_transformers.json"},
+           bert_seeds,
+           read_bert},
+          {"gpt2", {"config.json", "generation_config.json"}, gpt2_seeds, read_gpt2}};
+}
+
+}  // namespace tenslet::fuzz

@@ -1,0 +1,66 @@
+// What is fuzzed. libFuzzer drives these targets under `./dev fuzz`, and fuzz_test.cpp in every run
+// of the tests.
+#pragma once
+
+#include <functional>
+#include <random>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "io/scratch.hpp"
+
+namespace tenslet::fuzz {
+
+using Strings = std::vector<std::string>;
+
+/// An input is the contents of a target's files, in their order, with this between them. An empty
+/// one is absent.
+inline constexpr std::string_view separator = "\n=====\n";
+
+std::string joined(const Strings& contents);
+
+struct Target {
+  const char* name;
+  Strings files;
+  /// Writes whatever else the folder needs, and returns inputs that `read` accepts.
+  std::function<Strings(const testing::Scratch&)> prepare;
+  /// May throw FileError or UnsupportedError. Anything else is a fault.
+  std::function<void(const std::filesystem::path& folder)> read;
+};
+
+/// Safetensors and its index.
+std::vector<Target> weight_targets();
+/// Tokenizers' files, and the text that they encode.
+std::vector<Target> tokenizer_targets();
+/// Whole models, whose configuration varies.
+std::vector<Target> model_targets();
+std::vector<Target> all_targets();
+
+inline void expect(bool holds, const char* promise) {
+  if (!holds) throw std::logic_error(promise);
+}
+
+/// A target, and the folder that it works in.
+class Runner {
+ public:
+  explicit Runner(Target target);
+
+  const Strings& seeds() const { return seeds_; }
+
+  /// Returns why the input was refused, or nothing if it was accepted. Throws at a fault.
+  std::string run(std::string_view input);
+
+ private:
+  Target target_;
+  testing::Scratch folder_;
+  Strings seeds_;
+  /// What the files hold now.
+  Strings written_;
+};
+
+/// Changes one JSON value or key to an awkward one. Changing bytes seldom leaves JSON valid.
+std::string mutate_json(std::string input, std::minstd_rand& random);
+
+}  // namespace tenslet::fuzz
