@@ -78,6 +78,10 @@ void link_to_blob(const fs::path& blob, const fs::path& link) {
   if (error) fail_to_write(link, error);
 }
 
+bool is_hexadecimal(std::string_view text) {
+  return text.find_first_not_of("0123456789abcdef") == text.npos;
+}
+
 std::string folder_name(std::string model_id) {
   if (const std::size_t slash = model_id.find('/'); slash != std::string::npos) {
     model_id.replace(slash, 1, "--");
@@ -103,9 +107,9 @@ bool is_model_id(std::string_view text) {
          (slash == text.npos || is_plain_name(text.substr(slash + 1)));
 }
 
-bool is_commit(std::string_view text) {
-  return text.size() == 40 && text.find_first_not_of("0123456789abcdef") == text.npos;
-}
+bool is_commit(std::string_view text) { return text.size() == 40 && is_hexadecimal(text); }
+
+bool is_sha256(std::string_view text) { return text.size() == 64 && is_hexadecimal(text); }
 
 PartialFile::PartialFile(const fs::path& destination)
     : destination_(destination),
@@ -120,6 +124,7 @@ PartialFile::~PartialFile() {
 }
 
 void PartialFile::append(std::string_view bytes) {
+  hash_.append(bytes);
   while (!bytes.empty()) {
     const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
     if (count < 0 && errno == EINTR) continue;
@@ -132,6 +137,7 @@ void PartialFile::append(std::string_view bytes) {
 void PartialFile::clear() {
   if (::ftruncate(descriptor_, 0) != 0) fail_to_write(destination_);
   size_ = 0;
+  hash_ = {};
 }
 
 void PartialFile::publish() {

@@ -4,8 +4,7 @@
 //                        /blobs/ETAG                 a file's contents
 //                        /snapshots/COMMIT/FILE      a link to its blob
 //                        /.no_exist/COMMIT/FILE      empty: the commit has no such file
-//                        /trees/COMMIT.json          the commit's files, if huggingface_hub listed
-//                        them
+//                        /trees/COMMIT.json          the commit's files, from huggingface_hub
 //     .locks/models--OWNER--NAME/ETAG.lock
 //
 // Everything appears by rename, so a reader never sees part of a file, with or without the lock.
@@ -18,12 +17,16 @@
 #include <string>
 #include <string_view>
 
+#include <tenslet/sha256.hpp>
+
 namespace tenslet::hub {
 
 /// "name" or "owner/name", by the hub's rules.
 bool is_model_id(std::string_view text);
 /// Forty hexadecimal digits.
 bool is_commit(std::string_view text);
+/// Sixty-four of them.
+bool is_sha256(std::string_view text);
 /// Letters, digits, '-', '_' and inner dots: safe as a file's name.
 bool is_plain_name(std::string_view text);
 
@@ -36,6 +39,9 @@ class PartialFile {
   ~PartialFile();
 
   std::int64_t size() const { return size_; }
+  /// Of what it holds now.
+  std::string sha256() const { return hash_.digits(); }
+
   void append(std::string_view bytes);
   void clear();
   void publish();
@@ -45,6 +51,7 @@ class PartialFile {
   std::filesystem::path path_;
   int descriptor_;
   std::int64_t size_ = 0;
+  Sha256 hash_;
 };
 
 /// Commits, ETags, revisions and file names must have been checked by the caller.

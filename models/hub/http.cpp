@@ -38,8 +38,17 @@ struct Transfer {
   const HttpClient::Sink& sink;
   Response response;
   std::exception_ptr error;
+  std::size_t other_bytes = 0;
+
+  /// A file has a stated size. Nothing else would end a reply's headers, or an error's page.
+  void count_other(std::string_view bytes) {
+    constexpr std::size_t limit = 1'000'000;
+    other_bytes += bytes.size();
+    if (other_bytes > limit) fail<HubError>("a reply has over {} bytes beside any file", limit);
+  }
 
   void take_header(std::string_view line) {
+    count_other(line);
     // A proxy's reply, or a provisional one, may have come first.
     if (line.starts_with("HTTP/")) response.headers.clear();
     const std::size_t colon = line.find(':');
@@ -51,7 +60,8 @@ struct Transfer {
 
   void take_body(std::string_view bytes) {
     curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &response.status);
-    if (sink && (response.status == 200 || response.status == 206)) sink(response, bytes);
+    if (!sink || (response.status != 200 && response.status != 206)) return count_other(bytes);
+    sink(response, bytes);
   }
 
   template <void (Transfer::*take)(std::string_view)>

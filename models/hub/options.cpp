@@ -54,6 +54,7 @@ std::string read_token(const fs::path& hub_home) {
   } else {
     std::ifstream(path_or({"HF_TOKEN_PATH"}, hub_home / "token")) >> token;
   }
+  if (token.starts_with("\xEF\xBB\xBF")) token.erase(0, 3);
   std::erase_if(token, [](unsigned char c) { return std::isspace(c) != 0; });
   return token;
 }

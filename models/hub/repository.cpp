@@ -60,6 +60,8 @@ std::string unquote_etag(std::string etag) {
 struct RemoteFile {
   std::string etag;
   std::optional<std::int64_t> size;
+  /// The hub states it for large files. A file store's own ETag may look like one, but need not be.
+  bool etag_is_sha256 = false;
 };
 
 /// One commit of a model on the hub. The first reply settles which.
@@ -82,8 +84,13 @@ class Repository {
     }
     if (!remote->size) fail<HubError>("the hub did not give the size of {}", file);
     const std::int64_t size = *remote->size;
-    return cache_.add(commit_, file, remote->etag, size,
-                      [&](PartialFile& partial) { download(file, size, partial); });
+    return cache_.add(commit_, file, remote->etag, size, [&](PartialFile& partial) {
+      download(file, size, partial);
+      if (remote->etag_is_sha256 && partial.sha256() != remote->etag) {
+        fail<HubError>("{} arrived damaged: its SHA-256 is {}, but the hub states {}", file,
+                       partial.sha256(), remote->etag);
+      }
+    });
   }
 
   /// Makes this the commit that is used without a network. Until all its files are in, an older
@@ -114,8 +121,11 @@ class Repository {
       note_commit(response.header("x-repo-commit"));
       // A redirect describes the file in headers of the hub's own. Its plain ones describe itself.
       const bool is_file = response.status == 200;
-      if (remote.etag.empty()) remote.etag = response.header("x-linked-etag");
-      if (remote.etag.empty() && is_file) remote.etag = response.header("etag");
+      if (remote.etag.empty()) {
+        remote.etag = unquote_etag(response.header("x-linked-etag"));
+        remote.etag_is_sha256 = is_sha256(remote.etag);
+      }
+      if (remote.etag.empty() && is_file) remote.etag = unquote_etag(response.header("etag"));
       if (!remote.size) remote.size = response.size_header("x-linked-size");
       if (!remote.size && is_file) remote.size = response.size_header("content-length");
       if (cached(file) || (!remote.etag.empty() && remote.size)) response.redirect.clear();
@@ -131,7 +141,6 @@ class Repository {
       return {};
     }
     if (last.status >= 400) fail_with_status(last, file);
-    remote.etag = unquote_etag(remote.etag);
     return remote;
   }
 

@@ -179,6 +179,28 @@ TEST_F(Hub, NeverKeepsAFileOfTheWrongSize) {
   EXPECT_EQ(embed(), expected());
 }
 
+TEST_F(Hub, NeverKeepsAFileWithTheWrongHash) {
+  server.store.tamper([](const Request&, Reply& reply) { reply.body.back() ^= 1; });
+  EXPECT_TRUE(contains(failure(), "model.safetensors arrived damaged"));
+  expect_no_partial_weights();
+  server.store.tamper({});
+  EXPECT_EQ(embed(), expected());
+}
+
+TEST_F(Hub, AFileStoresOwnETagIsNoHash) {
+  server.front.tamper([](const Request&, Reply& reply) { reply.headers.erase("X-Linked-ETag"); });
+  server.store.tamper(
+      [](const Request&, Reply& reply) { reply.headers["ETag"] = std::string(64, 'f'); });
+  EXPECT_EQ(embed(), expected());
+}
+
+TEST_F(Hub, StopsReadingAnEndlessReply) {
+  server.store.tamper([](const Request&, Reply& reply) {
+    reply = {404, {}, std::string(2'000'000, 'x')};
+  });
+  EXPECT_TRUE(contains(failure(), "bytes beside any file"));
+}
+
 TEST_F(Hub, ProgressCallbackMayCancel) {
   options.on_progress = [](const hub::Progress& step) {
     if (step.bytes > 1000) throw std::logic_error("cancelled");
@@ -212,6 +234,65 @@ TEST_F(Hub, TokenGoesToTheEndpointAlone) {
   ASSERT_FALSE(at_hub.empty() || at_store.empty());
   for (const Request& request : at_hub) EXPECT_EQ(request.authorization, "Bearer made-up");
   for (const Request& request : at_store) EXPECT_EQ(request.authorization, "");
+}
+
+TEST_F(Hub, TokenFollowsNoRedirect) {
+  options.token = "made-up";
+  const std::string front = server.front.url().substr(std::string("http://").size());
+  const std::string store = server.store.url().substr(std::string("http://").size());
+  // Each leads to the store, though the last two start like the endpoint.
+  for (const std::string& start : {"http://" + store, "//" + store, "HTTP://" + store,
+                                   "http://" + front + "@" + store, "//" + front + "@" + store}) {
+    fs::remove_all(options.cache);
+    // With nothing said of the file, the HEAD must follow too.
+    server.front.tamper([=](const Request&, Reply& reply) {
+      if (!reply.headers.contains("Location")) return;
+      std::string& location = reply.headers["Location"];
+      location = start + location.substr(location.find("/files/"));
+      reply.headers.erase("X-Linked-Size");
+    });
+    EXPECT_EQ(embed(), expected()) << start;
+    const std::vector<Request> requests = server.store.take_requests();
+    EXPECT_EQ(requests.size(), 10U) << start;
+    for (const Request& request : requests) {
+      EXPECT_FALSE(contains(request.path + request.authorization, "made-up")) << start;
+      EXPECT_FALSE(request.authorization.starts_with("Bearer")) << start;
+    }
+  }
+}
+
+TEST_F(Hub, NamesInFilesReachNothingOutsideTheModel) {
+  fs::remove(source / "model.safetensors");
+  const auto expect_refused = [&](const std::string& name) {
+    EXPECT_TRUE(contains(message_of<FileError>([&] { embed(); }), "not a file inside")) << name;
+    for (const Request& request : server.front.take_requests()) {
+      EXPECT_FALSE(contains(request.path, "escaped")) << name;
+    }
+  };
+  const std::vector<std::string> outside{"../escaped", "a/../../escaped", cache / "escaped",
+                                         R"(escaped\u0000)"};
+  std::vector<std::string> shards{"", ".", "escaped/", "escaped/."};
+  shards.insert(shards.end(), outside.begin(), outside.end());
+  for (const std::string& name : shards) {
+    source.write("model.safetensors.index.json", R"({"weight_map": {"a": ")" + name + R"("}})");
+    expect_refused(name);
+  }
+  for (const std::string& name : outside) {
+    source.write("modules.json", R"([{"type": "sentence_transformers.Transformer", "path": ")" +
+                                     name + R"("}, {}])");
+    expect_refused(name);
+  }
+  for (const auto& entry : fs::recursive_directory_iterator(cache.path())) {
+    EXPECT_FALSE(contains(entry.path(), "escaped"));
+  }
+}
+
+TEST_F(Hub, WhatAUrlWouldReadAsAWayOutIsOnlyAName) {
+  fs::remove(source / "model.safetensors");
+  source.write("model.safetensors.index.json", R"({"weight_map": {"a": "%2e%2e/..\\x?y#z"}})");
+  EXPECT_THROW(embed(), FileError);
+  EXPECT_EQ(server.front.take_requests().back().path,
+            "/owner/tiny/resolve/" + server.commit() + "/%252e%252e/..%5Cx%3Fy%23z");
 }
 
 TEST_F(Hub, NamesInRepliesStayInsideTheCache) {
@@ -285,7 +366,7 @@ TEST_F(Hub, OptionsFollowTheEnvironment) {
   EXPECT_EQ(with("HOME", cache.path()).cache, cache / ".cache/huggingface/hub");
   EXPECT_EQ(with("XDG_CACHE_HOME", cache / "x").cache, cache / "x/huggingface/hub");
   EXPECT_EQ(with("HF_HOME", "~/h").cache, cache / "h/hub");
-  cache.write("h/token", "from-file\r\n");
+  cache.write("h/token", "\uFEFFfrom-file\r\n");
   EXPECT_EQ(with("HF_HUB_CACHE", cache / "c").cache, cache / "c");
   EXPECT_EQ(with("HF_TOKEN", "").token, "from-file");
   EXPECT_EQ(with("HF_TOKEN", "given\n").token, "given");

@@ -8,6 +8,8 @@
 #include <sstream>
 #include <utility>
 
+#include <tenslet/sha256.hpp>
+
 #include "io/scratch.hpp"
 
 namespace tenslet::testing {
@@ -132,7 +134,7 @@ Reply MockHub::resolve(const Request& request) const {
   if (name.ends_with(".safetensors")) {
     reply.status = 302;
     reply.headers["Location"] = store.url() + "/files/" + name;
-    reply.headers["X-Linked-ETag"] = '"' + forty_digits(hash_of(folder_ / name)) + '"';
+    reply.headers["X-Linked-ETag"] = '"' + sha256(read_file(folder_ / name)) + '"';
     reply.headers["X-Linked-Size"] = std::to_string(fs::file_size(folder_ / name));
   }
   return reply;
