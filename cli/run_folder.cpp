@@ -48,10 +48,12 @@ Files read_companion_files(const models::Checkpoint& checkpoint) {
     if (!file) fail_to("open", *path);
     std::ostringstream bytes;
     bytes << file.rdbuf();
-    files[name] = bytes.str();
+    std::string& text = files[name] = bytes.str();
+    // transformers cannot read a file that starts with a byte-order mark.
+    if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   }
   // Under another label, transformers would round the float32 weights as it loads them.
-  auto config = nlohmann::ordered_json::parse(files.at("config.json"));
+  auto config = nlohmann::json::parse(files.at("config.json"));
   for (const char* key : {"dtype", "torch_dtype"}) {
     if (config.contains(key)) config[key] = "float32";
   }

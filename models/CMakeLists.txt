@@ -10,6 +10,7 @@ add_library(tenslet_models SHARED
   bert/batches.cpp
   checkpoint/checkpoint.cpp
   checkpoint/json.cpp
+  checkpoint/text_file.cpp
   checkpoint/weights.cpp
   gpt2/decoder.cpp
   gpt2/gpt2.cpp
@@ -20,6 +21,7 @@ add_library(tenslet_models SHARED
   text/bpe_tables.cpp
   text/normalizer.cpp
   text/tokenizer_files.cpp
+  text/tokens.cpp
   text/wordpiece.cpp)
 add_library(tenslet::models ALIAS tenslet_models)
 tenslet_configure(tenslet_models)

@@ -12,6 +12,9 @@
 namespace tenslet::models {
 namespace {
 
+/// Each may load weights, or cost a request to the hub.
+constexpr std::size_t max_modules = 32;
+
 /// What sentence-transformers' own files say about a model.
 struct Pipeline {
   /// Where BERT and its tokenizer are.
@@ -56,6 +59,7 @@ Pipeline read_pipeline(const Checkpoint& checkpoint) {
   const std::vector<Json> modules = list.elements();
   if (!modules.empty() && module_class(modules[0]) != "Transformer") modules[0]["type"].refuse();
   if (modules.size() < 2) list.reject("a Transformer and then a Pooling module");
+  if (modules.size() > max_modules) list.reject(fmt::format("at most {} modules", max_modules));
 
   Pipeline pipeline{checkpoint.subfolder(modules[0]["path"].string()),
                     {modules.begin() + 1, modules.end()}};

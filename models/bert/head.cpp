@@ -1,12 +1,14 @@
 #include "bert/head.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <limits>
 
 #include <tenslet/nn.hpp>
 
-#include "fail.hpp"
+#include "checkpoint/weights.hpp"
 
 namespace tenslet::models {
 namespace {
@@ -76,6 +78,7 @@ std::vector<const Mode*> chosen_modes(const Json& config) {
     for (const Json& name : names.is_string() ? std::vector{names} : names.elements()) {
       chosen.push_back(find_mode(name.string()));
       if (chosen.back() == modes.end()) name.refuse();
+      if (chosen.size() > modes.size()) names.reject("a list of at most six modes");
     }
   }
   if (chosen.empty()) chosen.push_back(find_mode("mean"));
@@ -136,17 +139,18 @@ void Head::read_dense(const Checkpoint& folder, Device device) {
   config["activation_function"].allow_only({tanh_class, "torch.nn.modules.linear.Identity"});
   const bool squashes = config["activation_function"].string_or(tanh_class) == tanh_class;
 
+  const nn::Linear::Options sizes{.in = config["in_features"].integer(dimensions_, dimensions_),
+                                  .out = config["out_features"].integer(1),
+                                  .bias = config["bias"].boolean_or(true)};
+  NamedShapes shapes{{"linear.weight", {sizes.out, sizes.in}}};
+  if (sizes.bias) shapes.emplace_back("linear.bias", Shape{sizes.out});
+  const NamedTensors weights = folder.load_weights("cpu");
+  check_weights(folder, shapes, weights);
+
   nn::Module dense;
-  const nn::Linear linear = dense.add_module(
-      "linear", nn::Linear({.in = config["in_features"].integer(dimensions_, dimensions_),
-                            .out = config["out_features"].integer(1),
-                            .bias = config["bias"].boolean_or(true)},
-                           {.device = device, .fill = false}));
-  try {
-    dense.load_state_dict(folder.load_weights("cpu"));
-  } catch (const ArgumentError& error) {
-    fail<FileError>("{}: {}", folder.name(), error.what());
-  }
+  const nn::Linear linear =
+      dense.add_module("linear", nn::Linear(sizes, {.device = device, .fill = false}));
+  dense.load_state_dict(weights);
   steps_.emplace_back([=](const Tensor& x) { return squashes ? tanh(linear(x)) : linear(x); });
   dimensions_ = linear.weight().size(0);
   description_ += ", dense layer";

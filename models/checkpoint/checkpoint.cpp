@@ -29,9 +29,9 @@ Checkpoint::Checkpoint(std::string name, Finder finder)
 
 std::optional<fs::path> Checkpoint::find(const std::string& file) const {
   const fs::path path(file);
-  if (file.empty() || file.find('\0') != std::string::npos || path.is_absolute() ||
-      std::find(path.begin(), path.end(), "..") != path.end()) {
-    fail<FileError>("{}: '{}' is not a file inside the model's folder", name_, file);
+  if (file.find('\0') != std::string::npos || path.is_absolute() || !path.has_filename() ||
+      path.filename() == "." || std::find(path.begin(), path.end(), "..") != path.end()) {
+    fail<FileError>("{}: '{:.200}' is not a file inside the model's folder", name_, file);
   }
   return finder_(path.lexically_normal());
 }

@@ -4,10 +4,9 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <cerrno>
 #include <cmath>
-#include <fstream>
 
+#include "checkpoint/text_file.hpp"
 #include "fail.hpp"
 
 namespace tenslet::models {
@@ -18,31 +17,39 @@ const nlohmann::json& null_value() {
   return null;
 }
 
-}  // namespace
-
-std::string read_text_file(const std::filesystem::path& path) {
-  std::error_code error;
-  const std::uintmax_t size = std::filesystem::file_size(path, error);
-  if (error) fail<FileError>("{}: cannot read it: {}", path.string(), error.message());
-  if (size > max_text_file_bytes) {
-    fail<FileError>("{}: its {} bytes are past the limit of {}", path.string(), size,
-                    max_text_file_bytes);
+/// A tree takes up to 80 bytes for each byte of its text, so the limits are checked before it
+/// grows.
+std::string within_limits(std::string text, const std::string& file) {
+  std::int64_t depth = 0;
+  std::int64_t values = 0;
+  bool in_string = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char byte = text[at];
+    if (byte == '"') in_string = !in_string;
+    if (in_string) {
+      if (byte == '\\') ++at;
+      continue;
+    }
+    const bool opens = byte == '[' || byte == '{';
+    if (byte == ']' || byte == '}') --depth;
+    if (opens && ++depth > max_json_depth) {
+      fail<FileError>("{}: nests deeper than the limit of {}", file, max_json_depth);
+    }
+    if ((opens || byte == ',') && ++values > max_json_values) {
+      fail<FileError>("{}: holds more than the limit of {} values", file, max_json_values);
+    }
   }
-  std::string text(size, '\0');
-  if (!std::ifstream(path, std::ios::binary).read(text.data(), std::ssize(text))) {
-    fail<FileError>("{}: cannot read it: {}", path.string(),
-                    std::generic_category().message(errno));
-  }
-  if (text.starts_with("version https://git-lfs")) {
-    fail<FileError>("{}: is a Git LFS pointer, not the file that it stands for: run `git lfs pull`",
-                    path.string());
-  }
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    fail<FileError>("{}: is UTF-16: save it as UTF-8", path.string());
-  }
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   return text;
 }
+
+/// The way to a member. Each of its own members copies this, so a long key is cut short.
+std::string member_key(const std::string& parent, const std::string& key) {
+  constexpr std::size_t longest = 100;
+  const std::string shown = key.size() > longest ? fmt::format("{:.25}...", key) : key;
+  return parent.empty() ? shown : parent + "." + shown;
+}
+
+}  // namespace
 
 struct Json::Document {
   std::string file;
@@ -55,7 +62,7 @@ Json::Json(const std::filesystem::path& path) {
   auto document = std::make_shared<Document>();
   document->file = path.string();
   try {
-    document->root = nlohmann::json::parse(read_text_file(path));
+    document->root = nlohmann::json::parse(within_limits(read_text_file(path), document->file));
   } catch (const nlohmann::json::exception& error) {
     // What comes before the bracket is the parser's own code for the error.
     const std::string_view reason = error.what();
@@ -82,8 +89,7 @@ Json Json::child(const nlohmann::json& value, std::string key) const {
 Json Json::operator[](const std::string& key) const {
   if (!is_null() && !value_->is_object()) reject("an object");
   const auto found = value_->find(key);
-  return child(found == value_->end() ? null_value() : *found,
-               key_.empty() ? key : key_ + "." + key);
+  return child(found == value_->end() ? null_value() : *found, member_key(key_, key));
 }
 
 std::vector<Json> Json::elements() const {
@@ -99,8 +105,7 @@ void Json::for_each_member(
     const std::function<void(const std::string&, const Json&)>& visit) const {
   if (is_null()) return;
   if (!value_->is_object()) reject("an object");
-  const std::string prefix = key_.empty() ? "" : key_ + ".";
-  for (const auto& [key, value] : value_->items()) visit(key, child(value, prefix + key));
+  for (const auto& [key, value] : value_->items()) visit(key, child(value, member_key(key_, key)));
 }
 
 bool Json::is_null() const { return value_->is_null(); }
@@ -164,7 +169,6 @@ std::string Json::subject() const {
                      key_.empty() ? "the whole" : key_);
 }
 
-// Dumping recurses, so it is kept from values that could nest without limit.
 std::string Json::preview() const {
   if (is_null()) return "missing";
   if (value_->is_structured()) return is_array() ? "a list" : "an object";

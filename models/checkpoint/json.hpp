@@ -16,11 +16,10 @@
 
 namespace tenslet::models {
 
-/// The most bytes in a configuration or vocabulary file.
-inline constexpr std::int64_t max_text_file_bytes = 100'000'000;
-
-/// The whole file, less any byte-order mark. Throws FileError.
-std::string read_text_file(const std::filesystem::path& path);
+/// The deepest that a file's lists and objects may nest, and the most values that it may hold. The
+/// largest tokenizers in use have about two million.
+inline constexpr int max_json_depth = 64;
+inline constexpr std::int64_t max_json_values = 4'000'000;
 
 /// A value in a file. One that is absent reads as null, and so do its members. Asking for a type
 /// that it does not have throws FileError.

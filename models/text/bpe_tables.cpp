@@ -1,12 +1,12 @@
 #include "text/bpe_tables.hpp"
 
 #include <algorithm>
-#include <sstream>
 
 #include "checkpoint/json.hpp"
+#include "checkpoint/text_file.hpp"
 #include "fail.hpp"
 #include "text/normalizer.hpp"
-#include "text/tokenizer_files.hpp"
+#include "text/tokens.hpp"
 
 namespace tenslet::models {
 namespace {
@@ -20,10 +20,6 @@ std::array<char32_t, 256> byte_characters() {
     characters[byte] = visible ? byte : spare++;
   }
   return characters;
-}
-
-std::int32_t read_id(const Json& id) {
-  return static_cast<std::int32_t>(id.integer(0, INT32_MAX / 2));
 }
 
 class Reader {
@@ -45,18 +41,12 @@ class Reader {
       read_merges_txt(checkpoint_.require("merges.txt"));
       if (const Json added = Json::if_present(checkpoint_, "added_tokens.json"); !added.is_null()) {
         added.for_each_member(
-            [&](const std::string& text, const Json& id) { add(text, read_id(id), false); });
+            [&](const std::string& text, const Json& id) { add(text, read_token_id(id), false); });
       }
       if (const auto end = ids_.find("<|endoftext|>"); end != ids_.end())
         add(end->first, end->second, true);
     }
-    if (const Json added = config["added_tokens_decoder"]; !added.is_null()) {
-      added.for_each_member([&](const std::string& id, const Json& token) {
-        std::int32_t number = -1;
-        if (!(std::istringstream(id) >> number) || number < 0) token.reject("filed under its id");
-        add(token, number);
-      });
-    }
+    for_each_added_token(config, [&](const Json& token, std::int32_t id) { add(token, id); });
     tables_.add_prefix_space = config["add_prefix_space"].boolean_or(tables_.add_prefix_space);
     return std::move(tables_);
   }
@@ -89,7 +79,8 @@ class Reader {
       add_merge(halves[0].string() + " " + halves[1].string());
     }
     if (json["added_tokens"].is_null()) return;
-    for (const Json& token : json["added_tokens"].elements()) add(token, read_id(token["id"]));
+    for (const Json& token : json["added_tokens"].elements())
+      add(token, read_token_id(token["id"]));
   }
 
   static void check_adds_nothing(const Json& processor) {
@@ -107,9 +98,10 @@ class Reader {
 
     tables_.byte_ids.fill(-1);
     vocabulary.for_each_member([&](const std::string& token, const Json& value) {
-      const std::int32_t id = read_id(value);
+      const std::int32_t id = read_token_id(value);
       ids_[token] = id;
       tables_.size = std::max<std::int64_t>(tables_.size, id + 1);
+      if (tables_.bytes.contains(id)) value.reject("an id that no other token has");
       std::string& bytes = tables_.bytes[id];
       for (const char32_t code : decode_utf8(token)) {
         const auto byte = byte_of.find(code);
@@ -127,11 +119,9 @@ class Reader {
   }
 
   void read_merges_txt(const std::filesystem::path& path) {
-    std::istringstream lines(read_text_file(path));
-    for (std::string line; std::getline(lines, line);) {
-      if (line.ends_with('\r')) line.pop_back();
-      if (!line.empty() && !line.starts_with("#version")) add_merge(line);
-    }
+    for_each_line(path, [&](std::string_view line, std::int32_t) {
+      if (!line.empty() && !line.starts_with("#version")) add_merge(std::string(line));
+    });
   }
 
   /// "left right".
@@ -157,18 +147,15 @@ class Reader {
   }
 
   void add(const std::string& text, std::int32_t id, bool special) {
-    const std::u32string codes = decode_utf8(text);
-    if (codes.empty() || codes.size() > max_token_length) {
-      fail<FileError>("{}: an added token has 1 to {} characters, but '{:.40}' has {}",
-                      checkpoint_.name(), max_token_length, text, codes.size());
-    }
-    tables_.added.insert(codes, id);
+    if (text.empty()) fail<FileError>("{}: the added token {} is empty", checkpoint_.name(), id);
+    tables_.added.insert(decode_(text), id);
     tables_.size = std::max<std::int64_t>(tables_.size, std::int64_t{id} + 1);
     tables_.bytes[id] = text;
     if (special) tables_.bytes.erase(id);
   }
 
   const Checkpoint& checkpoint_;
+  TokenDecoder decode_{checkpoint_.name()};
   BpeTables tables_;
   /// By the tokens' spelling in the files.
   std::unordered_map<std::string, std::int32_t> ids_;

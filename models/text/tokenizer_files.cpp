@@ -1,18 +1,18 @@
 #include "text/tokenizer_files.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <set>
 
 #include "checkpoint/json.hpp"
+#include "checkpoint/text_file.hpp"
 #include "fail.hpp"
+#include "text/tokens.hpp"
 
 namespace tenslet::models {
 namespace {
 
-std::int32_t read_id(const Json& id) {
-  return static_cast<std::int32_t>(id.integer(0, INT32_MAX / 2));
-}
+/// The most that a template may put around a text.
+constexpr std::size_t max_special_tokens = 64;
 
 /// A token is written as a string, or as an object with its flags.
 const std::string& content_of(const Json& token) {
@@ -38,7 +38,8 @@ class Reader {
     } else {
       fail<FileError>("{}: has neither tokenizer.json nor vocab.txt", checkpoint_.name());
     }
-    read_added_tokens_decoder();
+    for_each_added_token(config_,
+                         [&](const Json& token, std::int32_t id) { add_token(token, id, false); });
     add_special_tokens();
     read_settings();
     return std::move(files_);
@@ -64,17 +65,8 @@ class Reader {
     return name == "PreTrainedTokenizerFast" || name == "TokenizersBackend";
   }
 
-  std::u32string decode_token(std::string_view token) const {
-    std::u32string codes = decode_utf8(token);
-    if (codes.size() > max_token_length) {
-      fail<FileError>("{}: the token '{:.40}...' is past the limit of {} characters",
-                      checkpoint_.name(), token, max_token_length);
-    }
-    return codes;
-  }
-
   void add_piece(std::string_view piece, std::int32_t id) {
-    files_.vocabulary[decode_token(piece)] = id;
+    files_.vocabulary[decode_(piece)] = id;
     next_id_ = std::max(next_id_, id + 1);
   }
 
@@ -90,12 +82,12 @@ class Reader {
   }
 
   void add_token(const std::string& content, const AddedToken& token) {
-    files_.added[decode_token(content)] = token;
+    files_.added[decode_(content)] = token;
     next_id_ = std::max(next_id_, token.id + 1);
   }
 
-  std::int32_t required_id(const std::string& token) const {
-    const auto found = files_.vocabulary.find(decode_token(token));
+  std::int32_t required_id(const std::string& token) {
+    const auto found = files_.vocabulary.find(decode_(token));
     if (found == files_.vocabulary.end()) {
       fail<FileError>("{}: the vocabulary lacks the token {}", checkpoint_.name(), token);
     }
@@ -122,12 +114,12 @@ class Reader {
     read_post_processor(root["post_processor"]);
 
     model["vocab"].for_each_member(
-        [&](const std::string& piece, const Json& id) { add_piece(piece, read_id(id)); });
+        [&](const std::string& piece, const Json& id) { add_piece(piece, read_token_id(id)); });
     files_.unknown = required_id(model["unk_token"].string());
-    files_.continuation = decode_token(model["continuing_subword_prefix"].string());
+    files_.continuation = decode_(model["continuing_subword_prefix"].string());
     files_.max_word_length = model["max_input_chars_per_word"].integer(0);
     for (const Json& token : root["added_tokens"].elements()) {
-      add_token(token, read_id(token["id"]), false);
+      add_token(token, read_token_id(token["id"]), false);
     }
   }
 
@@ -148,7 +140,7 @@ class Reader {
       const auto id_in = [](const Json& pair) {
         const std::vector<Json> parts = pair.elements();
         if (parts.size() != 2) pair.reject("a token and its id");
-        return read_id(parts[1]);
+        return read_token_id(parts[1]);
       };
       files_.before = {id_in(processor["cls"])};
       files_.after = {id_in(processor["sep"])};
@@ -166,25 +158,33 @@ class Reader {
       const Json ids = processor["special_tokens"][special["id"].string()]["ids"];
       if (ids.is_null()) ids.reject("a list");
       for (const Json& id : ids.elements()) {
-        (texts == 0 ? files_.before : files_.after).push_back(read_id(id));
+        (texts == 0 ? files_.before : files_.after).push_back(read_token_id(id));
+      }
+      if (files_.before.size() + files_.after.size() > max_special_tokens) {
+        processor["single"].reject(fmt::format("at most {} tokens", max_special_tokens));
       }
     }
     if (texts != 1) processor["single"].reject("a template with one Sequence");
   }
 
-  /// A token's id is the number of its line, so an empty line is not skipped.
+  /// A token's id is the place of its line. Some vocabularies do have an empty token, so only the
+  /// model's size tells that from a blank line, which would give later tokens the wrong ids.
+  void check_empty_line(const std::filesystem::path& path, std::int32_t number) const {
+    const Json size = Json::if_present(checkpoint_, "config.json")["vocab_size"];
+    if (size.is_null() || next_id_ <= size.integer(0)) return;
+    fail<FileError>(
+        "{}: line {} is blank, and so the model's {} tokens take {} lines. A token's id is the "
+        "place of its line: remove the blank lines",
+        path.string(), number, size.integer(0), next_id_);
+  }
+
   void read_vocabulary_txt(const std::filesystem::path& path) {
-    const std::string text = read_text_file(path);
-    std::int32_t id = 0;
-    for (std::size_t start = 0; start < text.size(); ++id) {
-      const std::size_t end = std::min(text.find_first_of("\r\n", start), text.size());
-      try {
-        add_piece(std::string_view(text).substr(start, end - start), id);
-      } catch (const ArgumentError& error) {
-        fail<FileError>("{}: line {}: {}", path.string(), id + 1, error.what());
-      }
-      start = end + (text.compare(end, 2, "\r\n") == 0 ? 2 : 1);
-    }
+    std::optional<std::int32_t> first_empty;
+    for_each_line(path, [&](std::string_view piece, std::int32_t number) {
+      if (!piece.empty()) return add_piece(piece, number - 1);
+      first_empty = first_empty.value_or(number);
+    });
+    if (first_empty && *first_empty < next_id_) check_empty_line(path, *first_empty);
     files_.unknown = required_id(special_content("unk_token", "[UNK]"));
     files_.before = {required_id(special_content("cls_token", "[CLS]"))};
     files_.after = {required_id(special_content("sep_token", "[SEP]"))};
@@ -192,25 +192,14 @@ class Reader {
     if (!config_["added_tokens_decoder"].is_null()) return;
     Json::if_present(checkpoint_, "added_tokens.json")
         .for_each_member([&](const std::string& content, const Json& number) {
-          add_token(content, {.id = read_id(number), .normalized = true});
+          add_token(content, {.id = read_token_id(number), .normalized = true});
           flags_unknown_.insert(content);
         });
   }
 
-  void read_added_tokens_decoder() {
-    config_["added_tokens_decoder"].for_each_member([&](const std::string& key, const Json& token) {
-      std::int32_t id = -1;
-      const char* end = key.data() + key.size();
-      if (std::from_chars(key.data(), end, id).ptr != end || id < 0 || id > INT32_MAX / 2) {
-        token.reject("listed under a token's id");
-      }
-      add_token(token, id, false);
-    });
-  }
-
   /// The id of a special token that is not yet an added one, if it is such a token.
-  std::optional<std::int32_t> id_for_special(const std::string& content) const {
-    const std::u32string codes = decode_token(content);
+  std::optional<std::int32_t> id_for_special(const std::string& content) {
+    const std::u32string codes = decode_(content);
     if (const auto added = files_.added.find(codes); added != files_.added.end()) {
       if (!flags_unknown_.contains(content)) return {};
       return added->second.id;
@@ -261,6 +250,7 @@ class Reader {
   }
 
   const Checkpoint& checkpoint_;
+  TokenDecoder decode_{checkpoint_.name()};
   Json config_;
   Json special_map_;
   Json strip_accents_;

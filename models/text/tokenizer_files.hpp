@@ -14,9 +14,6 @@
 
 namespace tenslet::models {
 
-/// The most characters in a token. It bounds the work at each position of a text.
-inline constexpr std::size_t max_token_length = 512;
-
 /// A token that is found in the text before that is split into words.
 struct AddedToken {
   std::int32_t id = 0;

@@ -49,7 +49,11 @@ constexpr std::array<DTypeName, 15> dtype_names{{
 template <class... Values>
 void check(bool condition, const InputFile& file, fmt::format_string<const Values&...> message,
            const Values&... values) {
-  if (!condition) fail<FileError>("{}: {}", file.name(), fmt::format(message, values...));
+  if (condition) return;
+  std::string cause = fmt::format(message, values...);
+  // A zero byte in a tensor's name would end the message early.
+  std::ranges::replace(cause, '\0', '?');
+  fail<FileError>("{}: {}", file.name(), cause);
 }
 
 /// Finds what building a tree would hide or choke on: a repeated key, and deep nesting.
@@ -122,6 +126,8 @@ void reject_other_formats(const InputFile& file, std::string_view start) {
   const bool pickle = start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
   check(!pickle && !start.starts_with("PK\3\4"), file,
         "is a pickle or a zip archive, as torch.save writes, not safetensors: convert it");
+  check(!start.starts_with("\xFF\xFE") && !start.starts_with("\xFE\xFF"), file,
+        "is UTF-16 text, not safetensors. If it is an index, save it as UTF-8");
   check(!start.starts_with("GGUF"), file, "is a GGUF file, not safetensors");
   check(!start.starts_with("\x93NUMPY"), file, "is a NumPy array, not safetensors");
   check(!start.starts_with("<!") && !start.starts_with("<html"), file,

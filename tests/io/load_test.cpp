@@ -93,6 +93,7 @@ TEST_F(Load, NamesWhatElseAFileIs) {
   expect_refused("PK\3\4\0\0\x08\x08 archive/data.pkl"s, "pickle");
   expect_refused("\x80\2\x8A\x0A\x6C\xFC\x9C\x46\xF9 j"s, "pickle");
   expect_refused("GGUF\3\0\0\0\1\0\0\0"s, "GGUF");
+  expect_refused("\xFF\xFE{\0\r\0\n\0}\0"s, "UTF-16");
   expect_refused("<!doctype html><html>", "web page");
   expect_refused(R"({"hidden_size": 4})", "no weight_map");
 }
@@ -122,6 +123,7 @@ TEST_F(Load, HoldsToItsLimits) {
 }
 
 TEST_F(Load, RefusesBadHeaders) {
+  expect_refused(file_of(R"({"a\u0000": {}})"), "has no dtype");
   const std::string a = entry("a", "U8", "[2]", "[0,2]");
   expect_refused(file_of("{" + a + "," + a + "}", "ab"), "'a' appears twice");
   expect_refused(file_of("{" + a + "," + entry("b", "U8", "[2]", "[1,3]") + "}", "abc"),

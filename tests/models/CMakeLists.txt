@@ -9,6 +9,7 @@ tenslet_test(models_tests
     embedder_test.cpp
     finetune_test.cpp
     gpt2_test.cpp
+    hostile_test.cpp
     hub_test.cpp
     mock_hub.cpp
     process.cpp

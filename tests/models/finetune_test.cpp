@@ -106,7 +106,10 @@ TEST_F(Finetune, ACheckpointOfAnotherVersionIsRefused) {
 TEST_F(Finetune, TextFromWindowsTrainsTheSame) {
   ASSERT_EQ(start("plain", 2).finish().code, 0);
   write_data("\xEF\xBB\xBF", "\r\n");
+  const std::string vocabulary = read_file(model / "vocab.json");
+  model.write("vocab.json", "\xEF\xBB\xBF" + vocabulary);
   ASSERT_EQ(start("windows", 2).finish().code, 0);
+  EXPECT_EQ(read_file(work / "windows/vocab.json"), vocabulary);
   EXPECT_TRUE(weights("windows") == weights("plain"));
 }
 

@@ -162,7 +162,7 @@ TEST_F(Tokenizer, NamesTheFaultInAFile) {
   folder.write("tokenizer.json", "{");
   EXPECT_TRUE(contains(fault(), "tokenizer.json: is not valid JSON"));
   folder.write("tokenizer.json", std::string(100'000, '[') + std::string(100'000, ']'));
-  EXPECT_TRUE(contains(fault(), "should be an object"));
+  EXPECT_TRUE(contains(fault(), "nests deeper than the limit"));
   write_tokenizer_json(R"("added_tokens": [{"id": -1, "content": "x"}])");
   EXPECT_TRUE(contains(fault(), "added_tokens[0].id should be an integer"));
 }
