@@ -11,7 +11,9 @@ pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 
 file(REAL_PATH ../../.. root)
 file(GLOB parsers CONFIGURE_DEPENDS
-  ${root}/src/io/*.cpp
+  ${root}/src/io/header.cpp
+  ${root}/src/io/safetensors.cpp
+  ${root}/src/io/file.cpp
   ${root}/models/checkpoint/*.cpp
   ${root}/models/text/*.cpp
   ${root}/models/bert/*.cpp
@@ -23,6 +25,8 @@ set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-re
 add_executable(tenslet_fuzz main.cpp ${parsers} ${targets})
 set_source_files_properties(${parsers} PROPERTIES
   COMPILE_OPTIONS "-O1;-gline-tables-only;-fsanitize=fuzzer-no-link;${sanitizers}")
+# Clang and GCC give one of fmt's templates different names, so the system's library lacks it.
+set_source_files_properties(${root}/src/io/header.cpp PROPERTIES COMPILE_DEFINITIONS FMT_HEADER_ONLY)
 target_compile_features(tenslet_fuzz PRIVATE cxx_std_20)
 target_compile_definitions(tenslet_fuzz PRIVATE _GLIBCXX_ASSERTIONS)
 target_include_directories(tenslet_fuzz PRIVATE
