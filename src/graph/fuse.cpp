@@ -39,15 +39,26 @@ bool is(const Node& node) {
   return node.is<Primitive>();
 }
 
+/// A Map of one tensor, and of others that are broadcast: a bias, or a frozen norm.
+bool is_adjustment(const Node& node) {
+  const auto is_broadcast = [](const Ref& input) { return runtime::overlaps_itself(input.layout); };
+  return node.is<ir::Map>() && node.inputs.size() > 1 &&
+         std::ranges::count_if(node.inputs, is_broadcast) + 1 == std::ssize(node.inputs);
+}
+
 struct Rule {
   bool (*is_producer)(const Node&);
   bool (*is_consumer)(const Node&);
   std::optional<Node> (*merge)(const Graph&, Pair);
 };
 
-/// Maps join one another first, so that a back end judges a whole chain and not its parts, which
+/// A convolution takes its own norm first, or where two branches meet, one epilogue would hold both
+/// norms' vectors in its registers.
+///
+/// Maps then join one another, so that a back end judges a whole chain and not its parts, which
 /// have more outputs. An epilogue hides its traffic behind the multiply, so it has the next pick.
-constexpr std::array<Rule, 4> rules{{
+constexpr std::array<Rule, 5> rules{{
+    {is<ir::Conv>, is_adjustment, merge_expressions},
     {is_elementwise, is_elementwise, merge_expressions},
     {has_epilogue, is_elementwise, merge_expressions},
     {is_elementwise, is<ir::Reduce>, merge_expressions},

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "graph/passes.hpp"
+#include "graph/siblings.hpp"
 #include "runtime/profiler.hpp"
 
 namespace tenslet::graph {
@@ -63,6 +64,8 @@ Plan::Plan(Graph graph, Arguments arguments) : graph_(std::move(graph)) {
   // Fusion may drop a write that is overwritten through an alias, so aliases are found first.
   is_written_ = graph_.written_buffers();
   fuse(graph_);
+  join_sums(graph_);
+  batch_small_maps(graph_);
   overwrite_dying_inputs(graph_);
   prepare_kernels(graph_);
   const std::vector<BufferId> arena = plan_memory(graph_);

@@ -12,7 +12,7 @@
 namespace tenslet::ir {
 
 /// Along height, then width. Tap t of output position o reads the input at
-/// o * stride - padding + t * dilation. Positions, padding included, fit in 30 bits.
+/// o * stride - padding + t * dilation, in 30 bits. A Conv's padding and dilation may be negative.
 struct Window {
   std::array<int, 2> stride{1, 1};
   /// Before the first position. The output's size says how far the window runs past the last.

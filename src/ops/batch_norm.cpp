@@ -1,11 +1,15 @@
 // Batch norm, from Reduce and Map. Whatever is kept for each channel is float32.
+//
+// Sums come in pairs over the same input, which a compiled function takes in one pass.
 #include <array>
 #include <cmath>
+#include <tuple>
 #include <vector>
 
 #include <tenslet/convolution.hpp>
 
 #include "autograd/record.hpp"
+#include "base/arithmetic.hpp"
 #include "base/check.hpp"
 #include "ops/checks.hpp"
 #include "ops/formula.hpp"
@@ -19,36 +23,53 @@ using ops::Term;
 
 constexpr std::string_view name = "batch_norm";
 
+/// Moments are taken about the mean of one part in this many of the batch. That lies within eight
+/// deviations of the whole batch's mean, so the variance cancels six bits at worst.
+constexpr std::int64_t pivot_parts = 64;
+
 /// A vector [channels], as [channels, 1, ...], which broadcasts to x.
 Tensor spread(Tensor vector, const Tensor& x) {
   while (vector.rank() < x.rank() - 1) vector = vector.unsqueeze(-1);
   return vector;
 }
 
-/// Each channel's mean of `prologue` on `inputs`, which broadcast to the first of them.
-Tensor channel_mean(ir::Expr prologue, std::vector<Tensor> inputs) {
+/// Reduces each channel of `prologue` on `inputs`, which broadcast to the first of them.
+Tensor reduce_channels(ir::Reduce::Kind kind, ir::Expr prologue, std::vector<Tensor> inputs) {
   const Shape shape = inputs.front().shape();
   for (Tensor& input : inputs) input = input.expand(shape).transpose(0, 1);
   Tensor result = empty({shape[1]}, float32, inputs.front().device());
-  dispatch(name, ir::Reduce{ir::Reduce::Kind::mean, shape.size() - 1, std::move(prologue)}, inputs,
-           {&result, 1});
+  dispatch(name, ir::Reduce{kind, shape.size() - 1, std::move(prologue)}, inputs, {&result, 1});
   return result;
 }
 
-Tensor channel_mean(const Tensor& x) {
-  return channel_mean(ir::Expr::identity(ir::Type::f32), {x});
+/// Each channel's sum of `term`, which makes a value from one of each input.
+template <class MakeTerm, class... Inputs>
+Tensor channel_sum(const MakeTerm& term, const Inputs&... inputs) {
+  ir::Expr expr;
+  std::array<ir::Value, sizeof...(inputs)> values{};
+  for (int at = 0; at < std::ssize(values); ++at) values[at] = expr.input(at, ir::Type::f32);
+  expr.results = {std::apply([&](auto... each) { return term(expr, each...); }, values)};
+  return reduce_channels(ir::Reduce::Kind::sum, std::move(expr), {inputs...});
 }
 
-/// The mean of (x - centre) times `factor` or, without one, times itself. The centre comes off
-/// before the product, so that a large mean cancels nothing.
-Tensor channel_moment(const Tensor& x, const Tensor& centre, const Tensor& factor = {}) {
-  std::vector inputs{x, spread(centre, x)};
-  ir::Expr expr = ir::Expr::identity(ir::Type::f32);
-  const ir::Value offset = expr.apply(Op::subtract, expr.results[0], expr.input(1, ir::Type::f32));
-  const ir::Value other = factor.defined() ? expr.input(2, ir::Type::f32) : offset;
-  if (factor.defined()) inputs.push_back(factor);
-  expr.results = {expr.apply(Op::multiply, offset, other)};
-  return channel_mean(std::move(expr), std::move(inputs));
+ir::Value itself(ir::Expr& /*expr*/, ir::Value x) { return x; }
+
+ir::Value product(ir::Expr& expr, ir::Value x, ir::Value factor) {
+  return expr.apply(Op::multiply, x, factor);
+}
+
+ir::Value offset(ir::Expr& expr, ir::Value x, ir::Value centre) {
+  return expr.apply(Op::subtract, x, centre);
+}
+
+// The centre comes off before a product, so that a large mean cancels nothing.
+
+ir::Value offset_times(ir::Expr& expr, ir::Value x, ir::Value centre, ir::Value factor) {
+  return product(expr, offset(expr, x, centre), factor);
+}
+
+ir::Value offset_squared(ir::Expr& expr, ir::Value x, ir::Value centre) {
+  return offset_times(expr, x, centre, offset(expr, x, centre));
 }
 
 std::int64_t values_per_channel(const Tensor& x) { return x.numel() / x.size(1); }
@@ -57,14 +78,8 @@ std::int64_t values_per_channel(const Tensor& x) { return x.numel() / x.size(1);
 void affine_gradient(autograd::Backward& backward) {
   const Tensor& gradient = backward.gradient();
   if (gradient.numel() == 0) return;
-  const auto count = static_cast<double>(values_per_channel(gradient));
-  if (backward.needs(2)) backward.add(2, channel_mean(gradient) * count);
-  if (backward.needs(1)) {
-    ir::Expr product = ir::Expr::identity(ir::Type::f32);
-    const ir::Value x = product.input(1, ir::Type::f32);
-    product.results = {product.apply(Op::multiply, product.results[0], x)};
-    backward.add(1, channel_mean(product, {gradient, backward.saved(0)}) * count);
-  }
+  if (backward.needs(2)) backward.add(2, channel_sum(itself, gradient));
+  if (backward.needs(1)) backward.add(1, channel_sum(product, gradient, backward.saved(0)));
   if (!backward.needs(0)) return;
   ops::MapBuilder map("batch_norm gradient");
   const Term term = load(map, gradient);
@@ -99,21 +114,38 @@ void training_gradient(autograd::Backward& backward) {
   const Tensor& x = backward.saved(0);
   const Tensor& centre = backward.saved(1);
   const Tensor& inverse = backward.saved(2);
-  const Tensor level = channel_mean(gradient);
-  const Tensor slope = channel_moment(x, centre, gradient) * inverse;
-  const auto count = static_cast<double>(values_per_channel(x));
-  if (backward.needs(1)) backward.add(1, slope * count);
-  if (backward.needs(2)) backward.add(2, level * count);
+  const Tensor total = channel_sum(itself, gradient);
+  const Tensor slope = channel_sum(offset_times, x, spread(centre, x), gradient) * inverse;
+  if (backward.needs(1)) backward.add(1, slope);
+  if (backward.needs(2)) backward.add(2, total);
   if (!backward.needs(0)) return;
 
   ops::MapBuilder map("batch_norm gradient");
   const auto channel = [&](const Tensor& vector) { return load(map, spread(vector, x)); };
   const Term value = load(map, x);
-  const Term offset = value - channel(centre);
-  const Term along = offset * channel(slope * inverse);
+  const Term centred = value - channel(centre);
+  const Term along = centred * channel(slope * inverse);
+  const Term shared = channel(total) + along;
+  const Term share{&map, map.scalar(1 / static_cast<float>(values_per_channel(x)))};
   const Term given = load(map, gradient);
-  const Term rest = given - channel(level) - along;
+  const Term rest = given - shared * share;
   map.store((rest * channel(backward.saved(3))).value, backward.destination(0));
+}
+
+struct Moments {
+  Tensor mean;
+  Tensor variance;
+};
+
+Moments moments_of(const Tensor& x) {
+  const Tensor part = x.slice(0, 0, ceil_div(x.size(0), pivot_parts));
+  const Tensor pivot =
+      reduce_channels(ir::Reduce::Kind::mean, ir::Expr::identity(ir::Type::f32), {part});
+  const Tensor offsets = channel_sum(offset, x, spread(pivot, x));
+  const Tensor squares = channel_sum(offset_squared, x, spread(pivot, x));
+  const auto count = static_cast<double>(values_per_channel(x));
+  const Tensor shift = offsets / count;
+  return {pivot + shift, relu(squares / count - shift * shift)};
 }
 
 void move_towards(const Tensor& running, const Tensor& target, float momentum) {
@@ -130,8 +162,7 @@ Tensor training(const Tensor& x, const std::optional<Tensor>& running_mean,
   std::vector<Tensor> saved;
   {
     const NoGradScope no_grad;
-    const Tensor centre = channel_mean(x);
-    const Tensor variance = channel_moment(x, centre);
+    const auto [centre, variance] = moments_of(x);
     const Tensor inverse = rsqrt(variance + options.eps);
     const Tensor scale = weight ? inverse * *weight : inverse;
     saved = {x, centre, inverse, scale};

@@ -57,20 +57,40 @@ void run(std::string_view name, const ir::Filtering& filtering, const Tensor& x,
   dispatch(name, conv, {inputs.data(), bias ? 3U : 2U}, {&result, 1});
 }
 
+/// With a stride of one and one group, x's gradient is itself a convolution: of the result's
+/// gradient, with the taps backwards. As that it has an epilogue, in which the gradients of a ReLU
+/// and of a residual cost no pass of their own.
+void run_input_gradient(ir::Filtering filtering, const Tensor& gradient, const Tensor& weight,
+                        const Tensor& destination) {
+  constexpr std::string_view name = "convolution gradient";
+  ir::Window& window = filtering.window;
+  if (filtering.groups > 1 || window.stride != std::array{1, 1}) {
+    return dispatch(name, ir::ConvInputGradient{filtering}, std::array{gradient, weight},
+                    {&destination, 1});
+  }
+  for (const int axis : {0, 1}) {
+    window.padding[axis] = -window.padding[axis];
+    window.dilation[axis] = -window.dilation[axis];
+  }
+  run(name, filtering, gradient, weight.transpose(0, 1), {}, destination);
+}
+
 /// For inputs (x, weight, bias), of which the first two are saved.
 void convolution_gradient(autograd::Backward& backward, const ir::Filtering& filtering,
                           bool has_products) {
   const Tensor gradient = as_image(backward.gradient());
   if (gradient.numel() == 0) return;
   if (backward.needs(2)) backward.add(2, gradient.permute({0, 2, 3, 1}));
-  const auto add = [&](std::size_t input, const ir::Primitive& primitive) {
-    if (!has_products || !backward.needs(input)) return;
-    dispatch("convolution gradient", primitive,
-             std::array{gradient, as_image(backward.saved(1 - input))},
-             std::array{as_image(backward.destination(input))});
-  };
-  add(0, ir::ConvInputGradient{filtering});
-  add(1, ir::ConvWeightGradient{filtering});
+  if (!has_products) return;
+  if (backward.needs(0)) {
+    run_input_gradient(filtering, gradient, as_image(backward.saved(1)),
+                       as_image(backward.destination(0)));
+  }
+  if (backward.needs(1)) {
+    dispatch("convolution gradient", ir::ConvWeightGradient{filtering},
+             std::array{gradient, as_image(backward.saved(0))},
+             std::array{as_image(backward.destination(1))});
+  }
 }
 
 /// Of three axes or of four.

@@ -103,6 +103,9 @@ class Backend final : public runtime::Backend {
   }
 
   bool supports(const ir::Problem& problem) const override {
+    if (std::holds_alternative<ir::Reduce>(problem.primitive) && problem.outputs.size() > 1) {
+      return false;
+    }
     const ir::Expr* expr = ir::expression_of(problem.primitive);
     return expr == nullptr || Program::fits(*expr);
   }

@@ -28,6 +28,19 @@ struct Sum {
   TS_DEVICE static Sum combine(Sum a, Sum b) { return {math::add(a.value, b.value)}; }
 };
 
+/// Several sums of floats, in one pass over their inputs.
+template <int count>
+struct Sums {
+  float values[count];
+
+  TS_DEVICE static Sums identity() { return {}; }
+  TS_DEVICE static Sums combine(Sums a, Sums b) {
+#pragma unroll
+    for (int at = 0; at < count; ++at) a.values[at] = math::add(a.values[at], b.values[at]);
+    return a;
+  }
+};
+
 template <class T>
 struct Max {
   T value;

@@ -10,6 +10,7 @@ namespace {
 constexpr std::size_t max_fused_operands = 12;
 constexpr std::size_t max_epilogue_inputs = 5;
 constexpr std::size_t max_epilogue_outputs = 2;
+constexpr std::size_t max_joined_sums = 2;
 
 }  // namespace
 
@@ -30,6 +31,10 @@ bool supports(const ir::Problem& problem, const Target& /*target*/) {
       std::holds_alternative<ir::Conv>(problem.primitive)) {
     return problem.inputs.size() <= 2 + max_epilogue_inputs &&
            problem.outputs.size() <= max_epilogue_outputs;
+  }
+  if (std::holds_alternative<ir::Reduce>(problem.primitive) &&
+      problem.outputs.size() > max_joined_sums) {
+    return false;
   }
   return problem.inputs.size() + problem.outputs.size() <= max_fused_operands;
 }

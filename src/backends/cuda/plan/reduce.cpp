@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <optional>
 #include <utility>
 
@@ -39,19 +40,21 @@ struct Pass {
   std::vector<View> inputs;
   /// The labels' strides, where they are counted and not read.
   std::optional<Strides> counter;
-  View output;
+  /// More than one only for sums that were joined.
+  std::vector<View> outputs;
   float divisor = 1;
 
   const Shape& shape() const { return inputs.front().shape; }
+  const Shape& kept_shape() const { return outputs.front().shape; }
   ir::Type type_of(std::size_t result) const {
     return prologue.code[prologue.results[result]].type;
   }
 
-  /// The operands, with `outputs` broadcast along the reduced axes.
-  Space space(std::vector<View> outputs, std::int64_t reach = 0) const {
-    for (View& view : outputs) view = broadcast_along_last(view, shape());
+  /// The operands, with `written` broadcast along the reduced axes.
+  Space space(std::vector<View> written, std::int64_t reach = 0) const {
+    for (View& view : written) view = broadcast_along_last(view, shape());
     return {inputs,
-            outputs,
+            written,
             {.uses_position = prologue.uses_position(), .counter = counter, .reach = reach}};
   }
 };
@@ -83,7 +86,9 @@ int members_for_row(std::int64_t packets) {
 
 int members_for_column(std::int64_t length, std::int64_t kept_packets) {
   if (length <= short_column) return 1;
-  return threads / (kept_packets <= 4 ? 4 : warp_size);
+  // No more teams than there are packets, or threads would idle: 64 channels of halves are eight.
+  const auto teams = static_cast<unsigned>(std::clamp<std::int64_t>(kept_packets, 4, warp_size));
+  return threads / static_cast<int>(std::bit_ceil(teams));
 }
 
 std::int64_t splits_for(std::int64_t blocks, std::int64_t batches, const Target& target) {
@@ -99,9 +104,9 @@ Tiling choose_tiling(const Pass& pass, const Target& target) {
   Tiling tiling;
   tiling.leader = static_cast<int>(std::ranges::max_element(pass.inputs, {}, &View::extent_bytes) -
                                    pass.inputs.begin());
-  const Space space = pass.space({pass.output});
-  const Axes kept = space.axes(0, pass.output.rank(), tiling.leader);
-  const Axes reduced = space.axes(pass.output.rank(), space.rank(), tiling.leader);
+  const Space space = pass.space(pass.outputs);
+  const Axes kept = space.axes(0, pass.kept_shape().size(), tiling.leader);
+  const Axes reduced = space.axes(pass.kept_shape().size(), space.rank(), tiling.leader);
 
   const std::int64_t kept_stride = kept.stride(tiling.leader, -1);
   const bool is_columns = kept_stride != 0 && kept_stride < reduced.stride(tiling.leader, -1);
@@ -122,6 +127,7 @@ Tiling choose_tiling(const Pass& pass, const Target& target) {
 }
 
 std::string reducer_of(const Pass& pass) {
+  if (pass.outputs.size() > 1) return fmt::format("Sums<{}>", pass.outputs.size());
   const std::string_view type =
       pass.type_of(pass.prologue.results.size() - 1) == ir::Type::f32 ? "float" : "i32";
   const std::string_view name = pass.kind == Kind::max      ? "Max"
@@ -134,8 +140,8 @@ std::string reducer_of(const Pass& pass) {
 Step make_step(const Pass& pass, const Tiling& tiling, const std::vector<View>& outputs,
                std::int64_t split_stride) {
   const Space space = pass.space(outputs, (tiling.splits - 1) * split_stride);
-  const Axes kept = space.axes(0, pass.output.rank(), tiling.leader);
-  const Axes reduced = space.axes(pass.output.rank(), space.rank(), tiling.leader);
+  const Axes kept = space.axes(0, pass.kept_shape().size(), tiling.leader);
+  const Axes reduced = space.axes(pass.kept_shape().size(), space.rank(), tiling.leader);
 
   Step step = tiling.along_kept
                   ? space.begin_step("reduce_columns", "reduce.cuh", kept, tiling.width)
@@ -159,33 +165,33 @@ Step make_step(const Pass& pass, const Tiling& tiling, const std::vector<View>& 
 void add_passes(const Pass& pass, const Planning& planning) {
   const Tiling tiling = choose_tiling(pass, planning.target);
   if (tiling.splits == 1) {
-    planning.plan.steps.push_back(make_step(pass, tiling, {pass.output}, 0));
+    planning.plan.steps.push_back(make_step(pass, tiling, pass.outputs, 0));
     return;
   }
 
   // Partial results have a last axis of splits. It is padded so that vectors stay aligned, and is
   // contiguous only if the threads that write lie along the reduced axes.
   constexpr std::int64_t padding = 4;
-  Strides strides = contiguous_strides(pass.output.shape);
+  Strides strides = contiguous_strides(pass.kept_shape());
   std::int64_t split_stride = 1;
   if (tiling.along_kept) {
-    split_stride = round_up(element_count(pass.output.shape), padding);
+    split_stride = round_up(element_count(pass.kept_shape()), padding);
   } else {
     for (std::int64_t& stride : strides) stride *= round_up(tiling.splits, padding);
   }
-  Shape shape = pass.output.shape;
+  Shape shape = pass.kept_shape();
   shape.push_back(tiling.splits);
   strides.push_back(split_stride);
 
-  Pass next{.kind = pass.kind, .output = pass.output, .divisor = pass.divisor};
+  Pass next{.kind = pass.kind, .outputs = pass.outputs, .divisor = pass.divisor};
   std::vector<View> first_split;
   for (std::size_t result = 0; result < pass.prologue.results.size(); ++result) {
     const ir::Type type = pass.type_of(result);
     View partials = planning.plan.scratch(type == ir::Type::f32 ? float32 : int32, shape, strides);
     next.inputs.push_back(partials);
     next.prologue.results.push_back(next.prologue.input(static_cast<int>(result), type));
-    partials.shape = pass.output.shape;
-    partials.strides.erase(pass.output.rank());
+    partials.shape = pass.kept_shape();
+    partials.strides.erase(pass.kept_shape().size());
     first_split.push_back(partials);
   }
   planning.plan.steps.push_back(make_step(pass, tiling, first_split, split_stride));
@@ -198,8 +204,8 @@ void add_steps(const ir::Reduce& reduce, const Planning& planning) {
   Pass pass{.kind = reduce.kind,
             .prologue = reduce.prologue,
             .inputs = {planning.inputs.begin(), planning.inputs.end()},
-            .output = planning.outputs.front()};
-  const int kept_rank = pass.output.rank();
+            .outputs = {planning.outputs.begin(), planning.outputs.end()}};
+  const int kept_rank = pass.kept_shape().size();
   const Shape reduced = pass.shape().slice(kept_rank, pass.shape().size());
   if (reduce.kind == Kind::mean) pass.divisor = static_cast<float>(element_count(reduced));
   if (reduce.kind == Kind::argmax) {

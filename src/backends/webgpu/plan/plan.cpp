@@ -85,8 +85,10 @@ bool supports(const ir::Problem& problem, const Target& target) {
     return operands <= max_matmul_operands &&
            ir::expression_of(problem.primitive)->code.size() <= max_epilogue_length;
   }
+  const bool reduces = std::holds_alternative<ir::Reduce>(problem.primitive);
+  if (reduces && problem.outputs.size() > 1) return false;
   // A partial argmax writes one more than the whole does.
-  const std::size_t spare = std::holds_alternative<ir::Reduce>(problem.primitive) ? 1 : 0;
+  const std::size_t spare = reduces ? 1 : 0;
   return operands + spare <= std::min<std::size_t>(max_fused_operands, target.storage_buffers);
 }
 

@@ -1,0 +1,191 @@
+// Fusion of nodes that do not feed one another: sums that read the same input share a pass over
+// it, and small Maps with the same body share a launch.
+#include "graph/siblings.hpp"
+
+#include <algorithm>
+#include <iterator>
+#include <optional>
+#include <utility>
+
+#include "base/shape.hpp"
+#include "graph/merge.hpp"
+
+namespace tenslet::graph {
+namespace {
+
+/// A Map over buffers up to this size costs its launch and little else. Moving it also keeps
+/// nothing of any size alive for longer.
+constexpr std::int64_t small_bytes = std::int64_t{32} << 10;
+/// Fewer Maps are not worth another kernel to compile.
+constexpr std::size_t min_batch = 4;
+/// How many batches a Map is compared with, which keeps the pass linear.
+constexpr std::size_t max_open_batches = 32;
+
+bool writes_operand_of(const Graph& graph, const Node& writer, const Node& other) {
+  return std::ranges::any_of(writer.outputs, [&](const Ref& output) {
+    const auto meets = [&](const Ref& ref) { return graph.overlap(output, ref) != Overlap::none; };
+    return std::ranges::any_of(other.inputs, meets) || std::ranges::any_of(other.outputs, meets);
+  });
+}
+
+const ir::Reduce* as_float_sum(const Node& node) {
+  const auto* reduce = std::get_if<ir::Reduce>(&node.primitive);
+  const bool is_sum = reduce != nullptr && reduce->kind == ir::Reduce::Kind::sum;
+  return is_sum && node.outputs.front().layout.dtype == float32 ? reduce : nullptr;
+}
+
+std::optional<Node> joined_sums(const Graph& graph, const Node& first, const Node& second) {
+  const ir::Reduce* const a = as_float_sum(first);
+  const ir::Reduce* const b = as_float_sum(second);
+  if (a == nullptr || b == nullptr || a->axes != b->axes) return std::nullopt;
+  if (std::ranges::find_first_of(first.inputs, second.inputs) == first.inputs.end() ||
+      writes_operand_of(graph, first, second) || writes_operand_of(graph, second, first)) {
+    return std::nullopt;
+  }
+  // Prologues join as the bodies of Maps do.
+  Pair pair{first, second, std::vector(first.outputs.size(), true)};
+  pair.producer.primitive = ir::Map{a->prologue};
+  pair.consumer.primitive = ir::Map{b->prologue};
+  std::optional<Node> joined = merge_expressions(graph, std::move(pair));
+  if (!joined || joined->inputs.empty()) return std::nullopt;
+  joined->primitive = ir::Reduce{a->kind, a->axes, *joined->expression()};
+  joined->name = first.name + " beside " + second.name;
+  if (!graph.context->backend().supports(joined->problem())) return std::nullopt;
+  return joined;
+}
+
+/// Maps that may run at once, or any one node.
+using Batch = std::vector<Node>;
+
+bool is_small_map(const Graph& graph, const Node& node) {
+  const auto* map = std::get_if<ir::Map>(&node.primitive);
+  if (map == nullptr || node.inputs.empty() || map->body.uses_position()) return false;
+  const auto suits = [&](const Ref& ref) {
+    const ir::Operand& layout = ref.layout;
+    return graph.buffers[ref.buffer].bytes <= small_bytes && layout.dtype != bool_ &&
+           layout.strides == contiguous_strides(layout.shape);
+  };
+  return std::ranges::all_of(node.inputs, suits) && std::ranges::all_of(node.outputs, suits);
+}
+
+bool are_alike(const Node& a, const Node& b) {
+  const auto dtype = [](const Ref& ref) { return ref.layout.dtype; };
+  return a.scalars == b.scalars && std::ranges::equal(a.inputs, b.inputs, {}, dtype, dtype) &&
+         std::ranges::equal(a.outputs, b.outputs, {}, dtype, dtype) &&
+         std::get<ir::Map>(a.primitive) == std::get<ir::Map>(b.primitive);
+}
+
+/// Which places in a list of batches use each region.
+class Uses {
+ public:
+  explicit Uses(const Graph& graph)
+      : graph_(graph), after_reads_(graph.buffers.size()), after_writes_(graph.buffers.size()) {}
+
+  /// The first place that follows all that the batch must follow.
+  std::size_t earliest_place(const Batch& batch) const {
+    std::size_t place = 0;
+    for (const Node& node : batch) {
+      for (const Ref& input : node.inputs) {
+        place = std::max(place, after_writes_[graph_.region(input)]);
+      }
+      for (const Ref& output : node.outputs) {
+        const BufferId region = graph_.region(output);
+        place = std::max({place, after_writes_[region], after_reads_[region]});
+      }
+    }
+    return place;
+  }
+
+  void add(const Batch& batch, std::size_t place) {
+    const auto note = [&](const std::vector<Ref>& refs, std::vector<std::size_t>& after) {
+      for (const Ref& ref : refs) {
+        after[graph_.region(ref)] = std::max(after[graph_.region(ref)], place + 1);
+      }
+    };
+    for (const Node& node : batch) {
+      note(node.inputs, after_reads_);
+      note(node.outputs, after_writes_);
+    }
+  }
+
+ private:
+  const Graph& graph_;
+  std::vector<std::size_t> after_reads_;
+  std::vector<std::size_t> after_writes_;
+};
+
+/// Moves each batch of small Maps up into an earlier one like it, where nothing is in the way.
+std::vector<Batch> moved_up(const Graph& graph, std::vector<Batch> batches) {
+  std::vector<Batch> placed;
+  std::vector<std::size_t> open;
+  Uses uses(graph);
+  for (Batch& batch : batches) {
+    std::size_t place = placed.size();
+    if (is_small_map(graph, batch.front())) {
+      const std::size_t earliest = uses.earliest_place(batch);
+      const auto host = std::ranges::find_if(open, [&](std::size_t at) {
+        return at >= earliest && are_alike(placed[at].front(), batch.front());
+      });
+      if (host != open.end()) {
+        place = *host;
+        open.erase(host);
+      } else if (open.size() == max_open_batches) {
+        open.erase(open.begin());
+      }
+      open.push_back(place);
+    }
+    uses.add(batch, place);
+    if (place == placed.size()) placed.emplace_back();
+    std::ranges::move(batch, std::back_inserter(placed[place]));
+  }
+  return placed;
+}
+
+Node as_for_each(const Batch& batch) {
+  const Node& first = batch.front();
+  Node node{.name = first.name,
+            .primitive = ir::ForEach{std::get<ir::Map>(first.primitive).body,
+                                     static_cast<int>(batch.size())},
+            .scalars = first.scalars};
+  for (const auto refs : {&Node::inputs, &Node::outputs}) {
+    for (std::size_t list = 0; list < (first.*refs).size(); ++list) {
+      for (const Node& item : batch) (node.*refs).push_back((item.*refs)[list]);
+    }
+  }
+  return node;
+}
+
+}  // namespace
+
+void join_sums(Graph& graph) {
+  std::vector<Node> nodes;
+  for (Node& node : graph.nodes) {
+    std::optional<Node> joined;
+    if (!nodes.empty()) joined = joined_sums(graph, nodes.back(), node);
+    if (joined) nodes.pop_back();
+    nodes.push_back(std::move(joined ? *joined : node));
+  }
+  graph.nodes = std::move(nodes);
+}
+
+void batch_small_maps(Graph& graph) {
+  if (graph.nodes.empty() || !graph.context->backend().runs_for_each()) return;
+  std::vector<Batch> batches;
+  for (Node& node : graph.nodes) batches.emplace_back().push_back(std::move(node));
+  // Up, for what is ready early, as a frozen norm's scale is. Then down, for what is needed late,
+  // as a bias's gradient is: two nodes conflict whichever way the list is read.
+  for (int turn = 0; turn < 2; ++turn) {
+    batches = moved_up(graph, std::move(batches));
+    std::ranges::reverse(batches);
+  }
+  graph.nodes.clear();
+  for (Batch& batch : batches) {
+    if (batch.size() >= min_batch) {
+      graph.nodes.push_back(as_for_each(batch));
+    } else {
+      std::ranges::move(batch, std::back_inserter(graph.nodes));
+    }
+  }
+}
+
+}  // namespace tenslet::graph
