@@ -17,6 +17,7 @@ from functools import partial
 from typing import Any
 
 import peer_gpt2
+import peer_resnet
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file
@@ -259,6 +260,8 @@ def measure_error(row: Json, path: str) -> float:
         # A fresh model's losses all lie near the log of its vocabulary, which proves nothing.
         level = math.log(row["sizes"][3]) if row["kind"] == "gpt2_step" else 0
         return relative_error(got - level, peer_gpt2.expected(row, tensors) - level)
+    if row["kind"].startswith("resnet"):
+        return relative_error(got, peer_resnet.expected(row, tensors))
     if row["kind"] in GRADIENTS:
         names, function = GRADIENTS[row["kind"]][0], function_of(row, {})
         gradients = [tensors.pop(f"{name}.grad") for name in names]
@@ -318,6 +321,8 @@ class Peer:
         if request["do"] == "choose":
             if row["kind"] == "gpt2_step":
                 return {"backend": None if row["dtype"] == "float32" else "cuDNN"}
+            if row["kind"].startswith("resnet"):
+                return {"backend": None}
             return {"backend": fastest_backend(row)}
         if row["kind"].startswith("gpt2_"):
             return self.prepare_gpt2(row, request)
@@ -339,6 +344,15 @@ class Peer:
         mode = f"compiled, {backend or 'default'} attention"
         return {"mode": mode, "peer_peak_bytes": torch.cuda.max_memory_allocated()}
 
+    def prepare_resnet(self, row: Json, calls: list[Tensors], is_compiled: bool) -> Json:
+        if not is_compiled:
+            timer = HostTimer if row["on"] == "cpu" else GraphTimer
+            self.timer = timer(peer_resnet.function_of(row, lambda forward: forward), calls)
+            return {"mode": "eager"}
+        function = peer_resnet.function_of(row, lambda forward: compiled(forward, None))
+        self.timer = GraphTimer(function, calls)
+        return {"mode": "compiled", "peer_peak_bytes": torch.cuda.max_memory_allocated()}
+
     def prepare(self, row: Json, request: Json) -> Json:
         calls = [
             {
@@ -347,6 +361,8 @@ class Peer:
             }
             for _ in range(request["calls"])
         ]
+        if row["kind"].startswith("resnet"):
+            return self.prepare_resnet(row, calls, is_compiled="backend" in request)
         function = function_of(row, random_weights(row))
         if row["kind"] in OPTIMIZERS:
             function = optimizer_step(row)

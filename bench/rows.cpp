@@ -70,6 +70,9 @@ const std::vector<Row>& table() {
       {"encoder-bert-1", encoder, {12, 768, 12, 1, 128}, "PyTorch", 1.25},
       {"encoder-bert-32", encoder, {12, 768, 12, 32, 512}, "PyTorch", 1.15},
       {"encoder-whisper", encoder, {4, 384, 6, 1, 1500}, "PyTorch", 1.2},
+      {"resnet-1", resnet, {64, 1, 224}, "PyTorch", 1.2},
+      {"resnet-64", resnet, {64, 64, 224}, "PyTorch", 1.15},
+      {"train-resnet", resnet_step, {64, 64, 224}, "PyTorch", {}},
       {"train-gpt2", gpt2_step, {12, 768, 12, 50257, 16, 1024}, "PyTorch", 1.1},
       {"decode-gpt2", gpt2_token, {12, 768, 12, 50257, 511}, "reading the weights", {}},
       {"webgpu-gemm", linear, {4096, 4096, 4096}, "cuBLAS", 0.75, float32, {}, webgpu},
@@ -147,6 +150,7 @@ bool is_scaled(Kind kind, int position) {
   if (kind == attention || kind == causal_attention || kind == attention_step) {
     return position == 0 || position == 2;
   }
+  if (kind == resnet || kind == resnet_step) return position > 0;
   if (kind == gpt2_step || kind == gpt2_token) return position >= 4;
   return kind != encoder || position >= 3;
 }
@@ -176,10 +180,11 @@ Row adapted(Row row, const Selection& selection) {
 
 std::string_view name_of(Kind kind) {
   constexpr std::array names{
-      "linear",           "linear_gelu",    "batched",    "attention", "causal_attention",
-      "convolution",      "conv_gradients", "layer_norm", "softmax",   "sum",
-      "column_sum",       "gelu",           "adamw",      "rmsprop",   "encoder",
-      "linear_gradients", "attention_step", "gpt2_step",  "gpt2_token"};
+      "linear",           "linear_gelu",    "batched",    "attention",  "causal_attention",
+      "convolution",      "conv_gradients", "layer_norm", "softmax",    "sum",
+      "column_sum",       "gelu",           "adamw",      "rmsprop",    "encoder",
+      "linear_gradients", "attention_step", "gpt2_step",  "gpt2_token", "resnet",
+      "resnet_step"};
   return names.at(static_cast<std::size_t>(kind));
 }
 

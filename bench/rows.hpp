@@ -35,6 +35,8 @@ enum class Kind : std::uint8_t {
   attention_step,    ///< batch, heads, length, dim: causal, forward and backward
   gpt2_step,         ///< layers, width, heads, vocabulary, batch, length
   gpt2_token,        ///< layers, width, heads, vocabulary, earlier tokens
+  resnet,            ///< stem width, batch, side
+  resnet_step,       ///< stem width, batch, side
 };
 
 std::string_view name_of(Kind kind);

@@ -151,6 +151,9 @@ Workload make_workload(const Row& row) {
       return gpt2_step_workload(row);
     case Kind::gpt2_token:
       return gpt2_token_workload(row);
+    case Kind::resnet:
+    case Kind::resnet_step:
+      return resnet_workload(row);
     case Kind::encoder:
       return encoder_workload(row);
     case Kind::linear_gradients:

@@ -49,5 +49,6 @@ Workload make_workload(const Row& row);
 Workload gpt2_step_workload(const Row& row);
 Workload gpt2_token_workload(const Row& row);
 Workload optimizer_workload(const Row& row);
+Workload resnet_workload(const Row& row);
 
 }  // namespace tenslet::bench

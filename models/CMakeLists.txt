@@ -11,12 +11,15 @@ add_library(tenslet_models SHARED
   checkpoint/checkpoint.cpp
   checkpoint/json.cpp
   checkpoint/text_file.cpp
+  checkpoint/replace_file.cpp
   checkpoint/weights.cpp
   gpt2/decoder.cpp
   gpt2/gpt2.cpp
   gpt2/sampler.cpp
   gpt2/sequences.cpp
   gpt2/trainer.cpp
+  resnet/files.cpp
+  resnet/resnet.cpp
   text/bpe.cpp
   text/bpe_tables.cpp
   text/normalizer.cpp

@@ -59,6 +59,8 @@ def test_every_kind_of_row_is_checked_and_timed(tmp_path):
         "encoder:2x32x2x4x10",
         "train-gpt2:1x32x2x50x2x10",
         "decode-gpt2:1x32x2x50x9",
+        "resnet-1:4x4x32",
+        "train-resnet:4x8x64",
         "train-gemm:200x60x30",
         "train-attention-gpt2:3x4x50x16",
     ]
