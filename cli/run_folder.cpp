@@ -116,7 +116,9 @@ void RunFolder::write(const std::string& name, std::string_view bytes) const {
                        std::fflush(file) == 0 && fsync(fileno(file)) == 0;
   if (std::fclose(file) != 0 || !written ||
       std::rename(temporary.c_str(), (path_ / name).c_str()) != 0) {
-    fail_to("write", path_ / name);
+    const std::error_code error(errno, std::generic_category());
+    std::remove(temporary.c_str());
+    fail_to("write", path_ / name, error);
   }
 }
 

@@ -1,10 +1,15 @@
 #include "io/file.hpp"
 
 #include <fcntl.h>
+#include <sys/file.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
+#include <atomic>
 #include <cerrno>
+#include <ctime>
 #include <random>
 #include <system_error>
 
@@ -35,6 +40,53 @@ fs::path follow_links(const fs::path& path) {
     target = target.parent_path() / next;
   }
   fail_to("write", path.string(), ELOOP);
+}
+
+constexpr std::string_view temporary_start = ".tenslet-";
+constexpr std::string_view temporary_end = ".tmp";
+
+/// How the names of this machine's temporary files start.
+std::string own_start() {
+  std::array<char, 256> host{};
+  ::gethostname(host.data(), host.size() - 1);
+  const auto hash = static_cast<std::uint32_t>(std::hash<std::string_view>()(host.data()));
+  return fmt::format("{}{:08x}-", temporary_start, hash);
+}
+
+/// A save locks its file before it writes to it, and the lock dies with its process. Another
+/// machine's lock may not show through a shared file system, so such a file must be old as well.
+void remove_if_abandoned(const fs::path& path, bool is_own) {
+  constexpr std::time_t old_seconds = 3600;
+  const Descriptor file(::open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+  struct stat status {};
+  if (::fstat(file.number(), &status) != 0 || !S_ISREG(status.st_mode)) return;
+  const bool is_old = std::time(nullptr) - status.st_mtime > old_seconds;
+  if (!is_own && !is_old) return;
+  const bool is_free = ::flock(file.number(), LOCK_EX | LOCK_NB) == 0;
+  if (is_free || (is_old && errno != EWOULDBLOCK)) ::unlink(path.c_str());
+}
+
+/// Removes what killed saves have left. A process looks only once for a run of saves to one folder,
+/// which would otherwise take quadratic time.
+void sweep(const fs::path& folder) {
+  static std::atomic<std::size_t> last_swept = 0;
+  const std::size_t key = fs::hash_value(folder) ^ static_cast<std::size_t>(::getpid());
+  if (last_swept.exchange(key) == key) return;
+  const std::string own = own_start();
+  std::error_code error;
+  for (fs::directory_iterator at(folder / ".", error), end; at != end; at.increment(error)) {
+    const std::string name = at->path().filename();
+    if (name.starts_with(temporary_start) && name.ends_with(temporary_end)) {
+      remove_if_abandoned(at->path(), name.starts_with(own));
+    }
+  }
+}
+
+/// False if another process's sweep has come between making the file and locking it.
+bool lock_as_live(int number) {
+  if (::flock(number, LOCK_EX | LOCK_NB) != 0) return errno != EWOULDBLOCK;
+  struct stat status {};
+  return ::fstat(number, &status) != 0 || status.st_nlink > 0;
 }
 
 }  // namespace
@@ -84,10 +136,17 @@ int ReplacementFile::create_temporary() {
   }
 
   std::random_device random;
-  temporary_ = target_.parent_path() / fmt::format(".tenslet-{:08x}{:08x}.tmp", random(), random());
-  const int number =
-      ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, replaces ? 0600 : 0666);
-  if (number < 0) fail_to("write", name_);
+  sweep(target_.parent_path());
+  int number = -1;
+  while (true) {
+    temporary_ = target_.parent_path() /
+                 fmt::format("{}{:08x}{:08x}{}", own_start(), random(), random(), temporary_end);
+    number =
+        ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, replaces ? 0600 : 0666);
+    if (number < 0) fail_to("write", name_);
+    if (lock_as_live(number)) break;
+    ::close(number);
+  }
   if (replaces) {
     // Only root may give a file away, but its owner may keep a group that they belong to. Some file
     // systems have neither owners nor modes, so none of these failures is an error.
@@ -103,6 +162,12 @@ ReplacementFile::~ReplacementFile() {
 }
 
 void ReplacementFile::write(std::span<const std::byte> bytes) {
+  // The system would answer a write past this limit with a signal that ends the process.
+  rlimit limit{};
+  size_ += bytes.size();
+  if (::getrlimit(RLIMIT_FSIZE, &limit) == 0 && size_ > limit.rlim_cur) {
+    fail_to("write", name_, EFBIG);
+  }
   while (!bytes.empty()) {
     const ssize_t count = ::write(descriptor_.number(), bytes.data(), bytes.size());
     if (count < 0 && errno == EINTR) continue;

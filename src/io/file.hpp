@@ -41,7 +41,8 @@ class InputFile {
   std::int64_t size_ = 0;
 };
 
-/// A file that takes the place of another at `commit`, and otherwise leaves no trace.
+/// A file that takes the place of another at `commit`, and otherwise leaves no trace. If its
+/// process is killed, the next one to write in that folder removes it.
 class ReplacementFile {
  public:
   explicit ReplacementFile(const std::filesystem::path& path);
@@ -59,6 +60,7 @@ class ReplacementFile {
   std::filesystem::path target_;
   std::filesystem::path temporary_;
   Descriptor descriptor_;
+  std::uint64_t size_ = 0;
 };
 
 }  // namespace tenslet::io

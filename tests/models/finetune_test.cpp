@@ -1,5 +1,8 @@
 // `tenslet finetune` and `tenslet generate`, run as a user runs them.
+#include <sys/resource.h>
+
 #include <csignal>
+#include <random>
 #include <thread>
 
 #include <tenslet/io.hpp>
@@ -74,6 +77,37 @@ TEST_F(Finetune, ARunThatWasStoppedOrKilledEndsWithTheSameBits) {
     EXPECT_TRUE(contains(resumed.err, "Resuming after step"));
     EXPECT_TRUE(weights(out) == weights("whole"));
   }
+}
+
+TEST_F(Finetune, KillsAndAFullDiskLeaveTheCheckpointWhole) {
+  const fs::path checkpoint = work / "run/checkpoint.safetensors";
+  const auto file_count = [&] { return std::distance(fs::directory_iterator(work / "run"), {}); };
+  ASSERT_EQ(start("run", 1).finish().code, 0);
+  const auto files = file_count();
+  std::mt19937 random(1);
+  for (int round = 0; round < 12; ++round) {
+    const fs::file_time_type saved = fs::last_write_time(checkpoint);
+    const Process process = start("run", 100'000, {"--resume", "--save-every", "1"});
+    for (int wait = 0; wait < 60'000 && fs::last_write_time(checkpoint) == saved; ++wait) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    std::this_thread::sleep_for(std::chrono::microseconds(random() % 20'000));
+    process.send(SIGKILL);
+    ASSERT_TRUE(contains(process.finish().err, "Resuming after step"));
+    ASSERT_LE(file_count(), files + 1);
+  }
+  EXPECT_FALSE(load(checkpoint, "cpu").empty());
+
+  const std::string before = read_file(checkpoint);
+  rlimit usual{};
+  ASSERT_EQ(::getrlimit(RLIMIT_FSIZE, &usual), 0);
+  const rlimit small{before.size() / 2, usual.rlim_max};
+  ASSERT_EQ(::setrlimit(RLIMIT_FSIZE, &small), 0);
+  const Process process = start("run", 100'000, {"--resume", "--save-every", "1"});
+  ::setrlimit(RLIMIT_FSIZE, &usual);
+  EXPECT_TRUE(contains(process.finish().err, "checkpoint.safetensors: cannot write it"));
+  EXPECT_TRUE(read_file(checkpoint) == before);
+  EXPECT_EQ(file_count(), files);
 }
 
 TEST_F(Finetune, NoRunIsReplacedUnasked) {
