@@ -8,6 +8,7 @@
 
 #include "base/check.hpp"
 #include "optim/state.hpp"
+#include "runtime/execute.hpp"
 
 namespace tenslet::optim {
 namespace {
@@ -192,6 +193,8 @@ Treatment step_all(std::span<const Optimizer> optimizers, const StepOptions& opt
   }
   for (const Batch& batch : batches) provide_state(*batch.group, batch.members);
 
+  // Otherwise a want of memory could leave steps counted but not taken, or only some taken.
+  runtime::Transaction transaction;
   for (const Batch& batch : batches) {
     const Tensor coefficients = coefficients_of(batch, treatment, lr_factor);
     if (batch.group->rule->scales_by_trust) scale_by_trust(batch, treatment, coefficients);
@@ -202,6 +205,7 @@ Treatment step_all(std::span<const Optimizer> optimizers, const StepOptions& opt
     count_step(builder, {optimizer.steps()}, treatment);
     builder.run();
   }
+  transaction.commit();
   return treatment;
 }
 

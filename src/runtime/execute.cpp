@@ -1,8 +1,9 @@
 #include "runtime/execute.hpp"
 
 #include <algorithm>
+#include <memory>
 #include <mutex>
-#include <optional>
+#include <utility>
 #include <vector>
 
 #include "runtime/exchange.hpp"
@@ -10,25 +11,28 @@
 
 namespace tenslet::runtime {
 
-void execute(const ir::Primitive& primitive, std::span<const View* const> operands,
-             std::size_t inputs, std::span<const ir::Word> scalars) {
-  Context& context = operands.front()->storage->context();
-  Launch launch{.operands = std::vector<Address>(operands.size()),
-                .scalars = {scalars.begin(), scalars.end()}};
+struct Transaction::Pending {
+  ir::Primitive primitive;
+  std::vector<View> operands;
+  std::size_t inputs;
+  std::shared_ptr<const Kernel> kernel;
+  Launch launch;
+  std::unique_ptr<Storage> workspace;
+};
+
+namespace {
+
+thread_local constinit std::vector<Transaction::Pending>* held_back = nullptr;
+
+std::vector<const ir::Operand*> layouts_of(std::span<const View* const> operands) {
   std::vector<const ir::Operand*> layouts(operands.size());
-  for (std::size_t at = 0; at < operands.size(); ++at) {
-    layouts[at] = &operands[at]->layout;
-    launch.operands[at] = operands[at]->address();
-  }
-  const std::shared_ptr<const Kernel> kernel = context.kernel_for({primitive, layouts, inputs});
-  launch.kernel = kernel.get();
+  std::ranges::transform(operands, layouts.begin(), [](const View* view) { return &view->layout; });
+  return layouts;
+}
 
-  // It lives and dies on this lane, so it needs no ordering.
-  std::optional<Storage> workspace;
-  if (kernel->workspace_bytes > 0) {
-    launch.workspace = workspace.emplace(context, kernel->workspace_bytes).address();
-  }
-
+void queue(const ir::Primitive& primitive, std::span<const View* const> operands,
+           std::size_t inputs, const std::shared_ptr<const Kernel>& kernel, const Launch& launch) {
+  Context& context = operands.front()->storage->context();
   std::unique_lock lock(context.shared_state_mutex(), std::defer_lock);
   const auto is_shared = [](const View* output) { return output->storage->is_shared_state(); };
   if (std::ranges::any_of(operands.subspan(inputs), is_shared)) lock.lock();
@@ -39,7 +43,8 @@ void execute(const ir::Primitive& primitive, std::span<const View* const> operan
     operands[at]->storage->order(lane, access(at));
   }
   if (Profiler* profiler = Profiler::current()) [[unlikely]] {
-    const Profiler::Item item{{}, ProblemRef{primitive, layouts, inputs}.copy(), kernel, launch};
+    const Profiler::Item item{
+        {}, ProblemRef{primitive, layouts_of(operands), inputs}.copy(), kernel, launch};
     profiler->run(context, lane, {&item, 1});
   } else {
     context.backend().launch(lane.queue(), launch);
@@ -48,6 +53,46 @@ void execute(const ir::Primitive& primitive, std::span<const View* const> operan
     operands[at]->storage->note(lane, access(at));
   }
   context.counters().launches += kernel->launches;
+}
+
+}  // namespace
+
+void execute(const ir::Primitive& primitive, std::span<const View* const> operands,
+             std::size_t inputs, std::span<const ir::Word> scalars) {
+  Context& context = operands.front()->storage->context();
+  const std::shared_ptr<const Kernel> kernel =
+      context.kernel_for({primitive, layouts_of(operands), inputs});
+  Launch launch{.kernel = kernel.get(),
+                .operands = std::vector<Address>(operands.size()),
+                .scalars = {scalars.begin(), scalars.end()}};
+  std::ranges::transform(operands, launch.operands.begin(), &View::address);
+
+  // It lives and dies on this lane, so it needs no ordering.
+  std::unique_ptr<Storage> workspace;
+  if (kernel->workspace_bytes > 0) {
+    workspace = std::make_unique<Storage>(context, kernel->workspace_bytes);
+    launch.workspace = workspace->address();
+  }
+  if (held_back == nullptr) return queue(primitive, operands, inputs, kernel, launch);
+
+  std::vector<View> kept;
+  kept.reserve(operands.size());
+  for (const View* operand : operands) kept.push_back(*operand);
+  held_back->push_back(
+      {primitive, std::move(kept), inputs, kernel, std::move(launch), std::move(workspace)});
+}
+
+Transaction::Transaction() { held_back = &pending_; }
+
+Transaction::~Transaction() { held_back = nullptr; }
+
+void Transaction::commit() {
+  std::vector<const View*> operands;
+  for (const Pending& work : std::exchange(pending_, {})) {
+    operands.clear();
+    for (const View& view : work.operands) operands.push_back(&view);
+    queue(work.primitive, operands, work.inputs, work.kernel, work.launch);
+  }
 }
 
 void upload(Storage& storage, std::span<const std::byte> bytes) {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <span>
+#include <vector>
 
 #include "runtime/view.hpp"
 
@@ -12,6 +13,25 @@ namespace tenslet::runtime {
 /// and keep the primitive's rules.
 void execute(const ir::Primitive& primitive, std::span<const View* const> operands,
              std::size_t inputs, std::span<const ir::Word> scalars);
+
+/// While it lives, this thread's calls of `execute` prepare their kernels and take their memory,
+/// but queue nothing. So work of several launches that runs out of memory has changed nothing.
+/// Nothing may be uploaded or read meanwhile, and the stream must stay the same. They do not nest.
+class Transaction {
+ public:
+  Transaction();
+  Transaction(const Transaction&) = delete;
+  Transaction& operator=(const Transaction&) = delete;
+  ~Transaction();
+
+  /// Queues all of it, in order.
+  void commit();
+
+  struct Pending;
+
+ private:
+  std::vector<Pending> pending_;
+};
 
 /// Writes the first bytes of `storage`.
 void upload(Storage& storage, std::span<const std::byte> bytes);
