@@ -17,3 +17,5 @@ tenslet_configure(tenslet)
 tenslet_export_only_api(tenslet)
 target_include_directories(tenslet PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(tenslet PRIVATE tenslet_objects)
+# Its threads and handlers outlive a dlclose, so its code must too.
+target_link_options(tenslet PRIVATE LINKER:-z,nodelete)

@@ -33,6 +33,7 @@ PUBLIC_HEADERS = {
     "export": "base",
     "hub": "models",
     "interop": "tensor",
+    "memory": "base",
     "profile": "base",
     "settings": "base",
     "sha256": "base",

@@ -8,10 +8,10 @@ namespace tenslet::python {
 namespace {
 
 Profile profile_callable(const nb::typed<nb::callable, nb::object()>& function, int repeats) {
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   const auto call = [&] {
-    const nb::gil_scoped_acquire locked;
-    function();
+    const Locked locked;
+    without_being_unwound([&] { function(); });
   };
   return profile(call, {.repeats = repeats});
 }

@@ -3,10 +3,12 @@
 #include "backends/cuda/discover.hpp"
 #include "backends/webgpu/discover.hpp"
 #include "runtime/backend.hpp"
+#include "runtime/process.hpp"
 
 namespace tenslet::runtime {
 
 Discovery discover(DeviceKind kind) {
+  const DriverCall call;
   switch (kind) {
     case DeviceKind::cpu:
       return cpu::discover();

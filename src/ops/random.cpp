@@ -54,11 +54,12 @@ class Generator {
   /// One small kernel copies the state and advances it. The large kernel reads the copy, so it may
   /// be fused into later work, and other threads need not wait for it.
   Tensor take() const {
-    static const ir::Primitive advance = [] {
+    // Never destroyed, since other threads may draw while the process exits.
+    static const ir::Primitive& advance = *[] {
       ir::Expr body;
       for (int word = 0; word < 3; ++word) body.results.push_back(body.input(word, Type::i32));
       body.results.push_back(body.apply(Op::add, body.results.back(), body.constant(1)));
-      return ir::Map{body};
+      return new ir::Primitive(ir::Map{body});
     }();
     Tensor draw = empty({3}, int32, next_[0].device());
     const auto [key_low, key_high, number] = words_of(draw);

@@ -1,7 +1,5 @@
 #include "backends/cpu/pool.hpp"
 
-#include <pthread.h>
-
 #include <cfenv>
 #include <chrono>
 #include <condition_variable>
@@ -9,6 +7,8 @@
 #include <mutex>
 #include <thread>
 #include <vector>
+
+#include "runtime/process.hpp"
 
 namespace tenslet::cpu {
 namespace {
@@ -19,13 +19,6 @@ constexpr std::size_t cache_line = 64;
 /// next. Past the first moments it yields, in case the thread that it waits for needs its core.
 constexpr std::chrono::microseconds busy_time{50};
 constexpr std::chrono::microseconds awake_time{1000};
-
-/// How many forks separate this process from the one that first used a pool.
-int fork_depth() {
-  static std::atomic<int> depth{0};
-  [[maybe_unused]] static const int hook = pthread_atfork(nullptr, nullptr, [] { ++depth; });
-  return depth.load(std::memory_order_relaxed);
-}
 
 void relax() {
 #if defined(__x86_64__) || defined(__i386__)
@@ -120,7 +113,7 @@ class Pool::Crew {
   }
 
   /// A fork copies the crew, with its locks in any state, but none of its threads.
-  bool is_inherited() const { return depth_ != fork_depth(); }
+  bool is_inherited() const { return depth_ != runtime::fork_depth(); }
 
   /// Finishes the loop with the crew's help, unless the crew is taken.
   bool try_lead(Loop& loop) {
@@ -168,7 +161,7 @@ class Pool::Crew {
     }
   }
 
-  int depth_ = fork_depth();
+  int depth_ = runtime::fork_depth();
   std::atomic<bool> taken_{false};
   std::vector<std::thread> threads_;
   Signal announced_;

@@ -71,7 +71,7 @@ class Backend final : public runtime::Backend, public runtime::Timekeeper {
   }
 
   std::uintptr_t allocate(std::int64_t bytes) override {
-    const std::lock_guard lock(claim()->mutex);
+    const Session::Lock lock(*claim());
     return session_->buffers.allocate(bytes);
   }
 
@@ -115,7 +115,7 @@ class Backend final : public runtime::Backend, public runtime::Timekeeper {
 
   std::unique_ptr<runtime::Marker> mark(runtime::Queue& /*queue*/, bool timed) override {
     auto marker = std::make_unique<Marker>();
-    const std::lock_guard lock(session_->mutex);
+    const Session::Lock lock(*session_);
     Batcher& batcher = session_->batcher;
     if (timed && adapter_.has_timestamps) {
       batcher.stamp(marker->stamp.emplace(make_stamp(session_->gpu)).get());
@@ -132,7 +132,7 @@ class Backend final : public runtime::Backend, public runtime::Timekeeper {
   void wait(runtime::Queue& /*queue*/, const runtime::Marker& /*marker*/) override {}
 
   bool reached(const runtime::Marker& marker) override {
-    const std::lock_guard lock(session_->mutex);
+    const Session::Lock lock(*session_);
     return session_->batcher.is_done(own(marker).submission);
   }
 
@@ -140,7 +140,7 @@ class Backend final : public runtime::Backend, public runtime::Timekeeper {
     if (!adapter_.has_timestamps) {
       return std::chrono::duration<double>(own(end).host_time - own(start).host_time).count();
     }
-    const std::lock_guard lock(session_->mutex);
+    const Session::Lock lock(*session_);
     const std::uint64_t first = session_->batcher.read_stamp(own(start).stamp->get());
     const std::uint64_t last = session_->batcher.read_stamp(own(end).stamp->get());
     const auto ticks = static_cast<double>(static_cast<std::int64_t>(last - first));

@@ -16,25 +16,37 @@ struct IndexFault {
   std::int64_t index = 0;
 };
 
-/// A software driver that is still at work when its static objects are destroyed crashes. This is
-/// made after the driver is loaded, and so destroyed before them.
-class ExitGuard {
+/// A software driver that is still at work when its static objects are destroyed crashes.
+class OpenSessions {
  public:
+  /// Never destroyed, since it serves at exit.
+  static OpenSessions& instance() {
+    static OpenSessions& sessions = *new OpenSessions;
+    return sessions;
+  }
+
   void add(const std::shared_ptr<Session>& session) {
     const std::lock_guard lock(mutex_);
     sessions_.push_back(session);
   }
 
-  ~ExitGuard() {
+ private:
+  OpenSessions() {
+    runtime::watch_for_exit([] { instance().finish(); });
+  }
+
+  /// It waits for no lock, since a thread that still holds one has hung or was left by a fork.
+  void finish() {
+    const std::unique_lock list_lock(mutex_, std::try_to_lock);
+    if (!list_lock) return;
     for (const std::weak_ptr<Session>& watched : sessions_) {
       const std::shared_ptr<Session> session = watched.lock();
-      if (!session) continue;
+      if (!session || session->gpu.is_inherited()) continue;
       const std::unique_lock lock(session->mutex, std::try_to_lock);
       if (lock) session->batcher.wait_at_exit();
     }
   }
 
- private:
   std::mutex mutex_;
   std::vector<std::weak_ptr<Session>> sessions_;
 };
@@ -47,6 +59,11 @@ Window whole_words(runtime::Address address, std::size_t bytes) {
 
 }  // namespace
 
+Session::Lock::Lock(Session& session) {
+  session.gpu.check_not_inherited();
+  lock_ = std::unique_lock(session.mutex);
+}
+
 Session::Session(Adapter adapter, std::filesystem::path dump_folder)
     : gpu(std::move(adapter)),
       pipelines(gpu, std::move(dump_folder)),
@@ -54,14 +71,15 @@ Session::Session(Adapter adapter, std::filesystem::path dump_folder)
       buffers(gpu, batcher.parameters()) {}
 
 std::shared_ptr<Session> Session::open(Adapter adapter, std::filesystem::path dump_folder) {
+  const runtime::DriverCall call;
   auto session = std::make_shared<Session>(std::move(adapter), std::move(dump_folder));
-  static ExitGuard guard;
-  guard.add(session);
+  OpenSessions::instance().add(session);
   return session;
 }
 
 void Session::release(std::uintptr_t allocation) noexcept {
-  const std::lock_guard lock(mutex);
+  if (gpu.is_inherited()) return;
+  const Lock lock(*this);
   try {
     batcher.wait(batcher.submit());
   } catch (const Error&) {
@@ -71,7 +89,7 @@ void Session::release(std::uintptr_t allocation) noexcept {
 }
 
 Queue::Queue(std::shared_ptr<Session> session) : session_(std::move(session)) {
-  const std::lock_guard lock(session_->mutex);
+  const Session::Lock lock(*session_);
   // New buffers hold zeros.
   fault_ = session_->buffers.allocate(sizeof(IndexFault));
 }
@@ -82,7 +100,7 @@ BoundLaunch Queue::bind(const runtime::Launch& launch) const {
   const auto& kernel = static_cast<const Kernel&>(*launch.kernel);
   std::vector<Kernel::Stage> stages = kernel.stages(launch, fault_);
   BoundLaunch bound{.may_fault = kernel.may_fault()};
-  const std::lock_guard lock(session_->mutex);
+  const Session::Lock lock(*session_);
   for (auto& [step, pipeline, connection] : stages) {
     std::int64_t bytes = 0;
     for (const Window& window : connection.windows) bytes += window.bytes;
@@ -98,7 +116,7 @@ BoundLaunch Queue::bind(const runtime::Launch& launch) const {
 
 void Queue::run(std::span<const BoundLaunch> launches, Submit when,
                 const std::function<void(bool is_end)>& between) {
-  const std::lock_guard lock(session_->mutex);
+  const Session::Lock lock(*session_);
   Batcher& batcher = session_->batcher;
   for (const BoundLaunch& launch : launches) {
     is_suspect_ |= launch.may_fault;
@@ -119,13 +137,13 @@ void Queue::upload(runtime::Address to, std::span<const std::byte> bytes) {
   if (bytes.empty()) return;
   require<DeviceError>(to.offset % 4 == 0, "webgpu: an upload starts at {}, within a word",
                        to.offset);
-  const std::lock_guard lock(session_->mutex);
+  const Session::Lock lock(*session_);
   session_->batcher.upload(session_->buffers.buffer_of(whole_words(to, bytes.size())), to.offset,
                            bytes);
 }
 
 void Queue::download(runtime::Address from, std::span<std::byte> bytes) {
-  const std::lock_guard lock(session_->mutex);
+  const Session::Lock lock(*session_);
   Batcher& batcher = session_->batcher;
   if (!bytes.empty()) {
     batcher.download(session_->buffers.buffer_of(whole_words(from, bytes.size())), from.offset,

@@ -18,6 +18,16 @@
 namespace tenslet::webgpu {
 
 struct Session {
+  /// Gives the use of `batcher` and `buffers`. Throws DeviceError in the child of a fork.
+  class Lock {
+   public:
+    explicit Lock(Session& session);
+
+   private:
+    runtime::DriverCall call_;
+    std::unique_lock<std::mutex> lock_;
+  };
+
   Session(Adapter adapter, std::filesystem::path dump_folder);
 
   /// Makes one, and sees that its work is over before the driver shuts down at exit.

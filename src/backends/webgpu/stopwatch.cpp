@@ -1,6 +1,5 @@
 #include "backends/webgpu/stopwatch.hpp"
 
-#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -21,7 +20,7 @@ class Stopwatch final : public runtime::Stopwatch {
       }
     }
     if (grain == Grain::whole) laps_.resize(1);
-    const std::lock_guard lock(session_->mutex);
+    const Session::Lock lock(*session_);
     while (stamps_.size() <= laps_.size()) stamps_.push_back(make_stamp(session_->gpu));
   }
 
@@ -45,7 +44,7 @@ class Stopwatch final : public runtime::Stopwatch {
   }
 
   std::vector<Lap> laps(runtime::Queue& /*queue*/) override {
-    const std::lock_guard lock(session_->mutex);
+    const Session::Lock lock(*session_);
     const Gpu& gpu = session_->gpu;
     const double tick = gpu.wgpu().seconds_per_tick(gpu.queue());
     std::uint64_t start = session_->batcher.read_stamp(stamps_.front().get());

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backends/cuda/driver/driver.hpp"
+#include "runtime/process.hpp"
 
 namespace tenslet::cuda {
 
@@ -24,6 +25,7 @@ class Context {
   /// matters is sticky: the next call that can throw meets it too.
   template <class Cleanup>
   void clean_up(Cleanup cleanup) const noexcept {
+    const runtime::DriverCall call;
     if (driver_->push_context.attempt(handle_) != CUDA_SUCCESS) return;
     cleanup(*driver_);
     CUcontext popped = nullptr;
@@ -54,6 +56,7 @@ class Current {
   const Driver* operator->() const { return &driver_; }
 
  private:
+  runtime::DriverCall call_;
   const Driver& driver_;
 };
 

@@ -6,6 +6,7 @@
 
 #include "backends/cuda/driver/driver.hpp"
 #include "base/check.hpp"
+#include "runtime/process.hpp"
 
 namespace tenslet::cuda {
 
@@ -102,6 +103,7 @@ Compilation Nvrtc::compile(const std::string& name, const std::string& source,
   arguments.reserve(options.size());
   for (const std::string& option : options) arguments.push_back(option.c_str());
 
+  const runtime::DriverCall call;
   nvrtcProgram program = nullptr;
   check(create_program_(&program, source.c_str(), (name + ".cu").c_str(),
                         static_cast<int>(headers.size()), texts.data(), names.data()));

@@ -134,7 +134,7 @@ std::uint64_t Batcher::submit() {
     gpu_.lose(error.what());
     throw;
   }
-  last_submission_ = wgpu_.submit(gpu_.queue(), std::array{first.get(), second.get()});
+  last_submission_ = gpu_.submit(std::array{first.get(), second.get()});
   page.submission = last_submission_;
   map(page, WGPUMapMode_Write, page_bytes);
   return last_submission_;
@@ -152,19 +152,19 @@ bool Batcher::is_done(std::uint64_t submission) {
   };
   if (std::ranges::none_of(pages_, holds_it_up)) return true;
   gpu_.check("polling");
-  wgpu_.poll(gpu_.device(), nullptr);
+  gpu_.poll(nullptr);
   return std::ranges::none_of(pages_, holds_it_up);
 }
 
 void Batcher::wait(std::uint64_t submission) {
   gpu_.check("waiting");
-  if (!is_done(submission)) wgpu_.poll(gpu_.device(), &submission);
+  if (!is_done(submission)) gpu_.poll(&submission);
   gpu_.check("waiting");
 }
 
 void Batcher::wait_at_exit() noexcept {
   try {
-    wait(last_submission_);
+    wait(submit());
   } catch (const Error&) {
     // Nobody is left to tell.
   }
@@ -218,7 +218,7 @@ void Batcher::map(Page& page, WGPUMapMode mode, std::int64_t bytes) {
 void Batcher::await_mapping(Page& page) {
   while (!page.status) {
     gpu_.check("mapping a buffer");
-    wgpu_.poll(gpu_.device(), page.submission > 0 ? &page.submission : nullptr);
+    gpu_.poll(page.submission > 0 ? &page.submission : nullptr);
   }
   // Asking for the memory of a buffer that is not mapped would abort.
   if (page.status != WGPUMapAsyncStatus_Success) gpu_.lose("a buffer could not be mapped");

@@ -53,7 +53,7 @@ class Batcher {
   void submit_if_worthwhile();
   bool is_done(std::uint64_t submission);
   void wait(std::uint64_t submission);
-  /// Waits for what has been submitted, if the device is still there.
+  /// Waits for all the work so far, if the device is still there.
   void wait_at_exit() noexcept;
 
  private:

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "backends/webgpu/device/vulkan_guard.hpp"
 #include "base/check.hpp"
 
 namespace tenslet::webgpu {
@@ -64,6 +65,7 @@ Gpu::Gpu(Adapter adapter)
       queue_(wgpu().get_queue(device()), wgpu().release_queue) {}
 
 Owned<WGPUDevice> Gpu::request_device() {
+  check_not_inherited();
   std::vector<WGPUFeatureName> features;
   if (adapter_.target.has_subgroups) features.push_back(Library::subgroups_feature());
   if (adapter_.target.has_f16) features.push_back(WGPUFeatureName_ShaderF16);
@@ -92,6 +94,29 @@ void Gpu::check(std::string_view activity) const {
   check_not_lost();
   require<DeviceError>(error.empty(), "webgpu: {} failed on {}: {}", activity, adapter_.info.name,
                        error);
+}
+
+void Gpu::check_not_inherited() const {
+  require<DeviceError>(!is_inherited(),
+                       "webgpu: {} was found before this process was forked, and only the parent "
+                       "can use it",
+                       adapter_.info.name);
+}
+
+std::uint64_t Gpu::submit(std::span<const WGPUCommandBuffer> commands) {
+  const std::uint64_t submission = wgpu().submit(queue(), commands);
+  check_driver();
+  return submission;
+}
+
+void Gpu::poll(const std::uint64_t* submission) {
+  wgpu().poll(device(), submission);
+  check_driver();
+}
+
+void Gpu::check_driver() {
+  if (const std::optional<std::string> failure = take_vulkan_failure()) lose(*failure);
+  check_not_lost();
 }
 
 void Gpu::lose(const std::string& reason) {

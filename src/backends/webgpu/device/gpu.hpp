@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <mutex>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -27,6 +28,15 @@ class Gpu {
   /// last check. A failed call gives an invalid object, which must never reach a submit.
   void check(std::string_view activity) const;
 
+  /// A fork copies the device, with its locks in any state, but none of its driver's threads.
+  bool is_inherited() const { return wgpu().fork_depth != runtime::fork_depth(); }
+  /// Throws DeviceError if it is.
+  void check_not_inherited() const;
+
+  /// As the library's, but they throw DeviceError if the driver fails, which loses the device.
+  std::uint64_t submit(std::span<const WGPUCommandBuffer> commands);
+  void poll(const std::uint64_t* submission);
+
   /// From now on, every check throws.
   void lose(const std::string& reason);
 
@@ -36,6 +46,7 @@ class Gpu {
  private:
   Owned<WGPUDevice> request_device();
   void check_not_lost() const;
+  void check_driver();
 
   Adapter adapter_;
   mutable std::mutex loss_mutex_;

@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 
+#include "backends/webgpu/device/vulkan_guard.hpp"
 #include "base/check.hpp"
 
 namespace tenslet::webgpu {
@@ -91,6 +92,7 @@ Owned<WGPUInstance> Library::create_instance() const {
       .flags = WGPUInstanceFlag_DiscardHalLabels};
   const WGPUInstanceDescriptor descriptor{.nextInChain = &extras.chain};
   const WithoutDisplayLayer quiet;
+  const VulkanGuard guard(handle_);
   Owned<WGPUInstance> instance(extensions_->create_instance(&descriptor),
                                extensions_->release_instance);
   require<DeviceError>(instance != nullptr, "wgpu-native could not start");

@@ -11,6 +11,8 @@
 #include <type_traits>
 #include <vector>
 
+#include "runtime/process.hpp"
+
 namespace tenslet::webgpu {
 
 /// Holds one reference to an object of wgpu's.
@@ -39,6 +41,9 @@ class Library {
  public:
   /// Loads the first of `places` that is there. Throws DeviceError, saying what is missing.
   explicit Library(std::span<const std::string> places);
+
+  /// `runtime::fork_depth` when it was loaded. Drivers start their threads as they are found.
+  int fork_depth = runtime::fork_depth();
 
   // wgpu-native's extensions. They change between its versions, and only library.cpp sees them.
 
