@@ -10,7 +10,8 @@
 namespace tenslet {
 
 /// The type of a tensor's elements. The first five take part in arithmetic. The rest are storage
-/// types: they can be loaded, saved, viewed, copied, gathered and (all but FP8) cast.
+/// types: they can be loaded, saved, viewed, copied, gathered and cast. FP8 also has the operations
+/// of quantize.hpp.
 enum class DType : std::uint8_t {
   float32,
   float16,
@@ -56,6 +57,9 @@ constexpr bool is_arithmetic(DType dtype) { return dtype <= bool_; }
 
 /// Whether this is float32, float16 or bfloat16.
 constexpr bool is_float(DType dtype) { return dtype <= bfloat16; }
+
+/// Whether this is float8_e4m3 or float8_e5m2.
+constexpr bool is_fp8(DType dtype) { return dtype >= float8_e4m3; }
 
 /// The name that Python uses too: "float32", "bool".
 TENSLET_API std::string_view to_string(DType dtype);

@@ -23,6 +23,37 @@ struct Init {
   bool fill = true;
 };
 
+class LayerNorm;
+
+/// The product inside a linear layer, x weight^T + bias, which `Module::to_fp8` converts. It comes
+/// from `Module::add_projection`, and its copies share everything.
+class TENSLET_API Projection {
+ public:
+  /// The weight's axes.
+  enum class Order : std::uint8_t { out_in, in_out };
+
+  /// [..., in] gives [..., out], in x's dtype.
+  Tensor operator()(const Tensor& x) const;
+  /// Only the outputs from `first` up to `last`.
+  Tensor part(const Tensor& x, std::int64_t first, std::int64_t last) const;
+
+  /// Promises that the input is always f(previous(norm(x))), where |f(y)| <= gain * |y|, as it is
+  /// for GELU and ReLU. `to_fp8` then gives the input one fixed scale that cannot saturate, so the
+  /// previous product can write FP8 itself. Throws ArgumentError if the sizes do not follow on.
+  void bound_input(const LayerNorm& norm, const Projection& previous, double gain = 1) const;
+
+  const Tensor& weight() const;
+  const std::optional<Tensor>& bias() const;
+
+ private:
+  friend class Module;
+  struct State;
+
+  Projection() = default;
+
+  std::shared_ptr<State> state_;
+};
+
 /// A tree of named parameters. Like a tensor it is a handle: copies share their parameters, and a
 /// module that was moved from is still whole. A subclass keeps what it registers:
 ///
@@ -46,6 +77,12 @@ class TENSLET_API Module {
   /// `state_dict` but not in `parameters`, and it moves with the module but keeps its dtype. Throws
   /// ArgumentError on a bad name, or if the tensor requires a gradient.
   Tensor add_buffer(const std::string& name, const Tensor& buffer);
+
+  /// Registers the parameters `prefix` + "weight" and `prefix` + "bias", and returns their product.
+  /// Throws as `add_parameter` does, or if they are not a matrix and a vector [out].
+  Projection add_projection(const std::string& prefix, const Tensor& weight,
+                            const std::optional<Tensor>& bias = {},
+                            Projection::Order order = Projection::Order::out_in);
 
   /// Registers and returns a child, whose parameters are named "name.theirs". Throws ArgumentError
   /// on a bad name, or if the child contains this module.
@@ -81,6 +118,13 @@ class TENSLET_API Module {
   Module& to(DType dtype);
   Module& to(Device device);
 
+  /// Turns the tree's linear layers to FP8, for inference. Each weight is replaced by an E4M3
+  /// buffer of its name and shape, beside a float32 "weight_scale" for each output, and inputs are
+  /// quantized as they come. A weight that is tied to another parameter stays as it is. There is
+  /// no way back, and a backward pass through such a layer throws. If this throws, nothing has
+  /// changed. Like `to`, it must not run while another thread uses the module.
+  Module& to_fp8();
+
   /// Sets the mode of the whole tree. Modules start in training mode, where dropout is on.
   Module& train(bool training = true);
   Module& eval() { return train(false); }
@@ -115,14 +159,14 @@ class TENSLET_API Linear : public Module {
   /// [..., in] gives [..., out].
   Tensor operator()(const Tensor& x) const;
 
-  const Tensor& weight() const { return weight_; }
-  const std::optional<Tensor>& bias() const { return bias_; }
+  const Tensor& weight() const { return projection_.weight(); }
+  const std::optional<Tensor>& bias() const { return projection_.bias(); }
+  const Projection& projection() const { return projection_; }
 
  private:
-  Linear() = default;
+  Linear(const Tensor& weight, const std::optional<Tensor>& bias);
 
-  Tensor weight_;
-  std::optional<Tensor> bias_;
+  Projection projection_;
 };
 
 /// Over the last axis. Parameters: weight [width] of ones, and bias [width] of zeros.
@@ -226,8 +270,7 @@ class TENSLET_API MultiHeadAttention : public Module {
                 const AttentionOptions& options) const;
 
   Options options_;
-  Tensor in_weight_;
-  std::optional<Tensor> in_bias_;
+  Projection in_;
   Linear out_;
 };
 

@@ -12,6 +12,7 @@
 #include <tenslet/nn.hpp>
 #include <tenslet/ops.hpp>
 #include <tenslet/optim.hpp>
+#include <tenslet/quantize.hpp>
 #include <tenslet/settings.hpp>
 #include <tenslet/shape.hpp>
 #include <tenslet/stream.hpp>

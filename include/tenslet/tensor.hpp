@@ -64,8 +64,8 @@ class TENSLET_API Tensor {
   /// One size may be -1.
   Tensor reshape(const Shape& shape) const;
   Tensor contiguous() const;
-  /// Floats round to nearest even. To an integer they truncate and saturate, and NaN gives 0.
-  /// Integers wrap into narrower ones. Anything but zero is true.
+  /// Floats round to nearest even. To FP8 they saturate, infinity too. To an integer they truncate
+  /// and saturate, and NaN gives 0. Integers wrap into narrower ones. Anything but zero is true.
   Tensor to(DType dtype) const;
   Tensor to(Device device) const;
 

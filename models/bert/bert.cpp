@@ -133,8 +133,10 @@ Bert::Bert(const BertConfig& config, const nn::Init& init)
 }
 
 Bert Bert::load(const Checkpoint& checkpoint, DType dtype, Device device) {
+  if (dtype == float8_e4m3) return in_fp8(load(checkpoint, float32, "cpu"), device);
   if (!is_float(dtype)) {
-    fail<ArgumentError>("Bert: expected a float dtype, but got {}", to_string(dtype));
+    fail<ArgumentError>("Bert: expected a float dtype or float8_e4m3, but got {}",
+                        to_string(dtype));
   }
   const BertConfig config = BertConfig::read(checkpoint);
   const std::vector<Source> sources = sources_of(config);

@@ -139,21 +139,26 @@ Gpt2::Gpt2(const Gpt2Config& config, const nn::Init& init)
     const auto norm = [&](const char* name) {
       return add_module(block + name, nn::LayerNorm({.width = width, .eps = config.eps}, init));
     };
-    const auto dense = [&](const char* name, const Shape& shape, double deviation) -> Dense {
+    const auto dense = [&](const char* name, const Shape& shape, double deviation) {
       const Tensor bias = (init.fill ? zeros : empty)({shape[1]}, init.dtype, init.device);
-      return {add_parameter(block + name + ".weight", normal(shape, deviation, init)),
-              add_parameter(block + name + ".bias", bias)};
+      return add_projection(block + name + ".", normal(shape, deviation, init), bias,
+                            nn::Projection::Order::in_out);
     };
     blocks_.push_back({norm("ln_1"), dense("attn.c_attn", {width, 3 * width}, initial_deviation),
                        dense("attn.c_proj", {width, width}, residual_deviation), norm("ln_2"),
                        dense("mlp.c_fc", {width, hidden}, initial_deviation),
                        dense("mlp.c_proj", {hidden, width}, residual_deviation)});
+    const Block& added = blocks_.back();
+    added.down.bound_input(added.network_norm, added.up);
   }
 }
 
 Gpt2 Gpt2::load(const Checkpoint& checkpoint, DType dtype, Device device) {
-  if (!is_float(dtype))
-    fail<ArgumentError>("Gpt2: expected a float dtype, but got {}", to_string(dtype));
+  if (dtype == float8_e4m3) return in_fp8(load(checkpoint, float32, "cpu"), device);
+  if (!is_float(dtype)) {
+    fail<ArgumentError>("Gpt2: expected a float dtype or float8_e4m3, but got {}",
+                        to_string(dtype));
+  }
   const Gpt2Config config = Gpt2Config::read(checkpoint);
   NamedTensors weights = model_weights(checkpoint);
   check_weights(checkpoint, shapes_of(config), weights);

@@ -57,11 +57,12 @@ struct Rule {
 ///
 /// Maps then join one another, so that a back end judges a whole chain and not its parts, which
 /// have more outputs. An epilogue hides its traffic behind the multiply, so it has the next pick.
-constexpr std::array<Rule, 5> rules{{
+constexpr std::array<Rule, 6> rules{{
     {is<ir::Conv>, is_adjustment, merge_expressions},
     {is_elementwise, is_elementwise, merge_expressions},
     {has_epilogue, is_elementwise, merge_expressions},
     {is_elementwise, is<ir::Reduce>, merge_expressions},
+    {is<ir::Norm>, is<ir::Quantize>, merge_quantize},
     {is<ir::Map>, is<ir::Norm>, merge_residual},
 }};
 
@@ -153,6 +154,7 @@ class Fuser {
 
     Pair pair{with_copy_as_map(*producer), with_copy_as_map(*consumer)};
     const bool is_aligned =
+        output.layout == input.layout ||
         (pair.producer.is<ir::Map>() && reindex(pair.producer, output.layout, input.layout)) ||
         (pair.consumer.is<ir::Map>() && reindex(pair.consumer, input.layout, output.layout));
     if (!is_aligned) return false;

@@ -34,12 +34,14 @@ ir::Value value_of_output(const Graph& graph, Node& node, std::size_t output) {
 }
 
 /// The value that `ref` holds once `node` has run. There is none if the node writes it in part or
-/// in another order, since an element could then depend on any other.
+/// in another order, since an element could then depend on any other, or if it writes FP8, to
+/// which only a store rounds.
 std::optional<ir::Value> value_after(const Graph& graph, Node& node, const Ref& ref) {
   for (std::size_t at = 0; at < node.outputs.size(); ++at) {
     const Overlap overlap = graph.overlap(node.outputs[at], ref);
-    if (overlap == Overlap::same) return value_of_output(graph, node, at);
-    if (overlap == Overlap::partial) return std::nullopt;
+    if (overlap == Overlap::none) continue;
+    if (overlap == Overlap::partial || is_fp8(ref.layout.dtype)) return std::nullopt;
+    return value_of_output(graph, node, at);
   }
   return load(node, ref);
 }
@@ -128,6 +130,18 @@ std::optional<Node> merge_residual(const Graph& graph, Pair pair) {
   fused.inputs.front() = addends->first;
   fused.inputs.insert(fused.inputs.begin() + 1, addends->second);
   if (pair.is_kept.front()) fused.outputs.push_back(sum);
+  return std::move(fused);
+}
+
+std::optional<Node> merge_quantize(const Graph& /*graph*/, Pair pair) {
+  Node& fused = pair.producer;
+  const ir::Norm norm = std::get<ir::Norm>(fused.primitive);
+  if (norm.has_residual || std::get<ir::Quantize>(pair.consumer.primitive).norm)
+    return std::nullopt;
+
+  if (pair.is_kept.front()) pair.consumer.outputs.push_back(fused.outputs.front());
+  fused.primitive = ir::Quantize{norm};
+  fused.outputs = std::move(pair.consumer.outputs);
   return std::move(fused);
 }
 

@@ -23,4 +23,7 @@ std::optional<Node> merge_expressions(const Graph& graph, Pair pair);
 /// Joins a Map that only adds two floats to a Norm of that sum.
 std::optional<Node> merge_residual(const Graph& graph, Pair pair);
 
+/// Joins a Norm to the Quantize of its result.
+std::optional<Node> merge_quantize(const Graph& graph, Pair pair);
+
 }  // namespace tenslet::graph

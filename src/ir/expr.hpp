@@ -14,9 +14,14 @@ namespace tenslet::ir {
 /// Every value is 32 bits wide. A bool is the i32 0 or 1, and a half is the f32 of equal value.
 enum class Type : std::uint8_t { f32, i32 };
 
-/// The type that an element of an arithmetic dtype is loaded as, and stored from. A store rounds
-/// to nearest even into a half. Only 0 or 1 is ever stored into a bool.
-constexpr Type type_of(DType dtype) { return is_float(dtype) ? Type::f32 : Type::i32; }
+/// Whether an expression can load and store this dtype.
+constexpr bool is_loadable(DType dtype) { return is_arithmetic(dtype) || is_fp8(dtype); }
+
+/// The type that an element of such a dtype is loaded as, and stored from. A store rounds to
+/// nearest even, and into FP8 it saturates, infinity too. Only 0 or 1 is ever stored into a bool.
+constexpr Type type_of(DType dtype) {
+  return is_float(dtype) || is_fp8(dtype) ? Type::f32 : Type::i32;
+}
 
 /// The bits of a value, as constants and a launch's scalars carry them.
 using Word = std::uint32_t;

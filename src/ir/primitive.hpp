@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <variant>
 #include <vector>
 
@@ -18,7 +19,7 @@
 
 namespace tenslet::ir {
 
-/// Runs `body` on each element. All operands have one shape and arithmetic dtypes. There may be no
+/// Runs `body` on each element. All operands have one shape and loadable dtypes. There may be no
 /// inputs, and several outputs. An output may be an input.
 struct Map {
   Expr body;
@@ -28,7 +29,7 @@ struct Map {
 
 /// Copies one input to one output of its shape, casting as `Tensor::to` describes. It serves the
 /// storage dtypes, which do not fit an expression's 32 bits. Between equal dtypes it keeps every
-/// bit, and FP8 comes only in that way.
+/// bit.
 struct Copy {
   friend bool operator==(const Copy&, const Copy&) = default;
 };
@@ -63,10 +64,10 @@ struct Scatter {
 };
 
 /// Multiplies inputs a [batch..., m, k] and b [batch..., k, n] of one float dtype, or each of
-/// either FP8 dtype, with k > 0, and
-/// runs `epilogue` on each element. Its input 0 is the f32 product, and its input 1 + i is the
-/// primitive's input 2 + i. Those inputs and the outputs are [batch..., m, n], of arithmetic
-/// dtypes. An output may be one of the epilogue's inputs. The epilogue does not use positions.
+/// either FP8 dtype, with k > 0, and runs `epilogue` on each element. Its input 0 is the f32
+/// product, and its input 1 + i is the primitive's input 2 + i. Those inputs and the outputs are
+/// [batch..., m, n], of loadable dtypes. An output may be one of the epilogue's inputs. The
+/// epilogue does not use positions.
 struct Matmul {
   Expr epilogue = Expr::identity(Type::f32);
   Settings settings{};
@@ -92,6 +93,18 @@ struct Norm {
   bool has_bias = false;
 
   friend bool operator==(const Norm&, const Norm&) = default;
+};
+
+/// Quantizes each row of a float x [rows..., n], by the two steps of ir/fp8.hpp. The outputs are
+/// FP8 [rows..., n] and the f32 scales [rows...].
+///
+/// With a `norm`, which has no residual, the inputs and the scalar are that norm's, and its result
+/// is what is quantized. A third output, if there is one, receives that result, which is then
+/// quantized as it is stored.
+struct Quantize {
+  std::optional<Norm> norm{};
+
+  friend bool operator==(const Quantize&, const Quantize&) = default;
 };
 
 /// Inputs are a norm's x [rows..., n] and its result's gradient, then those present of: the weight
@@ -176,9 +189,10 @@ struct ForEach {
   friend bool operator==(const ForEach&, const ForEach&) = default;
 };
 
-using Primitive = std::variant<Map, ForEach, Copy, Reduce, Gather, Scatter, Matmul, Conv,
-                               ConvInputGradient, ConvWeightGradient, Pool, PoolGradient, Softmax,
-                               Norm, NormGradient, CrossEntropy, Attention, AttentionGradient>;
+using Primitive =
+    std::variant<Map, ForEach, Copy, Reduce, Gather, Scatter, Matmul, Conv, ConvInputGradient,
+                 ConvWeightGradient, Pool, PoolGradient, Softmax, Norm, Quantize, NormGradient,
+                 CrossEntropy, Attention, AttentionGradient>;
 
 /// The body, prologue or epilogue of a primitive, const or not. Null if it has none.
 template <class AnyPrimitive>

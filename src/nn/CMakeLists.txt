@@ -1,1 +1,1 @@
-target_sources(tenslet_objects PRIVATE convolution.cpp layers.cpp module.cpp transformer.cpp)
+target_sources(tenslet_objects PRIVATE convolution.cpp layers.cpp module.cpp projection.cpp transformer.cpp)

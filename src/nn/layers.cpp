@@ -15,30 +15,34 @@ void require_norm_options(std::string_view module, std::int64_t width, float eps
           module, eps);
 }
 
-}  // namespace
-
-Linear::Linear(const Options& options, const Init& init) {
+Projection add_initial_projection(Module& layer, const Linear::Options& options, const Init& init) {
   require_positive("Linear", "in", options.in);
   require_positive("Linear", "out", options.out);
   const double bound = 1 / std::sqrt(static_cast<double>(options.in));
-  weight_ = add_parameter("weight", initial_uniform({options.out, options.in}, bound, init));
-  if (options.bias) bias_ = add_parameter("bias", initial_uniform({options.out}, bound, init));
+  const Tensor weight = initial_uniform({options.out, options.in}, bound, init);
+  if (!options.bias) return layer.add_projection("", weight);
+  return layer.add_projection("", weight, initial_uniform({options.out}, bound, init));
 }
+
+}  // namespace
+
+Linear::Linear(const Options& options, const Init& init)
+    : projection_(add_initial_projection(*this, options, init)) {}
+
+Linear::Linear(const Tensor& weight, const std::optional<Tensor>& bias)
+    : projection_(add_projection("", weight, bias)) {}
 
 Linear Linear::from(const Tensor& weight, const std::optional<Tensor>& bias) {
   require(weight.rank() == 2, "Linear: weight must be [out, in], but is {}", weight.shape());
-  Linear layer;
-  layer.weight_ = layer.add_parameter("weight", weight);
   if (bias) {
     require(bias->shape() == Shape{weight.size(0)},
             "Linear: weight {} needs a bias [{}], but got {}", weight.shape(), weight.size(0),
             bias->shape());
-    layer.bias_ = layer.add_parameter("bias", *bias);
   }
-  return layer;
+  return {weight, bias};
 }
 
-Tensor Linear::operator()(const Tensor& x) const { return linear(x, weight_, bias_); }
+Tensor Linear::operator()(const Tensor& x) const { return projection_(x); }
 
 LayerNorm::LayerNorm(const Options& options, const Init& init) : eps_(options.eps) {
   require_norm_options("LayerNorm", options.width, options.eps);

@@ -8,6 +8,8 @@
 #include <tenslet/nn.hpp>
 
 #include "base/check.hpp"
+#include "graph/trace.hpp"
+#include "nn/projection.hpp"
 #include "tensor/journal.hpp"
 #include "tensor/state.hpp"
 
@@ -19,6 +21,12 @@ const runtime::Storage* storage_of(const Tensor& tensor) { return view_of(tensor
 bool same_view(const Tensor& a, const Tensor& b) {
   return storage_of(a) == storage_of(b) && view_of(a).offset == view_of(b).offset &&
          view_of(a).layout == view_of(b).layout;
+}
+
+/// For two views of one storage.
+bool share_elements(const Tensor& a, const Tensor& b) {
+  return runtime::overlap(view_of(a).layout, view_of(b).layout,
+                          view_of(b).offset - view_of(a).offset) != runtime::Overlap::none;
 }
 
 /// The tensor that receives a parameter's gradient: itself, unless it is a view of another.
@@ -115,7 +123,6 @@ void convert(const std::vector<Tensor>& parameters, Target target) {
 }
 
 void require_match(const NamedTensors& parameters, const NamedTensors& values) {
-  const auto is_fp8 = [](DType dtype) { return dtype == float8_e4m3 || dtype == float8_e5m2; };
   const auto is_given = [&](const Tensor& parameter) {
     return std::ranges::any_of(parameters, [&](const auto& other) {
       return same_view(parameter, other.second) && values.contains(other.first);
@@ -138,8 +145,10 @@ void require_match(const NamedTensors& parameters, const NamedTensors& values) {
                             parameter.shape());
     } else if (value.dtype() != parameter.dtype() &&
                (is_fp8(value.dtype()) || is_fp8(parameter.dtype()))) {
-      faults += fmt::format("\n  uncastable: {} is {}, but should be {}", name, value.dtype(),
-                            parameter.dtype());
+      // A plain cast would lose the scale.
+      faults += fmt::format("\n  uncastable: {} is {}, but should be {}; {}", name, value.dtype(),
+                            parameter.dtype(),
+                            is_fp8(value.dtype()) ? "call to_fp8 first" : "load before to_fp8");
     }
   }
   require(faults.empty(), "load_state_dict: the keys do not match the module's:{}", faults);
@@ -154,6 +163,8 @@ struct Module::Members {
     /// Of a child: the same handle, with its derived type.
     std::shared_ptr<Module> whole{};
     bool is_buffer = false;
+    /// Of the weight of one.
+    std::shared_ptr<Projection::State> projection{};
   };
   std::vector<Entry> entries;
   Mode is_training{true};
@@ -192,6 +203,15 @@ struct Module::Members {
     }
   }
 
+  /// Each module of the tree once.
+  void collect(std::vector<Members*>& found) {
+    if (std::ranges::find(found, this) != found.end()) return;
+    found.push_back(this);
+    for (Entry& entry : entries) {
+      if (Module* child = std::get_if<Module>(&entry.value)) child->members_->collect(found);
+    }
+  }
+
   /// Each handle once, and the leaves that any of them are views of. Several of them may view the
   /// same elements.
   std::vector<Tensor> handles(bool with_buffers = false) const {
@@ -225,6 +245,24 @@ Tensor Module::add_buffer(const std::string& name, const Tensor& buffer) {
   members_->require_free("add_buffer", name);
   members_->add({.name = name, .value = buffer, .is_buffer = true});
   return buffer;
+}
+
+Projection Module::add_projection(const std::string& prefix, const Tensor& weight,
+                                  const std::optional<Tensor>& bias, Projection::Order order) {
+  require(weight.rank() == 2, "add_projection: the weight must be a matrix, but is {}",
+          weight.shape());
+  const Shape outputs{weight.size(order == Projection::Order::in_out ? 1 : 0)};
+  if (bias) {
+    require(bias->shape() == outputs, "add_projection: weight {} needs a bias {}, but got {}",
+            weight.shape(), outputs, bias->shape());
+    members_->require_free("add_projection", prefix + "bias");
+  }
+  Projection added;
+  added.state_ = std::make_shared<Projection::State>(
+      Projection::State{add_parameter(prefix + "weight", weight), bias, order});
+  members_->entries.back().projection = added.state_;
+  if (bias) add_parameter(prefix + "bias", *bias);
+  return added;
 }
 
 void Module::add_child(const std::string& name, const std::shared_ptr<Module>& child) {
@@ -290,8 +328,9 @@ void Module::load_state_dict(const NamedTensors& values) {
 }
 
 Module& Module::to(DType dtype) {
-  require(is_float(dtype), "to: a module's dtype must be float32, float16 or bfloat16, but got {}",
-          dtype);
+  require(is_float(dtype),
+          "to: a module's dtype must be float32, float16 or bfloat16, but got {}{}", dtype,
+          is_fp8(dtype) ? "; to_fp8 converts its linear layers" : "");
   std::vector<Tensor> handles = members_->handles();
   std::erase_if(handles, [&](const Tensor& parameter) {
     return parameter.dtype() == dtype ||
@@ -305,6 +344,56 @@ Module& Module::to(Device device) {
   std::vector<Tensor> handles = members_->handles(true);
   std::erase_if(handles, [&](const Tensor& parameter) { return parameter.device() == device; });
   convert(handles, device);
+  return *this;
+}
+
+Module& Module::to_fp8() {
+  require<UnsupportedError>(graph::Trace::current() == nullptr,
+                            "to_fp8: a compiled function cannot convert a module; do it outside");
+  const NoGradScope no_grad;
+  std::vector<Members*> tree;
+  members_->collect(tree);
+  std::map<const runtime::Storage*, std::vector<Tensor>> by_storage;
+  for (const Members* owner : tree) {
+    for (const Members::Entry& entry : owner->entries) {
+      const Tensor* tensor = std::get_if<Tensor>(&entry.value);
+      if (tensor != nullptr) by_storage[storage_of(*tensor)].push_back(*tensor);
+    }
+  }
+  const auto is_tied = [&](const Tensor& weight) {
+    const auto meets = [&](const Tensor& other) { return share_elements(weight, other); };
+    return std::ranges::count_if(by_storage[storage_of(weight)], meets) > 1;
+  };
+
+  // Everything that can fail comes before the first change.
+  struct Change {
+    Members* owner;
+    std::size_t place;
+    std::string prefix;
+    Projection::State::Fp8 tensors;
+  };
+  std::vector<Change> changes;
+  for (Members* owner : tree) {
+    for (std::size_t place = 0; place < owner->entries.size(); ++place) {
+      const Members::Entry& entry = owner->entries[place];
+      const Projection::State* layer = entry.projection.get();
+      if (layer == nullptr || !is_float(layer->weight.dtype()) || is_tied(layer->weight)) continue;
+      const std::string prefix = entry.name.substr(0, entry.name.rfind("weight"));
+      owner->require_free("to_fp8", prefix + "weight_scale");
+      if (layer->source) owner->require_free("to_fp8", prefix + "input_scale");
+      changes.push_back({owner, place, prefix, layer->prepare_fp8()});
+    }
+  }
+  for (const auto& [owner, place, prefix, tensors] : changes) {
+    Members::Entry& entry = owner->entries[place];
+    entry.projection->adopt(tensors);
+    entry.value = tensors.weight.data;
+    entry.is_buffer = true;
+    owner->entries.push_back({prefix + "weight_scale", tensors.weight.scale, nullptr, true});
+    if (tensors.input_scale.defined()) {
+      owner->entries.push_back({prefix + "input_scale", tensors.input_scale, nullptr, true});
+    }
+  }
   return *this;
 }
 

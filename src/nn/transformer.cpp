@@ -33,11 +33,14 @@ std::int64_t packed_width(const MultiHeadAttention::Options& options) {
          2 * options.key_heads.value_or(options.heads) * (options.width / options.heads);
 }
 
-/// Xavier's uniform.
-Tensor initial_packed_weight(const MultiHeadAttention::Options& options, const Init& init) {
+/// The weight starts as Xavier's uniform, and the bias as zero.
+Projection add_input_projection(Module& layer, const MultiHeadAttention::Options& options,
+                                const Init& init) {
   const std::int64_t rows = packed_width(options);
   const double bound = std::sqrt(6 / static_cast<double>(rows + options.width));
-  return initial_uniform({rows, options.width}, bound, init);
+  const Tensor weight = initial_uniform({rows, options.width}, bound, init);
+  if (!options.bias) return layer.add_projection("in_proj_", weight);
+  return layer.add_projection("in_proj_", weight, initial_constant({rows}, 0, init));
 }
 
 /// As a Linear starts, but with a bias of zero.
@@ -73,17 +76,13 @@ const EncoderBlock::Options& checked(const EncoderBlock::Options& options) {
 
 MultiHeadAttention::MultiHeadAttention(const Options& options, const Init& init)
     : options_(checked(options)),
-      in_weight_(add_parameter("in_proj_weight", initial_packed_weight(options_, init))),
-      in_bias_(options.bias
-                   ? std::optional(add_parameter(
-                         "in_proj_bias", initial_constant({packed_width(options_)}, 0, init)))
-                   : std::nullopt),
+      in_(add_input_projection(*this, options_, init)),
       out_(add_module("out_proj", initial_output_layer(options_, init))) {}
 
 Tensor MultiHeadAttention::operator()(const Tensor& x, const AttentionOptions& options) const {
   const std::int64_t width = options_.width;
   require_sequence("MultiHeadAttention", "x", x, width);
-  const Tensor packed = linear(x, in_weight_, in_bias_);
+  const Tensor packed = in_(x);
   return attend(packed.slice(-1, 0, width), packed.slice(-1, width), options);
 }
 
@@ -95,13 +94,8 @@ Tensor MultiHeadAttention::cross(const Tensor& x, const Tensor& context,
   require(x.shape().slice(0, -2) == context.shape().slice(0, -2),
           "MultiHeadAttention: x {} and context {} must have the same batch", x.shape(),
           context.shape());
-  const auto project = [&](const Tensor& input, std::int64_t first, std::int64_t last) {
-    const Tensor weight = in_weight_.slice(0, first, last);
-    return in_bias_ ? linear(input, weight, in_bias_->slice(0, first, last))
-                    : linear(input, weight);
-  };
-  const Tensor queries = project(x, 0, width);
-  return attend(queries, project(context, width, packed_width(options_)), options);
+  const Tensor queries = in_.part(x, 0, width);
+  return attend(queries, in_.part(context, width, packed_width(options_)), options);
 }
 
 Tensor MultiHeadAttention::attend(const Tensor& queries, const Tensor& keys_and_values,
@@ -128,7 +122,12 @@ EncoderBlock::EncoderBlock(const Options& options, const Init& init)
       attention_norm_(
           add_module("norm1", LayerNorm({.width = options.width, .eps = options.eps}, init))),
       network_norm_(
-          add_module("norm2", LayerNorm({.width = options.width, .eps = options.eps}, init))) {}
+          add_module("norm2", LayerNorm({.width = options.width, .eps = options.eps}, init))) {
+  // Dropout enlarges the hidden values that it keeps.
+  const double gain = options.dropout < 1 ? 1 / (1 - options.dropout) : 1;
+  down_.projection().bound_input(options.norm_first ? network_norm_ : attention_norm_,
+                                 up_.projection(), gain);
+}
 
 Tensor EncoderBlock::operator()(const Tensor& x, const AttentionOptions& options) const {
   require_sequence("EncoderBlock", "x", x, options_.width);

@@ -10,6 +10,7 @@ target_sources(tenslet_objects PRIVATE
   map_builder.cpp
   matmul.cpp
   normalization.cpp
+  quantize.cpp
   random.cpp
   reduction.cpp)
 target_sources(tenslet_objects PRIVATE batch_norm.cpp convolution.cpp pooling.cpp windows.cpp)

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include <tenslet/ops.hpp>
+#include <tenslet/quantize.hpp>
 
 namespace tenslet::composite {
 
@@ -13,6 +14,8 @@ Tensor log_softmax(const Tensor& x, int axis);
 Tensor layer_norm(const Tensor& x, const std::optional<Tensor>& weight,
                   const std::optional<Tensor>& bias, float eps);
 Tensor rms_norm(const Tensor& x, const std::optional<Tensor>& weight, float eps);
+/// Along any axes. x must not be empty.
+Quantized quantize(const Tensor& x, DType dtype, const Axes& axis);
 /// Holds all the scores at once. There must be a key.
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
                  const AttentionOptions& options);

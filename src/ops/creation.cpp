@@ -29,15 +29,9 @@ bool integer_holds(DType dtype, double value) {
 
 /// A kernel's scalars have 32 bits, so the value for a storage dtype is uploaded. It is the same
 /// in every replay, so a trace only needs to hold on to it.
-Tensor upload_value(double value, DType dtype, Device device) {
+Tensor upload_value(double value, Device device) {
   const EagerScope eager;
-  if (dtype != float8_e4m3 && dtype != float8_e5m2) {
-    return tensor(std::vector{value}, Shape{}, device);
-  }
-  require<UnsupportedError>(value == 0, "full: {} can only be filled with 0, but got {}", dtype,
-                            value);
-  const std::byte zero{std::signbit(value) ? std::uint8_t{0x80} : std::uint8_t{0}};
-  return from_bytes({&zero, 1}, {}, dtype, device);
+  return tensor(std::vector{value}, Shape{}, device);
 }
 
 /// start, start + step, and so on, for `count` elements.
@@ -79,7 +73,7 @@ Tensor full(const Shape& shape, double value, DType dtype, Device device) {
   require(!is_integer(dtype) || integer_holds(dtype, value), "full: {} cannot hold {}", dtype,
           value);
   Tensor result = empty(shape, dtype, device);
-  if (!is_arithmetic(dtype)) return result.copy_(upload_value(value, dtype, device));
+  if (!is_arithmetic(dtype)) return result.copy_(upload_value(value, device));
 
   ops::MapBuilder map("full");
   if (is_float(dtype)) {

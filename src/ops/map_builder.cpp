@@ -17,8 +17,7 @@ MapBuilder::MapBuilder(std::string_view operation) : operation_(operation) {
 ir::Value MapBuilder::load(const Tensor& tensor, ir::Type type) {
   const DType dtype = tensor.dtype();
   require_arithmetic(operation_, dtype);
-  inputs_.at(input_count_) = tensor;
-  const ir::Value value = body().input(static_cast<int>(input_count_++), ir::type_of(dtype));
+  const ir::Value value = add_input(tensor);
   return ir::type_of(dtype) == type ? value : apply(ir::Op::convert, value);
 }
 
@@ -33,6 +32,11 @@ ir::Value MapBuilder::load(const TensorOrNumber& operand, ir::Type type) {
   require(std::in_range<std::int32_t>(integer), "{}: {} does not fit in int32", operation_,
           integer);
   return scalar(static_cast<std::int32_t>(integer));
+}
+
+ir::Value MapBuilder::add_input(const Tensor& tensor) {
+  inputs_.at(input_count_) = tensor;
+  return body().input(static_cast<int>(input_count_++), ir::type_of(tensor.dtype()));
 }
 
 ir::Value MapBuilder::add_scalar(ir::Word bits, ir::Type type) {

@@ -20,6 +20,8 @@ class MapBuilder {
   /// that an i32 cannot hold.
   ir::Value load(const Tensor& tensor, ir::Type type);
   ir::Value load(const TensorOrNumber& operand, ir::Type type);
+  /// An FP8 element as an f32, for the few operations that know its scale.
+  ir::Value load_fp8(const Tensor& tensor) { return add_input(tensor); }
 
   ir::Value scalar(float value) { return add_scalar(ir::word(value), ir::Type::f32); }
   ir::Value scalar(std::int32_t value) { return add_scalar(ir::word(value), ir::Type::i32); }
@@ -40,6 +42,7 @@ class MapBuilder {
   static constexpr std::size_t max_operands = 6;
 
   std::span<Tensor> inputs() { return {inputs_.data(), input_count_}; }
+  ir::Value add_input(const Tensor& tensor);
   ir::Value add_scalar(ir::Word bits, ir::Type type);
   void expand_inputs(const Shape& shape);
   void run(ir::Value result, const Tensor& output, const Dims& order);

@@ -1,5 +1,5 @@
-// matmul, linear and gemm: one Matmul each, which differ in their epilogues. So is each gradient,
-// whose operands are transposed views and never copies.
+// matmul, linear, gemm and their scaled forms: one Matmul each, which differ in their epilogues. So
+// is each gradient, whose operands are transposed views and never copies.
 #include <array>
 #include <utility>
 
@@ -11,6 +11,7 @@
 #include "ops/checks.hpp"
 #include "ops/layout.hpp"
 #include "ops/map_builder.hpp"
+#include "ops/quantize.hpp"
 #include "runtime/overlap.hpp"
 #include "tensor/dispatch.hpp"
 
@@ -21,15 +22,22 @@ using ir::Op;
 using ir::Type;
 using ir::Value;
 
-/// result = alpha * (a b) + beta * addend. What is absent is left out of the kernel.
+/// result = alpha * (a b) * a_scale * b_scale + beta * addend. What is absent is left out of the
+/// kernel.
 struct Product {
   Tensor a;
   Tensor b;
-  Tensor result;
+  Tensor result{};
   /// Of the result's shape, if it is defined.
   Tensor addend{};
   /// Alpha and beta.
   std::optional<std::array<float, 2>> factors{};
+  /// For FP8 operands. Both are of the result's shape.
+  Tensor a_scale{};
+  Tensor b_scale{};
+
+  /// What the epilogue reads after the product itself, in order.
+  std::array<Tensor*, 3> extras() { return {&addend, &a_scale, &b_scale}; }
 };
 
 void require_factors(std::string_view name, const Tensor& a, const Tensor& b) {
@@ -55,10 +63,31 @@ Shape product_shape(std::string_view name, const Tensor& a, const Tensor& b) {
   return *shape;
 }
 
+Shape linear_shape(std::string_view name, const Tensor& x, const Tensor& weight,
+                   const std::optional<Tensor>& bias) {
+  require(x.rank() > 0 && weight.rank() == 2,
+          "{}: expected x [..., in] and weight [out, in], but got {} and {}", name, x.shape(),
+          weight.shape());
+  require(x.size(-1) == weight.size(1), "{}: x has {} features, but weight {} expects {}", name,
+          x.size(-1), weight.shape(), weight.size(1));
+  Shape shape = x.shape();
+  shape[-1] = weight.size(0);
+  if (bias) {
+    ops::require_float(name, "bias", bias->dtype());
+    ops::require_same_device(name, x, *bias);
+    require(bias->rank() == 1 && bias->size(0) == shape[-1],
+            "{}: weight {} needs a bias [{}], but got {}", name, weight.shape(), shape[-1],
+            bias->shape());
+  }
+  return shape;
+}
+
 /// Gives a vector operand, and so the result, the axis of size one that it lacks.
 void make_matrices(Product& product) {
   const auto add_axis = [&](Tensor& operand, int axis) {
-    for (Tensor* tensor : {&operand, &product.result, &product.addend}) {
+    operand = operand.unsqueeze(axis);
+    product.result = product.result.unsqueeze(axis);
+    for (Tensor* tensor : product.extras()) {
       if (tensor->defined()) *tensor = tensor->unsqueeze(axis);
     }
   };
@@ -76,7 +105,9 @@ void fold_batch(Product& product) {
   if (!strides) return;
   product.result = result.as_strided(shape, *strides);
   product.a = product.a.reshape({shape[0], product.a.size(-1)});
-  if (product.addend.defined()) product.addend = product.addend.reshape(shape);
+  for (Tensor* tensor : product.extras()) {
+    if (tensor->defined()) *tensor = tensor->reshape(shape);
+  }
 }
 
 void broadcast_batch(Product& product) {
@@ -97,7 +128,13 @@ ir::Expr epilogue_of(const Product& product) {
     return product.factors ? expr.apply(Op::multiply, input, expr.scalar(number, Type::f32))
                            : input;
   };
-  const Value first = term(0);
+  Value first = term(0);
+  if (product.a_scale.defined()) {
+    // One after the other, since the product of two scales may underflow where the result does not.
+    const int number = product.addend.defined() ? 2 : 1;
+    first = expr.apply(Op::multiply, first, expr.input(number, Type::f32));
+    first = expr.apply(Op::multiply, first, expr.input(number + 1, Type::f32));
+  }
   expr.results = {product.addend.defined() ? expr.apply(Op::add, first, term(1)) : first};
   return expr;
 }
@@ -126,8 +163,12 @@ void run(std::string_view name, Product product, std::optional<Precision> precis
   const auto [alpha, beta] = product.factors.value_or(std::array{1.0F, 1.0F});
   const std::array scalars{ir::word(alpha), ir::word(beta)};
   const ir::Primitive primitive = ir::Matmul{epilogue_of(product), settings};
-  const std::array inputs{std::move(product.a), std::move(product.b), std::move(product.addend)};
-  dispatch(name, primitive, {inputs.data(), 1 + terms}, {&product.result, 1},
+  std::array<Tensor, 5> inputs{std::move(product.a), std::move(product.b)};
+  std::size_t count = 2;
+  for (Tensor* tensor : product.extras()) {
+    if (tensor->defined()) inputs[count++] = std::move(*tensor);
+  }
+  dispatch(name, primitive, {inputs.data(), count}, {&product.result, 1},
            {scalars.data(), product.factors ? terms : 0});
 }
 
@@ -197,7 +238,63 @@ void record_product(std::string_view name, const Product& product,
                    });
 }
 
+/// An operand's scale with as many axes as its data. `summed` is the product's k.
+Tensor factor_scale(std::string_view name, std::string_view argument, const Quantized& x,
+                    int summed) {
+  Tensor scale = x.scale;
+  while (scale.rank() < x.data.rank()) scale = scale.unsqueeze(0);
+  require(scale.size(summed) == 1,
+          "{}: the scale of {} is {}, which varies along the axis that is summed; quantize it with "
+          "axis {}, or with none",
+          name, argument, x.scale.shape(), summed);
+  return scale;
+}
+
+/// Takes a product that has no result yet, and whose extras are still to be broadcast.
+Tensor run_scaled(std::string_view name, Product product, const Shape& shape, DType dtype) {
+  require(is_float(dtype) || is_fp8(dtype), "{}: the dtype must be a float or FP8, but is {}", name,
+          dtype);
+  ops::require_same_device(name, product.a, product.b);
+  Tensor result = ops::empty_padded(shape, dtype, product.a.device());
+  const std::vector inputs{product.a, product.b, product.addend, product.a_scale, product.b_scale};
+  product.result = result;
+  for (Tensor* tensor : product.extras()) {
+    if (tensor->defined()) *tensor = tensor->expand(shape);
+  }
+  run(name, std::move(product), std::nullopt);
+  ops::refuse_gradient(result, inputs);
+  return result;
+}
+
 }  // namespace
+
+Tensor scaled_matmul(const Quantized& a, const Quantized& b, DType dtype) {
+  constexpr std::string_view name = "scaled_matmul";
+  ops::require_quantized(name, "a", a);
+  ops::require_quantized(name, "b", b);
+  require(a.data.rank() >= 2 && b.data.rank() >= 2,
+          "{}: operands need at least two axes, but are {} and {}", name, a.data.shape(),
+          b.data.shape());
+  const Product product{.a = a.data,
+                        .b = b.data,
+                        .a_scale = factor_scale(name, "a", a, -1),
+                        .b_scale = factor_scale(name, "b", b, -2)};
+  return run_scaled(name, product, product_shape(name, a.data, b.data), dtype);
+}
+
+Tensor scaled_linear(const Quantized& x, const Quantized& weight, const std::optional<Tensor>& bias,
+                     DType dtype) {
+  constexpr std::string_view name = "scaled_linear";
+  ops::require_quantized(name, "x", x);
+  ops::require_quantized(name, "weight", weight);
+  const Shape shape = linear_shape(name, x.data, weight.data, bias);
+  const Product product{.a = x.data,
+                        .b = weight.data.T(),
+                        .addend = bias.value_or(Tensor()),
+                        .a_scale = factor_scale(name, "x", x, -1),
+                        .b_scale = factor_scale(name, "weight", weight, -1).squeeze(-1)};
+  return run_scaled(name, product, shape, dtype);
+}
 
 Tensor matmul(const Tensor& a, const Tensor& b, std::optional<Precision> precision) {
   require_factors("matmul", a, b);
@@ -214,20 +311,7 @@ Tensor matmul(const Tensor& a, const Tensor& b, std::optional<Precision> precisi
 Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
               std::optional<Precision> precision) {
   require_factors("linear", x, weight);
-  require(x.rank() > 0 && weight.rank() == 2,
-          "linear: expected x [..., in] and weight [out, in], but got {} and {}", x.shape(),
-          weight.shape());
-  require(x.size(-1) == weight.size(1), "linear: x has {} features, but weight {} expects {}",
-          x.size(-1), weight.shape(), weight.size(1));
-  Shape shape = x.shape();
-  shape[-1] = weight.size(0);
-  if (bias) {
-    ops::require_float("linear", "bias", bias->dtype());
-    ops::require_same_device("linear", x, *bias);
-    require(bias->rank() == 1 && bias->size(0) == shape[-1],
-            "linear: weight {} needs a bias [{}], but got {}", weight.shape(), shape[-1],
-            bias->shape());
-  }
+  const Shape shape = linear_shape("linear", x, weight, bias);
   Tensor result = ops::empty_padded(shape, x.dtype(), x.device());
   // No gradient passes through a view of a leaf whose elements share addresses.
   const bool repeats = autograd::needs(weight) && runtime::overlaps_itself(view_of(weight).layout);

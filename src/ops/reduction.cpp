@@ -1,3 +1,5 @@
+#include "ops/reduction.hpp"
+
 #include <bitset>
 #include <limits>
 #include <utility>
@@ -42,14 +44,16 @@ DType result_dtype(Kind kind, DType dtype) {
   return kind == Kind::mean && !is_float(dtype) ? float32 : dtype;
 }
 
-ir::Expr prologue(Kind kind, DType dtype) {
+ir::Expr prologue(Kind kind, DType dtype, bool of_magnitudes) {
   ir::Expr expr = ir::Expr::identity(ir::type_of(dtype));
+  if (of_magnitudes) expr.results[0] = expr.apply(ir::Op::abs, expr.results[0]);
   if (kind == Kind::mean && !is_float(dtype))
     expr.results[0] = expr.apply(ir::Op::convert, expr.results[0]);
   return expr;
 }
 
-Tensor reduce(std::string_view name, Kind kind, const Tensor& x, const Axes& axes, bool keepdims) {
+Tensor reduce(std::string_view name, Kind kind, const Tensor& x, const Axes& axes, bool keepdims,
+              bool of_magnitudes = false) {
   ops::require_arithmetic(name, x.dtype());
   const Shape& shape = x.shape();
   const AxisSet is_reduced(name, axes, shape);
@@ -89,8 +93,8 @@ Tensor reduce(std::string_view name, Kind kind, const Tensor& x, const Axes& axe
   Tensor output = view_along(kept);
   for (const std::int64_t axis : reduced) order.push_back(axis);
   const Tensor input = ops::is_row_major(order) ? x : x.permute(order);
-  dispatch(name, ir::Reduce{kind, reduced.size(), prologue(kind, x.dtype())}, {&input, 1},
-           {&output, 1});
+  dispatch(name, ir::Reduce{kind, reduced.size(), prologue(kind, x.dtype(), of_magnitudes)},
+           {&input, 1}, {&output, 1});
 
   if (keepdims) return result;
   if (ops::is_row_major(kept)) return output;
@@ -129,6 +133,10 @@ Tensor reduce_with_gradient(std::string_view name, Kind kind, const Tensor& x, c
 }
 
 }  // namespace
+
+Tensor ops::largest_magnitude(std::string_view operation, const Tensor& x, const Axes& axes) {
+  return reduce(operation, Kind::max, x, axes, true, true);
+}
 
 Tensor sum(const Tensor& x, const Axes& axis, bool keepdims) {
   return reduce_with_gradient("sum", Kind::sum, x, axis, keepdims);

@@ -56,6 +56,10 @@ class Hasher {
     mix(norm.centred, norm.has_residual, norm.has_weight, norm.has_bias);
   }
 
+  void operator()(const ir::Quantize& quantize) {
+    if (quantize.norm) (*this)(*quantize.norm);
+  }
+
   void operator()(const ir::Attention& attention) {
     mix(attention.causal, attention.diagonal, attention.path, attention.dropout);
   }

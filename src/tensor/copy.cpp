@@ -18,7 +18,7 @@ ir::Expr cast_expression(DType from, DType to) {
   ir::Expr expr;
   ir::Value value = expr.input(0, ir::type_of(from));
   if (to == bool_ && from != bool_) {
-    const ir::Value zero = is_float(from) ? expr.constant(0.0F) : expr.constant(0);
+    const ir::Value zero = expr.emit({.op = ir::Op::constant, .type = ir::type_of(from)});
     value = expr.apply(ir::Op::not_equal, value, zero);
   } else if (ir::type_of(from) != ir::type_of(to)) {
     value = expr.apply(ir::Op::convert, value);
@@ -29,20 +29,13 @@ ir::Expr cast_expression(DType from, DType to) {
   return expr;
 }
 
-void require_castable(std::string_view operation, DType from, DType to) {
-  const auto is_fp8 = [](DType dtype) { return dtype == float8_e4m3 || dtype == float8_e5m2; };
-  require<UnsupportedError>(from == to || !(is_fp8(from) || is_fp8(to)),
-                            "{}: cannot cast {} to {}: FP8 can be moved, but not cast", operation,
-                            from, to);
-}
-
 /// Between tensors of one shape and device.
 void copy_elements(std::string_view operation, const Tensor& source, const Tensor& target) {
   const DType from = source.dtype();
   const DType to = target.dtype();
-  // A half that passed through f32 could lose the payload of a NaN.
-  const bool moves_halves = from == to && size_of(to) == 2;
-  if (is_arithmetic(from) && is_arithmetic(to) && !moves_halves) {
+  // A narrow float that passed through f32 could lose the payload of a NaN.
+  const bool moves_bits = from == to && (size_of(to) == 2 || is_fp8(to));
+  if (ir::is_loadable(from) && ir::is_loadable(to) && !moves_bits) {
     dispatch(operation, ir::Map{cast_expression(from, to)}, {&source, 1}, {&target, 1});
   } else {
     dispatch(operation, ir::Copy{}, {&source, 1}, {&target, 1});
@@ -102,7 +95,6 @@ Tensor Tensor::clone() const { return copy_as("clone", *this, dtype()); }
 
 Tensor Tensor::to(DType dtype) const {
   if (dtype == this->dtype()) return *this;
-  require_castable("to", this->dtype(), dtype);
   return copy_as("to", *this, dtype);
 }
 
@@ -122,7 +114,6 @@ Tensor Tensor::to(Device device) const {
 const Tensor& Tensor::copy_(const Tensor& source) const {
   require(broadcasts_to(source.shape(), shape()), "copy_: cannot broadcast {} to {}",
           source.shape(), shape());
-  require_castable("copy_", source.dtype(), dtype());
   autograd::record_write("copy_", source, *this, [&] {
     const Tensor moved =
         source.device() == device() ? source : without_repeats(source).to(device());

@@ -84,9 +84,7 @@ void give_history(TensorState& base, std::shared_ptr<autograd::Node> node) {
 }
 
 /// The floats that no arithmetic is done in could carry a gradient in principle, unlike integers.
-bool is_stored_float(DType dtype) {
-  return dtype == float64 || dtype == float8_e4m3 || dtype == float8_e5m2;
-}
+bool is_stored_float(DType dtype) { return dtype == float64 || is_fp8(dtype); }
 
 std::shared_ptr<autograd::Node> copy_node(std::string_view operation, const Tensor& source,
                                           DType dtype) {

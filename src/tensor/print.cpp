@@ -1,7 +1,6 @@
 // Tensors as text.
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "base/check.hpp"
 #include "tensor/state.hpp"
@@ -31,29 +30,13 @@ Tensor edges_of(Tensor tensor) {
   return tensor;
 }
 
-double decode_fp8(std::uint8_t bits, DType dtype) {
-  const int mantissa_bits = dtype == float8_e4m3 ? 3 : 2;
-  const int bias = dtype == float8_e4m3 ? 7 : 15;
-  const int magnitude = bits & 0x7F;
-  const int exponent = magnitude >> mantissa_bits;
-  const int mantissa = magnitude % (1 << mantissa_bits) + (exponent > 0 ? 1 << mantissa_bits : 0);
-  double value = std::ldexp(mantissa, std::max(exponent, 1) - bias - mantissa_bits);
-  if (dtype == float8_e5m2 && magnitude == 0x7C) value = std::numeric_limits<double>::infinity();
-  if (magnitude > (dtype == float8_e4m3 ? 0x7E : 0x7C)) return std::nan("");
-  return bits == magnitude ? value : -value;
-}
-
 std::vector<std::string> element_texts(const Tensor& tensor) {
   std::vector<std::string> texts;
   const auto add_real = [&](double value) {
     texts.push_back(std::isnan(value) ? "nan" : fmt::format("{:.6g}", value));
   };
   const DType dtype = tensor.dtype();
-  if (dtype == float8_e4m3 || dtype == float8_e5m2) {
-    std::vector<std::uint8_t> bytes(static_cast<std::size_t>(tensor.numel()));
-    tensor.read(std::as_writable_bytes(std::span(bytes)));
-    for (const std::uint8_t bits : bytes) add_real(decode_fp8(bits, dtype));
-  } else if (is_float(dtype) || dtype == float64) {
+  if (is_float(dtype) || is_fp8(dtype) || dtype == float64) {
     for (const double value : tensor.to_vector<double>()) add_real(value);
   } else if (dtype == bool_) {
     for (const bool value : tensor.to_vector<bool>()) texts.emplace_back(value ? "true" : "false");

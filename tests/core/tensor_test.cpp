@@ -86,7 +86,7 @@ TEST(Casts, RoundSaturateAndWrap) {
   EXPECT_EQ(values(floats({2049, 2051}).to(float16)), (Floats{2048, 2052}));
   EXPECT_EQ(tensor(std::vector{258}, {}, cpu).item<std::uint8_t>(), 2);
   EXPECT_EQ(values(tensor(std::vector{true, false}, {}, cpu).to(float16)), (Floats{1, 0}));
-  EXPECT_FAILS(x.to(float8_e4m3), UnsupportedError, "FP8");
+  EXPECT_EQ(values(floats({17, 19, -1e6}).to(float8_e4m3)), (Floats{16, 20, -448}));
 }
 
 TEST(Copies, KeepEveryBitOfAHalf) {

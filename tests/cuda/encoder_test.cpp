@@ -44,6 +44,19 @@ TEST_F(Encoder, ABlockIsOneUploadOneGraphOfSevenKernelsAndOneDownload) {
   }
 }
 
+TEST_F(Encoder, InFp8OnlyAttentionsResultTakesAnotherKernel) {
+  nn::EncoderBlock block({.width = 384, .heads = 6, .hidden = 1536},
+                         {.dtype = bfloat16, .device = "cpu"});
+  block.to_fp8().to(default_device());
+  const auto run = compile([block](const Tensor& x) { return block(x); });
+  const Tensor x = upload();
+  finish();
+  run(x);
+  const fake_cuda::Activity activity = finish();
+  EXPECT_EQ(activity.graph_launches, 1);
+  EXPECT_EQ(activity.kernels.size(), 8);
+}
+
 TEST_F(Encoder, AReplayFollowsItsInputAndOutput) {
   const auto run = compiled_block(true);
   // Tensors this large have allocations of their own. The double objects to any later use of one

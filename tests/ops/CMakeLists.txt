@@ -4,6 +4,7 @@ tenslet_test(tenslet_ops_tests
     convolution_test.cpp
     dtype_test.cpp
     error_test.cpp
+    fp8_test.cpp
     layout_test.cpp
     module_test.cpp
     random_test.cpp

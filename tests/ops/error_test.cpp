@@ -46,7 +46,6 @@ TEST_P(Errors, Creation) {
   EXPECT_REFUSED(full({1}, 0.5, int32), "full: int32 cannot hold 0.5");
   EXPECT_REFUSED(full({1}, NAN, int64), "full: int64 cannot hold nan");
   EXPECT_REFUSED(full({1}, -1, uint8), "full: uint8 cannot hold -1");
-  EXPECT_ERROR(UnsupportedError, ones({1}, float8_e4m3), "can only be filled with 0");
   EXPECT_REFUSED(arange(-1), "arange: stop must not be negative");
   EXPECT_REFUSED(arange(1LL << 32), "fit in int32");
   EXPECT_REFUSED(arange(0, 1, 0), "arange: steps of 0 do not lead from 0 to 1");

@@ -86,14 +86,15 @@ TEST_P(Modules, ConvertAllOrNothing) {
 
 TEST_P(Modules, LoadListsEveryFaultAndChangesNothing) {
   Tied model;
-  EXPECT_REFUSED(model.load_state_dict({{"head.bias", ones({5})},
-                                        {"head.weight", empty({5, 4}, float8_e4m3)},
-                                        {"tail", ones({1})},
-                                        {"words.weight", ones({4, 5})}}),
-                 "\n  missing: steps"
-                 "\n  uncastable: head.weight is float8_e4m3, but should be float32"
-                 "\n  extra: tail"
-                 "\n  misshapen: words.weight is [4, 5], but should be [5, 4]");
+  EXPECT_REFUSED(
+      model.load_state_dict({{"head.bias", ones({5})},
+                             {"head.weight", empty({5, 4}, float8_e4m3)},
+                             {"tail", ones({1})},
+                             {"words.weight", ones({4, 5})}}),
+      "\n  missing: steps"
+      "\n  uncastable: head.weight is float8_e4m3, but should be float32; call to_fp8 first"
+      "\n  extra: tail"
+      "\n  misshapen: words.weight is [4, 5], but should be [5, 4]");
   EXPECT_EQ(floats(model.state_dict().at("head.bias")), Floats(5, 0));
 }
 

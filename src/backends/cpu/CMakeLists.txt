@@ -6,7 +6,7 @@ target_sources(tenslet_objects PRIVATE
   kernels/matmul_packed.cpp kernels/matmul_thin.cpp kernels/reduce.cpp kernels/rows.cpp
   kernels/attention_gradient.cpp kernels/norm_gradient.cpp kernels/scatter.cpp
   simd/routines.cpp)
-target_sources(tenslet_objects PRIVATE kernels/for_each.cpp)
+target_sources(tenslet_objects PRIVATE kernels/for_each.cpp kernels/quantize.cpp)
 target_sources(tenslet_objects PRIVATE
   kernels/convolution.cpp kernels/convolution_weights.cpp kernels/patches.cpp kernels/pooling.cpp)
 target_link_libraries(tenslet_objects PRIVATE hwy::hwy)

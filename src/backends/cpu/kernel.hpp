@@ -88,6 +88,7 @@ std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Scatter&, const ir
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Matmul&, const ir::Problem&);
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Softmax&, const ir::Problem&);
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Norm&, const ir::Problem&);
+std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Quantize&, const ir::Problem&);
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::NormGradient&, const ir::Problem&);
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::CrossEntropy&, const ir::Problem&);
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Attention&, const ir::Problem&);

@@ -74,7 +74,7 @@ bool is_right(double got, Real want, DType dtype) {
   if (std::isinf(want.value)) return got == want.value;
   // A bound that admits anything is a fault in the case.
   if (!std::isfinite(want.error)) return false;
-  if (!is_float(dtype)) return std::abs(got - want.value) <= want.error;
+  if (!is_float(dtype) && !is_fp8(dtype)) return std::abs(got - want.value) <= want.error;
   return reference::stored(want.value - want.error, dtype) <= got &&
          got <= reference::stored(want.value + want.error, dtype);
 }

@@ -53,5 +53,6 @@ void add_large(Table& table);
 void add_scenarios(Table& table);
 void add_properties(Table& table);
 void add_windows(Table& table);
+void add_fp8(Table& table);
 
 }  // namespace tenslet::cases

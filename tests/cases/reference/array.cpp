@@ -33,7 +33,7 @@ Real computed(double value, double error) {
 
 Real loaded(Real element, DType dtype) {
   const auto [value, error] = element;
-  if (!is_half(dtype) || !std::isfinite(value)) return element;
+  if (!(is_half(dtype) || is_fp8(dtype)) || !std::isfinite(value)) return element;
   if (error == 0) return {value, std::abs(stored(value, dtype) - value)};
   return {value, std::max({error, value - stored(value - error, dtype),
                            stored(value + error, dtype) - value})};

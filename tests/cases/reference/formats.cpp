@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <cstring>
 #include <limits>
-#include <stdexcept>
 
 namespace tenslet::reference {
 namespace {
@@ -51,6 +50,23 @@ double float16_value(std::uint16_t bits) {
   return sign * (1024 + fraction) * power_of_two(field - 25);
 }
 
+std::uint8_t e4m3_bits(double value) {
+  if (std::isnan(value)) return 0x7F;
+  const int exponent = std::max(exponent_of(value), -6);
+  const int steps = static_cast<int>(std::abs(value) * power_of_two(3 - exponent));
+  return (std::signbit(value) ? 0x80 : 0) | (((exponent + 6) << 3) + steps);
+}
+
+/// E4M3 has no infinity, and one NaN of each sign.
+double e4m3_value(std::uint8_t bits) {
+  const double sign = 1 - 2 * (bits >> 7);
+  const int field = (bits >> 3) & 15;
+  const int fraction = bits & 7;
+  if (field == 15 && fraction == 7) return std::nan("");
+  if (field == 0) return sign * fraction * 0x1p-9;
+  return sign * (8 + fraction) * power_of_two(field - 10);
+}
+
 bool is_signed(DType dtype) {
   return dtype == int8 || dtype == int16 || dtype == int32 || dtype == int64;
 }
@@ -84,6 +100,7 @@ T get(const std::byte* from) {
 }  // namespace
 
 double greatest(DType dtype) {
+  if (is_fp8(dtype)) return dtype == float8_e4m3 ? 448 : 57344;
   if (dtype == float16) return 65504;
   return dtype == bfloat16 ? 0x1.FEp127 : 0x1.FFFFFEp127;
 }
@@ -101,8 +118,9 @@ double stored(double value, DType dtype) {
     case bool_:
       return value != 0 ? 1 : 0;
     case float8_e4m3:
+      return nearest(std::clamp(value, -448.0, 448.0), 3, -6, greatest(dtype));
     case float8_e5m2:
-      throw std::logic_error("the reference has no FP8");
+      return nearest(std::clamp(value, -57344.0, 57344.0), 2, -14, greatest(dtype));
     default:
       if (std::isnan(value)) return 0;
       const double end = power_of_two(width_of(dtype) - (is_signed(dtype) ? 1 : 0));
@@ -123,6 +141,10 @@ void encode(double value, DType dtype, std::byte* to) {
       return put(float16_bits(value), to);
     case bfloat16:
       return put<std::uint16_t>(std::bit_cast<std::uint32_t>(static_cast<float>(value)) >> 16, to);
+    case float8_e4m3:
+      return put(e4m3_bits(value), to);
+    case float8_e5m2:
+      return put<std::uint8_t>(float16_bits(value) >> 8, to);
     default:
       static_assert(std::endian::native == std::endian::little);
       const std::uint64_t bits = twos_complement(value);
@@ -140,6 +162,10 @@ double decode(const std::byte* from, DType dtype) {
       return float16_value(get<std::uint16_t>(from));
     case bfloat16:
       return std::bit_cast<float>(std::uint32_t{get<std::uint16_t>(from)} << 16);
+    case float8_e4m3:
+      return e4m3_value(get<std::uint8_t>(from));
+    case float8_e5m2:
+      return float16_value(get<std::uint8_t>(from) << 8);
     default:
       std::uint64_t bits = 0;
       std::memcpy(&bits, from, size_of(dtype));

@@ -14,13 +14,13 @@ constexpr double roundoff(DType dtype) {
 }
 
 constexpr bool is_half(DType dtype) { return dtype == float16 || dtype == bfloat16; }
-constexpr bool is_real(DType dtype) { return is_float(dtype) || dtype == float64; }
+constexpr bool is_real(DType dtype) { return is_float(dtype) || is_fp8(dtype) || dtype == float64; }
 
 /// The greatest finite value of a float dtype.
 double greatest(DType dtype);
 
-/// What a float becomes in `dtype`: the nearest float, with ties to even; the truncated and
-/// saturated integer, or zero for NaN; or whether it is not zero.
+/// What a float becomes in `dtype`: the nearest float, with ties to even, which in FP8 is always
+/// finite; the truncated and saturated integer, or zero for NaN; or whether it is not zero.
 double stored(double value, DType dtype);
 
 /// What an integer becomes in the integer `dtype`: its low bits.

@@ -32,7 +32,9 @@ class TENSLET_API Bert : public nn::Module {
   explicit Bert(const BertConfig& config, const nn::Init& init = {});
 
   /// Loads the encoder of a BertModel, or of any BertFor... model. Throws as BertConfig::read does,
-  /// and a FileError that lists every missing, unknown and misshapen weight.
+  /// and a FileError that lists every missing, unknown and misshapen weight. With float8_e4m3 the
+  /// linear layers are converted as by `to_fp8`, and the rest is bfloat16 on CUDA and float32
+  /// elsewhere.
   static Bert load(const Checkpoint& checkpoint, DType dtype = float32,
                    Device device = default_device());
 

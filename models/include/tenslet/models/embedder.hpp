@@ -26,6 +26,7 @@ struct Embeddings {
 class TENSLET_API SentenceEmbedder {
  public:
   struct Options {
+    /// As `Bert::load` takes it.
     DType dtype = float32;
     Device device = default_device();
     /// The most tokens in one batch, padding included. A text that is longer runs alone.

@@ -44,7 +44,8 @@ class TENSLET_API Gpt2 : public nn::Module {
   explicit Gpt2(const Gpt2Config& config, const nn::Init& init = {});
 
   /// Gives a model in evaluation mode. Throws as Gpt2Config::read does, and a FileError that lists
-  /// every missing, unknown and misshapen weight.
+  /// every missing, unknown and misshapen weight. With float8_e4m3 the blocks' linear layers are
+  /// converted as by `to_fp8`, and the rest is bfloat16 on CUDA and float32 elsewhere.
   static Gpt2 load(const Checkpoint& checkpoint, DType dtype = float32,
                    Device device = default_device());
 
@@ -77,20 +78,13 @@ class TENSLET_API Gpt2 : public nn::Module {
   /// From a layer's number and its queries, keys and values side by side, to its merged heads.
   using Attend = std::function<Tensor(std::int64_t layer, const Tensor& packed)>;
 
-  struct Dense {
-    Tensor weight;
-    Tensor bias;
-
-    Tensor operator()(const Tensor& x) const { return linear(x, weight.T(), bias); }
-  };
-
   struct Block {
     nn::LayerNorm attention_norm;
-    Dense packed;
-    Dense out;
+    nn::Projection packed;
+    nn::Projection out;
     nn::LayerNorm network_norm;
-    Dense up;
-    Dense down;
+    nn::Projection up;
+    nn::Projection down;
   };
 
   /// From embeddings to the last hidden states, before their norm.

@@ -8,7 +8,6 @@
 
 #include "backends/cpu/kernel.hpp"
 #include "backends/cpu/tiling.hpp"
-#include "base/check.hpp"
 
 namespace tenslet::cpu {
 namespace {
@@ -42,7 +41,7 @@ To cast(Wide value) {
 }
 
 /// Rounds to the neighbouring float whose last bit is set, unless the value is a float. Rounding
-/// that to a half gives what rounding the value itself would.
+/// that to a half or to FP8 gives what rounding the value itself would.
 template <class Wide>
 float round_to_odd(Wide value) {
   using Exact = std::conditional_t<std::is_integral_v<Wide>, long double, double>;
@@ -131,9 +130,9 @@ TileCopy choose_copy(DType from, DType to) {
     if (size_of(to) == 2) return copy_bits<std::uint16_t>;
     return size_of(to) == 4 ? copy_through_words : copy_bits<std::uint64_t>;
   }
-  require<UnsupportedError>(std::max(from, to) < float8_e4m3, "cpu: cannot cast {} to {}", from,
-                            to);
-  if (is_float(from)) return is_float(to) ? copy_through_words : cast_loaded<float, double>;
+  if (ir::type_of(from) == ir::Type::f32) {
+    return ir::type_of(to) == ir::Type::f32 ? copy_through_words : cast_loaded<float, double>;
+  }
   // clang-format off
   switch (from) {
     case float64: return cast_stored<double, double>;

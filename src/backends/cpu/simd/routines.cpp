@@ -45,6 +45,7 @@ const Routines* routines() {
       .normalize = normalize,
       .norm_gradient = norm_gradient,
       .normalizer = normalizer,
+      .fit = fit,
       .multiply = multiply,
       .multiply_thin = multiply_thin,
       .weigh = weigh,

@@ -180,7 +180,7 @@ struct Routines {
   std::int64_t tile_rows;
   std::int64_t tile_columns;
 
-  /// Widens elements of an arithmetic dtype to `ir::type_of` it, into rows `pitch` values apart.
+  /// Widens elements of a loadable dtype to `ir::type_of` it, into rows `pitch` values apart.
   void (*load)(const Plane& from, void* to, std::int64_t pitch);
   /// The reverse.
   void (*store)(const void* from, std::int64_t pitch, const Plane& to);
@@ -212,6 +212,8 @@ struct Routines {
   void (*normalize)(const float* row, const RowNorm& norm, float* to);
   void (*norm_gradient)(const RowNormGradient& row, float* to);
   Normalizer (*normalizer)(const float* row, std::int64_t count);
+  /// Scales the row to a largest magnitude of `limit`, as ir/fp8.hpp does, and returns the scale.
+  float (*fit)(const float* row, std::int64_t count, float limit, float* to);
 
   void (*multiply)(const Product& product);
   void (*multiply_thin)(const ThinProduct& product);

@@ -8,6 +8,7 @@
 
 #include "backends/cpu/simd/math-inl.hpp"
 #include "backends/cpu/simd/operations-inl.hpp"
+#include "ir/fp8.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace tenslet::cpu::HWY_NAMESPACE {
@@ -16,6 +17,21 @@ inline void add(const float* a, const float* b, std::int64_t count, float* to) {
   for_each_vector(count, [&](std::int64_t at, std::int64_t width) TENSLET_LANES {
     write(read(f32, a + at, width) + read(f32, b + at, width), to + at, width);
   });
+}
+
+inline float fit(const float* row, std::int64_t count, float limit, float* to) {
+  // Magnitudes are ordered as their bits are, and NaN's are the highest.
+  Integers peaks = hn::Zero(i32);
+  for_each_vector(count, [&](std::int64_t at, std::int64_t width) TENSLET_LANES {
+    peaks = hn::Max(peaks, hn::BitCast(i32, hn::Abs(read(f32, row + at, width))));
+  });
+  const float peak = hn::GetLane(hn::BitCast(f32, hn::MaxOfLanes(i32, peaks)));
+  const float scale = peak / limit < ir::least_scale ? ir::least_scale : peak / limit;
+  const Floats reciprocal = splat(1 / scale);
+  for_each_vector(count, [&](std::int64_t at, std::int64_t width) TENSLET_LANES {
+    write(read(f32, row + at, width) * reciprocal, to + at, width);
+  });
+  return scale;
 }
 
 /// Lanes past the end of the row are minus infinity.

@@ -1,4 +1,4 @@
-// Moves strided matrices of any arithmetic dtype to and from rows of 32-bit values.
+// Moves strided matrices of any loadable dtype to and from rows of 32-bit values.
 #if defined(TENSLET_CPU_TRANSFER_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef TENSLET_CPU_TRANSFER_INL
 #undef TENSLET_CPU_TRANSFER_INL
@@ -9,6 +9,7 @@
 #include <type_traits>
 
 #include "backends/cpu/simd/vector-inl.hpp"
+#include "ir/fp8.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace tenslet::cpu::HWY_NAMESPACE {
@@ -130,6 +131,50 @@ struct Float16Format {
     return truncate<Stored>(hn::Or(bits, hn::ShiftRight<16>(words - magnitude)));
   }
 #endif
+};
+
+template <DType dtype>
+struct Float8Format {
+  using Stored = std::uint8_t;
+
+  /// An E5M2 code is the top of a float16. Moved down a bit, an E4M3 code is the float16 of 1/256
+  /// its value, and only NaN's carries into the exponent's top bit, which makes it a NaN there too.
+  template <class Vector>
+  static HWY_INLINE auto widen(Vector stored) {
+    const Narrow<std::uint16_t, Vector> tag;
+    const auto halves = hn::ShiftLeft<8>(hn::PromoteTo(tag, stored));
+    if constexpr (dtype == float8_e5m2) {
+      return Float16Format::widen(halves);
+    } else {
+      const Narrow<float, Vector> floats;
+      const auto sign = hn::And(halves, hn::Set(tag, 0x8000));
+      const auto magnitude = hn::ShiftRight<1>(hn::Xor(halves, sign));
+      const auto carry = hn::And(magnitude + hn::Set(tag, 0x80), hn::Set(tag, 0x4000));
+      const auto small = Float16Format::widen(hn::Or(hn::Or(sign, magnitude), carry));
+      return hn::BitCast(Narrow<Word, Vector>(), hn::BitCast(floats, small) * hn::Set(floats, 256));
+    }
+  }
+
+  template <class Vector>
+  static HWY_INLINE auto narrow(Vector words) {
+    constexpr int dropped = dtype == float8_e4m3 ? 20 : 21;
+    constexpr Word bias = dtype == float8_e4m3 ? 7 : 15;
+    constexpr Word least_normal = (128 - bias) << 23;
+    const hn::DFromV<Vector> tag;
+    const Narrow<float, Vector> floats;
+    const Vector whole = hn::And(words, hn::Set(tag, 0x7FFFFFFF));
+    const Vector magnitude = hn::Min(whole, hn::Set(tag, ir::word(ir::fp8_limit(dtype))));
+    const Vector odd = hn::And(hn::ShiftRight<dropped>(magnitude), hn::Set(tag, 1));
+    const Vector offset = hn::Set(tag, ((127 - bias) << 23) - ((1U << (dropped - 1)) - 1));
+    Vector bits = hn::ShiftRight<dropped>(magnitude - offset + odd);
+    // The last bit of this float is worth as much as that of a subnormal code.
+    const Vector anchor = hn::Set(tag, least_normal + (Word{dropped} << 23));
+    const Vector subnormal =
+        hn::BitCast(tag, hn::BitCast(floats, magnitude) + hn::BitCast(floats, anchor)) - anchor;
+    bits = hn::IfThenElse(magnitude < hn::Set(tag, least_normal), subnormal, bits);
+    bits = hn::IfThenElse(whole > hn::Set(tag, ir::word(infinity)), hn::Set(tag, 0x7F), bits);
+    return truncate<Stored>(hn::Or(bits, hn::ShiftRight<24>(words - whole)));
+  }
 };
 
 /// Rows of one format's elements. Strides count elements.
@@ -271,6 +316,10 @@ HWY_INLINE void with_matrix(const Plane& plane, const Body& body) {
       return as(Float16Format());
     case bfloat16:
       return as(BFloat16Format());
+    case float8_e4m3:
+      return as(Float8Format<float8_e4m3>());
+    case float8_e5m2:
+      return as(Float8Format<float8_e5m2>());
     case bool_:
       return as(BoolFormat());
     default:

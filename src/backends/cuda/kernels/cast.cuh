@@ -8,8 +8,8 @@ namespace tenslet {
 template <class T>
 inline constexpr bool is_real = is_same<T, float> || is_same<T, double>;
 
-/// Rounds to odd: towards zero, with the last bit set if anything was lost. Rounding that to a half
-/// gives what rounding `x` to it directly would.
+/// Rounds to odd: towards zero, with the last bit set if anything was lost. Rounding that to a
+/// narrow float gives what rounding `x` to it directly would.
 template <class T>
 TS_DEVICE float to_odd_float(T x) {
   float truncated;
@@ -33,13 +33,16 @@ TS_DEVICE Integer saturate(Real x) {
   return x >= static_cast<Real>(highest) ? highest : static_cast<Integer>(x);
 }
 
+template <class T>
+inline constexpr bool is_narrow = is_half<T> || is_fp8<T>;
+
 template <class To, class From>
 TS_DEVICE To cast(From x) {
-  if constexpr (is_half<From>) {
+  if constexpr (is_narrow<From>) {
     return cast<To>(to_float(x));
-  } else if constexpr (is_half<To> && (is_same<From, float> || sizeof(From) < 4)) {
+  } else if constexpr (is_narrow<To> && (is_same<From, float> || sizeof(From) < 4)) {
     return from_float<To>(x);
-  } else if constexpr (is_half<To>) {
+  } else if constexpr (is_narrow<To>) {
     return from_float<To>(to_odd_float(x));
   } else if constexpr (is_real<From> && !is_real<To> && !is_same<To, bool>) {
     return saturate<To>(x);

@@ -140,11 +140,52 @@ requires is_fp8<T> TS_DEVICE float to_float(T x) {
   return to_float(f16{static_cast<u16>(widen_pair<T>(x.bits))});
 }
 
+/// The greatest finite value of an FP8 type.
+template <class T>
+inline constexpr float fp8_limit = is_same<T, e4m3> ? 448 : 57344;
+
+/// The code that `narrow_pair` gives, for cards that lack the instruction.
+template <class T>
+TS_DEVICE u32 fp8_code(float x) {
+  constexpr int dropped = is_same<T, e4m3> ? 20 : 21;
+  constexpr u32 bias = is_same<T, e4m3> ? 7 : 15;
+  constexpr u32 least_normal = (128 - bias) << 23;
+  // The last bit of this float is worth as much as that of a subnormal code.
+  constexpr u32 anchor = least_normal + (dropped << 23);
+  const float magnitude = fminf(fabsf(x), fp8_limit<T>);
+  const u32 bits = __float_as_uint(magnitude);
+  const u32 rounded = bits + ((1U << (dropped - 1)) - 1) + (bits >> dropped & 1);
+  const u32 normal = (rounded - ((127 - bias) << 23)) >> dropped;
+  const u32 subnormal = __float_as_uint(magnitude + __uint_as_float(anchor)) - anchor;
+  const u32 sign = __float_as_uint(x) >> 24 & 0x80;
+  return x != x ? 0x7f : sign | (bits < least_normal ? subnormal : normal);
+}
+
+/// Rounds two floats to nearest even, as the low and the high byte. Whatever lies past the limit
+/// saturates, infinity too, and NaN stays NaN.
+template <class T>
+TS_DEVICE u16 narrow_pair(float low, float high) {
+  static_assert(is_fp8<T>);
+#if __CUDA_ARCH__ >= 890
+  u16 pair;
+  if constexpr (is_same<T, e4m3>) {
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+#else
+  return fp8_code<T>(low) | fp8_code<T>(high) << 8;
+#endif
+}
+
 /// Rounds to nearest even.
 template <class T>
 TS_DEVICE T from_float(float x) {
   T result;
-  if constexpr (is_same<T, f16>) {
+  if constexpr (is_fp8<T>) {
+    result.bits = narrow_pair<T>(x, 0.0F);
+  } else if constexpr (is_same<T, f16>) {
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result.bits) : "f"(x));
   } else if constexpr (is_same<T, bf16>) {
 #if __CUDA_ARCH__ >= 800
@@ -176,7 +217,7 @@ TS_DEVICE u32 pack_pair(float low, float high) {
 #endif
 }
 
-/// An element of an arithmetic type (float, f16, bf16, i32 or bool) as an expression's value.
+/// An element of float, a half, FP8, i32 or bool as an expression's value.
 template <class T>
 TS_DEVICE Word to_word(T x) {
   if constexpr (is_same<T, bool>) {

@@ -55,6 +55,10 @@ struct Port {
   TS_DEVICE static Word word(const Packet& packet, int at) {
     if constexpr (is_same<T, bf16> && access == Access::vector) {
       return at % 2 == 0 ? packet.words[at / 2] << 16 : packet.words[at / 2] & 0xffff0000;
+    } else if constexpr (is_fp8<T> && access == Access::vector) {
+      // Neighbours share one conversion.
+      const u32 halves = widen_pair<T>(packet.words[at / 4] >> (at & 2) * 8);
+      return to_word(f16{static_cast<u16>(halves >> at % 2 * 16)});
     } else {
       return to_word(get(packet, at));
     }
@@ -73,6 +77,13 @@ struct Port {
       for (int at = 0; at < width; at += 2) {
         packet.words[at / 2] =
             pack_pair<T>(__uint_as_float(word_at(at)), __uint_as_float(word_at(at + 1)));
+      }
+    } else if constexpr (is_fp8<T> && access == Access::vector) {
+#pragma unroll
+      for (int at = 0; at < width; at += 2) {
+        const u32 pair =
+            narrow_pair<T>(__uint_as_float(word_at(at)), __uint_as_float(word_at(at + 1)));
+        packet.words[at / 4] |= pair << at % 4 * 8;
       }
     } else {
 #pragma unroll

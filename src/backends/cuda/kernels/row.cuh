@@ -73,6 +73,16 @@ class Row {
     }
   }
 
+  /// Stores the one element that the whole row has in an output.
+  template <int number>
+  TS_DEVICE void store_one(float value) const {
+    using Output = typename Operands::template Output<number>;
+    if (!exists_ || threadIdx.x % members != 0) return;
+    Spot first = spots_[0];
+    first.count = 1;
+    operands_.template store<number>(first, Output::from_reals([&](int) { return value; }));
+  }
+
   /// Calls `body(turn, at)` for each of the thread's places, even those past the row's end.
   template <class Body>
   TS_DEVICE static void for_each(Body body) {

@@ -28,6 +28,7 @@ void add_steps(const ir::ConvInputGradient& primitive, const Planning& planning)
 void add_steps(const ir::ConvWeightGradient& primitive, const Planning& planning);
 void add_steps(const ir::Softmax& softmax, const Planning& planning);
 void add_steps(const ir::Norm& norm, const Planning& planning);
+void add_steps(const ir::Quantize& quantize, const Planning& planning);
 void add_steps(const ir::NormGradient& norm, const Planning& planning);
 void add_steps(const ir::CrossEntropy& cross_entropy, const Planning& planning);
 void add_steps(const ir::Attention& primitive, const Planning& planning);

@@ -17,8 +17,14 @@ bool keeps_relative_error(Op op) {
          op == Op::select || op == Op::maximum || op == Op::minimum;
 }
 
-/// How well a value must be known. Later ones ask for more.
-enum class Need : std::uint8_t { unused, half, exact };
+/// How well a value must be known. Later ones ask for more. FP8 is content with a half's functions,
+/// but wants exact quotients: scaled halves often lie on its ties, which every device rounds alike.
+enum class Need : std::uint8_t { unused, half, fp8, exact };
+
+Need need_of(DType output) {
+  if (output == float16 || output == bfloat16) return Need::half;
+  return is_fp8(output) ? Need::fp8 : Need::exact;
+}
 
 std::vector<Need> needs_of(const ir::Expr& expr, std::span<const View> outputs) {
   std::vector<Need> needs(expr.code.size(), Need::unused);
@@ -26,9 +32,7 @@ std::vector<Need> needs_of(const ir::Expr& expr, std::span<const View> outputs) 
     needs[value] = std::max(needs[value], need);
   };
   for (std::size_t at = 0; at < expr.results.size(); ++at) {
-    const bool half =
-        at < outputs.size() && (outputs[at].dtype == float16 || outputs[at].dtype == bfloat16);
-    demand(expr.results[at], half ? Need::half : Need::exact);
+    demand(expr.results[at], at < outputs.size() ? need_of(outputs[at].dtype) : Need::exact);
   }
   for (std::size_t at = expr.code.size(); at-- > 0;) {
     if (needs[at] == Need::unused) continue;
@@ -44,7 +48,8 @@ std::vector<Need> needs_of(const ir::Expr& expr, std::span<const View> outputs) 
 
 /// The C++ for an instruction, in which {0} to {2} stand for its arguments and {3} for its
 /// immediate.
-std::string_view pattern_of(const ir::Instruction& instruction, bool cheap) {
+std::string_view pattern_of(const ir::Instruction& instruction, Need need) {
+  const bool cheap = need != Need::exact;
   const bool real = instruction.type == Type::f32;
   // clang-format off
   switch (instruction.op) {
@@ -78,7 +83,7 @@ std::string_view pattern_of(const ir::Instruction& instruction, bool cheap) {
     case Op::add:        return "math::add(v{0}, v{1})";
     case Op::subtract:   return "math::subtract(v{0}, v{1})";
     case Op::multiply:   return "math::multiply(v{0}, v{1})";
-    case Op::divide:     return cheap ? "math::cheap_divide(v{0}, v{1})" : "v{0} / v{1}";
+    case Op::divide:     return need == Need::half ? "math::cheap_divide(v{0}, v{1})" : "v{0} / v{1}";
     case Op::power:      return "powf(v{0}, v{1})";
     case Op::maximum:    return "math::maximum(v{0}, v{1})";
     case Op::minimum:    return "math::minimum(v{0}, v{1})";
@@ -124,7 +129,7 @@ std::string print_expr(std::string_view name, const ir::Expr& expr, std::span<co
     if (needs[at] == Need::unused) continue;
     const ir::Instruction& instruction = expr.code[at];
     const auto& [a, b, c] = instruction.arguments;
-    const std::string_view pattern = pattern_of(instruction, needs[at] == Need::half);
+    const std::string_view pattern = pattern_of(instruction, needs[at]);
     body += fmt::format("    const {} v{} = {};\n", instruction.type == Type::f32 ? "float" : "i32",
                         at, fmt::format(fmt::runtime(pattern), a, b, c, instruction.immediate));
   }

@@ -15,8 +15,6 @@ namespace {
 using ir::Op;
 using Kind = ir::Reduce::Kind;
 
-/// Short rows share a block of this size.
-constexpr int min_row_threads = 128;
 constexpr int max_row_threads = 512;
 /// The packets of a row that one thread holds. It takes twice as many of one or two elements.
 constexpr int packets_per_thread = 4;

@@ -14,6 +14,8 @@
 namespace tenslet::cuda {
 
 inline constexpr int warp_size = 32;
+/// Short rows share a block of this size.
+inline constexpr int min_row_threads = 128;
 /// Up to this length, one thread takes a whole row that lies across the grain.
 inline constexpr int short_column = 16;
 

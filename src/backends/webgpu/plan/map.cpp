@@ -27,11 +27,13 @@ bool is_transposed(const Space& space, std::size_t axis) {
 void describe(Step& step, const std::string& side, DType dtype) {
   const bool is_unsigned =
       dtype == bool_ || dtype == uint8 || dtype == uint16 || dtype == uint32 || dtype == uint64;
-  const int fraction_bits = dtype == float64    ? 52
-                            : dtype == float32  ? 23
-                            : dtype == float16  ? 10
-                            : dtype == bfloat16 ? 7
-                                                : 0;
+  const int fraction_bits = dtype == float64       ? 52
+                            : dtype == float32     ? 23
+                            : dtype == float16     ? 10
+                            : dtype == bfloat16    ? 7
+                            : dtype == float8_e4m3 ? 3
+                            : dtype == float8_e5m2 ? 2
+                                                   : 0;
   step.define(side + ".bits", static_cast<std::int64_t>(8 * size_of(dtype)));
   step.define(side + ".fraction_bits", fraction_bits);
   step.define(side + ".is_signed", !is_unsigned);

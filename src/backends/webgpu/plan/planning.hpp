@@ -38,6 +38,7 @@ void add_steps(const ir::Scatter& scatter, const Planning& planning);
 void add_steps(const ir::Matmul& matmul, const Planning& planning);
 void add_steps(const ir::Softmax& softmax, const Planning& planning);
 void add_steps(const ir::Norm& norm, const Planning& planning);
+void add_steps(const ir::Quantize& quantize, const Planning& planning);
 void add_steps(const ir::NormGradient& norm, const Planning& planning);
 void add_steps(const ir::CrossEntropy& cross_entropy, const Planning& planning);
 void add_steps(const ir::Attention& attention, const Planning& planning);

@@ -1,9 +1,10 @@
-// Softmax, cross-entropy, the norms and their gradients: a team for each row.
+// Softmax, cross-entropy, quantizing, the norms and their gradients: a team for each row.
 #include <algorithm>
 #include <utility>
 
 #include "backends/webgpu/plan/planning.hpp"
 #include "base/arithmetic.hpp"
+#include "ir/fp8.hpp"
 
 namespace tenslet::webgpu {
 namespace {
@@ -94,6 +95,30 @@ void add_steps(const ir::Norm& norm, const Planning& planning) {
     step.define("has_bias", norm.has_bias);
     step.define("keeps_sum", keeps_sum);
     step.add_scalars(1);
+  });
+}
+
+void add_steps(const ir::Quantize& quantize, const Planning& planning) {
+  const ir::Norm norm = quantize.norm.value_or(ir::Norm{});
+  const View& data = planning.outputs.front();
+  const Space::Run rows{"row", data.rank() - 1};
+  const bool keeps_result = planning.outputs.size() > 2;
+  Space space = rows_of(planning.inputs.front(), data);
+  if (norm.has_weight) space.read("weight", planning.inputs[1], {{"column"}});
+  if (norm.has_bias) space.read("bias", planning.inputs.back(), {{"column"}});
+  space.write("scale", planning.outputs[1], {rows});
+  if (keeps_result) space.write("result", planning.outputs[2], {rows, {"column"}});
+  space.simplify("row", "x");
+
+  for_each_piece("quantize", space, {"row"}, planning, [&](const Space& piece) {
+    Step& step = add_row_step("quantize", "quantize.wgsl", piece, planning);
+    step.define("limit", static_cast<std::int64_t>(ir::fp8_limit(data.dtype)));
+    step.define("has_norm", quantize.norm.has_value());
+    step.define("is_centred", norm.centred);
+    step.define("has_weight", norm.has_weight);
+    step.define("has_bias", norm.has_bias);
+    step.define("keeps_result", keeps_result);
+    step.add_scalars(quantize.norm ? 1 : 0);
   });
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/check.hpp"
+#include "ir/expr.hpp"
 
 namespace tenslet::webgpu {
 namespace {
@@ -41,8 +42,8 @@ Port::Unit unit_of(const Space& piece, const Operand& operand, bool has_packets,
 }
 
 std::string value_type(DType dtype) {
-  if (!is_arithmetic(dtype)) return "u32";
-  return is_float(dtype) ? "f32" : "i32";
+  if (!ir::is_loadable(dtype)) return "u32";
+  return ir::type_of(dtype) == ir::Type::f32 ? "f32" : "i32";
 }
 
 }  // namespace

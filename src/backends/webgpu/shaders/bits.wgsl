@@ -45,6 +45,38 @@ fn bfloat16_bits(x: f32) -> u32 {
 fn from_float16(bits: u32) -> f32 { return unpack2x16float(bits).x; }
 fn from_bfloat16(bits: u32) -> f32 { return bitcast<f32>(bits << 16); }
 
+/// The nearest FP8 code, for a format with this bias that lacks `dropped` of an f32's fraction
+/// bits. Whatever lies past the limit saturates, infinity too.
+fn float8_bits(x: f32, dropped: u32, bias: u32, limit: f32) -> u32 {
+  let magnitude = min(magnitude_bits(x), bitcast<u32>(limit));
+  let rounded = magnitude + ((1u << (dropped - 1)) - 1) + ((magnitude >> dropped) & 1);
+  let normal = (rounded - ((127 - bias) << 23)) >> dropped;
+  let least_normal = (128 - bias) << 23;
+  // The last place of this float is the format's smallest step.
+  let anchor = least_normal + (dropped << 23);
+  let subnormal = bitcast<u32>(bitcast<f32>(magnitude) + bitcast<f32>(anchor)) - anchor;
+  let finite = select(normal, subnormal, magnitude < least_normal);
+  return select(finite, 0x7fu, is_nan(x)) | ((bitcast<u32>(x) >> 24) & 0x80u);
+}
+
+fn float8_e4m3_bits(x: f32) -> u32 { return float8_bits(x, 20u, 7u, 448.0); }
+fn float8_e5m2_bits(x: f32) -> u32 { return float8_bits(x, 21u, 15u, 57344.0); }
+
+/// Not through a float16, whose subnormals a device may flush. Codes from `first_special` on are
+/// infinity, if their fraction is zero, or NaN.
+fn from_float8(bits: u32, dropped: u32, bias: u32, first_special: u32) -> f32 {
+  let code = bits & 0x7fu;
+  let least_normal = (128 - bias) << 23;
+  let normal = (code << dropped) + ((127 - bias) << 23);
+  let subnormal = bitcast<f32>((code << dropped) | least_normal) - bitcast<f32>(least_normal);
+  let finite = select(normal, bitcast<u32>(subnormal), normal < least_normal);
+  let magnitude = select(finite, normal | infinity_bits, code >= first_special);
+  return bitcast<f32>(magnitude | ((bits & 0x80u) << 24));
+}
+
+fn from_float8_e4m3(bits: u32) -> f32 { return from_float8(bits, 20u, 7u, 0x7fu); }
+fn from_float8_e5m2(bits: u32) -> f32 { return from_float8(bits, 21u, 15u, 0x7cu); }
+
 /// The high word of a product.
 fn multiply_high(a: u32, b: u32) -> u32 {
   let first = (a >> 16) * (b & 0xffffu) + (((a & 0xffffu) * (b & 0xffffu)) >> 16);

@@ -57,8 +57,14 @@ fn decode(bits: Wide) -> Number {
   let field = i32(shifted_right(bits, ${source.fraction_bits}).x & ${top});
   let fraction = bits & low_bits(${source.fraction_bits});
   let magnitude = fraction | shifted_left(Wide(u32(field != 0), 0), ${source.fraction_bits});
-  let exponent = select(max(field, 1) - ${top / 2 + source.fraction_bits}, 9999, field == ${top});
-  return Number(is_negative, (field == ${top}) & !is_zero(fraction), magnitude, exponent);
+  #if source.fraction_bits == 3
+  // E4M3 has no infinity, and only its last code is NaN.
+  let is_special = (bits.x & 0x7f) == 0x7f;
+  #else
+  let is_special = field == ${top};
+  #end
+  let exponent = select(max(field, 1) - ${top / 2 + source.fraction_bits}, 9999, is_special);
+  return Number(is_negative, is_special & !is_zero(fraction), magnitude, exponent);
 #else
   let magnitude = select(bits, negated(bits) & low_bits(${source.bits}), is_negative);
   return Number(is_negative, false, magnitude, 0);
@@ -75,9 +81,14 @@ fn encode(x: Number) -> Wide {
   // The leading one adds itself to the exponent, as does a carry out of the rounding.
   let mantissa = rounded(x.magnitude, x.exponent - (field - ${top / 2 + result.fraction_bits}));
   var bits = sum_of(shifted_left(Wide(u32(field - 1), 0), ${result.fraction_bits}), mantissa);
+  #if result.bits == 8
+  // FP8 saturates at its greatest finite code.
+  bits.x = select(min(bits.x, select(0x7bu, 0x7eu, ${result.fraction_bits} == 3)), 0x7fu, x.is_nan);
+  #else
   bits = select(bits, shifted_left(Wide(${top}, 0), ${result.fraction_bits}), field >= ${top});
-  bits = select(bits, Wide(), is_zero(x.magnitude));
   bits |= shifted_left(Wide(u32(x.is_nan), 0), ${result.fraction_bits - 1});
+  #end
+  bits = select(bits, Wide(), is_zero(x.magnitude));
   return bits | shifted_left(Wide(u32(x.is_negative), 0), ${result.bits - 1});
 #else
   let whole = shifted(x.magnitude, x.exponent);

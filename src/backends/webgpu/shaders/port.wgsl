@@ -11,8 +11,8 @@
 #let bytes = ${name}.bytes
 #let packing = ${name}.packing
 #let unit = ${name}.unit
-#let is_half = dtype == "float16" || dtype == "bfloat16"
 #let type = ${name}.type
+#let is_narrow = type == "f32" && bytes < 4
 
 #if unit == "position"
 /// Not memory, but each element's own number, as far as 32 bits hold it.
@@ -29,7 +29,7 @@ fn load4_${name}_high(at: u32) -> vec4u {
   #let mask = (1 << 8 * bytes) - 1
 
 fn decode_${name}(bits: u32) -> ${type} {
-  #if is_half
+  #if is_narrow
   return from_${dtype}(bits);
   #else
   return bitcast<${type}>(bits);
@@ -61,6 +61,9 @@ fn load4_${name}(at: u32) -> vec4<${type}> {
   return vec4f(unpack2x16float(words.x), unpack2x16float(words.y));
     #elif dtype == "bfloat16"
   return bitcast<vec4f>((words.xxyy << vec4u(16, 0, 16, 0)) & vec4u(0xffff0000u));
+    #elif is_narrow
+  return vec4f(from_${dtype}(words), from_${dtype}(words >> 8), from_${dtype}(words >> 16),
+               from_${dtype}(words >> 24));
     #elif bytes == 2
   return (words.xxyy >> vec4u(0, 16, 0, 16)) & vec4u(0xffffu);
     #else
@@ -77,7 +80,7 @@ fn load4_${name}(at: u32) -> vec4<${type}> {
 
   #if ${name}.is_written
 fn encode_${name}(value: ${type}) -> u32 {
-    #if is_half
+    #if is_narrow
   return ${dtype}_bits(value);
     #else
   return bitcast<u32>(value) & ${mask}u;

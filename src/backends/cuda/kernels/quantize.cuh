@@ -1,0 +1,87 @@
+// Quantizing rows that fit in registers, perhaps after a norm. A row is read once, and its FP8
+// elements and its scale are written in the same pass.
+#pragma once
+
+#include "norm.cuh"
+
+namespace tenslet {
+
+/// The inputs are x and those present of the norm's weight and bias. The outputs are the data, the
+/// scales and perhaps the norm's result.
+template <class Row, bool has_norm, bool centred, bool has_weight, bool has_bias>
+struct Quantize {
+  using Operands = typename Row::Operands;
+  using Values = typename Row::Values;
+  using Inputs = Packet[Operands::inputs][Row::turns];
+  using Code = typename Operands::template Output<0>::Element;
+  static constexpr int weight = 1;
+  static constexpr int bias = weight + has_weight;
+
+  struct Parameters {
+    typename Row::Parameters row;
+    /// The norm's epsilon.
+    Scalars<has_norm> scalars;
+  };
+
+  TS_DEVICE static void run(const Parameters& parameters) {
+    release_successor();
+    Row row(parameters.row);
+    row.await();
+
+    Inputs inputs;
+    static_for<Operands::inputs>(
+        [&](auto number) { row.template load<number.value>(inputs[number]); });
+    // Otherwise the loads of the weight and the bias sink to their first use.
+    scheduling_fence();
+
+    Values values;
+    Row::for_each([&](int turn, int at) {
+      values[turn][at] = row.holds(turn, at) ? input<0>(inputs, turn, at) : 0;
+    });
+    if constexpr (has_norm) {
+      normalize(row, inputs, __uint_as_float(parameters.scalars.words[0]), values);
+    }
+
+    const float scale = math::maximum(peak_of(row, values) / fp8_limit<Code>, least_scale);
+    const float reciprocal = 1 / scale;
+    row.template store<0>([&](int turn, int at) { return values[turn][at] * reciprocal; });
+    row.template store_one<1>(scale);
+  }
+
+ private:
+  static constexpr float least_scale = 0x1p-126F;
+
+  template <int number>
+  TS_DEVICE static float input(const Inputs& inputs, int turn, int at) {
+    return Operands::template Input<number>::real(inputs[number][turn], at);
+  }
+
+  TS_DEVICE static void normalize(const Row& row, const Inputs& inputs, float epsilon,
+                                  Values& values) {
+    const auto norm = Standardizer<Row, centred>::of(row, values, epsilon);
+    Row::for_each([&](int turn, int at) {
+      float& value = values[turn][at];
+      value = (value - norm.mean) * norm.scale;
+      if constexpr (has_weight) value *= input<weight>(inputs, turn, at);
+      if constexpr (has_bias) value += input<bias>(inputs, turn, at);
+    });
+    if constexpr (Operands::outputs > 2) {
+      using Result = typename Operands::template Output<2>::Element;
+      row.template store<2>([&](int turn, int at) { return values[turn][at]; });
+      Row::for_each(
+          [&](int turn, int at) { values[turn][at] = math::round_to<Result>(values[turn][at]); });
+    }
+  }
+
+  /// The row's largest magnitude. NaN wins.
+  TS_DEVICE static float peak_of(const Row& row, const Values& values) {
+    float peak = 0;
+    Row::for_each([&](int turn, int at) {
+      if (row.holds(turn, at)) peak = math::maximum(peak, fabsf(values[turn][at]));
+    });
+    return combine_team<Row::threads, Row::members>(
+        peak, [](float a, float b) { return math::maximum(a, b); });
+  }
+};
+
+}  // namespace tenslet

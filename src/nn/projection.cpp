@@ -1,0 +1,96 @@
+// The product inside a linear layer, in floats or in FP8.
+#include "nn/projection.hpp"
+
+#include <cmath>
+
+#include "base/check.hpp"
+#include "ir/fp8.hpp"
+#include "ops/checks.hpp"
+
+namespace tenslet::nn {
+namespace {
+
+constexpr DType format = float8_e4m3;
+
+/// Rounding to E4M3 makes an input or a weight up to a sixteenth larger, which is 1.13 for their
+/// product. The rest is for halves on the way.
+constexpr double rounding_margin = 1.16;
+
+/// A number that no output of weight [out, in] and bias exceeds, if their input is the norm's
+/// result. That is z * gain + shift, where z has a length of at most sqrt(in), so by Cauchy and
+/// Schwarz an output is at most sqrt(in) |gain * row| + sum |shift * row| + |bias|.
+Tensor output_bound(const LayerNorm& norm, const Tensor& weight,
+                    const std::optional<Tensor>& bias) {
+  const Tensor gained = weight * norm.weight().to(float32);
+  Tensor bounds = sqrt(sum(gained * gained, 1) * weight.size(1));
+  if (const std::optional<Tensor>& shift = norm.bias()) bounds += sum(abs(weight * *shift), 1);
+  if (bias) bounds += abs(*bias);
+  return max(bounds);
+}
+
+}  // namespace
+
+Projection::State::Fp8 Projection::State::prepare_fp8() const {
+  const Quantized rows = quantize(oriented(weight), format, 1);
+  // Without gaps, the rows keep their order in memory when they move to another device.
+  Fp8 made{.weight = {oriented(rows.data.contiguous()).detach(), oriented(rows.scale).detach()}};
+  if (source) {
+    const State& previous = *source->previous.state_;
+    const Tensor floats = previous.is_converted.get()
+                              ? dequantize({previous.weight, previous.weight_scale})
+                              : previous.weight.to(float32);
+    const Tensor bound = output_bound(source->norm, previous.oriented(floats), previous.bias);
+    const double factor = rounding_margin * source->gain / ir::fp8_limit(format);
+    made.input_scale = maximum(bound * factor, ir::least_scale).detach();
+  }
+  return made;
+}
+
+void Projection::State::adopt(const Fp8& tensors) {
+  weight = tensors.weight.data;
+  weight_scale = tensors.weight.scale;
+  input_scale = tensors.input_scale;
+  is_converted.set(true);
+}
+
+const Tensor& Projection::weight() const { return state_->weight; }
+
+const std::optional<Tensor>& Projection::bias() const { return state_->bias; }
+
+Tensor Projection::operator()(const Tensor& x) const {
+  return part(x, 0, state_->weight.size(state_->order == Order::in_out ? 1 : 0));
+}
+
+Tensor Projection::part(const Tensor& x, std::int64_t first, std::int64_t last) const {
+  const State& state = *state_;
+  const auto rows_of = [&](const Tensor& tensor) {
+    return first == 0 && last == tensor.size(0) ? tensor : tensor.slice(0, first, last);
+  };
+  const Tensor weight = rows_of(state.oriented(state.weight));
+  const std::optional<Tensor> bias = state.bias ? rows_of(*state.bias) : state.bias;
+  if (!state.is_converted.get()) return linear(x, weight, bias);
+
+  ops::require_float("linear", "x", x.dtype());
+  require(x.rank() > 0 && x.size(-1) == weight.size(1),
+          "linear: weight {} needs x [..., {}], but got {}", weight.shape(), weight.size(1),
+          x.shape());
+  const Quantized input = state.input_scale.defined()
+                              ? quantize_with_scale(x, state.input_scale, format)
+                              : quantize(x, format, -1);
+  return scaled_linear(input, {weight, rows_of(state.oriented(state.weight_scale))}, bias,
+                       x.dtype());
+}
+
+void Projection::bound_input(const LayerNorm& norm, const Projection& previous, double gain) const {
+  const Shape first = previous.state_->oriented(previous.weight()).shape();
+  const Shape second = state_->oriented(weight()).shape();
+  require(previous.state_ != state_ && norm.weight().size(0) == first[1] && first[0] == second[1],
+          "bound_input: expected a norm, and then another layer that leads to this one, but the "
+          "norm has width {}, and the layers' [out, in] are {} and {}",
+          norm.weight().size(0), first, second);
+  require(std::isfinite(gain) && gain > 0,
+          "bound_input: the gain must be finite and positive, but is {}", gain);
+  state_->source = State::Source{norm, previous, gain};
+}
+
+}  // namespace tenslet::nn
