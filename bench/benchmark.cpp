@@ -17,8 +17,11 @@ double bytes_of(const Shape& shape, DType dtype) {
 
 /// Of one call's inputs and result.
 double own_bytes(const Workload& workload, DType dtype) {
-  double bytes = workload.state_bytes + bytes_of(workload.result.shape, dtype);
-  for (const Argument& input : workload.inputs) bytes += bytes_of(input.shape, dtype);
+  const auto bytes_in = [&](const Argument& argument) {
+    return bytes_of(argument.shape, argument.dtype.value_or(dtype));
+  };
+  double bytes = workload.state_bytes + bytes_in(workload.result);
+  for (const Argument& input : workload.inputs) bytes += bytes_in(input);
   return bytes;
 }
 
@@ -71,7 +74,8 @@ Benchmark::Benchmark(const Row& row, const BenchmarkOptions& options) : row_(row
     for (const Argument& input : workload_.inputs) {
       inputs.push_back(randn(input.shape, row.dtype, row.device));
       if (input.deviation != 1) inputs.back() *= input.deviation;
-      inputs.back().set_requires_grad(input.requires_grad);
+      if (input.dtype) inputs.back() = inputs.back().to(*input.dtype);
+      if (input.requires_grad) inputs.back().set_requires_grad();
     }
   }
 

@@ -16,6 +16,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
+import peer_fp8
 import peer_gpt2
 import peer_resnet
 import torch
@@ -128,6 +129,8 @@ def function_of(row: Json, weights: Tensors) -> Callable[..., Tensor]:
         return GRADIENTS[row["kind"]][1]
     if row["kind"] in OPTIMIZERS:
         return partial(optimize, row)
+    if row["kind"].startswith("fp8_"):
+        return peer_fp8.function_of(row)
     if row["kind"] != "encoder":
         return KERNELS[row["kind"]]
     layers, _, heads, _, _ = row["sizes"]
@@ -262,6 +265,12 @@ def measure_error(row: Json, path: str) -> float:
         return relative_error(got - level, peer_gpt2.expected(row, tensors) - level)
     if row["kind"].startswith("resnet"):
         return relative_error(got, peer_resnet.expected(row, tensors))
+    if row["kind"] == "fp8_quantize":
+        return peer_fp8.rounding_excess(got, tensors["x"])
+    if row["kind"] == "fp8_linear":
+        return relative_error(got, peer_fp8.expected_product(**tensors))
+    if row["kind"] == "fp8_encoder":
+        row, tensors = row | {"kind": "encoder"}, peer_fp8.dequantized(tensors)
     if row["kind"] in GRADIENTS:
         names, function = GRADIENTS[row["kind"]][0], function_of(row, {})
         gradients = [tensors.pop(f"{name}.grad") for name in names]
@@ -363,6 +372,7 @@ class Peer:
         ]
         if row["kind"].startswith("resnet"):
             return self.prepare_resnet(row, calls, is_compiled="backend" in request)
+        calls = [peer_fp8.as_stored(row, inputs) for inputs in calls]
         function = function_of(row, random_weights(row))
         if row["kind"] in OPTIMIZERS:
             function = optimizer_step(row)

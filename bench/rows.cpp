@@ -65,10 +65,14 @@ const std::vector<Row>& table() {
       {"conv-7", convolution, {64, 512, 512, 7, 3, 1}, "cuDNN", 0.9},
       {"conv-point", convolution, {64, 256, 64, 56, 1, 1}, "cuDNN", 1.0},
       {"conv-gradients", conv_gradients, {64, 128, 128, 28, 3, 1}, "cuDNN", 0.8},
+      {"fp8-4096", fp8_linear, {4096, 4096, 4096}, "cuBLASLt", 0.9},
+      {"fp8-8192", fp8_linear, {8192, 8192, 8192}, "cuBLASLt", 0.9},
+      {"fp8-quantize", fp8_quantize, {1 << 27}, "PyTorch, eager", 5.0},
       {"encoder-minilm-1", encoder, {6, 384, 12, 1, 128}, "PyTorch", 1.3},
       {"encoder-minilm-64", encoder, {6, 384, 12, 64, 128}, "PyTorch", 1.25},
       {"encoder-bert-1", encoder, {12, 768, 12, 1, 128}, "PyTorch", 1.25},
       {"encoder-bert-32", encoder, {12, 768, 12, 32, 512}, "PyTorch", 1.15},
+      {"encoder-bert-32-fp8", fp8_encoder, {12, 768, 12, 32, 512}, "Tenslet without FP8", 1.0},
       {"encoder-whisper", encoder, {4, 384, 6, 1, 1500}, "PyTorch", 1.2},
       {"resnet-1", resnet, {64, 1, 224}, "PyTorch", 1.2},
       {"resnet-64", resnet, {64, 64, 224}, "PyTorch", 1.15},
@@ -152,7 +156,7 @@ bool is_scaled(Kind kind, int position) {
   }
   if (kind == resnet || kind == resnet_step) return position > 0;
   if (kind == gpt2_step || kind == gpt2_token) return position >= 4;
-  return kind != encoder || position >= 3;
+  return (kind != encoder && kind != fp8_encoder) || position >= 3;
 }
 
 /// A size moves in steps of 8, so that rows are as well or as badly aligned as they were.
@@ -167,7 +171,7 @@ Row adapted(Row row, const Selection& selection) {
   const Device device = moves ? selection.device : row.device;
   const DType dtype = selection.dtype.value_or(row.dtype);
   if (device.kind() != row.device.kind() || dtype != row.dtype) row.target.reset();
-  if (device.kind() == DeviceKind::cpu) row.peer = "PyTorch";
+  if (device.kind() == DeviceKind::cpu && row.kind != fp8_encoder) row.peer = "PyTorch";
   row.device = device;
   row.dtype = dtype;
   for (int at = 0; at < row.sizes.size(); ++at) {
@@ -180,11 +184,11 @@ Row adapted(Row row, const Selection& selection) {
 
 std::string_view name_of(Kind kind) {
   constexpr std::array names{
-      "linear",           "linear_gelu",    "batched",    "attention",  "causal_attention",
-      "convolution",      "conv_gradients", "layer_norm", "softmax",    "sum",
-      "column_sum",       "gelu",           "adamw",      "rmsprop",    "encoder",
-      "linear_gradients", "attention_step", "gpt2_step",  "gpt2_token", "resnet",
-      "resnet_step"};
+      "linear",           "linear_gelu",    "batched",      "attention",  "causal_attention",
+      "convolution",      "conv_gradients", "layer_norm",   "softmax",    "sum",
+      "column_sum",       "gelu",           "adamw",        "rmsprop",    "encoder",
+      "linear_gradients", "attention_step", "gpt2_step",    "gpt2_token", "resnet",
+      "resnet_step",      "fp8_linear",     "fp8_quantize", "fp8_encoder"};
   return names.at(static_cast<std::size_t>(kind));
 }
 

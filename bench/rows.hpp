@@ -37,6 +37,9 @@ enum class Kind : std::uint8_t {
   gpt2_token,        ///< layers, width, heads, vocabulary, earlier tokens
   resnet,            ///< stem width, batch, side
   resnet_step,       ///< stem width, batch, side
+  fp8_linear,        ///< m, n, k: E4M3 operands, with a scale each
+  fp8_quantize,      ///< elements
+  fp8_encoder,       ///< as encoder, after to_fp8
 };
 
 std::string_view name_of(Kind kind);

@@ -11,9 +11,6 @@ namespace {
 
 using Inputs = const std::vector<Tensor>&;
 
-// Steps of size / 127 and size / 509 fall on every part of a tile, whatever its size.
-constexpr std::int64_t sampled_rows = 128;
-constexpr std::int64_t sampled_columns = 510;
 constexpr std::int64_t sampled_items = 3;
 
 double product(const Dims& sizes) {
@@ -96,6 +93,7 @@ Workload encoder_workload(const Row& row) {
                                  {.dtype = row.dtype, .device = row.device});
     blocks.push_back(stack.add_module(std::to_string(layer), block));
   }
+  if (row.kind == Kind::fp8_encoder) stack.to_fp8();
   return {.inputs = {{"x", shape, {sampled_items}}},
           .result = {"result", shape, {sampled_items}},
           .weights = stack.state_dict(),
@@ -154,7 +152,12 @@ Workload make_workload(const Row& row) {
     case Kind::resnet:
     case Kind::resnet_step:
       return resnet_workload(row);
+    case Kind::fp8_linear:
+      return fp8_linear_workload(row);
+    case Kind::fp8_quantize:
+      return fp8_quantize_workload(row);
     case Kind::encoder:
+    case Kind::fp8_encoder:
       return encoder_workload(row);
     case Kind::linear_gradients:
       return linear_gradients_workload(sizes[0], sizes[1], sizes[2]);

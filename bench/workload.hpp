@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,10 @@
 #include "rows.hpp"
 
 namespace tenslet::bench {
+
+// Steps of size / 127 and size / 509 fall on every part of a tile, whatever its size.
+inline constexpr std::int64_t sampled_rows = 128;
+inline constexpr std::int64_t sampled_columns = 510;
 
 /// A tensor that a call reads or writes.
 struct Argument {
@@ -23,6 +28,8 @@ struct Argument {
   double deviation = 1;
   /// Whether a call leaves this input a gradient, which is then checked too.
   bool requires_grad = false;
+  /// If it is not the row's.
+  std::optional<DType> dtype{};
 };
 
 struct Workload {
@@ -46,6 +53,8 @@ Workload convolution_workload(const Row& row);
 
 /// Makes the weights, if there are any, on the row's device.
 Workload make_workload(const Row& row);
+Workload fp8_linear_workload(const Row& row);
+Workload fp8_quantize_workload(const Row& row);
 Workload gpt2_step_workload(const Row& row);
 Workload gpt2_token_workload(const Row& row);
 Workload optimizer_workload(const Row& row);

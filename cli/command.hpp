@@ -32,8 +32,9 @@ struct SharedOptions {
 
   /// The device named, or the best present.
   Device device() const { return device_name.empty() ? default_device() : Device(device_name); }
-  /// The float dtype named, or `fallback`.
+  /// The float dtype named, or `fallback`. Only a command that `takes_fp8` can get float8_e4m3.
   DType dtype(DType fallback = float32) const {
+    if (dtype_name == "fp8") return float8_e4m3;
     return dtype_name.empty() ? fallback : parse_dtype(dtype_name);
   }
 };
@@ -57,6 +58,8 @@ struct Command {
   std::vector<Option> options;
   /// Returns the exit code. What it throws is reported on standard error.
   std::function<int(const SharedOptions&)> run;
+  /// Whether --dtype may be fp8.
+  bool takes_fp8 = false;
 };
 
 // Each of these has a file of its own, and a place in the list in main.cpp.

@@ -100,6 +100,7 @@ Command generate_command() {
            &arguments->seed},
       }),
       .run = [arguments](const SharedOptions& shared) { return run(*arguments, shared); },
+      .takes_fp8 = true,
   };
 }
 

@@ -51,7 +51,8 @@ void add_shared_options(CLI::App& app, SharedOptions& shared) {
   app.add_option("--device", shared.device_name,
                  "cpu, cuda[:N] or webgpu[:N] (default: the best present)")
       ->type_name("DEVICE");
-  app.add_option("--dtype", shared.dtype_name, "f32, f16 or bf16")->type_name("DTYPE");
+  app.add_option("--dtype", shared.dtype_name, "f32, f16 or bf16; embed and generate also take fp8")
+      ->type_name("DTYPE");
   app.add_flag("--json", shared.json, "Print one JSON value on standard output");
 }
 
@@ -63,13 +64,15 @@ void check_device_name(const std::string& name) {
   }
 }
 
-void check_dtype_name(const std::string& name) {
+void check_dtype_name(const std::string& name, const Command& command) {
+  if (command.takes_fp8 && name == "fp8") return;
   try {
     if (name.empty() || is_float(parse_dtype(name))) return;
   } catch (const ArgumentError&) {
     // The library's message lists dtypes that no command takes.
   }
-  throw UsageError("--dtype takes f32, f16 or bf16, but got '" + name + "'");
+  const std::string choices = command.takes_fp8 ? "fp8, f32, f16 or bf16" : "f32, f16 or bf16";
+  throw UsageError(command.name + ": --dtype takes " + choices + ", but got '" + name + "'");
 }
 
 /// The parser takes "++" to end a subcommand, and would drop such a text without a word.
@@ -112,9 +115,10 @@ int run(int argc, char** argv) {
   }
 
   check_device_name(shared.device_name);
-  check_dtype_name(shared.dtype_name);
   for (const Command& command : commands) {
-    if (app.got_subcommand(command.name)) return command.run(shared);
+    if (!app.got_subcommand(command.name)) continue;
+    check_dtype_name(shared.dtype_name, command);
+    return command.run(shared);
   }
   std::fputs(app.help().c_str(), stderr);
   return exit_usage;

@@ -63,7 +63,7 @@ bool is_small_map(const Graph& graph, const Node& node) {
   const auto suits = [&](const Ref& ref) {
     const ir::Operand& layout = ref.layout;
     return graph.buffers[ref.buffer].bytes <= small_bytes && layout.dtype != bool_ &&
-           layout.strides == contiguous_strides(layout.shape);
+           !is_fp8(layout.dtype) && layout.strides == contiguous_strides(layout.shape);
   };
   return std::ranges::all_of(node.inputs, suits) && std::ranges::all_of(node.outputs, suits);
 }

@@ -56,6 +56,7 @@ class Describer {
   Work operator()(const PoolGradient&) const { return work("pool gradient", {0}); }
   Work operator()(const Softmax&) const { return work("softmax", {}); }
   Work operator()(const Norm&) const { return work("norm", {}); }
+  Work operator()(const Quantize&) const { return work("quantize", {0}); }
   Work operator()(const NormGradient&) const { return work("norm gradient", {}); }
   Work operator()(const CrossEntropy&) const { return work("cross entropy", {0}); }
 

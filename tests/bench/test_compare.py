@@ -62,6 +62,9 @@ def test_every_kind_of_row_is_checked_and_timed(tmp_path):
         "resnet-1:4x4x32",
         "train-resnet:4x8x64",
         "train-gemm:200x60x30",
+        "fp8-4096:208x608x32",
+        "fp8-quantize:70000",
+        "encoder-bert-32-fp8:2x32x2x4x10",
         "train-attention-gpt2:3x4x50x16",
     ]
     done, rows = compare(tmp_path, *ids)
@@ -69,8 +72,8 @@ def test_every_kind_of_row_is_checked_and_timed(tmp_path):
     assert [row["id"] for row in rows] == ids
     for row in rows:
         assert row["tenslet_us"] > 0 and row["peer_us"] > 0
-        peer = "reading the weights" if row["id"].startswith("decode") else "PyTorch"
-        assert row["peer"] == peer and row["device"]
+        others = {"gpt2_token": "reading the weights", "fp8_encoder": "Tenslet without FP8"}
+        assert row["peer"] == others.get(row["kind"], "PyTorch") and row["device"]
         assert row["id"] in done.stdout
 
 
