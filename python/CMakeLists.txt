@@ -45,6 +45,7 @@ tenslet_extension(_core
   bindings/operations.cpp
   bindings/optim.cpp
   bindings/profile.cpp
+  bindings/quantize.cpp
   bindings/runtime.cpp
   bindings/tensor.cpp)
 set_source_files_properties(bindings/core.cpp PROPERTIES

@@ -77,7 +77,7 @@ nb::ndarray<nb::numpy> to_numpy(const Tensor& self) {
   {
     const Unlocked unlocked;
     const DType dtype = self.dtype();
-    const bool is_foreign = dtype == bfloat16 || dtype == float8_e4m3 || dtype == float8_e5m2;
+    const bool is_foreign = dtype == bfloat16 || is_fp8(dtype);
     const Tensor source = is_foreign ? self.detach().to(float32) : self;
     const std::size_t size = source.numel() * size_of(source.dtype());
     const std::shared_ptr<std::byte[]> bytes(new std::byte[size]);

@@ -157,6 +157,11 @@ void bind_module(nb::module_& nn) {
       nb::rv_policy::none,
       nb::sig(
           "def to(self, target: tenslet._core.DType | tenslet._core.Device | str) -> typing.Self"));
+  def(module, "to_fp8", &Module::to_fp8,
+      "Turns the linear layers to FP8, in place, for inference. Each weight becomes an E4M3 "
+      "buffer\n"
+      "beside a `weight_scale`, unless it is tied to another parameter.",
+      nb::rv_policy::none, nb::sig("def to_fp8(self) -> typing.Self"));
 }
 
 }  // namespace tenslet::python
