@@ -6,11 +6,11 @@
 #include <iterator>
 #include <list>
 #include <optional>
-#include <unordered_map>
 
 #include "graph/merge.hpp"
 #include "graph/passes.hpp"
 #include "graph/reindex.hpp"
+#include "graph/schedule.hpp"
 
 namespace tenslet::graph {
 namespace {
@@ -65,39 +65,6 @@ constexpr std::array<Rule, 6> rules{{
     {is<ir::Norm>, is<ir::Quantize>, merge_quantize},
     {is<ir::Map>, is<ir::Norm>, merge_residual},
 }};
-
-/// All that some nodes read and write.
-class Footprint {
- public:
-  Footprint(const Graph& graph, const Node& node) : graph_(graph) { add(node); }
-
-  void add(const Node& node) {
-    for (const Ref& input : node.inputs) reads_.emplace(graph_.region(input), &input);
-    for (const Ref& output : node.outputs) writes_.emplace(graph_.region(output), &output);
-  }
-
-  /// Whether the order of `node` and these nodes matters.
-  bool conflicts_with(const Node& node) const {
-    const auto is_written = [&](const Ref& ref) { return touches(writes_, ref); };
-    const auto is_used = [&](const Ref& ref) { return is_written(ref) || touches(reads_, ref); };
-    return std::ranges::any_of(node.inputs, is_written) ||
-           std::ranges::any_of(node.outputs, is_used);
-  }
-
- private:
-  using ByRegion = std::unordered_multimap<BufferId, const Ref*>;
-
-  bool touches(const ByRegion& refs, const Ref& ref) const {
-    const auto [first, last] = refs.equal_range(graph_.region(ref));
-    return std::any_of(first, last, [&](const auto& entry) {
-      return graph_.overlap(*entry.second, ref) != Overlap::none;
-    });
-  }
-
-  const Graph& graph_;
-  ByRegion reads_;
-  ByRegion writes_;
-};
 
 class Fuser {
  public:

@@ -11,10 +11,29 @@ namespace tenslet::graph {
 /// Removes the nodes, and the outputs of Maps and Attention, that nothing observes.
 void drop_dead_nodes(Graph& graph);
 
+/// Joins a cross-entropy to its gradient, and a norm's gradient to the sum of its rows.
+void share_rows(Graph& graph);
+
 /// Map into Map, Map into an epilogue, Map into Reduce, and a residual add into Norm.
 void fuse(Graph& graph);
 
-/// Lets a Map's output take the place of an input of its layout that nothing reads afterwards.
+/// What `recompute` may spend.
+struct RecomputeLimits {
+  /// Smaller values are always kept.
+  std::int64_t least_bytes = 1 << 20;
+  /// Of the graph's estimated time, in all.
+  double time_share = 0.02;
+  /// Each hundredth of the time must save this many hundredths of the memory.
+  double least_return = 4;
+};
+
+/// This thread's. Tests relax them, so that small programs recompute all they can.
+RecomputeLimits& recompute_limits();
+
+/// Lowers the peak of memory, by computing cheap values again rather than keeping them across it.
+void recompute(Graph& graph);
+
+/// Lets an output take the place of an input of its layout that nothing reads afterwards.
 void overwrite_dying_inputs(Graph& graph);
 
 /// Gives each node its kernel, preparing those that are not cached in parallel.

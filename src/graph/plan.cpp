@@ -63,9 +63,11 @@ Plan::Plan(Graph graph, Arguments arguments) : graph_(std::move(graph)) {
   drop_dead_nodes(graph_);
   // Fusion may drop a write that is overwritten through an alias, so aliases are found first.
   is_written_ = graph_.written_buffers();
+  share_rows(graph_);
   fuse(graph_);
   join_sums(graph_);
   batch_small_maps(graph_);
+  recompute(graph_);
   overwrite_dying_inputs(graph_);
   prepare_kernels(graph_);
   const std::vector<BufferId> arena = plan_memory(graph_);

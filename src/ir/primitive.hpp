@@ -108,14 +108,20 @@ struct Quantize {
 };
 
 /// Inputs are a norm's x [rows..., n] and its result's gradient, then those present of: the weight
-/// [n], and an addend of x's shape. Scalar 0 is epsilon. The outputs are x's gradient plus the
-/// addend, then those wanted of the weight's gradient [n] and the bias's. All are of float dtypes.
+/// [n], the bias [n], and an addend of x's shape. Scalar 0 is epsilon. The outputs are x's gradient
+/// plus the addend, then those wanted of: the weight's gradient [n], the bias's, the sum of the
+/// first output's rows [n], and the norm's result. All are of float dtypes.
 struct NormGradient {
   bool centred = true;
   bool has_weight = false;
   bool has_addend = false;
   bool wants_weight = false;
   bool wants_bias = false;
+  /// These three come only from the graph's passes, so a back end may veto them. Only the norm's
+  /// result needs the bias.
+  bool wants_sums = false;
+  bool wants_result = false;
+  bool has_bias = false;
 
   friend bool operator==(const NormGradient&, const NormGradient&) = default;
 };
@@ -123,8 +129,13 @@ struct NormGradient {
 /// Inputs are float logits [rows..., n], with n > 0, and targets [rows...] as Gather's indices. The
 /// outputs are f32 [rows...]: the loss, the largest logit, and the log of the sum of exp(logit -
 /// largest). A row whose target is `ignored` has a loss of zero.
+///
+/// With `wants_gradient`, which a back end may veto, a third input is the losses' gradient, f32
+/// [rows...]. A fourth output, which may be the logits, receives theirs in their dtype. It is zero
+/// in a row that is ignored or whose loss has a gradient of zero, whatever the row holds.
 struct CrossEntropy {
   std::int64_t ignored = -100;
+  bool wants_gradient = false;
 
   friend bool operator==(const CrossEntropy&, const CrossEntropy&) = default;
 };
@@ -206,6 +217,9 @@ auto* expression_of(AnyPrimitive& primitive) {
 
 /// Whether an output may be the very same view as input number `input`.
 inline bool may_overwrite(const Primitive& primitive, std::size_t input) {
+  if (const auto* loss = std::get_if<CrossEntropy>(&primitive)) {
+    return loss->wants_gradient && input == 0;
+  }
   const bool adds_to_input = std::holds_alternative<Matmul>(primitive) ||
                              std::holds_alternative<Conv>(primitive) ||
                              std::holds_alternative<Scatter>(primitive);

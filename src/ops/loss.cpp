@@ -1,6 +1,7 @@
 // Losses. Each records the gradient of its terms, and leaves their sum to `sum` and `mean`.
 #include <array>
 #include <utility>
+#include <vector>
 
 #include <tenslet/ops.hpp>
 
@@ -8,7 +9,9 @@
 #include "base/check.hpp"
 #include "ops/checks.hpp"
 #include "ops/formula.hpp"
+#include "runtime/context.hpp"
 #include "tensor/dispatch.hpp"
+#include "tensor/state.hpp"
 
 namespace tenslet {
 namespace {
@@ -21,23 +24,49 @@ using ops::Term;
 /// What cross-entropy saves, in order.
 enum Slot : std::uint8_t { logits_slot, targets_slot, losses_slot, largest_slot, log_total_slot };
 
+constexpr std::string_view gradient_name = "cross_entropy gradient";
+
+/// The losses, the largest logits and the logs of the totals.
+std::vector<Tensor> row_results(const Tensor& targets) {
+  const auto for_each_row = [&] { return empty(targets.shape(), float32, targets.device()); };
+  return {for_each_row(), for_each_row(), for_each_row()};
+}
+
+/// Where the back end holds a row on the chip, finding its total again costs no traffic. A compiled
+/// function then takes the losses from this kernel too, and reads the logits only once.
+bool try_gradient_by_rows(autograd::Backward& backward, std::int32_t ignored,
+                          const Tensor& destination) {
+  const std::array inputs{backward.saved(logits_slot), backward.saved(targets_slot),
+                          backward.gradient()};
+  std::vector<Tensor> outputs = row_results(inputs[1]);
+  outputs.push_back(destination);
+  ir::Problem problem{.primitive = ir::CrossEntropy{.ignored = ignored, .wants_gradient = true}};
+  for (const Tensor& input : inputs) problem.inputs.push_back(view_of(input).layout);
+  for (const Tensor& output : outputs) problem.outputs.push_back(view_of(output).layout);
+  if (!view_of(destination).storage->context().backend().supports(problem)) return false;
+  dispatch(gradient_name, problem.primitive, inputs, outputs);
+  return true;
+}
+
 /// (softmax - one-hot) times each row's gradient, as one pass over the logits. All that depends
 /// only on the row is worked out first, so that an element costs one exponential.
 void cross_entropy_gradient(autograd::Backward& backward, std::int32_t ignored) {
-  constexpr std::string_view name = "cross_entropy gradient";
+  const Tensor destination = backward.destination(0);
+  if (try_gradient_by_rows(backward, ignored, destination)) return;
+
   const Tensor& logits = backward.saved(logits_slot);
   const Tensor targets = backward.saved(targets_slot).to(int32);
   const Tensor scale = where(targets == ignored, 0, backward.gradient());
   const Tensor at_target = (exp(-backward.saved(losses_slot)) - 1) * scale;
 
   // Positions wrap in 32 bits, but no two in one row are equal.
-  MapBuilder rows(name);
+  MapBuilder rows(gradient_name);
   const Term row{&rows, rows.index(ir::Type::i32)};
   const Term classes{&rows, rows.scalar(static_cast<std::int32_t>(logits.size(-1)))};
   const Term first = row * classes;
   const Tensor target_position = rows.evaluate((first + load(rows, targets)).value, int32);
 
-  MapBuilder map(name);
+  MapBuilder map(gradient_name);
   const auto for_row = [&](const Tensor& values) { return load(map, values.unsqueeze(-1)); };
   const Term logit = load(map, logits);
   const Term shifted = logit - for_row(backward.saved(largest_slot));
@@ -46,7 +75,7 @@ void cross_entropy_gradient(autograd::Backward& backward, std::int32_t ignored) 
   const Term elsewhere = except_where(equal(factor, factor.constant(0)), probability * factor);
   const Term position{&map, map.index(ir::Type::i32)};
   const Term is_target = equal(position, for_row(target_position));
-  map.store(select(is_target, for_row(at_target), elsewhere).value, backward.destination(0));
+  map.store(select(is_target, for_row(at_target), elsewhere).value, destination);
 }
 
 Term twice_the_error(Point& at) {
@@ -69,14 +98,13 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
   require(logits.size(-1) > 0 && std::in_range<std::int32_t>(logits.size(-1)),
           "cross_entropy: expected from 1 to 2^31 - 1 classes, but logits are {}", logits.shape());
 
-  const auto for_each_row = [&] { return empty(targets.shape(), float32, logits.device()); };
-  const std::array outputs{for_each_row(), for_each_row(), for_each_row()};
+  const std::vector<Tensor> outputs = row_results(targets);
   const std::int32_t ignored = options.ignore_index;
   dispatch("cross_entropy", ir::CrossEntropy{ignored}, std::array{logits, targets}, outputs);
-  const auto& [losses, largest, log_total] = outputs;
+  const Tensor& losses = outputs[0];
   if (autograd::needs(logits)) {
     autograd::record(
-        "cross_entropy", losses, {logits}, {logits, targets, losses, largest, log_total},
+        "cross_entropy", losses, {logits}, {logits, targets, losses, outputs[1], outputs[2]},
         [ignored](autograd::Backward& backward) { cross_entropy_gradient(backward, ignored); });
   }
 

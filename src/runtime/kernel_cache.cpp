@@ -66,6 +66,7 @@ class Hasher {
 
   void operator()(const ir::NormGradient& norm) {
     mix(norm.centred, norm.has_weight, norm.has_addend, norm.wants_weight, norm.wants_bias);
+    mix(norm.wants_sums, norm.wants_result, norm.has_bias);
   }
 
   void operator()(const ir::Window& window) {
@@ -88,7 +89,7 @@ class Hasher {
   }
 
   void operator()(const ir::Scatter&) {}
-  void operator()(const ir::CrossEntropy& loss) { mix(loss.ignored); }
+  void operator()(const ir::CrossEntropy& loss) { mix(loss.ignored, loss.wants_gradient); }
   void operator()(const ir::AttentionGradient& gradient) { (*this)(gradient.forward); }
   void operator()(const ir::ConvInputGradient& gradient) { (*this)(gradient.filtering); }
   void operator()(const ir::ConvWeightGradient& gradient) { (*this)(gradient.filtering); }

@@ -60,6 +60,56 @@ Input rows(DType dtype, const Shape& shape, const Layout& layout = dense()) {
   return {shape, dtype, layout, peaked(uniform(-3, 4), 12)};
 }
 
+/// The norm's input has a bias of its own, whose gradient a compiled function takes from the
+/// norm's.
+Case biased_norm_case(const Input& input) {
+  const auto function = [](const auto& x) { return layer_norm(x[0] + x[3], x[1], x[2]); };
+  const auto expect = [=](const Arrays& x) {
+    const Arrays of_norm = norm_gradients(Norm::layer, {x[0] + x[3], x[1], x[2], x[4]});
+    const Array of_bias = sum(of_norm[0].reshape({-1, input.shape[-1]}), 0);
+    return Arrays{function(x), of_norm[0], of_norm[1], of_norm[2], of_bias};
+  };
+  const Input vector{{input.shape[-1]}, input.dtype};
+  // The negation keeps the norm's own gradient from the caller.
+  const auto negated = [=](const Tensors& x) {
+    return function(Tensors{-(-x[0]), x[1], x[2], x[3]});
+  };
+  return {differentiated("layer_norm of x + bias", 4, negated, expect),
+          {input, vector, vector, vector, {input.shape, input.dtype}}};
+}
+
+/// A weight's gradient reads a norm's result, which is large enough to be computed again for it.
+void check_recomputed_norm(DType dtype, std::int64_t width, bool centred) {
+  const std::int64_t count = (1 << 20) / static_cast<std::int64_t>(size_of(dtype)) / width + 3;
+  manual_seed(1);
+  const Tensor x = randn({count, width}, dtype);
+  const Tensors leaves{randn({width}, dtype), randn({width}, dtype), randn({8, width}, dtype)};
+  for (const Tensor& leaf : leaves) leaf.set_requires_grad();
+  const auto step = [&](const Tensor& input) {
+    for (const Tensor& leaf : leaves) leaf.set_grad({});
+    const Tensor y = centred ? layer_norm(input, leaves[0], leaves[1]) : rms_norm(input, leaves[0]);
+    const Tensor z = linear(y, leaves[2]);
+    // The peak of memory, and launches enough for recomputing to be a small part of the time.
+    Tensor wide = sum(z.detach()).expand({1024, 1024}).to(float32);
+    for (int round = 0; round < 24; ++round) wide = softmax(wide);
+    (sum(z.to(float32)) * max(wide)).backward();
+    return leaves[2].grad().to(float32);
+  };
+  const auto compiled = compile(step);
+  const Tensor expected = step(x);
+  const float error = (max(abs(compiled(x) - expected)) / max(abs(expected))).item();
+  if (checks_values()) {
+    EXPECT_LE(error, dtype == float32 ? 1e-5 : 0x1p-7) << width;
+  }
+  EXPECT_NE(compiled.dump(x).find("recomputed"), std::string::npos) << compiled.dump(x);
+}
+
+void norms_are_recomputed() {
+  check_recomputed_norm(bfloat16, 768, true);
+  check_recomputed_norm(float32, 133, false);
+  check_recomputed_norm(float32, 8200, true);
+}
+
 void add_norms(Table& table) {
   const auto add = [&](DType dtype, const char* topic, const Cases& cases) {
     table.add(name("norm_gradient", dtype, topic), cases);
@@ -76,6 +126,10 @@ void add_norms(Table& table) {
   add(float32, "lengths", of(Norm::layer, float32, {{35, 1}, {500, 3}, {11, 257}, {3, 4096}}));
   add(bfloat16, "lengths", of(Norm::layer, bfloat16, {{100, 40}, {50, 256}, {7, 2048}, {3, 8192}}));
   add(float32, "long_rows", {norm_case(Norm::residual, rows(float32, {3, 16'385}))});
+  add(float32, "biased",
+      {biased_norm_case(rows(float32, {2, 19, 768})), biased_norm_case(rows(float32, {500, 3})),
+       biased_norm_case(rows(float32, {3, 8200}))});
+  table.add_scenario("norm_gradient.recomputed", norms_are_recomputed);
   add(bfloat16, "plain", of(Norm::plain, bfloat16, {{35, 384}}));
   add(bfloat16, "views",
       {norm_case(Norm::layer, rows(bfloat16, {2, 9, 133}, padded()), padded()),
@@ -113,6 +167,18 @@ Case cross_entropy_case(const Input& logits, DType index_dtype = int32, int igno
           {logits, {shape, index_dtype, dense(), targets}, {shape, float32}}};
 }
 
+/// The caller sees neither the logits nor their gradient, which then takes their place.
+Case overwritten_logits_case(const Input& logits) {
+  Case test = cross_entropy_case(logits);
+  test.program = differentiated(
+      "cross_entropy of a temporary", 1,
+      [](const Tensors& x) {
+        return cross_entropy(-(-x[0]), x[1], {-100, Reduction::none});
+      },
+      [](const Arrays& x) { return cross_entropy_gradients(x, -100); });
+  return test;
+}
+
 void bad_targets_are_reported() {
   const Tensor logits = zeros({3, 10});
   for (const std::int64_t bad : {-1LL, 10LL, (1LL << 32) + 1}) {
@@ -144,6 +210,9 @@ void add_cross_entropy(Table& table) {
   add(bfloat16, "vocabulary",
       {cross_entropy_case(rows(bfloat16, {3, 50'257})),
        cross_entropy_case(rows(bfloat16, {2, 50'257}, padded()), int64)});
+  add(float32, "overwritten",
+      {overwritten_logits_case(rows(float32, {9, 4097})),
+       overwritten_logits_case(rows(float32, {5, 40'001}))});
   add(float16, "views",
       {cross_entropy_case(rows(float16, {70, 100}, transposed()), int64, 0),
        cross_entropy_case(rows(float16, {9, 300}, stepped())),

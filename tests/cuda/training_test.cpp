@@ -60,7 +60,13 @@ TEST_F(Training, AStepIsOneGraphWithNoPassThatOnlyMovesAGradient) {
     EXPECT_EQ(occurrences(plan, waste), 0) << waste << " in " << plan;
   }
   EXPECT_EQ(occurrences(plan, "(linear, gelu)"), layers);
-  EXPECT_EQ(occurrences(plan, "(matmul gradient, gelu gradient)"), layers);
+  EXPECT_EQ(occurrences(plan, "(matmul gradient, gelu gradient, recomputed linear, gelu)"), layers);
+  EXPECT_EQ(occurrences(plan, "(cross_entropy, cross_entropy gradient)"), 1);
+  EXPECT_EQ(occurrences(plan, "(norm gradient, sum gradient"), 2 * layers);
+  EXPECT_EQ(occurrences(plan, "recomputed layer_norm)") +
+                occurrences(plan, "recomputed add, layer_norm)"),
+            2 * layers);
+  EXPECT_EQ(occurrences(plan, "(recomputed"), 0);
 
   const std::int64_t before = stats().bytes_in_use;
   for (int round = 0; round < 3; ++round) step(ids, ids);
@@ -71,8 +77,8 @@ TEST_F(Training, AStepIsOneGraphWithNoPassThatOnlyMovesAGradient) {
   EXPECT_EQ(activity.graph_launches, 1);
   EXPECT_EQ(activity.patched_nodes, 0);
 
-  // Sixteen activations a layer, the logits once, and a tenth more for the gradients.
-  const std::int64_t saved = 2 * batch * length * (16 * width * layers + words);
+  // Ten activations a layer, the logits once, and an eighth more for the gradients.
+  const std::int64_t saved = 2 * batch * length * (10 * width * layers + words);
   EXPECT_LT(stats().peak_bytes - before, saved + saved / 8);
 }
 

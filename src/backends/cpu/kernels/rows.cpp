@@ -37,44 +37,73 @@ class CrossEntropyKernel final : public RowKernel {
  public:
   CrossEntropyKernel(const Machine& machine, const ir::CrossEntropy& cross_entropy,
                      const ir::Problem& problem)
-      : RowKernel(machine, "cross_entropy", along_rows(operands_of(problem))),
-        ignored_(cross_entropy.ignored) {
-    if (!has_float_rows(operands_[logits])) buffer_ = reserve_tile();
+      : RowKernel(machine, "cross_entropy", by_role(problem)),
+        ignored_(cross_entropy.ignored),
+        wants_gradient_(cross_entropy.wants_gradient) {
+    if (!has_float_rows(operands_[logits]) ||
+        (wants_gradient_ && !has_float_rows(operands_[gradient]))) {
+      buffer_ = reserve_tile();
+    }
   }
 
   void run(const Call& call) const override {
     IndexCheck check(length_);
+    const auto base = [&](Role role) {
+      if (!wants_gradient_ || role <= targets || role == gradient) return call.operands[role];
+      return call.operands[role == scales ? losses : role + 1];
+    };
     for_each_tile([&](const Tile& tile, int worker) {
-      const auto plane = [&](int at) { return tile.of(operands_[at], call.operands[at]); };
-      const Rows x = load(tile, logits, call.operands[logits], buffer_.of(call, worker));
+      const auto plane = [&](Role role) { return tile.of(operands_[role], base(role)); };
+      const auto real = [&](Role role, std::int64_t row) -> float& {
+        return *reinterpret_cast<float*>(plane(role).at(row, 0));
+      };
+      float* buffer = buffer_.of(call, worker);
+      const Rows x = load(tile, logits, base(logits), buffer);
+      const Rows to = wants_gradient_ ? place(tile, gradient, base(gradient), buffer) : x;
       const Plane chosen = plane(targets);
-      const Plane outputs[] = {plane(losses), plane(largest), plane(log_totals)};
       for (std::int64_t row = 0; row < tile.rows.length; ++row) {
         const Normalizer terms = simd_.normalizer(x[row], length_);
         const std::int64_t target = index_at(chosen, row);
         const bool counts = target != ignored_ && check(target);
-        const float loss = counts ? (terms.largest - x[row][target]) + terms.log_total : 0.0F;
-        *reinterpret_cast<float*>(outputs[0].at(row, 0)) = loss;
-        *reinterpret_cast<float*>(outputs[1].at(row, 0)) = terms.largest;
-        *reinterpret_cast<float*>(outputs[2].at(row, 0)) = terms.log_total;
+        real(losses, row) = counts ? (terms.largest - x[row][target]) + terms.log_total : 0.0F;
+        real(largest, row) = terms.largest;
+        real(log_totals, row) = terms.log_total;
+        if (wants_gradient_) differentiate(x[row], target, counts ? real(scales, row) : 0, to[row]);
       }
+      if (wants_gradient_) flush(tile, gradient, base(gradient), to);
     });
     check.report("cross_entropy");
   }
 
  private:
-  enum Role : std::uint8_t { logits, targets, losses, largest, log_totals };
+  enum Role : std::uint8_t { logits, targets, losses, largest, log_totals, scales, gradient };
 
-  /// Broadcasts the operands that have one element for each row of the logits.
-  static std::vector<ir::Operand> along_rows(std::vector<ir::Operand> operands) {
-    for (ir::Operand& operand : std::span(operands).subspan(targets)) {
-      operand.strides.insert(operand.rank(), 0);
+  /// Those that have one element for each row of the logits are broadcast along it.
+  static std::vector<ir::Operand> by_role(const ir::Problem& problem) {
+    std::vector<ir::Operand> operands = operands_of(problem);
+    if (problem.inputs.size() > losses) {
+      std::rotate(&operands[losses], &operands[largest], &operands[gradient]);
+    }
+    for (ir::Operand& operand : operands) {
+      if (operand.rank() < operands[logits].rank()) operand.strides.insert(operand.rank(), 0);
       operand.shape = operands[logits].shape;
     }
     return operands;
   }
 
+  /// `to` may be `x`.
+  void differentiate(const float* x, std::int64_t target, float scale, float* to) const {
+    if (scale == 0) {
+      std::fill_n(to, length_, 0.0F);
+      return;
+    }
+    simd_.softmax(x, length_, false, to);
+    to[target] -= 1;
+    std::transform(to, to + length_, to, [scale](float value) { return value * scale; });
+  }
+
   std::int64_t ignored_;
+  bool wants_gradient_;
   Buffer<float> buffer_;
 };
 

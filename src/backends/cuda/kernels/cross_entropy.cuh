@@ -72,4 +72,68 @@ struct CrossEntropy {
   }
 };
 
+/// The same with the logits' gradient, for long contiguous rows, a block to each. The losses'
+/// gradient is a third input, and the logits' a fourth output, which may take their place.
+template <class Operands, int rank, int threads>
+struct LongCrossEntropy {
+  using Index = typename Operands::Index;
+  using T = typename Operands::template Input<0>::Element;
+  using Span = AlignedSpan<T>;
+  static constexpr int gradient = Operands::inputs + 3;
+
+  struct Parameters {
+    Operands operands;
+    typename Operands::template Layout<rank> rows;
+    int length;
+    int capacity;
+    IndexFault* fault;
+    i64 ignored;
+  };
+
+  TS_DEVICE static void run(const Parameters& parameters) {
+    release_successor();
+    const Operands& operands = parameters.operands;
+    const auto row = parameters.rows.locate(block_index<Index>());
+    const Span input(operands.addresses[0], row.offsets[0], parameters.length);
+    const Span output(operands.addresses[gradient], row.offsets[gradient], parameters.length);
+    const LongRow<T, threads> logits(input, parameters.capacity);
+    await_predecessor();
+    if (row.count == 0) return;
+
+    // Nothing waits for these two until the row has been summed.
+    const Packet chosen = operands.template load<1>(row);
+    const Packet given = operands.template load<2>(row);
+    const RunningSum<T> running = logits.sum();
+
+    const i64 target = Operands::template Input<1>::get(chosen, 0);
+    const bool in_range = static_cast<u64>(target) < parameters.length;
+    const bool counts = target != parameters.ignored && in_range;
+    const int place = counts ? static_cast<int>(target) : 0;
+    const float logit = to_float(logits[place]);
+    const float scale = counts ? Operands::template Input<2>::real(given, 0) : 0;
+    const float factor = scale / running.sum;
+    // The target's logit has been read before any thread stores over it, and its gradient is stored
+    // after all the others, so that no element has to ask whether it is the target.
+    __syncthreads();
+    logits.store(output, [&](float value) {
+      return scale == 0 ? 0 : exp_for<T>(value - running.peak) * factor;
+    });
+    __syncthreads();
+    if (threadIdx.x != 0) return;
+
+    const float log_sum = logf(running.sum);
+    const float loss = counts ? (running.peak - logit) + log_sum : 0;
+    if (scale != 0) {
+      reinterpret_cast<T*>(output.chunks)[output.first + place] =
+          from_word<T>(__float_as_uint((expf(-loss) - 1) * scale));
+    }
+    operands.template store<0>(row, {__float_as_uint(loss)});
+    operands.template store<1>(row, {__float_as_uint(running.peak)});
+    operands.template store<2>(row, {__float_as_uint(log_sum)});
+    if (target != parameters.ignored && !in_range) {
+      report(parameters.fault, target, parameters.length);
+    }
+  }
+};
+
 }  // namespace tenslet

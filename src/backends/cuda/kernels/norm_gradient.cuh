@@ -1,18 +1,19 @@
 // The gradients of layer and RMS norm, for rows that fit in registers, in one pass over memory.
 //
 // Blocks are persistent. A team takes row after row, loading the next while it works on this one,
-// and each thread keeps its columns' sums for the weight and the bias in registers. At the end a
-// block writes one row of partial sums for each, and `SumPartials` adds the blocks' rows.
+// and each thread keeps its columns' sums for the weight and the bias in registers. Those of the
+// output are in shared memory, since no registers are left. At the end a block writes one row of
+// partial sums for each, and `SumPartials` adds the blocks' rows.
 #pragma once
 
 #include "norm.cuh"
 
 namespace tenslet {
 
-/// The inputs are x, the gradient, and those present of the weight and the addend. The one output
-/// is x's gradient.
-template <class Row, bool centred, bool has_weight, bool has_addend, bool wants_weight,
-          bool wants_bias>
+/// The inputs are x, the gradient, and those present of the weight, the bias and the addend. The
+/// outputs are x's gradient, and perhaps the norm's result.
+template <class Row, bool centred, bool has_weight, bool has_bias, bool has_addend,
+          bool wants_weight, bool wants_bias, bool wants_sums>
 struct NormGradient {
   using Operands = typename Row::Operands;
   using Index = typename Row::Index;
@@ -21,17 +22,25 @@ struct NormGradient {
   static constexpr int x = 0;
   static constexpr int gradient = 1;
   static constexpr int weight = 2;
-  static constexpr int addend = weight + has_weight;
+  static constexpr int bias = weight + has_weight;
+  static constexpr int addend = bias + has_bias;
+  static constexpr bool wants_result = Operands::outputs > 1;
+  /// A value for each place of each thread. The padding spreads a packet's elements over the banks.
+  using Staged = float[Row::turns][Row::width][Row::threads + warp_size / Row::width];
 
   struct Parameters {
     typename Row::Parameters row;
-    /// [those wanted of the weight and the bias, blocks, length]
+    /// [those wanted of the three sums, blocks, length]
     float* partials;
     float epsilon;
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
+    __shared__ Staged staged;
     release_successor();
+    if constexpr (wants_sums) {
+      Row::for_each([&](int turn, int at) { staged[turn][at][threadIdx.x] = 0; });
+    }
     const Index step = gridDim.x * Row::teams;
     const Index team = threadIdx.x / Row::members;
     const Row first_row(parameters.row);
@@ -67,6 +76,7 @@ struct NormGradient {
       const auto norm = Standardizer<Row, centred>::of(row, ys, parameters.epsilon);
       Row::for_each(
           [&](int turn, int at) { ys[turn][at] = (ys[turn][at] - norm.mean) * norm.scale; });
+      if constexpr (wants_result) store_result(row, ys, weights);
       if (row.exists()) {
         Row::for_each([&](int turn, int at) {
           if constexpr (wants_weight) weight_sums[turn][at] += gradients[turn][at] * ys[turn][at];
@@ -90,14 +100,17 @@ struct NormGradient {
       row.template store<0>([&](int turn, int at) {
         float result = (gradients[turn][at] - offset - ys[turn][at] * slope) * norm.scale;
         if constexpr (has_addend) result += real<addend>(addends, turn, at);
+        if constexpr (wants_sums) staged[turn][at][threadIdx.x] += result;
         return result;
       });
     }
 
-    if constexpr (wants_weight) store_partials(weight_sums, parameters.partials);
-    if constexpr (wants_bias) {
-      store_partials(bias_sums, parameters.partials + wants_weight * gridDim.x * Row::length);
-    }
+    const auto partials = [&](int number) {
+      return parameters.partials + (number * gridDim.x + blockIdx.x) * Row::length;
+    };
+    if constexpr (wants_sums) add_teams(staged, partials(wants_weight + wants_bias));
+    if constexpr (wants_weight) add_teams(weight_sums, staged, partials(0));
+    if constexpr (wants_bias) add_teams(bias_sums, staged, partials(wants_weight));
   }
 
  private:
@@ -106,12 +119,26 @@ struct NormGradient {
     return Operands::template Input<number>::real(packets[turn], at);
   }
 
-  /// Adds the teams' sums in order, into this block's row of `partials`.
-  TS_DEVICE static void store_partials(const Values& sums, float* partials) {
-    // The padding spreads the elements of one packet over the banks.
-    __shared__ float staged[Row::turns][Row::width][Row::threads + warp_size / Row::width];
+  /// The bias comes from the cache each time, so that it holds no registers between rows.
+  TS_DEVICE static void store_result(const Row& row, const Values& ys, const Share& weights) {
+    Share biases;
+    if constexpr (has_bias) row.template load<bias>(biases);
+    row.template store<1>([&](int turn, int at) {
+      float value = ys[turn][at];
+      if constexpr (has_weight) value *= real<weight>(weights, turn, at);
+      if constexpr (has_bias) value += real<bias>(biases, turn, at);
+      return value;
+    });
+  }
+
+  TS_DEVICE static void add_teams(const Values& sums, Staged& staged, float* partials) {
     __syncthreads();
     Row::for_each([&](int turn, int at) { staged[turn][at][threadIdx.x] = sums[turn][at]; });
+    add_teams(staged, partials);
+  }
+
+  /// Adds the teams' sums in order, into this block's row of partial sums.
+  TS_DEVICE static void add_teams(const Staged& staged, float* partials) {
     __syncthreads();
     for (int column = threadIdx.x; column < Row::length; column += Row::threads) {
       const int packet = column / Row::width;
@@ -121,7 +148,7 @@ struct NormGradient {
       for (int team = 0; team < Row::teams; ++team) {
         total += terms[team * Row::members + packet % Row::members];
       }
-      partials[blockIdx.x * Row::length + column] = total;
+      partials[column] = total;
     }
   }
 };

@@ -127,58 +127,49 @@ struct RunningSum {
   }
 };
 
-/// For long contiguous rows, a block to each. The row is cut into packets at multiples of 16 bytes,
-/// wherever it starts, and the input and the output may start differently. As many packets as fit
-/// wait in shared memory between the pass that sums and the pass that stores, and any others are
-/// read twice. Blocks that share a multiprocessor hide one another's loads.
-template <class Operands, int rank, int threads, bool logarithm>
-struct LongSoftmax {
-  using Index = typename Operands::Index;
-  using T = typename Operands::template Input<0>::Element;
+/// A long contiguous row, which a block reads once to sum and again to store. It is cut into
+/// packets at multiples of 16 bytes, wherever it starts, and the output may start differently. As
+/// many packets as fit wait in shared memory between the two passes, and any others are read twice.
+/// Blocks that share a multiprocessor hide one another's loads.
+template <class T, int threads>
+class LongRow {
+ public:
   using Span = AlignedSpan<T>;
-  using Aligned = typename Span::Aligned;
-  static constexpr int width = Span::width;
-  /// Packets that a thread loads before it computes on any.
-  static constexpr int unroll = 2;
 
-  struct Parameters {
-    Operands operands;
-    typename Operands::template Layout<rank> rows;
-    int length;
-    /// Of the shared memory, in packets.
-    int capacity;
-  };
+  /// `capacity` is that of the dynamic shared memory, in packets.
+  TS_DEVICE LongRow(const Span& input, int capacity)
+      : input_(input), cached_(min(input.packets, capacity)) {}
 
-  TS_DEVICE static void run(const Parameters& parameters) {
-    extern __shared__ Vector<u32, 4> row_cache[];
-    release_successor();
-    const auto row = parameters.rows.locate(block_index<Index>());
-    const Span input(parameters.operands.addresses[0], row.offsets[0], parameters.length);
-    const Span output(parameters.operands.addresses[1], row.offsets[1], parameters.length);
-    const int cached = min(input.packets, parameters.capacity);
-    await_predecessor();
-    if (row.count == 0) return;
-
-    for (int at = threadIdx.x; at < cached; at += threads) {
-      start_copy(row_cache + at, input.chunks + at);
+  /// The first pass. It ends in a barrier, with every thread holding the whole row's peak and sum.
+  TS_DEVICE RunningSum<T> sum() const {
+    for (int at = threadIdx.x; at < cached_; at += threads) {
+      start_copy(cache() + at, input_.chunks + at);
     }
     RunningSum<T> running;
-    running.template absorb<threads, unroll>(input, input.chunks, cached, input.packets);
+    running.template absorb<threads, unroll>(input_, input_.chunks, cached_, input_.packets);
     // A thread first reads only what it copied. The barriers in `combine` publish the rest.
     await_copies();
-    running.template absorb<threads, unroll>(input, row_cache, 0, cached);
-
+    running.template absorb<threads, unroll>(input_, cache(), 0, cached_);
     running.template combine<threads, threads>();
-    const float peak = running.peak;
-    const float factor = logarithm ? logf(running.sum) : 1 / running.sum;
+    return running;
+  }
 
+  /// One element, between the passes.
+  TS_DEVICE T operator[](int element) const {
+    const int at = input_.first + element;
+    return reinterpret_cast<const T*>(at / width < cached_ ? cache() : input_.chunks)[at];
+  }
+
+  /// The second pass, which stores `function` of each element. The output may be the input.
+  template <class Function>
+  TS_DEVICE void store(const Span& output, Function function) const {
     // Output packet `at` starts `shift` elements into input packet `at - lag`. Clamping that number
     // changes only elements outside the row.
-    const int lag = input.first < output.first;
-    const int shift = input.first - output.first + lag * width;
+    const int lag = input_.first < output.first;
+    const int shift = input_.first - output.first + lag * width;
     const auto fetch = [&](int at) {
-      at = min(max(at, 0), input.packets - 1);
-      return Aligned::load_whole((at < cached ? row_cache : input.chunks) + at);
+      at = min(max(at, 0), input_.packets - 1);
+      return Aligned::load_whole((at < cached_ ? cache() : input_.chunks) + at);
     };
     for (int first = threadIdx.x; first < output.packets; first += threads * unroll) {
       Packet packets[unroll];
@@ -190,10 +181,8 @@ struct LongSoftmax {
         if (at >= output.packets) break;
         const Packet packet =
             shift == 0 ? packets[turn] : join(packets[turn], fetch(at - lag + 1), shift);
-        const Packet result = Aligned::from_reals([&](int element) {
-          const float shifted = Aligned::real(packet, element) - peak;
-          return logarithm ? shifted - factor : exp_for<T>(shifted) * factor;
-        });
+        const Packet result = Aligned::from_reals(
+            [&](int element) { return function(Aligned::real(packet, element)); });
         Aligned::store_part(output.chunks + at, output.first - at * width, output.last - at * width,
                             result);
       }
@@ -201,6 +190,16 @@ struct LongSoftmax {
   }
 
  private:
+  using Aligned = typename Span::Aligned;
+  static constexpr int width = Span::width;
+  /// Packets that a thread loads before it computes on any.
+  static constexpr int unroll = 2;
+
+  TS_DEVICE static Chunk* cache() {
+    extern __shared__ Vector<u32, 4> row_cache[];
+    return row_cache;
+  }
+
   /// The packet that starts `shift` elements into `low`, and goes on in `high`. Registers cannot be
   /// indexed, so it moves by each of the shift's bits in turn.
   TS_DEVICE static Packet join(Packet low, const Packet& high, int shift) {
@@ -234,6 +233,41 @@ struct LongSoftmax {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
+  }
+
+  Span input_;
+  int cached_;
+};
+
+/// For long contiguous rows, a block to each.
+template <class Operands, int rank, int threads, bool logarithm>
+struct LongSoftmax {
+  using Index = typename Operands::Index;
+  using T = typename Operands::template Input<0>::Element;
+  using Span = AlignedSpan<T>;
+
+  struct Parameters {
+    Operands operands;
+    typename Operands::template Layout<rank> rows;
+    int length;
+    int capacity;
+  };
+
+  TS_DEVICE static void run(const Parameters& parameters) {
+    release_successor();
+    const auto row = parameters.rows.locate(block_index<Index>());
+    const Span input(parameters.operands.addresses[0], row.offsets[0], parameters.length);
+    const Span output(parameters.operands.addresses[1], row.offsets[1], parameters.length);
+    const LongRow<T, threads> values(input, parameters.capacity);
+    await_predecessor();
+    if (row.count == 0) return;
+
+    const RunningSum<T> running = values.sum();
+    const float factor = logarithm ? logf(running.sum) : 1 / running.sum;
+    values.store(output, [&](float value) {
+      const float shifted = value - running.peak;
+      return logarithm ? shifted - factor : exp_for<T>(shifted) * factor;
+    });
   }
 };
 

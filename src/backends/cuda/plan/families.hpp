@@ -34,4 +34,7 @@ void add_steps(const ir::CrossEntropy& cross_entropy, const Planning& planning);
 void add_steps(const ir::Attention& primitive, const Planning& planning);
 void add_steps(const ir::AttentionGradient& primitive, const Planning& planning);
 
+/// For a cross-entropy that wants its gradient: whether one kernel does it well.
+bool suits_loss_with_gradient(const ir::Problem& problem, const Target& target);
+
 }  // namespace tenslet::cuda

@@ -26,7 +26,9 @@ Plan make_plan(const ir::Problem& problem, const Target& target, int choice) {
   return plan;
 }
 
-bool supports(const ir::Problem& problem, const Target& /*target*/) {
+bool supports(const ir::Problem& problem, const Target& target) {
+  const auto* loss = std::get_if<ir::CrossEntropy>(&problem.primitive);
+  if (loss != nullptr && loss->wants_gradient) return suits_loss_with_gradient(problem, target);
   if (std::holds_alternative<ir::Matmul>(problem.primitive) ||
       std::holds_alternative<ir::Conv>(problem.primitive)) {
     return problem.inputs.size() <= 2 + max_epilogue_inputs &&

@@ -5,6 +5,7 @@
 #include "backends/cuda/plan/rows.hpp"
 #include "base/arithmetic.hpp"
 #include "base/check.hpp"
+#include "base/shape.hpp"
 
 namespace tenslet::cuda {
 namespace {
@@ -60,11 +61,23 @@ void add_partial_sums(const View& partials, std::span<const View> outputs, Plan&
   plan.steps.push_back(std::move(step));
 }
 
+/// Those of x's shape.
+std::vector<View> full_outputs(const ir::NormGradient& norm, const Planning& planning) {
+  std::vector<View> outputs{planning.outputs.front()};
+  if (norm.wants_result) outputs.push_back(planning.outputs.back());
+  return outputs;
+}
+
+/// Those as long as a row.
+std::span<const View> summed_outputs(const ir::NormGradient& norm, const Planning& planning) {
+  return planning.outputs.subspan(1, planning.outputs.size() - (norm.wants_result ? 2 : 1));
+}
+
 void add_staged_norm_gradient(const ir::NormGradient& norm, std::span<const View> inputs,
                               const Planning& planning) {
   if (norm.wants_bias) {
     Stages stages(planning);
-    stages.sum_rows(stages.read(inputs[1]), planning.outputs.back());
+    stages.sum_rows(stages.read(inputs[1]), planning.outputs[norm.wants_weight ? 2 : 1]);
   }
   Stages stages(planning);
   const auto [y, scale] = stages.standardize(inputs.first(1), norm.centred);
@@ -79,7 +92,14 @@ void add_staged_norm_gradient(const ir::NormGradient& norm, std::span<const View
   gradient = stages.apply(Op::subtract, gradient, stages.apply(Op::multiply, y, slope));
   gradient = stages.apply(Op::multiply, gradient, scale);
   if (norm.has_addend) gradient = stages.apply(Op::add, gradient, stages.read(inputs.back()));
-  stages.finish({gradient}, planning.outputs.first(1));
+  if (norm.wants_sums) stages.sum_rows(gradient, summed_outputs(norm, planning).back());
+
+  ir::Value result = y;
+  if (norm.has_weight) result = stages.apply(Op::multiply, result, stages.read(inputs[2]));
+  if (norm.has_bias) {
+    result = stages.apply(Op::add, result, stages.read(inputs[norm.has_weight ? 3 : 2]));
+  }
+  stages.finish({gradient, result}, full_outputs(norm, planning));
 }
 
 int members_for_loss(const Rows& work, DType dtype) {
@@ -88,25 +108,50 @@ int members_for_loss(const Rows& work, DType dtype) {
   return bytes <= max_warp_row_bytes ? warp_size : loss_threads;
 }
 
+/// The operands that have one element for each row of the logits are broadcast along it.
+Rows loss_rows(std::vector<View> views, std::size_t inputs) {
+  const Shape shape = views.front().shape;
+  for (View& view : views) view = broadcast_along_last(view, shape);
+  return {std::span(views).first(inputs), std::span(views).subspan(inputs)};
+}
+
+void add_loss_with_gradient(const ir::CrossEntropy& cross_entropy, const Rows& work,
+                            const Planning& planning) {
+  Step step = work.begin_long_step("cross_entropy", planning.inputs[0].dtype, planning.target);
+  step.definitions +=
+      fmt::format("using Kernel = LongCrossEntropy<Io, {}, {}>;", work.rows.rank(), step.threads);
+  step.parameters.add_address({.kind = Place::Kind::fault});
+  step.parameters.add(cross_entropy.ignored);
+  planning.plan.steps.push_back(std::move(step));
+}
+
 }  // namespace
+
+bool suits_loss_with_gradient(const ir::Problem& problem, const Target& target) {
+  if (element_count(problem.inputs[0].shape) == 0) return false;
+  const std::vector<View> views = views_of(problem);
+  const Rows work = loss_rows(views, problem.inputs.size());
+  return members_for_loss(work, views.front().dtype) == loss_threads &&
+         work.suits_long_step(static_cast<int>(views.size()) - 1, target);
+}
 
 void add_steps(const ir::NormGradient& norm, const Planning& planning) {
   const std::vector<View> inputs = broadcast_to_first(planning.inputs);
-  const Rows work(inputs, planning.outputs.first(1));
+  const Rows work(inputs, full_outputs(norm, planning));
   const std::optional<RowShare> share = work.share(true);
   const std::optional<Occupancy> occupancy = share ? occupancy_for(*share) : std::nullopt;
   if (!share || !occupancy) return add_staged_norm_gradient(norm, inputs, planning);
 
   Step step = work.begin_register_step("norm_gradient", *share, occupancy->threads);
-  step.definitions +=
-      fmt::format("using Kernel = NormGradient<Share, {}, {}, {}, {}, {}>;", norm.centred,
-                  norm.has_weight, norm.has_addend, norm.wants_weight, norm.wants_bias);
+  step.definitions += fmt::format("using Kernel = NormGradient<Share, {}, {}, {}, {}, {}, {}, {}>;",
+                                  norm.centred, norm.has_weight, norm.has_bias, norm.has_addend,
+                                  norm.wants_weight, norm.wants_bias, norm.wants_sums);
   step.resident_blocks = occupancy->blocks;
   const std::int64_t blocks =
       std::min(step.grid[0], std::int64_t{occupancy->blocks} * planning.target.multiprocessors);
   step.grid = {blocks, 1, 1};
 
-  const std::span<const View> summed = planning.outputs.subspan(1);
+  const std::span<const View> summed = summed_outputs(norm, planning);
   const View partials = planning.plan.scratch(float32, {std::ssize(summed), blocks, work.length()},
                                               {blocks * work.length(), work.length(), 1});
   step.parameters.add_address(partials.place);
@@ -117,12 +162,11 @@ void add_steps(const ir::NormGradient& norm, const Planning& planning) {
 
 void add_steps(const ir::CrossEntropy& cross_entropy, const Planning& planning) {
   const View& logits = planning.inputs[0];
-  const std::array inputs{logits, broadcast_along_last(planning.inputs[1], logits.shape)};
-  std::vector<View> outputs;
-  for (const View& view : planning.outputs) {
-    outputs.push_back(broadcast_along_last(view, logits.shape));
-  }
-  const Rows work(inputs, outputs);
+  std::vector<View> views(planning.inputs.begin(), planning.inputs.end());
+  views.insert(views.end(), planning.outputs.begin(), planning.outputs.end());
+  const Rows work = loss_rows(std::move(views), planning.inputs.size());
+  if (cross_entropy.wants_gradient) return add_loss_with_gradient(cross_entropy, work, planning);
+
   const int members = members_for_loss(work, logits.dtype);
   const std::int64_t stride = work.columns.stride(0, 0);
   const bool contiguous = members > 1 && stride == 1 && work.length() <= max_contiguous_row;

@@ -33,33 +33,6 @@ std::int64_t next_power_of_two(std::int64_t value) {
   return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(value)));
 }
 
-bool suits_long_softmax(const Rows& work, const Target& target) {
-  const bool is_contiguous = work.columns.stride(0, 0) == 1 && work.columns.stride(1, 0) == 1;
-  const bool fills_device = 2 * work.rows.packets() >= target.multiprocessors;
-  return is_contiguous && work.length() <= (fills_device ? max_long_row : max_lone_row);
-}
-
-Step long_softmax_step(const Rows& work, bool log, const Target& target) {
-  constexpr int packet_bytes = ir::max_alignment;
-  // A row that starts off a boundary covers one packet more. Two blocks must always fit.
-  const std::int64_t row_bytes = work.length() * work.space.element_bytes();
-  const auto capacity = static_cast<int>(
-      std::min<std::int64_t>(ceil_div(row_bytes, packet_bytes) + 1,
-                             (target.shared_bytes / 2 - reserved_shared_bytes) / packet_bytes));
-
-  Step step = work.space.begin_step("softmax_long", "softmax.cuh", work.columns, 1);
-  step.threads = row_bytes <= small_long_row_bytes ? small_long_threads : long_threads;
-  step.resident_blocks = 2 * long_threads / step.threads;
-  step.shared_bytes = capacity * packet_bytes;
-  step.definitions += fmt::format("using Kernel = LongSoftmax<Io, {}, {}, {}>;", work.rows.rank(),
-                                  step.threads, log);
-  step.grid = grid_of(work.rows.packets());
-  work.space.add_layout(step, work.rows);
-  step.parameters.add(static_cast<int>(work.length()));
-  step.parameters.add(capacity);
-  return step;
-}
-
 void add_staged_softmax(bool log, const Planning& planning) {
   Stages stages(planning);
   const ir::Value x = stages.read(planning.inputs.front());
@@ -113,6 +86,31 @@ Step Rows::begin_register_step(const std::string& name, const RowShare& share, i
   space.add_layout(step, rows);
   space.add_layout(step, columns, share.width);
   step.parameters.align(alignof(std::uint64_t));
+  return step;
+}
+
+bool Rows::suits_long_step(int output, const Target& target) const {
+  const bool is_contiguous = columns.stride(0, 0) == 1 && columns.stride(output, 0) == 1;
+  const bool fills_device = 2 * rows.packets() >= target.multiprocessors;
+  return is_contiguous && length() <= (fills_device ? max_long_row : max_lone_row);
+}
+
+Step Rows::begin_long_step(const std::string& name, DType dtype, const Target& target) const {
+  constexpr int packet_bytes = ir::max_alignment;
+  // A row that starts off a boundary covers one packet more. Two blocks must always fit.
+  const std::int64_t row_bytes = length() * static_cast<std::int64_t>(size_of(dtype));
+  const auto capacity = static_cast<int>(
+      std::min<std::int64_t>(ceil_div(row_bytes, packet_bytes) + 1,
+                             (target.shared_bytes / 2 - reserved_shared_bytes) / packet_bytes));
+
+  Step step = space.begin_step(name + "_long", name + ".cuh", columns, 1);
+  step.threads = row_bytes <= small_long_row_bytes ? small_long_threads : long_threads;
+  step.resident_blocks = 2 * long_threads / step.threads;
+  step.shared_bytes = capacity * packet_bytes;
+  step.grid = grid_of(rows.packets());
+  space.add_layout(step, rows);
+  step.parameters.add(static_cast<int>(length()));
+  step.parameters.add(capacity);
   return step;
 }
 
@@ -197,8 +195,11 @@ void add_steps(const ir::Softmax& softmax, const Planning& planning) {
     Step step = work.begin_register_step("softmax", *share, min_row_threads);
     step.definitions += fmt::format("using Kernel = Softmax<Share, {}>;", softmax.log);
     planning.plan.steps.push_back(std::move(step));
-  } else if (suits_long_softmax(work, planning.target)) {
-    planning.plan.steps.push_back(long_softmax_step(work, softmax.log, planning.target));
+  } else if (work.suits_long_step(work.space.first_output(), planning.target)) {
+    Step step = work.begin_long_step("softmax", planning.inputs.front().dtype, planning.target);
+    step.definitions += fmt::format("using Kernel = LongSoftmax<Io, {}, {}, {}>;", work.rows.rank(),
+                                    step.threads, softmax.log);
+    planning.plan.steps.push_back(std::move(step));
   } else {
     add_staged_softmax(softmax.log, planning);
   }

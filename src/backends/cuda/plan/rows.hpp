@@ -53,6 +53,11 @@ struct Rows {
 
   /// A step that defines `Share`, the kernel's `Row`, and has a team for each row.
   Step begin_register_step(const std::string& name, const RowShare& share, int threads) const;
+
+  /// Whether a block can take each row of the first input and of operand `output` as a `LongRow`.
+  bool suits_long_step(int output, const Target& target) const;
+  /// Such a step, whose parameters go up to the shared memory's capacity.
+  Step begin_long_step(const std::string& name, DType dtype, const Target& target) const;
 };
 
 /// The views with leading axes added, so that all have the first one's shape.

@@ -85,6 +85,12 @@ bool supports(const ir::Problem& problem, const Target& target) {
     return operands <= max_matmul_operands &&
            ir::expression_of(problem.primitive)->code.size() <= max_epilogue_length;
   }
+  if (const auto* norm = std::get_if<ir::NormGradient>(&problem.primitive)) {
+    return !norm->wants_sums && !norm->wants_result;
+  }
+  if (const auto* loss = std::get_if<ir::CrossEntropy>(&problem.primitive)) {
+    return !loss->wants_gradient;
+  }
   const bool reduces = std::holds_alternative<ir::Reduce>(problem.primitive);
   if (reduces && problem.outputs.size() > 1) return false;
   // A partial argmax writes one more than the whole does.

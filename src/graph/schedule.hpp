@@ -1,0 +1,60 @@
+// What an order of nodes implies: which of them may change places, and how long buffers live.
+#pragma once
+
+#include <limits>
+#include <optional>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "graph/graph.hpp"
+
+namespace tenslet::graph {
+
+/// Nodes in an order, which is cheap to copy and to try changes on.
+using Schedule = std::vector<const Node*>;
+
+Schedule schedule_of(const Graph& graph);
+
+/// Gives the graph copies of these nodes, in place of its own.
+void adopt(Graph& graph, const Schedule& schedule);
+
+/// All that some nodes read and write. They must outlive it.
+class Footprint {
+ public:
+  Footprint(const Graph& graph, const Node& node) : graph_(graph) { add(node); }
+
+  void add(const Node& node);
+
+  /// Whether the order of `node` and these nodes matters.
+  bool conflicts_with(const Node& node) const;
+
+ private:
+  using ByRegion = std::unordered_multimap<BufferId, const Ref*>;
+
+  bool touches(const ByRegion& refs, const Ref& ref) const;
+
+  const Graph& graph_;
+  ByRegion reads_;
+  ByRegion writes_;
+};
+
+/// Puts `joined` in the place of two nodes that are independent of each other, and after it those
+/// between them that must follow the first. Returns false, and changes nothing, if one of those
+/// must also precede the second.
+bool join_siblings(const Graph& graph, Schedule& schedule, std::size_t first, std::size_t second,
+                   const Node& joined);
+
+/// The first and last nodes that use a buffer.
+struct Life {
+  std::size_t first = std::numeric_limits<std::size_t>::max();
+  std::size_t last = 0;
+};
+
+std::vector<Life> lives_of(const Graph& graph, const Schedule& schedule);
+
+/// An input that dies with node number `at`, and whose place its new `output` may take. Or null.
+const Ref* dying_input_for(const Graph& graph, std::span<const Life> lives, const Node& node,
+                           std::size_t at, const Ref& output);
+
+}  // namespace tenslet::graph
