@@ -1,8 +1,12 @@
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(audio REQUIRED IMPORTED_TARGET libmpg123 sndfile soxr)
 
 add_executable(tenslet_cli
+  audio.cpp
+  audio_decoder.cpp
   bench.cpp
   bench_server.cpp
   demo.cpp
@@ -18,11 +22,14 @@ add_executable(tenslet_cli
   progress_bar.cpp
   run_folder.cpp
   terminal.cpp
-  texts.cpp)
+  texts.cpp
+  transcribe.cpp
+  transcript_text.cpp)
 tenslet_configure(tenslet_cli)
 set_target_properties(tenslet_cli PROPERTIES OUTPUT_NAME tenslet)
 target_link_libraries(tenslet_cli PRIVATE
-  tenslet_bench tenslet_hub CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json PkgConfig::utf8proc)
+  tenslet_bench tenslet_hub CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json PkgConfig::utf8proc
+  PkgConfig::audio)
 # Optimising the argument parser takes longer than all the parsing that it will ever do.
 set_source_files_properties(main.cpp PROPERTIES
   COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS TENSLET_VERSION="${PROJECT_VERSION}")

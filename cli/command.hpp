@@ -68,6 +68,7 @@ Command demo_command();
 Command embed_command();
 Command generate_command();
 Command finetune_command();
+Command transcribe_command();
 Command bench_command();
 
 }  // namespace tenslet::cli

@@ -12,7 +12,9 @@ add_library(tenslet_models SHARED
   checkpoint/json.cpp
   checkpoint/text_file.cpp
   checkpoint/replace_file.cpp
+  checkpoint/weight_sources.cpp
   checkpoint/weights.cpp
+  decoding/cached_decoder.cpp
   gpt2/decoder.cpp
   gpt2/gpt2.cpp
   gpt2/sampler.cpp
@@ -25,7 +27,16 @@ add_library(tenslet_models SHARED
   text/normalizer.cpp
   text/tokenizer_files.cpp
   text/tokens.cpp
-  text/wordpiece.cpp)
+  text/wordpiece.cpp
+  whisper/config.cpp
+  whisper/generation.cpp
+  whisper/languages.cpp
+  whisper/log_mel.cpp
+  whisper/rules.cpp
+  whisper/stream.cpp
+  whisper/transcriber.cpp
+  whisper/whisper.cpp
+  whisper/windows.cpp)
 add_library(tenslet::models ALIAS tenslet_models)
 tenslet_configure(tenslet_models)
 tenslet_export_only_api(tenslet_models)

@@ -60,7 +60,8 @@ nanobind_add_stub(_core_stubs MODULE tenslet._core RECURSIVE INCLUDE_PRIVATE
 add_dependencies(tenslet_python _core_stubs)
 
 if(TARGET tenslet_hub)
-  tenslet_extension(_models bindings/models.cpp)
+  tenslet_extension(_models
+    bindings/arguments.cpp bindings/gpt2.cpp bindings/models.cpp bindings/whisper.cpp)
   target_link_libraries(_models PRIVATE tenslet_hub)
   nanobind_add_stub(_models_stubs MODULE tenslet._models
     OUTPUT ${package}/_models.pyi

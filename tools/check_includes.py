@@ -31,6 +31,7 @@ PUBLIC_HEADERS = {
     "dtype": "base",
     "error": "base",
     "export": "base",
+    "files": "io",
     "hub": "models",
     "interop": "tensor",
     "memory": "base",

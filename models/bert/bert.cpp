@@ -3,7 +3,7 @@
 #include <tenslet/models/bert.hpp>
 
 #include "checkpoint/json.hpp"
-#include "checkpoint/weights.hpp"
+#include "checkpoint/weight_sources.hpp"
 #include "fail.hpp"
 
 namespace tenslet::models {
@@ -11,45 +11,27 @@ namespace {
 
 constexpr std::int64_t max_layers = 1024;
 
-/// A parameter of ours, and the checkpoint's tensors whose rows make it up.
-struct Source {
-  std::string parameter;
-  std::vector<std::string> parts;
-  Shape part_shape;
-};
-
-std::vector<Source> sources_of(const BertConfig& config) {
+WeightSources sources_of(const BertConfig& config) {
   const std::int64_t width = config.width;
-  std::vector<Source> sources{
-      {"words.weight", {"embeddings.word_embeddings.weight"}, {config.vocabulary, width}},
-      {"positions.weight", {"embeddings.position_embeddings.weight"}, {config.positions, width}},
-      {"token_types.weight",
-       {"embeddings.token_type_embeddings.weight"},
-       {config.token_types, width}},
-  };
-  const auto add_layer = [&](const std::string& ours, const std::vector<std::string>& theirs,
-                             const Shape& shape) {
-    for (const std::string kind : {"weight", "bias"}) {
-      Source source{ours + kind, {}, kind == "bias" ? Shape{shape[0]} : shape};
-      for (const std::string& layer : theirs)
-        source.parts.push_back(fmt::format("{}.{}", layer, kind));
-      sources.push_back(std::move(source));
-    }
-  };
-
-  add_layer("norm.", {"embeddings.LayerNorm"}, {width});
+  WeightSources sources;
+  sources.add("words.weight", {"embeddings.word_embeddings.weight"}, {config.vocabulary, width});
+  sources.add("positions.weight", {"embeddings.position_embeddings.weight"},
+              {config.positions, width});
+  sources.add("token_types.weight", {"embeddings.token_type_embeddings.weight"},
+              {config.token_types, width});
+  sources.add_layer("norm.", {"embeddings.LayerNorm"}, {width});
   for (std::int64_t layer = 0; layer < config.layers; ++layer) {
     const std::string ours = fmt::format("blocks.{}.", layer);
     const std::string theirs = fmt::format("encoder.layer.{}.", layer);
     const std::string attention = theirs + "attention.";
-    add_layer(ours + "self_attn.in_proj_",
-              {attention + "self.query", attention + "self.key", attention + "self.value"},
-              {width, width});
-    add_layer(ours + "self_attn.out_proj.", {attention + "output.dense"}, {width, width});
-    add_layer(ours + "norm1.", {attention + "output.LayerNorm"}, {width});
-    add_layer(ours + "linear1.", {theirs + "intermediate.dense"}, {config.hidden, width});
-    add_layer(ours + "linear2.", {theirs + "output.dense"}, {width, config.hidden});
-    add_layer(ours + "norm2.", {theirs + "output.LayerNorm"}, {width});
+    sources.add_layer(ours + "self_attn.in_proj_",
+                      {attention + "self.query", attention + "self.key", attention + "self.value"},
+                      {width, width});
+    sources.add_layer(ours + "self_attn.out_proj.", {attention + "output.dense"}, {width, width});
+    sources.add_layer(ours + "norm1.", {attention + "output.LayerNorm"}, {width});
+    sources.add_layer(ours + "linear1.", {theirs + "intermediate.dense"}, {config.hidden, width});
+    sources.add_layer(ours + "linear2.", {theirs + "output.dense"}, {width, config.hidden});
+    sources.add_layer(ours + "norm2.", {theirs + "output.LayerNorm"}, {width});
   }
   return sources;
 }
@@ -68,14 +50,6 @@ NamedTensors encoder_weights(const Checkpoint& checkpoint) {
     }
   }
   return weights;
-}
-
-NamedShapes shapes_of(const std::vector<Source>& sources) {
-  NamedShapes shapes;
-  for (const Source& source : sources) {
-    for (const std::string& part : source.parts) shapes.emplace_back(part, source.part_shape);
-  }
-  return shapes;
 }
 
 }  // namespace
@@ -139,22 +113,12 @@ Bert Bert::load(const Checkpoint& checkpoint, DType dtype, Device device) {
                         to_string(dtype));
   }
   const BertConfig config = BertConfig::read(checkpoint);
-  const std::vector<Source> sources = sources_of(config);
+  const WeightSources sources = sources_of(config);
   NamedTensors weights = encoder_weights(checkpoint);
-  check_weights(checkpoint, shapes_of(sources), weights);
+  check_weights(checkpoint, sources.shapes(), weights);
 
-  // Cast and packed on the host, each parameter is one upload, and the device compiles no kernel.
   Bert model(config, {.dtype = dtype, .device = device, .fill = false});
-  const NamedTensors parameters = model.state_dict();
-  for (const Source& source : sources) {
-    std::vector<Tensor> parts;
-    parts.reserve(source.parts.size());
-    for (const std::string& part : source.parts) {
-      parts.push_back(weights.extract(part).mapped().to(dtype));
-    }
-    const Tensor packed = parts.size() == 1 ? parts[0] : concat(parts);
-    parameters.at(source.parameter).set_data(packed.to(device));
-  }
+  sources.fill(model.state_dict(), std::move(weights));
   return model;
 }
 

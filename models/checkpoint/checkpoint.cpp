@@ -49,6 +49,10 @@ Checkpoint Checkpoint::subfolder(const std::string& folder) const {
           }};
 }
 
+std::string Checkpoint::model_type() const {
+  return Json::if_present(*this, "config.json")["model_type"].string_or("");
+}
+
 NamedTensors Checkpoint::load_weights(Device device) const {
   if (const auto whole = find("model.safetensors")) return load(*whole, device);
   const auto index = find("model.safetensors.index.json");

@@ -28,8 +28,9 @@ class Reader {
 
   BpeTables read() && {
     const Json config = Json::if_present(checkpoint_, "tokenizer_config.json");
-    config["tokenizer_class"].allow_only(
-        {"GPT2Tokenizer", "GPT2TokenizerFast", "PreTrainedTokenizerFast", "TokenizersBackend"});
+    config["tokenizer_class"].allow_only({"GPT2Tokenizer", "GPT2TokenizerFast", "WhisperTokenizer",
+                                          "WhisperTokenizerFast", "PreTrainedTokenizerFast",
+                                          "TokenizersBackend"});
     for (const char* key : {"auto_map", "add_bos_token", "add_eos_token", "split_special_tokens"}) {
       config[key].allow_only_unset();
     }
@@ -86,7 +87,12 @@ class Reader {
   static void check_adds_nothing(const Json& processor) {
     processor["type"].allow_only({"ByteLevel", "TemplateProcessing"});
     if (processor["single"].is_null()) return;
-    for (const Json& part : processor["single"].elements()) part["SpecialToken"].allow_only_unset();
+    const std::vector<Json> parts = processor["single"].elements();
+    // Whisper's prompt depends on the language and the task, so its transcriber writes it.
+    if (!parts.empty() && parts[0]["SpecialToken"]["id"].string_or("") == "<|startoftranscript|>") {
+      return;
+    }
+    for (const Json& part : parts) part["SpecialToken"].allow_only_unset();
   }
 
   void read_vocabulary(const Json& vocabulary) {

@@ -4,15 +4,14 @@
 
 #include <tenslet/hub.hpp>
 #include <tenslet/models/embedder.hpp>
+#include <tenslet/models/gpt2.hpp>
+#include <tenslet/models/transcriber.hpp>
 
 #include "binding.hpp"
+#include "text_models.hpp"
 
 namespace tenslet::python {
-namespace {
 
-using models::SentenceEmbedder;
-
-/// Runs without the GIL, and takes it only to report and to let Ctrl-C stop a download.
 hub::Options hub_options(const std::string& revision, nb::handle progress) {
   hub::Options options = hub::Options::from_environment();
   options.revision = revision;
@@ -28,12 +27,19 @@ hub::Options hub_options(const std::string& revision, nb::handle progress) {
   return options;
 }
 
+namespace {
+
+using models::SentenceEmbedder;
+
 /// The model that a checkpoint holds. Each kind of model has a line here.
 nb::object read_model(const models::Checkpoint& checkpoint, DType dtype, Device device) {
   const auto wrap = [](auto model) {
     const Locked locked;
     return nb::cast(std::move(model));
   };
+  const std::string type = checkpoint.model_type();
+  if (type == "gpt2") return wrap(models::Gpt2::load(checkpoint, dtype, device));
+  if (type == "whisper") return wrap(models::Transcriber(checkpoint, dtype, device));
   return wrap(SentenceEmbedder(checkpoint, {.dtype = dtype, .device = device}));
 }
 
@@ -88,6 +94,8 @@ NB_MODULE(_models, module) {
   using namespace tenslet::python;
   nb::module_::import_("tenslet._core");
   bind_embedder(module);
+  bind_gpt2(module);
+  bind_whisper(module);
   module.def("load", &load, "folder_or_id"_a, nb::kw_only(), "dtype"_a = tenslet::float32,
              "device"_a = nb::none(), "revision"_a = "main", "progress"_a = nb::none(),
              nb::sig("def load(folder_or_id: str | os.PathLike[str], *, "

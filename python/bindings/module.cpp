@@ -48,9 +48,19 @@ void require_no_hidden_modules(const std::string& name, nb::handle value) {
   }
 }
 
-void enrol(Module& module, const std::string& name, nb::handle value) {
-  if (!value.is_valid() || name.starts_with('_')) return;
-  if (nb::isinstance<Tensor>(value)) {
+/// The attributes that `add_buffer` made. A tensor assigned to one of them is a buffer again.
+constexpr const char* buffer_names = "_buffer_names";
+
+bool is_buffer(nb::handle self, const nb::str& key) {
+  const nb::object names = nb::inst_dict(self).get(buffer_names, nb::handle());
+  return names.is_valid() && nb::cast<nb::set>(names).contains(key);
+}
+
+void enrol(Module& module, const std::string& name, nb::handle value, bool as_buffer) {
+  if (!value.is_valid() || (name.starts_with('_') && !as_buffer)) return;
+  if (nb::isinstance<Tensor>(value) && as_buffer) {
+    module.add_buffer(name, nb::cast<const Tensor&>(value));
+  } else if (nb::isinstance<Tensor>(value)) {
     module.add_parameter(name, nb::cast<const Tensor&>(value));
   } else if (nb::isinstance<Module>(value)) {
     module.add_module(name, Module(module_of(value)));
@@ -80,15 +90,31 @@ void set_attribute(nb::handle self, const nb::str& key, nb::handle value) {
   if (previous.is_valid() && previous.is(value)) return;
 
   const bool is_property = nb::hasattr(nb::getattr(self.type(), key, nb::none()), "__set__");
+  const bool as_buffer = is_buffer(self, key);
   module.remove(name);
   try {
-    if (!is_property) enrol(module, name, value);
+    if (!is_property) enrol(module, name, value, as_buffer);
     if (PyObject_GenericSetAttr(self.ptr(), key.ptr(), value.ptr()) != 0) throw nb::python_error();
   } catch (...) {
     module.remove(name);
-    enrol(module, name, previous);
+    enrol(module, name, previous, as_buffer);
     throw;
   }
+  if (as_buffer && !value.is_valid()) nb::inst_dict(self)[buffer_names].attr("discard")(key);
+}
+
+using TensorObject = nb::handle_t<Tensor>;
+
+TensorObject add_buffer(nb::handle self, const nb::str& key, TensorObject buffer) {
+  Module& module = module_of(self);
+  if (nb::hasattr(self, key)) {
+    throw ArgumentError(fmt::format("add_buffer: the name '{}' is taken", key.c_str()));
+  }
+  module.add_buffer(key.c_str(), nb::cast<const Tensor&>(buffer));
+  const nb::dict members = nb::inst_dict(self);
+  members.attr("setdefault")(buffer_names, nb::set()).attr("add")(key);
+  members[key] = buffer;
+  return buffer;
 }
 
 std::string describe_member(nb::handle member) {
@@ -134,9 +160,13 @@ void bind_module(nb::module_& nn) {
       .def("__setattr__", &set_attribute, "name"_a, "value"_a.none())
       .def("__delattr__",
            [](nb::handle self, const nb::str& name) { set_attribute(self, name, {}); })
-      .def("__repr__", &repr);
+      .def("__repr__", &repr)
+      .def("add_buffer", &add_buffer, "name"_a, "buffer"_a,
+           "Makes an attribute of state that is not trained, such as a running mean. It is in\n"
+           "`state_dict` but not in `parameters`, and moves with the module but keeps its dtype.");
   def(module, "parameters", &Module::parameters, "Each parameter of the tree, once.");
-  def(module, "state_dict", &Module::state_dict, "The parameters themselves, under all names.");
+  def(module, "state_dict", &Module::state_dict,
+      "The parameters and buffers themselves, under all names.");
   def(module, "load_state_dict", &Module::load_state_dict,
       "Copies values into the parameters. If any keys are missing, extra or misshapen, raises an\n"
       "ArgumentError that lists them all, and changes nothing.",

@@ -65,6 +65,7 @@ void bind_devices(nb::module_& module) {
       .def_ro("cache_bytes", &DeviceInfo::cache_bytes)
       .def_ro("compute_units", &DeviceInfo::compute_units)
       .def_ro("shared_bytes", &DeviceInfo::shared_bytes)
+      .def_ro("is_software", &DeviceInfo::is_software)
       .def("__repr__", [](const DeviceInfo& self) {
         return fmt::format(
             "DeviceInfo(name='{}', architecture='{}', memory_bytes={}, "

@@ -21,3 +21,26 @@ tenslet_test(models_tests
 target_include_directories(models_tests PRIVATE ${PROJECT_SOURCE_DIR}/models)
 target_compile_definitions(models_tests PRIVATE TENSLET_COMMAND="$<TARGET_FILE:tenslet_cli>")
 add_dependencies(models_tests tenslet_cli)
+
+find_package(fmt REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(audio REQUIRED IMPORTED_TARGET libmpg123 sndfile soxr)
+
+tenslet_test(speech_tests
+  SOURCES
+    process.cpp
+    tiny_gpt2.cpp
+    tiny_model.cpp
+    tiny_whisper.cpp
+    transcribe_test.cpp
+    whisper_test.cpp
+    windows_test.cpp
+    ${PROJECT_SOURCE_DIR}/cli/audio.cpp
+    ${PROJECT_SOURCE_DIR}/cli/audio_decoder.cpp
+    ${PROJECT_SOURCE_DIR}/cli/transcript_text.cpp
+    ${PROJECT_SOURCE_DIR}/models/whisper/rules.cpp
+    ${PROJECT_SOURCE_DIR}/models/whisper/windows.cpp
+  LIBRARIES tenslet_models fmt::fmt PkgConfig::audio PkgConfig::utf8proc Threads::Threads)
+target_include_directories(speech_tests PRIVATE ${PROJECT_SOURCE_DIR}/cli ${PROJECT_SOURCE_DIR}/models)
+target_compile_definitions(speech_tests PRIVATE TENSLET_COMMAND="$<TARGET_FILE:tenslet_cli>")
+add_dependencies(speech_tests tenslet_cli)

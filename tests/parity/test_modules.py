@@ -180,3 +180,34 @@ def test_repr(cpu):
         "  gain=[2],",
         ")",
     ]
+
+
+def test_a_buffer_is_saved_and_moved_but_not_trained_or_cast(device):
+    net = Net().to("cpu")
+    count = len(net.parameters())
+    mean = net.add_buffer("mean", ts.zeros(2, device="cpu"))
+    assert net.mean is mean
+    net.mean = net.mean + 2
+    net.mean += 1
+    net.to(ts.bfloat16).to(device)
+    assert (net.mean.dtype, str(net.mean.device)) == (ts.float32, device)
+    assert not net.mean.requires_grad
+    assert len(net.parameters()) == count
+    assert net.state_dict()["mean"].tolist() == [3, 3]
+    net.load_state_dict(net.state_dict() | {"mean": ts.ones(2)})
+    assert net.mean.tolist() == [1, 1]
+
+
+def test_a_refused_buffer_changes_nothing(cpu):
+    net = Net()
+    net.add_buffer("mean", ts.zeros(2))
+    for name in "mean", "gain", "forward":
+        with pytest.raises(ts.ArgumentError, match="taken"):
+            net.add_buffer(name, ts.ones(2))
+    with pytest.raises(ts.ArgumentError, match="requires a gradient"):
+        net.mean = net.gain
+    assert net.state_dict()["mean"].tolist() == [0, 0]
+    del net.mean
+    assert "mean" not in net.state_dict()
+    net.mean = ts.ones(2)
+    assert net.mean.requires_grad

@@ -33,6 +33,9 @@ class TENSLET_API Checkpoint {
   /// The files below one folder of this model. An empty name gives the model itself.
   Checkpoint subfolder(const std::string& folder) const;
 
+  /// What config.json says that the model is, such as "gpt2". Empty if it does not say.
+  std::string model_type() const;
+
   /// Reads model.safetensors, or the shards that model.safetensors.index.json lists.
   NamedTensors load_weights(Device device) const;
 

@@ -1,0 +1,42 @@
+#include "whisper/languages.hpp"
+
+#include <algorithm>
+
+namespace tenslet::models {
+namespace {
+
+/// Each name, and then its code. Fine-tuned checkpoints give their language by these names.
+constexpr std::string_view names =
+    ",afrikaans=af,albanian=sq,amharic=am,arabic=ar,armenian=hy,assamese=as,azerbaijani=az,"
+    "bashkir=ba,basque=eu,belarusian=be,bengali=bn,bosnian=bs,breton=br,bulgarian=bg,burmese=my,"
+    "cantonese=yue,catalan=ca,chinese=zh,croatian=hr,czech=cs,danish=da,dutch=nl,english=en,"
+    "estonian=et,faroese=fo,finnish=fi,french=fr,galician=gl,georgian=ka,german=de,greek=el,"
+    "gujarati=gu,haitian=ht,haitian creole=ht,hausa=ha,hawaiian=haw,hebrew=he,hindi=hi,"
+    "hungarian=hu,icelandic=is,indonesian=id,italian=it,japanese=ja,javanese=jw,kannada=kn,"
+    "kazakh=kk,khmer=km,korean=ko,lao=lo,latin=la,latvian=lv,lingala=ln,lithuanian=lt,"
+    "luxembourgish=lb,macedonian=mk,malagasy=mg,malay=ms,malayalam=ml,maltese=mt,mandarin=zh,"
+    "maori=mi,marathi=mr,mongolian=mn,myanmar=my,nepali=ne,norwegian=no,nynorsk=nn,occitan=oc,"
+    "pashto=ps,persian=fa,polish=pl,portuguese=pt,punjabi=pa,romanian=ro,russian=ru,sanskrit=sa,"
+    "serbian=sr,shona=sn,sindhi=sd,sinhala=si,slovak=sk,slovenian=sl,somali=so,spanish=es,"
+    "sundanese=su,swahili=sw,swedish=sv,tagalog=tl,tajik=tg,tamil=ta,tatar=tt,telugu=te,thai=th,"
+    "tibetan=bo,turkish=tr,turkmen=tk,ukrainian=uk,urdu=ur,uzbek=uz,vietnamese=vi,welsh=cy,"
+    "yiddish=yi,yoruba=yo,";
+
+}  // namespace
+
+std::string language_code(std::string_view spelling) {
+  if (spelling.size() > 4 && spelling.starts_with("<|") && spelling.ends_with("|>")) {
+    spelling = spelling.substr(2, spelling.size() - 4);
+  }
+  std::string word(spelling);
+  // Not std::tolower, whose answer depends on the program's locale.
+  std::ranges::transform(word, word.begin(), [](char letter) {
+    return letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+  });
+  const std::size_t entry = names.find("," + word + "=");
+  if (entry == std::string_view::npos) return word;
+  const std::string_view rest = names.substr(entry + word.size() + 2);
+  return std::string(rest.substr(0, rest.find(',')));
+}
+
+}  // namespace tenslet::models

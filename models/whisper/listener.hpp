@@ -1,0 +1,70 @@
+// What a Transcriber holds, and the decoding of one window.
+#pragma once
+
+#include <functional>
+#include <mutex>
+
+#include <tenslet/models/bpe.hpp>
+#include <tenslet/models/transcriber.hpp>
+
+#include "whisper/generation.hpp"
+
+namespace tenslet::models {
+
+struct Transcriber::Shared {
+  Shared(const Checkpoint& checkpoint, DType dtype, Device place);
+
+  // The weights come last, so that a model that is refused is not downloaded first.
+  GenerationConfig generation;
+  BpeTokenizer tokenizer;
+  Whisper model;
+  Device device;
+  std::function<Tensor(const Tensor&)> features;
+
+  /// Decoders between two windows, whose compiled plans serve the next recording too.
+  std::mutex mutex;
+  std::vector<Whisper::Decoder> idle;
+};
+
+/// Borrows a decoder, and has it hear one window.
+class Transcriber::Listener {
+ public:
+  /// `options` are resolved. If they name no language, it is detected.
+  Listener(Shared& shared, std::span<const float> samples, const TranscribeOptions& options);
+  Listener(const Listener&) = delete;
+  Listener& operator=(const Listener&) = delete;
+  ~Listener();
+
+  const std::string& language() const { return language_; }
+  const std::vector<std::int32_t>& prompt() const { return prompt_; }
+
+  /// The likeliest token at each step after the prompt.
+  std::vector<std::int32_t> write_greedily() { return write(0, false).tokens; }
+  /// The same, but nothing if no one speaks, and another try if the text is stuck in a loop.
+  std::optional<std::vector<std::int32_t>> write_carefully();
+
+ private:
+  struct Draft {
+    std::vector<std::int32_t> tokens;
+    /// Whether it was scored, and its mean log probability is under the threshold.
+    bool is_doubtful = false;
+  };
+
+  std::vector<float> feed(std::int32_t token);
+  /// Scoring costs an exponential for each logit, so it is done only where it can matter.
+  Draft write(double temperature, bool scored);
+
+  Shared& shared_;
+  Whisper::Decoder decoder_;
+  bool timestamps_;
+  std::string language_;
+  std::vector<std::int32_t> prompt_;
+  /// The logits after the prompt.
+  std::vector<float> first_logits_;
+  bool may_be_silent_ = false;
+};
+
+/// Throws ArgumentError if a sample is not finite. The first has the number `first`.
+void require_finite(std::span<const float> samples, std::int64_t first);
+
+}  // namespace tenslet::models

@@ -1,0 +1,70 @@
+#include "whisper/rules.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <iterator>
+#include <set>
+
+namespace tenslet::models {
+
+void TokenRules::apply(std::span<float> logits, std::span<const std::int32_t> written,
+                       bool timestamps) const {
+  for (const std::int32_t token : suppressed) logits[token] = -INFINITY;
+  if (written.empty()) {
+    for (const std::int32_t token : suppressed_at_first) logits[token] = -INFINITY;
+  }
+  if (!timestamps) return;
+
+  const auto forbid = [](std::span<float> some) { std::ranges::fill(some, -INFINITY); };
+  const std::span<float> others = logits.first(first_timestamp());
+  const std::span<float> times = logits.subspan(first_timestamp());
+  logits[no_timestamps] = -INFINITY;
+  if (written.empty()) {
+    forbid(others);
+    if (latest_first_timestamp) {
+      forbid(times.subspan(std::min(*latest_first_timestamp + 1, std::ssize(times))));
+    }
+    return;
+  }
+
+  // A segment is a timestamp, text, and a later timestamp. The next may start where it ended.
+  const auto is_time = [&](std::int32_t token) { return token >= first_timestamp(); };
+  const bool has_closed =
+      is_time(written.back()) && written.size() > 1 && !is_time(written[written.size() - 2]);
+  if (has_closed) {
+    forbid(logits.first(end));
+  } else if (is_time(written.back())) {
+    forbid(times);
+  }
+  const auto latest = std::find_if(written.rbegin(), written.rend(), is_time);
+  if (latest != written.rend()) {
+    forbid(times.first(*latest - first_timestamp() + (has_closed ? 0 : 1)));
+  }
+  // The chance that a segment ends here is spread over many neighbouring times.
+  if (log_sum_exp(times) > std::ranges::max(others)) forbid(others);
+}
+
+bool TokenRules::is_loop(std::span<const std::int32_t> written) const {
+  // Speech hardly repeats a run of three tokens, and a loop has only as many as it is long.
+  constexpr std::size_t fewest_tokens = 32;
+  std::vector<std::int32_t> text;
+  std::ranges::copy_if(written, std::back_inserter(text),
+                       [&](std::int32_t token) { return token < end; });
+  if (text.size() < fewest_tokens) return false;
+  std::set<std::array<std::int32_t, 3>> runs;
+  for (std::size_t at = 2; at < text.size(); ++at) {
+    runs.insert({text[at - 2], text[at - 1], text[at]});
+  }
+  return 3 * runs.size() < text.size();
+}
+
+double log_sum_exp(std::span<const float> logits) {
+  const float largest = logits.empty() ? -INFINITY : std::ranges::max(logits);
+  if (!std::isfinite(largest)) return largest;
+  double total = 0;
+  for (const float logit : logits) total += std::exp(logit - largest);
+  return largest + std::log(total);
+}
+
+}  // namespace tenslet::models

@@ -1,0 +1,191 @@
+#include <algorithm>
+#include <cmath>
+#include <future>
+
+#include <tenslet/models/transcriber.hpp>
+
+#include "models/tiny_model.hpp"
+#include "models/tiny_whisper.hpp"
+
+namespace tenslet::testing {
+namespace {
+
+using models::LogMel;
+using models::Segment;
+using models::SpeechTask;
+using models::Transcriber;
+using models::Whisper;
+using Ids = std::vector<std::int32_t>;
+
+class TinyWhisper : public ::testing::Test {
+ protected:
+  TinyWhisper() { write_tiny_whisper(folder); }
+
+  models::Checkpoint checkpoint() const { return models::Checkpoint(folder.path()); }
+  Transcriber transcriber() const { return Transcriber(checkpoint(), float32, "cpu"); }
+
+  Ids prompt(std::size_t length, const models::TranscribeOptions& options = {}) const {
+    Ids tokens = transcriber().greedy_tokens(warble(1), options);
+    tokens.resize(length);
+    return tokens;
+  }
+
+  Scratch folder;
+};
+
+TEST(LogMel, AToneFillsItsOwnBandAndTheRestLieOnTheFloor) {
+  // 1 kHz is 15 of the 45.2 mels up to 8 kHz, and so nearest to the 27th of 80 peaks. A cosine
+  // that ends on a crest goes on unbroken where it is mirrored.
+  std::vector<float> tone(1601);
+  for (std::size_t at = 0; at < tone.size(); ++at) {
+    tone[at] = static_cast<float>(std::cos(M_PI * static_cast<double>(at) / 8));
+  }
+  for (const Device device : devices()) {
+    const LogMel mel(80, device);
+    const Tensor features = mel(tensor(tone, {}, device));
+    ASSERT_EQ(features.shape(), (Shape{80, 10}));
+    EXPECT_EQ(argmax(features, 0).to_vector<std::int32_t>(), Ids(10, 26));
+    const std::vector floor(10, max(features).item() - 2);
+    EXPECT_LT(distance(features.select(0, 60).to_vector<float>(), floor), 1e-6);
+    EXPECT_NEAR(max(mel(zeros({2, 400}, float32, device))).item(), -1.5, 1e-6);
+    EXPECT_THROW(mel(zeros({399}, float32, device)), ArgumentError);
+  }
+}
+
+TEST_F(TinyWhisper, TheCacheGivesTheWholeModelsLogitsInEachWindow) {
+  const Ids tokens{token_start, 5, 9, 200, 300, 7, 7, 1};
+  for (const Device device : devices()) {
+    const Whisper model = Whisper::load(checkpoint(), float32, device);
+    Whisper::Decoder decoder(model);
+    EXPECT_THROW(decoder.feed(tokens), ArgumentError);
+    for (int window = 0; window < 2; ++window) {
+      const Tensor features = randn({8, 300}, float32, device);
+      const Tensor whole = model(features.unsqueeze(0), tensor(tokens, Shape{1, 8}, device));
+      decoder.listen(features);
+      for (const std::int64_t count : {1, 1, 4, 1, 1}) {
+        const Tensor logits = decoder.feed(std::span(tokens).subspan(decoder.length(), count));
+        const Tensor expected = whole.select(0, 0).select(0, decoder.length() - 1);
+        EXPECT_LT(distance(logits.to_vector<float>(), expected.to_vector<float>()), 1e-4)
+            << to_string(device) << " after " << decoder.length();
+      }
+    }
+  }
+}
+
+TEST_F(TinyWhisper, HalfPrecisionIsClose) {
+  const Tensor features = LogMel(8, "cpu")(tensor(warble(3), {}, "cpu"));
+  const auto logits = [&](DType dtype) {
+    Whisper::Decoder decoder(Whisper::load(checkpoint(), dtype, "cpu"));
+    decoder.listen(features);
+    return decoder.feed(Ids{token_start}).to_vector<float>();
+  };
+  EXPECT_LT(distance(logits(float16), logits(float32)), 0.02);
+  EXPECT_LT(distance(logits(bfloat16), logits(float32)), 0.16);
+}
+
+TEST_F(TinyWhisper, ThePromptFollowsTheOptionsAndThenTheCheckpoint) {
+  EXPECT_EQ(prompt(3, {.language = "German"}), (Ids{token_start, token_german, token_transcribe}));
+  EXPECT_EQ(prompt(4, {.language = "EN", .task = SpeechTask::translate, .timestamps = false}),
+            (Ids{token_start, token_english, token_translate, token_no_timestamps}));
+  EXPECT_TRUE(contains(message_of<ArgumentError>([&] { prompt(1, {.language = "fr"}); }),
+                       "no language 'fr'. It has: de en"));
+
+  write_generation_config(folder, R"("language": "german", "task": "translate")");
+  EXPECT_EQ(prompt(3), (Ids{token_start, token_german, token_translate}));
+  write_generation_config(folder, R"("forced_decoder_ids": [[1, 261], [2, 263], [3, 266]])");
+  EXPECT_EQ(prompt(3), (Ids{token_start, token_english, token_translate}));
+}
+
+TEST_F(TinyWhisper, AModelForEnglishAloneHasNoLanguageOrTaskInItsPrompt) {
+  write_generation_config(folder, R"("is_multilingual": false, "forced_decoder_ids": [[1, 266]])");
+  EXPECT_EQ(prompt(2, {.language = "en", .timestamps = false}),
+            (Ids{token_start, token_no_timestamps}));
+  EXPECT_GE(prompt(2)[1], token_first_time);
+  EXPECT_EQ(transcriber().transcribe(warble(1)).language, "en");
+  EXPECT_THROW(prompt(1, {.language = "de"}), ArgumentError);
+  EXPECT_THROW(prompt(1, {.task = SpeechTask::translate}), ArgumentError);
+}
+
+TEST_F(TinyWhisper, AStreamGivesTheSameSegmentsInPiecesOfAnySize) {
+  const std::vector<float> samples = warble(20);
+  const Transcriber model = transcriber();
+  for (const bool timestamps : {true, false}) {
+    const std::vector<Segment> whole =
+        model.transcribe(samples, {.timestamps = timestamps}).segments;
+    ASSERT_GT(whole.size(), 5U);
+    double time = 0;
+    for (const Segment& segment : whole) {
+      EXPECT_TRUE(time <= segment.start && segment.start < segment.end && segment.end <= 20);
+      EXPECT_EQ(segment.text, std::string(segment.tokens.begin(), segment.tokens.end()));
+      time = segment.end;
+    }
+    EXPECT_GT(time, 17);
+
+    Transcriber::Stream stream(model, {.timestamps = timestamps});
+    std::vector<Segment> pieces;
+    for (std::size_t at = 0; at < samples.size(); at += 1000) {
+      EXPECT_THROW(stream.push(std::vector{0.0F, NAN}), ArgumentError);
+      std::ranges::copy(stream.push(std::span(samples).subspan(at, 1000)),
+                        std::back_inserter(pieces));
+      EXPECT_LE(static_cast<double>(at + 1000) / 16'000 - stream.seconds_done(), 3.0001);
+    }
+    std::ranges::copy(stream.finish(), std::back_inserter(pieces));
+    EXPECT_EQ(pieces, whole);
+    EXPECT_EQ(stream.seconds_done(), 20);
+    EXPECT_THROW(stream.push(samples), ArgumentError);
+  }
+}
+
+TEST_F(TinyWhisper, ThreadsShareATranscriber) {
+  const Transcriber model = transcriber();
+  const auto run = [&] { return model.transcribe(warble(8)).segments; };
+  auto other = std::async(std::launch::async, run);
+  EXPECT_EQ(run(), other.get());
+}
+
+TEST_F(TinyWhisper, SilenceHasNoTextAndRunsNothing) {
+  const Transcriber model = transcriber();
+  const std::int64_t launches = stats("cpu").launches;
+  for (const std::int64_t count :
+       {std::int64_t{0}, tiny_whisper_window, 10 * tiny_whisper_window}) {
+    const models::Transcript transcript = model.transcribe(std::vector<float>(count));
+    EXPECT_EQ(transcript.text(), "");
+    EXPECT_EQ(transcript.language, std::nullopt);
+  }
+  EXPECT_EQ(stats("cpu").launches, launches);
+}
+
+TEST_F(TinyWhisper, WhatTheModelTakesForNoSpeechIsLeftOut) {
+  write_generation_config(folder, R"("no_speech_threshold": 0, "logprob_threshold": 0)");
+  EXPECT_EQ(transcriber().transcribe(warble(7)).text(), "");
+  write_generation_config(folder, R"("no_speech_threshold": 0, "logprob_threshold": -100)");
+  EXPECT_NE(transcriber().transcribe(warble(7)).text(), "");
+}
+
+TEST_F(TinyWhisper, ALongerRecordingCompilesNothingAndTakesNoMoreMemory) {
+  for (const Device device : devices()) {
+    const Transcriber model(checkpoint(), float32, device);
+    model.transcribe(warble(4));
+    const Stats before = stats(device);
+    model.transcribe(warble(9));
+    EXPECT_GT(stats(device).launches, before.launches);
+    EXPECT_EQ(stats(device).compiles, before.compiles);
+    EXPECT_EQ(stats(device).bytes_in_use, before.bytes_in_use);
+  }
+}
+
+TEST_F(TinyWhisper, LoadingNamesWhatItCannotTake) {
+  NamedTensors weights = load(folder / "model.safetensors", "cpu");
+  weights.erase("model.decoder.layers.1.encoder_attn.v_proj.bias");
+  save(folder / "model.safetensors", weights);
+  EXPECT_TRUE(contains(message_of<FileError>([&] { transcriber(); }), "v_proj.bias is missing"));
+  write_generation_config(folder, R"("no_timestamps_token_id": 417)");
+  EXPECT_TRUE(contains(message_of<FileError>([&] { transcriber(); }), "no_timestamps_token_id"));
+  write_generation_config(folder, R"("num_beams": 5)");
+  EXPECT_TRUE(contains(message_of<UnsupportedError>([&] { transcriber(); }), "num_beams"));
+  folder.write("preprocessor_config.json", R"({"sampling_rate": 8000})");
+  EXPECT_TRUE(contains(message_of<UnsupportedError>([&] { transcriber(); }), "sampling_rate"));
+}
+
+}  // namespace
+}  // namespace tenslet::testing
