@@ -132,6 +132,16 @@ void add_convolutions(Table& table) {
               {fused(padded_3x3, dtype), fused(point, dtype), fused(strided, dtype, dense()),
                fused(depthwise, dtype)});
   }
+  for (const DType dtype : {float16, bfloat16}) {
+    // An infinite pixel reaches only the windows that hold it.
+    Case spiked = fused({{3, 3, 30, 41}, 72, 7, {.stride = 2, .padding = 3}}, dtype);
+    spiked.inputs[0].values = sprinkled(units(), infinity, 0.001);
+    table.add(name("conv", dtype, "stems"),
+              {spiked, fused({{2, 1, 12, 13}, 10, 3, {.padding = 1}}, dtype),
+               fused({{2, 5, 12, 13}, 8, 5, {.padding = 2}}, dtype)});
+  }
+  table.add("conv_bfloat16.large_stem",
+            {fused({{9, 3, 200, 180}, 16, 3, {.stride = 2}}, bfloat16)});
   table.add("conv_float16.views", {convolution(padded_3x3, float16, stepped(), odd_pitch()),
                                    convolution(strided, float16, repeated(1), column_major())});
   Geometry tf32 = strided;

@@ -15,7 +15,7 @@ enum class Access {
   dense,
   /// They are all the same element.
   uniform,
-  /// By the kernel, through shared memory. They are halves.
+  /// By the kernel, in runs of 16 bytes. They are halves or, in an output, FP8.
   staged,
 };
 
@@ -29,6 +29,18 @@ struct EpilogueOperand {
   /// Whether the elements stay packed in their registers until they are used.
   static constexpr bool packed = access == Access::dense || access == Access::staged;
 };
+
+/// Rounds two adjacent results into the low bits of a register.
+template <class T>
+TS_DEVICE u32 pack_words(const Word* words) {
+  const float low = __uint_as_float(words[0]);
+  const float high = __uint_as_float(words[1]);
+  if constexpr (is_fp8<T>) {
+    return narrow_pair<T>(low, high);
+  } else {
+    return pack_pair<T>(low, high);
+  }
+}
 
 template <class Config>
 struct EpilogueParameters {
@@ -57,7 +69,23 @@ class Epilogue {
         columns_left_(sizes.n - first.column) {}
 
   /// Loads the inputs that are the same along rows or columns, such as a bias.
-  TS_DEVICE void load_broadcasts() { load<true>(0, Fragment::rows, 0, Fragment::groups); }
+  TS_DEVICE void load_broadcasts(int first_group = 0, int last_group = Fragment::groups) {
+    load<true>(0, Fragment::rows, first_group, last_group);
+  }
+
+  /// The registers that they take, if all are loaded at once.
+  template <int input = 0>
+  __host__ __device__ static constexpr int broadcast_registers() {
+    if constexpr (input == Inputs::size) {
+      return 0;
+    } else {
+      using Input = typename Inputs::template At<input>;
+      const int group = Input::packed ? sizeof(Pack<Input>) / sizeof(u32) : width;
+      const int rows = Input::one_row ? 1 : Fragment::rows;
+      const int own = Input::one_column ? rows : Input::one_row ? Fragment::groups * group : 0;
+      return own + broadcast_registers<input + 1>();
+    }
+  }
 
   /// Loads the other inputs, but for staged ones, for ranges of rows and groups.
   TS_DEVICE void load_elements(int first_row = 0, int last_row = Fragment::rows,
@@ -93,6 +121,16 @@ class Epilogue {
   TS_DEVICE void store_tail(int row, int group, const Word (&values)[width], int count) const {
     if (columns_left_ - Fragment::column_offset(group) <= count)
       store_elements<output>(row, group, values);
+  }
+
+  /// Writes a run of a staged output, which starts `column` past the thread's first element.
+  template <int output>
+  TS_DEVICE void store_run(int row, int column, const Vector<u32, 4>& run) const {
+    using Output = typename Outputs::template At<output>;
+    const Matrix& matrix = parameters_.operands[Inputs::size + output];
+    if (inside<Output>(row, column)) {
+      *reinterpret_cast<Vector<u32, 4>*>(address<Output>(matrix, row, column)) = run;
+    }
   }
 
   /// The whole epilogue, for a kernel that stages nothing and loads nothing ahead.
@@ -189,8 +227,7 @@ class Epilogue {
 #pragma unroll
       for (int at = 0; at < sizeof(words) / sizeof(u32); ++at) {
         if constexpr (is_half<T>) {
-          words[at] =
-              pack_pair<T>(__uint_as_float(values[2 * at]), __uint_as_float(values[2 * at + 1]));
+          words[at] = pack_words<T>(&values[2 * at]);
         } else {
           words[at] = values[at];
         }

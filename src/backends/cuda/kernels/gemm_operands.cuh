@@ -59,6 +59,10 @@ struct Patches {
     return {static_cast<int>(index), row * stride[0] + corner[0], column * stride[1] + corner[1]};
   }
 
+  TS_DEVICE i64 offset_of(const Pixel& pixel) const {
+    return pixel.image * strides[0] + pixel.y * strides[1] + pixel.x * strides[2];
+  }
+
   TS_DEVICE Chunk chunk(u32 index, int chunk_channels) const {
     index = min(index, last_chunk);
     const int channel = static_cast<int>(chunks.split(index)) * chunk_channels;
@@ -74,7 +78,6 @@ struct Patches {
 /// One step's part of the patches: some channels of one tap, with a line for each pixel.
 template <class T>
 struct PatchLines {
-  static constexpr bool is_matrix = false;
   static constexpr i64 stride = 1;
 
   const Patches& patches;
@@ -86,8 +89,7 @@ struct PatchLines {
   TS_DEVICE Line<T> line(int index) const {
     const Patches::Pixel pixel = patches.pixel(first_pixel + index);
     const i64* strides = patches.strides;
-    const T* corner =
-        first + (pixel.image * strides[0] + pixel.y * strides[1] + pixel.x * strides[2]);
+    const T* corner = first + patches.offset_of(pixel);
     const bool inside = static_cast<u32>(pixel.y + chunk.y) < patches.size[0] &&
                         static_cast<u32>(pixel.x + chunk.x) < patches.size[1];
     return {corner + (chunk.y * strides[1] + chunk.x * strides[2] + chunk.channel),

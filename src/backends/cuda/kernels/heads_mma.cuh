@@ -26,7 +26,7 @@ struct MmaEngine {
                         int dim) const {
       const MatrixLines<T> lines{from.row_of<T>(batch, head, first_row), from.row_stride, 1,
                                  row_count - first_row, dim};
-      copy_tile<SharedTile<T, rows, width>, threads>(address(), lines);
+      TileCopy<SharedTile<T, rows, width>, threads>::start(address(), lines);
       end_copies();
     }
 

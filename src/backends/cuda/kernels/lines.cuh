@@ -17,8 +17,6 @@ struct Line {
 /// Either number may be negative, or larger than the tile.
 template <class T>
 struct MatrixLines {
-  static constexpr bool is_matrix = true;
-
   const T* first;
   i64 pitch;
   i64 stride;

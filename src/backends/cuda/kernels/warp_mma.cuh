@@ -16,52 +16,69 @@ TS_DEVICE void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
 }
 
-/// Starts the block's copy into a SharedTile, from MatrixLines or PatchLines that are contiguous
-/// and 16-byte aligned. What they lack of the tile becomes zero.
-template <class Tile, int threads, class Lines>
-TS_DEVICE void copy_tile(u32 to, const Lines& lines) {
+/// The block's copy into a SharedTile, from MatrixLines or PatchLines that are contiguous and
+/// 16-byte aligned. What they lack of the tile becomes zero.
+template <class Tile, int threads>
+class TileCopy {
+ public:
+  /// Takes no branch. It is cheaper with `whole_pieces`: lines end on a multiple of 16 bytes.
+  template <bool whole_pieces, class Lines>
+  TS_DEVICE static void start_clipped(u32 to, const Lines& lines) {
+#pragma unroll
+    for (int down = 0; down < Tile::rows; down += rows_per_pass) {
+      const Line<T> line = lines.line(row() + down);
+#pragma unroll
+      for (int across = 0; across < Tile::columns; across += Tile::panel_columns) {
+        const u32 target = address(to, down, across);
+        const T* source = line.first + column() + across;
+        const int left = lines.length - column() - across;
+        if constexpr (whole_pieces) {
+          asm volatile(
+              "{.reg .pred absent; setp.eq.u32 absent, %2, 0;"
+              " cp.async.cg.shared.global.L2::128B [%0], [%1], 16, absent;}" ::"r"(target),
+              "l"(source), "r"(u32{line.exists && left > 0})
+              : "memory");
+        } else {
+          asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
+                       "r"(line.exists ? min(max(left, 0), piece) * Tile::element_bytes : 0)
+                       : "memory");
+        }
+      }
+    }
+  }
+
+  /// Takes the fewest instructions for a tile that lies wholly inside its matrix.
+  TS_DEVICE static void start(u32 to, const MatrixLines<typename Tile::Element>& lines) {
+    if (lines.count < Tile::rows || lines.length < Tile::columns) {
+      return start_clipped<false>(to, lines);
+    }
+    const T* source = lines.line(row()).first + column();
+#pragma unroll
+    for (int down = 0; down < Tile::rows; down += rows_per_pass) {
+#pragma unroll
+      for (int across = 0; across < Tile::columns; across += Tile::panel_columns) {
+        asm volatile(
+            "cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(address(to, down, across)),
+            "l"(source + across)
+            : "memory");
+      }
+      source += rows_per_pass * lines.pitch;
+    }
+  }
+
+ private:
   using T = typename Tile::Element;
-  constexpr int piece = 16 / sizeof(T);
-  constexpr int threads_per_row = Tile::panel_columns / piece;
-  constexpr int rows_per_pass = threads / threads_per_row;
+  static constexpr int piece = 16 / sizeof(T);
+  static constexpr int threads_per_row = Tile::panel_columns / piece;
+  static constexpr int rows_per_pass = threads / threads_per_row;
   static_assert(Tile::rows % rows_per_pass == 0 && rows_per_pass % 8 == 0);
 
-  const int row = static_cast<int>(threadIdx.x / threads_per_row);
-  const int column = static_cast<int>(threadIdx.x % threads_per_row) * piece;
-  const auto address = [&](int down, int across) {
-    return to + Tile::moved(Tile::offset(row, column), down, across);
-  };
-
-  if constexpr (Lines::is_matrix) {
-    if (lines.count >= Tile::rows && lines.length >= Tile::columns) {
-      const T* source = lines.line(row).first + column;
-#pragma unroll
-      for (int down = 0; down < Tile::rows; down += rows_per_pass) {
-#pragma unroll
-        for (int across = 0; across < Tile::columns; across += Tile::panel_columns) {
-          asm volatile(
-              "cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(address(down, across)),
-              "l"(source + across)
-              : "memory");
-        }
-        source += rows_per_pass * lines.pitch;
-      }
-      return;
-    }
+  TS_DEVICE static int row() { return static_cast<int>(threadIdx.x / threads_per_row); }
+  TS_DEVICE static int column() { return static_cast<int>(threadIdx.x % threads_per_row) * piece; }
+  TS_DEVICE static u32 address(u32 tile, int down, int across) {
+    return tile + Tile::moved(Tile::offset(row(), column()), down, across);
   }
-#pragma unroll
-  for (int down = 0; down < Tile::rows; down += rows_per_pass) {
-    const Line<T> line = lines.line(row + down);
-#pragma unroll
-    for (int across = 0; across < Tile::columns; across += Tile::panel_columns) {
-      const int present = min(max(lines.length - column - across, 0), piece);
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address(down, across)),
-                   "l"(line.first + column + across),
-                   "r"(line.exists ? present * Tile::element_bytes : 0)
-                   : "memory");
-    }
-  }
-}
+};
 
 enum class Side { a, b };
 
@@ -128,6 +145,24 @@ TS_DEVICE void warp_multiply_fp8(float* sums, const u32* a, const u32* b) {
   }
 }
 
+/// Multiplies `blocks` blocks of a by sixteen columns of b: the sums' `pair`-th pair of groups.
+template <class A, class B, int blocks, int count>
+TS_DEVICE void multiply_pair(float (&sums)[blocks][count], const u32 (&a)[blocks][4],
+                             const u32 (&b)[4], int pair) {
+#pragma unroll
+  for (int block = 0; block < blocks; ++block) {
+#pragma unroll
+    for (int group = 0; group < 2; ++group) {
+      float* to = &sums[block][8 * pair + 4 * group];
+      if constexpr (is_fp8<A>) {
+        warp_multiply_fp8<A, B>(to, a[block], &b[2 * group]);
+      } else {
+        warp_multiply<A>(to, a[block], &b[2 * group]);
+      }
+    }
+  }
+}
+
 /// Multiplies `blocks` blocks of a, already in registers, by a warp's columns of b at depth `k`.
 template <class A, class Tile, int blocks, int count>
 TS_DEVICE void multiply_blocks(float (&sums)[blocks][count], const u32 (&a)[blocks][4],
@@ -136,18 +171,7 @@ TS_DEVICE void multiply_blocks(float (&sums)[blocks][count], const u32 (&a)[bloc
   for (int pair = 0; pair < count / 8; ++pair) {
     u32 b[4];
     reader.read(b, tile, 16 * pair, k);
-#pragma unroll
-    for (int block = 0; block < blocks; ++block) {
-#pragma unroll
-      for (int group = 0; group < 2; ++group) {
-        float* to = &sums[block][8 * pair + 4 * group];
-        if constexpr (is_fp8<A>) {
-          warp_multiply_fp8<A, typename Tile::Element>(to, a[block], &b[2 * group]);
-        } else {
-          warp_multiply<A>(to, a[block], &b[2 * group]);
-        }
-      }
-    }
+    multiply_pair<A, typename Tile::Element>(sums, a, b, pair);
   }
 }
 

@@ -97,6 +97,7 @@ Patches folded(Patches patches, int channels, const Planning& planning) {
   patches.image.strides[3] *= window.stride[1];
   patches.image.shape[4] *= patches.taps[1];
   patches.taps[1] = 1;
+  patches.is_folded = true;
   window.stride[1] = 1;
   window.padding[1] = 0;
   return patches;

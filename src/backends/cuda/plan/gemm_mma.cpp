@@ -1,4 +1,4 @@
-// Plans kernels/gemm_mma.cuh.
+// Plans the two kernels that multiply with mma.sync: kernels/gemm_mma.cuh and conv_stem.cuh.
 #include "backends/cuda/plan/gemm.hpp"
 #include "base/arithmetic.hpp"
 
@@ -15,24 +15,81 @@ struct Tile {
   int stages;
   /// Of the blocks that share a multiprocessor, if its shared memory allows.
   int resident;
-  /// Roughly its rate on a large problem on an H200, as a share of the best tile's.
+  /// Roughly its rate on a large problem on Hopper, as a share of the best tile's.
   double efficiency;
 
   int shared_bytes() const { return stages * (m + n) * step_bytes; }
 };
 
-constexpr std::array<Tile, 6> all_tiles{{
+constexpr auto all_tiles = std::to_array<Tile>({
     {128, 128, 64, 64, 128, 3, 2, 1},
-    {128, 128, 64, 64, 64, 3, 2, 0.88},
-    {128, 64, 64, 32, 128, 3, 2, 0.88},
-    {128, 64, 64, 32, 64, 4, 3, 0.75},
-    {64, 64, 32, 32, 128, 3, 2, 0.75},
-    {32, 32, 16, 16, 128, 6, 2, 0.4},
-}};
+    {128, 128, 64, 64, 64, 3, 2, 0.91},
+    {128, 64, 64, 32, 128, 3, 2, 0.72},
+    {128, 64, 32, 64, 64, 3, 3, 0.7},
+    {64, 64, 32, 32, 128, 3, 2, 0.62},
+
+    {32, 32, 16, 16, 128, 6, 2, 0.32},
+});
+
+/// Bits over `Gemm::operands`, for the outputs that kernels/epilogue_runs.cuh can stage.
+unsigned outputs_in_runs(const Gemm& gemm) {
+  unsigned bits = 0;
+  for (std::size_t at = gemm.input_count; at < gemm.operands.size(); ++at) {
+    const View& output = gemm.operands[at];
+    if (size_of(output.dtype) == 2 && gemm.n() % 8 == 0 && has_aligned_rows(output))
+      bits |= 1U << at;
+  }
+  return bits;
+}
+
+constexpr int stem_filters = 64;
+constexpr int stem_depth = 32;
+
+std::int64_t stem_shared_bytes(const Gemm& gemm) {
+  return gemm.steps(stem_depth) * stem_filters * stem_depth * 2;
+}
+
+/// Whether the image is folded, and the weights leave most of L1 to them.
+bool is_stem(const Gemm& gemm) {
+  constexpr std::int64_t most_bytes = 48 << 10;
+  return gemm.patches && gemm.a_is_patches() && gemm.patches->is_folded && gemm.batches() == 1 &&
+         size_of(gemm.a.dtype) == 2 && is_k_major(gemm.b) && stem_shared_bytes(gemm) <= most_bytes;
+}
+
+void add_stem(const Gemm& gemm, const Planning& planning) {
+  constexpr int warps = 4;
+  struct Share {
+    int pixels;
+    int resident;
+  };
+  const Target& target = planning.target;
+  const Share share = choose(
+      std::vector<Share>{{32, 3}, {16, 4}, {48, 2}, {64, 2}}, planning,
+      [&](const Share& candidate) { return (gemm.m() > 40000 ? 32 : 16) != candidate.pixels; });
+  const GemmTile tile{share.pixels, stem_filters, stem_depth};
+  const std::int64_t across = ceil_div(gemm.n(), tile.n);
+  const std::int64_t down = std::min(
+      ceil_div(gemm.m(), std::int64_t{warps} * tile.m),
+      std::max<std::int64_t>(1, std::int64_t{target.multiprocessors} * share.resident / across));
+
+  const unsigned in_runs = outputs_in_runs(gemm);
+  ConfigPrinter config = gemm_config(gemm, tile, 2, in_runs);
+  config.flag("stores_runs", in_runs != 0).number("threads", warps * warp_threads);
+  Step step{.name = fmt::format("conv_stem_{}x{}_{}", tile.m, tile.n, share.resident),
+            .header = "conv_stem.cuh",
+            .definitions = config.instantiate("ConvStem"),
+            .grid = {down * across, 1, 1},
+            .threads = warps * warp_threads,
+            .resident_blocks = share.resident,
+            .shared_bytes = static_cast<int>(stem_shared_bytes(gemm))};
+  add_problem(step.parameters, gemm, tile, down * across, target);
+  planning.plan.steps.push_back(std::move(step));
+}
 
 }  // namespace
 
 void add_gemm_mma(const Gemm& gemm, const Planning& planning) {
+  if (is_stem(gemm)) return add_stem(gemm, planning);
   const Target& target = planning.target;
   const auto element_bytes = static_cast<int>(size_of(gemm.a.dtype));
   std::vector<Tile> candidates(all_tiles.begin(), all_tiles.end());
@@ -48,8 +105,17 @@ void add_gemm_mma(const Gemm& gemm, const Planning& planning) {
   });
 
   const int tile_k = tile.step_bytes / element_bytes;
-  ConfigPrinter config = gemm_config(gemm, {tile.m, tile.n, tile_k}, 2);
-  config.number("warp_m", tile.warp_m)
+  const unsigned in_runs = tile.warp_n >= 32 ? outputs_in_runs(gemm) : 0;
+  ConfigPrinter config = gemm_config(gemm, {tile.m, tile.n, tile_k}, 2, in_runs);
+  const auto ends_on_piece = [&](const View& operand) {
+    return as_stored(operand).shape[-1] * element_bytes % 16 == 0;
+  };
+  const bool whole_pieces =
+      ends_on_piece(gemm.a) && ends_on_piece(gemm.b) &&
+      (!gemm.patches || gemm.patches->image.shape[4] * element_bytes % 16 == 0);
+  config.flag("whole_pieces", whole_pieces)
+      .flag("stores_runs", in_runs != 0)
+      .number("warp_m", tile.warp_m)
       .number("warp_n", tile.warp_n)
       .number("stages", tile.stages)
       .number("shared_bytes", tile.shared_bytes());

@@ -36,7 +36,8 @@ bool Patches::is_whole_image() const {
 }
 
 bool Patches::suits_copy_engine() const {
-  // It takes three times as long over pixels that overlap, and cp.async is then faster.
+  // It takes three times as long over pixels that overlap.
+
   const bool overlaps = image.shape[3] > 1 && image.strides[3] < image.shape[4];
   return image.shape[0] == 1 && !overlaps && std::ranges::all_of(std::array{0, 1}, [&](int axis) {
            const Span span = span_of(*this, axis);
@@ -64,7 +65,7 @@ void add_patches(Parameters& parameters, const std::optional<Patches>& patches, 
     parameters.add(std::array<std::int64_t, 18>{});
     return;
   }
-  const auto& [image, window, taps, out, weights] = *patches;
+  const auto& [image, window, taps, out, weights, is_folded] = *patches;
   for (const std::int64_t stride : image.strides.slice(1, 4)) parameters.add(stride);
   for (const int axis : {1, 2}) parameters.add(weights ? weights->strides[axis] : 0);
   const std::int64_t chunks = ceil_div(image.shape[4], weights ? tile_k : Patches::panel);

@@ -22,9 +22,12 @@ struct Patches {
   std::array<std::int64_t, 2> out;
   /// [groups, rows, columns, filters, channels], where patches are a.
   std::optional<View> weights;
+  /// Whether each row of taps has become one tap, of an image that is already padded across.
+  bool is_folded = false;
 
   /// Whether the windows are just the image's pixels.
   bool is_whole_image() const;
+
   bool suits_copy_engine() const;
   /// For copies of one panel of channels, for that many pixels.
   TensorMap map(int pixels) const;
