@@ -118,6 +118,33 @@ void add_masks(Table& table, DType dtype) {
   table.add(name("attention", dtype, "additive_masks"), additive);
 }
 
+/// As in decoding, where a long head is cut into stretches and many heads are not.
+void add_single_queries(Table& table, DType dtype) {
+  Cases cases;
+  for (const auto [dim, value_dim] : Lengths{{8, 8}, {40, 24}, {64, 128}, {256, 256}}) {
+    cases.push_back(attend(dtype, {1, 77, dim, value_dim}));
+    cases.push_back(attend(dtype, {1, 2500, dim, value_dim}));
+  }
+  cases.push_back(attend(dtype, {.queries = 1, .keys = 260, .batch = 12, .heads = 12}));
+  for (const float scale : {0.0F, -0.125F}) {
+    cases.push_back(attend(dtype, {.queries = 1, .keys = 1100, .scale = scale}));
+  }
+  cases.push_back(attend(dtype, {.queries = 1, .keys = 1100, .values = units(12)}));
+  table.add(name("attention", dtype, "single_queries"), cases);
+
+  cases.clear();
+  const std::pair<DType, double> masks[] = {
+      {bool_, 0}, {dtype, -infinity}, {dtype, -reference::greatest(dtype)}};
+  for (const auto& [mask_dtype, hidden] : masks) {
+    for (const std::int64_t keys : {90, 1100}) {
+      const Input mask = mask_of({4, 2, 1, keys}, mask_dtype, hidden, scattered);
+      cases.push_back(attend(dtype, {.queries = 1, .keys = keys, .batch = 4, .mask = mask}));
+      cases.back().program.label += fmt::format(" hiding with {}", hidden);
+    }
+  }
+  table.add(name("attention", dtype, "masked_single_queries"), cases);
+}
+
 void add_views(Table& table, DType dtype) {
   const Program packed{"attention of packed QKV", [](auto& x) {
                          const auto part = [&](int i) { return x[0].select(2, i).transpose(1, 2); };
@@ -234,6 +261,7 @@ void add_attention(Table& table) {
   for (const DType dtype : float_dtypes) {
     add_sizes(table, dtype);
     add_masks(table, dtype);
+    add_single_queries(table, dtype);
     add_views(table, dtype);
     add_numbers(table, dtype);
   }

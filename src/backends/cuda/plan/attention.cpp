@@ -44,7 +44,9 @@ class Passes {
   }
 
   void add(const AttentionPass& pass) const {
-    if (path_ == KernelPath::sm90) {
+    if (is_single_query(pass)) {
+      add_attention_single(pass, planning_);
+    } else if (path_ == KernelPath::sm90) {
       add_attention_sm90(pass, planning_);
     } else {
       add_attention_blocks(pass, path_, planning_);

@@ -58,6 +58,10 @@ void add_heads(Parameters& parameters, const View& view);
 /// Adds the `TermTable`, if there is one, and the `AttentionProblem`.
 void add_problem(Parameters& parameters, const AttentionPass& pass, std::int64_t row_tiles);
 
+/// Whether a forward pass suits the kernel for one query, which all paths share.
+bool is_single_query(const AttentionPass& pass);
+void add_attention_single(const AttentionPass& pass, const Planning& planning);
+
 /// Needs operands with aligned rows, as does the `mma` path.
 void add_attention_sm90(const AttentionPass& pass, const Planning& planning);
 void add_attention_blocks(const AttentionPass& pass, KernelPath path, const Planning& planning);

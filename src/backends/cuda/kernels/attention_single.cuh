@@ -1,0 +1,211 @@
+// Attention of one query, as in decoding: its cost is that of reading the keys and values once, and
+// tensor cores would multiply mostly padding. A block takes one head, or one stretch of its keys. A
+// team of lanes reads a key and its value in runs of 16 bytes, straight into registers, and has
+// several in flight. Each team keeps an online softmax, and those are joined in a fixed order.
+//
+// Requires rows of whole, aligned runs, no more of them than a warp has lanes. It has no dropout,
+// and saves no statistics.
+#pragma once
+
+#include "attention_problem.cuh"
+#include "combine.cuh"
+
+namespace tenslet {
+
+/// The weight of `score` beside a `peak` that is no less, even if both are minus infinity.
+TS_DEVICE float weight_below(float peak, float score) {
+  return fast_exp2((score - (peak == -infinity() ? 0 : peak)) * log2_e);
+}
+
+/// What each stretch of a head leaves: its weighted values, then their peak score and total weight.
+struct Stretches {
+  float* parts;
+  int count;
+  int keys;
+
+  TS_DEVICE float* part(const AttentionProblem& problem, u32 sequence, int stretch) const {
+    return parts + (i64{sequence} * count + stretch) * (problem.value_dim + 2);
+  }
+};
+
+template <class Config>
+struct AttentionSingle {
+  using T = typename Config::Element;
+  using Mask = typename Config::Mask;
+  static constexpr int threads = Config::threads;
+  static constexpr int lanes = Config::lanes;
+  static constexpr int teams = threads / lanes;
+  static constexpr int in_flight = Config::tile_columns / teams;
+  static constexpr int width = 16 / sizeof(T);
+  using Run = Vector<T, width>;
+
+  struct Parameters {
+    Heads q;
+    Heads k;
+    Heads v;
+    Heads out;
+    AttentionProblem problem;
+    Stretches stretches;
+  };
+
+  TS_DEVICE static void run(const Parameters& parameters) {
+    const AttentionProblem& problem = parameters.problem;
+    const RowTile tile = problem.tile<Config>(blockIdx.x, 0);
+    const int first_key = static_cast<int>(blockIdx.y) * parameters.stretches.keys;
+    const int key_end = min(first_key + parameters.stretches.keys, problem.key_limit<Config>(0));
+    await_predecessor();
+    release_successor();
+
+    const Run query =
+        read(parameters.q.template row_of<T>(tile.batch, tile.head, 0), problem.dim, true);
+    Softmax softmax;
+#pragma unroll 1
+    for (int key = first_key; key < key_end; key += Config::tile_columns) {
+      attend(softmax, parameters, tile, query, key + threadIdx.x / lanes, key_end);
+    }
+
+    softmax.raise_peak(team_max<threads, threads>(softmax.peak));
+    softmax.sums = combine_team<threads, teams, lanes>(softmax.sums, [](Sums a, const Sums& b) {
+#pragma unroll
+      for (int at = 0; at < width; ++at) a.values[at] += b.values[at];
+      a.total += b.total;
+      return a;
+    });
+    if (threadIdx.x < lanes && column() < problem.value_dim) store(parameters, tile, softmax);
+  }
+
+ private:
+  struct Sums {
+    float values[width];
+    float total;
+  };
+
+  struct Softmax {
+    float peak = -infinity();
+    Sums sums{};
+
+    TS_DEVICE void raise_peak(float higher) {
+      const float factor = weight_below(higher, peak);
+      peak = higher;
+      sums.total *= factor;
+#pragma unroll
+      for (float& value : sums.values) value *= factor;
+    }
+  };
+
+  TS_DEVICE static int column() { return static_cast<int>(threadIdx.x % lanes) * width; }
+
+  /// This lane's run of a row, or zeros.
+  TS_DEVICE static Run read(const T* row, int length, bool exists) {
+    uint4 bits{};
+    if (exists && column() < length) bits = *reinterpret_cast<const uint4*>(row + column());
+    return bit_cast<Run>(bits);
+  }
+
+  /// Takes in `in_flight` keys, which lie `teams` apart.
+  TS_DEVICE static void attend(Softmax& softmax, const Parameters& parameters, const RowTile& tile,
+                               const Run& query, int first_key, int key_end) {
+    const AttentionProblem& problem = parameters.problem;
+    Run keys[in_flight];
+    Run values[in_flight];
+    Word masks[in_flight];
+#pragma unroll
+    for (int at = 0; at < in_flight; ++at) {
+      const int key = first_key + at * teams;
+      const bool exists = key < key_end;
+      keys[at] = read(parameters.k.template row_of<T>(tile.batch, tile.column_head, key),
+                      problem.dim, exists);
+      values[at] = read(parameters.v.template row_of<T>(tile.batch, tile.column_head, key),
+                        problem.value_dim, exists);
+      if constexpr (!is_same<Mask, void>) {
+        const Mask* row = problem.mask.row_of<Mask>(tile.batch, tile.head, 0);
+        masks[at] = to_word(row[min(key, key_end - 1) * problem.mask.column_stride]);
+      }
+    }
+
+    float scores[in_flight];
+    float peak = softmax.peak;
+#pragma unroll
+    for (int at = 0; at < in_flight; ++at) {
+      float dot = 0;
+#pragma unroll
+      for (int each = 0; each < width; ++each)
+        dot += to_float(query[each]) * to_float(keys[at][each]);
+      float score = __fmul_rn(team_sum<threads, lanes>(dot), problem.scale);
+      if constexpr (is_same<Mask, bool>) {
+        if (masks[at] == 0) score = -infinity();
+      } else if constexpr (!is_same<Mask, void>) {
+        score += __uint_as_float(masks[at]);
+      }
+      scores[at] = first_key + at * teams < key_end ? score : -infinity();
+      peak = fmaxf(peak, scores[at]);
+    }
+
+    softmax.raise_peak(peak);
+#pragma unroll
+    for (int at = 0; at < in_flight; ++at) {
+      const float weight = weight_below(peak, scores[at]);
+      softmax.sums.total += weight;
+#pragma unroll
+      for (int each = 0; each < width; ++each) {
+        softmax.sums.values[each] += weight * to_float(values[at][each]);
+      }
+    }
+  }
+
+  TS_DEVICE static void store(const Parameters& parameters, const RowTile& tile,
+                              const Softmax& softmax) {
+    const AttentionProblem& problem = parameters.problem;
+    const Sums& sums = softmax.sums;
+    if (parameters.stretches.count > 1) {
+      float* part = parameters.stretches.part(problem, blockIdx.x, blockIdx.y);
+#pragma unroll
+      for (int at = 0; at < width; ++at) part[column() + at] = sums.values[at];
+      if (threadIdx.x == 0) {
+        part[problem.value_dim] = softmax.peak;
+        part[problem.value_dim + 1] = sums.total;
+      }
+      return;
+    }
+    const float factor = sums.total == 0 ? 0 : __fdividef(1, sums.total);
+    Run result;
+#pragma unroll
+    for (int at = 0; at < width; ++at) result[at] = from_float<T>(sums.values[at] * factor);
+    *reinterpret_cast<Run*>(parameters.out.template row_of<T>(tile.batch, tile.head, 0) +
+                            column()) = result;
+  }
+};
+
+/// Joins a head's stretches, of which a warp has a lane for each. A thread writes one element.
+template <class Config>
+struct AttentionJoin {
+  using T = typename Config::Element;
+  using Parameters = typename AttentionSingle<Config>::Parameters;
+
+  TS_DEVICE static void run(const Parameters& parameters) {
+    const AttentionProblem& problem = parameters.problem;
+    const Stretches& stretches = parameters.stretches;
+    const RowTile tile = problem.tile<Config>(blockIdx.x, 0);
+    const int column = min(static_cast<int>(threadIdx.x), problem.value_dim - 1);
+    release_successor();
+    await_predecessor();
+
+    const bool has_stretch = lane_index() < stretches.count;
+    const float* own = stretches.part(problem, blockIdx.x, lane_index()) + problem.value_dim;
+    const float peak = has_stretch ? own[0] : -infinity();
+    const float weight = weight_below(team_max<warp_size, warp_size>(peak), peak);
+    const float total = team_sum<warp_size, warp_size>(has_stretch ? own[1] * weight : 0);
+    float sum = 0;
+#pragma unroll 8
+    for (int stretch = 0; stretch < stretches.count; ++stretch) {
+      sum += __shfl_sync(all_lanes, weight, stretch) *
+             stretches.part(problem, blockIdx.x, stretch)[column];
+    }
+    if (threadIdx.x < problem.value_dim) {
+      parameters.out.template row_of<T>(tile.batch, tile.head, 0)[column] =
+          from_float<T>(total == 0 ? 0 : __fdividef(sum, total));
+    }
+  }
+};
+
+}  // namespace tenslet

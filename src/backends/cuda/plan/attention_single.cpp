@@ -1,0 +1,74 @@
+// Plans kernels/attention_single.cuh.
+#include <bit>
+
+#include "backends/cuda/plan/attention.hpp"
+#include "base/arithmetic.hpp"
+
+namespace tenslet::cuda {
+namespace {
+
+constexpr std::int64_t run_bytes = 16;
+/// Keys that a team has in flight.
+constexpr int in_flight = 4;
+constexpr int threads = 256;
+constexpr int resident = 3;
+/// A block takes as long over this much as a second launch would.
+constexpr std::int64_t bytes_worth_a_launch = 64 << 10;
+
+std::int64_t row_bytes(const View& view) {
+  return view.shape[-1] * static_cast<std::int64_t>(size_of(view.dtype));
+}
+
+}  // namespace
+
+bool is_single_query(const AttentionPass& pass) {
+  return pass.rows() == 1 && !pass.generator && !pass.statistics &&
+         std::ranges::all_of(pass.operands, [](const View& view) {
+           return rows_align_to(view, run_bytes) && row_bytes(view) % run_bytes == 0 &&
+                  row_bytes(view) <= run_bytes * warp_threads;
+         });
+}
+
+void add_attention_single(const AttentionPass& pass, const Planning& planning) {
+  const std::int64_t key_bytes = row_bytes(pass.operands[1]);
+  const std::int64_t value_bytes = row_bytes(pass.operands[2]);
+  const auto lanes = static_cast<int>(
+      std::bit_ceil(static_cast<std::uint64_t>(std::max(key_bytes, value_bytes) / run_bytes)));
+  const std::int64_t idle =
+      std::int64_t{planning.target.multiprocessors} * resident / pass.sequences();
+
+  const int tile = threads / lanes * in_flight;
+  const bool is_long = pass.columns() * (key_bytes + value_bytes) > bytes_worth_a_launch;
+  const std::int64_t most = is_long ? std::clamp<std::int64_t>(idle, 1, warp_threads) : 1;
+  const std::int64_t stretch = round_up(ceil_div(pass.columns(), most), tile);
+  const std::int64_t stretches = ceil_div(pass.columns(), stretch);
+
+  ConfigPrinter config = attention_config(pass, 1, tile);
+  config.number("threads", threads).number("lanes", lanes);
+  Step step{.name = "attention_single",
+            .header = "attention_single.cuh",
+            .definitions = config.instantiate("AttentionSingle"),
+            .grid = {pass.sequences(), stretches, 1},
+            .threads = threads,
+            .resident_blocks = resident};
+  for (const View& view : pass.operands) add_heads(step.parameters, view);
+  add_problem(step.parameters, pass, 1);
+  if (stretches > 1) {
+    const std::int64_t count = pass.sequences() * stretches * (pass.v_dim + 2);
+    step.parameters.add_address(planning.plan.scratch(float32, {count}, {1}).place);
+  } else {
+    step.parameters.add(std::int64_t{0});
+  }
+  step.parameters.add(static_cast<std::int32_t>(stretches));
+  step.parameters.add(static_cast<std::int32_t>(stretch));
+  planning.plan.steps.push_back(step);
+  if (stretches == 1) return;
+
+  step.name = "attention_join";
+  step.definitions = config.instantiate("AttentionJoin");
+  step.grid[1] = 1;
+  step.threads = pass.value_dim();
+  planning.plan.steps.push_back(std::move(step));
+}
+
+}  // namespace tenslet::cuda
