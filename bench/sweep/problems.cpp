@@ -38,7 +38,7 @@ ir::Problem gemm(const Request& request) {
         {batch, rows, columns},
         by_columns ? Strides{columns * pitch, 1, pitch} : Strides{rows * pitch, pitch, 1}};
   };
-  const ir::Operand result = matrix(sizes[-3], sizes[-2], false);
+  ir::Operand result = matrix(sizes[-3], sizes[-2], false);
   std::vector inputs{matrix(sizes[-3], sizes[-1], request.has("ta")),
                      matrix(sizes[-1], sizes[-2], !request.has("tb"))};
 
@@ -46,14 +46,19 @@ ir::Problem gemm(const Request& request) {
 
   ir::Expr epilogue = ir::Expr::identity(f32);
   ir::Value& value = epilogue.results[0];
-  const auto add = [&](const ir::Operand& operand) {
-    value =
-        epilogue.apply(Op::add, value, epilogue.input(static_cast<int>(inputs.size()) - 1, f32));
+  const auto apply = [&](Op op, const ir::Operand& operand) {
+    value = epilogue.apply(op, value, epilogue.input(static_cast<int>(inputs.size()) - 1, f32));
     inputs.push_back(operand);
   };
-  if (request.has("bias")) add({result.dtype, result.shape, {0, 0, 1}});
+  if (request.has("scaled")) {
+    for (const Strides& strides : {Strides{0, 1, 0}, Strides{0, 0, 1}}) {
+      apply(Op::multiply, {float32, result.shape, strides});
+    }
+  }
+  if (request.has("bias")) apply(Op::add, {result.dtype, result.shape, {0, 0, 1}});
   if (request.has("gelu")) value = epilogue.apply(Op::gelu_erf, value);
-  if (request.has("residual")) add(result);
+  if (request.has("residual")) apply(Op::add, result);
+  if (request.has("tofp8")) result.dtype = float8_e4m3;
   const Precision precision = request.has("tf32") ? Precision::tf32 : Precision::exact;
   return {ir::Matmul{epilogue, {precision, request.path()}}, inputs, {result}};
 }
@@ -89,10 +94,13 @@ ir::Problem attention(const Request& request) {
                             ? heads_inside_rows(3)
                             : ir::Operand{request.dtype(), sizes, contiguous_strides(sizes)});
   if (request.has("mask")) {
-    inputs.push_back({bool_, {sizes[0], sizes[1], sizes[2], sizes[2]}, {sizes[2], 0, 0, 1}});
+    inputs.push_back({bool_,
+                      {sizes[0], sizes[1], request.has("single") ? 1 : sizes[2], sizes[2]},
+                      {sizes[2], 0, 0, 1}});
   }
   const ir::Attention forward{.causal = request.has("causal"), .path = request.path()};
-  const ir::Operand result = heads_inside_rows(1);
+  ir::Operand result = heads_inside_rows(1);
+  if (request.has("single")) inputs[0].shape[2] = result.shape[2] = 1;
   if (!request.has("gradient")) return {forward, inputs, {result}};
 
   const Shape pairs{sizes[0], sizes[1], sizes[2], 2};

@@ -8,10 +8,11 @@ namespace tenslet::sweep {
 
 /// Reads one of these, followed by any of ":f32", ":f16", ":mma" and ":simt", and of its own flags:
 ///
-///     gemm:[BATCHx]MxNxK                 :tf32 :fp8 :bias :gelu :residual, and :ta or :tb for an
-///                                        operand that is not k-major
+///     gemm:[BATCHx]MxNxK                 :tf32 :fp8 :scaled :bias :gelu :residual :tofp8, and :ta
+///                                        or :tb for an operand that is not k-major
 ///     conv:BATCHxINxOUTxSIDExTAPSxSTRIDE :dx :dw
-///     attention:BATCHxHEADSxLENGTHxDIM   :causal :mask :packed :gradient
+///     attention:BATCHxHEADSxLENGTHxDIM   :causal :mask :packed :gradient, and :single for one
+///     query
 ir::Problem parse_problem(const std::string& text);
 
 /// Fills an operand's whole extent with true, or uniformly around zero over the range in scalar 0.

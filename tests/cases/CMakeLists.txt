@@ -33,6 +33,7 @@ tenslet_test(tenslet_cases
     movement.cpp
     normalisation.cpp
     properties.cpp
+    races.cpp
     reductions.cpp
     scenarios.cpp
     windows.cpp

@@ -143,6 +143,26 @@ TEST_F(Replay, IsOneGraphLaunchOfEveryStepInOrder) {
   EXPECT_EQ(activity.kernels[2].pointers, probe_pointers(launches[1]));
 }
 
+TEST_F(Replay, SettlesOnlyWhatNoEarlierLaunchWrites) {
+  Rig rig(configuration);
+  Step step = probe_step("u32 settled;");
+  step.parameters.add_settled({.operand = 0});
+  const auto kernel = rig.load({step});
+  std::vector launches(4, rig.bind(*kernel));
+  const runtime::Address written = launches[0].operands[1];
+  launches[1].operands = {{written.allocation, written.offset + Rig::buffer_bytes / 2 - 4},
+                          rig.buffer()};
+  launches[2].operands = {{written.allocation, written.offset + Rig::buffer_bytes / 2},
+                          rig.buffer()};
+  launches[3].operands = {written, launches[0].operands[0]};
+  rig.backend->record(launches)->replay(*rig.queue);
+  rig.backend->launch(*rig.queue, launches[0]);
+
+  std::vector<int> settled;
+  for (const auto& run : rig.finish().kernels) settled.push_back(run.words[scalar_word + 1] != 0);
+  EXPECT_EQ(settled, (std::vector{1, 0, 1, 0, 0}));
+}
+
 TEST_F(Replay, OfNothingDoesNothing) {
   Rig rig(configuration);
   rig.backend->record({})->replay(*rig.queue);

@@ -76,7 +76,9 @@ runtime::Address Rig::buffer(std::int64_t bytes) {
 }
 
 std::unique_ptr<Kernel> Rig::load(std::vector<Step> steps) {
-  return std::make_unique<Kernel>(Plan{.steps = std::move(steps)}, *modules_);
+  return std::make_unique<Kernel>(
+      Plan{.steps = std::move(steps), .extents = {buffer_bytes / 2, buffer_bytes / 2}, .inputs = 1},
+      *modules_);
 }
 
 runtime::Launch Rig::bind(const Kernel& kernel) {

@@ -110,7 +110,8 @@ bool Stage::reports_faults() const {
   });
 }
 
-Kernel::Kernel(Plan plan, Modules& modules) {
+Kernel::Kernel(Plan plan, Modules& modules)
+    : extents(std::move(plan.extents)), inputs(plan.inputs) {
   workspace_bytes = plan.workspace_bytes;
   launches = static_cast<int>(plan.steps.size());
   for (Step& step : plan.steps) {
@@ -135,7 +136,7 @@ void Arguments::fill(std::size_t at, const T& value) {
 }
 
 Arguments::Arguments(const Current& driver, const Stage& stage, const runtime::Launch& launch,
-                     CUdeviceptr fault) {
+                     CUdeviceptr fault, std::span<const int> settled) {
   const auto locate = [&](const Place& place) -> CUdeviceptr {
     if (place.kind == Place::Kind::fault) return fault;
     const bool scratch = place.kind == Place::Kind::workspace;
@@ -145,6 +146,9 @@ Arguments::Arguments(const Current& driver, const Stage& stage, const runtime::L
   const auto padding = std::ranges::copy(parameters.bytes(), image_.begin()).out;
   std::fill_n(padding, parameters.size() - parameters.bytes().size(), std::byte{0});
   for (const auto& [at, place] : parameters.addresses()) fill(at, locate(place));
+  for (const auto& [at, place] : parameters.settled()) {
+    fill(at, std::uint32_t{std::ranges::find(settled, place.operand) != settled.end()});
+  }
   for (const auto& [at, number] : parameters.scalars()) fill(at, launch.scalars[number]);
   for (const auto& [at, map] : parameters.tensor_maps()) {
     fill(at, encode(driver, stage, map, locate(map.place)));

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstddef>
+#include <span>
 #include <vector>
 
 #include "backends/cuda/modules.hpp"
@@ -34,13 +35,17 @@ class Kernel final : public runtime::Kernel {
   Kernel(Plan plan, Modules& modules);
 
   std::vector<Stage> stages;
+  /// As the plan's.
+  std::vector<std::int64_t> extents;
+  std::size_t inputs;
 };
 
 /// A stage's parameters with their holes filled. It lives on the stack: a launch allocates nothing.
 class Arguments {
  public:
+  /// `settled` lists the operands that no kernel still running can write.
   Arguments(const Current& driver, const Stage& stage, const runtime::Launch& launch,
-            CUdeviceptr fault);
+            CUdeviceptr fault, std::span<const int> settled = {});
   Arguments(const Arguments&) = delete;
   Arguments& operator=(const Arguments&) = delete;
 

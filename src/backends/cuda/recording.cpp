@@ -1,13 +1,58 @@
 #include "backends/cuda/recording.hpp"
 
+#include <algorithm>
+
 #include "backends/cuda/queue.hpp"
 
 namespace tenslet::cuda {
 namespace {
 
-const std::vector<Stage>& stages_of(const runtime::Launch& launch) {
-  return static_cast<const Kernel*>(launch.kernel)->stages;
+const Kernel& kernel_of(const runtime::Launch& launch) {
+  return *static_cast<const Kernel*>(launch.kernel);
 }
+
+const std::vector<Stage>& stages_of(const runtime::Launch& launch) {
+  return kernel_of(launch).stages;
+}
+
+/// The memory that a recording's launches have written so far. A replay starts after all earlier
+/// work has ended, so whatever else they read is settled. New addresses alias as the old ones did.
+class Writes {
+ public:
+  void add(const runtime::Launch& launch) {
+    for (std::size_t at = kernel_of(launch).inputs; at < kernel_of(launch).extents.size(); ++at) {
+      ranges_.push_back(range_of(launch, at));
+    }
+  }
+
+  /// The inputs that the launch asks about, and that are settled.
+  std::vector<int> settled_inputs(const runtime::Launch& launch) const {
+    std::vector<int> settled;
+    for (const Stage& stage : stages_of(launch)) {
+      for (const auto& [at, place] : stage.parameters.settled()) {
+        const Range read = range_of(launch, static_cast<std::size_t>(place.operand));
+        const auto meets = [&](Range range) {
+          return range.first < read.last && read.first < range.last;
+        };
+        if (std::ranges::none_of(ranges_, meets)) settled.push_back(place.operand);
+      }
+    }
+    return settled;
+  }
+
+ private:
+  struct Range {
+    CUdeviceptr first;
+    CUdeviceptr last;
+  };
+
+  static Range range_of(const runtime::Launch& launch, std::size_t operand) {
+    const CUdeviceptr first = pointer_to(launch.operands[operand]);
+    return {first, first + kernel_of(launch).extents[operand]};
+  }
+
+  std::vector<Range> ranges_;
+};
 
 CUDA_KERNEL_NODE_PARAMS describe_node(const Stage& stage, Arguments& arguments) {
   return {.func = stage.function,
@@ -47,10 +92,12 @@ Recording::Recording(const std::shared_ptr<const Context>& context,
   const Current driver(*context);
   driver->create_graph(graph_.receive(), 0);
   CUgraphNode previous = nullptr;
+  Writes writes;
   for (const runtime::Launch& launch : launches) {
-    Link link{.launch = launch};
+    writes.add(launch);
+    Link link{.launch = launch, .settled = writes.settled_inputs(launch)};
     for (const Stage& stage : stages_of(launch)) {
-      Arguments arguments(driver, stage, launch, fault_);
+      Arguments arguments(driver, stage, launch, fault_, link.settled);
       const CUDA_KERNEL_NODE_PARAMS description = describe_node(stage, arguments);
       CUgraphNode node = nullptr;
       driver->check(driver->add_node.attempt(&node, graph_.get(), nullptr, 0, &description),
@@ -87,7 +134,7 @@ void Recording::replay(runtime::Queue& queue) {
     if (!link.stale) continue;
     for (std::size_t at = 0; at < link.nodes.size(); ++at) {
       const Stage& stage = stages_of(link.launch)[at];
-      Arguments arguments(driver, stage, link.launch, fault_);
+      Arguments arguments(driver, stage, link.launch, fault_, link.settled);
       const CUDA_KERNEL_NODE_PARAMS description = describe_node(stage, arguments);
       driver->patch_node(executable_.get(), link.nodes[at], &description);
     }

@@ -31,6 +31,7 @@ class Recording final : public runtime::Recording {
   /// A launch, with a node for each of its kernel's stages.
   struct Link {
     runtime::Launch launch;
+    std::vector<int> settled;
     std::vector<CUgraphNode> nodes;
     bool reports_faults = false;
     /// Whether the executable graph has yet to hear of a change.

@@ -51,6 +51,7 @@ void add_attention_gradients(Table& table);
 void add_gradients(Table& table);
 void add_large(Table& table);
 void add_scenarios(Table& table);
+void add_races(Table& table);
 void add_properties(Table& table);
 void add_windows(Table& table);
 void add_fp8(Table& table);

@@ -61,16 +61,6 @@ struct GemmMaps {
       }
     }
 
-    TS_DEVICE void prefetch_b(int step) const {
-      if constexpr (!Config::b_is_patches) {
-        Coordinates at = b_corner(step);
-        for (int panel = 0; panel < TileB::panels; ++panel) {
-          maps.b.prefetch(at);
-          at.at[0] += TileB::panel_columns;
-        }
-      }
-    }
-
    private:
     template <class Tile>
     TS_DEVICE Coordinates corner(const Matrix& matrix, int along, int step) const {

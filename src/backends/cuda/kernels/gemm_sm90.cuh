@@ -50,6 +50,11 @@ struct GemmSm90 {
   static_assert(!has_staged_input || Config::slots == slabs * pieces_across);
   /// A small tile has the registers to load all its epilogue's inputs before it multiplies.
   static constexpr bool loads_ahead = slabs * tile_n <= 64;
+  /// Where the rows of biases and scales would spill, each is loaded one piece before its use.
+  static constexpr bool holds_broadcasts =
+      loads_ahead ||
+      (slabs + Config::promotes) * tile_n / 2 + TileEpilogue::broadcast_registers() + 48 <=
+          (Config::consumer_registers > 0 ? Config::consumer_registers : 168);
 
   // Shared memory: the ring, each warp's slots or the other splits' sums, then the barriers.
   static constexpr int warp_sums_bytes = 16 * tile_n * sizeof(float);
@@ -69,8 +74,8 @@ struct GemmSm90 {
     /// What the copies of one stage bring. Less than its size if a has few rows: the rest of the
     /// tile then holds leftovers, which reach only rows that are never stored.
     u32 stage_bytes;
-    /// How many steps of b the top row of blocks brings into L2 while the last kernel still runs.
-    int prefetch_steps;
+    /// If so, as weights are, the ring is filled with b while the last kernel still runs.
+    u32 b_is_settled;
     GemmSizes sizes;
     GemmOperands<Config> operands;
     EpilogueParameters<Config> epilogue;
@@ -141,19 +146,28 @@ struct GemmSm90 {
     typename Maps::Reader reader{parameters.maps, parameters.operands, parameters.sizes,
                                  place_of(parameters.sizes, tile)};
 
-    const int prefetches = reader.place.row == 0 ? min(parameters.prefetch_steps, steps.count) : 0;
+    const int block = multicast > 1 ? rank() : 0;
+
+    const int early = parameters.b_is_settled ? min(Config::stages, steps.count) : 0;
+    Ring ahead = ring;
 #pragma unroll 1
-    for (int step = steps.first; step < steps.first + prefetches; ++step) reader.prefetch_b(step);
+    for (int step = steps.first; step < steps.first + early; ++step, ahead.advance()) {
+      const Barrier filled = ahead.acquire(parameters.stage_bytes);
+      reader.load_b(ahead.buffer() + TileA::bytes, step, filled, block);
+    }
     await_predecessor();
     release_successor();
-
-    while (true) {
 #pragma unroll 1
-      for (int step = steps.first; step < steps.first + steps.count; ++step) {
+    for (int step = steps.first; step < steps.first + early; ++step, ring.advance()) {
+      reader.load_a(ring.buffer(), step, ring.filled());
+    }
+
+    for (int first = steps.first + early;; first = steps.first) {
+#pragma unroll 1
+      for (int step = first; step < steps.first + steps.count; ++step, ring.advance()) {
         const Barrier filled = ring.acquire(parameters.stage_bytes);
         reader.load_a(ring.buffer(), step, filled);
-        reader.load_b(ring.buffer() + TileA::bytes, step, filled, multicast > 1 ? rank() : 0);
-        ring.advance();
+        reader.load_b(ring.buffer() + TileA::bytes, step, filled, block);
       }
       tile += tile_stride();
       if (tile >= parameters.sizes.tiles) return;
@@ -183,7 +197,7 @@ struct GemmSm90 {
       await_predecessor();
       if constexpr (has_staged_input) load_staged_input(parameters, place, stager, warp);
       if (finishes) {
-        epilogue.load_broadcasts();
+        epilogue.load_broadcasts(0, holds_broadcasts ? Fragment::groups : piece_n / 8);
         if constexpr (loads_ahead) epilogue.load_elements();
       }
 
@@ -333,6 +347,10 @@ struct GemmSm90 {
       if constexpr (!loads_ahead) {
         epilogue.load_elements(first_row, first_row + 2, first_group, first_group + groups);
       }
+      if (!holds_broadcasts && piece + 1 < slabs * pieces_across) {
+        const int next = (piece + 1) % pieces_across * groups;
+        epilogue.load_broadcasts(next, next + groups);
+      }
       typename WarpStager::Piece staged_input;
       if constexpr (has_staged_input) stager.read(staged_input);
 
@@ -354,12 +372,11 @@ struct GemmSm90 {
           typename WarpStager::Piece packed;
 #pragma unroll
           for (int pair = 0; pair < 2 * groups; ++pair) {
-            const Word* values = results[pair][output];
-            packed[pair] = pack_pair<typename Output::Element>(__uint_as_float(values[0]),
-                                                               __uint_as_float(values[1]));
+            packed[pair] = pack_words<typename Output::Element>(results[pair][output]);
           }
           const Matrix& matrix = parameters.epilogue.operands[Config::Inputs::size + output];
-          stager.store(packed, parameters.staged[staged++], piece_corner(matrix, place, piece));
+          stager.template store<typename Output::Element>(packed, parameters.staged[staged++],
+                                                          piece_corner(matrix, place, piece));
           // The copy engine stores whole runs of 16 bytes, so its map stops at the last of those.
           const int n = parameters.sizes.n;
           if (Config::has_tail && place.column + 8 * (first_group + groups) > n) {

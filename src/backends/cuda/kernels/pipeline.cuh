@@ -126,6 +126,9 @@ class Pipeline {
     return full(stage_);
   }
 
+  /// The barrier that `acquire` gave for the buffer.
+  TS_DEVICE Barrier filled() const { return full(stage_); }
+
   /// Waits until the buffer is filled.
   TS_DEVICE void wait() const { full(stage_).wait(parity_); }
 

@@ -37,10 +37,6 @@ struct alignas(64) TensorMap {
     asm volatile("prefetch.tensormap [%0];" ::"l"(this) : "memory");
   }
 
-  /// Brings a box into L2. It reads nothing into the block, so it may precede `await_predecessor`.
-  TS_DEVICE void prefetch(const Coordinates& corner) const {
-      TS_TENSOR_COPY("cp.async.bulk.prefetch.tensor", ".L2.global [%5, ", "];", "l"(this))}
-
   TS_DEVICE void load(u32 to, const Coordinates& corner, Barrier done) const {
       TS_TENSOR_COPY("cp.async.bulk.tensor",
                      ".shared::cluster.global.mbarrier::complete_tx::bytes [%5], [%6, ", "], [%7];",
@@ -107,8 +103,9 @@ TS_DEVICE void load_tile(u32 to, const TensorMap<rank>& map, Coordinates corner,
   }
 }
 
-/// Moves pieces of 16 rows of halves between one warp's TensorCoreFragment and global memory,
-/// through a ring of slots that is the warp's own. So no warp ever waits for another.
+/// Moves pieces of 16 rows of halves, or on the way out of FP8, between one warp's
+/// TensorCoreFragment and global memory, through a ring of slots that is the warp's own. So no warp
+/// ever waits for another.
 template <int columns, int slots>
 class Stager {
  public:
@@ -130,17 +127,14 @@ class Stager {
     for (int part = 0; part < columns / 16; ++part) load_matrices(&piece[4 * part], address(part));
   }
 
-  template <int rank>
+  template <class T = f16, int rank>
   TS_DEVICE void store(const Piece& piece, const TensorMap<rank>& map, const Coordinates& corner) {
     wait_for_stores<slots - 1>();
     __syncwarp();
-#pragma unroll
-    for (int part = 0; part < columns / 16; ++part) {
-      const u32* from = &piece[4 * part];
-      asm volatile(
-          "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address(part)),
-          "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
-          : "memory");
+    if constexpr (is_fp8<T>) {
+      write_bytes<T>(piece);
+    } else {
+      write_halves(piece);
     }
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     __syncwarp();
@@ -151,6 +145,30 @@ class Stager {
  private:
   TS_DEVICE u32 address(int part) const {
     return slot_address(next_) + Slot::moved(lane_offset_, 0, 16 * part);
+  }
+
+  TS_DEVICE void write_halves(const Piece& piece) const {
+#pragma unroll
+    for (int part = 0; part < columns / 16; ++part) {
+      const u32* from = &piece[4 * part];
+      asm volatile(
+          "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address(part)),
+          "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
+          : "memory");
+    }
+  }
+
+  /// Fills the first half of the slot, a pair at a time.
+  template <class T>
+  TS_DEVICE void write_bytes(const Piece& piece) const {
+    using Bytes = SharedTile<T, 16, columns>;
+    const u32 first = Bytes::offset(lane_index() / 4, lane_index() % 4 * 2);
+#pragma unroll
+    for (int pair = 0; pair < columns / 4; ++pair) {
+      const u32 to = slot_address(next_) + Bytes::moved(first, pair % 2 * 8, pair / 2 * 8);
+      asm volatile("st.shared.b16 [%0], %1;" ::"r"(to), "h"(static_cast<u16>(piece[pair]))
+                   : "memory");
+    }
   }
 
   u32 base_;

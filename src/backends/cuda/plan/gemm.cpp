@@ -1,6 +1,7 @@
 #include "backends/cuda/plan/gemm.hpp"
 
 #include <cmath>
+#include <utility>
 
 #include "backends/cuda/plan/print.hpp"
 #include "base/arithmetic.hpp"
@@ -50,6 +51,12 @@ std::int64_t Gemm::tiles(int tile_m, int tile_n) const {
 std::int64_t Gemm::steps(int tile_k) const {
   const std::int64_t taps = patches && patches->weights ? patches->taps[0] * patches->taps[1] : 1;
   return taps * ceil_div(ceil_div(k(), tile_k), splits);
+}
+
+Gemm flipped(Gemm gemm) {
+  std::swap(gemm.a, gemm.b);
+  for (View& view : gemm.operands) view = transposed(view);
+  return gemm;
 }
 
 bool is_k_major(const View& operand) {

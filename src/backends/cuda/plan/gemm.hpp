@@ -42,6 +42,9 @@ struct Gemm {
   std::span<const View> outputs() const { return std::span(operands).subspan(input_count); }
 };
 
+/// The same product of two matrices, transposed.
+Gemm flipped(Gemm gemm);
+
 /// Whether an operand, [batch..., m or n, k], is best read along k.
 bool is_k_major(const View& operand);
 

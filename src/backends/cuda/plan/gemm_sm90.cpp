@@ -34,7 +34,11 @@ Layout layout_of(const Gemm& gemm, const Sm90Tile& tile, const Target& target) {
   // From a narrow tile, stores straight from the registers are done sooner.
   if (tile.splits == 1 && tile.n > 32) {
     for (std::size_t at = gemm.input_count; at < gemm.operands.size(); ++at) {
-      if (can_be_staged(gemm.operands[at])) layout.staged |= 1U << at;
+      const View& output = gemm.operands[at];
+      const bool in_whole_runs = size_of(output.dtype) == 1 && output.dtype != bool_ &&
+                                 layout.piece_n >= 32 && gemm.n() % 16 == 0 &&
+                                 has_aligned_rows(output);
+      if (can_be_staged(output) || in_whole_runs) layout.staged |= 1U << at;
     }
   }
   if (std::has_single_bit(layout.staged)) {
@@ -61,11 +65,19 @@ Layout layout_of(const Gemm& gemm, const Sm90Tile& tile, const Target& target) {
   return layout;
 }
 
+/// Panels narrower than 128 bytes are slow to fetch when many blocks want the same ones: a weight's
+/// gradient of 3072 x 768 takes 65 us, and 54 us transposed. After a long k, it matters little that
+/// the result is then stored down its columns.
+bool is_better_flipped(const Gemm& gemm, const Sm90Tile& tile) {
+  return !gemm.patches && !is_k_major(gemm.b) && tile.n % 64 != 0 && gemm.m() >= 2 * gemm.n() &&
+         gemm.steps(sm90_step_depth(gemm)) >= 64;
+}
+
 std::string name_of(const Gemm& gemm, const Sm90Tile& tile) {
   return fmt::format("{}_sm90_{}x{}{}{}{}{}", gemm_kind(gemm), tile.m, tile.n,
-                     tile.in_turns         ? "_turns"
-                     : tile.consumers == 2 ? "_shared"
-                                           : "",
+                     tile.in_turns        ? "_turns"
+                     : tile.consumers > 1 ? "_shared"
+                                          : "",
                      tile.pair ? "_pair" : "",
                      tile.splits > 1 ? fmt::format("_split{}", tile.splits) : "",
                      tile.resident > 1 ? "_lean" : "");
@@ -105,6 +117,7 @@ void add_gemm_sm90(const Gemm& gemm, const Planning& planning) {
   const Sm90Tile tile = choose(candidates, planning, [&](const Sm90Tile& candidate) {
     return estimated_time(gemm, candidate, layout_of(gemm, candidate, target).stages, target);
   });
+  if (is_better_flipped(gemm, tile)) return add_gemm_sm90(flipped(gemm), planning);
   const Layout layout = layout_of(gemm, tile, target);
 
   const Roles roles{tile.consumers, tile.resident};
@@ -157,7 +170,7 @@ void add_gemm_sm90(const Gemm& gemm, const Planning& planning) {
   }
   if (layout.staged == 0) parameters.add(std::array<std::byte, tensor_map_bytes>{});
   parameters.add((loaded_rows(gemm, tile) + tile.n) * sm90_step_bytes);
-  parameters.add(tile.resident > 1 ? layout.stages : 0);
+  parameters.add_settled(gemm.b.place);
   add_problem(parameters, gemm, {multicast * tile.m, tile.n, sm90_step_depth(gemm)}, clusters,
               target);
   planning.plan.steps.push_back(std::move(step));

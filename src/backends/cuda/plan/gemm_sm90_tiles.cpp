@@ -7,52 +7,75 @@
 namespace tenslet::cuda {
 namespace {
 
-constexpr std::array<Sm90Tile, 18> all_tiles{{
+constexpr auto all_tiles = std::to_array<Sm90Tile>({
     {.m = 256, .n = 128, .consumers = 2, .pair = true, .only_to_promote = true},
     {.m = 256, .n = 128, .consumers = 2, .only_to_promote = true},
     {.m = 128, .n = 192, .consumers = 2, .pair = true, .only_to_promote = true},
     {.m = 128, .n = 128, .consumers = 2, .only_to_promote = true},
-    {.m = 128, .n = 64, .consumers = 2, .in_turns = true},
     {.m = 128, .n = 256, .consumers = 2, .pair = true},
+    {.m = 192, .n = 128, .consumers = 3},
     {.m = 128, .n = 192, .consumers = 2},
+    {.m = 192, .n = 96, .consumers = 3, .pair = true},
     {.m = 128, .n = 128, .consumers = 2, .in_turns = true},
+    {.m = 128, .n = 128, .consumers = 2, .in_turns = true, .pair = true},
     {.m = 128, .n = 96, .consumers = 2, .in_turns = true},
+    {.m = 128, .n = 64, .consumers = 2, .in_turns = true},
     {.m = 64, .n = 192, .consumers = 2, .in_turns = true},
     {.m = 64, .n = 128, .consumers = 2, .in_turns = true},
     {.m = 64, .n = 64},
+
     {.m = 64, .n = 96, .resident = 2},
     {.m = 64, .n = 64, .resident = 2},
     {.m = 64, .n = 48, .resident = 2},
     {.m = 64, .n = 16, .resident = 2},
     {.m = 64, .n = 32, .splits = 2, .resident = 2},
     {.m = 64, .n = 32, .splits = 4, .resident = 2},
-}};
+});
 
-// Nanoseconds, fitted to tenslet_sweep's times for 57 problems on an H200.
+// Nanoseconds, fitted so that the choice is good over tenslet_sweep's times for 219 problems, on an
+// H100 and an H200. The chosen tile is 2.6% slower than the best, as a geometric mean.
 /// The tensor cores, for one step of one element of a tile.
-constexpr double multiply_time = 0.018;
-/// What the multiplies lose to each row that a step fetches.
-constexpr double row_time = 0.11;
-/// No step is quicker, however small its tile.
-constexpr double least_step_time = 110;
-/// The copy engine, for one pixel of patches.
+constexpr double multiply_time = 0.0165;
+/// What the multiplies lose to each row of a stage, and to promoting a step's sums.
+constexpr double row_time = 0.065;
+constexpr double promotion_time = 67;
+/// No step is quicker, however small its tile: its barriers and multiplies wait for one another.
+constexpr double least_step_time = 103;
+/// The copy engine, for one line of L2 and for one pixel of patches.
+constexpr double line_time = 0.455;
 constexpr double pixel_time = 2.3;
+/// The lines that a row costs if it does not start on one.
+constexpr double straddle = 1.56;
 /// From asking for a stage to having it, out of DRAM.
-constexpr double fetch_time = 780;
+constexpr double fetch_time = 724;
 /// The epilogue, for one element of a tile, and each instruction's share on top of that.
-constexpr double store_time = 0.038;
-constexpr double instruction_share = 0.11;
+constexpr double store_time = 0.051;
+constexpr double instruction_share = 0.186;
 /// For each tile that a block takes.
-constexpr double tile_time = 80;
-constexpr double cluster_time = 650;
+constexpr double tile_time = 246;
+constexpr double split_time = 415;
+/// Once for a kernel: a pair's meeting, and the last epilogue of warpgroups that share tiles.
+constexpr double pair_time = 617;
+constexpr double sharing_time = 850;
 /// The setting up that a block cannot hide, if it leaves no room for the next kernel's.
-constexpr double setup_time = 300;
+constexpr double setup_time = 104;
 /// Bytes a nanosecond, to all the multiprocessors together.
-constexpr double l2_rate = 16000;
+constexpr double l2_rate = 13400;
 
 /// Like a maximum, but limits that are close to one another add up a little, as they do on a card.
-double soft_maximum(double a, double b, double c) {
-  return std::pow(std::pow(a, 6) + std::pow(b, 6) + std::pow(c, 6), 1.0 / 6);
+double soft_maximum(std::initializer_list<double> limits) {
+  double sum = 0;
+  for (const double limit : limits) sum += std::pow(limit, 6);
+  return std::pow(sum, 1.0 / 6);
+}
+
+/// How many lines of L2 one step of `extent` rows or columns of an operand asks for.
+double lines_of(const View& operand, int extent, bool is_patches) {
+  if (is_patches) return extent;
+  const View stored = as_stored(operand);
+  const auto pitch = stored.strides[-2] * static_cast<std::int64_t>(size_of(stored.dtype));
+  const int panels = is_k_major(operand) ? 1 : 128 / panel_bytes(std::int64_t{2} * extent);
+  return extent * panels * (pitch % 128 == 0 ? 1 : straddle);
 }
 
 /// Roughly how many instructions the epilogue takes for each element.
@@ -75,9 +98,13 @@ bool suits(const Gemm& gemm, const Sm90Tile& tile, const Target& target) {
     return false;
   }
   if (tile.pair && (gemm.m() <= tile.m || gemm.patches)) return false;
+
+  // Warpgroups in turns gain from a pair where many short tiles read b, and lose where a is long.
+  if (tile.pair && tile.in_turns && (gemm.n() < 1024 || steps_of(gemm) > 16)) return false;
   if (gemm.b_is_patches() && tile.n % Patches::panel != 0) return false;
   // Promoting takes a slab's registers over again, and a second warpgroup to multiply meanwhile.
-  if (promotes_sums(gemm)) return !tile.in_turns && (tile.slabs() + 1) * tile.n <= 384;
+  if (promotes_sums(gemm))
+    return !tile.in_turns && (tile.slabs() + 1) * tile.n <= (tile.consumers == 3 ? 256 : 384);
   return !tile.only_to_promote;
 }
 
@@ -110,23 +137,28 @@ double estimated_time(const Gemm& gemm, const Sm90Tile& tile, int stages, const 
   const double together = std::min<double>(rounds, tile.resident);
 
   const int elements = tile.m * tile.n;
-  const int rows = loaded_rows(gemm, tile) + tile.n / multicast;
+  const double lines = lines_of(gemm.a, loaded_rows(gemm, tile), gemm.a_is_patches()) +
+                       lines_of(gemm.b, tile.n, gemm.b_is_patches()) / multicast;
   const int pixels = gemm.a_is_patches()   ? loaded_rows(gemm, tile)
                      : gemm.b_is_patches() ? tile.n
                                            : 0;
+
+  const double multiplies = elements * multiply_time + (tile.m + tile.n) * row_time +
+                            (promotes_sums(gemm) ? promotion_time : 0);
   const double step =
-      soft_maximum(std::max(elements * multiply_time + rows * row_time, pixels * pixel_time),
-                   busy * rows * sm90_step_bytes / l2_rate,
-                   std::max(least_step_time, fetch_time / (stages - 1)) / together);
+      soft_maximum({std::max(multiplies, pixels * pixel_time), lines * line_time,
+                    busy * lines * sm90_step_bytes / l2_rate,
+                    std::max(least_step_time, fetch_time / (stages - 1)) / together});
   const double loop = static_cast<double>(ceil_div(steps_of(gemm), tile.splits)) * step;
-  const double share = instruction_share / (tile.in_turns ? 1 : tile.consumers);
+  const bool shares = tile.consumers > 1 && !tile.in_turns;
+  const double share = instruction_share / (shares ? 2 : 1);
   const double epilogue = elements * store_time * (1 + share * instructions_of(*gemm.epilogue));
 
   const double work = tile.in_turns
                           ? loop + epilogue + (rounds - 1) * std::max(loop, (loop + epilogue) / 2)
                           : rounds * loop + std::ceil(rounds / together) * epilogue;
-  const double clusters = tile.splits > 1 ? rounds : tile.pair ? 1 : 0;
-  return work + rounds * tile_time + clusters * cluster_time +
+  return work + rounds * (tile_time + (tile.splits > 1 ? split_time : 0)) +
+         (tile.pair ? pair_time : 0) + (shares ? sharing_time : 0) +
          (tile.resident == 1 ? setup_time : 0);
 }
 

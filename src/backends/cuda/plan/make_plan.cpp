@@ -16,7 +16,8 @@ constexpr std::size_t max_joined_sums = 2;
 
 Plan make_plan(const ir::Problem& problem, const Target& target, int choice) {
   const std::vector<View> views = views_of(problem);
-  Plan plan;
+  Plan plan{.inputs = problem.inputs.size()};
+  for (const View& view : views) plan.extents.push_back(view.extent_bytes());
   const Planning planning{.target = target,
                           .plan = plan,
                           .inputs = std::span(views).first(problem.inputs.size()),

@@ -14,13 +14,6 @@ constexpr int smallest_tile = 4;
 /// Up to this many rows, a product costs no more than reading b.
 constexpr std::int64_t few_rows = 8;
 
-/// The same product, transposed.
-Gemm flipped(Gemm gemm) {
-  std::swap(gemm.a, gemm.b);
-  for (View& view : gemm.operands) view = transposed(view);
-  return gemm;
-}
-
 /// Keeps [first, last) of one axis of the result.
 Gemm part_of(Gemm gemm, int axis, std::int64_t first, std::int64_t last) {
   const int rows = gemm.batch_rank();
@@ -114,6 +107,7 @@ void add_kernel(Gemm gemm, const Settings& settings, const Planning& planning) {
   // Every tile kernel writes best along n.
   const View& output = gemm.operands.back();
   if (gemm.m() > 1 && gemm.n() > 1 && output.strides[-2] < output.strides[-1]) gemm = flipped(gemm);
+
   const bool splits = is_worth_splitting(gemm, path, planning.target);
   if (path != KernelPath::simt) {
     gemm.a = fitted_to_tensor_cores(gemm.a, planning);

@@ -38,6 +38,11 @@ void Parameters::add_tensor_map(const TensorMap& map) {
   tensor_maps_.push_back({append(nullptr, tensor_map_bytes, tensor_map_alignment), map});
 }
 
+void Parameters::add_settled(const Place& place) {
+  const std::size_t at = append(nullptr, sizeof(std::uint32_t), alignof(std::uint32_t));
+  if (place.kind == Place::Kind::operand) settled_.push_back({at, place});
+}
+
 void Parameters::add_scalar(int number) {
   scalars_.push_back({append(nullptr, sizeof(ir::Word), alignof(ir::Word)), number});
 }

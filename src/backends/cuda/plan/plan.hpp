@@ -94,6 +94,9 @@ class Parameters {
   }
   void add_address(const Place& place);
   void add_tensor_map(const TensorMap& map);
+  /// Adds a `u32` that says whether the place is settled: no kernel that may still be running
+  /// writes it. A kernel may then read it before `await_predecessor`.
+  void add_settled(const Place& place);
   /// Adds the launch's scalar of that number, as a `Word`.
   void add_scalar(int number);
   /// Adds a `Scalars<count>` of kernels/common.cuh, holding the launch's first scalars.
@@ -106,6 +109,7 @@ class Parameters {
   const std::vector<std::byte>& bytes() const { return bytes_; }
   const std::vector<Hole<Place>>& addresses() const { return addresses_; }
   const std::vector<Hole<TensorMap>>& tensor_maps() const { return tensor_maps_; }
+  const std::vector<Hole<Place>>& settled() const { return settled_; }
   const std::vector<Hole<int>>& scalars() const { return scalars_; }
 
  private:
@@ -115,6 +119,7 @@ class Parameters {
   std::size_t alignment_ = 1;
   std::vector<Hole<Place>> addresses_;
   std::vector<Hole<TensorMap>> tensor_maps_;
+  std::vector<Hole<Place>> settled_;
   std::vector<Hole<int>> scalars_;
 };
 
@@ -123,7 +128,7 @@ void add_divisor(Parameters& parameters, std::int64_t value, bool wide = false);
 
 /// One kernel launch. A kernel is a struct in kernels/ with a `Parameters` type and a static `run`.
 /// On sm_90 and later it may start before its predecessor has finished, so every thread calls
-/// `await_predecessor` before it touches global memory.
+/// `await_predecessor` before it touches global memory that is not settled.
 struct Step {
   /// The entry point's name, as profilers show it.
   std::string name;
@@ -152,6 +157,9 @@ struct Plan {
   std::int64_t workspace_bytes = 0;
   /// How many kernels there were to choose from.
   int choices = 1;
+  /// The bytes that each operand spans. The first `inputs` of them are only read.
+  std::vector<std::int64_t> extents;
+  std::size_t inputs = 0;
 
   /// Reserves scratch memory for a view with these strides.
   View scratch(DType dtype, const Shape& shape, const Strides& strides);
