@@ -66,6 +66,7 @@ if(TARGET tenslet_hub)
   nanobind_add_stub(_models_stubs MODULE tenslet._models
     OUTPUT ${package}/_models.pyi
     PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR}
+    PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/stubs.txt
     DEPENDS _core _models)
   add_dependencies(tenslet_python _models_stubs)
 endif()
