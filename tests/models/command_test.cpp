@@ -1,6 +1,9 @@
 // The tenslet command, run as a user runs it.
 #include <nlohmann/json.hpp>
 
+#include <cmath>
+#include <numeric>
+
 #include <tenslet/models/embedder.hpp>
 
 #include "models/mock_hub.hpp"
@@ -154,6 +157,19 @@ TEST_F(Command, NotesTruncation) {
   const Outcome outcome = embed({"--json", "-f", "-"}, "cat\n\n" + std::string(50, '!'));
   EXPECT_EQ(embeddings_in(outcome).size(), 2 * tiny_width);
   EXPECT_TRUE(contains(outcome.err, "1 text truncated to the model's limit of 40 tokens: line 3"));
+}
+
+TEST_F(Command, EmbedsInFp8) {
+  const auto exact = expected({"cat"});
+  const auto rounded = embeddings_in(embed({"cat", "--json", "--dtype", "fp8"}));
+  ASSERT_EQ(rounded.size(), exact.size());
+  EXPECT_NE(rounded, exact);
+  const auto dot = [](const auto& a, const auto& b) {
+    return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+  };
+  EXPECT_GT(dot(rounded, exact) / std::sqrt(dot(rounded, rounded) * dot(exact, exact)), 0.99);
+  expect_failure(run({"finetune", "--dtype", "fp8"}), 2,
+                 "finetune: --dtype takes f32, f16 or bf16");
 }
 
 TEST_F(Command, OverflowIsAnError) {

@@ -149,7 +149,7 @@ def test_bad_arguments(cpu):
         (lambda: ts.dequantize(ts.Quantized(x, rows.scale)), "must be FP8"),
         (lambda: ts.dequantize(ts.Quantized(rows.data, ts.ones((), ts.float16))), "be float32"),
         (lambda: ts.scaled_linear(rows, columns), "varies along the axis that is summed"),
-        (lambda: ts.scaled_matmul(rows, rows), "8 columns"),
+        (lambda: ts.scaled_matmul(rows, columns), "8 columns"),
         (lambda: ts.scaled_linear(rows, rows, dtype=ts.int32), "a float or FP8"),
         (lambda: rows.data + 1, "cast it"),
     ]:
