@@ -27,6 +27,7 @@ PUBLIC_HEADERS = {
     "compile": "tensor",
     "convolution": "ops",
     "convolution_layers": "nn",
+    "quantize": "ops",
     "device": "base",
     "dtype": "base",
     "error": "base",

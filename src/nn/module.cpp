@@ -8,9 +8,8 @@
 #include <tenslet/nn.hpp>
 
 #include "base/check.hpp"
-#include "graph/trace.hpp"
+#include "nn/members.hpp"
 #include "nn/projection.hpp"
-#include "tensor/journal.hpp"
 #include "tensor/state.hpp"
 
 namespace tenslet::nn {
@@ -21,12 +20,6 @@ const runtime::Storage* storage_of(const Tensor& tensor) { return view_of(tensor
 bool same_view(const Tensor& a, const Tensor& b) {
   return storage_of(a) == storage_of(b) && view_of(a).offset == view_of(b).offset &&
          view_of(a).layout == view_of(b).layout;
-}
-
-/// For two views of one storage.
-bool share_elements(const Tensor& a, const Tensor& b) {
-  return runtime::overlap(view_of(a).layout, view_of(b).layout,
-                          view_of(b).offset - view_of(a).offset) != runtime::Overlap::none;
 }
 
 /// The tensor that receives a parameter's gradient: itself, unless it is a view of another.
@@ -156,76 +149,46 @@ void require_match(const NamedTensors& parameters, const NamedTensors& values) {
 
 }  // namespace
 
-struct Module::Members {
-  struct Entry {
-    std::string name;
-    std::variant<Tensor, Module> value;
-    /// Of a child: the same handle, with its derived type.
-    std::shared_ptr<Module> whole{};
-    bool is_buffer = false;
-    /// Of the weight of one.
-    std::shared_ptr<Projection::State> projection{};
-  };
-  std::vector<Entry> entries;
-  Mode is_training{true};
+void Module::Members::require_free(std::string_view operation, const std::string& name) const {
+  require(("." + name + ".").find("..") == std::string::npos,
+          "{}: a name cannot be empty or have an empty part, but got '{}'", operation, name);
+  for (const Entry& entry : entries) {
+    require(!is_within(name, entry.name) && !is_within(entry.name, name),
+            "{}: the name '{}' is taken by '{}'", operation, name, entry.name);
+  }
+}
 
-  void require_free(std::string_view operation, const std::string& name) const {
-    require(("." + name + ".").find("..") == std::string::npos,
-            "{}: a name cannot be empty or have an empty part, but got '{}'", operation, name);
-    for (const Entry& entry : entries) {
-      require(!is_within(name, entry.name) && !is_within(entry.name, name),
-              "{}: the name '{}' is taken by '{}'", operation, name, entry.name);
+void Module::Members::add(Entry added) {
+  entries.push_back(std::move(added));
+  tie_equal_views(handles());
+}
+
+bool Module::Members::contains(const Members& other) const {
+  return this == &other || std::ranges::any_of(entries, [&](const Entry& entry) {
+           const Module* child = std::get_if<Module>(&entry.value);
+           return child && child->members_->contains(other);
+         });
+}
+
+void Module::Members::collect(std::vector<Members*>& found) {
+  if (std::ranges::find(found, this) != found.end()) return;
+  found.push_back(this);
+  for (Entry& entry : entries) {
+    if (Module* child = std::get_if<Module>(&entry.value)) child->members_->collect(found);
+  }
+}
+
+std::vector<Tensor> Module::Members::handles(bool with_buffers) const {
+  std::set<const detail::TensorState*> seen;
+  std::vector<Tensor> found;
+  walk([&](const std::string&, const Tensor& parameter, bool is_buffer) {
+    if (is_buffer && !with_buffers) return;
+    for (const Tensor& handle : {owner_of(parameter), parameter}) {
+      if (seen.insert(&handle.state()).second) found.push_back(handle);
     }
-  }
-
-  void add(Entry added) {
-    entries.push_back(std::move(added));
-    tie_equal_views(handles());
-  }
-
-  bool contains(const Members& other) const {
-    return this == &other || std::ranges::any_of(entries, [&](const Entry& entry) {
-             const Module* child = std::get_if<Module>(&entry.value);
-             return child && child->members_->contains(other);
-           });
-  }
-
-  /// Calls visit(name, tensor, is_buffer) under every name in the tree, in the order of
-  /// registration.
-  template <class Visit>
-  void walk(const Visit& visit, const std::string& prefix = "") const {
-    for (const Entry& entry : entries) {
-      if (const Tensor* parameter = std::get_if<Tensor>(&entry.value)) {
-        visit(prefix + entry.name, *parameter, entry.is_buffer);
-      } else {
-        std::get<Module>(entry.value).members_->walk(visit, prefix + entry.name + ".");
-      }
-    }
-  }
-
-  /// Each module of the tree once.
-  void collect(std::vector<Members*>& found) {
-    if (std::ranges::find(found, this) != found.end()) return;
-    found.push_back(this);
-    for (Entry& entry : entries) {
-      if (Module* child = std::get_if<Module>(&entry.value)) child->members_->collect(found);
-    }
-  }
-
-  /// Each handle once, and the leaves that any of them are views of. Several of them may view the
-  /// same elements.
-  std::vector<Tensor> handles(bool with_buffers = false) const {
-    std::set<const detail::TensorState*> seen;
-    std::vector<Tensor> found;
-    walk([&](const std::string&, const Tensor& parameter, bool is_buffer) {
-      if (is_buffer && !with_buffers) return;
-      for (const Tensor& handle : {owner_of(parameter), parameter}) {
-        if (seen.insert(&handle.state()).second) found.push_back(handle);
-      }
-    });
-    return found;
-  }
-};
+  });
+  return found;
+}
 
 Module::Module() : members_(std::make_shared<Members>()) {}
 
@@ -344,56 +307,6 @@ Module& Module::to(Device device) {
   std::vector<Tensor> handles = members_->handles(true);
   std::erase_if(handles, [&](const Tensor& parameter) { return parameter.device() == device; });
   convert(handles, device);
-  return *this;
-}
-
-Module& Module::to_fp8() {
-  require<UnsupportedError>(graph::Trace::current() == nullptr,
-                            "to_fp8: a compiled function cannot convert a module; do it outside");
-  const NoGradScope no_grad;
-  std::vector<Members*> tree;
-  members_->collect(tree);
-  std::map<const runtime::Storage*, std::vector<Tensor>> by_storage;
-  for (const Members* owner : tree) {
-    for (const Members::Entry& entry : owner->entries) {
-      const Tensor* tensor = std::get_if<Tensor>(&entry.value);
-      if (tensor != nullptr) by_storage[storage_of(*tensor)].push_back(*tensor);
-    }
-  }
-  const auto is_tied = [&](const Tensor& weight) {
-    const auto meets = [&](const Tensor& other) { return share_elements(weight, other); };
-    return std::ranges::count_if(by_storage[storage_of(weight)], meets) > 1;
-  };
-
-  // Everything that can fail comes before the first change.
-  struct Change {
-    Members* owner;
-    std::size_t place;
-    std::string prefix;
-    Projection::State::Fp8 tensors;
-  };
-  std::vector<Change> changes;
-  for (Members* owner : tree) {
-    for (std::size_t place = 0; place < owner->entries.size(); ++place) {
-      const Members::Entry& entry = owner->entries[place];
-      const Projection::State* layer = entry.projection.get();
-      if (layer == nullptr || !is_float(layer->weight.dtype()) || is_tied(layer->weight)) continue;
-      const std::string prefix = entry.name.substr(0, entry.name.rfind("weight"));
-      owner->require_free("to_fp8", prefix + "weight_scale");
-      if (layer->source) owner->require_free("to_fp8", prefix + "input_scale");
-      changes.push_back({owner, place, prefix, layer->prepare_fp8()});
-    }
-  }
-  for (const auto& [owner, place, prefix, tensors] : changes) {
-    Members::Entry& entry = owner->entries[place];
-    entry.projection->adopt(tensors);
-    entry.value = tensors.weight.data;
-    entry.is_buffer = true;
-    owner->entries.push_back({prefix + "weight_scale", tensors.weight.scale, nullptr, true});
-    if (tensors.input_scale.defined()) {
-      owner->entries.push_back({prefix + "input_scale", tensors.input_scale, nullptr, true});
-    }
-  }
   return *this;
 }
 
