@@ -187,6 +187,19 @@ def test_a_converted_block_stays_near_its_floats(device, norm_first):
         assert 1e-3 < distance(got.numpy(), want) < 2e-2
 
 
+def test_a_converted_gpt2_decodes_near_its_floats(device):
+    ts.manual_seed(0)
+    config = ts.models.Gpt2Config(vocabulary=300, positions=40, width=64, layers=2, heads=2)
+    model, tokens = ts.models.Gpt2(config).eval(), [5, 9, 200, 31]
+    want = model(ts.tensor([tokens])).numpy()[0]
+    weights = model.to_fp8().state_dict()
+    assert weights["h.0.mlp.c_fc.weight"].dtype == ts.float8_e4m3
+    assert weights["wte.weight"].dtype == ts.float32
+    decoder = ts.models.Gpt2.Decoder(model)
+    got = np.stack([decoder.feed(tokens[:3]).numpy(), decoder.feed(tokens[3:]).numpy()])
+    assert 1e-3 < distance(got, want[2:]) < 2**-4
+
+
 def test_a_converted_module_is_saved_and_loaded(device, tmp_path):
     def make():
         return ts.nn.Sequential(ts.nn.EncoderBlock(32, 2, 64), ts.nn.Linear(32, 5, bias=False))

@@ -26,6 +26,12 @@ def test_embeddings(expected, device):
         model.embed(["word " * 300])
 
 
+def test_embeddings_in_fp8(expected, device):
+    model = ts.models.load(MINILM, dtype=ts.float8_e4m3, device=device)
+    cosines = torch.cosine_similarity(to_torch(model.embed(TEXTS)), expected)
+    assert cosines.min() > 0.99 and cosines.max() < 0.9999
+
+
 def test_a_folder_without_a_model_is_a_file_error(tmp_path, cpu):
     with pytest.raises(ts.FileError, match=tmp_path.name):
         ts.models.load(tmp_path)
