@@ -30,6 +30,7 @@ struct GemmSm90 {
   static constexpr int cluster = multicast * splits;
   static constexpr int turns = Config::in_turns ? consumers : 1;
   static constexpr int sharers = consumers / turns;
+  static constexpr bool promotes = is_fp8<typename Config::ElementA>;
   static constexpr int slabs = tile_m / 64 / sharers;
   static constexpr int consumer_warps = consumers * warpgroup_warps;
   static_assert(splits == 1 || (consumers == 1 && slabs == 1 && multicast == 1));
@@ -52,9 +53,8 @@ struct GemmSm90 {
   static constexpr bool loads_ahead = slabs * tile_n <= 64;
   /// Where the rows of biases and scales would spill, each is loaded one piece before its use.
   static constexpr bool holds_broadcasts =
-      loads_ahead ||
-      (slabs + Config::promotes) * tile_n / 2 + TileEpilogue::broadcast_registers() + 48 <=
-          (Config::consumer_registers > 0 ? Config::consumer_registers : 168);
+      loads_ahead || (slabs + promotes) * tile_n / 2 + TileEpilogue::broadcast_registers() + 48 <=
+                         (Config::consumer_registers > 0 ? Config::consumer_registers : 168);
 
   // Shared memory: the ring, each warp's slots or the other splits' sums, then the barriers.
   static constexpr int warp_sums_bytes = 16 * tile_n * sizeof(float);
@@ -196,17 +196,20 @@ struct GemmSm90 {
                              place.column + Fragment::first_column(), place.batch});
       await_predecessor();
       if constexpr (has_staged_input) load_staged_input(parameters, place, stager, warp);
-      if (finishes) {
-        epilogue.load_broadcasts(0, holds_broadcasts ? Fragment::groups : piece_n / 8);
+      if (finishes && holds_broadcasts) {
+        epilogue.load_broadcasts();
         if constexpr (loads_ahead) epilogue.load_elements();
       }
 
       Sums sums;
-      if constexpr (Config::promotes) {
+      if constexpr (promotes) {
+        tensor_cores.take();
         multiply_and_promote(sums, ring, first_slab_row, steps);
+        tensor_cores.pass();
       } else {
         multiply(sums, ring, tensor_cores, first_slab_row, steps);
       }
+      if constexpr (!holds_broadcasts) epilogue.load_broadcasts(0, piece_n / 8);
       if constexpr (turns > 1) ring.skip((turns - 1) * steps);
       if constexpr (splits > 1) combine_splits(sums[0], warp);
       if constexpr (has_staged_input) warp_barrier(warp).wait(parity);
@@ -247,11 +250,11 @@ struct GemmSm90 {
     for (int slab = 0; slab < slabs; ++slab) pin(sums[slab]);
   }
 
-  /// The main loop for a long k in FP8. The tensor cores keep only about 14 bits of an FP8 sum, so
-  /// each step is summed apart and then added in f32, while the other warpgroup multiplies.
+  /// The main loop for FP8. The tensor cores keep only about 14 bits of an FP8 sum, so
+  /// each step is summed apart and then added in f32. Warpgroups that share a tile fill one
+  /// another's pauses.
   TS_DEVICE static void multiply_and_promote(Sums& sums, Ring& ring, int first_slab_row,
                                              int steps) {
-    static_assert(turns == 1 || !Config::promotes);
 #pragma unroll
     for (int at = 0; at < slabs * tile_n / 2; ++at) sums[at % slabs][at / slabs] = 0;
 #pragma unroll 1

@@ -138,7 +138,7 @@ void add_gemm_sm90(const Gemm& gemm, const Planning& planning) {
       .roles(roles)
       .flag("in_turns", tile.in_turns)
       .flag("pair", tile.pair)
-      .flag("promotes", promotes_sums(gemm))
+
       .number("splits", tile.splits)
       .number("stages", layout.stages)
       .number("piece_n", layout.piece_n)

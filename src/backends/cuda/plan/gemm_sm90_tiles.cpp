@@ -89,6 +89,9 @@ double instructions_of(const ir::Expr& expr) {
   return count;
 }
 
+/// Whether each step's sums are added up in f32, apart from the tensor cores.
+bool promotes_sums(const Gemm& gemm) { return size_of(gemm.a.dtype) == 1; }
+
 std::int64_t steps_of(const Gemm& gemm) { return gemm.steps(sm90_step_depth(gemm)); }
 
 bool suits(const Gemm& gemm, const Sm90Tile& tile, const Target& target) {
@@ -102,20 +105,12 @@ bool suits(const Gemm& gemm, const Sm90Tile& tile, const Target& target) {
   // Warpgroups in turns gain from a pair where many short tiles read b, and lose where a is long.
   if (tile.pair && tile.in_turns && (gemm.n() < 1024 || steps_of(gemm) > 16)) return false;
   if (gemm.b_is_patches() && tile.n % Patches::panel != 0) return false;
-  // Promoting takes a slab's registers over again, and a second warpgroup to multiply meanwhile.
-  if (promotes_sums(gemm))
-    return !tile.in_turns && (tile.slabs() + 1) * tile.n <= (tile.consumers == 3 ? 256 : 384);
+  // Promoting takes a slab's registers over again.
+  if (promotes_sums(gemm)) return (tile.slabs() + 1) * tile.n <= (tile.consumers == 3 ? 256 : 384);
   return !tile.only_to_promote;
 }
 
 }  // namespace
-
-bool promotes_sums(const Gemm& gemm) {
-  constexpr std::int64_t short_k = 1024;
-  const auto is_narrow = [](const View& view) { return size_of(view.dtype) <= 2; };
-  return size_of(gemm.a.dtype) == 1 &&
-         (gemm.k() > short_k || !std::ranges::all_of(gemm.outputs(), is_narrow));
-}
 
 std::vector<Sm90Tile> sm90_tiles(const Gemm& gemm, const Target& target) {
   std::vector<Sm90Tile> tiles(all_tiles.begin(), all_tiles.end());
@@ -143,14 +138,16 @@ double estimated_time(const Gemm& gemm, const Sm90Tile& tile, int stages, const 
                      : gemm.b_is_patches() ? tile.n
                                            : 0;
 
-  const double multiplies = elements * multiply_time + (tile.m + tile.n) * row_time +
-                            (promotes_sums(gemm) ? promotion_time : 0);
+  const bool shares = tile.consumers > 1 && !tile.in_turns;
+  const int promotions = !promotes_sums(gemm) ? 0 : shares ? 1 : tile.slabs();
+  const double multiplies =
+      elements * multiply_time + (tile.m + tile.n) * row_time + promotions * promotion_time;
   const double step =
       soft_maximum({std::max(multiplies, pixels * pixel_time), lines * line_time,
                     busy * lines * sm90_step_bytes / l2_rate,
                     std::max(least_step_time, fetch_time / (stages - 1)) / together});
   const double loop = static_cast<double>(ceil_div(steps_of(gemm), tile.splits)) * step;
-  const bool shares = tile.consumers > 1 && !tile.in_turns;
+
   const double share = instruction_share / (shares ? 2 : 1);
   const double epilogue = elements * store_time * (1 + share * instructions_of(*gemm.epilogue));
 

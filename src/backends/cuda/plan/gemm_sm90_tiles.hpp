@@ -14,10 +14,6 @@ inline int sm90_step_depth(const Gemm& gemm) {
   return sm90_step_bytes / static_cast<int>(size_of(gemm.a.dtype));
 }
 
-/// Whether each step's sums are added up in f32, apart from the tensor cores. Those keep so few
-/// bits of an FP8 sum that it would show after a long k, or in a result wider than a half.
-bool promotes_sums(const Gemm& gemm);
-
 /// The kernel's opening comment explains the members.
 struct Sm90Tile {
   int m;
