@@ -90,9 +90,9 @@ void check_recomputed_norm(DType dtype, std::int64_t width, bool centred) {
     const Tensor y = centred ? layer_norm(input, leaves[0], leaves[1]) : rms_norm(input, leaves[0]);
     const Tensor z = linear(y, leaves[2]);
     // The peak of memory, and launches enough for recomputing to be a small part of the time.
-    Tensor wide = sum(z.detach()).expand({1024, 1024}).to(float32);
-    for (int round = 0; round < 24; ++round) wide = softmax(wide);
-    (sum(z.to(float32)) * max(wide)).backward();
+    Tensor factors = sum(softmax(sum(z.detach()).to(float32).expand({1280, 1024})), 0);
+    for (int round = 0; round < 96; ++round) factors = softmax(factors);
+    (sum(z.to(float32)) * max(factors)).backward();
     return leaves[2].grad().to(float32);
   };
   const auto compiled = compile(step);
