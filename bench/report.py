@@ -173,7 +173,9 @@ def chart(rows: list[Json]) -> str | None:
     models = [
         row for row in rows if section_of(row) == MODELS and "compiled" in row.get("mode", "")
     ]
-    bars = [(LABELS.get(r["id"], r["id"]), ratio) for r in models if (ratio := tables.ratio_of(r))]
+    bars = [
+        (str(LABELS.get(r["id"], r["id"])), ratio) for r in models if (ratio := tables.ratio_of(r))
+    ]
     if not bars:
         return None
     bars.append(("Geometric mean", statistics.geometric_mean(ratio for _, ratio in bars)))

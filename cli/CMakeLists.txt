@@ -9,6 +9,7 @@ add_executable(tenslet_cli
   audio_decoder.cpp
   bench.cpp
   bench_server.cpp
+  bundle.cpp
   demo.cpp
   demo_training.cpp
   devices.cpp

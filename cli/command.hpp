@@ -70,5 +70,6 @@ Command generate_command();
 Command finetune_command();
 Command transcribe_command();
 Command bench_command();
+Command bundle_command();
 
 }  // namespace tenslet::cli

@@ -16,7 +16,7 @@ namespace {
 std::vector<Command> all_commands() {
   return {
       devices_command(),  demo_command(),       embed_command(), generate_command(),
-      finetune_command(), transcribe_command(), bench_command(),
+      finetune_command(), transcribe_command(), bench_command(), bundle_command(),
   };
 }
 

@@ -40,11 +40,11 @@ tenslet_extension(_core
   bindings/errors.cpp
   bindings/exchange.cpp
   bindings/indexing.cpp
+  bindings/kernels.cpp
   bindings/layers.cpp
   bindings/module.cpp
   bindings/operations.cpp
   bindings/optim.cpp
-  bindings/profile.cpp
   bindings/quantize.cpp
   bindings/runtime.cpp
   bindings/tensor.cpp)

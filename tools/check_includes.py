@@ -24,6 +24,7 @@ HEIGHT = {layer: height for height, group in enumerate(GROUPS) for layer in grou
 
 # The public headers that are not named after their layer.
 PUBLIC_HEADERS = {
+    "bundle": "io",
     "compile": "tensor",
     "convolution": "ops",
     "convolution_layers": "nn",
@@ -42,6 +43,7 @@ PUBLIC_HEADERS = {
     "shape": "base",
     "stream": "runtime",
     "tenslet": "umbrella",
+    "warm_up": "tensor",
 }
 
 # Other projects' headers that only one folder may see.

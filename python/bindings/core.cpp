@@ -1,6 +1,6 @@
 #include "binding.hpp"
+#include "kernels.hpp"
 #include "layers.hpp"
-#include "profile.hpp"
 
 NB_MODULE(_core, module) {
   using namespace tenslet::python;
@@ -19,8 +19,8 @@ NB_MODULE(_core, module) {
   bind_operations(module, tensor);
   bind_autograd(module, tensor);
   bind_compile(module);
-  bind_profile(module);
   bind_quantize(module);
+  bind_kernels(module);
 
   nb::module_ nn = module.def_submodule("_nn");
   bind_module(nn);

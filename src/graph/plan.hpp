@@ -44,6 +44,7 @@ class Plan {
                                  Replay& replay) const;
 
   std::string dump() const;
+  const Graph& graph() const { return graph_; }
 
  private:
   /// Two buffers that span common bytes, of which at least one is written.

@@ -64,6 +64,9 @@ class Trace {
               std::span<const runtime::View* const> operands, std::size_t inputs,
               std::span<const ir::Word> scalars);
 
+  /// What has been recorded so far.
+  const Graph& graph() const { return graph_; }
+
   Graph finish(std::span<const runtime::View> results);
 
  private:

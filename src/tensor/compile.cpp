@@ -6,6 +6,7 @@
 #include "graph/trace.hpp"
 #include "tensor/history.hpp"
 #include "tensor/journal.hpp"
+#include "tensor/rehearsal.hpp"
 #include "tensor/state.hpp"
 
 namespace tenslet {
@@ -83,7 +84,7 @@ class Request final : public graph::Call {
 
  private:
   void add_argument(const Tensor& tensor) {
-    graph::require_real("compile", view_of(tensor));
+    if (Rehearsal::current() == nullptr) graph::require_real("compile", view_of(tensor));
     const Role role = role_as_argument(tensor);
     key += static_cast<char>('a' + static_cast<int>(role));
     if (role == Role::leaf) {
@@ -110,9 +111,16 @@ PlanCache::PlanCache() : state_(std::make_shared<State>()) {}
 
 PlanCache::Results PlanCache::call(std::span<const Tensor> tensors, std::string_view key,
                                    const Body& body) const {
-  if (graph::Trace::current() != nullptr) return body(tensors);
+  if (graph::Trace::current() == nullptr) {
+    Request request(tensors, key, body);
+    return request.finish(state_->plans.run(request));
+  }
+  Rehearsal* rehearsal = Rehearsal::current();
+  if (rehearsal == nullptr) return body(tensors);
   Request request(tensors, key, body);
-  return request.finish(state_->plans.run(request));
+  Results results;
+  rehearsal->add_call(request, [&] { results = body(tensors); });
+  return results;
 }
 
 std::string PlanCache::dump(std::span<const Tensor> tensors, std::string_view key,

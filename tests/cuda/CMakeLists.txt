@@ -11,6 +11,9 @@ add_subdirectory(fake)
 tenslet_test(cuda_host_test
   SOURCES rig.cpp backend_test.cpp discover_test.cpp fake_test.cpp jit_test.cpp launch_test.cpp
   LIBRARIES tenslet_objects fake_cuda)
+target_sources(cuda_host_test PRIVATE bundle_test.cpp)
+
+tenslet_test(cuda_new_sizes_test SOURCES new_sizes_test.cpp LIBRARIES tenslet fake_cuda)
 
 # The whole library, once on each card. The kernels are those that users get, without checks.
 add_executable(cuda_card_test encoder_test.cpp interop_test.cpp kernels_test.cpp training_test.cpp)

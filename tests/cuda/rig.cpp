@@ -63,7 +63,10 @@ Rig::Rig(const Configuration& configuration) {
   compiler_ = std::make_unique<Compiler>(
       Nvrtc::find(configuration.compilers, driver->version(), target.architecture),
       target.architecture, configuration);
-  modules_ = std::make_unique<Modules>(std::make_shared<Context>(driver, 0), *compiler_, target);
+  const auto build = [this](const Step& step) {
+    return compiler_->build(step.name, step.source());
+  };
+  modules_ = std::make_unique<Modules>(std::make_shared<Context>(driver, 0), build, target);
 }
 
 Rig::~Rig() {

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import gc
+import json
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -109,3 +110,30 @@ def test_threads_trace_and_replay_at_once(device):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(work, range(100))) == [[n * (n % 5) + 1, 1] for n in range(100)]
+
+
+def test_profile(device, tmp_path):
+    total = ts.zeros((4,), device=device)
+    step = ts.compile(lambda: total.copy_(total + 1))
+    profile = ts.profile(step, repeats=2)
+    assert total.tolist() == [profile.calls] * 4 == [5] * 4
+    assert [kernel.kind for kernel in profile.kernels] == ["map"]
+    assert profile.kernels[0].name in str(profile)
+    profile.save_trace(tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert [event["cat"] for event in events if event["ph"] == "X"] == ["map"]
+    with pytest.raises(ZeroDivisionError):
+        ts.profile(lambda: 1 / 0)
+
+
+def test_warm_up(device):
+    total = ts.zeros((), device=device)
+    add = ts.compile(lambda x: total.copy_(total + x.sum()))
+    ts.warm_up(1, 20, lambda size: add(ts.ones((size,), device=device)))
+    assert total.item() == 0
+    compiles = ts.stats(device).compiles
+    for size in range(1, 21):
+        add(ts.ones((size,), device=device))
+    assert (total.item(), ts.stats(device).compiles) == (210, compiles)
+    with pytest.raises(ZeroDivisionError):
+        ts.warm_up(0, 3, lambda size: 1 / size)

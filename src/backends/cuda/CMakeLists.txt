@@ -41,6 +41,7 @@ tenslet_embed_kernels(embedded_headers.cpp kernels/*.cuh HEADER backends/cuda/ji
 add_library(tenslet_cuda STATIC
   backend.cpp configuration.cpp discover.cpp kernel.cpp modules.cpp queue.cpp recording.cpp
   stopwatch.cpp
+  bundle/bundle.cpp bundle/cards.cpp bundle/format.cpp bundle/interface.cpp bundle/recorder.cpp
   driver/context.cpp driver/driver.cpp driver/library.cpp
   jit/compiler.cpp jit/disk_cache.cpp jit/headers.cpp jit/nvrtc.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.cpp)
@@ -52,6 +53,8 @@ target_link_libraries(tenslet_cuda PRIVATE tenslet_cuda_headers fmt::fmt ${CMAKE
 if(cuda_root IN_LIST wheel_roots)
   set(cuda_root "")
 endif()
+set_source_files_properties(bundle/format.cpp PROPERTIES
+  COMPILE_DEFINITIONS TENSLET_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(configuration.cpp PROPERTIES
   COMPILE_DEFINITIONS TENSLET_CUDA_ROOT="${cuda_root}")
 target_link_libraries(tenslet_objects PUBLIC tenslet_cuda)

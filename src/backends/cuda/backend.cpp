@@ -3,6 +3,9 @@
 #include <mutex>
 #include <optional>
 
+#include "backends/cuda/bundle/bundle.hpp"
+#include "backends/cuda/bundle/cards.hpp"
+#include "backends/cuda/bundle/recorder.hpp"
 #include "backends/cuda/kernel.hpp"
 #include "backends/cuda/modules.hpp"
 #include "backends/cuda/queue.hpp"
@@ -27,13 +30,19 @@ CUevent event_of(const runtime::Marker& marker) {
 
 class Backend final : public PlanRunner, public runtime::Timekeeper {
  public:
-  Backend(std::shared_ptr<const Driver> driver, const Card& card, const Nvrtc& nvrtc,
+  Backend(std::shared_ptr<const Driver> driver, const Card& card, const std::optional<Nvrtc>& nvrtc,
           const Configuration& configuration)
       : driver_(std::move(driver)),
         card_(card),
-        compiler_(nvrtc, card.target.architecture, configuration),
+        bundle_(configuration.bundle),
         overlap_(configuration.overlap && card.target.architecture >= 90),
-        choice_(configuration.choice) {}
+        choice_(configuration.choice) {
+    if (nvrtc) compiler_.emplace(*nvrtc, card.target.architecture, configuration);
+    if (!configuration.record_folder.empty()) {
+      recorder_.emplace(configuration.record_folder, configuration.record_architectures,
+                        card.target);
+    }
+  }
 
   DeviceInfo describe() const override { return card_.info; }
 
@@ -68,12 +77,15 @@ class Backend final : public PlanRunner, public runtime::Timekeeper {
   }
 
   bool supports(const ir::Problem& problem) const override {
+    if ((bundle_ || recorder_) && !all_cards_support(problem)) return false;
     return cuda::supports(problem, card_.target);
   }
 
   bool runs_for_each() const override { return true; }
 
   std::shared_ptr<const runtime::Kernel> prepare(const ir::Problem& problem) override {
+    if (bundle_) return load(bundle_->plan(problem, card_.target));
+    if (recorder_) recorder_->add(problem);
     return load(make_plan(problem, card_.target, choice_));
   }
 
@@ -161,7 +173,14 @@ class Backend final : public PlanRunner, public runtime::Timekeeper {
     const std::lock_guard lock(claim_mutex_);
     if (modules_) return;
     context_ = std::make_shared<Context>(driver_, card_.device);
-    modules_.emplace(context_, compiler_, card_.target);
+    modules_.emplace(
+        context_, [this](const Step& step) { return binary_of(step); }, card_.target);
+  }
+
+  Binary binary_of(const Step& step) const {
+    if (compiler_) return compiler_->build(step.name, step.source());
+    return {.cubin = bundle_->cubin(step, card_.target.architecture, driver_->version()),
+            .cached = true};
   }
 
   const std::shared_ptr<const Context>& context() {
@@ -171,7 +190,10 @@ class Backend final : public PlanRunner, public runtime::Timekeeper {
 
   std::shared_ptr<const Driver> driver_;
   Card card_;
-  Compiler compiler_;
+  /// Kernels come from one of these two.
+  std::optional<Compiler> compiler_;
+  std::shared_ptr<const Bundle> bundle_;
+  std::optional<Recorder> recorder_;
   bool overlap_;
   int choice_;
 
@@ -183,7 +205,7 @@ class Backend final : public PlanRunner, public runtime::Timekeeper {
 }  // namespace
 
 std::unique_ptr<runtime::Backend> make_backend(std::shared_ptr<const Driver> driver,
-                                               const Card& card, const Nvrtc& nvrtc,
+                                               const Card& card, const std::optional<Nvrtc>& nvrtc,
                                                const Configuration& configuration) {
   return std::make_unique<Backend>(std::move(driver), card, nvrtc, configuration);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "backends/cuda/configuration.hpp"
 #include "backends/cuda/driver/driver.hpp"
@@ -23,8 +24,9 @@ class PlanRunner : public runtime::Backend {
   virtual std::shared_ptr<const runtime::Kernel> load(Plan plan) = 0;
 };
 
+/// `nvrtc` is absent just where the configuration has a bundle.
 std::unique_ptr<runtime::Backend> make_backend(std::shared_ptr<const Driver> driver,
-                                               const Card& card, const Nvrtc& nvrtc,
+                                               const Card& card, const std::optional<Nvrtc>& nvrtc,
                                                const Configuration& configuration);
 
 }  // namespace tenslet::cuda

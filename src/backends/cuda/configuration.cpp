@@ -4,6 +4,10 @@
 #include <array>
 #include <cstdlib>
 #include <filesystem>
+#include <iterator>
+#include <sstream>
+
+#include "backends/cuda/bundle/bundle.hpp"
 
 namespace tenslet::cuda {
 namespace {
@@ -61,12 +65,20 @@ fs::path cache_place() {
 }  // namespace
 
 Configuration Configuration::from_environment() {
+  const std::string bundle = variable("TENSLET_CUDA_BUNDLE");
+  const std::string record_folder = variable("TENSLET_CUDA_RECORD");
+  std::istringstream architectures(variable("TENSLET_CUDA_RECORD_FOR"));
   return {.compilers = compiler_places(),
           .cache_folder = cache_place(),
           .dump_folder = variable("TENSLET_CUDA_DUMP"),
           .checked = switch_variable("TENSLET_CUDA_CHECKED", false),
           .overlap = switch_variable("TENSLET_CUDA_OVERLAP", true),
-          .choice = std::max(0, std::atoi(variable("TENSLET_CUDA_CHOICE").c_str()))};
+          .choice = std::max(0, std::atoi(variable("TENSLET_CUDA_CHOICE").c_str())),
+          .bundle = bundle.empty() || !record_folder.empty()
+                        ? nullptr
+                        : std::make_shared<const Bundle>(bundle),
+          .record_folder = record_folder,
+          .record_architectures = {std::istream_iterator<int>(architectures), {}}};
 }
 
 }  // namespace tenslet::cuda

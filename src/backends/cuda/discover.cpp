@@ -3,6 +3,7 @@
 #include <array>
 
 #include "backends/cuda/backend.hpp"
+#include "backends/cuda/bundle/interface.hpp"
 #include "backends/cuda/jit/compiler.hpp"
 #include "base/check.hpp"
 
@@ -57,8 +58,10 @@ std::vector<std::unique_ptr<runtime::Backend>> find_backends(const Configuration
       const Card card = examine(*driver, ordinal);
       // Loading NVRTC takes about 10 ms. That buys its version for the cache's keys, and keeps a
       // card that could run nothing from becoming the default device.
-      const Nvrtc nvrtc =
-          Nvrtc::find(configuration.compilers, driver->version(), card.target.architecture);
+      std::optional<Nvrtc> nvrtc;
+      if (!configuration.bundle) {
+        nvrtc = Nvrtc::find(configuration.compilers, driver->version(), card.target.architecture);
+      }
       backends.push_back(make_backend(driver, card, nvrtc, configuration));
     } catch (const DeviceError& error) {
       if (reason.empty()) reason = error.what();
@@ -78,6 +81,11 @@ runtime::Discovery discover(const Configuration& configuration) {
   }
 }
 
-runtime::Discovery discover() { return discover(Configuration::from_environment()); }
+runtime::Discovery discover() {
+  Configuration configuration = Configuration::from_environment();
+  if (std::shared_ptr<const Bundle> chosen = settle_bundle())
+    configuration.bundle = std::move(chosen);
+  return discover(configuration);
+}
 
 }  // namespace tenslet::cuda

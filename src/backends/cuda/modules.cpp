@@ -8,12 +8,11 @@ Modules::Slot& Modules::slot_of(const std::string& source) {
 }
 
 Modules::Loaded Modules::load(const Step& step) {
-  const std::string source = step.source();
-  Slot& slot = slot_of(source);
+  Slot& slot = slot_of(step.source());
   const std::lock_guard lock(slot.mutex);
   if (slot.function != nullptr) return {slot.function, false};
 
-  const Binary binary = compiler_.build(step.name, source);
+  const Binary binary = supplier_(step);
   const Current driver(*context_);
   driver->load_module(slot.module.receive(), binary.cubin.data());
   CUfunction function = nullptr;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -21,8 +22,11 @@ class Modules {
     bool compiled;
   };
 
-  Modules(std::shared_ptr<const Context> context, const Compiler& compiler, const Target& target)
-      : context_(std::move(context)), compiler_(compiler), target_(target) {}
+  /// Gives a step's code. Any number of threads may call it at once.
+  using Supplier = std::function<Binary(const Step&)>;
+
+  Modules(std::shared_ptr<const Context> context, Supplier supplier, const Target& target)
+      : context_(std::move(context)), supplier_(std::move(supplier)), target_(target) {}
 
   /// Threads that ask for one source wait for one build. Different sources build side by side.
   Loaded load(const Step& step);
@@ -40,7 +44,7 @@ class Modules {
   Slot& slot_of(const std::string& source);
 
   std::shared_ptr<const Context> context_;
-  const Compiler& compiler_;
+  Supplier supplier_;
   Target target_;
   std::mutex mutex_;
   std::unordered_map<std::string, Slot> slots_;

@@ -15,15 +15,6 @@ constexpr std::size_t settling_stamps = 4;
 constexpr std::size_t calibrating_stamps = 8;
 constexpr std::size_t opening_stamps = settling_stamps + calibrating_stamps + 1;
 
-Plan stamp_plan() {
-  Step step{.name = "stamp",
-            .header = "stamp.cuh",
-            .definitions = "using Kernel = Stamp;\n",
-            .threads = 1};
-  step.parameters.add_address({});
-  return {.steps = {step}};
-}
-
 class Allocation {
  public:
   Allocation(runtime::Backend& backend, std::size_t bytes)
@@ -103,6 +94,15 @@ class Stopwatch final : public runtime::Stopwatch {
 };
 
 }  // namespace
+
+Plan stamp_plan() {
+  Step step{.name = "stamp",
+            .header = "stamp.cuh",
+            .definitions = "using Kernel = Stamp;\n",
+            .threads = 1};
+  step.parameters.add_address({});
+  return {.steps = {step}};
+}
 
 std::unique_ptr<runtime::Stopwatch> make_stopwatch(PlanRunner& runner,
                                                    const std::shared_ptr<const Context>& context,

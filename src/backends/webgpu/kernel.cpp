@@ -33,6 +33,14 @@ std::vector<Kernel::Stage> Kernel::stages(const runtime::Launch& launch,
   return made;
 }
 
+int Kernel::prepare_variant(const runtime::Launch& launch) const {
+  int built = 0;
+  for (std::size_t at = 0; at < plan_.steps.size(); ++at) {
+    pipeline_for(at, connect(plan_.steps[at], launch, 0).wiring, built);
+  }
+  return built;
+}
+
 Pipeline Kernel::pipeline_for(std::size_t step, const Wiring& wiring, int& built) const {
   const std::lock_guard lock(mutex_);
   for (const auto& [known, pipeline] : variants_[step]) {

@@ -8,12 +8,13 @@
 #include "backends/webgpu/device/pipelines.hpp"
 #include "backends/webgpu/plan/plan.hpp"
 #include "runtime/backend.hpp"
+#include "runtime/variants.hpp"
 
 namespace tenslet::webgpu {
 
 /// A plan with its pipelines. Those for operands in buffers of their own are built at once, and any
 /// others at the first launch that needs them.
-class Kernel final : public runtime::Kernel {
+class Kernel final : public runtime::Kernel, public runtime::HasVariants {
  public:
   Kernel(Plan plan, const Target& target, Pipelines& pipelines);
 
@@ -25,6 +26,8 @@ class Kernel final : public runtime::Kernel {
 
   /// The steps, as they are for one launch on the stream whose `IndexFault` is `fault`.
   std::vector<Stage> stages(const runtime::Launch& launch, std::uintptr_t fault) const;
+
+  int prepare_variant(const runtime::Launch& launch) const override;
 
   bool may_fault() const { return may_fault_; }
 

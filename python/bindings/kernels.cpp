@@ -1,22 +1,35 @@
-#include "profile.hpp"
+#include "kernels.hpp"
 
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 
+#include <tenslet/bundle.hpp>
 #include <tenslet/profile.hpp>
+#include <tenslet/warm_up.hpp>
 
 namespace tenslet::python {
 namespace {
 
-Profile profile_callable(const nb::typed<nb::callable, nb::object()>& function, int repeats) {
-  const Unlocked unlocked;
-  const auto call = [&] {
-    const Locked locked;
-    without_being_unwound([&] { function(); });
-  };
-  return profile(call, {.repeats = repeats});
+/// Through Python's own API, so that no destructor lies between it and the guard.
+template <class... Arguments>
+void call_back(nb::handle function, Arguments... arguments) {
+  const Locked locked;
+  const nb::tuple given = nb::make_tuple(arguments...);
+  const nb::object returned = nb::steal(
+      without_being_unwound([&] { return PyObject_CallObject(function.ptr(), given.ptr()); }));
+  if (!returned.is_valid()) throw nb::python_error();
 }
 
-}  // namespace
+Profile profile_callable(const nb::typed<nb::callable, nb::object()>& function, int repeats) {
+  const Unlocked unlocked;
+  return profile([&] { call_back(function); }, {.repeats = repeats});
+}
+
+void warm_up_callable(std::int64_t first, std::int64_t last,
+                      const nb::typed<nb::callable, nb::object(std::int64_t)>& function) {
+  const Unlocked unlocked;
+  warm_up(first, last, [&](std::int64_t size) { call_back(function, size); });
+}
 
 void bind_profile(nb::module_& module) {
   nb::class_<KernelPart>(module, "KernelPart", "One of the launches that a kernel takes.")
@@ -42,6 +55,26 @@ void bind_profile(nb::module_& module) {
   module.def("profile", &profile_callable,
              "Times the kernels that `function` launches, over 1 + 2 * repeats ordinary calls.",
              "function"_a, nb::kw_only(), "repeats"_a = ProfileOptions().repeats);
+}
+
+}  // namespace
+
+void bind_kernels(nb::module_& module) {
+  bind_profile(module);
+  module.def("warm_up", &warm_up_callable,
+             "Builds the kernels of `function(size)` for all sizes from `first` to `last`, both\n"
+             "included. `function` is only traced, as a compiled function is, so nothing runs.",
+             "first"_a, "last"_a, "function"_a);
+  const nb::call_guard<Unlocked> unlocked;
+  module.def("use_kernel_bundle", &use_kernel_bundle,
+             "Takes every CUDA kernel from this file, without NVRTC. Call it before anything else.",
+             "path"_a, unlocked);
+  module.def("recording_environment", &recording_environment,
+             "The variables under which programs leave their kernels' sources in `folder`.",
+             "folder"_a, "architectures"_a);
+  module.def("save_kernel_bundle", &save_kernel_bundle,
+             "Compiles what was left in `folder`. Returns the number of kernels by architecture.",
+             "folder"_a, "path"_a, unlocked);
 }
 
 }  // namespace tenslet::python

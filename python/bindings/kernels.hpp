@@ -4,6 +4,7 @@
 
 namespace tenslet::python {
 
-void bind_profile(nb::module_& module);
+/// The profiler, the warm-up and bundles.
+void bind_kernels(nb::module_& module);
 
 }  // namespace tenslet::python

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "runtime/backend.hpp"
+
+namespace tenslet::runtime {
+
+/// What a kernel also derives from if its code depends on which operands share an allocation.
+class HasVariants {
+ public:
+  /// Builds what the launch would otherwise wait for. Its addresses are only compared, and its
+  /// workspace is allocation 1. Returns how many of the device's kernels had to be built.
+  virtual int prepare_variant(const Launch& launch) const = 0;
+
+ protected:
+  ~HasVariants() = default;
+};
+
+}  // namespace tenslet::runtime
