@@ -213,7 +213,7 @@ void Plan::launch(const Frame& frame, Replay& replay) const {
     for (const Node& node : graph_.nodes) {
       items.push_back({node.name, node.problem(), node.kernel, launch_of(node, frame)});
     }
-    profiler->run(*graph_.context, lane, items);
+    profiler->run(*graph_.context, lane, this, items);
   } else {
     replay.recording->replay(lane.queue());
   }

@@ -45,7 +45,7 @@ void queue(const ir::Primitive& primitive, std::span<const View* const> operands
   if (Profiler* profiler = Profiler::current()) [[unlikely]] {
     const Profiler::Item item{
         {}, ProblemRef{primitive, layouts_of(operands), inputs}.copy(), kernel, launch};
-    profiler->run(context, lane, {&item, 1});
+    profiler->run(context, lane, nullptr, {&item, 1});
   } else {
     context.backend().launch(lane.queue(), launch);
   }

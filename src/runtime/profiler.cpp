@@ -68,12 +68,13 @@ void Profiler::time_call(const std::function<void()>& function, Grain grain) {
   segments_.resize(reached_);
 }
 
-void Profiler::run(Context& context, Lane& lane, std::span<const Item> items) {
+void Profiler::run(Context& context, Lane& lane, const void* plan, std::span<const Item> items) {
   if (reached_ == segments_.size()) segments_.emplace_back();
   std::unique_ptr<Segment>& segment = segments_[reached_];
-  if (!segment || segment->device != context.device() ||
+  if (!segment || segment->device != context.device() || segment->plan != plan ||
       !std::ranges::equal(segment->items, items, {}, &Item::problem, &Item::problem)) {
-    segment = std::make_unique<Segment>(Segment{context.device(), {items.begin(), items.end()}});
+    segment =
+        std::make_unique<Segment>(Segment{context.device(), plan, {items.begin(), items.end()}});
   }
   ++reached_;
 

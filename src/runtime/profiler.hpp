@@ -34,8 +34,9 @@ class Profiler {
   /// As `tenslet::profile`.
   static Profile measure(const std::function<void()>& function, int repeats);
 
-  /// Queues the items, in place of one replay or one eager launch.
-  void run(Context& context, Lane& lane, std::span<const Item> items);
+  /// Queues the items, in place of one replay or one eager launch. Only launches of one `plan`
+  /// are sure to overlap alike, as rebinding asks. It is null for an eager launch.
+  void run(Context& context, Lane& lane, const void* plan, std::span<const Item> items);
 
  private:
   /// A stopwatch, with all that it has measured.
@@ -49,6 +50,7 @@ class Profiler {
   /// What one `run` of each call has in common.
   struct Segment {
     Device device;
+    const void* plan;
     std::vector<Item> items;
     /// By grain.
     std::array<Series, 2> series;
