@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tenslet/bundle.hpp>
 #include <tenslet/compile.hpp>
 #include <tenslet/convolution.hpp>
 #include <tenslet/convolution_layers.hpp>
@@ -12,8 +13,10 @@
 #include <tenslet/nn.hpp>
 #include <tenslet/ops.hpp>
 #include <tenslet/optim.hpp>
+#include <tenslet/profile.hpp>
 #include <tenslet/quantize.hpp>
 #include <tenslet/settings.hpp>
 #include <tenslet/shape.hpp>
 #include <tenslet/stream.hpp>
 #include <tenslet/tensor.hpp>
+#include <tenslet/warm_up.hpp>
