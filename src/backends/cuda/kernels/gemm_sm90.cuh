@@ -340,6 +340,16 @@ struct GemmSm90 {
     }
   }
 
+  /// Beside a staged input, a piece's first output takes that input's slot. Its second takes the
+  /// slot before, as soon as the store from there has read it.
+  TS_DEVICE static int free_slot(int piece, int output) {
+    if (output == 0) return piece;
+    if (piece == 0) wait_for_stores<0>();
+    if (piece == 1) wait_for_stores<1>();
+    if (piece >= 2) wait_for_stores<2>();
+    return max(piece - 1, 0);
+  }
+
   TS_DEVICE static void finish(const Parameters& parameters, const TilePlace& place,
                                const Sums& sums, TileEpilogue& epilogue, WarpStager& stager) {
     constexpr int groups = piece_n / 8;
@@ -355,7 +365,7 @@ struct GemmSm90 {
         epilogue.load_broadcasts(next, next + groups);
       }
       typename WarpStager::Piece staged_input;
-      if constexpr (has_staged_input) stager.read(staged_input);
+      if constexpr (has_staged_input) stager.read(piece, staged_input);
 
       typename TileEpilogue::Results results[2 * groups];
 #pragma unroll
@@ -378,8 +388,15 @@ struct GemmSm90 {
             packed[pair] = pack_words<typename Output::Element>(results[pair][output]);
           }
           const Matrix& matrix = parameters.epilogue.operands[Config::Inputs::size + output];
-          stager.template store<typename Output::Element>(packed, parameters.staged[staged++],
-                                                          piece_corner(matrix, place, piece));
+          const auto& map = parameters.staged[staged];
+          const Coordinates corner = piece_corner(matrix, place, piece);
+          if constexpr (has_staged_input) {
+            stager.template store_through<typename Output::Element>(free_slot(piece, staged),
+                                                                    packed, map, corner);
+          } else {
+            stager.template store<typename Output::Element>(packed, map, corner);
+          }
+          ++staged;
           // The copy engine stores whole runs of 16 bytes, so its map stops at the last of those.
           const int n = parameters.sizes.n;
           if (Config::has_tail && place.column + 8 * (first_group + groups) > n) {

@@ -121,51 +121,61 @@ class Stager {
 
   TS_DEVICE u32 slot_address(int slot) const { return base_ + slot * Slot::bytes; }
 
-  /// Reads what the copy engine has loaded into the slot that the next `store` will use.
-  TS_DEVICE void read(Piece& piece) const {
+  /// Reads what the copy engine has loaded into a slot.
+  TS_DEVICE void read(int slot, Piece& piece) const {
 #pragma unroll
-    for (int part = 0; part < columns / 16; ++part) load_matrices(&piece[4 * part], address(part));
+    for (int part = 0; part < columns / 16; ++part) {
+      load_matrices(&piece[4 * part], address(slot, part));
+    }
   }
 
+  /// Stores through the ring's next slot.
   template <class T = f16, int rank>
   TS_DEVICE void store(const Piece& piece, const TensorMap<rank>& map, const Coordinates& corner) {
     wait_for_stores<slots - 1>();
-    __syncwarp();
-    if constexpr (is_fp8<T>) {
-      write_bytes<T>(piece);
-    } else {
-      write_halves(piece);
-    }
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-    __syncwarp();
-    if (elect_one()) map.store(slot_address(next_), corner);
+    store_through<T>(next_, piece, map, corner);
     next_ = next_ + 1 == slots ? 0 : next_ + 1;
   }
 
- private:
-  TS_DEVICE u32 address(int part) const {
-    return slot_address(next_) + Slot::moved(lane_offset_, 0, 16 * part);
+  /// Stores through a slot that the caller knows no store is still reading.
+  template <class T, int rank>
+  TS_DEVICE void store_through(int slot, const Piece& piece, const TensorMap<rank>& map,
+                               const Coordinates& corner) const {
+    __syncwarp();
+    if constexpr (is_fp8<T>) {
+      write_bytes<T>(slot, piece);
+    } else {
+      write_halves(slot, piece);
+    }
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    __syncwarp();
+    if (elect_one()) map.store(slot_address(slot), corner);
   }
 
-  TS_DEVICE void write_halves(const Piece& piece) const {
+ private:
+  TS_DEVICE u32 address(int slot, int part) const {
+    return slot_address(slot) + Slot::moved(lane_offset_, 0, 16 * part);
+  }
+
+  TS_DEVICE void write_halves(int slot, const Piece& piece) const {
 #pragma unroll
     for (int part = 0; part < columns / 16; ++part) {
       const u32* from = &piece[4 * part];
-      asm volatile(
-          "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address(part)),
-          "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
-          : "memory");
+      asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                       address(slot, part)),
+                   "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
+                   : "memory");
     }
   }
 
   /// Fills the first half of the slot, a pair at a time.
   template <class T>
-  TS_DEVICE void write_bytes(const Piece& piece) const {
+  TS_DEVICE void write_bytes(int slot, const Piece& piece) const {
     using Bytes = SharedTile<T, 16, columns>;
     const u32 first = Bytes::offset(lane_index() / 4, lane_index() % 4 * 2);
 #pragma unroll
     for (int pair = 0; pair < columns / 4; ++pair) {
-      const u32 to = slot_address(next_) + Bytes::moved(first, pair % 2 * 8, pair / 2 * 8);
+      const u32 to = slot_address(slot) + Bytes::moved(first, pair % 2 * 8, pair / 2 * 8);
       asm volatile("st.shared.b16 [%0], %1;" ::"r"(to), "h"(static_cast<u16>(piece[pair]))
                    : "memory");
     }

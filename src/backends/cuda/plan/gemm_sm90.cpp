@@ -41,7 +41,7 @@ Layout layout_of(const Gemm& gemm, const Sm90Tile& tile, const Target& target) {
       if (can_be_staged(output) || in_whole_runs) layout.staged |= 1U << at;
     }
   }
-  if (std::has_single_bit(layout.staged)) {
+  if (layout.staged != 0 && std::popcount(layout.staged) <= 2) {
     const auto input = std::ranges::find_if(gemm.inputs(), can_be_staged);
     if (input != gemm.inputs().end()) {
       layout.staged_input = static_cast<int>(input - gemm.inputs().begin());
