@@ -19,6 +19,7 @@ namespace {
 struct Arguments {
   ModelSource source;
   std::string prompt;
+  std::string file;
   std::int64_t max_tokens = 64;
   models::SamplingOptions sampling;
   std::int64_t seed = -1;
@@ -38,9 +39,18 @@ void show(std::string_view text) {
   std::fflush(stdout);
 }
 
+std::string prompt_of(const Arguments& arguments) {
+  if (arguments.file.empty()) return texts_from_arguments({arguments.prompt}).texts[0];
+  if (!arguments.prompt.empty()) throw UsageError("generate takes either --prompt or --file");
+  std::string text = text_from_file(arguments.file);
+  // The model is to go on with the last line, whether or not an editor ended it.
+  text.pop_back();
+  return text;
+}
+
 int run(const Arguments& arguments, const SharedOptions& shared) {
   arguments.source.require("generate", "distilbert/distilgpt2");
-  texts_from_arguments({arguments.prompt});
+  const std::string text = prompt_of(arguments);
   models::SamplingOptions sampling = arguments.sampling;
   sampling.seed = arguments.seed >= 0 ? arguments.seed : std::random_device()();
   const models::Sampler check_settings(sampling);
@@ -52,7 +62,7 @@ int run(const Arguments& arguments, const SharedOptions& shared) {
     tokenizer.emplace(checkpoint);
     model.emplace(models::Gpt2::load(checkpoint, shared.dtype(), shared.device()));
   });
-  const std::vector<std::int32_t> prompt = tokenizer->encode(arguments.prompt);
+  const std::vector<std::int32_t> prompt = tokenizer->encode(text);
 
   if (shared.json) {
     const std::vector<std::int32_t> tokens =
@@ -63,7 +73,7 @@ int run(const Arguments& arguments, const SharedOptions& shared) {
   }
   models::BpeTokenizer::Stream stream(*tokenizer);
   // The prompt waits for the first token, so that a refusal prints nothing.
-  std::string unshown = arguments.prompt;
+  std::string unshown = text;
   models::generate(*model, prompt, arguments.max_tokens, sampling, [&](std::int32_t token) {
     show(std::exchange(unshown, "") + stream.push(token));
     return true;
@@ -89,6 +99,8 @@ Command generate_command() {
       .notes = notes,
       .options = arguments->source.options({
           {"-p,--prompt", "TEXT", "The text to continue (default: none)", &arguments->prompt},
+          {"-f,--file", "FILE", "A UTF-8 file that holds it, or - for standard input",
+           &arguments->file},
           {"-n,--max-tokens", "N", "The most tokens to add (default: 64)", &arguments->max_tokens},
           {"--temperature", "T", "0 always takes the likeliest token (default: 1)",
            &sampling.temperature},

@@ -147,6 +147,20 @@ TEST_F(Finetune, TextFromWindowsTrainsTheSame) {
   EXPECT_TRUE(weights("windows") == weights("plain"));
 }
 
+TEST_F(Finetune, APromptFromWindowsIsContinuedTheSame) {
+  const auto generate = [&](const std::string& option, const std::string& value) {
+    return Process(work, {"generate", "--device", "cpu", "--model", model.path(), "--seed", "1",
+                          "--max-tokens", "4", option, value})
+        .finish();
+  };
+  const Outcome plain = generate("--prompt", "a\n\ncafé");
+  ASSERT_EQ(plain.code, 0);
+  for (const char* text : {"a\n\ncafé", "\uFEFF\r\na\r\n\r\ncafé\r\n\r\n"}) {
+    EXPECT_EQ(generate("--file", work.write("é.TXT", text)).out, plain.out);
+  }
+  EXPECT_TRUE(contains(generate("--file", work.write("old.txt", "caf\xE9")).err, "as UTF-8"));
+}
+
 TEST_F(Finetune, TooLittleDataIsRefusedAndLeavesNoFolder) {
   work.write("data.txt", "short");
   EXPECT_TRUE(contains(start("run", 2).finish().err, "need at least 49 tokens"));
