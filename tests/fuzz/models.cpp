@@ -1,10 +1,12 @@
 // A model that loads is also run, since a setting may do its harm only then.
 #include <tenslet/models/embedder.hpp>
 #include <tenslet/models/gpt2.hpp>
+#include <tenslet/models/transcriber.hpp>
 
 #include "fuzz/target.hpp"
 #include "models/tiny_gpt2.hpp"
 #include "models/tiny_model.hpp"
+#include "models/tiny_whisper.hpp"
 
 namespace tenslet::fuzz {
 namespace {
@@ -60,6 +62,23 @@ void read_gpt2(const fs::path& folder) {
   run_or_refuse([&] { models::generate(model, {}, 1); });
 }
 
+Strings whisper_seeds(const Scratch& folder) {
+  testing::write_tiny_whisper(folder);
+  const std::string generation = R"({"decoder_start_token_id": 260, "eos_token_id": 259,
+      "no_timestamps_token_id": 266, "max_initial_timestamp_index": 5, "max_length": 6,
+      "suppress_tokens": [1, 2], "begin_suppress_tokens": [259], "no_speech_threshold": 0.6, )";
+  const std::string languages = R"("lang_to_id": {"<|en|>": 261, "<|de|>": 262}, "language": "de",
+      "task_to_id": {"translate": 263, "transcribe": 264}, "forced_decoder_ids": [[2, 264]]})";
+  const std::string config = read_file(folder / "config.json");
+  return {joined({config, generation + R"("is_multilingual": false})"}),
+          joined({config, generation + languages, read_file(folder / "preprocessor_config.json")})};
+}
+
+void read_whisper(const fs::path& folder) {
+  const models::Transcriber transcriber(Checkpoint(folder), float32, "cpu");
+  run_or_refuse([&] { transcriber.transcribe(testing::warble(0.1)); });
+}
+
 }  // namespace
 
 std::vector<Target> model_targets() {
@@ -68,7 +87,11 @@ std::vector<Target> model_targets() {
             "sentence_bert_config.json", "config_sentence_transformers.json"},
            bert_seeds,
            read_bert},
-          {"gpt2", {"config.json", "generation_config.json"}, gpt2_seeds, read_gpt2}};
+          {"gpt2", {"config.json", "generation_config.json"}, gpt2_seeds, read_gpt2},
+          {"whisper",
+           {"config.json", "generation_config.json", "preprocessor_config.json"},
+           whisper_seeds,
+           read_whisper}};
 }
 
 }  // namespace tenslet::fuzz

@@ -17,9 +17,14 @@ file(GLOB parsers CONFIGURE_DEPENDS
   ${root}/models/checkpoint/*.cpp
   ${root}/models/text/*.cpp
   ${root}/models/bert/*.cpp
-  ${root}/models/gpt2/gpt2.cpp)
+  ${root}/models/gpt2/gpt2.cpp
+  ${root}/models/whisper/config.cpp
+  ${root}/models/whisper/generation.cpp
+  ${root}/models/whisper/languages.cpp
+  ${root}/models/whisper/rules.cpp)
 set(targets ../models.cpp ../target.cpp ../tokenizers.cpp ../weights.cpp
-  ${root}/tests/models/tiny_gpt2.cpp ${root}/tests/models/tiny_model.cpp)
+  ${root}/tests/models/tiny_gpt2.cpp ${root}/tests/models/tiny_model.cpp
+  ${root}/tests/models/tiny_whisper.cpp)
 set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
 
 add_executable(tenslet_fuzz main.cpp ${parsers} ${targets})
