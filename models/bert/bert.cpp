@@ -2,14 +2,12 @@
 
 #include <tenslet/models/bert.hpp>
 
-#include "checkpoint/json.hpp"
+#include "checkpoint/loading.hpp"
 #include "checkpoint/weight_sources.hpp"
 #include "fail.hpp"
 
 namespace tenslet::models {
 namespace {
-
-constexpr std::int64_t max_layers = 1024;
 
 WeightSources sources_of(const BertConfig& config) {
   const std::int64_t width = config.width;
@@ -38,18 +36,14 @@ WeightSources sources_of(const BertConfig& config) {
 
 /// The encoder's weights under their current names, without heads and stored buffers.
 NamedTensors encoder_weights(const Checkpoint& checkpoint) {
-  NamedTensors weights;
-  for (const auto& [stored, tensor] : checkpoint.load_weights("cpu")) {
-    std::string name = stored.starts_with("bert.") ? stored.substr(5) : stored;
-    if (!name.starts_with("embeddings.") && !name.starts_with("encoder.")) continue;
-    if (name == "embeddings.position_ids" || name == "embeddings.token_type_ids") continue;
+  return renamed_weights(checkpoint, [](const std::string& stored) -> std::string {
+    std::string name = without_prefix(stored, "bert.");
+    if (!name.starts_with("embeddings.") && !name.starts_with("encoder.")) return "";
+    if (name == "embeddings.position_ids" || name == "embeddings.token_type_ids") return "";
     if (name.ends_with(".gamma")) name.replace(name.size() - 5, 5, "weight");
     if (name.ends_with(".beta")) name.replace(name.size() - 4, 4, "bias");
-    if (!weights.emplace(name, tensor).second) {
-      fail<FileError>("{}: holds {} under two names", checkpoint.name(), name);
-    }
-  }
-  return weights;
+    return name;
+  });
 }
 
 }  // namespace
@@ -58,29 +52,23 @@ BertConfig BertConfig::read(const Checkpoint& checkpoint) {
   const Json json(checkpoint.require("config.json"));
   json["model_type"].allow_only({"bert"});
   json["position_embedding_type"].allow_only({"absolute"});
-  json["hidden_act"].allow_only(
-      {"gelu", "gelu_python", "gelu_new", "gelu_pytorch_tanh", "gelu_fast"});
   for (const char* key :
        {"is_decoder", "add_cross_attention", "pruned_heads", "auto_map", "quantization_config"}) {
     json[key].allow_only_unset();
   }
 
   BertConfig config;
-  const auto read_size = [&](const char* key, std::int64_t& size, std::int64_t limit = INT32_MAX) {
-    if (!json[key].is_null()) size = json[key].integer(1, limit);
-  };
-  read_size("vocab_size", config.vocabulary);
-  read_size("max_position_embeddings", config.positions);
-  read_size("type_vocab_size", config.token_types);
-  read_size("hidden_size", config.width);
-  read_size("num_hidden_layers", config.layers, max_layers);
-  read_size("num_attention_heads", config.heads);
-  read_size("intermediate_size", config.hidden);
+  read_size(json["vocab_size"], config.vocabulary);
+  read_size(json["max_position_embeddings"], config.positions);
+  read_size(json["type_vocab_size"], config.token_types);
+  read_size(json["hidden_size"], config.width);
+  read_size(json["num_hidden_layers"], config.layers, max_layers);
+  read_size(json["num_attention_heads"], config.heads);
+  read_size(json["intermediate_size"], config.hidden);
   if (config.width % config.heads != 0)
     json["num_attention_heads"].reject("a divisor of hidden_size");
 
-  const std::string activation = json["hidden_act"].string_or("gelu");
-  if (activation != "gelu" && activation != "gelu_python") config.gelu = Approximate::tanh;
+  read_gelu(json["hidden_act"], config.gelu);
   if (const Json eps = json["layer_norm_eps"]; !eps.is_null()) {
     if (eps.number() < 0 || eps.number() > 1) eps.reject("from 0 to 1");
     config.eps = static_cast<float>(eps.number());

@@ -2,14 +2,13 @@
 
 #include <tenslet/models/gpt2.hpp>
 
-#include "checkpoint/json.hpp"
+#include "checkpoint/loading.hpp"
 #include "checkpoint/weights.hpp"
 #include "fail.hpp"
 
 namespace tenslet::models {
 namespace {
 
-constexpr std::int64_t max_layers = 1024;
 constexpr double initial_deviation = 0.02;
 
 const Gpt2Config& checked(const Gpt2Config& config) {
@@ -48,15 +47,10 @@ NamedShapes shapes_of(const Gpt2Config& config) {
 
 /// Without their prefix, the stored masks, or the head's copy of the embedding.
 NamedTensors model_weights(const Checkpoint& checkpoint) {
-  constexpr std::string_view prefix = "transformer.";
-  NamedTensors weights;
-  for (const auto& [stored, tensor] : checkpoint.load_weights("cpu")) {
-    const std::string name = stored.substr(stored.starts_with(prefix) ? prefix.size() : 0);
-    if (name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias")) continue;
-    if (!weights.emplace(name, tensor).second) {
-      fail<FileError>("{}: holds {} under two names", checkpoint.name(), name);
-    }
-  }
+  NamedTensors weights = renamed_weights(checkpoint, [](const std::string& stored) {
+    const bool is_mask = stored.ends_with(".attn.bias") || stored.ends_with(".attn.masked_bias");
+    return is_mask ? "" : without_prefix(stored, "transformer.");
+  });
   if (const auto head = weights.extract("lm_head.weight"))
     weights.emplace("wte.weight", head.mapped());
   return weights;
@@ -82,8 +76,6 @@ void read_tokens(const Json& json, Gpt2Config& config) {
 Gpt2Config Gpt2Config::read(const Checkpoint& checkpoint) {
   const Json json(checkpoint.require("config.json"));
   json["model_type"].allow_only({"gpt2"});
-  json["activation_function"].allow_only(
-      {"gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu", "gelu_python"});
   for (const char* key : {"scale_attn_by_inverse_layer_idx", "add_cross_attention", "pruned_heads",
                           "auto_map", "quantization_config"}) {
     json[key].allow_only_unset();
@@ -93,15 +85,12 @@ Gpt2Config Gpt2Config::read(const Checkpoint& checkpoint) {
   }
 
   Gpt2Config config;
-  const auto read_size = [&](const char* key, auto& size, std::int64_t limit = INT32_MAX) {
-    if (!json[key].is_null()) size = json[key].integer(1, limit);
-  };
-  read_size("vocab_size", config.vocabulary);
-  read_size("n_positions", config.positions);
-  read_size("n_embd", config.width);
-  read_size("n_layer", config.layers, max_layers);
-  read_size("n_head", config.heads);
-  read_size("n_inner", config.hidden);
+  read_size(json["vocab_size"], config.vocabulary);
+  read_size(json["n_positions"], config.positions);
+  read_size(json["n_embd"], config.width);
+  read_size(json["n_layer"], config.layers, max_layers);
+  read_size(json["n_head"], config.heads);
+  read_size(json["n_inner"], config.hidden);
   if (config.width % config.heads != 0) json["n_head"].reject("a divisor of n_embd");
 
   const auto fraction = [&](const char* key, double usual) {
@@ -113,8 +102,7 @@ Gpt2Config Gpt2Config::read(const Checkpoint& checkpoint) {
   config.embedding_dropout = fraction("embd_pdrop", config.embedding_dropout);
   config.attention_dropout = fraction("attn_pdrop", config.attention_dropout);
   config.residual_dropout = fraction("resid_pdrop", config.residual_dropout);
-  const std::string activation = json["activation_function"].string_or("gelu_new");
-  if (activation == "gelu" || activation == "gelu_python") config.gelu = Approximate::none;
+  read_gelu(json["activation_function"], config.gelu);
 
   read_tokens(json, config);
   read_tokens(Json::if_present(checkpoint, "generation_config.json"), config);

@@ -1,14 +1,13 @@
 // Reading Whisper's sizes and weights from a checkpoint.
 #include <tenslet/models/whisper.hpp>
 
-#include "checkpoint/json.hpp"
+#include "checkpoint/loading.hpp"
 #include "checkpoint/weight_sources.hpp"
 #include "fail.hpp"
 
 namespace tenslet::models {
 namespace {
 
-constexpr std::int64_t max_layers = 1024;
 constexpr std::int64_t max_positions = 1 << 20;
 
 void check_preprocessor(const Json& json, const WhisperConfig& config) {
@@ -75,14 +74,8 @@ WeightSources sources_of(const WhisperConfig& config) {
 
 /// Without their prefix, or the head's copy of the embedding.
 NamedTensors model_weights(const Checkpoint& checkpoint) {
-  constexpr std::string_view prefix = "model.";
-  NamedTensors weights;
-  for (const auto& [stored, tensor] : checkpoint.load_weights("cpu")) {
-    const std::string name = stored.substr(stored.starts_with(prefix) ? prefix.size() : 0);
-    if (!weights.emplace(name, tensor).second) {
-      fail<FileError>("{}: holds {} under two names", checkpoint.name(), name);
-    }
-  }
+  NamedTensors weights = renamed_weights(
+      checkpoint, [](const std::string& stored) { return without_prefix(stored, "model."); });
   if (const auto head = weights.extract("proj_out.weight")) {
     weights.emplace("decoder.embed_tokens.weight", head.mapped());
   }
@@ -94,35 +87,28 @@ NamedTensors model_weights(const Checkpoint& checkpoint) {
 WhisperConfig WhisperConfig::read(const Checkpoint& checkpoint) {
   const Json json(checkpoint.require("config.json"));
   json["model_type"].allow_only({"whisper"});
-  json["activation_function"].allow_only(
-      {"gelu", "gelu_python", "gelu_new", "gelu_pytorch_tanh", "gelu_fast"});
   for (const char* key : {"scale_embedding", "pruned_heads", "auto_map", "quantization_config"}) {
     json[key].allow_only_unset();
   }
   if (!json["tie_word_embeddings"].boolean_or(true)) json["tie_word_embeddings"].refuse();
 
   WhisperConfig config;
-  const auto read_size = [&](const std::string& key, std::int64_t& size,
-                             std::int64_t limit = INT32_MAX) {
-    if (!json[key].is_null()) size = json[key].integer(1, limit);
-  };
   const auto read_stack = [&](const std::string& name, Stack& stack) {
-    read_size(name + "_layers", stack.layers, max_layers);
-    read_size(name + "_attention_heads", stack.heads);
-    read_size(name + "_ffn_dim", stack.hidden);
+    read_size(json[name + "_layers"], stack.layers, max_layers);
+    read_size(json[name + "_attention_heads"], stack.heads);
+    read_size(json[name + "_ffn_dim"], stack.hidden);
     if (config.width % stack.heads != 0) {
       json[name + "_attention_heads"].reject("a divisor of d_model");
     }
   };
-  read_size("vocab_size", config.vocabulary);
-  read_size("num_mel_bins", config.mel_bands, 1024);
-  read_size("d_model", config.width, 1 << 20);
-  read_size("max_source_positions", config.encoder.positions, max_positions);
-  read_size("max_target_positions", config.decoder.positions, max_positions);
+  read_size(json["vocab_size"], config.vocabulary);
+  read_size(json["num_mel_bins"], config.mel_bands, 1024);
+  read_size(json["d_model"], config.width, 1 << 20);
+  read_size(json["max_source_positions"], config.encoder.positions, max_positions);
+  read_size(json["max_target_positions"], config.decoder.positions, max_positions);
   read_stack("encoder", config.encoder);
   read_stack("decoder", config.decoder);
-  const std::string activation = json["activation_function"].string_or("gelu");
-  if (activation != "gelu" && activation != "gelu_python") config.gelu = Approximate::tanh;
+  read_gelu(json["activation_function"], config.gelu);
 
   // transformers 5 saves a processor's settings in one file.
   const Json preprocessor = Json::if_present(checkpoint, "preprocessor_config.json");

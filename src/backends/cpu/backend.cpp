@@ -11,6 +11,7 @@
 #include "backends/cpu/kernels/windows.hpp"
 #include "backends/cpu/program.hpp"
 #include "base/check.hpp"
+#include "base/environment.hpp"
 
 namespace tenslet::cpu {
 namespace {
@@ -163,13 +164,8 @@ class Backend final : public runtime::Backend {
   Machine machine_;
 };
 
-std::string_view environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 int chosen_threads(const Host& host) {
-  const std::string_view text = environment("TENSLET_THREADS");
+  const std::string text = variable("TENSLET_THREADS");
   if (text.empty()) return host.threads;
   int threads = 0;
   const char* end = text.data() + text.size();
@@ -180,7 +176,7 @@ int chosen_threads(const Host& host) {
 }
 
 const Routines& chosen_routines() {
-  const std::string_view name = environment("TENSLET_SIMD");
+  const std::string name = variable("TENSLET_SIMD");
   const std::vector<const Routines*> usable = usable_routines();
   if (name == "baseline") return *usable.back();
   std::string names;

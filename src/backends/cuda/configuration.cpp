@@ -9,23 +9,14 @@
 
 #include "backends/cuda/bundle/bundle.hpp"
 
+#include "base/environment.hpp"
+
 namespace tenslet::cuda {
 namespace {
 
 namespace fs = std::filesystem;
 
 constexpr std::array nvrtc_names{"libnvrtc.so.13", "libnvrtc.so.12"};
-
-/// Empty if it is not set.
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
-bool switch_variable(const char* name, bool otherwise) {
-  const std::string value = variable(name);
-  return value.empty() ? otherwise : value != "0";
-}
 
 void add_compilers_in(const fs::path& folder, std::vector<std::string>& compilers) {
   for (const char* name : nvrtc_names) {

@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#include <cstdlib>
+#include "base/environment.hpp"
 
 namespace tenslet::webgpu {
 namespace {
@@ -10,12 +10,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* library_name = "libwgpu_native.so";
-
-/// Empty if it is not set.
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
 
 std::vector<std::string> library_places() {
   if (const fs::path chosen = variable("TENSLET_WGPU"); !chosen.empty()) {
@@ -33,9 +27,8 @@ std::vector<std::string> library_places() {
 }  // namespace
 
 Configuration Configuration::from_environment() {
-  const std::string baseline = variable("TENSLET_WEBGPU_BASELINE");
   return {.libraries = library_places(),
-          .is_baseline = !baseline.empty() && baseline != "0",
+          .is_baseline = switch_variable("TENSLET_WEBGPU_BASELINE", false),
           .dump_folder = variable("TENSLET_WEBGPU_DUMP")};
 }
 
