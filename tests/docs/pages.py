@@ -11,7 +11,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 HEADER_FOLDERS = [ROOT / "include", ROOT / "models/include", ROOT / "models/hub/include"]
 
 BLOCK = re.compile(
-    r"^(?:<!-- (?P<kind>given|quotes|needs)\s(?P<note>.*?)\s-->\n+)?"
+    r"^(?:<!-- (?P<kind>given|quotes|needs)\s(?P<note>(?:(?!-->).)*)\s-->\n+)?"
     r"```(?P<language>\w*)\n(?P<code>.*?)^```$",
     re.MULTILINE | re.DOTALL,
 )

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from pages import BLOCKS, BUILD, HEADER_FOLDERS, PAGES, ROOT, to_run
+from pages import BLOCK, BLOCKS, BUILD, HEADER_FOLDERS, PAGES, ROOT, to_run
 
 # Commands that install, build or need a GPU, and what runs them instead.
 RUN_ELSEWHERE = (
@@ -138,8 +138,12 @@ def test_every_other_block_is_text_or_a_true_excerpt():
             assert all(line in source for line in lines_of(block.code)), place
         else:
             assert block.language in ("cpp", "python", "sh", "cmake", "text"), place
-    fences = sum(page.read_text(encoding="utf-8").count("```") for page in PAGES)
-    assert fences == 2 * len(BLOCKS)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_no_code_lies_outside_a_block(page):
+    prose = BLOCK.sub("", page.read_text(encoding="utf-8"))
+    assert not re.findall(r"```.*|\n\n    .*", prose)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
