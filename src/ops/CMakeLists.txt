@@ -12,5 +12,6 @@ target_sources(tenslet_objects PRIVATE
   normalization.cpp
   quantize.cpp
   random.cpp
-  reduction.cpp)
+  reduction.cpp
+  unary.cpp)
 target_sources(tenslet_objects PRIVATE batch_norm.cpp convolution.cpp pooling.cpp windows.cpp)
