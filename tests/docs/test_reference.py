@@ -38,7 +38,7 @@ def declared_names(header):
             name = kind[2] if end == "{" and kind[1] != "namespace" else None
         else:
             found = re.search(r"(\w+)\s*(?:[@=]|$)", plain.strip())
-            is_named = found and not re.search(r"\boperator\b|\busing enum\b", statement)
+            is_named = found and not re.search(r"\boperator\b|\busing [^=]*$", statement)
             name = found[1] if is_named else None
         if name and is_visible:
             names.add(name)
