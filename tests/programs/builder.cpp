@@ -113,7 +113,7 @@ Value Builder::input(cases::Input input, bool may_be_leaf) {
   Facts& facts = memory_of(made);
   facts.has_history = is_leaf;
   facts.is_shared = kind == Kind::captured;
-  facts.is_sealed = is_leaf || input.layout.name == "repeated";
+  facts.is_sealed = input.layout.name == "repeated";
   return made;
 }
 
@@ -173,11 +173,14 @@ Value Builder::partner(const Shape& shape, bool may_grow) {
   return shaped(drawn, float_dtype());
 }
 
-Value Builder::indices(const Shape& shape, cases::Values values) {
-  Value made =
-      input({.shape = shape, .dtype = one_of({int32, int64}), .values = std::move(values)});
+Value Builder::constant(const Shape& shape, DType dtype, cases::Values values) {
+  Value made = input({.shape = shape, .dtype = dtype, .values = std::move(values)}, false);
   seal(made);
   return made;
+}
+
+Value Builder::indices(const Shape& shape, cases::Values values) {
+  return constant(shape, one_of({int32, int64}), std::move(values));
 }
 
 bool Builder::has_history(const Value& x) {
@@ -189,6 +192,7 @@ bool Builder::has_history(const Value& x) {
 
 bool Builder::is_writable(const Value& x) {
   const Facts& memory = memory_of(x);
+  if (program_.steps[facts_[x.step].owner].is_leaf) return false;
   const Array& array = evaluation_.value(x.step);
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (array.strides()[axis] == 0 && x.size(axis) > 1) return false;
@@ -281,6 +285,12 @@ Program Builder::finish() {
     } catch (const Unbounded&) {
       program_.passes.pop_back();
     }
+  }
+  for (std::size_t at = 0; at < facts_.size(); ++at) {
+    std::optional<cases::Input>& input = program_.steps[at].input;
+    if (!input || !program_.steps[at].is_leaf || facts_[at].is_sealed || one_in(2)) continue;
+    program_.updated.push_back(at);
+    input->is_written = true;
   }
   return std::move(program_);
 }

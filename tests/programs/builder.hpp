@@ -65,6 +65,8 @@ class Builder {
   Value shaped(const Shape& shape, DType dtype);
   /// A float of a `partner_shape`.
   Value partner(const Shape& shape, bool may_grow = true);
+  /// An input that has no gradient, and is never written.
+  Value constant(const Shape& shape, DType dtype, cases::Values values);
   Value indices(const Shape& shape, cases::Values values);
   /// A view that may be written.
   Value destination();

@@ -1,7 +1,9 @@
 #include "programs/check.hpp"
 
+#include <algorithm>
 #include <stdexcept>
 #include <string_view>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -105,6 +107,9 @@ class Runner {
       if (!program_.steps[at].is_leaf) continue;
       const Tensor& leaf = values[at];
       outputs.push_back(leaf.grad().defined() ? leaf.grad() : zeros(leaf.shape(), leaf.dtype()));
+      if (std::ranges::count(program_.updated, at) == 0) continue;
+      const NoGradScope no_grad;
+      leaf -= outputs.back() * learning_rate;
     }
     return outputs;
   }

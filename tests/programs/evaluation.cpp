@@ -142,6 +142,8 @@ Arrays Evaluation::finish(const Program& program) {
   for (std::size_t at = 0; at < records_.size(); ++at) {
     if (!program.steps[at].is_leaf) continue;
     results.push_back(unrounded(take_gradient(records_[at]), value(at).dtype()));
+    if (std::ranges::count(program.updated, at) == 0) continue;
+    value(at).copy_(value(at) - results.back() * learning_rate);
   }
   return results;
 }

@@ -4,7 +4,7 @@ namespace tenslet::programs {
 
 Program generate(std::uint64_t seed) {
   Builder builder(seed);
-  for (std::int64_t left = builder.between(2, 9); left > 0; --left) {
+  for (std::int64_t left = builder.between(2, builder.one_in(5) ? 24 : 9); left > 0; --left) {
     // The families that fuse with their neighbours are named more than once.
     builder.attempt(builder.one_of(
         {add_view,       add_reshape,   add_cast,      add_join,        add_lookup,
@@ -37,6 +37,9 @@ std::string to_string(const Program& program) {
   }
   for (const auto [root, gradient] : program.passes) {
     text += fmt::format("  v{}.backward(v{})\n", root, gradient);
+  }
+  for (const std::size_t leaf : program.updated) {
+    text += fmt::format("  v{0} -= {1} * v{0}.grad()\n", leaf, learning_rate);
   }
   text += "  return";
   for (const std::size_t step : program.results) text += fmt::format(" v{}", step);

@@ -52,6 +52,8 @@ struct Pass {
   std::size_t gradient;
 };
 
+inline constexpr double learning_rate = 0.25;
+
 struct Program {
   std::uint64_t seed = 0;
   KernelPath path = KernelPath::sm90;
@@ -59,6 +61,8 @@ struct Program {
   /// The steps whose results are returned, before the gradients of all leaves.
   std::vector<std::size_t> results;
   std::vector<Pass> passes;
+  /// The leaves that then take a step against their gradients, in place, as an optimizer's would.
+  std::vector<std::size_t> updated;
   /// Whether it writes to memory that a gradient may need. `backward` may then throw, but must not
   /// give a wrong gradient.
   bool may_refuse = false;

@@ -106,6 +106,35 @@ void add_batch_norm(Builder& builder, float eps) {
   builder.compute(operands, {fmt::format("batch_norm eps={}", eps), run, expect}, rule);
 }
 
+/// With running statistics, as it follows a convolution at inference.
+void add_frozen_batch_norm(Builder& builder, float eps) {
+  Values operands{builder.any_float(2, 4)};
+  const Shape channels{operands[0].size(1)};
+  for (int vector = 0; vector < 2; ++vector) {
+    operands.push_back(builder.shaped(channels, builder.float_dtype()));
+  }
+  for (int statistic = 0; statistic < 2; ++statistic) {
+    operands.push_back(builder.constant(channels, float32, cases::uniform(0.5, 2)));
+  }
+  const auto run = [=](const Tensors& x) {
+    return batch_norm(x[0], x[3], x[4], x[1], x[2], {.eps = eps});
+  };
+  const auto inverse = [=](const Arrays& x) { return rsqrt(x[4] + double{eps}); };
+  const auto expect = [=](const Arrays& x) {
+    const Array scale = inverse(x) * x[1];
+    const Array y = x[0].transpose(1, -1) * scale + (x[2] - x[3] * scale);
+    return unrounded(y.transpose(1, -1), x[0].dtype());
+  };
+  const auto rule = [=](const Arrays& x, const Array&, const Array& g) {
+    const Array given = g.transpose(1, -1);
+    // The two parts of the weight's gradient are summed apart, and may then cancel.
+    const Arrays parts{(given * x[0].transpose(1, -1)).unsqueeze(0), (given * -x[3]).unsqueeze(0)};
+    return Arrays{(given * (inverse(x) * x[1])).transpose(1, -1), concat(parts) * inverse(x),
+                  given};
+  };
+  builder.compute(operands, {fmt::format("frozen batch_norm eps={}", eps), run, expect}, rule);
+}
+
 void add_cross_entropy(Builder& builder) {
   const Value logits = builder.any_float(1, 5);
   if (logits.size(-1) == 0) throw Unbounded();
@@ -208,6 +237,7 @@ void add_softmax(Builder& builder) {
 void add_norm(Builder& builder) {
   const float eps = builder.one_of({1e-5F, 0.01F, 0.5F});
   if (builder.one_in(4)) return add_batch_norm(builder, eps);
+  if (builder.one_in(4)) return add_frozen_batch_norm(builder, eps);
   add_row_norm(builder, eps);
 }
 
