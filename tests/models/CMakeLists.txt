@@ -44,3 +44,10 @@ tenslet_test(speech_tests
 target_include_directories(speech_tests PRIVATE ${PROJECT_SOURCE_DIR}/cli ${PROJECT_SOURCE_DIR}/models)
 target_compile_definitions(speech_tests PRIVATE TENSLET_COMMAND="$<TARGET_FILE:tenslet_cli>")
 add_dependencies(speech_tests tenslet_cli)
+
+# A program of its own, because a command starts out with its parent's peak of memory.
+tenslet_test(growth_test
+  SOURCES growth_test.cpp process.cpp tiny_gpt2.cpp tiny_model.cpp
+  LIBRARIES tenslet::models nlohmann_json::nlohmann_json)
+target_compile_definitions(growth_test PRIVATE TENSLET_COMMAND="$<TARGET_FILE:tenslet_cli>")
+add_dependencies(growth_test tenslet_cli)

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <spawn.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -45,8 +46,10 @@ void Process::send(int signal) const { ::kill(id_, signal); }
 
 Outcome Process::finish() const {
   int status = -1;
-  ::waitpid(id_, &status, 0);
-  return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(out_), read_file(err_)};
+  rusage usage{};
+  ::wait4(id_, &status, 0, &usage);
+  return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(out_), read_file(err_),
+          usage.ru_maxrss * 1024};
 }
 
 }  // namespace tenslet::testing

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,8 @@ struct Outcome {
   int code;
   std::string out;
   std::string err;
+  /// The most memory that it had resident, or that this process had when it started it.
+  std::int64_t peak_bytes = 0;
 };
 
 class Process {

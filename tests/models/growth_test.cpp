@@ -1,0 +1,135 @@
+// At ten times the input, `embed` and `finetune` need more memory only for that input and its
+// result, and launch no more than ten times the kernels.
+#include <fstream>
+#include <functional>
+
+#include <tenslet/models/embedder.hpp>
+#include <tenslet/models/trainer.hpp>
+#include <tenslet/tenslet.hpp>
+
+#include "models/process.hpp"
+#include "models/tiny_gpt2.hpp"
+#include "models/tiny_model.hpp"
+
+namespace tenslet::testing {
+namespace {
+
+/// What one run's peak may differ by from another's for no reason.
+constexpr std::int64_t noise = 1 << 20;
+
+/// From 1 to 30 words.
+std::string sentence(std::int64_t number) {
+  std::string text = "cat";
+  for (std::int64_t word = 0; word < number % 30; ++word) text += " the";
+  return text;
+}
+
+class Growth : public ::testing::Test {
+ protected:
+  Growth() {
+    set_default_device("cpu");
+    write_tiny_bert(bert);
+    write_tiny_gpt2(gpt2);
+  }
+
+  /// Writes data.txt, and gives its size.
+  std::int64_t write_lines(std::int64_t count) const {
+    std::ofstream file(work / "data.txt");
+    for (std::int64_t line = 0; line < count; ++line) file << sentence(line) << '\n';
+    return file.tellp();
+  }
+
+  std::int64_t peak_of(Strings arguments) const {
+    arguments.insert(arguments.end(), {"--device", "cpu"});
+    const Outcome outcome = Process(work, arguments).finish();
+    EXPECT_EQ(outcome.code, 0) << outcome.err;
+    return outcome.peak_bytes;
+  }
+
+  std::int64_t finetune(int steps) const {
+    return peak_of({"finetune", "--model", gpt2.path(), "--data", work / "data.txt", "--out",
+                    work / "tuned", "--overwrite", "--length", "8", "--save-every", "20", "--steps",
+                    std::to_string(steps)});
+  }
+
+  Scratch bert;
+  Scratch gpt2;
+  Scratch work;
+};
+
+// The commands come first, while this process is still smaller than they are.
+
+TEST_F(Growth, EmbedKeepsOnlyTextsTokensAndVectors) {
+  constexpr std::int64_t lines = 3000;
+  const Strings embed{"embed",
+                      "--model",
+                      bert.path(),
+                      "--file",
+                      work / "data.txt",
+                      "--out",
+                      work / "vectors.safetensors"};
+  const std::int64_t few_bytes = write_lines(lines);
+  const std::int64_t few = peak_of(embed);
+  const std::int64_t text = write_lines(10 * lines) - few_bytes;
+  const std::int64_t many = peak_of(embed);
+  const std::int64_t vectors = 9 * lines * tiny_width * 4;
+  // Each text also has its tokens, which take as many bytes, and a few records that describe it.
+  EXPECT_LT(many - few, 3 * (text + vectors) + 9 * lines * 128 + noise);
+  EXPECT_GT(many, few);
+}
+
+TEST_F(Growth, FinetuneKeepsOnlyTheTextAndItsTokens) {
+  const std::int64_t few_bytes = write_lines(3000);
+  const std::int64_t few = finetune(20);
+  EXPECT_LT(finetune(200) - few, noise);
+  const std::int64_t text = write_lines(30'000) - few_bytes;
+  const std::int64_t many = finetune(20);
+  // Here each byte is a token. It is held as text, as a code point, and as a token in a vector
+  // that may be moving to twice its size.
+  EXPECT_LT(many - few, (1 + 4 + 8) * text + noise);
+  EXPECT_GT(many, few);
+}
+
+/// What `work` launches, and the most memory that it adds to what is in use.
+Stats cost_of(const std::function<void()>& work) {
+  reset_peak_bytes();
+  const Stats before = stats();
+  work();
+  const Stats after = stats();
+  return {.uploads = after.uploads - before.uploads,
+          .launches = after.launches - before.launches,
+          .peak_bytes = after.peak_bytes - before.bytes_in_use};
+}
+
+TEST_F(Growth, AnEmbeddersDeviceHoldsOneBatch) {
+  const auto cost = [&](std::int64_t count) {
+    const models::SentenceEmbedder embedder(models::Checkpoint(bert.path()), {.batch_tokens = 512});
+    Strings texts;
+    for (std::int64_t number = 0; number < count; ++number) texts.push_back(sentence(number));
+    return cost_of([&] { embedder.embed(texts); });
+  };
+  const Stats few = cost(300);
+  const Stats many = cost(3000);
+  EXPECT_LE(many.launches, 10 * few.launches);
+  EXPECT_LE(many.peak_bytes, few.peak_bytes + 3000 * tiny_width * 4);
+}
+
+TEST_F(Growth, ATrainersDeviceHoldsOneStep) {
+  const auto cost = [&](int scale) {
+    models::Gpt2Trainer trainer(models::Gpt2::load(models::Checkpoint(gpt2.path())),
+                                std::vector(std::size_t{1000} * scale, token_ab),
+                                {.steps = std::int64_t{10} * scale, .length = 8});
+    return cost_of([&] {
+      for (int step = 0; step < 10 * scale; ++step) trainer.step();
+      trainer.evaluate();
+    });
+  };
+  const Stats few = cost(1);
+  const Stats many = cost(10);
+  EXPECT_LE(many.launches, 10 * few.launches);
+  EXPECT_LE(many.uploads, 10 * few.uploads);
+  EXPECT_LE(many.peak_bytes, few.peak_bytes);
+}
+
+}  // namespace
+}  // namespace tenslet::testing
