@@ -120,7 +120,7 @@ void add_quantizing(Table& table, DType dtype) {
   table.add(name("fp8_quantize", dtype, "axes_and_views"), others);
 }
 
-void add_extremes(Table& table) {
+void add_fp8_extremes(Table& table) {
   Cases cases;
   for (const Values& values :
        {constant(0), units(1e-20), units(3e38), peaked(units(), 1000),
@@ -300,7 +300,7 @@ void add_fp8(Table& table) {
     add_quantizing(table, dtype);
     add_norms(table, dtype);
   }
-  add_extremes(table);
+  add_fp8_extremes(table);
   add_products(table);
   add_epilogues(table);
 }

@@ -49,6 +49,7 @@ void add_matmul(Table& table);
 void add_attention(Table& table);
 void add_attention_gradients(Table& table);
 void add_gradients(Table& table);
+void add_extremes(Table& table);
 void add_large(Table& table);
 void add_scenarios(Table& table);
 void add_races(Table& table);

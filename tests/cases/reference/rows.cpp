@@ -67,7 +67,9 @@ Real integer_sum(Row row) {
 Real average(Row row) {
   const auto [total, error] = float_sum(row);
   const auto count = static_cast<double>(row.size());
-  return computed(total / count, (error + 4 * unit * std::abs(total)) / count);
+  // Terms may be divided by up to twice their count before the sum, and flushed if then subnormal.
+  const double underflow = error > 0 ? 2 * count * 0x1p-126 : 0;
+  return computed(total / count, (error + 4 * unit * std::abs(total)) / count + underflow);
 }
 
 /// The position of the first NaN, or else of the first greatest of the values times `direction`.

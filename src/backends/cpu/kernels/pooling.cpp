@@ -2,10 +2,12 @@
 // channels of one whole image, so that overlapping windows add in a fixed order.
 #include <cmath>
 #include <limits>
+#include <span>
 
 #include "backends/cpu/kernels/patches.hpp"
 #include "backends/cpu/kernels/windows.hpp"
 #include "ir/convolution.hpp"
+#include "ir/mean.hpp"
 
 namespace tenslet::cpu {
 namespace {
@@ -69,32 +71,44 @@ class Pooling final : public Kernel {
     const std::int64_t height = std::min(height_, pixel_count(result_) - top);
     float* const results = results_.of(call, worker);
 
-    for (std::int64_t tap = 0; tap < patches_.taps(); ++tap) {
-      float* const values = tap == 0 ? results : taps_.of(call, worker);
-      for_each_run(result_, 0, top, height, [&](const PixelRun& run, std::int64_t at) {
-        patches_.gather(call.operands[0], run, tap * patches_.channels() + first, channels,
-                        values + at * channels, channels);
-      });
-      if (tap == 0) continue;
-      if (primitive_.kind == Kind::max) {
-        simd_.fold_into(ir::Op::maximum, ir::Type::f32, reinterpret_cast<const Word*>(values),
-                        height * channels, reinterpret_cast<Word*>(results));
-      } else {
-        simd_.add(results, values, height * channels, results);
+    const auto fold = [&](float gain) {
+      for (std::int64_t tap = 0; tap < patches_.taps(); ++tap) {
+        float* const values = tap == 0 ? results : taps_.of(call, worker);
+        for_each_run(result_, 0, top, height, [&](const PixelRun& run, std::int64_t at) {
+          patches_.gather(call.operands[0], run, tap * patches_.channels() + first, channels,
+                          values + at * channels, channels);
+        });
+        if (gain != 1) {
+          for (float& value : std::span(values, height * channels)) value *= gain;
+        }
+        if (tap == 0) continue;
+        if (primitive_.kind == Kind::max) {
+          simd_.fold_into(ir::Op::maximum, ir::Type::f32, reinterpret_cast<const Word*>(values),
+                          height * channels, reinterpret_cast<Word*>(results));
+        } else {
+          simd_.add(results, values, height * channels, results);
+        }
       }
-    }
+    };
+    fold(1);
+    // Scaling the terms costs a pass over each, so it waits until a sum may have overflowed.
+    const auto is_finite = [](float sum) { return std::isfinite(sum); };
+    const bool scales = primitive_.kind != Kind::max &&
+                        !std::all_of(results, results + height * channels, is_finite);
+    const float gain = scales ? ir::mean_gain(patches_.taps()) : 1;
+    if (scales) fold(gain);
     for_each_run(result_, 0, top, height, [&](const PixelRun& run, std::int64_t at) {
-      if (primitive_.kind != Kind::max) divide(run, results + at * channels, channels);
+      if (primitive_.kind != Kind::max) divide(run, gain, results + at * channels, channels);
       simd_.store(results + at * channels, channels,
                   run.tile(first, channels).of(result_, call.operands[1]));
     });
   }
 
-  void divide(const PixelRun& run, float* sums, std::int64_t channels) const {
+  void divide(const PixelRun& run, float gain, float* sums, std::int64_t channels) const {
     const std::int64_t rows = taps_of(primitive_, image_, 0, run.y).counted;
     for (std::int64_t x = run.x; x < run.x + run.length; ++x) {
       const auto count = static_cast<float>(rows * taps_of(primitive_, image_, 1, x).counted);
-      for (std::int64_t channel = 0; channel < channels; ++channel) *sums++ /= count;
+      for (std::int64_t channel = 0; channel < channels; ++channel) *sums++ /= count * gain;
     }
   }
 

@@ -130,6 +130,8 @@ struct Pool {
     await_predecessor();
     if (!exists) return;
 
+    // A power of two that keeps a mean's sum from overflowing.
+    const float gain = 1.0F / (1ULL << (32 - __clz(Down::size * Across::size - 1)));
     float folded[width];
     int chosen[width];
 #pragma unroll
@@ -146,7 +148,7 @@ struct Pool {
       for (int at = 0; at < width; ++at) {
         const float value = to_float(packet[at]);
         if constexpr (kind != Pooling::max) {
-          folded[at] += value;
+          folded[at] += value * gain;
         } else if (value > folded[at] || value != value ||
                    (is_same<Result, i32> && chosen[at] < 0)) {
           folded[at] = value;
@@ -156,7 +158,7 @@ struct Pool {
     });
 
     const float count =
-        Taps<Down, Across>::template counted<kind>(pixel.y, pixel.x, parameters.x.size);
+        Taps<Down, Across>::template counted<kind>(pixel.y, pixel.x, parameters.x.size) * gain;
     Vector<Result, width> result;
 #pragma unroll
     for (int at = 0; at < width; ++at) {

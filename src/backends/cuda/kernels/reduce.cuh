@@ -91,7 +91,8 @@ struct Reduce {
     typename Operands::template Layout<reduced_rank> reduced;
     /// From one split's outputs to the next one's.
     Index split_stride;
-    /// Of a sum of floats: one, or the count that makes it a mean.
+    /// These make a sum of floats a mean, or are one. Each term is multiplied by the first.
+    float gain;
     float divisor;
     Scalars<Prologue::scalar_count> scalars;
   };
@@ -160,8 +161,10 @@ struct Reduce {
                                               parameters.scalars.words, words.words);
         // Outputs past the end of the kept axis are never stored, so they need no mask.
         const bool exists = at % reduced_width < spots[turn].count;
+        Reducer term = exists ? bit_cast<Reducer>(words) : Reducer::identity();
+        if constexpr (is_same<Reducer, Sum<float>>) term.value *= parameters.gain;
         Reducer& total = result.totals[at % kept_width];
-        total = Reducer::combine(total, exists ? bit_cast<Reducer>(words) : Reducer::identity());
+        total = Reducer::combine(total, term);
       }
     }
     return result;

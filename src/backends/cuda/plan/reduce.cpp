@@ -9,6 +9,7 @@
 #include "base/arithmetic.hpp"
 #include "base/check.hpp"
 #include "base/shape.hpp"
+#include "ir/mean.hpp"
 
 namespace tenslet::cuda {
 namespace {
@@ -42,6 +43,8 @@ struct Pass {
   std::optional<Strides> counter;
   /// More than one only for sums that were joined.
   std::vector<View> outputs;
+  /// Of a mean. The first pass applies the gain, and the last the divisor.
+  float gain = 1;
   float divisor = 1;
 
   const Shape& shape() const { return inputs.front().shape; }
@@ -157,6 +160,7 @@ Step make_step(const Pass& pass, const Tiling& tiling, const std::vector<View>& 
   space.add_layout(step, kept, tiling.kept_width());
   space.add_layout(step, reduced, tiling.reduced_width());
   space.add_index(step, split_stride);
+  step.parameters.add(pass.gain);
   step.parameters.add(tiling.splits == 1 ? pass.divisor : 1.0F);
   step.parameters.add_scalars(pass.prologue.scalar_count());
   return step;
@@ -207,7 +211,10 @@ void add_steps(const ir::Reduce& reduce, const Planning& planning) {
             .outputs = {planning.outputs.begin(), planning.outputs.end()}};
   const int kept_rank = pass.kept_shape().size();
   const Shape reduced = pass.shape().slice(kept_rank, pass.shape().size());
-  if (reduce.kind == Kind::mean) pass.divisor = static_cast<float>(element_count(reduced));
+  if (reduce.kind == Kind::mean) {
+    pass.gain = ir::mean_gain(element_count(reduced));
+    pass.divisor = static_cast<float>(element_count(reduced)) * pass.gain;
+  }
   if (reduce.kind == Kind::argmax) {
     Strides labels = contiguous_strides(reduced);
     for (int axis = 0; axis < kept_rank; ++axis) labels.insert(0, 0);

@@ -7,6 +7,7 @@
 
 #include "backends/webgpu/plan/planning.hpp"
 #include "base/arithmetic.hpp"
+#include "ir/mean.hpp"
 
 namespace tenslet::webgpu {
 namespace {
@@ -27,8 +28,9 @@ constexpr std::int64_t widest_spacing = 32;
 struct Reduction {
   Kind kind;
   ir::Expr prologue;
-  /// What a mean divides by.
-  float length;
+  /// What a mean divides by, and what it first multiplies each term by.
+  float divisor;
+  float gain = 1;
 
   ir::Type type() const { return prologue.code[prologue.results.front()].type; }
 };
@@ -75,7 +77,8 @@ void add_pass(const Space& slice, const Reduction& reduction, const Division& di
     step.add_parameter("outputs", outputs);
     step.add_parameter("items", division.items);
     step.add_parameter("part_items", division.part_items);
-    step.add_parameter("divisor", ir::word(reduction.length));
+    step.add_parameter("divisor", ir::word(reduction.divisor));
+    step.add_parameter("gain", ir::word(reduction.gain));
     step.set_teams(outputs * division.parts(), division.teams);
   };
   for_each_piece("reduce", slice, {"kept", keeps_columns ? "column" : ""}, planning, add_piece);
@@ -132,7 +135,8 @@ void add_reduction(Space space, const Reduction& reduction, const Planning& plan
   space.remove_axes("reduced");
   space.relabel({"part"}, "reduced");
   add_reduction(std::move(space),
-                {reduction.kind, ir::Expr::identity(reduction.type()), reduction.length}, planning);
+                {reduction.kind, ir::Expr::identity(reduction.type()), reduction.divisor},
+                planning);
 }
 
 /// The sum of nothing is zero, and its mean is NaN.
@@ -154,8 +158,9 @@ void add_steps(const ir::Reduce& reduce, const Planning& planning) {
   for (std::size_t at = 0; at < planning.inputs.size(); ++at) {
     space.read(numbered("input", at), planning.inputs[at], {kept, reduced});
   }
+  const float gain = ir::mean_gain(space.count("reduced"));
   const Reduction reduction{reduce.kind, reduce.prologue,
-                            static_cast<float>(space.count("reduced"))};
+                            static_cast<float>(space.count("reduced")) * gain, gain};
   if (space.count("reduced") == 0) return add_empty_reduction(reduction, planning);
 
   if (reduce.prologue.uses_position()) space.read("position", positions_in(shape), {kept, reduced});

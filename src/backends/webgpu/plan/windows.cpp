@@ -9,6 +9,7 @@
 #include "base/arithmetic.hpp"
 #include "base/check.hpp"
 #include "ir/convolution.hpp"
+#include "ir/mean.hpp"
 
 namespace tenslet::webgpu {
 namespace {
@@ -103,6 +104,7 @@ void add_pool_step(std::string_view task, const Space& space, const ir::Pool& po
     step.define("is_channels_last", piece.stride(piece.operands.front(), "column") == 1);
     step.add_parameter("taps_y", pool.size[0]);
     step.add_parameter("taps_x", pool.size[1]);
+    step.add_parameter("gain", ir::word(ir::mean_gain(std::int64_t{pool.size[0]} * pool.size[1])));
     const std::int64_t pixels =
         task == "gradient" ? piece.count("item") * piece.count("source_y") * piece.count("source_x")
                            : pixels_of(piece);

@@ -57,7 +57,7 @@ fn visit(pixel: Pixel, channels: Offsets, count: u32) {
       folded = select(folded, values, is_better);
       chosen = select(chosen, vec4(i32(tap)), is_better);
   #else
-      folded += values;
+      folded += values * bitcast<f32>(p.gain);
   #end
     }
   }
@@ -67,7 +67,7 @@ fn visit(pixel: Pixel, channels: Offsets, count: u32) {
   #elif is_max
   store4_output(at.output, count, folded);
   #else
-  store4_output(at.output, count, folded / counted(pixel.place));
+  store4_output(at.output, count, folded / (counted(pixel.place) * bitcast<f32>(p.gain)));
   #end
 }
 #end

@@ -9,7 +9,11 @@
 
 #if adds
 alias State = vec4<${type}>;
+  #if kind == "mean"
+fn state_of(values: vec4f) -> State { return values * bitcast<f32>(p.gain); }
+  #else
 fn state_of(values: vec4<${type}>) -> State { return values; }
+  #end
 fn value_of(state: State) -> vec4<${type}> { return state; }
 fn merged(a: State, b: State) -> State { return a + b; }
 #else

@@ -1,0 +1,135 @@
+// Values near the ends of float32's range, and sums too long for a half, where a careless formula
+// overflows or stalls on its way to an ordinary answer.
+#include <cmath>
+
+#include <tenslet/convolution.hpp>
+
+#include "cases/harness/table.hpp"
+
+namespace tenslet::cases {
+namespace {
+
+using reference::Array;
+using Function = std::function<Tensor(const Tensor&)>;
+
+/// `values` row by row, each within `tolerance` of its own size, or of 1 if that is more.
+Case known(const char* label, const Function& function, const Input& x, const Shape& shape,
+           const std::vector<double>& values, double tolerance = 1e-5) {
+  const auto expect = [=](const Arrays& in) {
+    Array answer(shape, in[0].dtype());
+    for (std::int64_t at = 0; at < answer.numel(); ++at) {
+      const double value = values[at % values.size()];
+      answer.data()[at] = {value, tolerance * std::max(std::abs(value), 1.0)};
+    }
+    return answer;
+  };
+  return {{label, [=](const Tensors& in) { return function(in[0]); }, expect}, {x}};
+}
+
+/// Of the sum of the function's result.
+Function gradient_of(const Function& function) {
+  return [=](const Tensor& x) {
+    const Tensor leaf = x.detach().set_requires_grad();
+    sum(function(leaf).to(float32)).backward();
+    return leaf.grad();
+  };
+}
+
+Input holding(const std::vector<double>& values, const Shape& shape = {4}) {
+  return {shape, float32, dense(), listed(values)};
+}
+
+void add_slopes(Table& table) {
+  const Input ends = holding({-3e38, -1e20, 1e20, 3e38});
+  const auto slope = [&](const char* label, const Function& function, double left, double right) {
+    return known(label, gradient_of(function), ends, {4}, {left, left, right, right});
+  };
+  table.add(
+      "extremes.slopes",
+      {slope(
+           "gelu", [](auto& x) { return gelu(x); }, 0, 1),
+       slope(
+           "tanh gelu", [](auto& x) { return gelu(x, Approximate::tanh); }, 0, 1),
+       slope(
+           "silu", [](auto& x) { return silu(x); }, 0, 1),
+       slope(
+           "sigmoid, tanh and erf", [](auto& x) { return sigmoid(x) + tanh(x) + erf(x); }, 0, 0),
+       slope(
+           "1 / x", [](auto& x) { return 1 / x; }, 0, 0)});
+}
+
+void add_rows(Table& table) {
+  const Input ends = holding({-3e38, 0, 3e38, 3e38});
+  const auto third_class = [](const Tensor& x) {
+    return cross_entropy(x, full({}, 2, int32), {.reduction = Reduction::none});
+  };
+  table.add("extremes.softmax",
+            {known("softmax", [](auto& x) { return softmax(x); }, ends, {4}, {0, 0, 0.5, 0.5}),
+             known("cross_entropy", third_class, ends, {}, {0.6931472}),
+             known("its gradient", gradient_of(third_class), ends, {4}, {0, 0, -0.5, 0.5})});
+
+  // These are [0, 2, 4, 6] times a factor whose square overflows.
+  const std::vector<double> vast{0, 2e30, 4e30, 6e30};
+  const std::vector<double> standard{-1.3416408, -0.4472136, 0.4472136, 1.3416408};
+  const std::vector<double> of_first{0.1341641, -0.1788854, -0.0447214, 0.0894427};
+  const Function layer = [](auto& x) { return layer_norm(x); };
+  const Function first_slope = [](auto& x) {
+    return gradient_of([](auto& in) { return layer_norm(in).select(0, 0); })(x) * 1e30;
+  };
+  table.add("extremes.norms", {known("layer_norm", layer, holding(vast), {4}, standard),
+                               known("its gradient", first_slope, holding(vast), {4}, of_first),
+                               known("rms_norm", [](auto& x) { return rms_norm(x); },
+                                     holding({-1e30, 1e30}), {4}, {-1, 1})});
+}
+
+void add_means(Table& table) {
+  const Input large = holding({1e38, 3e38, 2e38, 2e38}, {1, 1, 2, 2});
+  // Long enough to be summed in parts.
+  const Input many = holding({1e38, 3e38}, {300'000});
+  table.add("extremes.means", {known("mean", [](auto& x) { return mean(x); }, large, {}, {2e38}),
+                               known("mean", [](auto& x) { return mean(x); }, many, {}, {2e38}),
+                               known("avg_pool2d", [](auto& x) { return avg_pool2d(x, 2); }, large,
+                                     {1, 1, 1, 1}, {2e38})});
+}
+
+/// Each gradient is the sum of 6,000 ones, at which float16 would have stopped at 2,048.
+void add_long_sums(Table& table) {
+  static constexpr std::int64_t count = 6000;
+  const Input one{{1, 1}, float16, dense(), constant(1)};
+  const auto counted = [&](const char* label, const Function& function) {
+    return known(label, gradient_of(function), one, {1, 1}, {count}, 0);
+  };
+  const auto many = [](const Shape& shape) { return ones(shape, float16); };
+  table.add("extremes.long_sums",
+            {counted("expand",
+                     [](auto& x) {
+                       return x.expand({count, 1});
+                     }),
+             counted("broadcast",
+                     [=](auto& x) {
+                       return x * many({count, 1});
+                     }),
+             counted("embedding", [](auto& x) { return embedding(zeros({count}, int32), x); }),
+             counted("batched matmul",
+                     [=](auto& x) {
+                       return matmul(x.unsqueeze(0), many({count, 1, 1}));
+                     }),
+             counted("a norm's weight",
+                     [=](auto& x) {
+                       return rms_norm(many({count, 1}), x.squeeze(0), 0);
+                     }),
+             counted("a filter", [=](auto& x) {
+               return conv2d(many({60, 1, 10, 10}), x.reshape({1, 1, 1, 1}));
+             })});
+}
+
+}  // namespace
+
+void add_extremes(Table& table) {
+  add_slopes(table);
+  add_rows(table);
+  add_means(table);
+  add_long_sums(table);
+}
+
+}  // namespace tenslet::cases
