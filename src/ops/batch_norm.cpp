@@ -158,6 +158,12 @@ Tensor training(const Tensor& x, const std::optional<Tensor>& running_mean,
   const auto count = static_cast<double>(values_per_channel(x));
   require(count > 1, "batch_norm: training needs more than one value in each channel, but x is {}",
           x.shape());
+  // Checked before either is updated, so that a bad call changes neither.
+  for (const std::optional<Tensor>& running : {running_mean, running_var}) {
+    require(!running || running->size(0) == 1 || running->strides()[0] != 0,
+            "batch_norm: training updates the running statistics, so their elements must not "
+            "share an address");
+  }
   Tensor result;
   std::vector<Tensor> saved;
   {

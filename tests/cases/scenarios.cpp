@@ -153,6 +153,12 @@ void bad_calls_change_nothing() {
        [] {
          empty({1LL << 40, 1LL << 40});
        }},
+      {"a product whose size overflows",
+       [&] {
+         matmul(a.select(0, 0).expand({1LL << 40, 6}), a.T().slice(1, 0, 1).expand({6, 1LL << 40}));
+       }},
+      {"running statistics of which only the first can be written",
+       [&] { batch_norm(a, a.select(0, 0), ones({1}).expand({6}), {}, {}, {.training = true}); }},
       {"an undersized buffer", [&] { a.read({}); }},
       {"the max of nothing", [&] { max(a.slice(0, 0, 0), 0); }},
       {"the argmax of nothing", [&] { argmax(a.slice(0, 0, 0)); }}};
@@ -223,6 +229,35 @@ void attention_memory_is_linear() {
   const Tensor y = attention(x, x, x, {.mask = mask, .causal = Causal::top_left});
   EXPECT_LT(stats().peak_bytes - stats().bytes_in_use, length * length / 4);
   expect_values(y, reference::Array(1.0).to(float16).expand(x.shape()));
+}
+
+void attention_gradient_memory_is_linear() {
+  constexpr std::int64_t length = 2048;
+  const Tensor x = ones({1, 1, length, 8}, float16).set_requires_grad();
+  reset_peak_bytes();
+  sum(attention(x, x, x, {.causal = Causal::top_left, .dropout = 0.1})).backward();
+  EXPECT_LT(stats().peak_bytes - stats().bytes_in_use, length * length / 4);
+}
+
+void training_step_stays_on_the_device() {
+  nn::Linear model({.in = 16, .out = 8});
+  optim::Lamb optimizer(model.parameters(), {.lr = 0.01});
+  const auto eager = [&](const Tensor& batch) {
+    optimizer.zero_grad();
+    mean(dropout(model(batch))).backward();
+    optimizer.step({.max_grad_norm = 1});
+  };
+  using Train = std::function<void(const Tensor&)>;
+  const std::vector<float> batch(16, 0.5F);
+  for (const Train& train : {Train(eager), Train(compile(eager))}) {
+    train(tensor(batch));
+    const Stats before = stats();
+    for (int step = 0; step < 3; ++step) train(tensor(batch));
+    EXPECT_EQ(stats().uploads - before.uploads, 3);
+    EXPECT_EQ(stats().downloads, before.downloads);
+    EXPECT_EQ(stats().syncs, before.syncs);
+    EXPECT_GT(stats().launches, before.launches);
+  }
 }
 
 void encoder_block_stays_on_the_device() {
@@ -298,6 +333,8 @@ void add_scenarios(Table& table) {
   table.add_scenario("streams.are_ordered", streams_are_ordered);
   table.add_scenario("matmul.threads_share_weights", threads_share_weights);
   table.add_scenario("attention.memory_is_linear", attention_memory_is_linear);
+  table.add_scenario("attention.gradient_memory_is_linear", attention_gradient_memory_is_linear);
+  table.add_scenario("residency.training_step", training_step_stays_on_the_device);
   table.add_scenario("residency.encoder_block", encoder_block_stays_on_the_device);
   table.add_scenario("random.distributions", random_numbers_have_their_distributions);
   table.add_scenario("random.seeds", a_seed_gives_the_same_numbers_everywhere);
