@@ -144,6 +144,11 @@ void add_convolutions(Table& table) {
             {fused({{9, 3, 200, 180}, 16, 3, {.stride = 2}}, bfloat16)});
   table.add("conv_float16.views", {convolution(padded_3x3, float16, stepped(), odd_pitch()),
                                    convolution(strided, float16, repeated(1), column_major())});
+  table.add("conv_float32.70001_images", {convolution({{70'001, 2, 2, 1}, 2, {2, 1}}, float32)});
+  table.add("conv_bfloat16.large_70001_images",
+            {convolution({{70'001, 8, 2, 1}, 8, {2, 1}}, bfloat16)});
+  table.add("conv_float32.70001_groups",
+            {convolution({{1, 70'001, 2, 1}, 70'001, {2, 1}, {.groups = 70'001}}, float32)});
   Geometry tf32 = strided;
   tf32.options.precision = Precision::tf32;
   table.add("conv_tf32.common", {convolution(tf32, float32)});
@@ -185,6 +190,9 @@ void add_pools(Table& table) {
               {mean_pool(packed, 3, {.stride = 2, .padding = 1, .ceil_mode = true}),
                mean_pool(drawn, size, {draw.pair(1, 3), 1, true, false})});
   }
+  table.add("pool_float32.70001_images",
+            {maximum_pool({{70'001, 1, 2, 2}}, 2),
+             mean_pool({{1, 70'001, 2, 2}, float32, channels_last()}, 2)});
   const Values odd = sprinkled(sprinkled(units(), -infinity, 0.7), not_a_number, 0.1);
   table.add("pool_float32.edges",
             {maximum_pool({{1, 136, 5, 6}, float32, channels_last(), odd}, 3, {2, 1}),
