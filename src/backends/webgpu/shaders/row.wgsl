@@ -50,6 +50,6 @@ fn begin_row(group: u32, thread: u32) -> Row {
 
 #include "combine.wgsl" name = "team_sum", type = "f32", formula = "a + b"
 
-fn row_sum(thread: u32, sums: vec4f) -> f32 {
-  return team_sum(thread, (sums.x + sums.y) + (sums.z + sums.w));
-}
+fn sum_of_four(sums: vec4f) -> f32 { return (sums.x + sums.y) + (sums.z + sums.w); }
+
+fn row_sum(thread: u32, sums: vec4f) -> f32 { return team_sum(thread, sum_of_four(sums)); }
