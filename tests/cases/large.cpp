@@ -87,7 +87,7 @@ void bytes_are_right_or_refused() {
     EXPECT_EQ(compare(last, expected), "");
     EXPECT_EQ(compare(counts, sum(expected, -1)), "");
   } catch (const OutOfMemoryError& error) {
-    EXPECT_NE(std::string_view(error.what()).find("2.0 GiB"), std::string_view::npos)
+    EXPECT_NE(std::string_view(error.what()).find("2.00 GiB"), std::string_view::npos)
         << error.what();
     EXPECT_EQ(compare(download(upload(row).view), row.array), "");
   }

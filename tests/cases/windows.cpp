@@ -147,7 +147,7 @@ void add_convolutions(Table& table) {
   table.add("conv_float32.70001_images", {convolution({{70'001, 2, 2, 1}, 2, {2, 1}}, float32)});
   table.add("conv_bfloat16.large_70001_images",
             {convolution({{70'001, 8, 2, 1}, 8, {2, 1}}, bfloat16)});
-  table.add("conv_float32.70001_groups",
+  table.add("conv_float32.large_70001_groups",
             {convolution({{1, 70'001, 2, 1}, 70'001, {2, 1}, {.groups = 70'001}}, float32)});
   Geometry tf32 = strided;
   tf32.options.precision = Precision::tf32;
