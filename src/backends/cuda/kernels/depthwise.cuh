@@ -3,10 +3,37 @@
 // row, which share its loads of the weights. The first-level cache serves the windows' overlap.
 #pragma once
 
+#include "combine.cuh"
 #include "math.cuh"
 #include "operands.cuh"
 
 namespace tenslet {
+
+/// Along one axis of the image.
+template <class Index>
+struct Sliding {
+  Index image_stride;
+  Index weight_stride;
+  u32 length;
+  /// Positions wrap, so one before the image is far past it, and a dilation may be negative.
+  u32 stride;
+  u32 padding;
+  u32 dilation;
+
+  TS_DEVICE u32 position(u32 window, int tap) const {
+    return window * stride - padding + tap * dilation;
+  }
+};
+
+/// Adds the products of a packet of input 0 and one of input 1.
+template <class Operands>
+TS_DEVICE void multiply_add(const Packet& values, const Packet& factors, float* sums) {
+#pragma unroll
+  for (int at = 0; at < Operands::width; ++at) {
+    sums[at] = fmaf(Operands::template Input<0>::real(values, at),
+                    Operands::template Input<1>::real(factors, at), sums[at]);
+  }
+}
 
 /// The inputs are the image and the weights, which the layouts move only along the batch and the
 /// channels, and then the epilogue's.
@@ -15,22 +42,8 @@ struct Depthwise {
   using Index = typename Operands::Index;
   using Spot = typename Operands::Spot;
   using Layout = typename Operands::template Layout<1>;
+  using Window = Sliding<Index>;
   static constexpr int width = Operands::width;
-
-  /// Along one axis of the image.
-  struct Window {
-    Index image_stride;
-    Index weight_stride;
-    u32 length;
-    /// Positions wrap, so one before the image is far past it, and a dilation may be negative.
-    u32 stride;
-    u32 padding;
-    u32 dilation;
-
-    TS_DEVICE u32 position(u32 window, int tap) const {
-      return window * stride - padding + tap * dilation;
-    }
-  };
 
   struct Parameters {
     Operands operands;
@@ -73,7 +86,7 @@ struct Depthwise {
           const u32 x = across.position(left + pixel, column);
           spot.offsets[0] = origin.offsets[0] + y * down.image_stride + x * across.image_stride;
           spot.count = x < across.length ? origin.count : 0;
-          accumulate(operands.template load<0>(spot), weights, sums[pixel]);
+          multiply_add<Operands>(operands.template load<0>(spot), weights, sums[pixel]);
         }
       }
     }
@@ -84,14 +97,6 @@ struct Depthwise {
   }
 
  private:
-  TS_DEVICE static void accumulate(const Packet& values, const Packet& weights, float* sums) {
-#pragma unroll
-    for (int at = 0; at < width; ++at) {
-      sums[at] = fmaf(Operands::template Input<0>::real(values, at),
-                      Operands::template Input<1>::real(weights, at), sums[at]);
-    }
-  }
-
   TS_DEVICE static void finish(const Parameters& parameters, const Spot& spot, const float* sums) {
     // The epilogue's input 0 is the sum, so its input 1 is operand 2.
     Word words[width][Operands::inputs - 1];
@@ -113,6 +118,101 @@ struct Depthwise {
       parameters.operands.template store<number.value>(
           spot, Output::from_words([&](int at) { return results[at][number]; }));
     });
+  }
+};
+
+/// The gradient of the weights, from the inputs (the image, the result's gradient). A block takes
+/// `teams` packets of channels and up to `held` taps through one part of the result's pixels. A
+/// team's threads take those in turn, and leave one partial sum for each tap and channel.
+template <class Operands, int taps, int taps_across, int held, int threads, int teams>
+struct DepthwiseWeights {
+  using Index = typename Operands::Index;
+  using Spot = typename Operands::Spot;
+  using Layout = typename Operands::template Layout<1>;
+  static constexpr int width = Operands::width;
+  static constexpr int members = threads / teams;
+  static constexpr int tap_groups = (taps + held - 1) / held;
+
+  struct Parameters {
+    Operands operands;
+    Layout batch;
+    Layout rows;
+    Layout columns;
+    Layout channels;
+    Divisor<Index> channel_tiles;
+    /// A weight's stride is that of the partial sums, which are [parts, taps, channels].
+    Sliding<Index> down;
+    Sliding<Index> across;
+    float* partials;
+    u32 pixels;
+    u32 part_pixels;
+  };
+
+  struct Sums {
+    float values[width];
+  };
+
+  TS_DEVICE static void run(const Parameters& parameters) {
+    release_successor();
+    Index part = block_index<Index>() / tap_groups;
+    const int first_tap = block_index<Index>() % tap_groups * held;
+    const Index packet = parameters.channel_tiles.split(part) * teams + threadIdx.x % teams;
+    const Spot channels = parameters.channels.template locate<width>(packet);
+    const u32 member = threadIdx.x / teams;
+    const u32 first = part * parameters.part_pixels;
+    // A grid may have spare blocks.
+    if (first >= parameters.pixels) return;
+    const u32 last = min(first + parameters.part_pixels, parameters.pixels);
+    await_predecessor();
+
+    Sums sums[held] = {};
+#pragma unroll 1
+    for (u32 pixel = first + member; pixel < last; pixel += members) {
+      accumulate(parameters, channels, pixel, first_tap, sums);
+    }
+#pragma unroll
+    for (int tap = 0; tap < held; ++tap) {
+      const Sums total = combine_team<threads, members, teams>(sums[tap], [](Sums a, Sums b) {
+#pragma unroll
+        for (int at = 0; at < width; ++at) a.values[at] += b.values[at];
+        return a;
+      });
+      if (member > 0 || first_tap + tap >= taps) continue;
+      const u64 row = u64{part} * taps + first_tap + tap;
+      float* partials = parameters.partials + row * parameters.across.weight_stride + packet * width;
+#pragma unroll
+      for (int at = 0; at < width; ++at) {
+        if (at < channels.count) partials[at] = total.values[at];
+      }
+    }
+  }
+
+ private:
+  TS_DEVICE static void accumulate(const Parameters& parameters, const Spot& channels, Index pixel,
+                                   int first_tap, Sums (&sums)[held]) {
+    const Sliding<Index>& down = parameters.down;
+    const Sliding<Index>& across = parameters.across;
+    const Index left = parameters.columns.sizes[0].split(pixel);
+    const Index top = parameters.rows.sizes[0].split(pixel);
+    const Spot origin = channels.from(parameters.columns.locate(left))
+                            .from(parameters.rows.locate(top))
+                            .from(parameters.batch.locate(pixel));
+    const Packet gradient = parameters.operands.template load<1>(origin);
+    Packet values[held];
+#pragma unroll
+    for (int tap = 0; tap < held; ++tap) {
+      const int number = first_tap + tap;
+      const u32 y = down.position(top, number / taps_across);
+      const u32 x = across.position(left, number % taps_across);
+      Spot spot = origin;
+      spot.offsets[0] += y * down.image_stride + x * across.image_stride;
+      if (number >= taps || y >= down.length || x >= across.length) spot.count = 0;
+      values[tap] = parameters.operands.template load<0>(spot);
+    }
+#pragma unroll
+    for (int tap = 0; tap < held; ++tap) {
+      multiply_add<Operands>(values[tap], gradient, sums[tap].values);
+    }
   }
 };
 

@@ -86,7 +86,7 @@ Axes Axes::take(int axis) {
 
 Space::Space(std::span<const View> inputs, std::span<const View> outputs, const Options& options)
     : inputs_(static_cast<int>(inputs.size()) + (options.counter ? 1 : 0)) {
-  const Shape& shape = outputs.front().shape;
+  const Shape& shape = (outputs.empty() ? inputs : outputs).front().shape;
   const auto add_views = [&](std::span<const View> views) {
     for (const View& view : views) {
       operands_.push_back(view);

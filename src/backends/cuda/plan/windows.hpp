@@ -22,4 +22,9 @@ void add_depthwise(const View& image, const View& weights, const ir::Window& win
                    const ir::Expr& epilogue, std::span<const View> operands,
                    const Planning& planning);
 
+/// From the image and the result's gradient, which has under 2^31 pixels, to the weights' gradient.
+void add_depthwise_weight_gradient(const View& image, const View& gradient,
+                                   const ir::Window& window, const View& to,
+                                   const Planning& planning);
+
 }  // namespace tenslet::cuda

@@ -2,6 +2,7 @@
 // "source_y" and "source_x", and its own positions "y" and "x". Problems are cut between images,
 // and never through one.
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "backends/webgpu/plan/tiles.hpp"
@@ -53,23 +54,60 @@ Step& add_product(std::string_view name, const Space& piece, const ir::Window& w
   return step;
 }
 
+/// Whether there are several groups, each of one channel and one filter, for shaders/depthwise.wgsl.
+/// Its packets lie along the groups, so they have the label "column", and an axis of one has "batch".
+bool is_depthwise(const View& weights) {
+  const Shape& shape = weights.shape;
+  return shape[0] > 1 && shape[3] == 1 && shape[4] == 1 && shape[1] * shape[2] <= max_rounds;
+}
+
+/// A thread for each of `tasks` and each packet of channels.
+Step& add_depthwise(std::string name, const Space& piece, const ir::Window& window,
+                    std::int64_t tasks, const Planning& planning) {
+  Step& step = planning.add_step(std::move(name), "depthwise.wgsl", piece);
+  describe(step, window);
+  step.add_parameter("tasks", tasks);
+  step.set_grid(ceil_div(tasks * packets_in(piece.count("column")), max_threads), max_threads);
+  return step;
+}
+
+/// The pixels in a part of a depthwise weight gradient: enough parts to fill the device, but no
+/// more than each has pixels, since one thread then adds them up.
+std::int64_t depthwise_part_depth(const Space& space, const Target& target) {
+  const std::int64_t pixels = pixels_of(space);
+  const std::int64_t threads = patch_length(space, "column") / 4;
+  const std::int64_t share = ceil_div(pixels, ceil_div(target.saturating_threads(), threads));
+  const auto root = static_cast<std::int64_t>(std::sqrt(static_cast<double>(pixels)));
+  return std::min<std::int64_t>(std::max(share, root), max_rounds);
+}
+
 /// All the views are grouped. `operands` are the epilogue's inputs, then its outputs.
 void add_convolution(const View& image, const View& weights, const std::vector<View>& operands,
                      const ir::Window& window, const ir::Expr& epilogue, const Planning& planning) {
+  const bool is_direct = is_depthwise(weights);
+  const Label group = is_direct ? "column" : "batch";
+  const Label filter = is_direct ? "batch" : "column";
   Space space;
-  space.read("a", image, {{"batch"}, {"item"}, {"source_y"}, {"source_x"}, {"channel"}}).along =
-      "channel";
-  space.read("b", weights, {{"batch"}, {"tap_y"}, {"tap_x"}, {"column"}, {"channel"}});
-  orient(space, "b", "column", "channel");
+  space.read("a", image, {{group}, {"item"}, {"source_y"}, {"source_x"}, {"channel"}});
+  space.read("b", weights, {{group}, {"tap_y"}, {"tap_x"}, {filter}, {"channel"}});
   const std::size_t inputs = operands.size() - epilogue.results.size();
   for (std::size_t at = 0; at < operands.size(); ++at) {
     const std::string name =
         at < inputs ? numbered("input", at + 1) : numbered("output", at - inputs);
-    space.read(name, operands[at], {{"batch"}, {"item"}, {"y"}, {"x"}, {"column"}}).is_written =
+    space.read(name, operands[at], {{group}, {"item"}, {"y"}, {"x"}, {filter}}).is_written =
         at >= inputs;
   }
-  space.add_axis("part");
+  if (is_direct) {
+    return for_each_piece("convolution", space, {"item", "column"}, planning, [&](const Space& piece) {
+      Step& step = add_depthwise("depthwise", piece, window, pixels_of(piece), planning);
+      step.define("is_weight_gradient", 0);
+      add_expression(step, epilogue, true);
+    });
+  }
 
+  space.operand("a").along = "channel";
+  orient(space, "b", "column", "channel");
+  space.add_axis("part");
   for_each_piece(
       "convolution", space, {"batch", "item", "column"}, planning, [&](const Space& piece) {
         const Product product{pixels_of(piece), piece.count("column"),
@@ -140,14 +178,18 @@ void add_steps(const ir::ConvWeightGradient& gradient, const Planning& planning)
   const std::string_view name = "convolution_weight_gradient";
   const int groups = gradient.filtering.groups;
   const ir::Expr identity = ir::Expr::identity(ir::Type::f32);
-  Space space;
+  const ir::Window& window = gradient.filtering.window;
   const View image = ir::grouped_image(planning.inputs[1], groups);
+  const View weights = ir::grouped_weights(planning.outputs[0], groups);
+  const bool is_direct = is_depthwise(weights);
+  const Label group = is_direct ? "column" : "batch";
+  const Label channel = is_direct ? "batch" : "column";
+  Space space;
   space.read("a", ir::grouped_image(planning.inputs[0], groups),
-             {{"batch"}, {"item"}, {"y"}, {"x"}, {"row"}});
-  space.operand("a").along = "row";
-  space.read("b", image, {{"batch"}, {"item"}, {"source_y"}, {"source_x"}, {"column"}});
-  space.write("output0", ir::grouped_weights(planning.outputs[0], groups),
-              {{"batch"}, {"tap_y"}, {"tap_x"}, {"row"}, {"column"}});
+             {{group}, {"item"}, {"y"}, {"x"}, {"row"}});
+  if (!is_direct) space.operand("a").along = "row";
+  space.read("b", image, {{group}, {"item"}, {"source_y"}, {"source_x"}, {channel}});
+  space.write("output0", weights, {{group}, {"tap_y"}, {"tap_x"}, {"row"}, {channel}});
   space.add_axis("part");
 
   // The product is small and very deep, so it is the parts that fill the device.
@@ -157,7 +199,7 @@ void add_steps(const ir::ConvWeightGradient& gradient, const Planning& planning)
   const std::int64_t share =
       ceil_div(pixels_of(space), ceil_div(std::int64_t{4} * planning.target.compute_units, tiles));
   const std::int64_t part_depth =
-      round_up(std::clamp(share, min_part_pixels, max_rounds * tile.depth), tile.depth);
+      is_direct ? depthwise_part_depth(space, planning.target) : round_up(std::clamp(share, min_part_pixels, max_rounds * tile.depth), tile.depth);
   std::vector<Space> slices = slices_of(name, space, {"item"}, planning.target);
   std::int64_t parts = 0;
   for (Space& slice : slices) {
@@ -174,7 +216,9 @@ void add_steps(const ir::ConvWeightGradient& gradient, const Planning& planning)
     slice.operand("output0") = partial;
     for_each_piece(name, slice, {"batch", "row", "column"}, planning, [&](const Space& piece) {
       const Product product{piece.count("row"), patch_length(piece, "column"), pixels_of(piece)};
-      Step& step = add_product(name, piece, gradient.filtering.window, product, tile, planning);
+      const std::int64_t tasks = piece.count("part") * piece.count("tap_y") * piece.count("tap_x");
+      Step& step = is_direct ? add_depthwise("depthwise_weights", piece, window, tasks, planning)
+                             : add_product(name, piece, window, product, tile, planning);
       step.define("is_weight_gradient", 1);
       step.define("image", "b");
       step.add_parameter("part_depth", part_depth);

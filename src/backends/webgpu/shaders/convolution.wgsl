@@ -141,22 +141,10 @@ fn run(group: u32, thread: u32) {
 
   stash_pair(thread, 0, fetch_pair(thread, first, first), false, 0);
   workgroupBarrier();
-#for i in rows
-  #for j in columns / 4
-  var sum${i}_${j} = vec4f();
-  #end
-#end
-  var stage = 0u;
+#include "product_start.wgsl"
   for (var line = first; line < end; line += ${depth}) {
     let next = fetch_pair(thread, line + ${depth}, line + ${depth});
-#include "multiply.wgsl" left = "a_tile[stage]", right = "b_tile[stage]", sums = "sum", first_slab = 0
-#if stages == 2
-    stage ^= 1;
-#else
-    workgroupBarrier();
-#end
-    stash_pair(thread, stage, next, false, 0);
-    workgroupBarrier();
+#include "product_round.wgsl"
   }
 
   let own = corner + 4 * lane;
