@@ -20,3 +20,10 @@ endif()
 
 add_executable(training_loop training_loop.cpp)
 target_link_libraries(training_loop PRIVATE tenslet::tenslet)
+
+# Its data is compressed.
+find_package(ZLIB QUIET)
+if(ZLIB_FOUND)
+  add_executable(fashion_mnist fashion_mnist.cpp)
+  target_link_libraries(fashion_mnist PRIVATE tenslet::tenslet ZLIB::ZLIB)
+endif()
