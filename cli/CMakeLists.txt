@@ -1,8 +1,10 @@
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
+find_package(JPEG REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(audio REQUIRED IMPORTED_TARGET libmpg123 sndfile soxr)
+find_package(PNG REQUIRED)
 
 add_executable(tenslet_cli
   audio.cpp
@@ -10,6 +12,7 @@ add_executable(tenslet_cli
   bench.cpp
   bench_server.cpp
   bundle.cpp
+  classify.cpp
   demo.cpp
   demo_training.cpp
   devices.cpp
@@ -20,6 +23,10 @@ add_executable(tenslet_cli
   loss_chart.cpp
   main.cpp
   model_source.cpp
+  pictures/jpeg.cpp
+  pictures/orientation.cpp
+  pictures/picture_file.cpp
+  pictures/png.cpp
   progress_bar.cpp
   run_folder.cpp
   terminal.cpp
@@ -30,7 +37,7 @@ tenslet_configure(tenslet_cli)
 set_target_properties(tenslet_cli PROPERTIES OUTPUT_NAME tenslet)
 target_link_libraries(tenslet_cli PRIVATE
   tenslet_bench tenslet_hub CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json PkgConfig::utf8proc
-  PkgConfig::audio)
+  JPEG::JPEG PNG::PNG PkgConfig::audio)
 # Optimising the argument parser takes longer than all the parsing that it will ever do.
 set_source_files_properties(main.cpp PROPERTIES
   COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS TENSLET_VERSION="${PROJECT_VERSION}")

@@ -66,6 +66,7 @@ struct Command {
 Command devices_command();
 Command demo_command();
 Command embed_command();
+Command classify_command();
 Command generate_command();
 Command finetune_command();
 Command transcribe_command();

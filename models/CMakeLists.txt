@@ -11,7 +11,6 @@ add_library(tenslet_models SHARED
   checkpoint/checkpoint.cpp
   checkpoint/json.cpp
   checkpoint/text_file.cpp
-  checkpoint/replace_file.cpp
   checkpoint/weight_sources.cpp
   checkpoint/weights.cpp
   decoding/cached_decoder.cpp
@@ -20,6 +19,10 @@ add_library(tenslet_models SHARED
   gpt2/sampler.cpp
   gpt2/sequences.cpp
   gpt2/trainer.cpp
+  images/classifier.cpp
+  images/processor.cpp
+  images/resize.cpp
+  resnet/architecture.cpp
   resnet/files.cpp
   resnet/resnet.cpp
   text/bpe.cpp

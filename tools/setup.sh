@@ -45,7 +45,8 @@ need_packages() {
 need_build_packages() {
   need_packages g++:g++ cmake:cmake ninja:ninja-build ccache:ccache pkg-config:pkg-config \
     curl-config:libcurl4-openssl-dev ca-certificates libcli11-dev libfmt-dev libgtest-dev \
-    libhwy-dev libmpg123-dev librapidcheck-dev libsndfile1-dev libsoxr-dev libutf8proc-dev \
+    libhwy-dev libjpeg-dev libmpg123-dev libpng-dev \
+    librapidcheck-dev libsndfile1-dev libsoxr-dev libutf8proc-dev \
     nlohmann-json3-dev
 }
 

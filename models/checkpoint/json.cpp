@@ -109,6 +109,8 @@ void Json::for_each_member(
 }
 
 bool Json::is_null() const { return value_->is_null(); }
+bool Json::is_number() const { return value_->is_number(); }
+
 bool Json::is_string() const { return value_->is_string(); }
 bool Json::is_array() const { return value_->is_array(); }
 

@@ -36,6 +36,7 @@ class Json {
   void for_each_member(const std::function<void(const std::string&, const Json&)>& visit) const;
 
   bool is_null() const;
+  bool is_number() const;
   bool is_string() const;
   bool is_array() const;
   /// Python's truth: anything but null, false, zero, "", [] and {}.

@@ -3,14 +3,14 @@
 
 #include <numeric>
 
+#include <tenslet/files.hpp>
 #include <tenslet/models/resnet.hpp>
 
 #include "checkpoint/json.hpp"
-#include "checkpoint/replace_file.hpp"
 #include "checkpoint/text_file.hpp"
 #include "checkpoint/weights.hpp"
 #include "fail.hpp"
-#include "resnet/limits.hpp"
+#include "resnet/architecture.hpp"
 
 namespace tenslet::models {
 namespace {
@@ -84,6 +84,31 @@ NamedTensors stored_weights(const Checkpoint& checkpoint) {
   return weights;
 }
 
+NamedTensors extract_if(NamedTensors& weights, bool (*is_wanted)(const std::string&)) {
+  NamedTensors taken;
+  for (auto entry = weights.begin(); entry != weights.end();) {
+    const auto here = entry++;
+    if (is_wanted(here->first)) taken.insert(weights.extract(here));
+  }
+  return taken;
+}
+
+Tensor counter_in(const NamedTensors& counters, const std::string& name) {
+  const auto found = counters.find(name);
+  const bool is_stored = found != counters.end() && found->second.rank() == 0;
+  return is_stored ? found->second : zeros({}, int32, "cpu");
+}
+
+NamedTensors fresh_head(const ResNetConfig& config) {
+  const nn::Linear head({.in = config.widths.back(), .out = std::ssize(config.labels)},
+                        {.device = "cpu"});
+  NamedTensors weights;
+  for (const auto& [name, tensor] : head.state_dict()) {
+    weights[fmt::format("{}.{}", resnet::head_name, name)] = tensor.detach();
+  }
+  return weights;
+}
+
 /// Cast and laid out on the host, a tensor is one upload, and the device compiles no kernel.
 Tensor uploaded_like(const Tensor& stored, const Tensor& model) {
   const Tensor cast = stored.to(model.dtype());
@@ -111,7 +136,7 @@ ResNetConfig ResNetConfig::read(const Checkpoint& checkpoint) {
   };
   read_width("num_channels", config.channels);
   read_width("embedding_size", config.stem_width);
-  read_sizes(json["hidden_sizes"], config.bottleneck ? bottleneck_reduction : 1, max_width,
+  read_sizes(json["hidden_sizes"], config.bottleneck ? resnet::bottleneck_reduction : 1, max_width,
              config.widths);
   read_sizes(json["depths"], 1, max_layers, config.depths);
   if (config.depths.size() != config.widths.size()) {
@@ -132,32 +157,25 @@ ResNet ResNet::load(const Checkpoint& checkpoint, DType dtype, Device device,
   ResNetConfig config = ResNetConfig::read(checkpoint);
   const auto preprocessor = checkpoint.find(preprocessor_name);
   NamedTensors weights = stored_weights(checkpoint);
-  if (!labels.empty()) {
+  // No result depends on a counter, and converted checkpoints often have none.
+  const NamedTensors counters = extract_if(weights, is_counter);
+  NamedShapes shapes = resnet::backbone_shapes(config);
+  if (labels.empty()) {
+    const std::int64_t count = std::ssize(config.labels);
+    shapes.emplace_back(resnet::head_name + ".weight", Shape{count, config.widths.back()});
+    shapes.emplace_back(resnet::head_name + ".bias", Shape{count});
+  } else {
     config.labels = labels;
-    std::erase_if(weights, [](const auto& entry) { return is_in_head(entry.first); });
-    const nn::Linear head({.in = config.widths.back(), .out = std::ssize(labels)},
-                          {.device = Device("cpu")});
-    for (const auto& [name, fresh] : head.state_dict()) {
-      weights["classifier.1." + name] = fresh.detach();
-    }
-  }
-
-  ResNet model(config, {.dtype = dtype, .device = device, .fill = false});
-  const NamedTensors state = model.state_dict();
-  NamedShapes shapes;
-  for (const auto& [name, tensor] : state) {
-    if (!is_counter(name)) {
-      shapes.emplace_back(name, tensor.shape());
-      continue;
-    }
-    // No result depends on a counter, and converted checkpoints often have none.
-    const auto stored = weights.extract(name);
-    const bool is_stored = stored && stored.mapped().shape() == tensor.shape();
-    tensor.set_data(uploaded_like(is_stored ? stored.mapped() : zeros({}, int32, "cpu"), tensor));
+    extract_if(weights, is_in_head);
   }
   check_weights(checkpoint, shapes, weights);
-  for (const auto& [name, shape] : shapes) {
-    state.at(name).set_data(uploaded_like(weights.extract(name).mapped(), state.at(name)));
+  if (!labels.empty()) weights.merge(fresh_head(config));
+
+  ResNet model(config, {.dtype = dtype, .device = device, .fill = false});
+  for (const auto& [name, tensor] : model.state_dict()) {
+    const Tensor stored =
+        is_counter(name) ? counter_in(counters, name) : weights.extract(name).mapped();
+    tensor.set_data(uploaded_like(stored, tensor));
   }
   if (preprocessor) model.preprocessor_file_ = read_text_file(*preprocessor);
   model.eval();
@@ -177,8 +195,8 @@ void ResNet::save(const std::filesystem::path& folder) const {
 
   // The weights go first. They are what a full disk stops, and the folder is then as it was.
   tenslet::save(folder / "model.safetensors", weights, {{"format", "pt"}});
-  replace_file(folder / "config.json", config);
-  if (preprocessor_file_) replace_file(folder / preprocessor_name, *preprocessor_file_);
+  write_file(folder / "config.json", config);
+  if (preprocessor_file_) write_file(folder / preprocessor_name, *preprocessor_file_);
 }
 
 }  // namespace tenslet::models

@@ -2,7 +2,7 @@
 #include <tenslet/models/bpe.hpp>
 #include <tenslet/models/gpt2.hpp>
 
-#include "text_models.hpp"
+#include "pretrained.hpp"
 
 namespace tenslet::python {
 namespace {

@@ -5,10 +5,11 @@
 #include <tenslet/hub.hpp>
 #include <tenslet/models/embedder.hpp>
 #include <tenslet/models/gpt2.hpp>
+#include <tenslet/models/image_classifier.hpp>
 #include <tenslet/models/transcriber.hpp>
 
 #include "binding.hpp"
-#include "text_models.hpp"
+#include "pretrained.hpp"
 
 namespace tenslet::python {
 
@@ -39,6 +40,7 @@ nb::object read_model(const models::Checkpoint& checkpoint, DType dtype, Device 
   };
   const std::string type = checkpoint.model_type();
   if (type == "gpt2") return wrap(models::Gpt2::load(checkpoint, dtype, device));
+  if (type == "resnet") return wrap(models::ImageClassifier(checkpoint, dtype, device));
   if (type == "whisper") return wrap(models::Transcriber(checkpoint, dtype, device));
   return wrap(SentenceEmbedder(checkpoint, {.dtype = dtype, .device = device}));
 }
@@ -95,6 +97,7 @@ NB_MODULE(_models, module) {
   nb::module_::import_("tenslet._core");
   bind_embedder(module);
   bind_gpt2(module);
+  bind_resnet(module);
   bind_whisper(module);
   module.def("load", &load, "folder_or_id"_a, nb::kw_only(), "dtype"_a = tenslet::float32,
              "device"_a = nb::none(), "revision"_a = "main", "progress"_a = nb::none(),

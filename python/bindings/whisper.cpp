@@ -4,7 +4,7 @@
 
 #include <tenslet/models/transcriber.hpp>
 
-#include "text_models.hpp"
+#include "pretrained.hpp"
 
 namespace tenslet::python {
 

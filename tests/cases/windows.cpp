@@ -122,15 +122,16 @@ void add_convolutions(Table& table) {
                // Pixels that no window reads, and windows that read only padding.
                convolution({{2, 16, 8, 7}, 8, 1, {.stride = 2}}, dtype),
                convolution({{1, 8, 4, 5}, 8, 2, {{2, 3}, {4, 3}, {2, 3}}}, dtype)});
-    table.add(name("conv", dtype, "groups"),
-              {convolution(depthwise, dtype),
-               convolution({{2, 3, 9, 8}, 3, {5, 3}, {{2, 1}, {2, 0}, {1, 2}, 3}}, dtype, dense(),
-                           dense()),
-               // Depthwise, with several tiles of channels, and with several parts of the pixels.
-               convolution({{1, 268, 5, 4}, 268, 3, {.stride = 2, .padding = 1, .groups = 268}}, dtype),
-               convolution({{3, 16, 22, 21}, 16, 7, {.padding = 3, .groups = 16}}, dtype),
-               convolution({{1, 4, 6, 7}, 8, 3, {.groups = 4}}, dtype),
-               convolution({{2, 32, 6, 5}, 32, 3, {.padding = 1, .groups = 4}}, dtype)});
+    table.add(
+        name("conv", dtype, "groups"),
+        {convolution(depthwise, dtype),
+         convolution({{2, 3, 9, 8}, 3, {5, 3}, {{2, 1}, {2, 0}, {1, 2}, 3}}, dtype, dense(),
+                     dense()),
+         // Depthwise, with several tiles of channels, and with several parts of the pixels.
+         convolution({{1, 268, 5, 4}, 268, 3, {.stride = 2, .padding = 1, .groups = 268}}, dtype),
+         convolution({{3, 16, 22, 21}, 16, 7, {.padding = 3, .groups = 16}}, dtype),
+         convolution({{1, 4, 6, 7}, 8, 3, {.groups = 4}}, dtype),
+         convolution({{2, 32, 6, 5}, 32, 3, {.padding = 1, .groups = 4}}, dtype)});
     table.add(name("conv", dtype, "epilogue"),
               {fused(padded_3x3, dtype), fused(point, dtype), fused(strided, dtype, dense()),
                fused(depthwise, dtype)});

@@ -143,6 +143,25 @@ TEST_F(Fusion, CutsAVeryLongChain) {
   EXPECT_LT(fused_launches(function), 100);
 }
 
+TEST_F(Fusion, SmallMapsWithOneBodyShareALaunchWhereOrderAllows) {
+  const auto rounds = [](bool writes_between, double second_factor) {
+    return [=](const Tensor& x) {
+      Tensors results;
+      for (int round = 0; round < 6; ++round) {
+        results.push_back(x * (round % 2 == 0 ? 2 : second_factor));
+        const Tensor weights = softmax(x);
+        if (writes_between) x.copy_(softmax(weights));
+        results.push_back(weights);
+      }
+      return results;
+    };
+  };
+  EXPECT_EQ(fused_launches(rounds(false, 2)), 6 + 1);
+  // Other scalars, or a write in between, keep them apart.
+  EXPECT_EQ(fused_launches(rounds(false, 3)), 6 + 6);
+  EXPECT_GE(fused_launches(rounds(true, 2)), 12 + 6);
+}
+
 TEST_F(Fusion, AnEncoderBlockTakesSevenLaunches) {
   for (const bool norm_first : {true, false}) {
     const nn::EncoderBlock block({.width = 8, .heads = 2, .hidden = 32, .norm_first = norm_first},

@@ -51,3 +51,10 @@ tenslet_test(growth_test
   LIBRARIES tenslet::models nlohmann_json::nlohmann_json)
 target_compile_definitions(growth_test PRIVATE TENSLET_COMMAND="$<TARGET_FILE:tenslet_cli>")
 add_dependencies(growth_test tenslet_cli)
+
+find_package(PNG REQUIRED)
+tenslet_test(vision_tests
+  SOURCES classify_test.cpp process.cpp resnet_test.cpp
+  LIBRARIES tenslet_models nlohmann_json::nlohmann_json PNG::PNG)
+target_compile_definitions(vision_tests PRIVATE TENSLET_COMMAND="$<TARGET_FILE:tenslet_cli>")
+add_dependencies(vision_tests tenslet_cli)

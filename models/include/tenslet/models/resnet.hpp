@@ -12,6 +12,10 @@
 
 namespace tenslet::models {
 
+namespace resnet {
+struct UnitPlan;
+}
+
 /// The defaults are those of transformers: ResNet-50, with two labels.
 struct TENSLET_API ResNetConfig {
   /// Of the pictures.
@@ -76,7 +80,7 @@ class TENSLET_API ResNet : public nn::Module {
     Tensor operator()(const Tensor& x) const;
   };
 
-  Unit add_unit(const std::string& name, nn::Conv2d::Options options, const nn::Init& init);
+  Unit add_unit(const resnet::UnitPlan& plan, const nn::Init& init);
   std::vector<Layer> add_layers(const nn::Init& init);
 
   ResNetConfig config_;

@@ -179,7 +179,8 @@ struct DepthwiseWeights {
       });
       if (member > 0 || first_tap + tap >= taps) continue;
       const u64 row = u64{part} * taps + first_tap + tap;
-      float* partials = parameters.partials + row * parameters.across.weight_stride + packet * width;
+      float* partials =
+          parameters.partials + row * parameters.across.weight_stride + packet * width;
 #pragma unroll
       for (int at = 0; at < width; ++at) {
         if (at < channels.count) partials[at] = total.values[at];

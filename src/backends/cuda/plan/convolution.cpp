@@ -228,8 +228,8 @@ void add_steps(const ir::ConvWeightGradient& primitive, const Planning& planning
   const View to = ir::grouped_weights(planning.outputs[0], groups);
   require_countable(from);
   if (is_depthwise(to)) {
-    return add_depthwise_weight_gradient(ir::grouped_image(planning.inputs[1], groups), from, window,
-                                         to, planning);
+    return add_depthwise_weight_gradient(ir::grouped_image(planning.inputs[1], groups), from,
+                                         window, to, planning);
   }
   Patches patches{.image = ir::grouped_image(planning.inputs[1], groups),
                   .window = window,

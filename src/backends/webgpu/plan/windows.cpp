@@ -54,8 +54,9 @@ Step& add_product(std::string_view name, const Space& piece, const ir::Window& w
   return step;
 }
 
-/// Whether there are several groups, each of one channel and one filter, for shaders/depthwise.wgsl.
-/// Its packets lie along the groups, so they have the label "column", and an axis of one has "batch".
+/// Whether there are several groups, each of one channel and one filter, for
+/// shaders/depthwise.wgsl. Its packets lie along the groups, so they have the label "column", and
+/// an axis of one has "batch".
 bool is_depthwise(const View& weights) {
   const Shape& shape = weights.shape;
   return shape[0] > 1 && shape[3] == 1 && shape[4] == 1 && shape[1] * shape[2] <= max_rounds;
@@ -98,11 +99,12 @@ void add_convolution(const View& image, const View& weights, const std::vector<V
         at >= inputs;
   }
   if (is_direct) {
-    return for_each_piece("convolution", space, {"item", "column"}, planning, [&](const Space& piece) {
-      Step& step = add_depthwise("depthwise", piece, window, pixels_of(piece), planning);
-      step.define("is_weight_gradient", 0);
-      add_expression(step, epilogue, true);
-    });
+    return for_each_piece(
+        "convolution", space, {"item", "column"}, planning, [&](const Space& piece) {
+          Step& step = add_depthwise("depthwise", piece, window, pixels_of(piece), planning);
+          step.define("is_weight_gradient", 0);
+          add_expression(step, epilogue, true);
+        });
   }
 
   space.operand("a").along = "channel";
@@ -199,7 +201,8 @@ void add_steps(const ir::ConvWeightGradient& gradient, const Planning& planning)
   const std::int64_t share =
       ceil_div(pixels_of(space), ceil_div(std::int64_t{4} * planning.target.compute_units, tiles));
   const std::int64_t part_depth =
-      is_direct ? depthwise_part_depth(space, planning.target) : round_up(std::clamp(share, min_part_pixels, max_rounds * tile.depth), tile.depth);
+      is_direct ? depthwise_part_depth(space, planning.target)
+                : round_up(std::clamp(share, min_part_pixels, max_rounds * tile.depth), tile.depth);
   std::vector<Space> slices = slices_of(name, space, {"item"}, planning.target);
   std::int64_t parts = 0;
   for (Space& slice : slices) {

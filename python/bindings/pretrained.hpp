@@ -1,4 +1,4 @@
-// What the bindings of GPT-2 and Whisper share.
+// What the bindings of the pretrained models share.
 #pragma once
 
 #include <nanobind/stl/filesystem.h>
@@ -14,17 +14,25 @@ hub::Options hub_options(const std::string& revision, nb::handle progress);
 
 using Progress = std::optional<nb::typed<nb::callable, nb::object(nb::str, int, int)>>;
 
+/// What `read` makes of a checkpoint. It runs without the GIL.
+template <class Read>
+auto load_with(const std::filesystem::path& folder_or_id, const std::string& revision,
+               const Progress& progress, const Read& read) {
+  std::optional<std::invoke_result_t<Read, const models::Checkpoint&>> model;
+  hub::with_checkpoint(
+      folder_or_id, hub_options(revision, progress ? progress->ptr() : Py_None),
+      [&](const models::Checkpoint& checkpoint) { model.emplace(read(checkpoint)); });
+  return std::move(model).value();
+}
+
 /// Binds `Class.load(folder_or_id)`. `read` takes a checkpoint, and perhaps a dtype and a device.
 template <class Class, class Read>
 void def_load(Class& bound, const char* doc, Read read) {
   const auto load = [read](const std::filesystem::path& folder_or_id, const std::string& revision,
                            const Progress& progress, const auto&... place) {
-    std::optional<typename Class::Type> model;
-    const hub::Options options = hub_options(revision, progress ? progress->ptr() : Py_None);
-    hub::with_checkpoint(folder_or_id, options, [&](const models::Checkpoint& checkpoint) {
-      model.emplace(read(checkpoint, place...));
+    return load_with(folder_or_id, revision, progress, [&](const models::Checkpoint& checkpoint) {
+      return read(checkpoint, place...);
     });
-    return std::move(model).value();
   };
   const nb::call_guard<Unlocked> unlocked;
   if constexpr (std::is_invocable_v<Read, const models::Checkpoint&>) {
@@ -66,6 +74,7 @@ auto bind_decoder(nb::class_<Model, nn::Module>& model, const char* doc) {
 }
 
 void bind_gpt2(nb::module_& module);
+void bind_resnet(nb::module_& module);
 void bind_whisper(nb::module_& module);
 
 }  // namespace tenslet::python

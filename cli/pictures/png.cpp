@@ -1,0 +1,100 @@
+#include <png.h>
+
+#include <array>
+#include <csetjmp>
+#include <new>
+
+#include <tenslet/error.hpp>
+
+#include "codecs.hpp"
+
+namespace tenslet::cli {
+namespace {
+
+class Decoder {
+ public:
+  Decoder()
+      : png_(png_create_read_struct(PNG_LIBPNG_VER_STRING, this, fail,
+                                    [](png_structp, png_const_charp) {})),
+        info_(png_create_info_struct(png_)) {}
+  Decoder(const Decoder&) = delete;
+  Decoder& operator=(const Decoder&) = delete;
+  ~Decoder() { png_destroy_read_struct(&png_, &info_, nullptr); }
+
+  Decoded decode(std::FILE* file) {
+    if (info_ == nullptr) throw std::bad_alloc();
+    guarded([&] {
+      png_set_read_fn(png_, file, read);
+      // The one limit is on the count of pixels.
+      png_set_user_limits(png_, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
+      // Texts and colour profiles are never used, so they are not inflated.
+      png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, unused_chunks,
+                                  sizeof(unused_chunks) / chunk_name_bytes);
+      png_read_info(png_, info_);
+    });
+    const std::int64_t width = png_get_image_width(png_, info_);
+    const std::int64_t height = png_get_image_height(png_, info_);
+    check_picture_size(width, height);
+
+    Decoded decoded{.bitmap = {.width = width, .height = height}};
+    std::vector<std::uint8_t>& rgb = decoded.bitmap.rgb;
+    // It grows with the rows that are really there.
+    rgb.reserve(3 * width * height);
+    guarded([&] {
+      png_set_expand(png_);
+      png_set_strip_16(png_);
+      png_set_strip_alpha(png_);
+      png_set_gray_to_rgb(png_);
+      const int passes = png_set_interlace_handling(png_);
+      png_read_update_info(png_, info_);
+      for (int pass = 0; pass < passes; ++pass) {
+        for (std::int64_t row = 0; row < height; ++row) {
+          if (pass == 0) rgb.resize(3 * width * (row + 1));
+          png_read_row(png_, rgb.data() + 3 * width * row, nullptr);
+        }
+      }
+      // EXIF data may follow the pixels.
+      png_read_end(png_, info_);
+    });
+    png_uint_32 bytes = 0;
+    png_bytep exif = nullptr;
+    if (png_get_eXIf_1(png_, info_, &bytes, &exif) != 0) decoded.exif.assign(exif, exif + bytes);
+    return decoded;
+  }
+
+ private:
+  static constexpr int chunk_name_bytes = 5;
+  static constexpr png_byte unused_chunks[] = "iCCP\0iTXt\0tEXt\0zTXt";  // NOLINT(*-c-arrays)
+
+  static void read(png_structp png, png_bytep to, std::size_t count) {
+    auto* file = static_cast<std::FILE*>(png_get_io_ptr(png));
+    if (std::fread(to, 1, count, file) == count) return;
+    png_error(png, std::feof(file) != 0 ? "it is cut short" : "it cannot be read");
+  }
+
+  [[noreturn]] static void fail(png_structp png, png_const_charp message) {
+    auto& cause = static_cast<Decoder*>(png_get_error_ptr(png))->cause_;
+    std::snprintf(cause.data(), cause.size(), "%s", message);
+    png_longjmp(png, 1);
+  }
+
+  /// `call` holds nothing with a destructor.
+  template <class Call>
+  void guarded(const Call& call) {
+    // NOLINTNEXTLINE(cert-err52-cpp,modernize-avoid-setjmp-longjmp): no exception may cross C.
+    if (setjmp(png_jmpbuf(png_)) != 0) {
+      throw FileError(std::string("cannot decode this PNG: ") + cause_.data());
+    }
+    call();
+  }
+
+  std::array<char, 256> cause_{};
+  png_structp png_;
+  png_infop info_;
+};
+
+}  // namespace
+
+Decoded decode_png(std::FILE* file) { return Decoder().decode(file); }
+
+}  // namespace tenslet::cli

@@ -1,0 +1,147 @@
+// ResNet, and the classifier around it.
+#include <fmt/core.h>
+#include <nanobind/ndarray.h>
+
+#include <tenslet/models/image_classifier.hpp>
+
+#include "pretrained.hpp"
+
+namespace tenslet::python {
+namespace {
+
+using models::ImageClassifier;
+using models::ImageProcessor;
+using models::Prediction;
+using models::Predictions;
+using models::ResNet;
+using models::ResNetConfig;
+using Sizes = std::vector<std::int64_t>;
+using Labels = std::vector<std::string>;
+
+Tensor preprocess(const ImageProcessor& self, nb::handle picture) {
+  using Array =
+      nb::ndarray<const std::uint8_t, nb::shape<-1, -1, 3>, nb::c_contig, nb::device::cpu>;
+  const auto rgb =
+      nb::cast<Array>(nb::module_::import_("tenslet._pictures").attr("rgb_of")(picture));
+  const Unlocked unlocked;
+  return self({.rgb = {rgb.data(), rgb.size()},
+               .width = static_cast<std::int64_t>(rgb.shape(1)),
+               .height = static_cast<std::int64_t>(rgb.shape(0))});
+}
+
+/// A batch at a time, so that a long list of files takes little memory.
+nb::object classify(const ImageClassifier& self, nb::handle pictures, std::int64_t top) {
+  const bool is_list = nb::isinstance<nb::list>(pictures) || nb::isinstance<nb::tuple>(pictures);
+  std::vector<Predictions> results;
+  std::vector<Tensor> pixels;
+  const auto run = [&] {
+    const Unlocked unlocked;
+    std::ranges::move(self.classify(std::exchange(pixels, {}), top), std::back_inserter(results));
+  };
+  for (const nb::handle picture : is_list ? nb::tuple(pictures) : nb::make_tuple(pictures)) {
+    pixels.push_back(preprocess(self.processor(), picture));
+    if (std::ssize(pixels) == ImageClassifier::batch_size) run();
+  }
+  run();
+  return is_list ? nb::cast(results) : nb::cast(results.front());
+}
+
+ResNet load(const std::filesystem::path& folder_or_id, DType dtype, Given<Device> device,
+            const std::optional<Labels>& labels, const std::string& revision,
+            const Progress& progress) {
+  if (labels && labels->empty()) throw ArgumentError("ResNet: labels must not be empty");
+  return load_with(folder_or_id, revision, progress, [&](const models::Checkpoint& checkpoint) {
+    return ResNet::load(checkpoint, dtype, take<Device>(device), labels.value_or(Labels()));
+  });
+}
+
+void bind_config(nb::module_& module) {
+  const ResNetConfig usual;
+  nb::class_<ResNetConfig> config(module, "ResNetConfig", "By default ResNet-50, with two labels.");
+  def_init(
+      config,
+      +[](std::int64_t channels, std::int64_t stem_width, const Sizes& widths, const Sizes& depths,
+          bool bottleneck, bool in_first_stage, bool in_bottleneck, const Labels& labels,
+          bool multi_label) {
+        return ResNetConfig{channels,       stem_width,    widths, depths,     bottleneck,
+                            in_first_stage, in_bottleneck, labels, multi_label};
+      },
+      nb::kw_only(), "channels"_a = usual.channels, "stem_width"_a = usual.stem_width,
+      "widths"_a = usual.widths, "depths"_a = usual.depths, "bottleneck"_a = usual.bottleneck,
+      "downsample_in_first_stage"_a = false, "downsample_in_bottleneck"_a = false,
+      "labels"_a = usual.labels, "multi_label"_a = false);
+  config.def_ro("channels", &ResNetConfig::channels)
+      .def_ro("stem_width", &ResNetConfig::stem_width)
+      .def_ro("widths", &ResNetConfig::widths)
+      .def_ro("depths", &ResNetConfig::depths)
+      .def_ro("bottleneck", &ResNetConfig::bottleneck)
+      .def_ro("downsample_in_first_stage", &ResNetConfig::downsample_in_first_stage)
+      .def_ro("downsample_in_bottleneck", &ResNetConfig::downsample_in_bottleneck)
+      .def_ro("labels", &ResNetConfig::labels)
+      .def_ro("multi_label", &ResNetConfig::multi_label);
+}
+
+void bind_network(nb::module_& module) {
+  nb::class_<ResNet, nn::Module> model(module, "ResNet",
+                                       "With transformers' names for its weights.");
+  def_init(
+      model,
+      +[](const ResNetConfig& config, DType dtype, Device device) {
+        return ResNet(config, {dtype, device});
+      },
+      "config"_a, nb::kw_only(), "dtype"_a = float32, "device"_a = nb::none());
+  model.def_static("load", &load, "folder_or_id"_a, nb::kw_only(), "dtype"_a = float32,
+                   "device"_a = nb::none(), "labels"_a = nb::none(), "revision"_a = "main",
+                   "progress"_a = nb::none(),
+                   "The network alone, in evaluation mode. Given `labels`, it has a fresh head.",
+                   nb::call_guard<Unlocked>());
+  def(model, "save", &ResNet::save, "folder"_a, "Writes a folder that transformers opens.");
+  def(model, "forward", &ResNet::operator(), "pixels"_a,
+      "[batch, channels, height, width] gives the logits, [batch, labels].");
+  def(model, "features", &ResNet::features, "pixels"_a, "What the head reads, [batch, width].");
+  model.def_prop_ro("config", &ResNet::config);
+}
+
+void bind_classifier(nb::module_& module) {
+  nb::class_<ImageProcessor> processor(module, "ImageProcessor",
+                                       "Resizes, crops and normalises as a model's folder says.");
+  def_load(processor, "Reads preprocessor_config.json.",
+           [](const models::Checkpoint& checkpoint) { return ImageProcessor(checkpoint); });
+  processor
+      .def("__call__", &preprocess, "picture"_a,
+           "float32 [3, side, side] on the CPU. A picture is as `ImageClassifier.classify` takes.")
+      .def_prop_ro("side", &ImageProcessor::side);
+
+  nb::class_<Prediction>(module, "Prediction")
+      .def_ro("index", &Prediction::index)
+      .def_ro("label", &Prediction::label)
+      .def_ro("score", &Prediction::score)
+      .def("__repr__", [](const Prediction& self) {
+        return fmt::format("<Prediction {:.3f}: {}>", self.score,
+                           nb::repr(nb::cast(self.label)).c_str());
+      });
+
+  nb::class_<ImageClassifier> classifier(module, "ImageClassifier", "Names what pictures show.");
+  def_load(classifier, "Reads a ResNet with its processor and labels.",
+           [](const models::Checkpoint& checkpoint, DType dtype, Device device) {
+             return ImageClassifier(checkpoint, dtype, device);
+           });
+  classifier
+      .def("classify", &classify, "pictures"_a, nb::kw_only(), "top"_a = 5,
+           nb::sig("def classify(self, pictures: object, *, top: int = 5) -> typing.Any"),
+           "The likeliest `Prediction`s for a picture or, given a list, a list of those for each.\n"
+           "A picture is a uint8 array [height, width] or [height, width, 1, 3 or 4], a Pillow\n"
+           "image, or the path of a file for Pillow to open.")
+      .def_prop_ro("processor", &ImageClassifier::processor)
+      .def_prop_ro("model", &ImageClassifier::model, nb::rv_policy::copy);
+}
+
+}  // namespace
+
+void bind_resnet(nb::module_& module) {
+  bind_config(module);
+  bind_network(module);
+  bind_classifier(module);
+}
+
+}  // namespace tenslet::python

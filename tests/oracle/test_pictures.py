@@ -1,0 +1,162 @@
+"""ResNet-50, its processor and `tenslet classify`, against transformers and Pillow."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from conftest import BUILD, download
+from PIL import Image, ImageDraw
+from transformers.image_utils import load_image
+
+sys.path.insert(0, str(BUILD / "python"))
+
+import tenslet as ts
+
+ORIENTATION = 0x0112
+
+
+def scene(width=333, height=250):
+    """Shapes on a shaded, grainy ground. No turn or mirror leaves it the same."""
+    random = np.random.default_rng(0)
+    y, x = np.mgrid[:height, :width]
+    ground = np.stack([x / width, y / height, 1 - x / width], -1) * 200
+    image = Image.fromarray((ground + random.uniform(0, 55, ground.shape)).astype(np.uint8))
+    draw = ImageDraw.Draw(image)
+    draw.ellipse([width * 0.2, height * 0.2, width * 0.6, height * 0.7], "yellow", "black", 3)
+    draw.rectangle([width * 0.65, height * 0.5, width * 0.8, height * 0.9], "white")
+    return image
+
+
+@pytest.fixture(scope="module")
+def resnet_50():
+    return download("microsoft/resnet-50", ["*.json", "model.safetensors"])
+
+
+@pytest.fixture(scope="module")
+def reference(resnet_50, tmp_path_factory):
+    """A file, and transformers' pixels, logits and labels for it."""
+    path = tmp_path_factory.mktemp("pictures") / "scene.jpg"
+    scene().save(path)
+    processor = transformers.ConvNextImageProcessorPil.from_pretrained(resnet_50)
+    model = transformers.AutoModelForImageClassification.from_pretrained(resnet_50)
+    pixels = processor(load_image(str(path)), return_tensors="pt").pixel_values
+    with torch.no_grad():
+        return path, pixels, model(pixels).logits[0], model.config.id2label
+
+
+@pytest.mark.other_checkpoints
+def test_logits_on_the_same_pixels(resnet_50, reference, device):
+    _, pixels, logits, _ = reference
+    model = ts.models.ResNet.load(resnet_50, device=device)
+    with ts.no_grad():
+        got = ts.compile(model)(ts.from_dlpack(pixels).to(device))
+    np.testing.assert_allclose(got.numpy()[0], logits, rtol=0, atol=1e-3)
+
+
+@pytest.mark.other_checkpoints
+def test_labels_from_the_same_file(tenslet, resnet_50, reference):
+    path, _, logits, names = reference
+    scores, indices = logits.softmax(0).topk(5)
+    printed = tenslet("classify", "--device=cpu", "-m", resnet_50, path)["images"][0]["labels"]
+    returned = ts.models.load(resnet_50, device="cpu").classify(path)
+    for labels in (
+        [(p["label"], p["score"]) for p in printed],
+        [(p.label, p.score) for p in returned],
+    ):
+        assert [label for label, _ in labels] == [names[int(index)] for index in indices]
+        np.testing.assert_allclose([score for _, score in labels], scores, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"size": 224, "image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]},
+        {"size": {"shortest_edge": 50}, "crop_pct": 0.95, "resample": 2, "do_normalize": False},
+        {"size": 33, "crop_pct": 1, "resample": 1, "do_rescale": False},
+        {},
+    ],
+)
+def test_the_processor_gives_pillows_pixels(settings, tmp_path):
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(settings))
+    ours = ts.models.ImageProcessor.load(tmp_path)
+    theirs = transformers.ConvNextImageProcessorPil.from_pretrained(tmp_path)
+    for size in (333, 250), (250, 333), (256, 256), (1500, 997), (17, 9), (1, 1), (5, 200):
+        image = scene(*size)
+        # One step of a byte is a thousand times this.
+        want = theirs(image).pixel_values[0]
+        np.testing.assert_allclose(ours(image).numpy(), want, rtol=1e-6, atol=1e-6)
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiny")
+    config = ts.models.ResNetConfig(stem_width=8, widths=[32], depths=[1], labels=list("abcde"))
+    ts.models.ResNet(config, device="cpu").save(folder)
+    (folder / "preprocessor_config.json").write_text('{"size": 64}')
+    return folder
+
+
+def save_every_kind(folder):
+    """Yields each file that it writes, and the picture that the file stands for."""
+
+    def saved(name, image, **options):
+        image.save(folder / name, **options)
+        return folder / name, load_image(str(folder / name))
+
+    image = scene(120, 90)
+    for mode in "RGB", "L", "CMYK":
+        yield saved(f"{mode}.jpg", image.convert(mode))
+    yield saved("progressive.JPEG", image, progressive=True, subsampling=0)
+    for mode in "RGB", "1", "L", "P":
+        yield saved(f"{mode}.png", image.convert(mode))
+    yield saved("few colours.png", image.quantize(4), bits=2, transparency=1)
+    for mode in "RGB", "L":
+        veiled = image.convert(mode)
+        veiled.putalpha(image.getchannel("R"))
+        yield saved(f"{mode}A.png", veiled)
+    grey = image.convert("L")
+    yield saved("deep.png", Image.fromarray(np.asarray(grey).astype(np.uint16) * 257))[0], grey
+    for orientation in range(10):
+        exif = Image.Exif()
+        exif.endian = "<>"[orientation % 2]
+        exif[ORIENTATION] = orientation
+        yield saved(f"turned {orientation}.jpg", image, exif=exif)
+        yield saved(f"turned {orientation}.png", image, exif=exif)
+
+
+@pytest.mark.filterwarnings("ignore:Palette images")
+def test_every_kind_of_file_is_the_picture_that_pillow_sees(tenslet, tiny, tmp_path):
+    paths, pictures = zip(*save_every_kind(tmp_path), strict=True)
+    classifier = ts.models.load(tiny, device="cpu")
+    expected = classifier.classify([np.asarray(picture) for picture in pictures])
+    printed = tenslet("classify", "--device=cpu", "-m", tiny, *paths)["images"]
+    for image, opened, want in zip(printed, classifier.classify(paths), expected, strict=True):
+        scores = [prediction.score for prediction in want]
+        assert [prediction.score for prediction in opened] == scores, image["file"]
+        got = [label["score"] for label in image["labels"]]
+        np.testing.assert_allclose(got, scores, rtol=1e-5, err_msg=image["file"])
+
+
+def test_a_file_cut_anywhere_is_an_error(tiny, tmp_path):
+    paths = []
+    for name, options in ("a.jpg", {}), ("b.jpg", {"progressive": True}), ("c.png", {}):
+        scene(60, 40).save(tmp_path / name, **options)
+        whole = (tmp_path / name).read_bytes()
+        for length in range(1, len(whole) - 2, 53):
+            paths.append(tmp_path / f"{length}{name}")
+            paths[-1].write_bytes(whole[:length])
+    command = [BUILD / "bin/tenslet", "classify", "--device=cpu", "--json", "-m", tiny, *paths]
+    done = subprocess.run(command, capture_output=True)
+    assert done.returncode == 1
+    for path, image in zip(paths, json.loads(done.stdout)["images"], strict=True):
+        assert image["error"].startswith(f"{path}: cannot decode")
+
+    classifier = ts.models.load(tiny, device="cpu")
+    with pytest.raises(ts.FileError, match=paths[20].name):
+        classifier.classify(paths[20])
+    with pytest.raises(ts.ArgumentError, match="uint8"):
+        classifier.classify(np.zeros((8, 8, 3)))
