@@ -15,13 +15,14 @@ struct Tile {
   int stages;
   /// Of the blocks that share a multiprocessor, if its shared memory allows.
   int resident;
-  /// Roughly its rate on a large problem on Hopper, as a share of the best tile's.
+  /// Roughly its rate on a large problem on Hopper, beside the 128 x 128 tile's.
   double efficiency;
 
   int shared_bytes() const { return stages * (m + n) * step_bytes; }
 };
 
 constexpr auto all_tiles = std::to_array<Tile>({
+    {128, 256, 64, 64, 128, 3, 1, 1.1},
     {128, 128, 64, 64, 128, 3, 2, 1},
     {128, 128, 64, 64, 64, 3, 2, 0.91},
     {128, 64, 64, 32, 128, 3, 2, 0.72},
@@ -100,7 +101,9 @@ void add_gemm_mma(const Gemm& gemm, const Planning& planning) {
   });
   const Tile tile = choose(candidates, planning, [&](const Tile& candidate) {
     const auto rounds = ceil_div(gemm.tiles(candidate.m, candidate.n), target.multiprocessors);
-    const std::int64_t depth = round_up(gemm.k() * element_bytes, candidate.step_bytes);
+    // A block that is alone has none to hide its start and end, which cost 300 bytes of k.
+    const std::int64_t depth = round_up(gemm.k() * element_bytes, candidate.step_bytes) +
+                               (candidate.resident == 1 ? 300 : 0);
     return static_cast<double>(rounds * candidate.m * candidate.n * depth) / candidate.efficiency;
   });
 
