@@ -6,7 +6,7 @@
 #include <tenslet/files.hpp>
 #include <tenslet/models/resnet.hpp>
 
-#include "checkpoint/json.hpp"
+#include "checkpoint/loading.hpp"
 #include "checkpoint/text_file.hpp"
 #include "checkpoint/weights.hpp"
 #include "fail.hpp"
@@ -15,7 +15,6 @@
 namespace tenslet::models {
 namespace {
 
-constexpr std::int64_t max_layers = 1024;
 constexpr std::int64_t max_width = 1 << 16;
 constexpr std::int64_t max_labels = 1 << 20;
 
@@ -73,15 +72,10 @@ std::string config_file(const ResNetConfig& config, DType dtype) {
 
 /// Under a classifier's names, which a ResNetModel stores without their prefix.
 NamedTensors stored_weights(const Checkpoint& checkpoint) {
-  NamedTensors weights;
-  for (const auto& [stored, tensor] : checkpoint.load_weights("cpu")) {
+  return renamed_weights(checkpoint, [](const std::string& stored) {
     const bool is_bare = stored.starts_with("embedder.") || stored.starts_with("encoder.");
-    const std::string name = is_bare ? "resnet." + stored : stored;
-    if (!weights.emplace(name, tensor).second) {
-      fail<FileError>("{}: holds {} under two names", checkpoint.name(), name);
-    }
-  }
-  return weights;
+    return is_bare ? "resnet." + stored : stored;
+  });
 }
 
 NamedTensors extract_if(NamedTensors& weights, bool (*is_wanted)(const std::string&)) {
@@ -131,11 +125,8 @@ ResNetConfig ResNetConfig::read(const Checkpoint& checkpoint) {
   config.downsample_in_first_stage = json["downsample_in_first_stage"].boolean_or(false);
   config.downsample_in_bottleneck = json["downsample_in_bottleneck"].boolean_or(false);
   config.multi_label = json["problem_type"].string_or("") == "multi_label_classification";
-  const auto read_width = [&](const char* key, std::int64_t& width) {
-    if (!json[key].is_null()) width = json[key].integer(1, max_width);
-  };
-  read_width("num_channels", config.channels);
-  read_width("embedding_size", config.stem_width);
+  read_size(json["num_channels"], config.channels, max_width);
+  read_size(json["embedding_size"], config.stem_width, max_width);
   read_sizes(json["hidden_sizes"], config.bottleneck ? resnet::bottleneck_reduction : 1, max_width,
              config.widths);
   read_sizes(json["depths"], 1, max_layers, config.depths);

@@ -1,6 +1,7 @@
 // A model that loads is also run, since a setting may do its harm only then.
 #include <tenslet/models/embedder.hpp>
 #include <tenslet/models/gpt2.hpp>
+#include <tenslet/models/image_classifier.hpp>
 #include <tenslet/models/transcriber.hpp>
 
 #include "fuzz/target.hpp"
@@ -62,6 +63,26 @@ void read_gpt2(const fs::path& folder) {
   run_or_refuse([&] { models::generate(model, {}, 1); });
 }
 
+Strings resnet_seeds(const Scratch& folder) {
+  const models::ResNetConfig config{
+      .stem_width = 4, .widths = {8, 8}, .depths = {1, 1}, .labels = {"cat", "dog"}};
+  models::ResNet(config, {.device = "cpu"}).save(folder.path());
+  const std::string saved = read_file(folder / "config.json");
+  const std::string unlabelled =
+      R"({"embedding_size": 4, "hidden_sizes": [8, 8], "depths": [1, 1], "num_labels": 2})";
+  return {joined({saved, R"({"size": 8, "crop_pct": 0.875, "resample": 3, "image_mean": 0.5})"}),
+          joined({unlabelled, R"({"size": {"shortest_edge": 8}, "rescale_factor": 0.004,
+                                  "image_mean": [0.4, 0.4, 0.4], "image_std": [0.2, 0.2, 0.2]})"})};
+}
+
+void read_resnet(const fs::path& folder) {
+  const models::ImageClassifier classifier(Checkpoint(folder), float32, "cpu");
+  // A large side is a fair request for much time and memory.
+  if (classifier.processor().side() > 32) return;
+  const std::vector<std::uint8_t> rgb(45, 200);
+  classifier.processor()({rgb, 5, 3});
+}
+
 Strings whisper_seeds(const Scratch& folder) {
   testing::write_tiny_whisper(folder);
   const std::string generation = R"({"decoder_start_token_id": 260, "eos_token_id": 259,
@@ -88,6 +109,7 @@ std::vector<Target> model_targets() {
            bert_seeds,
            read_bert},
           {"gpt2", {"config.json", "generation_config.json"}, gpt2_seeds, read_gpt2},
+          {"resnet", {"config.json", "preprocessor_config.json"}, resnet_seeds, read_resnet},
           {"whisper",
            {"config.json", "generation_config.json", "preprocessor_config.json"},
            whisper_seeds,

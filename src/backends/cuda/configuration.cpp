@@ -8,7 +8,6 @@
 #include <sstream>
 
 #include "backends/cuda/bundle/bundle.hpp"
-
 #include "base/environment.hpp"
 
 namespace tenslet::cuda {

@@ -18,6 +18,9 @@ file(GLOB parsers CONFIGURE_DEPENDS
   ${root}/models/text/*.cpp
   ${root}/models/bert/*.cpp
   ${root}/models/gpt2/gpt2.cpp
+  ${root}/models/images/*.cpp
+  ${root}/models/resnet/architecture.cpp
+  ${root}/models/resnet/files.cpp
   ${root}/models/whisper/config.cpp
   ${root}/models/whisper/generation.cpp
   ${root}/models/whisper/languages.cpp
