@@ -45,31 +45,35 @@ constexpr std::array<const char*, guarded_count> names{"vkQueueSubmit",
 /// The loader's own, which serve every instance and driver.
 constinit std::atomic<Lookup> find_for_instance = nullptr;
 constinit std::atomic<Lookup> find_for_device = nullptr;
+constinit std::atomic<Result (*)(void*)> wait_until_idle = nullptr;
 constinit std::array<std::atomic<Function>, guarded_count> originals{};
 
 struct Failure {
   Guarded function = queue_submit;
   Result result = success;
-  /// Once wgpu has been told that a wait succeeded, it must see the work as done.
-  bool is_work_abandoned = false;
 };
 thread_local constinit Failure failure;
 thread_local constinit bool is_making_instance = false;
 
+/// After a failure, all of these succeed until it has been taken.
 template <Guarded function, class... Arguments>
-Result call_guarded(Arguments... arguments) {
-  const auto original = reinterpret_cast<Result (*)(Arguments...)>(originals[function].load());
-  const Result result = original(arguments...);
-  if (result >= success) return failure.is_work_abandoned ? success : result;
-  if (failure.result == success) failure = {function, result};
-  failure.is_work_abandoned |= function != queue_submit;
+Result call_guarded(void* queue_or_device, Arguments... arguments) {
+  if (failure.result == success) {
+    const auto call = reinterpret_cast<Result (*)(void*, Arguments...)>(originals[function].load());
+    const Result result = call(queue_or_device, arguments...);
+    if (result >= success) return result;
+    failure = {function, result};
+  }
+  // wgpu frees what finished work has used, so the work must really be over. On a lost device,
+  // Vulkan promises that this wait ends.
+  if (function != queue_submit) wait_until_idle.load()(queue_or_device);
   return success;
 }
 
 template <Guarded function>
 Result read_semaphore(void* device, std::uint64_t semaphore, std::uint64_t* value) {
   const Result result = call_guarded<function>(device, semaphore, value);
-  if (failure.is_work_abandoned) *value = std::numeric_limits<std::uint64_t>::max();
+  if (failure.result != success) *value = std::numeric_limits<std::uint64_t>::max();
   return result;
 }
 
@@ -82,13 +86,13 @@ Function guarded_for_device(void* device, const char* name) {
   using std::uint32_t;
   using std::uint64_t;
   const std::array<Function, guarded_count> stand_ins{
-      erased(call_guarded<queue_submit, void*, uint32_t, const void*, uint64_t>),
-      erased(call_guarded<wait_semaphores, void*, const void*, uint64_t>),
-      erased(call_guarded<wait_semaphores_khr, void*, const void*, uint64_t>),
+      erased(call_guarded<queue_submit, uint32_t, const void*, uint64_t>),
+      erased(call_guarded<wait_semaphores, const void*, uint64_t>),
+      erased(call_guarded<wait_semaphores_khr, const void*, uint64_t>),
       erased(read_semaphore<semaphore_value>),
       erased(read_semaphore<semaphore_value_khr>),
-      erased(call_guarded<wait_for_fences, void*, uint32_t, const void*, uint32_t, uint64_t>),
-      erased(call_guarded<fence_status, void*, uint64_t>)};
+      erased(call_guarded<wait_for_fences, uint32_t, const void*, uint32_t, uint64_t>),
+      erased(call_guarded<fence_status, uint64_t>)};
   const Function found = find_for_device.load()(device, name);
   for (std::size_t at = 0; found != nullptr && at < names.size(); ++at) {
     if (std::string_view(name) == names[at] && originals[at] != nullptr) return stand_ins[at];
@@ -103,6 +107,7 @@ Function guarded_for_instance(void* instance, const char* name) {
   for (std::size_t at = 0; at < names.size(); ++at) {
     if (const Function original = find(instance, names[at])) originals[at] = original;
   }
+  wait_until_idle = reinterpret_cast<Result (*)(void*)>(find(instance, "vkDeviceWaitIdle"));
   find_for_device = reinterpret_cast<Lookup>(found);
   return erased(guarded_for_device);
 }
