@@ -19,7 +19,7 @@ if(TARGET fake_cuda)
   add_test(NAME embedding_tests_on_fake_cuda
     COMMAND embedding_tests --gtest_brief=1 --gtest_filter=*/cuda)
   set_property(TEST embedding_tests_on_fake_cuda PROPERTY ENVIRONMENT TENSLET_VALUES=0
-    LD_LIBRARY_PATH=$<TARGET_FILE_DIR:fake_cuda> TENSLET_CUDA_CHECKED=1
+    LD_LIBRARY_PATH=$<TARGET_FILE_DIR:fake_cuda> TENSLET_FAKE_FORGET=1 TENSLET_CUDA_CHECKED=1
     TENSLET_CACHE_DIR=${kernel_cache})
 endif()
 

@@ -53,7 +53,8 @@ struct KernelRun {
 };
 
 struct Activity {
-  /// Those that have run, rather than only been queued.
+  /// Those that have run, rather than only been queued. None are kept where
+  /// TENSLET_FAKE_FORGET is set, for a program that measures its own heap.
   std::vector<KernelRun> kernels;
   int uploads = 0;
   int downloads = 0;

@@ -1,5 +1,6 @@
 // The double's modules, launches and graphs.
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <limits>
 #include <utility>
@@ -105,7 +106,8 @@ void execute(const Work& work, Card& card) {
     std::memcpy(locate(pointer, sizeof(*fault), work.run.name), fault->data(), sizeof(*fault));
     fault.reset();
   }
-  machine().activity.kernels.push_back(work.run);
+  static const bool is_forgetful = std::getenv("TENSLET_FAKE_FORGET") != nullptr;
+  if (!is_forgetful) machine().activity.kernels.push_back(work.run);
 }
 
 void enqueue(const Work& work, CUstream handle) {
