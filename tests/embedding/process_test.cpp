@@ -32,7 +32,11 @@ std::int64_t heavy_size() {
 /// Made before `main`, and so destroyed after all that the library and the drivers make.
 struct Statics {
   ~Statics() {
-    if (result.defined()) std::printf("%g\n", result.item());
+    try {
+      if (result.defined()) std::printf("%g\n", result.item());
+    } catch (const DeviceError&) {
+      std::puts("shut down");
+    }
   }
 
   Tensor work;
@@ -51,7 +55,10 @@ const Role leave_statics("leave_statics", [](const Strings& arguments) {
 });
 
 TEST_P(Process, ExitsWithWorkInFlightAndStaticTensors) {
-  EXPECT_EQ(Child(leave_statics, {GetParam()}).finish(), "3\n");
+  const std::string printed = Child(leave_statics, {GetParam()}).finish();
+  // NVIDIA's driver may have gone before the program's static objects do.
+  const bool is_cuda = default_device().kind() == DeviceKind::cuda;
+  EXPECT_TRUE(printed == "3\n" || (is_cuda && printed == "shut down\n")) << printed;
 }
 
 /// One thread sleeps with work on its stream, one launches, and one compiles.
