@@ -153,7 +153,8 @@ TEST_P(Process, AForkedChildKeepsTheCpuAndIsRefusedAGpu) {
   if (!has_values()) GTEST_SKIP() << "the result tells who computed";
   const std::string parent = "parent 1.04858e+06\n";
   const bool is_cpu = default_device().kind() == DeviceKind::cpu;
-  EXPECT_EQ(Child(fork_and_compute, {GetParam()}).finish(),
+  // LeakSanitizer would look for the threads that the fork left behind.
+  EXPECT_EQ(Child(fork_and_compute, {GetParam()}, {"LSAN_OPTIONS=detect_leaks=0"}).finish(),
             parent + (is_cpu ? "child 1.04858e+06\n" : "child refused\n") + parent);
 }
 
