@@ -56,9 +56,9 @@ const Role leave_statics("leave_statics", [](const Strings& arguments) {
 
 TEST_P(Process, ExitsWithWorkInFlightAndStaticTensors) {
   const std::string printed = Child(leave_statics, {GetParam()}).finish();
-  // NVIDIA's driver may have gone before the program's static objects do.
-  const bool is_cuda = default_device().kind() == DeviceKind::cuda;
-  EXPECT_TRUE(printed == "3\n" || (is_cuda && printed == "shut down\n")) << printed;
+  // A GPU's driver may have gone before the program's static objects do.
+  const bool is_gpu = default_device().kind() != DeviceKind::cpu;
+  EXPECT_TRUE(printed == "3\n" || (is_gpu && printed == "shut down\n")) << printed;
 }
 
 /// One thread sleeps with work on its stream, one launches, and one compiles.
@@ -140,7 +140,10 @@ const Role fork_and_compute("fork_and_compute", [](const Strings& arguments) {
     std::fflush(stdout);
   };
   report("parent");
-  if (::fork() == 0) return report("child");
+  if (::fork() == 0) {
+    report("child");
+    ::_exit(0);
+  }
   int status = -1;
   ::wait(&status);
   report(status == 0 ? "parent" : "bereaved");

@@ -1,5 +1,6 @@
 #include "backends/webgpu/session.hpp"
 
+#include <cstdlib>
 #include <utility>
 
 #include "backends/webgpu/kernel.hpp"
@@ -32,6 +33,8 @@ class OpenSessions {
 
  private:
   OpenSessions() {
+    // Exit runs these backwards, and then the handlers of the drivers, which are loaded by now.
+    std::atexit([] { have_drivers_ended = true; });
     runtime::watch_for_exit([] { instance().finish(); });
   }
 
@@ -41,7 +44,7 @@ class OpenSessions {
     if (!list_lock) return;
     for (const std::weak_ptr<Session>& watched : sessions_) {
       const std::shared_ptr<Session> session = watched.lock();
-      if (!session || session->gpu.is_inherited()) continue;
+      if (!session || !session->gpu.is_reachable()) continue;
       const std::unique_lock lock(session->mutex, std::try_to_lock);
       if (lock) session->batcher.wait_at_exit();
     }
@@ -60,7 +63,7 @@ Window whole_words(runtime::Address address, std::size_t bytes) {
 }  // namespace
 
 Session::Lock::Lock(Session& session) {
-  session.gpu.check_not_inherited();
+  session.gpu.check_reachable();
   lock_ = std::unique_lock(session.mutex);
 }
 
@@ -78,7 +81,7 @@ std::shared_ptr<Session> Session::open(Adapter adapter, std::filesystem::path du
 }
 
 void Session::release(std::uintptr_t allocation) noexcept {
-  if (gpu.is_inherited()) return;
+  if (!gpu.is_reachable()) return;
   const Lock lock(*this);
   try {
     batcher.wait(batcher.submit());

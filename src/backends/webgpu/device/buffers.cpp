@@ -52,7 +52,8 @@ BindGroup Buffers::bind(WGPUBindGroupLayout layout, std::vector<Window> windows)
   }
   const WGPUBindGroupDescriptor descriptor{
       .layout = layout, .entryCount = entries.size(), .entries = entries.data()};
-  BindGroup group(gpu_.wgpu().create_group(gpu_.device(), &descriptor), gpu_.wgpu().release_group);
+  BindGroup group(gpu_.wgpu().create_group(gpu_.device(), &descriptor),
+                  Releaser(gpu_.wgpu().release_group));
   gpu_.check("binding buffers");
   if (groups_.size() >= max_cached_groups) groups_.clear();
   groups_.emplace(std::move(key), group);

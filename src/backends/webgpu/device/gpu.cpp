@@ -65,7 +65,7 @@ Gpu::Gpu(Adapter adapter)
       queue_(wgpu().get_queue(device()), wgpu().release_queue) {}
 
 Owned<WGPUDevice> Gpu::request_device() {
-  check_not_inherited();
+  check_reachable();
   std::vector<WGPUFeatureName> features;
   if (adapter_.target.has_subgroups) features.push_back(Library::subgroups_feature());
   if (adapter_.target.has_f16) features.push_back(WGPUFeatureName_ShaderF16);
@@ -96,8 +96,10 @@ void Gpu::check(std::string_view activity) const {
                        error);
 }
 
-void Gpu::check_not_inherited() const {
-  require<DeviceError>(!is_inherited(),
+void Gpu::check_reachable() const {
+  require<DeviceError>(!have_drivers_ended,
+                       "webgpu: the process is exiting, and the driver has shut down");
+  require<DeviceError>(is_reachable(),
                        "webgpu: {} was found before this process was forked, and only the parent "
                        "can use it",
                        adapter_.info.name);

@@ -28,10 +28,13 @@ class Gpu {
   /// last check. A failed call gives an invalid object, which must never reach a submit.
   void check(std::string_view activity) const;
 
-  /// A fork copies the device, with its locks in any state, but none of its driver's threads.
-  bool is_inherited() const { return wgpu().fork_depth != runtime::fork_depth(); }
-  /// Throws DeviceError if it is.
-  void check_not_inherited() const;
+  /// Whether the driver may be called. A fork copies the device, with its locks in any state, but
+  /// none of its driver's threads. And a program's static objects may outlive the driver.
+  bool is_reachable() const {
+    return wgpu().fork_depth == runtime::fork_depth() && !have_drivers_ended;
+  }
+  /// Throws DeviceError if not.
+  void check_reachable() const;
 
   /// As the library's, but they throw DeviceError if the driver fails, which loses the device.
   std::uint64_t submit(std::span<const WGPUCommandBuffer> commands);

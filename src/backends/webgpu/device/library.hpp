@@ -4,6 +4,7 @@
 
 #include <webgpu.h>
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -15,9 +16,23 @@
 
 namespace tenslet::webgpu {
 
+/// Set at exit, just before the drivers shut down. NVIDIA's crashes in any call after that.
+inline constinit std::atomic<bool> have_drivers_ended = false;
+
+template <class Handle>
+struct Releaser {
+  Releaser(void (*function)(Handle)) : release(function) {}
+
+  void operator()(Handle handle) const {
+    if (!have_drivers_ended) release(handle);
+  }
+
+  void (*release)(Handle);
+};
+
 /// Holds one reference to an object of wgpu's.
 template <class Handle>
-using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, void (*)(Handle)>;
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Releaser<Handle>>;
 
 std::string to_string(WGPUStringView text);
 

@@ -12,7 +12,7 @@ Pipelines::Found Pipelines::find(const Step& step, const Wiring& wiring) {
       std::ssize(wiring.are_writable) <= limit,
       "{}: it needs {} buffers at once, but this WebGPU device binds at most {}", step.name(),
       wiring.are_writable.size(), limit);
-  gpu_.check_not_inherited();
+  gpu_.check_reachable();
   const runtime::DriverCall call;
   std::unique_lock lock(mutex_);
   WGPUBindGroupLayout layout = layout_for(wiring.are_writable);
