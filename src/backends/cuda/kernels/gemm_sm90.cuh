@@ -33,6 +33,7 @@ struct GemmSm90 {
   static constexpr bool promotes = is_fp8<typename Config::ElementA>;
   static constexpr int slabs = tile_m / 64 / sharers;
   static constexpr int consumer_warps = consumers * warpgroup_warps;
+  static_assert(turns == 1 || !promotes);
   static_assert(splits == 1 || (consumers == 1 && slabs == 1 && multicast == 1));
 
   using TileA = OperandTile<typename Config::ElementA, tile_m, tile_k, Config::a_k_major>;
@@ -203,9 +204,7 @@ struct GemmSm90 {
 
       Sums sums;
       if constexpr (promotes) {
-        tensor_cores.take();
         multiply_and_promote(sums, ring, first_slab_row, steps);
-        tensor_cores.pass();
       } else {
         multiply(sums, ring, tensor_cores, first_slab_row, steps);
       }

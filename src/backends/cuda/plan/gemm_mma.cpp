@@ -59,29 +59,24 @@ bool is_stem(const Gemm& gemm) {
 
 void add_stem(const Gemm& gemm, const Planning& planning) {
   constexpr int warps = 4;
-  struct Share {
-    int pixels;
-    int resident;
-  };
+  constexpr int resident = 3;
   const Target& target = planning.target;
-  const Share share = choose(
-      std::vector<Share>{{32, 3}, {16, 4}, {48, 2}, {64, 2}}, planning,
-      [&](const Share& candidate) { return (gemm.m() > 40000 ? 32 : 16) != candidate.pixels; });
-  const GemmTile tile{share.pixels, stem_filters, stem_depth};
+  // More pixels to a warp are no faster, and 16 are a tenth slower.
+  const GemmTile tile{32, stem_filters, stem_depth};
   const std::int64_t across = ceil_div(gemm.n(), tile.n);
-  const std::int64_t down = std::min(
-      ceil_div(gemm.m(), std::int64_t{warps} * tile.m),
-      std::max<std::int64_t>(1, std::int64_t{target.multiprocessors} * share.resident / across));
+  const std::int64_t down =
+      std::min(ceil_div(gemm.m(), std::int64_t{warps} * tile.m),
+               std::max<std::int64_t>(1, std::int64_t{target.multiprocessors} * resident / across));
 
   const unsigned in_runs = outputs_in_runs(gemm);
   ConfigPrinter config = gemm_config(gemm, tile, 2, in_runs);
   config.flag("stores_runs", in_runs != 0).number("threads", warps * warp_threads);
-  Step step{.name = fmt::format("conv_stem_{}x{}_{}", tile.m, tile.n, share.resident),
+  Step step{.name = "conv_stem",
             .header = "conv_stem.cuh",
             .definitions = config.instantiate("ConvStem"),
             .grid = {down * across, 1, 1},
             .threads = warps * warp_threads,
-            .resident_blocks = share.resident,
+            .resident_blocks = resident,
             .shared_bytes = static_cast<int>(stem_shared_bytes(gemm))};
   add_problem(step.parameters, gemm, tile, down * across, target);
   planning.plan.steps.push_back(std::move(step));

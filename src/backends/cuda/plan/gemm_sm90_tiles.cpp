@@ -36,7 +36,7 @@ constexpr auto all_tiles = std::to_array<Sm90Tile>({
 // H100 and an H200. The chosen tile is 2.6% slower than the best, as a geometric mean.
 /// The tensor cores, for one step of one element of a tile.
 constexpr double multiply_time = 0.0165;
-/// What the multiplies lose to each row of a stage, and to promoting a step's sums.
+/// What the multiplies lose to each row of a stage, and to promoting a slab's sums.
 constexpr double row_time = 0.065;
 constexpr double promotion_time = 67;
 /// No step is quicker, however small its tile: its barriers and multiplies wait for one another.
@@ -102,11 +102,13 @@ bool suits(const Gemm& gemm, const Sm90Tile& tile, const Target& target) {
   }
   if (tile.pair && (gemm.m() <= tile.m || gemm.patches)) return false;
 
-  // Warpgroups in turns gain from a pair where many short tiles read b, and lose where a is long.
-  if (tile.pair && tile.in_turns && (gemm.n() < 1024 || steps_of(gemm) > 16)) return false;
+  // Warpgroups in turns gain from a pair only where many tiles of a middling k read b.
+  if (tile.pair && tile.in_turns && (gemm.n() < 1024 || steps_of(gemm) < 8 || steps_of(gemm) > 16))
+    return false;
   if (gemm.b_is_patches() && tile.n % Patches::panel != 0) return false;
-  // Promoting takes a slab's registers over again.
-  if (promotes_sums(gemm)) return (tile.slabs() + 1) * tile.n <= (tile.consumers == 3 ? 256 : 384);
+  // Promoting takes a slab's registers over again, and its pauses would waste a turn.
+  if (promotes_sums(gemm))
+    return !tile.in_turns && (tile.slabs() + 1) * tile.n <= (tile.consumers == 3 ? 256 : 384);
   return !tile.only_to_promote;
 }
 
@@ -139,9 +141,9 @@ double estimated_time(const Gemm& gemm, const Sm90Tile& tile, int stages, const 
                                            : 0;
 
   const bool shares = tile.consumers > 1 && !tile.in_turns;
-  const int promotions = !promotes_sums(gemm) ? 0 : shares ? 1 : tile.slabs();
-  const double multiplies =
-      elements * multiply_time + (tile.m + tile.n) * row_time + promotions * promotion_time;
+
+  const double multiplies = elements * multiply_time + (tile.m + tile.n) * row_time +
+                            (promotes_sums(gemm) ? tile.slabs() * promotion_time : 0);
   const double step =
       soft_maximum({std::max(multiplies, pixels * pixel_time), lines * line_time,
                     busy * lines * sm90_step_bytes / l2_rate,
