@@ -93,7 +93,9 @@ TEST_P(Load, MemoryIsFlatOverManyCalls) {
     }
     synchronize();
   };
-  serve(2000);
+  // WebGPU's caches take long to fill on real hardware: they grow by 2.4 MB, and then stop.
+  const bool has_pools = default_device().kind() == DeviceKind::webgpu && !is_slow;
+  serve(has_pools ? calls : 2000);
   const std::int64_t in_use = stats().bytes_in_use;
   const std::int64_t reserved = reserved_bytes();
   const std::int64_t heap = heap_bytes();

@@ -121,6 +121,8 @@ struct AttentionGradientSm90 {
         ring.wait();
         step(problem, sums, weights, mask, row_ring.buffer(), warp / warpgroup_warps, ring.buffer(),
              walk.column, accumulate);
+        // One lane frees the stage, whose terms all have read.
+        if constexpr (Config::keys_down) __syncwarp();
         ring.release();
         ring.advance();
         accumulate = true;
