@@ -3,9 +3,11 @@
 // file's streams are handed over one by one.
 #include "audio_decoder.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <mpg123.h>
 #include <sndfile.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -19,6 +21,34 @@ namespace {
 
 /// Of all channels together.
 constexpr std::int64_t block_samples = 1 << 16;
+
+/// A file of more bytes than this is not merely a header.
+constexpr std::uintmax_t longest_header = 1 << 14;
+/// Its length has 32 bits, and libsndfile would stop there without a word.
+constexpr std::uintmax_t longest_wav = (std::uintmax_t{1} << 32) + 8;
+
+/// libsndfile tries libmpg123 on whatever may be an MP3, and offers no way to keep it from
+/// printing.
+class MutedErrors {
+ public:
+  MutedErrors() {
+    if (saved_ < 0) return;
+    const int nowhere = ::open("/dev/null", O_WRONLY);
+    if (nowhere < 0) return;
+    dup2(nowhere, STDERR_FILENO);
+    close(nowhere);
+  }
+  MutedErrors(const MutedErrors&) = delete;
+  MutedErrors& operator=(const MutedErrors&) = delete;
+  ~MutedErrors() {
+    if (saved_ < 0) return;
+    dup2(saved_, STDERR_FILENO);
+    close(saved_);
+  }
+
+ private:
+  int saved_ = dup(STDERR_FILENO);
+};
 
 class Sndfile : public AudioDecoder {
  public:
@@ -184,11 +214,28 @@ class OggChain : public AudioDecoder {
 }  // namespace
 
 std::unique_ptr<AudioDecoder> AudioDecoder::open(const std::string& path) {
-  auto whole = std::make_unique<Sndfile>(
-      [&](SF_INFO* format) { return sf_open(path.c_str(), SFM_READ, format); });
+  std::error_code error;
+  const std::uintmax_t bytes = std::filesystem::file_size(path, error);
+  if (error) throw DecodingError(error.message());
+  if (bytes == 0) throw DecodingError("it is empty");
+  auto whole = std::make_unique<Sndfile>([&](SF_INFO* format) {
+    const MutedErrors muted;
+    return sf_open(path.c_str(), SFM_READ, format);
+  });
+  const bool is_wav = whole->container() == SF_FORMAT_WAV || whole->container() == SF_FORMAT_WAVEX;
+  if (is_wav && bytes > longest_wav) {
+    throw DecodingError("it is past WAV's limit of 4 GiB: save it as FLAC or RF64");
+  }
   std::unique_ptr<AudioDecoder> decoder;
   if (whole->container() == SF_FORMAT_MPEG) decoder = std::make_unique<Mp3>(path);
   if (whole->container() == SF_FORMAT_OGG) decoder = std::make_unique<OggChain>(path);
+  // A recorder writes the length last, so one that was interrupted leaves a zero there.
+  if (!decoder && whole->seconds == 0.0 && bytes > longest_header) {
+    throw DecodingError(
+        fmt::format("it has {} bytes, but its header gives a length of zero, as when a recording "
+                    "is interrupted",
+                    bytes));
+  }
   if (!decoder) return whole;
   decoder->seconds = whole->seconds;
   return decoder;

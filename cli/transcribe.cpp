@@ -72,8 +72,11 @@ void check_writable(const fs::path& path) {
 
 /// Where each recording's transcript goes. An empty path is standard output.
 std::vector<fs::path> plan_outputs(const Arguments& arguments) {
-  std::vector<fs::path> outputs(arguments.recordings.size(), arguments.out);
-  if (arguments.out.empty() && arguments.out_folder.empty()) return outputs;
+  // Taken as a path, the second would replace a log that standard output is appended to.
+  const bool names_output = arguments.out == "-" || arguments.out == "/dev/stdout";
+  const std::string out = names_output ? "" : arguments.out;
+  std::vector<fs::path> outputs(arguments.recordings.size(), out);
+  if (out.empty() && arguments.out_folder.empty()) return outputs;
 
   const auto place_of = [](const fs::path& path) {
     std::error_code error;
@@ -82,7 +85,7 @@ std::vector<fs::path> plan_outputs(const Arguments& arguments) {
   };
   std::map<fs::path, std::string> taken;
   for (const std::string& recording : arguments.recordings) {
-    taken[place_of(recording)] = "is one of the recordings";
+    taken[place_of(recording == "-" ? "/dev/stdin" : recording)] = "is one of the recordings";
   }
   for (std::size_t at = 0; at < outputs.size(); ++at) {
     const fs::path recording = arguments.recordings[at];
@@ -237,7 +240,7 @@ int run(const Arguments& arguments, const SharedOptions& shared) {
   for (std::size_t at = 0; at < outputs.size(); ++at) {
     const std::string& recording = arguments.recordings[at];
     const auto report = [&](const std::string& message) {
-      note(message);
+      note(printable(message));
       files.push_back({{"file", recording}, {"error", message}});
       ++failures;
     };

@@ -26,16 +26,24 @@ struct Transcriber::Shared {
   std::vector<Whisper::Decoder> idle;
 };
 
+/// The chance is that there is speech, and that it is in this language.
+struct LanguageGuess {
+  std::string code;
+  double chance = 0;
+};
+
 /// Borrows a decoder, and has it hear one window.
 class Transcriber::Listener {
  public:
-  /// `options` are resolved. If they name no language, it is detected.
-  Listener(Shared& shared, std::span<const float> samples, const TranscribeOptions& options);
+  /// `options` are resolved. If they name no language, it is the surer of this window's guess and
+  /// the `earlier` one.
+  Listener(Shared& shared, std::span<const float> samples, const TranscribeOptions& options,
+           const std::optional<LanguageGuess>& earlier = {});
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
   ~Listener();
 
-  const std::string& language() const { return language_; }
+  const LanguageGuess& language() const { return language_; }
   const std::vector<std::int32_t>& prompt() const { return prompt_; }
 
   /// The likeliest token at each step after the prompt.
@@ -57,7 +65,7 @@ class Transcriber::Listener {
   Shared& shared_;
   Whisper::Decoder decoder_;
   bool timestamps_;
-  std::string language_;
+  LanguageGuess language_;
   std::vector<std::int32_t> prompt_;
   /// The logits after the prompt.
   std::vector<float> first_logits_;

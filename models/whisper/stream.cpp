@@ -16,6 +16,21 @@ constexpr float faintest_sound = 1e-4F;
 /// The samples of 50 ms, which cannot hold a word.
 constexpr std::int64_t briefest_sound = 800;
 
+/// Words made up for an opening of noise or music come with a language too, but with a lesser
+/// chance than this. They must not decide for the speech that follows.
+constexpr double deciding_chance = 0.5;
+/// Twice full scale, which no resampler's overshoot reaches.
+constexpr float loudest_sound = 2;
+
+/// Float recordings can go far past 1, as when they keep the scale of 16-bit integers. Whisper has
+/// never heard such levels, and babbles.
+std::vector<float> at_usual_level(std::span<const float> samples, float peak) {
+  std::vector<float> scaled(samples.begin(), samples.end());
+  if (peak <= loudest_sound) return scaled;
+  for (float& sample : scaled) sample /= peak;
+  return scaled;
+}
+
 double seconds_of(std::int64_t samples) {
   return static_cast<double>(samples) / LogMel::sample_rate;
 }
@@ -31,20 +46,20 @@ struct Transcriber::Stream::State {
   std::optional<Settled> hear(const Window& window) {
     const TokenRules& rules = shared->generation.rules;
     const std::span<const float> samples = std::span(held).first(window.length);
-    if (window.length < briefest_sound ||
-        std::ranges::all_of(samples, [](float x) { return std::abs(x) < faintest_sound; })) {
-      return Settled{{}, window.length};
-    }
+    float peak = 0;
+    for (const float sample : samples) peak = std::max(peak, std::abs(sample));
+    if (window.length < briefest_sound || peak < faintest_sound) return Settled{{}, window.length};
     if (window.is_cut && !options.timestamps) return std::nullopt;
 
-    Listener listener(*shared, samples, options);
+    Listener listener(*shared, at_usual_level(samples, peak), options, guess);
     std::vector<std::int32_t> written = listener.write_carefully().value_or(Tokens());
     if (!options.timestamps) {
       std::erase_if(written, [&](std::int32_t token) { return token >= rules.end; });
     }
     std::optional<Settled> settled = settle(written, rules, window);
     if (!settled || settled->phrases.empty()) return settled;
-    options.language = listener.language();
+    guess = listener.language();
+    if (guess->chance > deciding_chance) options.language = guess->code;
     move_to_pause(*settled, samples, window);
     return settled;
   }
@@ -77,6 +92,8 @@ struct Transcriber::Stream::State {
 
   std::shared_ptr<Shared> shared;
   TranscribeOptions options;
+  /// The surest of the windows that had text.
+  std::optional<LanguageGuess> guess;
   std::int64_t capacity;
   /// The samples from number `done` on. One more than a window shows that the recording goes on.
   std::vector<float> held;
@@ -119,7 +136,8 @@ std::vector<Segment> Transcriber::Stream::finish() {
 
 std::optional<std::string> Transcriber::Stream::language() const {
   const std::scoped_lock lock(state_->mutex);
-  return state_->options.language;
+  const std::optional<LanguageGuess>& guess = state_->guess;
+  return guess ? guess->code : state_->options.language;
 }
 
 double Transcriber::Stream::seconds_done() const {

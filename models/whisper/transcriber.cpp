@@ -41,7 +41,8 @@ Transcriber::Shared::Shared(const Checkpoint& checkpoint, DType dtype, Device pl
       features(compile(LogMel(model.config().mel_bands, place))) {}
 
 Transcriber::Listener::Listener(Shared& shared, std::span<const float> samples,
-                                const TranscribeOptions& options)
+                                const TranscribeOptions& options,
+                                const std::optional<LanguageGuess>& earlier)
     : shared_(shared),
       decoder_(borrow(shared.model, shared.idle, shared.mutex)),
       timestamps_(options.timestamps),
@@ -53,14 +54,20 @@ Transcriber::Listener::Listener(Shared& shared, std::span<const float> samples,
 
   // The token after the start would be the language, or that no one speaks.
   first_logits_ = feed(config.start);
-  const double no_speech = first_logits_[config.no_speech()] - log_sum_exp(first_logits_);
-  may_be_silent_ = std::exp(no_speech) > config.no_speech_threshold;
-  const auto logit_of = [&](const auto& language) { return first_logits_[language.second]; };
-  language_ = options.language ? *options.language
-                               : std::ranges::max_element(config.languages, {}, logit_of)->first;
+  const double total = log_sum_exp(first_logits_);
+  const auto chance_of = [&](std::int32_t token) { return std::exp(first_logits_[token] - total); };
+  may_be_silent_ = chance_of(config.no_speech()) > config.no_speech_threshold;
+  if (options.language) {
+    language_ = {*options.language, 1};
+  } else {
+    const auto logit_of = [&](const auto& language) { return first_logits_[language.second]; };
+    const auto& [code, token] = *std::ranges::max_element(config.languages, {}, logit_of);
+    language_ = {code, chance_of(token)};
+    if (earlier && earlier->chance > language_.chance) language_ = *earlier;
+  }
 
   if (!config.languages.empty()) {
-    prompt_.push_back(config.languages.at(language_));
+    prompt_.push_back(config.languages.at(language_.code));
     prompt_.push_back(config.tasks.at(options.task.value_or(config.task)));
   }
   if (!timestamps_) prompt_.push_back(config.rules.no_timestamps);

@@ -93,6 +93,13 @@ TEST(AudioFile, NothingIsLostToALengthThatIsGuessedOrOfOnePart) {
   EXPECT_THROW(seconds(bytes + std::string(5000, '\0') + bytes), FileError);
 }
 
+TEST(AudioFile, AWavPastItsLimitIsRefusedAndNotCutShort) {
+  const Scratch work;
+  const fs::path path = write_audio(work / "long.wav", warble(1));
+  fs::resize_file(path, std::uintmax_t{5} << 30);
+  EXPECT_THROW(read_audio(path), FileError);
+}
+
 TEST(TranscriptText, WhatWasSaidStaysText) {
   const models::Segment segment{3723.45, 3724, " a\r\n\r\n2\n0 --> 1 <i>{\\b} &lt; R&D é\x1b "};
   EXPECT_EQ(cli::line_of(segment), "a 2 0 --> 1 <i>{\\b} &lt; R&D é");
@@ -132,6 +139,7 @@ TEST_F(Transcribe, PrintsAndWritesWhatTheLibraryHears) {
   EXPECT_TRUE(contains(outcome.err, "of 00:00:08 ("));
   EXPECT_TRUE(contains(outcome.err, "language de"));
   EXPECT_EQ(run({"-l", "de", "--format", "srt", "-"}, read_file(talk)).out, cues);
+  EXPECT_EQ(run({"-l", "de", "--out", "-", talk}).out, text);
   EXPECT_EQ(run({"-l", "de", "--out", work / "talk.SRT", talk}).out, "");
   EXPECT_EQ(read_file(work / "talk.SRT"), cues);
 }
@@ -166,6 +174,22 @@ TEST_F(Transcribe, ARecordingWithoutSoundHasAnEmptyTranscript) {
   EXPECT_TRUE(contains(outcome.err, "no speech"));
 }
 
+TEST_F(Transcribe, AnInterruptedRecordingIsNotTakenForSilence) {
+  std::string bytes = read_file(talk);
+  bytes.replace(4, 4, 4, '\0');
+  bytes.replace(bytes.find("data") + 4, 4, 4, '\0');
+  const Outcome outcome = run({work.write("interrupted.wav", bytes)});
+  EXPECT_EQ(outcome.code, 1);
+  EXPECT_TRUE(contains(outcome.err, "a length of zero"));
+}
+
+TEST_F(Transcribe, AFailureIsOneLineThatNamesItsFile) {
+  const Outcome outcome =
+      run({work.write("page.mp3", std::string(2000, 'x')), work.write("two\nlines.wav", "")});
+  EXPECT_EQ(std::ranges::count(outcome.err, '\n'), 3) << outcome.err;
+  EXPECT_TRUE(contains(outcome.err, "two\\nlines.wav: cannot decode it: it is empty"));
+}
+
 TEST_F(Transcribe, RefusesAtOnceWhatWouldLoseWork) {
   const auto expect_refusal = [&](const Strings& arguments, int code, const std::string& cause) {
     const Outcome outcome = run(arguments);
@@ -173,6 +197,7 @@ TEST_F(Transcribe, RefusesAtOnceWhatWouldLoseWork) {
     EXPECT_TRUE(contains(outcome.err, cause));
   };
   expect_refusal({talk, "--out", work / "./talk.wav"}, 2, "is one of the recordings");
+  expect_refusal({"-", "--out", work / "stdin"}, 2, "is one of the recordings");
   expect_refusal({talk, work / "talk.mp3", "--out-dir", work.path()}, 2, "is also for");
   expect_refusal({talk, talk, "--format", "srt"}, 2, "--out-dir");
   expect_refusal({talk, "--language", "Klingon"}, 2, "no language 'Klingon'");

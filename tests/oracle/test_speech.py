@@ -140,6 +140,22 @@ def test_hiss_has_no_text(ts, whisper):
     assert ts.models.load(whisper).transcribe(hiss).segments == []
 
 
+def test_words_made_up_for_an_opening_of_noise_do_not_decide_the_language(ts, whisper):
+    command = f"sox -R -n -r {RATE} -b 16 -t s16 - synth 35 pinknoise vol 0.01".split()
+    noise = numpy.frombuffer(subprocess.check_output(command), numpy.int16) / 32768
+    stream = ts.models.Transcriber.Stream(ts.models.load(whisper))
+    assert stream.push(noise), "this noise should be taken for words"
+    assert stream.language != "fr"
+    segments = stream.push(samples_of(speak(FRENCH, "fr"))) + stream.finish()
+    assert stream.language == "fr"
+    assert "bonjour" in words_of("".join(segment.text for segment in segments))
+
+
+def test_floats_on_the_scale_of_integers_give_the_same_words(ts, whisper):
+    transcript = ts.models.load(whisper).transcribe(32768 * samples_of(speak(ENGLISH)))
+    assert words_of(transcript.text) == words_of(ENGLISH)
+
+
 def test_the_command_hears_a_stereo_file(tenslet, whisper, tmp_path):
     convert(speak(ENGLISH), "-r", "44100", "-c", "2", tmp_path / "talk.ogg")
     (reply,) = tenslet("transcribe", "--model", whisper, tmp_path / "talk.ogg")["files"]

@@ -18,7 +18,7 @@ enum class SpeechTask : std::uint8_t { transcribe, translate };
 
 struct TranscribeOptions {
   /// What is spoken: a code or an English name, such as "de" or "German". Unless it or the
-  /// checkpoint names one, it is detected from the first window that holds speech.
+  /// checkpoint names one, it is detected: the first window that is sure of it decides.
   std::optional<std::string> language{};
   /// The checkpoint's by default, or else `transcribe`.
   std::optional<SpeechTask> task{};
@@ -73,7 +73,7 @@ class TENSLET_API Transcriber {
     /// Returns the rest, and ends the stream.
     std::vector<Segment> finish();
 
-    /// Its code, once it is known.
+    /// Its code, once there is a guess. An unsure one may give way to a later window's.
     std::optional<std::string> language() const;
     /// How much of the recording is settled.
     double seconds_done() const;
