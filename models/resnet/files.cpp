@@ -174,6 +174,10 @@ ResNet ResNet::load(const Checkpoint& checkpoint, DType dtype, Device device,
 }
 
 void ResNet::save(const std::filesystem::path& folder) const {
+  if (is_fp8(head_.weight().dtype())) {
+    fail<UnsupportedError>(
+        "ResNet: a model's folder cannot hold FP8 weights; save it before to_fp8");
+  }
   const std::string config = config_file(config_, head_.weight().dtype());
   NamedTensors weights = state_dict();
   for (auto& [name, tensor] : weights) {

@@ -125,3 +125,11 @@ def test_transformers_opens_what_is_saved(tmp_path, cpu):
     assert error_of(ours(to_tenslet(pixels)).detach(), theirs(pixels).logits.detach()) < 1e-5
     tuned = ts.models.ResNet.load(tmp_path / "new", labels=["no", "yes"])
     assert tuned(to_tenslet(pixels)).shape == (4, 2)
+
+
+def test_fp8_is_not_saved_over_a_folder_that_opens(tmp_path, cpu):
+    model = ts.models.ResNet(ts.models.ResNetConfig(stem_width=8, widths=[16], depths=[1]))
+    model.save(tmp_path)
+    with pytest.raises(ts.UnsupportedError, match="before to_fp8"):
+        model.to_fp8().save(tmp_path)
+    ts.models.ResNet.load(tmp_path)

@@ -54,7 +54,7 @@ class TENSLET_API ResNet : public nn::Module {
 
   /// Writes a folder that transformers opens: model.safetensors, config.json, and the
   /// preprocessor_config.json that it was loaded with. Each is replaced atomically. Throws
-  /// FileError.
+  /// FileError, or UnsupportedError after `to_fp8`.
   void save(const std::filesystem::path& folder) const;
 
   /// Pixels [batch, channels, height, width] give logits [batch, labels]. They may have any layout
