@@ -16,6 +16,28 @@ namespace {
 constexpr double flops_per_byte = 150;
 constexpr double launch_bytes = 8e6;
 
+bool is_rounding(const ir::Instruction& instruction) {
+  return instruction.op == ir::Op::round_f16 || instruction.op == ir::Op::round_bf16;
+}
+
+/// Whether the recipe reads a half that its value may never have passed through. Fusion makes one
+/// instruction of `x * x` in halves and in float32, though only the first is rounded, and may
+/// overflow, as it is stored. What comes from the second is no such half, or is rounded to one.
+bool loses_precision(const Node& writer, const Node& recipe) {
+  const ir::Expr& body = *ir::expression_of(writer.primitive);
+  const bool narrows =
+      std::ranges::any_of(std::get<ir::Map>(recipe.primitive).body.code, is_rounding);
+  for (std::size_t at = 0; at < writer.outputs.size(); ++at) {
+    const Ref& stored = writer.outputs[at];
+    const DType dtype = stored.layout.dtype;
+    const bool is_coarse =
+        (dtype == float16 || dtype == bfloat16) && !is_rounding(body.code[body.results[at]]);
+    if (!is_coarse || std::ranges::count(recipe.inputs, stored) == 0) continue;
+    if (narrows || recipe.outputs.front().layout.dtype != dtype) return true;
+  }
+  return false;
+}
+
 /// The part of a Map or an epilogue that gives one output. With `from_outputs`, it reads the other
 /// outputs where it needs their values, as GELU's result needs its argument.
 std::optional<Node> expression_recipe(const Node& writer, std::size_t output, bool from_outputs) {
@@ -41,7 +63,9 @@ std::optional<Node> expression_recipe(const Node& writer, std::size_t output, bo
   }
   body.results = {body.results[output]};
   drop_dead_code(recipe);
-  if (std::ranges::count(recipe.inputs, value) > 0) return std::nullopt;
+  if (std::ranges::count(recipe.inputs, value) > 0 || loses_precision(writer, recipe)) {
+    return std::nullopt;
+  }
   return recipe;
 }
 

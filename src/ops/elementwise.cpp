@@ -139,6 +139,11 @@ void update_with_history(std::string_view name, Op op, const Tensor& destination
   destination.copy_(binary(name, op, before, is_shared ? other->clone() : b));
 }
 
+Value rounded(MapBuilder& map, Value value, DType dtype) {
+  if (dtype != float16 && dtype != bfloat16) return value;
+  return map.apply(dtype == float16 ? Op::round_f16 : Op::round_bf16, value);
+}
+
 void update(std::string_view name, Op op, const Tensor& destination, const TensorOrNumber& b) {
   const TensorOrNumber a = destination;
   const DType dtype = result_dtype(name, op, a, b);
@@ -149,14 +154,16 @@ void update(std::string_view name, Op op, const Tensor& destination, const Tenso
     return update_with_history(name, op, destination, b);
   }
   MapBuilder map(name);
-  map.store(combine(map, op, a, b, dtype), destination);
+  const Value result = combine(map, op, a, b, dtype);
+  // A wider result is cast, and whatever is fused with a cast sees it rounded.
+  map.store(dtype == destination.dtype() ? result : rounded(map, result, destination.dtype()),
+            destination);
 }
 
 /// A number is rounded as the tensor's elements were, so that full(0.1, float16) equals 0.1.
 Value load_compared(MapBuilder& map, const TensorOrNumber& operand, DType dtype) {
   const Value value = map.load(operand, ir::type_of(dtype));
-  if (operand.tensor() || (dtype != float16 && dtype != bfloat16)) return value;
-  return map.apply(dtype == float16 ? Op::round_f16 : Op::round_bf16, value);
+  return operand.tensor() ? value : rounded(map, value, dtype);
 }
 
 enum class Sides : std::uint8_t { as_given, swapped };

@@ -187,6 +187,27 @@ TEST_F(Recompute, NotAcrossAChangeInPlace) {
   checked_plan(across_a_peak([](const Tensor& x) { return exp(x *= 0.5); }));
 }
 
+TEST_F(Recompute, NotFromAHalfThatTheValueNeverPassedThrough) {
+  const Tensor identity = ones({1, 1}, float16);
+  const std::vector<std::function<Tensor(const Tensor&, const Tensor&)>> endings{
+      [](const Tensor& wide, const Tensor&) { return wide; },
+      [](const Tensor& wide, const Tensor&) { return wide.to(float16); },
+      [](const Tensor& wide, const Tensor& half) { return (half > 0).to(float16) *= wide; }};
+  for (const auto& ending : endings) {
+    checked_plan(
+        [&](const Tensor& x) -> Tensors {
+          // The two squares are one instruction once they are fused, but only the half overflows.
+          const Tensor product = matmul(x, identity);
+          const Tensor half = product * product;
+          const Tensor wide = product.to(float32);
+          const Tensor value = ending(wide * wide * 1e-5, half);
+          const Tensor pause = after_a_peak(softmax(value, 0).to(float32));
+          return {pause, max(half > 0), argmax(half, 0), softmax(value, 0)};
+        },
+        (wave({256, 1}) * 20 + 300).to(float16), 1e-3F);
+  }
+}
+
 TEST_F(Recompute, ADrawIsRepeatedExactly) {
   const auto draw = [](const Tensor& x) { return dropout(x, 0.5); };
   checked_plan(across_a_peak(draw));
