@@ -12,7 +12,8 @@ LIBRARIES = ("cu13/lib/libnvrtc.so.13", "cuda_nvrtc/lib/libnvrtc.so.12")
 def preload() -> None:
     """A library that is loaded answers to its name, which is the first that Tenslet asks for."""
     wheels = importlib.util.find_spec("nvidia")
-    if wheels is None or os.environ.get("TENSLET_NVRTC"):
+    has_bundle = os.environ.get("TENSLET_CUDA_BUNDLE") and not os.environ.get("TENSLET_CUDA_RECORD")
+    if wheels is None or has_bundle or os.environ.get("TENSLET_NVRTC"):
         return
     try:
         ctypes.CDLL("libcuda.so.1")

@@ -74,3 +74,14 @@ def test_a_python_program_that_warms_up_serves_every_size(run):
     assert made.returncode == 0, made.stderr
     used = run(python, "-c", serves, **DEPLOYED)
     assert used.returncode == 0, used.stderr
+
+
+def test_python_leaves_a_wheels_compiler_unloaded_beside_a_bundle(run, tmp_path):
+    # Any library will do for the wheel's.
+    wheels = tmp_path / "nvidia/cu13/lib/libnvrtc.so.13"
+    wheels.parent.mkdir(parents=True)
+    wheels.write_bytes((BUILD / "fake-cuda/libcuda.so.1").read_bytes())
+    code = f"import tenslet; print({str(wheels)!r} in open('/proc/self/maps').read())"
+    assert run(sys.executable, "-c", code, TENSLET_NVRTC="").stdout == "True\n"
+    beside = run(sys.executable, "-c", code, TENSLET_NVRTC="", TENSLET_CUDA_BUNDLE="k")
+    assert beside.stdout == "False\n"
