@@ -169,19 +169,25 @@ def write_page(page: str, rows: list[Json]) -> str:
 
 
 def chart(rows: list[Json]) -> str | None:
-    """A bar for each whole model that has a compiled peer, or None if there is none."""
+    """A bar for each whole model that has a compiled peer, or None if there is none.
+
+    A model that failed keeps its line, so that the mean is not taken for that of them all.
+    """
     models = [
-        row for row in rows if section_of(row) == MODELS and "compiled" in row.get("mode", "")
+        row
+        for row in rows
+        if section_of(row) == MODELS
+        and ("compiled" in row.get("mode", "") or "error" in row or "peer_error" in row)
     ]
-    bars = [
-        (str(LABELS.get(r["id"], r["id"])), ratio) for r in models if (ratio := tables.ratio_of(r))
-    ]
-    if not bars:
+    bars = [(str(LABELS.get(row["id"], row["id"])), tables.ratio_of(row)) for row in models]
+    ratios = [ratio for _, ratio in bars if ratio]
+    if not ratios:
         return None
-    bars.append(("Geometric mean", statistics.geometric_mean(ratio for _, ratio in bars)))
+    mean = "Geometric mean" if len(ratios) == len(bars) else "Geometric mean of the others"
+    bars.append((mean, statistics.geometric_mean(ratios)))
     width, left, top, pitch = 720, 250, 64, 28
     bottom = top + pitch * len(bars)
-    unit = (width - left - 60) / max(1.0, math.ceil(max(ratio for _, ratio in bars) * 4) / 4)
+    unit = (width - left - 60) / max(1.0, math.ceil(max(ratios) * 4) / 4)
 
     def text(x: float, y: float, words: str, style: str = "") -> str:
         return f'<text x="{x:.1f}" y="{y}" {style}>{escape(words)}</text>'
@@ -199,10 +205,14 @@ def chart(rows: list[Json]) -> str | None:
     for at, (label, ratio) in enumerate(bars):
         y = top + at * pitch
         is_mean = at == len(bars) - 1
-        colour = "#bc4c00" if ratio < 1 else "#0a3069" if is_mean else "#218bff"
         weight = f'font-weight="{600 if is_mean else 400}"'
+        parts.append(text(left - 10, y + 19, label, f'text-anchor="end" {weight}'))
+        if ratio is None:
+            failure = "failed" if "error" in models[at] else "PyTorch failed"
+            parts.append(text(left, y + 19, failure, 'fill="#bc4c00"'))
+            continue
+        colour = "#bc4c00" if ratio < 1 else "#0a3069" if is_mean else "#218bff"
         parts += [
-            text(left - 10, y + 19, label, f'text-anchor="end" {weight}'),
             f'<path d="M{left} {y + 14}h{ratio * unit:.1f}" stroke="{colour}" stroke-width="18"/>',
             text(left + max(ratio, 1) * unit + 8, y + 19, f"{ratio:.2f}", weight),
         ]

@@ -84,6 +84,19 @@ def test_tables_and_chart_show_losses_and_failures_and_keep_the_prose(tmp_path):
     assert page.read_text() == text
 
 
+def test_the_chart_names_the_models_that_failed(tmp_path):
+    (tmp_path / "page.md").write_text(PAGE)
+    rows = [
+        row("resnet-a", 1, 2, mode="compiled"),
+        row("resnet-b", None, None, error="crashed"),
+        row("resnet-c", 1, None, peer_error="crashed"),
+    ]
+    assert report(tmp_path, rows).returncode == 0
+    words = [node.text for node in ElementTree.parse(tmp_path / "c.svg").findall("{*}text")]
+    assert words[3:9:2] == ["2.00", "failed", "PyTorch failed"]
+    assert words[8:10] == ["Geometric mean of the others", "2.00"]
+
+
 def test_a_file_that_is_no_run_changes_nothing(tmp_path):
     (tmp_path / "page.md").write_text(PAGE)
     done = report(tmp_path, [{"id": "gemm-up"}])
