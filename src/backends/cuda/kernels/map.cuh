@@ -48,8 +48,9 @@ struct Convert {
 };
 
 /// Walks the first output in memory order. Neighbouring threads take neighbouring packets, and each
-/// has `unroll` of them in flight before it computes on any.
-template <class Operands, class Body, int rank, int threads, int unroll>
+/// has `unroll` of them in flight before it computes on any. The inputs in the bit mask `held`,
+/// such as a scale for each channel, are the same in all of a thread's packets.
+template <class Operands, class Body, int rank, int threads, int unroll, u32 held>
 struct Map {
   using Index = typename Operands::Index;
 
@@ -70,9 +71,10 @@ struct Map {
     Operands::await_inputs(spots);
 
     Packets<Operands::inputs> inputs[unroll];
+    parameters.operands.load_all(spots[0], inputs[0]);
 #pragma unroll
-    for (int turn = 0; turn < unroll; ++turn) {
-      parameters.operands.load_all(spots[turn], inputs[turn]);
+    for (int turn = 1; turn < unroll; ++turn) {
+      parameters.operands.template load_others<held>(spots[turn], inputs[turn], inputs[0]);
     }
 #pragma unroll
     for (int turn = 0; turn < unroll; ++turn) {

@@ -235,6 +235,14 @@ struct Operands {
     static_for<inputs>([&](auto number) { packets[number] = load<number.value>(spot); });
   }
 
+  /// The same, but the inputs in the bit mask `held` are copied from packets loaded earlier.
+  template <u32 held>
+  TS_DEVICE void load_others(const Spot& spot, Packet* packets, const Packet* earlier) const {
+    static_for<inputs>([&](auto number) {
+      packets[number] = (held >> number & 1) != 0 ? earlier[number] : load<number.value>(spot);
+    });
+  }
+
   TS_DEVICE void store_all(const Spot& spot, const Packet* packets) const {
     static_for<outputs>([&](auto number) { store<number.value>(spot, packets[number]); });
   }

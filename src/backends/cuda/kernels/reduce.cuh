@@ -75,8 +75,9 @@ struct Argmax {
 /// Which axis packets and neighbouring threads lie along: whichever is contiguous in memory.
 enum class Along { reduced, kept };
 
+/// The inputs in the bit mask `held` do not vary along the reduced axes, and are loaded once.
 template <class Operands, class Prologue, class Reducer, Along along, int kept_rank,
-          int reduced_rank, int threads, int members, int unroll>
+          int reduced_rank, int threads, int members, int unroll, u32 held>
 struct Reduce {
   using Index = typename Operands::Index;
   using Spot = typename Operands::Spot;
@@ -126,13 +127,17 @@ struct Reduce {
         parameters.kept.template locate<kept_width>(block_index<Index>() * teams + team);
     await_predecessor();
 
+    Packets<Operands::inputs> constants{};
+    if constexpr (held != 0)
+      parameters.operands.template load_others<~held>(kept, constants, constants);
+
     constexpr Index batch = members * unroll;
     Totals totals = Totals::identity();
 #pragma unroll 1
     for (Index first = blockIdx.y * batch + member; first < parameters.reduced.packets;
          first += gridDim.y * batch) {
       // Summing each batch apart keeps the chain of roundings short.
-      totals = Totals::combine(totals, reduce_batch(parameters, kept, first));
+      totals = Totals::combine(totals, reduce_batch(parameters, kept, constants, first));
     }
     totals = combine_team<threads, members, stride>(
         totals, [](const Totals& a, const Totals& b) { return Totals::combine(a, b); });
@@ -141,7 +146,7 @@ struct Reduce {
 
  private:
   TS_DEVICE static Totals reduce_batch(const Parameters& parameters, const Spot& kept,
-                                       Index first) {
+                                       const Packet* constants, Index first) {
     Spot spots[unroll];
     Packets<Operands::inputs> inputs[unroll];
 #pragma unroll
@@ -149,7 +154,7 @@ struct Reduce {
       const Spot reduced =
           parameters.reduced.template locate<reduced_width>(first + turn * members);
       spots[turn] = along == Along::kept ? kept.from(reduced) : reduced.from(kept);
-      parameters.operands.load_all(spots[turn], inputs[turn]);
+      parameters.operands.template load_others<held>(spots[turn], inputs[turn], constants);
     }
     Totals result = Totals::identity();
 #pragma unroll

@@ -13,6 +13,7 @@ namespace {
 
 /// Small blocks spread a small problem over many multiprocessors.
 constexpr int map_threads = 128;
+constexpr int most_threads = 512;
 /// What each thread keeps in flight of an operand: 64 KB on a full multiprocessor.
 constexpr int bytes_in_flight = 32;
 constexpr int max_unroll = 8;
@@ -77,14 +78,22 @@ Step linear_step(const Space& space, const Axes& axes, const Body& body) {
   const int bytes = space.streamed_bytes(axes);
   const int width = std::min({Space::max_packet_width, ir::max_alignment / bytes,
                               axes.vector_width(space.first_output())});
-  const int unroll = space.limit_unroll(unroll_for(width * bytes), axes, body.expr);
+  // If a block covers whole rows, each thread stays in its columns, and loads a vector of them
+  // once.
+  const std::int64_t row_packets = ceil_div(axes.size(-1), width);
+  unsigned held = space.constant_inputs(axes, axes.rank() - 1);
+  if (axes.rank() == 1 || most_threads % row_packets != 0) held = 0;
+  const int threads =
+      held != 0 ? std::max(map_threads, static_cast<int>(row_packets)) : map_threads;
+  const int unroll = space.limit_unroll(unroll_for(width * space.streamed_bytes(axes, held)), axes,
+                                        body.expr, held);
 
   Step step = space.begin_step(body.name, "map.cuh", axes, width);
   step.definitions += body.definition;
-  step.definitions +=
-      fmt::format("using Kernel = Map<Io, Body, {}, {}, {}>;", axes.rank(), map_threads, unroll);
-  step.grid = grid_of(ceil_div(axes.packets(width), std::int64_t{map_threads} * unroll));
-  step.threads = map_threads;
+  step.definitions += fmt::format("using Kernel = Map<Io, Body, {}, {}, {}, {}>;", axes.rank(),
+                                  threads, unroll, held);
+  step.grid = grid_of(ceil_div(axes.packets(width), std::int64_t{threads} * unroll));
+  step.threads = threads;
   space.add_layout(step, axes, width);
   return step;
 }
@@ -139,8 +148,8 @@ void add_steps(const ir::Gather& /*gather*/, const Planning& planning) {
   Step step = space.begin_step("gather", "gather.cuh", axes, width);
   step.definitions +=
       fmt::format("using Kernel = Gather<Io, {}, {}, {}>;", axes.rank(), map_threads, unroll);
-  step.grid = grid_of(ceil_div(axes.packets(width), std::int64_t{map_threads} * unroll));
-  step.threads = map_threads;
+  step.grid = grid_of(ceil_div(axes.packets(width), std::int64_t{threads} * unroll));
+  step.threads = threads;
   step.parameters.add_address({.kind = Place::Kind::fault});
   step.parameters.add(size);
   space.add_index(step, stride);

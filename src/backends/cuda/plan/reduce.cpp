@@ -26,6 +26,8 @@ constexpr int short_column = 16;
 /// A grid with fewer blocks than this for each multiprocessor is split, until it has the second.
 constexpr std::int64_t sparse_blocks = 4;
 constexpr std::int64_t split_blocks = 16;
+/// Up to this many blocks across, columns are split only until the grid is no longer sparse.
+constexpr std::int64_t narrow_blocks = 16;
 /// Up to this many batches in a thread, a second launch would cost more than it saves.
 constexpr std::int64_t unsplit_batches = 8;
 constexpr std::int64_t min_split_batches = 2;
@@ -71,6 +73,8 @@ struct Tiling {
   /// Threads that work on one output.
   int members = 1;
   int unroll = 1;
+  /// Bits over the inputs that a thread loads once.
+  unsigned held = 0;
   std::int64_t splits = 1;
 
   int kept_width() const { return along_kept ? width : 1; }
@@ -89,15 +93,23 @@ int members_for_row(std::int64_t packets) {
 
 int members_for_column(std::int64_t length, std::int64_t kept_packets) {
   if (length <= short_column) return 1;
+  // What lies in L2, as an earlier pass's sums do, is read soonest by many narrow blocks.
+  if (length >= threads / 4 && length <= threads / 4 * batch_packets * unsplit_batches &&
+      kept_packets <= 1024)
+    return threads / 4;
   // No more teams than there are packets, or threads would idle: 64 channels of halves are eight.
   const auto teams = static_cast<unsigned>(std::clamp<std::int64_t>(kept_packets, 4, warp_size));
   return threads / static_cast<int>(std::bit_ceil(teams));
 }
 
-std::int64_t splits_for(std::int64_t blocks, std::int64_t batches, const Target& target) {
+std::int64_t splits_for(std::int64_t blocks, std::int64_t batches, bool along_kept,
+                        const Target& target) {
   std::int64_t splits = ceil_div(batches, max_batches);
   if (blocks < sparse_blocks * target.multiprocessors && batches > unsplit_batches) {
-    const std::int64_t wanted = split_blocks * target.multiprocessors / blocks;
+    // A block of columns ends by combining many results, so it is given more to sum.
+    const bool is_narrow = along_kept && blocks <= narrow_blocks;
+    const std::int64_t wanted =
+        (is_narrow ? sparse_blocks : split_blocks) * target.multiprocessors / blocks;
     splits = std::max(splits, std::min(wanted, batches / min_split_batches));
   }
   return std::clamp<std::int64_t>(splits, 1, max_grid_y);
@@ -116,16 +128,24 @@ Tiling choose_tiling(const Pass& pass, const Target& target) {
   tiling.along_kept = kept.packets() > 1 && (is_columns || reduced.packets() <= 1);
   if (tiling.along_kept) {
     tiling.width = space.packet_width(kept, tiling.leader);
+    if (reduced.packets() > short_column) {
+      // Beside a long column, it matters little how the results and the constants move.
+      tiling.held = space.constant_inputs(reduced, reduced.rank());
+      const unsigned outputs = ~0U << std::min(space.first_output(), 31);
+      const int widest = ir::max_alignment / space.streamed_bytes(kept, tiling.held | outputs);
+      tiling.width = std::min({Space::max_packet_width, widest, kept.vector_width(tiling.leader)});
+    }
     tiling.members = members_for_column(reduced.packets(), kept.packets(tiling.width));
   } else {
     tiling.width = space.packet_width(reduced, tiling.leader);
     tiling.members = members_for_row(reduced.packets(tiling.width));
   }
-  tiling.unroll = space.limit_unroll(tiling.width > 2 ? batch_packets : 2 * batch_packets,
-                                     tiling.along_kept ? kept : reduced, pass.prologue);
+  tiling.unroll =
+      space.limit_unroll(tiling.width > 2 ? batch_packets : 2 * batch_packets,
+                         tiling.along_kept ? kept : reduced, pass.prologue, tiling.held);
   const std::int64_t batches = ceil_div(reduced.packets(tiling.reduced_width()),
                                         std::int64_t{tiling.members} * tiling.unroll);
-  tiling.splits = splits_for(tiling.blocks(kept), batches, target);
+  tiling.splits = splits_for(tiling.blocks(kept), batches, tiling.along_kept, target);
   return tiling;
 }
 
@@ -151,9 +171,9 @@ Step make_step(const Pass& pass, const Tiling& tiling, const std::vector<View>& 
                   : space.begin_step("reduce_rows", "reduce.cuh", reduced, tiling.width, true);
   step.definitions += print_expr("Prologue", pass.prologue, {});
   step.definitions +=
-      fmt::format("using Kernel = Reduce<Io, Prologue, {}, Along::{}, {}, {}, {}, {}, {}>;",
+      fmt::format("using Kernel = Reduce<Io, Prologue, {}, Along::{}, {}, {}, {}, {}, {}, {}>;",
                   reducer_of(pass), tiling.along_kept ? "kept" : "reduced", kept.rank(),
-                  reduced.rank(), threads, tiling.members, tiling.unroll);
+                  reduced.rank(), threads, tiling.members, tiling.unroll, tiling.held);
   step.grid = grid_of(tiling.blocks(kept));
   step.grid[1] = tiling.splits;
   step.threads = threads;

@@ -34,6 +34,10 @@ void keep_one_axis(std::span<ir::Operand> operands) {
   }
 }
 
+constexpr int mask_bits = 32;
+
+bool has_bit(unsigned mask, int at) { return at < mask_bits && (mask >> at & 1) != 0; }
+
 }  // namespace
 
 Axes::Axes(std::span<const ir::Operand> operands, int first, int last, int leader) {
@@ -120,13 +124,24 @@ int Space::element_bytes() const {
   return static_cast<int>(bytes);
 }
 
-int Space::streamed_bytes(const Axes& along) const {
+int Space::streamed_bytes(const Axes& along, unsigned held) const {
   std::int64_t bytes = 1;
   for (int at = 0; std::cmp_less(at, places_.size()); ++at) {
     const bool is_broadcast = at < inputs_ && along.stride(at, -1) == 0;
-    if (places_[at] && !is_broadcast) bytes = std::max(bytes, bytes_of(operands_[at]));
+    if (places_[at] && !is_broadcast && !has_bit(held, at))
+      bytes = std::max(bytes, bytes_of(operands_[at]));
   }
   return static_cast<int>(bytes);
+}
+
+unsigned Space::constant_inputs(const Axes& axes, int count) const {
+  unsigned bits = 0;
+  for (int at = 0; at < std::min(inputs_, mask_bits); ++at) {
+    bool is_constant = true;
+    for (int axis = 0; axis < count; ++axis) is_constant &= axes.stride(at, axis) == 0;
+    if (is_constant) bits |= 1U << at;
+  }
+  return bits;
 }
 
 int Space::packet_width(const Axes& along, int leader) const {
@@ -134,13 +149,13 @@ int Space::packet_width(const Axes& along, int leader) const {
       {max_packet_width, ir::max_alignment / element_bytes(), along.vector_width(leader)});
 }
 
-int Space::limit_unroll(int unroll, const Axes& along, const ir::Expr& expr) const {
+int Space::limit_unroll(int unroll, const Axes& along, const ir::Expr& expr, unsigned held) const {
   constexpr int max_packets = 8;
   constexpr int max_instructions = 64;
   const auto instructions = static_cast<int>(expr.code.size());
   int packets = 0;
   for (int at = 0; at < inputs_; ++at) {
-    if (places_[at] && along.stride(at, -1) != 0) ++packets;
+    if (places_[at] && along.stride(at, -1) != 0 && !has_bit(held, at)) ++packets;
   }
   while (unroll > 1 &&
          (unroll * packets > max_packets || unroll * instructions > max_instructions)) {

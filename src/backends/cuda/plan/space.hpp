@@ -62,11 +62,14 @@ class Space {
   int packet_width(const Axes& along, int leader) const;
   /// Bytes in the largest element.
   int element_bytes() const;
-  /// The same, but for inputs that are broadcast along a packet, which load one element for it.
-  int streamed_bytes(const Axes& along) const;
+  /// The same, but for inputs that are broadcast along a packet, which load one element for it, and
+  /// for the operands in the bit mask `held`, which a thread loads or stores only once.
+  int streamed_bytes(const Axes& along, unsigned held = 0) const;
+  /// A bit for each input that is the same all along the first `count` of the axes.
+  unsigned constant_inputs(const Axes& axes, int count) const;
   /// Halves `unroll` until a thread's copies of `expr` and of the inputs' packets are few enough to
   /// compile quickly and to stay in registers.
-  int limit_unroll(int unroll, const Axes& along, const ir::Expr& expr) const;
+  int limit_unroll(int unroll, const Axes& along, const ir::Expr& expr, unsigned held) const;
 
   /// Starts a step: defines `Io`, the kernel's `Operands`, and adds their addresses. Its outputs
   /// take single elements if `narrow_outputs` is set.
