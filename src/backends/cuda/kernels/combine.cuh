@@ -37,7 +37,8 @@ TS_DEVICE T combine_team(T value, Combine combine) {
     __syncthreads();
     const int first = warp / warps * warps;
     value = partials[first][lane % stride];
-#pragma unroll
+// Unrolled, the loads of a large value would set the registers of the whole kernel.
+#pragma unroll(sizeof(T) <= 16 ? warps : 1)
     for (int other = 1; other < warps; ++other) {
       value = combine(value, partials[first + other][lane % stride]);
     }

@@ -148,8 +148,8 @@ void add_steps(const ir::Gather& /*gather*/, const Planning& planning) {
   Step step = space.begin_step("gather", "gather.cuh", axes, width);
   step.definitions +=
       fmt::format("using Kernel = Gather<Io, {}, {}, {}>;", axes.rank(), map_threads, unroll);
-  step.grid = grid_of(ceil_div(axes.packets(width), std::int64_t{threads} * unroll));
-  step.threads = threads;
+  step.grid = grid_of(ceil_div(axes.packets(width), std::int64_t{map_threads} * unroll));
+  step.threads = map_threads;
   step.parameters.add_address({.kind = Place::Kind::fault});
   step.parameters.add(size);
   space.add_index(step, stride);

@@ -177,6 +177,8 @@ Step make_step(const Pass& pass, const Tiling& tiling, const std::vector<View>& 
   step.grid = grid_of(tiling.blocks(kept));
   step.grid[1] = tiling.splits;
   step.threads = threads;
+  // Left alone, joined sums take 100 registers, and too few loads are then in flight.
+  if (outputs.size() > 1 && tiling.held != 0) step.resident_blocks = sparse_blocks;
   space.add_layout(step, kept, tiling.kept_width());
   space.add_layout(step, reduced, tiling.reduced_width());
   space.add_index(step, split_stride);
