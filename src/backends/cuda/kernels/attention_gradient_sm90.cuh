@@ -60,7 +60,7 @@ struct AttentionGradientSm90 {
     ColumnRing ring(shared_base() + RowRing::buffer_bytes, shared_base() + column_barriers);
     if (warp == consumer_warps && elect_one()) {
       row_ring.initialize(consumer_warps);
-      ring.initialize(consumer_warps);
+      ring.initialize(consumer_warps * (Config::keys_down ? warp_size : 1));
       Barrier::publish();
     }
     __syncthreads();
@@ -121,9 +121,11 @@ struct AttentionGradientSm90 {
         ring.wait();
         step(problem, sums, weights, mask, row_ring.buffer(), warp / warpgroup_warps, ring.buffer(),
              walk.column, accumulate);
-        // One lane frees the stage, whose terms all have read.
-        if constexpr (Config::keys_down) __syncwarp();
-        ring.release();
+        if constexpr (Config::keys_down) {
+          ring.release_by_thread();
+        } else {
+          ring.release();
+        }
         ring.advance();
         accumulate = true;
       } while (walk.advance(problem, tile));

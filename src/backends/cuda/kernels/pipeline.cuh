@@ -108,12 +108,12 @@ class Pipeline {
 
   TS_DEVICE Pipeline(u32 buffers, u32 barriers) : buffers_(buffers), barriers_(barriers) {}
 
-  /// For one thread. `consumer_warps` read each stage in each block.
-  TS_DEVICE void initialize(int consumer_warps) const {
+  /// For one thread. `readers` release each stage in each block.
+  TS_DEVICE void initialize(int readers) const {
 #pragma unroll
     for (int stage = 0; stage < stages; ++stage) {
       full(stage).initialize(1);
-      empty(stage).initialize(consumer_warps * cluster);
+      empty(stage).initialize(readers * cluster);
     }
   }
 
@@ -141,6 +141,9 @@ class Pipeline {
       if (lane < cluster) empty(stage_).arrive_in_block(lane);
     }
   }
+
+  /// The same for one thread, where threads read the buffer themselves and the ring counts them.
+  TS_DEVICE void release_by_thread() const { empty(stage_).arrive(); }
 
   TS_DEVICE void advance() {
     if (++stage_ == stages) {
