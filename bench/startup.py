@@ -125,9 +125,12 @@ class Startup:
             return self.answer_time(request, {"TENSLET_CACHE_DIR": cache}), None
 
     def eager(self) -> tuple[float, float | None]:
-        with closing(self.server()) as server:
-            ours = server.ask({"do": "time_eager"})["us"]
-        return ours, self.peer(1)
+        # A launch can cost a third more in one process than in the next, for as long as it lives.
+        times = []
+        for _ in range(5):
+            with closing(self.server()) as server:
+                times.append(server.ask({"do": "time_eager"})["us"])
+        return statistics.median(times), self.peer(1)
 
     def python(self) -> tuple[float, float | None]:
         return self.run_program("tenslet", self.on)[1], self.peer(1)

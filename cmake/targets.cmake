@@ -14,7 +14,8 @@ endfunction()
 # templates, which could then be bound to another library's build of them.
 function(tenslet_export_only_api target)
   set(script ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map)
-  target_link_options(${target} PRIVATE LINKER:--version-script=${script})
+  # Calls to its own exported functions, of which an operation makes a hundred, then go directly.
+  target_link_options(${target} PRIVATE LINKER:--version-script=${script},-Bsymbolic-functions)
   set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${script})
 endfunction()
 

@@ -124,6 +124,7 @@ void Allocator::reset_peak() {
 }
 
 std::unique_ptr<Allocator::Block> Allocator::make_block(Pool& pool) {
+  if (pool.spare) return std::move(pool.spare);
   auto block = std::make_unique<Block>();
   block->pool = &pool;
   FreeBlocks maker{block.get()};
@@ -208,14 +209,17 @@ Allocator::Block* Allocator::new_segment(Pool& pool, std::int64_t bytes) {
 void Allocator::put_back(Block* block) noexcept {
   Pool& pool = *block->pool;
   pool.taken -= block->bytes;
-  const auto absorb_next = [](Block* first) {
-    const std::unique_ptr<Block> second(first->next);
+  const auto absorb_next = [&](Block* first) {
+    Block* second = first->next;
     first->bytes += second->bytes;
     first->next = second->next;
     if (first->next != nullptr) first->next->previous = first;
+    second->previous = second->next = nullptr;
+    second->address = {};
+    pool.spare.reset(second);
   };
   if (block->next != nullptr && block->next->is_free()) {
-    pool.free_blocks.erase(block->next);
+    block->next->entry = pool.free_blocks.extract(block->next);
     absorb_next(block);
   }
   if (block->previous != nullptr && block->previous->is_free()) {

@@ -100,6 +100,8 @@ class Allocator {
     std::int64_t reserved = 0;
     std::int64_t taken = 0;
     std::int64_t most_taken = 0;
+    /// Left over from a merge, for the next split, since most operations do one of each.
+    std::unique_ptr<Block> spare;
   };
 
   static std::unique_ptr<Block> make_block(Pool& pool);
