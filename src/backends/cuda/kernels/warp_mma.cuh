@@ -49,20 +49,10 @@ class TileCopy {
 
   /// Takes the fewest instructions for a tile that lies wholly inside its matrix.
   TS_DEVICE static void start(u32 to, const MatrixLines<typename Tile::Element>& lines) {
-    if (lines.count < Tile::rows || lines.length < Tile::columns) {
-      return start_clipped<false>(to, lines);
-    }
-    const T* source = lines.line(row()).first + column();
-#pragma unroll
-    for (int down = 0; down < Tile::rows; down += rows_per_pass) {
-#pragma unroll
-      for (int across = 0; across < Tile::columns; across += Tile::panel_columns) {
-        asm volatile(
-            "cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(address(to, down, across)),
-            "l"(source + across)
-            : "memory");
-      }
-      source += rows_per_pass * lines.pitch;
+    if (lines.count >= Tile::rows && lines.length >= Tile::columns) {
+      start_whole(to, lines);
+    } else {
+      start_clipped<false>(to, lines);
     }
   }
 
@@ -77,6 +67,21 @@ class TileCopy {
   TS_DEVICE static int column() { return static_cast<int>(threadIdx.x % threads_per_row) * piece; }
   TS_DEVICE static u32 address(u32 tile, int down, int across) {
     return tile + Tile::moved(Tile::offset(row(), column()), down, across);
+  }
+
+  TS_DEVICE static void start_whole(u32 to, const MatrixLines<T>& lines) {
+    const T* source = lines.line(row()).first + column();
+#pragma unroll
+    for (int down = 0; down < Tile::rows; down += rows_per_pass) {
+#pragma unroll
+      for (int across = 0; across < Tile::columns; across += Tile::panel_columns) {
+        asm volatile(
+            "cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(address(to, down, across)),
+            "l"(source + across)
+            : "memory");
+      }
+      source += rows_per_pass * lines.pitch;
+    }
   }
 };
 
