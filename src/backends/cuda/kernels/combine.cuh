@@ -5,13 +5,13 @@
 
 namespace tenslet {
 
+template <class T>
+using WordsOf = Scalars<sizeof(T) / sizeof(Word)>;
+
 /// The value held by the lane whose number differs from this one's in the bits of `mask`.
 template <class T>
 TS_DEVICE T exchange(const T& value, int mask) {
-  struct Words {
-    u32 words[sizeof(T) / 4];
-  };
-  auto words = bit_cast<Words>(value);
+  auto words = bit_cast<WordsOf<T>>(value);
 #pragma unroll
   for (u32& word : words.words) word = __shfl_xor_sync(all_lanes, word, mask);
   return bit_cast<T>(words);
@@ -30,18 +30,28 @@ TS_DEVICE T combine_team(T value, Combine combine) {
   if constexpr (members > 1 && span > warp_size) {
     static_assert(stride <= warp_size && span <= threads);
     constexpr int warps = span / warp_size;
-    __shared__ T partials[threads / warp_size][stride];
+    // A word of all the lanes lies together, so that no two of them meet in a bank.
+    __shared__ u32 partials[threads / warp_size][sizeof(T) / 4][stride];
     const int warp = threadIdx.x / warp_size;
     const int lane = threadIdx.x % warp_size;
-    if (lane < stride) partials[warp][lane] = value;
+    const auto own = bit_cast<WordsOf<T>>(value);
+#pragma unroll
+    for (int at = 0; at < sizeof(T) / 4; ++at) {
+      if (lane < stride) partials[warp][at][lane] = own.words[at];
+    }
     __syncthreads();
-    const int first = warp / warps * warps;
-    value = partials[first][lane % stride];
+    const auto partial = [&](int other) {
+      WordsOf<T> theirs;
+#pragma unroll
+      for (int at = 0; at < sizeof(T) / 4; ++at) {
+        theirs.words[at] = partials[warp / warps * warps + other][at][lane % stride];
+      }
+      return bit_cast<T>(theirs);
+    };
+    value = partial(0);
 // Unrolled, the loads of a large value would set the registers of the whole kernel.
 #pragma unroll(sizeof(T) <= 16 ? warps : 1)
-    for (int other = 1; other < warps; ++other) {
-      value = combine(value, partials[first + other][lane % stride]);
-    }
+    for (int other = 1; other < warps; ++other) value = combine(value, partial(other));
     // The next call may write to the same memory.
     __syncthreads();
   }

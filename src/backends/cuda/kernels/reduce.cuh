@@ -156,6 +156,8 @@ struct Reduce {
       spots[turn] = along == Along::kept ? kept.from(reduced) : reduced.from(kept);
       parameters.operands.template load_others<held>(spots[turn], inputs[turn], constants);
     }
+    // Otherwise each load may sink to its use, and wait for the one before.
+    scheduling_fence();
     Totals result = Totals::identity();
 #pragma unroll
     for (int turn = 0; turn < unroll; ++turn) {

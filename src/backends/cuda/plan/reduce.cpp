@@ -26,8 +26,9 @@ constexpr int short_column = 16;
 /// A grid with fewer blocks than this for each multiprocessor is split, until it has the second.
 constexpr std::int64_t sparse_blocks = 4;
 constexpr std::int64_t split_blocks = 16;
-/// Up to this many blocks across, columns are split only until the grid is no longer sparse.
+/// Up to this many blocks across, columns are split only into one wave, of the second for each.
 constexpr std::int64_t narrow_blocks = 16;
+constexpr int narrow_wave = 3;
 /// Up to this many batches in a thread, a second launch would cost more than it saves.
 constexpr std::int64_t unsplit_batches = 8;
 constexpr std::int64_t min_split_batches = 2;
@@ -109,7 +110,7 @@ std::int64_t splits_for(std::int64_t blocks, std::int64_t batches, bool along_ke
     // A block of columns ends by combining many results, so it is given more to sum.
     const bool is_narrow = along_kept && blocks <= narrow_blocks;
     const std::int64_t wanted =
-        (is_narrow ? sparse_blocks : split_blocks) * target.multiprocessors / blocks;
+        (is_narrow ? narrow_wave : split_blocks) * target.multiprocessors / blocks;
     splits = std::max(splits, std::min(wanted, batches / min_split_batches));
   }
   return std::clamp<std::int64_t>(splits, 1, max_grid_y);
@@ -178,7 +179,7 @@ Step make_step(const Pass& pass, const Tiling& tiling, const std::vector<View>& 
   step.grid[1] = tiling.splits;
   step.threads = threads;
   // Left alone, joined sums take 100 registers, and too few loads are then in flight.
-  if (outputs.size() > 1 && tiling.held != 0) step.resident_blocks = sparse_blocks;
+  if (outputs.size() > 1 && tiling.held != 0) step.resident_blocks = narrow_wave;
   space.add_layout(step, kept, tiling.kept_width());
   space.add_layout(step, reduced, tiling.reduced_width());
   space.add_index(step, split_stride);
