@@ -130,11 +130,7 @@ Tiling choose_tiling(const Pass& pass, const Target& target) {
   if (tiling.along_kept) {
     tiling.width = space.packet_width(kept, tiling.leader);
     if (reduced.packets() > short_column) {
-      // Beside a long column, it matters little how the results and the constants move.
       tiling.held = space.constant_inputs(reduced, reduced.rank());
-      const unsigned outputs = ~0U << std::min(space.first_output(), 31);
-      const int widest = ir::max_alignment / space.streamed_bytes(kept, tiling.held | outputs);
-      tiling.width = std::min({Space::max_packet_width, widest, kept.vector_width(tiling.leader)});
     }
     tiling.members = members_for_column(reduced.packets(), kept.packets(tiling.width));
   } else {
@@ -178,7 +174,7 @@ Step make_step(const Pass& pass, const Tiling& tiling, const std::vector<View>& 
   step.grid = grid_of(tiling.blocks(kept));
   step.grid[1] = tiling.splits;
   step.threads = threads;
-  // Left alone, joined sums take 100 registers, and too few loads are then in flight.
+  // Left alone, joined sums may take too many registers for a whole wave to be resident.
   if (outputs.size() > 1 && tiling.held != 0) step.resident_blocks = narrow_wave;
   space.add_layout(step, kept, tiling.kept_width());
   space.add_layout(step, reduced, tiling.reduced_width());

@@ -63,7 +63,7 @@ class Space {
   /// Bytes in the largest element.
   int element_bytes() const;
   /// The same, but for inputs that are broadcast along a packet, which load one element for it, and
-  /// for the operands in the bit mask `held`, which a thread loads or stores only once.
+  /// for those in the bit mask `held`, which a thread loads only once.
   int streamed_bytes(const Axes& along, unsigned held = 0) const;
   /// A bit for each input that is the same all along the first `count` of the axes.
   unsigned constant_inputs(const Axes& axes, int count) const;
