@@ -60,7 +60,8 @@ struct Block : nn::Module {
 struct Network : nn::Module {
   Block first = add_module("first", Block(1, 16));
   Block second = add_module("second", Block(16, 32));
-  nn::Linear hidden = add_module("hidden", nn::Linear({.in = 7 * 7 * 32, .out = 128}));
+  nn::Linear hidden =
+      add_module("hidden", nn::Linear({.in = std::int64_t{7} * 7 * 32, .out = 128}));
   nn::Linear head = add_module("head", nn::Linear({.in = 128, .out = 10}));
 
   ts::Tensor operator()(const ts::Tensor& images) const {

@@ -53,8 +53,9 @@ void Rehearsal::add_call(graph::Call& call, const std::function<void()>& join) {
 
 void Rehearsal::finish() {
   graph::Graph graph = trace_.graph();
-  for (auto call = joined_.rbegin(); call != joined_.rend(); ++call) {
-    graph.nodes.erase(graph.nodes.begin() + call->first, graph.nodes.begin() + call->second);
+  for (std::size_t at = joined_.size(); at > 0; --at) {
+    const auto [first, last] = joined_[at - 1];
+    graph.nodes.erase(graph.nodes.begin() + first, graph.nodes.begin() + last);
   }
   preparer_.add_eager(std::move(graph));
 }

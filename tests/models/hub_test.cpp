@@ -240,15 +240,16 @@ TEST_F(Hub, TokenFollowsNoRedirect) {
   options.token = "made-up";
   const std::string front = server.front.url().substr(std::string("http://").size());
   const std::string store = server.store.url().substr(std::string("http://").size());
+  const std::string disguised = front + "@" + store;
   // Each leads to the store, though the last two start like the endpoint.
   for (const std::string& start : {"http://" + store, "//" + store, "HTTP://" + store,
-                                   "http://" + front + "@" + store, "//" + front + "@" + store}) {
+                                   "http://" + disguised, "//" + disguised}) {
     fs::remove_all(options.cache);
     // With nothing said of the file, the HEAD must follow too.
     server.front.tamper([=](const Request&, Reply& reply) {
       if (!reply.headers.contains("Location")) return;
       std::string& location = reply.headers["Location"];
-      location = start + location.substr(location.find("/files/"));
+      location.replace(0, location.find("/files/"), start);
       reply.headers.erase("X-Linked-Size");
     });
     EXPECT_EQ(embed(), expected()) << start;

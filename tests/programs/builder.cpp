@@ -72,8 +72,8 @@ DType Builder::float_dtype() {
 cases::Layout Builder::layout(const Shape& shape, bool may_repeat) {
   if (shape.empty() || one_in(2)) return one_in(4) ? cases::shifted() : cases::dense();
   if (may_repeat && one_in(8)) return cases::repeated(static_cast<int>(below(shape.size())));
-  const cases::Layout plain = one_of({cases::dense(), cases::padded(), cases::odd_pitch(),
-                                      cases::stepped(), cases::column_major()});
+  cases::Layout plain = one_of({cases::dense(), cases::padded(), cases::odd_pitch(),
+                                cases::stepped(), cases::column_major()});
   if (one_in(2)) return plain;
   return cases::transposed(plain, static_cast<int>(below(shape.size())), -1);
 }
@@ -276,8 +276,8 @@ void Builder::choose_results() {
 Program Builder::finish() {
   choose_results();
   const std::size_t most_passes = one_in(3) ? 2 : 1;
-  for (auto at = program_.results.rbegin(); at != program_.results.rend(); ++at) {
-    const Value root = value(*at);
+  for (std::size_t at = program_.results.size(); at > 0; --at) {
+    const Value root = value(program_.results[at - 1]);
     if (!has_history(root) || program_.passes.size() == most_passes) continue;
     program_.passes.push_back({root.step, input({root.shape, root.dtype}, false).step});
     try {

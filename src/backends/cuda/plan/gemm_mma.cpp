@@ -59,6 +59,7 @@ bool is_stem(const Gemm& gemm) {
 
 void add_stem(const Gemm& gemm, const Planning& planning) {
   constexpr int warps = 4;
+  constexpr int threads = warps * warp_threads;
   constexpr int resident = 3;
   const Target& target = planning.target;
   // More pixels to a warp are no faster, and 16 are a tenth slower.
@@ -70,12 +71,12 @@ void add_stem(const Gemm& gemm, const Planning& planning) {
 
   const unsigned in_runs = outputs_in_runs(gemm);
   ConfigPrinter config = gemm_config(gemm, tile, 2, in_runs);
-  config.flag("stores_runs", in_runs != 0).number("threads", warps * warp_threads);
+  config.flag("stores_runs", in_runs != 0).number("threads", threads);
   Step step{.name = "conv_stem",
             .header = "conv_stem.cuh",
             .definitions = config.instantiate("ConvStem"),
             .grid = {down * across, 1, 1},
-            .threads = warps * warp_threads,
+            .threads = threads,
             .resident_blocks = resident,
             .shared_bytes = static_cast<int>(stem_shared_bytes(gemm))};
   add_problem(step.parameters, gemm, tile, down * across, target);

@@ -95,9 +95,9 @@ int members_for_row(std::int64_t packets) {
 int members_for_column(std::int64_t length, std::int64_t kept_packets) {
   if (length <= short_column) return 1;
   // What lies in L2, as an earlier pass's sums do, is read soonest by many narrow blocks.
-  if (length >= threads / 4 && length <= threads / 4 * batch_packets * unsplit_batches &&
-      kept_packets <= 1024)
-    return threads / 4;
+  constexpr int most_members = threads / 4;
+  const bool needs_no_split = length <= unsplit_batches * batch_packets * most_members;
+  if (length >= most_members && needs_no_split && kept_packets <= 1024) return most_members;
   // No more teams than there are packets, or threads would idle: 64 channels of halves are eight.
   const auto teams = static_cast<unsigned>(std::clamp<std::int64_t>(kept_packets, 4, warp_size));
   return threads / static_cast<int>(std::bit_ceil(teams));
