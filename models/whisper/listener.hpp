@@ -11,7 +11,7 @@
 
 namespace tenslet::models {
 
-struct Transcriber::Shared {
+struct [[gnu::visibility("hidden")]] Transcriber::Shared {
   Shared(const Checkpoint& checkpoint, DType dtype, Device place);
 
   // The weights come last, so that a model that is refused is not downloaded first.

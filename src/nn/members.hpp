@@ -13,7 +13,7 @@
 
 namespace tenslet::nn {
 
-struct Module::Members {
+struct [[gnu::visibility("hidden")]] Module::Members {
   struct Entry {
     std::string name;
     std::variant<Tensor, Module> value;
@@ -44,7 +44,7 @@ struct Module::Members {
   }
 
   /// Appends each module of the tree that is not in `found` yet.
-  void collect(std::vector<Members*>& found);
+  void collect(std::vector<Members*> & found);
 
   /// Each handle once, and the leaves that any of them are views of. Several of them may view the
   /// same elements.

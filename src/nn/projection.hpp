@@ -11,7 +11,7 @@
 
 namespace tenslet::nn {
 
-struct Projection::State {
+struct [[gnu::visibility("hidden")]] Projection::State {
   /// What `bound_input` was told.
   struct Source {
     LayerNorm norm;

@@ -98,3 +98,8 @@ def multilingual_tokenizer():
 @pytest.fixture(scope="session")
 def distilgpt2():
     return download("distilbert/distilgpt2", [*SMALL_FILES, "merges.txt", "model.safetensors"])
+
+
+@pytest.fixture(scope="session")
+def resnet_50():
+    return download("microsoft/resnet-50", ["*.json", "model.safetensors"])

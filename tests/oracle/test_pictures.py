@@ -1,20 +1,22 @@
 """ResNet-50, its processor and `tenslet classify`, against transformers and Pillow."""
 
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import transformers
-from conftest import BUILD, download
 from PIL import Image, ImageDraw
 from transformers.image_utils import load_image
 
+BUILD = Path(os.environ.get("TENSLET_BUILD") or Path(__file__).parents[2] / "build").resolve()
 sys.path.insert(0, str(BUILD / "python"))
 
-import tenslet as ts
+import tenslet as ts  # noqa: E402
 
 ORIENTATION = 0x0112
 
@@ -29,11 +31,6 @@ def scene(width=333, height=250):
     draw.ellipse([width * 0.2, height * 0.2, width * 0.6, height * 0.7], "yellow", "black", 3)
     draw.rectangle([width * 0.65, height * 0.5, width * 0.8, height * 0.9], "white")
     return image
-
-
-@pytest.fixture(scope="module")
-def resnet_50():
-    return download("microsoft/resnet-50", ["*.json", "model.safetensors"])
 
 
 @pytest.fixture(scope="module")

@@ -92,7 +92,7 @@ class TENSLET_API Transcriber {
   std::vector<std::string> languages() const;
 
  private:
-  class Listener;
+  class [[gnu::visibility("hidden")]] Listener;
 
   std::shared_ptr<Shared> shared_;
 };
