@@ -9,6 +9,10 @@ tenslet_test(embedding_tests
   SOURCES load_test.cpp memory_test.cpp process_test.cpp
   LIBRARIES embedding_support)
 
+# TSan sees lavapipe's LLVM take locks but not drop them, and its deadlock detector then overflows.
+set_property(TEST embedding_tests PROPERTY ENVIRONMENT_MODIFICATION
+  TSAN_OPTIONS=path_list_append:detect_deadlocks=0)
+
 # These replace what lies beneath the library, so they need no GPU and use none but WebGPU's.
 tenslet_test(fault_tests SOURCES host_fault_test.cpp save_fault_test.cpp LIBRARIES embedding_support)
 
