@@ -104,15 +104,6 @@ class Hasher {
   std::uint64_t state_ = 0x243F6A8885A308D3;
 };
 
-/// As `==`, which would call memcmp twice for a handful of words.
-bool is_same(const ir::Operand& a, const ir::Operand& b) {
-  bool same = a.dtype == b.dtype && a.alignment == b.alignment && a.rank() == b.rank();
-  for (int axis = 0; same && axis < a.rank(); ++axis) {
-    same = a.shape[axis] == b.shape[axis] && a.strides[axis] == b.strides[axis];
-  }
-  return same;
-}
-
 }  // namespace
 
 std::size_t ProblemRef::hash() const {
@@ -128,7 +119,7 @@ bool ProblemRef::matches(const ir::Problem& problem) const {
   if (problem.outputs.size() != operands.size() - inputs) return false;
   for (std::size_t at = 0; at < operands.size(); ++at) {
     const ir::Operand& other = at < inputs ? problem.inputs[at] : problem.outputs[at - inputs];
-    if (!is_same(*operands[at], other)) return false;
+    if (*operands[at] != other) return false;
   }
   return primitive == problem.primitive;
 }

@@ -35,9 +35,8 @@ Layout layout_of(const Gemm& gemm, const Sm90Tile& tile, const Target& target) {
   if (tile.splits == 1 && tile.n > 32) {
     for (std::size_t at = gemm.input_count; at < gemm.operands.size(); ++at) {
       const View& output = gemm.operands[at];
-      const bool in_whole_runs = size_of(output.dtype) == 1 && output.dtype != bool_ &&
-                                 layout.piece_n >= 32 && gemm.n() % 16 == 0 &&
-                                 has_aligned_rows(output);
+      const bool in_whole_runs = is_fp8(output.dtype) && layout.piece_n >= 32 &&
+                                 gemm.n() % 16 == 0 && has_aligned_rows(output);
       if (can_be_staged(output) || in_whole_runs) layout.staged |= 1U << at;
     }
   }
@@ -138,7 +137,6 @@ void add_gemm_sm90(const Gemm& gemm, const Planning& planning) {
       .roles(roles)
       .flag("in_turns", tile.in_turns)
       .flag("pair", tile.pair)
-
       .number("splits", tile.splits)
       .number("stages", layout.stages)
       .number("piece_n", layout.piece_n)

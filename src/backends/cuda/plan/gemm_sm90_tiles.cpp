@@ -23,7 +23,6 @@ constexpr auto all_tiles = std::to_array<Sm90Tile>({
     {.m = 64, .n = 192, .consumers = 2, .in_turns = true},
     {.m = 64, .n = 128, .consumers = 2, .in_turns = true},
     {.m = 64, .n = 64},
-
     {.m = 64, .n = 96, .resident = 2},
     {.m = 64, .n = 64, .resident = 2},
     {.m = 64, .n = 48, .resident = 2},
@@ -33,7 +32,7 @@ constexpr auto all_tiles = std::to_array<Sm90Tile>({
 });
 
 // Nanoseconds, fitted so that the choice is good over tenslet_sweep's times for 219 problems, on an
-// H100 and an H200. The chosen tile is 2.6% slower than the best, as a geometric mean.
+// H100 and an H200.
 /// The tensor cores, for one step of one element of a tile.
 constexpr double multiply_time = 0.0165;
 /// What the multiplies lose to each row of a stage, and to promoting a slab's sums.
@@ -141,7 +140,6 @@ double estimated_time(const Gemm& gemm, const Sm90Tile& tile, int stages, const 
                                            : 0;
 
   const bool shares = tile.consumers > 1 && !tile.in_turns;
-
   const double multiplies = elements * multiply_time + (tile.m + tile.n) * row_time +
                             (promotes_sums(gemm) ? tile.slabs() * promotion_time : 0);
   const double step =
