@@ -15,6 +15,10 @@ namespace {
 /// Telling whether parts tile their base takes a test for each pair. Past this many, zeros serve.
 constexpr std::size_t max_tiles = 256;
 
+/// Each term that is added to a half rounds it, and bfloat16 stalls after 256 equal ones. The few
+/// terms of a residual or a tied weight lose little, and are not worth a pass in float32.
+constexpr std::size_t max_rounded_terms = 8;
+
 /// With one element left along each broadcast axis.
 std::optional<Part> without_repeats(std::optional<Part> part) {
   for (int axis = 0; part && axis < part->layout.rank(); ++axis) {
@@ -60,17 +64,27 @@ Tensor empty_for(const Edge& edge) {
   return empty_strided(layout.shape, strides, layout.dtype, edge.device);
 }
 
-Sum::Sum(const Edge& edge) : layout_(edge.base), device_(edge.device) {
+Sum::Sum(const Edge& edge) : layout_(edge.base), dtype_(edge.base.dtype), device_(edge.device) {
   if (runtime::overlaps_itself(layout_)) layout_.strides = contiguous_strides(layout_.shape);
 }
 
 void Sum::expect(const Edge& edge) {
   ++waiting_;
-  if (!may_tile_) return;
   const std::optional<Part> part = without_repeats(edge.part);
-  may_tile_ = part && !has_repeats(part) && tiles_.size() < max_tiles &&
+  may_tile_ = may_tile_ && part && !has_repeats(part) && tiles_.size() < max_tiles &&
               std::ranges::none_of(tiles_, [&](const Part& other) { return meet(*part, other); });
-  if (may_tile_) tiles_.push_back(*part);
+  if (may_tile_) return tiles_.push_back(*part);
+  const bool is_half = dtype_ == float16 || dtype_ == bfloat16;
+  if (is_half && (waiting_ > max_rounded_terms || has_repeats(part))) layout_.dtype = float32;
+}
+
+bool Sum::count_down() {
+  if (--waiting_ > 0) return false;
+  if (is_widened()) {
+    layout_.dtype = dtype_;
+    total_ = allocate().copy_(total_);
+  }
+  return true;
 }
 
 Tensor Sum::allocate() const {
@@ -100,6 +114,7 @@ Tensor Sum::unwritten(const std::optional<Part>& part) {
 }
 
 std::optional<Backward::Accumulation> Sum::claim(const Edge& edge, bool can_add, bool in_place) {
+  if (is_widened()) return std::nullopt;
   const bool was_claimed = std::exchange(is_claimed_, true);
   if (Tensor place = unwritten(edge.part); place.defined()) return {{.destination = place}};
   if (!can_add || was_claimed || has_repeats(edge.part)) return std::nullopt;
@@ -112,7 +127,7 @@ std::optional<Backward::Accumulation> Sum::claim(const Edge& edge, bool can_add,
 
 /// A first term that is all of the base serves as it is, if some view of it has the base's shape.
 bool Sum::borrow(const std::optional<Part>& part, const Tensor& term) {
-  if (total_.defined() || !covers(part) || term.dtype() != layout_.dtype) return false;
+  if (total_.defined() || is_widened() || !covers(part) || term.dtype() != dtype_) return false;
   if (part && (term.numel() == 0 || !is_laid_out_as(term, part->layout))) return false;
   total_ = part ? term.as_strided(layout_.shape, layout_.strides) : term;
   return true;
@@ -149,7 +164,7 @@ void Sum::add(const Edge& edge, Tensor term) {
 }
 
 void Sum::adopt(const Edge& edge, const Tensor& term) {
-  if (total_.defined()) return add(edge, term);
+  if (total_.defined() || is_widened()) return add(edge, term);
   total_ = term;
   is_own_ = true;
 }

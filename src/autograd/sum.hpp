@@ -11,6 +11,7 @@ namespace tenslet::autograd {
 
 /// The gradient of one base, while its terms arrive. It avoids every pass that it can: a first term
 /// is borrowed, kernels write straight into its buffer, and parts that tile the base need no zeros.
+/// Many terms of a half are instead summed in float32, and rounded once.
 class Sum {
  public:
   explicit Sum(const Edge& edge);
@@ -30,20 +31,23 @@ class Sum {
   void adopt(const Edge& edge, const Tensor& term);
 
   /// Counts one term as done, and says whether it was the last.
-  bool count_down() { return --waiting_ == 0; }
+  bool count_down();
 
   const Tensor& total() const { return total_; }
   /// The total in a buffer that is laid out like the base, and that nothing else holds.
   const Tensor& own_total();
 
  private:
+  bool is_widened() const { return layout_.dtype != dtype_; }
   Tensor allocate() const;
   bool covers(const std::optional<Part>& part) const;
   bool is_tiled() const;
   Tensor unwritten(const std::optional<Part>& part);
   bool borrow(const std::optional<Part>& part, const Tensor& term);
 
+  /// The buffer's, which is the base's but for the dtype of a widened sum.
   ir::Operand layout_;
+  DType dtype_;
   Device device_;
   std::size_t waiting_ = 0;
   /// The expected parts, as long as they might tile the base.

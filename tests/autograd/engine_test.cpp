@@ -22,6 +22,34 @@ TEST_P(Engine, GradientsAddUpOverUsesAndCallsUntilCleared) {
   EXPECT_EQ(floats(first), (Floats{5, 25}));
 }
 
+TEST_P(Engine, ManyTermsOfAHalfDoNotStall) {
+  const Tensor x = ones({1, 2}, bfloat16).set_requires_grad();
+  const Tensor column = ones({2, 1}, bfloat16);
+  const auto use_often = [&] {
+    // A term is passed on, written by a kernel, or added to a part, for a leaf and for a result.
+    const Tensor y = x * 1;
+    std::vector<Tensor> uses;
+    for (int use = 0; use < 100; ++use) {
+      uses.insert(uses.end(), {x, x.slice(1, 0, 1), matmul(x, column), y, y, y.slice(1, 0, 1)});
+    }
+    y.slice(1, 1, 2) *= 2;
+    uses.insert(uses.end(), 300, y.slice(1, 0, 1));
+    sum(concat(uses, 1)).backward();
+  };
+  use_often();
+  EXPECT_EQ(x.grad().dtype(), bfloat16);
+  EXPECT_EQ(gradient_of(x), (Floats{900, 600}));
+  x.set_grad({});
+  compile(use_often)();
+  EXPECT_EQ(gradient_of(x), (Floats{900, 600}));
+}
+
+TEST_P(Engine, OverlappingWindowsOfAHalfDoNotStall) {
+  const Tensor x = ones({599}, bfloat16).set_requires_grad();
+  sum(x.as_strided({300, 300}, {1, 1})).backward();
+  EXPECT_EQ(gradient_of(x)[299], 300);
+}
+
 TEST_P(Engine, NoTwoGradientsShareMemory) {
   const Tensor a = leaf({1, 2});
   const Tensor b = leaf({3, 4});
