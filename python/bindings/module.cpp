@@ -6,6 +6,7 @@
 #include <nanobind/stl/shared_ptr.h>
 
 #include <algorithm>
+#include <set>
 
 #include "binding.hpp"
 
@@ -36,15 +37,43 @@ nb::object get_member(nb::handle self, const std::string& name) {
   throw nb::attribute_error(message.c_str());
 }
 
+/// A module that is wrapped, as by `compile`, needs to be in the tree under a name of its own.
+void require_in_tree(const Module& owner, const std::string& name, const Module& wrapped) {
+  std::set<const void*> registered;
+  for (const auto& [key, tensor] : owner.state_dict()) registered.insert(&tensor.state());
+  for (const auto& [key, tensor] : wrapped.state_dict()) {
+    if (registered.contains(&tensor.state())) continue;
+    throw ArgumentError(
+        fmt::format("'{}' wraps a module that would not be trained, moved or saved; first assign "
+                    "the module itself to another attribute",
+                    name));
+  }
+}
+
 /// Modules in a plain container would silently be left out of training, moving and saving.
-void require_no_hidden_modules(const std::string& name, nb::handle value) {
-  const bool is_dict = nb::isinstance<nb::dict>(value);
-  if (!is_dict && !nb::isinstance<nb::list>(value) && !nb::isinstance<nb::tuple>(value)) return;
-  const nb::object elements = is_dict ? value.attr("values")() : nb::borrow(value);
-  for (const nb::handle element : elements) {
-    if (!nb::isinstance<Module>(element)) continue;
-    throw ArgumentError(fmt::format(
-        "'{}' holds modules, which a plain container does not register; use nn.ModuleList", name));
+void require_no_hidden_modules(const Module& owner, const std::string& name, nb::handle value) {
+  std::vector<nb::object> containers;
+  std::set<const PyObject*> seen;
+  const auto examine = [&](nb::handle item) {
+    if (nb::isinstance<Module>(item)) {
+      throw ArgumentError(fmt::format(
+          "'{}' holds modules, which a plain container does not register; use nn.ModuleList",
+          name));
+    }
+    if (nb::isinstance<nb::dict>(item) || nb::isinstance<nb::list>(item) ||
+        nb::isinstance<nb::tuple>(item)) {
+      if (seen.insert(item.ptr()).second) containers.push_back(nb::borrow(item));
+    } else if (PyCallable_Check(item.ptr()) != 0) {
+      const nb::object wrapped = nb::getattr(item, "__wrapped__", nb::none());
+      if (nb::isinstance<Module>(wrapped)) require_in_tree(owner, name, module_of(wrapped));
+    }
+  };
+  examine(value);
+  while (!containers.empty()) {
+    nb::object elements = std::move(containers.back());
+    containers.pop_back();
+    if (nb::isinstance<nb::dict>(elements)) elements = elements.attr("values")();
+    for (const nb::handle element : elements) examine(element);
   }
 }
 
@@ -65,7 +94,7 @@ void enrol(Module& module, const std::string& name, nb::handle value, bool as_bu
   } else if (nb::isinstance<Module>(value)) {
     module.add_module(name, Module(module_of(value)));
   } else {
-    require_no_hidden_modules(name, value);
+    require_no_hidden_modules(module, name, value);
   }
 }
 
@@ -87,7 +116,7 @@ void set_attribute(nb::handle self, const nb::str& key, nb::handle value) {
                     "use copy_ or load_state_dict to change its values",
                     name));
   }
-  if (previous.is_valid() && previous.is(value)) return;
+  if (previous.is_valid() && (previous.is(value) || is_same_tensor(value, previous))) return;
 
   const bool is_property = nb::hasattr(nb::getattr(self.type(), key, nb::none()), "__set__");
   const bool as_buffer = is_buffer(self, key);

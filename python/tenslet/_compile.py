@@ -84,7 +84,7 @@ def compile(function: Callable[Parameters, Result]) -> Compiled[Parameters, Resu
     `function` itself runs only to trace: when a call has new shapes, strides, dtypes, devices or
     plain values. Arguments and results may nest in tuples, lists, dicts and dataclasses. Tensors
     that it closes over are held by storage, so a replay sees updates made in place, but not a
-    variable or attribute that is assigned anew. Reading a tensor on the host inside it raises
-    UnsupportedError.
+    variable or attribute that is assigned anew, unless it is a module's member. Reading a tensor on
+    the host inside it raises UnsupportedError.
     """
     return Compiled(function)

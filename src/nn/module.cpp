@@ -8,6 +8,7 @@
 #include <tenslet/nn.hpp>
 
 #include "base/check.hpp"
+#include "graph/trace.hpp"
 #include "nn/members.hpp"
 #include "nn/projection.hpp"
 #include "tensor/state.hpp"
@@ -113,6 +114,14 @@ void convert(const std::vector<Tensor>& parameters, Target target) {
   }
   for (const auto& [parameter, converted] : changes) parameter.set_data(converted);
   for (const auto& [parameter, gradient] : gradients) parameter.set_grad(gradient);
+}
+
+bool is_used_by_trace(const Tensor& tensor) {
+  const graph::Trace* trace = graph::Trace::current();
+  return trace != nullptr &&
+         std::ranges::any_of(trace->graph().buffers, [&](const graph::Buffer& buffer) {
+           return buffer.storage.get() == storage_of(tensor);
+         });
 }
 
 void require_match(const NamedTensors& parameters, const NamedTensors& values) {
@@ -247,7 +256,19 @@ std::shared_ptr<Module> Module::find_module(const std::string& name) const {
 }
 
 void Module::remove(const std::string& name) {
-  std::erase_if(members_->entries, [&](const Members::Entry& entry) { return entry.name == name; });
+  const auto found = std::ranges::find(members_->entries, name, &Members::Entry::name);
+  if (found == members_->entries.end()) return;
+  const Module* child = std::get_if<Module>(&found->value);
+  const std::vector<Tensor> leaving =
+      child ? child->members_->handles(true) : std::vector{std::get<Tensor>(found->value)};
+  require<UnsupportedError>(
+      std::ranges::none_of(leaving, is_used_by_trace),
+      "remove: a compiled function cannot replace or remove '{}' once it has used it, since each "
+      "replay would use the old one again; change it in place, with copy_ or +=",
+      name);
+  // Plans that use them are stale.
+  for (const Tensor& tensor : leaving) view_of(tensor).storage->note_departure();
+  members_->entries.erase(found);
 }
 
 std::vector<Tensor> Module::parameters() const {

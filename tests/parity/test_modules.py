@@ -150,6 +150,51 @@ def test_a_refused_assignment_changes_nothing(cpu):
     assert len(net.parameters()) == 4
 
 
+def test_a_module_cannot_hide_in_nested_containers_or_in_compile(cpu):
+    net = ts.nn.Module()
+    with pytest.raises(ts.ArgumentError, match="ModuleList"):
+        net.stages = [{"pair": (1, ts.nn.Linear(1, 1))}]
+    net.block = ts.nn.Linear(1, 1)
+    with pytest.raises(ts.ArgumentError, match="wraps a module"):
+        net.block = ts.compile(net.block)
+    net.fast = ts.compile(net.block)
+    loop = []
+    loop.append(loop)
+    net.loop = loop
+    assert len(net.parameters()) == 2
+
+
+def test_a_compiled_function_follows_a_member_that_is_replaced(cpu):
+    net = ts.nn.Module()
+    net.gain = ts.ones(1)
+    net.head = ts.nn.Linear.from_tensors(ts.ones((1, 1)))
+    run = ts.compile(lambda x: net.head(x) * net.gain)
+    assert run(ts.ones((1, 1))).item() == 1
+    net.gain = ts.full(1, 2)
+    assert run(ts.ones((1, 1))).item() == 2
+    net.head = ts.nn.Linear.from_tensors(ts.full((1, 1), 3))
+    assert run(ts.ones((1, 1))).item() == 6
+
+
+def test_a_compiled_function_cannot_replace_a_buffer_that_it_read(cpu):
+    net = ts.nn.Module()
+    net.add_buffer("total", ts.zeros(1))
+
+    def replace(x):
+        net.total = net.total + x
+
+    @ts.compile
+    def update(x):
+        net.total += x
+        net.total = net.total.to(x.dtype)
+
+    with pytest.raises(ts.UnsupportedError, match=r"'total'.*copy_"):
+        ts.compile(replace)(ts.ones(1))
+    for _ in range(3):
+        update(ts.ones(1))
+    assert net.state_dict()["total"].item() == 3
+
+
 @pytest.mark.filterwarnings("error")
 def test_forgetting_the_base_class_is_explained(cpu):
     class Forgetful(ts.nn.Module):
