@@ -56,21 +56,13 @@ Tensor view_at(const Tensor& tensor, nb::handle key) {
   return view;
 }
 
-/// Integers do not pass through a double, which could not hold all of them.
-Tensor scalar_for(const Tensor& target, const Number& number) {
-  const auto* integer = std::get_if<std::int64_t>(&number);
-  if (integer != nullptr && target.dtype() == int64) {
-    return tensor(std::vector{*integer}, Shape{}, target.device());
-  }
-  const double value = std::visit([](auto given) { return static_cast<double>(given); }, number);
-  return full({}, value, target.dtype(), target.device());
-}
-
 void assign(const Tensor& tensor, nb::handle key, Given<TensorOrNumber> given) {
   const Tensor target = view_at(tensor, key);
   const Unlocked unlocked;
   const TensorOrNumber value = take<TensorOrNumber>(given);
-  Tensor source = value.tensor() != nullptr ? *value.tensor() : scalar_for(target, *value.number());
+  Tensor source = value.tensor() != nullptr
+                      ? *value.tensor()
+                      : filled({}, *value.number(), target.dtype(), target.device());
   while (source.rank() > target.rank() && source.size(0) == 1) source = source.squeeze(0);
   target.copy_(source);
 }

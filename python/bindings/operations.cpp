@@ -48,9 +48,10 @@ Tensor create(const Shape& shape, DType dtype, Device device, bool requires_grad
   return make(shape, dtype, device).set_requires_grad(requires_grad);
 }
 
-Tensor create_full(const Shape& shape, double value, DType dtype, Device device,
-                   bool requires_grad) {
-  return full(shape, value, dtype, device).set_requires_grad(requires_grad);
+Tensor create_full(const Shape& shape, std::variant<std::int64_t, double> value, DType dtype,
+                   Device device, bool requires_grad) {
+  const Number number = std::visit([](auto given) { return Number(given); }, value);
+  return filled(shape, number, dtype, device).set_requires_grad(requires_grad);
 }
 
 void Operations::bind_creation() {
@@ -147,6 +148,15 @@ void Operations::bind_networks() {
 }
 
 }  // namespace
+
+Tensor filled(const Shape& shape, const Number& value, DType dtype, Device device) {
+  const auto* integer = std::get_if<std::int64_t>(&value);
+  if (integer != nullptr && (dtype == int64 || (dtype == uint64 && *integer >= 0))) {
+    return empty(shape, dtype, device).copy_(tensor(std::vector{*integer}, Shape{}, device));
+  }
+  const double real = std::visit([](auto given) { return static_cast<double>(given); }, value);
+  return full(shape, real, dtype, device);
+}
 
 void bind_operations(nb::module_& module, nb::class_<Tensor>& tensor) {
   Operations operations{module, tensor};

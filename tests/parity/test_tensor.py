@@ -263,3 +263,20 @@ def test_an_array_is_never_an_operand(operation):
     for operands in (tensor, array), (array, tensor):
         with pytest.raises(TypeError):
             operation(*operands)
+
+
+@pytest.mark.parametrize("dtype", [ts.int64, ts.uint64])
+def test_a_long_integer_fills_a_tensor_exactly(device, dtype):
+    x = ts.full(2, 2**63 - 1, dtype)
+    x[1] = 2**60 + 1
+    assert x.tolist() == [2**63 - 1, 2**60 + 1]
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_any_byte_but_zero_is_true(device, start):
+    array = np.array([2, 0, 255, 1] * 4, np.uint8)[start:]
+    x = ts.from_dlpack(array.view(bool)).to(device)
+    ones = (array != 0).astype(int).tolist()
+    assert (x * 1).tolist() == ones
+    assert x.to(ts.int64).tolist() == ones
+    assert x.sum().item() == sum(ones)

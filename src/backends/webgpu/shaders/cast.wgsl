@@ -65,6 +65,8 @@ fn decode(bits: Wide) -> Number {
   #end
   let exponent = select(max(field, 1) - ${top / 2 + source.fraction_bits}, 9999, is_special);
   return Number(is_negative, is_special & !is_zero(fraction), magnitude, exponent);
+#elif source.is_bool
+  return Number(false, false, Wide(u32(bits.x != 0), 0), 0);
 #else
   let magnitude = select(bits, negated(bits) & low_bits(${source.bits}), is_negative);
   return Number(is_negative, false, magnitude, 0);

@@ -31,6 +31,9 @@ fn load4_${name}_high(at: u32) -> vec4u {
 fn decode_${name}(bits: u32) -> ${type} {
   #if is_narrow
   return from_${dtype}(bits);
+  #elif dtype == "bool"
+  // A file or another library may hold any byte for true.
+  return ${type}(bits != 0);
   #else
   return bitcast<${type}>(bits);
   #end
@@ -64,6 +67,8 @@ fn load4_${name}(at: u32) -> vec4<${type}> {
     #elif is_narrow
   return vec4f(from_${dtype}(words), from_${dtype}(words >> 8), from_${dtype}(words >> 16),
                from_${dtype}(words >> 24));
+    #elif dtype == "bool"
+  return vec4<${type}>((vec4u(words) & (vec4u(0xffu) << vec4u(0, 8, 16, 24))) != vec4u());
     #elif bytes == 2
   return (words.xxyy >> vec4u(0, 16, 0, 16)) & vec4u(0xffffu);
     #else
