@@ -10,17 +10,7 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr std::array buffer_calls{"vkCreateBuffer"sv, "vkAllocateMemory"sv};
-constexpr std::array queue_calls{"vkQueueSubmit"sv,
-                                 "vkWaitSemaphores"sv,
-                                 "vkWaitSemaphoresKHR"sv,
-                                 "vkGetSemaphoreCounterValue"sv,
-                                 "vkGetSemaphoreCounterValueKHR"sv,
-                                 "vkWaitForFences"sv,
-                                 "vkGetFenceStatus"sv};
-constexpr std::array kernel_calls{"vkCreateShaderModule"sv, "vkCreatePipelineLayout"sv,
-                                  "vkCreateComputePipelines"sv, "vkCreateDescriptorSetLayout"sv,
-                                  "vkCreateDescriptorPool"sv};
+constexpr std::array buffer_calls{"vkCreateBuffer"sv, "vkAllocateMemory"sv, "vkBindBufferMemory"sv};
 
 class OnWebGpu : public ::testing::Test {
  protected:
@@ -47,13 +37,20 @@ TEST_P(WebGpuFaults, EachBufferRunsOutOfMemory) {
                           {.arm = arm, .disarm = failing_vulkan::stop_failing, .stride = 17});
 }
 
-/// Each loss takes a process, which has to compile its shaders, so the step is the smallest.
+/// Each loss takes a process, which has to compile its shaders, so the step is the smallest. The
+/// device is found and opened under the failure too.
 const Role lose("lose", [](const Strings& arguments) {
-  set_default_device("webgpu");
-  using Names = std::span<const std::string_view>;
-  failing_vulkan::fail_from(arguments[0] == "kernels" ? Names(kernel_calls) : Names(queue_calls),
-                            std::stoi(arguments[1]), std::stoi(arguments[2]));
+  if (arguments[0] == "basic") failing_vulkan::pose_as_basic_driver();
+  const std::array<std::string_view, 1> function{arguments[1]};
+  failing_vulkan::fail_from(function, std::stoi(arguments[2]), std::stoi(arguments[3]));
   try {
+    set_default_device("webgpu");
+  } catch (const DeviceError& error) {
+    std::puts(failing_vulkan::stop_failing() ? "lost" : error.what());
+    return;
+  }
+  try {
+    const Event start;
     const Tensor weight = tensor<float>({1}).set_requires_grad(true);
     const optim::SGD optimizer({weight}, {.lr = 0.25});
     const auto step = [&] {
@@ -65,41 +62,70 @@ const Role lose("lose", [](const Strings& arguments) {
     step();
     compiled();
     compiled();
-    std::printf("%g\n", weight.item());
+    Event().seconds_since(start);
+    const double result = weight.item();
+    if (result != 0.125) std::printf("wrong: %g\n", result);
+    std::puts(failing_vulkan::stop_failing() ? "survived" : "undisturbed");
+    return;
   } catch (const DeviceError&) {
-    failing_vulkan::stop_failing();
-    try {
-      // Either the device works or it says that it is lost.
-      release_cached_memory();
-      if (tensor<float>({2}).item() == 2) std::puts("refused");
-    } catch (const DeviceError& error) {
-      std::puts(std::string_view(error.what()).find("is lost") != std::string_view::npos
-                    ? "refused"
-                    : error.what());
-    }
+    // As it should be.
+  } catch (const OutOfMemoryError&) {
+    // Likewise.
+  }
+  failing_vulkan::stop_failing();
+  try {
+    // Either the device works or it says that it is lost.
+    release_cached_memory();
+    if (tensor<float>({2}).item() == 2) std::puts("survived");
+  } catch (const DeviceError& error) {
+    const bool is_lost = std::string_view(error.what()).find("is lost") != std::string_view::npos;
+    std::puts(is_lost ? "lost" : error.what());
   }
 });
 
-void sweep_losses(const char* calls, std::int32_t result, int stride) {
+/// Fails each call of the function in turn, and returns how many. A quick run takes the first,
+/// and the third and fourth, which for a command buffer's calls are the first inside a submit.
+int sweep_losses(const char* driver, std::string_view function, std::int32_t result) {
   int points = 0;
-  for (std::string printed; printed != "0.125\n"; ++points) {
-    const int skipped = points * (is_thorough() ? 1 : stride);
-    printed = Child(lose, {calls, std::to_string(result), std::to_string(skipped)}).finish();
-    ASSERT_TRUE(printed == "refused\n" || printed == "0.125\n")
-        << "after " << skipped << " calls: " << printed;
+  for (int skipped = 0; is_thorough() || skipped < 4; ++skipped) {
+    if (skipped == 1 && !is_thorough()) continue;
+    const std::string printed = Child(lose, {driver, std::string(function), std::to_string(result),
+                                             std::to_string(skipped)})
+                                    .finish();
+    if (printed == "undisturbed\n") break;
+    ++points;
+    if (printed == "survived\n" || printed == "lost\n") continue;
+    // wgpu's own words, when it has made one of its buffers for a new device but not the next.
+    const bool is_opening = function == "vkCreateBuffer" && skipped == 1;
+    if (is_opening && printed == "Memory block wasn't deallocated\nsurvived\n") continue;
+    ADD_FAILURE() << function << " after " << skipped << " calls, on the " << driver
+                  << " driver: " << printed;
+    break;
   }
-  ::testing::Test::RecordProperty("points", points - 1);
-  EXPECT_GT(points, 1);
+  return points;
 }
 
-TEST_F(OnWebGpu, ALostDeviceIsAnError) { sweep_losses("queue", failing_vulkan::device_lost, 3); }
-
-TEST_F(OnWebGpu, AQueueWithoutMemoryIsAnError) {
-  sweep_losses("queue", failing_vulkan::out_of_device_memory, 7);
+TEST_F(OnWebGpu, EachCallRunsOutOfMemory) {
+  int points = 0;
+  for (const std::string_view function : failing_vulkan::fallible) {
+    int found = sweep_losses("usual", function, failing_vulkan::out_of_device_memory);
+    if (found == 0 || is_thorough()) {
+      found += sweep_losses("basic", function, failing_vulkan::out_of_device_memory);
+    }
+    // Only a driver of Vulkan 1.1 is asked for the extension's functions.
+    EXPECT_TRUE(found > 0 || function.ends_with("KHR")) << function << " is never called";
+    points += found;
+  }
+  RecordProperty("points", points);
 }
 
-TEST_F(OnWebGpu, AKernelWithoutMemoryIsAnError) {
-  sweep_losses("kernels", failing_vulkan::out_of_device_memory, 7);
+TEST_F(OnWebGpu, ALostDeviceIsAnError) {
+  for (const char* function : {"vkQueueSubmit", "vkWaitSemaphores", "vkGetSemaphoreCounterValue"}) {
+    EXPECT_GT(sweep_losses("usual", function, failing_vulkan::device_lost), 0) << function;
+  }
+  for (const char* function : {"vkWaitForFences", "vkGetFenceStatus"}) {
+    EXPECT_GT(sweep_losses("basic", function, failing_vulkan::device_lost), 0) << function;
+  }
 }
 
 }  // namespace

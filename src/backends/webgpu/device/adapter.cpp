@@ -73,7 +73,7 @@ std::optional<Adapter> examine(Adapter adapter, const Configuration& configurati
   target.compute_units = target.is_software                                ? software_units
                          : info.adapterType == WGPUAdapterType_DiscreteGPU ? discrete_units
                                                                            : integrated_units;
-  adapter.info = {.name = to_string(info.device),
+  adapter.info = {.name = std::string(view_of(info.device)),
                   .architecture = architecture_of(info.backendType, target),
                   .shared_bytes = target.workgroup_bytes,
                   .is_software = target.is_software};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <new>
 #include <utility>
 
 #include "base/arithmetic.hpp"
@@ -32,6 +33,7 @@ Batcher::Batcher(Gpu& gpu)
                               WGPUBufferUsage_QueryResolve | WGPUBufferUsage_CopySrc)),
       readback_{
           gpu.make_buffer(readback_bytes, WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst)} {
+  pages_.reserve(max_pages);
   // With one page in hand, a full device can always carry on.
   free_page();
 }
@@ -116,6 +118,8 @@ std::uint64_t Batcher::submit() {
   if (!batch_) return last_submission_;
   encoder();
   const Batch closed = *std::exchange(batch_, std::nullopt);
+  // A lost device's encoders may hold command buffers that were never made.
+  check_encoding();
   Page& page = *closed.page;
   wgpu_.unmap_buffer(page.buffer.get());
 
@@ -127,17 +131,21 @@ std::uint64_t Batcher::submit() {
   const Owned<WGPUCommandBuffer> first(wgpu_.finish(ahead.get(), nullptr), wgpu_.release_commands);
   const Owned<WGPUCommandBuffer> second(wgpu_.finish(closed.encoder.get(), nullptr),
                                         wgpu_.release_commands);
-  try {
-    gpu_.check("encoding commands");
-  } catch (const DeviceError& error) {
-    // Work that was accepted will never run, so no later result could be trusted.
-    gpu_.lose(error.what());
-    throw;
-  }
+  check_encoding();
   last_submission_ = gpu_.submit(std::array{first.get(), second.get()});
   page.submission = last_submission_;
   map(page, WGPUMapMode_Write, page_bytes);
   return last_submission_;
+}
+
+void Batcher::check_encoding() {
+  try {
+    gpu_.check("encoding commands");
+  } catch (const std::exception& error) {
+    // Work that was accepted will never run, so no later result could be trusted.
+    gpu_.lose(error.what());
+    throw;
+  }
 }
 
 void Batcher::submit_if_worthwhile() {
@@ -166,7 +174,8 @@ void Batcher::wait_at_exit() noexcept {
   try {
     wait(submit());
   } catch (const Error&) {
-    // Nobody is left to tell.
+    // Nobody is left to tell, but a driver that shuts down while it is at work crashes.
+    gpu_.settle();
   }
 }
 
@@ -185,8 +194,11 @@ WGPUCommandEncoder Batcher::encoder() {
   return open.encoder.get();
 }
 
-Owned<WGPUCommandEncoder> Batcher::make_encoder() const {
-  return {wgpu_.create_encoder(gpu_.device(), nullptr), wgpu_.release_encoder};
+Owned<WGPUCommandEncoder> Batcher::make_encoder() {
+  Owned<WGPUCommandEncoder> made(wgpu_.create_encoder(gpu_.device(), nullptr),
+                                 wgpu_.release_encoder);
+  check_encoding();
+  return made;
 }
 
 Batcher::Page& Batcher::free_page() {
@@ -199,6 +211,8 @@ Batcher::Page& Batcher::free_page() {
       oldest = std::prev(pages_.end());
     } catch (const OutOfMemoryError&) {
       if (pages_.empty()) throw;
+    } catch (const std::bad_alloc&) {
+      if (pages_.empty()) throw;
     }
   }
   await_mapping(*oldest);
@@ -206,13 +220,19 @@ Batcher::Page& Batcher::free_page() {
 }
 
 void Batcher::map(Page& page, WGPUMapMode mode, std::int64_t bytes) {
-  const auto note_status = [](WGPUMapAsyncStatus status, WGPUStringView, void* asked, void*) {
+  const auto note_status = [](WGPUMapAsyncStatus status, WGPUStringView, void* asked, void* gpu) {
     static_cast<Page*>(asked)->status = status;
+    // wgpu then destroys every buffer, and asking for the memory of any would abort.
+    if (status != WGPUMapAsyncStatus_Success) {
+      static_cast<Gpu*>(gpu)->lose("a buffer could not be mapped");
+    }
   };
   page.status.reset();
-  wgpu_.map_buffer(
-      page.buffer.get(), mode, 0, bytes,
-      {.mode = WGPUCallbackMode_AllowSpontaneous, .callback = note_status, .userdata1 = &page});
+  wgpu_.map_buffer(page.buffer.get(), mode, 0, bytes,
+                   {.mode = WGPUCallbackMode_AllowSpontaneous,
+                    .callback = note_status,
+                    .userdata1 = &page,
+                    .userdata2 = &gpu_});
 }
 
 void Batcher::await_mapping(Page& page) {
@@ -220,8 +240,6 @@ void Batcher::await_mapping(Page& page) {
     gpu_.check("mapping a buffer");
     gpu_.poll(page.submission > 0 ? &page.submission : nullptr);
   }
-  // Asking for the memory of a buffer that is not mapped would abort.
-  if (page.status != WGPUMapAsyncStatus_Success) gpu_.lose("a buffer could not be mapped");
   gpu_.check("mapping a buffer");
 }
 

@@ -8,7 +8,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <optional>
 #include <span>
 #include <vector>
@@ -53,7 +52,7 @@ class Batcher {
   void submit_if_worthwhile();
   bool is_done(std::uint64_t submission);
   void wait(std::uint64_t submission);
-  /// Waits for all the work so far, if the device is still there.
+  /// Waits for all the work so far, or on a lost device for what it had been given.
   void wait_at_exit() noexcept;
 
  private:
@@ -80,7 +79,9 @@ class Batcher {
   Batch& batch();
   /// Of the open batch, outside any pass.
   WGPUCommandEncoder encoder();
-  Owned<WGPUCommandEncoder> make_encoder() const;
+  Owned<WGPUCommandEncoder> make_encoder();
+  /// Throws, and loses the device, if any call has failed.
+  void check_encoding();
   Page& free_page();
   void map(Page& page, WGPUMapMode mode, std::int64_t bytes);
   void await_mapping(Page& page);
@@ -90,7 +91,8 @@ class Batcher {
   Owned<WGPUBuffer> parameters_;
   Owned<WGPUBuffer> stamps_;
   Page readback_;
-  std::deque<Page> pages_;
+  /// Has room for all of them from the start, so none ever moves.
+  std::vector<Page> pages_;
   std::optional<Batch> batch_;
   std::uint64_t last_submission_ = 0;
 };

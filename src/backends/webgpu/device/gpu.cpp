@@ -6,32 +6,40 @@
 #include <utility>
 #include <vector>
 
-#include "backends/webgpu/device/vulkan_guard.hpp"
+#include "backends/webgpu/device/vulkan_stand_ins.hpp"
 #include "base/check.hpp"
 
 namespace tenslet::webgpu {
 namespace {
 
+/// Cuts the text short if need be.
+template <class... Arguments>
+void write(Gpu::Message& message, fmt::format_string<Arguments...> format,
+           Arguments&&... arguments) {
+  *fmt::format_to_n(message.data(), message.size() - 1, format,
+                    std::forward<Arguments>(arguments)...)
+       .out = '\0';
+}
+
 /// The first error since the last check. It has no destructor, so static objects can use it at
 /// exit.
-thread_local constinit std::array<char, 2048> pending_error{};
+thread_local constinit Gpu::Message pending_error{};
 
 void note_error(const WGPUDevice* /*device*/, WGPUErrorType /*type*/, WGPUStringView message,
                 void* /*first*/, void* /*second*/) {
-  if (pending_error.front() != '\0') return;
-  const std::string text = "wgpu says: " + to_string(message);
-  pending_error[text.copy(pending_error.data(), pending_error.size() - 1)] = '\0';
+  if (pending_error.front() == '\0') write(pending_error, "wgpu says: {}", view_of(message));
 }
 
 std::string take_error() {
-  std::string text = pending_error.data();
-  pending_error.front() = '\0';
-  return text;
+  if (pending_error.front() == '\0') return {};
+  return std::exchange(pending_error, {}).data();
 }
 
 void note_loss(const WGPUDevice* /*device*/, WGPUDeviceLostReason /*reason*/,
                WGPUStringView message, void* gpu, void* /*second*/) {
-  static_cast<Gpu*>(gpu)->lose("wgpu says: " + to_string(message));
+  Gpu::Message reason;
+  write(reason, "wgpu says: {}", view_of(message));
+  static_cast<Gpu*>(gpu)->lose(reason.data());
 }
 
 /// What is not named here stays at the standard's default, so wgpu holds the shaders to that.
@@ -54,7 +62,7 @@ struct Answer {
 
 void note_answer(WGPURequestDeviceStatus /*status*/, WGPUDevice device, WGPUStringView message,
                  void* answer, void* /*second*/) {
-  *static_cast<Answer*>(answer) = {device, to_string(message)};
+  *static_cast<Answer*>(answer) = {device, std::string(view_of(message))};
 }
 
 }  // namespace
@@ -63,6 +71,13 @@ Gpu::Gpu(Adapter adapter)
     : adapter_(std::move(adapter)),
       device_(request_device()),
       queue_(wgpu().get_queue(device()), wgpu().release_queue) {}
+
+Gpu::~Gpu() {
+  queue_.reset();
+  device_.reset();
+  // Otherwise the next device that this thread uses would be blamed.
+  take_vulkan_failure();
+}
 
 Owned<WGPUDevice> Gpu::request_device() {
   check_reachable();
@@ -84,12 +99,17 @@ Owned<WGPUDevice> Gpu::request_device() {
   wgpu().request_device(
       adapter_.handle.get(), &descriptor,
       {.mode = WGPUCallbackMode_AllowSpontaneous, .callback = note_answer, .userdata1 = &answer});
-  require<DeviceError>(answer.device != nullptr, "webgpu: {} could not be opened: {}",
-                       adapter_.info.name, answer.refusal);
-  return {answer.device, wgpu().release_device};
+  Owned<WGPUDevice> device(answer.device, wgpu().release_device);
+  // While the failure is not yet taken, the driver is not asked about what was never made.
+  if (has_vulkan_failed()) device.reset();
+  note_driver_failure();
+  require<DeviceError>(device != nullptr, "webgpu: {} could not be opened: {}", adapter_.info.name,
+                       loss_.front() != '\0' ? loss_.data() : answer.refusal);
+  return device;
 }
 
 void Gpu::check(std::string_view activity) const {
+  note_driver_failure();
   const std::string error = take_error();
   check_not_lost();
   require<DeviceError>(error.empty(), "webgpu: {} failed on {}: {}", activity, adapter_.info.name,
@@ -107,30 +127,46 @@ void Gpu::check_reachable() const {
 
 std::uint64_t Gpu::submit(std::span<const WGPUCommandBuffer> commands) {
   const std::uint64_t submission = wgpu().submit(queue(), commands);
-  check_driver();
+  check_not_lost();
   return submission;
 }
 
 void Gpu::poll(const std::uint64_t* submission) {
   wgpu().poll(device(), submission);
-  check_driver();
-}
-
-void Gpu::check_driver() {
-  if (const std::optional<std::string> failure = take_vulkan_failure()) lose(*failure);
   check_not_lost();
 }
 
-void Gpu::lose(const std::string& reason) {
+void Gpu::settle() {
+  feign_vulkan_failure();
+  wgpu().poll(device(), nullptr);
+  take_vulkan_failure();
+}
+
+void Gpu::note_driver_failure() const {
+  if (!has_vulkan_failed()) return;
+  const auto [function, result] = take_vulkan_failure();
+  Message reason;
+  if (result == VulkanFailure::device_lost) {
+    write(reason, "{} failed with VK_ERROR_DEVICE_LOST", function);
+  } else {
+    write(reason, "{} failed with Vulkan's error {}", function, result);
+  }
+  lose(reason.data());
+}
+
+void Gpu::lose(std::string_view reason) const {
   const std::lock_guard lock(loss_mutex_);
-  if (loss_.empty()) loss_ = reason;
+  if (loss_.front() == '\0') write(loss_, "{}", reason);
 }
 
 Owned<WGPUBuffer> Gpu::make_buffer(std::int64_t bytes, WGPUBufferUsage usage) const {
   const WGPUBufferDescriptor descriptor{.usage = usage, .size = static_cast<std::uint64_t>(bytes)};
   Owned<WGPUBuffer> buffer(wgpu().create_buffer(device(), &descriptor), wgpu().release_buffer);
-  // A want of memory is reported as a validation error.
-  const std::string error = take_error();
+  // A buffer that could not be given its memory harms nothing, if it is never used.
+  const char* failed_call = take_vulkan_failure().function;
+  // Any other want of memory is reported as a validation error.
+  std::string error = take_error();
+  if (failed_call != nullptr) error = fmt::format("{} failed", failed_call);
   check_not_lost();
   require<OutOfMemoryError>(error.empty(), "out of memory: {} has no room for {} more bytes: {}",
                             adapter_.info.name, bytes, error);
@@ -138,8 +174,10 @@ Owned<WGPUBuffer> Gpu::make_buffer(std::int64_t bytes, WGPUBufferUsage usage) co
 }
 
 void Gpu::check_not_lost() const {
+  note_driver_failure();
   const std::lock_guard lock(loss_mutex_);
-  require<DeviceError>(loss_.empty(), "webgpu: {} is lost: {}", adapter_.info.name, loss_);
+  require<DeviceError>(loss_.front() == '\0', "webgpu: {} is lost: {}", adapter_.info.name,
+                       loss_.data());
 }
 
 }  // namespace tenslet::webgpu

@@ -2,10 +2,10 @@
 // the call and before that returns. Any thread may use this class.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <mutex>
 #include <span>
-#include <string>
 #include <string_view>
 
 #include "backends/webgpu/device/adapter.hpp"
@@ -14,10 +14,14 @@ namespace tenslet::webgpu {
 
 class Gpu {
  public:
+  /// Noting an error takes no memory, since nothing may be thrown through wgpu.
+  using Message = std::array<char, 2048>;
+
   /// Throws DeviceError.
   explicit Gpu(Adapter adapter);
   Gpu(const Gpu&) = delete;
   Gpu& operator=(const Gpu&) = delete;
+  ~Gpu();
 
   const Adapter& adapter() const { return adapter_; }
   const Library& wgpu() const { return *adapter_.library; }
@@ -41,7 +45,10 @@ class Gpu {
   void poll(const std::uint64_t* submission);
 
   /// From now on, every check throws.
-  void lose(const std::string& reason);
+  void lose(std::string_view reason) const;
+
+  /// Waits for whatever a lost device may still be running. No other thread may submit meanwhile.
+  void settle();
 
   /// Throws OutOfMemoryError.
   Owned<WGPUBuffer> make_buffer(std::int64_t bytes, WGPUBufferUsage usage) const;
@@ -49,11 +56,12 @@ class Gpu {
  private:
   Owned<WGPUDevice> request_device();
   void check_not_lost() const;
-  void check_driver();
+  /// Loses the device if Vulkan has failed on this thread.
+  void note_driver_failure() const;
 
   Adapter adapter_;
   mutable std::mutex loss_mutex_;
-  std::string loss_;
+  mutable Message loss_{};
   Owned<WGPUDevice> device_;
   Owned<WGPUQueue> queue_;
 };

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "backends/webgpu/device/vulkan_guard.hpp"
+#include "backends/webgpu/device/vulkan_stand_ins.hpp"
 #include "base/check.hpp"
 
 namespace tenslet::webgpu {
@@ -57,9 +58,9 @@ struct Library::Extensions {
   decltype(&wgpuQueueGetTimestampPeriod) get_timestamp_period;
 };
 
-std::string to_string(WGPUStringView text) {
+std::string_view view_of(WGPUStringView text) {
   if (text.data == nullptr) return {};
-  return text.length == WGPU_STRLEN ? std::string(text.data) : std::string(text.data, text.length);
+  return text.length == WGPU_STRLEN ? text.data : std::string_view(text.data, text.length);
 }
 
 Library::Library(std::span<const std::string> places)
@@ -104,9 +105,13 @@ std::vector<Owned<WGPUAdapter>> Library::adapters_of(WGPUInstance instance) cons
   constexpr std::size_t far_more_than_any_machine_has = 1024;
   std::vector<WGPUAdapter> found(far_more_than_any_machine_has);
   found.resize(extensions_->enumerate_adapters(instance, nullptr, found.data()));
+  const VulkanFailure failure = take_vulkan_failure();
   std::vector<Owned<WGPUAdapter>> adapters;
   adapters.reserve(found.size());
   for (WGPUAdapter adapter : found) adapters.emplace_back(adapter, extensions_->release_adapter);
+  if (failure.function != nullptr) {
+    fail<DeviceError>("{} failed with Vulkan's error {}", failure.function, failure.result);
+  }
   return adapters;
 }
 

@@ -9,6 +9,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <type_traits>
 #include <vector>
 
@@ -34,7 +35,7 @@ struct Releaser {
 template <class Handle>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Releaser<Handle>>;
 
-std::string to_string(WGPUStringView text);
+std::string_view view_of(WGPUStringView text);
 
 /// It is never unloaded: the drivers beneath it leave threads and exit handlers behind them.
 class Library {

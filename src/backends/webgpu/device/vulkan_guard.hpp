@@ -1,14 +1,8 @@
-// Keeps a lost device from aborting the process.
-//
-// A driver tells of a loss when work is submitted or waited for, and wgpu-native panics on any
-// failure of those two. It offers no hook, but it finds all of Vulkan through one lookup as an
-// instance is made. So that instance is given stand-ins for the few functions concerned. They note
-// a failure for Tenslet, and tell wgpu that the work is done.
+// Gives wgpu-native the stand-ins of vulkan_stand_ins.hpp. It offers no hook, but it finds all of
+// Vulkan through one lookup as an instance is made.
 #pragma once
 
 #include <cstdint>
-#include <optional>
-#include <string>
 
 namespace tenslet::webgpu {
 
@@ -28,9 +22,5 @@ class VulkanGuard {
   std::uintptr_t original_ = 0;
   bool is_read_only_ = false;
 };
-
-/// The failure, if any, that was kept from wgpu on this thread since this was last asked. After
-/// one, nothing may be submitted to that device or waited for.
-std::optional<std::string> take_vulkan_failure();
 
 }  // namespace tenslet::webgpu
