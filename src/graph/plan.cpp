@@ -151,13 +151,14 @@ std::vector<Plan::Alias> Plan::aliases_of(Arguments arguments) const {
   return aliases;
 }
 
-std::vector<View> Plan::run(Arguments arguments, std::span<const Address> arena,
-                            Replay& replay) const {
+void Plan::run(Arguments arguments, std::span<const Address> arena, Replay& replay,
+               const std::function<void(std::span<const View>)>& receive) const {
   const Frame frame(*this, arguments, arena);
   std::vector<View> results;
   results.reserve(graph_.results.size());
   for (const Ref& result : graph_.results) results.push_back(frame.view(result));
-  if (graph_.nodes.empty()) return results;
+  receive(results);
+  if (graph_.nodes.empty()) return;
 
   if (replay.recording) {
     rebind(frame, replay);
@@ -165,7 +166,6 @@ std::vector<View> Plan::run(Arguments arguments, std::span<const Address> arena,
     record(frame, replay);
   }
   launch(frame, replay);
-  return results;
 }
 
 runtime::Launch Plan::launch_of(const Node& node, const Frame& frame) {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -39,9 +40,10 @@ class Plan {
   /// Whether arguments of the traced layouts also overlap as the traced ones did, where it matters.
   bool fits(Arguments arguments) const { return aliases_of(arguments) == aliases_; }
 
-  /// Queues the plan on the current stream, to which `arena` belongs, and returns its results.
-  std::vector<runtime::View> run(Arguments arguments, std::span<const runtime::Address> arena,
-                                 Replay& replay) const;
+  /// Queues the plan on the current stream, to which `arena` belongs, once `receive` has taken
+  /// its results.
+  void run(Arguments arguments, std::span<const runtime::Address> arena, Replay& replay,
+           const std::function<void(std::span<const runtime::View>)>& receive) const;
 
   std::string dump() const;
   const Graph& graph() const { return graph_; }

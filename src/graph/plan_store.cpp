@@ -89,19 +89,22 @@ class PlanStore::Lease {
   Plan::Replay* replay_;
 };
 
-Outcome PlanStore::run(Call& call) {
+std::shared_ptr<const void> PlanStore::run(Call& call) {
   const std::shared_ptr<Entry> entry = entry_for(call);
   const Arguments arguments = call.arguments;
   call.begin(entry->notes.get());
+  const auto receive = [&](auto results) { call.receive(entry->notes.get(), results); };
   const Plan& plan = entry->plan;
   runtime::Context* context = plan.context();
   if (context == nullptr) {
     Plan::Replay unused;
-    return {plan.run(arguments, {}, unused), entry->notes};
+    plan.run(arguments, {}, unused, receive);
+    return entry->notes;
   }
   Lease lease(*this, *entry, context->current_lane());
   const std::span arena = lease.reserve(*context, plan.arena_bytes());
-  return {plan.run(arguments, arena, lease.replay()), entry->notes};
+  plan.run(arguments, arena, lease.replay(), receive);
+  return entry->notes;
 }
 
 std::string PlanStore::dump(Call& call) { return entry_for(call)->plan.dump(); }

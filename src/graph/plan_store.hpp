@@ -6,6 +6,7 @@
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -33,6 +34,8 @@ class Call {
   virtual bool accept(const void* notes) = 0;
   /// That plan is about to run.
   virtual void begin(const void* notes) = 0;
+  /// Takes its results before it is queued, so that nothing is left to fail afterwards.
+  virtual void receive(const void* notes, std::span<const runtime::View> results) = 0;
 
   std::vector<const runtime::View*> arguments;
   std::string key;
@@ -47,7 +50,8 @@ class PlanStore {
  public:
   explicit PlanStore(std::size_t capacity) : capacity_(capacity) {}
 
-  Outcome run(Call& call);
+  /// Returns the plan's notes.
+  std::shared_ptr<const void> run(Call& call);
   std::string dump(Call& call);
 
  private:

@@ -7,6 +7,7 @@
 
 #include "base/check.hpp"
 #include "optim/state.hpp"
+#include "runtime/execute.hpp"
 
 namespace tenslet::optim {
 namespace {
@@ -94,7 +95,10 @@ Tensor clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm) {
   ForEachBuilder builder(operation);
   const Term gradient = builder.load(gradients);
   builder.store(gradient * builder.shared(treatment.factor), std::move(gradients));
+  // Otherwise an error could leave only some of them clipped.
+  runtime::Transaction transaction;
   builder.run();
+  transaction.commit();
   return treatment.norm;
 }
 

@@ -58,21 +58,23 @@ Tensor LossScaler::step(const std::vector<Optimizer>& optimizers,
   }
   require(distinct_parameters("LossScaler", parameters).size() == parameters.size(),
           "LossScaler: a parameter is in two of the optimizers");
-  const Treatment treatment = step_all(optimizers, options, scale_);
 
-  ForEachBuilder builder("LossScaler");
-  const Term scale = builder.load({scale_});
-  const Term run = builder.load({finite_steps_}) + builder.integer(1);
-  const Term zero = builder.integer(0);
-  const Term is_early = run < builder.integer(static_cast<std::int32_t>(options_.growth_interval));
-  const Term grown = scale * options_.growth_factor;
-  const Term kept = where(is_early, scale, where(is_finite(grown), grown, scale));
-  const Term lowered = maximum(scale * options_.backoff_factor, min_scale);
-  const Term was_taken = 0 < builder.shared(treatment.is_finite);
-  builder.store(where(was_taken, kept, lowered), {scale_});
-  builder.store(where(was_taken, where(is_early, run, zero), zero), {finite_steps_});
-  builder.run();
-  return treatment.norm;
+  const auto adjust_scale = [this](const Treatment& treatment) {
+    ForEachBuilder builder("LossScaler");
+    const Term scale = builder.load({scale_});
+    const Term run = builder.load({finite_steps_}) + builder.integer(1);
+    const Term zero = builder.integer(0);
+    const Term is_early =
+        run < builder.integer(static_cast<std::int32_t>(options_.growth_interval));
+    const Term grown = scale * options_.growth_factor;
+    const Term kept = where(is_early, scale, where(is_finite(grown), grown, scale));
+    const Term lowered = maximum(scale * options_.backoff_factor, min_scale);
+    const Term was_taken = 0 < builder.shared(treatment.is_finite);
+    builder.store(where(was_taken, kept, lowered), {scale_});
+    builder.store(where(was_taken, where(is_early, run, zero), zero), {finite_steps_});
+    builder.run();
+  };
+  return step_all(optimizers, options, scale_, adjust_scale).norm;
 }
 
 Tensor LossScaler::current_scale() const { return scale_; }

@@ -1,6 +1,7 @@
 // What an optimizer keeps, and what its parts share.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -80,9 +81,10 @@ struct Treatment {
 Treatment measure(std::string_view operation, List gradients, Device device,
                   std::optional<double> max_norm, const Tensor& scale);
 
-/// Steps optimizers together. With a `scale`, they skip a step whose gradients are not finite.
+/// Steps optimizers together. With a `scale`, they skip a step whose gradients are not finite. What
+/// `conclude` launches is part of the step, of which nothing is queued if this throws.
 Treatment step_all(std::span<const Optimizer> optimizers, const StepOptions& options,
-                   const Tensor& scale);
+                   const Tensor& scale, const std::function<void(const Treatment&)>& conclude = {});
 
 /// What a key's value must be like.
 struct Form {

@@ -168,7 +168,7 @@ void update(const Batch& batch, const Treatment& treatment, const Tensor& coeffi
 }  // namespace
 
 Treatment step_all(std::span<const Optimizer> optimizers, const StepOptions& options,
-                   const Tensor& scale) {
+                   const Tensor& scale, const std::function<void(const Treatment&)>& conclude) {
   const NoGradScope no_grad;
   const std::string_view name = optimizers.front().state().name();
   const Device device = optimizers.front().device();
@@ -193,7 +193,7 @@ Treatment step_all(std::span<const Optimizer> optimizers, const StepOptions& opt
   }
   for (const Batch& batch : batches) provide_state(*batch.group, batch.members);
 
-  // Otherwise a want of memory could leave steps counted but not taken, or only some taken.
+  // Otherwise an error could leave steps counted but not taken, or only some taken.
   runtime::Transaction transaction;
   for (const Batch& batch : batches) {
     const Tensor coefficients = coefficients_of(batch, treatment, lr_factor);
@@ -205,6 +205,7 @@ Treatment step_all(std::span<const Optimizer> optimizers, const StepOptions& opt
     count_step(builder, {optimizer.steps()}, treatment);
     builder.run();
   }
+  if (conclude) conclude(treatment);
   transaction.commit();
   return treatment;
 }

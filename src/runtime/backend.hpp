@@ -105,6 +105,12 @@ class Backend : public Handle {
   virtual bool runs_for_each() const { return false; }
   virtual std::shared_ptr<const Kernel> prepare(const ir::Problem& problem) = 0;
   virtual void launch(Queue& queue, const Launch& launch) = 0;
+  /// Launches all but the first `queued` of the kernel's `launches`, and counts each that goes. A
+  /// back end overrides it if a launch can stop part of the way, on a device that survives.
+  virtual void resume(Queue& queue, const Launch& work, int& queued) {
+    launch(queue, work);
+    queued = work.kernel->launches;
+  }
   /// Copies the launches. Their kernels must outlive the recording.
   virtual std::unique_ptr<Recording> record(std::span<const Launch> launches) = 0;
 

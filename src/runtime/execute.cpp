@@ -1,6 +1,7 @@
 #include "runtime/execute.hpp"
 
 #include <algorithm>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -12,17 +13,16 @@
 namespace tenslet::runtime {
 
 struct Transaction::Pending {
-  ir::Primitive primitive;
-  std::vector<View> operands;
-  std::size_t inputs;
-  std::shared_ptr<const Kernel> kernel;
-  Launch launch;
-  std::unique_ptr<Storage> workspace;
+  using Uses = std::vector<std::pair<std::shared_ptr<Storage>, Access>>;
+
+  std::list<Work> work;
+  /// Of all the work, which shares it.
+  std::shared_ptr<Uses> uses = std::make_shared<Uses>();
 };
 
 namespace {
 
-thread_local constinit std::vector<Transaction::Pending>* held_back = nullptr;
+thread_local constinit Transaction::Pending* held_back = nullptr;
 
 std::vector<const ir::Operand*> layouts_of(std::span<const View* const> operands) {
   std::vector<const ir::Operand*> layouts(operands.size());
@@ -73,26 +73,33 @@ void execute(const ir::Primitive& primitive, std::span<const View* const> operan
     workspace = std::make_unique<Storage>(context, kernel->workspace_bytes);
     launch.workspace = workspace->address();
   }
-  if (held_back == nullptr) return queue(primitive, operands, inputs, kernel, launch);
+  if (held_back == nullptr || Profiler::current() != nullptr) {
+    return queue(primitive, operands, inputs, kernel, launch);
+  }
 
-  std::vector<View> kept;
-  kept.reserve(operands.size());
-  for (const View* operand : operands) kept.push_back(*operand);
-  held_back->push_back(
-      {primitive, std::move(kept), inputs, kernel, std::move(launch), std::move(workspace)});
+  Transaction::Pending::Uses& uses = *held_back->uses;
+  for (std::size_t at = 0; at < operands.size(); ++at) {
+    uses.emplace_back(operands[at]->storage, at < inputs ? Access::read : Access::write);
+  }
+  if (workspace) uses.emplace_back(std::move(workspace), Access::write);
+  held_back->work.push_back({kernel, std::move(launch), held_back->uses});
 }
 
-Transaction::Transaction() { held_back = &pending_; }
+Transaction::Transaction() : pending_(std::make_unique<Pending>()) { held_back = pending_.get(); }
 
 Transaction::~Transaction() { held_back = nullptr; }
 
 void Transaction::commit() {
-  std::vector<const View*> operands;
-  for (const Pending& work : std::exchange(pending_, {})) {
-    operands.clear();
-    for (const View& view : work.operands) operands.push_back(&view);
-    queue(work.primitive, operands, work.inputs, work.kernel, work.launch);
-  }
+  auto& [work, uses] = *pending_;
+  if (work.empty()) return;
+  int launches = 0;
+  for (const Work& item : work) launches += item.kernel->launches;
+  Context& context = uses->front().first->context();
+  Lane& lane = context.current_lane();
+  for (const auto& [storage, access] : *uses) storage->order(lane, access);
+  lane.launch_together(std::move(work));
+  for (const auto& [storage, access] : *uses) storage->note(lane, access);
+  context.counters().launches += launches;
 }
 
 void upload(Storage& storage, std::span<const std::byte> bytes) {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <span>
-#include <vector>
 
 #include "runtime/view.hpp"
 
@@ -15,8 +15,9 @@ void execute(const ir::Primitive& primitive, std::span<const View* const> operan
              std::size_t inputs, std::span<const ir::Word> scalars);
 
 /// While it lives, this thread's calls of `execute` prepare their kernels and take their memory,
-/// but queue nothing. So work of several launches that runs out of memory has changed nothing.
-/// Nothing may be uploaded or read meanwhile, and the stream must stay the same. They do not nest.
+/// but queue nothing. So work of several launches is done whole or not at all, except under a
+/// profiler, which takes each launch as it comes. Nothing may be uploaded or read meanwhile, no
+/// shared state may be written, and the device and stream must stay the same. They do not nest.
 class Transaction {
  public:
   Transaction();
@@ -24,13 +25,13 @@ class Transaction {
   Transaction& operator=(const Transaction&) = delete;
   ~Transaction();
 
-  /// Queues all of it, in order.
+  /// Queues all of it, in order, or throws and queues none. Call it once.
   void commit();
 
   struct Pending;
 
  private:
-  std::vector<Pending> pending_;
+  std::unique_ptr<Pending> pending_;
 };
 
 /// Writes the first bytes of `storage`.

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -17,6 +18,16 @@ namespace tenslet::runtime {
 /// work that stays on one stream reads a number that never changes and makes no markers.
 using Epoch = std::uint64_t;
 
+/// A launch that may have to wait on the host, with all that it needs.
+struct Work {
+  std::shared_ptr<const Kernel> kernel;
+  Launch launch;
+  /// Owns the memory that it uses.
+  std::shared_ptr<const void> memory;
+  /// How many of the kernel's `launches` the back end has taken.
+  int queued = 0;
+};
+
 /// What lies beneath a Stream. Lanes are never destroyed, only handed to later streams, so storage
 /// and cached blocks can point at them without counting references.
 class Lane {
@@ -25,7 +36,19 @@ class Lane {
 
   /// Counts from zero among the device's lanes.
   std::size_t index() const { return index_; }
-  Queue& queue() const { return *queue_; }
+
+  /// Throws if there is a backlog, and the back end still refuses it.
+  Queue& queue() {
+    if (has_backlog_.load()) [[unlikely]] {
+      clear_backlog();
+    }
+    return *queue_;
+  }
+
+  /// Queues all of the work, or throws and queues none. A launch cannot be taken back, so if the
+  /// back end refuses one after the first, the rest become the lane's backlog. That counts as
+  /// queued, since it goes ahead of anything else that uses the lane or waits for it.
+  void launch_together(std::list<Work> work);
 
   /// Read after queueing some work, this is an epoch that covers it.
   Epoch now() const { return now_.load(); }
@@ -64,11 +87,20 @@ class Lane {
   /// The earliest milestone that covers `epoch`, which is made if there is none.
   Milestone milestone_for(Epoch epoch);
 
+  void launch_rest(std::list<Work>& work);
+  /// Frees nothing, so it may be called under the allocator's lock.
+  void launch_backlog();
+  void clear_backlog();
+
   Backend& backend_;
   std::size_t index_;
   std::unique_ptr<Queue> queue_;
   std::atomic<Epoch> now_ = 1;
   std::atomic<Epoch> passed_ = 0;
+
+  std::atomic<bool> has_backlog_ = false;
+  std::mutex backlog_mutex_;
+  std::list<Work> backlog_;
 
   std::mutex milestones_mutex_;
   std::deque<Milestone> milestones_;

@@ -35,7 +35,8 @@ Storage::~Storage() {
   }
 }
 
-void Storage::order_across_lanes(Lane& lane, Access access) const {
+void Storage::order_across_lanes(Lane& lane, Access access) {
+  use_on(lane);
   for (const Use* use = &home_; use != nullptr; use = use->next) {
     if (use->lane == &lane) continue;
     const Epoch read = access == Access::write ? use->read.load() : 0;

@@ -72,7 +72,8 @@ class Storage {
   bool is_idle() const { return home_.are_all_done(); }
 
   /// Makes `lane` wait for other lanes' writes and, if it is to write, for their reads too.
-  void order(Lane& lane, Access access) const {
+  /// After this, `note` cannot fail.
+  void order(Lane& lane, Access access) {
     if (home_.lane != &lane || home_.next.load() != nullptr) order_across_lanes(lane, access);
     for (const auto& ledger : ledgers_) ledger->order(lane, access);
   }
@@ -101,7 +102,7 @@ class Storage {
   void mark_shared_state() { is_shared_state_ = true; }
 
  private:
-  void order_across_lanes(Lane& lane, Access access) const;
+  void order_across_lanes(Lane& lane, Access access);
   Use& use_on(Lane& lane);
 
   Context& context_;

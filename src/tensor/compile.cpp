@@ -68,18 +68,22 @@ class Request final : public graph::Call {
 
   void begin(const void* notes) override { as_notes(notes).effects.begin(defined_); }
 
-  PlanCache::Results finish(const graph::Outcome& outcome) const {
-    const Notes& notes = as_notes(outcome.notes.get());
-    PlanCache::Results results{.structure = notes.structure};
-    results.tensors.reserve(notes.results.size());
-    auto next = outcome.views.begin();
-    for (const ResultKind kind : notes.results) {
-      results.tensors.push_back(kind == ResultKind::undefined ? Tensor() : make_tensor(*next++));
+  void receive(const void* notes, std::span<const runtime::View> views) override {
+    const std::vector<ResultKind>& kinds = as_notes(notes).results;
+    results_.reserve(kinds.size());
+    auto next = views.begin();
+    for (const ResultKind kind : kinds) {
+      results_.push_back(kind == ResultKind::undefined ? Tensor() : make_tensor(*next++));
       if (kind != ResultKind::requires_grad) continue;
-      autograd::set_history(results.tensors.back(), autograd::refusal(through_compiled_function));
+      autograd::set_history(results_.back(), autograd::refusal(through_compiled_function));
     }
-    notes.effects.finish(defined_, {next, outcome.views.end()});
-    return results;
+    new_gradients_.reserve(views.end() - next);
+    while (next != views.end()) new_gradients_.push_back(make_tensor(*next++));
+  }
+
+  PlanCache::Results finish(const Notes& notes) {
+    notes.effects.finish(defined_, new_gradients_);
+    return {.tensors = std::move(results_), .structure = notes.structure};
   }
 
  private:
@@ -99,6 +103,8 @@ class Request final : public graph::Call {
   const PlanCache::Body& body_;
   std::vector<Tensor> defined_;
   std::vector<Tensor> gradients_;
+  std::vector<Tensor> results_;
+  std::vector<Tensor> new_gradients_;
 };
 
 }  // namespace
@@ -113,7 +119,7 @@ PlanCache::Results PlanCache::call(std::span<const Tensor> tensors, std::string_
                                    const Body& body) const {
   if (graph::Trace::current() == nullptr) {
     Request request(tensors, key, body);
-    return request.finish(state_->plans.run(request));
+    return request.finish(as_notes(state_->plans.run(request).get()));
   }
   Rehearsal* rehearsal = Rehearsal::current();
   if (rehearsal == nullptr) return body(tensors);

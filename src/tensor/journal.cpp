@@ -91,14 +91,13 @@ void Effects::begin(std::span<const Tensor> arguments) const {
   }
 }
 
-void Effects::finish(std::span<const Tensor> arguments,
-                     std::span<const runtime::View> gradients) const {
+void Effects::finish(std::span<const Tensor> arguments, std::span<const Tensor> gradients) const {
   auto next = gradients.begin();
   for (const Variable& variable : variables_) {
     const Tensor& tensor = variable.in(arguments);
     if (variable.role_after) change_role(tensor, *variable.role_after);
     if (variable.gradient == Gradient::kept) continue;
-    const Tensor left = variable.gradient == Gradient::replaced ? make_tensor(*next++) : Tensor();
+    const Tensor left = variable.gradient == Gradient::replaced ? *next++ : Tensor();
     autograd::update_gradient(tensor.state(), [&](const Tensor&) { return Tensor(left); });
   }
   for (const Flag& flag : flags_) {

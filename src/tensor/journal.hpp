@@ -45,7 +45,7 @@ class Effects {
   void begin(std::span<const Tensor> arguments) const;
 
   /// After a run, with its further results.
-  void finish(std::span<const Tensor> arguments, std::span<const runtime::View> gradients) const;
+  void finish(std::span<const Tensor> arguments, std::span<const Tensor> gradients) const;
 
  private:
   friend class Journal;

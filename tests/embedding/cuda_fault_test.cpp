@@ -36,6 +36,61 @@ TEST_P(CudaFaults, EachCallRunsOutOfMemory) {
   sweep<OutOfMemoryError>(GetParam(), failing(CUDA_ERROR_OUT_OF_MEMORY));
 }
 
+/// The double computes nothing, so the kernels that ran stand for the step's effect.
+std::vector<std::pair<std::string, std::size_t>> kernels_run() {
+  synchronize();
+  std::vector<std::pair<std::string, std::size_t>> kernels;
+  for (const fake_cuda::KernelRun& run : fake_cuda::take_activity().kernels) {
+    kernels.emplace_back(run.name, run.pointers.size());
+  }
+  return kernels;
+}
+
+TEST_P(CudaFaults, AStepRunsEachKernelOnceOrNone) {
+  // So many that the update is one launch of two kernels.
+  std::vector<Tensor> weights(600);
+  for (Tensor& weight : weights) {
+    weight = empty({4}).set_requires_grad(true);
+    weight.set_grad(empty({4}));
+  }
+  const optim::Adam optimizer(weights);
+  optimizer.step();
+  const auto make_step = [&] {
+    std::function<void()> step = [&] { optimizer.step(); };
+    if (GetParam().is_compiled) step = compile(step);
+    for (int taken = 0; taken < GetParam().earlier_steps; ++taken) step();
+    kernels_run();
+    return step;
+  };
+  make_step()();
+  const auto whole = kernels_run();
+  ASSERT_EQ(whole.size(), 4);
+
+  bool has_come = true;
+  for (int skipped = 0; has_come; ++skipped) {
+    SCOPED_TRACE("after " + std::to_string(skipped) + " calls");
+    const auto step = make_step();
+    fake_cuda::fail_call("cu", CUDA_ERROR_UNKNOWN, skipped);
+    try {
+      step();
+    } catch (const DeviceError&) {
+      ASSERT_TRUE(kernels_run().empty());
+      step();
+    }
+    has_come = !fake_cuda::cancel_failure();
+    // Whatever is left may be refused again.
+    fake_cuda::fail_call("cuLaunchKernel", CUDA_ERROR_UNKNOWN);
+    bool is_refused = false;
+    try {
+      synchronize();
+    } catch (const DeviceError&) {
+      is_refused = true;
+    }
+    ASSERT_NE(is_refused, fake_cuda::cancel_failure());
+    ASSERT_EQ(kernels_run(), whole);
+  }
+}
+
 /// From nothing: the context, the streams and the modules are made under failures too. What a try
 /// has made is kept, so each fails one call later than the last.
 const Role start_cold("start_cold", [](const Strings& arguments) {

@@ -16,6 +16,7 @@ class Supply {
     is_armed_ = true;
   }
   bool disarm() { return is_armed_.exchange(false) && left_ < 0; }
+  int left() const { return left_; }
   bool refuses() { return is_armed_ && --left_ < 0; }
 
  private:
@@ -24,7 +25,8 @@ class Supply {
 };
 
 constinit Supply segments;
-constinit Supply objects;
+/// Only the test's own thread goes short, since a software driver's threads could not bear it.
+thread_local constinit Supply objects;
 
 }  // namespace
 
@@ -59,10 +61,8 @@ class HostFaults : public ::testing::TestWithParam<Regime> {
 TEST_IN_EACH_REGIME(HostFaults);
 
 TEST_P(HostFaults, EachAllocationOfAnObject) {
-  // A launch's own small allocations may come between two of the optimizer's launches.
   sweep<std::bad_alloc>(GetParam(), {.arm = [](int skipped) { objects.arm(skipped); },
                                      .disarm = [] { return objects.disarm(); },
-                                     .is_undone = false,
                                      .stride = 37});
 }
 
@@ -81,6 +81,111 @@ TEST_P(HostFaults, EachAllocationOfASegment) {
     return segments.disarm();
   };
   sweep<OutOfMemoryError>(GetParam(), {.arm = arm, .disarm = disarm});
+}
+
+/// A step of many launches: two optimizers under a loss scale, with groups, dtypes and layouts that
+/// cannot share one.
+class Stepper {
+ public:
+  explicit Stepper(bool is_compiled) {
+    adam_.add_group({weights_[2]}, {.lr = 0.2});
+    for (const Tensor& weight : weights_) weight.set_grad(weight.detach().clone());
+    if (is_compiled) step = compile(step);
+    step();
+  }
+
+  Bytes state() const {
+    NamedTensors weights;
+    for (const Tensor& weight : weights_) weights.emplace(std::to_string(weights.size()), weight);
+    return joined_bytes({weights, adam_.state_dict(), lamb_.state_dict(), scaler_.state_dict()});
+  }
+
+  /// Leaves the state as it was, but would spoil the rest of a step that came after it.
+  void meddle() const {
+    for (const Tensor& weight : weights_) weight.grad().copy_(weight.detach());
+    adam_.zero_grad();
+    release_cached_memory();
+    const NamedTensors saved = adam_.state_dict();
+    const Tensor lr = lamb_.lr().clone();
+    lamb_.set_lr(0);
+    lamb_.set_lr(lr);
+    adam_.load_state_dict(saved);
+  }
+
+  std::function<Tensor()> step = [this] {
+    return scaler_.step({adam_, lamb_}, {.max_grad_norm = 1});
+  };
+
+ private:
+  static Tensor leaf(const Tensor& values) { return values.detach().set_requires_grad(true); }
+
+  std::vector<Tensor> weights_{leaf(full({4}, 1)), leaf(full({4}, 2, bfloat16)), leaf(full({4}, 3)),
+                               leaf(full({4}, 4))};
+  optim::Adam adam_{{weights_[0], weights_[1]}, {.lr = 0.1}};
+  optim::Lamb lamb_{{weights_[3]}, {.lr = 0.1}};
+  optim::LossScaler scaler_{{.init_scale = 2, .growth_interval = 2}};
+};
+
+/// The step is tried on a stream of its own, and looked at from another. Its launches come
+/// among its last allocations, so a quick run takes few of the earlier ones.
+void sweep_step(bool is_compiled) {
+  const Stream stream;
+  Stepper undisturbed(is_compiled);
+  const Bytes before = undisturbed.state();
+  constexpr int plenty = 1 << 30;
+  int needed = 0;
+  {
+    const StreamScope scope(stream);
+    objects.arm(plenty);
+    undisturbed.step();
+    needed = plenty - objects.left();
+    objects.disarm();
+  }
+  const Bytes after = undisturbed.state();
+
+  int errors = 0;
+  for (int skipped = 0; skipped <= needed;) {
+    SCOPED_TRACE("after " + std::to_string(skipped) + " of " + std::to_string(needed) + " calls");
+    Stepper stepper(is_compiled);
+    bool has_thrown = false;
+    {
+      const StreamScope scope(stream);
+      objects.arm(skipped);
+      try {
+        stepper.step();
+      } catch (const std::bad_alloc&) {
+        has_thrown = true;
+      }
+      objects.disarm();
+    }
+    if (has_thrown) {
+      ++errors;
+      ASSERT_TRUE(stepper.state() == before);
+      stepper.step();
+    }
+    if (skipped % 2 == 0) stepper.meddle();
+    ASSERT_TRUE(stepper.state() == after);
+    skipped += is_thorough() || skipped >= needed - 150 ? 1 : 49;
+  }
+  EXPECT_GT(errors, 0);
+}
+
+class HostStep : public ::testing::TestWithParam<bool> {};
+INSTANTIATE_TEST_SUITE_P(, HostStep, ::testing::Bool(),
+                         [](const auto& test) { return test.param ? "compiled" : "eager"; });
+
+TEST_P(HostStep, IsWholeOrNothingOnTheCpu) {
+  set_default_device("cpu");
+  sweep_step(GetParam());
+}
+
+TEST_P(HostStep, IsWholeOrNothingOnWebGpu) {
+  try {
+    set_default_device("webgpu");
+  } catch (const DeviceError& error) {
+    GTEST_SKIP() << error.what();
+  }
+  sweep_step(GetParam());
 }
 
 TEST(HostMemory, NoneIsNeededToUnwind) {

@@ -31,6 +31,17 @@ Bytes bytes_of(const Tensor& tensor) {
   return bytes;
 }
 
+Bytes joined_bytes(std::initializer_list<NamedTensors> parts) {
+  Bytes all;
+  for (const NamedTensors& part : parts) {
+    for (const auto& [name, value] : part) {
+      const Bytes bytes = bytes_of(value);
+      all.insert(all.end(), bytes.begin(), bytes.end());
+    }
+  }
+  return all;
+}
+
 bool is_thorough() { return is_set_to("TENSLET_THOROUGH", "1"); }
 
 bool has_values() { return !is_set_to("TENSLET_VALUES", "0"); }
@@ -78,8 +89,10 @@ Tensor Trainer::run(const Tensor& ids) const {
   optimizer_.zero_grad();
   const Tensor loss = cross_entropy(dropout(model_(ids), 0.1), ids);
   loss.backward();
+  // Nothing that can fail comes after the step.
+  Tensor detached = loss.detach();
   optimizer_.step({.max_grad_norm = 1});
-  return loss.detach();
+  return detached;
 }
 
 Tensor Trainer::step() {
@@ -90,14 +103,7 @@ Tensor Trainer::step() {
 }
 
 Bytes Trainer::state() const {
-  Bytes all;
-  for (const NamedTensors& part : {model_.state_dict(), optimizer_.state_dict()}) {
-    for (const auto& [name, value] : part) {
-      const Bytes bytes = bytes_of(value);
-      all.insert(all.end(), bytes.begin(), bytes.end());
-    }
-  }
-  return all;
+  return joined_bytes({model_.state_dict(), optimizer_.state_dict()});
 }
 
 }  // namespace tenslet::testing

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <initializer_list>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,8 @@ namespace tenslet::testing {
 using Bytes = std::vector<std::byte>;
 
 Bytes bytes_of(const Tensor& tensor);
+/// Of all the tensors, one after another.
+Bytes joined_bytes(std::initializer_list<NamedTensors> parts);
 
 /// TENSLET_THOROUGH=1 asks for every point of a sweep, of which a quick run takes a share.
 bool is_thorough();

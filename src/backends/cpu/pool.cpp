@@ -5,6 +5,7 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <thread>
 #include <vector>
 
@@ -177,18 +178,20 @@ Pool::~Pool() {
   if (crew != nullptr && !crew->is_inherited()) delete crew;
 }
 
-Pool::Crew& Pool::crew() {
+Pool::Crew* Pool::crew() noexcept {
   Crew* current = crew_;
-  if (current != nullptr && !current->is_inherited()) return *current;
-  auto fresh = std::make_unique<Crew>();
-  return crew_.compare_exchange_strong(current, fresh.get()) ? *fresh.release() : *current;
+  if (current != nullptr && !current->is_inherited()) return current;
+  std::unique_ptr<Crew> fresh(new (std::nothrow) Crew);
+  if (!fresh) return nullptr;
+  return crew_.compare_exchange_strong(current, fresh.get()) ? fresh.release() : current;
 }
 
 void Pool::share(std::int64_t count, std::int64_t least, std::int64_t most, const void* body,
                  Function function) {
   Loop loop{count, least, most, workers(count, least), body, function};
-  Crew& helpers = crew();
-  while (!helpers.try_lead(loop) && loop.step(0)) {
+  Crew* helpers = crew();
+  if (helpers == nullptr) return loop.finish(0);
+  while (!helpers->try_lead(loop) && loop.step(0)) {
   }
 }
 

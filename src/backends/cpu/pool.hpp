@@ -58,7 +58,8 @@ class Pool {
 
   void share(std::int64_t count, std::int64_t least, std::int64_t most, const void* body,
              Function function);
-  Crew& crew();
+  /// Null if there is no memory for one.
+  Crew* crew() noexcept;
 
   int size_;
   std::atomic<Crew*> crew_{nullptr};

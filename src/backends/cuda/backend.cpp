@@ -97,7 +97,12 @@ class Backend final : public PlanRunner, public runtime::Timekeeper {
   }
 
   void launch(runtime::Queue& queue, const runtime::Launch& launch) override {
-    own(queue).launch(launch);
+    int queued = 0;
+    own(queue).launch(launch, queued);
+  }
+
+  void resume(runtime::Queue& queue, const runtime::Launch& launch, int& queued) override {
+    own(queue).launch(launch, queued);
   }
 
   std::unique_ptr<runtime::Recording> record(std::span<const runtime::Launch> launches) override {

@@ -35,12 +35,14 @@ Queue::~Queue() {
       [&](const Driver& driver) { driver.synchronize_stream.attempt(stream()); });
 }
 
-void Queue::launch(const runtime::Launch& launch) {
+void Queue::launch(const runtime::Launch& launch, int& queued) {
   CUlaunchAttribute overlap{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
   overlap.value.programmaticStreamSerializationAllowed = 1;
 
   const Current driver(stream_.context());
-  for (const Stage& stage : static_cast<const Kernel*>(launch.kernel)->stages) {
+  const std::vector<Stage>& stages = static_cast<const Kernel*>(launch.kernel)->stages;
+  for (; queued < std::ssize(stages); ++queued) {
+    const Stage& stage = stages[queued];
     const CUlaunchConfig config{.gridDimX = stage.grid[0],
                                 .gridDimY = stage.grid[1],
                                 .gridDimZ = stage.grid[2],

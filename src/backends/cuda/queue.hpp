@@ -23,7 +23,8 @@ class Queue final : public runtime::Queue {
   /// Where this queue's kernels report an index out of range.
   CUdeviceptr fault() const { return fault_on_device_; }
 
-  void launch(const runtime::Launch& launch);
+  /// Starts from stage `queued`, and counts each that goes.
+  void launch(const runtime::Launch& launch, int& queued);
   void upload(CUdeviceptr to, std::span<const std::byte> bytes);
   void download(CUdeviceptr from, std::span<std::byte> bytes);
   void synchronize();
