@@ -5,13 +5,14 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <climits>
 #include <cstring>
 #include <limits>
-#include <set>
 #include <string_view>
 
 #include "base/arithmetic.hpp"
-#include "base/check.hpp"
+#include "io/check_file.hpp"
+#include "io/json_members.hpp"
 
 namespace tenslet::io {
 namespace {
@@ -46,70 +47,8 @@ constexpr std::array<DTypeName, 15> dtype_names{{
     {float8_e5m2, "F8_E5M2"},
 }};
 
-template <class... Values>
-void check(bool condition, const InputFile& file, fmt::format_string<const Values&...> message,
-           const Values&... values) {
-  if (condition) return;
-  std::string cause = fmt::format(message, values...);
-  // A zero byte in a tensor's name would end the message early.
-  std::ranges::replace(cause, '\0', '?');
-  fail<FileError>("{}: {}", file.name(), cause);
-}
-
-/// Finds what building a tree would hide or choke on: a repeated key, and deep nesting.
-class StructureChecker : public Json::json_sax_t {
- public:
-  explicit StructureChecker(const InputFile& file) : file_(file) {}
-
-  bool null() override { return true; }
-  bool boolean(bool) override { return true; }
-  bool number_integer(number_integer_t) override { return true; }
-  bool number_unsigned(number_unsigned_t) override { return true; }
-  bool number_float(number_float_t, const string_t&) override { return true; }
-  bool string(string_t&) override { return true; }
-  bool binary(binary_t&) override { return true; }
-  bool start_object(std::size_t) override { return enter(); }
-  bool end_object() override { return leave(); }
-  bool start_array(std::size_t) override { return enter(); }
-  bool end_array() override { return leave(); }
-
-  bool key(string_t& name) override {
-    check(keys_.back().insert(name).second, file_, "the key '{:.200}' appears twice", name);
-    return true;
-  }
-
-  bool parse_error(std::size_t position, const std::string&, const Json::exception&) override {
-    fail<FileError>("{}: its JSON is not valid, at byte {} of it", file_.name(), position);
-  }
-
- private:
-  bool enter() {
-    check(keys_.size() < max_header_depth, file_, "its JSON nests deeper than the limit of {}",
-          max_header_depth);
-    keys_.emplace_back();
-    return true;
-  }
-
-  bool leave() {
-    keys_.pop_back();
-    return true;
-  }
-
-  const InputFile& file_;
-  std::vector<std::set<std::string>> keys_;
-};
-
-Json read_object(const InputFile& file, std::int64_t offset, std::int64_t bytes) {
-  const std::string text = file.read_text(offset, bytes);
-  StructureChecker checker(file);
-  Json::sax_parse(text, &checker);
-  Json object = Json::parse(text);
-  check(object.is_object(), file, "its JSON is not an object");
-  return object;
-}
-
 /// The member, or null if there is none.
-const Json& member(const Json& object, const char* key) {
+const Json& field(const Json& object, const char* key) {
   static const Json absent;
   const auto found = object.find(key);
   return found == object.end() ? absent : *found;
@@ -161,20 +100,20 @@ bool is_list_of_sizes(const Json& list) {
 }
 
 Entry parse_entry(const InputFile& file, const std::string& name, const Json& fields) {
-  const Json& dtype = member(fields, "dtype");
-  const Json& shape = member(fields, "shape");
-  const Json& offsets = member(fields, "data_offsets");
-  check(dtype.is_string(), file, "tensor '{}' has no dtype", name);
-  check(is_list_of_sizes(shape), file, "tensor '{}' has no valid shape", name);
+  const Json& dtype = field(fields, "dtype");
+  const Json& shape = field(fields, "shape");
+  const Json& offsets = field(fields, "data_offsets");
+  check(dtype.is_string(), file, "tensor '{:.200}' has no dtype", name);
+  check(is_list_of_sizes(shape), file, "tensor '{:.200}' has no valid shape", name);
   check(is_list_of_sizes(offsets) && offsets.size() == 2 && offsets[0] <= offsets[1], file,
-        "tensor '{}' has no valid data_offsets", name);
-  check(shape.size() <= max_rank, file, "tensor '{}' has {} axes, past the limit of {}", name,
+        "tensor '{:.200}' has no valid data_offsets", name);
+  check(shape.size() <= max_rank, file, "tensor '{:.200}' has {} axes, past the limit of {}", name,
         shape.size(), max_rank);
 
   const auto& dtype_name = dtype.get_ref<const std::string&>();
   const auto* known = std::ranges::find(dtype_names, dtype_name, &DTypeName::name);
-  check(known != dtype_names.end(), file, "tensor '{}' has the dtype {}, which is not supported",
-        name, dtype_name);
+  check(known != dtype_names.end(), file,
+        "tensor '{:.200}' has the dtype {:.200}, which is not supported", name, dtype_name);
 
   Entry entry{name, known->dtype, shape.get<std::vector<std::int64_t>>()};
   entry.offset = offsets[0].get<std::int64_t>();
@@ -184,27 +123,33 @@ Entry parse_entry(const InputFile& file, const std::string& name, const Json& fi
   auto needed = static_cast<std::int64_t>(size_of(entry.dtype));
   for (const std::int64_t size : entry.shape) {
     check(!__builtin_mul_overflow(needed, std::max<std::int64_t>(size, 1), &needed), file,
-          "the size of tensor '{}', {}, overflows", name, entry.shape);
+          "the size of tensor '{:.200}', {}, overflows", name, entry.shape);
   }
   if (std::ranges::count(entry.shape, 0) > 0) needed = 0;
-  check(needed == entry.bytes, file, "tensor '{}' is {} {} and needs {} bytes, but is given {}",
-        name, entry.dtype, entry.shape, needed, entry.bytes);
+  check(needed == entry.bytes, file,
+        "tensor '{:.200}' is {} {} and needs {} bytes, but is given {}", name, entry.dtype,
+        entry.shape, needed, entry.bytes);
   return entry;
 }
 
-Metadata parse_metadata(const InputFile& file, const Json& object) {
-  check(object.is_object() || object.is_null(), file, "its metadata is not an object");
-  Metadata metadata;
-  for (const auto& [key, value] : object.items()) {
-    metadata[key] = value.is_string() ? value.get<std::string>() : value.dump();
+/// Takes the section of metadata, and then each of its members.
+void add_metadata(const InputFile& file, const Member& member, Metadata& metadata) {
+  const Json& value = member.value;
+  if (member.section.empty()) {
+    check(value.is_object() || value.is_null(), file, "its metadata is not an object");
+  } else {
+    metadata[member.key] = value.is_string() ? value.get<std::string>() : value.dump();
   }
-  return metadata;
+}
+
+bool belongs_to(const Member& member, std::string_view section) {
+  return (member.section.empty() ? member.key : member.section) == section;
 }
 
 void check_coverage(const InputFile& file, const StoredHeader& header) {
   std::int64_t end = 0;
   for (const Entry& entry : header.entries) {
-    check(entry.offset == end, file, "the data of tensor '{}' {}", entry.name,
+    check(entry.offset == end, file, "the data of tensor '{:.200}' {}", entry.name,
           entry.offset < end ? "overlaps another's" : "comes after a gap");
     end += entry.bytes;
   }
@@ -216,9 +161,19 @@ void check_coverage(const InputFile& file, const StoredHeader& header) {
 
 /// By name alone: a shard may be a link to anywhere, as all are in the Hugging Face cache.
 bool stays_below(const std::string& name) {
+  // A path takes 50 bytes for each of its parts.
+  if (name.size() >= PATH_MAX) return false;
   const std::filesystem::path path(name);
   return !name.empty() && name.find('\0') == std::string::npos && path.is_relative() &&
          std::find(path.begin(), path.end(), "..") == path.end();
+}
+
+std::string parse_shard(const InputFile& file, const std::string& name, const Json& shard) {
+  const std::string path = shard.is_string() ? shard.get<std::string>() : shard.dump();
+  check(shard.is_string() && stays_below(path), file,
+        "the shard of tensor '{:.200}', '{:.200}', is not a file inside the index's folder", name,
+        path);
+  return std::filesystem::path(path).lexically_normal();
 }
 
 }  // namespace
@@ -233,33 +188,32 @@ bool is_index(const InputFile& file) {
 Index read_index(const InputFile& file) {
   check(file.size() <= max_header_bytes, file, "an index of {} bytes is past the limit of {}",
         file.size(), max_header_bytes);
-  const Json object = read_object(file, 0, file.size());
-  const Json& weight_map = member(object, "weight_map");
-  check(weight_map.is_object(), file, "is JSON, but not a safetensors index: it has no weight_map");
-
-  Index index{.metadata = parse_metadata(file, member(object, "metadata"))};
-  for (const auto& [name, shard] : weight_map.items()) {
-    check(shard.is_string() && stays_below(shard.get<std::string>()), file,
-          "the shard of tensor '{}', {:.200}, is not a file inside the index's folder", name,
-          shard.dump());
-    index.shards[name] = std::filesystem::path(shard.get<std::string>()).lexically_normal();
-  }
+  Index index;
+  bool has_map = false;
+  for_each_member(file, 0, file.size(), {"metadata", "weight_map"}, [&](const Member& member) {
+    if (belongs_to(member, "metadata")) {
+      add_metadata(file, member, index.metadata);
+    } else if (member.section == "weight_map") {
+      index.shards[member.key] = parse_shard(file, member.key, member.value);
+    } else if (member.key == "weight_map") {
+      has_map = member.value.is_object();
+    }
+  });
+  check(has_map, file, "is JSON, but not a safetensors index: it has no weight_map");
   return index;
 }
 
 StoredHeader read_header(const InputFile& file) {
   const std::int64_t length = read_header_length(file);
-  const Json object = read_object(file, length_bytes, length);
-
   StoredHeader header;
   header.data_offset = length_bytes + length;
-  for (const auto& [name, fields] : object.items()) {
-    if (name == metadata_key) {
-      header.metadata = parse_metadata(file, fields);
+  for_each_member(file, length_bytes, length, {metadata_key}, [&](const Member& member) {
+    if (belongs_to(member, metadata_key)) {
+      add_metadata(file, member, header.metadata);
     } else {
-      header.entries.push_back(parse_entry(file, name, fields));
+      header.entries.push_back(parse_entry(file, member.key, member.value));
     }
-  }
+  });
   std::ranges::sort(header.entries, {},
                     [](const Entry& entry) { return std::pair(entry.offset, entry.bytes); });
   check_coverage(file, header);
@@ -267,6 +221,10 @@ StoredHeader read_header(const InputFile& file) {
 }
 
 std::string encode_header(const Header& header) {
+  const std::int64_t members = std::max(
+      std::ssize(header.entries) + (header.metadata.empty() ? 0 : 1), std::ssize(header.metadata));
+  require(members <= max_members, "save: {} entries are past the limit of {}", members,
+          max_members);
   Json object = Json::object();
   if (!header.metadata.empty()) object[metadata_key] = header.metadata;
   for (const Entry& entry : header.entries) {

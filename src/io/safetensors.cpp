@@ -8,6 +8,7 @@
 #include "base/check.hpp"
 #include "io/file.hpp"
 #include "io/header.hpp"
+#include "io/json_members.hpp"
 
 namespace tenslet {
 namespace {
@@ -71,12 +72,15 @@ NamedTensors load_shards(const io::InputFile& index_file, const fs::path& folder
     const io::InputFile file(folder / shard);
     for (const io::Entry& entry : read_shard_header(file, shard, index).entries) {
       require<FileError>(names.insert(entry.name).second,
-                         "{}: two shards hold tensor '{}', and it does not say which is meant",
+                         "{}: two shards hold tensor '{:.200}', and it does not say which is meant",
                          index_file.name(), entry.name);
     }
+    require<FileError>(std::ssize(names) <= io::max_members,
+                       "{}: its shards hold more than the limit of {} tensors", index_file.name(),
+                       io::max_members);
   }
   for (const auto& [name, shard] : index.shards) {
-    require<FileError>(names.contains(name), "{}: its shard {} does not hold tensor '{}'",
+    require<FileError>(names.contains(name), "{}: its shard {} does not hold tensor '{:.200}'",
                        index_file.name(), shard, name);
   }
 

@@ -122,6 +122,33 @@ TEST_F(Load, HoldsToItsLimits) {
   expect_refused(one_tensor("U8", "[1,1,1,1,1,1,1,1,1,1,1]", "[0,1]", "a"), "limit of 10");
 }
 
+TEST_F(Load, HoldsToItsLimitsOnEntriesAndValues) {
+  std::string notes;
+  std::string axes;
+  for (int at = 0; at < 1'000'000; ++at) notes += '"' + std::to_string(at) + R"(":"",)";
+  for (int at = 0; at < 100'000; ++at) axes += "1,";
+  expect_refused(file_of(R"({"__metadata__":{)" + notes + R"("a":""}})"), "of 1000000 entries");
+  expect_refused(one_tensor("U8", "[" + axes + "1]", "[0,1]", "a"), "of 100000 values");
+  EXPECT_TRUE(contains(index_error(R"({"a":")" + axes + R"("})"), "not a file inside"));
+}
+
+TEST_F(Load, ShowsOnlyTheStartOfALongName) {
+  const fs::path path = folder.write("a", file_of("{\"" + std::string(100'000, 'a') + "\":0}"));
+  EXPECT_LT(message_of<FileError>([&] { load(path, "cpu"); }).size(), 500U);
+}
+
+TEST_F(Load, TellsMetadataFromWhatHasItsName) {
+  const std::string header = "{\n\t\r\n" + entry("", "U8", "[]", "[0,1]") +
+                             R"(,"__metadata__":{"__metadata__":{"a":[1,{}]},"":"b"},)" +
+                             entry("metadata", "U8", "[0]", "[1,1]") + "}";
+  const fs::path path = folder.write("a", file_of(header, "a"));
+  EXPECT_EQ(load(path, "cpu").size(), 2U);
+  EXPECT_EQ(load_metadata(path), (Metadata{{"", "b"}, {"__metadata__", R"({"a":[1,{}]})"}}));
+  expect_refused(file_of(R"({"__metadata__":{"a":"","a":""}})"), "'a' appears twice");
+  expect_refused(file_of(R"({"a":{"shape":[],"shape":[]}})"), "'shape' appears twice");
+  expect_refused(file_of("{\n\"a\nb\":0}"), "not valid");
+}
+
 TEST_F(Load, RefusesBadHeaders) {
   expect_refused(file_of(R"({"a\u0000": {}})"), "has no dtype");
   const std::string a = entry("a", "U8", "[2]", "[0,2]");

@@ -134,6 +134,12 @@ TEST_F(Save, WritesThroughLinks) {
   }
 }
 
+TEST_F(Save, RefusesMoreEntriesThanCouldBeLoaded) {
+  Metadata notes;
+  for (int at = 0; at <= 1'000'000; ++at) notes[std::to_string(at)];
+  EXPECT_TRUE(contains(message_of<ArgumentError>([&] { save(path, {}, notes); }), "of 1000000"));
+}
+
 TEST_F(Save, RefusesWhatCannotBeAFile) {
   fs::create_symlink("loop", folder / "loop");
   for (const fs::path& target : {folder.path(), folder / "absent/a", folder / "loop", fs::path()}) {
