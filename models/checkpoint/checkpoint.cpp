@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <climits>
 #include <set>
 
 #include <tenslet/models/checkpoint.hpp>
@@ -28,6 +29,10 @@ Checkpoint::Checkpoint(std::string name, Finder finder)
     : name_(std::move(name)), finder_(std::move(finder)) {}
 
 std::optional<fs::path> Checkpoint::find(const std::string& file) const {
+  // A path takes 50 bytes for each of its parts.
+  if (file.size() >= PATH_MAX) {
+    fail<FileError>("{:.200}: the name '{:.200}' is too long for a file", name_, file);
+  }
   const fs::path path(file);
   if (file.find('\0') != std::string::npos || path.is_absolute() || !path.has_filename() ||
       path.filename() == "." || std::find(path.begin(), path.end(), "..") != path.end()) {
@@ -63,7 +68,7 @@ NamedTensors Checkpoint::load_weights(Device device) const {
         name_);
   }
   std::set<std::string> shards;
-  Json(*index)["weight_map"].for_each_member(
+  Json(*index, max_list_values)["weight_map"].for_each_member(
       [&](const std::string&, const Json& shard) { shards.insert(shard.string()); });
   for (const std::string& shard : shards) require(shard);
   return load(*index, device);

@@ -19,7 +19,11 @@ const nlohmann::json& null_value() {
 
 /// A tree takes up to 80 bytes for each byte of its text, so the limits are checked before it
 /// grows.
-std::string within_limits(std::string text, const std::string& file) {
+std::string within_limits(std::string text, const std::string& file, std::int64_t max_values) {
+  // At an error, the parser spells out each tab and line end since the last string in eight bytes,
+  // and copies that several times. Past this many, they become spaces.
+  constexpr std::int64_t max_controls = 100'000;
+  std::int64_t controls = 0;
   std::int64_t depth = 0;
   std::int64_t values = 0;
   bool in_string = false;
@@ -28,15 +32,18 @@ std::string within_limits(std::string text, const std::string& file) {
     if (byte == '"') in_string = !in_string;
     if (in_string) {
       if (byte == '\\') ++at;
+      controls = 0;
       continue;
     }
+    const bool is_control = byte == '\n' || byte == '\r' || byte == '\t';
+    if (is_control && ++controls > max_controls) text[at] = ' ';
     const bool opens = byte == '[' || byte == '{';
     if (byte == ']' || byte == '}') --depth;
     if (opens && ++depth > max_json_depth) {
       fail<FileError>("{}: nests deeper than the limit of {}", file, max_json_depth);
     }
-    if ((opens || byte == ',') && ++values > max_json_values) {
-      fail<FileError>("{}: holds more than the limit of {} values", file, max_json_values);
+    if ((opens || byte == ',') && ++values > max_values) {
+      fail<FileError>("{}: holds more than the limit of {} values", file, max_values);
     }
   }
   return text;
@@ -58,11 +65,12 @@ struct Json::Document {
 
 Json::Json() : value_(&null_value()) {}
 
-Json::Json(const std::filesystem::path& path) {
+Json::Json(const std::filesystem::path& path, std::int64_t max_values) {
   auto document = std::make_shared<Document>();
   document->file = path.string();
   try {
-    document->root = nlohmann::json::parse(within_limits(read_text_file(path), document->file));
+    document->root =
+        nlohmann::json::parse(within_limits(read_text_file(path), document->file, max_values));
   } catch (const nlohmann::json::exception& error) {
     // What comes before the bracket is the parser's own code for the error.
     const std::string_view reason = error.what();

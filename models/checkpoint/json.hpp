@@ -16,10 +16,13 @@
 
 namespace tenslet::models {
 
-/// The deepest that a file's lists and objects may nest, and the most values that it may hold. The
-/// largest tokenizers in use have about two million.
+/// The deepest that a file's lists and objects may nest.
 inline constexpr int max_json_depth = 64;
-inline constexpr std::int64_t max_json_values = 4'000'000;
+/// The most values in a file of settings, several of which are held at once.
+inline constexpr std::int64_t max_setting_values = 1'000'000;
+/// The most in a list of tokens, tensors or files. The largest tokenizers in use have about two
+/// million.
+inline constexpr std::int64_t max_list_values = 4'000'000;
 
 /// A value in a file. One that is absent reads as null, and so do its members. Asking for a type
 /// that it does not have throws FileError.
@@ -27,7 +30,7 @@ class Json {
  public:
   /// Null, of no file.
   Json();
-  explicit Json(const std::filesystem::path& path);
+  explicit Json(const std::filesystem::path& path, std::int64_t max_values = max_setting_values);
   /// Null if the checkpoint has no such file.
   static Json if_present(const Checkpoint& checkpoint, const std::string& file);
 

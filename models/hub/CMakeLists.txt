@@ -1,7 +1,8 @@
 find_package(CURL 7.62 REQUIRED)
 
 # A library of its own, so that only the programs which download need libcurl.
-add_library(tenslet_hub SHARED cache.cpp http.cpp options.cpp repository.cpp)
+add_library(tenslet_hub SHARED cache.cpp http.cpp options.cpp repository.cpp
+  ../checkpoint/json.cpp ../checkpoint/text_file.cpp)
 add_library(tenslet::hub ALIAS tenslet_hub)
 tenslet_configure(tenslet_hub)
 tenslet_export_only_api(tenslet_hub)
@@ -12,4 +13,4 @@ target_include_directories(tenslet_hub
 target_compile_definitions(tenslet_hub PRIVATE TENSLET_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tenslet_hub
   PUBLIC tenslet_models
-  PRIVATE CURL::libcurl fmt::fmt nlohmann_json::nlohmann_json)
+  PRIVATE CURL::libcurl fmt::fmt nlohmann_json::nlohmann_json PkgConfig::utf8proc)

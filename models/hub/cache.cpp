@@ -3,13 +3,14 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
-#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <cerrno>
 #include <fstream>
+#include <iomanip>
 #include <random>
 
+#include "checkpoint/json.hpp"
 #include "fail.hpp"
 
 namespace tenslet::hub {
@@ -18,6 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 using models::fail;
 
+constexpr int commit_digits = 40;
 constexpr std::string_view partial_ending = ".incomplete";
 
 [[noreturn]] void fail_to_write(const fs::path& path,
@@ -107,7 +109,9 @@ bool is_model_id(std::string_view text) {
          (slash == text.npos || is_plain_name(text.substr(slash + 1)));
 }
 
-bool is_commit(std::string_view text) { return text.size() == 40 && is_hexadecimal(text); }
+bool is_commit(std::string_view text) {
+  return text.size() == commit_digits && is_hexadecimal(text);
+}
 
 bool is_sha256(std::string_view text) { return text.size() == 64 && is_hexadecimal(text); }
 
@@ -151,7 +155,7 @@ Cache::Cache(const fs::path& root, const std::string& model_id)
 
 std::optional<std::string> Cache::read_ref(const std::string& revision) const {
   std::string commit;
-  std::ifstream(folder_ / "refs" / revision) >> commit;
+  std::ifstream(folder_ / "refs" / revision) >> std::setw(commit_digits + 1) >> commit;
   if (!is_commit(commit)) return {};
   return commit;
 }
@@ -176,9 +180,9 @@ bool Cache::has_listing(const std::string& commit) const {
 bool Cache::is_listed(const std::string& commit, const std::string& file) const {
   std::error_code ignored;
   if (fs::is_symlink(folder_ / "snapshots" / commit / file, ignored)) return true;
-  std::ifstream listing(folder_ / "trees" / (commit + ".json"));
-  const auto tree = nlohmann::json::parse(listing, nullptr, /*allow_exceptions=*/false);
-  return tree.contains("files") && tree["files"].contains(file);
+  if (!has_listing(commit)) return false;
+  const models::Json listing(folder_ / "trees" / (commit + ".json"), models::max_list_values);
+  return !listing["files"][file].is_null();
 }
 
 void Cache::write_ref(const std::string& revision, const std::string& commit) const {

@@ -36,9 +36,9 @@ class Reader {
     }
 
     if (const auto whole = checkpoint_.find("tokenizer.json")) {
-      read_tokenizer_json(Json(*whole));
+      read_tokenizer_json(Json(*whole, max_list_values));
     } else {
-      read_vocabulary(Json(checkpoint_.require("vocab.json")));
+      read_vocabulary(Json(checkpoint_.require("vocab.json"), max_list_values));
       read_merges_txt(checkpoint_.require("merges.txt"));
       if (const Json added = Json::if_present(checkpoint_, "added_tokens.json"); !added.is_null()) {
         added.for_each_member(

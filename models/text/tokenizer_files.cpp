@@ -32,7 +32,7 @@ class Reader {
   TokenizerFiles read() && {
     check_config();
     if (const auto whole = checkpoint_.find("tokenizer.json")) {
-      read_tokenizer_json(Json(*whole));
+      read_tokenizer_json(Json(*whole, max_list_values));
     } else if (const auto vocabulary = checkpoint_.find("vocab.txt")) {
       read_vocabulary_txt(*vocabulary);
     } else {
@@ -40,6 +40,7 @@ class Reader {
     }
     for_each_added_token(config_,
                          [&](const Json& token, std::int32_t id) { add_token(token, id, false); });
+    if (blank_line_) check_blank_line(*blank_line_);
     add_special_tokens();
     read_settings();
     return std::move(files_);
@@ -167,24 +168,30 @@ class Reader {
     if (texts != 1) processor["single"].reject("a template with one Sequence");
   }
 
-  /// A token's id is the place of its line. Some vocabularies do have an empty token, so only the
-  /// model's size tells that from a blank line, which would give later tokens the wrong ids.
-  void check_empty_line(const std::filesystem::path& path, std::int32_t number) const {
+  /// A token's id is the place of its line, and transformers counts a blank line too. Some models
+  /// were trained so. But if it slipped in later, it gives all that follow the wrong ids, and only
+  /// a vocab_size that is exactly the count with it tells the two apart.
+  void check_blank_line(std::int32_t number) const {
     const Json size = Json::if_present(checkpoint_, "config.json")["vocab_size"];
-    if (size.is_null() || next_id_ <= size.integer(0)) return;
+    const std::int64_t count = lines_ + std::ranges::count_if(files_.added, [&](const auto& token) {
+                                 return !files_.vocabulary.contains(token.first);
+                               });
+    if (size.is_null() || count == size.integer(0)) return;
     fail<FileError>(
-        "{}: line {} is blank, and so the model's {} tokens take {} lines. A token's id is the "
-        "place of its line: remove the blank lines",
-        path.string(), number, size.integer(0), next_id_);
+        "{}: line {} is blank, which moves the id of each later token, and makes {} tokens where "
+        "vocab_size is {}. Remove the blank lines, or if the model was trained with them, write an "
+        "unused token such as [blank] on each",
+        checkpoint_.require("vocab.txt").string(), number, count, size.integer(0));
   }
 
   void read_vocabulary_txt(const std::filesystem::path& path) {
-    std::optional<std::int32_t> first_empty;
+    std::optional<std::int32_t> first_blank;
     for_each_line(path, [&](std::string_view piece, std::int32_t number) {
       if (!piece.empty()) return add_piece(piece, number - 1);
-      first_empty = first_empty.value_or(number);
+      first_blank = first_blank.value_or(number);
     });
-    if (first_empty && *first_empty < next_id_) check_empty_line(path, *first_empty);
+    lines_ = next_id_;
+    if (first_blank && *first_blank < lines_) blank_line_ = first_blank;
     files_.unknown = required_id(special_content("unk_token", "[UNK]"));
     files_.before = {required_id(special_content("cls_token", "[CLS]"))};
     files_.after = {required_id(special_content("sep_token", "[SEP]"))};
@@ -256,6 +263,9 @@ class Reader {
   Json strip_accents_;
   /// Tokens from added_tokens.json, which does not say which of them are special.
   std::set<std::string> flags_unknown_;
+  /// How many lines of vocab.txt go up to its last token, and the first of those that is blank.
+  std::int32_t lines_ = 0;
+  std::optional<std::int32_t> blank_line_;
   std::int32_t next_id_ = 0;
   TokenizerFiles files_;
 };

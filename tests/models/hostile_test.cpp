@@ -2,6 +2,7 @@
 #include <tenslet/models/bpe.hpp>
 #include <tenslet/models/embedder.hpp>
 #include <tenslet/models/gpt2.hpp>
+#include <tenslet/models/wordpiece.hpp>
 
 #include "models/tiny_gpt2.hpp"
 #include "models/tiny_model.hpp"
@@ -104,8 +105,26 @@ TEST_F(HostileBert, JsonIsHeldToItsLimits) {
   EXPECT_EQ(embed(), plain);
   folder.write("config.json", tiny_config(R"("a": "\\", "c": )" + nested(64)));
   EXPECT_TRUE(contains(refusal(), "nests deeper than the limit of 64"));
-  folder.write("config.json", "[" + repeated(repeated("0,", 2000), 2000) + "0]");
-  EXPECT_TRUE(contains(refusal(), "more than the limit of 4000000 values"));
+  folder.write("tokenizer.json", "[" + repeated(repeated("0,", 2000), 2000) + "0]");
+  folder.write("config.json", "[" + repeated(repeated("0,", 1000), 1000) + "0]");
+  EXPECT_TRUE(contains(refusal(), "config.json: holds more than the limit of 1000000 values"));
+  folder.write("config.json", tiny_config());
+  EXPECT_TRUE(contains(refusal(), "tokenizer.json: holds more than the limit of 4000000 values"));
+}
+
+TEST_F(HostileBert, JsonMayHaveAnyNumberOfBlankLines) {
+  const std::vector<float> plain = embed();
+  folder.write("config.json", repeated("\r\n\t", 100'000) + tiny_config());
+  EXPECT_EQ(embed(), plain);
+  folder.write("config.json", "{\n\n\n?");
+  EXPECT_TRUE(contains(refusal(), "at line 4"));
+}
+
+TEST_F(HostileBert, AShardsNameIsHeldToTheSystemsLimit) {
+  fs::remove(folder / "model.safetensors");
+  folder.write("model.safetensors.index.json",
+               R"({"weight_map": {"a": ")" + repeated("a/", 10'000) + R"(a"}})");
+  EXPECT_TRUE(contains(refusal(), "too long for a file"));
 }
 
 TEST_F(HostileBert, ATemplateCannotMultiplyItsSize) {
@@ -145,6 +164,29 @@ TEST_F(HostileBert, BlankLinesNeverShiftIds) {
   // Here it is one of the model's tokens.
   folder.write("vocab.txt", lines.substr(std::string("[PAD]").size()));
   EXPECT_EQ(embed(), plain);
+}
+
+TEST_F(HostileBert, RoomInTheModelHidesNoBlankLine) {
+  const std::string lines = read_file(folder / "vocab.txt");
+  const auto open = [&] { return models::WordPiece(Checkpoint(folder.path())); };
+  const std::vector<std::int32_t> plain = open().encode("the cat").ids;
+  folder.write("config.json", R"({"vocab_size": 32})");
+  folder.write("vocab.txt", lines + "\n\n");
+  EXPECT_EQ(open().encode("the cat").ids, plain);
+  folder.write("vocab.txt", std::string(lines).insert(lines.find('\n'), "\n"));
+  EXPECT_TRUE(contains(refusal_of(open), "vocab.txt: line 2 is blank"));
+
+  // The room that an added token takes is none for a blank line.
+  folder.write("config.json", R"({"vocab_size": 26})");
+  folder.write("added_tokens.json", R"({"<new>": 25})");
+  EXPECT_TRUE(contains(refusal_of(open), "makes 27 tokens where vocab_size is 26"));
+
+  // This model was trained with it.
+  folder.write("config.json", R"({"vocab_size": 27})");
+  folder.write("added_tokens.json", R"({"<new>": 26})");
+  std::vector<std::int32_t> moved = plain;
+  for (std::int32_t& id : moved) ++id;
+  EXPECT_EQ(open().encode("the cat").ids, moved);
 }
 
 TEST_F(HostileGpt2, AnotherEncodingIsNamed) {

@@ -138,6 +138,8 @@ TEST_F(Hub, CacheThatLacksAListedFileIsNotUsed) {
   cache.write(cached("trees") / (server.commit() + ".json"), R"({"files": {"modules.json": {}}})");
   options.offline = true;
   EXPECT_TRUE(contains(failure(), "modules.json is missing"));
+  cache.write(cached("trees") / (server.commit() + ".json"), std::string(1000, '['));
+  EXPECT_TRUE(contains(failure(), "nests deeper than the limit"));
 }
 
 TEST_F(Hub, CacheThatMayLackTheModulesIsNotUsed) {
