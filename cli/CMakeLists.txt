@@ -18,6 +18,7 @@ add_executable(tenslet_cli
   devices.cpp
   embed.cpp
   embed_output.cpp
+  files.cpp
   finetune.cpp
   generate.cpp
   loss_chart.cpp
@@ -29,6 +30,7 @@ add_executable(tenslet_cli
   pictures/png.cpp
   progress_bar.cpp
   run_folder.cpp
+  status_line.cpp
   terminal.cpp
   texts.cpp
   transcribe.cpp

@@ -3,8 +3,6 @@
 #include <fmt/core.h>
 #include <soxr.h>
 
-#include <array>
-#include <cerrno>
 #include <cstdio>
 #include <filesystem>
 #include <numeric>
@@ -14,6 +12,7 @@
 #include <tenslet/models/whisper.hpp>
 
 #include "audio_decoder.hpp"
+#include "files.hpp"
 
 namespace tenslet::cli {
 namespace {
@@ -21,46 +20,21 @@ namespace {
 /// A damaged header's rate outside these would have the resampler fill memory or run for days.
 constexpr int lowest_rate = 1'000;
 constexpr int highest_rate = 4'000'000;
+constexpr double longest_credible_seconds = 365 * 24 * 3600;
 constexpr std::size_t piece_samples = 1 << 16;
-
-struct Close {
-  void operator()(std::FILE* file) const {
-    if (file != stdin) std::fclose(file);
-  }
-};
-using File = std::unique_ptr<std::FILE, Close>;
-
-[[noreturn]] void fail_with_errno(std::string_view prefix = "") {
-  throw DecodingError(fmt::format("{}{}", prefix, std::generic_category().message(errno)));
-}
-
-/// A file without a name, which the system removes however the program ends.
-File copy_of(std::FILE* pipe) {
-  constexpr std::string_view no_copy = "cannot make a temporary copy: ";
-  File copy(std::tmpfile());
-  if (!copy) fail_with_errno(no_copy);
-  std::array<char, 1 << 16> block{};
-  while (const std::size_t count = std::fread(block.data(), 1, block.size(), pipe)) {
-    if (std::fwrite(block.data(), 1, count, copy.get()) != count) fail_with_errno(no_copy);
-  }
-  if (std::ferror(pipe) != 0) fail_with_errno();
-  if (std::fflush(copy.get()) != 0) fail_with_errno(no_copy);
-  return copy;
-}
 
 }  // namespace
 
 struct AudioFile::State {
   void open(const std::string& path) {
-    file.reset(path == "-" ? stdin : std::fopen(path.c_str(), "rb"));
-    if (!file) fail_with_errno();
+    file = path == "-" ? File(stdin) : open_to_read(path);
     std::error_code ignored;
     if (path != "-" && std::filesystem::is_regular_file(path, ignored)) {
       decoder = AudioDecoder::open(path);
       return;
     }
     // The decoders seek, which a pipe cannot.
-    file = copy_of(file.get());
+    file = temporary_copy(file.get(), name);
     decoder = AudioDecoder::open(fmt::format("/proc/self/fd/{}", fileno(file.get())));
   }
 
@@ -144,6 +118,9 @@ std::span<const float> AudioFile::read() {
   }
 }
 
-std::optional<double> AudioFile::seconds() const { return state_->decoder->seconds; }
+std::optional<double> AudioFile::seconds() const {
+  const std::optional<double> claimed = state_->decoder->seconds;
+  return claimed < longest_credible_seconds ? claimed : std::nullopt;
+}
 
 }  // namespace tenslet::cli

@@ -18,7 +18,7 @@ class AudioFile {
   /// The next piece, which lasts until the next call. It is empty only at the end.
   std::span<const float> read();
 
-  /// The length, if the file says.
+  /// The length, if the file gives one that can be believed.
   std::optional<double> seconds() const;
 
  private:

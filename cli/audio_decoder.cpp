@@ -168,11 +168,15 @@ class OggChain : public AudioDecoder {
   /// Walks the pages of RFC 3533 to one that begins a stream, after one that did not.
   sf_count_t next_stream() {
     constexpr int header_bytes = 27;
+    constexpr std::string_view start_of_page = "OggS";
     std::array<unsigned char, header_bytes + 255> page{};
     bool has_body = false;
     for (sf_count_t at = start_; read_at(at, page.data(), page.size()) >= header_bytes;) {
-      if (!std::equal(page.begin(), page.begin() + 4, "OggS")) {
-        ++at;
+      // A mark may lie across the end of what was read.
+      const auto mark =
+          std::search(page.begin(), page.end(), start_of_page.begin(), start_of_page.end());
+      if (mark != page.begin()) {
+        at += std::min(mark, page.end() - start_of_page.size()) - page.begin();
         continue;
       }
       const bool begins = (page[5] & 2) != 0;

@@ -16,6 +16,7 @@
 #include <tenslet/error.hpp>
 
 #include "command.hpp"
+#include "files.hpp"
 #include "terminal.hpp"
 
 namespace tenslet::cli {
@@ -95,10 +96,7 @@ int run(const BundleOptions& options, const SharedOptions& shared) {
   if (!shared.device_name.empty() || !shared.dtype_name.empty()) {
     throw UsageError("--device and --dtype are for the job to choose, after --");
   }
-  // A job may take hours, so this is not left to the end.
-  if (access(fs::absolute(options.out).parent_path().c_str(), W_OK) != 0) {
-    throw std::system_error(errno, std::generic_category(), "cannot write " + options.out);
-  }
+  check_writable(options.out);
   const TemporaryFolder folder;
   start_recording(folder.path(), options.architectures);
   run_job(options.job, shared.json);

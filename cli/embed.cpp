@@ -10,6 +10,7 @@
 
 #include "command.hpp"
 #include "embed_output.hpp"
+#include "files.hpp"
 #include "model_source.hpp"
 #include "terminal.hpp"
 #include "texts.hpp"
@@ -48,12 +49,7 @@ void check_destination(const Arguments& arguments) {
   if (arguments.out == "-")
     throw UsageError("--out needs a file. --json writes to standard output");
   check_not_overwritten(arguments, arguments.file == "-" ? "/dev/stdin" : arguments.file);
-  std::error_code ignored;
-  const fs::path folder = fs::absolute(arguments.out).parent_path();
-  if (!fs::is_directory(folder, ignored)) {
-    throw FileError(fmt::format("{}: there is no folder {}", arguments.out, folder.string()));
-  }
-  if (fs::is_directory(arguments.out, ignored)) throw FileError(arguments.out + ": is a folder");
+  check_writable(arguments.out);
 }
 
 SentenceEmbedder load_embedder(const Arguments& arguments,

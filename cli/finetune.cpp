@@ -14,6 +14,7 @@
 #include "loss_chart.hpp"
 #include "model_source.hpp"
 #include "run_folder.hpp"
+#include "status_line.hpp"
 #include "terminal.hpp"
 #include "texts.hpp"
 
@@ -64,36 +65,30 @@ void catch_stop_signals() {
   std::signal(SIGPIPE, SIG_IGN);
 }
 
-/// Progress that cannot be shown is no reason to stop.
-void show(const std::string& text) { std::fputs(text.c_str(), stderr); }
-
 /// Shows steps on standard error: in place on a terminal, and a line every few seconds elsewhere.
 class Progress {
  public:
   explicit Progress(const models::TrainerOptions& options) : options_(options) {}
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
-  ~Progress() { end_line(); }
 
   void add_step(std::int64_t step, float loss, std::chrono::duration<double> took) {
     // The first step compiles, so it counts only until there is a second.
     if (++timed_ == 2) seconds_ = 0;
     seconds_ += took.count();
-    const auto interval = std::chrono::milliseconds(is_terminal_ ? 100 : 5000);
+    const auto interval = std::chrono::milliseconds(line_.is_terminal() ? 100 : 5000);
     if (timed_ > 1 && step < options_.steps && Clock::now() - last_shown_ < interval) return;
     last_shown_ = Clock::now();
 
     const auto left =
         static_cast<std::int64_t>(step_seconds() * static_cast<double>(options_.steps - step));
-    show(fmt::format("{}step {} of {}  loss {:.4f}  {:.0f} tokens a second  {}:{:02}:{:02} left{}",
-                     is_terminal_ ? "\r" : "", step, options_.steps, loss, tokens_per_second(),
-                     left / 3600, left / 60 % 60, left % 60, is_terminal_ ? "\x1b[K" : "\n"));
-    line_is_open_ = is_terminal_;
+    line_.show(fmt::format(
+        "step {} of {}  loss {:.4f}  {:.0f} tokens a second  {}:{:02}:{:02} left", step,
+        options_.steps, loss, tokens_per_second(), left / 3600, left / 60 % 60, left % 60));
   }
 
-  void say(const std::string& line) {
-    end_line();
-    show(line + "\n");
+  void say(const std::string& text) {
+    line_.keep();
+    line_.show(text);
+    line_.keep();
   }
 
   double tokens_per_second() const {
@@ -105,13 +100,8 @@ class Progress {
     return seconds_ / static_cast<double>(std::max<std::int64_t>(timed_ - 1, 1));
   }
 
-  void end_line() {
-    if (std::exchange(line_is_open_, false)) std::fputc('\n', stderr);
-  }
-
   const models::TrainerOptions& options_;
-  bool is_terminal_ = isatty(STDERR_FILENO) != 0;
-  bool line_is_open_ = false;
+  StatusLine line_;
   std::int64_t timed_ = 0;
   double seconds_ = 0;
   Clock::time_point last_shown_;

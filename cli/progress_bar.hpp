@@ -4,23 +4,19 @@
 
 #include <tenslet/hub.hpp>
 
+#include "status_line.hpp"
+
 namespace tenslet::cli {
 
 /// Shows downloads on standard error: a bar on a terminal, and a line for each file elsewhere.
 class ProgressBar {
  public:
-  ProgressBar();
-  ProgressBar(const ProgressBar&) = delete;
-  ProgressBar& operator=(const ProgressBar&) = delete;
-  ~ProgressBar() { end_line(); }
-
   void update(const hub::Progress& progress);
   /// Leaves the cursor at the start of a line, even after a download that failed.
-  void end_line();
+  void end_line() { line_.keep(); }
 
  private:
-  bool is_terminal_;
-  bool line_is_open_ = false;
+  StatusLine line_;
   std::chrono::steady_clock::time_point last_drawn_;
 };
 

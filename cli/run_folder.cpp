@@ -13,6 +13,8 @@
 
 #include <tenslet/error.hpp>
 
+#include "files.hpp"
+
 namespace tenslet::cli {
 namespace {
 
@@ -27,10 +29,8 @@ constexpr std::array companion_names{"config.json",
                                      "special_tokens_map.json",
                                      "added_tokens.json"};
 
-[[noreturn]] void fail_to(std::string_view action, const fs::path& path,
-                          std::error_code error = {errno, std::generic_category()}) {
-  throw FileError(fmt::format("{}: cannot {} it: {}", path.string(), action, error.message()));
-}
+/// As for the files that a model reads, which these need not all be.
+constexpr std::uintmax_t max_companion_bytes = 100'000'000;
 
 /// What a save leaves if it is killed.
 bool is_temporary(const fs::path& path) {
@@ -44,6 +44,13 @@ Files read_companion_files(const models::Checkpoint& checkpoint) {
   for (const char* name : companion_names) {
     const std::optional<fs::path> path = checkpoint.find(name);
     if (!path) continue;
+    std::error_code error;
+    const std::uintmax_t size = fs::file_size(*path, error);
+    if (error) fail_to("read", *path, error);
+    if (size > max_companion_bytes) {
+      throw FileError(fmt::format("{}: its {} bytes are past the limit of {}", path->string(), size,
+                                  max_companion_bytes));
+    }
     const std::ifstream file(*path, std::ios::binary);
     if (!file) fail_to("open", *path);
     std::ostringstream bytes;

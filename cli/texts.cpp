@@ -5,15 +5,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <cstdio>
-#include <memory>
 #include <optional>
-#include <system_error>
 
 #include <tenslet/error.hpp>
 
 #include "command.hpp"
+#include "files.hpp"
 
 namespace tenslet::cli {
 namespace {
@@ -48,28 +46,15 @@ std::string read_all(std::FILE* file, const std::string& name) {
     bytes.append(block.data(), count);
     if (bytes.find('\0', bytes.size() - count) != std::string::npos) break;
   }
-  if (std::ferror(file) != 0) {
-    throw FileError(
-        fmt::format("{}: cannot read it: {}", name, std::generic_category().message(errno)));
-  }
+  if (std::ferror(file) != 0) fail_to("read", name);
   return bytes;
-}
-
-std::string read_file(const std::string& path) {
-  const auto close = [](std::FILE* file) { std::fclose(file); };
-  const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rb"), close);
-  if (!file) {
-    throw FileError(
-        fmt::format("{}: cannot open it: {}", path, std::generic_category().message(errno)));
-  }
-  return read_all(file.get(), path);
 }
 
 /// Calls `visit` with each line, its number, and whether it is blank. Not all may be.
 template <class Visit>
 void for_each_line(const std::string& path, Visit visit) {
   const std::string name = path == "-" ? "standard input" : path;
-  const std::string bytes = path == "-" ? read_all(stdin, name) : read_file(path);
+  const std::string bytes = read_all(path == "-" ? stdin : open_to_read(path).get(), name);
   std::string_view rest = bytes;
   if (rest.starts_with("\xFF\xFE") || rest.starts_with("\xFE\xFF")) {
     throw FileError(name + ": line 1: it starts with the mark of UTF-16. Save it as UTF-8");

@@ -1,9 +1,7 @@
 #include <fmt/format.h>
-#include <unistd.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <cerrno>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -12,7 +10,9 @@
 #include <tenslet/models/transcriber.hpp>
 
 #include "audio.hpp"
+#include "files.hpp"
 #include "model_source.hpp"
+#include "status_line.hpp"
 #include "terminal.hpp"
 #include "transcript_text.hpp"
 
@@ -57,19 +57,6 @@ void check_usage(const Arguments& arguments) {
   }
 }
 
-/// Finds now what would otherwise show only after all the work.
-void check_writable(const fs::path& path) {
-  const auto fail = [&](std::string_view reason) {
-    throw FileError(fmt::format("{}: cannot write it: {}", path.string(), reason));
-  };
-  const bool exists = fs::exists(path);
-  if (exists && !fs::is_regular_file(path)) fail("it is not a regular file");
-  if (access((path.parent_path() / ".").c_str(), W_OK) != 0 ||
-      (exists && access(path.c_str(), W_OK) != 0)) {
-    fail(std::generic_category().message(errno));
-  }
-}
-
 /// Where each recording's transcript goes. An empty path is standard output.
 std::vector<fs::path> plan_outputs(const Arguments& arguments) {
   // Taken as a path, the second would replace a log that standard output is appended to.
@@ -102,17 +89,17 @@ std::vector<fs::path> plan_outputs(const Arguments& arguments) {
   }
   std::error_code error;
   if (!arguments.out_folder.empty()) fs::create_directories(arguments.out_folder, error);
-  if (error) throw FileError(arguments.out_folder + ": cannot make it: " + error.message());
+  if (error) fail_to("make", arguments.out_folder, error);
   std::ranges::for_each(outputs, check_writable);
   return outputs;
 }
 
-/// On standard error: one line that is drawn over on a terminal, and a few lines elsewhere.
+/// Shows the seconds done: all the time on a terminal, and now and then elsewhere.
 class Progress {
  public:
   Progress(std::string_view name, std::optional<double> total)
-      : name_(printable(name, is_terminal_ ? 40 : name.npos)), total_(total) {
-    if (is_terminal_) show(0);
+      : name_(printable(name, line_.is_terminal() ? 40 : name.npos)), total_(total) {
+    if (line_.is_terminal()) show(0);
   }
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
@@ -121,7 +108,7 @@ class Progress {
   void show(double done) {
     constexpr double longest_wait = 600;
     const double interval = std::min(total_.value_or(INFINITY) / 10, longest_wait);
-    if (!is_terminal_ && done <= last_shown_ + interval) return;
+    if (!line_.is_terminal() && done <= last_shown_ + interval) return;
     last_shown_ = done;
     const auto brief = [](double seconds) {
       const std::string time = clock_time(seconds);
@@ -131,19 +118,17 @@ class Progress {
     if (total_ && *total_ > done) {
       line += fmt::format(" of {} ({:.0f}%)", brief(*total_), 100 * done / *total_);
     }
-    if (is_terminal_) {
-      fmt::print(stderr, "\r{}\x1b[K", line);
+    if (line_.is_terminal()) {
+      line_.show(line);
     } else {
       note(line);
     }
   }
 
-  void clear() const {
-    if (is_terminal_) std::fputs("\r\x1b[K", stderr);
-  }
+  void clear() { line_.erase(); }
 
  private:
-  bool is_terminal_ = isatty(STDERR_FILENO) != 0;
+  StatusLine line_;
   std::string name_;
   std::optional<double> total_;
   double last_shown_ = 0;

@@ -14,11 +14,13 @@ struct Decoded {
   std::vector<std::uint8_t> exif;
 };
 
-Decoded decode_jpeg(std::FILE* file);
-Decoded decode_png(std::FILE* file);
+Decoded decode_jpeg(std::FILE* file, std::int64_t file_bytes);
+Decoded decode_png(std::FILE* file, std::int64_t file_bytes);
 
-/// Throws FileError if a picture of that size is past the limit.
-void check_picture_size(std::int64_t width, std::int64_t height);
+/// Throws FileError if a picture of that size is past a limit, or if its file is too short to hold
+/// it even where each byte stands for `pixels_per_byte`. So a header alone takes little memory.
+void check_picture_size(std::int64_t width, std::int64_t height, std::int64_t file_bytes,
+                        std::int64_t pixels_per_byte);
 
 /// Turns and mirrors a picture as its EXIF data says. Data that is damaged says nothing.
 Bitmap upright(Bitmap bitmap, std::span<const std::uint8_t> exif);

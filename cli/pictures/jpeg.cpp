@@ -22,6 +22,9 @@ using namespace std::string_view_literals;
 
 /// A progressive file has about ten. Each costs a pass over the picture, however short it is.
 constexpr int max_scans = 100;
+/// Huffman's codes take a bit or more for each block of 64 samples, and there is at least a sample
+/// for every two pixels. Arithmetic coding could go further, but only on a picture of one colour.
+constexpr std::int64_t most_pixels_per_byte = 1024;
 constexpr int exif_marker = JPEG_APP0 + 1;
 constexpr std::string_view exif_signature = "Exif\0\0"sv;
 
@@ -48,14 +51,15 @@ class Decoder {
   Decoder& operator=(const Decoder&) = delete;
   ~Decoder() { jpeg_destroy_decompress(&info_); }
 
-  Decoded decode(std::FILE* file) {
+  Decoded decode(std::FILE* file, std::int64_t file_bytes) {
     guarded([&] {
       jpeg_stdio_src(&info_, file);
-      jpeg_save_markers(&info_, exif_marker, 0xffff);
+      jpeg_set_marker_processor(&info_, exif_marker, read_marker);
       jpeg_read_header(&info_, TRUE);
     });
-    check_picture_size(info_.image_width, info_.image_height);
-    Decoded decoded{{.width = info_.image_width, .height = info_.image_height}, exif()};
+    check_picture_size(info_.image_width, info_.image_height, file_bytes, most_pixels_per_byte);
+    Decoded decoded{{.width = info_.image_width, .height = info_.image_height}};
+    if (has_exif()) decoded.exif.assign(marker_.begin() + exif_signature.size(), marker_.end());
 
     const bool has_inks = info_.out_color_space == JCS_CMYK;
     if (!has_inks) info_.out_color_space = JCS_RGB;
@@ -98,13 +102,26 @@ class Decoder {
     return message.data();
   }
 
-  std::vector<std::uint8_t> exif() const {
-    for (const auto* marker = info_.marker_list; marker != nullptr; marker = marker->next) {
-      const std::string_view data(reinterpret_cast<const char*>(marker->data), marker->data_length);
-      if (data.starts_with(exif_signature))
-        return {data.begin() + exif_signature.size(), data.end()};
+  bool has_exif() const { return marker_.starts_with(exif_signature); }
+
+  /// Keeps the first that is EXIF data. libjpeg would keep them all, in quadratic time.
+  static boolean read_marker(j_decompress_ptr info) {
+    const auto next_byte = [info] {
+      if (info->src->bytes_in_buffer == 0) info->src->fill_input_buffer(info);
+      --info->src->bytes_in_buffer;
+      return *info->src->next_input_byte++;
+    };
+    // The length counts its own two bytes.
+    const int high = next_byte();
+    const int length = std::max(high * 256 + next_byte() - 2, 0);
+    Decoder& self = of(reinterpret_cast<j_common_ptr>(info));
+    if (self.has_exif()) {
+      info->src->skip_input_data(info, length);
+      return TRUE;
     }
-    return {};
+    std::generate_n(self.marker_room_.begin(), length, next_byte);
+    self.marker_ = {self.marker_room_.data(), static_cast<std::size_t>(length)};
+    return TRUE;
   }
 
   /// Cyan, magenta, yellow and black. Adobe's files hold the light that each ink leaves.
@@ -123,10 +140,14 @@ class Decoder {
   jpeg_error_mgr errors_{};
   jpeg_progress_mgr progress_{};
   std::jmp_buf escape_{};
+  std::vector<char> marker_room_ = std::vector<char>(0xffff);
+  std::string_view marker_;
 };
 
 }  // namespace
 
-Decoded decode_jpeg(std::FILE* file) { return Decoder().decode(file); }
+Decoded decode_jpeg(std::FILE* file, std::int64_t file_bytes) {
+  return Decoder().decode(file, file_bytes);
+}
 
 }  // namespace tenslet::cli

@@ -9,6 +9,8 @@ namespace tenslet::cli {
 
 /// Room for a phone's largest photograph, of 200 million pixels.
 inline constexpr std::int64_t max_picture_pixels = 250'000'000;
+/// Resizing takes time and memory for each row and each column, however few pixels they have.
+inline constexpr std::int64_t max_picture_side = 1'000'000;
 
 /// Rows of red, green and blue bytes.
 struct Bitmap {

@@ -11,6 +11,9 @@
 namespace tenslet::cli {
 namespace {
 
+/// Deflate packs at most 1,032 bytes into one.
+constexpr std::int64_t most_bits_per_byte = std::int64_t{8} * 1032;
+
 class Decoder {
  public:
   Decoder()
@@ -21,11 +24,12 @@ class Decoder {
   Decoder& operator=(const Decoder&) = delete;
   ~Decoder() { png_destroy_read_struct(&png_, &info_, nullptr); }
 
-  Decoded decode(std::FILE* file) {
+  Decoded decode(std::FILE* file, std::int64_t file_bytes) {
     if (info_ == nullptr) throw std::bad_alloc();
+    file_bytes_ = file_bytes;
     guarded([&] {
       png_set_read_fn(png_, file, read);
-      // The one limit is on the count of pixels.
+      // check_picture_size has the limits, and says which one a picture is past.
       png_set_user_limits(png_, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
       // Texts and colour profiles are never used, so they are not inflated.
       png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, unused_chunks,
@@ -34,7 +38,8 @@ class Decoder {
     });
     const std::int64_t width = png_get_image_width(png_, info_);
     const std::int64_t height = png_get_image_height(png_, info_);
-    check_picture_size(width, height);
+    const int pixel_bits = png_get_bit_depth(png_, info_) * png_get_channels(png_, info_);
+    check_picture_size(width, height, file_bytes, most_bits_per_byte / pixel_bits);
 
     Decoded decoded{.bitmap = {.width = width, .height = height}};
     std::vector<std::uint8_t>& rgb = decoded.bitmap.rgb;
@@ -66,14 +71,21 @@ class Decoder {
   static constexpr int chunk_name_bytes = 5;
   static constexpr png_byte unused_chunks[] = "iCCP\0iTXt\0tEXt\0zTXt";  // NOLINT(*-c-arrays)
 
+  static Decoder& of(png_structp png) { return *static_cast<Decoder*>(png_get_error_ptr(png)); }
+
   static void read(png_structp png, png_bytep to, std::size_t count) {
     auto* file = static_cast<std::FILE*>(png_get_io_ptr(png));
-    if (std::fread(to, 1, count, file) == count) return;
-    png_error(png, std::feof(file) != 0 ? "it is cut short" : "it cannot be read");
+    if (std::fread(to, 1, count, file) != count) {
+      png_error(png, std::feof(file) != 0 ? "it is cut short" : "it cannot be read");
+    }
+    // libpng takes memory for some chunks before it has read them.
+    const bool starts_chunk = (png_get_io_state(png) & PNG_IO_CHUNK_HDR) != 0;
+    if (starts_chunk && png_get_uint_32(to) > of(png).file_bytes_)
+      png_error(png, "it is cut short");
   }
 
   [[noreturn]] static void fail(png_structp png, png_const_charp message) {
-    auto& cause = static_cast<Decoder*>(png_get_error_ptr(png))->cause_;
+    auto& cause = of(png).cause_;
     std::snprintf(cause.data(), cause.size(), "%s", message);
     png_longjmp(png, 1);
   }
@@ -89,12 +101,15 @@ class Decoder {
   }
 
   std::array<char, 256> cause_{};
+  std::int64_t file_bytes_ = 0;
   png_structp png_;
   png_infop info_;
 };
 
 }  // namespace
 
-Decoded decode_png(std::FILE* file) { return Decoder().decode(file); }
+Decoded decode_png(std::FILE* file, std::int64_t file_bytes) {
+  return Decoder().decode(file, file_bytes);
+}
 
 }  // namespace tenslet::cli

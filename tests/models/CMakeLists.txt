@@ -37,6 +37,7 @@ tenslet_test(speech_tests
     windows_test.cpp
     ${PROJECT_SOURCE_DIR}/cli/audio.cpp
     ${PROJECT_SOURCE_DIR}/cli/audio_decoder.cpp
+    ${PROJECT_SOURCE_DIR}/cli/files.cpp
     ${PROJECT_SOURCE_DIR}/cli/transcript_text.cpp
     ${PROJECT_SOURCE_DIR}/models/whisper/rules.cpp
     ${PROJECT_SOURCE_DIR}/models/whisper/windows.cpp

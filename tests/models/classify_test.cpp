@@ -1,5 +1,6 @@
 // `tenslet classify`, run as a user runs it. tests/oracle compares every kind of file with Pillow.
 #include <png.h>
+#include <zlib.h>
 #include <nlohmann/json.hpp>
 
 #include <tenslet/models/image_classifier.hpp>
@@ -11,6 +12,16 @@ namespace tenslet::testing {
 namespace {
 
 using Json = nlohmann::json;
+
+/// A PNG file whose header claims another size.
+std::string with_size(std::string file, png_uint_32 width, png_uint_32 height) {
+  constexpr int name_and_fields = 17;
+  auto* header = reinterpret_cast<png_bytep>(&file[file.find("IHDR")]);
+  png_save_uint_32(header + 4, width);
+  png_save_uint_32(header + 8, height);
+  png_save_uint_32(header + name_and_fields, crc32(0, header, name_and_fields));
+  return file;
+}
 
 class Classify : public ::testing::Test {
  protected:
@@ -64,6 +75,8 @@ TEST_F(Classify, NamesEachBadFileAndRunsTheOthers) {
   // The start of a JPEG, a frame of 60,000 by 60,000 grey pixels, and the start of a scan.
   const std::string huge =
       "\xff\xd8\xff\xc0\0\x0b\x08\xea\x60\xea\x60\x01\x01\x11\0\xff\xda\0\x08\x01\x01\0\0\x3f\0"s;
+  // The same, of 15,000 by 15,000.
+  const std::string hollow = std::string(huge).replace(7, 4, "\x3a\x98\x3a\x98");
   const std::vector<std::pair<std::string, std::string>> faults{
       {work / "absent.png", "cannot open it"},
       {work.path(), "cannot read it"},
@@ -71,6 +84,9 @@ TEST_F(Classify, NamesEachBadFileAndRunsTheOthers) {
       {work.write("page.jpg", "<html>"), "is not a JPEG or PNG"},
       {work.write("cut.png", read_file(picture).substr(0, 200)), "cut short"},
       {work.write("cut.jpg", huge.substr(0, 9)), "cannot decode this JPEG"},
+      {work.write("hollow.jpg", hollow), "more than its 25 bytes can hold"},
+      {work.write("hollow.png", with_size(read_file(picture), 15'000, 15'000)), "bytes can hold"},
+      {work.write("thread.png", with_size(read_file(picture), 1, 1'000'001)), "1000000 to a side"},
       {work.write("huge.jpg", huge), "past the limit of 250 million"}};
   Strings arguments{"--json"};
   for (const auto& [file, cause] : faults) arguments.insert(arguments.end(), {file, picture});
@@ -85,6 +101,27 @@ TEST_F(Classify, NamesEachBadFileAndRunsTheOthers) {
     EXPECT_TRUE(contains(error, faults[at].second));
     EXPECT_TRUE(contains(outcome.err, error));
     EXPECT_EQ(images[2 * at + 1].at("labels").size(), 3);
+  }
+}
+
+TEST_F(Classify, ReadsAPictureThatPacksAsTightlyAsAnyCan) {
+  constexpr png_uint_32 side = 2000;
+  const std::vector<std::uint8_t> black(std::size_t{side} * side);
+  png_image image{
+      .version = PNG_IMAGE_VERSION, .width = side, .height = side, .format = PNG_FORMAT_GRAY};
+  ASSERT_TRUE(png_image_write_to_file(&image, picture.c_str(), 0, black.data(), 0, nullptr));
+  ASSERT_LT(fs::file_size(picture), black.size() / 950);
+  EXPECT_EQ(classify({picture}).err, "");
+}
+
+TEST_F(Classify, TakesNoMemoryForAChunkThatIsNotThere) {
+  const std::int64_t usual = classify({picture}).peak_bytes;
+  const std::string whole = read_file(picture);
+  for (const char* name : {"eXIf", "sPLT", "pCAL", "sCAL"}) {
+    const std::string claim = whole.substr(0, whole.find("IDAT") - 4) + "\x40\1\1\1" + name;
+    const Outcome outcome = classify({work.write("claim.png", claim)});
+    EXPECT_TRUE(contains(outcome.err, "cut short"));
+    EXPECT_LT(outcome.peak_bytes, usual + 100'000'000) << name;
   }
 }
 

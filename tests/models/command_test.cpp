@@ -129,6 +129,9 @@ TEST_F(Command, WritesSafetensors) {
   EXPECT_EQ(saved.at("embeddings").to_vector<float>(), expected({"cat", "dog"}));
   EXPECT_EQ(saved.at("lines").to_vector<int>(), (std::vector{1, 3}));
   expect_failure(embed({"cat", "--out", work / "absent/out"}), 1, "no folder");
+  // The job would succeed, so this is found before it runs.
+  expect_failure(run({"bundle", "--arch", "sm_90", "-o", work.path(), "--", "echo", "ran"}), 1,
+                 "cannot write it: it is a folder");
 }
 
 TEST_F(Command, NeverOverwritesItsInputs) {

@@ -161,6 +161,11 @@ TEST_F(Finetune, APromptFromWindowsIsContinuedTheSame) {
   EXPECT_TRUE(contains(generate("--file", work.write("old.txt", "caf\xE9")).err, "as UTF-8"));
 }
 
+TEST_F(Finetune, AFileThatIsOnlyCopiedIsHeldToTheLimitToo) {
+  fs::resize_file(model.write("special_tokens_map.json", "{}"), 100'000'001);
+  EXPECT_TRUE(contains(start("run", 2).finish().err, "past the limit of 100000000"));
+}
+
 TEST_F(Finetune, TooLittleDataIsRefusedAndLeavesNoFolder) {
   work.write("data.txt", "short");
   EXPECT_TRUE(contains(start("run", 2).finish().err, "need at least 49 tokens"));

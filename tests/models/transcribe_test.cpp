@@ -100,6 +100,27 @@ TEST(AudioFile, AWavPastItsLimitIsRefusedAndNotCutShort) {
   EXPECT_THROW(read_audio(path), FileError);
 }
 
+TEST(AudioFile, AnAbsurdLengthOrRateIsNotBelieved) {
+  const Scratch work;
+  std::string bytes = read_file(write_audio(work / "sound", warble(1), flac, 1'000));
+  // The low 32 of the 36 bits that count its samples, and then the high four.
+  bytes.replace(22, 4, 4, '\xff')[21] |= 0x0f;
+  EXPECT_EQ(cli::AudioFile(work.write("endless", bytes)).seconds(), std::nullopt);
+  for (const int rate : {999, 4'000'001, INT32_MAX / 4}) {
+    const fs::path path = write_audio(work / "sound", warble(0.01), wav, rate);
+    EXPECT_TRUE(contains(message_of<FileError>([&] { read_audio(path); }), "its rate of"));
+  }
+}
+
+TEST(AudioFile, AStreamIsFoundAfterAnyLengthOfRubbish) {
+  const Scratch work;
+  const std::string part = read_file(write_audio(work / "part", warble(0.1), vorbis));
+  for (std::size_t rubbish = 275; rubbish < 285; ++rubbish) {
+    const std::string joined = std::string(part).append(rubbish, 'O').append(part);
+    EXPECT_EQ(read_audio(work.write("whole", joined)).size(), 3200U) << rubbish;
+  }
+}
+
 TEST(TranscriptText, WhatWasSaidStaysText) {
   const models::Segment segment{3723.45, 3724, " a\r\n\r\n2\n0 --> 1 <i>{\\b} &lt; R&D é\x1b "};
   EXPECT_EQ(cli::line_of(segment), "a 2 0 --> 1 <i>{\\b} &lt; R&D é");
