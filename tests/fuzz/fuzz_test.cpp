@@ -11,7 +11,7 @@ TEST_P(Fuzz, SeedsAreAcceptedAndTheirMutantsDoNoHarm) {
   for (const std::string& seed : runner.seeds()) {
     EXPECT_EQ(runner.run(seed), "");
     for (int mutant = 0; mutant < 100; ++mutant) {
-      const std::string input = mutate_json(seed, random);
+      const std::string input = GetParam().mutate(seed, random);
       EXPECT_NO_THROW(runner.run(input)) << input;
     }
   }

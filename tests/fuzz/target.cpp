@@ -34,7 +34,8 @@ std::string joined(const Strings& contents) {
 
 std::vector<Target> all_targets() {
   std::vector<Target> targets;
-  for (const auto& group : {weight_targets(), tokenizer_targets(), model_targets()}) {
+  for (const auto& group : {weight_targets(), tokenizer_targets(), model_targets(),
+                            picture_targets(), recording_targets()}) {
     targets.insert(targets.end(), group.begin(), group.end());
   }
   return targets;
@@ -94,6 +95,21 @@ std::string mutate_json(std::string input, std::minstd_rand& random) {
     default:
       return input.replace(start, length, awkward[random() % awkward.size()]);
   }
+}
+
+std::string mutate_number(std::string input, std::minstd_rand& random) {
+  static constexpr auto awkward = std::to_array<std::uint64_t>(
+      {0, 1, 2, 3, 8, 255, 999, 1000, 1024, 15'000, 65'500, 1'000'000, 3'999'999, 200'000'000,
+       INT32_MAX, 1U << 31, std::uint64_t{1} << 62, INT64_MAX, UINT64_MAX});
+  constexpr std::size_t header_bytes = 256;
+  const std::size_t reach = random() % 4 == 0 ? input.size() : std::min(input.size(), header_bytes);
+  const std::size_t start = random() % (reach + 1);
+  const std::uint64_t number = awkward[random() % awkward.size()];
+  std::string bytes(reinterpret_cast<const char*>(&number), std::size_t{1} << random() % 4);
+  if (random() % 2 == 0) std::ranges::reverse(bytes);
+  // A width and a height lie side by side, and do harm only together.
+  if (random() % 4 == 0) bytes += bytes;
+  return input.replace(start, bytes.size(), bytes);
 }
 
 }  // namespace tenslet::fuzz

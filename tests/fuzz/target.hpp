@@ -21,6 +21,12 @@ inline constexpr std::string_view separator = "\n=====\n";
 
 std::string joined(const Strings& contents);
 
+/// Changes one JSON value or key to an awkward one. Changing bytes seldom leaves JSON valid.
+std::string mutate_json(std::string input, std::minstd_rand& random);
+
+/// Writes an awkward number over some bytes, most often in the header, where sizes and rates are.
+std::string mutate_number(std::string input, std::minstd_rand& random);
+
 struct Target {
   const char* name;
   Strings files;
@@ -28,6 +34,7 @@ struct Target {
   std::function<Strings(const testing::Scratch&)> prepare;
   /// May throw FileError or UnsupportedError. Anything else is a fault.
   std::function<void(const std::filesystem::path& folder)> read;
+  std::string (*mutate)(std::string, std::minstd_rand&) = mutate_json;
 };
 
 /// Safetensors and its index.
@@ -36,6 +43,10 @@ std::vector<Target> weight_targets();
 std::vector<Target> tokenizer_targets();
 /// Whole models, whose configuration varies.
 std::vector<Target> model_targets();
+/// The command's readers of JPEG and PNG, with their EXIF data.
+std::vector<Target> picture_targets();
+/// The command's readers of audio, with its mixing of channels and its resampling.
+std::vector<Target> recording_targets();
 std::vector<Target> all_targets();
 
 inline void expect(bool holds, const char* promise) {
@@ -48,6 +59,7 @@ class Runner {
   explicit Runner(Target target);
 
   const Strings& seeds() const { return seeds_; }
+  const Target& target() const { return target_; }
 
   /// Returns why the input was refused, or nothing if it was accepted. Throws at a fault.
   std::string run(std::string_view input);
@@ -59,8 +71,5 @@ class Runner {
   /// What the files hold now.
   Strings written_;
 };
-
-/// Changes one JSON value or key to an awkward one. Changing bytes seldom leaves JSON valid.
-std::string mutate_json(std::string input, std::minstd_rand& random);
 
 }  // namespace tenslet::fuzz

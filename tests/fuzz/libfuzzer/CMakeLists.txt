@@ -5,13 +5,14 @@ project(tenslet_fuzz LANGUAGES CXX)
 
 find_package(GTest REQUIRED)
 find_package(PkgConfig REQUIRED)
-find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+include(../command_readers.cmake)
 
 file(REAL_PATH ../../.. root)
 file(GLOB parsers CONFIGURE_DEPENDS
   ${root}/src/io/header.cpp
+  ${root}/src/io/json_members.cpp
   ${root}/src/io/safetensors.cpp
   ${root}/src/io/file.cpp
   ${root}/models/checkpoint/*.cpp
@@ -25,8 +26,9 @@ file(GLOB parsers CONFIGURE_DEPENDS
   ${root}/models/whisper/generation.cpp
   ${root}/models/whisper/languages.cpp
   ${root}/models/whisper/rules.cpp)
-set(targets ../models.cpp ../target.cpp ../tokenizers.cpp ../weights.cpp
-  ${root}/tests/models/tiny_gpt2.cpp ${root}/tests/models/tiny_model.cpp
+list(APPEND parsers ${command_readers})
+set(targets ../models.cpp ../pictures.cpp ../recordings.cpp ../target.cpp ../tokenizers.cpp
+  ../weights.cpp ${root}/tests/models/tiny_gpt2.cpp ${root}/tests/models/tiny_model.cpp
   ${root}/tests/models/tiny_whisper.cpp)
 set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
 
@@ -38,8 +40,8 @@ set_source_files_properties(${root}/src/io/header.cpp PROPERTIES COMPILE_DEFINIT
 target_compile_features(tenslet_fuzz PRIVATE cxx_std_20)
 target_compile_definitions(tenslet_fuzz PRIVATE _GLIBCXX_ASSERTIONS)
 target_include_directories(tenslet_fuzz PRIVATE
-  ${root}/include ${root}/src ${root}/models/include ${root}/models ${root}/tests)
+  ${root}/include ${root}/src ${root}/models/include ${root}/models ${root}/cli ${root}/tests)
 target_link_options(tenslet_fuzz PRIVATE -fsanitize=fuzzer ${sanitizers})
 target_link_libraries(tenslet_fuzz PRIVATE
   ${TENSLET_BUILD}/lib/libtenslet_models.so ${TENSLET_BUILD}/lib/libtenslet.so
-  GTest::gtest PkgConfig::utf8proc fmt::fmt nlohmann_json::nlohmann_json)
+  GTest::gtest PkgConfig::utf8proc nlohmann_json::nlohmann_json ${command_reader_libraries})

@@ -37,7 +37,7 @@ extern "C" std::size_t LLVMFuzzerCustomMutator(char* data, std::size_t size, std
                                                unsigned seed) {
   std::minstd_rand random(seed);
   if (random() % 3 == 0) return LLVMFuzzerMutate(data, size, max_size);
-  return mutate_json({data, size}, random).copy(data, max_size);
+  return runner->target().mutate({data, size}, random).copy(data, max_size);
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
