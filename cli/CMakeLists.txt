@@ -36,6 +36,7 @@ add_executable(tenslet_cli
   transcribe.cpp
   transcript_text.cpp)
 tenslet_configure(tenslet_cli)
+target_include_directories(tenslet_cli PRIVATE .)
 set_target_properties(tenslet_cli PROPERTIES OUTPUT_NAME tenslet)
 target_link_libraries(tenslet_cli PRIVATE
   tenslet_bench tenslet_hub CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json PkgConfig::utf8proc

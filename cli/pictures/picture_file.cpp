@@ -7,8 +7,8 @@
 
 #include <tenslet/error.hpp>
 
-#include "../files.hpp"
 #include "codecs.hpp"
+#include "files.hpp"
 
 namespace tenslet::cli {
 namespace {
