@@ -1,8 +1,9 @@
 // Batch norm, from Reduce and Map. Whatever is kept for each channel is float32.
 //
-// Sums come in pairs over the same input, which a compiled function takes in one pass.
+// Sums over the same input stand side by side, and a compiled function takes them in one pass.
 #include <array>
 #include <cmath>
+#include <limits>
 #include <tuple>
 #include <vector>
 
@@ -11,6 +12,7 @@
 #include "autograd/record.hpp"
 #include "base/arithmetic.hpp"
 #include "base/check.hpp"
+#include "ir/mean.hpp"
 #include "ops/checks.hpp"
 #include "ops/formula.hpp"
 #include "tensor/dispatch.hpp"
@@ -27,18 +29,28 @@ constexpr std::string_view name = "batch_norm";
 /// deviations of the whole batch's mean, so the variance cancels six bits at worst.
 constexpr std::int64_t pivot_parts = 64;
 
+/// Offsets times this have squares that any number of can be summed. It is for channels whose plain
+/// sum of squares overflows, and there the largest terms stay far from underflowing.
+constexpr float shrink = 0x1p-90F;
+
 /// A vector [channels], as [channels, 1, ...], which broadcasts to x.
 Tensor spread(Tensor vector, const Tensor& x) {
   while (vector.rank() < x.rank() - 1) vector = vector.unsqueeze(-1);
   return vector;
 }
 
-/// Reduces each channel of `prologue` on `inputs`, which broadcast to the first of them.
+std::int64_t values_per_channel(const Tensor& x) { return x.numel() / x.size(1); }
+
+/// Reduces each channel of `prologue` on `inputs`, which broadcast to the first of them. Its scalar,
+/// if it has one, is the gain of a mean over a channel.
 Tensor reduce_channels(ir::Reduce::Kind kind, ir::Expr prologue, std::vector<Tensor> inputs) {
   const Shape shape = inputs.front().shape();
+  const std::vector<ir::Word> scalars(static_cast<std::size_t>(prologue.scalar_count()),
+                                      ir::word(ir::mean_gain(values_per_channel(inputs.front()))));
   for (Tensor& input : inputs) input = input.expand(shape).transpose(0, 1);
   Tensor result = empty({shape[1]}, float32, inputs.front().device());
-  dispatch(name, ir::Reduce{kind, shape.size() - 1, std::move(prologue)}, inputs, {&result, 1});
+  dispatch(name, ir::Reduce{kind, shape.size() - 1, std::move(prologue)}, inputs, {&result, 1},
+           scalars);
   return result;
 }
 
@@ -58,21 +70,34 @@ ir::Value product(ir::Expr& expr, ir::Value x, ir::Value factor) {
   return expr.apply(Op::multiply, x, factor);
 }
 
+/// Training normalises x / 2, which gives the same result, and no two of whose elements are too far
+/// apart to subtract. Every centre and deviation below is that of x / 2.
 ir::Value offset(ir::Expr& expr, ir::Value x, ir::Value centre) {
-  return expr.apply(Op::subtract, x, centre);
+  return expr.apply(Op::subtract, product(expr, x, expr.constant(0.5F)), centre);
 }
+
+Term offset(Term x, Term centre) { return {x.map, offset(x.map->body(), x.value, centre.value)}; }
 
 // The centre comes off before a product, so that a large mean cancels nothing.
 
-ir::Value offset_times(ir::Expr& expr, ir::Value x, ir::Value centre, ir::Value factor) {
-  return product(expr, offset(expr, x, centre), factor);
+ir::Value offset_with_gain(ir::Expr& expr, ir::Value x, ir::Value centre) {
+  return product(expr, offset(expr, x, centre), expr.scalar(0, ir::Type::f32));
 }
 
 ir::Value offset_squared(ir::Expr& expr, ir::Value x, ir::Value centre) {
-  return offset_times(expr, x, centre, offset(expr, x, centre));
+  const ir::Value plain = offset(expr, x, centre);
+  return product(expr, plain, plain);
 }
 
-std::int64_t values_per_channel(const Tensor& x) { return x.numel() / x.size(1); }
+ir::Value shrunk_offset_squared(ir::Expr& expr, ir::Value x, ir::Value centre) {
+  const ir::Value shrunk = product(expr, offset(expr, x, centre), expr.constant(shrink));
+  return product(expr, shrunk, shrunk);
+}
+
+ir::Value normalised_times(ir::Expr& expr, ir::Value x, ir::Value centre, ir::Value inverse,
+                           ir::Value factor) {
+  return product(expr, product(expr, offset(expr, x, centre), inverse), factor);
+}
 
 /// For inputs (x, scale, shift), of which the first two are saved.
 void affine_gradient(autograd::Backward& backward) {
@@ -107,15 +132,15 @@ Tensor frozen(const Tensor& x, const Tensor& centre, const Tensor& variance,
   return affine(x, scale, bias ? *bias - centre * scale : -(centre * scale));
 }
 
-/// For inputs (x, weight, bias). Saved are x, its mean, one over its deviation, and that times the
-/// weight.
+/// For inputs (x, weight, bias). Saved are x, the centre, one over the deviation, and that times
+/// the weight.
 void training_gradient(autograd::Backward& backward) {
   const Tensor& gradient = backward.gradient();
   const Tensor& x = backward.saved(0);
   const Tensor& centre = backward.saved(1);
   const Tensor& inverse = backward.saved(2);
   const Tensor total = channel_sum(itself, gradient);
-  const Tensor slope = channel_sum(offset_times, x, spread(centre, x), gradient) * inverse;
+  const Tensor slope = channel_sum(normalised_times, x, spread(centre, x), spread(inverse, x), gradient);
   if (backward.needs(1)) backward.add(1, slope);
   if (backward.needs(2)) backward.add(2, total);
   if (!backward.needs(0)) return;
@@ -123,29 +148,40 @@ void training_gradient(autograd::Backward& backward) {
   ops::MapBuilder map("batch_norm gradient");
   const auto channel = [&](const Tensor& vector) { return load(map, spread(vector, x)); };
   const Term value = load(map, x);
-  const Term centred = value - channel(centre);
+  const Term centred = offset(value, channel(centre));
   const Term along = centred * channel(slope * inverse);
   const Term shared = channel(total) + along;
   const Term share{&map, map.scalar(1 / static_cast<float>(values_per_channel(x)))};
   const Term given = load(map, gradient);
-  const Term rest = given - shared * share;
+  const Term rest = 0.5F * (given - shared * share);
   map.store((rest * channel(backward.saved(3))).value, backward.destination(0));
 }
 
 struct Moments {
-  Tensor mean;
+  Tensor centre;
+  /// Infinite where float32 cannot hold it.
   Tensor variance;
+  /// One over the deviation, with eps.
+  Tensor inverse;
 };
 
-Moments moments_of(const Tensor& x) {
+Moments moments_of(const Tensor& x, float eps) {
   const Tensor part = x.slice(0, 0, ceil_div(x.size(0), pivot_parts));
-  const Tensor pivot =
-      reduce_channels(ir::Reduce::Kind::mean, ir::Expr::identity(ir::Type::f32), {part});
-  const Tensor offsets = channel_sum(offset, x, spread(pivot, x));
+  ir::Expr halved;
+  halved.results = {product(halved, halved.input(0, ir::Type::f32), halved.constant(0.5F))};
+  const Tensor pivot = reduce_channels(ir::Reduce::Kind::mean, std::move(halved), {part});
+  const Tensor offsets = channel_sum(offset_with_gain, x, spread(pivot, x));
   const Tensor squares = channel_sum(offset_squared, x, spread(pivot, x));
+  const Tensor shrunk_squares = channel_sum(shrunk_offset_squared, x, spread(pivot, x));
+
   const auto count = static_cast<double>(values_per_channel(x));
-  const Tensor shift = offsets / count;
-  return {pivot + shift, relu(squares / count - shift * shift)};
+  const Tensor shift = offsets / (count * ir::mean_gain(values_per_channel(x)));
+  const Tensor is_plain = squares <= std::numeric_limits<float>::max();
+  const Tensor unit = where(is_plain, 1.0F, shrink);
+  const Tensor unit_shift = shift * unit;
+  const Tensor variance =
+      relu(where(is_plain, squares, shrunk_squares) / count - unit_shift * unit_shift);
+  return {pivot + shift, variance / unit / unit, rsqrt(variance + unit * unit * (eps / 4)) * unit};
 }
 
 void move_towards(const Tensor& running, const Tensor& target, float momentum) {
@@ -168,21 +204,20 @@ Tensor training(const Tensor& x, const std::optional<Tensor>& running_mean,
   std::vector<Tensor> saved;
   {
     const NoGradScope no_grad;
-    const auto [centre, variance] = moments_of(x);
-    const Tensor inverse = rsqrt(variance + options.eps);
+    const auto [centre, variance, inverse] = moments_of(x, options.eps);
     const Tensor scale = weight ? inverse * *weight : inverse;
     saved = {x, centre, inverse, scale};
 
     ops::MapBuilder map(name);
     Term value = load(map, x);
-    value = value - load(map, spread(centre, x));
+    value = offset(value, load(map, spread(centre, x)));
     value = value * load(map, spread(scale, x));
     if (bias) value = value + load(map, spread(*bias, x));
     result = map.evaluate(value.value, x.dtype());
 
     if (running_mean && running_var) {
-      move_towards(*running_mean, centre, options.momentum);
-      move_towards(*running_var, variance * (count / (count - 1)), options.momentum);
+      move_towards(*running_mean, 2 * centre, options.momentum);
+      move_towards(*running_var, variance * (4 * count / (count - 1)), options.momentum);
     }
   }
   if (autograd::needs(x) || autograd::needs(weight) || autograd::needs(bias)) {

@@ -82,6 +82,35 @@ void add_rows(Table& table) {
                                      holding({-1e30, 1e30}), {4}, {-1, 1})});
 }
 
+void add_batch_norms(Table& table) {
+  const Function norm = [](auto& x) { return batch_norm(x, {}, {}, {}, {}, {.training = true}); };
+  const std::vector<double> standard{-1.3416408, -0.4472136, 0.4472136, 1.3416408};
+  const Input vast = holding({0, 2e30, 4e30, 6e30}, {4, 1});
+  const Function first_slope = [=](auto& x) {
+    return gradient_of([=](auto& in) { return 1e9 * norm(in).select(0, 0); })(x) * 1e21;
+  };
+  // Each square is finite, and so is their mean, but not their sum.
+  const Function running_variance = [](auto& x) {
+    const Tensor variance = zeros({1});
+    batch_norm(x, zeros({1}), variance, {}, {}, {.training = true, .momentum = 1});
+    return variance;
+  };
+  table.add(
+      "extremes.batch_norms",
+      {known("vast", norm, vast, {4, 1}, standard),
+       known("its gradient", first_slope, vast, {4, 1},
+             {0.1341641, -0.1788854, -0.0447214, 0.0894427}),
+       known("beside a small channel", norm, holding({-1e30, -1, 1e30, 1}, {2, 2}), {2, 2},
+             {-1, -1, 1, 1}),
+       known("too far apart to subtract", norm,
+             holding({-3e38, 1e38, 1e38, 1e38, 1e38, 1e38, 1e38, 1e38, 1e38, 1e38}, {10, 1}),
+             {10, 1}, {-3, 1. / 3, 1. / 3, 1. / 3, 1. / 3, 1. / 3, 1. / 3, 1. / 3, 1. / 3, 1. / 3}),
+       known("summed in parts", norm, holding({0, 2e37, 4e37, 6e37}, {2, 1, 40'000}),
+             {2, 1, 40'000}, standard, 1e-4),
+       known("the running variance", running_variance, holding({-1e19, 1e19}, {1000, 1}), {1},
+             {1e41 / 999})});
+}
+
 void add_means(Table& table) {
   const Input large = holding({1e38, 3e38, 2e38, 2e38}, {1, 1, 2, 2});
   // Long enough to be summed in parts.
@@ -128,6 +157,7 @@ void add_long_sums(Table& table) {
 void add_extremes(Table& table) {
   add_slopes(table);
   add_rows(table);
+  add_batch_norms(table);
   add_means(table);
   add_long_sums(table);
 }

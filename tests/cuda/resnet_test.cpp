@@ -59,7 +59,8 @@ TEST_F(ResNet, TrainingReadsEachActivationOnceForItsSums) {
     cross_entropy(model_(x), targets).backward();
   });
   const std::string plan = step.dump(pixels_);
-  EXPECT_EQ(nodes_with(plan, "(batch_norm beside batch_norm)"), 2 * convolutions) << plan;
+  EXPECT_EQ(nodes_with(plan, "(batch_norm beside batch_norm beside batch_norm)"), convolutions);
+  EXPECT_EQ(nodes_with(plan, "(batch_norm beside batch_norm)"), convolutions) << plan;
   // Only a ReLU after a pool or a stride has a pass of its own for its gradient.
   EXPECT_EQ(nodes_with(plan, "(relu gradient)"), 3) << plan;
   EXPECT_EQ(nodes_with(plan, "(add gradients"), 0) << plan;

@@ -10,7 +10,7 @@ namespace {
 constexpr std::size_t max_fused_operands = 12;
 constexpr std::size_t max_epilogue_inputs = 5;
 constexpr std::size_t max_epilogue_outputs = 2;
-constexpr std::size_t max_joined_sums = 2;
+constexpr std::size_t max_joined_sums = 3;
 
 }  // namespace
 
