@@ -37,6 +37,7 @@ tenslet_test(tenslet_cases
     races.cpp
     reductions.cpp
     scenarios.cpp
+    walks.cpp
     windows.cpp
   LIBRARIES tenslet_reference rapidcheck)
 

@@ -163,6 +163,36 @@ TEST_F(Replay, SettlesOnlyWhatNoEarlierLaunchWrites) {
   EXPECT_EQ(settled, (std::vector{1, 0, 1, 0, 0}));
 }
 
+TEST_F(Replay, TurnsLargeKernelsRoundAsAQueueDoes) {
+  Rig rig(configuration);
+  Step either_way = probe_step("Walk walk;");
+  either_way.parameters.add_walk();
+  Step forwards = probe_step("u32 unused;");
+  forwards.parameters.add(0);
+  const auto small = rig.load({either_way});
+  const auto large = rig.load({either_way});
+  const auto fixed = rig.load({forwards});
+  large->operand_bytes = fixed->operand_bytes = 1 << 30;
+
+  std::vector<runtime::Launch> launches;
+  for (const auto* kernel : {&large, &large, &large, &small, &large, &large, &fixed, &large}) {
+    launches.push_back(rig.bind(**kernel));
+  }
+  const auto directions = [&] {
+    std::vector<int> backwards;
+    for (const auto& run : rig.finish().kernels)
+      backwards.push_back(run.words[scalar_word + 1] != 0);
+    return backwards;
+  };
+  const std::vector expected{1, 0, 1, 0, 0, 1, 0, 1};
+  const auto recording = rig.backend->record(launches);
+  recording->rebind(2, rig.bind(*large));
+  recording->replay(*rig.queue);
+  EXPECT_EQ(directions(), expected);
+  for (const runtime::Launch& launch : launches) rig.backend->launch(*rig.queue, launch);
+  EXPECT_EQ(directions(), expected);
+}
+
 TEST_F(Replay, OfNothingDoesNothing) {
   Rig rig(configuration);
   rig.backend->record({})->replay(*rig.queue);

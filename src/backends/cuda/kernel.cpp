@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <limits>
+#include <numeric>
 
 #include "base/check.hpp"
 
@@ -78,13 +79,15 @@ std::array<T, max_tensor_map_rank> to_array(const Dims& dims) {
 CUtensorMap encode(const Current& driver, const Stage& stage, const TensorMap& map,
                    CUdeviceptr address) {
   static constexpr std::array<cuuint32_t, max_tensor_map_rank> every_element{1, 1, 1, 1, 1};
+  // With 256 bytes, products whose rows straddle lines of L2 take up to 13% longer.
+  constexpr CUtensorMapL2promotion promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
   CUtensorMap encoded{};
   const auto attempt = [&](const auto& entry, auto... box) {
     return entry.attempt(&encoded, element_type(map), map.sizes.size(),
                          reinterpret_cast<void*>(address), to_array<cuuint64_t>(map.sizes).data(),
                          to_array<cuuint64_t>(map.pitches).data(), box...,
-                         CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of(map),
-                         CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+                         CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of(map), promotion,
+                         CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   };
   const auto box = to_array<cuuint32_t>(map.box);
   const std::optional<TensorMap::Windows>& windows = map.windows;
@@ -111,7 +114,9 @@ bool Stage::reports_faults() const {
 }
 
 Kernel::Kernel(Plan plan, Modules& modules)
-    : extents(std::move(plan.extents)), inputs(plan.inputs) {
+    : extents(std::move(plan.extents)),
+      inputs(plan.inputs),
+      operand_bytes(std::reduce(extents.begin(), extents.end())) {
   workspace_bytes = plan.workspace_bytes;
   launches = static_cast<int>(plan.steps.size());
   for (Step& step : plan.steps) {
@@ -136,7 +141,8 @@ void Arguments::fill(std::size_t at, const T& value) {
 }
 
 Arguments::Arguments(const Current& driver, const Stage& stage, const runtime::Launch& launch,
-                     CUdeviceptr fault, std::span<const int> settled) {
+                     CUdeviceptr fault, const Situation& situation) {
+  const auto& [settled, is_backwards] = situation;
   const auto locate = [&](const Place& place) -> CUdeviceptr {
     if (place.kind == Place::Kind::fault) return fault;
     const bool scratch = place.kind == Place::Kind::workspace;
@@ -149,6 +155,8 @@ Arguments::Arguments(const Current& driver, const Stage& stage, const runtime::L
   for (const auto& [at, place] : parameters.settled()) {
     fill(at, std::uint32_t{std::ranges::find(settled, place.operand) != settled.end()});
   }
+  if (const std::optional<std::size_t>& at = parameters.walk())
+    fill(*at, std::uint32_t{is_backwards});
   for (const auto& [at, number] : parameters.scalars()) fill(at, launch.scalars[number]);
   for (const auto& [at, map] : parameters.tensor_maps()) {
     fill(at, encode(driver, stage, map, locate(map.place)));

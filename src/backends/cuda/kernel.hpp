@@ -38,14 +38,22 @@ class Kernel final : public runtime::Kernel {
   /// As the plan's.
   std::vector<std::int64_t> extents;
   std::size_t inputs;
+  /// The sum of the extents.
+  std::int64_t operand_bytes;
+};
+
+/// What a stage's place in a chain of launches means for it.
+struct Situation {
+  /// The operands that no kernel still running can write.
+  std::span<const int> settled;
+  bool is_backwards = false;
 };
 
 /// A stage's parameters with their holes filled. It lives on the stack: a launch allocates nothing.
 class Arguments {
  public:
-  /// `settled` lists the operands that no kernel still running can write.
   Arguments(const Current& driver, const Stage& stage, const runtime::Launch& launch,
-            CUdeviceptr fault, std::span<const int> settled = {});
+            CUdeviceptr fault, const Situation& situation = {});
   Arguments(const Arguments&) = delete;
   Arguments& operator=(const Arguments&) = delete;
 

@@ -40,9 +40,9 @@ void Queue::launch(const runtime::Launch& launch, int& queued) {
   overlap.value.programmaticStreamSerializationAllowed = 1;
 
   const Current driver(stream_.context());
-  const std::vector<Stage>& stages = static_cast<const Kernel*>(launch.kernel)->stages;
-  for (; queued < std::ssize(stages); ++queued) {
-    const Stage& stage = stages[queued];
+  const auto& kernel = *static_cast<const Kernel*>(launch.kernel);
+  for (; queued < std::ssize(kernel.stages); ++queued) {
+    const Stage& stage = kernel.stages[queued];
     const CUlaunchConfig config{.gridDimX = stage.grid[0],
                                 .gridDimY = stage.grid[1],
                                 .gridDimZ = stage.grid[2],
@@ -53,7 +53,8 @@ void Queue::launch(const runtime::Launch& launch, int& queued) {
                                 .hStream = stream(),
                                 .attrs = overlap_ ? &overlap : nullptr,
                                 .numAttrs = overlap_ ? 1U : 0U};
-    Arguments arguments(driver, stage, launch, fault());
+    Arguments arguments(driver, stage, launch, fault(),
+                        {.is_backwards = zigzag_.turn(kernel, stage)});
     driver->check(driver->launch_kernel.attempt(&config, stage.function, arguments.list(), nullptr),
                   stage.name.c_str());
   }

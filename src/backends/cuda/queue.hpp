@@ -7,6 +7,7 @@
 #include <span>
 
 #include "backends/cuda/driver/context.hpp"
+#include "backends/cuda/zigzag.hpp"
 #include "runtime/backend.hpp"
 
 namespace tenslet::cuda {
@@ -47,6 +48,7 @@ class Queue final : public runtime::Queue {
 
   OwnedStream stream_;
   bool overlap_;
+  Zigzag zigzag_;
   PinnedMemory fault_;
   CUdeviceptr fault_on_device_ = 0;
 

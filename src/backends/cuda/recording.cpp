@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cuda/queue.hpp"
+#include "backends/cuda/zigzag.hpp"
 
 namespace tenslet::cuda {
 namespace {
@@ -93,18 +94,20 @@ Recording::Recording(const std::shared_ptr<const Context>& context,
   driver->create_graph(graph_.receive(), 0);
   CUgraphNode previous = nullptr;
   Writes writes;
+  Zigzag zigzag;
   for (const runtime::Launch& launch : launches) {
     writes.add(launch);
     Link link{.launch = launch, .settled = writes.settled_inputs(launch)};
     for (const Stage& stage : stages_of(launch)) {
-      Arguments arguments(driver, stage, launch, fault_, link.settled);
+      const bool is_backwards = zigzag.turn(kernel_of(launch), stage);
+      Arguments arguments(driver, stage, launch, fault_, {link.settled, is_backwards});
       const CUDA_KERNEL_NODE_PARAMS description = describe_node(stage, arguments);
       CUgraphNode node = nullptr;
       driver->check(driver->add_node.attempt(&node, graph_.get(), nullptr, 0, &description),
                     stage.name.c_str());
       if (previous != nullptr) driver->add_edges(graph_.get(), &previous, &node, &edge, 1);
       previous = node;
-      link.nodes.push_back(node);
+      link.nodes.push_back({node, is_backwards});
       link.reports_faults |= stage.reports_faults();
       if (const auto next = follower ? follower(links_.size(), stage) : std::nullopt) {
         previous = add_follower(driver, graph_.get(), previous, edge, *next);
@@ -134,9 +137,10 @@ void Recording::replay(runtime::Queue& queue) {
     if (!link.stale) continue;
     for (std::size_t at = 0; at < link.nodes.size(); ++at) {
       const Stage& stage = stages_of(link.launch)[at];
-      Arguments arguments(driver, stage, link.launch, fault_, link.settled);
+      const Node& node = link.nodes[at];
+      Arguments arguments(driver, stage, link.launch, fault_, {link.settled, node.is_backwards});
       const CUDA_KERNEL_NODE_PARAMS description = describe_node(stage, arguments);
-      driver->patch_node(executable_.get(), link.nodes[at], &description);
+      driver->patch_node(executable_.get(), node.handle, &description);
     }
     link.stale = false;
   }

@@ -28,11 +28,16 @@ class Recording final : public runtime::Recording {
   void replay(runtime::Queue& queue) override;
 
  private:
+  struct Node {
+    CUgraphNode handle;
+    bool is_backwards;
+  };
+
   /// A launch, with a node for each of its kernel's stages.
   struct Link {
     runtime::Launch launch;
     std::vector<int> settled;
-    std::vector<CUgraphNode> nodes;
+    std::vector<Node> nodes;
     bool reports_faults = false;
     /// Whether the executable graph has yet to hear of a change.
     bool stale = false;

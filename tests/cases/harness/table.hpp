@@ -53,6 +53,7 @@ void add_extremes(Table& table);
 void add_large(Table& table);
 void add_scenarios(Table& table);
 void add_races(Table& table);
+void add_walks(Table& table);
 void add_properties(Table& table);
 void add_windows(Table& table);
 void add_fp8(Table& table);

@@ -68,6 +68,7 @@ struct AttentionProblem {
   Heads mask;
   Heads statistics;
   Dropout dropout;
+  u32 batches;
   u32 heads;
   u32 key_heads;
   int heads_per_key_head;
@@ -80,6 +81,7 @@ struct AttentionProblem {
   /// Of each head.
   u32 row_tiles;
   float scale;
+  Walk walk;
 
   /// One past the last key that a query attends to. It may be negative.
   template <class Config>
@@ -112,10 +114,16 @@ struct AttentionProblem {
     return tile;
   }
 
+  /// The same for the sequence that comes at `turn` of the walk.
+  template <class Config>
+  TS_DEVICE RowTile tile_at(u32 turn, u32 rank) const {
+    return tile<Config>(walk.piece(turn, batches * (Config::keys_down ? key_heads : heads)), rank);
+  }
+
   /// For a kernel with a block to each tile. The longest tiles of a head start first.
   template <class Config>
   TS_DEVICE RowTile tile_of_block() const {
-    return tile<Config>(blockIdx.x / row_tiles, row_tiles - 1 - blockIdx.x % row_tiles);
+    return tile_at<Config>(blockIdx.x / row_tiles, row_tiles - 1 - blockIdx.x % row_tiles);
   }
 };
 

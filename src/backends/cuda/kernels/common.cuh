@@ -92,6 +92,18 @@ struct Scalars {
   Word words[at_least_one<count>];
 };
 
+/// Which way a kernel goes through pieces of work that do not depend on one another. The host
+/// chooses at launch, to suit what is in L2.
+struct Walk {
+  u32 is_backwards;
+
+  /// The piece that comes at `turn`, of `count`.
+  template <class Index>
+  TS_DEVICE Index piece(Index turn, Index count) const {
+    return is_backwards ? count - 1 - turn : turn;
+  }
+};
+
 /// Elements that move in one access, or in a few of 16 bytes.
 template <class T, int count>
 struct alignas(sizeof(T) * count < 16 ? sizeof(T) * count : 16) Vector {

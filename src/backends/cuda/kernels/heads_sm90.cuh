@@ -60,7 +60,7 @@ class Schedule {
     partner_is_due_ = Config::causal && !partner_is_due_ && short_tile < long_tile &&
                       units_.per_head < problem_.row_tiles;
     if (!partner_is_due_) unit_ += gridDim.x;
-    return problem_.tile<Config>(sequence, rank);
+    return problem_.tile_at<Config>(sequence, rank);
   }
 
  private:

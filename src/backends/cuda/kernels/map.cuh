@@ -57,12 +57,13 @@ struct Map {
   struct Parameters {
     Operands operands;
     typename Operands::template Layout<rank> layout;
+    Walk walk;
     Scalars<Body::scalar_count> scalars;
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
     release_successor();
-    const Index first = block_index<Index>() * (threads * unroll) + threadIdx.x;
+    const Index first = block_index<Index>(parameters.walk) * (threads * unroll) + threadIdx.x;
     typename Operands::Spot spots[unroll];
 #pragma unroll
     for (int turn = 0; turn < unroll; ++turn) {

@@ -78,12 +78,13 @@ struct Norm {
 
   struct Parameters {
     typename Row::Parameters row;
+    Walk walk;
     float epsilon;
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
     release_successor();
-    Row row(parameters.row);
+    Row row(parameters.row, parameters.walk);
     row.await();
 
     Packet inputs[Operands::inputs][Row::turns];

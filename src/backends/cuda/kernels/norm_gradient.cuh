@@ -43,7 +43,7 @@ struct NormGradient {
     }
     const Index step = gridDim.x * Row::teams;
     const Index team = threadIdx.x / Row::members;
-    const Row first_row(parameters.row);
+    const Row first_row(parameters.row, Walk{});
     await_predecessor();
 
     Share weights;

@@ -19,13 +19,14 @@ struct Quantize {
 
   struct Parameters {
     typename Row::Parameters row;
+    Walk walk;
     /// The norm's epsilon.
     Scalars<has_norm> scalars;
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
     release_successor();
-    Row row(parameters.row);
+    Row row(parameters.row, parameters.walk);
     row.await();
 
     Inputs inputs;

@@ -15,12 +15,15 @@ TS_DEVICE float exp_for(float x) {
 /// For rows that fit in registers. Each element costs one exponential.
 template <class Row, bool logarithm>
 struct Softmax {
-  using Parameters = typename Row::Parameters;
+  struct Parameters {
+    typename Row::Parameters row;
+    Walk walk;
+  };
   using Input = typename Row::Operands::template Input<0>;
 
   TS_DEVICE static void run(const Parameters& parameters) {
     release_successor();
-    Row row(parameters);
+    Row row(parameters.row, parameters.walk);
     row.await();
 
     Packet packets[Row::turns];

@@ -89,11 +89,12 @@ void add_problem(Parameters& parameters, const AttentionPass& pass, std::int64_t
     parameters.add(std::array<std::int64_t, 3>{});
   }
   for (const std::int64_t value :
-       {pass.q[1], pass.k[1], pass.q[1] / pass.k[1], pass.q[2], pass.k[2], pass.q[3], pass.v_dim,
-        pass.primitive.diagonal, row_tiles}) {
+       {pass.q[0], pass.q[1], pass.k[1], pass.q[1] / pass.k[1], pass.q[2], pass.k[2], pass.q[3],
+        pass.v_dim, pass.primitive.diagonal, row_tiles}) {
     parameters.add(static_cast<std::int32_t>(value));
   }
   parameters.add_scalar(0);
+  parameters.add_walk();
 }
 
 }  // namespace tenslet::cuda

@@ -43,6 +43,10 @@ void Parameters::add_settled(const Place& place) {
   if (place.kind == Place::Kind::operand) settled_.push_back({at, place});
 }
 
+void Parameters::add_walk() {
+  walk_ = append(nullptr, sizeof(std::uint32_t), alignof(std::uint32_t));
+}
+
 void Parameters::add_scalar(int number) {
   scalars_.push_back({append(nullptr, sizeof(ir::Word), alignof(ir::Word)), number});
 }

@@ -97,6 +97,8 @@ class Parameters {
   /// Adds a `u32` that says whether the place is settled: no kernel that may still be running
   /// writes it. A kernel may then read it before `await_predecessor`.
   void add_settled(const Place& place);
+  /// Adds the kernel's one `Walk`, of kernels/common.cuh.
+  void add_walk();
   /// Adds the launch's scalar of that number, as a `Word`.
   void add_scalar(int number);
   /// Adds a `Scalars<count>` of kernels/common.cuh, holding the launch's first scalars.
@@ -112,6 +114,8 @@ class Parameters {
   const std::vector<Hole<Place>>& settled() const { return settled_; }
   const std::vector<Hole<int>>& scalars() const { return scalars_; }
 
+  const std::optional<std::size_t>& walk() const { return walk_; }
+
  private:
   std::size_t append(const void* value, std::size_t size, std::size_t alignment);
 
@@ -121,6 +125,7 @@ class Parameters {
   std::vector<Hole<TensorMap>> tensor_maps_;
   std::vector<Hole<Place>> settled_;
   std::vector<Hole<int>> scalars_;
+  std::optional<std::size_t> walk_;
 };
 
 /// Adds a `Divisor` of kernels/layout.cuh, of 32 bits or 64.

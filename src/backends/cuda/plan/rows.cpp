@@ -194,6 +194,7 @@ void add_steps(const ir::Softmax& softmax, const Planning& planning) {
   if (const std::optional<RowShare> share = work.share(false)) {
     Step step = work.begin_register_step("softmax", *share, min_row_threads);
     step.definitions += fmt::format("using Kernel = Softmax<Share, {}>;", softmax.log);
+    step.parameters.add_walk();
     planning.plan.steps.push_back(std::move(step));
   } else if (work.suits_long_step(work.space.first_output(), planning.target)) {
     Step step = work.begin_long_step("softmax", planning.inputs.front().dtype, planning.target);
@@ -213,6 +214,7 @@ void add_steps(const ir::Norm& norm, const Planning& planning) {
   Step step = work.begin_register_step("norm", *share, min_row_threads);
   step.definitions += fmt::format("using Kernel = Norm<Share, {}, {}, {}, {}>;", norm.centred,
                                   norm.has_residual, norm.has_weight, norm.has_bias);
+  step.parameters.add_walk();
   step.parameters.add_scalar(0);
   planning.plan.steps.push_back(std::move(step));
 }
