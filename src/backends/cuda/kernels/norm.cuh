@@ -12,13 +12,17 @@ template <class Row, bool centred>
 struct Standardizer {
   using Values = typename Row::Values;
 
+  /// A centred row is halved, so that no two of its elements are too far apart to subtract.
+  static constexpr float unit = centred ? 0.5F : 1;
+
   float mean;
   float scale;
 
-  /// `values` are zero past the row's end. It may shift them, and the mean is of what it leaves.
+  /// `values` are zero past the row's end. It may shift them and multiply them by `unit`, and the
+  /// mean and the scale are for what it leaves.
   TS_DEVICE static Standardizer of(const Row& row, Values& values, float epsilon) {
     const Moments moments = centred ? centre(row, values) : Moments{0, mean_square(values, 1)};
-    float scale = rsqrtf(moments.variance + epsilon);
+    float scale = rsqrtf(moments.variance + epsilon * (unit * unit));
     const bool overflowed = !(moments.variance < infinity());
     if (Row::any(overflowed)) [[unlikely]] {
       constexpr float shrink = 0x1p-80F;
@@ -49,7 +53,7 @@ struct Standardizer {
   /// one's rounding error, which matters in a row whose spread is small beside its values.
   TS_DEVICE static Moments centre(const Row& row, Values& values) {
     float share = 0;
-    Row::for_each([&](int turn, int at) { share += values[turn][at] * per_element; });
+    Row::for_each([&](int turn, int at) { share += values[turn][at] * (unit * per_element); });
     const float mean = Row::sum(share);
 
     // A power of two keeps the sum from overflowing, and rounds nothing.
@@ -57,7 +61,7 @@ struct Standardizer {
     float2 sums{0, 0};
     Row::for_each([&](int turn, int at) {
       float& value = values[turn][at];
-      value = row.holds(turn, at) ? value - mean : 0;
+      value = row.holds(turn, at) ? value * unit - mean : 0;
       sums.x += value * shrink;
       sums.y += value * value;
     });

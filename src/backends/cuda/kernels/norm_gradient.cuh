@@ -74,6 +74,7 @@ struct NormGradient {
       scheduling_fence();
 
       const auto norm = Standardizer<Row, centred>::of(row, ys, parameters.epsilon);
+      const float scale = norm.scale * norm.unit;
       Row::for_each(
           [&](int turn, int at) { ys[turn][at] = (ys[turn][at] - norm.mean) * norm.scale; });
       if constexpr (wants_result) store_result(row, ys, weights);
@@ -86,19 +87,20 @@ struct NormGradient {
 
       // With y the normalised row and g its gradient, x's is (g - mean(g) - y mean(g y)) scale,
       // where RMS norm lacks the second term.
-      float2 sums{0, 0};
+      float2 means{0, 0};
       Row::for_each([&](int turn, int at) {
         float& g = gradients[turn][at];
         if constexpr (has_weight) g *= real<weight>(weights, turn, at);
         if (!row.holds(turn, at)) g = 0;
-        if constexpr (centred) sums.x += g;
-        sums.y += g * ys[turn][at];
+        const float share = g * (1.0F / Row::length);
+        if constexpr (centred) means.x += share;
+        means.y += share * ys[turn][at];
       });
-      sums = Row::sum(sums);
-      const float offset = centred ? sums.x * (1.0F / Row::length) : 0;
-      const float slope = sums.y * (1.0F / Row::length);
+      means = Row::sum(means);
+      const float offset = centred ? means.x : 0;
+      const float slope = means.y;
       row.template store<0>([&](int turn, int at) {
-        float result = (gradients[turn][at] - offset - ys[turn][at] * slope) * norm.scale;
+        float result = (gradients[turn][at] - offset - ys[turn][at] * slope) * scale;
         if constexpr (has_addend) result += real<addend>(addends, turn, at);
         if constexpr (wants_sums) staged[turn][at][threadIdx.x] += result;
         return result;

@@ -153,23 +153,26 @@ ir::Value Stages::read_sum(std::span<const View> terms, bool first_column) {
 }
 
 Stages::Standardized Stages::standardize(std::span<const View> terms, bool centred) {
-  ir::Value value = read_sum(terms);
+  // Halved, no two elements are too far apart to subtract.
+  const ir::Value half = expr_.constant(0.5F);
+  ir::Value value = apply(Op::multiply, read_sum(terms), half);
   // Measured from the row's first element, the mean is rounded in proportion to the row's spread.
-  if (centred) value = apply(Op::subtract, value, read_sum(terms, true));
+  if (centred) value = apply(Op::subtract, value, apply(Op::multiply, read_sum(terms, true), half));
 
   // Large rows are shrunk, so that their squares do not overflow.
   const ir::Value one = expr_.constant(1.0F);
   ir::Value peak = apply(Op::maximum, reduce(Kind::max, apply(Op::abs, value)), one);
   peak = apply(Op::minimum, peak, expr_.constant(0x1p100F));
   const ir::Value shrink = apply(Op::divide, one, peak);
+  const ir::Value unit = apply(Op::multiply, shrink, half);
   const ir::Value epsilon =
-      apply(Op::multiply, apply(Op::multiply, expr_.scalar(0, ir::Type::f32), shrink), shrink);
+      apply(Op::multiply, apply(Op::multiply, expr_.scalar(0, ir::Type::f32), unit), unit);
   value = apply(Op::multiply, value, shrink);
 
   if (centred) value = apply(Op::subtract, value, reduce(Kind::mean, value));
   const ir::Value variance = reduce(Kind::mean, apply(Op::multiply, value, value));
   const ir::Value scale = apply(Op::rsqrt, apply(Op::add, variance, epsilon));
-  return {apply(Op::multiply, value, scale), apply(Op::multiply, scale, shrink)};
+  return {apply(Op::multiply, value, scale), apply(Op::multiply, scale, unit)};
 }
 
 void Stages::sum_rows(ir::Value value, const View& output) {
