@@ -201,6 +201,7 @@ void add_pools(Table& table) {
   table.add("pool_float32.edges",
             {maximum_pool({{1, 136, 5, 6}, float32, channels_last(), odd}, 3, {2, 1}),
              maximum_pool({{1, 1, 3, 600}, float32, stepped()}, 2),
+             maximum_pool({{1, 4, 40, 24}, float32, channels_last()}, {17, 19}, {.stride = 2}),
              mean_pool({{2, 5, 9, 9}, float32, odd_pitch()}, 9)});
 }
 

@@ -5,7 +5,8 @@
 // maximum, an earlier launch has noted which tap of each window won.
 #pragma once
 
-#include "layout.cuh"
+#include "math.cuh"
+#include "operands.cuh"
 
 namespace tenslet {
 
@@ -21,10 +22,19 @@ struct Sweep {
     return window * stride - padding + tap * dilation;
   }
 
+  /// How many taps can fall on one position. Without dilation, they lie a stride apart.
+  static constexpr int candidates = dilation == 1 ? ceil_div(taps, stride) : taps;
+  static constexpr int unroll_candidates = candidates <= 7 ? candidates : 1;
+
+  /// Those taps, from the first on. The last may be past the window's end.
+  TS_DEVICE static int candidate(int position, int number) {
+    return dilation == 1 ? static_cast<u32>(position + padding) % stride + number * stride : number;
+  }
+
   /// The window that has `tap` at `position`, or -1.
   TS_DEVICE static int window(int position, int tap) {
     const int reach = position + padding - tap * dilation;
-    return reach >= 0 && reach % stride == 0 ? reach / stride : -1;
+    return tap < taps && reach >= 0 && reach % stride == 0 ? reach / stride : -1;
   }
 
   /// How many taps a mean divides by.
@@ -50,28 +60,40 @@ struct Pixel {
   int x;
 };
 
-template <class T, int width>
+template <class T, class Grid>
 struct Image {
-  T* data;
+  using Index = typename Grid::Index;
+  using Packing = Port<T, (Grid::width > 1 ? Access::vector : Access::strided), Grid::width>;
+
+  void* data;
   /// Of the batch, channels, height and width.
-  i64 strides[4];
+  Index strides[4];
   int size[2];
 
   TS_DEVICE bool holds(int y, int x) const {
     return static_cast<u32>(y) < size[0] && static_cast<u32>(x) < size[1];
   }
 
-  /// The packet at (y, x), in the image and at the channel of `pixel`.
-  template <class Index>
-  TS_DEVICE Vector<T, width>& at(const Pixel<Index>& pixel, int y, int x) const {
-    T* first = data + pixel.item * strides[0] + pixel.channel * strides[1];
-    return *reinterpret_cast<Vector<T, width>*>(first + y * strides[2] + x * strides[3]);
+  /// The packet at (y, x), in the image and at the channel of `pixel`. It takes no branch, so that
+  /// the loads of a window are in flight together.
+  TS_DEVICE Packet load(const Pixel<Index>& pixel, int y, int x, Packet outside = {}) const {
+    if (holds(y, x)) outside = Packing::load(data, offset(pixel, y, x), Index{0}, Grid::width);
+    return outside;
+  }
+
+  TS_DEVICE void store(const Pixel<Index>& pixel, const Packet& packet) const {
+    Packing::store(data, offset(pixel, pixel.y, pixel.x), Index{0}, Grid::width, packet);
+  }
+
+ private:
+  TS_DEVICE Index offset(const Pixel<Index>& pixel, int y, int x) const {
+    return pixel.item * strides[0] + pixel.channel * strides[1] + y * strides[2] + x * strides[3];
   }
 };
 
 /// The packets of an image, numbered in the order of its memory.
 template <class IndexType, int packet_width, bool is_channels_last>
-struct Packets {
+struct PixelGrid {
   using Index = IndexType;
   static constexpr int width = packet_width;
 
@@ -79,10 +101,11 @@ struct Packets {
   Divisor<Index> channels;
   Divisor<Index> rows;
   Divisor<Index> columns;
+  Walk walk;
 
   /// Finds this thread's packet, if it has one.
   TS_DEVICE bool locate(Pixel<Index>& pixel) const {
-    const Index number = block_index<Index>() * blockDim.x + threadIdx.x;
+    const Index number = block_index<Index>(walk) * blockDim.x + threadIdx.x;
     pixel.item = number;
     if (is_channels_last) pixel.channel = channels.split(pixel.item) * width;
     pixel.x = columns.split(pixel.item);
@@ -106,20 +129,38 @@ struct Taps {
     }
   }
 
+  /// Calls `visit(y, x, number)` for each window that may cover a position, with the number of the
+  /// tap that does. Where none does, y or x is -1.
+  template <class Visit>
+  TS_DEVICE static void for_each_window(int y, int x, const Visit& visit) {
+#pragma unroll(Down::unroll_candidates)
+    for (int down = 0; down < Down::candidates; ++down) {
+#pragma unroll(Across::unroll_candidates)
+      for (int across = 0; across < Across::candidates; ++across) {
+        const int row = Down::candidate(y, down);
+        const int column = Across::candidate(x, across);
+        visit(Down::window(y, row), Across::window(x, column), row * Across::size + column);
+      }
+    }
+  }
+
   template <Pooling kind>
   TS_DEVICE static float counted(int y, int x, const int (&size)[2]) {
     return Down::template counted<kind>(y, size[0]) * Across::template counted<kind>(x, size[1]);
   }
 };
 
-/// With a `Result` of i32, it writes the number of the tap that won.
+/// With an integer `Result`, it writes the number of the tap that won.
 template <class T, class Result, Pooling kind, class Down, class Across, class Grid>
 struct Pool {
   static constexpr int width = Grid::width;
+  static constexpr bool chooses = !is_same<Result, T>;
+  using Input = typename Image<T, Grid>::Packing;
+  using Output = typename Image<Result, Grid>::Packing;
 
   struct Parameters {
-    Image<T, width> x;
-    Image<Result, width> result;
+    Image<T, Grid> x;
+    Image<Result, Grid> result;
     Grid grid;
   };
 
@@ -132,55 +173,60 @@ struct Pool {
 
     // A power of two that keeps a mean's sum from overflowing.
     const float gain = 1.0F / (1ULL << (32 - __clz(Down::size * Across::size - 1)));
+    const float identity = kind == Pooling::max ? -infinity() : 0;
+    const Packet outside = Input::from_reals([&](int) { return identity; });
     float folded[width];
     int chosen[width];
+    int first_inside = -1;
 #pragma unroll
     for (int at = 0; at < width; ++at) {
-      folded[at] = kind == Pooling::max ? -infinity() : 0;
+      folded[at] = identity;
       chosen[at] = -1;
     }
     Taps<Down, Across>::for_each([&](int row, int column, int tap) {
       const int y = Down::position(pixel.y, row);
       const int x = Across::position(pixel.x, column);
-      if (!parameters.x.holds(y, x)) return;
-      const Vector<T, width> packet = parameters.x.at(pixel, y, x);
+      if (first_inside < 0 && parameters.x.holds(y, x)) first_inside = tap;
+      const Packet packet = parameters.x.load(pixel, y, x, outside);
 #pragma unroll
       for (int at = 0; at < width; ++at) {
-        const float value = to_float(packet[at]);
+        const float value = Input::real(packet, at);
         if constexpr (kind != Pooling::max) {
           folded[at] += value * gain;
-        } else if (value > folded[at] || value != value ||
-                   (is_same<Result, i32> && chosen[at] < 0)) {
-          folded[at] = value;
-          chosen[at] = tap;
+        } else {
+          if (chooses && (value > folded[at] || value != value)) chosen[at] = tap;
+          folded[at] = math::maximum(folded[at], value);
         }
       }
     });
 
-    const float count =
-        Taps<Down, Across>::template counted<kind>(pixel.y, pixel.x, parameters.x.size) * gain;
-    Vector<Result, width> result;
+    Packet result{};
+    if constexpr (chooses) {
 #pragma unroll
-    for (int at = 0; at < width; ++at) {
-      if constexpr (is_same<Result, i32>) {
-        result[at] = chosen[at];
-      } else {
-        result[at] = from_float<Result>(kind == Pooling::max ? folded[at] : folded[at] / count);
+      for (int at = 0; at < width; ++at) {
+        Output::set(result, at, static_cast<Result>(chosen[at] < 0 ? first_inside : chosen[at]));
       }
+    } else {
+      const float count =
+          Taps<Down, Across>::template counted<kind>(pixel.y, pixel.x, parameters.x.size) * gain;
+      result = Output::from_reals(
+          [&](int at) { return kind == Pooling::max ? folded[at] : folded[at] / count; });
     }
-    parameters.result.at(pixel, pixel.y, pixel.x) = result;
+    parameters.result.store(pixel, result);
   }
 };
 
-template <class T, Pooling kind, class Down, class Across, class Grid>
+template <class T, class Choice, Pooling kind, class Down, class Across, class Grid>
 struct PoolGradient {
   static constexpr int width = Grid::width;
+  using Values = typename Image<T, Grid>::Packing;
+  using Choices = typename Image<Choice, Grid>::Packing;
 
   struct Parameters {
-    Image<T, width> gradient;
+    Image<T, Grid> gradient;
     /// Read only for a maximum.
-    Image<i32, width> chosen;
-    Image<T, width> result;
+    Image<Choice, Grid> chosen;
+    Image<T, Grid> result;
     Grid grid;
   };
 
@@ -192,27 +238,23 @@ struct PoolGradient {
     if (!exists) return;
 
     float sums[width] = {};
-    Taps<Down, Across>::for_each([&](int row, int column, int tap) {
-      const int y = Down::window(pixel.y, row);
-      const int x = Across::window(pixel.x, column);
-      if (!parameters.gradient.holds(y, x)) return;
-      const Vector<T, width> shares = parameters.gradient.at(pixel, y, x);
+    Taps<Down, Across>::for_each_window(pixel.y, pixel.x, [&](int y, int x, int tap) {
+      const Packet shares = parameters.gradient.load(pixel, y, x);
       if constexpr (kind == Pooling::max) {
-        const Vector<i32, width> chosen = parameters.chosen.at(pixel, y, x);
+        const Packet chosen = parameters.chosen.load(pixel, y, x);
 #pragma unroll
-        for (int at = 0; at < width; ++at) sums[at] += chosen[at] == tap ? to_float(shares[at]) : 0;
-      } else {
+        for (int at = 0; at < width; ++at) {
+          if (Choices::get(chosen, at) == static_cast<Choice>(tap))
+            sums[at] += Values::real(shares, at);
+        }
+      } else if (parameters.gradient.holds(y, x)) {
         const float count =
             Taps<Down, Across>::template counted<kind>(y, x, parameters.result.size);
 #pragma unroll
-        for (int at = 0; at < width; ++at) sums[at] += to_float(shares[at]) / count;
+        for (int at = 0; at < width; ++at) sums[at] += Values::real(shares, at) / count;
       }
     });
-
-    Vector<T, width> result;
-#pragma unroll
-    for (int at = 0; at < width; ++at) result[at] = from_float<T>(sums[at]);
-    parameters.result.at(pixel, pixel.y, pixel.x) = result;
+    parameters.result.store(pixel, Values::from_reals([&](int at) { return sums[at]; }));
   }
 };
 

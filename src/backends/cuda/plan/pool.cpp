@@ -48,27 +48,30 @@ void add_step(const char* name, const std::string& kernel, std::initializer_list
               int width, const Planning& planning) {
   const View& result = *std::prev(images.end());
   const std::int64_t packets = element_count(result.shape) / width;
-  const bool wide = packets > std::numeric_limits<std::int32_t>::max() - threads;
+  const bool wide = std::ranges::any_of(images, [](const View& image) {
+    const auto span = image.extent_bytes() / static_cast<std::int64_t>(size_of(image.dtype));
+    return span > std::numeric_limits<std::int32_t>::max() - threads;
+  });
   Step step{.name = name,
             .header = "pool.cuh",
-            .definitions = fmt::format("using Kernel = {}, Packets<{}, {}, {}>>;", kernel,
+            .definitions = fmt::format("using Kernel = {}, PixelGrid<{}, {}, {}>>;", kernel,
                                        wide ? "u64" : "u32", width, is_channels_last(result)),
             .grid = grid_of(ceil_div(packets, threads)),
             .threads = threads};
   Parameters& parameters = step.parameters;
+  const auto add_index = [&](std::int64_t value) {
+    return wide ? parameters.add(value) : parameters.add(static_cast<std::uint32_t>(value));
+  };
   for (const View& image : images) {
     parameters.add_address(image.place);
-    for (const std::int64_t stride : image.strides) parameters.add(stride);
+    for (const std::int64_t stride : image.strides) add_index(stride);
     for (const int axis : {2, 3}) parameters.add(static_cast<std::int32_t>(image.shape[axis]));
   }
-  if (wide) {
-    parameters.add(packets);
-  } else {
-    parameters.add(static_cast<std::int32_t>(packets));
-  }
+  add_index(packets);
   for (const std::int64_t size : {result.shape[1] / width, result.shape[2], result.shape[3]}) {
     add_divisor(parameters, size, wide);
   }
+  parameters.add_walk();
   planning.plan.steps.push_back(std::move(step));
 }
 
@@ -96,12 +99,15 @@ void add_steps(const ir::PoolGradient& primitive, const Planning& planning) {
   if (primitive.pool.kind == ir::Pool::Kind::max) {
     const Shape& shape = gradient.shape;
     const Strides by_pixel{shape[2] * shape[3] * shape[1], 1, shape[3] * shape[1], shape[1]};
-    chosen = planning.plan.scratch(int32, shape,
+    // A byte also has room for "none", the choice of a window that lies wholly in the padding.
+    const bool fits_byte = std::int64_t{primitive.pool.size[0]} * primitive.pool.size[1] <= 255;
+    chosen = planning.plan.scratch(fits_byte ? uint8 : int32, shape,
                                    is_channels_last(x) ? by_pixel : contiguous_strides(shape));
     add_pool("pool_choice", primitive.pool, x, chosen, width, planning);
   }
   add_step("pool_gradient",
-           fmt::format("PoolGradient<{}, {}", type_name(x.dtype), describe(primitive.pool)),
+           fmt::format("PoolGradient<{}, {}, {}", type_name(x.dtype), type_name(chosen.dtype),
+                       describe(primitive.pool)),
            {gradient, chosen, result}, width, planning);
 }
 
