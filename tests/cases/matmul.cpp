@@ -213,6 +213,12 @@ void add_epilogues(Table& table, const Mode& mode) {
                        const auto y = linear(x[0], x[1], x[2]);
                        return std::vector{y, gelu(y, Approximate::tanh)};
                      }};
+  const Program gated{"two whole inputs",
+                      [](auto& x) { return (linear(x[0], x[1]) + x[2]) * x[3]; }};
+  const Input whole{{even.m, even.n}, mode.dtype};
+  table.add(
+      name(mode, "two_residuals"),
+      {{gated, {{{even.m, even.k}, mode.dtype}, {{even.n, even.k}, mode.dtype}, whole, whole}}});
   const Program test{"linear > residual", [](auto& x) { return linear(x[0], x[1]) > x[3]; }};
   const Program chosen{
       "where", [](auto& x) { return where(x[3], linear(x[0], x[1], x[2]), -1).to(float32); }};

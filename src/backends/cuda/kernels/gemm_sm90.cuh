@@ -34,7 +34,7 @@ struct GemmSm90 {
   static constexpr int slabs = tile_m / 64 / sharers;
   static constexpr int consumer_warps = consumers * warpgroup_warps;
   static_assert(turns == 1 || !promotes);
-  static_assert(splits == 1 || (consumers == 1 && slabs == 1 && multicast == 1));
+  static_assert(splits == 1 || (turns == 1 && slabs == 1 && multicast == 1));
 
   using TileA = OperandTile<typename Config::ElementA, tile_m, tile_k, Config::a_k_major>;
   using TileB = OperandTile<typename Config::ElementB, tile_n, tile_k, Config::b_k_major>;
@@ -43,13 +43,15 @@ struct GemmSm90 {
   using Sums = typename Fragment::Sums;
   using TileEpilogue = Epilogue<Config, Fragment>;
 
-  // The epilogue works through a warp's rows in pieces of 16 x piece_n. A staged input has a slot
-  // for each piece, which the result then overwrites.
+  // The epilogue works through a warp's rows in pieces of 16 x piece_n. Each staged input has a
+  // slot for each piece, and the result then overwrites the first one's.
   static constexpr int piece_n = Config::piece_n;
   static constexpr int pieces_across = tile_n / piece_n;
-  static constexpr bool has_staged_input = Config::staged_input >= 0;
+  static constexpr int pieces = slabs * pieces_across;
+  static constexpr int staged_inputs = Config::staged_inputs;
+  static constexpr bool has_staged_input = staged_inputs > 0;
   using WarpStager = Stager<piece_n, Config::slots>;
-  static_assert(!has_staged_input || Config::slots == slabs * pieces_across);
+  static_assert(!has_staged_input || Config::slots == staged_inputs * pieces);
   /// A small tile has the registers to load all its epilogue's inputs before it multiplies.
   static constexpr bool loads_ahead = slabs * tile_n <= 64;
   /// Where the rows of biases and scales would spill, each is loaded one piece before its use.
@@ -60,7 +62,7 @@ struct GemmSm90 {
   // Shared memory: the ring, each warp's slots or the other splits' sums, then the barriers.
   static constexpr int warp_sums_bytes = 16 * tile_n * sizeof(float);
   static constexpr int scratch_bytes = splits > 1
-                                           ? warpgroup_warps / splits*(splits - 1) * warp_sums_bytes
+                                           ? consumer_warps / splits*(splits - 1) * warp_sums_bytes
                                            : consumer_warps* WarpStager::bytes;
   static constexpr int ring_barriers = Ring::buffer_bytes + scratch_bytes;
   static constexpr int warp_barriers = ring_barriers + Ring::barrier_bytes;
@@ -70,11 +72,8 @@ struct GemmSm90 {
 
   struct Parameters {
     Maps maps;
-    /// The staged outputs, then the staged input.
+    /// The staged outputs, then the staged inputs.
     TensorMap<2 + Config::batch_rank> staged[at_least_one<Config::staged_count>];
-    /// What the copies of one stage bring. Less than its size if a has few rows: the rest of the
-    /// tile then holds leftovers, which reach only rows that are never stored.
-    u32 stage_bytes;
     /// If so, as weights are, the ring is filled with b while the last kernel still runs.
     u32 b_is_settled;
     GemmSizes sizes;
@@ -86,8 +85,8 @@ struct GemmSm90 {
     const int warp = warp_index();
     Ring ring(shared_base(), shared_base() + ring_barriers);
     if (warp == consumer_warps && elect_one()) {
-      parameters.maps.a.prefetch_descriptor();
-      parameters.maps.b.prefetch_descriptor();
+      parameters.maps.a.prefetch_descriptors(parameters.sizes.m);
+      parameters.maps.b.prefetch_descriptors(parameters.sizes.n);
       ring.initialize(sharers * warpgroup_warps);
       if constexpr (has_staged_input || splits > 1) {
 #pragma unroll
@@ -153,7 +152,7 @@ struct GemmSm90 {
     Ring ahead = ring;
 #pragma unroll 1
     for (int step = steps.first; step < steps.first + early; ++step, ahead.advance()) {
-      const Barrier filled = ahead.acquire(parameters.stage_bytes);
+      const Barrier filled = ahead.acquire(reader.bytes());
       reader.load_b(ahead.buffer() + TileA::bytes, step, filled, block);
     }
     await_predecessor();
@@ -166,7 +165,7 @@ struct GemmSm90 {
     for (int first = steps.first + early;; first = steps.first) {
 #pragma unroll 1
       for (int step = first; step < steps.first + steps.count; ++step, ring.advance()) {
-        const Barrier filled = ring.acquire(parameters.stage_bytes);
+        const Barrier filled = ring.acquire(reader.bytes());
         reader.load_a(ring.buffer(), step, filled);
         reader.load_b(ring.buffer() + TileA::bytes, step, filled, block);
       }
@@ -196,7 +195,7 @@ struct GemmSm90 {
                             {place.row + Fragment::first_row(),
                              place.column + Fragment::first_column(), place.batch});
       await_predecessor();
-      if constexpr (has_staged_input) load_staged_input(parameters, place, stager, warp);
+      if constexpr (has_staged_input) load_staged_inputs(parameters, place, stager, warp);
       if (finishes && holds_broadcasts) {
         epilogue.load_broadcasts();
         if constexpr (loads_ahead) epilogue.load_elements();
@@ -221,6 +220,8 @@ struct GemmSm90 {
   /// The main loop. One batch of multiplies stays in flight while the next is issued.
   TS_DEVICE static void multiply(Sums& sums, Ring& ring, const Turns<turns>& tensor_cores,
                                  int first_slab_row, int steps) {
+    // Otherwise the compiler may copy the sums within the loop, and wait for each batch to do so.
+    __builtin_assume(steps > 0);
     Ring previous = ring;
     tensor_cores.take();
 #pragma unroll 1
@@ -326,17 +327,30 @@ struct GemmSm90 {
                                          place.column + piece % pieces_across * piece_n);
   }
 
-  TS_DEVICE static void load_staged_input(const Parameters& parameters, const TilePlace& place,
-                                          const WarpStager& stager, int warp) {
-    const Matrix& matrix = parameters.epilogue.operands[Config::staged_input];
+  /// Calls `visit(input, number)` for each staged input, where `number` counts those alone.
+  template <class Visit>
+  TS_DEVICE static void for_each_staged_input(Visit visit) {
+    int number = 0;
+    static_for<Config::Inputs::size>([&](auto input) {
+      using Input = typename Config::Inputs::template At<input.value>;
+      if constexpr (Input::access == Access::staged) visit(input.value, number++);
+    });
+  }
+
+  TS_DEVICE static void load_staged_inputs(const Parameters& parameters, const TilePlace& place,
+                                           const WarpStager& stager, int warp) {
     wait_for_stores<0>();
     if (!elect_one()) return;
     warp_barrier(warp).arrive_expecting(WarpStager::bytes);
+    for_each_staged_input([&](int input, int number) {
+      const auto& map = parameters.staged[Config::staged_count - staged_inputs + number];
 #pragma unroll
-    for (int piece = 0; piece < Config::slots; ++piece) {
-      parameters.staged[Config::staged_count - 1].load(
-          stager.slot_address(piece), piece_corner(matrix, place, piece), warp_barrier(warp));
-    }
+      for (int piece = 0; piece < pieces; ++piece) {
+        map.load(stager.slot_address(number * pieces + piece),
+                 piece_corner(parameters.epilogue.operands[input], place, piece),
+                 warp_barrier(warp));
+      }
+    });
   }
 
   /// Beside a staged input, a piece's first output takes that input's slot. Its second takes the
@@ -353,28 +367,29 @@ struct GemmSm90 {
                                const Sums& sums, TileEpilogue& epilogue, WarpStager& stager) {
     constexpr int groups = piece_n / 8;
 #pragma unroll
-    for (int piece = 0; piece < slabs * pieces_across; ++piece) {
+    for (int piece = 0; piece < pieces; ++piece) {
       const int first_row = piece / pieces_across * 2;
       const int first_group = piece % pieces_across * groups;
       if constexpr (!loads_ahead) {
         epilogue.load_elements(first_row, first_row + 2, first_group, first_group + groups);
       }
-      if (!holds_broadcasts && piece + 1 < slabs * pieces_across) {
+      if (!holds_broadcasts && piece + 1 < pieces) {
         const int next = (piece + 1) % pieces_across * groups;
         epilogue.load_broadcasts(next, next + groups);
       }
-      typename WarpStager::Piece staged_input;
-      if constexpr (has_staged_input) stager.read(piece, staged_input);
+      for_each_staged_input([&](int input, int number) {
+        typename WarpStager::Piece pairs;
+        stager.read(number * pieces + piece, pairs);
+#pragma unroll
+        for (int pair = 0; pair < 2 * groups; ++pair) {
+          epilogue.supply(input, first_row + pair % 2, first_group + pair / 2, pairs[pair]);
+        }
+      });
 
       typename TileEpilogue::Results results[2 * groups];
 #pragma unroll
       for (int pair = 0; pair < 2 * groups; ++pair) {
-        const int row = first_row + pair % 2;
-        const int group = first_group + pair / 2;
-        if constexpr (has_staged_input) {
-          epilogue.supply(Config::staged_input, row, group, staged_input[pair]);
-        }
-        epilogue.evaluate(sums, row, group, results[pair]);
+        epilogue.evaluate(sums, first_row + pair % 2, first_group + pair / 2, results[pair]);
       }
 
       int staged = 0;

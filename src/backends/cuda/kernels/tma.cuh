@@ -84,21 +84,12 @@ TS_DEVICE void wait_for_stores() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(pending) : "memory");
 }
 
-/// Fills a SharedTile, whose map's box is one panel. In a cluster, every block wants the same tile:
-/// the box is then a share of a panel's rows, and each block fetches its share for all.
-template <class Tile, int cluster = 1, int rank>
-TS_DEVICE void load_tile(u32 to, const TensorMap<rank>& map, Coordinates corner, Barrier done,
-                         int block = 0) {
-  const int first_row = block * (Tile::rows / cluster);
-  corner.at[1] += first_row;
+/// Fills a SharedTile, whose map's box is one panel.
+template <class Tile, int rank>
+TS_DEVICE void load_tile(u32 to, const TensorMap<rank>& map, Coordinates corner, Barrier done) {
 #pragma unroll
   for (int panel = 0; panel < Tile::panels; ++panel) {
-    const u32 address = to + panel * Tile::panel_bytes + first_row * Tile::swizzle;
-    if constexpr (cluster == 1) {
-      map.load(address, corner, done);
-    } else {
-      map.multicast(address, corner, done, (1 << cluster) - 1);
-    }
+    map.load(to + panel * Tile::panel_bytes, corner, done);
     corner.at[0] += Tile::panel_columns;
   }
 }

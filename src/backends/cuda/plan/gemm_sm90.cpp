@@ -8,13 +8,14 @@
 namespace tenslet::cuda {
 namespace {
 
+constexpr int min_stages = 3;
 constexpr int max_stages = 16;
 
 /// Which of the epilogue's operands go through shared memory, and what is left for the ring.
 struct Layout {
   /// Bits over `Gemm::operands`.
   unsigned staged = 0;
-  int staged_input = -1;
+  int staged_inputs = 0;
   int piece_n = 0;
   int slots = 0;
   int stages = 0;
@@ -40,25 +41,29 @@ Layout layout_of(const Gemm& gemm, const Sm90Tile& tile, const Target& target) {
       if (can_be_staged(output) || in_whole_runs) layout.staged |= 1U << at;
     }
   }
+  const int stage_bytes = (tile.m + tile.n) * sm90_step_bytes + 2 * barrier_bytes;
+  const int slot_bytes = warps * 16 * layout.piece_n * 2;
+  const int inbox_bytes = warps / tile.splits * (tile.splits - 1) * 16 * tile.n * 4;
+  const int fixed_bytes = inbox_bytes + warps * barrier_bytes;
+  const int room = shared_budget(target, tile.resident) - fixed_bytes;
   if (layout.staged != 0 && std::popcount(layout.staged) <= 2) {
-    const auto input = std::ranges::find_if(gemm.inputs(), can_be_staged);
-    if (input != gemm.inputs().end()) {
-      layout.staged_input = static_cast<int>(input - gemm.inputs().begin());
-      layout.staged |= 1U << layout.staged_input;
+    for (std::size_t at = 0; at < gemm.input_count; ++at) {
+      // Past the first, an input is staged only if that leaves a ring.
+      const int left = room - (layout.staged_inputs + 1) * pieces * slot_bytes;
+      if (layout.staged_inputs > 0 && left < min_stages * stage_bytes) break;
+      if (!can_be_staged(gemm.operands[at])) continue;
+      layout.staged |= 1U << at;
+      ++layout.staged_inputs;
     }
   }
 
-  const int stage_bytes = (tile.m + tile.n) * sm90_step_bytes + 2 * barrier_bytes;
-  const int slot_bytes = warps * 16 * layout.piece_n * 2;
-  const int inbox_bytes = 4 / tile.splits * (tile.splits - 1) * 16 * tile.n * 4;
-  const int fixed_bytes = inbox_bytes + warps * barrier_bytes;
-  const int room = shared_budget(target, tile.resident) - fixed_bytes;
-  const int least_slots = layout.staged_input >= 0 ? pieces
+  const int most_slots = std::max(layout.staged_inputs, 1) * pieces;
+  const int least_slots = layout.staged_inputs > 0 ? most_slots
                           : layout.staged != 0     ? std::min(2, pieces)
                                                    : 0;
   layout.stages = std::min(max_stages, (room - least_slots * slot_bytes) / stage_bytes);
   if (layout.staged != 0) {
-    layout.slots = std::min(pieces, (room - layout.stages * stage_bytes) / slot_bytes);
+    layout.slots = std::min(most_slots, (room - layout.stages * stage_bytes) / slot_bytes);
   }
   layout.shared_bytes = layout.stages * stage_bytes + layout.slots * slot_bytes + fixed_bytes;
   return layout;
@@ -82,28 +87,49 @@ std::string name_of(const Gemm& gemm, const Sm90Tile& tile) {
                      tile.resident > 1 ? "_lean" : "");
 }
 
-/// `extent` of m or n, by one step of k. In a pair, a box is half of b's tile.
-TensorMap matrix_map(const View& operand, bool k_major, int extent, int depth, int shares = 1) {
-  return k_major ? tensor_map(operand, extent / shares, depth)
-                 : tensor_map(transposed(operand), depth / shares, extent);
+void add_unused_map(Parameters& parameters) {
+  parameters.add(std::array<std::byte, tensor_map_bytes>{});
+}
+
+/// Adds the `OperandMaps` of an operand with that `extent` of m or n, whose boxes have `rows` of
+/// it.
+template <class MapOf>
+void add_k_major_maps(Parameters& parameters, std::int64_t extent, int rows, const MapOf& map_of) {
+  parameters.add_tensor_map(map_of(rows));
+  if (extent % rows == 0) return add_unused_map(parameters);
+  parameters.add_tensor_map(map_of(static_cast<int>(extent % rows)));
+}
+
+/// The same for a matrix in tiles of `size` by `depth`, of which each of `shares` blocks fetches
+/// one.
+void add_matrix_maps(Parameters& parameters, const View& operand, bool k_major, int size, int depth,
+                     int shares) {
+  if (k_major) {
+    return add_k_major_maps(parameters, operand.shape[-2], size / shares,
+                            [&](int rows) { return tensor_map(operand, rows, depth); });
+  }
+  parameters.add_tensor_map(tensor_map(transposed(operand), depth / shares, size));
+  add_unused_map(parameters);
 }
 
 void add_maps(Parameters& parameters, const Gemm& gemm, const Sm90Tile& tile) {
   const int depth = sm90_step_depth(gemm);
-  const int rows = loaded_rows(gemm, tile);
   const std::optional<Patches>& patches = gemm.patches;
   if (patches && patches->weights) {
     View weights = *patches->weights;
     weights.shape.erase(0);
     weights.strides.erase(0);
-    parameters.add_tensor_map(patches->map(rows));
-    parameters.add_tensor_map(matrix_map(weights, is_k_major(gemm.b), tile.n, depth));
+    add_k_major_maps(parameters, gemm.m(), tile.m, [&](int rows) { return patches->map(rows); });
+    add_matrix_maps(parameters, weights, is_k_major(gemm.b), tile.n, depth, 1);
     return;
   }
-  parameters.add_tensor_map(matrix_map(gemm.a, is_k_major(gemm.a), rows, depth));
-  parameters.add_tensor_map(
-      patches ? patches->map(depth)
-              : matrix_map(gemm.b, is_k_major(gemm.b), tile.n, depth, tile.pair ? 2 : 1));
+  add_matrix_maps(parameters, gemm.a, is_k_major(gemm.a), tile.m, depth, 1);
+  if (patches) {
+    parameters.add_tensor_map(patches->map(depth));
+    add_unused_map(parameters);
+  } else {
+    add_matrix_maps(parameters, gemm.b, is_k_major(gemm.b), tile.n, depth, tile.pair ? 2 : 1);
+  }
 }
 
 }  // namespace
@@ -111,8 +137,9 @@ void add_maps(Parameters& parameters, const Gemm& gemm, const Sm90Tile& tile) {
 void add_gemm_sm90(const Gemm& gemm, const Planning& planning) {
   const Target& target = planning.target;
   std::vector<Sm90Tile> candidates = sm90_tiles(gemm, target);
-  std::erase_if(candidates,
-                [&](const Sm90Tile& tile) { return layout_of(gemm, tile, target).stages < 3; });
+  std::erase_if(candidates, [&](const Sm90Tile& tile) {
+    return layout_of(gemm, tile, target).stages < min_stages;
+  });
   const Sm90Tile tile = choose(candidates, planning, [&](const Sm90Tile& candidate) {
     return estimated_time(gemm, candidate, layout_of(gemm, candidate, target).stages, target);
   });
@@ -143,7 +170,7 @@ void add_gemm_sm90(const Gemm& gemm, const Planning& planning) {
       .number("slots", layout.slots)
       .number("staged_count", std::popcount(layout.staged))
       .flag("has_tail", layout.staged != 0 && gemm.n() % 8 != 0)
-      .number("staged_input", layout.staged_input)
+      .number("staged_inputs", layout.staged_inputs)
       .number("shared_bytes", layout.shared_bytes);
   Step step{.name = name_of(gemm, tile),
             .header = "gemm_sm90.cuh",
@@ -162,12 +189,11 @@ void add_gemm_sm90(const Gemm& gemm, const Planning& planning) {
     whole_runs.shape[-1] -= gemm.n() % 8;
     parameters.add_tensor_map(tensor_map(whole_runs, 16, layout.piece_n));
   }
-  if (layout.staged_input >= 0) {
-    const View& input = gemm.operands[static_cast<std::size_t>(layout.staged_input)];
-    parameters.add_tensor_map(tensor_map(input, 16, layout.piece_n));
+  for (std::size_t at = 0; at < gemm.input_count; ++at) {
+    if ((layout.staged >> at & 1) == 0) continue;
+    parameters.add_tensor_map(tensor_map(gemm.operands[at], 16, layout.piece_n));
   }
-  if (layout.staged == 0) parameters.add(std::array<std::byte, tensor_map_bytes>{});
-  parameters.add((loaded_rows(gemm, tile) + tile.n) * sm90_step_bytes);
+  if (layout.staged == 0) add_unused_map(parameters);
   parameters.add_settled(gemm.b.place);
   add_problem(parameters, gemm, {multicast * tile.m, tile.n, sm90_step_depth(gemm)}, clusters,
               target);

@@ -29,9 +29,13 @@ constexpr auto all_tiles = std::to_array<Sm90Tile>({
     {.m = 64, .n = 16, .resident = 2},
     {.m = 64, .n = 32, .splits = 2, .resident = 2},
     {.m = 64, .n = 32, .splits = 4, .resident = 2},
+    {.m = 64, .n = 64, .splits = 2},
+    {.m = 64, .n = 96, .splits = 4},
+    {.m = 128, .n = 64, .consumers = 2, .splits = 4},
+    {.m = 128, .n = 128, .consumers = 2, .splits = 2},
 });
 
-// Nanoseconds, fitted so that the choice is good over tenslet_sweep's times for 219 problems, on an
+// Nanoseconds, fitted so that the choice is good over tenslet_sweep's times for 274 problems, on an
 // H100 and an H200.
 /// The tensor cores, for one step of one element of a tile.
 constexpr double multiply_time = 0.0165;
@@ -44,7 +48,7 @@ constexpr double least_step_time = 103;
 constexpr double line_time = 0.455;
 constexpr double pixel_time = 2.3;
 /// The lines that a row costs if it does not start on one.
-constexpr double straddle = 1.56;
+constexpr double straddle = 1.3;
 /// From asking for a stage to having it, out of DRAM.
 constexpr double fetch_time = 724;
 /// The epilogue, for one element of a tile, and each instruction's share on top of that.
@@ -52,7 +56,11 @@ constexpr double store_time = 0.051;
 constexpr double instruction_share = 0.186;
 /// For each tile that a block takes.
 constexpr double tile_time = 246;
-constexpr double split_time = 415;
+/// Adding up the splits of a tile: once, and for each element.
+constexpr double split_time = 300;
+constexpr double exchange_time = 0.1;
+/// A split tile too wide to load a whole input of its epilogue ahead waits for it piece by piece.
+constexpr double late_input_time = 1500;
 /// Once for a kernel: a pair's meeting, and the last epilogue of warpgroups that share tiles.
 constexpr double pair_time = 617;
 constexpr double sharing_time = 850;
@@ -88,8 +96,22 @@ double instructions_of(const ir::Expr& expr) {
   return count;
 }
 
+double splitting_time(const Gemm& gemm, const Sm90Tile& tile) {
+  if (tile.splits == 1) return 0;
+  const auto is_whole = [](const View& view) {
+    return view.strides[-1] != 0 && view.strides[-2] != 0;
+  };
+  const bool loads_late = tile.n > 64 && std::ranges::any_of(gemm.inputs(), is_whole);
+  return split_time + tile.m * tile.n * exchange_time + (loads_late ? late_input_time : 0);
+}
+
 /// Whether each step's sums are added up in f32, apart from the tensor cores.
 bool promotes_sums(const Gemm& gemm) { return size_of(gemm.a.dtype) == 1; }
+
+/// How many rows of a a block fetches for each tile.
+int loaded_rows(const Gemm& gemm, const Sm90Tile& tile) {
+  return is_k_major(gemm.a) ? static_cast<int>(std::min<std::int64_t>(tile.m, gemm.m())) : tile.m;
+}
 
 std::int64_t steps_of(const Gemm& gemm) { return gemm.steps(sm90_step_depth(gemm)); }
 
@@ -117,11 +139,6 @@ std::vector<Sm90Tile> sm90_tiles(const Gemm& gemm, const Target& target) {
   std::vector<Sm90Tile> tiles(all_tiles.begin(), all_tiles.end());
   std::erase_if(tiles, [&](const Sm90Tile& tile) { return !suits(gemm, tile, target); });
   return tiles;
-}
-
-int loaded_rows(const Gemm& gemm, const Sm90Tile& tile) {
-  if (!is_k_major(gemm.a)) return tile.m;
-  return static_cast<int>(std::min<std::int64_t>(tile.m, round_up(gemm.m(), 8)));
 }
 
 double estimated_time(const Gemm& gemm, const Sm90Tile& tile, int stages, const Target& target) {
@@ -154,9 +171,8 @@ double estimated_time(const Gemm& gemm, const Sm90Tile& tile, int stages, const 
   const double work = tile.in_turns
                           ? loop + epilogue + (rounds - 1) * std::max(loop, (loop + epilogue) / 2)
                           : rounds * loop + std::ceil(rounds / together) * epilogue;
-  return work + rounds * (tile_time + (tile.splits > 1 ? split_time : 0)) +
-         (tile.pair ? pair_time : 0) + (shares ? sharing_time : 0) +
-         (tile.resident == 1 ? setup_time : 0);
+  return work + rounds * (tile_time + splitting_time(gemm, tile)) + (tile.pair ? pair_time : 0) +
+         (shares ? sharing_time : 0) + (tile.resident == 1 ? setup_time : 0);
 }
 
 }  // namespace tenslet::cuda

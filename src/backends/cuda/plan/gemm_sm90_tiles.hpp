@@ -30,15 +30,16 @@ struct Sm90Tile {
   /// Of 64 rows, in each consumer.
   int slabs() const { return m / 64 / (in_turns ? 1 : consumers); }
   std::int64_t concurrent_clusters(const Target& target) const {
-    return target.multiprocessors * resident / (pair ? 2 : splits);
+    // A cluster lies within one group of multiprocessors, and groups are not all multiples of four:
+    // of 132, clusters of four whole ones were seen to fill 120, but not 128.
+    const int usable =
+        splits > 2 && resident == 1 ? target.multiprocessors * 10 / 11 : target.multiprocessors;
+    return usable * resident / (pair ? 2 : splits);
   }
 };
 
 /// Those that can solve this problem.
 std::vector<Sm90Tile> sm90_tiles(const Gemm& gemm, const Target& target);
-
-/// How many rows of a a block fetches for each tile.
-int loaded_rows(const Gemm& gemm, const Sm90Tile& tile);
 
 /// In nanoseconds.
 double estimated_time(const Gemm& gemm, const Sm90Tile& tile, int stages, const Target& target);

@@ -57,7 +57,7 @@ void add_as_reduction(const Gemm& gemm, const Planning& planning) {
 std::int64_t useful_splits(const Gemm& gemm, KernelPath path, const Target& target) {
   constexpr std::int64_t shortest_stretch = 512;
   const std::int64_t tiles =
-      path == KernelPath::sm90 ? gemm.tiles(128, 128) : ceil_div(gemm.tiles(128, 64), 2);
+      path == KernelPath::sm90 ? gemm.tiles(128, 128) : ceil_div(gemm.tiles(64, 64), 4);
   return std::max<std::int64_t>(
       1, std::min(target.multiprocessors / tiles, gemm.k() / shortest_stretch));
 }
