@@ -166,12 +166,11 @@ struct Reduce {
         Words words;
         Operands::template evaluate<Prologue>(spots[turn], inputs[turn], at,
                                               parameters.scalars.words, words.words);
-        // Outputs past the end of the kept axis are never stored, so they need no mask.
-        const bool exists = at % reduced_width < spots[turn].count;
-        Reducer term = exists ? bit_cast<Reducer>(words) : Reducer::identity();
+        auto term = bit_cast<Reducer>(words);
         if constexpr (is_same<Reducer, Sum<float>>) term.value *= parameters.gain;
         Reducer& total = result.totals[at % kept_width];
-        total = Reducer::combine(total, term);
+        // Outputs past the end of the kept axis are never stored, so they need no mask.
+        if (at % reduced_width < spots[turn].count) total = Reducer::combine(total, term);
       }
     }
     return result;

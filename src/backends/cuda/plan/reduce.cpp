@@ -28,7 +28,7 @@ constexpr std::int64_t sparse_blocks = 4;
 constexpr std::int64_t split_blocks = 16;
 /// Up to this many blocks across, columns are split only into one wave, of the second for each.
 constexpr std::int64_t narrow_blocks = 16;
-constexpr int narrow_wave = 3;
+constexpr int narrow_wave = 4;
 /// Up to this many batches in a thread, a second launch would cost more than it saves.
 constexpr std::int64_t unsplit_batches = 8;
 constexpr std::int64_t min_split_batches = 2;
