@@ -91,7 +91,9 @@ TS_DEVICE float cheap_gelu_erf(float x) {
   return fmaf(-a, cheap_normal_tail(a), maximum(x, -0.0F));
 }
 
-// A GELU's slopes at x and -x add up to 1. They cross zero, so their errors are absolute.
+// A GELU's slopes at x and -x add up to 1. They cross zero, so their errors are absolute. The
+// cheap ones spell what they have in common with their GELU just as it does, so that an epilogue
+// with both computes that once.
 
 inline constexpr float normal_peak = 0.3989422804014327F;
 
@@ -102,8 +104,8 @@ TS_DEVICE float gelu_erf_slope(float x) {
 }
 
 TS_DEVICE float cheap_gelu_erf_slope(float x) {
-  const float a = minimum(fabsf(x), 13.0F);
-  const float bell = fast_exp2(a * a * (-0.5F * log2_e));
+  const float a = fminf(fabsf(x), 13.0F);
+  const float bell = fast_exp2(x * x * (-0.5F * log2_e));
   const float below = fmaf(a * -normal_peak, bell, cheap_normal_tail(a));
   return x < 0 ? below : 1 - below;
 }
@@ -116,10 +118,12 @@ TS_DEVICE float gelu_tanh(float x) {
   return x / (1 + expf(-x * fmaf(x * x, gelu_cubic, gelu_linear)));
 }
 
-TS_DEVICE float cheap_gelu_tanh(float x) {
+TS_DEVICE float cheap_gelu_gate(float x) {
   const float power = x * fmaf(x * x, gelu_cubic * -log2_e, gelu_linear * -log2_e);
-  return x * cheap_reciprocal(1 + fast_exp2(power));
+  return cheap_reciprocal(1 + fast_exp2(power));
 }
+
+TS_DEVICE float cheap_gelu_tanh(float x) { return x * cheap_gelu_gate(x); }
 
 TS_DEVICE float gelu_tanh_slope(float x) {
   const float a = minimum(fabsf(x), 11.0F);
@@ -130,10 +134,10 @@ TS_DEVICE float gelu_tanh_slope(float x) {
 }
 
 TS_DEVICE float cheap_gelu_tanh_slope(float x) {
-  x = minimum(maximum(x, -11.0F), 11.0F);
-  const float power = x * fmaf(x * x, gelu_cubic * -log2_e, gelu_linear * -log2_e);
-  const float gate = cheap_reciprocal(1 + fast_exp2(power));
-  return fmaf(x * fmaf(x * x, 3 * gelu_cubic, gelu_linear), fmaf(-gate, gate, gate), gate);
+  const float gate = cheap_gelu_gate(x);
+  // Far out, the gate's slope is zero, which infinity must not multiply.
+  const float rate = x * fmaf(x * x, 3 * gelu_cubic, gelu_linear);
+  return fmaf(fminf(fmaxf(rate, -1e3F), 1e3F), fmaf(-gate, gate, gate), gate);
 }
 
 /// Philox4x32-10. Calls that differ only in `word` share their ten rounds once inlined.
