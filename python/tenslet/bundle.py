@@ -17,7 +17,7 @@ def main() -> None:
     parser.add_argument("-o", "--out", required=True, type=Path, metavar="FILE")
     parser.add_argument("job", nargs="+", metavar="PROGRAM", help="and its arguments, after --")
     options = parser.parse_args()
-    if not os.access(options.out.parent, os.W_OK):
+    if options.out.is_dir() or not os.access(options.out.parent, os.W_OK):
         sys.exit(f"tenslet: cannot write {options.out}")
 
     with tempfile.TemporaryDirectory(prefix="tenslet-bundle-") as folder:
