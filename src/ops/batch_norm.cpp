@@ -41,8 +41,8 @@ Tensor spread(Tensor vector, const Tensor& x) {
 
 std::int64_t values_per_channel(const Tensor& x) { return x.numel() / x.size(1); }
 
-/// Reduces each channel of `prologue` on `inputs`, which broadcast to the first of them. Its scalar,
-/// if it has one, is the gain of a mean over a channel.
+/// Reduces each channel of `prologue` on `inputs`, which broadcast to the first of them. Its
+/// scalar, if it has one, is the gain of a mean over a channel.
 Tensor reduce_channels(ir::Reduce::Kind kind, ir::Expr prologue, std::vector<Tensor> inputs) {
   const Shape shape = inputs.front().shape();
   const std::vector<ir::Word> scalars(static_cast<std::size_t>(prologue.scalar_count()),
@@ -140,7 +140,8 @@ void training_gradient(autograd::Backward& backward) {
   const Tensor& centre = backward.saved(1);
   const Tensor& inverse = backward.saved(2);
   const Tensor total = channel_sum(itself, gradient);
-  const Tensor slope = channel_sum(normalised_times, x, spread(centre, x), spread(inverse, x), gradient);
+  const Tensor slope =
+      channel_sum(normalised_times, x, spread(centre, x), spread(inverse, x), gradient);
   if (backward.needs(1)) backward.add(1, slope);
   if (backward.needs(2)) backward.add(2, total);
   if (!backward.needs(0)) return;
