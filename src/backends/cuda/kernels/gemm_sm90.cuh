@@ -12,7 +12,7 @@
 // rows.
 #pragma once
 
-#include "epilogue.cuh"
+#include "epilogue_staged.cuh"
 #include "gemm_maps.cuh"
 #include "wgmma.cuh"
 
@@ -20,7 +20,6 @@ namespace tenslet {
 
 template <class Config>
 struct GemmSm90 {
-  using Outputs = typename Config::Outputs;
   static constexpr int tile_m = Config::tile_m;
   static constexpr int tile_n = Config::tile_n;
   static constexpr int tile_k = Config::tile_k;
@@ -34,36 +33,22 @@ struct GemmSm90 {
   static constexpr int slabs = tile_m / 64 / sharers;
   static constexpr int consumer_warps = consumers * warpgroup_warps;
   static_assert(turns == 1 || !promotes);
+  static_assert(splits == 1 || Config::staged_count == 0);
   static_assert(splits == 1 || (turns == 1 && slabs == 1 && multicast == 1));
 
   using TileA = OperandTile<typename Config::ElementA, tile_m, tile_k, Config::a_k_major>;
   using TileB = OperandTile<typename Config::ElementB, tile_n, tile_k, Config::b_k_major>;
   using Ring = Pipeline<Config::stages, TileA::bytes + TileB::bytes, multicast>;
-  using Fragment = TensorCoreFragment<slabs, 64, tile_n>;
+  using Finisher = StagedEpilogue<Config, slabs>;
+  using Fragment = typename Finisher::Fragment;
   using Sums = typename Fragment::Sums;
-  using TileEpilogue = Epilogue<Config, Fragment>;
-
-  // The epilogue works through a warp's rows in pieces of 16 x piece_n. Each staged input has a
-  // slot for each piece, and the result then overwrites the first one's.
-  static constexpr int piece_n = Config::piece_n;
-  static constexpr int pieces_across = tile_n / piece_n;
-  static constexpr int pieces = slabs * pieces_across;
-  static constexpr int staged_inputs = Config::staged_inputs;
-  static constexpr bool has_staged_input = staged_inputs > 0;
-  using WarpStager = Stager<piece_n, Config::slots>;
-  static_assert(!has_staged_input || Config::slots == staged_inputs * pieces);
-  /// A small tile has the registers to load all its epilogue's inputs before it multiplies.
-  static constexpr bool loads_ahead = slabs * tile_n <= 64;
-  /// Where the rows of biases and scales would spill, each is loaded one piece before its use.
-  static constexpr bool holds_broadcasts =
-      loads_ahead || (slabs + promotes) * tile_n / 2 + TileEpilogue::broadcast_registers() + 48 <=
-                         (Config::consumer_registers > 0 ? Config::consumer_registers : 168);
+  static constexpr int warp_slots_bytes = Finisher::WarpStager::bytes;
 
   // Shared memory: the ring, each warp's slots or the other splits' sums, then the barriers.
   static constexpr int warp_sums_bytes = 16 * tile_n * sizeof(float);
-  static constexpr int scratch_bytes = splits > 1
-                                           ? consumer_warps / splits*(splits - 1) * warp_sums_bytes
-                                           : consumer_warps* WarpStager::bytes;
+  static constexpr int inboxes = (splits - 1) * consumer_warps / splits;
+  static constexpr int scratch_bytes =
+      (inboxes * warp_sums_bytes) + (consumer_warps * warp_slots_bytes);
   static constexpr int ring_barriers = Ring::buffer_bytes + scratch_bytes;
   static constexpr int warp_barriers = ring_barriers + Ring::barrier_bytes;
   static_assert(warp_barriers + consumer_warps * Barrier::bytes == Config::shared_bytes);
@@ -72,8 +57,7 @@ struct GemmSm90 {
 
   struct Parameters {
     Maps maps;
-    /// The staged outputs, then the staged inputs.
-    TensorMap<2 + Config::batch_rank> staged[at_least_one<Config::staged_count>];
+    typename Finisher::Maps staged;
     /// If so, as weights are, the ring is filled with b while the last kernel still runs.
     u32 b_is_settled;
     GemmSizes sizes;
@@ -88,7 +72,7 @@ struct GemmSm90 {
       parameters.maps.a.prefetch_descriptors(parameters.sizes.m);
       parameters.maps.b.prefetch_descriptors(parameters.sizes.n);
       ring.initialize(sharers * warpgroup_warps);
-      if constexpr (has_staged_input || splits > 1) {
+      if constexpr (Config::staged_inputs > 0 || splits > 1) {
 #pragma unroll
         for (int other = 0; other < consumer_warps; ++other) warp_barrier(other).initialize(1);
       }
@@ -182,24 +166,20 @@ struct GemmSm90 {
     const int steps = Steps(parameters.sizes).count;
     const bool finishes = splits == 1 || warp % splits == rank();
     const Turns<turns> tensor_cores(turn);
-    WarpStager stager(shared_base() + Ring::buffer_bytes + warp * WarpStager::bytes);
-    u32 parity = 0;
-    if constexpr (Config::staged_count > 0) parameters.staged[0].prefetch_descriptor();
+    Finisher finisher(parameters.staged, parameters.epilogue,
+                      shared_base() + Ring::buffer_bytes + warp * warp_slots_bytes,
+                      warp_barrier(warp));
     if constexpr (turns > 1) ring.skip(turn * steps);
 
     for (u32 tile = first_tile() + turn * tile_stride(); tile < parameters.sizes.tiles;
          tile += turns * tile_stride()) {
       TilePlace place = place_of(parameters.sizes, tile);
       place.row += first_slab_row + warp % warpgroup_warps * 16;
-      TileEpilogue epilogue(parameters.epilogue, parameters.sizes,
-                            {place.row + Fragment::first_row(),
-                             place.column + Fragment::first_column(), place.batch});
+      Epilogue<Config, Fragment> epilogue(parameters.epilogue, parameters.sizes,
+                                          {place.row + Fragment::first_row(),
+                                           place.column + Fragment::first_column(), place.batch});
       await_predecessor();
-      if constexpr (has_staged_input) load_staged_inputs(parameters, place, stager, warp);
-      if (finishes && holds_broadcasts) {
-        epilogue.load_broadcasts();
-        if constexpr (loads_ahead) epilogue.load_elements();
-      }
+      if (finishes) finisher.prepare(epilogue, place);
 
       Sums sums;
       if constexpr (promotes) {
@@ -207,14 +187,10 @@ struct GemmSm90 {
       } else {
         multiply(sums, ring, tensor_cores, first_slab_row, steps);
       }
-      if constexpr (!holds_broadcasts) epilogue.load_broadcasts(0, piece_n / 8);
       if constexpr (turns > 1) ring.skip((turns - 1) * steps);
       if constexpr (splits > 1) combine_splits(sums[0], warp);
-      if constexpr (has_staged_input) warp_barrier(warp).wait(parity);
-      parity ^= 1;
-      if (finishes) finish(parameters, place, sums, epilogue, stager);
+      if (finishes) finisher.finish(epilogue, place, sums, parameters.sizes.n);
     }
-    if constexpr (Config::staged_count > 0) wait_for_stores<0>();
   }
 
   /// The main loop. One batch of multiplies stays in flight while the next is issued.
@@ -317,111 +293,6 @@ struct GemmSm90 {
 #pragma unroll
         for (int at = 0; at < 4; ++at) sums[4 * group + at] += part[at];
       }
-    }
-  }
-
-  TS_DEVICE static Coordinates piece_corner(const Matrix& matrix, const TilePlace& place,
-                                            int piece) {
-    return corner_in<Config::batch_rank>(matrix, place.batch,
-                                         place.row + piece / pieces_across * 64,
-                                         place.column + piece % pieces_across * piece_n);
-  }
-
-  /// Calls `visit(input, number)` for each staged input, where `number` counts those alone.
-  template <class Visit>
-  TS_DEVICE static void for_each_staged_input(Visit visit) {
-    int number = 0;
-    static_for<Config::Inputs::size>([&](auto input) {
-      using Input = typename Config::Inputs::template At<input.value>;
-      if constexpr (Input::access == Access::staged) visit(input.value, number++);
-    });
-  }
-
-  TS_DEVICE static void load_staged_inputs(const Parameters& parameters, const TilePlace& place,
-                                           const WarpStager& stager, int warp) {
-    wait_for_stores<0>();
-    if (!elect_one()) return;
-    warp_barrier(warp).arrive_expecting(WarpStager::bytes);
-    for_each_staged_input([&](int input, int number) {
-      const auto& map = parameters.staged[Config::staged_count - staged_inputs + number];
-#pragma unroll
-      for (int piece = 0; piece < pieces; ++piece) {
-        map.load(stager.slot_address(number * pieces + piece),
-                 piece_corner(parameters.epilogue.operands[input], place, piece),
-                 warp_barrier(warp));
-      }
-    });
-  }
-
-  /// Beside a staged input, a piece's first output takes that input's slot. Its second takes the
-  /// slot before, as soon as the store from there has read it.
-  TS_DEVICE static int free_slot(int piece, int output) {
-    if (output == 0) return piece;
-    if (piece == 0) wait_for_stores<0>();
-    if (piece == 1) wait_for_stores<1>();
-    if (piece >= 2) wait_for_stores<2>();
-    return max(piece - 1, 0);
-  }
-
-  TS_DEVICE static void finish(const Parameters& parameters, const TilePlace& place,
-                               const Sums& sums, TileEpilogue& epilogue, WarpStager& stager) {
-    constexpr int groups = piece_n / 8;
-#pragma unroll
-    for (int piece = 0; piece < pieces; ++piece) {
-      const int first_row = piece / pieces_across * 2;
-      const int first_group = piece % pieces_across * groups;
-      if constexpr (!loads_ahead) {
-        epilogue.load_elements(first_row, first_row + 2, first_group, first_group + groups);
-      }
-      if (!holds_broadcasts && piece + 1 < pieces) {
-        const int next = (piece + 1) % pieces_across * groups;
-        epilogue.load_broadcasts(next, next + groups);
-      }
-      for_each_staged_input([&](int input, int number) {
-        typename WarpStager::Piece pairs;
-        stager.read(number * pieces + piece, pairs);
-#pragma unroll
-        for (int pair = 0; pair < 2 * groups; ++pair) {
-          epilogue.supply(input, first_row + pair % 2, first_group + pair / 2, pairs[pair]);
-        }
-      });
-
-      typename TileEpilogue::Results results[2 * groups];
-#pragma unroll
-      for (int pair = 0; pair < 2 * groups; ++pair) {
-        epilogue.evaluate(sums, first_row + pair % 2, first_group + pair / 2, results[pair]);
-      }
-
-      int staged = 0;
-      static_for<Outputs::size>([&](auto output) {
-        using Output = typename Outputs::template At<output.value>;
-        if constexpr (Output::access == Access::staged) {
-          typename WarpStager::Piece packed;
-#pragma unroll
-          for (int pair = 0; pair < 2 * groups; ++pair) {
-            packed[pair] = pack_words<typename Output::Element>(results[pair][output]);
-          }
-          const Matrix& matrix = parameters.epilogue.operands[Config::Inputs::size + output];
-          const auto& map = parameters.staged[staged];
-          const Coordinates corner = piece_corner(matrix, place, piece);
-          if constexpr (has_staged_input) {
-            stager.template store_through<typename Output::Element>(free_slot(piece, staged),
-                                                                    packed, map, corner);
-          } else {
-            stager.template store<typename Output::Element>(packed, map, corner);
-          }
-          ++staged;
-          // The copy engine stores whole runs of 16 bytes, so its map stops at the last of those.
-          const int n = parameters.sizes.n;
-          if (Config::has_tail && place.column + 8 * (first_group + groups) > n) {
-#pragma unroll
-            for (int pair = 0; pair < 2 * groups; ++pair) {
-              epilogue.template store_tail<output.value>(
-                  first_row + pair % 2, first_group + pair / 2, results[pair][output], n % 8);
-            }
-          }
-        }
-      });
     }
   }
 };
