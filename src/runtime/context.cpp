@@ -83,6 +83,17 @@ void Context::return_lane(Lane& lane) noexcept {
   idle_lanes_.push_back(&lane);
 }
 
+bool Context::clear_backlogs() {
+  bool was_any = false;
+  for (std::size_t at = 0;; ++at) {
+    std::unique_lock lock(lanes_mutex_);
+    if (at == lanes_.size()) return was_any;
+    Lane& lane = lanes_[at];
+    lock.unlock();
+    was_any |= lane.clear_backlog();
+  }
+}
+
 const std::shared_ptr<detail::StreamState>& Context::default_stream() {
   if (!has_default_stream_.load()) {
     const std::lock_guard lock(default_stream_mutex_);

@@ -58,6 +58,8 @@ class Context {
 
   Lane& borrow_lane();
   void return_lane(Lane& lane) noexcept;
+  /// For when memory is short: `Lane::clear_backlog` on every lane.
+  bool clear_backlogs();
 
  private:
   const std::shared_ptr<detail::StreamState>& default_stream();

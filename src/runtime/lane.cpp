@@ -9,7 +9,7 @@ Lane::Lane(Backend& backend, std::size_t index)
     : backend_(backend), index_(index), queue_(backend.make_queue()) {}
 
 void Lane::launch_together(std::list<Work> work) {
-  if (has_backlog_.load()) clear_backlog();
+  clear_backlog();
   try {
     launch_rest(work);
   } catch (const std::exception&) {
@@ -32,13 +32,15 @@ void Lane::launch_backlog() {
   launch_rest(backlog_);
 }
 
-void Lane::clear_backlog() {
+bool Lane::clear_backlog() {
+  if (!has_backlog_.load()) return false;
   // Declared before the lock, so that its memory is freed outside it.
   std::list<Work> launched;
   const std::lock_guard lock(backlog_mutex_);
   launch_rest(backlog_);
   launched.swap(backlog_);
   has_backlog_ = false;
+  return true;
 }
 
 void Lane::follow(Lane& other, Epoch epoch) {

@@ -49,6 +49,8 @@ class Lane {
   /// back end refuses one after the first, the rest become the lane's backlog. That counts as
   /// queued, since it goes ahead of anything else that uses the lane or waits for it.
   void launch_together(std::list<Work> work);
+  /// Queues any backlog, and frees the memory that only it held. Says whether there was one.
+  bool clear_backlog();
 
   /// Read after queueing some work, this is an epoch that covers it.
   Epoch now() const { return now_.load(); }
@@ -90,7 +92,6 @@ class Lane {
   void launch_rest(std::list<Work>& work);
   /// Frees nothing, so it may be called under the allocator's lock.
   void launch_backlog();
-  void clear_backlog();
 
   Backend& backend_;
   std::size_t index_;

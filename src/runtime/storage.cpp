@@ -4,12 +4,19 @@
 #include <memory>
 #include <utility>
 
+#include <tenslet/error.hpp>
+
 namespace tenslet::runtime {
 
 Storage::Storage(Context& context, std::int64_t bytes) : context_(context), bytes_(bytes) {
   home_.lane = &context.current_lane();
   if (bytes == 0) return;
-  block_ = context.allocator().allocate(*home_.lane, bytes);
+  try {
+    block_ = context.allocator().allocate(*home_.lane, bytes);
+  } catch (const OutOfMemoryError&) {
+    if (!context.clear_backlogs()) throw;
+    block_ = context.allocator().allocate(*home_.lane, bytes);
+  }
   address_ = block_->address;
   // The block's last owner may still be at work on this lane, which other lanes must wait out.
   home_.written.store(home_.lane->now(), std::memory_order_relaxed);

@@ -91,6 +91,23 @@ TEST_P(CudaFaults, AStepRunsEachKernelOnceOrNone) {
   }
 }
 
+TEST_P(CudaFaults, TheRestOfAStepGivesUpItsMemoryWhenThatIsNeeded) {
+  constexpr std::int64_t floats = 4 << 20;
+  release_cached_memory();
+  {
+    const Tensor weight = empty({floats}).set_requires_grad(true);
+    weight.set_grad(empty({floats}));
+    const optim::Adam optimizer({weight});
+    optimizer.step();
+    fake_cuda::fail_call("cuLaunchKernel", CUDA_ERROR_UNKNOWN, 1);
+    optimizer.step();
+    ASSERT_FALSE(fake_cuda::cancel_failure());
+  }
+  set_memory_limit(reserved_bytes());
+  EXPECT_NO_THROW(empty({2 * floats}));
+  set_memory_limit(std::nullopt);
+}
+
 /// From nothing: the context, the streams and the modules are made under failures too. What a try
 /// has made is kept, so each fails one call later than the last.
 const Role start_cold("start_cold", [](const Strings& arguments) {
