@@ -29,6 +29,11 @@ constexpr std::string_view name = "batch_norm";
 /// deviations of the whole batch's mean, so the variance cancels six bits at worst.
 constexpr std::int64_t pivot_parts = 64;
 
+/// Training normalises x times this, which gives the same result. No two of those elements are too
+/// far apart to subtract, and one over their deviation is not subnormal, which a GPU may flush.
+/// Every centre, offset and deviation in training is of them.
+constexpr float fraction = 0.125F;
+
 /// Offsets times this have squares that any number of can be summed. It is for channels whose plain
 /// sum of squares overflows, and there the largest terms stay far from underflowing.
 constexpr float shrink = 0x1p-90F;
@@ -70,10 +75,8 @@ ir::Value product(ir::Expr& expr, ir::Value x, ir::Value factor) {
   return expr.apply(Op::multiply, x, factor);
 }
 
-/// Training normalises x / 2, which gives the same result, and no two of whose elements are too far
-/// apart to subtract. Every centre and deviation below is that of x / 2.
 ir::Value offset(ir::Expr& expr, ir::Value x, ir::Value centre) {
-  return expr.apply(Op::subtract, product(expr, x, expr.constant(0.5F)), centre);
+  return expr.apply(Op::subtract, product(expr, x, expr.constant(fraction)), centre);
 }
 
 Term offset(Term x, Term centre) { return {x.map, offset(x.map->body(), x.value, centre.value)}; }
@@ -154,23 +157,23 @@ void training_gradient(autograd::Backward& backward) {
   const Term shared = channel(total) + along;
   const Term share{&map, map.scalar(1 / static_cast<float>(values_per_channel(x)))};
   const Term given = load(map, gradient);
-  const Term rest = 0.5F * (given - shared * share);
+  const Term rest = fraction * (given - shared * share);
   map.store((rest * channel(backward.saved(3))).value, backward.destination(0));
 }
 
 struct Moments {
   Tensor centre;
-  /// Infinite where float32 cannot hold it.
+  /// One, or `shrink` where the variance might not fit float32.
+  Tensor unit;
+  /// Of the offsets times `unit`.
   Tensor variance;
-  /// One over the deviation, with eps.
-  Tensor inverse;
 };
 
-Moments moments_of(const Tensor& x, float eps) {
+Moments moments_of(const Tensor& x) {
   const Tensor part = x.slice(0, 0, ceil_div(x.size(0), pivot_parts));
-  ir::Expr halved;
-  halved.results = {product(halved, halved.input(0, ir::Type::f32), halved.constant(0.5F))};
-  const Tensor pivot = reduce_channels(ir::Reduce::Kind::mean, std::move(halved), {part});
+  ir::Expr scaled;
+  scaled.results = {product(scaled, scaled.input(0, ir::Type::f32), scaled.constant(fraction))};
+  const Tensor pivot = reduce_channels(ir::Reduce::Kind::mean, std::move(scaled), {part});
   const Tensor offsets = channel_sum(offset_with_gain, x, spread(pivot, x));
   const Tensor squares = channel_sum(offset_squared, x, spread(pivot, x));
   const Tensor shrunk_squares = channel_sum(shrunk_offset_squared, x, spread(pivot, x));
@@ -182,11 +185,13 @@ Moments moments_of(const Tensor& x, float eps) {
   const Tensor unit_shift = shift * unit;
   const Tensor variance =
       relu(where(is_plain, squares, shrunk_squares) / count - unit_shift * unit_shift);
-  return {pivot + shift, variance / unit / unit, rsqrt(variance + unit * unit * (eps / 4)) * unit};
+  return {pivot + shift, unit, variance};
 }
 
-void move_towards(const Tensor& running, const Tensor& target, float momentum) {
-  running.copy_(running.to(float32) * (1 - momentum) + target * momentum);
+/// `share` is the batch's statistic times the momentum, which may be finite where the statistic is
+/// not.
+void blend_into(const Tensor& running, const Tensor& share, float momentum) {
+  running.copy_(running.to(float32) * (1 - momentum) + share);
 }
 
 Tensor training(const Tensor& x, const std::optional<Tensor>& running_mean,
@@ -205,7 +210,9 @@ Tensor training(const Tensor& x, const std::optional<Tensor>& running_mean,
   std::vector<Tensor> saved;
   {
     const NoGradScope no_grad;
-    const auto [centre, variance, inverse] = moments_of(x, options.eps);
+    const auto [centre, unit, variance] = moments_of(x);
+    const Tensor inverse =
+        rsqrt(variance + unit * unit * (options.eps * fraction * fraction)) * unit;
     const Tensor scale = weight ? inverse * *weight : inverse;
     saved = {x, centre, inverse, scale};
 
@@ -217,8 +224,10 @@ Tensor training(const Tensor& x, const std::optional<Tensor>& running_mean,
     result = map.evaluate(value.value, x.dtype());
 
     if (running_mean && running_var) {
-      move_towards(*running_mean, 2 * centre, options.momentum);
-      move_towards(*running_var, variance * (4 * count / (count - 1)), options.momentum);
+      const double gain = options.momentum / fraction;
+      const double unbiased_gain = gain / fraction * count / (count - 1);
+      blend_into(*running_mean, centre * gain, options.momentum);
+      blend_into(*running_var, variance * unbiased_gain / unit / unit, options.momentum);
     }
   }
   if (autograd::needs(x) || autograd::needs(weight) || autograd::needs(bias)) {

@@ -89,10 +89,9 @@ void add_batch_norms(Table& table) {
   const Function first_slope = [=](auto& x) {
     return gradient_of([=](auto& in) { return 1e9 * norm(in).select(0, 0); })(x) * 1e21;
   };
-  // Each square is finite, and so is their mean, but not their sum.
   const Function running_variance = [](auto& x) {
     const Tensor variance = zeros({1});
-    batch_norm(x, zeros({1}), variance, {}, {}, {.training = true, .momentum = 1});
+    batch_norm(x, zeros({1}), variance, {}, {}, {.training = true, .momentum = 0.001F});
     return variance;
   };
   table.add(
@@ -105,10 +104,11 @@ void add_batch_norms(Table& table) {
        known("too far apart to subtract", norm,
              holding({-3e38, 1e38, 1e38, 1e38, 1e38, 1e38, 1e38, 1e38, 1e38, 1e38}, {10, 1}),
              {10, 1}, {-3, 1. / 3, 1. / 3, 1. / 3, 1. / 3, 1. / 3, 1. / 3, 1. / 3, 1. / 3, 1. / 3}),
+       known("the widest", norm, holding({-3e38, 3e38}, {2, 1}), {2, 1}, {-1, 1}),
        known("summed in parts", norm, holding({0, 2e37, 4e37, 6e37}, {2, 1, 40'000}),
              {2, 1, 40'000}, standard, 1e-4),
-       known("the running variance", running_variance, holding({-1e19, 1e19}, {1000, 1}), {1},
-             {1e41 / 999})});
+       known("the running variance", running_variance, holding({-5e20, 5e20}, {1000, 1}), {1},
+             {2.5e41 / 999})});
 }
 
 void add_means(Table& table) {
