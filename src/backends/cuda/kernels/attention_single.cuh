@@ -23,8 +23,9 @@ struct Stretches {
   int count;
   int keys;
 
-  TS_DEVICE float* part(const AttentionProblem& problem, u32 sequence, int stretch) const {
-    return parts + (i64{sequence} * count + stretch) * (problem.value_dim + 2);
+  TS_DEVICE float* part(const AttentionProblem& problem, const RowTile& tile, int stretch) const {
+    return parts +
+           (problem.sequence(tile.batch, tile.head) * count + stretch) * (problem.value_dim + 2);
   }
 };
 
@@ -50,7 +51,7 @@ struct AttentionSingle {
 
   TS_DEVICE static void run(const Parameters& parameters) {
     const AttentionProblem& problem = parameters.problem;
-    const RowTile tile = problem.tile<Config>(blockIdx.x, 0);
+    const RowTile tile = problem.tile_of_block<Config>();
     const int first_key = static_cast<int>(blockIdx.y) * parameters.stretches.keys;
     const int key_end = min(first_key + parameters.stretches.keys, problem.key_limit<Config>(0));
     await_predecessor();
@@ -158,7 +159,7 @@ struct AttentionSingle {
     const AttentionProblem& problem = parameters.problem;
     const Sums& sums = softmax.sums;
     if (parameters.stretches.count > 1) {
-      float* part = parameters.stretches.part(problem, blockIdx.x, blockIdx.y);
+      float* part = parameters.stretches.part(problem, tile, blockIdx.y);
 #pragma unroll
       for (int at = 0; at < width; ++at) part[column() + at] = sums.values[at];
       if (threadIdx.x == 0) {
@@ -185,21 +186,21 @@ struct AttentionJoin {
   TS_DEVICE static void run(const Parameters& parameters) {
     const AttentionProblem& problem = parameters.problem;
     const Stretches& stretches = parameters.stretches;
-    const RowTile tile = problem.tile<Config>(blockIdx.x, 0);
+    const RowTile tile = problem.tile_of_block<Config>();
     const int column = min(static_cast<int>(threadIdx.x), problem.value_dim - 1);
     release_successor();
     await_predecessor();
 
     const bool has_stretch = lane_index() < stretches.count;
-    const float* own = stretches.part(problem, blockIdx.x, lane_index()) + problem.value_dim;
+    const float* own = stretches.part(problem, tile, lane_index()) + problem.value_dim;
     const float peak = has_stretch ? own[0] : -infinity();
     const float weight = weight_below(team_max<warp_size, warp_size>(peak), peak);
     const float total = team_sum<warp_size, warp_size>(has_stretch ? own[1] * weight : 0);
     float sum = 0;
 #pragma unroll 8
     for (int stretch = 0; stretch < stretches.count; ++stretch) {
-      sum += __shfl_sync(all_lanes, weight, stretch) *
-             stretches.part(problem, blockIdx.x, stretch)[column];
+      sum +=
+          __shfl_sync(all_lanes, weight, stretch) * stretches.part(problem, tile, stretch)[column];
     }
     if (threadIdx.x < problem.value_dim) {
       parameters.out.template row_of<T>(tile.batch, tile.head, 0)[column] =
