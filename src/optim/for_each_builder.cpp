@@ -11,6 +11,16 @@
 namespace tenslet::optim {
 namespace {
 
+/// Squares overflow from 2^64 on.
+constexpr double shrinking = 0x1p-80;
+/// The least that is shrunk: too little to show in the sum, and enough that no square is subnormal,
+/// which processors are slow on.
+constexpr double least_shrunk = 0x1p20;
+/// From here up, even 2^32 squares that were flushed to zero would not show in a sum.
+constexpr double least_sound_sum = 0x1p-70;
+/// Keeps such a sum finite, and gives the least float a normal square.
+constexpr double growing = 0x1p90;
+
 std::int64_t signed_size(std::size_t size) { return static_cast<std::int64_t>(size); }
 
 void append(List& operands, const List& list, std::pair<std::size_t, std::size_t> run) {
@@ -211,6 +221,25 @@ Term apply(ir::Op op, TermOrNumber a, TermOrNumber b) {
 }
 
 Term is_finite(Term a) { return apply(ir::Op::less_equal, a, std::numeric_limits<float>::max()); }
+
+Term shrunken_square(Term a) {
+  const Term shrunk = maximum(apply(ir::Op::abs, a), least_shrunk) * shrinking;
+  return shrunk * shrunk;
+}
+
+Term unshrunken_root(Term sum) { return sqrt(sum) * (1 / shrinking); }
+
+Term grown_square(Term a) {
+  const Term grown = a * growing;
+  return grown * grown;
+}
+
+Norm norm_from(Term plain, Term shrunken, Term grown) {
+  const Term is_small = plain < least_sound_sum;
+  const Term is_in_range = is_finite(plain);
+  return {.root = sqrt(where(is_small, grown, where(is_in_range, plain, shrunken))),
+          .unit = where(is_small, 1 / growing, where(is_in_range, 1, 1 / shrinking))};
+}
 
 bool is_dense(const Tensor& tensor) {
   const ir::Operand& layout = view_of(tensor).layout;

@@ -126,6 +126,23 @@ inline Term where(Term condition, TermOrNumber a, TermOrNumber b) {
 /// For a value that is not negative.
 Term is_finite(Term a);
 
+/// The square of a value after a power of two has shrunk it. The sum of these serves where the
+/// plain sum of squares has overflowed, and `unshrunken_root` makes the norm of it.
+Term shrunken_square(Term a);
+Term unshrunken_root(Term sum);
+
+/// Likewise, for where the plain squares are too small to keep their digits.
+Term grown_square(Term a);
+
+/// root * unit, which may be out of range where a multiple of it is not.
+struct Norm {
+  Term root;
+  Term unit;
+};
+
+/// From the sums of all three kinds of square.
+Norm norm_from(Term plain, Term shrunken, Term grown);
+
 /// Whether the elements fill their extent, in any order of the axes.
 bool is_dense(const Tensor& tensor);
 

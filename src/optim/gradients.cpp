@@ -6,32 +6,27 @@
 #include <tenslet/optim.hpp>
 
 #include "base/check.hpp"
+#include "graph/trace.hpp"
 #include "optim/state.hpp"
 #include "runtime/execute.hpp"
+#include "tensor/state.hpp"
 
 namespace tenslet::optim {
 namespace {
 
-/// Squares overflow from 2^64 on, so a second sum is taken of values times this. It serves only
-/// when the first has overflowed.
-constexpr double shrinking = 0x1p-80;
-/// The least that goes into the second sum: too little to show in it, and enough that no square is
-/// subnormal, which processors are slow on.
-constexpr double least_shrunk = 0x1p20;
 /// PyTorch's.
 constexpr double clip_epsilon = 1e-6;
 
 /// Puts tensors of one dtype side by side, where they share a launch.
 void sort_by_dtype(List& tensors) { std::ranges::stable_sort(tensors, {}, &Tensor::dtype); }
 
-/// Both sums, as float32 [2].
+/// The plain sum and the shrunken one, as float32 [2]. A norm whose squares vanish clips nothing.
 Tensor sums_of_squares(std::string_view operation, List gradients, Device device) {
   if (gradients.empty()) return zeros({2}, float32, device);
   sort_by_dtype(gradients);
   ForEachBuilder builder(operation);
   const Term gradient = builder.load(std::move(gradients));
-  const Term shrunk = maximum(apply(ir::Op::abs, gradient), least_shrunk) * shrinking;
-  return sum(builder.sums({gradient * gradient, shrunk * shrunk}), 1);
+  return sum(builder.sums({gradient * gradient, shrunken_square(gradient)}), 1);
 }
 
 List gradients_of(std::string_view operation, const List& parameters) {
@@ -44,6 +39,27 @@ List gradients_of(std::string_view operation, const List& parameters) {
     if (gradient.defined()) gradients.push_back(std::move(gradient));
   }
   return gradients;
+}
+
+/// Inside `compile` each gradient has a stand-in of its own, so only the trace knows which share
+/// memory.
+void require_apart_in_trace(std::string_view operation, List gradients, std::string_view advice) {
+  graph::Trace* trace = graph::Trace::current();
+  if (trace == nullptr) return;
+  const auto place = [&](const Tensor& tensor) {
+    return trace->locate(operation, view_of(tensor));
+  };
+  std::ranges::sort(gradients, {}, place);
+  for (auto first = gradients.begin(); first != gradients.end(); ++first) {
+    const runtime::View& view = view_of(*first);
+    auto end = place(*first);
+    end.second += view.layout.extent_bytes();
+    for (auto second = first + 1; second != gradients.end() && place(*second) < end; ++second) {
+      require(trace->overlap(operation, view, view_of(*second)) == runtime::Overlap::none,
+              "{}: gradients {} and {} share elements; {}", operation, first->shape(),
+              second->shape(), advice);
+    }
+  }
 }
 
 Device device_of(const List& parameters) {
@@ -59,7 +75,7 @@ Treatment measure(std::string_view operation, List gradients, Device device,
   const Tensor sums = sums_of_squares(operation, std::move(gradients), device);
   ForEachBuilder builder(operation);
   const Term plain = builder.shared(sums.select(0, 0));
-  const Term rescued = sqrt(builder.shared(sums.select(0, 1))) * (1 / shrinking);
+  const Term rescued = unshrunken_root(builder.shared(sums.select(0, 1)));
   const Term is_in_range = is_finite(plain);
   Term norm = where(is_in_range, sqrt(plain), rescued);
   Term factor = builder.number(1);
@@ -90,7 +106,9 @@ Tensor clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm) {
   List gradients = gradients_of(operation, parameters);
   const Treatment treatment = measure(operation, gradients, device_of(parameters), max_norm, {});
   if (gradients.empty()) return treatment.norm;
-  require_apart(operation, gradients, "gradients", "give each parameter its own");
+  constexpr std::string_view advice = "give each parameter its own";
+  require_apart(operation, gradients, "gradients", advice);
+  require_apart_in_trace(operation, gradients, advice);
   sort_by_dtype(gradients);
   ForEachBuilder builder(operation);
   const Term gradient = builder.load(gradients);

@@ -138,8 +138,10 @@ class RMSpropRule final : public RuleWith<RMSpropOptions> {
     Term variance = state[0];
     if (options_.centered) {
       state[1] = moving_average(state[1], gradient, options_.alpha);
+      // Where both squares have overflowed, the difference is infinite and not NaN.
+      const Term centre = minimum(state[1] * state[1], std::numeric_limits<float>::max());
       // Under a steady gradient, rounding can take the difference below zero.
-      variance = maximum(variance - state[1] * state[1], 0);
+      variance = maximum(variance - centre, 0);
     }
     const Term ratio = gradient / (sqrt(variance) + options_.eps);
     if (options_.momentum == 0) return ratio;

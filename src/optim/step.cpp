@@ -2,6 +2,7 @@
 // launches: a small one that counts their steps and works out their coefficients, and the update.
 #include <algorithm>
 #include <functional>
+#include <limits>
 #include <utility>
 
 #include <tenslet/settings.hpp>
@@ -90,7 +91,9 @@ Tensor coefficients_of(const Batch& batch, const Treatment& treatment, const Ten
   if (lr_factor.defined()) lr = lr * builder.shared(lr_factor);
 
   const std::vector<Term> terms = group.rule->coefficients(lr, step);
-  Tensor coefficients = empty({std::ssize(terms), size}, float32, group.steps.device());
+  // `scale_by_trust` fills in one more.
+  const std::int64_t rows = std::ssize(terms) + (group.rule->scales_by_trust ? 1 : 0);
+  Tensor coefficients = empty({rows, size}, float32, group.steps.device());
   for (int number = 0; number < std::ssize(terms); ++number) {
     const Tensor row = coefficients.select(0, number);
     builder.store(terms[number], for_each_run([&](std::int64_t first, std::int64_t last) {
@@ -125,21 +128,34 @@ Element load_element(ForEachBuilder& builder, const Batch& batch, const Treatmen
   return element;
 }
 
-/// Multiplies each rate by |weights| / |direction|. The direction is computed here and again in the
+/// Multiplies each rate by |weights|, and makes the last coefficient 1 / |direction|. They stay
+/// apart, since their product may be out of range. The direction is computed here and again in the
 /// update, which costs less memory and traffic than keeping it.
 void scale_by_trust(const Batch& batch, const Treatment& treatment, const Tensor& coefficients) {
   const Rule& rule = *batch.group->rule;
   ForEachBuilder measuring(rule.name);
   Element element = load_element(measuring, batch, treatment, coefficients);
   const Term direction = rule.direction(element);
-  const Tensor squares = measuring.sums({element.weight * element.weight, direction * direction});
+  std::vector<Term> terms;
+  for (const Term value : {element.weight, direction}) {
+    terms.insert(terms.end(), {value * value, shrunken_square(value), grown_square(value)});
+  }
+  const Tensor sums = measuring.sums(terms);
 
   ForEachBuilder scaling(rule.name);
-  const Term weights = sqrt(scaling.load({squares.select(0, 0)}));
-  const Term directions = sqrt(scaling.load({squares.select(0, 1)}));
-  const Term trust = where(0 < minimum(weights, directions), weights / directions, 1);
+  const auto norm_at = [&](int first) {
+    const Term plain = scaling.load({sums.select(0, first)});
+    const Term shrunken = scaling.load({sums.select(0, first + 1)});
+    return norm_from(plain, shrunken, scaling.load({sums.select(0, first + 2)}));
+  };
+  const Norm weights = norm_at(0);
+  const Norm directions = norm_at(3);
+  const Term is_scaled = 0 < minimum(weights.root, directions.root);
   const Tensor rates = coefficients.select(0, 0);
-  scaling.store(scaling.load({rates}) * trust, {rates});
+  const Term rate = scaling.load({rates});
+  const Term length = maximum(directions.root * directions.unit, std::numeric_limits<float>::min());
+  scaling.store(where(is_scaled, rate * weights.root * weights.unit, rate), {rates});
+  scaling.store(where(is_scaled, 1 / length, 1), {coefficients.select(0, -1)});
   scaling.run();
 }
 
@@ -148,7 +164,9 @@ void update(const Batch& batch, const Treatment& treatment, const Tensor& coeffi
   ForEachBuilder builder(rule.name);
   const Element before = load_element(builder, batch, treatment, coefficients);
   Element after = before;
-  after.weight = before.weight - before.coefficients[0] * rule.direction(after);
+  Term direction = rule.direction(after);
+  if (rule.scales_by_trust) direction = direction * before.coefficients.back();
+  after.weight = before.weight - before.coefficients[0] * direction;
 
   if (treatment.is_finite.defined()) {
     const Term is_taken = 0 < builder.shared(treatment.is_finite);

@@ -40,6 +40,15 @@ TEST_F(Optimizers, FillALaunchsParametersBeforeTheyTakeAnother) {
             (Names{"map", "for_each", "for_each", "for_each", "map"}));
 }
 
+TEST_F(Optimizers, LambTakesItsNormsInOneRead) {
+  for (const DType dtype : {float32, bfloat16}) {
+    const optim::Lamb optimizer(parameters(20, dtype), {.weight_decay = 0.01});
+    const Names names = kernels_of([&] { optimizer.step(); });
+    EXPECT_EQ(std::ranges::count(names, "for_each_sum"), 1);
+    EXPECT_EQ(std::ranges::count(names, "for_each"), 1);
+  }
+}
+
 TEST_F(Optimizers, ClipAndUnscaleInOneReadOfTheGradients) {
   const optim::AdamW optimizer(parameters(148, bfloat16));
   const optim::LossScaler scaler;

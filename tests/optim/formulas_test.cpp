@@ -185,6 +185,36 @@ TEST_P(Formulas, LambScalesEachTensorByItsOwnNorms) {
   EXPECT_EQ(floats(parameters[2]), (Floats{3, 4}));
 }
 
+TEST_P(Formulas, LambScalesWhereItsSquaresOverflowOrVanish) {
+  struct Sizes {
+    float weights;
+    float gradient;
+    double decay = 0;
+  };
+  // In the last, the ratio of the norms is itself out of range.
+  for (const auto& [size, gradient, decay] : {Sizes{1e20F, 2},
+                                              {7e37F, 2},
+                                              {1e-30F, 2},
+                                              {1, 1e-30F},
+                                              {1e30F, 0, 1},
+                                              {1e-36F, 1e-30F},
+                                              {1e30F, 1e-30F}}) {
+    const Floats start{3 * size, 4 * size};
+    const Floats gradients{gradient, -gradient};
+    const Tensors parameters{with_gradient(start, gradients), with_gradient(start, gradients),
+                             with_gradient(start, gradients)};
+    const Lamb alone({parameters[0]}, {.lr = 0.1, .weight_decay = decay});
+    const Lamb together({parameters[1], parameters[2]}, {.lr = 0.1, .weight_decay = decay});
+    alone.step();
+    compile([&] { together.step(); })();
+    const Floats expected = decay == 0 ? Floats{2.646447F, 4.353553F} : Floats{2.7F, 3.6F};
+    for (const Tensor& weights : parameters) {
+      EXPECT_NEAR(floats(weights)[0] / size, expected[0], 1e-5) << size << " " << gradient;
+      EXPECT_NEAR(floats(weights)[1] / size, expected[1], 1e-5) << size << " " << gradient;
+    }
+  }
+}
+
 TEST_P(Formulas, DecayTellsAdamFromAdamWAndLambFromBoth) {
   const Tensors parameters{with_gradient({3}, {1}), with_gradient({3}, {1}),
                            with_gradient({3}, {1})};
@@ -208,6 +238,18 @@ TEST_P(Formulas, ASteadyGradientLeavesCentredRMSpropFinite) {
   const RMSprop optimizer({weights}, {.alpha = 0.3, .centered = true});
   for (int step = 0; step < 30; ++step) optimizer.step();
   EXPECT_EQ(ints(isfinite(weights)), Ints(64, 1));
+}
+
+TEST_P(Formulas, CentredRMSpropStandsStillOnceItsSquaresOverflow) {
+  const Tensor weights = with_gradient({1, 1}, {1e20F, -1e30F});
+  const RMSprop optimizer({weights}, {.centered = true});
+  const auto step = compile([&] { optimizer.step(); });
+  for (int round = 0; round < 20; ++round) {
+    optimizer.step();
+    step();
+  }
+  // PyTorch's.
+  EXPECT_TRUE(is_close(weights, tensor(Floats{0.7690F, 1}), 1e-4F));
 }
 
 TEST_P(Formulas, SettingsOutOfRangeAreRefused) {

@@ -26,6 +26,33 @@ TEST_P(Clipping, ScalesAllGradientsByTheirOneNorm) {
   EXPECT_REFUSED(clip_grad_norm({parameters[2], sharing}, 1), "share elements");
 }
 
+TEST_P(Clipping, RefusesASharedGradientWhenCompiled) {
+  const Tensors parameters{with_gradient({0, 0}, {3, 4}), with_gradient({0, 0}, {3, 4})};
+  const auto clip = compile([&] { return clip_grad_norm(parameters, 1); });
+  // A plan for gradients that lie apart must not serve either.
+  clip();
+  const Tensor shared = tensor(Floats{3, 4, 12, 0});
+  parameters[0].set_grad(shared.slice(0, 0, 2));
+  for (const int first : {0, 1}) {
+    parameters[1].set_grad(shared.slice(0, first, first + 2));
+    EXPECT_REFUSED(clip(), "clip_grad_norm: gradients [2] and [2] share elements");
+    EXPECT_EQ(floats(shared), (Floats{3, 4, 12, 0}));
+  }
+  parameters[0].set_grad(shared.slice(0, 0, 4, 2));
+  parameters[1].set_grad(shared.slice(0, 1, 4, 2));
+  EXPECT_EQ(clip().item(), 13);
+  EXPECT_TRUE(is_close(shared * 13, tensor(Floats{3, 4, 12, 0})));
+}
+
+TEST_P(Clipping, InsideAStepTamesGradientsWhoseSquaresOverflow) {
+  const Tensor weights = with_gradient({0, 0}, {3e20F, 4e20F});
+  const SGD optimizer({weights}, {.lr = 1});
+  const auto step = [&] { return optimizer.step({.max_grad_norm = 1}); };
+  EXPECT_FLOAT_EQ(step().item(), 5e20F);
+  EXPECT_FLOAT_EQ(compile(step)().item(), 5e20F);
+  EXPECT_TRUE(is_close(weights, tensor(Floats{-1.2F, -1.6F})));
+}
+
 TEST_P(Clipping, HasANormWhereTheSquaresOverflow) {
   const Tensors parameters{with_gradient({0, 0}, {3e30F, 1}), with_gradient({0}, {4e30F})};
   EXPECT_FLOAT_EQ(clip_grad_norm(parameters, 5).item(), 5e30F);
