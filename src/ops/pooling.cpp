@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 
 #include <tenslet/convolution.hpp>
@@ -14,13 +15,20 @@ namespace {
 
 using Kind = ir::Pool::Kind;
 
-void require_no_empty_window(std::string_view name, const ir::Pool& pool, int axis,
-                             std::int64_t length, std::int64_t windows) {
+/// Kernels visit the taps on the padding too. This keeps them to a few times those on the image, or
+/// to a small number.
+constexpr std::int64_t free_padding = 128;
+
+void check_padding(std::string_view name, const ir::Pool& pool, int axis, std::int64_t length,
+                   std::int64_t windows) {
   const int padding = pool.window.padding[axis];
   const int dilation = pool.window.dilation[axis];
   require(padding <= pool.size[axis] / 2,
           "{}: padding must be at most half the window's size of {}, but is {}", name,
           pool.size[axis], padding);
+  require(padding <= std::max(length, free_padding),
+          "{}: padding must be at most {}, or the axis's length of {}, but is {}", name,
+          free_padding, length, padding);
   // Only taps that are further apart than the image is long can step over it.
   for (std::int64_t at = 0; at < windows && dilation > length; ++at) {
     const std::int64_t start = at * pool.window.stride[axis] - padding;
@@ -39,8 +47,8 @@ Tensor run_pool(std::string_view name, Kind kind, const Tensor& x, const ops::Sl
       .size = {static_cast<int>(sliding.size.height), static_cast<int>(sliding.size.width)},
       .window = ops::checked_window(name, sliding)};
   const auto [height, width] = ops::count_windows(name, {x.size(2), x.size(3)}, sliding);
-  require_no_empty_window(name, pool, 0, x.size(2), height);
-  require_no_empty_window(name, pool, 1, x.size(3), width);
+  check_padding(name, pool, 0, x.size(2), height);
+  check_padding(name, pool, 1, x.size(3), width);
   require(sliding.size.height * sliding.size.width <= std::numeric_limits<int>::max(),
           "{}: a window must have under 2^31 taps, but is {} by {}", name, sliding.size.height,
           sliding.size.width);

@@ -140,6 +140,10 @@ TEST_P(Convolution, RefusesBadArguments) {
   EXPECT_REFUSED(conv2d(x, weight, {}, {.padding = 1 << 29}), "under 2^30");
   EXPECT_REFUSED(conv2d(x, weight, {}, {.dilation = 3}), "does not fit");
   EXPECT_REFUSED(max_pool2d(x, 2, {.padding = 2}), "at most half");
+  EXPECT_REFUSED(max_pool2d(x, 40'000, {.padding = 20'000}), "padding must be at most 128");
+  EXPECT_REFUSED(avg_pool2d(x, {1, 258}, {.padding = {0, 129}}), "padding must be at most 128");
+  EXPECT_EQ(floats(max_pool2d(ones({1, 1, 1, 1}), {1, 256}, {.padding = {0, 128}})), Floats{1});
+  EXPECT_EQ(floats(max_pool2d(ones({1, 1, 200, 1}), {600, 1}, {.padding = {200, 0}})), Floats{1});
   EXPECT_REFUSED(max_pool2d(x, 2, {.padding = 1, .dilation = 4}), "only padding");
   EXPECT_REFUSED(avg_pool2d(x.to(int32), 2), "must be float32");
   EXPECT_REFUSED(batch_norm(x, {}, {}), "needs both");
