@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include <tenslet/ops.hpp>
 
@@ -41,9 +43,14 @@ Tensor sequence(double start, double step, std::int64_t count, DType dtype, Devi
   ops::MapBuilder map("arange");
   Value first = 0;
   Value stride = 0;
+  // Two floats can lie further apart than a float can say, so a vast range is counted in fours.
+  constexpr double greatest = std::numeric_limits<float>::max();
+  const bool is_vast = is_float(dtype) && std::abs(step) * static_cast<double>(count) > greatest;
+  const float unit = is_vast ? 4 : 1;
   if (is_float(dtype)) {
-    first = map.scalar(static_cast<float>(start));
-    stride = map.scalar(static_cast<float>(step));
+    first = map.scalar(static_cast<float>(start / unit));
+    // An infinite stride would make the first element NaN.
+    stride = map.scalar(static_cast<float>(std::clamp(step / unit, -greatest, greatest)));
   } else {
     const double last = start + step * static_cast<double>(std::max<std::int64_t>(count - 1, 0));
     require(integer_holds(int32, start) && integer_holds(int64, step) && integer_holds(int32, last),
@@ -55,7 +62,8 @@ Tensor sequence(double start, double step, std::int64_t count, DType dtype, Devi
   }
   const Tensor result = empty({count}, is_float(dtype) ? dtype : int32, device);
   const Value offset = map.apply(Op::multiply, map.index(ir::type_of(dtype)), stride);
-  map.store(map.apply(Op::add, first, offset), result);
+  const Value value = map.apply(Op::add, first, offset);
+  map.store(is_vast ? map.apply(Op::multiply, value, map.constant(unit)) : value, result);
   return result.to(dtype);
 }
 

@@ -120,6 +120,18 @@ void broadcast_batch(Product& product) {
   }
 }
 
+/// Multiplies by one scale after the other, since their product may underflow where the result does
+/// not. What the first has beyond 2^64 comes last, so that it cannot overflow a sum of FP8
+/// products, which is less than that. Its parts depend on the row alone, so an element pays one
+/// more multiply.
+Value times_scales(ir::Expr& expr, Value sum, Value a_scale, Value b_scale) {
+  const Value within = expr.apply(Op::minimum, a_scale, expr.constant(0x1p64F));
+  const Value ratio = expr.apply(Op::multiply, a_scale, expr.constant(0x1p-64F));
+  const Value beyond = expr.apply(Op::maximum, ratio, expr.constant(1.0F));
+  for (const Value factor : {within, b_scale, beyond}) sum = expr.apply(Op::multiply, sum, factor);
+  return sum;
+}
+
 ir::Expr epilogue_of(const Product& product) {
   ir::Expr expr;
   expr.code.reserve(7);
@@ -130,10 +142,9 @@ ir::Expr epilogue_of(const Product& product) {
   };
   Value first = term(0);
   if (product.a_scale.defined()) {
-    // One after the other, since the product of two scales may underflow where the result does not.
     const int number = product.addend.defined() ? 2 : 1;
-    first = expr.apply(Op::multiply, first, expr.input(number, Type::f32));
-    first = expr.apply(Op::multiply, first, expr.input(number + 1, Type::f32));
+    const Value a_scale = expr.input(number, Type::f32);
+    first = times_scales(expr, first, a_scale, expr.input(number + 1, Type::f32));
   }
   expr.results = {product.addend.defined() ? expr.apply(Op::add, first, term(1)) : first};
   return expr;

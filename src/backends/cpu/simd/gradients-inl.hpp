@@ -55,7 +55,7 @@ inline void norm_gradient(const RowNormGradient& row, float* to) {
   });
 }
 
-/// What dropout multiplies the block's key number `key` by. See `ir::Attention::dropout_bits`.
+/// What dropout multiplies the block's key number `key` by. See `ir::Attention`.
 HWY_INLINE Floats dropout_factors(const Dropout& dropout, Words seeds, std::int64_t key) {
   const Word number = dropout.first_key + static_cast<Word>(key);
   Words bits = hn::Xor(seeds, hn::Set(u32, number * 0x9e3779b9U));
@@ -102,10 +102,13 @@ inline void weigh_gradients(const Scores& scores, const SoftmaxGradient& panel,
     float* score = scores.data + column;
     float* gradient = gradients + column;
     for (std::int64_t key = 0; key < keys; ++key, score += tile_columns, gradient += tile_columns) {
-      const Floats weight = exp_of_negative(read(f32, score) - largest - log_total);
+      const Floats masked = read(f32, score);
+      const Floats weight = exp_of_negative(masked - largest - log_total);
       const Floats factor = drops ? dropout_factors(local, seeds, key) : splat(1);
       write(weight * factor, score);
-      write(weight * scale * hn::MulSub(read(f32, gradient), factor, delta), gradient);
+      const Floats slope = weight * scale * hn::MulSub(read(f32, gradient), factor, delta);
+      // A hidden key's value may be NaN, which a weight of zero would pass on.
+      write(hn::IfThenZeroElse(masked == splat(-infinity), slope), gradient);
     }
   }
 }

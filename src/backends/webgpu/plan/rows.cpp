@@ -29,7 +29,7 @@ Space rows_of(const View& x, const View& y) {
 }
 
 /// Sums the product of a gradient and the row that `others` normalise, or the gradient alone, over
-/// all the axes but the last. `others` are x, the rows' means and their scales.
+/// all the axes but the last. `others` are x and the two `Moments` of shaders/moments.wgsl.
 void add_column_sums(const View& gradient, std::span<const View> others, const View& output,
                      const Planning& planning) {
   std::vector inputs{gradient};
@@ -43,7 +43,8 @@ void add_column_sums(const View& gradient, std::span<const View> others, const V
   ir::Expr terms = ir::Expr::identity(ir::Type::f32);
   if (!others.empty()) {
     const ir::Value x = terms.input(1, ir::Type::f32);
-    const ir::Value centred = terms.apply(ir::Op::subtract, x, terms.input(2, ir::Type::f32));
+    const ir::Value quarter = terms.apply(ir::Op::multiply, x, terms.constant(0.25F));
+    const ir::Value centred = terms.apply(ir::Op::subtract, quarter, terms.input(2, ir::Type::f32));
     const ir::Value y = terms.apply(ir::Op::multiply, centred, terms.input(3, ir::Type::f32));
     terms.results = {terms.apply(ir::Op::multiply, terms.results.front(), y)};
   }

@@ -90,6 +90,7 @@ fn factors_of(products: vec4f, gradients: vec4f, terms: Terms, origin: Offsets, 
   are_seen &= mask != vec4i();
   #else
   scores += mask;
+  are_seen &= bitcast<vec4u>(mask) != vec4u(sign_bit | infinity_bits);
   #end
 #end
   // A huge mask cancels against the level, and must not take the total with it.

@@ -3,18 +3,27 @@
 #include "row.wgsl"
 #include "combine.wgsl" name = "team_sums", type = "vec2f", formula = "a + b"
 
-/// A normalised element is (x - mean) * scale.
+/// Of the row divided by four, which rounds nothing. Then no distance from the mean overflows, and
+/// no scale is subnormal.
 struct Moments {
   mean: f32,
   scale: f32,
 }
 
+fn centred(x: vec4f, mean: f32) -> vec4f { return opaque4(x * 0.25) - mean; }
+
+fn normalised(x: vec4f, moments: Moments) -> vec4f {
+  return centred(x, moments.mean) * moments.scale;
+}
+
+/// A power of two that keeps a sum over the row from overflowing.
+fn row_gain() -> f32 { return ldexp(0.5, -i32(firstLeadingBit(p.column_count))); }
+
 fn moments_of(thread: u32, row: Row) -> Moments {
   let count = f32(p.column_count);
 
 #if is_centred
-  // A power of two keeps the sum from overflowing, and rounds nothing.
-  let gain = ldexp(0.5, -i32(firstLeadingBit(p.column_count)));
+  let gain = row_gain();
   var sums = vec4f();
   for (var column = row.first; column < p.column_count; column += row.round) {
   #for i in held
@@ -22,7 +31,7 @@ fn moments_of(thread: u32, row: Row) -> Moments {
                    first_of_four(left_from(column + ${i} * row.spacing)));
   #end
   }
-  let mean = opaque(row_sum(thread, sums) / opaque(count * gain));
+  let mean = opaque(row_sum(thread, sums) / opaque(4 * count * gain));
 #else
   let mean = 0.0;
 #end
@@ -34,13 +43,13 @@ fn moments_of(thread: u32, row: Row) -> Moments {
   var shrunken = vec4f();
   for (var column = row.first; column < p.column_count; column += row.round) {
 #for i in held
-    let centred${i} = select(vec4f(), packet${i}(row, column) - mean,
+    let centred${i} = select(vec4f(), centred(packet${i}(row, column), mean),
                              first_of_four(left_from(column + ${i} * row.spacing)));
     squares = fma(centred${i}, centred${i}, squares);
     shrunken = fma(centred${i} * shrink, centred${i} * shrink, shrunken);
 #end
   }
   let totals = team_sums(thread, vec2(sum_of_four(squares), sum_of_four(shrunken)));
-  let scale = inverseSqrt(totals.x / count + bitcast<f32>(p.scalar0));
+  let scale = inverseSqrt(totals.x / count + bitcast<f32>(p.scalar0) / 16);
   return Moments(mean, select(scale, inverseSqrt(totals.y / count) * shrink, totals.y > 0x1p-40f));
 }

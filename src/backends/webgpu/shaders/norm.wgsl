@@ -19,7 +19,7 @@ fn run(group: u32, thread: u32) {
     if (column${i} < p.column_count) {
       let at = at_column(row, column${i});
       let x = packet${i}(row, column);
-      var y = (x - moments.mean) * moments.scale;
+      var y = normalised(x, moments);
   #if has_weight
       y *= load4_weight(at.weight);
   #end

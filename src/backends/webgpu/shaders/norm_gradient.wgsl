@@ -4,11 +4,13 @@
 
 fn fetch(at: Offsets) -> vec4f { return load4_x(at.x); }
 
+/// It is g times the row's gain, which is taken out only at the end.
 fn gradient_at(at: Offsets) -> vec4f {
+  let gradient = opaque4(load4_gradient(at.gradient) * row_gain());
 #if has_weight
-  return load4_gradient(at.gradient) * load4_weight(at.weight);
+  return gradient * load4_weight(at.weight);
 #else
-  return load4_gradient(at.gradient);
+  return gradient;
 #end
 }
 
@@ -28,7 +30,7 @@ fn run(group: u32, thread: u32) {
 #for i in held
     let inside${i} = first_of_four(left_from(column + ${i} * row.spacing));
     let g${i} = gradient_at(at_column(row, column + ${i} * row.spacing));
-    let y${i} = (packet${i}(row, column) - moments.mean) * moments.scale;
+    let y${i} = normalised(packet${i}(row, column), moments);
     sums += select(vec4f(), g${i}, inside${i});
     products += select(vec4f(), g${i} * y${i}, inside${i});
 #end
@@ -39,14 +41,15 @@ fn run(group: u32, thread: u32) {
 #else
   let offset = 0.0;
 #end
+  let factor = opaque(moments.scale * opaque(0.25 / row_gain()));
 
   for (var column = row.first; row.is_real && column < p.column_count; column += row.round) {
 #for i in held
     let column${i} = column + ${i} * row.spacing;
     if (column${i} < p.column_count) {
       let at = at_column(row, column${i});
-      let y = (packet${i}(row, column) - moments.mean) * moments.scale;
-      var result = (gradient_at(at) - offset - y * slope) * moments.scale;
+      let y = normalised(packet${i}(row, column), moments);
+      var result = (gradient_at(at) - offset - y * slope) * factor;
   #if has_addend
       result += load4_addend(at.addend);
   #end

@@ -17,7 +17,7 @@ var<private> moments: Moments;
 fn value_of(x: vec4f, at: Offsets) -> vec4f {
   var value = x;
 #if has_norm
-  value = (value - moments.mean) * moments.scale;
+  value = normalised(value, moments);
 #end
 #if has_weight
   value *= load4_weight(at.weight);
