@@ -6,6 +6,12 @@
 
 namespace tenslet::python {
 
+void require_rank(std::string_view operation, std::size_t rank) {
+  if (rank <= max_rank) return;
+  throw ArgumentError(
+      fmt::format("{}: a tensor has at most {} axes, but got {}", operation, max_rank, rank));
+}
+
 int position_of(const std::string& word, std::string_view choices) {
   const std::size_t at = choices.find("'" + word + "'");
   if (at == std::string_view::npos || word.find(',') != std::string::npos) {

@@ -72,6 +72,17 @@ struct Form<Dims> {
   }
 };
 
+/// A shape is made before its operation is called, so its own error could not name that.
+void require_rank(std::string_view operation, std::size_t rank);
+
+template <class T>
+decltype(auto) take(std::remove_reference_t<Given<T>>& given, std::string_view operation) {
+  if constexpr (std::is_same_v<std::remove_cvref_t<T>, Dims>) {
+    if (const auto* list = std::get_if<1>(&given)) require_rank(operation, list->size());
+  }
+  return take<T>(given);
+}
+
 /// None is all of them.
 template <>
 struct Form<Axes> {

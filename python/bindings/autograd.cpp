@@ -39,7 +39,8 @@ void bind_autograd(nb::module_& module, nb::class_<Tensor>& tensor) {
           [](const Tensor& self, bool requires_grad) { self.set_requires_grad(requires_grad); },
           "Whether `backward` reaches this tensor. It can be set on a float leaf.")
       .def_prop_ro("is_leaf", &Tensor::is_leaf, "Whether it has no history.")
-      .def_prop_rw("grad", adapt(&get_grad), adapt(&set_grad), nb::for_setter("value"_a.none()),
+      .def_prop_rw("grad", adapt(&get_grad, "grad"), adapt(&set_grad, "grad"),
+                   nb::for_setter("value"_a.none()),
                    "A leaf's sum of gradients. Assigning None clears it.");
   for (const char* name : {"set_requires_grad", "requires_grad_"}) {
     def(tensor, name, &set_requires_grad, "Sets `requires_grad`, and returns the tensor.",

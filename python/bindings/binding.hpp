@@ -22,38 +22,38 @@ namespace nb = nanobind;
 using nb::literals::operator""_a;
 
 template <class Result, class... Parameters>
-auto adapt(Result (*function)(Parameters...)) {
-  return [function](Given<Parameters>... given) -> Result {
+auto adapt(Result (*function)(Parameters...), [[maybe_unused]] const char* name) {
+  return [=](Given<Parameters>... given) -> Result {
     const Unlocked unlocked;
-    return function(take<Parameters>(given)...);
+    return function(take<Parameters>(given, name)...);
   };
 }
 
 template <class Result, class Self, class... Parameters>
-auto adapt(Result (Self::*method)(Parameters...) const) {
-  return [method](const Self& self, Given<Parameters>... given) -> Result {
+auto adapt(Result (Self::*method)(Parameters...) const, [[maybe_unused]] const char* name) {
+  return [=](const Self& self, Given<Parameters>... given) -> Result {
     const Unlocked unlocked;
-    return (self.*method)(take<Parameters>(given)...);
+    return (self.*method)(take<Parameters>(given, name)...);
   };
 }
 
 template <class Result, class Self, class... Parameters>
-auto adapt(Result (Self::*method)(Parameters...)) {
-  return [method](Self& self, Given<Parameters>... given) -> Result {
+auto adapt(Result (Self::*method)(Parameters...), [[maybe_unused]] const char* name) {
+  return [=](Self& self, Given<Parameters>... given) -> Result {
     const Unlocked unlocked;
-    return (self.*method)(take<Parameters>(given)...);
+    return (self.*method)(take<Parameters>(given, name)...);
   };
 }
 
 /// A lambda without captures.
 template <class Lambda>
 requires std::is_class_v<Lambda>
-auto adapt(Lambda lambda) { return adapt(+lambda); }
+auto adapt(Lambda lambda, const char* name) { return adapt(+lambda, name); }
 
 /// Binds a function, method or lambda in a module or class. It must touch no Python object.
 template <class Scope, class Function, class... Extras>
 void def(Scope& scope, const char* name, Function function, const Extras&... extras) {
-  scope.def(name, adapt(function), extras...);
+  scope.def(name, adapt(function, name), extras...);
 }
 
 /// Binds the constructor of a class from a lambda that returns one.

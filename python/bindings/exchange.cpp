@@ -56,7 +56,8 @@ Device device_from(Pair given) {
 }
 
 template <class Array>
-Shape shape_of(const Array& array) {
+Shape shape_of(std::string_view operation, const Array& array) {
+  require_rank(operation, array.ndim());
   return std::span(array.shape_ptr(), array.ndim());
 }
 
@@ -102,8 +103,8 @@ Tensor upload(const nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>& array,
               Given<Device> device) {
   const DType dtype = dtype_from(array.dtype());
   const Unlocked unlocked;
-  return from_bytes({static_cast<const std::byte*>(array.data()), array.nbytes()}, shape_of(array),
-                    dtype, take<Device>(device));
+  return from_bytes({static_cast<const std::byte*>(array.data()), array.nbytes()},
+                    shape_of("tensor", array), dtype, take<Device>(device));
 }
 
 nb::object to_dlpack(const Tensor& self, std::optional<std::intptr_t> stream,
@@ -200,7 +201,7 @@ Tensor from_dlpack(nb::handle source, std::optional<bool> copy) {
 
   SharedView view{.data = const_cast<void*>(array->data()),
                   .dtype = dtype_from(array->dtype()),
-                  .shape = shape_of(*array),
+                  .shape = shape_of("from_dlpack", *array),
                   .strides = std::span(array->stride_ptr(), array->ndim()),
                   .device = device_from({array->device_type(), array->device_id()}),
                   .owner = array};

@@ -10,14 +10,15 @@ using Operand = const TensorOrNumber&;
 using Place = std::variant<DType, Device, std::string>;
 
 /// Takes `f(2, 3)` as well as `f((2, 3))`.
-template <Tensor (Tensor::*method)(const Dims&) const>
-Tensor with_dims(const Tensor& self, const nb::args& given) {
-  Form<Dims>::Type dims;
-  if (!nb::try_cast(given.size() == 1 ? nb::handle(given[0]) : nb::handle(given), dims)) {
-    throw nb::type_error("expected integers, or one sequence of them");
-  }
-  const Unlocked unlocked;
-  return (self.*method)(Form<Dims>::take(dims));
+auto with_dims(Tensor (Tensor::*method)(const Dims&) const, const char* name) {
+  return [=](const Tensor& self, const nb::args& given) {
+    Form<Dims>::Type dims;
+    if (!nb::try_cast(given.size() == 1 ? nb::handle(given[0]) : nb::handle(given), dims)) {
+      throw nb::type_error("expected integers, or one sequence of them");
+    }
+    const Unlocked unlocked;
+    return (self.*method)(take<Dims>(dims, name));
+  };
 }
 
 Tensor to(const Tensor& self, const std::optional<Place>& target, std::optional<DType> dtype,
@@ -74,13 +75,13 @@ void bind_views(nb::class_<Tensor>& tensor) {
   const auto last_two = [](const Tensor& self) { return self.transpose(-2, -1); };
   tensor.def_prop_ro("T", &Tensor::T, "A view with all axes reversed.")
       .def_prop_ro("mT", last_two, "A view with the last two axes swapped.")
-      .def("reshape", &with_dims<&Tensor::reshape>,
+      .def("reshape", with_dims(&Tensor::reshape, "reshape"),
            nb::sig("def reshape(self, *shape: int | collections.abc.Sequence[int]) -> Tensor"),
            "A view where one is possible, and otherwise a copy. One size may be -1.")
-      .def("permute", &with_dims<&Tensor::permute>,
+      .def("permute", with_dims(&Tensor::permute, "permute"),
            nb::sig("def permute(self, *order: int | collections.abc.Sequence[int]) -> Tensor"),
            "A view with the axes in this order.")
-      .def("expand", &with_dims<&Tensor::expand>,
+      .def("expand", with_dims(&Tensor::expand, "expand"),
            nb::sig("def expand(self, *shape: int | collections.abc.Sequence[int]) -> Tensor"),
            "A view broadcast to `shape`, in which -1 keeps a size.");
   def(tensor, "transpose", &Tensor::transpose, "A view with two axes swapped.", "a"_a, "b"_a);

@@ -165,8 +165,8 @@ void bind_transcriber(nb::module_& module) {
       "timestamps"_a = true);
   stream.def("push", &push, "samples"_a, "Returns the segments that these samples settle.");
   def(stream, "finish", &Transcriber::Stream::finish, "Returns the rest, and ends the stream.");
-  stream.def_prop_ro("language", adapt(&Transcriber::Stream::language))
-      .def_prop_ro("seconds_done", adapt(&Transcriber::Stream::seconds_done));
+  stream.def_prop_ro("language", adapt(&Transcriber::Stream::language, "language"))
+      .def_prop_ro("seconds_done", adapt(&Transcriber::Stream::seconds_done, "seconds_done"));
 }
 
 }  // namespace

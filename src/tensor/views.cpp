@@ -118,6 +118,8 @@ Tensor Tensor::unsqueeze(int axis) const {
   runtime::View view = view_of(*this);
   ir::Operand& layout = view.layout;
   axis = checked_axis("unsqueeze", axis, layout.rank() + 1);
+  require(layout.rank() < max_rank,
+          "unsqueeze: a tensor has at most {} axes, but {} would gain one", max_rank, layout.shape);
   const std::int64_t stride = axis < layout.rank() ? layout.strides[axis] * layout.shape[axis] : 1;
   layout.shape.insert(axis, 1);
   layout.strides.insert(axis, std::min(stride, max_extent));
