@@ -49,7 +49,8 @@ struct Reduce {
 
 /// out[i...] = source[i..., indices[i...]], for inputs (source, indices). The source has the
 /// output's dtype, which is any, and its shape with one more axis, which is not empty. Indices are
-/// int32 or int64. One out of range gives zero, and a fault that the stream reports.
+/// int32 or int64. One out of range gives zero, and a fault that the stream reports. Scalar 0 is
+/// the `Indexer` that the report names.
 struct Gather {
   friend bool operator==(const Gather&, const Gather&) = default;
 };
@@ -58,7 +59,7 @@ struct Gather {
 /// which indices[i..., j] is r. Inputs are a float source [batch..., count, width], indices
 /// [batch..., count] as Gather's, and perhaps a float tensor of the output's shape that the sums
 /// are added to, which the output may be. The output is [batch..., size, width], of any float
-/// dtype. count > 0.
+/// dtype. count > 0. A row whose index is out of range is left out, and is a fault.
 struct Scatter {
   friend bool operator==(const Scatter&, const Scatter&) = default;
 };
@@ -128,7 +129,8 @@ struct NormGradient {
 
 /// Inputs are float logits [rows..., n], with n > 0, and targets [rows...] as Gather's indices. The
 /// outputs are f32 [rows...]: the loss, the largest logit, and the log of the sum of exp(logit -
-/// largest). A row whose target is `ignored` has a loss of zero.
+/// largest). A row whose target is `ignored` has a loss of zero. One out of range is taken as
+/// ignored, and is a fault.
 ///
 /// With `wants_gradient`, which a back end may veto, a third input is the losses' gradient, f32
 /// [rows...]. A fourth output, which may be the logits, receives theirs in their dtype. It is zero
@@ -151,8 +153,12 @@ struct CrossEntropy {
 ///
 /// With `dropout`, the last input is int32 [3]: the three arguments of `Op::random`. A row's seed
 /// is all 32 bits of that generator's word 0, at the row's row-major position in [batch, heads,
-/// queries]. A weight is dropped if `dropout_bits` is below scalar 1, taken as unsigned, and is
-/// otherwise multiplied by scalar 2.
+/// queries]. A weight is dropped if its hash is below scalar 1, taken as unsigned, and is otherwise
+/// multiplied by scalar 2. Any thread can take that hash, whatever layout its kernel holds:
+///
+///     bits = seed ^ key * 0x9e3779b9
+///     bits = (bits ^ bits >> 16) * 0x21f0aaad
+///     hash = (bits ^ bits >> 15) * 0x735a2d97
 struct Attention {
   static constexpr int max_dim = 256;
 
@@ -161,13 +167,6 @@ struct Attention {
   std::int64_t diagonal = 0;
   KernelPath path = KernelPath::sm90;
   bool dropout = false;
-
-  /// A hash that any thread can take for any element, whatever layout its kernel holds them in.
-  static constexpr Word dropout_bits(Word row_seed, Word key) {
-    Word bits = row_seed ^ key * 0x9e3779b9U;
-    bits = (bits ^ bits >> 16) * 0x21f0aaadU;
-    return (bits ^ bits >> 15) * 0x735a2d97U;
-  }
 
   friend bool operator==(const Attention&, const Attention&) = default;
 };

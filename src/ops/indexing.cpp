@@ -8,6 +8,7 @@
 #include "autograd/arithmetic.hpp"
 #include "autograd/record.hpp"
 #include "base/check.hpp"
+#include "ir/indexer.hpp"
 #include "ops/checks.hpp"
 #include "ops/layout.hpp"
 #include "tensor/dispatch.hpp"
@@ -24,13 +25,13 @@ void require_indices(std::string_view operation, const Tensor& indices, std::int
 }
 
 /// For `indices` of the result's shape, and an `x` of its rank.
-void gather_into(std::string_view operation, const Tensor& x, int axis, const Tensor& indices,
+void gather_into(ir::Indexer indexer, const Tensor& x, int axis, const Tensor& indices,
                  const Tensor& result) {
   if (x.rank() == max_rank) {
     // The primitive needs one more axis, so another is walked on the host.
     const int other = axis == 0 ? 1 : 0;
     for (std::int64_t at = 0; at < result.size(other); ++at) {
-      gather_into(operation, x.select(other, at), std::max(axis - 1, 0), indices.select(other, at),
+      gather_into(indexer, x.select(other, at), std::max(axis - 1, 0), indices.select(other, at),
                   result.select(other, at));
     }
     return;
@@ -40,8 +41,8 @@ void gather_into(std::string_view operation, const Tensor& x, int axis, const Te
   shape.push_back(x.size(axis));
   strides.push_back(strides[axis]);
   strides[axis] = 0;
-  dispatch(operation, ir::Gather{}, std::array{x.as_strided(shape, strides), indices},
-           {&result, 1});
+  dispatch(name_of(indexer), ir::Gather{}, std::array{x.as_strided(shape, strides), indices},
+           {&result, 1}, std::array{static_cast<ir::Word>(indexer)});
 }
 
 /// Overwrites `x` with the sums that `gather_into` is the transpose of. Off `axis`, all three have
@@ -136,7 +137,7 @@ Tensor gather(const Tensor& x, int axis, const Tensor& indices) {
             x.shape(), axis);
   }
   Tensor result = empty(indices.shape(), x.dtype(), x.device());
-  if (result.numel() > 0) gather_into("gather", x, axis, indices, result);
+  if (result.numel() > 0) gather_into(ir::Indexer::gather, x, axis, indices, result);
   if (autograd::needs(x)) {
     autograd::record("gather", result, {x}, {indices},
                      [axis](autograd::Backward& backward) { gather_gradient(backward, axis); });
@@ -149,6 +150,8 @@ Tensor embedding(const Tensor& ids, const Tensor& table) {
           table.shape());
   require_indices("embedding", ids, table.size(0));
   ops::require_same_device("embedding", ids, table);
+  require(ids.rank() < max_rank, "embedding: ids may have at most {} axes, but are {}",
+          max_rank - 1, ids.shape());
   Shape shape = ids.shape();
   shape.push_back(table.size(1));
   Tensor result = empty(shape, table.dtype(), table.device());
@@ -162,7 +165,7 @@ Tensor embedding(const Tensor& ids, const Tensor& table) {
   const Tensor rows = single ? result.unsqueeze(0) : result;
   Shape table_shape = rows.shape();
   table_shape[-2] = table.size(0);
-  gather_into("embedding", table.expand(table_shape), rows.rank() - 2,
+  gather_into(ir::Indexer::embedding, table.expand(table_shape), rows.rank() - 2,
               ids.unsqueeze(-1).expand(rows.shape()), rows);
   return result;
 }

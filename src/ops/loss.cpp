@@ -1,4 +1,4 @@
-// Losses. Each records the gradient of its terms, and leaves their sum to `sum` and `mean`.
+// Losses. Each records the gradient of its terms, and leaves the rest to `sum` and `mean`.
 #include <array>
 #include <utility>
 #include <vector>
@@ -7,6 +7,7 @@
 
 #include "autograd/record.hpp"
 #include "base/check.hpp"
+#include "ir/mean.hpp"
 #include "ops/checks.hpp"
 #include "ops/formula.hpp"
 #include "runtime/context.hpp"
@@ -32,6 +33,25 @@ std::vector<Tensor> row_results(const Tensor& targets) {
   return {for_each_row(), for_each_row(), for_each_row()};
 }
 
+/// Whether a row's target is a class, and not the ignored one. A GPU reports a target that is out
+/// of range only at the next wait, and what is queued until then must not learn from its row.
+Term row_counts(MapBuilder& map, const Tensor& targets, const Tensor& logits,
+                std::int32_t ignored) {
+  const auto scalar = [&](std::int64_t value) {
+    return Term{&map, map.scalar(static_cast<std::int32_t>(value))};
+  };
+  const Term number = load(map, targets.to(int32));
+  Term is_class = both(less(scalar(-1), number), less(number, scalar(logits.size(-1))));
+  if (targets.dtype() == int64) {
+    // The cast to int32 wraps, and this one shows where it did.
+    const Term whole = load(map, targets.to(float32));
+    const Term fits =
+        both(at_most(whole.constant(0), whole), at_most(whole, whole.constant(0x1p31F)));
+    is_class = both(is_class, fits);
+  }
+  return both(is_class, number(Op::not_equal, scalar(ignored)));
+}
+
 /// Where the back end holds a row on the chip, finding its total again costs no traffic. A compiled
 /// function then takes the losses from this kernel too, and reads the logits only once.
 bool try_gradient_by_rows(autograd::Backward& backward, std::int32_t ignored,
@@ -55,8 +75,11 @@ void cross_entropy_gradient(autograd::Backward& backward, std::int32_t ignored) 
   if (try_gradient_by_rows(backward, ignored, destination)) return;
 
   const Tensor& logits = backward.saved(logits_slot);
-  const Tensor targets = backward.saved(targets_slot).to(int32);
-  const Tensor scale = where(targets == ignored, 0, backward.gradient());
+  const Tensor& targets = backward.saved(targets_slot);
+  MapBuilder scaling(gradient_name);
+  const Term counts = row_counts(scaling, targets, logits, ignored);
+  const Tensor scale =
+      scaling.evaluate(only_where(counts, load(scaling, backward.gradient())).value, float32);
   const Tensor at_target = (exp(-backward.saved(losses_slot)) - 1) * scale;
 
   // Positions wrap in 32 bits, but no two in one row are equal.
@@ -64,7 +87,8 @@ void cross_entropy_gradient(autograd::Backward& backward, std::int32_t ignored) 
   const Term row{&rows, rows.index(ir::Type::i32)};
   const Term classes{&rows, rows.scalar(static_cast<std::int32_t>(logits.size(-1)))};
   const Term first = row * classes;
-  const Tensor target_position = rows.evaluate((first + load(rows, targets)).value, int32);
+  const Tensor target_position =
+      rows.evaluate((first + load(rows, targets.to(int32))).value, int32);
 
   MapBuilder map(gradient_name);
   const auto for_row = [&](const Tensor& values) { return load(map, values.unsqueeze(-1)); };
@@ -78,10 +102,11 @@ void cross_entropy_gradient(autograd::Backward& backward, std::int32_t ignored) 
   map.store(select(is_target, for_row(at_target), elsewhere).value, destination);
 }
 
+/// The operands are x, the target and the gain.
 Term twice_the_error(Point& at) {
   const Term x = at.operand(0);
   const Term error = x - at.operand(1);
-  return 2 * error * at.gradient();
+  return 2 * (error * at.operand(2)) * at.gradient();
 }
 
 }  // namespace
@@ -109,9 +134,12 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
   }
 
   if (options.reduction == Reduction::none) return losses;
-  Tensor total = sum(losses);
-  if (options.reduction == Reduction::sum) return total;
-  return total / sum(targets.to(int32) != ignored);
+  if (options.reduction == Reduction::sum) return sum(losses);
+  // A ratio of means, since the sum of the losses may overflow.
+  MapBuilder counting("cross_entropy count");
+  const Term counts = row_counts(counting, targets, logits, ignored);
+  const Tensor share = mean(counting.evaluate(counts.value, bool_));
+  return mean(losses) / share;
 }
 
 Tensor mse_loss(const Tensor& x, const Tensor& target, Reduction reduction) {
@@ -122,12 +150,16 @@ Tensor mse_loss(const Tensor& x, const Tensor& target, Reduction reduction) {
   MapBuilder map("mse_loss");
   const Term value = load(map, x);
   const Term error = value - load(map, target);
-  const std::array<TensorOrNumber, 2> operands{x, target};
+  // Even one square may overflow where the mean does not, so the gain goes in before the factor.
+  const float gain = reduction == Reduction::mean ? ir::mean_gain(x.numel()) : 1;
+  const Term square = error * Term{&map, map.scalar(gain)} * error;
+  const std::array<TensorOrNumber, 3> operands{x, target, gain};
   Tensor squares = ops::with_gradient(
-      "mse_loss", map.evaluate((error * error).value, float32), {&operands[0], &operands[1]},
-      {twice_the_error, [](Point& at) { return -twice_the_error(at); }});
+      "mse_loss", map.evaluate(square.value, float32), {&operands[0], &operands[1], &operands[2]},
+      {twice_the_error, [](Point& at) { return -twice_the_error(at); }, nullptr});
   if (reduction == Reduction::none) return squares;
-  return reduction == Reduction::sum ? sum(squares) : mean(squares);
+  if (reduction == Reduction::sum) return sum(squares);
+  return sum(squares) / (static_cast<double>(x.numel()) * gain);
 }
 
 }  // namespace tenslet

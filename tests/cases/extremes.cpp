@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include <tenslet/convolution.hpp>
+#include <tenslet/quantize.hpp>
 
 #include "cases/harness/table.hpp"
 
@@ -121,6 +122,89 @@ void add_means(Table& table) {
                                      {1, 1, 1, 1}, {2e38})});
 }
 
+/// Rows that span more than float32 can say, and gradients whose sum does.
+void add_widest_norms(Table& table) {
+  const Input widest = holding({-3e38, 3e38, 3e38, 3e38});
+  const std::vector<double> standard{-1.7320508, 0.5773503, 0.5773503, 0.5773503};
+  const Function layer = [](auto& x) { return layer_norm(x); };
+  const Function of_weight = [](const Tensor& x) {
+    return gradient_of([&](auto& weight) { return layer_norm(x, weight); })(ones({4}));
+  };
+  const Function vast_slope =
+      gradient_of([](auto& x) { return layer_norm(x).select(0, 1) * 1e38; });
+  table.add("extremes.widest_rows",
+            {known("layer_norm", layer, widest, {4}, standard),
+             known("its gradient", vast_slope, widest, {4}, {0, 0.2566001, -0.1283001, -0.1283001}),
+             known("its weight's gradient", of_weight, widest, {4}, standard),
+             known("rms_norm", [](auto& x) { return rms_norm(x); }, widest, {4}, {-1, 1, 1, 1})});
+
+  // The input is the result's gradient.
+  const Function given = [](const Tensor& gradient) {
+    const auto weighed = [&](auto& x) { return layer_norm(x) * gradient; };
+    return gradient_of(weighed)(arange(4).to(float32) * 2000) * 1e-35;
+  };
+  table.add("extremes.vast_gradients",
+            {known("layer_norm", given, holding({3e38, 3e38, -3e38, 3e38}), {4},
+                   {0.2683282, 0.5366563, -1.8782971, 1.0733126})});
+}
+
+void add_losses(Table& table) {
+  const Input logits = holding({0, -3e38}, {3, 2});
+  const Function entropy = [](const Tensor& x) {
+    return cross_entropy(x, where(arange(3) < 2, arange(3) * 0 + 1, -100));
+  };
+  const Input errors = holding({2e19, -2e19, 0, 1});
+  const Function squared = [](const Tensor& x) { return mse_loss(x, zeros({4})); };
+  table.add(
+      "extremes.losses",
+      {known("cross_entropy", entropy, logits, {}, {3e38}),
+       known("its gradient", gradient_of(entropy), logits, {3, 2}, {0.5, -0.5, 0.5, -0.5, 0, 0}),
+       known("mse_loss", squared, errors, {}, {2e38}),
+       known("its gradient", gradient_of(squared), errors, {4}, {1e19, -1e19, 0, 0.5})});
+}
+
+void add_ranges(Table& table) {
+  const auto range = [](double start, double stop, double step, const std::vector<double>& values) {
+    const Shape shape{std::ssize(values)};
+    const Function added = [=](auto& x) { return x + arange(start, stop, step); };
+    return known("arange", added, holding({0}, shape), shape, values);
+  };
+  table.add("extremes.ranges",
+            {range(-3e38, 3.1e38, 2e38, {-3e38, -1e38, 1e38, 3e38}),
+             range(3e38, -3.1e38, -6e38, {3e38, -3e38}), range(5, 6, 1e300, {5})});
+}
+
+void add_scales(Table& table) {
+  const auto product = [](double a, double b, double answer) {
+    const Function multiply = [](const Tensor& x) {
+      return scaled_matmul(quantize(x.slice(0, 0, 1)), quantize(x.slice(0, 1, 2)), float32);
+    };
+    return known("scaled_matmul", multiply, holding({a, b}, {2, 1}), {1, 1}, {answer});
+  };
+  // The product of the scales would overflow, and zero times that is NaN.
+  const Function crosswise = [](const Tensor& x) {
+    return scaled_linear(quantize(x.slice(0, 0, 1)), quantize(x.slice(0, 1, 2)), {}, float32);
+  };
+  table.add("extremes.scales",
+            {product(1e36, 1e-30, 1e6), product(1e-30, 1e36, 1e6), product(-3e38, 1, -3e38),
+             known("scaled_linear", crosswise, holding({1e36, 0, 0, 1e36}, {2, 2}), {1, 1}, {0})});
+}
+
+/// Values that no query attends to may hold anything, as padding does.
+void add_hidden_values(Table& table) {
+  const auto hidden_by = [](DType dtype, double hiding) {
+    const Function attend = [=](const Tensor& x) {
+      const Tensor v = x + full({}, not_a_number);
+      return attention(x, x, v, {.mask = full({2, 2}, hiding, dtype)});
+    };
+    const Input x = holding({1, -2, 3}, {1, 1, 2, 8});
+    return Cases{known("attention", attend, x, x.shape, {0}, 0),
+                 known("its gradients", gradient_of(attend), x, x.shape, {0}, 0)};
+  };
+  table.add("attention_hidden_nan.bool_mask", hidden_by(bool_, 0));
+  table.add("attention_hidden_nan.additive_mask", hidden_by(float32, -infinity));
+}
+
 /// Each gradient is the sum of 6,000 ones, at which float16 would have stopped at 2,048.
 void add_long_sums(Table& table) {
   static constexpr std::int64_t count = 6000;
@@ -159,6 +243,11 @@ void add_extremes(Table& table) {
   add_rows(table);
   add_batch_norms(table);
   add_means(table);
+  add_widest_norms(table);
+  add_losses(table);
+  add_ranges(table);
+  add_scales(table);
+  add_hidden_values(table);
   add_long_sums(table);
 }
 

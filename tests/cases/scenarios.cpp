@@ -118,6 +118,77 @@ void index_faults_are_reported_once() {
   }
 }
 
+/// The message of the ArgumentError that the call, or the wait after it, throws.
+std::string refusal_of(const std::function<void()>& call) {
+  try {
+    call();
+    synchronize();
+  } catch (const ArgumentError& error) {
+    return error.what();
+  }
+  return "";
+}
+
+void index_faults_name_their_operation() {
+  using Lookup = std::function<Tensor(const Tensor&)>;
+  const Tensor table = zeros({3, 3});
+  const std::pair<std::string, Lookup> lookups[] = {
+      {"embedding", [&](const Tensor& ids) { return embedding(ids, table); }},
+      {"gather", [&](const Tensor& ids) { return gather(table.select(0, 0), 0, ids); }},
+      {"cross_entropy", [&](const Tensor& ids) { return cross_entropy(table, ids); }}};
+  const Tensor ids = tensor<int>({0, 7, 2});
+  for (const auto& [name, eager] : lookups) {
+    // CUDA's record of a fault does not say whose it is.
+    const bool is_cuda = default_device().kind() == DeviceKind::cuda;
+    const std::string expected = (is_cuda ? "gather, embedding or cross_entropy" : name) +
+                                 ": index 7 is out of range for an axis of size 3";
+    for (const Lookup& lookup : {eager, Lookup(compile(eager))}) {
+      const std::string message = refusal_of([&] { lookup(ids); });
+      if (checks_values()) {
+        EXPECT_EQ(message, expected);
+      }
+    }
+  }
+}
+
+/// The CPU throws before the step. A GPU takes it, as if the row had been ignored.
+void a_bad_index_teaches_nothing() {
+  using Train = std::function<void(const Tensor&, const Tensor&)>;
+  // Long rows of logits have a kernel of their own.
+  for (const std::int64_t classes : {5, 5000}) {
+    const Tensor start = rand({4, classes});
+    const Tensor table = start.clone().set_requires_grad();
+    const optim::SGD optimizer({table}, {.lr = 1});
+    const Train eager = [&](const Tensor& ids, const Tensor& targets) {
+      optimizer.zero_grad();
+      cross_entropy(embedding(ids, table), targets).backward();
+      optimizer.step();
+    };
+    const auto after = [&](const Train& train, std::int64_t id, std::int64_t target, bool is_bad) {
+      table.detach().copy_(start);
+      const Tensor ids = tensor<std::int64_t>({0, id, 2});
+      const Tensor targets = tensor<std::int64_t>({3, target, 1});
+      EXPECT_TRUE(throws<ArgumentError>([&] { train(ids, targets); }) == is_bad ||
+                  !checks_values());
+      return download(table.detach());
+    };
+    for (const Train& train : {eager, Train(compile(eager))}) {
+      const bool stops = default_device().kind() == DeviceKind::cpu;
+      const Result ignoring = stops ? download(start) : after(train, 1, -100, false);
+      // The last two would pass for 1 if only their low halves were read.
+      for (const std::int64_t bad : {5000LL, -1LL, (1LL << 32) + 1, 1 - (1LL << 32)}) {
+        EXPECT_TRUE(after(train, 1, bad, true) == ignoring || !checks_values()) << bad;
+        EXPECT_TRUE(after(train, bad, -100, true) == ignoring || !checks_values()) << bad;
+      }
+      // A row that reads zeros counts in the mean, but its gradient reaches no row of the table.
+      after(train, 7, 0, true);
+      expect_bits(table.detach().select(0, 1), download(start.select(0, 1)));
+      expect_bits(table.detach().select(0, 3), download(start.select(0, 3)));
+      expect_bits(isfinite(table), download(isfinite(start)));
+    }
+  }
+}
+
 void out_of_memory_is_survived() {
   const Twin x({{64}});
   const auto vast = [](const Tensor& row) { return row.expand({1 << 20, 1 << 20, 64}) + 1; };
@@ -328,6 +399,8 @@ void add_scenarios(Table& table) {
   table.add_scenario("buffers.free_blocks_start_as_nan", free_blocks_start_as_nan);
   table.add_scenario("buffers.reads_on_the_host", reads_on_the_host);
   table.add_scenario("errors.index_faults_are_reported_once", index_faults_are_reported_once);
+  table.add_scenario("errors.index_faults_name_their_operation", index_faults_name_their_operation);
+  table.add_scenario("errors.a_bad_index_teaches_nothing", a_bad_index_teaches_nothing);
   table.add_scenario("errors.out_of_memory_is_survived", out_of_memory_is_survived);
   table.add_scenario("errors.bad_calls_change_nothing", bad_calls_change_nothing);
   table.add_scenario("streams.are_ordered", streams_are_ordered);

@@ -57,7 +57,7 @@ TEST(CpuBackend, ThrowsOnTheCallerAnIndexThatAnyThreadMet) {
   Memory output(shape[0], 9);
   const ir::Problem problem{
       ir::Gather{}, {{int32, {shape[0], 2}, {0, 1}}, dense(shape, int32)}, {dense(shape, int32)}};
-  EXPECT_THROW(launch(best(), 4, problem, {&table, &indices, &output}), ArgumentError);
+  EXPECT_THROW(launch(best(), 4, problem, {&table, &indices, &output}, {0}), ArgumentError);
   Memory want(shape[0], 22);
   want[77777] = 0;
   EXPECT_TRUE(output == want);

@@ -68,6 +68,9 @@ TEST_P(Errors, JoiningAndIndexing) {
   EXPECT_REFUSED(embedding(empty({2}, int32), empty({3})), "[count, width], but is [3]");
   EXPECT_REFUSED(embedding(empty({2}, int32), empty({0, 3})), "every index is out of range");
   EXPECT_REFUSED(floats(embedding(tensor<int>({2}), x)), "out of range");
+  const Tensor deepest = empty(Shape::filled(max_rank, 1), int32);
+  EXPECT_REFUSED(embedding(deepest, x), "embedding: ids may have at most 9 axes");
+  EXPECT_REFUSED(deepest.unsqueeze(0), "unsqueeze: a tensor has at most 10 axes");
 }
 
 TEST_P(Errors, Reductions) {

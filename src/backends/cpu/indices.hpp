@@ -5,6 +5,7 @@
 
 #include "backends/cpu/simd/routines.hpp"
 #include "base/check.hpp"
+#include "ir/indexer.hpp"
 
 namespace tenslet::cpu {
 
@@ -27,9 +28,9 @@ class IndexCheck {
     return false;
   }
 
-  void report(const char* operation) const {
-    require(fault_ == 0, "{}: index out of range: expected one in [0, {}), but got {}", operation,
-            size_, fault_.load());
+  void report(ir::Indexer indexer) const {
+    require(fault_ == 0, "{}: index {} is out of range for an axis of size {}", name_of(indexer),
+            fault_.load(), size_);
   }
 
  private:

@@ -6,13 +6,15 @@
 #include "backends/webgpu/kernel.hpp"
 #include "base/arithmetic.hpp"
 #include "base/check.hpp"
+#include "ir/indexer.hpp"
 
 namespace tenslet::webgpu {
 namespace {
 
 /// As shaders/indices.wgsl writes it.
 struct IndexFault {
-  std::uint32_t is_set = 0;
+  std::uint16_t is_set = 0;
+  std::uint16_t indexer = 0;
   std::uint32_t size = 0;
   std::int64_t index = 0;
 };
@@ -163,7 +165,8 @@ void Queue::report_fault() {
   if (fault.is_set == 0) return;
   const IndexFault none;
   session_->batcher.upload(record, 0, std::as_bytes(std::span(&none, 1)));
-  fail("gather: index {} is out of range for an axis of size {}", fault.index, fault.size);
+  fail("{}: index {} is out of range for an axis of size {}",
+       name_of(static_cast<ir::Indexer>(fault.indexer)), fault.index, fault.size);
 }
 
 }  // namespace tenslet::webgpu

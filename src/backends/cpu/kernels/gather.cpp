@@ -76,7 +76,7 @@ class GatherKernel final : public Kernel {
         if (const auto index = gather(plane(0), choices_, plane(1), plane(2))) check(*index);
       }
     });
-    check.report("gather");
+    check.report(static_cast<ir::Indexer>(call.scalars[0]));
   }
 
  private:

@@ -72,7 +72,7 @@ class CrossEntropyKernel final : public RowKernel {
       }
       if (wants_gradient_) flush(tile, gradient, base(gradient), to);
     });
-    check.report("cross_entropy");
+    check.report(ir::Indexer::cross_entropy);
   }
 
  private:

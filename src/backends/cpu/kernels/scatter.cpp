@@ -46,7 +46,7 @@ class ScatterKernel final : public Kernel {
       for (std::int64_t number = begin; number < end; ++number) sum(call, number);
     };
     pool_.split(tiles_.count(), grain_for(tiles_.tile_size() * ceil_div(count_, size_)), sum_tiles);
-    check.report("scatter");
+    check.report(ir::Indexer::scatter);
   }
 
  private:

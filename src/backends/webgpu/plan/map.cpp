@@ -135,6 +135,7 @@ void add_steps(const ir::Gather& /*gather*/, const Planning& planning) {
       step.define("index_words", index_words);
       step.add_parameter("size", space.count("picked"));
       step.add_parameter("first_picked", piece.axis("picked").first);
+      step.add_scalars(1);
       step.add_fault();
     });
   }

@@ -5,6 +5,7 @@
 #include "backends/webgpu/plan/planning.hpp"
 #include "base/arithmetic.hpp"
 #include "ir/fp8.hpp"
+#include "ir/indexer.hpp"
 
 namespace tenslet::webgpu {
 namespace {
@@ -166,6 +167,7 @@ void add_steps(const ir::CrossEntropy& cross_entropy, const Planning& planning) 
     step.define("index_words", index_words);
     step.add_parameter("ignored_low", static_cast<std::uint32_t>(cross_entropy.ignored));
     step.add_parameter("ignored_high", cross_entropy.ignored >> 32);
+    step.define("indexer", static_cast<std::int64_t>(ir::Indexer::cross_entropy));
     step.add_fault();
   });
 }

@@ -7,6 +7,7 @@
 #include "backends/webgpu/plan/planning.hpp"
 #include "base/arithmetic.hpp"
 #include "base/shape.hpp"
+#include "ir/indexer.hpp"
 
 namespace tenslet::webgpu {
 namespace {
@@ -55,6 +56,7 @@ class PieceScatter {
     step.add_parameter("size", size);
     step.add_parameter("first_picked", space_.axis("picked").first);
     step.add_parameter("index_bits", index_bits_);
+    step.define("indexer", static_cast<std::int64_t>(ir::Indexer::scatter));
     step.add_fault();
     step.set_grid(ceil_div(entries_, max_threads), max_threads);
   }

@@ -17,7 +17,7 @@ fn run(group: u32, thread: u32) {
       let logit = fetch(at_column(row, index.x & ~3u))[index.x & 3];
       loss = opaque(terms.peak - logit) + log_total;
     } else {
-      report_fault(index, p.column_count);
+      report_fault(${indexer}u, index, p.column_count);
     }
   }
   store_loss(row.origin.loss, loss);

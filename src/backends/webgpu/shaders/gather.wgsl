@@ -13,7 +13,7 @@ fn visit(at: Offsets, count: u32) {
     store4_output${i}(at.output${i}, count, load4_input${i}(source.input${i}));
 #end
   } else if (!is_valid && p.first_picked == 0) {
-    report_fault(index, p.size);
+    report_fault(p.scalar0, index, p.size);
 #for i in words
     store4_output${i}(at.output${i}, count, vec4u());
 #end

@@ -10,10 +10,11 @@ fn load_index(at: Offsets) -> vec2u {
 #end
 }
 
-/// Fills in the stream's `IndexFault`, unless another thread has.
-fn report_fault(index: vec2u, size: u32) {
+/// Fills in the stream's `IndexFault`, unless another thread has. `indexer` is an `ir::Indexer`.
+fn report_fault(indexer: u32, index: vec2u, size: u32) {
   #let fault = "buffer${fault.binding}"
-  if (atomicExchange(&${fault}[0], 1u) == 0) {
+  if (atomicOr(&${fault}[0], 1u) == 0) {
+    atomicOr(&${fault}[0], indexer << 16);
     atomicStore(&${fault}[1], size);
     atomicStore(&${fault}[2], index.x);
     atomicStore(&${fault}[3], index.y);

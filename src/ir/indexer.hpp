@@ -1,0 +1,18 @@
+// Who used an index that was out of range. The error may come long after the call, so it must say.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace tenslet::ir {
+
+/// A Gather's scalar 0 is one of the first two. A Scatter is always the gradient of one of them.
+enum class Indexer : std::uint8_t { gather, embedding, cross_entropy, scatter };
+
+constexpr std::string_view name_of(Indexer indexer) {
+  if (indexer == Indexer::gather) return "gather";
+  if (indexer == Indexer::embedding) return "embedding";
+  return indexer == Indexer::cross_entropy ? "cross_entropy" : "gather or embedding gradient";
+}
+
+}  // namespace tenslet::ir
