@@ -190,7 +190,7 @@ void add_scales(Table& table) {
              known("scaled_linear", crosswise, holding({1e36, 0, 0, 1e36}, {2, 2}), {1, 1}, {0})});
 }
 
-/// Values that no query attends to may hold anything, as padding does.
+/// A row that attends to nothing gives zeros, whatever the values hold.
 void add_hidden_values(Table& table) {
   const auto hidden_by = [](DType dtype, double hiding) {
     const Function attend = [=](const Tensor& x) {

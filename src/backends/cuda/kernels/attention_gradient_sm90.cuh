@@ -133,12 +133,12 @@ struct AttentionGradientSm90 {
       row_ring.advance();
 
       if constexpr (Config::wants_rows) {
-        parameters.row_gradient.template store<T>(stager, sums.rows, {problem.scale, problem.scale},
-                                                  tile, first_row);
+        parameters.row_gradient.template store<Config>(
+            stager, sums.rows, {problem.scale, problem.scale}, tile, first_row);
       }
       if constexpr (Config::wants_values) {
-        parameters.value_gradient.template store<T>(stager, sums.values, {1.0F, 1.0F}, tile,
-                                                    first_row);
+        parameters.value_gradient.template store<Config>(stager, sums.values, {1.0F, 1.0F}, tile,
+                                                         first_row);
       }
     }
     wait_for_stores<0>();

@@ -171,7 +171,8 @@ struct AttentionSingle {
     const float factor = sums.total == 0 ? 0 : __fdividef(1, sums.total);
     Run result;
 #pragma unroll
-    for (int at = 0; at < width; ++at) result[at] = from_float<T>(sums.values[at] * factor);
+    for (int at = 0; at < width; ++at)
+      result[at] = from_float<T>(weighted<Config>(sums.values[at], factor));
     *reinterpret_cast<Run*>(parameters.out.template row_of<T>(tile.batch, tile.head, 0) +
                             column()) = result;
   }

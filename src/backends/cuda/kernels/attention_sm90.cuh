@@ -186,7 +186,7 @@ struct AttentionSm90 {
     }
 
     TS_DEVICE void store(const RowTile& tile, const float (&factors)[2]) {
-      parameters_.out.template store<T>(stager_, sums_, factors, tile, first_query(tile));
+      parameters_.out.template store<Config>(stager_, sums_, factors, tile, first_query(tile));
     }
 
     const Parameters& parameters_;

@@ -124,8 +124,9 @@ class WeightGradient {
                                           : first_column + own_column() + column_of_score(at);
         gain = problem.dropout.keeps(query.seed, key) ? problem.dropout.gain : 0;
       }
-      if constexpr (Config::wants_rows)
-        gradient[at] = weights[at] * fmaf(gradient[at], gain, -query.delta);
+      if constexpr (Config::wants_rows) {
+        gradient[at] = weighted<Config>(fmaf(gradient[at], gain, -query.delta), weights[at]);
+      }
       weights[at] *= gain;
     }
   }

@@ -71,7 +71,8 @@ struct MmaEngine {
 #pragma unroll
     for (int at = 2 * row; at < count; at += 4) {
       const int column = own_column() + column_of_score(at);
-      const u32 packed = pack_pair<T>(sums[at] * factor, sums[at + 1] * factor);
+      const u32 packed =
+          pack_pair<T>(weighted<Config>(sums[at], factor), weighted<Config>(sums[at + 1], factor));
       if (column + 1 < dim) {
         *reinterpret_cast<u32*>(to + column) = packed;
       } else if (column < dim) {

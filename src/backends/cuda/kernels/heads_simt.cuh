@@ -121,7 +121,7 @@ struct SimtEngine {
       Vector<T, 4> run;
 #pragma unroll
       for (int at = 0; at < 4; ++at) {
-        run[at] = from_float<T>(sums[position(row, 4 * quad + at)] * factor);
+        run[at] = from_float<T>(weighted<Config>(sums[position(row, 4 * quad + at)], factor));
         if (!Config::dense && column + at < dim) to[(column + at) * stride] = run[at];
       }
       if (Config::dense && column < dim) reinterpret_cast<Vector<T, 4>&>(to[column]) = run;

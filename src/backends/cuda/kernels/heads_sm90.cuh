@@ -20,7 +20,7 @@ struct HeadMap {
   }
 
   /// Writes a warp's 16 rows of sums, with a factor for each of the thread's two rows.
-  template <class T, int columns, int slots, int count>
+  template <class Config, int columns, int slots, int count>
   TS_DEVICE void store(Stager<columns, slots>& stager, const float (&sums)[count],
                        const float (&factors)[2], const RowTile& tile, int first_row) const {
 #pragma unroll
@@ -29,7 +29,9 @@ struct HeadMap {
 #pragma unroll
       for (int pair = 0; pair < columns / 4; ++pair) {
         const float* values = &sums[column / 2 + 2 * pair];
-        piece[pair] = pack_pair<T>(values[0] * factors[pair % 2], values[1] * factors[pair % 2]);
+        piece[pair] =
+            pack_pair<typename Config::Element>(weighted<Config>(values[0], factors[pair % 2]),
+                                                weighted<Config>(values[1], factors[pair % 2]));
       }
       stager.store(piece, map, {column, first_row, tile.head, tile.batch});
     }
