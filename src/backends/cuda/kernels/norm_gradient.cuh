@@ -74,7 +74,7 @@ struct NormGradient {
       scheduling_fence();
 
       const auto norm = Standardizer<Row, centred>::of(row, ys, parameters.epsilon);
-      const float scale = norm.scale * norm.unit;
+      const float scale = norm.scale * (norm.unit * Row::length);
       Row::for_each(
           [&](int turn, int at) { ys[turn][at] = (ys[turn][at] - norm.mean) * norm.scale; });
       if constexpr (wants_result) store_result(row, ys, weights);
@@ -86,19 +86,21 @@ struct NormGradient {
       }
 
       // With y the normalised row and g its gradient, x's is (g - mean(g) - y mean(g y)) scale,
-      // where RMS norm lacks the second term.
+      // where RMS norm lacks the second term. All is divided by the length until the last multiply,
+      // so that nothing overflows before it.
+      constexpr float per_element = 1.0F / Row::length;
       float2 means{0, 0};
       Row::for_each([&](int turn, int at) {
         float& g = gradients[turn][at];
+        g *= per_element;
         if constexpr (has_weight) g *= real<weight>(weights, turn, at);
         if (!row.holds(turn, at)) g = 0;
-        const float share = g * (1.0F / Row::length);
-        if constexpr (centred) means.x += share;
-        means.y += share * ys[turn][at];
+        if constexpr (centred) means.x += g;
+        means.y += g * ys[turn][at];
       });
       means = Row::sum(means);
-      const float offset = centred ? means.x : 0;
-      const float slope = means.y;
+      const float offset = centred ? means.x * per_element : 0;
+      const float slope = means.y * per_element;
       row.template store<0>([&](int turn, int at) {
         float result = (gradients[turn][at] - offset - ys[turn][at] * slope) * scale;
         if constexpr (has_addend) result += real<addend>(addends, turn, at);

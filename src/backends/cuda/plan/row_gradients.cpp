@@ -85,12 +85,16 @@ void add_staged_norm_gradient(const ir::NormGradient& norm, std::span<const View
   if (norm.wants_weight) {
     stages.sum_rows(stages.apply(Op::multiply, gradient, y), planning.outputs[1]);
   }
+  // An element of y may be as large as the root of the length. This leaves room for that.
+  constexpr float headroom = 0x1p16F;
+  gradient = stages.apply(Op::multiply, gradient, stages.constant(1 / headroom));
   if (norm.has_weight) gradient = stages.apply(Op::multiply, gradient, stages.read(inputs[2]));
   const auto mean = [&](ir::Value value) { return stages.reduce(ir::Reduce::Kind::mean, value); };
   const ir::Value slope = mean(stages.apply(Op::multiply, gradient, y));
   if (norm.centred) gradient = stages.apply(Op::subtract, gradient, mean(gradient));
   gradient = stages.apply(Op::subtract, gradient, stages.apply(Op::multiply, y, slope));
-  gradient = stages.apply(Op::multiply, gradient, scale);
+  gradient = stages.apply(Op::multiply, gradient,
+                          stages.apply(Op::multiply, scale, stages.constant(headroom)));
   if (norm.has_addend) gradient = stages.apply(Op::add, gradient, stages.read(inputs.back()));
   if (norm.wants_sums) stages.sum_rows(gradient, summed_outputs(norm, planning).back());
 

@@ -70,6 +70,7 @@ class Stages {
   explicit Stages(const Planning& planning) : planning_(planning) {}
 
   ir::Value read(const View& view);
+  ir::Value constant(float value) { return expr_.constant(value); }
   ir::Value apply(ir::Op op, ir::Value a, ir::Value b = 0) { return expr_.apply(op, a, b); }
   ir::Value reduce(ir::Reduce::Kind kind, ir::Value value);
 
