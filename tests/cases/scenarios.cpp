@@ -138,10 +138,7 @@ void index_faults_name_their_operation() {
       {"cross_entropy", [&](const Tensor& ids) { return cross_entropy(table, ids); }}};
   const Tensor ids = tensor<int>({0, 7, 2});
   for (const auto& [name, eager] : lookups) {
-    // CUDA's record of a fault does not say whose it is.
-    const bool is_cuda = default_device().kind() == DeviceKind::cuda;
-    const std::string expected = (is_cuda ? "gather, embedding or cross_entropy" : name) +
-                                 ": index 7 is out of range for an axis of size 3";
+    const std::string expected = name + ": index 7 is out of range for an axis of size 3";
     for (const Lookup& lookup : {eager, Lookup(compile(eager))}) {
       const std::string message = refusal_of([&] { lookup(ids); });
       if (checks_values()) {

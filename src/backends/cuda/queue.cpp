@@ -8,6 +8,7 @@
 #include "backends/cuda/kernel.hpp"
 #include "base/arithmetic.hpp"
 #include "base/check.hpp"
+#include "ir/indexer.hpp"
 
 namespace tenslet::cuda {
 namespace {
@@ -16,8 +17,9 @@ namespace {
 struct IndexFault {
   std::atomic<std::int64_t> index = 0;
   std::atomic<std::int64_t> size = 0;
+  std::atomic<std::uint32_t> indexer = 0;
 };
-static_assert(sizeof(IndexFault) == 2 * sizeof(std::int64_t));
+static_assert(sizeof(IndexFault) == 3 * sizeof(std::int64_t));
 
 }  // namespace
 
@@ -102,10 +104,10 @@ void Queue::synchronize() {
   auto& fault = *static_cast<IndexFault*>(fault_.get());
   if (fault.size == 0) return;
   const std::int64_t index = fault.index;
+  const auto indexer = static_cast<ir::Indexer>(fault.indexer.load());
   const std::int64_t size = fault.size.exchange(0);
-  require(size == 0,
-          "gather, embedding or cross_entropy: index {} is out of range for an axis of size {}",
-          index, size);
+  require(size == 0, "{}: index {} is out of range for an axis of size {}", name_of(indexer), index,
+          size);
 }
 
 }  // namespace tenslet::cuda

@@ -256,15 +256,20 @@ TS_DEVICE float fast_exp2(float x) {
   return x;
 }
 
+/// As `ir::Indexer`.
+enum class Indexer : u32 { gather, embedding, cross_entropy, scatter };
+
 /// Where a kernel reports an index out of range. It lies in host memory, one to a stream.
 struct IndexFault {
   i64 index;
   /// Of the axis that was indexed. Zero while there is no fault.
   i64 size;
+  Indexer indexer;
 };
 
-/// The size goes last: a host that sees it also sees an index.
-TS_DEVICE void report(volatile IndexFault* fault, i64 index, i64 size) {
+/// The size goes last: a host that sees it also sees the rest.
+TS_DEVICE void report(volatile IndexFault* fault, Indexer indexer, i64 index, i64 size) {
+  fault->indexer = indexer;
   fault->index = index;
   __threadfence_system();
   fault->size = size;

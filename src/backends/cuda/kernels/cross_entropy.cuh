@@ -68,7 +68,8 @@ struct CrossEntropy {
     const Packet results[] = {
         {__float_as_uint(loss)}, {__float_as_uint(running.peak)}, {__float_as_uint(log_sum)}};
     parameters.operands.store_all(row, results);
-    if (counts && !in_range) report(parameters.fault, target, parameters.length);
+    if (counts && !in_range)
+      report(parameters.fault, Indexer::cross_entropy, target, parameters.length);
   }
 };
 
@@ -131,7 +132,7 @@ struct LongCrossEntropy {
     operands.template store<1>(row, {__float_as_uint(running.peak)});
     operands.template store<2>(row, {__float_as_uint(log_sum)});
     if (target != parameters.ignored && !in_range) {
-      report(parameters.fault, target, parameters.length);
+      report(parameters.fault, Indexer::cross_entropy, target, parameters.length);
     }
   }
 };

@@ -22,6 +22,7 @@ struct Gather {
     u64 size;
     Index stride;
     typename Operands::template Layout<rank> layout;
+    Indexer indexer;
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
@@ -57,7 +58,7 @@ struct Gather {
     for (int turn = 0; turn < unroll; ++turn) {
       parameters.operands.template store<0>(spots[turn], packets[turn]);
     }
-    if (stray != 0) report(parameters.fault, stray, parameters.size);
+    if (stray != 0) report(parameters.fault, parameters.indexer, stray, parameters.size);
   }
 };
 

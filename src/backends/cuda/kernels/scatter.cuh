@@ -53,7 +53,7 @@ struct ScatterEntries {
       const Index kept = in_range ? static_cast<Index>(index) : problem.size;
       return Entry<Index>{batch << problem.index_bits | kept, row};
     });
-    if (stray != 0) report(parameters.fault, stray, problem.size);
+    if (stray != 0) report(parameters.fault, Indexer::scatter, stray, problem.size);
   }
 };
 

@@ -155,6 +155,7 @@ void add_steps(const ir::Gather& /*gather*/, const Planning& planning) {
   step.parameters.add(size);
   space.add_index(step, stride);
   space.add_layout(step, axes, width);
+  step.parameters.add_scalar(0);
   planning.plan.steps.push_back(std::move(step));
 }
 
