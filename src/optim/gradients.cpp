@@ -6,10 +6,8 @@
 #include <tenslet/optim.hpp>
 
 #include "base/check.hpp"
-#include "graph/trace.hpp"
 #include "optim/state.hpp"
 #include "runtime/execute.hpp"
-#include "tensor/state.hpp"
 
 namespace tenslet::optim {
 namespace {
@@ -39,27 +37,6 @@ List gradients_of(std::string_view operation, const List& parameters) {
     if (gradient.defined()) gradients.push_back(std::move(gradient));
   }
   return gradients;
-}
-
-/// Inside `compile` each gradient has a stand-in of its own, so only the trace knows which share
-/// memory.
-void require_apart_in_trace(std::string_view operation, List gradients, std::string_view advice) {
-  graph::Trace* trace = graph::Trace::current();
-  if (trace == nullptr) return;
-  const auto place = [&](const Tensor& tensor) {
-    return trace->locate(operation, view_of(tensor));
-  };
-  std::ranges::sort(gradients, {}, place);
-  for (auto first = gradients.begin(); first != gradients.end(); ++first) {
-    const runtime::View& view = view_of(*first);
-    auto end = place(*first);
-    end.second += view.layout.extent_bytes();
-    for (auto second = first + 1; second != gradients.end() && place(*second) < end; ++second) {
-      require(trace->overlap(operation, view, view_of(*second)) == runtime::Overlap::none,
-              "{}: gradients {} and {} share elements; {}", operation, first->shape(),
-              second->shape(), advice);
-    }
-  }
 }
 
 Device device_of(const List& parameters) {
@@ -106,9 +83,7 @@ Tensor clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm) {
   List gradients = gradients_of(operation, parameters);
   const Treatment treatment = measure(operation, gradients, device_of(parameters), max_norm, {});
   if (gradients.empty()) return treatment.norm;
-  constexpr std::string_view advice = "give each parameter its own";
-  require_apart(operation, gradients, "gradients", advice);
-  require_apart_in_trace(operation, gradients, advice);
+  require_apart(operation, gradients, "gradients", "give each parameter its own");
   sort_by_dtype(gradients);
   ForEachBuilder builder(operation);
   const Term gradient = builder.load(gradients);

@@ -60,24 +60,24 @@ List distinct_parameters(std::string_view operation, const List& parameters) {
 
 void require_apart(std::string_view operation, const List& tensors, std::string_view plural,
                    std::string_view advice) {
-  std::vector<const runtime::View*> views;
+  std::vector<std::pair<Position, const runtime::View*>> views;
   views.reserve(tensors.size());
-  for (const Tensor& tensor : tensors) views.push_back(&view_of(tensor));
-  std::ranges::sort(views, {}, [](const runtime::View* view) {
-    return std::tuple(view->storage.get(), view->offset);
-  });
+  for (const Tensor& tensor : tensors) {
+    views.emplace_back(position_of(operation, view_of(tensor)), &view_of(tensor));
+  }
+  std::ranges::sort(views);
   for (auto first = views.begin(); first != views.end(); ++first) {
-    const runtime::View& a = **first;
-    require(!runtime::overlaps_itself(a.layout),
+    const auto& [start, a] = *first;
+    require(!runtime::overlaps_itself(a->layout),
             "{}: {} are written in place, but shape {} with strides {} repeats its elements",
-            operation, plural, a.layout.shape, a.layout.strides);
-    for (auto second = first + 1; second != views.end(); ++second) {
-      const runtime::View& b = **second;
-      const std::int64_t distance = b.offset - a.offset;
-      if (b.storage != a.storage || distance >= a.layout.extent_bytes()) break;
-      require(runtime::overlap(a.layout, b.layout, distance) == runtime::Overlap::none,
-              "{}: {} {} and {} share elements; {}", operation, plural, a.layout.shape,
-              b.layout.shape, advice);
+            operation, plural, a->layout.shape, a->layout.strides);
+    const Position end{start.first, start.second + a->layout.extent_bytes()};
+    for (auto second = first + 1; second != views.end() && second->first < end; ++second) {
+      const auto& [place, b] = *second;
+      require(runtime::overlap(a->layout, b->layout, place.second - start.second) ==
+                  runtime::Overlap::none,
+              "{}: {} {} and {} share elements; {}", operation, plural, a->layout.shape,
+              b->layout.shape, advice);
     }
   }
 }

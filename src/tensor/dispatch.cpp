@@ -52,20 +52,17 @@ std::vector<std::size_t> endangered_inputs(std::string_view operation,
   return endangered;
 }
 
-/// The bytes that an operand spans. Places are ordered by their memory, then by their offset.
+/// The bytes that an operand spans. Positions are ordered by their memory, then by their offset.
 struct Extent {
-  using Place = std::pair<std::uintptr_t, std::int64_t>;
-
-  Place begin;
-  Place end;
+  Position begin;
+  Position end;
   std::size_t number;
 };
 
 Extent extent_of(std::string_view operation, std::span<const View* const> views,
                  std::size_t number) {
   const View& view = *views[number];
-  Extent::Place begin(reinterpret_cast<std::uintptr_t>(view.storage.get()), view.offset);
-  if (graph::Trace* trace = graph::Trace::current()) begin = trace->locate(operation, view);
+  const Position begin = position_of(operation, view);
   return {begin, {begin.first, begin.second + view.layout.extent_bytes()}, number};
 }
 
@@ -132,6 +129,11 @@ void dispatch(std::string_view operation, const ir::Primitive& primitive,
   } else {
     runtime::execute(primitive, operands, inputs.size(), scalars);
   }
+}
+
+Position position_of(std::string_view operation, const View& view) {
+  if (graph::Trace* trace = graph::Trace::current()) return trace->locate(operation, view);
+  return {reinterpret_cast<std::uintptr_t>(view.storage.get()), view.offset};
 }
 
 void mark_shared_state(const Tensor& tensor) { view_of(tensor).storage->mark_shared_state(); }

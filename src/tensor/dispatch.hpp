@@ -4,11 +4,13 @@
 #include <initializer_list>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <tenslet/tensor.hpp>
 
 #include "ir/primitive.hpp"
+#include "runtime/view.hpp"
 
 namespace tenslet {
 
@@ -19,6 +21,12 @@ namespace tenslet {
 void dispatch(std::string_view operation, const ir::Primitive& primitive,
               std::span<const Tensor> inputs, std::span<const Tensor> outputs,
               std::span<const ir::Word> scalars = {});
+
+/// Where a view starts: in which memory, and at which byte of it.
+using Position = std::pair<std::uintptr_t, std::int64_t>;
+
+/// Inside `compile`, it sees through stand-ins to the memory that they share.
+Position position_of(std::string_view operation, const runtime::View& view);
 
 /// Like `empty`, with strides that do not overlap. Any gaps between them are allocated too.
 Tensor empty_strided(const Shape& shape, const Strides& strides, DType dtype, Device device);
