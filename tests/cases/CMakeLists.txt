@@ -25,6 +25,7 @@ tenslet_test(tenslet_cases
     attention.cpp
     attention_gradients.cpp
     elementwise.cpp
+    errors.cpp
     extremes.cpp
     fp8.cpp
     gradients.cpp

@@ -91,7 +91,7 @@ void add_batch_norms(Table& table) {
     return gradient_of([=](auto& in) { return 1e9 * norm(in).select(0, 0); })(x) * 1e21;
   };
   const Function running_variance = [](auto& x) {
-    const Tensor variance = zeros({1});
+    Tensor variance = zeros({1});
     batch_norm(x, zeros({1}), variance, {}, {}, {.training = true, .momentum = 0.001F});
     return variance;
   };

@@ -52,6 +52,7 @@ void add_gradients(Table& table);
 void add_extremes(Table& table);
 void add_large(Table& table);
 void add_scenarios(Table& table);
+void add_errors(Table& table);
 void add_races(Table& table);
 void add_walks(Table& table);
 void add_properties(Table& table);
