@@ -30,7 +30,9 @@ void read_attributes(Bytes section, Cubin& cubin) {
     stack = 0x11,
     parameter = 0x17,
     registers = 0x2f,
-    cluster = 0x3d
+    cluster = 0x3d,
+    /// In place of `parameter`, for one of more than 4 KiB.
+    large_parameter = 0x45
   };
 
   while (!section.empty()) {
@@ -38,6 +40,7 @@ void read_attributes(Bytes section, Cubin& cubin) {
     const auto word = [&](std::size_t at) { return read<int>(&section[4 + 4 * at]); };
     if (section[1] == max_threads) cubin.max_threads = word(0);
     if (section[1] == parameter) cubin.parameter_bytes = word(2) >> 18;
+    if (section[1] == large_parameter) cubin.parameter_bytes = word(2) & 0xffff;
     if (section[1] == registers) cubin.registers = std::max(cubin.registers, word(1));
     if (section[1] == stack) cubin.stack_bytes = std::max(cubin.stack_bytes, word(1));
     if (section[1] == cluster) cubin.cluster = word(0);
