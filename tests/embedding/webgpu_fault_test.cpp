@@ -1,4 +1,6 @@
 // The Vulkan driver beneath WebGPU runs out of memory, or loses the device.
+#include <dlfcn.h>
+
 #include <array>
 
 #include "embedding/child.hpp"
@@ -40,6 +42,11 @@ TEST_P(WebGpuFaults, EachBufferRunsOutOfMemory) {
 /// Each loss takes a process, which has to compile its shaders, so the step is the smallest. The
 /// device is found and opened under the failure too.
 const Role lose("lose", [](const Strings& arguments) {
+#ifdef __SANITIZE_ADDRESS__
+  // Where no adapter is found the driver is unloaded, and what its statics held would count as
+  // lost.
+  ::dlopen("libvulkan_lvp.so", RTLD_NOW);
+#endif
   if (arguments[0] == "basic") failing_vulkan::pose_as_basic_driver();
   const std::array<std::string_view, 1> function{arguments[1]};
   failing_vulkan::fail_from(function, std::stoi(arguments[2]), std::stoi(arguments[3]));

@@ -57,9 +57,18 @@ class Growth : public ::testing::Test {
   Scratch work;
 };
 
+class ProcessGrowth : public Growth {
+ protected:
+  void SetUp() override {
+#ifdef __SANITIZE_ADDRESS__
+    GTEST_SKIP() << "the sanitizer keeps freed memory resident, so a process's peak says nothing";
+#endif
+  }
+};
+
 // The commands come first, while this process is still smaller than they are.
 
-TEST_F(Growth, EmbedKeepsOnlyTextsTokensAndVectors) {
+TEST_F(ProcessGrowth, EmbedKeepsOnlyTextsTokensAndVectors) {
   constexpr std::int64_t lines = 3000;
   const Strings embed{"embed",
                       "--model",
@@ -78,7 +87,7 @@ TEST_F(Growth, EmbedKeepsOnlyTextsTokensAndVectors) {
   EXPECT_GT(many, few);
 }
 
-TEST_F(Growth, FinetuneKeepsOnlyTheTextAndItsTokens) {
+TEST_F(ProcessGrowth, FinetuneKeepsOnlyTheTextAndItsTokens) {
   const std::int64_t few_bytes = write_lines(3000);
   const std::int64_t few = finetune(20);
   EXPECT_LT(finetune(200) - few, noise);
