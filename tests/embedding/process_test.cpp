@@ -89,6 +89,31 @@ const Role leave_threads("leave_threads", [](const Strings& arguments) {
   std::this_thread::sleep_for(std::chrono::milliseconds(std::stoi(arguments[1])));
 });
 
+/// A thread asks for a new kernel only once the driver has shut down. It is held, not thrown at.
+const Role compile_late("compile_late", [](const Strings& arguments) {
+  static std::atomic<int> stage = 0;
+  // Registered before the driver is loaded, so it runs after that has gone.
+  std::atexit([] {
+    stage = 2;
+    std::this_thread::sleep_for(std::chrono::milliseconds(300));
+  });
+  set_default_device(arguments[0]);
+  std::thread([] {
+    const Tensor x = ones({8});
+    // The sum's memory is then cached, so the next operation needs the driver only to compile.
+    (x + x).to_vector<float>();
+    stage = 1;
+    while (stage < 2) std::this_thread::yield();
+    tanh(x);
+    ::pause();
+  }).detach();
+  while (stage < 1) std::this_thread::yield();
+});
+
+TEST_P(Process, ExitsWhileAThreadAsksForAKernel) {
+  EXPECT_EQ(Child(compile_late, {GetParam()}).finish(), "");
+}
+
 TEST_P(Process, ExitsWhileDetachedThreadsWork) {
   const Scratch cache;
   for (int round = 0; round < (is_thorough() ? 20 : 1); ++round) {

@@ -83,8 +83,10 @@ std::shared_ptr<Session> Session::open(Adapter adapter, std::filesystem::path du
 }
 
 void Session::release(std::uintptr_t allocation) noexcept {
+  // Not a Lock, which throws if the driver shuts down while this thread is held.
+  const runtime::DriverCall call;
   if (!gpu.is_reachable()) return;
-  const Lock lock(*this);
+  const std::lock_guard lock(mutex);
   try {
     batcher.wait(batcher.submit());
   } catch (const Error&) {

@@ -12,8 +12,9 @@ Pipelines::Found Pipelines::find(const Step& step, const Wiring& wiring) {
       std::ssize(wiring.are_writable) <= limit,
       "{}: it needs {} buffers at once, but this WebGPU device binds at most {}", step.name(),
       wiring.are_writable.size(), limit);
-  gpu_.check_reachable();
+  // First, so that at exit another thread is held here and not thrown at.
   const runtime::DriverCall call;
+  gpu_.check_reachable();
   std::unique_lock lock(mutex_);
   WGPUBindGroupLayout layout = layout_for(wiring.are_writable);
   auto& [constants, slot] = *slots_.try_emplace(constants_for(step, wiring)).first;
