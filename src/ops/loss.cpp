@@ -1,5 +1,6 @@
 // Losses. Each records the gradient of its terms, and leaves the rest to `sum` and `mean`.
 #include <array>
+#include <cmath>
 #include <utility>
 #include <vector>
 
@@ -150,9 +151,13 @@ Tensor mse_loss(const Tensor& x, const Tensor& target, Reduction reduction) {
   MapBuilder map("mse_loss");
   const Term value = load(map, x);
   const Term error = value - load(map, target);
-  // Even one square may overflow where the mean does not, so the gain goes in before the factor.
-  const float gain = reduction == Reduction::mean ? ir::mean_gain(x.numel()) : 1;
-  const Term square = error * Term{&map, map.scalar(gain)} * error;
+  // Even one square may overflow where the mean does not, so the error is scaled first. Scaling
+  // only one factor would not do: shader compilers move it outside the square.
+  const auto side = static_cast<std::int64_t>(std::ceil(std::sqrt(static_cast<double>(x.numel()))));
+  const float root_gain = reduction == Reduction::mean ? ir::mean_gain(side) : 1;
+  const float gain = root_gain * root_gain;
+  const Term scaled = error * Term{&map, map.scalar(root_gain)};
+  const Term square = scaled * scaled;
   const std::array<TensorOrNumber, 3> operands{x, target, gain};
   Tensor squares = ops::with_gradient(
       "mse_loss", map.evaluate(square.value, float32), {&operands[0], &operands[1], &operands[2]},
