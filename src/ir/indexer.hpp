@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "base/check.hpp"
+
 namespace tenslet::ir {
 
 /// A Gather's scalar 0 is one of the first two. A Scatter is always the gradient of one of them.
@@ -13,6 +15,11 @@ constexpr std::string_view name_of(Indexer indexer) {
   if (indexer == Indexer::gather) return "gather";
   if (indexer == Indexer::embedding) return "embedding";
   return indexer == Indexer::cross_entropy ? "cross_entropy" : "gather or embedding gradient";
+}
+
+/// Throws the ArgumentError that every back end gives for it.
+[[noreturn]] inline void refuse_index(Indexer indexer, std::int64_t index, std::int64_t size) {
+  fail("{}: index {} is out of range for an axis of size {}", name_of(indexer), index, size);
 }
 
 }  // namespace tenslet::ir

@@ -29,8 +29,7 @@ class IndexCheck {
   }
 
   void report(ir::Indexer indexer) const {
-    require(fault_ == 0, "{}: index {} is out of range for an axis of size {}", name_of(indexer),
-            fault_.load(), size_);
+    if (fault_ != 0) ir::refuse_index(indexer, fault_.load(), size_);
   }
 
  private:

@@ -106,8 +106,7 @@ void Queue::synchronize() {
   const std::int64_t index = fault.index;
   const auto indexer = static_cast<ir::Indexer>(fault.indexer.load());
   const std::int64_t size = fault.size.exchange(0);
-  require(size == 0, "{}: index {} is out of range for an axis of size {}", name_of(indexer), index,
-          size);
+  if (size != 0) ir::refuse_index(indexer, index, size);
 }
 
 }  // namespace tenslet::cuda

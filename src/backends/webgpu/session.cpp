@@ -167,8 +167,7 @@ void Queue::report_fault() {
   if (fault.is_set == 0) return;
   const IndexFault none;
   session_->batcher.upload(record, 0, std::as_bytes(std::span(&none, 1)));
-  fail("{}: index {} is out of range for an axis of size {}",
-       name_of(static_cast<ir::Indexer>(fault.indexer)), fault.index, fault.size);
+  ir::refuse_index(static_cast<ir::Indexer>(fault.indexer), fault.index, fault.size);
 }
 
 }  // namespace tenslet::webgpu

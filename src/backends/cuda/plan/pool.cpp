@@ -99,7 +99,6 @@ void add_steps(const ir::PoolGradient& primitive, const Planning& planning) {
   if (primitive.pool.kind == ir::Pool::Kind::max) {
     const Shape& shape = gradient.shape;
     const Strides by_pixel{shape[2] * shape[3] * shape[1], 1, shape[3] * shape[1], shape[1]};
-    // A byte also has room for "none", the choice of a window that lies wholly in the padding.
     const bool fits_byte = std::int64_t{primitive.pool.size[0]} * primitive.pool.size[1] <= 255;
     chosen = planning.plan.scratch(fits_byte ? uint8 : int32, shape,
                                    is_channels_last(x) ? by_pixel : contiguous_strides(shape));
