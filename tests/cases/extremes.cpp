@@ -203,6 +203,26 @@ void add_hidden_values(Table& table) {
   };
   table.add("attention_hidden_nan.bool_mask", hidden_by(bool_, 0));
   table.add("attention_hidden_nan.additive_mask", hidden_by(float32, -infinity));
+
+  // Of four queries, the first two come before either key.
+  const Function early_rows = [](const Tensor& q) {
+    const Tensor k = q.detach().slice(2, 2, 4);
+    return attention(q, k, k + not_a_number, {.causal = Causal::bottom_right})
+        .slice(2, 0, 2);
+  };
+  const Function their_gradients = [=](const Tensor& q) {
+    return gradient_of(early_rows)(q).slice(2, 0, 2);
+  };
+  Cases causal;
+  for (const DType dtype : {float32, bfloat16}) {
+    const auto in_dtype = [=](const Function& function) -> Function {
+      return [=](const Tensor& q) { return function(q.to(dtype)).to(float32); };
+    };
+    const Input q = holding({1, -2, 3}, {1, 1, 4, 8});
+    causal.push_back(known("attention", in_dtype(early_rows), q, {1, 1, 2, 8}, {0}, 0));
+    causal.push_back(known("its gradients", in_dtype(their_gradients), q, {1, 1, 2, 8}, {0}, 0));
+  }
+  table.add("attention_hidden_nan.causal_mask", causal);
 }
 
 /// Each gradient is the sum of 6,000 ones, at which float16 would have stopped at 2,048.

@@ -45,11 +45,11 @@ TS_DEVICE constexpr int column_of_score(int at) { return at / 4 * 8 + at % 2; }
 TS_DEVICE int own_row(int row) { return lane_index() / 4 + 8 * row; }
 TS_DEVICE int own_column() { return lane_index() % 4 * 2; }
 
-/// value * factor. Under a mask, a factor of zero gives zero even from NaN, so that a row that
-/// attends to nothing has zeros for its result and its gradients, whatever the values hold.
+/// value * factor. Where a row may attend to nothing, a factor of zero gives zero even from NaN, so
+/// that such a row has zeros for its result and its gradients, whatever the values hold.
 template <class Config>
 TS_DEVICE float weighted(float value, float factor) {
-  return !is_same<typename Config::Mask, void> && factor == 0 ? 0 : value * factor;
+  return Config::may_hide_rows && factor == 0 ? 0 : value * factor;
 }
 
 /// As `ir::Attention` defines it.
