@@ -1,3 +1,3 @@
 target_sources(tenslet_objects PRIVATE
-  allocator.cpp context.cpp device.cpp exchange.cpp execute.cpp kernel_cache.cpp lane.cpp
+  allocator.cpp context.cpp device.cpp exchange.cpp execute.cpp host.cpp kernel_cache.cpp lane.cpp
   overlap.cpp process.cpp profiler.cpp settings.cpp stopwatch.cpp storage.cpp stream.cpp)

@@ -66,7 +66,7 @@ struct Marker final : runtime::Marker {
 
 class Backend final : public runtime::Backend {
  public:
-  Backend(Host host, const Routines& simd, int threads)
+  Backend(runtime::Host host, const Routines& simd, int threads)
       : host_(std::move(host)), pool_(threads), machine_{host_, simd, pool_} {}
 
   DeviceInfo describe() const override {
@@ -159,12 +159,12 @@ class Backend final : public runtime::Backend {
     });
   }
 
-  Host host_;
+  runtime::Host host_;
   Pool pool_;
   Machine machine_;
 };
 
-int chosen_threads(const Host& host) {
+int chosen_threads(const runtime::Host& host) {
   const std::string text = variable("TENSLET_THREADS");
   if (text.empty()) return host.threads;
   int threads = 0;
@@ -190,7 +190,7 @@ const Routines& chosen_routines() {
 }  // namespace
 
 runtime::Discovery discover() {
-  const Host host = inspect_host();
+  const runtime::Host host = runtime::inspect_host();
   runtime::Discovery discovery;
   discovery.backends.push_back(
       std::make_unique<Backend>(host, chosen_routines(), chosen_threads(host)));
@@ -198,7 +198,7 @@ runtime::Discovery discover() {
 }
 
 std::unique_ptr<runtime::Backend> make_backend(const Routines& simd, int threads) {
-  return std::make_unique<Backend>(inspect_host(), simd, threads);
+  return std::make_unique<Backend>(runtime::inspect_host(), simd, threads);
 }
 
 }  // namespace tenslet::cpu

@@ -9,16 +9,16 @@
 #include <memory>
 #include <span>
 
-#include "backends/cpu/host.hpp"
 #include "backends/cpu/pool.hpp"
 #include "backends/cpu/simd/routines.hpp"
 #include "base/arithmetic.hpp"
 #include "runtime/backend.hpp"
+#include "runtime/host.hpp"
 
 namespace tenslet::cpu {
 
 struct Machine {
-  const Host& host;
+  const runtime::Host& host;
   const Routines& simd;
   Pool& pool;
 };

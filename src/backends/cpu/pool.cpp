@@ -1,75 +1,18 @@
 #include "backends/cpu/pool.hpp"
 
 #include <cfenv>
-#include <chrono>
-#include <condition_variable>
 #include <memory>
-#include <mutex>
 #include <new>
 #include <thread>
 #include <vector>
 
 #include "runtime/process.hpp"
+#include "runtime/signal.hpp"
 
 namespace tenslet::cpu {
-namespace {
 
-constexpr std::size_t cache_line = 64;
-
-/// A thread stays awake for long enough to bridge the end of one operation and the start of the
-/// next. Past the first moments it yields, in case the thread that it waits for needs its core.
-constexpr std::chrono::microseconds busy_time{50};
-constexpr std::chrono::microseconds awake_time{1000};
-
-void relax() {
-#if defined(__x86_64__) || defined(__i386__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
-}
-
-/// Where threads wait for a condition on atomics: spinning at first, and then asleep.
-class Signal {
- public:
-  template <class Condition>
-  void wait(const Condition& holds) {
-    if (holds() || spin(holds)) return;
-    std::unique_lock lock(mutex_);
-    ++sleepers_;
-    changed_.wait(lock, holds);
-    --sleepers_;
-  }
-
-  /// Call after making the condition hold.
-  void notify() {
-    if (sleepers_ == 0) return;
-    // A sleeper holds the lock from testing its condition until it sleeps.
-    { const std::lock_guard lock(mutex_); }
-    changed_.notify_all();
-  }
-
- private:
-  template <class Condition>
-  static bool spin(const Condition& holds) {
-    const auto start = std::chrono::steady_clock::now();
-    while (true) {
-      for (int turn = 0; turn < 32; ++turn) {
-        if (holds()) return true;
-        relax();
-      }
-      const auto waited = std::chrono::steady_clock::now() - start;
-      if (waited > awake_time) return false;
-      if (waited > busy_time) std::this_thread::yield();
-    }
-  }
-
-  std::atomic<int> sleepers_{0};
-  std::mutex mutex_;
-  std::condition_variable changed_;
-};
-
-}  // namespace
+using runtime::cache_line;
+using runtime::Signal;
 
 /// One call of `share`. It lives on the caller's stack.
 class Pool::Loop {

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <string>
 
-namespace tenslet::cpu {
+namespace tenslet::runtime {
 
 struct Host {
   std::string name = "CPU";
@@ -21,4 +21,7 @@ struct Host {
 /// Reads proc/ and sys/ under `root`. What cannot be read keeps its default.
 Host inspect_host(const std::filesystem::path& root = "/");
 
-}  // namespace tenslet::cpu
+/// Whether the calling thread may run on only one processor.
+bool is_thread_pinned();
+
+}  // namespace tenslet::runtime

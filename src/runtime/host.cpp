@@ -1,4 +1,4 @@
-#include "backends/cpu/host.hpp"
+#include "runtime/host.hpp"
 
 #include <sched.h>
 #include <unistd.h>
@@ -11,7 +11,7 @@
 
 #include "base/arithmetic.hpp"
 
-namespace tenslet::cpu {
+namespace tenslet::runtime {
 namespace {
 
 using std::filesystem::path;
@@ -85,11 +85,11 @@ void apply_limits(const path& group, Host& host) {
   }
 }
 
-int allowed_processors() {
+/// Thread zero is the calling one.
+int allowed_processors([[maybe_unused]] pid_t thread) {
 #ifdef __linux__
-  // The process's mask, not the caller's: the first call may come from a pinned thread.
   cpu_set_t mask;
-  if (sched_getaffinity(getpid(), sizeof(mask), &mask) == 0) return CPU_COUNT(&mask);
+  if (sched_getaffinity(thread, sizeof(mask), &mask) == 0) return CPU_COUNT(&mask);
 #endif
   return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
 }
@@ -97,12 +97,15 @@ int allowed_processors() {
 }  // namespace
 
 Host inspect_host(const path& root) {
+  // The process's mask, not the caller's: the first call may come from a pinned thread.
   Host host{.memory_bytes = std::int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE),
-            .threads = allowed_processors()};
+            .threads = allowed_processors(getpid())};
   read_name(root, host);
   read_caches(root, host);
   for (const path& group : control_groups(root)) apply_limits(group, host);
   return host;
 }
 
-}  // namespace tenslet::cpu
+bool is_thread_pinned() { return allowed_processors(0) == 1; }
+
+}  // namespace tenslet::runtime

@@ -1,4 +1,4 @@
-#include "backends/cpu/host.hpp"
+#include "runtime/host.hpp"
 
 #include <unistd.h>
 
@@ -6,7 +6,7 @@
 
 #include <gtest/gtest.h>
 
-namespace tenslet::cpu {
+namespace tenslet::runtime {
 namespace {
 
 /// Makes up a machine's proc/ and sys/.
@@ -74,4 +74,4 @@ TEST_F(HostFiles, ApplyVersionOneLimitsFromInsideAContainer) {
 }
 
 }  // namespace
-}  // namespace tenslet::cpu
+}  // namespace tenslet::runtime
