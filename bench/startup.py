@@ -22,6 +22,7 @@ ROWS: dict[str, tuple[str, str, float | None]] = {
     "startup-process": ("Process start to a first result, kernels cached", "s", 0.4),
     "startup-encoder": ("The same to encoder-bert-32's first result, cache empty", "s", 5),
     "startup-eager": ("One eager operation, from C++ (PyTorch's from Python)", "us", 5),
+    "startup-direct": ("The same with TENSLET_CUDA_COURIERS=0", "us", None),
     "startup-python": ("One eager operation, from Python", "us", None),
     "startup-size": ("The core library, stripped (PyTorch as installed)", "MB", 10),
     "startup-memory": ("Peak memory of train-gpt2", "GB", None),
@@ -124,13 +125,16 @@ class Startup:
             request = {"do": "prepare", "id": "encoder-bert-32"}
             return self.answer_time(request, {"TENSLET_CACHE_DIR": cache}), None
 
-    def eager(self) -> tuple[float, float | None]:
+    def eager(self, variables: dict[str, str] | None = None) -> tuple[float, float | None]:
         # A launch can cost a third more in one process than in the next, for as long as it lives.
         times = []
         for _ in range(5):
-            with closing(self.server()) as server:
+            with closing(self.server(variables)) as server:
                 times.append(server.ask({"do": "time_eager"})["us"])
         return statistics.median(times), self.peer(1)
+
+    def direct(self) -> tuple[float, float | None]:
+        return self.eager({"TENSLET_CUDA_COURIERS": "0"})
 
     def python(self) -> tuple[float, float | None]:
         return self.run_program("tenslet", self.on)[1], self.peer(1)

@@ -129,6 +129,9 @@ class Backend : public Handle {
   // For memory that is shared with other libraries. A device that works in step with the host has
   // nothing to order.
 
+  /// Called before any of the others, and before memory is borrowed or lent. From then on, work has
+  /// reached the device's own API by the time that the call which queues it returns.
+  virtual void admit_outsiders() {}
   /// The queue as the device's own API names it.
   virtual std::uintptr_t native_handle(Queue&) { return 0; }
   /// Holds the later work of another library's stream until the queue has done its work so far.

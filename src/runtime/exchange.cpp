@@ -20,6 +20,7 @@ bool is_surely_idle(const Storage& ledger) noexcept {
 
 View Exchange::borrow(std::uintptr_t address, const ir::Operand& layout,
                       std::shared_ptr<void> owner) {
+  context_.backend().admit_outsiders();
   give_back();
   const std::uintptr_t end = address + layout.extent_bytes();
   View view{.storage = find_lent(address, end), .layout = layout};
@@ -81,6 +82,7 @@ void Exchange::give_back() noexcept {
 
 std::shared_ptr<void> Exchange::lend(const std::shared_ptr<Storage>& storage,
                                      std::optional<std::uintptr_t> stream) {
+  context_.backend().admit_outsiders();
   give_back();
   Lane& lane = context_.current_lane();
   storage->order(lane, Access::write);

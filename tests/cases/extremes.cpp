@@ -207,8 +207,7 @@ void add_hidden_values(Table& table) {
   // Of four queries, the first two come before either key.
   const Function early_rows = [](const Tensor& q) {
     const Tensor k = q.detach().slice(2, 2, 4);
-    return attention(q, k, k + not_a_number, {.causal = Causal::bottom_right})
-        .slice(2, 0, 2);
+    return attention(q, k, k + not_a_number, {.causal = Causal::bottom_right}).slice(2, 0, 2);
   };
   const Function their_gradients = [=](const Tensor& q) {
     return gradient_of(early_rows)(q).slice(2, 0, 2);

@@ -128,6 +128,8 @@ class LazyBackend : public Backend {
     return queue;
   }
 
+  void admit_outsiders() override { log.has_outsiders = true; }
+
   void synchronize(Queue& queue) override {
     const std::lock_guard lock(mutex_);
     backlog_of(queue)->run_until(backlog_of(queue)->tasks.size());

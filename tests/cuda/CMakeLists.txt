@@ -11,7 +11,7 @@ add_subdirectory(fake)
 tenslet_test(cuda_host_test
   SOURCES rig.cpp backend_test.cpp discover_test.cpp fake_test.cpp jit_test.cpp launch_test.cpp
   LIBRARIES tenslet_objects fake_cuda)
-target_sources(cuda_host_test PRIVATE bundle_test.cpp)
+target_sources(cuda_host_test PRIVATE bundle_test.cpp courier_test.cpp)
 
 tenslet_test(cuda_new_sizes_test SOURCES new_sizes_test.cpp LIBRARIES tenslet fake_cuda)
 

@@ -88,7 +88,7 @@ TEST_F(Double, ObjectsToAGridThatSplitsACluster) {
 TEST_F(Double, ObjectsToMoreThreadsThanTheKernelWasBuiltFor) {
   Rig rig(configuration);
   const auto kernel = rig.load({probe_step()});
-  kernel->stages[0].threads = 160;
+  kernel->stages[0].call.threads = 160;
   EXPECT_TRUE(mentions(objection([&] { rig.backend->launch(*rig.queue, rig.bind(*kernel)); }),
                        "160 threads, and allows 128"));
 }

@@ -78,10 +78,9 @@ runtime::Address Rig::buffer(std::int64_t bytes) {
   return {allocations_.emplace_back(backend->allocate(bytes))};
 }
 
-std::unique_ptr<Kernel> Rig::load(std::vector<Step> steps) {
+std::unique_ptr<Kernel> Rig::load(std::vector<Step> steps, std::int64_t extent) {
   return std::make_unique<Kernel>(
-      Plan{.steps = std::move(steps), .extents = {buffer_bytes / 2, buffer_bytes / 2}, .inputs = 1},
-      *modules_);
+      Plan{.steps = std::move(steps), .extents = {extent, extent}, .inputs = 1}, *modules_);
 }
 
 runtime::Launch Rig::bind(const Kernel& kernel) {

@@ -57,7 +57,7 @@ class Rig {
 
   /// Memory that lasts as long as the rig.
   runtime::Address buffer(std::int64_t bytes = buffer_bytes);
-  std::unique_ptr<Kernel> load(std::vector<Step> steps);
+  std::unique_ptr<Kernel> load(std::vector<Step> steps, std::int64_t extent = buffer_bytes / 2);
   /// A launch with new buffers, and 7 for its scalar.
   runtime::Launch bind(const Kernel& kernel);
   /// Waits for the queue, and tells what has happened since the last time.

@@ -1,10 +1,15 @@
 // Each call of the CUDA driver fails, on its double.
+#include <cstdlib>
+
 #include "cuda/fake/control.hpp"
 #include "embedding/child.hpp"
 #include "embedding/sweep.hpp"
 
 namespace tenslet::testing {
 namespace {
+
+/// The sweeps count on each call coming in its turn. tests/cuda/courier_test.cpp fails a courier's.
+[[gnu::constructor]] void forbid_couriers() { ::setenv("TENSLET_CUDA_COURIERS", "0", 1); }
 
 Fault failing(CUresult result) {
   return {.arm = [result](int skipped) { fake_cuda::fail_call("cu", result, skipped); },

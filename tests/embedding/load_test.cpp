@@ -54,6 +54,41 @@ TEST_P(Load, ThreadsShareAModel) { expect_one_threads_bits(Model()); }
 
 TEST_P(Load, ThreadsShareACompiledFunction) { expect_one_threads_bits(compile(Model())); }
 
+/// Small kernels of many families, each of which needs the last one's result. With `waits`, CUDA
+/// never has enough of them in a row to hand to a courier.
+Bytes long_chain(const Tensor& start, bool waits) {
+  const int rounds = default_device().kind() == DeviceKind::cuda && has_values() ? 600 : 4;
+  const Tensor weight = start.reshape({128, 64}).slice(0, 0, 64) / 8;
+  Tensor x = start.reshape({128, 64});
+  Tensor total = zeros({128, 64});
+  for (int round = 0; round < rounds; ++round) {
+    x = layer_norm(gelu(linear(x, weight)) + x);
+    const Tensor heads = x.reshape({1, 2, 64, 64});
+    x = x + attention(heads, heads, heads).reshape({128, 64});
+    x = x - mean(x, 0) + softmax(x) * (round % 7);
+    total += x;
+    if (waits) synchronize();
+  }
+  return bytes_of(total);
+}
+
+TEST_P(Load, AHurryOfLaunchesGivesTheBitsOfAFewAtATime) {
+  for (const DType dtype : {float32, bfloat16}) {
+    const Tensor start = randn({8192}, dtype);
+    const Bytes expected = long_chain(start, true);
+    const auto agrees = [&] { return long_chain(start, false) == expected || !has_values(); };
+    EXPECT_TRUE(agrees());
+    auto on_this_stream = std::async(std::launch::async, agrees);
+    auto on_its_own = std::async(std::launch::async, [&] {
+      const StreamScope scope{Stream()};
+      return agrees();
+    });
+    EXPECT_TRUE(agrees());
+    EXPECT_TRUE(on_this_stream.get());
+    EXPECT_TRUE(on_its_own.get());
+  }
+}
+
 TEST_P(Load, ThreadsTakeGradientsThroughSharedWeights) {
   Model model;
   model.set_requires_grad(false);

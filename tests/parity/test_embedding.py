@@ -80,3 +80,24 @@ started.wait()
 ts.slow = Slow()
 """
     assert_exits_cleanly(program, device)
+
+
+def test_a_wait_through_pytorch_covers_launches_that_a_courier_had(cuda):
+    if not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("this PyTorch cannot use CUDA")
+    program = """
+import torch
+torch.ones(4, device="cuda").max().item()
+x = ts.zeros((4,))
+for _ in range(20_000):
+    x += 1
+torch.cuda.synchronize()
+# A stream of -1 asks for no ordering.
+theirs = torch.from_dlpack(x.__dlpack__(stream=-1))
+assert theirs.max().item() == 20_000
+for _ in range(20_000):
+    x += 1
+torch.cuda.synchronize()
+assert theirs.max().item() == 40_000
+"""
+    assert_exits_cleanly(program, "cuda")

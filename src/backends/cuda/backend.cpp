@@ -36,7 +36,8 @@ class Backend final : public PlanRunner, public runtime::Timekeeper {
         card_(card),
         bundle_(configuration.bundle),
         overlap_(configuration.overlap && card.target.architecture >= 90),
-        choice_(configuration.choice) {
+        choice_(configuration.choice),
+        couriers_(std::make_shared<Couriers>(configuration.couriers)) {
     if (nvrtc) compiler_.emplace(*nvrtc, card.target.architecture, configuration);
     if (!configuration.record_folder.empty()) {
       recorder_.emplace(configuration.record_folder, configuration.record_architectures,
@@ -61,6 +62,12 @@ class Backend final : public PlanRunner, public runtime::Timekeeper {
   }
 
   void release(std::uintptr_t allocation) noexcept override {
+    try {
+      couriers_->flush();
+    } catch (const std::exception&) {
+      // A launch that is still to go may use the memory, which is safer lost than reused.
+      return;
+    }
     context_->clean_up([&](const Driver& driver) {
       driver.synchronize_context.attempt();
       driver.free.attempt(allocation);
@@ -115,7 +122,7 @@ class Backend final : public PlanRunner, public runtime::Timekeeper {
   }
 
   std::unique_ptr<runtime::Queue> make_queue() override {
-    return std::make_unique<Queue>(context(), overlap_);
+    return std::make_unique<Queue>(context(), overlap_, couriers_);
   }
 
   void synchronize(runtime::Queue& queue) override { own(queue).synchronize(); }
@@ -149,6 +156,8 @@ class Backend final : public PlanRunner, public runtime::Timekeeper {
     driver->time_events(&milliseconds, event_of(start), event_of(end));
     return milliseconds * 1e-3;
   }
+
+  void admit_outsiders() override { couriers_->dismiss(); }
 
   std::uintptr_t native_handle(runtime::Queue& queue) override {
     return reinterpret_cast<std::uintptr_t>(own(queue).stream());
@@ -201,6 +210,7 @@ class Backend final : public PlanRunner, public runtime::Timekeeper {
   std::optional<Recorder> recorder_;
   bool overlap_;
   int choice_;
+  std::shared_ptr<Couriers> couriers_;
 
   std::mutex claim_mutex_;
   std::shared_ptr<const Context> context_;

@@ -13,6 +13,10 @@ namespace {
 constexpr int max_tensor_map_rank = 5;
 constexpr std::array<std::int64_t, 3> max_grid{std::numeric_limits<int>::max(), 65535, 65535};
 
+/// A kernel with more outlasts its launch, so a batch would only cost it the overlap at either end.
+/// Nor is one with clusters batched: the driver does not promise that a patch changes them.
+constexpr std::int64_t most_batched_bytes = 8 << 20;
+
 /// Refuses what would be cut short on its way to the driver, which checks the rest.
 void require_expressible(const Step& step) {
   for (std::size_t axis = 0; axis < max_grid.size(); ++axis) {
@@ -126,11 +130,12 @@ Kernel::Kernel(Plan plan, Modules& modules)
     name += (name.empty() ? "" : " + ") + step.name;
     stages.push_back(
         {.name = std::move(step.name),
-         .function = loaded.function,
-         .grid = {static_cast<unsigned>(step.grid[0]), static_cast<unsigned>(step.grid[1]),
-                  static_cast<unsigned>(step.grid[2])},
-         .threads = static_cast<unsigned>(step.threads),
-         .shared_bytes = static_cast<unsigned>(step.shared_bytes),
+         .call = {.function = loaded.function,
+                  .grid = {static_cast<unsigned>(step.grid[0]), static_cast<unsigned>(step.grid[1]),
+                           static_cast<unsigned>(step.grid[2])},
+                  .threads = static_cast<unsigned>(step.threads),
+                  .shared_bytes = static_cast<unsigned>(step.shared_bytes),
+                  .suits_batches = step.cluster == 1 && operand_bytes < most_batched_bytes},
          .parameters = std::move(step.parameters)});
   }
 }
@@ -140,7 +145,7 @@ void Arguments::fill(std::size_t at, const T& value) {
   std::memcpy(&image_[at], &value, sizeof(T));
 }
 
-Arguments::Arguments(const Current& driver, const Stage& stage, const runtime::Launch& launch,
+Arguments::Arguments(const Context& context, const Stage& stage, const runtime::Launch& launch,
                      CUdeviceptr fault, const Situation& situation) {
   const auto& [settled, is_backwards] = situation;
   const auto locate = [&](const Place& place) -> CUdeviceptr {
@@ -158,6 +163,8 @@ Arguments::Arguments(const Current& driver, const Stage& stage, const runtime::L
   if (const std::optional<std::size_t>& at = parameters.walk())
     fill(*at, std::uint32_t{is_backwards});
   for (const auto& [at, number] : parameters.scalars()) fill(at, launch.scalars[number]);
+  if (parameters.tensor_maps().empty()) return;
+  const Current driver(context);
   for (const auto& [at, map] : parameters.tensor_maps()) {
     fill(at, encode(driver, stage, map, locate(map.place)));
   }

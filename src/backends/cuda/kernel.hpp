@@ -2,10 +2,12 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <span>
 #include <vector>
 
+#include "backends/cuda/call.hpp"
 #include "backends/cuda/modules.hpp"
 #include "backends/cuda/plan/plan.hpp"
 #include "runtime/backend.hpp"
@@ -19,10 +21,7 @@ inline CUdeviceptr pointer_to(runtime::Address address) {
 /// One step of a plan, ready to launch.
 struct Stage {
   std::string name;
-  CUfunction function;
-  std::array<unsigned, 3> grid;
-  unsigned threads;
-  unsigned shared_bytes;
+  Call call;
   Parameters parameters;
 
   /// Whether its parameters name the queue's fault word, and so differ from queue to queue.
@@ -40,6 +39,8 @@ class Kernel final : public runtime::Kernel {
   std::size_t inputs;
   /// The sum of the extents.
   std::int64_t operand_bytes;
+  /// Whether the driver has ever taken all its stages. Until then it may object to one for good.
+  mutable std::atomic<bool> has_launched = false;
 };
 
 /// What a stage's place in a chain of launches means for it.
@@ -52,13 +53,12 @@ struct Situation {
 /// A stage's parameters with their holes filled. It lives on the stack: a launch allocates nothing.
 class Arguments {
  public:
-  Arguments(const Current& driver, const Stage& stage, const runtime::Launch& launch,
+  Arguments(const Context& context, const Stage& stage, const runtime::Launch& launch,
             CUdeviceptr fault, const Situation& situation = {});
   Arguments(const Arguments&) = delete;
   Arguments& operator=(const Arguments&) = delete;
 
-  /// As the driver takes them: a list of pointers, here to the one struct.
-  void** list() { return &first_; }
+  const std::byte* data() const { return image_.data(); }
 
  private:
   template <class T>
@@ -66,7 +66,6 @@ class Arguments {
 
   /// Only the bytes that the stage has are ever touched.
   alignas(CUtensorMap) std::array<std::byte, Parameters::capacity> image_;
-  void* first_ = &image_;
 };
 
 }  // namespace tenslet::cuda

@@ -23,43 +23,37 @@ static_assert(sizeof(IndexFault) == 3 * sizeof(std::int64_t));
 
 }  // namespace
 
-Queue::Queue(const std::shared_ptr<const Context>& context, bool overlap)
+Queue::Queue(const std::shared_ptr<const Context>& context, bool overlap,
+             std::shared_ptr<Couriers> couriers)
     : stream_(context), overlap_(overlap), fault_(context), pages_{Page(context), Page(context)} {
   const Current driver(*context);
   driver->create_stream(stream_.receive(), CU_STREAM_NON_BLOCKING);
   driver->allocate_pinned(fault_.receive(), sizeof(IndexFault), CU_MEMHOSTALLOC_DEVICEMAP);
   new (fault_.get()) IndexFault;
   driver->map_pinned(&fault_on_device_, fault_.get(), 0);
+  courier_ = std::make_unique<Courier>(context, stream_.get(), overlap, std::move(couriers));
 }
 
 Queue::~Queue() {
+  courier_.reset();
   stream_.context().clean_up(
-      [&](const Driver& driver) { driver.synchronize_stream.attempt(stream()); });
+      [&](const Driver& driver) { driver.synchronize_stream.attempt(stream_.get()); });
 }
 
 void Queue::launch(const runtime::Launch& launch, int& queued) {
-  CUlaunchAttribute overlap{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
-  overlap.value.programmaticStreamSerializationAllowed = 1;
-
-  const Current driver(stream_.context());
   const auto& kernel = *static_cast<const Kernel*>(launch.kernel);
+  const bool is_proven = kernel.has_launched.load(std::memory_order_relaxed);
   for (; queued < std::ssize(kernel.stages); ++queued) {
     const Stage& stage = kernel.stages[queued];
-    const CUlaunchConfig config{.gridDimX = stage.grid[0],
-                                .gridDimY = stage.grid[1],
-                                .gridDimZ = stage.grid[2],
-                                .blockDimX = stage.threads,
-                                .blockDimY = 1,
-                                .blockDimZ = 1,
-                                .sharedMemBytes = stage.shared_bytes,
-                                .hStream = stream(),
-                                .attrs = overlap_ ? &overlap : nullptr,
-                                .numAttrs = overlap_ ? 1U : 0U};
-    Arguments arguments(driver, stage, launch, fault(),
-                        {.is_backwards = zigzag_.turn(kernel, stage)});
-    driver->check(driver->launch_kernel.attempt(&config, stage.function, arguments.list(), nullptr),
+    const Arguments arguments(stream_.context(), stage, launch, fault(),
+                              {.is_backwards = zigzag_.turn(kernel, stage)});
+    const std::span parameters(arguments.data(), stage.parameters.size());
+    if (is_proven && courier_->try_post(stage.call, parameters)) continue;
+    const Current driver(stream_.context());
+    driver->check(launch_call(driver, stream(), overlap_, stage.call, parameters.data()),
                   stage.name.c_str());
   }
+  if (!is_proven) kernel.has_launched.store(true, std::memory_order_relaxed);
 }
 
 std::span<std::byte> Queue::staging_room(const Current& driver) {
@@ -101,6 +95,7 @@ void Queue::download(CUdeviceptr from, std::span<std::byte> bytes) {
 
 void Queue::synchronize() {
   Current(stream_.context())->synchronize_stream(stream());
+  courier_->note_wait();
   auto& fault = *static_cast<IndexFault*>(fault_.get());
   if (fault.size == 0) return;
   const std::int64_t index = fault.index;

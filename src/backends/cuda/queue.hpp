@@ -4,8 +4,10 @@
 #include <cstddef>
 #include <memory>
 #include <mutex>
+
 #include <span>
 
+#include "backends/cuda/courier.hpp"
 #include "backends/cuda/driver/context.hpp"
 #include "backends/cuda/zigzag.hpp"
 #include "runtime/backend.hpp"
@@ -16,11 +18,16 @@ namespace tenslet::cuda {
 class Queue final : public runtime::Queue {
  public:
   /// With `overlap`, each kernel may start while the one before it ends.
-  Queue(const std::shared_ptr<const Context>& context, bool overlap);
+  Queue(const std::shared_ptr<const Context>& context, bool overlap,
+        std::shared_ptr<Couriers> couriers);
   /// Waits, since work in flight may still touch the pinned memory.
   ~Queue() override;
 
-  CUstream stream() const { return stream_.get(); }
+  /// The stream, once it has been given every launch so far. Throws if the driver refuses one.
+  CUstream stream() {
+    courier_->flush();
+    return stream_.get();
+  }
   /// Where this queue's kernels report an index out of range.
   CUdeviceptr fault() const { return fault_on_device_; }
 
@@ -48,6 +55,7 @@ class Queue final : public runtime::Queue {
 
   OwnedStream stream_;
   bool overlap_;
+  std::unique_ptr<Courier> courier_;
   Zigzag zigzag_;
   PinnedMemory fault_;
   CUdeviceptr fault_on_device_ = 0;

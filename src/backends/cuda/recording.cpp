@@ -55,44 +55,13 @@ class Writes {
   std::vector<Range> ranges_;
 };
 
-CUDA_KERNEL_NODE_PARAMS describe_node(const Stage& stage, Arguments& arguments) {
-  return {.func = stage.function,
-          .gridDimX = stage.grid[0],
-          .gridDimY = stage.grid[1],
-          .gridDimZ = stage.grid[2],
-          .blockDimX = stage.threads,
-          .blockDimY = 1,
-          .blockDimZ = 1,
-          .sharedMemBytes = stage.shared_bytes,
-          .kernelParams = arguments.list()};
-}
-
-CUgraphNode add_follower(const Current& driver, CUgraph graph, CUgraphNode previous,
-                         const CUgraphEdgeData& edge, const runtime::Launch& launch) {
-  const Stage& stage = stages_of(launch).front();
-  Arguments arguments(driver, stage, launch, 0);
-  const CUDA_KERNEL_NODE_PARAMS description = describe_node(stage, arguments);
-  CUgraphNode node = nullptr;
-  driver->add_node(&node, graph, nullptr, 0, &description);
-  driver->add_edges(graph, &previous, &node, &edge, 1);
-  return node;
-}
-
 }  // namespace
 
 Recording::Recording(const std::shared_ptr<const Context>& context,
                      std::span<const runtime::Launch> launches, bool overlap,
                      const Follower& follower)
-    : graph_(context), executable_(context) {
-  CUgraphEdgeData edge{};
-  if (overlap) {
-    edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
-    edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
-  }
-
+    : chain_(context, overlap) {
   const Current driver(*context);
-  driver->create_graph(graph_.receive(), 0);
-  CUgraphNode previous = nullptr;
   Writes writes;
   Zigzag zigzag;
   for (const runtime::Launch& launch : launches) {
@@ -100,22 +69,19 @@ Recording::Recording(const std::shared_ptr<const Context>& context,
     Link link{.launch = launch, .settled = writes.settled_inputs(launch)};
     for (const Stage& stage : stages_of(launch)) {
       const bool is_backwards = zigzag.turn(kernel_of(launch), stage);
-      Arguments arguments(driver, stage, launch, fault_, {link.settled, is_backwards});
-      const CUDA_KERNEL_NODE_PARAMS description = describe_node(stage, arguments);
-      CUgraphNode node = nullptr;
-      driver->check(driver->add_node.attempt(&node, graph_.get(), nullptr, 0, &description),
-                    stage.name.c_str());
-      if (previous != nullptr) driver->add_edges(graph_.get(), &previous, &node, &edge, 1);
-      previous = node;
+      const Arguments arguments(*context, stage, launch, fault_, {link.settled, is_backwards});
+      CUgraphNode node = chain_.append(driver, stage.call, arguments.data(), stage.name.c_str());
       link.nodes.push_back({node, is_backwards});
       link.reports_faults |= stage.reports_faults();
       if (const auto next = follower ? follower(links_.size(), stage) : std::nullopt) {
-        previous = add_follower(driver, graph_.get(), previous, edge, *next);
+        const Stage& added = stages_of(*next).front();
+        chain_.append(driver, added.call, Arguments(*context, added, *next, 0).data(),
+                      added.name.c_str());
       }
     }
     links_.push_back(std::move(link));
   }
-  driver->instantiate(executable_.receive(), graph_.get(), 0);
+  chain_.instantiate(driver);
 }
 
 void Recording::rebind(std::size_t position, const runtime::Launch& launch) {
@@ -126,25 +92,25 @@ void Recording::rebind(std::size_t position, const runtime::Launch& launch) {
 }
 
 void Recording::replay(runtime::Queue& queue) {
-  const Queue& target = static_cast<Queue&>(queue);
+  auto& target = static_cast<Queue&>(queue);
   if (target.fault() != fault_) {
     fault_ = target.fault();
     for (Link& link : links_) link.stale |= link.reports_faults;
   }
 
-  const Current driver(graph_.context());
+  const Current driver(chain_.context());
   for (Link& link : links_) {
     if (!link.stale) continue;
     for (std::size_t at = 0; at < link.nodes.size(); ++at) {
       const Stage& stage = stages_of(link.launch)[at];
       const Node& node = link.nodes[at];
-      Arguments arguments(driver, stage, link.launch, fault_, {link.settled, node.is_backwards});
-      const CUDA_KERNEL_NODE_PARAMS description = describe_node(stage, arguments);
-      driver->patch_node(executable_.get(), node.handle, &description);
+      const Arguments arguments(chain_.context(), stage, link.launch, fault_,
+                                {link.settled, node.is_backwards});
+      chain_.patch(driver, node.handle, stage.call, arguments.data());
     }
     link.stale = false;
   }
-  driver->launch_graph(executable_.get(), target.stream());
+  chain_.launch(driver, target.stream());
 }
 
 }  // namespace tenslet::cuda

@@ -43,9 +43,7 @@ class Recording final : public runtime::Recording {
     bool stale = false;
   };
 
-  /// The driver names an executable's nodes by the graph that it came from, so both are kept.
-  OwnedGraph graph_;
-  OwnedExecutable executable_;
+  Chain chain_;
   std::vector<Link> links_;
   /// The fault word of the queue last replayed on.
   CUdeviceptr fault_ = 0;

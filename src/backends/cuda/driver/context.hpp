@@ -44,13 +44,16 @@ class Context {
 class Current {
  public:
   explicit Current(const Context& context) : driver_(context.driver()) {
-    driver_.push_context(context.handle_);
+    CUcontext found = nullptr;
+    driver_.get_context(&found);
+    has_pushed_ = found != context.handle_;
+    if (has_pushed_) driver_.push_context(context.handle_);
   }
   Current(const Current&) = delete;
   Current& operator=(const Current&) = delete;
   ~Current() {
     CUcontext popped = nullptr;
-    driver_.pop_context.attempt(&popped);
+    if (has_pushed_) driver_.pop_context.attempt(&popped);
   }
 
   const Driver* operator->() const { return &driver_; }
@@ -58,6 +61,7 @@ class Current {
  private:
   runtime::DriverCall call_;
   const Driver& driver_;
+  bool has_pushed_;
 };
 
 /// Owns one of the driver's handles, and keeps its context alive.

@@ -69,6 +69,7 @@ class Driver {
 
   Entry<decltype(cuDevicePrimaryCtxRetain)> retain_context{this, "cuDevicePrimaryCtxRetain"};
   Entry<decltype(cuDevicePrimaryCtxRelease)> release_context{this, "cuDevicePrimaryCtxRelease_v2"};
+  Entry<decltype(cuCtxGetCurrent)> get_context{this, "cuCtxGetCurrent"};
   Entry<decltype(cuCtxPushCurrent)> push_context{this, "cuCtxPushCurrent_v2"};
   Entry<decltype(cuCtxPopCurrent)> pop_context{this, "cuCtxPopCurrent_v2"};
   Entry<CUresult()> synchronize_context{this, "cuCtxSynchronize"};

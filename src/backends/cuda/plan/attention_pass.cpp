@@ -48,7 +48,7 @@ ConfigPrinter attention_config(const AttentionPass& pass, int tile_rows, int til
       .number("tile_columns", tile_columns)
       .flag("keys_down", pass.keys_down)
       .flag("causal", pass.primitive.causal)
-.flag("may_hide_rows", pass.mask || pass.primitive.diagonal < 0)
+      .flag("may_hide_rows", pass.mask || pass.primitive.diagonal < 0)
       .flag("dropout", pass.primitive.dropout)
       .type("Mask", mask ? type_name(mask->dtype) : "void")
       .flag("mask_has_one_row", mask && has_one_row(*mask))

@@ -1,0 +1,73 @@
+#include "backends/cuda/call.hpp"
+
+namespace tenslet::cuda {
+namespace {
+
+/// The driver takes parameters as a list of pointers, and only reads them.
+void** as_list(const void*& parameters) { return const_cast<void**>(&parameters); }
+
+CUDA_KERNEL_NODE_PARAMS describe_node(const Call& call, void** parameters) {
+  return {.func = call.function,
+          .gridDimX = call.grid[0],
+          .gridDimY = call.grid[1],
+          .gridDimZ = call.grid[2],
+          .blockDimX = call.threads,
+          .blockDimY = 1,
+          .blockDimZ = 1,
+          .sharedMemBytes = call.shared_bytes,
+          .kernelParams = parameters};
+}
+
+}  // namespace
+
+CUresult launch_call(const Current& driver, CUstream stream, bool overlap, const Call& call,
+                     const void* parameters) noexcept {
+  CUlaunchAttribute early{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
+  early.value.programmaticStreamSerializationAllowed = 1;
+  const CUlaunchConfig config{.gridDimX = call.grid[0],
+                              .gridDimY = call.grid[1],
+                              .gridDimZ = call.grid[2],
+                              .blockDimX = call.threads,
+                              .blockDimY = 1,
+                              .blockDimZ = 1,
+                              .sharedMemBytes = call.shared_bytes,
+                              .hStream = stream,
+                              .attrs = overlap ? &early : nullptr,
+                              .numAttrs = overlap ? 1U : 0U};
+  return driver->launch_kernel.attempt(&config, call.function, as_list(parameters), nullptr);
+}
+
+Chain::Chain(const std::shared_ptr<const Context>& context, bool overlap)
+    : graph_(context), executable_(context) {
+  if (overlap) {
+    edge_.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
+    edge_.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+  }
+  Current(*context)->create_graph(graph_.receive(), 0);
+}
+
+CUgraphNode Chain::append(const Current& driver, const Call& call, const void* parameters,
+                          const char* subject) {
+  const CUDA_KERNEL_NODE_PARAMS description = describe_node(call, as_list(parameters));
+  CUgraphNode node = nullptr;
+  driver->check(driver->add_node.attempt(&node, graph_.get(), nullptr, 0, &description), subject);
+  if (last_ != nullptr) driver->add_edges(graph_.get(), &last_, &node, &edge_, 1);
+  last_ = node;
+  return node;
+}
+
+void Chain::instantiate(const Current& driver) {
+  driver->instantiate(executable_.receive(), graph_.get(), 0);
+}
+
+void Chain::patch(const Current& driver, CUgraphNode node, const Call& call,
+                  const void* parameters) {
+  const CUDA_KERNEL_NODE_PARAMS description = describe_node(call, as_list(parameters));
+  driver->patch_node(executable_.get(), node, &description);
+}
+
+void Chain::launch(const Current& driver, CUstream stream) {
+  driver->launch_graph(executable_.get(), stream);
+}
+
+}  // namespace tenslet::cuda

@@ -1,0 +1,50 @@
+// A launch of one function, and its two spellings for the driver: on a stream, and in a graph.
+#pragma once
+
+#include <array>
+
+#include "backends/cuda/driver/context.hpp"
+
+namespace tenslet::cuda {
+
+/// All of a launch but its parameters, which are one struct.
+struct Call {
+  CUfunction function;
+  std::array<unsigned, 3> grid;
+  unsigned threads;
+  unsigned shared_bytes;
+  /// Whether it may take the place of another call in a graph, and would gain by it.
+  bool suits_batches;
+};
+
+/// With `overlap`, the kernel may start while the one before it ends.
+CUresult launch_call(const Current& driver, CUstream stream, bool overlap, const Call& call,
+                     const void* parameters) noexcept;
+
+/// Builds a graph whose kernels run one after another, and changes them in its executable.
+class Chain {
+ public:
+  /// With `overlap`, each kernel may start while the one before it ends.
+  Chain(const std::shared_ptr<const Context>& context, bool overlap);
+
+  const Context& context() const { return graph_.context(); }
+
+  /// An error names `subject`.
+  CUgraphNode append(const Current& driver, const Call& call, const void* parameters,
+                     const char* subject);
+  /// Call once, after the last `append`.
+  void instantiate(const Current& driver);
+
+  /// Launches that are already queued keep the old call.
+  void patch(const Current& driver, CUgraphNode node, const Call& call, const void* parameters);
+  void launch(const Current& driver, CUstream stream);
+
+ private:
+  /// The driver names an executable's nodes by the graph that it came from, so both are kept.
+  OwnedGraph graph_;
+  OwnedExecutable executable_;
+  CUgraphEdgeData edge_{};
+  CUgraphNode last_ = nullptr;
+};
+
+}  // namespace tenslet::cuda
