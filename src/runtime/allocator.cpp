@@ -257,6 +257,7 @@ void Allocator::release_idle(Pool& pool) {
       ++at;
       continue;
     }
+    backend_.flush();
     const std::unique_ptr<Block> segment(*at);
     at = pool.free_blocks.erase(at);
     backend_.release(segment->address.allocation);

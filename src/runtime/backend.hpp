@@ -89,7 +89,10 @@ class Backend : public Handle {
 
   /// Throws OutOfMemoryError.
   virtual std::uintptr_t allocate(std::int64_t bytes) = 0;
-  /// Waits for any work that may still use the allocation.
+  /// For a back end whose `release` would miss launches that it has not yet passed on: passes them
+  /// on, or throws if the device refuses one.
+  virtual void flush() {}
+  /// Waits for any work that may still use the allocation. A `flush` must have followed its launch.
   virtual void release(std::uintptr_t allocation) noexcept = 0;
 
   /// Ordered within the queue. The caller may reuse `bytes` on return. `to` is a multiple of four

@@ -13,6 +13,8 @@ tenslet_test(cuda_host_test
   LIBRARIES tenslet_objects fake_cuda)
 target_sources(cuda_host_test PRIVATE bundle_test.cpp courier_test.cpp)
 
+tenslet_test(cuda_hurry_test SOURCES hurry_test.cpp LIBRARIES tenslet fake_cuda)
+
 tenslet_test(cuda_new_sizes_test SOURCES new_sizes_test.cpp LIBRARIES tenslet fake_cuda)
 
 # The whole library, once on each card. The kernels are those that users get, without checks.

@@ -79,7 +79,7 @@ class Batches : public Parcels {
       pointers[at] = &parcels[at];
     }
     parcels.back().call.suits_batches = last_suits;
-    const std::size_t taken = batcher.send(pointers);
+    const std::size_t taken = batcher.send(Current(*context), pointers);
     sent += taken;
     return taken;
   }
@@ -123,7 +123,7 @@ TEST_F(Batches, AGraphThatFailsAnywhereLosesNoLaunch) {
     for (std::size_t at = 0; at < parcels.size(); ++at) pointers[at] = &(parcels[at] = parcel(at));
     fake_cuda::fail_call("cuGraph", CUDA_ERROR_OUT_OF_MEMORY, skipped);
     for (std::span rest(pointers); !rest.empty();) {
-      rest = rest.subspan(fresh.send(rest.first(std::min(rest.size(), size))));
+      rest = rest.subspan(fresh.send(Current(*context), rest.first(std::min(rest.size(), size))));
     }
     has_come = !fake_cuda::cancel_failure();
     ASSERT_EQ(numbers_of(run_stream()), up_to(3 * size)) << skipped;
@@ -192,11 +192,9 @@ TEST_F(Posting, ThreadsThatTakeTurnsKeepTheirOrder) {
 
 TEST_F(Posting, ARefusedLaunchIsKeptWithThoseAfterIt) {
   fake_cuda::fail_call("cuLaunchKernel", CUDA_ERROR_UNKNOWN);
-  post(0, 1);
-  // Posting ends once the thread has met the refusal.
-  std::uint32_t posted = 1;
-  while (posted < Batcher::batch_size - 1 && try_post(posted)) {
-    std::this_thread::sleep_for(1ms * (1 << posted++));
+  post(0, 5);
+  for (int polls = 0; polls < 30'000 && context->driver().failures() == 0; ++polls) {
+    std::this_thread::sleep_for(1ms);
   }
   ASSERT_FALSE(fake_cuda::cancel_failure());
 
@@ -204,7 +202,7 @@ TEST_F(Posting, ARefusedLaunchIsKeptWithThoseAfterIt) {
   EXPECT_THROW(courier->flush(), OutOfMemoryError);
   EXPECT_TRUE(run_stream().kernels.empty());
   courier->flush();
-  post(posted, 40);
+  post(5, 40);
   courier->flush();
   EXPECT_EQ(numbers_of(run_stream()), up_to(40));
 }
@@ -240,43 +238,6 @@ TEST_F(Posting, AThreadThatIsPinnedHiresNobody) {
     ASSERT_EQ(sched_setaffinity(0, sizeof(one), &one), 0);
     EXPECT_FALSE(try_post(0));
   }).join();
-}
-
-/// Through the back end, whose every other use of a stream must come after the launches so far.
-using Hurry = HostTest;
-
-TEST_F(Hurry, NothingOvertakesALaunch) {
-  Rig rig(configuration);
-  const auto kernel = rig.load({probe_step()});
-  const auto other = rig.backend->make_queue();
-  runtime::Launch launch = rig.bind(*kernel);
-  const auto recording = rig.backend->record({&launch, 1});
-  std::uint32_t next = 0;
-  const auto hurry = [&] {
-    for (next = 0; next < 700; ++next) {
-      launch.scalars = {next};
-      rig.backend->launch(*rig.queue, launch);
-    }
-  };
-
-  hurry();
-  launch.scalars = {next++};
-  recording->rebind(0, launch);
-  recording->replay(*rig.queue);
-  EXPECT_EQ(numbers_of(rig.finish()), up_to(next));
-
-  hurry();
-  launch.scalars = {next++};
-  rig.backend->wait(*other, *rig.backend->mark(*rig.queue, false));
-  rig.backend->launch(*other, launch);
-  rig.backend->synchronize(*other);
-  EXPECT_EQ(numbers_of(fake_cuda::take_activity()), up_to(next));
-
-  // The double objects to a launch that names freed memory.
-  launch.workspace = {rig.backend->allocate(256)};
-  hurry();
-  rig.backend->release(launch.workspace.allocation);
-  EXPECT_EQ(numbers_of(fake_cuda::take_activity()), up_to(next));
 }
 
 struct ManualClock : std::chrono::steady_clock {

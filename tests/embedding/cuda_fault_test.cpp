@@ -8,7 +8,7 @@
 namespace tenslet::testing {
 namespace {
 
-/// The sweeps count on each call coming in its turn. tests/cuda/courier_test.cpp fails a courier's.
+/// The sweeps count on each call coming in its turn. tests/cuda/hurry_test.cpp fails a courier's.
 [[gnu::constructor]] void forbid_couriers() { ::setenv("TENSLET_CUDA_COURIERS", "0", 1); }
 
 Fault failing(CUresult result) {

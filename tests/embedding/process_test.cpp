@@ -93,13 +93,18 @@ const Role leave_threads("leave_threads", [](const Strings& arguments) {
 const Role leave_in_a_hurry("leave_in_a_hurry", [](const Strings& arguments) {
   set_default_device(arguments[0]);
   const Tensor x = zeros({8});
-  const auto hurry = [x] {
-    for (int count = 0; count < 3000; ++count) x += 1;
+  const auto hurry = [x](int launches) {
+    for (int count = 0; count < launches; ++count) x += 1;
   };
-  hurry();
+  hurry(3000);
+  // Sooner than exit gives up on a thread that is stuck in the driver.
+  ::alarm(15);
   if (arguments[1] != "thread") return;
   std::thread([hurry] {
-    while (true) hurry();
+    while (true) {
+      hurry(64);
+      synchronize();
+    }
   }).detach();
   std::this_thread::sleep_for(std::chrono::milliseconds(20));
 });

@@ -61,13 +61,9 @@ class Backend final : public PlanRunner, public runtime::Timekeeper {
     return pointer;
   }
 
+  void flush() override { couriers_->flush(); }
+
   void release(std::uintptr_t allocation) noexcept override {
-    try {
-      couriers_->flush();
-    } catch (const std::exception&) {
-      // A launch that is still to go may use the memory, which is safer lost than reused.
-      return;
-    }
     context_->clean_up([&](const Driver& driver) {
       driver.synchronize_context.attempt();
       driver.free.attempt(allocation);

@@ -5,8 +5,7 @@
 
 namespace tenslet::cuda {
 
-std::size_t Batcher::send(std::span<const Parcel* const> parcels) {
-  const Current driver(*context_);
+std::size_t Batcher::send(const Current& driver, std::span<const Parcel* const> parcels) {
   const auto suits = [](const Parcel* parcel) { return parcel->call.suits_batches; };
   const bool is_batch = parcels.size() == batch_size && std::ranges::all_of(parcels, suits);
   if (is_batch && !has_failed_ && try_send_together(driver, parcels)) return batch_size;

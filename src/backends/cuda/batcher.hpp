@@ -33,7 +33,7 @@ class Batcher {
 
   /// Of up to `batch_size` parcels, queues the first or all, and says how many. If it throws, it
   /// has queued none.
-  std::size_t send(std::span<const Parcel* const> parcels);
+  std::size_t send(const Current& driver, std::span<const Parcel* const> parcels);
 
  private:
   bool try_send_together(const Current& driver, std::span<const Parcel* const> parcels);

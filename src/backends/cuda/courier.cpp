@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <exception>
+#include <optional>
 
-#include "base/check.hpp"
 #include "runtime/host.hpp"
+#include "runtime/process.hpp"
 
 namespace tenslet::cuda {
 namespace {
@@ -13,10 +14,10 @@ namespace {
 /// A thread and its graphs cost a stream about what it loses on this many launches without them.
 constexpr std::int64_t launches_before_hiring = 512;
 
-/// Each courier needs a processor beside its caller's. It inherits the mask of that thread.
-int most_couriers() {
+/// A courier needs a processor beside its caller's, and inherits the mask of that thread.
+bool has_spare_processor() {
   static const int processors = runtime::inspect_host().threads;
-  return runtime::is_thread_pinned() ? 0 : processors / 2;
+  return processors > 1 && !runtime::is_thread_pinned();
 }
 
 }  // namespace
@@ -36,34 +37,39 @@ Courier::~Courier() {
     is_stopping_ = true;
     arrival_.notify();
     thread_.join();
-    --couriers_->hired_;
   }
+  try_deliver_until(posted_);
   const std::lock_guard lock(couriers_->mutex_);
   std::erase(couriers_->members_, this);
 }
 
 bool Courier::try_post(const Call& call, std::span<const std::byte> parameters) {
   // A forked child has the ring but not the thread.
-  if (parameters.size() > Parcel::capacity || fork_depth_ != runtime::fork_depth()) return false;
-  const std::lock_guard lock(posting_mutex_);
-  if (!couriers_->are_allowed_ || !pace_.count() || is_refused_) return false;
-  if (!thread_.joinable() && !(++hurried_launches_ % launches_before_hiring == 0 && hire())) {
-    return false;
+  if (parameters.size() > Parcel::capacity || context_->is_inherited()) return false;
+  std::unique_lock lock(posting_mutex_);
+  if (!pace_.count()) return false;
+  while (posted_ - delivered_ == ring_size) {
+    const std::uint64_t room = posted_ - ring_size + 1;
+    lock.unlock();
+    deliver_until(room);
+    lock.lock();
   }
+  if (!couriers_->are_allowed_ || !(thread_.joinable() || consider_hiring())) return false;
 
-  const std::uint64_t number = posted_.load(std::memory_order_relaxed);
-  if (number >= ring_size) deliver_until(number - ring_size + 1);
-  Parcel& parcel = ring_[number % ring_size];
+  Parcel& parcel = ring_[posted_ % ring_size];
   parcel.call = call;
   std::ranges::copy(parameters, parcel.parameters.begin());
-  posted_ = number + 1;
+  ++posted_;
   arrival_.notify();
   return true;
 }
 
 void Courier::flush() {
-  deliver_until(posted_);
-  if (is_refused_ && is_refused_.exchange(false)) arrival_.notify();
+  const std::uint64_t count = posted_;
+  if (delivered_ >= count) return;
+  deliver_until(count);
+  // The thread may have given up on a launch that has now gone.
+  arrival_.notify();
 }
 
 void Courier::note_wait() {
@@ -71,46 +77,52 @@ void Courier::note_wait() {
   pace_.note_wait();
 }
 
-bool Courier::hire() noexcept {
-  const int others = couriers_->hired_++;
+bool Courier::consider_hiring() noexcept {
   try {
-    if (others < most_couriers()) {
-      ring_.resize(ring_size);
-      thread_ = std::thread(&Courier::serve, this);
-      return true;
-    }
+    if (++hurried_launches_ % launches_before_hiring != 0 || !has_spare_processor()) return false;
+    ring_.resize(ring_size);
+    thread_ = std::thread(&Courier::serve, this);
+    return true;
   } catch (const std::exception&) {
     // The host is out of memory or threads, and the callers can launch as they have so far.
+    return false;
   }
-  --couriers_->hired_;
-  return false;
 }
 
 void Courier::serve() {
-  for (bool is_last = false; !is_last;) {
-    arrival_.wait([&] { return is_stopping_ || (delivered_ < posted_ && !is_refused_); });
-    is_last = is_stopping_;
-    try {
-      deliver_until(posted_);
-    } catch (const std::exception&) {
-      is_refused_ = true;
-    }
+  // A launch that is refused is left for the stream's next caller, who can be told of it.
+  std::optional<std::uint64_t> refused;
+  while (true) {
+    arrival_.wait([&] { return is_stopping_ || (delivered_ < posted_ && delivered_ != refused); });
+    if (is_stopping_) return;
+    const std::uint64_t next = delivered_;
+    if (next < posted_ && !try_deliver_until(next + 1)) refused = next;
   }
 }
 
 void Courier::deliver_until(std::uint64_t count) {
+  if (delivered_ >= count) return;
+  // Exit holds threads here, so it comes before the turn that others would wait for.
+  const Current driver(*context_);
   while (delivered_ < count) {
-    require<DeviceError>(fork_depth_ == runtime::fork_depth(),
-                         "CUDA: the child of a fork cannot use its parent's card");
     if (!is_delivering_.exchange(true)) {
-      deliver_some();
+      take_turn(driver);
     } else {
       progress_.wait([&] { return delivered_ >= count || !is_delivering_; });
     }
   }
 }
 
-void Courier::deliver_some() {
+bool Courier::try_deliver_until(std::uint64_t count) noexcept {
+  try {
+    deliver_until(count);
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
+void Courier::take_turn(const Current& driver) {
   const auto step_down = [](Courier* courier) {
     courier->is_delivering_ = false;
     courier->progress_.notify();
@@ -122,18 +134,19 @@ void Courier::deliver_some() {
   if (count == 0) return;
   std::array<const Parcel*, Batcher::batch_size> parcels{};
   for (std::size_t at = 0; at < count; ++at) parcels[at] = &ring_[(first + at) % ring_size];
-  delivered_ = first + batcher_.send(std::span(parcels).first(count));
+  delivered_ += batcher_.send(driver, std::span(parcels).first(count));
 }
 
 void Courier::settle() {
-  // Whoever is posting has finished by the time that this lock is had.
-  const std::lock_guard lock(posting_mutex_);
+  // Whoever was posting when that was forbidden has finished once this lock is had.
+  { const std::lock_guard lock(posting_mutex_); }
   if (posted_ == 0) return;
   flush();
   Current(*context_)->synchronize_stream(stream_);
 }
 
 void Couriers::flush() {
+  const runtime::DriverCall call;
   const std::lock_guard lock(mutex_);
   for (Courier* courier : members_) courier->flush();
 }
@@ -141,6 +154,7 @@ void Couriers::flush() {
 void Couriers::dismiss() {
   if (are_dismissed_) return;
   are_allowed_ = false;
+  const runtime::DriverCall call;
   const std::lock_guard lock(mutex_);
   for (Courier* courier : members_) courier->settle();
   are_dismissed_ = true;

@@ -14,7 +14,7 @@
 
 #include "backends/cuda/batcher.hpp"
 #include "backends/cuda/pace.hpp"
-#include "runtime/process.hpp"
+
 #include "runtime/signal.hpp"
 
 namespace tenslet::cuda {
@@ -46,22 +46,21 @@ class Courier {
 
   static constexpr std::size_t ring_size = 128;
 
-  bool hire() noexcept;
+  bool consider_hiring() noexcept;
   void serve();
   /// Whichever thread finds nobody delivering does it, so none ever waits for another to wake.
   void deliver_until(std::uint64_t count);
-  void deliver_some();
+  bool try_deliver_until(std::uint64_t count) noexcept;
+  void take_turn(const Current& driver);
   /// Waits until all that was ever posted has run.
   void settle();
 
   std::shared_ptr<const Context> context_;
   CUstream stream_;
   std::shared_ptr<Couriers> couriers_;
-  int fork_depth_ = runtime::fork_depth();
+
   std::vector<Parcel> ring_;
   std::atomic<bool> is_stopping_ = false;
-  /// Whether the thread has met a refusal, which it leaves to the next caller to meet again.
-  std::atomic<bool> is_refused_ = false;
 
   alignas(runtime::cache_line) std::mutex posting_mutex_;
   Pace<> pace_;
@@ -95,8 +94,6 @@ class Couriers {
 
   std::atomic<bool> are_allowed_;
   std::atomic<bool> are_dismissed_ = false;
-  /// How many of them have a thread.
-  std::atomic<int> hired_ = 0;
   std::mutex mutex_;
   std::vector<Courier*> members_;
 };

@@ -48,10 +48,13 @@ void Queue::launch(const runtime::Launch& launch, int& queued) {
     const Arguments arguments(stream_.context(), stage, launch, fault(),
                               {.is_backwards = zigzag_.turn(kernel, stage)});
     const std::span parameters(arguments.data(), stage.parameters.size());
-    if (is_proven && courier_->try_post(stage.call, parameters)) continue;
+    const std::uint64_t failures = stream_.context().driver().failures();
+    const bool is_safe = is_proven && failures == known_failures_.load(std::memory_order_relaxed);
+    if (is_safe && courier_->try_post(stage.call, parameters)) continue;
     const Current driver(stream_.context());
     driver->check(launch_call(driver, stream(), overlap_, stage.call, parameters.data()),
                   stage.name.c_str());
+    known_failures_.store(failures, std::memory_order_relaxed);
   }
   if (!is_proven) kernel.has_launched.store(true, std::memory_order_relaxed);
 }

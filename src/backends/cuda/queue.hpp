@@ -1,7 +1,9 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <mutex>
 
@@ -56,6 +58,9 @@ class Queue final : public runtime::Queue {
   OwnedStream stream_;
   bool overlap_;
   std::unique_ptr<Courier> courier_;
+  /// The driver's count when it last took a launch from a caller. After a further failure the card
+  /// may be dead, so none is posted until one has been seen to go.
+  std::atomic<std::uint64_t> known_failures_ = 0;
   Zigzag zigzag_;
   PinnedMemory fault_;
   CUdeviceptr fault_on_device_ = 0;

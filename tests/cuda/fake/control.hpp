@@ -13,6 +13,7 @@
 
 #include <cuda.h>
 
+#include <chrono>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -35,6 +36,14 @@ void install(const Setup& setup);
 void fail_call(const std::string& prefix, CUresult result, int skipped = 0);
 /// Calls off that failure. Returns whether it was still to come.
 bool cancel_failure();
+struct Hindrance {
+  std::chrono::milliseconds delay{};
+  bool refuses = false;
+};
+
+/// What meets each launch, of a kernel or a graph, that is foreign: not made by the calling thread.
+void hinder_other_threads(Hindrance hindrance);
+
 /// Has the next kernel to run crash, which spoils its context for good.
 void crash_next_kernel();
 /// Has the next kernel that is given mapped host memory report an index out of range there.
@@ -58,6 +67,9 @@ struct Activity {
   std::vector<KernelRun> kernels;
   int uploads = 0;
   int downloads = 0;
+  /// How many of `kernels` ran before the last upload or download.
+  std::size_t kernels_before_copy = 0;
+  int foreign_launches = 0;
   int graph_launches = 0;
   int patched_nodes = 0;
   int loaded_modules = 0;

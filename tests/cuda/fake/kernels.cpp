@@ -166,7 +166,7 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters,
                           void** extra) {
-  return call(__func__, [&] {
+  return call_launch(__func__, [&] {
     Work work = accept(function, *config, parameters, extra);
     for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs)) {
       demand(attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
@@ -242,7 +242,7 @@ CUresult cuGraphExecKernelNodeSetParams(CUgraphExec handle, CUgraphNode node,
 }
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
-  return call(__func__, [&] {
+  return call_launch(__func__, [&] {
     for (const Work& work : resolve<Executable>(executable)->nodes) enqueue(work, stream);
     ++machine().activity.graph_launches;
   });

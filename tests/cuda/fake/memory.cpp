@@ -63,6 +63,8 @@ CUdeviceptr mapped_address(const void* host) {
   return 0;
 }
 
+void note_copy() { machine().activity.kernels_before_copy = machine().activity.kernels.size(); }
+
 }  // namespace
 
 CUresult cuMemAlloc(CUdeviceptr* address, std::size_t bytes) {
@@ -108,6 +110,7 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, std::size_t bytes, 
     const std::shared_ptr<Stream> stream = resolve<Stream>(handle);
     std::byte* target = locate(to, bytes, "an upload");
     ++machine().activity.uploads;
+    stream->pending.emplace_back(note_copy);
     if (const CUdeviceptr pinned = mapped_address(from)) {
       stream->pending.emplace_back([=] {
         std::memcpy(locate(to, bytes, "an upload"), locate(pinned, bytes, "an upload"), bytes);
@@ -126,6 +129,7 @@ CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, std::size_t bytes, CUstre
     const std::shared_ptr<Stream> stream = resolve<Stream>(handle);
     locate(from, bytes, "a download");
     ++machine().activity.downloads;
+    stream->pending.emplace_back(note_copy);
     stream->pending.emplace_back(
         [=] { std::memcpy(to, locate(from, bytes, "a download"), bytes); });
     // The real driver returns from a copy into pageable memory only once it is done.

@@ -1,5 +1,7 @@
 #include "backends/cuda/driver/context.hpp"
 
+#include "base/check.hpp"
+
 namespace tenslet::cuda {
 
 Context::Context(std::shared_ptr<const Driver> driver, CUdevice device)
@@ -10,5 +12,14 @@ Context::Context(std::shared_ptr<const Driver> driver, CUdevice device)
 }
 
 Context::~Context() { driver_->release_context.attempt(device_); }
+
+Current::Current(const Context& context) : driver_(context.driver()) {
+  require<DeviceError>(!context.is_inherited(),
+                       "CUDA: the child of a fork cannot use a card that its parent has used");
+  CUcontext found = nullptr;
+  driver_.get_context(&found);
+  has_pushed_ = found != context.handle();
+  if (has_pushed_) driver_.push_context(context.handle());
+}
 
 }  // namespace tenslet::cuda

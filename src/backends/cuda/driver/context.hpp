@@ -21,34 +21,32 @@ class Context {
   const Driver& driver() const { return *driver_; }
   CUcontext handle() const { return handle_; }
 
+  /// Whether this is the child of a fork, whose driver may be locked by a thread that it lacks.
+  bool is_inherited() const { return fork_depth_ != runtime::fork_depth(); }
+
   /// Calls `cleanup(driver)` in the context. There is nobody to tell of a failure, and one that
   /// matters is sticky: the next call that can throw meets it too.
   template <class Cleanup>
   void clean_up(Cleanup cleanup) const noexcept {
     const runtime::DriverCall call;
-    if (driver_->push_context.attempt(handle_) != CUDA_SUCCESS) return;
+    if (is_inherited() || driver_->push_context.attempt(handle_) != CUDA_SUCCESS) return;
     cleanup(*driver_);
     CUcontext popped = nullptr;
     driver_->pop_context.attempt(&popped);
   }
 
  private:
-  friend class Current;
-
   std::shared_ptr<const Driver> driver_;
   CUdevice device_;
   CUcontext handle_ = nullptr;
+  int fork_depth_ = runtime::fork_depth();
 };
 
 /// The driver, with a context current on this thread. The caller's own comes back afterwards.
 class Current {
  public:
-  explicit Current(const Context& context) : driver_(context.driver()) {
-    CUcontext found = nullptr;
-    driver_.get_context(&found);
-    has_pushed_ = found != context.handle_;
-    if (has_pushed_) driver_.push_context(context.handle_);
-  }
+  /// Throws DeviceError in the child of a fork.
+  explicit Current(const Context& context);
   Current(const Current&) = delete;
   Current& operator=(const Current&) = delete;
   ~Current() {

@@ -56,6 +56,7 @@ Driver::Driver(const std::string& library)
 }
 
 void Driver::raise(CUresult result, const char* subject) const {
+  ++failures_;
   const std::string message =
       fmt::format("CUDA: {} failed: {}", subject, explain(library_, result));
   if (result == CUDA_ERROR_OUT_OF_MEMORY) throw OutOfMemoryError(message);

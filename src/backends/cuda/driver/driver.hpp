@@ -3,6 +3,8 @@
 
 #include <cuda.h>
 
+#include <atomic>
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -44,6 +46,7 @@ class Driver {
 
   Library library_;
   int version_;
+  mutable std::atomic<std::uint64_t> failures_ = 0;
 
  public:
   /// Loads and starts the driver. Throws DeviceError, saying what is missing.
@@ -60,6 +63,9 @@ class Driver {
       raise(result, subject);
     }
   }
+
+  /// How many times `check` has thrown, on any thread.
+  std::uint64_t failures() const { return failures_.load(); }
 
   Entry<decltype(cuDeviceGetCount)> count_devices{this, "cuDeviceGetCount"};
   Entry<decltype(cuDeviceGet)> get_device{this, "cuDeviceGet"};
