@@ -14,7 +14,6 @@
 
 #include "backends/cuda/batcher.hpp"
 #include "backends/cuda/pace.hpp"
-
 #include "runtime/signal.hpp"
 
 namespace tenslet::cuda {
@@ -58,7 +57,6 @@ class Courier {
   std::shared_ptr<const Context> context_;
   CUstream stream_;
   std::shared_ptr<Couriers> couriers_;
-
   std::vector<Parcel> ring_;
   std::atomic<bool> is_stopping_ = false;
 
