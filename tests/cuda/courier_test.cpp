@@ -145,8 +145,11 @@ class Posting : public Parcels {
     return false;
   }
 
+  /// Nothing is taken while the courier wakes, which on a busy machine is slow.
   void post(std::uint32_t first, std::uint32_t end) {
-    for (std::uint32_t number = first; number < end; ++number) ASSERT_TRUE(try_post(number));
+    for (std::uint32_t number = first; number < end; ++number) {
+      for (int tries = 0; !try_post(number); ++tries) ASSERT_LT(tries, 1000);
+    }
   }
 
   std::shared_ptr<Couriers> couriers = std::make_shared<Couriers>(true);
@@ -181,7 +184,8 @@ TEST_F(Posting, ThreadsThatTakeTurnsKeepTheirOrder) {
         for (int round = 1; round <= 300; ++round) {
           if (round % 37 == 0) couriers->flush();
           const std::lock_guard lock(mutex);
-          EXPECT_TRUE(try_post(next++));
+          post(next, next + 1);
+          ++next;
         }
       });
     }

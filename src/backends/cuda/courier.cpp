@@ -11,7 +11,7 @@
 namespace tenslet::cuda {
 namespace {
 
-/// A thread and its graphs cost a stream about what it loses on this many launches without them.
+/// Hurried ones. A stream that makes fewer would not repay a thread and a graph.
 constexpr std::int64_t launches_before_hiring = 512;
 
 /// A courier needs a processor beside its caller's, and inherits the mask of that thread.
@@ -55,6 +55,12 @@ bool Courier::try_post(const Call& call, std::span<const std::byte> parameters) 
     lock.lock();
   }
   if (!couriers_->are_allowed_ || !(thread_.joinable() || consider_hiring())) return false;
+  if (arrival_.has_sleepers()) {
+    // Waking can take 100 us, for which a posted launch would leave the card idle.
+    is_called_ = true;
+    arrival_.notify();
+    return false;
+  }
 
   Parcel& parcel = ring_[posted_ % ring_size];
   parcel.call = call;
@@ -92,11 +98,13 @@ bool Courier::consider_hiring() noexcept {
 void Courier::serve() {
   // A launch that is refused is left for the stream's next caller, who can be told of it.
   std::optional<std::uint64_t> refused;
+  const auto is_due = [&](std::uint64_t number) { return number < posted_ && number != refused; };
   while (true) {
-    arrival_.wait([&] { return is_stopping_ || (delivered_ < posted_ && delivered_ != refused); });
+    arrival_.wait([&] { return is_stopping_ || is_called_ || is_due(delivered_); });
     if (is_stopping_) return;
+    if (is_called_) is_called_ = false;
     const std::uint64_t next = delivered_;
-    if (next < posted_ && !try_deliver_until(next + 1)) refused = next;
+    if (is_due(next) && !try_deliver_until(next + 1)) refused = next;
   }
 }
 

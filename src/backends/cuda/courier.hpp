@@ -59,6 +59,8 @@ class Courier {
   std::shared_ptr<Couriers> couriers_;
   std::vector<Parcel> ring_;
   std::atomic<bool> is_stopping_ = false;
+  /// Wakes the thread for launches that are still to come.
+  std::atomic<bool> is_called_ = false;
 
   alignas(runtime::cache_line) std::mutex posting_mutex_;
   Pace<> pace_;
