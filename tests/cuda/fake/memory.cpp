@@ -110,9 +110,9 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, std::size_t bytes, 
     const std::shared_ptr<Stream> stream = resolve<Stream>(handle);
     std::byte* target = locate(to, bytes, "an upload");
     ++machine().activity.uploads;
-    stream->pending.emplace_back(note_copy);
     if (const CUdeviceptr pinned = mapped_address(from)) {
       stream->pending.emplace_back([=] {
+        note_copy();
         std::memcpy(locate(to, bytes, "an upload"), locate(pinned, bytes, "an upload"), bytes);
       });
       return;
@@ -120,6 +120,7 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, std::size_t bytes, 
     // From pageable memory the real driver is allowed to wait, so the double does.
     ++machine().activity.waits;
     stream->drain();
+    note_copy();
     std::memcpy(target, from, bytes);
   });
 }
@@ -129,9 +130,10 @@ CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, std::size_t bytes, CUstre
     const std::shared_ptr<Stream> stream = resolve<Stream>(handle);
     locate(from, bytes, "a download");
     ++machine().activity.downloads;
-    stream->pending.emplace_back(note_copy);
-    stream->pending.emplace_back(
-        [=] { std::memcpy(to, locate(from, bytes, "a download"), bytes); });
+    stream->pending.emplace_back([=] {
+      note_copy();
+      std::memcpy(to, locate(from, bytes, "a download"), bytes);
+    });
     // The real driver returns from a copy into pageable memory only once it is done.
     if (mapped_address(to) == 0) stream->drain();
     report_crash();
