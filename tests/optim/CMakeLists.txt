@@ -2,3 +2,8 @@ tenslet_test(tenslet_optim_tests
   SOURCES ../core/lazy_backend.cpp
     for_each_test.cpp formulas_test.cpp scaling_test.cpp state_test.cpp step_test.cpp
   LIBRARIES tenslet_objects)
+
+# An update has more operands than WebGPU's default limits have bindings.
+add_test(NAME tenslet_optim_tests_baseline COMMAND tenslet_optim_tests --gtest_brief=1
+  --gtest_filter=*/webgpu)
+set_tests_properties(tenslet_optim_tests_baseline PROPERTIES ENVIRONMENT TENSLET_WEBGPU_BASELINE=1)

@@ -106,6 +106,42 @@ TEST_F(Limits, ATensorPastTheLargestBufferIsRefused) {
                "300.0 MiB, since one tensor there holds at most 256.0 MiB");
 }
 
+/// Two steps on halves, with clipping and a loss scale: the most operands that an update can have.
+template <class Optimizer>
+Tensor trained(Device device, const typename Optimizer::Options& options, bool is_compiled) {
+  manual_seed(0);
+  // With this many, the rows of the coefficients start in different windows.
+  Tensors weights;
+  for (int number = 0; number < 70; ++number) {
+    weights.push_back(normal({9}, bfloat16).to(device).set_requires_grad());
+    weights.back().set_grad(normal({9}, bfloat16).to(device));
+  }
+  const Optimizer optimizer(weights, options);
+  const optim::LossScaler scaler({.init_scale = 4}, device);
+  std::function<void()> step = [&] { scaler.step(optimizer, {.max_grad_norm = 1}); };
+  if (is_compiled) step = compile(step);
+  step();
+  step();
+  return concat(weights).detach().to(cpu).to(float32);
+}
+
+template <class Optimizer>
+void expect_trained_as_on_cpu(Device device, const typename Optimizer::Options& options) {
+  const Tensor wanted = trained<Optimizer>(cpu, options, false);
+  for (const bool is_compiled : {false, true}) {
+    const Tensor errors = abs(trained<Optimizer>(device, options, is_compiled) - wanted);
+    // The masters may round to neighbouring halves.
+    EXPECT_LE(max(errors / abs(wanted)).item(), 0x1p-7F) << "compiled: " << is_compiled;
+  }
+}
+
+TEST_F(Limits, TheWidestOptimizersStepWithinEightBuffers) {
+  adapter.target.storage_buffers = Target().storage_buffers;
+  expect_trained_as_on_cpu<optim::AdamW>(device(), {.lr = 0.1, .amsgrad = true});
+  expect_trained_as_on_cpu<optim::RMSprop>(device(), {.momentum = 0.9, .centered = true});
+  expect_trained_as_on_cpu<optim::Lamb>(device(), {.lr = 0.1});
+}
+
 TEST_F(Limits, GridsAreFolded) {
   const Tensor rows = ones({1, 1}, bool_, device()).expand({1 << 24, 1});
   // One thread for each element, and one workgroup too many for a line.

@@ -139,5 +139,19 @@ TEST(Wiring, NoBufferIsBothReadOnlyAndWritable) {
   EXPECT_EQ(wiring({.allocation = 1}), (Wiring{{1, 1}, {true}}));
 }
 
+TEST(Wiring, InputsInOneBufferShareABindingOnlyAtNeed) {
+  ir::Expr sum;
+  const ir::Value first = sum.input(0, ir::Type::f32);
+  sum.results = {sum.apply(ir::Op::add, first, sum.input(1, ir::Type::f32))};
+  const Problem problem{ir::Map{sum}, {dense({64}), dense({64})}, {dense({64})}};
+  const auto connected = [&](int storage_buffers, std::int64_t offset) {
+    const Step step = make_plan(problem, {.storage_buffers = storage_buffers}).steps.front();
+    return connect(step, {.operands = {{1, offset}, {1, 256}, {2, 0}}}, 0);
+  };
+  EXPECT_EQ(connected(3, 1024).windows.size(), 3);
+  EXPECT_EQ(connected(2, 1024).windows, (std::vector<Window>{{1, 256, 1024}, {2, 0, 256}}));
+  EXPECT_EQ(connected(2, 256 + baseline.binding_bytes).windows.size(), 3);
+}
+
 }  // namespace
 }  // namespace tenslet::webgpu

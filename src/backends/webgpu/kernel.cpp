@@ -13,7 +13,7 @@ Kernel::Kernel(Plan plan, const Target& target, Pipelines& pipelines)
     const Step& step = plan_.steps[at];
     may_fault_ |= std::ranges::any_of(
         step.ports(), [](const Port& port) { return port.place.kind == Place::Kind::fault; });
-    // With more operands than bindings, it may yet run in place, where they share them.
+    // With more operands than bindings, it may yet run on operands that share them.
     const Wiring wiring = usual_wiring(step);
     if (std::ssize(wiring.are_writable) <= target.storage_buffers)
       pipeline_for(at, wiring, compiles);

@@ -60,6 +60,7 @@ class Step {
   void set_teams(std::int64_t count, Teams teams);
 
   const std::string& name() const { return name_; }
+  const Target& target() const { return target_; }
   const Constants& constants() const { return constants_; }
   const std::vector<Port>& ports() const { return ports_; }
   const std::vector<std::uint32_t>& parameters() const { return parameters_; }

@@ -24,8 +24,35 @@ Address address_of(const Place& place, const runtime::Launch& launch, std::uintp
 
 /// An input can make do with a narrower unit than its own.
 bool can_use_binding_of(const Port& port, const Port& owner) {
-  return owner.is_written && owner.dtype == port.dtype &&
+  return owner.dtype == port.dtype &&
          (owner.unit == port.unit || (!port.is_written && owner.unit != Port::Unit::packet));
+}
+
+/// The least window that shows two of one allocation.
+Window joined(const Window& a, const Window& b) {
+  const std::int64_t offset = std::min(a.offset, b.offset);
+  return {a.allocation, offset, std::max(a.offset + a.bytes, b.offset + b.bytes) - offset};
+}
+
+/// Gives inputs that lie in one allocation one binding, as far as one can span them.
+void share_among_inputs(const Step& step, std::vector<Window>& windows,
+                        std::vector<std::size_t>& owners) {
+  const std::vector<Port>& ports = step.ports();
+  const auto is_bound_input = [&](std::size_t at) {
+    return owners[at] == at && !ports[at].is_written;
+  };
+  for (std::size_t at = 0; at < ports.size(); ++at) {
+    for (std::size_t other = 0; other < ports.size() && is_bound_input(at); ++other) {
+      if (other == at || !is_bound_input(other)) continue;
+      if (windows[other].allocation != windows[at].allocation) continue;
+      const Window both = joined(windows[other], windows[at]);
+      if (both.bytes <= step.target().binding_bytes &&
+          can_use_binding_of(ports[at], ports[other])) {
+        windows[other] = both;
+        std::ranges::replace(owners, at, other);
+      }
+    }
+  }
 }
 
 std::string element_type(const Port& port) {
@@ -58,24 +85,32 @@ Connection connect(const Step& step, const runtime::Launch& launch, std::uintptr
     // A load of the last packet may reach past the last element.
     windows.push_back({address.allocation, address.offset - lead,
                        round_up(lead + port.bytes, ir::max_alignment)});
-    made.parameters[port.start_parameter] = static_cast<std::uint32_t>(lead / size_of(port.dtype));
   }
 
+  std::vector<std::size_t>& owners = made.wiring.owners;
+  int bindings = 0;
   for (std::size_t at = 0; at < ports.size(); ++at) {
     const auto suits = [&](std::size_t other) {
-      return windows[other].allocation == windows[at].allocation &&
+      return ports[other].is_written && windows[other].allocation == windows[at].allocation &&
              windows[other].offset == windows[at].offset &&
              can_use_binding_of(ports[at], ports[other]);
     };
     std::size_t owner = 0;
     while (owner < ports.size() && !suits(owner)) ++owner;
     if (owner == ports.size()) owner = at;
-    windows[owner].bytes = std::max(windows[owner].bytes, windows[at].bytes);
-    made.wiring.owners.push_back(owner);
+    windows[owner] = joined(windows[owner], windows[at]);
+    owners.push_back(owner);
+    bindings += owner == at ? 1 : 0;
   }
+  // Only at need, since each wiring is another shader to compile.
+  if (bindings > step.target().storage_buffers) share_among_inputs(step, windows, owners);
 
   for (std::size_t at = 0; at < ports.size(); ++at) {
-    if (made.wiring.owners[at] != at) continue;
+    const Port& port = ports[at];
+    const std::int64_t lead =
+        address_of(port.place, launch, fault).offset - windows[owners[at]].offset;
+    made.parameters[port.start_parameter] = static_cast<std::uint32_t>(lead / size_of(port.dtype));
+    if (owners[at] != at) continue;
     bool is_writable = false;
     for (std::size_t other = 0; other < ports.size(); ++other) {
       is_writable |= ports[other].is_written && windows[other].allocation == windows[at].allocation;

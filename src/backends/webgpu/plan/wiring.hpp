@@ -2,7 +2,8 @@
 //
 // A dispatch may not bind one buffer both read-only and writable, and a compiler may assume that
 // two writable bindings do not alias. So an input in a buffer that is written is bound writable,
-// and shares the output's binding if they start together, as they do in place.
+// and shares the output's binding if they start together, as they do in place. Where a device has
+// too few bindings, inputs in one buffer share one too, such as the rows of a table.
 #pragma once
 
 #include <cstddef>
