@@ -9,6 +9,7 @@
 
 #include "runtime/exchange.hpp"
 #include "runtime/profiler.hpp"
+#include "runtime/variants.hpp"
 
 namespace tenslet::runtime {
 
@@ -77,6 +78,10 @@ void execute(const ir::Primitive& primitive, std::span<const View* const> operan
     return queue(primitive, operands, inputs, kernel, launch);
   }
 
+  // A variant that cannot be built would otherwise be met when part of the work has been queued.
+  if (const auto* variable = dynamic_cast<const HasVariants*>(kernel.get())) {
+    variable->prepare_variant(launch);
+  }
   Transaction::Pending::Uses& uses = *held_back->uses;
   for (std::size_t at = 0; at < operands.size(); ++at) {
     uses.emplace_back(operands[at]->storage, at < inputs ? Access::read : Access::write);

@@ -7,8 +7,8 @@ namespace tenslet::runtime {
 /// What a kernel also derives from if its code depends on which operands share an allocation.
 class HasVariants {
  public:
-  /// Builds what the launch would otherwise wait for. Its addresses are only compared, and its
-  /// workspace is allocation 1. Returns how many of the device's kernels had to be built.
+  /// Builds what the launch would otherwise wait for. Its addresses are only compared, so they
+  /// may be made up. Returns how many of the device's kernels had to be built.
   virtual int prepare_variant(const Launch& launch) const = 0;
 
  protected:

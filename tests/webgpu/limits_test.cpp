@@ -142,6 +142,19 @@ TEST_F(Limits, TheWidestOptimizersStepWithinEightBuffers) {
   expect_trained_as_on_cpu<optim::Lamb>(device(), {.lr = 0.1});
 }
 
+TEST_F(Limits, AStepWithTooManyBuffersChangesNothing) {
+  // Enough for the launch that counts the step, but not for the update.
+  adapter.target.storage_buffers = 5;
+  const Tensor weight = ones({4}, bfloat16, device()).set_requires_grad();
+  weight.set_grad(ones({4}, bfloat16, device()));
+  const optim::AdamW optimizer({weight}, {.lr = 0.5});
+  const auto step = [&] { optimizer.step(); };
+  EXPECT_HOLDS(message_of<UnsupportedError>(step), "binds at most 5");
+  EXPECT_HOLDS(message_of<UnsupportedError>(compile(step)), "binds at most 5");
+  EXPECT_EQ(optimizer.steps().item<int>(), 0);
+  EXPECT_EQ(sum(weight).item(), 4);
+}
+
 TEST_F(Limits, GridsAreFolded) {
   const Tensor rows = ones({1, 1}, bool_, device()).expand({1 << 24, 1});
   // One thread for each element, and one workgroup too many for a line.
