@@ -106,32 +106,39 @@ TEST_F(Limits, ATensorPastTheLargestBufferIsRefused) {
                "300.0 MiB, since one tensor there holds at most 256.0 MiB");
 }
 
-/// Two steps on halves, with clipping and a loss scale: the most operands that an update can have.
+/// The state after steps on halves, with clipping and a loss scale: the most operands that an
+/// update can have.
 template <class Optimizer>
-Tensor trained(Device device, const typename Optimizer::Options& options, bool is_compiled) {
+NamedTensors trained(Device device, const typename Optimizer::Options& options, bool is_compiled) {
   manual_seed(0);
   // With this many, the rows of the coefficients start in different windows.
-  Tensors weights;
-  for (int number = 0; number < 70; ++number) {
-    weights.push_back(normal({9}, bfloat16).to(device).set_requires_grad());
-    weights.back().set_grad(normal({9}, bfloat16).to(device));
-  }
+  Tensors weights(70);
+  for (Tensor& weight : weights) weight = normal({9}, bfloat16).to(device).set_requires_grad();
   const Optimizer optimizer(weights, options);
   const optim::LossScaler scaler({.init_scale = 4}, device);
-  std::function<void()> step = [&] { scaler.step(optimizer, {.max_grad_norm = 1}); };
-  if (is_compiled) step = compile(step);
+  const auto step = [&] { scaler.step(optimizer, {.max_grad_norm = 1}); };
+  const auto draw_gradients = [&](std::size_t stride) {
+    for (std::size_t at = 0; at < weights.size(); at += stride) {
+      weights[at].set_grad(normal({9}, bfloat16).to(device));
+    }
+  };
+  // Neighbours then differ in their counts, and so in their coefficients.
+  draw_gradients(2);
   step();
-  step();
-  return concat(weights).detach().to(cpu).to(float32);
+  draw_gradients(1);
+  is_compiled ? compile(step)() : step();
+  return optimizer.state_dict();
 }
 
 template <class Optimizer>
 void expect_trained_as_on_cpu(Device device, const typename Optimizer::Options& options) {
-  const Tensor wanted = trained<Optimizer>(cpu, options, false);
+  const NamedTensors wanted = trained<Optimizer>(cpu, options, false);
   for (const bool is_compiled : {false, true}) {
-    const Tensor errors = abs(trained<Optimizer>(device, options, is_compiled) - wanted);
-    // The masters may round to neighbouring halves.
-    EXPECT_LE(max(errors / abs(wanted)).item(), 0x1p-7F) << "compiled: " << is_compiled;
+    for (const auto& [name, got] : trained<Optimizer>(device, options, is_compiled)) {
+      const Tensor right = wanted.at(name).to(float32);
+      const float error = max(abs(got.to(cpu).to(float32) - right)).item();
+      EXPECT_LE(error, 1e-5F * max(abs(right)).item()) << name << ", compiled: " << is_compiled;
+    }
   }
 }
 

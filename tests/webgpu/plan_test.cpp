@@ -144,13 +144,17 @@ TEST(Wiring, InputsInOneBufferShareABindingOnlyAtNeed) {
   const ir::Value first = sum.input(0, ir::Type::f32);
   sum.results = {sum.apply(ir::Op::add, first, sum.input(1, ir::Type::f32))};
   const Problem problem{ir::Map{sum}, {dense({64}), dense({64})}, {dense({64})}};
-  const auto connected = [&](int storage_buffers, std::int64_t offset) {
-    const Step step = make_plan(problem, {.storage_buffers = storage_buffers}).steps.front();
+  const Step ample = make_plan(problem, {.storage_buffers = 3}).steps.front();
+  const Step scant = make_plan(problem, {.storage_buffers = 2}).steps.front();
+  const auto connected = [](const Step& step, std::int64_t offset) {
     return connect(step, {.operands = {{1, offset}, {1, 256}, {2, 0}}}, 0);
   };
-  EXPECT_EQ(connected(3, 1024).windows.size(), 3);
-  EXPECT_EQ(connected(2, 1024).windows, (std::vector<Window>{{1, 256, 1024}, {2, 0, 256}}));
-  EXPECT_EQ(connected(2, 256 + baseline.binding_bytes).windows.size(), 3);
+  EXPECT_EQ(connected(ample, 1024).windows.size(), 3);
+  EXPECT_EQ(connected(scant, 256 + baseline.binding_bytes).windows.size(), 3);
+  const Connection shared = connected(scant, 1024);
+  EXPECT_EQ(shared.windows, (std::vector<Window>{{1, 256, 1024}, {2, 0, 256}}));
+  EXPECT_EQ(shared.parameters[scant.ports()[0].start_parameter], 192);
+  EXPECT_EQ(shared.parameters[scant.ports()[1].start_parameter], 0);
 }
 
 }  // namespace
