@@ -28,7 +28,7 @@ void prepare_variants(const Graph& graph) {
         launch.operands.push_back({2 + graph.region(ref), graph.position(ref)});
       }
     }
-    graph.context->counters().compiles += kernel->prepare_variant(launch);
+    kernel->prepare_variant(launch);
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <memory>
 #include <span>
@@ -80,6 +81,10 @@ class Recording : public Handle {
 
 class Backend : public Handle {
  public:
+  /// Credits the calling thread with one kernel built from source. The runtime sets it. A back end
+  /// whose launches may build code calls it in place of setting `Kernel::compiles`.
+  std::function<void()> count_compile = [] {};
+
   virtual DeviceInfo describe() const = 0;
 
   /// The pitch, in bytes, that rows of a large matrix are best padded to a multiple of.

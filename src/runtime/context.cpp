@@ -28,7 +28,9 @@ Context::Context(Device device, std::unique_ptr<Backend> backend)
     : device_(device),
       backend_(std::move(backend)),
       allocator_(*backend_, device),
-      exchange_(std::make_shared<Exchange>(*this)) {}
+      exchange_(std::make_shared<Exchange>(*this)) {
+  backend_->count_compile = [this] { ++counters().compiles; };
+}
 
 std::shared_ptr<const Kernel> Context::kernel_for(const ProblemRef& problem) {
   std::shared_ptr<const Kernel> kernel = kernels_.find(problem);

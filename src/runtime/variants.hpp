@@ -8,8 +8,8 @@ namespace tenslet::runtime {
 class HasVariants {
  public:
   /// Builds what the launch would otherwise wait for. Its addresses are only compared, so they
-  /// may be made up. Returns how many of the device's kernels had to be built.
-  virtual int prepare_variant(const Launch& launch) const = 0;
+  /// may be made up.
+  virtual void prepare_variant(const Launch& launch) const = 0;
 
  protected:
   ~HasVariants() = default;

@@ -110,7 +110,7 @@ TEST_F(Mistakes, AnInvalidShaderIsAnError) {
 TEST_F(Mistakes, ALaunchOutsideItsBuffersIsRefusedBeforeItIsQueued) {
   const auto session = Session::open(adapter, {});
   Queue queue(session);
-  const Kernel kernel({.steps = {copying()}}, adapter.target, session->pipelines);
+  const Kernel kernel({.steps = {copying()}}, adapter.target, session->pipelines, [] {});
   const runtime::Address start{session->buffers.allocate(256)};
   for (const runtime::Address stray :
        {runtime::Address{start.allocation, 16}, {.allocation = 99}}) {
@@ -125,7 +125,7 @@ TEST_F(Mistakes, ALaunchOutsideItsBuffersIsRefusedBeforeItIsQueued) {
 TEST_F(Mistakes, AnInvalidCommandIsNeverSubmitted) {
   const auto session = Session::open(adapter, {});
   Queue queue(session);
-  const Kernel kernel({.steps = {copying()}}, adapter.target, session->pipelines);
+  const Kernel kernel({.steps = {copying()}}, adapter.target, session->pipelines, [] {});
   BoundLaunch launch =
       queue.bind({&kernel, {{session->buffers.allocate(256)}, {session->buffers.allocate(256)}}});
   launch.dispatches.front().grid = {70'000, 1};

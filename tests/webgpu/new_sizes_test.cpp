@@ -13,7 +13,7 @@ namespace {
 using NewSizes = OnAdapter;
 
 TEST_F(NewSizes, AThousandRandomLengthsBuildNoPipelineInBoundedMemory) {
-  // Every shader leaves a file, even one that a launch builds and `stats` does not count.
+  // Every shader leaves a file, which `stats` is checked against.
   std::string folder = testing::TempDir() + "tenslet-shaders-XXXXXX";
   ASSERT_NE(mkdtemp(folder.data()), nullptr);
   const auto shaders = [&] {
@@ -39,6 +39,17 @@ TEST_F(NewSizes, AThousandRandomLengthsBuildNoPipelineInBoundedMemory) {
   EXPECT_EQ(shaders(), built);
   EXPECT_LE(stats(gpu).peak_bytes, 2 * peak);
   std::filesystem::remove_all(folder);
+}
+
+TEST_F(NewSizes, APipelineThatALaunchBuildsIsCounted) {
+  Tensor x = ones({64}, float32, device());
+  const Tensor y = x + ones({64}, float32, device());
+  const std::int64_t before = stats(device()).compiles;
+  // The same problem, but an input now shares the output's buffer.
+  x += y;
+  EXPECT_EQ(stats(device()).compiles, before + 1);
+  x += y;
+  EXPECT_EQ(stats(device()).compiles, before + 1);
 }
 
 using Profiling = OnAdapter;

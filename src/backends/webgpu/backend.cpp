@@ -92,7 +92,8 @@ class Backend final : public runtime::Backend, public runtime::Timekeeper {
 
   std::shared_ptr<const runtime::Kernel> prepare(const ir::Problem& problem) override {
     const Target& target = adapter_.target;
-    return std::make_shared<Kernel>(make_plan(problem, target), target, claim()->pipelines);
+    return std::make_shared<Kernel>(make_plan(problem, target), target, claim()->pipelines,
+                                    count_compile);
   }
 
   void launch(runtime::Queue& queue, const runtime::Launch& launch) override {

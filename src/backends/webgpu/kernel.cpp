@@ -4,8 +4,12 @@
 
 namespace tenslet::webgpu {
 
-Kernel::Kernel(Plan plan, const Target& target, Pipelines& pipelines)
-    : plan_(std::move(plan)), pipelines_(pipelines), variants_(plan_.steps.size()) {
+Kernel::Kernel(Plan plan, const Target& target, Pipelines& pipelines,
+               std::function<void()> count_compile)
+    : plan_(std::move(plan)),
+      pipelines_(pipelines),
+      count_compile_(std::move(count_compile)),
+      variants_(plan_.steps.size()) {
   name = plan_.steps.front().name();
   workspace_bytes = plan_.workspace_bytes;
   launches = static_cast<int>(plan_.steps.size());
@@ -15,8 +19,7 @@ Kernel::Kernel(Plan plan, const Target& target, Pipelines& pipelines)
         step.ports(), [](const Port& port) { return port.place.kind == Place::Kind::fault; });
     // With more operands than bindings, it may yet run on operands that share them.
     const Wiring wiring = usual_wiring(step);
-    if (std::ssize(wiring.are_writable) <= target.storage_buffers)
-      pipeline_for(at, wiring, compiles);
+    if (std::ssize(wiring.are_writable) <= target.storage_buffers) pipeline_for(at, wiring);
   }
 }
 
@@ -24,30 +27,27 @@ std::vector<Kernel::Stage> Kernel::stages(const runtime::Launch& launch,
                                           std::uintptr_t fault) const {
   std::vector<Stage> made;
   made.reserve(plan_.steps.size());
-  int uncounted = 0;
   for (const Step& step : plan_.steps) {
     Connection connection = connect(step, launch, fault);
-    const Pipeline pipeline = pipeline_for(made.size(), connection.wiring, uncounted);
+    const Pipeline pipeline = pipeline_for(made.size(), connection.wiring);
     made.push_back({&step, pipeline, std::move(connection)});
   }
   return made;
 }
 
-int Kernel::prepare_variant(const runtime::Launch& launch) const {
-  int built = 0;
+void Kernel::prepare_variant(const runtime::Launch& launch) const {
   for (std::size_t at = 0; at < plan_.steps.size(); ++at) {
-    pipeline_for(at, connect(plan_.steps[at], launch, 0).wiring, built);
+    pipeline_for(at, connect(plan_.steps[at], launch, 0).wiring);
   }
-  return built;
 }
 
-Pipeline Kernel::pipeline_for(std::size_t step, const Wiring& wiring, int& built) const {
+Pipeline Kernel::pipeline_for(std::size_t step, const Wiring& wiring) const {
   const std::lock_guard lock(mutex_);
   for (const auto& [known, pipeline] : variants_[step]) {
     if (known == wiring) return pipeline;
   }
   const auto [pipeline, is_new] = pipelines_.find(plan_.steps[step], wiring);
-  built += is_new ? 1 : 0;
+  if (is_new) count_compile_();
   variants_[step].emplace_back(wiring, pipeline);
   return pipeline;
 }

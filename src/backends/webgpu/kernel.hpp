@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -16,7 +17,9 @@ namespace tenslet::webgpu {
 /// others at the first launch that needs them.
 class Kernel final : public runtime::Kernel, public runtime::HasVariants {
  public:
-  Kernel(Plan plan, const Target& target, Pipelines& pipelines);
+  /// `count_compile` is called for each pipeline that has to be built.
+  Kernel(Plan plan, const Target& target, Pipelines& pipelines,
+         std::function<void()> count_compile);
 
   struct Stage {
     const Step* step;
@@ -27,15 +30,16 @@ class Kernel final : public runtime::Kernel, public runtime::HasVariants {
   /// The steps, as they are for one launch on the stream whose `IndexFault` is `fault`.
   std::vector<Stage> stages(const runtime::Launch& launch, std::uintptr_t fault) const;
 
-  int prepare_variant(const runtime::Launch& launch) const override;
+  void prepare_variant(const runtime::Launch& launch) const override;
 
   bool may_fault() const { return may_fault_; }
 
  private:
-  Pipeline pipeline_for(std::size_t step, const Wiring& wiring, int& built) const;
+  Pipeline pipeline_for(std::size_t step, const Wiring& wiring) const;
 
   Plan plan_;
   Pipelines& pipelines_;
+  std::function<void()> count_compile_;
   bool may_fault_ = false;
   mutable std::mutex mutex_;
   /// For each step, the wirings that it has met.
