@@ -17,6 +17,8 @@ struct Transaction::Pending {
   using Uses = std::vector<std::pair<std::shared_ptr<Storage>, Access>>;
 
   std::list<Work> work;
+  /// The same work as a profiler takes it, if there is one.
+  std::vector<Profiler::Item> profiled;
   /// Of all the work, which shares it.
   std::shared_ptr<Uses> uses = std::make_shared<Uses>();
 };
@@ -29,6 +31,12 @@ std::vector<const ir::Operand*> layouts_of(std::span<const View* const> operands
   std::vector<const ir::Operand*> layouts(operands.size());
   std::ranges::transform(operands, layouts.begin(), [](const View* view) { return &view->layout; });
   return layouts;
+}
+
+Profiler::Item item_of(const ir::Primitive& primitive, std::span<const View* const> operands,
+                       std::size_t inputs, const std::shared_ptr<const Kernel>& kernel,
+                       const Launch& launch) {
+  return {{}, ProblemRef{primitive, layouts_of(operands), inputs}.copy(), kernel, launch};
 }
 
 void queue(const ir::Primitive& primitive, std::span<const View* const> operands,
@@ -44,8 +52,7 @@ void queue(const ir::Primitive& primitive, std::span<const View* const> operands
     operands[at]->storage->order(lane, access(at));
   }
   if (Profiler* profiler = Profiler::current()) [[unlikely]] {
-    const Profiler::Item item{
-        {}, ProblemRef{primitive, layouts_of(operands), inputs}.copy(), kernel, launch};
+    const Profiler::Item item = item_of(primitive, operands, inputs, kernel, launch);
     profiler->run(context, lane, nullptr, {&item, 1});
   } else {
     context.backend().launch(lane.queue(), launch);
@@ -74,9 +81,7 @@ void execute(const ir::Primitive& primitive, std::span<const View* const> operan
     workspace = std::make_unique<Storage>(context, kernel->workspace_bytes);
     launch.workspace = workspace->address();
   }
-  if (held_back == nullptr || Profiler::current() != nullptr) {
-    return queue(primitive, operands, inputs, kernel, launch);
-  }
+  if (held_back == nullptr) return queue(primitive, operands, inputs, kernel, launch);
 
   // A variant that cannot be built would otherwise be met when part of the work has been queued.
   if (const auto* variable = dynamic_cast<const HasVariants*>(kernel.get())) {
@@ -87,6 +92,9 @@ void execute(const ir::Primitive& primitive, std::span<const View* const> operan
     uses.emplace_back(operands[at]->storage, at < inputs ? Access::read : Access::write);
   }
   if (workspace) uses.emplace_back(std::move(workspace), Access::write);
+  if (Profiler::current() != nullptr) [[unlikely]] {
+    held_back->profiled.push_back(item_of(primitive, operands, inputs, kernel, launch));
+  }
   held_back->work.push_back({kernel, std::move(launch), held_back->uses});
 }
 
@@ -95,15 +103,25 @@ Transaction::Transaction() : pending_(std::make_unique<Pending>()) { held_back =
 Transaction::~Transaction() { held_back = nullptr; }
 
 void Transaction::commit() {
-  auto& [work, uses] = *pending_;
+  auto& [work, profiled, uses] = *pending_;
   if (work.empty()) return;
   int launches = 0;
   for (const Work& item : work) launches += item.kernel->launches;
   Context& context = uses->front().first->context();
   Lane& lane = context.current_lane();
   for (const auto& [storage, access] : *uses) storage->order(lane, access);
-  lane.launch_together(std::move(work));
-  for (const auto& [storage, access] : *uses) storage->note(lane, access);
+  const auto note_uses = [&] {
+    for (const auto& [storage, access] : *pending_->uses) storage->note(lane, access);
+  };
+  if (Profiler* profiler = Profiler::current()) [[unlikely]] {
+    for (const Profiler::Item& item : profiled) {
+      profiler->run(context, lane, nullptr, {&item, 1});
+      note_uses();
+    }
+  } else {
+    lane.launch_together(std::move(work));
+    note_uses();
+  }
   context.counters().launches += launches;
 }
 

@@ -15,9 +15,9 @@ void execute(const ir::Primitive& primitive, std::span<const View* const> operan
              std::size_t inputs, std::span<const ir::Word> scalars);
 
 /// While it lives, this thread's calls of `execute` prepare their kernels and take their memory,
-/// but queue nothing. So work of several launches is done whole or not at all, except under a
-/// profiler, which takes each launch as it comes. Nothing may be uploaded or read meanwhile, no
-/// shared state may be written, and the device and stream must stay the same. They do not nest.
+/// but queue nothing. So work of several launches is done whole or not at all. Nothing may be
+/// uploaded or read meanwhile, no shared state may be written, and the device and stream must stay
+/// the same. They do not nest.
 class Transaction {
  public:
   Transaction();
@@ -25,7 +25,8 @@ class Transaction {
   Transaction& operator=(const Transaction&) = delete;
   ~Transaction();
 
-  /// Queues all of it, in order, or throws and queues none. Call it once.
+  /// Queues all of it, in order, or throws and queues none. Call it once. A profiler takes the
+  /// launches one by one and keeps no backlog, so one that is refused there ends the work.
   void commit();
 
   struct Pending;

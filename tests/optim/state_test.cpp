@@ -1,4 +1,6 @@
 // Saving, loading and moving an optimizer's state.
+#include <tenslet/profile.hpp>
+
 #include "core/lazy_backend.hpp"
 #include "io/scratch.hpp"
 #include "optim/support.hpp"
@@ -91,6 +93,23 @@ TEST_P(State, ReachesAStepThatIsAlreadyCompiled) {
   step();
   EXPECT_EQ(weight.item(), -8);
   EXPECT_EQ(optimizer.state_dict().at("state.0.momentum_buffer").item(), 3);
+}
+
+TEST_P(State, IsTheSameUnderAProfiler) {
+  const Training plain;
+  const Training profiled;
+  plain.run(0, 11);
+  profiled.run(0, 6);
+  unsigned step = 6;
+  const Profile found = profile(
+      [&] {
+        profiled.run(step, step + 1);
+        ++step;
+      },
+      {.repeats = 2});
+  EXPECT_FALSE(found.kernels.empty());
+  EXPECT_TRUE(values_of(profiled.optimizer.state_dict()) ==
+              values_of(plain.optimizer.state_dict()));
 }
 
 TEST_P(State, IsLoadedWholeOrNotAtAll) {

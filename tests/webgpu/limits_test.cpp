@@ -1,4 +1,6 @@
 // Values past each of WebGPU's limits, and from the shaders that only a real GPU is given.
+#include <tenslet/profile.hpp>
+
 #include "webgpu/rig.hpp"
 
 namespace tenslet::webgpu {
@@ -158,6 +160,7 @@ TEST_F(Limits, AStepWithTooManyBuffersChangesNothing) {
   const auto step = [&] { optimizer.step(); };
   EXPECT_HOLDS(message_of<UnsupportedError>(step), "binds at most 5");
   EXPECT_HOLDS(message_of<UnsupportedError>(compile(step)), "binds at most 5");
+  EXPECT_HOLDS(message_of<UnsupportedError>([&] { profile(step); }), "binds at most 5");
   EXPECT_EQ(optimizer.steps().item<int>(), 0);
   EXPECT_EQ(sum(weight).item(), 4);
 }
