@@ -17,8 +17,8 @@ struct Transaction::Pending {
   using Uses = std::vector<std::pair<std::shared_ptr<Storage>, Access>>;
 
   std::list<Work> work;
-  /// The same work as a profiler takes it, if there is one.
-  std::vector<Profiler::Item> profiled;
+  /// What each item of the work computes. Kept only for a profiler.
+  std::vector<ir::Problem> problems;
   /// Of all the work, which shares it.
   std::shared_ptr<Uses> uses = std::make_shared<Uses>();
 };
@@ -33,10 +33,9 @@ std::vector<const ir::Operand*> layouts_of(std::span<const View* const> operands
   return layouts;
 }
 
-Profiler::Item item_of(const ir::Primitive& primitive, std::span<const View* const> operands,
-                       std::size_t inputs, const std::shared_ptr<const Kernel>& kernel,
-                       const Launch& launch) {
-  return {{}, ProblemRef{primitive, layouts_of(operands), inputs}.copy(), kernel, launch};
+ir::Problem problem_of(const ir::Primitive& primitive, std::span<const View* const> operands,
+                       std::size_t inputs) {
+  return ProblemRef{primitive, layouts_of(operands), inputs}.copy();
 }
 
 void queue(const ir::Primitive& primitive, std::span<const View* const> operands,
@@ -52,7 +51,7 @@ void queue(const ir::Primitive& primitive, std::span<const View* const> operands
     operands[at]->storage->order(lane, access(at));
   }
   if (Profiler* profiler = Profiler::current()) [[unlikely]] {
-    const Profiler::Item item = item_of(primitive, operands, inputs, kernel, launch);
+    const Profiler::Item item{{}, problem_of(primitive, operands, inputs), kernel, launch};
     profiler->run(context, lane, nullptr, {&item, 1});
   } else {
     context.backend().launch(lane.queue(), launch);
@@ -93,7 +92,7 @@ void execute(const ir::Primitive& primitive, std::span<const View* const> operan
   }
   if (workspace) uses.emplace_back(std::move(workspace), Access::write);
   if (Profiler::current() != nullptr) [[unlikely]] {
-    held_back->profiled.push_back(item_of(primitive, operands, inputs, kernel, launch));
+    held_back->problems.push_back(problem_of(primitive, operands, inputs));
   }
   held_back->work.push_back({kernel, std::move(launch), held_back->uses});
 }
@@ -103,7 +102,7 @@ Transaction::Transaction() : pending_(std::make_unique<Pending>()) { held_back =
 Transaction::~Transaction() { held_back = nullptr; }
 
 void Transaction::commit() {
-  auto& [work, profiled, uses] = *pending_;
+  auto& [work, problems, uses] = *pending_;
   if (work.empty()) return;
   int launches = 0;
   for (const Work& item : work) launches += item.kernel->launches;
@@ -114,14 +113,21 @@ void Transaction::commit() {
     for (const auto& [storage, access] : *pending_->uses) storage->note(lane, access);
   };
   if (Profiler* profiler = Profiler::current()) [[unlikely]] {
-    for (const Profiler::Item& item : profiled) {
-      profiler->run(context, lane, nullptr, {&item, 1});
+    try {
+      auto problem = problems.begin();
+      for (Work& next : work) {
+        const Profiler::Item item{{}, std::move(*problem++), next.kernel, std::move(next.launch)};
+        profiler->run(context, lane, nullptr, {&item, 1});
+      }
+    } catch (...) {
+      // What was queued before the failure still runs.
       note_uses();
+      throw;
     }
   } else {
     lane.launch_together(std::move(work));
-    note_uses();
   }
+  note_uses();
   context.counters().launches += launches;
 }
 
