@@ -58,8 +58,6 @@ class Kernel : public Handle {
   std::int64_t workspace_bytes = 0;
   /// How many of the device's kernels one launch runs.
   int launches = 1;
-  /// How many of them had to be built from source.
-  int compiles = 0;
 };
 
 struct Launch {
@@ -81,8 +79,8 @@ class Recording : public Handle {
 
 class Backend : public Handle {
  public:
-  /// Credits the calling thread with one kernel built from source. The runtime sets it. A back end
-  /// whose launches may build code calls it in place of setting `Kernel::compiles`.
+  /// Credits the calling thread with one kernel built from source. The runtime sets it, and the
+  /// back end calls it wherever it builds code: in `prepare`, or in a launch.
   std::function<void()> count_compile = [] {};
 
   virtual DeviceInfo describe() const = 0;

@@ -42,7 +42,6 @@ std::shared_ptr<const Kernel> Context::kernel_for(const ProblemRef& problem) {
     allocator_.release_cached();
     kernel = backend_->prepare(problem.copy());
   }
-  counters().compiles += kernel->compiles;
   kernels_.insert(problem, kernel);
   return kernel;
 }

@@ -102,7 +102,7 @@ class LazyBackend : public Backend {
     kernel->inner = cpu_.prepare(problem);
     kernel->name = "lazy_" + kernel->inner->name;
     kernel->workspace_bytes = std::max(kernel->inner->workspace_bytes, log.workspace_bytes);
-    kernel->compiles = 1;
+    count_compile();
     return kernel;
   }
 

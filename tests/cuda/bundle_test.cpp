@@ -63,9 +63,11 @@ TEST_F(Bundles, RunWithoutNvrtcOnACardThatTheJobNeverSaw) {
   open_card(90)->prepare(copy_to(float32));
   deploy(encode_bundle(compile_recording(folder / "record", configuration)));
   {
+    int compiles = 0;
     const auto backend = open_card(80);
+    backend->count_compile = [&] { ++compiles; };
     const auto kernel = backend->prepare(copy_to(float32));
-    EXPECT_EQ(kernel->compiles, 0);
+    EXPECT_EQ(compiles, 0);
     const auto queue = backend->make_queue();
     const std::uintptr_t memory = backend->allocate(1024);
     backend->launch(*queue, {kernel.get(), {{memory}, {memory, 512}}});

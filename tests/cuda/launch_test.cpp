@@ -1,5 +1,4 @@
 // What reaches a kernel, launched alone or replayed.
-#include <atomic>
 #include <thread>
 
 #include "cuda/rig.hpp"
@@ -100,20 +99,22 @@ TEST_F(Launch, AGridThatWouldBeCutShortIsRefused) {
 TEST_F(Launch, ThreadsThatAskForOneSourceShareOneBuild) {
   configuration.cache_folder.clear();
   Rig rig(configuration);
-  std::atomic<int> compiles = 0;
   {
     std::vector<std::jthread> threads(8);
     for (std::jthread& thread : threads) {
-      thread = std::jthread([&] { compiles += rig.load({probe_step(), tiled_step()})->compiles; });
+      thread = std::jthread([&] { rig.load({probe_step(), tiled_step()}); });
     }
   }
-  EXPECT_EQ(compiles, 2);
+  EXPECT_EQ(rig.compiles, 2);
   EXPECT_EQ(rig.finish().loaded_modules, 2);
 }
 
 TEST_F(Launch, AKernelFromTheDiskCacheIsNotCountedAsCompiled) {
-  EXPECT_EQ(Rig(configuration).load({probe_step()})->compiles, 1);
-  EXPECT_EQ(Rig(configuration).load({probe_step()})->compiles, 0);
+  for (const int expected : {1, 0}) {
+    Rig rig(configuration);
+    rig.load({probe_step()});
+    EXPECT_EQ(rig.compiles, expected);
+  }
 }
 
 TEST_F(Launch, AnIndexOutOfRangeIsThrownOnceByItsOwnQueue) {

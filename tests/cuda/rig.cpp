@@ -66,7 +66,8 @@ Rig::Rig(const Configuration& configuration) {
   const auto build = [this](const Step& step) {
     return compiler_->build(step.name, step.source());
   };
-  modules_ = std::make_unique<Modules>(std::make_shared<Context>(driver, 0), build, target);
+  modules_ = std::make_unique<Modules>(std::make_shared<Context>(driver, 0), build, target,
+                                       [this] { ++compiles; });
 }
 
 Rig::~Rig() {

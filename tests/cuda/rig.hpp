@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <atomic>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -65,6 +66,8 @@ class Rig {
 
   std::unique_ptr<runtime::Backend> backend;
   std::unique_ptr<runtime::Queue> queue;
+  /// How many sources `load` has had to build.
+  std::atomic<int> compiles = 0;
 
  private:
   std::unique_ptr<Compiler> compiler_;

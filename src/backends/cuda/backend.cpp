@@ -184,7 +184,8 @@ class Backend final : public PlanRunner, public runtime::Timekeeper {
     if (modules_) return;
     context_ = std::make_shared<Context>(driver_, card_.device);
     modules_.emplace(
-        context_, [this](const Step& step) { return binary_of(step); }, card_.target);
+        context_, [this](const Step& step) { return binary_of(step); }, card_.target,
+        count_compile);
   }
 
   Binary binary_of(const Step& step) const {

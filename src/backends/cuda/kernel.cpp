@@ -125,12 +125,11 @@ Kernel::Kernel(Plan plan, Modules& modules)
   launches = static_cast<int>(plan.steps.size());
   for (Step& step : plan.steps) {
     require_expressible(step);
-    const Modules::Loaded loaded = modules.load(step);
-    compiles += loaded.compiled ? 1 : 0;
+    CUfunction function = modules.load(step);
     name += (name.empty() ? "" : " + ") + step.name;
     stages.push_back(
         {.name = std::move(step.name),
-         .call = {.function = loaded.function,
+         .call = {.function = function,
                   .grid = {static_cast<unsigned>(step.grid[0]), static_cast<unsigned>(step.grid[1]),
                            static_cast<unsigned>(step.grid[2])},
                   .threads = static_cast<unsigned>(step.threads),

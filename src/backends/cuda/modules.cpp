@@ -7,12 +7,13 @@ Modules::Slot& Modules::slot_of(const std::string& source) {
   return slots_.try_emplace(source, context_).first->second;
 }
 
-Modules::Loaded Modules::load(const Step& step) {
+CUfunction Modules::load(const Step& step) {
   Slot& slot = slot_of(step.source());
   const std::lock_guard lock(slot.mutex);
-  if (slot.function != nullptr) return {slot.function, false};
+  if (slot.function != nullptr) return slot.function;
 
   const Binary binary = supplier_(step);
+  if (!binary.cached) count_compile_();
   const Current driver(*context_);
   driver->load_module(slot.module.receive(), binary.cubin.data());
   CUfunction function = nullptr;
@@ -25,7 +26,7 @@ Modules::Loaded Modules::load(const Step& step) {
   driver->set_function_attribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                  target_.shared_bytes - static_bytes);
   slot.function = function;
-  return {function, !binary.cached};
+  return function;
 }
 
 }  // namespace tenslet::cuda

@@ -16,20 +16,19 @@ namespace tenslet::cuda {
 /// its kernel, and since sources leave out the sizes that vary, there are few.
 class Modules {
  public:
-  struct Loaded {
-    CUfunction function;
-    /// Whether this call had to build it from source.
-    bool compiled;
-  };
-
   /// Gives a step's code. Any number of threads may call it at once.
   using Supplier = std::function<Binary(const Step&)>;
 
-  Modules(std::shared_ptr<const Context> context, Supplier supplier, const Target& target)
-      : context_(std::move(context)), supplier_(std::move(supplier)), target_(target) {}
+  /// `count_compile` is called for each source that has to be built, by the thread that built it.
+  Modules(std::shared_ptr<const Context> context, Supplier supplier, const Target& target,
+          std::function<void()> count_compile)
+      : context_(std::move(context)),
+        supplier_(std::move(supplier)),
+        target_(target),
+        count_compile_(std::move(count_compile)) {}
 
   /// Threads that ask for one source wait for one build. Different sources build side by side.
-  Loaded load(const Step& step);
+  CUfunction load(const Step& step);
 
  private:
   struct Slot {
@@ -46,6 +45,7 @@ class Modules {
   std::shared_ptr<const Context> context_;
   Supplier supplier_;
   Target target_;
+  std::function<void()> count_compile_;
   std::mutex mutex_;
   std::unordered_map<std::string, Slot> slots_;
 };
