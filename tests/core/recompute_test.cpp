@@ -188,7 +188,7 @@ TEST_F(Recompute, NotAcrossAChangeInPlace) {
 }
 
 TEST_F(Recompute, NotFromAHalfThatTheValueNeverPassedThrough) {
-  const Tensor identity = ones({1, 1}, float16);
+  const Tensor identity = ones({1, 1}, float16, cpu);
   const std::vector<std::function<Tensor(const Tensor&, const Tensor&)>> endings{
       [](const Tensor& wide, const Tensor&) { return wide; },
       [](const Tensor& wide, const Tensor&) { return wide.to(float16); },
