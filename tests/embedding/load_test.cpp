@@ -115,12 +115,13 @@ TEST_P(Load, MemoryIsFlatOverManyCalls) {
   const nn::Linear layer({.in = 8, .out = 8});
   const auto compiled = compile([&](const Tensor& x) { return layer(x).detach(); });
   const std::vector<float> input(8, 1);
-  const auto serve = [&](int count) {
+  const auto serve = [&](int count, const Tensor& ballast = {}) {
     for (int call = 0; call < count;) {
       // Streams come and go too, and memory passes between them.
       const Tensor shared = tensor(input, Shape{1, 8});
       const StreamScope scope{Stream()};
       for (const int end = call + 100; call < end; call += 2) {
+        if (ballast.defined()) matmul(ballast, ballast);
         layer(tensor(input, Shape{1, 8}));
         compiled(shared);
       }
@@ -128,8 +129,11 @@ TEST_P(Load, MemoryIsFlatOverManyCalls) {
     }
     synchronize();
   };
-  // WebGPU's caches take long to fill on real hardware: they grow by 2.4 MB, and then stop.
+  // wgpu keeps as many command pools as were ever in flight at once, and calls this small get far
+  // ahead of a real GPU only by chance, unless longer work holds it back. On an H200 the pools then
+  // take up to 6 MB within 25,000 calls, and no more.
   const bool has_pools = default_device().kind() == DeviceKind::webgpu && !is_slow;
+  if (has_pools) serve(2000, ones({2048, 2048}));
   serve(has_pools ? calls : 2000);
   const std::int64_t in_use = stats().bytes_in_use;
   const std::int64_t reserved = reserved_bytes();
