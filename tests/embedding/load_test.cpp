@@ -130,8 +130,8 @@ TEST_P(Load, MemoryIsFlatOverManyCalls) {
     synchronize();
   };
   // wgpu keeps as many command pools as were ever in flight at once, and calls this small get far
-  // ahead of a real GPU only by chance, unless longer work holds it back. On an H200 the pools then
-  // take up to 6 MB within 25,000 calls, and no more.
+  // ahead of a real GPU only by chance, unless longer work holds it back. Each pool also grows
+  // with the work that it happens to get, which on an H200 goes on for some 25,000 more calls.
   const bool has_pools = default_device().kind() == DeviceKind::webgpu && !is_slow;
   if (has_pools) serve(2000, ones({2048, 2048}));
   serve(has_pools ? calls : 2000);
