@@ -113,15 +113,16 @@ void Transaction::commit() {
     for (const auto& [storage, access] : *pending_->uses) storage->note(lane, access);
   };
   if (Profiler* profiler = Profiler::current()) [[unlikely]] {
+    std::size_t queued = 0;
     try {
-      auto problem = problems.begin();
-      for (Work& next : work) {
-        const Profiler::Item item{{}, std::move(*problem++), next.kernel, std::move(next.launch)};
+      for (const Work& next : work) {
+        const Profiler::Item item{{}, std::move(problems[queued]), next.kernel, next.launch};
         profiler->run(context, lane, nullptr, {&item, 1});
+        ++queued;
       }
     } catch (...) {
       // What was queued before the failure still runs.
-      note_uses();
+      if (queued > 0) note_uses();
       throw;
     }
   } else {

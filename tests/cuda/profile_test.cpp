@@ -34,5 +34,17 @@ TEST_F(Profiling, RunsEachKernelOnceACallInsideOneGraph) {
   }
 }
 
+TEST_F(Profiling, AStepWhoseFirstLaunchIsRefusedMarksNoWeightAsChanged) {
+  Tensor weight = empty({4}).set_requires_grad(true);
+  weight.set_grad(empty({4}));
+  const optim::Adam optimizer({weight});
+  optimizer.step();
+  const Tensor loss = sum(weight * weight);
+
+  fake_cuda::fail_call("cuGraphLaunch", CUDA_ERROR_UNKNOWN);
+  EXPECT_THROW(profile([&] { optimizer.step(); }), DeviceError);
+  EXPECT_NO_THROW(loss.backward());
+}
+
 }  // namespace
 }  // namespace tenslet
