@@ -10,8 +10,8 @@
 #include <iomanip>
 #include <random>
 
-#include "checkpoint/json.hpp"
 #include "fail.hpp"
+#include "loading/json.hpp"
 
 namespace tenslet::hub {
 namespace {

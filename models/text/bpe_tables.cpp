@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "checkpoint/json.hpp"
-#include "checkpoint/text_file.hpp"
 #include "fail.hpp"
+#include "loading/json.hpp"
+#include "loading/text_file.hpp"
 #include "text/normalizer.hpp"
 #include "text/tokens.hpp"
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "checkpoint/json.hpp"
-#include "checkpoint/text_file.hpp"
 #include "fail.hpp"
+#include "loading/json.hpp"
+#include "loading/text_file.hpp"
 #include "text/tokens.hpp"
 
 namespace tenslet::models {

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <utility>
 
-#include "checkpoint/json.hpp"
+#include "loading/json.hpp"
 
 namespace tenslet::models {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "checkpoint/json.hpp"
 #include "fail.hpp"
+#include "loading/json.hpp"
 #include "whisper/languages.hpp"
 
 namespace tenslet::models {

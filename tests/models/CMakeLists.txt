@@ -16,7 +16,7 @@ tenslet_test(models_tests
     tiny_gpt2.cpp
     tiny_model.cpp
     wordpiece_test.cpp
-    ${PROJECT_SOURCE_DIR}/models/bert/batches.cpp
+    ${PROJECT_SOURCE_DIR}/models/tasks/batches.cpp
   LIBRARIES tenslet_hub nlohmann_json::nlohmann_json Threads::Threads)
 target_include_directories(models_tests PRIVATE ${PROJECT_SOURCE_DIR}/models)
 target_compile_definitions(models_tests PRIVATE TENSLET_COMMAND="$<TARGET_FILE:tenslet_cli>")

@@ -1,4 +1,4 @@
-#include "bert/batches.hpp"
+#include "tasks/batches.hpp"
 
 #include <gtest/gtest.h>
 

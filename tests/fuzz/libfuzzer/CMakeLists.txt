@@ -15,14 +15,11 @@ file(GLOB parsers CONFIGURE_DEPENDS
   ${root}/src/io/json_members.cpp
   ${root}/src/io/safetensors.cpp
   ${root}/src/io/file.cpp
-  ${root}/models/checkpoint/*.cpp
+  ${root}/models/loading/*.cpp
   ${root}/models/text/*.cpp
-  ${root}/models/bert/*.cpp
-  ${root}/models/gpt2/gpt2.cpp
-  ${root}/models/images/*.cpp
-  ${root}/models/resnet/architecture.cpp
-  ${root}/models/resnet/files.cpp
-  ${root}/models/whisper/config.cpp
+  ${root}/models/families/*.cpp
+  ${root}/models/layers/*.cpp
+  ${root}/models/tasks/*.cpp
   ${root}/models/whisper/generation.cpp
   ${root}/models/whisper/languages.cpp
   ${root}/models/whisper/rules.cpp)

@@ -1,0 +1,3 @@
+target_sources(tenslet_models PRIVATE
+  cached_decoder.cpp
+  sampler.cpp)

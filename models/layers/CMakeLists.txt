@@ -1,0 +1,2 @@
+target_sources(tenslet_models PRIVATE
+  sentence_head.cpp)

@@ -1,0 +1,170 @@
+#include "layers/sentence_head.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include <tenslet/nn.hpp>
+
+#include "loading/weights.hpp"
+
+namespace tenslet::models {
+namespace {
+
+// Each takes float32 states [batch, length, width] and a bool `keep` [batch, length, 1].
+
+Tensor masked_sum(const Tensor& values, const Tensor& keep) {
+  return sum(where(keep, values, 0), 1);
+}
+
+Tensor token_count(const Tensor& keep) { return maximum(sum(keep.to(float32), 1), 1); }
+
+/// 1, 2, 3... as [length, 1].
+Tensor ordinals(const Tensor& keep) {
+  return arange(keep.size(1), float32, keep.device()).unsqueeze(1) + 1;
+}
+
+Tensor pool_first(const Tensor& states, const Tensor&) { return states.select(1, 0); }
+
+Tensor pool_max(const Tensor& states, const Tensor& keep) {
+  return max(where(keep, states, std::numeric_limits<float>::lowest()), 1);
+}
+
+Tensor pool_mean(const Tensor& states, const Tensor& keep) {
+  return masked_sum(states, keep) / token_count(keep);
+}
+
+Tensor pool_root_mean(const Tensor& states, const Tensor& keep) {
+  return masked_sum(states, keep) / sqrt(token_count(keep));
+}
+
+Tensor pool_weighted_mean(const Tensor& states, const Tensor& keep) {
+  const Tensor count = token_count(keep);
+  return masked_sum(states * ordinals(keep), keep) / (count * (count + 1) / 2);
+}
+
+Tensor pool_last(const Tensor& states, const Tensor& keep) {
+  return masked_sum(states, ordinals(keep) == token_count(keep).unsqueeze(1));
+}
+
+struct Mode {
+  const char* name;
+  /// Older configurations have a flag for each mode, and join them in the order of this table.
+  const char* flag;
+  Tensor (*pool)(const Tensor&, const Tensor&);
+};
+
+constexpr std::array<Mode, 6> modes{{
+    {"cls", "pooling_mode_cls_token", pool_first},
+    {"max", "pooling_mode_max_tokens", pool_max},
+    {"mean", "pooling_mode_mean_tokens", pool_mean},
+    {"mean_sqrt_len_tokens", "pooling_mode_mean_sqrt_len_tokens", pool_root_mean},
+    {"weightedmean", "pooling_mode_weightedmean_tokens", pool_weighted_mean},
+    {"lasttoken", "pooling_mode_lasttoken", pool_last},
+}};
+
+const Mode* find_mode(std::string_view name) { return std::ranges::find(modes, name, &Mode::name); }
+
+std::vector<const Mode*> chosen_modes(const Json& config) {
+  std::vector<const Mode*> chosen;
+  const Json names = config["pooling_mode"];
+  if (names.is_null()) {
+    for (const Mode& mode : modes) {
+      if (config[mode.flag].boolean_or(false)) chosen.push_back(&mode);
+    }
+  } else {
+    for (const Json& name : names.is_string() ? std::vector{names} : names.elements()) {
+      chosen.push_back(find_mode(name.string()));
+      if (chosen.back() == modes.end()) name.refuse();
+      if (chosen.size() > modes.size()) names.reject("a list of at most six modes");
+    }
+  }
+  if (chosen.empty()) chosen.push_back(find_mode("mean"));
+  return chosen;
+}
+
+void check_works_on_sentences(const Json& config) {
+  config["module_input_name"].allow_only({"sentence_embedding"});
+  config["module_output_name"].allow_only({"sentence_embedding"});
+}
+
+Tensor normalize(const Tensor& x) { return x / maximum(sqrt(sum(x * x, 1, true)), 1e-12); }
+
+}  // namespace
+
+std::string module_class(const Json& module) {
+  const std::string& type = module["type"].string();
+  if (!type.starts_with("sentence_transformers.")) module["type"].refuse();
+  return type.substr(type.rfind('.') + 1);
+}
+
+Head::Head(const Checkpoint& checkpoint, const std::vector<Json>& modules, std::int64_t width,
+           Device device)
+    : dimensions_(width) {
+  if (modules.empty()) read_pooling(Json());
+  for (const Json& module : modules) {
+    const std::string kind = module_class(module);
+    const Checkpoint folder = checkpoint.subfolder(module["path"].string());
+    if (pools_.empty()) {
+      if (kind != "Pooling") module["type"].refuse(" here: Pooling must follow the Transformer");
+      read_pooling(Json(folder.require("config.json")));
+    } else if (kind == "Dense") {
+      read_dense(folder, device);
+    } else if (kind == "Normalize") {
+      check_works_on_sentences(Json::if_present(folder, "config.json"));
+      steps_.emplace_back(normalize);
+      description_ += ", normalized";
+    } else {
+      module["type"].refuse(" here: only Dense and Normalize may follow Pooling");
+    }
+  }
+}
+
+void Head::read_pooling(const Json& config) {
+  for (const Mode* mode : chosen_modes(config)) {
+    description_ += fmt::format("{}{}", pools_.empty() ? "" : " and ", mode->name);
+    pools_.push_back(mode->pool);
+  }
+  description_ += " pooling";
+  dimensions_ *= std::ssize(pools_);
+}
+
+void Head::read_dense(const Checkpoint& folder, Device device) {
+  constexpr const char* tanh_class = "torch.nn.modules.activation.Tanh";
+  const Json config(folder.require("config.json"));
+  check_works_on_sentences(config);
+  config["use_residual"].allow_only_unset();
+  config["activation_function"].allow_only({tanh_class, "torch.nn.modules.linear.Identity"});
+  const bool squashes = config["activation_function"].string_or(tanh_class) == tanh_class;
+
+  const nn::Linear::Options sizes{.in = config["in_features"].integer(dimensions_, dimensions_),
+                                  .out = config["out_features"].integer(1),
+                                  .bias = config["bias"].boolean_or(true)};
+  NamedShapes shapes{{"linear.weight", {sizes.out, sizes.in}}};
+  if (sizes.bias) shapes.emplace_back("linear.bias", Shape{sizes.out});
+  const NamedTensors weights = folder.load_weights("cpu");
+  check_weights(folder, shapes, weights);
+
+  nn::Module dense;
+  const nn::Linear linear =
+      dense.add_module("linear", nn::Linear(sizes, {.device = device, .fill = false}));
+  dense.load_state_dict(weights);
+  steps_.emplace_back([=](const Tensor& x) { return squashes ? tanh(linear(x)) : linear(x); });
+  dimensions_ = linear.weight().size(0);
+  description_ += ", dense layer";
+}
+
+void Head::truncate(std::int64_t dimensions) { dimensions_ = std::min(dimensions_, dimensions); }
+
+Tensor Head::operator()(const Tensor& states, const Tensor& keep) const {
+  std::vector<Tensor> pooled;
+  pooled.reserve(pools_.size());
+  for (const Pool pool : pools_) pooled.push_back(pool(states.to(float32), keep.unsqueeze(2)));
+  Tensor x = pooled.size() == 1 ? pooled[0] : concat(pooled, 1);
+  for (const auto& step : steps_) x = step(x);
+  return x.slice(1, 0, dimensions_).contiguous();
+}
+
+}  // namespace tenslet::models

@@ -1,0 +1,7 @@
+target_sources(tenslet_models PRIVATE
+  batches.cpp
+  classify.cpp
+  embed.cpp
+  generate.cpp
+  image_processor.cpp
+  resize.cpp)

@@ -1,0 +1,108 @@
+#include <algorithm>
+#include <numeric>
+
+#include <tenslet/compile.hpp>
+#include <tenslet/models/image_classifier.hpp>
+
+#include "fail.hpp"
+#include "loading/json.hpp"
+
+namespace tenslet::models {
+namespace {
+
+/// Checks all that it can before the weights are fetched.
+ImageProcessor checked_processor(const Checkpoint& checkpoint) {
+  if (ResNetConfig::read(checkpoint).channels != 3) {
+    Json(checkpoint.require("config.json"))["num_channels"].refuse();
+  }
+  return ImageProcessor(checkpoint);
+}
+
+Predictions likeliest(const Tensor& logits, const ResNetConfig& config, std::int64_t top) {
+  const bool are_independent = config.multi_label || config.labels.size() == 1;
+  const auto scores = (are_independent ? sigmoid(logits) : softmax(logits)).to_vector<float>();
+  // By logit, since scores may round to the same value.
+  const auto values = logits.to_vector<float>();
+  std::vector<std::int64_t> order(values.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](std::int64_t at) { return values[at]; });
+
+  Predictions predictions;
+  for (const std::int64_t index : std::span(order).first(std::min(top, std::ssize(order)))) {
+    predictions.push_back({index, config.labels[index], scores[index]});
+  }
+  return predictions;
+}
+
+}  // namespace
+
+struct ImageClassifier::State {
+  State(const Checkpoint& checkpoint, DType float_dtype, Device model_device)
+      : processor(checked_processor(checkpoint)),
+        model(ResNet::load(checkpoint, float_dtype, model_device)),
+        dtype(float_dtype),
+        device(model_device),
+        forward(compile([this](const Tensor& pixels) { return model(pixels); })) {}
+
+  /// float32 [pictures, labels], on the CPU.
+  Tensor logits_of(std::span<const Tensor> pictures) const {
+    const NoGradScope no_grad;
+    const std::int64_t side = processor.side();
+    const Tensor batch = empty({std::ssize(pictures), side, side, 3}, dtype, "cpu");
+    for (std::int64_t at = 0; at < std::ssize(pictures); ++at) {
+      batch.select(0, at).copy_(pictures[at].permute({1, 2, 0}));
+    }
+    Tensor logits = forward(batch.to(device).permute({0, 3, 1, 2})).to("cpu").to(float32);
+    if (sum(logical_not(isfinite(logits))).item<std::int32_t>() > 0) {
+      throw Error(dtype == float16
+                      ? "classify: the model's values overflow float16: use bfloat16 or float32"
+                      : "classify: the model gave values that are not finite: its weights may be "
+                        "damaged");
+    }
+    return logits;
+  }
+
+  ImageProcessor processor;
+  ResNet model;
+  DType dtype;
+  Device device;
+  std::function<Tensor(const Tensor&)> forward;
+};
+
+ImageClassifier::ImageClassifier(const Checkpoint& checkpoint, DType dtype, Device device)
+    : state_(std::make_shared<State>(checkpoint, dtype, device)) {}
+
+Predictions ImageClassifier::classify(const Picture& picture, std::int64_t top) const {
+  return classify(std::vector{state_->processor(picture)}, top).front();
+}
+
+std::vector<Predictions> ImageClassifier::classify(const std::vector<Tensor>& pixels,
+                                                   std::int64_t top) const {
+  if (top < 1) fail<ArgumentError>("classify: top must be at least 1, but is {}", top);
+  if (state_->model.is_training()) {
+    fail<ArgumentError>("classify: the model is in training mode; call its eval() first");
+  }
+  const Shape shape{3, state_->processor.side(), state_->processor.side()};
+  for (const Tensor& picture : pixels) {
+    if (picture.shape() == shape && is_float(picture.dtype())) continue;
+    fail<ArgumentError>("classify: expected the processor's float pixels {}, but got {} {}",
+                        to_string(shape), to_string(picture.dtype()), to_string(picture.shape()));
+  }
+
+  std::vector<Predictions> results;
+  for (std::span rest(pixels); !rest.empty();) {
+    const std::int64_t count = std::min(batch_size, std::ssize(rest));
+    const Tensor logits = state_->logits_of(rest.first(count));
+    for (std::int64_t row = 0; row < count; ++row) {
+      results.push_back(likeliest(logits.select(0, row), state_->model.config(), top));
+    }
+    rest = rest.subspan(count);
+  }
+  return results;
+}
+
+const ImageProcessor& ImageClassifier::processor() const { return state_->processor; }
+
+const ResNet& ImageClassifier::model() const { return state_->model; }
+
+}  // namespace tenslet::models

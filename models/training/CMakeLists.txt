@@ -1,0 +1,3 @@
+target_sources(tenslet_models PRIVATE
+  sequences.cpp
+  trainer.cpp)
