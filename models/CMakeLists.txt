@@ -22,6 +22,5 @@ add_subdirectory(loading)
 add_subdirectory(tasks)
 add_subdirectory(text)
 add_subdirectory(training)
-add_subdirectory(whisper)
 
 add_subdirectory(hub)

@@ -62,7 +62,7 @@ add_dependencies(tenslet_python _core_stubs)
 if(TARGET tenslet_hub)
   tenslet_extension(_models
     bindings/arguments.cpp bindings/gpt2.cpp bindings/models.cpp bindings/resnet.cpp
-    bindings/whisper.cpp)
+    bindings/transcribe.cpp bindings/whisper.cpp)
   target_link_libraries(_models PRIVATE tenslet_hub)
   nanobind_add_stub(_models_stubs MODULE tenslet._models
     OUTPUT ${package}/_models.pyi

@@ -5,3 +5,5 @@ target_sources(tenslet_models PRIVATE
   generate.cpp
   image_processor.cpp
   resize.cpp)
+
+add_subdirectory(transcribe)

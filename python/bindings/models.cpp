@@ -99,6 +99,7 @@ NB_MODULE(_models, module) {
   bind_gpt2(module);
   bind_resnet(module);
   bind_whisper(module);
+  bind_transcription(module);
   module.def("load", &load, "folder_or_id"_a, nb::kw_only(), "dtype"_a = tenslet::float32,
              "device"_a = nb::none(), "revision"_a = "main", "progress"_a = nb::none(),
              nb::sig("def load(folder_or_id: str | os.PathLike[str], *, "

@@ -75,6 +75,7 @@ auto bind_decoder(nb::class_<Model, nn::Module>& model, const char* doc) {
 
 void bind_gpt2(nb::module_& module);
 void bind_resnet(nb::module_& module);
+void bind_transcription(nb::module_& module);
 void bind_whisper(nb::module_& module);
 
 }  // namespace tenslet::python

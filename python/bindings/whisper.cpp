@@ -1,85 +1,15 @@
-// Whisper, its features, and transcription.
-#include <fmt/core.h>
-#include <nanobind/ndarray.h>
-
-#include <tenslet/models/transcriber.hpp>
+// Whisper's network and its features.
+#include <tenslet/models/whisper.hpp>
 
 #include "pretrained.hpp"
 
 namespace tenslet::python {
 
-template <>
-inline constexpr char words<models::SpeechTask>[] = "'transcribe', 'translate'";
-
-namespace {
-
 using models::LogMel;
-using models::Segment;
-using models::Transcriber;
-using models::Transcript;
 using models::Whisper;
 using models::WhisperConfig;
-using Language = std::optional<std::string>;
-using Task = std::optional<models::SpeechTask>;
 
-/// Anything that NumPy makes a vector of floats of.
-class Samples {
- public:
-  explicit Samples(nb::handle given) {
-    const nb::module_ numpy = nb::module_::import_("numpy");
-    const nb::object array = numpy.attr("asarray")(given);
-    // Integers would need a scale, and a second axis could be channels or clips.
-    if (nb::cast<int>(array.attr("ndim")) != 1 ||
-        nb::cast<std::string>(array.attr("dtype").attr("kind")) != "f") {
-      throw ArgumentError(fmt::format(
-          "transcribe: expected one channel of float samples from -1 to 1, but got {} {}",
-          nb::str(nb::handle(array.attr("dtype"))).c_str(), nb::repr(array.attr("shape")).c_str()));
-    }
-    array_ = nb::cast<Array>(numpy.attr("require")(array, "float32", "CA"));
-  }
-
-  std::span<const float> span() const { return {array_.data(), array_.size()}; }
-
- private:
-  using Array = nb::ndarray<const float, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-
-  Array array_;
-};
-
-/// A piece at a time, so that Ctrl-C is heard during a long recording.
-Transcript transcribe(const Transcriber& self, nb::handle given, const Language& language,
-                      Given<Task> task, bool timestamps) {
-  constexpr std::size_t piece = 10 * LogMel::sample_rate;
-  const Samples samples(given);
-  const Unlocked unlocked;
-  Transcriber::Stream stream(self, {language, take<Task>(task), timestamps});
-  std::vector<Segment> segments;
-  for (std::span<const float> rest = samples.span(); !rest.empty();) {
-    const std::size_t count = std::min(piece, rest.size());
-    std::ranges::move(stream.push(rest.first(count)), std::back_inserter(segments));
-    rest = rest.subspan(count);
-    const Locked locked;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-  }
-  std::ranges::move(stream.finish(), std::back_inserter(segments));
-  return {stream.language(), std::move(segments)};
-}
-
-std::vector<std::int32_t> greedy_tokens(const Transcriber& self, nb::handle given,
-                                        const Language& language, Given<Task> task,
-                                        bool timestamps) {
-  const Samples samples(given);
-  const Unlocked unlocked;
-  return self.greedy_tokens(samples.span(), {language, take<Task>(task), timestamps});
-}
-
-std::vector<Segment> push(Transcriber::Stream& self, nb::handle given) {
-  const Samples samples(given);
-  const Unlocked unlocked;
-  return self.push(samples.span());
-}
-
-void bind_network(nb::module_& module) {
+void bind_whisper(nb::module_& module) {
   nb::class_<LogMel> mel(module, "LogMel", "Whisper's features, a hundred frames a second.");
   def_init(
       mel, +[](std::int64_t bands, Device device) { return LogMel(bands, device); }, "bands"_a = 80,
@@ -112,69 +42,6 @@ void bind_network(nb::module_& module) {
   auto decoder = bind_decoder(model, "Writes the text of one window, keeping keys and values.");
   def(decoder, "listen", &Whisper::Decoder::listen, "features"_a,
       "Encodes [mel_bands, window_frames], and forgets all tokens.");
-}
-
-void bind_transcript(nb::module_& module) {
-  nb::class_<Segment>(module, "Segment", "A phrase. Times are seconds into the recording.")
-      .def_ro("start", &Segment::start)
-      .def_ro("end", &Segment::end)
-      .def_ro("text", &Segment::text)
-      .def_ro("tokens", &Segment::tokens)
-      .def(
-          "__eq__", [](const Segment& a, const Segment& b) { return a == b; }, nb::is_operator(),
-          nb::sig("def __eq__(self, other: object, /) -> bool"))
-      .def("__repr__", [](const Segment& self) {
-        return fmt::format("<Segment {:.2f} to {:.2f}: {}>", self.start, self.end,
-                           nb::repr(nb::cast(self.text)).c_str());
-      });
-  nb::class_<Transcript>(module, "Transcript")
-      .def_ro("language", &Transcript::language, "None if it was to be detected, and no one spoke.")
-      .def_ro("segments", &Transcript::segments)
-      .def_prop_ro("text", &Transcript::text)
-      .def("__str__", &Transcript::text)
-      .def("__repr__", [](const Transcript& self) {
-        return fmt::format("<Transcript: {} segments, language {}>", self.segments.size(),
-                           self.language.value_or("unknown"));
-      });
-}
-
-void bind_transcriber(nb::module_& module) {
-  nb::class_<Transcriber> transcriber(
-      module, "Transcriber", "Speech to text. Samples are mono floats from -1 to 1, at 16 kHz.");
-  def_load(transcriber, "Reads a Whisper model with its tokenizer and rules of decoding.",
-           [](const models::Checkpoint& checkpoint, DType dtype, Device device) {
-             return Transcriber(checkpoint, dtype, device);
-           });
-  transcriber
-      .def("transcribe", &transcribe, "samples"_a, nb::kw_only(), "language"_a = nb::none(),
-           "task"_a = nb::none(), "timestamps"_a = true,
-           "A recording of any length. `language` is a code or a name, and is detected if None.")
-      .def("greedy_tokens", &greedy_tokens, "samples"_a, nb::kw_only(), "language"_a = nb::none(),
-           "task"_a = nb::none(), "timestamps"_a = true,
-           "The likeliest tokens of at most one window, from the prompt to the end of text.")
-      .def_prop_ro("languages", &Transcriber::languages);
-
-  nb::class_<Transcriber::Stream> stream(
-      transcriber, "Stream", "Transcribes a recording as it comes, holding one window of it.");
-  def_init(
-      stream,
-      +[](const Transcriber& source, const Language& language, Task task, bool timestamps) {
-        return Transcriber::Stream(source, {language, task, timestamps});
-      },
-      "transcriber"_a, nb::kw_only(), "language"_a = nb::none(), "task"_a = nb::none(),
-      "timestamps"_a = true);
-  stream.def("push", &push, "samples"_a, "Returns the segments that these samples settle.");
-  def(stream, "finish", &Transcriber::Stream::finish, "Returns the rest, and ends the stream.");
-  stream.def_prop_ro("language", adapt(&Transcriber::Stream::language, "language"))
-      .def_prop_ro("seconds_done", adapt(&Transcriber::Stream::seconds_done, "seconds_done"));
-}
-
-}  // namespace
-
-void bind_whisper(nb::module_& module) {
-  bind_network(module);
-  bind_transcript(module);
-  bind_transcriber(module);
 }
 
 }  // namespace tenslet::python

@@ -39,8 +39,8 @@ tenslet_test(speech_tests
     ${PROJECT_SOURCE_DIR}/cli/audio_decoder.cpp
     ${PROJECT_SOURCE_DIR}/cli/files.cpp
     ${PROJECT_SOURCE_DIR}/cli/transcript_text.cpp
-    ${PROJECT_SOURCE_DIR}/models/whisper/rules.cpp
-    ${PROJECT_SOURCE_DIR}/models/whisper/windows.cpp
+    ${PROJECT_SOURCE_DIR}/models/tasks/transcribe/rules.cpp
+    ${PROJECT_SOURCE_DIR}/models/tasks/transcribe/windows.cpp
   LIBRARIES tenslet_models fmt::fmt PkgConfig::audio PkgConfig::utf8proc Threads::Threads)
 target_include_directories(speech_tests PRIVATE ${PROJECT_SOURCE_DIR}/cli ${PROJECT_SOURCE_DIR}/models)
 target_compile_definitions(speech_tests PRIVATE TENSLET_COMMAND="$<TARGET_FILE:tenslet_cli>")

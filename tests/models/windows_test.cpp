@@ -1,5 +1,5 @@
 // Whisper's rules for the next token and for the next window, which need no model.
-#include "whisper/windows.hpp"
+#include "tasks/transcribe/windows.hpp"
 
 #include <gtest/gtest.h>
 

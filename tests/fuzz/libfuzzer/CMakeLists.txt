@@ -20,9 +20,9 @@ file(GLOB parsers CONFIGURE_DEPENDS
   ${root}/models/families/*.cpp
   ${root}/models/layers/*.cpp
   ${root}/models/tasks/*.cpp
-  ${root}/models/whisper/generation.cpp
-  ${root}/models/whisper/languages.cpp
-  ${root}/models/whisper/rules.cpp)
+  ${root}/models/tasks/transcribe/generation.cpp
+  ${root}/models/tasks/transcribe/languages.cpp
+  ${root}/models/tasks/transcribe/rules.cpp)
 list(APPEND parsers ${command_readers})
 set(targets ../models.cpp ../pictures.cpp ../recordings.cpp ../target.cpp ../tokenizers.cpp
   ../weights.cpp ${root}/tests/models/tiny_gpt2.cpp ${root}/tests/models/tiny_model.cpp

@@ -92,7 +92,7 @@ class TENSLET_API Transcriber {
   std::vector<std::string> languages() const;
 
  private:
-  class [[gnu::visibility("hidden")]] Listener;
+  class [[gnu::visibility("hidden")]] WindowDecoder;
 
   std::shared_ptr<Shared> shared_;
 };

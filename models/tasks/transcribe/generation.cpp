@@ -1,10 +1,10 @@
-#include "whisper/generation.hpp"
+#include "tasks/transcribe/generation.hpp"
 
 #include <algorithm>
 
 #include "fail.hpp"
 #include "loading/json.hpp"
-#include "whisper/languages.hpp"
+#include "tasks/transcribe/languages.hpp"
 
 namespace tenslet::models {
 namespace {

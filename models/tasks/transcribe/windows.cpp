@@ -1,4 +1,4 @@
-#include "whisper/windows.hpp"
+#include "tasks/transcribe/windows.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "whisper/rules.hpp"
+#include "tasks/transcribe/rules.hpp"
 
 namespace tenslet::models {
 

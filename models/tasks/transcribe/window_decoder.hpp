@@ -7,7 +7,7 @@
 #include <tenslet/models/bpe.hpp>
 #include <tenslet/models/transcriber.hpp>
 
-#include "whisper/generation.hpp"
+#include "tasks/transcribe/generation.hpp"
 
 namespace tenslet::models {
 
@@ -33,15 +33,15 @@ struct LanguageGuess {
 };
 
 /// Borrows a decoder, and has it hear one window.
-class Transcriber::Listener {
+class Transcriber::WindowDecoder {
  public:
   /// `options` are resolved. If they name no language, it is the surer of this window's guess and
   /// the `earlier` one.
-  Listener(Shared& shared, std::span<const float> samples, const TranscribeOptions& options,
-           const std::optional<LanguageGuess>& earlier = {});
-  Listener(const Listener&) = delete;
-  Listener& operator=(const Listener&) = delete;
-  ~Listener();
+  WindowDecoder(Shared& shared, std::span<const float> samples, const TranscribeOptions& options,
+                const std::optional<LanguageGuess>& earlier = {});
+  WindowDecoder(const WindowDecoder&) = delete;
+  WindowDecoder& operator=(const WindowDecoder&) = delete;
+  ~WindowDecoder();
 
   const LanguageGuess& language() const { return language_; }
   const std::vector<std::int32_t>& prompt() const { return prompt_; }

@@ -6,7 +6,7 @@
 #include <tenslet/models/gpt2.hpp>
 
 #include "fail.hpp"
-#include "whisper/listener.hpp"
+#include "tasks/transcribe/window_decoder.hpp"
 
 namespace tenslet::models {
 namespace {
@@ -40,9 +40,9 @@ Transcriber::Shared::Shared(const Checkpoint& checkpoint, DType dtype, Device pl
       device(place),
       features(compile(LogMel(model.config().mel_bands, place))) {}
 
-Transcriber::Listener::Listener(Shared& shared, std::span<const float> samples,
-                                const TranscribeOptions& options,
-                                const std::optional<LanguageGuess>& earlier)
+Transcriber::WindowDecoder::WindowDecoder(Shared& shared, std::span<const float> samples,
+                                          const TranscribeOptions& options,
+                                          const std::optional<LanguageGuess>& earlier)
     : shared_(shared),
       decoder_(borrow(shared.model, shared.idle, shared.mutex)),
       timestamps_(options.timestamps),
@@ -75,18 +75,19 @@ Transcriber::Listener::Listener(Shared& shared, std::span<const float> samples,
   for (const std::int32_t token : std::span(prompt_).subspan(1)) first_logits_ = feed(token);
 }
 
-Transcriber::Listener::~Listener() {
+Transcriber::WindowDecoder::~WindowDecoder() {
   // After an error, what the decoder holds is not known.
   if (std::uncaught_exceptions() > 0) return;
   const std::scoped_lock lock(shared_.mutex);
   shared_.idle.push_back(std::move(decoder_));
 }
 
-std::vector<float> Transcriber::Listener::feed(std::int32_t token) {
+std::vector<float> Transcriber::WindowDecoder::feed(std::int32_t token) {
   return decoder_.feed({&token, 1}).to_vector<float>();
 }
 
-Transcriber::Listener::Draft Transcriber::Listener::write(double temperature, bool scored) {
+Transcriber::WindowDecoder::Draft Transcriber::WindowDecoder::write(double temperature,
+                                                                    bool scored) {
   const GenerationConfig& config = shared_.generation;
   const std::int64_t room = shared_.model.config().decoder.positions - std::ssize(prompt_);
   decoder_.rewind(std::ssize(prompt_));
@@ -107,7 +108,7 @@ Transcriber::Listener::Draft Transcriber::Listener::write(double temperature, bo
   return {std::move(tokens), scored && mean < config.log_probability_threshold};
 }
 
-std::optional<std::vector<std::int32_t>> Transcriber::Listener::write_carefully() {
+std::optional<std::vector<std::int32_t>> Transcriber::WindowDecoder::write_carefully() {
   const TokenRules& rules = shared_.generation.rules;
   Draft greedy = write(0, may_be_silent_);
   if (greedy.is_doubtful) return std::nullopt;
@@ -141,9 +142,9 @@ std::vector<std::int32_t> Transcriber::greedy_tokens(std::span<const float> samp
                         samples.size());
   }
   require_finite(samples, 0);
-  Listener listener(*shared_, samples, shared_->generation.resolve(options));
-  std::vector<std::int32_t> tokens = listener.prompt();
-  std::ranges::copy(listener.write_greedily(), std::back_inserter(tokens));
+  WindowDecoder decoder(*shared_, samples, shared_->generation.resolve(options));
+  std::vector<std::int32_t> tokens = decoder.prompt();
+  std::ranges::copy(decoder.write_greedily(), std::back_inserter(tokens));
   return tokens;
 }
 

@@ -1,4 +1,4 @@
-#include "whisper/languages.hpp"
+#include "tasks/transcribe/languages.hpp"
 
 #include <algorithm>
 

@@ -8,7 +8,7 @@
 
 #include <tenslet/models/transcriber.hpp>
 
-#include "whisper/rules.hpp"
+#include "tasks/transcribe/rules.hpp"
 
 namespace tenslet::models {
 

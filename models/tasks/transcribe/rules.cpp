@@ -1,4 +1,4 @@
-#include "whisper/rules.hpp"
+#include "tasks/transcribe/rules.hpp"
 
 #include <algorithm>
 #include <array>

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "fail.hpp"
-#include "whisper/listener.hpp"
-#include "whisper/windows.hpp"
+#include "tasks/transcribe/window_decoder.hpp"
+#include "tasks/transcribe/windows.hpp"
 
 namespace tenslet::models {
 namespace {
@@ -51,14 +51,14 @@ struct Transcriber::Stream::State {
     if (window.length < briefest_sound || peak < faintest_sound) return Settled{{}, window.length};
     if (window.is_cut && !options.timestamps) return std::nullopt;
 
-    Listener listener(*shared, at_usual_level(samples, peak), options, guess);
-    std::vector<std::int32_t> written = listener.write_carefully().value_or(Tokens());
+    WindowDecoder decoder(*shared, at_usual_level(samples, peak), options, guess);
+    std::vector<std::int32_t> written = decoder.write_carefully().value_or(Tokens());
     if (!options.timestamps) {
       std::erase_if(written, [&](std::int32_t token) { return token >= rules.end; });
     }
     std::optional<Settled> settled = settle(written, rules, window);
     if (!settled || settled->phrases.empty()) return settled;
-    guess = listener.language();
+    guess = decoder.language();
     if (guess->chance > deciding_chance) options.language = guess->code;
     move_to_pause(*settled, samples, window);
     return settled;
