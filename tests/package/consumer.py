@@ -2,11 +2,13 @@
 
 TENSLET_BUILD        the build folder, with TENSLET_PYTHON on (default: build/)
 TENSLET_TEST_MINILM  a folder to use in place of the hub's all-MiniLM-L6-v2
+TENSLET_THOROUGH     1 builds the wheel with nanobind from its own requirements
 """
 
 import os
 import re
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -29,12 +31,17 @@ def run(*command, cwd=None, **variables):
     return done.stdout
 
 
-def options_of_the_build():
+def build_folder():
+    """A temporary one. It lies beside the build, since ccache's keys hold paths from there."""
+    return tempfile.TemporaryDirectory(prefix="build-", dir=BUILD.parent)
+
+
+def options_of_the_build(*more):
     """Those that decide a compiler's command line, so that ccache can serve another build."""
-    names = r"CMAKE_CXX_COMPILER_LAUNCHER|CMAKE_CXX_FLAGS_RELEASE|TENSLET_(?:WERROR|CUDA|CUDA_ROOT)"
+    names = "CMAKE_CXX_(?:COMPILER_LAUNCHER|FLAGS_RELEASE)", "TENSLET_(?:WERROR|CUDA|WEBGPU)", *more
     cache = (BUILD / "CMakeCache.txt").read_text(encoding="utf-8")
-    options = dict(re.findall(rf"^({names}):\w+=(.+)$", cache, re.MULTILINE))
-    return options | {"TENSLET_WGPU_ROOT": BUILD / "wgpu"}
+    options = dict(re.findall(rf"^({'|'.join(names)}):\w+=(.+)$", cache, re.MULTILINE))
+    return {"TENSLET_WGPU_ROOT": BUILD / "wgpu"} | options
 
 
 def assert_encoded(output):

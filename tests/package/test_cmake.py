@@ -14,6 +14,7 @@ from consumer import (
     ROOT,
     assert_embedded,
     assert_encoded,
+    build_folder,
     options_of_the_build,
     run,
 )
@@ -92,7 +93,8 @@ def configure_parent(inclusion, folder, build):
         add_executable(parent "{EXAMPLES}/encoder_block.cpp")
         target_link_libraries(parent PRIVATE tenslet::tenslet)"""
     )
-    options = options_of_the_build() | {"CMAKE_EXPORT_COMPILE_COMMANDS": "ON"}
+    options = options_of_the_build("TENSLET_(?:CUDA|WGPU)_ROOT")
+    options["CMAKE_EXPORT_COMPILE_COMMANDS"] = "ON"
     defines = [f"-D{name}={value}" for name, value in options.items()]
     run("cmake", "-S", folder, "-B", build, "-GNinja", *defines)
 
@@ -112,11 +114,11 @@ def test_nothing_leaks_into_a_parent_project(inclusion, tmp_path):
 
 
 def test_a_parent_project_builds_and_runs(tmp_path):
-    build = tmp_path / "build"
-    configure_parent("add_subdirectory", tmp_path, build)
-    run("cmake", build, "-DCMAKE_BUILD_TYPE=Release")
-    run("cmake", "--build", build, "--target", "parent")
-    assert_encoded(run(build / "parent"))
+    with build_folder() as build:
+        configure_parent("add_subdirectory", tmp_path, build)
+        run("cmake", build, "-DCMAKE_BUILD_TYPE=Release")
+        run("cmake", "--build", build, "--target", "parent")
+        assert_encoded(run(f"{build}/parent"))
 
 
 def test_missing_packages_are_named_together(tmp_path):

@@ -1,5 +1,6 @@
 """The wheel, built as pip builds it, in a fresh environment outside the checkout."""
 
+import os
 import shutil
 import sys
 import zipfile
@@ -11,17 +12,21 @@ from consumer import (
     ROOT,
     assert_embedded,
     assert_encoded,
+    build_folder,
     options_of_the_build,
     run,
 )
 
 
 def test_the_wheel_installs_and_runs_the_examples(tmp_path):
-    options = options_of_the_build()
-    # CUDA's headers must come from the build's own requirements.
-    options.pop("TENSLET_CUDA_ROOT", None)
+    # The wheel's build finds CUDA's headers and wgpu-native for itself. Its own nanobind, in a
+    # temporary folder, would have every binding compiled a second time.
+    is_thorough = os.environ.get("TENSLET_THOROUGH") == "1"
+    options = options_of_the_build() if is_thorough else options_of_the_build("nanobind_DIR")
     settings = [f"--config-settings=cmake.define.{k}={v}" for k, v in options.items()]
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", *settings, ROOT, cwd=tmp_path)
+    with build_folder() as build:
+        settings.append(f"--config-settings=build-dir={build}")
+        run(sys.executable, "-m", "pip", "wheel", "--no-deps", *settings, ROOT, cwd=tmp_path)
     (wheel,) = tmp_path.glob("tenslet-*.whl")
     with zipfile.ZipFile(wheel) as archive:
         names = set(archive.namelist())
