@@ -5,9 +5,11 @@
 #include <chrono>
 #include <csignal>
 #include <ctime>
+#include <functional>
 #include <memory>
 #include <utility>
 
+#include <tenslet/files.hpp>
 #include <tenslet/models/bpe.hpp>
 #include <tenslet/models/trainer.hpp>
 
@@ -127,9 +129,17 @@ DType default_dtype(Device device) {
                                                                                        : float32;
 }
 
-/// Returns whether all the steps were taken. Either way, the checkpoint is up to date.
-bool train(Gpt2Trainer& trainer, const Arguments& arguments, const RunFolder& folder,
-           Progress& progress) {
+/// The model, its checkpoint and its chart are always of one step.
+void write_run(const fs::path& folder, const Gpt2Trainer& trainer, const Files& companions) {
+  trainer.save(folder / RunFolder::checkpoint_name);
+  save(folder / RunFolder::weights_name, trainer.weights(), {{"format", "pt"}});
+  write_file(folder / RunFolder::chart_name, loss_chart(trainer));
+  for (const auto& [name, bytes] : companions) write_file(folder / name, bytes);
+}
+
+/// Returns whether all the steps were taken. Either way, it has saved the last one.
+bool train(Gpt2Trainer& trainer, const Arguments& arguments, Progress& progress,
+           const std::function<void()>& save_run) {
   const auto taken = [&] { return std::ssize(trainer.losses()); };
   const auto evaluate = [&] {
     progress.say(fmt::format("held-out loss {:.4f} at step {}", trainer.evaluate(), taken()));
@@ -140,18 +150,16 @@ bool train(Gpt2Trainer& trainer, const Arguments& arguments, const RunFolder& fo
     const Clock::time_point start = Clock::now();
     const float loss = trainer.step();
     progress.add_step(taken(), loss, Clock::now() - start);
+    if (taken() == arguments.training.steps) break;
 
-    const bool is_due = taken() % arguments.save_every == 0 || taken() == arguments.training.steps;
-    const bool stops = stop_signal != 0;
+    const bool is_due = taken() % arguments.save_every == 0;
     if (is_due) evaluate();
-    if (is_due || stops) {
-      trainer.save(folder.checkpoint());
-      folder.write("loss.svg", loss_chart(trainer));
-    }
-    if (stops) break;
+    const bool stops = stop_signal != 0;
+    if (is_due || stops) save_run();
+    if (stops) return false;
   }
-  if (taken() < arguments.training.steps) return false;
-  trainer.evaluate();
+  evaluate();
+  save_run();
   return true;
 }
 
@@ -191,6 +199,7 @@ int run(Arguments arguments, const SharedOptions& shared) {
     companions = read_companion_files(checkpoint);
     model.emplace(models::Gpt2::load(checkpoint, float32, device));
   });
+  folder.check_room_for(companions);
 
   models::TrainerOptions& options = arguments.training;
   options.dtype = dtype;
@@ -212,14 +221,14 @@ int run(Arguments arguments, const SharedOptions& shared) {
     progress.say("There is no checkpoint yet, so the run starts afresh");
   }
 
-  if (arguments.overwrite) folder.clear_run();
-  if (!train(trainer, arguments, folder, progress)) {
+  const auto save_run = [&] {
+    folder.publish([&](const fs::path& staging) { write_run(staging, trainer, companions); });
+  };
+  if (!train(trainer, arguments, progress, save_run)) {
     progress.say(fmt::format("Stopped after step {}. Run the same command with --resume to go on",
                              trainer.losses().size()));
     return 128 + stop_signal;
   }
-  folder.write_companions(companions);
-  save(folder / "model.safetensors", trainer.weights(), {{"format", "pt"}});
   report(trainer, arguments, progress, shared.json);
   return exit_success;
 }
@@ -228,8 +237,8 @@ constexpr const char* notes = R"(Example:
   tenslet finetune -m distilbert/distilgpt2 --data book.txt --out tuned --steps 200
 
 The end of the text is held out, and never trained on. The folder receives a float32 model that
-transformers and `tenslet generate` open, checkpoint.safetensors and loss.svg. Ctrl-C saves a
-checkpoint. The default --dtype is bf16 on CUDA, with float32 masters, and f32 elsewhere.)";
+transformers and `tenslet generate` open, checkpoint.safetensors and loss.svg. Ctrl-C saves all three.
+The default --dtype is bf16 on CUDA, with float32 masters, and f32 elsewhere.)";
 
 }  // namespace
 
@@ -255,7 +264,8 @@ Command finetune_command() {
           {"--seed", "N", "Of the data's order and of dropout (default: 0)", &arguments->seed},
           {"--save-every", "N", "Steps between checkpoints (default: 200)", &arguments->save_every},
           {"--resume", "", "Go on from the checkpoint in --out", &arguments->resume},
-          {"--overwrite", "", "Replace the run in --out", &arguments->overwrite},
+          {"--overwrite", "", "Replace the run in --out, when this one first saves",
+           &arguments->overwrite},
       }),
       .run = [arguments](const SharedOptions& shared) { return run(*arguments, shared); },
   };

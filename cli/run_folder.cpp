@@ -7,11 +7,16 @@
 #include <nlohmann/json.hpp>
 
 #include <array>
+#include <bit>
 #include <cerrno>
 #include <fstream>
 #include <sstream>
+#include <utility>
+#include <vector>
 
 #include <tenslet/error.hpp>
+#include <tenslet/files.hpp>
+#include <tenslet/io.hpp>
 
 #include "files.hpp"
 
@@ -37,6 +42,92 @@ bool is_temporary(const fs::path& path) {
   return path.filename().string().starts_with(".tenslet-") && path.extension() == ".tmp";
 }
 
+/// A link that leads nowhere is present too.
+bool is_present(const fs::path& path) { return fs::exists(fs::symlink_status(path)); }
+
+std::string read_whole(const fs::path& path) {
+  const std::ifstream file(path, std::ios::binary);
+  if (!file) fail_to("open", path);
+  std::ostringstream bytes;
+  bytes << file.rdbuf();
+  return bytes.str();
+}
+
+/// Detects a change, not an attack. SHA-256 of the weights would take longer than writing them.
+std::string checksum(const fs::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) fail_to("open", path);
+  std::uint64_t hash = fs::file_size(path);
+  while (file) {
+    std::array<std::uint64_t, 8192> words{};
+    file.read(reinterpret_cast<char*>(words.data()), sizeof words);
+    for (const std::uint64_t word : words) hash = (std::rotl(hash, 29) ^ word) * 0x9E3779B97F4A7C15;
+  }
+  if (file.bad()) fail_to("read", path);
+  return fmt::format("{:016x}", hash);
+}
+
+bool is_checkpoint(const fs::path& path) {
+  try {
+    return load_metadata(path).contains("tenslet_checkpoint");
+  } catch (const FileError&) {
+    return false;
+  }
+}
+
+/// The files that a run wrote to a folder. A checkpoint is not listed, since it says what it is.
+class Manifest {
+ public:
+  static constexpr const char* file_name = ".tenslet-manifest.json";
+
+  /// Empty if the folder has none, or a damaged one.
+  explicit Manifest(fs::path folder) : folder_(std::move(folder)) {
+    auto stored = nlohmann::json::parse(std::ifstream(folder_ / file_name), nullptr, false);
+    if (stored.is_object()) checksums_ = std::move(stored);
+  }
+
+  bool empty() const { return checksums_.empty(); }
+  bool lists(const std::string& name) const { return checksums_.contains(name); }
+  void add(const std::string& name) { checksums_[name] = checksum(folder_ / name); }
+  void save() const { write_file(folder_ / file_name, checksums_.dump(2) + "\n"); }
+
+  /// Whether the file is there, and as a run wrote it.
+  bool owns(const std::string& name) const {
+    const fs::path path = folder_ / name;
+    if (!fs::is_regular_file(fs::symlink_status(path))) return false;
+    if (name == RunFolder::checkpoint_name) return is_checkpoint(path);
+    return lists(name) && checksums_[name] == checksum(path);
+  }
+
+  void require_replaceable(const std::string& name) const {
+    if (!is_present(folder_ / name) || owns(name)) return;
+    throw FileError((folder_ / name).string() +
+                    ": is in the way. finetune did not write it, or it has changed since, so it "
+                    "is left as it is. Move it elsewhere, and run the command again");
+  }
+
+ private:
+  fs::path folder_;
+  nlohmann::json checksums_ = nlohmann::json::object();
+};
+
+/// Apart from its manifest.
+std::vector<std::string> names_in(const fs::path& folder) {
+  std::vector<std::string> names;
+  for (const fs::path& path : fs::directory_iterator(folder)) {
+    if (path.filename() != Manifest::file_name) names.push_back(path.filename().string());
+  }
+  return names;
+}
+
+/// A file that is replaced keeps its permissions.
+void move_file(const fs::path& from, const fs::path& to) {
+  std::error_code error;
+  if (fs::exists(to)) fs::permissions(from, fs::status(to).permissions(), error);
+  fs::rename(from, to, error);
+  if (error) fail_to("write", to, error);
+}
+
 }  // namespace
 
 Files read_companion_files(const models::Checkpoint& checkpoint) {
@@ -51,11 +142,7 @@ Files read_companion_files(const models::Checkpoint& checkpoint) {
       throw FileError(fmt::format("{}: its {} bytes are past the limit of {}", path->string(), size,
                                   max_companion_bytes));
     }
-    const std::ifstream file(*path, std::ios::binary);
-    if (!file) fail_to("open", *path);
-    std::ostringstream bytes;
-    bytes << file.rdbuf();
-    std::string& text = files[name] = bytes.str();
+    std::string& text = files[name] = read_whole(*path);
     // transformers cannot read a file that starts with a byte-order mark.
     if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   }
@@ -68,7 +155,7 @@ Files read_companion_files(const models::Checkpoint& checkpoint) {
   return files;
 }
 
-RunFolder::RunFolder(fs::path path, Intent intent) : path_(std::move(path)) {
+RunFolder::RunFolder(fs::path path, Intent intent) : path_(std::move(path)), intent_(intent) {
   std::error_code error;
   is_new_ = fs::create_directories(path_, error);
   if (error) fail_to("make a folder of", path_, error);
@@ -76,7 +163,13 @@ RunFolder::RunFolder(fs::path path, Intent intent) : path_(std::move(path)) {
   lock_ = open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (lock_ < 0) fail_to("open", path_);
   try {
-    check(intent);
+    // Some network file systems have no such locks. That is no reason to refuse the run.
+    if (flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+      throw FileError(path_.string() + ": another run is writing there now");
+    }
+    if (fs::exists(staging() / Manifest::file_name)) move_staged_files();
+    fs::remove_all(staging());
+    check_intent();
   } catch (...) {
     close(lock_);
     throw;
@@ -88,21 +181,17 @@ RunFolder::~RunFolder() {
   close(lock_);
 }
 
-void RunFolder::check(Intent intent) const {
-  // Some network file systems have no such locks. That is no reason to refuse the run.
-  if (flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    throw FileError(path_.string() + ": another run is writing there now");
-  }
+void RunFolder::check_intent() const {
   bool is_empty = true;
-  for (const fs::directory_entry& entry : fs::directory_iterator(path_)) {
-    if (is_temporary(entry)) {
-      fs::remove(entry);
+  for (const std::string& name : names_in(path_)) {
+    if (is_temporary(name)) {
+      fs::remove(path_ / name);
     } else {
       is_empty = false;
     }
   }
   const bool has_run = fs::exists(checkpoint());
-  if (is_empty || intent == Intent::overwrite || (has_run && intent == Intent::resume)) return;
+  if (is_empty || intent_ == Intent::overwrite || (has_run && intent_ == Intent::resume)) return;
   throw FileError(
       path_.string() +
       (has_run
@@ -110,33 +199,73 @@ void RunFolder::check(Intent intent) const {
            : ": is not empty, and holds no checkpoint. Name another folder, or pass --overwrite"));
 }
 
-void RunFolder::clear_run() const {
-  for (const fs::path& path : {checkpoint(), path_ / "model.safetensors", path_ / "loss.svg"})
-    fs::remove(path);
-}
-
-void RunFolder::write(const std::string& name, std::string_view bytes) const {
-  const fs::path temporary = path_ / ".tenslet-text.tmp";
-  std::FILE* file = std::fopen(temporary.c_str(), "wb");
-  if (file == nullptr) fail_to("write", path_ / name);
-  const bool written = std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size() &&
-                       std::fflush(file) == 0 && fsync(fileno(file)) == 0;
-  if (std::fclose(file) != 0 || !written ||
-      std::rename(temporary.c_str(), (path_ / name).c_str()) != 0) {
-    const std::error_code error(errno, std::generic_category());
-    std::remove(temporary.c_str());
-    fail_to("write", path_ / name, error);
+/// Tenslet 0.1 kept no manifest. It replaced or removed every companion file, and then wrote the
+/// weights. Copying the folder loses that order, so a file with the run's own bytes counts too.
+void RunFolder::write_missing_manifest(const Files& companions) const {
+  Manifest manifest(path_);
+  if (!manifest.empty() || !manifest.owns(checkpoint_name)) return;
+  for (const char* name : {weights_name, chart_name}) {
+    if (fs::is_regular_file(path_ / name)) manifest.add(name);
   }
-}
-
-void RunFolder::write_companions(const Files& files) const {
   for (const char* name : companion_names) {
-    if (const auto file = files.find(name); file != files.end()) {
-      write(name, file->second);
-    } else {
-      fs::remove(path_ / name);
+    const fs::path path = path_ / name;
+    if (!fs::is_regular_file(path)) continue;
+    const bool is_older = manifest.lists(weights_name) &&
+                          fs::last_write_time(path) <= fs::last_write_time(path_ / weights_name);
+    if (is_older || (companions.contains(name) && companions.at(name) == read_whole(path))) {
+      manifest.add(name);
     }
   }
+  manifest.save();
+}
+
+void RunFolder::check_room_for(const Files& companions) const {
+  write_missing_manifest(companions);
+  const Manifest manifest(path_);
+  for (const char* name : {checkpoint_name, weights_name, chart_name}) {
+    manifest.require_replaceable(name);
+  }
+  for (const char* name : companion_names) {
+    // Even one that this run does not write would be read as a part of its model. That is what
+    // its owner meant only if it was added to the run that is being resumed.
+    if (intent_ != Intent::resume || companions.contains(name)) manifest.require_replaceable(name);
+  }
+}
+
+void RunFolder::publish(const std::function<void(const fs::path& staging)>& write) const {
+  std::error_code error;
+  fs::create_directory(staging(), error);
+  if (error) fail_to("make a folder of", staging(), error);
+  try {
+    write(staging());
+    Manifest manifest(staging());
+    for (const std::string& name : names_in(staging())) {
+      if (name != checkpoint_name) manifest.add(name);
+    }
+    // It comes last, and so says that the staged run is whole.
+    manifest.save();
+  } catch (...) {
+    fs::remove_all(staging(), error);
+    throw;
+  }
+  move_staged_files();
+}
+
+void RunFolder::move_staged_files() const {
+  const Manifest previous(path_);
+  const Manifest next(staging());
+  std::vector<std::string> staged = names_in(staging());
+  for (const std::string& name : staged) previous.require_replaceable(name);
+
+  for (const std::string& name : names_in(path_)) {
+    if (previous.lists(name) && !next.lists(name) && previous.owns(name)) fs::remove(path_ / name);
+  }
+  // Whoever sees the new checkpoint finds its model beside it.
+  if (std::erase(staged, checkpoint_name) > 0) staged.emplace_back(checkpoint_name);
+  for (const std::string& name : staged) move_file(staging() / name, path_ / name);
+  fsync(lock_);
+  move_file(staging() / Manifest::file_name, path_ / Manifest::file_name);
+  fs::remove(staging());
 }
 
 }  // namespace tenslet::cli

@@ -3,9 +3,9 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <string>
-#include <string_view>
 
 #include <tenslet/models/checkpoint.hpp>
 
@@ -17,7 +17,8 @@ using Files = std::map<std::string, std::string>;
 /// The configuration and tokenizer files, which a tuned model shares with its source.
 Files read_companion_files(const models::Checkpoint& checkpoint);
 
-/// Holds the folder against other runs while it lives.
+/// Holds the folder against other runs while it lives. A manifest in the folder has a checksum of
+/// each file that a run wrote, and no other file is ever replaced or deleted.
 class RunFolder {
  public:
   enum class Intent : std::uint8_t { start, resume, overwrite };
@@ -30,20 +31,28 @@ class RunFolder {
   /// Removes the folder if it was made here and is still empty.
   ~RunFolder();
 
-  std::filesystem::path operator/(const std::string& name) const { return path_ / name; }
-  std::filesystem::path checkpoint() const { return path_ / "checkpoint.safetensors"; }
+  static constexpr const char* checkpoint_name = "checkpoint.safetensors";
+  static constexpr const char* weights_name = "model.safetensors";
+  static constexpr const char* chart_name = "loss.svg";
 
-  /// Removes an earlier run's results, so that they are never taken for this one's.
-  void clear_run() const;
-  /// Replaces a file atomically.
-  void write(const std::string& name, std::string_view bytes) const;
-  /// Writes these, and removes any other companion files, which would be an earlier model's.
-  void write_companions(const Files& files) const;
+  std::filesystem::path checkpoint() const { return path_ / checkpoint_name; }
+
+  /// Throws FileError now, before any training, if a user's file is in the way of the run's.
+  void check_room_for(const Files& companions) const;
+
+  /// `write` fills an empty staging folder, whose files then replace the run that was here. A
+  /// failure in `write` leaves that run whole. If the process dies while the files are being
+  /// moved, the next run moves the rest.
+  void publish(const std::function<void(const std::filesystem::path& staging)>& write) const;
 
  private:
-  void check(Intent intent) const;
+  std::filesystem::path staging() const { return path_ / ".tenslet-staging"; }
+  void check_intent() const;
+  void write_missing_manifest(const Files& companions) const;
+  void move_staged_files() const;
 
   std::filesystem::path path_;
+  Intent intent_;
   bool is_new_ = false;
   int lock_ = -1;
 };

@@ -1,7 +1,9 @@
 // `tenslet finetune` and `tenslet generate`, run as a user runs them.
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <csignal>
+#include <map>
 #include <random>
 #include <thread>
 
@@ -39,6 +41,26 @@ class Finetune : public ::testing::Test {
     return read_file(work / out / "model.safetensors");
   }
 
+  std::map<std::string, std::string> contents(const std::string& out) const {
+    std::map<std::string, std::string> files;
+    for (const fs::path& path : fs::directory_iterator(work / out)) {
+      files[path.filename()] = read_file(path);
+    }
+    return files;
+  }
+
+  /// Until a save has replaced the checkpoint of that time.
+  void await_save(const std::string& out, fs::file_time_type before) const {
+    for (int wait = 0; wait < 60'000 && saved_at(out) == before; ++wait) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  }
+
+  fs::file_time_type saved_at(const std::string& out) const {
+    std::error_code absent;
+    return fs::last_write_time(work / out / "checkpoint.safetensors", absent);
+  }
+
   Scratch model;
   Scratch work;
 };
@@ -64,11 +86,9 @@ TEST_F(Finetune, ARunThatWasStoppedOrKilledEndsWithTheSameBits) {
   ASSERT_EQ(start("whole", steps).finish().code, 0);
   for (const int signal : {SIGINT, SIGKILL}) {
     const std::string out = std::to_string(signal);
+    const fs::file_time_type never = saved_at(out);
     const Process process = start(out, steps, {"--save-every", "2"});
-    for (int wait = 0; wait < 60'000 && !fs::exists(work / out / "checkpoint.safetensors");
-         ++wait) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    }
+    await_save(out, never);
     // Twice, as `timeout` does.
     process.send(signal);
     process.send(signal);
@@ -86,11 +106,9 @@ TEST_F(Finetune, KillsAndAFullDiskLeaveTheCheckpointWhole) {
   const auto files = file_count();
   std::mt19937 random(1);
   for (int round = 0; round < 12; ++round) {
-    const fs::file_time_type saved = fs::last_write_time(checkpoint);
+    const fs::file_time_type saved = saved_at("run");
     const Process process = start("run", 100'000, {"--resume", "--save-every", "1"});
-    for (int wait = 0; wait < 60'000 && fs::last_write_time(checkpoint) == saved; ++wait) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    }
+    await_save("run", saved);
     std::this_thread::sleep_for(std::chrono::microseconds(random() % 20'000));
     process.send(SIGKILL);
     ASSERT_TRUE(contains(process.finish().err, "Resuming after step"));
@@ -98,6 +116,8 @@ TEST_F(Finetune, KillsAndAFullDiskLeaveTheCheckpointWhole) {
   }
   EXPECT_FALSE(load(checkpoint, "cpu").empty());
 
+  // It is refused, but first completes any save that the last kill cut short.
+  ASSERT_NE(start("run", 1).finish().code, 0);
   const std::string before = read_file(checkpoint);
   rlimit usual{};
   ASSERT_EQ(::getrlimit(RLIMIT_FSIZE, &usual), 0);
@@ -129,6 +149,78 @@ TEST_F(Finetune, NoRunIsReplacedUnasked) {
   EXPECT_TRUE(contains(start("run", 4, {"--resume"}).finish().err, "model was"));
   write_data("other ", "\n");
   EXPECT_TRUE(contains(start("run", 4, {"--resume"}).finish().err, "data was"));
+}
+
+TEST_F(Finetune, AStoppedRunLeavesTheModelOfItsLastStep) {
+  for (const int signal : {SIGINT, SIGTERM}) {
+    const fs::file_time_type saved = saved_at("run");
+    const Process process = start("run", 100'000, {"--resume", "--save-every", "5"});
+    await_save("run", saved);
+    process.send(signal);
+    ASSERT_EQ(process.finish().code, 128 + signal);
+
+    const NamedTensors checkpoint = load(work / "run/checkpoint.safetensors", "cpu");
+    const NamedTensors tuned = load(work / "run/model.safetensors", "cpu");
+    const auto is_saved = [&](const auto& entry) {
+      return entry.second.template to_vector<float>() ==
+             tuned.at("transformer.wpe.weight").to_vector<float>();
+    };
+    EXPECT_TRUE(std::ranges::any_of(checkpoint, is_saved));
+    const Strings generate{"generate", "--device", "cpu",          "--model", work / "run",
+                           "--prompt", "a",        "--max-tokens", "1"};
+    EXPECT_EQ(Process(work, generate).finish().code, 0);
+  }
+}
+
+TEST_F(Finetune, AnOverwritingRunThatFailsLeavesTheOldOneWhole) {
+  ASSERT_EQ(start("run", 2).finish().code, 0);
+  const auto before = contents("run");
+  const Outcome diverged = start("run", 50, {"--overwrite", "--weight-decay", "1e30"}).finish();
+  EXPECT_TRUE(contains(diverged.err, "Try a lower learning rate")) << diverged.err;
+  EXPECT_TRUE(contents("run") == before);
+}
+
+TEST_F(Finetune, AUsersFilesAreNeverReplacedOrDeleted) {
+  for (const std::string name : {"checkpoint.safetensors", "model.safetensors", "loss.svg",
+                                 "config.json", "added_tokens.json"}) {
+    // In a folder of the user's, and put over a run's own.
+    ASSERT_EQ(start("run-" + name, 1).finish().code, 0);
+    for (const std::string& out : {"mine-" + name, "run-" + name}) {
+      work.write(fs::path(out) / name, "mine");
+      const auto before = contents(out);
+      EXPECT_TRUE(contains(start(out, 2, {"--overwrite"}).finish().err, name + ": is in the way"));
+      EXPECT_TRUE(contents(out) == before) << out;
+    }
+  }
+  EXPECT_EQ(start("run-added_tokens.json", 2, {"--resume"}).finish().code, 0);
+  EXPECT_EQ(read_file(work / "run-added_tokens.json/added_tokens.json"), "mine");
+}
+
+TEST_F(Finetune, OverwritingRemovesOnlyWhatTheOldRunWrote) {
+  for (const bool has_manifest : {true, false}) {
+    const std::string out = has_manifest ? "new" : "from-0.1";
+    model.write("special_tokens_map.json", "{}");
+    ASSERT_EQ(start(out, 1).finish().code, 0);
+    if (!has_manifest) {
+      fs::remove(work / out / ".tenslet-manifest.json");
+      fs::last_write_time(work / out / "model.safetensors", fs::file_time_type::clock::now());
+    }
+    fs::remove(model / "special_tokens_map.json");
+    work.write(out + "/notes.txt", "mine");
+    ASSERT_EQ(start(out, 2, {"--overwrite"}).finish().code, 0);
+    EXPECT_FALSE(fs::exists(work / out / "special_tokens_map.json"));
+    EXPECT_EQ(read_file(work / out / "notes.txt"), "mine");
+  }
+}
+
+TEST_F(Finetune, TheNextRunCompletesAMoveThatWasCutShort) {
+  ASSERT_EQ(start("run", 1).finish().code, 0);
+  ASSERT_EQ(start("staged", 2).finish().code, 0);
+  const auto staged = contents("staged");
+  fs::rename(work / "staged/model.safetensors", work / "run/model.safetensors");
+  fs::rename(work / "staged", work / "run/.tenslet-staging");
+  EXPECT_TRUE(contains(start("run", 2, {"--resume"}).finish().err, "Resuming after step 2"));
+  EXPECT_TRUE(contents("run") == staged);
 }
 
 TEST_F(Finetune, ACheckpointOfAnotherVersionIsRefused) {
