@@ -78,6 +78,8 @@ def layer_of(path: PurePosixPath) -> str:
 def may_include(layer: str, target: str) -> bool:
     if layer == target:
         return True
+    if target == "backends/common":
+        return layer.startswith("backends")
     if target.startswith("backends"):
         return layer == "backends"
     if layer.startswith("backends"):

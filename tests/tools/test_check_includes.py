@@ -13,6 +13,7 @@ PRESENT = [
     "src/base/check.hpp",
     "src/runtime/backend.hpp",
     "src/tensor/dispatch.hpp",
+    "src/backends/common/view.hpp",
     "src/backends/cpu/backend.hpp",
     "src/backends/cuda/kernels/common.cuh",
 ]
@@ -25,6 +26,9 @@ PRESENT = [
         ("src/backends/cuda/a.cpp", '"runtime/backend.hpp"', None),
         ("src/backends/discover.cpp", '"backends/cpu/backend.hpp"', None),
         ("src/backends/cuda/kernels/a.cuh", '"common.cuh"', None),
+        ("src/backends/webgpu/a.cpp", '"backends/common/view.hpp"', None),
+        ("src/backends/common/a.cpp", '"backends/cpu/backend.hpp"', "on backends/cpu"),
+        ("src/graph/a.cpp", '"backends/common/view.hpp"', "on backends/common"),
         ("models/a.cpp", "<tenslet/tenslet.hpp>", None),
         ("src/ir/a.cpp", '"runtime/backend.hpp"', "ir may not depend on runtime"),
         ("src/graph/a.cpp", "<tenslet/tensor.hpp>", "graph may not depend on tensor"),

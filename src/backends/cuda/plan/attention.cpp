@@ -69,7 +69,7 @@ void add_terms(AttentionPass& pass, const View& out, const View& out_gradient,
   constexpr int tile_rows = 32;
   constexpr int lanes = 8;
   const std::int64_t padded = round_up(pass.q[2], query_padding);
-  pass.terms = planning.plan.scratch(float32, {pass.sequences() * padded * 4}, {1});
+  pass.terms = planning.plan.scratch(float32, {pass.sequences() * padded * 4});
   pass.operands = {out, out_gradient};
 
   const int widest = 16 / static_cast<int>(size_of(out.dtype));

@@ -55,7 +55,7 @@ void add_attention_single(const AttentionPass& pass, const Planning& planning) {
   add_problem(step.parameters, pass, 1);
   if (stretches > 1) {
     const std::int64_t count = pass.sequences() * stretches * (pass.v_dim + 2);
-    step.parameters.add_address(planning.plan.scratch(float32, {count}, {1}).place);
+    step.parameters.add_address(planning.plan.scratch(float32, {count}).place);
   } else {
     step.parameters.add(std::int64_t{0});
   }

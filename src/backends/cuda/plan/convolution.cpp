@@ -4,6 +4,7 @@
 // filters, channels], with the channels and filters of one group.
 #include <bit>
 
+#include "backends/common/lowering.hpp"
 #include "backends/cuda/plan/gemm.hpp"
 #include "backends/cuda/plan/print.hpp"
 #include "backends/cuda/plan/windows.hpp"
@@ -53,7 +54,7 @@ View add_padding(const View& image, int left, std::int64_t width, int channels,
   // Rows stay aligned.
   while (size_of(image.dtype) * channels * width % 16 != 0) ++width;
   const Shape shape{1, image.shape[1], image.shape[2], width, channels};
-  View padded = planning.plan.scratch(image.dtype, shape, contiguous_strides(shape));
+  View padded = planning.plan.scratch(image.dtype, shape);
   const std::int64_t pixels = element_count(shape) / channels;
   Step step{.name = "pad_image",
             .header = "pad_image.cuh",
@@ -197,10 +198,7 @@ void add_forward(const View& image, View weights, const ir::Window& window,
 
 void add_steps(const ir::Conv& conv, const Planning& planning) {
   const auto& [window, groups, settings] = conv.filtering;
-  std::vector<View> operands;
-  for (const std::span<const View> views : {planning.inputs.subspan(2), planning.outputs}) {
-    for (const View& view : views) operands.push_back(ir::grouped_image(view, groups));
-  }
+  const std::vector<View> operands = common::grouped_epilogue_operands(groups, planning);
   add_forward(ir::grouped_image(planning.inputs[0], groups),
               ir::grouped_weights(planning.inputs[1], groups), window, settings, conv.epilogue,
               operands, planning);
@@ -213,9 +211,7 @@ void add_steps(const ir::ConvInputGradient& primitive, const Planning& planning)
     from = channels_last(from, planning);
 
   const ir::Phases<View> phases(primitive.filtering, planning.inputs[1], planning.outputs[0]);
-  if (phases.has_gaps) {
-    add_steps(ir::Map{ir::zero_body()}, {planning.target, planning.plan, {}, planning.outputs});
-  }
+  if (phases.has_gaps) common::add_zero_fill(planning.outputs[0], planning);
   for (const auto& [weights, result, window] : phases.list) {
     add_forward(from, weights, window, settings, ir::Expr::identity(ir::Type::f32), {result},
                 planning);

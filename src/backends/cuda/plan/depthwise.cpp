@@ -52,7 +52,7 @@ View weights_by_tap(View weights, const Planning& planning) {
   const std::int64_t pitch = round_up(groups, 8);
   View copy =
       planning.plan.scratch(weights.dtype, weights.shape, {0, weights.shape[2] * pitch, pitch, 1});
-  add_steps(ir::Copy{}, {planning.target, planning.plan, {&weights, 1}, {&copy, 1}});
+  add_steps(ir::Copy{}, planning.with({&weights, 1}, {&copy, 1}));
   return copy;
 }
 

@@ -1,20 +1,11 @@
 // The planners, one for each family of kernels. Each appends its steps to a plan.
 #pragma once
 
-#include <span>
-
 #include "backends/cuda/plan/plan.hpp"
 
 namespace tenslet::cuda {
 
-/// A problem's operands, with the target and the plan under construction.
-struct Planning {
-  const Target& target;
-  Plan& plan;
-  std::span<const View> inputs;
-  std::span<const View> outputs;
-  int choice = 0;
-};
+using Planning = common::Planning<Target, Plan>;
 
 void add_steps(const ir::Map& map, const Planning& planning);
 void add_steps(const ir::ForEach& each, const Planning& planning);

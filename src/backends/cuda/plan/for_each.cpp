@@ -112,7 +112,7 @@ class Planner {
               .grid = {blocks, 1, 1},
               .threads = threads};
     add_tables(step.parameters, first);
-    const Place partials = plan_.scratch(float32, {blocks * std::ssize(sums_)}, {1}).place;
+    const Place partials = plan_.scratch(float32, {blocks * std::ssize(sums_)}).place;
     if (each_.sums) {
       step.parameters.add_address(partials);
     } else {

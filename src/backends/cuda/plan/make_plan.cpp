@@ -15,15 +15,11 @@ constexpr std::size_t max_joined_sums = 3;
 }  // namespace
 
 Plan make_plan(const ir::Problem& problem, const Target& target, int choice) {
-  const std::vector<View> views = views_of(problem);
-  Plan plan{.inputs = problem.inputs.size()};
-  for (const View& view : views) plan.extents.push_back(view.extent_bytes());
-  const Planning planning{.target = target,
-                          .plan = plan,
-                          .inputs = std::span(views).first(problem.inputs.size()),
-                          .outputs = std::span(views).last(problem.outputs.size()),
-                          .choice = choice};
-  std::visit([&](const auto& primitive) { add_steps(primitive, planning); }, problem.primitive);
+  Plan plan;
+  plan.choice = choice;
+  plan.inputs = problem.inputs.size();
+  for (const View& view : views_of(problem)) plan.extents.push_back(view.extent_bytes());
+  common::plan_problem(problem, target, plan);
   return plan;
 }
 

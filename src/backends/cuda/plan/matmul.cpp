@@ -47,9 +47,8 @@ void add_as_reduction(const Gemm& gemm, const Planning& planning) {
   const ir::Value left = product.input(0, ir::Type::f32);
   product.results = {product.apply(ir::Op::multiply, left, product.input(1, ir::Type::f32))};
   const Shape& shape = gemm.operands.back().shape;
-  const View sums = planning.plan.scratch(float32, shape, contiguous_strides(shape));
-  add_steps(ir::Reduce{ir::Reduce::Kind::sum, 1, product},
-            {planning.target, planning.plan, factors, {&sums, 1}});
+  const View sums = planning.plan.scratch(float32, shape);
+  add_steps(ir::Reduce{ir::Reduce::Kind::sum, 1, product}, planning.with(factors, {&sums, 1}));
   add_epilogue(*gemm.epilogue, sums, gemm.operands, planning);
 }
 
@@ -159,7 +158,7 @@ View add_partial_gemm(Gemm gemm, KernelPath path, const Planning& planning) {
 
 void add_sum_of_parts(const View& parts, const View& to, const Planning& planning) {
   add_steps(ir::Reduce{ir::Reduce::Kind::sum, 1, ir::Expr::identity(ir::Type::f32)},
-            {planning.target, planning.plan, {&parts, 1}, {&to, 1}});
+            planning.with({&parts, 1}, {&to, 1}));
 }
 
 void add_epilogue(const ir::Expr& epilogue, const View& sums, std::span<const View> operands,
@@ -167,7 +166,7 @@ void add_epilogue(const ir::Expr& epilogue, const View& sums, std::span<const Vi
   const std::span<const View> outputs = operands.last(epilogue.results.size());
   std::vector<View> inputs{sums};
   inputs.insert(inputs.end(), operands.begin(), outputs.begin());
-  add_steps(ir::Map{epilogue}, {planning.target, planning.plan, inputs, outputs});
+  add_steps(ir::Map{epilogue}, planning.with(inputs, outputs));
 }
 
 void add_gemm(Gemm gemm, const Settings& settings, const Planning& planning) {

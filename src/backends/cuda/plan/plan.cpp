@@ -4,9 +4,7 @@
 #include <bit>
 #include <cstring>
 
-#include "base/arithmetic.hpp"
 #include "base/check.hpp"
-#include "runtime/backend.hpp"
 
 namespace tenslet::cuda {
 namespace {
@@ -89,23 +87,6 @@ extern "C" __global__ void __launch_bounds__({}, {}) {}
 )",
                      header, definitions, parameters.size(), threads, resident_blocks,
                      cluster_attribute, name);
-}
-
-View Plan::scratch(DType dtype, const Shape& shape, const Strides& strides) {
-  View view{{.dtype = dtype, .shape = shape, .strides = strides},
-            {.kind = Place::Kind::workspace, .offset = workspace_bytes}};
-  workspace_bytes += round_up(view.extent_bytes(), runtime::block_alignment);
-  return view;
-}
-
-std::vector<View> views_of(const ir::Problem& problem) {
-  std::vector<View> views;
-  for (const auto* operands : {&problem.inputs, &problem.outputs}) {
-    for (const ir::Operand& operand : *operands) {
-      views.push_back({operand, {.operand = static_cast<int>(views.size())}});
-    }
-  }
-  return views;
 }
 
 }  // namespace tenslet::cuda

@@ -10,9 +10,14 @@
 #include <type_traits>
 #include <vector>
 
+#include "backends/common/planning.hpp"
 #include "ir/primitive.hpp"
 
 namespace tenslet::cuda {
+
+using common::Place;
+using common::View;
+using common::views_of;
 
 /// What planning knows of a device.
 struct Target {
@@ -22,26 +27,6 @@ struct Target {
   /// The most that one block may opt in to.
   int shared_bytes = 0;
   std::int64_t l2_bytes = 0;
-};
-
-/// An address that is known only at launch.
-struct Place {
-  enum class Kind : std::uint8_t {
-    operand,
-    workspace,
-    /// The stream's `IndexFault`, of kernels/common.cuh.
-    fault,
-  };
-
-  Kind kind = Kind::operand;
-  /// Counts the inputs, then the outputs.
-  int operand = 0;
-  std::int64_t offset = 0;
-};
-
-/// A description of a problem's operand, or of scratch memory, together with where it lies.
-struct View : ir::Operand {
-  Place place;
 };
 
 inline constexpr std::size_t tensor_map_bytes = 128;
@@ -157,21 +142,14 @@ struct Step {
   std::string source() const;
 };
 
-struct Plan {
-  std::vector<Step> steps;
-  std::int64_t workspace_bytes = 0;
-  /// How many kernels there were to choose from.
+struct Plan : common::Plan<Step> {
+  /// Which of the candidate kernels was asked for, and how many there were.
+  int choice = 0;
   int choices = 1;
   /// The bytes that each operand spans. The first `inputs` of them are only read.
   std::vector<std::int64_t> extents;
   std::size_t inputs = 0;
-
-  /// Reserves scratch memory for a view with these strides.
-  View scratch(DType dtype, const Shape& shape, const Strides& strides);
 };
-
-/// A problem's inputs, then its outputs, each with its place.
-std::vector<View> views_of(const ir::Problem& problem);
 
 /// Choice 0 is the kernel that is expected to be fastest. The others are for measuring that.
 Plan make_plan(const ir::Problem& problem, const Target& target, int choice = 0);

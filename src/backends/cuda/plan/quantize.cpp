@@ -16,10 +16,8 @@ using ir::Op;
 void add_staged(const ir::Quantize& quantize, const Planning& planning) {
   View x = planning.inputs.front();
   if (quantize.norm) {
-    x = planning.outputs.size() > 2
-            ? planning.outputs[2]
-            : planning.plan.scratch(float32, x.shape, contiguous_strides(x.shape));
-    add_steps(*quantize.norm, {planning.target, planning.plan, planning.inputs, {&x, 1}});
+    x = planning.outputs.size() > 2 ? planning.outputs[2] : planning.plan.scratch(float32, x.shape);
+    add_steps(*quantize.norm, planning.with(planning.inputs, {&x, 1}));
   }
   const View& data = planning.outputs[0];
   const View& scales = planning.outputs[1];
@@ -27,11 +25,10 @@ void add_staged(const ir::Quantize& quantize, const Planning& planning) {
   ir::Expr magnitude = ir::Expr::identity(ir::Type::f32);
   magnitude.results = {magnitude.apply(Op::abs, magnitude.results.front())};
   add_steps(ir::Reduce{.kind = ir::Reduce::Kind::max, .axes = 1, .prologue = magnitude},
-            {planning.target, planning.plan, {&x, 1}, {&scales, 1}});
-  add_steps(ir::Map{ir::scale_from_peak(data.dtype)},
-            {planning.target, planning.plan, {&scales, 1}, {&scales, 1}});
+            planning.with({&x, 1}, {&scales, 1}));
+  add_steps(ir::Map{ir::scale_from_peak(data.dtype)}, planning.with({&scales, 1}, {&scales, 1}));
   const std::array inputs{x, broadcast_along_last(scales, x.shape)};
-  add_steps(ir::Map{ir::divide_by_scale()}, {planning.target, planning.plan, inputs, {&data, 1}});
+  add_steps(ir::Map{ir::divide_by_scale()}, planning.with(inputs, {&data, 1}));
 }
 
 }  // namespace

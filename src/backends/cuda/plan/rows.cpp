@@ -5,6 +5,7 @@
 #include <bit>
 #include <utility>
 
+#include "backends/common/lowering.hpp"
 #include "base/arithmetic.hpp"
 #include "base/check.hpp"
 #include "base/shape.hpp"
@@ -114,20 +115,9 @@ Step Rows::begin_long_step(const std::string& name, DType dtype, const Target& t
   return step;
 }
 
-std::vector<View> broadcast_to_first(std::span<const View> views) {
-  std::vector<View> result(views.begin(), views.end());
-  const Shape& shape = views.front().shape;
-  for (View& view : result) {
-    while (view.strides.size() < shape.size()) view.strides.insert(0, 0);
-    view.shape = shape;
-  }
-  return result;
-}
-
 ir::Value Stages::read(const View& view) {
   const auto is_same = [&](const View& other) {
-    return other.place.kind == view.place.kind && other.place.operand == view.place.operand &&
-           other.place.offset == view.place.offset && other.strides == view.strides;
+    return other.place == view.place && other.strides == view.strides;
   };
   const auto number = std::ranges::find_if(inputs_, is_same) - inputs_.begin();
   if (number == std::ssize(inputs_)) inputs_.push_back(view);
@@ -137,10 +127,10 @@ ir::Value Stages::read(const View& view) {
 ir::Value Stages::reduce(Kind kind, ir::Value value) {
   const Shape shape = inputs_.front().shape;
   const Shape kept = shape.slice(0, shape.size() - 1);
-  const View result = planning_.plan.scratch(float32, kept, contiguous_strides(kept));
+  const View result = planning_.plan.scratch(float32, kept);
   expr_.results = {value};
   add_steps(ir::Reduce{.kind = kind, .axes = 1, .prologue = expr_},
-            {planning_.target, planning_.plan, inputs_, {&result, 1}});
+            planning_.with(inputs_, {&result, 1}));
   return read(broadcast_along_last(result, shape));
 }
 
@@ -176,20 +166,14 @@ Stages::Standardized Stages::standardize(std::span<const View> terms, bool centr
 }
 
 void Stages::sum_rows(ir::Value value, const View& output) {
-  std::vector<View> inputs = inputs_;
-  for (View& view : inputs) {
-    std::rotate(view.shape.begin(), view.shape.end() - 1, view.shape.end());
-    std::rotate(view.strides.begin(), view.strides.end() - 1, view.strides.end());
-  }
   expr_.results = {value};
-  add_steps(ir::Reduce{.kind = Kind::sum, .axes = inputs.front().rank() - 1, .prologue = expr_},
-            {planning_.target, planning_.plan, inputs, {&output, 1}});
+  common::add_column_sums(expr_, inputs_, output, planning_);
 }
 
 void Stages::finish(std::vector<ir::Value> results, std::span<const View> outputs) {
   results.resize(outputs.size());
   expr_.results = std::move(results);
-  add_steps(ir::Map{expr_}, {planning_.target, planning_.plan, inputs_, outputs});
+  add_steps(ir::Map{expr_}, planning_.with(inputs_, outputs));
 }
 
 void add_steps(const ir::Softmax& softmax, const Planning& planning) {

@@ -60,9 +60,6 @@ struct Rows {
   Step begin_long_step(const std::string& name, DType dtype, const Target& target) const;
 };
 
-/// The views with leading axes added, so that all have the first one's shape.
-std::vector<View> broadcast_to_first(std::span<const View> views);
-
 /// Builds one expression over views of one shape, and runs it in stages. The results of a
 /// reduction along the last axis become another of its inputs.
 class Stages {

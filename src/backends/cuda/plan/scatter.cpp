@@ -1,8 +1,9 @@
 // Scatter: fill the output, sort the source's rows by index, and sum each run of equal indices.
 #include <algorithm>
-#include <bit>
 #include <utility>
 
+#include "backends/common/lowering.hpp"
+#include "backends/common/scatter.hpp"
 #include "backends/cuda/plan/families.hpp"
 #include "backends/cuda/plan/space.hpp"
 #include "base/arithmetic.hpp"
@@ -12,27 +13,19 @@
 namespace tenslet::cuda {
 namespace {
 
-// As kernels/sort.cuh and kernels/scatter.cuh have them.
-constexpr int digit_bits = 8;
-constexpr std::int64_t digit_values = 1 << digit_bits;
-constexpr std::int64_t sort_tile = 4 * digit_values;
-constexpr int fan_bits = 4;
+using common::ScatterGeometry;
 
-/// Each block of the sort reads the counts of all.
-constexpr std::int64_t max_sort_blocks = 256;
-/// The tree grows until no run can have more nodes than this at its top.
-constexpr std::int64_t max_top_nodes = 64;
+// As kernels/sort.cuh has them.
+constexpr std::int64_t digit_values = 1 << ScatterGeometry::digit_bits;
+constexpr std::int64_t sort_tile = 4 * digit_values;
+
 constexpr int threads = 256;
 constexpr int resident_blocks = 4;
 constexpr int copy_unroll = 4;
 
 /// Gives every row of the output the value that it has if no index names it.
 void add_fill(const Planning& planning) {
-  if (planning.inputs.size() == 2) {
-    ir::Expr zero;
-    zero.results = {zero.constant(0.0F)};
-    return add_steps(ir::Map{zero}, {planning.target, planning.plan, {}, planning.outputs});
-  }
+  if (planning.inputs.size() == 2) return common::add_zero_fill(planning.outputs[0], planning);
   const Space space(planning.inputs.last(1), planning.outputs, {});
   const Axes axes = space.axes(0, space.rank(), space.first_output());
   const int width = space.packet_width(axes, space.first_output());
@@ -52,31 +45,30 @@ class ScatterPlanner {
       : plan_(planning.plan),
         count_(planning.inputs[0].shape[-2]),
         size_(planning.outputs[0].shape[-2]),
-        index_bits_(static_cast<int>(std::bit_width(static_cast<std::uint64_t>(size_)))),
-        entries_(element_count(planning.inputs[1].shape)),
+        geometry_(element_count(planning.inputs[1].shape) / count_, count_, size_),
         views_(in_one_shape(planning)),
         // Keys are held as indices are.
         space_(std::span(views_).first(views_.size() - 1), std::span(views_).last(1),
-               {.reach = entries_ / count_ << index_bits_}),
+               {.reach = geometry_.entries / count_ << geometry_.index_bits}),
         batches_(space_.axes(0, space_.rank() - 2, 0)),
         columns_(space_.axes(space_.rank() - 1, space_.rank(), 0)),
         width_(choose_width()) {}
 
   /// Sorting by a key's low digits is enough: batches are in order already, and stay so.
   Place add_sort() {
-    const std::int64_t share = round_up(ceil_div(entries_, max_sort_blocks), sort_tile);
-    const std::int64_t blocks = ceil_div(entries_, share);
-    const std::int64_t words = entries_ * (space_.is_wide() ? 4 : 2);
-    Place from = plan_.scratch(int32, {words}, {1}).place;
-    Place to = plan_.scratch(int32, {words}, {1}).place;
-    const Place counts = plan_.scratch(int32, {blocks * digit_values}, {1}).place;
+    const std::int64_t share = geometry_.entries_per_block(sort_tile);
+    const std::int64_t blocks = ceil_div(geometry_.entries, share);
+    const std::int64_t words = geometry_.entries * (space_.is_wide() ? 4 : 2);
+    Place from = plan_.scratch(int32, {words}).place;
+    Place to = plan_.scratch(int32, {words}).place;
+    const Place counts = plan_.scratch(int32, {blocks * digit_values}).place;
 
-    for (int shift = 0; shift < index_bits_; shift += digit_bits) {
+    for (int shift = 0; shift < geometry_.index_bits; shift += ScatterGeometry::digit_bits) {
       const auto with_pass = [&](Step step) {
         step.threads = digit_values;
         step.grid[0] = blocks;
         for (const Place& place : {from, to, counts}) step.parameters.add_address(place);
-        for (const std::int64_t value : {entries_, share, std::int64_t{shift}}) {
+        for (const std::int64_t value : {geometry_.entries, share, std::int64_t{shift}}) {
           space_.add_index(step, value);
         }
         return step;
@@ -96,11 +88,8 @@ class ScatterPlanner {
   }
 
   void add_sums(const Place& sorted) {
-    int top = 0;
-    std::int64_t nodes = 0;
-    while (count_ >> top * fan_bits > max_top_nodes) nodes += entries_ >> ++top * fan_bits;
     const std::int64_t packets = columns_.packets(width_);
-    const Place tree = plan_.scratch(float32, {nodes * packets * width_}, {1}).place;
+    const Place tree = plan_.scratch(float32, {geometry_.tree_nodes * packets * width_}).place;
 
     const auto add = [&](const char* name, bool finishes, int level, std::int64_t rows) {
       Step step = begin_step(name, "ScatterSums", fmt::format(", {}, {}", threads, finishes));
@@ -109,14 +98,14 @@ class ScatterPlanner {
       step.grid = grid_of(ceil_div(rows * packets, threads));
       step.parameters.add_address(sorted);
       step.parameters.add_address(tree);
-      space_.add_index(step, entries_);
+      space_.add_index(step, geometry_.entries);
       space_.add_index(step, level);
       plan_.steps.push_back(std::move(step));
     };
-    for (int level = 1; level <= top; ++level) {
-      add("scatter_tree", false, level, entries_ >> level * fan_bits);
+    for (int level = 1; level <= geometry_.top_level; ++level) {
+      add("scatter_tree", false, level, geometry_.nodes_at(level));
     }
-    add("scatter_runs", true, top, entries_);
+    add("scatter_runs", true, geometry_.top_level, geometry_.entries);
   }
 
  private:
@@ -154,7 +143,7 @@ class ScatterPlanner {
     space_.add_layout(step, columns_, width_);
     for (const View& view : views_) space_.add_index(step, view.strides[-2]);
     space_.add_index(step, size_);
-    space_.add_index(step, index_bits_);
+    space_.add_index(step, geometry_.index_bits);
     return step;
   }
 
@@ -168,10 +157,7 @@ class ScatterPlanner {
   Plan& plan_;
   std::int64_t count_;
   std::int64_t size_;
-  /// Enough for `size_` itself.
-  int index_bits_;
-  /// The source's rows, over all batches.
-  std::int64_t entries_;
+  ScatterGeometry geometry_;
   std::vector<View> views_;
   Space space_;
   Axes batches_;

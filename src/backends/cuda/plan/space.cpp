@@ -226,16 +226,4 @@ std::array<std::int64_t, 3> grid_of(std::int64_t blocks) {
   return {ceil_div(blocks, layers), 1, layers};
 }
 
-View broadcast_along_last(View view, const Shape& shape) {
-  while (view.strides.size() < shape.size()) view.strides.push_back(0);
-  view.shape = shape;
-  return view;
-}
-
-View as_bits(View view) {
-  const std::size_t bytes = size_of(view.dtype);
-  view.dtype = bytes == 1 ? uint8 : bytes == 2 ? uint16 : bytes == 4 ? uint32 : uint64;
-  return view;
-}
-
 }  // namespace tenslet::cuda

@@ -95,10 +95,4 @@ class Space {
 /// A grid of at least `blocks`, which `block_index` numbers. It leaves y free.
 std::array<std::int64_t, 3> grid_of(std::int64_t blocks);
 
-/// The view with new last axes, of the sizes that `shape` has there, along which it is broadcast.
-View broadcast_along_last(View view, const Shape& shape);
-
-/// The view as unsigned integers of its elements' size, so that one kernel moves all such dtypes.
-View as_bits(View view);
-
 }  // namespace tenslet::cuda

@@ -1,8 +1,5 @@
 #include "backends/cuda/plan/tiles.hpp"
 
-#include <bit>
-#include <utility>
-
 #include "backends/cuda/plan/print.hpp"
 #include "base/arithmetic.hpp"
 #include "base/shape.hpp"
@@ -103,20 +100,6 @@ int shared_budget(const Target& target, int resident) {
   return (target.shared_bytes + reserved) / resident - reserved;
 }
 
-View transposed(View view) {
-  std::swap(view.shape[-1], view.shape[-2]);
-  std::swap(view.strides[-1], view.strides[-2]);
-  return view;
-}
-
-void narrow(View& view, int axis, std::int64_t first, std::int64_t last) {
-  const std::int64_t offset =
-      first * view.strides[axis] * static_cast<std::int64_t>(size_of(view.dtype));
-  view.shape[axis] = last - first;
-  view.place.offset += offset;
-  view.alignment = 1 << std::countr_zero(static_cast<std::uint64_t>(offset | view.alignment));
-}
-
 bool rows_align_to(const View& view, int bytes) {
   if (view.alignment < bytes || (view.shape[-1] > 1 && view.strides[-1] != 1)) return false;
   for (int axis = 0; axis + 1 < view.rank(); ++axis) {
@@ -154,7 +137,7 @@ View with_aligned_rows(const View& view, const Planning& planning) {
 }
 
 void add_copy(const View& from, const View& to, const Planning& planning) {
-  add_steps(ir::Copy{}, {planning.target, planning.plan, {&from, 1}, {&to, 1}});
+  add_steps(ir::Copy{}, planning.with({&from, 1}, {&to, 1}));
 }
 
 int panel_bytes(std::int64_t row_bytes) {

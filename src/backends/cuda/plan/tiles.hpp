@@ -78,14 +78,9 @@ Candidate choose(std::vector<Candidate> candidates, const Planning& planning, Co
   std::ranges::stable_sort(candidates, {}, cost);
   const auto count = static_cast<int>(candidates.size());
   planning.plan.choices = std::max(planning.plan.choices, count);
-  return candidates[static_cast<std::size_t>(planning.choice < count ? planning.choice : 0)];
+  const int choice = planning.plan.choice;
+  return candidates[static_cast<std::size_t>(choice < count ? choice : 0)];
 }
-
-/// The same elements with the last two axes exchanged.
-View transposed(View view);
-
-/// Keeps [first, last) of one axis.
-void narrow(View& view, int axis, std::int64_t first, std::int64_t last);
 
 /// Whether the last axis is contiguous, and every row starts on a multiple of `bytes`.
 bool rows_align_to(const View& view, int bytes);

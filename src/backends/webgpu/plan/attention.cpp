@@ -66,8 +66,8 @@ Space divert_to_parts(Space& space, const Planning& planning) {
   std::erase_if(joined.operands, std::not_fn(&Operand::is_written));
   std::erase_if(space.operands, std::mem_fn(&Operand::is_written));
   const auto add = [&](const char* name, Labels layout) {
-    Operand& partial =
-        space.operands.emplace_back(planning.scratch(space, name, float32, space.axes_of(layout)));
+    Operand& partial = space.operands.emplace_back(
+        scratch_operand(space, name, float32, space.axes_of(layout), planning));
     partial.along = "value";
     joined.operands.push_back(partial);
     joined.operands.back().is_written = false;
@@ -153,8 +153,8 @@ void add_steps(const ir::Attention& attention, const Planning& planning) {
 
   for_each_piece("attention", space, {"batch", "query"}, planning, [&](const Space& piece) {
     const std::int64_t query_tiles = ceil_div(piece.count("query"), tile.queries);
-    Step& step = planning.add_step(fmt::format("attention_{}x{}", tile.queries, tile.keys()),
-                                   "attention.wgsl", piece);
+    Step& step = add_step(fmt::format("attention_{}x{}", tile.queries, tile.keys()),
+                          "attention.wgsl", piece, planning);
     step.define("tile_queries", tile.queries);
     tile.define_in(step);
     step.define("value_tiles", ceil_div(piece.count("value"), tile.keys()));

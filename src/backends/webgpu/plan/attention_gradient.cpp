@@ -17,7 +17,7 @@ View add_terms(const ir::Attention& attention, const Planning& planning) {
   const std::span<const View> inputs = planning.inputs;
   Shape shape = inputs[result].shape;
   shape[-1] = 4;
-  View terms = planning.scratch_view(uint32, shape);
+  View terms = planning.plan.scratch(uint32, shape);
   const Space::Run rows{"row", 3};
   Space space;
   space.read("y", inputs[result], {rows, {"column"}});
@@ -59,7 +59,7 @@ class Pass {
     std::vector<View> totals;
     if (slices.size() > 1) {
       for (const View& view : outputs)
-        totals.push_back(planning_.scratch_view(float32, view.shape));
+        totals.push_back(planning_.plan.scratch(float32, view.shape));
       slices = cut(space_of(totals));
     }
     for (const Space& slice : slices) {
@@ -127,8 +127,8 @@ class Pass {
   }
 
   void add_piece(const Space& piece, bool adds) const {
-    Step& step = planning_.add_step(fmt::format("attention_{}_gradient", own_),
-                                    "attention_gradient.wgsl", piece);
+    Step& step = add_step(fmt::format("attention_{}_gradient", own_), "attention_gradient.wgsl",
+                          piece, planning_);
     tile_.define_in(step);
     step.define("own", std::string(own_));
     step.define("other", std::string(other_));

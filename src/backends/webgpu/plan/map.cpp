@@ -63,7 +63,7 @@ Step& add_element_step(std::string name, std::string_view shader, const Space& p
   const std::int64_t packets = packets_in(piece.count("column"));
   const bool has_strips = is_transposed(piece, piece.axes_of({"row"}).back());
   const std::int64_t strip = has_strips ? transposing_strip_packets : packets;
-  Step& step = planning.add_step(std::move(name), shader, piece);
+  Step& step = add_step(std::move(name), shader, piece, planning);
   step.add_parameter("strip_packets", strip);
   step.set_grid(ceil_div(piece.count("row") * round_up(packets, strip), max_threads), max_threads);
   return step;
@@ -78,8 +78,7 @@ void add_copy(Space space, const Planning& planning) {
 }
 
 void add_conversion(const View& from, const View& to, const Planning& planning) {
-  add_steps(ir::Map{ir::Expr::identity(ir::Type::f32)},
-            {planning.target, planning.plan, {&from, 1}, {&to, 1}});
+  add_steps(ir::Map{ir::Expr::identity(ir::Type::f32)}, planning.with({&from, 1}, {&to, 1}));
 }
 
 void add_steps(const ir::Map& map, const Planning& planning) {

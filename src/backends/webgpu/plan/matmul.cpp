@@ -87,14 +87,14 @@ Method by_teams(const Space& space, const Target& target) {
 
 Step& add_tile_step(const Space& piece, const Tile& tile, const Planning& planning) {
   Step& step =
-      planning.add_step(fmt::format("gemm_{}x{}", tile.rows, tile.columns), "gemm.wgsl", piece);
+      add_step(fmt::format("gemm_{}x{}", tile.rows, tile.columns), "gemm.wgsl", piece, planning);
   use_tile(step, tile, piece.count("batch") * piece.count("part"), piece.count("row"),
            piece.count("column"));
   return step;
 }
 
 Step& add_team_step(const Space& piece, Teams teams, const Planning& planning) {
-  Step& step = planning.add_step("gemm_rows", "gemm_rows.wgsl", piece);
+  Step& step = add_step("gemm_rows", "gemm_rows.wgsl", piece, planning);
   step.define("rows", strip_rows(piece));
   step.add_parameter("strips", ceil_div(piece.count("row"), strip_rows(piece)));
   step.set_teams(team_count(piece) * piece.count("part"), teams);
@@ -200,8 +200,8 @@ void add_steps(const ir::Matmul& matmul, const Planning& planning) {
                             "matmul: an inner size of {} is too long for WebGPU",
                             space.count("depth"));
   space.axis("part").size = parts;
-  const Operand partial = planning.scratch(space, "output0", float32,
-                                           space.axes_of({"batch", "row", "part", "column"}));
+  const Operand partial = scratch_operand(
+      space, "output0", float32, space.axes_of({"batch", "row", "part", "column"}), planning);
   for (std::size_t at = 0; at < slices.size(); ++at) {
     Space& slice = slices[at];
     slice.operands = {slice.operand("a"), slice.operand("b"), partial};

@@ -6,7 +6,6 @@
 #include "backends/webgpu/plan/windows.hpp"
 #include "base/arithmetic.hpp"
 #include "base/check.hpp"
-#include "base/shape.hpp"
 
 namespace tenslet::webgpu {
 namespace {
@@ -17,17 +16,20 @@ constexpr std::size_t max_matmul_operands = 7;
 /// An epilogue is repeated for each of a thread's results, so a long one swamps the compiler.
 constexpr std::size_t max_epilogue_length = 48;
 
+// A binding may start at any scratch memory.
+static_assert(runtime::block_alignment % binding_alignment == 0);
+
 }  // namespace
 
-Step& Planning::add_step(std::string name, std::string_view shader, const Space& piece) const {
-  return plan.steps.emplace_back(std::move(name), shader, piece, target);
+Step& add_step(std::string name, std::string_view shader, const Space& piece,
+               const Planning& planning) {
+  return planning.plan.steps.emplace_back(std::move(name), shader, piece, planning.target);
 }
 
-Operand Planning::scratch(const Space& space, std::string name, DType dtype,
-                          const std::vector<std::size_t>& axes) const {
+Operand scratch_operand(const Space& space, std::string name, DType dtype,
+                        const std::vector<std::size_t>& axes, const Planning& planning) {
   Operand made{.name = std::move(name),
                .dtype = dtype,
-               .place = {.kind = Place::Kind::workspace, .offset = plan.workspace_bytes},
                .strides = std::vector<std::int64_t>(space.axes.size()),
                .is_written = true};
   std::int64_t elements = 1;
@@ -37,44 +39,20 @@ Operand Planning::scratch(const Space& space, std::string name, DType dtype,
     made.strides[axes[at]] = elements;
     elements *= elements == 1 ? round_up(size, 4) : size;
   }
-  plan.workspace_bytes +=
-      round_up(elements * static_cast<std::int64_t>(size_of(dtype)), binding_alignment);
-  return made;
-}
-
-View Planning::scratch_view(DType dtype, const Shape& shape) const {
-  View made{{.dtype = dtype, .shape = shape, .strides = contiguous_strides(shape)},
-            {.kind = Place::Kind::workspace, .offset = plan.workspace_bytes}};
-  plan.workspace_bytes += round_up(made.extent_bytes(), binding_alignment);
+  made.place = planning.plan.reserve(elements * static_cast<std::int64_t>(size_of(dtype)));
   return made;
 }
 
 Plan make_plan(const ir::Problem& problem, const Target& target) {
-  std::vector<View> views;
-  for (const auto* operands : {&problem.inputs, &problem.outputs}) {
-    for (const ir::Operand& operand : *operands) {
-      // A compiled function is planned before its memory is allocated.
-      require<OutOfMemoryError>(operand.extent_bytes() <= target.buffer_bytes,
-                                "out of memory: a tensor of {} bytes is past this WebGPU device's "
-                                "limit of {} for one buffer",
-                                operand.extent_bytes(), target.buffer_bytes);
-      views.push_back({operand, {.operand = static_cast<int>(views.size())}});
-    }
+  // A compiled function is planned before its memory is allocated.
+  for (const View& view : common::views_of(problem)) {
+    require<OutOfMemoryError>(view.extent_bytes() <= target.buffer_bytes,
+                              "out of memory: a tensor of {} bytes is past this WebGPU device's "
+                              "limit of {} for one buffer",
+                              view.extent_bytes(), target.buffer_bytes);
   }
   Plan plan;
-  const Planning planning{.target = target,
-                          .plan = plan,
-                          .inputs = std::span(views).first(problem.inputs.size()),
-                          .outputs = std::span(views).last(problem.outputs.size())};
-  std::visit(
-      [&](const auto& primitive) {
-        if constexpr (requires { add_steps(primitive, planning); }) {
-          add_steps(primitive, planning);
-        } else {
-          fail<UnsupportedError>("webgpu: no kernel runs this operation");
-        }
-      },
-      problem.primitive);
+  common::plan_problem(problem, target, plan);
   return plan;
 }
 

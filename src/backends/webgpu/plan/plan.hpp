@@ -2,18 +2,13 @@
 // the target: it needs no device.
 #pragma once
 
-#include <cstdint>
-#include <vector>
-
+#include "backends/common/planning.hpp"
 #include "backends/webgpu/plan/step.hpp"
 #include "ir/primitive.hpp"
 
 namespace tenslet::webgpu {
 
-struct Plan {
-  std::vector<Step> steps;
-  std::int64_t workspace_bytes = 0;
-};
+using Plan = common::Plan<Step>;
 
 /// Throws UnsupportedError, with the size and the limit, if the problem cannot be cut to fit.
 Plan make_plan(const ir::Problem& problem, const Target& target);

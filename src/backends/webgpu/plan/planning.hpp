@@ -4,7 +4,6 @@
 #pragma once
 
 #include <functional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,22 +12,16 @@
 
 namespace tenslet::webgpu {
 
-struct Planning {
-  const Target& target;
-  Plan& plan;
-  std::span<const View> inputs;
-  std::span<const View> outputs;
+using Planning = common::Planning<Target, Plan>;
 
-  /// Appends a step. It stays valid until the next is added.
-  Step& add_step(std::string name, std::string_view shader, const Space& piece) const;
+/// Appends a step. It stays valid until the next is added.
+Step& add_step(std::string name, std::string_view shader, const Space& piece,
+               const Planning& planning);
 
-  /// A written operand in the workspace, which the caller adds to `space`. It is row-major over
-  /// `axes`, with its rows padded to whole packets.
-  Operand scratch(const Space& space, std::string name, DType dtype,
-                  const std::vector<std::size_t>& axes) const;
-  /// A row-major tensor in the workspace.
-  View scratch_view(DType dtype, const Shape& shape) const;
-};
+/// A written operand in the workspace, which the caller adds to `space`. It is row-major over
+/// `axes`, with its rows padded to whole packets.
+Operand scratch_operand(const Space& space, std::string name, DType dtype,
+                        const std::vector<std::size_t>& axes, const Planning& planning);
 
 void add_steps(const ir::Map& map, const Planning& planning);
 void add_steps(const ir::Copy& copy, const Planning& planning);

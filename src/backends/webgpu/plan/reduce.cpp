@@ -68,7 +68,7 @@ void add_pass(const Space& slice, const Reduction& reduction, const Division& di
   const auto add_piece = [&](const Space& piece) {
     const std::int64_t outputs = outputs_of(piece, keeps_columns);
     Step& step =
-        planning.add_step(keeps_columns ? "reduce_columns" : "reduce", "reduce.wgsl", piece);
+        add_step(keeps_columns ? "reduce_columns" : "reduce", "reduce.wgsl", piece, planning);
     step.define("kind", kind_names[static_cast<std::size_t>(reduction.kind)]);
     step.define("type", reduction.type() == ir::Type::f32 ? "f32" : "i32");
     step.define("keeps_columns", keeps_columns);
@@ -111,9 +111,9 @@ void add_reduction(Space space, const Reduction& reduction, const Planning& plan
   const std::vector<std::size_t> layout =
       keeps_columns ? space.axes_of({"part", "kept", "column"}) : space.axes_of({"kept", "part"});
   const DType dtype = reduction.type() == ir::Type::f32 ? float32 : int32;
-  std::vector<Operand> partials{planning.scratch(space, "result", dtype, layout)};
+  std::vector<Operand> partials{scratch_operand(space, "result", dtype, layout, planning)};
   if (reduction.kind == Kind::argmax) {
-    partials.push_back(planning.scratch(space, "winner", uint32, layout));
+    partials.push_back(scratch_operand(space, "winner", uint32, layout, planning));
   }
   std::int64_t first = 0;
   for (std::size_t at = 0; at < slices.size(); ++at) {
@@ -145,7 +145,7 @@ void add_empty_reduction(const Reduction& reduction, const Planning& planning) {
   ir::Map fill;
   fill.body.results = {reduction.type() == ir::Type::f32 ? fill.body.constant(real)
                                                          : fill.body.constant(0)};
-  add_steps(fill, {planning.target, planning.plan, {}, planning.outputs});
+  add_steps(fill, planning.with({}, planning.outputs));
 }
 
 }  // namespace

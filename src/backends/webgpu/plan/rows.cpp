@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "backends/common/lowering.hpp"
 #include "backends/webgpu/plan/planning.hpp"
 #include "base/arithmetic.hpp"
 #include "ir/fp8.hpp"
@@ -31,16 +32,10 @@ Space rows_of(const View& x, const View& y) {
 
 /// Sums the product of a gradient and the row that `others` normalise, or the gradient alone, over
 /// all the axes but the last. `others` are x and the two `Moments` of shaders/moments.wgsl.
-void add_column_sums(const View& gradient, std::span<const View> others, const View& output,
-                     const Planning& planning) {
+void add_parameter_gradient(const View& gradient, std::span<const View> others, const View& output,
+                            const Planning& planning) {
   std::vector inputs{gradient};
-  inputs.insert(inputs.end(), others.begin(), others.end());
-  for (View& view : inputs) {
-    view.strides.insert(0, view.rank() == gradient.rank() ? view.strides[-1] : 0);
-    view.strides = view.strides.slice(0, gradient.rank());
-    view.shape = gradient.shape.slice(0, -1);
-    view.shape.insert(0, gradient.shape[-1]);
-  }
+  for (const View& view : others) inputs.push_back(broadcast_along_last(view, gradient.shape));
   ir::Expr terms = ir::Expr::identity(ir::Type::f32);
   if (!others.empty()) {
     const ir::Value x = terms.input(1, ir::Type::f32);
@@ -49,8 +44,7 @@ void add_column_sums(const View& gradient, std::span<const View> others, const V
     const ir::Value y = terms.apply(ir::Op::multiply, centred, terms.input(3, ir::Type::f32));
     terms.results = {terms.apply(ir::Op::multiply, terms.results.front(), y)};
   }
-  add_steps(ir::Reduce{ir::Reduce::Kind::sum, gradient.rank() - 1, terms},
-            {planning.target, planning.plan, inputs, {&output, 1}});
+  common::add_column_sums(terms, std::move(inputs), output, planning);
 }
 
 }  // namespace
@@ -62,7 +56,7 @@ Step& add_row_step(std::string name, std::string_view shader, const Space& piece
                                         power_of_two(ceil_div(packets, max_held), max_threads));
   const std::int64_t held = round_up(ceil_div(packets, members), 2);
   const bool is_resident = held <= max_held;
-  Step& step = planning.add_step(std::move(name), shader, piece);
+  Step& step = add_step(std::move(name), shader, piece, planning);
   step.define("is_resident", is_resident);
   step.define("held", is_resident ? held : streamed);
   step.set_teams(piece.count("row"), {.members = members});
@@ -135,7 +129,7 @@ void add_steps(const ir::NormGradient& norm, const Planning& planning) {
   std::vector normalised{x};
   if (norm.wants_weight) {
     for (const char* name : {"mean", "scale"}) {
-      normalised.push_back(planning.scratch_view(float32, x.shape.slice(0, -1)));
+      normalised.push_back(planning.plan.scratch(float32, x.shape.slice(0, -1)));
       space.write(name, normalised.back(), {rows});
     }
   }
@@ -149,8 +143,9 @@ void add_steps(const ir::NormGradient& norm, const Planning& planning) {
     step.define("keeps_moments", norm.wants_weight);
     step.add_scalars(1);
   });
-  if (norm.wants_weight) add_column_sums(gradient, normalised, planning.outputs[1], planning);
-  if (norm.wants_bias) add_column_sums(gradient, {}, planning.outputs.back(), planning);
+  if (norm.wants_weight)
+    add_parameter_gradient(gradient, normalised, planning.outputs[1], planning);
+  if (norm.wants_bias) add_parameter_gradient(gradient, {}, planning.outputs.back(), planning);
 }
 
 void add_steps(const ir::CrossEntropy& cross_entropy, const Planning& planning) {

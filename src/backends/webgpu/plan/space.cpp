@@ -23,10 +23,9 @@ View positions_in(const Shape& shape) {
 }
 
 std::vector<View> words_of(const View& view) {
-  const std::size_t bytes = size_of(view.dtype);
-  View low = view;
-  low.dtype = bytes == 1 ? uint8 : bytes == 2 ? uint16 : uint32;
-  if (bytes < 8) return {low};
+  View low = as_bits(view);
+  if (low.dtype != uint64) return {low};
+  low.dtype = uint32;
   for (std::int64_t& stride : low.strides) stride *= 2;
   low.alignment = 4;
   View high = low;

@@ -10,31 +10,12 @@
 #include <string_view>
 #include <vector>
 
-#include "ir/operand.hpp"
+#include "backends/common/view.hpp"
 
 namespace tenslet::webgpu {
 
-/// An address that is known only at launch.
-struct Place {
-  enum class Kind : std::uint8_t {
-    operand,
-    workspace,
-    /// The stream's `IndexFault`.
-    fault,
-    /// No memory at all: an element's address, as if it were a byte, is its value.
-    position,
-  };
-
-  Kind kind = Kind::operand;
-  /// Counts the inputs, then the outputs.
-  int operand = 0;
-  std::int64_t offset = 0;
-};
-
-/// A problem's operand, together with where it lies.
-struct View : ir::Operand {
-  Place place;
-};
+using common::Place;
+using common::View;
 
 /// The row-major positions in `shape`.
 View positions_in(const Shape& shape);

@@ -52,7 +52,7 @@ Space replace_by_copy(Space& space, Operand& operand, const std::vector<std::siz
   std::erase_if(order, [&](std::size_t at) { return operand.strides[at] == 0; });
   std::ranges::stable_partition(
       order, [&](std::size_t at) { return space.axes[at].label != operand.along; });
-  Operand compact = planning.scratch(space, operand.name, operand.dtype, order);
+  Operand compact = scratch_operand(space, operand.name, operand.dtype, order, planning);
   compact.place.offset -= space.start_bytes(compact);
   compact.along = operand.along;
   compact.is_written = operand.is_written;

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include "backends/common/lowering.hpp"
 #include "backends/webgpu/plan/tiles.hpp"
 #include "backends/webgpu/plan/windows.hpp"
 #include "base/arithmetic.hpp"
@@ -46,8 +47,8 @@ struct Product {
 
 Step& add_product(std::string_view name, const Space& piece, const ir::Window& window,
                   const Product& product, const GemmTile& tile, const Planning& planning) {
-  Step& step = planning.add_step(fmt::format("{}_{}x{}", name, tile.rows, tile.columns),
-                                 "convolution.wgsl", piece);
+  Step& step = add_step(fmt::format("{}_{}x{}", name, tile.rows, tile.columns), "convolution.wgsl",
+                        piece, planning);
   describe(step, window);
   step.add_parameter("lines", product.lines);
   use_tile(step, tile, piece.count("batch") * piece.count("part"), product.rows, product.columns);
@@ -65,7 +66,7 @@ bool is_depthwise(const View& weights) {
 /// A thread for each of `tasks` and each packet of channels.
 Step& add_depthwise(std::string name, const Space& piece, const ir::Window& window,
                     std::int64_t tasks, const Planning& planning) {
-  Step& step = planning.add_step(std::move(name), "depthwise.wgsl", piece);
+  Step& step = add_step(std::move(name), "depthwise.wgsl", piece, planning);
   describe(step, window);
   step.add_parameter("tasks", tasks);
   step.set_grid(ceil_div(tasks * packets_in(piece.count("column")), max_threads), max_threads);
@@ -136,7 +137,7 @@ void add_pool_step(std::string_view task, const Space& space, const ir::Pool& po
                             "pool: a window of {} taps is past a software adapter's limit of {}",
                             taps, max_rounds);
   for_each_piece("pool", space, {"item", "column"}, planning, [&](const Space& piece) {
-    Step& step = planning.add_step(fmt::format("pool_{}", task), "pool.wgsl", piece);
+    Step& step = add_step(fmt::format("pool_{}", task), "pool.wgsl", piece, planning);
     describe(step, pool.window);
     step.define("task", std::string(task));
     step.define("is_max", pool.kind == ir::Pool::Kind::max);
@@ -156,10 +157,7 @@ void add_pool_step(std::string_view task, const Space& space, const ir::Pool& po
 
 void add_steps(const ir::Conv& conv, const Planning& planning) {
   const int groups = conv.filtering.groups;
-  std::vector<View> operands;
-  for (const std::span<const View> views : {planning.inputs.subspan(2), planning.outputs}) {
-    for (const View& view : views) operands.push_back(ir::grouped_image(view, groups));
-  }
+  const std::vector<View> operands = common::grouped_epilogue_operands(groups, planning);
   add_convolution(ir::grouped_image(planning.inputs[0], groups),
                   ir::grouped_weights(planning.inputs[1], groups), operands, conv.filtering.window,
                   conv.epilogue, planning);
@@ -167,9 +165,7 @@ void add_steps(const ir::Conv& conv, const Planning& planning) {
 
 void add_steps(const ir::ConvInputGradient& gradient, const Planning& planning) {
   const ir::Phases<View> phases(gradient.filtering, planning.inputs[1], planning.outputs[0]);
-  if (phases.has_gaps) {
-    add_steps(ir::Map{ir::zero_body()}, {planning.target, planning.plan, {}, planning.outputs});
-  }
+  if (phases.has_gaps) common::add_zero_fill(planning.outputs[0], planning);
   const View image = ir::grouped_image(planning.inputs[0], gradient.filtering.groups);
   for (const auto& [weights, result, window] : phases.list) {
     add_convolution(image, weights, {result}, window, ir::Expr::identity(ir::Type::f32), planning);
@@ -211,9 +207,9 @@ void add_steps(const ir::ConvWeightGradient& gradient, const Planning& planning)
     parts += own;
   }
   space.axis("part").size = parts;
-  const Operand partial =
-      planning.scratch(space, "output0", float32,
-                       space.axes_of({"batch", "row", "tap_y", "tap_x", "part", "column"}));
+  const Operand partial = scratch_operand(
+      space, "output0", float32,
+      space.axes_of({"batch", "row", "tap_y", "tap_x", "part", "column"}), planning);
 
   for (Space& slice : slices) {
     slice.operand("output0") = partial;
@@ -245,8 +241,8 @@ void add_steps(const ir::PoolGradient& gradient, const Planning& planning) {
   space.write("output", planning.outputs[0], {{"item"}, {"column"}, {"source_y"}, {"source_x"}});
   space.read("gradient", planning.inputs[0], {{"item"}, {"column"}, {"y"}, {"x"}});
   if (gradient.pool.kind == ir::Pool::Kind::max) {
-    Operand chosen =
-        planning.scratch(space, "chosen", int32, space.axes_of({"item", "y", "x", "column"}));
+    Operand chosen = scratch_operand(space, "chosen", int32,
+                                     space.axes_of({"item", "y", "x", "column"}), planning);
     Space choice{.axes = space.axes};
     choice.read("source", planning.inputs[1], {{"item"}, {"column"}, {"source_y"}, {"source_x"}});
     choice.operands.push_back(chosen);
