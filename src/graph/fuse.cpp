@@ -40,7 +40,7 @@ bool is(const Node& node) {
 }
 
 /// A Map of one tensor, and of others that are broadcast: a bias, or a frozen norm.
-bool is_adjustment(const Node& node) {
+bool is_broadcast_map(const Node& node) {
   const auto is_broadcast = [](const Ref& input) { return runtime::overlaps_itself(input.layout); };
   return node.is<ir::Map>() && node.inputs.size() > 1 &&
          std::ranges::count_if(node.inputs, is_broadcast) + 1 == std::ssize(node.inputs);
@@ -58,7 +58,7 @@ struct Rule {
 /// Maps then join one another, so that a back end judges a whole chain and not its parts, which
 /// have more outputs. An epilogue hides its traffic behind the multiply, so it has the next pick.
 constexpr std::array<Rule, 6> rules{{
-    {is<ir::Conv>, is_adjustment, merge_expressions},
+    {is<ir::Conv>, is_broadcast_map, merge_expressions},
     {is_elementwise, is_elementwise, merge_expressions},
     {has_epilogue, is_elementwise, merge_expressions},
     {is_elementwise, is<ir::Reduce>, merge_expressions},
@@ -149,8 +149,8 @@ class Fuser {
   /// The nodes between the two that must follow the producer. There is no answer if one of them
   /// must also precede the consumer.
   std::optional<std::vector<Position>> nodes_to_delay(Position producer, Position consumer) const {
-    Footprint moving(graph_, *producer);
-    const Footprint staying(graph_, *consumer);
+    AccessSet moving(graph_, *producer);
+    const AccessSet staying(graph_, *consumer);
     std::vector<Position> delayed;
     for (auto node = std::next(producer); node != consumer; ++node) {
       if (!moving.conflicts_with(*node)) continue;

@@ -39,9 +39,9 @@ struct Buffer {
   /// Buffers that lay in one storage during the trace share a region, each from its own start.
   BufferId region = 0;
   std::int64_t start = 0;
-  /// Of a captured buffer: the storage, and its count of departures when it was traced.
+  /// Of a captured buffer: the storage, and its rebind count when it was traced.
   std::shared_ptr<runtime::Storage> storage;
-  std::uint32_t departures = 0;
+  std::uint32_t rebind_count = 0;
 };
 
 /// A view of a buffer.

@@ -1,4 +1,4 @@
-// Memory planning: buffers whose lives do not overlap share the arena's bytes.
+// Memory planning: buffers whose live ranges do not overlap share the arena's bytes.
 #include <algorithm>
 #include <functional>
 #include <limits>
@@ -13,16 +13,18 @@ namespace {
 /// Far more than any device has, and far from overflow.
 constexpr std::int64_t max_arena_bytes = std::int64_t{1} << 60;
 
-struct Tenant {
+struct Allocation {
   std::int64_t bytes = 0;
   /// The first and last nodes that use it.
   std::size_t first = std::numeric_limits<std::size_t>::max();
   std::size_t last = 0;
-  /// Where it lives: in which of the arena's buffers, and how far in.
-  std::size_t home = 0;
+  /// Where it lies: in which of the arena's buffers, and how far in.
+  std::size_t slot = 0;
   std::int64_t offset = 0;
 
-  bool meets(const Tenant& other) const { return first <= other.last && other.first <= last; }
+  bool interferes(const Allocation& other) const {
+    return first <= other.last && other.first <= last;
+  }
 };
 
 template <class Visit>
@@ -38,28 +40,29 @@ void for_each_temporary(Graph& graph, const Visit& visit) {
   }
 }
 
-std::vector<Tenant*> largest_first(std::vector<Tenant>& tenants) {
-  std::vector<Tenant*> waiting;
-  for (Tenant& tenant : tenants) {
-    if (tenant.bytes > 0) waiting.push_back(&tenant);
+std::vector<Allocation*> largest_first(std::vector<Allocation>& allocations) {
+  std::vector<Allocation*> waiting;
+  for (Allocation& allocation : allocations) {
+    if (allocation.bytes > 0) waiting.push_back(&allocation);
   }
-  std::ranges::stable_sort(waiting, std::greater(), &Tenant::bytes);
+  std::ranges::stable_sort(waiting, std::greater(), &Allocation::bytes);
   return waiting;
 }
 
-/// Puts each in the lowest gap that is free for its whole life. Returns the bytes needed.
-std::int64_t place_in_gaps(std::vector<Tenant>& tenants) {
+/// Puts each in the lowest gap that is free throughout. Returns the bytes needed.
+std::int64_t place_in_gaps(std::vector<Allocation>& allocations) {
   std::int64_t total = 0;
-  std::vector<const Tenant*> by_offset;
-  for (Tenant* tenant : largest_first(tenants)) {
-    for (const Tenant* other : by_offset) {
-      if (!tenant->meets(*other)) continue;
-      if (tenant->offset + tenant->bytes <= other->offset) break;
-      tenant->offset = std::max(tenant->offset, other->offset + other->bytes);
+  std::vector<const Allocation*> by_offset;
+  for (Allocation* allocation : largest_first(allocations)) {
+    for (const Allocation* other : by_offset) {
+      if (!allocation->interferes(*other)) continue;
+      if (allocation->offset + allocation->bytes <= other->offset) break;
+      allocation->offset = std::max(allocation->offset, other->offset + other->bytes);
     }
-    by_offset.insert(std::ranges::upper_bound(by_offset, tenant->offset, {}, &Tenant::offset),
-                     tenant);
-    total = std::max(total, tenant->offset + tenant->bytes);
+    by_offset.insert(
+        std::ranges::upper_bound(by_offset, allocation->offset, {}, &Allocation::offset),
+        allocation);
+    total = std::max(total, allocation->offset + allocation->bytes);
     require<OutOfMemoryError>(total <= max_arena_bytes,
                               "compile: the function's temporaries need more than {} bytes",
                               max_arena_bytes);
@@ -67,21 +70,21 @@ std::int64_t place_in_gaps(std::vector<Tenant>& tenants) {
   return total;
 }
 
-/// Puts each in the smallest buffer that it has to itself for its whole life. Returns their sizes.
-std::vector<std::int64_t> place_in_whole_buffers(std::vector<Tenant>& tenants) {
+/// Puts each in the smallest buffer that it has to itself throughout. Returns their sizes.
+std::vector<std::int64_t> place_in_whole_buffers(std::vector<Allocation>& allocations) {
   std::vector<std::int64_t> sizes;
-  std::vector<std::vector<const Tenant*>> homes;
-  for (Tenant* tenant : largest_first(tenants)) {
-    const auto meets = [&](const Tenant* other) { return tenant->meets(*other); };
-    std::size_t home = homes.size();
-    while (home > 0 && std::ranges::any_of(homes[home - 1], meets)) --home;
-    if (home == 0) {
-      sizes.push_back(tenant->bytes);
-      homes.emplace_back();
-      home = homes.size();
+  std::vector<std::vector<const Allocation*>> slots;
+  for (Allocation* allocation : largest_first(allocations)) {
+    const auto interferes = [&](const Allocation* other) { return allocation->interferes(*other); };
+    std::size_t slot = slots.size();
+    while (slot > 0 && std::ranges::any_of(slots[slot - 1], interferes)) --slot;
+    if (slot == 0) {
+      sizes.push_back(allocation->bytes);
+      slots.emplace_back();
+      slot = slots.size();
     }
-    tenant->home = home - 1;
-    homes[tenant->home].push_back(tenant);
+    allocation->slot = slot - 1;
+    slots[allocation->slot].push_back(allocation);
   }
   return sizes;
 }
@@ -95,18 +98,18 @@ std::vector<BufferId> plan_memory(Graph& graph) {
     node.workspace.buffer = graph.add({.kind = Buffer::Kind::temporary, .bytes = bytes});
   }
 
-  std::vector<Tenant> tenants(graph.buffers.size());
+  std::vector<Allocation> allocations(graph.buffers.size());
   for_each_temporary(graph, [&](const Ref& ref, std::size_t node) {
-    Tenant& tenant = tenants[ref.buffer];
-    tenant.bytes = round_up(graph.buffers[ref.buffer].bytes, runtime::block_alignment);
-    tenant.first = std::min(tenant.first, node);
-    tenant.last = node;
+    Allocation& allocation = allocations[ref.buffer];
+    allocation.bytes = round_up(graph.buffers[ref.buffer].bytes, runtime::block_alignment);
+    allocation.first = std::min(allocation.first, node);
+    allocation.last = node;
   });
 
   const bool is_whole =
       graph.context != nullptr && graph.context->backend().memory_rules().whole_allocations;
   std::vector<std::int64_t> sizes =
-      is_whole ? place_in_whole_buffers(tenants) : std::vector{place_in_gaps(tenants)};
+      is_whole ? place_in_whole_buffers(allocations) : std::vector{place_in_gaps(allocations)};
   // An empty temporary takes no room, but is in some buffer all the same.
   if (sizes.empty()) sizes.push_back(0);
   std::vector<BufferId> arena;
@@ -116,8 +119,8 @@ std::vector<BufferId> plan_memory(Graph& graph) {
         graph.add({.kind = Buffer::Kind::arena, .context = graph.context, .bytes = bytes}));
   }
   for_each_temporary(graph, [&](Ref& ref, std::size_t) {
-    ref.offset += tenants[ref.buffer].offset;
-    ref.buffer = arena[tenants[ref.buffer].home];
+    ref.offset += allocations[ref.buffer].offset;
+    ref.buffer = arena[allocations[ref.buffer].slot];
   });
   return arena;
 }

@@ -12,7 +12,7 @@ namespace tenslet::graph {
 void drop_dead_nodes(Graph& graph);
 
 /// Joins a cross-entropy to its gradient, and a norm's gradient to the sum of its rows.
-void share_rows(Graph& graph);
+void fuse_row_kernels(Graph& graph);
 
 /// Map into Map, Map into an epilogue, Map into Reduce, and a residual add into Norm.
 void fuse(Graph& graph);
@@ -30,11 +30,11 @@ struct RecomputeLimits {
 /// This thread's. Tests relax them, so that small programs recompute all they can.
 RecomputeLimits& recompute_limits();
 
-/// Lowers the peak of memory, by computing cheap values again rather than keeping them across it.
+/// Lowers peak memory, by rematerializing cheap values rather than keeping them live across it.
 void recompute(Graph& graph);
 
-/// Lets an output take the place of an input of its layout that nothing reads afterwards.
-void overwrite_dying_inputs(Graph& graph);
+/// Runs nodes in place: an output reuses an input of its layout that nothing reads afterwards.
+void reuse_dead_inputs(Graph& graph);
 
 /// Gives each node its kernel, preparing those that are not cached in parallel.
 void prepare_kernels(Graph& graph);

@@ -63,12 +63,12 @@ Plan::Plan(Graph graph, Arguments arguments) : graph_(std::move(graph)) {
   drop_dead_nodes(graph_);
   // Fusion may drop a write that is overwritten through an alias, so aliases are found first.
   is_written_ = graph_.written_buffers();
-  share_rows(graph_);
+  fuse_row_kernels(graph_);
   fuse(graph_);
   join_sums(graph_);
   batch_small_maps(graph_);
   recompute(graph_);
-  overwrite_dying_inputs(graph_);
+  reuse_dead_inputs(graph_);
   prepare_kernels(graph_);
   const std::vector<BufferId> arena = plan_memory(graph_);
   arena_ = arena.front();
@@ -94,7 +94,7 @@ void Plan::index_buffers() {
     const Buffer& buffer = graph_.buffers[id];
     if (buffer.kind == Kind::captured) {
       captured_.emplace(buffer.storage->region(), id);
-      watched_.emplace_back(buffer.storage.get(), buffer.departures);
+      watched_.emplace_back(buffer.storage.get(), buffer.rebind_count);
       writes_shared_state_ |= is_written_[id] && buffer.storage->is_shared_state();
     } else if (buffer.kind == Kind::result) {
       fresh_index_[id] = fresh_.size();
@@ -107,7 +107,7 @@ void Plan::index_buffers() {
     if (id < arena_) {
       accesses_.emplace_back(id, is_written_[id] ? runtime::Access::write : runtime::Access::read);
     }
-    if (buffer.kind != Kind::captured) movables_.push_back({id, std::move(users[id])});
+    if (buffer.kind != Kind::captured) relocatables_.push_back({id, std::move(users[id])});
   }
 }
 
@@ -182,7 +182,8 @@ void Plan::record(const Frame& frame, Replay& replay) const {
   launches.reserve(graph_.nodes.size());
   for (const Node& node : graph_.nodes) launches.push_back(launch_of(node, frame));
   replay.bases.clear();
-  for (const Movable& movable : movables_) replay.bases.push_back(frame.base(movable.buffer));
+  for (const Relocatable& relocatable : relocatables_)
+    replay.bases.push_back(frame.base(relocatable.buffer));
   replay.recording = graph_.context->backend().record(launches);
 }
 
@@ -190,10 +191,10 @@ void Plan::rebind(const Frame& frame, Replay& replay) const {
   // Held here meanwhile, so that an exception never leaves a half-patched recording in use.
   std::unique_ptr<runtime::Recording> recording = std::move(replay.recording);
   std::vector<std::size_t> moved;
-  for (std::size_t at = 0; at < movables_.size(); ++at) {
-    const Address base = frame.base(movables_[at].buffer);
+  for (std::size_t at = 0; at < relocatables_.size(); ++at) {
+    const Address base = frame.base(relocatables_[at].buffer);
     if (std::exchange(replay.bases[at], base) == base) continue;
-    moved.insert(moved.end(), movables_[at].nodes.begin(), movables_[at].nodes.end());
+    moved.insert(moved.end(), relocatables_[at].nodes.begin(), relocatables_[at].nodes.end());
   }
   std::ranges::sort(moved);
   moved.erase(std::unique(moved.begin(), moved.end()), moved.end());

@@ -22,7 +22,7 @@ class Plan {
   /// A recording of the plan, and the addresses that it is bound to. One thread uses it at a time.
   struct Replay {
     std::unique_ptr<runtime::Recording> recording;
-    /// One for each of the plan's movable buffers.
+    /// One for each of the plan's relocatable buffers.
     std::vector<runtime::Address> bases;
   };
 
@@ -59,7 +59,7 @@ class Plan {
   };
 
   /// A buffer whose address may differ from call to call, and the nodes that use it.
-  struct Movable {
+  struct Relocatable {
     BufferId buffer;
     std::vector<std::size_t> nodes;
   };
@@ -89,10 +89,10 @@ class Plan {
   /// The buffers that each call allocates, and for each buffer its place among them.
   std::vector<BufferId> fresh_;
   std::vector<std::size_t> fresh_index_;
-  std::vector<Movable> movables_;
+  std::vector<Relocatable> relocatables_;
   /// The buffers, other than the arena, that some node uses.
   std::vector<std::pair<BufferId, runtime::Access>> accesses_;
-  /// Each captured storage with the departures that it had, side by side for a quick check.
+  /// Each captured storage with the rebind count that it had, side by side for a quick check.
   std::vector<std::pair<const runtime::Storage*, std::uint32_t>> watched_;
 };
 

@@ -126,9 +126,9 @@ std::shared_ptr<PlanStore::Entry> PlanStore::entry_for(Call& call) {
   // Declared before the lock, so that recordings and the caller's notes die outside it.
   std::vector<std::shared_ptr<Entry>> dropped;
   const std::lock_guard lock(mutex_);
-  // Looking for a rival's plan changes the call's further arguments, so it is done only without.
+  // Another thread may have added this plan. Looking would change the call's further arguments.
   if (call.arguments.size() == given) {
-    if (std::shared_ptr<Entry> rival = find(whole_key, call)) return rival;
+    if (std::shared_ptr<Entry> raced = find(whole_key, call)) return raced;
     call.arguments.resize(given);
   }
   dropped = make_room();

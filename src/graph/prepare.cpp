@@ -38,11 +38,11 @@ void prepare_in_parallel(runtime::Context& context, const std::vector<Node*>& no
   };
   const std::size_t threads =
       std::min<std::size_t>(nodes.size(), std::thread::hardware_concurrency());
-  std::vector<std::future<void>> helpers;
-  // Without a policy, a helper for which no thread can be had runs when it is waited for.
-  while (helpers.size() + 1 < threads) helpers.push_back(std::async(work));
+  std::vector<std::future<void>> workers;
+  // Without a policy, a worker for which no thread can be had runs when it is waited for.
+  while (workers.size() + 1 < threads) workers.push_back(std::async(work));
   work();
-  for (std::future<void>& helper : helpers) helper.get();
+  for (std::future<void>& worker : workers) worker.get();
   context.counters().compiles += compiles;
 }
 

@@ -21,25 +21,25 @@ Schedule schedule_of(const Graph& graph) {
   return schedule;
 }
 
-void adopt(Graph& graph, const Schedule& schedule) {
+void apply_schedule(Graph& graph, const Schedule& schedule) {
   std::vector<Node> nodes;
   nodes.reserve(schedule.size());
   for (const Node* node : schedule) nodes.push_back(*node);
   graph.nodes = std::move(nodes);
 }
 
-void Footprint::add(const Node& node) {
+void AccessSet::add(const Node& node) {
   for (const Ref& input : node.inputs) reads_.emplace(graph_.region(input), &input);
   for (const Ref& output : node.outputs) writes_.emplace(graph_.region(output), &output);
 }
 
-bool Footprint::conflicts_with(const Node& node) const {
+bool AccessSet::conflicts_with(const Node& node) const {
   const auto is_written = [&](const Ref& ref) { return touches(writes_, ref); };
   const auto is_used = [&](const Ref& ref) { return is_written(ref) || touches(reads_, ref); };
   return std::ranges::any_of(node.inputs, is_written) || std::ranges::any_of(node.outputs, is_used);
 }
 
-bool Footprint::touches(const ByRegion& refs, const Ref& ref) const {
+bool AccessSet::touches(const ByRegion& refs, const Ref& ref) const {
   const auto [first, last] = refs.equal_range(graph_.region(ref));
   return std::any_of(first, last, [&](const auto& entry) {
     return graph_.overlap(*entry.second, ref) != Overlap::none;
@@ -48,8 +48,8 @@ bool Footprint::touches(const ByRegion& refs, const Ref& ref) const {
 
 bool join_siblings(const Graph& graph, Schedule& schedule, std::size_t first, std::size_t second,
                    const Node& joined) {
-  Footprint moving(graph, *schedule[first]);
-  const Footprint staying(graph, *schedule[second]);
+  AccessSet moving(graph, *schedule[first]);
+  const AccessSet staying(graph, *schedule[second]);
   if (moving.conflicts_with(*schedule[second])) return false;
 
   Schedule before;
@@ -69,25 +69,25 @@ bool join_siblings(const Graph& graph, Schedule& schedule, std::size_t first, st
   return true;
 }
 
-std::vector<Life> lives_of(const Graph& graph, const Schedule& schedule) {
-  std::vector<Life> lives(graph.buffers.size());
+std::vector<LiveRange> live_ranges_of(const Graph& graph, const Schedule& schedule) {
+  std::vector<LiveRange> live_ranges(graph.buffers.size());
   for (std::size_t at = 0; at < schedule.size(); ++at) {
     const auto use = [&](const Ref& ref) {
-      lives[ref.buffer] = {std::min(lives[ref.buffer].first, at), at};
+      live_ranges[ref.buffer] = {std::min(live_ranges[ref.buffer].first, at), at};
     };
     std::ranges::for_each(schedule[at]->inputs, use);
     std::ranges::for_each(schedule[at]->outputs, use);
   }
-  return lives;
+  return live_ranges;
 }
 
-const Ref* dying_input_for(const Graph& graph, std::span<const Life> lives, const Node& node,
-                           std::size_t at, const Ref& output) {
+const Ref* reusable_input_for(const Graph& graph, std::span<const LiveRange> live_ranges,
+                              const Node& node, std::size_t at, const Ref& output) {
   if (!node.is<ir::Map>() && !node.is<ir::CrossEntropy>()) return nullptr;
-  if (lives[output.buffer].first != at || !is_sole_view(graph, node, output)) return nullptr;
+  if (live_ranges[output.buffer].first != at || !is_sole_view(graph, node, output)) return nullptr;
   for (std::size_t number = 0; number < node.inputs.size(); ++number) {
     const Ref& input = node.inputs[number];
-    if (lives[input.buffer].last == at && ir::may_overwrite(node.primitive, number) &&
+    if (live_ranges[input.buffer].last == at && ir::may_overwrite(node.primitive, number) &&
         input.offset == output.offset && input.layout == output.layout &&
         is_sole_view(graph, node, input) &&
         graph.buffers[input.buffer].bytes == graph.buffers[output.buffer].bytes) {

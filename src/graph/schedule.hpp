@@ -17,12 +17,12 @@ using Schedule = std::vector<const Node*>;
 Schedule schedule_of(const Graph& graph);
 
 /// Gives the graph copies of these nodes, in place of its own.
-void adopt(Graph& graph, const Schedule& schedule);
+void apply_schedule(Graph& graph, const Schedule& schedule);
 
 /// All that some nodes read and write. They must outlive it.
-class Footprint {
+class AccessSet {
  public:
-  Footprint(const Graph& graph, const Node& node) : graph_(graph) { add(node); }
+  AccessSet(const Graph& graph, const Node& node) : graph_(graph) { add(node); }
 
   void add(const Node& node);
 
@@ -46,15 +46,15 @@ bool join_siblings(const Graph& graph, Schedule& schedule, std::size_t first, st
                    const Node& joined);
 
 /// The first and last nodes that use a buffer.
-struct Life {
+struct LiveRange {
   std::size_t first = std::numeric_limits<std::size_t>::max();
   std::size_t last = 0;
 };
 
-std::vector<Life> lives_of(const Graph& graph, const Schedule& schedule);
+std::vector<LiveRange> live_ranges_of(const Graph& graph, const Schedule& schedule);
 
 /// An input that dies with node number `at`, and whose place its new `output` may take. Or null.
-const Ref* dying_input_for(const Graph& graph, std::span<const Life> lives, const Node& node,
-                           std::size_t at, const Ref& output);
+const Ref* reusable_input_for(const Graph& graph, std::span<const LiveRange> live_ranges,
+                              const Node& node, std::size_t at, const Ref& output);
 
 }  // namespace tenslet::graph

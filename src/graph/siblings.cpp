@@ -1,5 +1,5 @@
-// Fusion of nodes that do not feed one another: sums that read the same input share a pass over
-// it, and small Maps with the same body share a launch.
+// Horizontal fusion, of nodes that do not feed one another: sums that read the same input share a
+// pass over it, and small Maps with the same body share a launch.
 #include "graph/siblings.hpp"
 
 #include <algorithm>
@@ -123,12 +123,12 @@ std::vector<Batch> moved_up(const Graph& graph, std::vector<Batch> batches) {
     std::size_t place = placed.size();
     if (is_small_map(graph, batch.front())) {
       const std::size_t earliest = uses.earliest_place(batch);
-      const auto host = std::ranges::find_if(open, [&](std::size_t at) {
+      const auto match = std::ranges::find_if(open, [&](std::size_t at) {
         return at >= earliest && are_alike(placed[at].front(), batch.front());
       });
-      if (host != open.end()) {
-        place = *host;
-        open.erase(host);
+      if (match != open.end()) {
+        place = *match;
+        open.erase(match);
       } else if (open.size() == max_open_batches) {
         open.erase(open.begin());
       }

@@ -127,7 +127,7 @@ TEST_F(Recompute, HalvesStayWithinRoundingAndRepeatTheirBits) {
   for (std::size_t at = 0; at < first.size(); ++at) expect_near(first[at], second[at], 0);
 }
 
-TEST_F(Recompute, ABackEndMayVetoTheHost) {
+TEST_F(Recompute, ABackEndMayVetoTheFusion) {
   LazyDevice& lazy = LazyDevice::make();
   lazy.supports = [](const ir::Problem& problem) {
     const auto* norm = std::get_if<ir::NormGradient>(&problem.primitive);

@@ -36,16 +36,16 @@ bool are_columns_of(Ref columns, const Ref& rows) {
          as_rows(columns.layout) == as_rows(rows.layout);
 }
 
-class RowSharer {
+class RowFuser {
  public:
-  explicit RowSharer(Graph& graph) : graph_(graph), schedule_(schedule_of(graph)) {}
+  explicit RowFuser(Graph& graph) : graph_(graph), schedule_(schedule_of(graph)) {}
 
   void run() {
     // Each join takes one node away, at or before `at`.
     for (std::size_t at = 0; at < schedule_.size();) {
       if (!join_loss(at) && !join_column_sum(at)) ++at;
     }
-    if (schedule_.size() < graph_.nodes.size()) adopt(graph_, schedule_);
+    if (schedule_.size() < graph_.nodes.size()) apply_schedule(graph_, schedule_);
   }
 
  private:
@@ -74,9 +74,9 @@ class RowSharer {
   bool join_column_sum(std::size_t at) {
     const Node& sum = *schedule_[at];
     if (!is_column_sum(sum)) return false;
-    const Footprint footprint(graph_, sum);
+    const AccessSet accesses(graph_, sum);
     for (std::size_t other = at; other-- > at - std::min(at, max_distance);) {
-      if (!footprint.conflicts_with(*schedule_[other])) continue;
+      if (!accesses.conflicts_with(*schedule_[other])) continue;
       std::optional<Node> joined = with_sums(*schedule_[other], sum);
       if (!joined) return false;
       schedule_[other] = &made_.emplace_back(std::move(*joined));
@@ -118,6 +118,6 @@ class RowSharer {
 
 }  // namespace
 
-void share_rows(Graph& graph) { RowSharer(graph).run(); }
+void fuse_row_kernels(Graph& graph) { RowFuser(graph).run(); }
 
 }  // namespace tenslet::graph

@@ -8,8 +8,8 @@
 
 namespace tenslet::graph {
 
-void overwrite_dying_inputs(Graph& graph) {
-  std::vector<Life> lives = lives_of(graph, schedule_of(graph));
+void reuse_dead_inputs(Graph& graph) {
+  std::vector<LiveRange> live_ranges = live_ranges_of(graph, schedule_of(graph));
   std::vector<BufferId> renamed(graph.buffers.size());
   std::iota(renamed.begin(), renamed.end(), 0);
   for (std::size_t at = 0; at < graph.nodes.size(); ++at) {
@@ -18,11 +18,11 @@ void overwrite_dying_inputs(Graph& graph) {
     for (Ref& output : node.outputs) output.buffer = renamed[output.buffer];
 
     for (Ref& output : node.outputs) {
-      const Ref* dying = dying_input_for(graph, lives, node, at, output);
-      if (dying == nullptr) continue;
-      lives[dying->buffer].last = lives[output.buffer].last;
-      renamed[output.buffer] = dying->buffer;
-      output.buffer = dying->buffer;
+      const Ref* reusable = reusable_input_for(graph, live_ranges, node, at, output);
+      if (reusable == nullptr) continue;
+      live_ranges[reusable->buffer].last = live_ranges[output.buffer].last;
+      renamed[output.buffer] = reusable->buffer;
+      output.buffer = reusable->buffer;
     }
   }
 }

@@ -1,4 +1,4 @@
-#include "graph/recipe.hpp"
+#include "graph/rematerialize.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -20,56 +20,56 @@ bool is_rounding(const ir::Instruction& instruction) {
   return instruction.op == ir::Op::round_f16 || instruction.op == ir::Op::round_bf16;
 }
 
-/// Whether the recipe reads a half that its value may never have passed through. Fusion makes one
+/// Whether the remat reads a half that its value may never have passed through. Fusion makes one
 /// instruction of `x * x` in halves and in float32, though only the first is rounded, and may
 /// overflow, as it is stored. What comes from the second is no such half, or is rounded to one.
-bool loses_precision(const Node& writer, const Node& recipe) {
+bool loses_precision(const Node& writer, const Node& remat) {
   const ir::Expr& body = *ir::expression_of(writer.primitive);
   const bool narrows =
-      std::ranges::any_of(std::get<ir::Map>(recipe.primitive).body.code, is_rounding);
+      std::ranges::any_of(std::get<ir::Map>(remat.primitive).body.code, is_rounding);
   for (std::size_t at = 0; at < writer.outputs.size(); ++at) {
     const Ref& stored = writer.outputs[at];
     const DType dtype = stored.layout.dtype;
     const bool is_coarse =
         (dtype == float16 || dtype == bfloat16) && !is_rounding(body.code[body.results[at]]);
-    if (!is_coarse || std::ranges::count(recipe.inputs, stored) == 0) continue;
-    if (narrows || recipe.outputs.front().layout.dtype != dtype) return true;
+    if (!is_coarse || std::ranges::count(remat.inputs, stored) == 0) continue;
+    if (narrows || remat.outputs.front().layout.dtype != dtype) return true;
   }
   return false;
 }
 
 /// The part of a Map or an epilogue that gives one output. With `from_outputs`, it reads the other
 /// outputs where it needs their values, as GELU's result needs its argument.
-std::optional<Node> expression_recipe(const Node& writer, std::size_t output, bool from_outputs) {
+std::optional<Node> remat_of_expression(const Node& writer, std::size_t output, bool from_outputs) {
   const Ref& value = writer.outputs[output];
-  Node recipe{.primitive = ir::Map{*ir::expression_of(writer.primitive)},
-              .inputs = writer.inputs,
-              .outputs = {value},
-              .scalars = writer.scalars};
+  Node remat{.primitive = ir::Map{*ir::expression_of(writer.primitive)},
+             .inputs = writer.inputs,
+             .outputs = {value},
+             .scalars = writer.scalars};
   if (has_epilogue(writer)) {
     // The value itself stands for the product, since neither is there to be read.
-    recipe.inputs.erase(recipe.inputs.begin());
-    recipe.inputs.front() = value;
+    remat.inputs.erase(remat.inputs.begin());
+    remat.inputs.front() = value;
   }
-  ir::Expr& body = *recipe.expression();
+  ir::Expr& body = *remat.expression();
   for (std::size_t other = 0; from_outputs && other < writer.outputs.size(); ++other) {
     // FP8 holds only a coarse copy of the value that the other results saw.
     if (other == output || is_fp8(writer.outputs[other].layout.dtype)) continue;
     ir::Instruction& instruction = body.code[body.results[other]];
     instruction = {.op = ir::Op::input,
                    .type = instruction.type,
-                   .immediate = static_cast<ir::Word>(recipe.inputs.size())};
-    recipe.inputs.push_back(writer.outputs[other]);
+                   .immediate = static_cast<ir::Word>(remat.inputs.size())};
+    remat.inputs.push_back(writer.outputs[other]);
   }
   body.results = {body.results[output]};
-  drop_dead_code(recipe);
-  if (std::ranges::count(recipe.inputs, value) > 0 || loses_precision(writer, recipe)) {
+  drop_dead_code(remat);
+  if (std::ranges::count(remat.inputs, value) > 0 || loses_precision(writer, remat)) {
     return std::nullopt;
   }
-  return recipe;
+  return remat;
 }
 
-Node norm_recipe(Node norm) {
+Node remat_of_norm(Node norm) {
   if (norm.outputs.size() == 1) return norm;
   // The sum with the residual was stored.
   std::get<ir::Norm>(norm.primitive).has_residual = false;
@@ -87,68 +87,71 @@ bool works_in_place(const Graph& graph, const Node& node) {
   });
 }
 
-std::optional<Node> with_map(const Graph& graph, const Node& host, Node map) {
-  if (map.inputs.empty() || (!host.is<ir::Map>() && !has_epilogue(host))) return std::nullopt;
+std::optional<Node> fuse_map_into(const Graph& graph, const Node& consumer, Node map) {
+  if (map.inputs.empty() || (!consumer.is<ir::Map>() && !has_epilogue(consumer)))
+    return std::nullopt;
   const auto extent = [](const Ref& input) { return input.layout.extent_bytes(); };
   const Ref source = *std::ranges::max_element(map.inputs, {}, extent);
-  for (const Ref& input : std::span(host.inputs).subspan(has_epilogue(host) ? 2 : 0)) {
+  for (const Ref& input : std::span(consumer.inputs).subspan(has_epilogue(consumer) ? 2 : 0)) {
     if (input.buffer != source.buffer || input.offset != source.offset) continue;
     if (!reindex(map, source.layout, input.layout)) continue;
-    return merge_expressions(graph, {host, std::move(map), std::vector(host.outputs.size(), true)});
+    return merge_expressions(
+        graph, {consumer, std::move(map), std::vector(consumer.outputs.size(), true)});
   }
   return std::nullopt;
 }
 
 /// A norm's gradient normalises each row again in any case.
-std::optional<Node> with_norm(const Node& host, const Node& recipe) {
-  const auto& norm = std::get<ir::Norm>(recipe.primitive);
-  const auto* gradient = std::get_if<ir::NormGradient>(&host.primitive);
+std::optional<Node> fuse_norm_into(const Node& consumer, const Node& remat) {
+  const auto& norm = std::get<ir::Norm>(remat.primitive);
+  const auto* gradient = std::get_if<ir::NormGradient>(&consumer.primitive);
   if (gradient == nullptr || gradient->wants_result || norm.has_residual) return std::nullopt;
-  const bool is_its_own = gradient->centred == norm.centred && host.scalars == recipe.scalars &&
-                          host.inputs[0] == recipe.inputs[0] &&
+  const bool is_its_own = gradient->centred == norm.centred && consumer.scalars == remat.scalars &&
+                          consumer.inputs[0] == remat.inputs[0] &&
                           gradient->has_weight == norm.has_weight &&
-                          (!norm.has_weight || host.inputs[2] == recipe.inputs[1]);
+                          (!norm.has_weight || consumer.inputs[2] == remat.inputs[1]);
   if (!is_its_own) return std::nullopt;
 
-  Node joined = host;
+  Node joined = consumer;
   auto& primitive = std::get<ir::NormGradient>(joined.primitive);
   primitive.wants_result = true;
   primitive.has_bias = norm.has_bias;
   if (norm.has_bias) {
-    joined.inputs.insert(joined.inputs.begin() + (norm.has_weight ? 3 : 2), recipe.inputs.back());
+    joined.inputs.insert(joined.inputs.begin() + (norm.has_weight ? 3 : 2), remat.inputs.back());
   }
-  joined.outputs.push_back(recipe.outputs.front());
+  joined.outputs.push_back(remat.outputs.front());
   return joined;
 }
 
 }  // namespace
 
-std::vector<Node> recipes_for(const Graph& graph, const Node& writer, BufferId value) {
+std::vector<Node> rematerializations_of(const Graph& graph, const Node& writer, BufferId value) {
   const auto output = static_cast<std::size_t>(
       std::ranges::find(writer.outputs, value, &Ref::buffer) - writer.outputs.begin());
   const bool has_body = writer.is<ir::Map>() || has_epilogue(writer);
   const bool is_norm = writer.is<ir::Norm>() && output == 0;
   if ((!has_body && !is_norm) || works_in_place(graph, writer)) return {};
 
-  std::vector<Node> recipes;
-  if (is_norm) recipes.push_back(norm_recipe(writer));
+  std::vector<Node> remats;
+  if (is_norm) remats.push_back(remat_of_norm(writer));
   for (const bool from_outputs : {true, false}) {
     if (!has_body || (from_outputs && writer.outputs.size() == 1)) continue;
-    if (std::optional<Node> recipe = expression_recipe(writer, output, from_outputs)) {
-      recipes.push_back(std::move(*recipe));
+    if (std::optional<Node> remat = remat_of_expression(writer, output, from_outputs)) {
+      remats.push_back(std::move(*remat));
     }
   }
-  std::erase_if(recipes, [&](const Node& recipe) {
-    return !graph.context->backend().supports(recipe.problem());
+  std::erase_if(remats, [&](const Node& remat) {
+    return !graph.context->backend().supports(remat.problem());
   });
-  for (Node& recipe : recipes) recipe.name = "recomputed " + writer.name;
-  return recipes;
+  for (Node& remat : remats) remat.name = "recomputed " + writer.name;
+  return remats;
 }
 
-std::optional<Node> with_recipe(const Graph& graph, const Node& host, Node recipe) {
-  const std::string name = host.name + ", " + recipe.name;
-  std::optional<Node> joined =
-      recipe.is<ir::Norm>() ? with_norm(host, recipe) : with_map(graph, host, std::move(recipe));
+std::optional<Node> fuse_into_consumer(const Graph& graph, const Node& consumer, Node remat) {
+  const std::string name = consumer.name + ", " + remat.name;
+  std::optional<Node> joined = remat.is<ir::Norm>()
+                                   ? fuse_norm_into(consumer, remat)
+                                   : fuse_map_into(graph, consumer, std::move(remat));
   if (!joined || !graph.context->backend().supports(joined->problem())) return std::nullopt;
   joined->name = name;
   return joined;
@@ -159,8 +162,8 @@ double cost_of(const Node& node) {
   return launch_bytes + std::max(work.bytes, work.flops / flops_per_byte);
 }
 
-double added_cost(const Node& host, const Node& joined) {
-  return ir::work_of(joined.problem()).bytes - ir::work_of(host.problem()).bytes;
+double added_cost(const Node& consumer, const Node& joined) {
+  return ir::work_of(joined.problem()).bytes - ir::work_of(consumer.problem()).bytes;
 }
 
 }  // namespace tenslet::graph
