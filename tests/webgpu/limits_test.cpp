@@ -88,6 +88,36 @@ TEST_F(SmallBindings, Attention) {
   expect_cut(packed, {normal({1, 70, 3, 4, 16})}, 1e-5F);
 }
 
+/// Each operation here takes several dispatches, which run one range of its workgroups each.
+class BoundedWork : public OnAdapter {
+ protected:
+  void expect_cut(const Function& function, const Tensors& inputs, float tolerance = 0) {
+    adapter.target.work_per_unit = 1.5e6 / adapter.target.compute_units;
+    const std::int64_t before = stats(device()).launches;
+    expect_as_on_cpu(function, inputs, tolerance);
+    EXPECT_GT(stats(device()).launches - before, 3);
+  }
+};
+
+TEST_F(BoundedWork, ElementsAndRows) {
+  expect_cut([](auto& x) { return x[0] + x[1]; }, {whole({501, 203}), whole({203})});
+  expect_cut([](auto& x) { return sum(x[0], 1); }, {whole({2001, 203})});
+  expect_cut([](auto& x) { return softmax(x[0]); }, {normal({1001, 203})}, 1e-6F);
+}
+
+TEST_F(BoundedWork, Products) {
+  expect_cut(layer, {whole({200, 40}), whole({601, 40}), whole({601})});
+  // One tile, whose k is split so that no workgroup runs for long.
+  expect_cut(product, {whole({16, 5001}), whole({5001, 16})});
+  expect_cut([](auto& x) { return conv2d(x[0], x[1]); },
+             {whole({1, 8, 70, 70}), whole({16, 8, 3, 3})});
+}
+
+TEST_F(BoundedWork, Attention) {
+  expect_cut(causal, {normal({1, 2, 150, 16}), normal({1, 2, 400, 16}), normal({1, 2, 400, 16})},
+             1e-5F);
+}
+
 using Limits = OnAdapter;
 
 TEST_F(Limits, Gpt2sEmbeddingWorksIn128MiB) {

@@ -7,6 +7,7 @@
 
 #include "backends/webgpu/plan/wiring.hpp"
 #include "base/shape.hpp"
+#include "ir/work.hpp"
 
 namespace tenslet::webgpu {
 namespace {
@@ -50,6 +51,7 @@ Plan checked_plan(const Problem& problem, const Target& target) {
   Plan plan = make_plan(problem, target);
   for (const Step& step : plan.steps) {
     EXPECT_LE(std::max(step.grid()[0], step.grid()[1]), max_grid_side) << step.name();
+    EXPECT_LE(step.work(), target.max_dispatch_work()) << step.name();
     const Connection connection = connect(step, launch_of(problem), 0);
     EXPECT_LE(std::ssize(connection.windows), target.storage_buffers) << step.name();
     for (const Window& window : connection.windows) {
@@ -104,6 +106,54 @@ TEST(Plans, LongGridsAreFolded) {
     threads += std::int64_t{step.grid()[0]} * step.grid()[1] * 256;
   EXPECT_GE(4 * threads, bytes.shape[0]);
   EXPECT_LT(4 * threads, bytes.shape[0] + bytes.shape[0] / 1000);
+}
+
+TEST(Plans, NoDispatchOutlastsAnIntegratedGpusWatchdog) {
+  const ir::Operand image = dense({1, 128, 1024, 1024});
+  const ir::Operand filters = dense({128, 128, 3, 3});
+  const ir::Filtering same{.window = {.padding = {1, 1}}};
+  const ir::Operand heads = dense({1, 8, 16'384, 64});
+  const ir::Operand cache = strided({1, 1, 20'000'000, 64}, {0, 0, 0, 1});
+  const Problem problems[] = {
+      linear(8192, 8192, 8192),
+      linear(128, 128, 4'000'000),
+      attention(16'384, 16'384, 128),
+      {ir::Attention{}, {dense({1, 1, 64, 64}), cache, cache}, {dense({1, 1, 64, 64})}},
+      {ir::AttentionGradient{},
+       {heads, heads, dense({1, 8, 16'384, 2}), heads, heads, heads},
+       {heads, heads, heads}},
+      {ir::Conv{same}, {image, filters}, {image}},
+      {ir::ConvInputGradient{same}, {image, filters}, {image}},
+      {ir::ConvWeightGradient{same}, {image, image}, {filters}}};
+  for (const Problem& problem : problems) {
+    const ir::Work work = ir::work_of(problem);
+    SCOPED_TRACE(work.kind + " " + work.shapes);
+    const Plan plan = make_plan(problem, roomy);
+    double estimated = 0;
+    for (const Step& step : plan.steps) {
+      EXPECT_LE(step.work(), roomy.max_dispatch_work()) << step.name();
+      estimated += step.work();
+    }
+    EXPECT_GE(estimated, work.flops);
+    constexpr double slowest_flops_in_a_second = 50e9;
+    EXPECT_GT(plan.steps.size(), work.flops / slowest_flops_in_a_second);
+  }
+}
+
+TEST(Plans, ADiscreteGpuTakesALargeProductInOneDispatch) {
+  Target discrete = roomy;
+  discrete.compute_units = 128;
+  discrete.workgroup_bytes = 48 << 10;
+  EXPECT_EQ(checked_plan(linear(4096, 4096, 4096), discrete).steps.size(), 1U);
+}
+
+TEST(Plans, AWorkgroupThatWouldOutlastTheWatchdogIsRefused) {
+  const ir::Pool whole_image{.size = {2048, 2048}};
+  EXPECT_THROW(make_plan({whole_image,
+                          {strided({1, 1024, 2048, 2048}, {0, 0, 2048, 1})},
+                          {dense({1, 1024, 1, 1})}},
+                         roomy),
+               UnsupportedError);
 }
 
 TEST(Plans, EveryHeadSizeFitsTheStandardsWorkgroupMemory) {

@@ -26,8 +26,10 @@ std::int64_t part_keys_for(const Space& space, const AttentionTile& tile, const 
       std::max<std::int64_t>(1, std::min({std::int64_t{2} * target.compute_units / groups,
                                           keys / min_part_keys, max_useful_parts}));
   const std::int64_t rounds_per_tile = 3 + ceil_div(space.count("dim") + tile.keys(), tile.depth);
-  return std::min(round_up(ceil_div(keys, parts), tile.keys()),
-                  max_rounds / rounds_per_tile * tile.keys());
+  const double tile_work = tile.work(space.count("dim") + space.count("value"));
+  const std::int64_t most_tiles =
+      std::min(max_rounds / rounds_per_tile, max_rounds_of(tile_work, target));
+  return std::min(round_up(ceil_div(keys, parts), tile.keys()), most_tiles * tile.keys());
 }
 
 Space space_of(const ir::Attention& attention, const Planning& planning) {
@@ -166,13 +168,17 @@ void add_steps(const ir::Attention& attention, const Planning& planning) {
     step.add_parameter("diagonal", diagonal + piece.axis("query").first);
     step.add_parameter("query_tiles", query_tiles);
     step.add_parameter("part_keys", part_keys);
+    const std::int64_t key_tiles = part_keys / tile.keys();
+    step.set_main_loop_work(tile.work(piece.count("dim") + values) *
+                            static_cast<double>(key_tiles));
     step.set_grid(piece.count("batch") * query_tiles * piece.count("part"), tile.threads(),
                   tile.bytes());
   });
   if (!is_split) return;
   for_each_piece("attention", joined, {"row"}, planning, [&](const Space& piece) {
-    add_element_step("attention_finish", "attention_finish.wgsl", piece, planning)
-        .define("has_statistics", has_statistics);
+    Step& step = add_element_step("attention_finish", "attention_finish.wgsl", piece, planning);
+    step.define("has_statistics", has_statistics);
+    step.set_packets_per_thread(piece.count("part"));
   });
 }
 

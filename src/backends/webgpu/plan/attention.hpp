@@ -25,6 +25,11 @@ struct AttentionTile {
     const std::int64_t padding = slab_padding(depth);
     return tile_bytes(queries, depth + keys(), padding) + tile_bytes(keys(), depth, padding);
   }
+  /// What one tile of scores costs, whose products have `depths` multiplications for each score.
+  /// These tiles are about half as efficient as GEMM's best, and a score takes an exponential too.
+  double work(std::int64_t depths) const {
+    return static_cast<double>(queries * keys() * (4 * depths + 32));
+  }
   void define_in(Step& step) const;
 };
 

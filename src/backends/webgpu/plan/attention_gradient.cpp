@@ -99,10 +99,16 @@ class Pass {
     return space;
   }
 
+  /// Two products give the scores and their gradients, and one more each output.
+  double tile_work(const Space& space) const {
+    return tile_.work(2 * space.count("dim") + (owns_keys_ ? 2 : 1) * space.count("value"));
+  }
+
   /// Along what is streamed: first to fit the bindings, then to keep the loops short.
   std::vector<Space> cut(const Space& space) const {
     const std::int64_t lines = space.count("dim") + space.count("value") + 2 * tile_.keys();
-    const std::int64_t most_tiles = max_rounds / (8 + ceil_div(lines, tile_.depth));
+    const std::int64_t most_tiles = std::min(max_rounds / (8 + ceil_div(lines, tile_.depth)),
+                                             max_rounds_of(tile_work(space), planning_.target));
     std::vector<Space> slices;
     for (const Space& fitting : slices_of("attention gradient", space,
                                           {other_, owns_keys_ ? "member" : ""}, planning_.target)) {
@@ -147,6 +153,9 @@ class Pass {
     step.add_parameter("own_tiles", tiles);
     step.add_parameter("adds", adds);
     const std::int64_t heads = piece.count("batch") * (owns_keys_ ? 1 : piece.count("member"));
+    const std::int64_t streamed_tiles =
+        ceil_div(piece.count(other_), tile_.keys()) * (owns_keys_ ? piece.count("member") : 1);
+    step.set_main_loop_work(tile_work(piece) * static_cast<double>(streamed_tiles));
     step.set_grid(heads * tiles, tile_.threads(), tile_.bytes());
   }
 

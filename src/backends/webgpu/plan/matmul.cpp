@@ -54,7 +54,7 @@ Method by_tiles(const Space& space, const Target& target) {
       best_tile(space.count("batch"), space.count("row"), space.count("column"), target);
   const std::int64_t parts = useful_parts(space, ceil_div(tile_count(space, tile), 2), target);
   const std::int64_t part_depth = round_up(ceil_div(space.count("depth"), parts), tile.depth);
-  return {.tile = tile, .part_depth = std::min(part_depth, max_rounds * tile.depth)};
+  return {.tile = tile, .part_depth = std::min(part_depth, tile.max_depth(target))};
 }
 
 /// How many rows a team of shaders/gemm_rows.wgsl takes.
@@ -66,6 +66,11 @@ std::int64_t strip_rows(const Space& space) {
 std::int64_t team_count(const Space& space) {
   return space.count("batch") * ceil_div(space.count("row"), strip_rows(space)) *
          packets_in(space.count("column"));
+}
+
+/// What it costs a workgroup when each member multiplies one packet of k.
+double team_round_work(const Space& space) {
+  return max_threads * packet_access_work * static_cast<double>(4 + strip_rows(space));
 }
 
 Method by_teams(const Space& space, const Target& target) {
@@ -81,22 +86,28 @@ Method by_teams(const Space& space, const Target& target) {
   const std::int64_t groups = ceil_div(teams * members, max_threads);
   const std::int64_t parts =
       std::min(useful_parts(space, groups, target), ceil_div(depth, 16 * round));
+  const std::int64_t most_rounds = max_rounds_of(team_round_work(space), target);
   return {.teams = {members, spacing},
-          .part_depth = std::min(round_up(ceil_div(depth, parts), round), max_rounds * round)};
+          .part_depth = std::min(round_up(ceil_div(depth, parts), round), most_rounds * round)};
 }
 
-Step& add_tile_step(const Space& piece, const Tile& tile, const Planning& planning) {
+Step& add_tile_step(const Space& piece, const Tile& tile, std::int64_t part_depth,
+                    const Planning& planning) {
   Step& step =
       add_step(fmt::format("gemm_{}x{}", tile.rows, tile.columns), "gemm.wgsl", piece, planning);
   use_tile(step, tile, piece.count("batch") * piece.count("part"), piece.count("row"),
-           piece.count("column"));
+           piece.count("column"), part_depth);
   return step;
 }
 
-Step& add_team_step(const Space& piece, Teams teams, const Planning& planning) {
+Step& add_team_step(const Space& piece, Teams teams, std::int64_t part_depth,
+                    const Planning& planning) {
   Step& step = add_step("gemm_rows", "gemm_rows.wgsl", piece, planning);
   step.define("rows", strip_rows(piece));
   step.add_parameter("strips", ceil_div(piece.count("row"), strip_rows(piece)));
+  step.add_parameter("part_depth", part_depth);
+  step.set_main_loop_work(team_round_work(piece) *
+                          static_cast<double>(ceil_div(part_depth, 4 * teams.members)));
   step.set_teams(team_count(piece) * piece.count("part"), teams);
   return step;
 }
@@ -104,9 +115,8 @@ Step& add_team_step(const Space& piece, Teams teams, const Planning& planning) {
 void add_products(const Space& slice, const Method& method, const ir::Expr& epilogue,
                   const Planning& planning) {
   for_each_piece("matmul", slice, {"batch", "row", "column"}, planning, [&](const Space& piece) {
-    Step& step = method.tile ? add_tile_step(piece, *method.tile, planning)
-                             : add_team_step(piece, method.teams, planning);
-    step.add_parameter("part_depth", method.part_depth);
+    Step& step = method.tile ? add_tile_step(piece, *method.tile, method.part_depth, planning)
+                             : add_team_step(piece, method.teams, method.part_depth, planning);
     add_expression(step, epilogue, true);
   });
 }
@@ -149,7 +159,7 @@ GemmTile best_tile(std::int64_t products, std::int64_t rows, std::int64_t column
 }
 
 void use_tile(Step& step, const GemmTile& tile, std::int64_t products, std::int64_t rows,
-              std::int64_t columns) {
+              std::int64_t columns, std::int64_t part_depth) {
   step.define("tile_rows", tile.rows);
   step.define("tile_columns", tile.columns);
   step.define("depth", tile.depth);
@@ -159,6 +169,10 @@ void use_tile(Step& step, const GemmTile& tile, std::int64_t products, std::int6
   step.define("slab_padding", slab_padding(tile.depth));
   step.add_parameter("tiles_down", ceil_div(rows, tile.rows));
   step.add_parameter("tiles_across", ceil_div(columns, tile.columns));
+  step.add_parameter("part_depth", part_depth);
+  step.set_main_loop_work(tile.round_work() *
+                          static_cast<double>(ceil_div(part_depth, tile.depth)));
+  step.set_packets_per_thread(tile.thread_rows * tile.thread_columns / 4);
   step.set_grid(tile.count(products, rows, columns), tile.threads(), tile.bytes());
 }
 
@@ -172,8 +186,10 @@ void add_finish(Space space, Operand partial, const ir::Expr& epilogue, const Pl
   space.relabel({"batch"}, "row");
   space.simplify("row", "partial");
   for_each_piece("matmul", space, {"row", "column"}, planning, [&](const Space& piece) {
-    add_expression(add_element_step("gemm_finish", "gemm_finish.wgsl", piece, planning), epilogue,
-                   true);
+    Step& step = add_element_step("gemm_finish", "gemm_finish.wgsl", piece, planning);
+    step.set_main_loop_work(max_threads * packet_access_work *
+                            static_cast<double>(piece.count("part")));
+    add_expression(step, epilogue, true);
   });
 }
 

@@ -53,6 +53,7 @@ Plan make_plan(const ir::Problem& problem, const Target& target) {
   }
   Plan plan;
   common::plan_problem(problem, target, plan);
+  for (Step& step : std::exchange(plan.steps, {})) std::move(step).append_bounded(plan.steps);
   return plan;
 }
 

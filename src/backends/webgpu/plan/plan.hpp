@@ -10,7 +10,8 @@ namespace tenslet::webgpu {
 
 using Plan = common::Plan<Step>;
 
-/// Throws UnsupportedError, with the size and the limit, if the problem cannot be cut to fit.
+/// No step outgrows a binding, or `Target::max_dispatch_work`. Throws UnsupportedError, with the
+/// size and the limit, if the problem cannot be cut to fit.
 Plan make_plan(const ir::Problem& problem, const Target& target);
 
 /// The veto on fusion.

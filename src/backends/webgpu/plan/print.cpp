@@ -130,6 +130,7 @@ void add_expression(Step& step, const ir::Expr& expr, bool is_given) {
                                         "fn evaluate(at: Offsets, given: vec4f) -> Results {{\n"
                                         "{}  return Results({});\n}}",
                                         members, body, results));
+  step.set_instructions(std::ssize(expr.code));
   step.add_scalars(expr.scalar_count());
 }
 

@@ -79,6 +79,7 @@ void add_pass(const Space& slice, const Reduction& reduction, const Division& di
     step.add_parameter("part_items", division.part_items);
     step.add_parameter("divisor", ir::word(reduction.divisor));
     step.add_parameter("gain", ir::word(reduction.gain));
+    step.set_packets_per_thread(division.part_items / division.teams.members);
     step.set_teams(outputs * division.parts(), division.teams);
   };
   for_each_piece("reduce", slice, {"kept", keeps_columns ? "column" : ""}, planning, add_piece);

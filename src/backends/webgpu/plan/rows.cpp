@@ -59,6 +59,7 @@ Step& add_row_step(std::string name, std::string_view shader, const Space& piece
   Step& step = add_step(std::move(name), shader, piece, planning);
   step.define("is_resident", is_resident);
   step.define("held", is_resident ? held : streamed);
+  step.set_packets_per_thread(is_resident ? held : passes * held);
   step.set_teams(piece.count("row"), {.members = members});
   return step;
 }

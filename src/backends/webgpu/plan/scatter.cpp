@@ -58,6 +58,7 @@ class PieceScatter {
       const auto finish = [&](Step& step) {
         step.add_parameter("share", share_);
         step.add_parameter("shift", shift);
+        step.set_packets_per_thread(share_ / max_threads + ScatterGeometry::max_sort_blocks);
         step.set_grid(ceil_div(geometry_.entries, share_), max_threads, sort_bytes);
       };
       finish(add_pass("sort_count", {"keys"}, {"counts"}));
@@ -76,6 +77,8 @@ class PieceScatter {
       step.add_parameter("index_bits", geometry_.index_bits);
       step.add_parameter("level", level);
       step.add_parameter("items", items);
+      // A node sums all its children, but the runs together read each row at most once.
+      step.set_packets_per_thread(finishes ? 1 : 1 << ScatterGeometry::fan_bits);
       step.set_grid(ceil_div(items * packets_in(space_.count("column")), max_threads), max_threads);
     };
     for (int level = 1; level <= geometry_.top_level; ++level) {

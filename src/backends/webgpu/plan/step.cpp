@@ -15,6 +15,9 @@ namespace {
 /// Shaders count in 32 bits, with room to step past an end.
 constexpr std::int64_t max_count = std::int64_t{1} << 31;
 
+/// Of one operation. On a device that needs so many, they would take hours.
+constexpr std::int64_t max_dispatches = 1 << 15;
+
 /// What the exchanges of shaders/combine.wgsl may take: two of vec4.
 constexpr std::int64_t team_bytes = std::int64_t{2} * 16 * max_threads;
 
@@ -98,12 +101,47 @@ void Step::set_grid(std::int64_t groups, std::int64_t threads, std::int64_t work
                             name_, threads, workgroup_bytes, max_threads, target_.workgroup_bytes);
   require<UnsupportedError>(groups <= max_count, "{}: {} workgroups are past the limit of {}",
                             name_, groups, max_count);
-  const std::int64_t height = ceil_div(groups, max_grid_side);
-  grid_ = {static_cast<std::uint32_t>(ceil_div(groups, height)),
-           static_cast<std::uint32_t>(height)};
   define("threads", threads);
   add_parameter("groups", groups);
-  add_parameter("grid_width", grid_[0]);
+  range_parameters_ = parameters_.size();
+  for (const char* name : {"first_group", "end_group", "grid_width"}) add_parameter(name, 0);
+  threads_ = threads;
+  set_range(0, groups);
+}
+
+void Step::set_range(std::int64_t first, std::int64_t count) {
+  const std::int64_t height = ceil_div(count, max_grid_side);
+  grid_ = {static_cast<std::uint32_t>(ceil_div(count, height)), static_cast<std::uint32_t>(height)};
+  groups_ = count;
+  parameters_[range_parameters_] = static_cast<std::uint32_t>(first);
+  parameters_[range_parameters_ + 1] = static_cast<std::uint32_t>(first + count);
+  parameters_[range_parameters_ + 2] = grid_[0];
+}
+
+double Step::workgroup_work() const {
+  const double packet = static_cast<double>(ports_.size()) * packet_access_work +
+                        static_cast<double>(instructions_) * packet_instruction_work;
+  return main_loop_work_ + static_cast<double>(threads_ * packets_per_thread_) * packet;
+}
+
+void Step::append_bounded(std::vector<Step>& steps) && {
+  const double limit = target_.max_dispatch_work();
+  if (work() <= limit) return steps.push_back(std::move(*this));
+
+  // A software adapter has no watchdog.
+  require<UnsupportedError>(target_.is_software || workgroup_work() <= limit,
+                            "{}: one workgroup would take about {:.2g} operations, but past {:.2g} "
+                            "the driver might reset this WebGPU device",
+                            name_, workgroup_work(), limit);
+  const auto most = static_cast<std::int64_t>(std::max(1.0, limit / workgroup_work()));
+  const std::int64_t dispatches = ceil_div(groups_, most);
+  require<UnsupportedError>(std::ssize(steps) + dispatches <= max_dispatches,
+                            "{}: this would take more than {} dispatches under WebGPU", name_,
+                            max_dispatches);
+  const std::int64_t each = ceil_div(groups_, dispatches);
+  for (std::int64_t first = 0; first < groups_; first += each) {
+    steps.emplace_back(*this).set_range(first, std::min(each, groups_ - first));
+  }
 }
 
 void Step::set_teams(std::int64_t count, Teams teams) {

@@ -37,6 +37,11 @@ struct Teams {
   std::int64_t spacing = 1;
 };
 
+/// Work is estimated in floating-point operations. These are what it costs a thread to load or
+/// store one packet, at five operations to a byte, and to run one instruction on it.
+inline constexpr double packet_access_work = 80;
+inline constexpr double packet_instruction_work = 32;
+
 class Step {
  public:
   /// Gives the shader a port for each operand of `piece`, and for each label `along_LABEL(index)`
@@ -59,6 +64,19 @@ class Step {
   /// A grid of `count` teams.
   void set_teams(std::int64_t count, Teams teams);
 
+  /// Says that each thread visits this many packets of every operand, and not just one.
+  void set_packets_per_thread(std::int64_t packets) { packets_per_thread_ = packets; }
+  /// Says that each of those packets also goes through an expression of this length.
+  void set_instructions(std::int64_t count) { instructions_ = count; }
+  /// Says what a workgroup does besides, as in a product's main loop.
+  void set_main_loop_work(double work) { main_loop_work_ = work; }
+
+  /// An estimate of the whole dispatch's cost, in floating-point operations.
+  double work() const { return workgroup_work() * static_cast<double>(groups_); }
+  /// Appends this step to `steps`, as consecutive ranges of its workgroups that each stay within
+  /// `Target::max_dispatch_work`. Throws UnsupportedError if one workgroup alone is past that.
+  void append_bounded(std::vector<Step>& steps) &&;
+
   const std::string& name() const { return name_; }
   const Target& target() const { return target_; }
   const Constants& constants() const { return constants_; }
@@ -69,6 +87,9 @@ class Step {
   std::array<std::uint32_t, 2> grid() const { return grid_; }
 
  private:
+  double workgroup_work() const;
+  /// Makes the dispatch run `count` of the workgroups, from number `first`.
+  void set_range(std::int64_t first, std::int64_t count);
   void add_port(const Space& piece, const Operand& operand);
   void add_label(const Space& piece, Label label);
   void append(const std::string& list, std::string_view word);
@@ -80,6 +101,13 @@ class Step {
   std::vector<std::uint32_t> parameters_;
   std::vector<std::size_t> scalar_parameters_;
   std::array<std::uint32_t, 2> grid_{};
+  /// The first of the three parameters that `set_range` fills in.
+  std::size_t range_parameters_ = 0;
+  std::int64_t groups_ = 0;
+  std::int64_t threads_ = 0;
+  std::int64_t packets_per_thread_ = 1;
+  std::int64_t instructions_ = 0;
+  double main_loop_work_ = 0;
 };
 
 /// WGSL's type for a packet of `dtype` as it lies in memory.

@@ -42,6 +42,12 @@ struct GemmTile {
   std::int64_t count(std::int64_t products, std::int64_t height, std::int64_t width) const {
     return products * ceil_div(height, rows) * ceil_div(width, columns);
   }
+  /// What one round of its main loop costs.
+  double round_work() const { return 2 * static_cast<double>(rows * columns * depth) / efficiency; }
+  /// The longest stretch of k that one workgroup may take.
+  std::int64_t max_depth(const Target& target) const {
+    return max_rounds_of(round_work(), target) * depth;
+  }
   std::int64_t bytes() const {
     const std::int64_t padding = slab_padding(depth);
     return stages * (tile_bytes(rows, depth, padding) + tile_bytes(columns, depth, padding));
@@ -51,9 +57,9 @@ struct GemmTile {
 GemmTile best_tile(std::int64_t products, std::int64_t rows, std::int64_t columns,
                    const Target& target);
 
-/// Gives a step the constants of a tile, and a workgroup for each.
+/// Gives a step the constants of a tile, and a workgroup for each, which sums over `part_depth`.
 void use_tile(Step& step, const GemmTile& tile, std::int64_t products, std::int64_t rows,
-              std::int64_t columns);
+              std::int64_t columns, std::int64_t part_depth);
 
 /// Adds up `partial` along "part", and runs the epilogue. `space` is that of the whole product.
 void add_finish(Space space, Operand partial, const ir::Expr& epilogue, const Planning& planning);

@@ -19,6 +19,9 @@ namespace {
 /// A part of a weight gradient that is shorter than this does not repay adding it up.
 constexpr std::int64_t min_part_pixels = 256;
 
+/// A depthwise workgroup loads two packets in each thread for each term.
+constexpr double depthwise_round_work = 2 * packet_access_work * max_threads;
+
 /// Tells shaders/window.wgsl about a window.
 void describe(Step& step, const ir::Window& window) {
   for (const int axis : {0, 1}) {
@@ -43,6 +46,8 @@ struct Product {
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t lines;
+  /// How many of the lines one workgroup takes.
+  std::int64_t part_depth;
 };
 
 Step& add_product(std::string_view name, const Space& piece, const ir::Window& window,
@@ -51,7 +56,8 @@ Step& add_product(std::string_view name, const Space& piece, const ir::Window& w
                         piece, planning);
   describe(step, window);
   step.add_parameter("lines", product.lines);
-  use_tile(step, tile, piece.count("batch") * piece.count("part"), product.rows, product.columns);
+  use_tile(step, tile, piece.count("batch") * piece.count("part"), product.rows, product.columns,
+           product.part_depth);
   return step;
 }
 
@@ -63,12 +69,13 @@ bool is_depthwise(const View& weights) {
   return shape[0] > 1 && shape[3] == 1 && shape[4] == 1 && shape[1] * shape[2] <= max_rounds;
 }
 
-/// A thread for each of `tasks` and each packet of channels.
+/// A thread for each of `tasks` and each packet of channels, which sums `terms` products.
 Step& add_depthwise(std::string name, const Space& piece, const ir::Window& window,
-                    std::int64_t tasks, const Planning& planning) {
+                    std::int64_t tasks, std::int64_t terms, const Planning& planning) {
   Step& step = add_step(std::move(name), "depthwise.wgsl", piece, planning);
   describe(step, window);
   step.add_parameter("tasks", tasks);
+  step.set_main_loop_work(depthwise_round_work * static_cast<double>(terms));
   step.set_grid(ceil_div(tasks * packets_in(piece.count("column")), max_threads), max_threads);
   return step;
 }
@@ -80,7 +87,7 @@ std::int64_t depthwise_part_depth(const Space& space, const Target& target) {
   const std::int64_t threads = patch_length(space, "column") / 4;
   const std::int64_t share = ceil_div(pixels, ceil_div(target.saturating_threads(), threads));
   const auto root = static_cast<std::int64_t>(std::sqrt(static_cast<double>(pixels)));
-  return std::min<std::int64_t>(std::max(share, root), max_rounds);
+  return std::min(std::max(share, root), max_rounds_of(depthwise_round_work, target));
 }
 
 /// All the views are grouped. `operands` are the epilogue's inputs, then its outputs.
@@ -102,7 +109,8 @@ void add_convolution(const View& image, const View& weights, const std::vector<V
   if (is_direct) {
     return for_each_piece(
         "convolution", space, {"item", "column"}, planning, [&](const Space& piece) {
-          Step& step = add_depthwise("depthwise", piece, window, pixels_of(piece), planning);
+          const std::int64_t taps = piece.count("tap_y") * piece.count("tap_x");
+          Step& step = add_depthwise("depthwise", piece, window, pixels_of(piece), taps, planning);
           step.define("is_weight_gradient", 0);
           add_expression(step, epilogue, true);
         });
@@ -113,8 +121,8 @@ void add_convolution(const View& image, const View& weights, const std::vector<V
   space.add_axis("part");
   for_each_piece(
       "convolution", space, {"batch", "item", "column"}, planning, [&](const Space& piece) {
-        const Product product{pixels_of(piece), piece.count("column"),
-                              patch_length(piece, "channel")};
+        const std::int64_t lines = patch_length(piece, "channel");
+        const Product product{pixels_of(piece), piece.count("column"), lines, lines};
         const GemmTile tile =
             best_tile(piece.count("batch"), product.rows, product.columns, planning.target);
         require<UnsupportedError>(
@@ -125,7 +133,6 @@ void add_convolution(const View& image, const View& weights, const std::vector<V
         Step& step = add_product("convolution", piece, window, product, tile, planning);
         step.define("is_weight_gradient", 0);
         step.define("image", "a");
-        step.add_parameter("part_depth", product.lines);
         add_expression(step, epilogue, true);
       });
 }
@@ -149,7 +156,10 @@ void add_pool_step(std::string_view task, const Space& space, const ir::Pool& po
     const std::int64_t pixels =
         task == "gradient" ? piece.count("item") * piece.count("source_y") * piece.count("source_x")
                            : pixels_of(piece);
-    step.set_grid(ceil_div(pixels * packets_in(piece.count("column")), max_threads), max_threads);
+    const std::int64_t threads = pixels * packets_in(piece.count("column"));
+    step.set_main_loop_work(packet_access_work * static_cast<double>(taps) *
+                            static_cast<double>(std::min<std::int64_t>(threads, max_threads)));
+    step.set_grid(ceil_div(threads, max_threads), max_threads);
   });
 }
 
@@ -198,7 +208,8 @@ void add_steps(const ir::ConvWeightGradient& gradient, const Planning& planning)
       ceil_div(pixels_of(space), ceil_div(std::int64_t{4} * planning.target.compute_units, tiles));
   const std::int64_t part_depth =
       is_direct ? depthwise_part_depth(space, planning.target)
-                : round_up(std::clamp(share, min_part_pixels, max_rounds * tile.depth), tile.depth);
+                : std::min(round_up(std::max(share, min_part_pixels), tile.depth),
+                           tile.max_depth(planning.target));
   std::vector<Space> slices = slices_of(name, space, {"item"}, planning.target);
   std::int64_t parts = 0;
   for (Space& slice : slices) {
@@ -214,13 +225,15 @@ void add_steps(const ir::ConvWeightGradient& gradient, const Planning& planning)
   for (Space& slice : slices) {
     slice.operand("output0") = partial;
     for_each_piece(name, slice, {"batch", "row", "column"}, planning, [&](const Space& piece) {
-      const Product product{piece.count("row"), patch_length(piece, "column"), pixels_of(piece)};
+      const Product product{piece.count("row"), patch_length(piece, "column"), pixels_of(piece),
+                            part_depth};
       const std::int64_t tasks = piece.count("part") * piece.count("tap_y") * piece.count("tap_x");
-      Step& step = is_direct ? add_depthwise("depthwise_weights", piece, window, tasks, planning)
-                             : add_product(name, piece, window, product, tile, planning);
+      Step& step =
+          is_direct ? add_depthwise("depthwise_weights", piece, window, tasks, part_depth, planning)
+                    : add_product(name, piece, window, product, tile, planning);
       step.define("is_weight_gradient", 1);
       step.define("image", "b");
-      step.add_parameter("part_depth", part_depth);
+      if (is_direct) step.add_parameter("part_depth", part_depth);
       add_expression(step, identity, true);
     });
   }

@@ -86,9 +86,10 @@ fn main(
   let thread = subgroup * width + lane;
   subgroup_width = width;
 #end
-  // A long line of workgroups is folded into a rectangle, whose last row may stick out.
-  let group = place.y * p.grid_width + place.x;
-  if (group < p.groups) {
+  // A long line of workgroups is folded into a rectangle, whose last row may stick out. A step with
+  // much work takes several dispatches, each of which runs one range of its workgroups.
+  let group = p.first_group + place.y * p.grid_width + place.x;
+  if (group < p.end_group) {
     run(group, thread);
   }
 }
