@@ -1,12 +1,19 @@
 // Checks and times every CUDA kernel that the planner could pick for each problem, to show how well
-// it picks. Usage: tenslet_sweep [--best N] PROBLEM...   (see problems.hpp)
+// it picks. Usage: tenslet_sweep [--best N] [--shared KIB] [--tolerance X] PROBLEM...
+// problems.hpp describes the problems.
+//
+// With --shared, it plans as for a card with that much shared memory, so that a large card can run
+// the variants of a small one: `--shared 99 gemm:512x512x512:mma` gives those of sm_86.
 //
 // Prints a line per kernel, in the planner's order of preference: the problem, the median
 // microseconds in a replayed graph, the last output's largest difference from the simt path's, and
-// the kernel's name.
+// the kernel's name. It fails if a difference is past the tolerance.
 #include <atomic>
 #include <cmath>
 #include <future>
+#include <limits>
+#include <optional>
+#include <span>
 #include <thread>
 
 #include "backends/cuda/backend.hpp"
@@ -78,7 +85,8 @@ class Runner {
   Runner& operator=(const Runner&) = delete;
   ~Runner() { backend_.release(arena_); }
 
-  void run(const Job& job) {
+  /// Returns each candidate's difference.
+  std::vector<float> run(const Job& job) {
     used_ = 0;
     std::int64_t workspace_bytes = 0;
     for (const cuda::Plan& plan : job.plans)
@@ -104,6 +112,7 @@ class Runner {
                  job.kernels[job.first_candidate() + at]->name);
     }
     std::fflush(stdout);
+    return differences;
   }
 
  private:
@@ -174,23 +183,52 @@ class Runner {
   runtime::Address workspace_;
 };
 
-void run(std::vector<std::string> arguments) {
+struct Options {
   int best = std::numeric_limits<int>::max();
-  if (arguments.size() >= 2 && arguments[0] == "--best") {
-    best = std::stoi(arguments[1]);
-    arguments.erase(arguments.begin(), arguments.begin() + 2);
+  int shared_kibibytes = 1 << 20;
+  std::optional<float> tolerance;
+  std::vector<std::string> problems;
+};
+
+Options parse_options(std::span<const std::string> arguments) {
+  Options options;
+  for (; arguments.size() >= 2 && arguments[0].starts_with("--");
+       arguments = arguments.subspan(2)) {
+    const std::string& name = arguments[0];
+    if (name == "--best") {
+      options.best = std::stoi(arguments[1]);
+    } else if (name == "--shared") {
+      options.shared_kibibytes = std::stoi(arguments[1]);
+    } else {
+      require(name == "--tolerance", "expected --best, --shared or --tolerance, but got {}", name);
+      options.tolerance = std::stof(arguments[1]);
+    }
   }
   require(!arguments.empty(), "expected problems, such as gemm:1024x1024x1024:bias:gelu");
+  options.problems = {arguments.begin(), arguments.end()};
+  return options;
+}
+
+void run(const Options& options) {
   const runtime::Discovery found = cuda::discover();
-  require<DeviceError>(!found.backends.empty(), "{}", found.reason);
+  require<DeviceError>(!found.backends.empty(), "no CUDA device: {}", found.reason);
   auto& backend = dynamic_cast<cuda::PlanRunner&>(*found.backends[0]);
+  cuda::Target target = backend.target();
+  target.shared_bytes = std::min(target.shared_bytes / 1024, options.shared_kibibytes) * 1024;
 
   std::vector<Job> jobs;
-  jobs.reserve(arguments.size());
-  for (const std::string& text : arguments) jobs.push_back(make_job(text, backend.target(), best));
+  jobs.reserve(options.problems.size());
+  for (const std::string& text : options.problems) {
+    jobs.push_back(make_job(text, target, options.best));
+  }
   load_all(jobs, backend);
   Runner runner(backend);
-  for (const Job& job : jobs) runner.run(job);
+  for (const Job& job : jobs) {
+    for (const float difference : runner.run(job)) {
+      require(!options.tolerance || difference <= *options.tolerance,
+              "a kernel for {} is off by {}", job.text, difference);
+    }
+  }
 }
 
 }  // namespace
@@ -198,7 +236,8 @@ void run(std::vector<std::string> arguments) {
 
 int main(int count, char** arguments) {
   try {
-    tenslet::sweep::run({arguments + 1, arguments + count});
+    const std::vector<std::string> words(arguments + 1, arguments + count);
+    tenslet::sweep::run(tenslet::sweep::parse_options(words));
     return 0;
   } catch (const std::exception& error) {
     fmt::print(stderr, "tenslet_sweep: {}\n", error.what());

@@ -1,4 +1,5 @@
-// The planners of the memory-bound kernels. These tests need neither a driver nor a compiler.
+// The planners of the memory-bound kernels, and how tiles fit shared memory. These tests need
+// neither a driver nor a compiler.
 #include <gtest/gtest.h>
 
 #include <cstring>
@@ -205,6 +206,45 @@ TEST(PlanMemory, GridsStayWithinTheDevicesLimits) {
   }
   const auto grid = grid_of(huge + 1);
   EXPECT_GT(grid[0] * grid[2], huge);
+}
+
+/// Every candidate, which must have room for as many blocks as it was compiled for.
+int count_fitting_tiles(const ir::Problem& problem, int shared_kibibytes) {
+  const Target card{
+      .architecture = 86, .multiprocessors = 82, .shared_bytes = shared_kibibytes << 10};
+  const int choices = make_plan(problem, card).choices;
+  for (int choice = 0; choice < choices; ++choice) {
+    const Step step = make_plan(problem, card, choice).steps.back();
+    // The system keeps 1 KiB for each block.
+    EXPECT_LE(step.resident_blocks * (step.shared_bytes + 1024), card.shared_bytes + 1024)
+        << step.name;
+  }
+  return choices;
+}
+
+TEST(SmallSharedMemory, KeepsEveryMmaTile) {
+  const ir::Operand x = dense({4096, 4096});
+  const ir::Operand image = dense({8, 64, 56, 56});
+  const ir::Conv padded{{.window = {.padding = {1, 1}}}};
+  for (const int kibibytes : {99, 163, 227}) {
+    EXPECT_EQ(count_fitting_tiles({ir::Matmul{}, {x, x}, {x}}, kibibytes), 7);
+    EXPECT_EQ(count_fitting_tiles({padded, {image, dense({64, 64, 3, 3})}, {image}}, kibibytes), 4);
+  }
+}
+
+TEST(SmallSharedMemory, LeavesRoomForAStemsBlocks) {
+  const ir::Problem stem{ir::Conv{{.window = {.stride = {2, 2}}}},
+                         {dense({8, 3, 75, 75}), dense({64, 3, 11, 7})},
+                         {strided({8, 64, 33, 35}, {33L * 35 * 64, 1, 35L * 64, 64})}};
+  EXPECT_EQ(count_fitting_tiles(stem, 99), 1);
+}
+
+TEST(SmallSharedMemory, KeepsTheWidestTileOfAttentionsGradients) {
+  const ir::Operand x = dense({4, 8, 1024, 192});
+  const ir::Problem gradient{
+      ir::AttentionGradient{}, {x, x, dense({4, 8, 1024, 2}, float32), x, x, x}, {x, x, x}};
+  const Target card{.architecture = 86, .multiprocessors = 82, .shared_bytes = 99 << 10};
+  EXPECT_EQ(make_plan(gradient, card).choices, 3);
 }
 
 TEST(Space, DivisorsAreExactUpToTheLargestIndex) {

@@ -45,6 +45,13 @@ bool fits_registers(const AttentionPass& pass, KernelPath path, const Tile& tile
 void add_attention_blocks(const AttentionPass& pass, KernelPath path, const Planning& planning) {
   const Target& target = planning.target;
   std::vector<Tile> candidates = tiles_of(pass, path);
+  // Where double buffering does not fit, the widest tile does without, as the last of its list
+  // does.
+  if (Tile& widest = candidates.front();
+      widest.stages == 2 && shared_bytes(pass, path, widest) > target.shared_bytes) {
+    widest.stages = 1;
+    widest.efficiency *= 0.82;
+  }
   std::erase_if(candidates, [&](const Tile& tile) {
     return shared_bytes(pass, path, tile) > target.shared_bytes ||
            !fits_registers(pass, path, tile);

@@ -13,7 +13,7 @@ struct Tile {
   /// Of k in one stage.
   int step_bytes;
   int stages;
-  /// Of the blocks that share a multiprocessor, if its shared memory allows.
+  /// Blocks to a multiprocessor.
   int resident;
   /// Roughly its rate on a large problem on Hopper, beside the 128 x 128 tile's.
   double efficiency;
@@ -30,6 +30,22 @@ constexpr auto all_tiles = std::to_array<Tile>({
     {64, 64, 32, 32, 128, 3, 2, 0.62},
     {32, 32, 16, 16, 128, 6, 2, 0.32},
 });
+
+/// The tile with as many stages and blocks as the card's shared memory holds: sm_86, sm_89 and
+/// sm_120 have 99 KiB to Hopper's 227. What each loss costs is an estimate, and errs high.
+std::optional<Tile> fitted(Tile tile, const Target& target) {
+  // Two short stages would leave a copy no multiplies to hide behind.
+  const int least_stages = tile.step_bytes >= 128 ? 2 : 3;
+  const int stage_bytes = tile.shared_bytes() / tile.stages;
+  for (; tile.resident > 0; --tile.resident, tile.efficiency *= 0.85) {
+    const int stages = shared_budget(target, tile.resident) / stage_bytes;
+    if (stages < least_stages) continue;
+    tile.stages = std::min(tile.stages, stages);
+    if (tile.stages == 2) tile.efficiency *= 0.8;
+    return tile;
+  }
+  return std::nullopt;
+}
 
 /// Bits over `Gemm::operands`, for the outputs that kernels/epilogue_runs.cuh can stage.
 unsigned outputs_in_runs(const Gemm& gemm) {
@@ -59,8 +75,8 @@ bool is_stem(const Gemm& gemm) {
 void add_stem(const Gemm& gemm, const Planning& planning) {
   constexpr int warps = 4;
   constexpr int threads = warps * warp_threads;
-  constexpr int resident = 3;
   const Target& target = planning.target;
+  const int resident = stem_shared_bytes(gemm) <= shared_budget(target, 3) ? 3 : 2;
   // More pixels to a warp are no faster, and 16 are a tenth slower.
   const GemmTile tile{32, stem_filters, stem_depth};
   const std::int64_t across = ceil_div(gemm.n(), tile.n);
@@ -88,12 +104,12 @@ void add_gemm_mma(const Gemm& gemm, const Planning& planning) {
   if (is_stem(gemm)) return add_stem(gemm, planning);
   const Target& target = planning.target;
   const auto element_bytes = static_cast<int>(size_of(gemm.a.dtype));
-  std::vector<Tile> candidates(all_tiles.begin(), all_tiles.end());
-  std::erase_if(candidates, [&](const Tile& tile) {
+  std::vector<Tile> candidates;
+  for (const Tile& wanted : all_tiles) {
     // Patches' addresses take the registers that the widest tiles would need.
-    return tile.shared_bytes() > shared_budget(target, tile.resident) ||
-           (gemm.patches && tile.n > Patches::panel);
-  });
+    if (gemm.patches && wanted.n > Patches::panel) continue;
+    if (const std::optional<Tile> tile = fitted(wanted, target)) candidates.push_back(*tile);
+  }
   const Tile tile = choose(candidates, planning, [&](const Tile& candidate) {
     const auto rounds = ceil_div(gemm.tiles(candidate.m, candidate.n), target.multiprocessors);
     // A block that is alone has none to hide its start and end, which cost 300 bytes of k.
