@@ -27,7 +27,7 @@ struct Half {
 
 constexpr Half halves[] = {{float16, 10, 15}, {bfloat16, 7, 127}};
 
-Plane row_of(std::vector<std::uint16_t>& bits, DType dtype) {
+MatrixView row_of(std::vector<std::uint16_t>& bits, DType dtype) {
   return {reinterpret_cast<std::byte*>(bits.data()), dtype, 1, std::ssize(bits), 0, 1};
 }
 
@@ -90,12 +90,12 @@ TEST_P(Formats, NanStaysNanWhateverItsPayload) {
 /// Loads a plane, and stores it into zeroed memory. Both must match doing so element by element.
 void expect_round_trip(const Routines& simd, const ir::Operand& operand) {
   Memory memory = random_memory(operand, 1);
-  const Plane plane{reinterpret_cast<std::byte*>(memory.data()),
-                    operand.dtype,
-                    operand.shape[0],
-                    operand.shape[1],
-                    operand.strides[0],
-                    operand.strides[1]};
+  const MatrixView plane{reinterpret_cast<std::byte*>(memory.data()),
+                         operand.dtype,
+                         operand.shape[0],
+                         operand.shape[1],
+                         operand.strides[0],
+                         operand.strides[1]};
   const std::int64_t pitch = plane.columns + plane.rows % 2;
   Memory want_loaded(plane.rows * pitch + max_lanes, 7);
   Memory loaded = want_loaded;
@@ -111,7 +111,7 @@ void expect_round_trip(const Routines& simd, const ir::Operand& operand) {
   }
   simd.load(plane, loaded.data(), pitch);
   ASSERT_EQ(loaded, want_loaded);
-  Plane target = plane;
+  MatrixView target = plane;
   target.data = reinterpret_cast<std::byte*>(stored.data());
   simd.store(loaded.data(), pitch, target);
   ASSERT_EQ(stored, want_stored);

@@ -32,7 +32,8 @@ Memory random_memory(const ir::Operand& operand, unsigned seed) {
                                     : bits % (operand.dtype == bool_ ? 2 : 100);
   }
   Memory memory(ceil_div(count * size, sizeof(Word)));
-  const Plane plane{reinterpret_cast<std::byte*>(memory.data()), operand.dtype, 1, count, 0, 1};
+  const MatrixView plane{
+      reinterpret_cast<std::byte*>(memory.data()), operand.dtype, 1, count, 0, 1};
   usable_routines().front()->store(values.data(), 0, plane);
   return memory;
 }

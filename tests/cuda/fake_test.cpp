@@ -27,7 +27,7 @@ class Double : public HostTest {
 
   /// The probe, with other code in place of its wait.
   static Step probe_running(const std::string& code) {
-    const std::string wait = "await_predecessor();";
+    const std::string wait = "grid_dependency_wait();";
     Step step = probe_step();
     step.definitions.replace(step.definitions.find(wait), wait.size(), code);
     return step;
@@ -95,7 +95,7 @@ TEST_F(Double, ObjectsToMoreThreadsThanTheKernelWasBuiltFor) {
 
 TEST_F(Double, CountsStaticSharedMemoryAgainstTheLimit) {
   Step step = probe_running(
-      "await_predecessor(); __shared__ volatile Word words[100]; words[given.scalar] = 1;");
+      "grid_dependency_wait(); __shared__ volatile Word words[100]; words[given.scalar] = 1;");
   step.shared_bytes = 1 << 20;
   EXPECT_TRUE(mentions(objection_to(step), "may have 232048"));
   fake_cuda::install({.architectures = {75}});
@@ -109,7 +109,7 @@ TEST_F(Double, ObjectsToAKernelThatDoesNotAwaitItsPredecessor) {
 TEST_F(Double, SeesAKernelsStack) {
   Rig rig(configuration);
   const auto kernel = rig.load({probe_step(), probe_running(R"(
-    await_predecessor();
+    grid_dependency_wait();
     Word words[50];
     for (Word i = 0; i < *given.scratch; ++i) words[i] = given.input[i];
     given.output[1] = words[given.scalar];)")});

@@ -62,7 +62,7 @@ TEST_F(Kernels, Norms) {
 TEST_F(Kernels, ExactMatmuls) {
   expect_family("gemm_simt", matmul(empty({4096, 4096}), empty({4096, 4096})));
   expect_family("gemm_simt", linear(empty({129, 383}), empty({385, 383})));
-  expect_family("gemm_rows", linear(empty({1, 4096}), empty({4096, 4096})));
+  expect_family("gemm_skinny", linear(empty({1, 4096}), empty({4096, 4096})));
 }
 
 TEST_F(Kernels, ExactAttention) {

@@ -84,7 +84,8 @@ testing::AssertionResult has(const ir::Problem& problem, const std::string& part
 }
 
 TEST(PlanMap, UsesVectorsWhereAlignmentAllows) {
-  EXPECT_TRUE(has(copy(dense({1001}), dense({1001})), "TypeList<Port<u16, Access::vector, 8>>>"));
+  EXPECT_TRUE(
+      has(copy(dense({1001}), dense({1001})), "TypeList<Accessor<u16, Access::vector, 8>>>"));
   EXPECT_FALSE(has(add_bias(100, 768), "Access::strided"));
   EXPECT_TRUE(has(add_bias(100, 772), "Access::vector, 4>"));
   EXPECT_FALSE(has(add_bias(100, 771), "Access::vector"));
@@ -96,7 +97,7 @@ TEST(PlanMap, UsesVectorsWhereAlignmentAllows) {
 
 TEST(PlanMap, RepacksOddRowsWithWideStores) {
   const ir::Problem repack = copy(dense({100, 771}), strided({100, 771}, {776, 1}));
-  EXPECT_TRUE(has(repack, "Access::strided, 8>>, TypeList<Port<u16, Access::vector, 8>"));
+  EXPECT_TRUE(has(repack, "Access::strided, 8>>, TypeList<Accessor<u16, Access::vector, 8>"));
 }
 
 TEST(PlanMap, TransposesThroughSharedMemoryOnlyWhenItPays) {
@@ -113,7 +114,8 @@ TEST(PlanMap, CopiesAllDtypesOfOneSizeWithOneKernel) {
 }
 
 TEST(PlanGather, MovesVectorsOnlyWhenTheyShareAnIndex) {
-  EXPECT_TRUE(has(lookup(128, 384), "Port<u16, Access::vector, 8>, Port<i32, Access::broadcast"));
+  EXPECT_TRUE(
+      has(lookup(128, 384), "Accessor<u16, Access::vector, 8>, Accessor<i32, Access::broadcast"));
   EXPECT_FALSE(has(lookup(1, 385), "Access::vector"));
 
   ir::Problem scattered = lookup(128, 384);
@@ -266,24 +268,24 @@ TEST(Space, DivisorsAreExactUpToTheLargestIndex) {
   }
 }
 
-TEST(PrintExpr, IsCheapOnlyWhereAValueBecomesAHalf) {
+TEST(PrintExpr, IsFastOnlyWhereAValueBecomesAHalf) {
   ir::Expr expr;
   const ir::Value x = expr.input(0, ir::Type::f32);
   const ir::Value gelu = expr.apply(Op::gelu_erf, x);
-  const auto is_cheap = [&](const std::vector<ir::Value>& results,
-                            const std::vector<DType>& dtypes) {
+  const auto is_fast = [&](const std::vector<ir::Value>& results,
+                           const std::vector<DType>& dtypes) {
     expr.results = results;
     std::vector<View> outputs;
     outputs.reserve(dtypes.size());
     for (const DType dtype : dtypes) outputs.push_back({dense({1}, dtype), {}});
-    return static_cast<bool>(has(print_expr("Body", expr, outputs), "cheap_gelu_erf"));
+    return static_cast<bool>(has(print_expr("Body", expr, outputs), "fast_gelu_erf"));
   };
-  EXPECT_TRUE(is_cheap({gelu}, {float16}));
-  EXPECT_TRUE(is_cheap({expr.apply(Op::multiply, gelu, x)}, {bfloat16}));
-  EXPECT_TRUE(is_cheap({expr.apply(Op::round_bf16, gelu)}, {float32}));
-  EXPECT_FALSE(is_cheap({gelu}, {float32}));
-  EXPECT_FALSE(is_cheap({gelu, gelu}, {float16, float32}));
-  EXPECT_FALSE(is_cheap({expr.apply(Op::subtract, gelu, x)}, {bfloat16}));
+  EXPECT_TRUE(is_fast({gelu}, {float16}));
+  EXPECT_TRUE(is_fast({expr.apply(Op::multiply, gelu, x)}, {bfloat16}));
+  EXPECT_TRUE(is_fast({expr.apply(Op::round_bf16, gelu)}, {float32}));
+  EXPECT_FALSE(is_fast({gelu}, {float32}));
+  EXPECT_FALSE(is_fast({gelu, gelu}, {float16, float32}));
+  EXPECT_FALSE(is_fast({expr.apply(Op::subtract, gelu, x)}, {bfloat16}));
 }
 
 TEST(Supports, LimitsTheOperandsOfAFusion) {

@@ -38,7 +38,7 @@ struct Kernel {{
     {}
   }};
   TS_DEVICE static void run(const Parameters& given) {{
-    await_predecessor();
+    grid_dependency_wait();
     *given.output = *given.input + *given.scratch + given.scalar;
   }}
 }};)",

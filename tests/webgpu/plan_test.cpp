@@ -203,8 +203,8 @@ TEST(Wiring, InputsInOneBufferShareABindingOnlyAtNeed) {
   EXPECT_EQ(connected(scant, 256 + baseline.binding_bytes).windows.size(), 3);
   const Connection shared = connected(scant, 1024);
   EXPECT_EQ(shared.windows, (std::vector<Window>{{1, 256, 1024}, {2, 0, 256}}));
-  EXPECT_EQ(shared.parameters[scant.ports()[0].start_parameter], 192);
-  EXPECT_EQ(shared.parameters[scant.ports()[1].start_parameter], 0);
+  EXPECT_EQ(shared.parameters[scant.accessors()[0].start_parameter], 192);
+  EXPECT_EQ(shared.parameters[scant.accessors()[1].start_parameter], 0);
 }
 
 }  // namespace

@@ -3,7 +3,7 @@ find_package(hwy 1.0.3 CONFIG REQUIRED)
 target_sources(tenslet_objects PRIVATE
   backend.cpp pool.cpp program.cpp tiling.cpp
   kernels/attention.cpp kernels/copy.cpp kernels/gather.cpp kernels/map.cpp kernels/matmul.cpp
-  kernels/matmul_packed.cpp kernels/matmul_thin.cpp kernels/reduce.cpp kernels/rows.cpp
+  kernels/matmul_packed.cpp kernels/matmul_skinny.cpp kernels/reduce.cpp kernels/rows.cpp
   kernels/attention_gradient.cpp kernels/norm_gradient.cpp kernels/scatter.cpp
   simd/routines.cpp)
 target_sources(tenslet_objects PRIVATE kernels/for_each.cpp kernels/quantize.cpp)

@@ -10,7 +10,7 @@
 namespace tenslet::cpu {
 
 /// The first element of a row of int32 or int64.
-inline std::int64_t index_at(const Plane& indices, std::int64_t row) {
+inline std::int64_t index_at(const MatrixView& indices, std::int64_t row) {
   const std::int64_t offset = row * indices.row_stride;
   if (indices.dtype == int64) return reinterpret_cast<const std::int64_t*>(indices.data)[offset];
   return reinterpret_cast<const std::int32_t*>(indices.data)[offset];

@@ -23,7 +23,7 @@ class Pool::Loop {
   int workers;
   const void* body;
   Function function;
-  /// The caller's rounding and flushing of subnormals, which helpers adopt to give the same bits.
+  /// The caller's rounding and flushing of subnormals, which workers adopt to give the same bits.
   std::fenv_t environment{};
   alignas(cache_line) std::atomic<std::int64_t> next{0};
 
@@ -46,28 +46,28 @@ class Pool::Loop {
   }
 };
 
-/// The helpers of one process. A leader waits only for those that have joined its loop, so one
-/// that is slow to wake, or has lost its core, delays nobody.
-class Pool::Crew {
+/// The worker threads of one process. A caller waits only for those that have joined its loop, so
+/// one that is slow to wake, or has lost its core, delays nobody.
+class Pool::Workers {
  public:
-  ~Crew() {
+  ~Workers() {
     stopping_ = true;
     announce();
     for (std::thread& thread : threads_) thread.join();
   }
 
-  /// A fork copies the crew, with its locks in any state, but none of its threads.
+  /// A fork copies this object, with its locks in any state, but none of its threads.
   bool is_inherited() const { return depth_ != runtime::fork_depth(); }
 
-  /// Finishes the loop with the crew's help, unless the crew is taken.
-  bool try_lead(Loop& loop) {
+  /// Finishes the loop with the workers' help, unless another caller has them.
+  bool try_run(Loop& loop) {
     if (taken_.load(std::memory_order_relaxed) || taken_.exchange(true)) return false;
-    hire(loop.workers - 1);
+    spawn(loop.workers - 1);
     std::fegetenv(&loop.environment);
     loop_ = &loop;
     announce();
     loop.finish(0);
-    // A helper counts itself in before it reads `loop_`, so it is either waited for or sees null.
+    // A worker counts itself in before it reads `loop_`, so it is either waited for or sees null.
     loop_ = nullptr;
     left_.wait([&] { return present_ == 0; });
     taken_ = false;
@@ -75,10 +75,10 @@ class Pool::Crew {
   }
 
  private:
-  void hire(int helpers) noexcept {
+  void spawn(int count) noexcept {
     try {
-      while (std::ssize(threads_) < helpers) {
-        threads_.emplace_back(&Crew::help, this, std::ssize(threads_) + 1, round_.load());
+      while (std::ssize(threads_) < count) {
+        threads_.emplace_back(&Workers::work, this, std::ssize(threads_) + 1, round_.load());
       }
     } catch (const std::exception&) {
       // The system has no more threads to give. Those that there are do all the work.
@@ -91,7 +91,7 @@ class Pool::Crew {
     announced_.notify();
   }
 
-  void help(int worker, std::uint64_t seen) {
+  void work(int worker, std::uint64_t seen) {
     while (!stopping_) {
       announced_.wait([&] { return round_ != seen || stopping_; });
       seen = round_;
@@ -117,24 +117,24 @@ class Pool::Crew {
 };
 
 Pool::~Pool() {
-  const Crew* crew = crew_;
-  if (crew != nullptr && !crew->is_inherited()) delete crew;
+  const Workers* own = workers_;
+  if (own != nullptr && !own->is_inherited()) delete own;
 }
 
-Pool::Crew* Pool::crew() noexcept {
-  Crew* current = crew_;
+Pool::Workers* Pool::workers_of_process() noexcept {
+  Workers* current = workers_;
   if (current != nullptr && !current->is_inherited()) return current;
-  std::unique_ptr<Crew> fresh(new (std::nothrow) Crew);
+  std::unique_ptr<Workers> fresh(new (std::nothrow) Workers);
   if (!fresh) return nullptr;
-  return crew_.compare_exchange_strong(current, fresh.get()) ? fresh.release() : current;
+  return workers_.compare_exchange_strong(current, fresh.get()) ? fresh.release() : current;
 }
 
 void Pool::share(std::int64_t count, std::int64_t least, std::int64_t most, const void* body,
                  Function function) {
   Loop loop{count, least, most, workers(count, least), body, function};
-  Crew* helpers = crew();
-  if (helpers == nullptr) return loop.finish(0);
-  while (!helpers->try_lead(loop) && loop.step(0)) {
+  Workers* threads = workers_of_process();
+  if (threads == nullptr) return loop.finish(0);
+  while (!threads->try_run(loop) && loop.step(0)) {
   }
 }
 

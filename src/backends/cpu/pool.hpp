@@ -43,7 +43,7 @@ class Pool {
   }
 
  private:
-  class Crew;
+  class Workers;
   class Loop;
   using Function = void (*)(const void* body, std::int64_t begin, std::int64_t end, int worker);
 
@@ -59,10 +59,10 @@ class Pool {
   void share(std::int64_t count, std::int64_t least, std::int64_t most, const void* body,
              Function function);
   /// Null if there is no memory for one.
-  Crew* crew() noexcept;
+  Workers* workers_of_process() noexcept;
 
   int size_;
-  std::atomic<Crew*> crew_{nullptr};
+  std::atomic<Workers*> workers_{nullptr};
 };
 
 }  // namespace tenslet::cpu

@@ -55,10 +55,10 @@ Allocation allocate_registers(const ir::Expr& expr) {
   return allocation;
 }
 
-/// Whether the routines, which work in whole vectors of words, can use a plane where it lies.
-bool is_block(const Plane& plane) {
-  return size_of(plane.dtype) == sizeof(Word) && plane.is_dense() &&
-         plane.rows * plane.columns % max_lanes == 0;
+/// Whether the routines, which work in whole vectors of words, can use a matrix where it lies.
+bool is_block(const MatrixView& matrix) {
+  return size_of(matrix.dtype) == sizeof(Word) && matrix.is_dense() &&
+         matrix.rows * matrix.columns % max_lanes == 0;
 }
 
 void write_positions(const Positions& positions, ir::Type type, Word* to) {
@@ -114,7 +114,7 @@ Interpreter::Interpreter(const Program& program, const Bindings& bindings,
   }
 }
 
-Plane Interpreter::plane(const Tile& tile, int operand) const {
+MatrixView Interpreter::matrix(const Tile& tile, int operand) const {
   return tile.of(bindings_.operands[operand], bindings_.bases[operand]);
 }
 
@@ -124,7 +124,7 @@ Positions Interpreter::positions(const Tile& tile) const {
           tile.columns.stride(all)};
 }
 
-void Interpreter::read_input(const Plane& input, ir::Value target, bool may_borrow) {
+void Interpreter::read_input(const MatrixView& input, ir::Value target, bool may_borrow) {
   if (may_borrow && is_block(input)) {
     registers_[target] = {reinterpret_cast<const Word*>(input.data), Argument::varying};
   } else if (input.column_stride == 0 && (input.rows == 1 || input.row_stride == 0)) {
@@ -139,7 +139,7 @@ void Interpreter::read_input(const Plane& input, ir::Value target, bool may_borr
   }
 }
 
-void Interpreter::execute(const Tile& tile, const Plane* first, Word* destination) {
+void Interpreter::execute(const Tile& tile, const MatrixView* first, Word* destination) {
   const std::vector<ir::Value>& results = program_.results_;
   for (const Program::Step& step : program_.steps_) {
     const auto& [instruction, target, operation] = step;
@@ -150,7 +150,7 @@ void Interpreter::execute(const Tile& tile, const Plane* first, Word* destinatio
       if (number == 0 && first != nullptr) {
         read_input(*first, target, may_borrow);
       } else {
-        read_input(plane(tile, bindings_.first_input + number), target, may_borrow);
+        read_input(matrix(tile, bindings_.first_input + number), target, may_borrow);
       }
       continue;
     }
@@ -183,17 +183,17 @@ const Word* Interpreter::evaluate(const Tile& tile) {
   return result(0, tile.size());
 }
 
-void Interpreter::run(const Tile& tile, const Plane* first) {
+void Interpreter::run(const Tile& tile, const MatrixView* first) {
   const std::size_t outputs = program_.results_.size();
   // A single result is made by the last step, since dead code is gone.
-  const Plane only = plane(tile, bindings_.first_output);
+  const MatrixView only = matrix(tile, bindings_.first_output);
   Word* destination = outputs == 1 && is_block(only) ? reinterpret_cast<Word*>(only.data) : nullptr;
   execute(tile, first, destination);
   for (std::size_t number = 0; number < outputs; ++number) {
     const Word* values = result(number, tile.size());
     if (values == destination) return;
     const int operand = bindings_.first_output + static_cast<int>(number);
-    program_.simd_.store(values, tile.columns.length, number == 0 ? only : plane(tile, operand));
+    program_.simd_.store(values, tile.columns.length, number == 0 ? only : matrix(tile, operand));
   }
 }
 

@@ -1,5 +1,5 @@
 // Interprets an expression over tiles. Each instruction is one call that covers up to a thousand
-// elements, and its result stays in the first-level cache, so interpreting costs little.
+// elements, and its result stays in the L1 cache, so interpreting costs little.
 #pragma once
 
 #include <array>
@@ -30,7 +30,7 @@ class Program {
  private:
   friend class Interpreter;
 
-  /// All the registers together fill a first-level cache, and live on the stack.
+  /// All the registers together fill a L1 cache, and live on the stack.
   static constexpr std::int64_t storage_words = 8192;
   static constexpr int max_registers = storage_words / max_lanes;
 
@@ -67,7 +67,7 @@ class Interpreter {
   Interpreter(const Program& program, const Bindings& bindings, std::span<const Word> scalars);
 
   /// Computes a tile and stores its results. If `first` is given, it stands for input 0.
-  void run(const Tile& tile, const Plane* first = nullptr);
+  void run(const Tile& tile, const MatrixView* first = nullptr);
 
   /// Computes a tile's first result, as dense rows that last until the next call.
   const Word* evaluate(const Tile& tile);
@@ -76,11 +76,11 @@ class Interpreter {
 
  private:
   Word* storage(ir::Value target) { return &storage_[target * program_.capacity_]; }
-  Plane plane(const Tile& tile, int operand) const;
+  MatrixView matrix(const Tile& tile, int operand) const;
   Positions positions(const Tile& tile) const;
-  void read_input(const Plane& input, ir::Value target, bool may_borrow);
+  void read_input(const MatrixView& input, ir::Value target, bool may_borrow);
   /// The last step writes to `destination`, if there is one.
-  void execute(const Tile& tile, const Plane* first, Word* destination);
+  void execute(const Tile& tile, const MatrixView* first, Word* destination);
 
   const Program& program_;
   Bindings bindings_;

@@ -41,7 +41,7 @@ struct Tile {
   }
 
   /// This tile of the operand whose first element is at `base`.
-  Plane of(const ir::Operand& operand, std::byte* base) const {
+  MatrixView of(const ir::Operand& operand, std::byte* base) const {
     return {base + offset(operand) * static_cast<std::int64_t>(size_of(operand.dtype)),
             operand.dtype,
             rows.length,

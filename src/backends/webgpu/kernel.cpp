@@ -15,8 +15,9 @@ Kernel::Kernel(Plan plan, const Target& target, Pipelines& pipelines,
   launches = static_cast<int>(plan_.steps.size());
   for (std::size_t at = 0; at < plan_.steps.size(); ++at) {
     const Step& step = plan_.steps[at];
-    may_fault_ |= std::ranges::any_of(
-        step.ports(), [](const Port& port) { return port.place.kind == Place::Kind::fault; });
+    may_fault_ |= std::ranges::any_of(step.accessors(), [](const Accessor& accessor) {
+      return accessor.place.kind == Place::Kind::fault;
+    });
     // With more operands than bindings, it may yet run on operands that share them.
     const Wiring wiring = usual_wiring(step);
     if (std::ssize(wiring.are_writable) <= target.storage_buffers) pipeline_for(at, wiring);

@@ -1,6 +1,6 @@
-// Attention with an online softmax, computed as its transpose: the lanes of a vector are queries.
-// So the softmax needs no sums across lanes, and keys and values, which supply the broadcast
-// operand of both products, are never transposed.
+// Attention with an online softmax, after FlashAttention, computed as its transpose: the lanes of a
+// vector are queries. So the softmax needs no sums across lanes, and keys and values, which supply
+// the broadcast operand of both products, are never transposed.
 //
 // A task is a few panels of one head's queries. It takes the keys a block at a time, and each
 // panel keeps its running maximum, total and output from one block to the next. Heads are
@@ -9,7 +9,7 @@
 
 #include <cmath>
 
-#include "backends/cpu/lookahead.hpp"
+#include "backends/cpu/prefetch_list.hpp"
 
 namespace tenslet::cpu {
 namespace {
@@ -48,10 +48,10 @@ class AttentionKernel final : public AttentionBase {
   /// One head's matrices, cut down to the queries of one task and the keys that they see.
   struct Task {
     Span span;
-    Plane q;
-    Plane k;
-    Plane v;
-    Plane output;
+    MatrixView q;
+    MatrixView k;
+    MatrixView v;
+    MatrixView output;
   };
 
   /// A panel's state is its queries, then its output, its totals and its largest scores.
@@ -100,8 +100,8 @@ class AttentionKernel final : public AttentionBase {
       attend_to_block(call, task, next, first_key, worker);
     }
     for_each_panel(task, state, [&](std::int64_t first, float*, const auto& softmax) {
-      simd_.conclude(softmax);
-      const Plane output = task.output.part(first, 0, softmax.queries, value_dim_);
+      simd_.softmax_finalize(softmax);
+      const MatrixView output = task.output.part(first, 0, softmax.queries, value_dim_);
       simd_.store(softmax.output, panel_, output.transposed());
       if (output_ + 1 < operands_.size()) {
         store_statistics(softmax,
@@ -110,7 +110,7 @@ class AttentionKernel final : public AttentionBase {
     });
   }
 
-  static void store_statistics(const OnlineSoftmax& softmax, const Plane& to) {
+  static void store_statistics(const OnlineSoftmax& softmax, const MatrixView& to) {
     for (std::int64_t query = 0; query < softmax.queries; ++query) {
       const bool attends = softmax.total[query] != 0;
       *reinterpret_cast<float*>(to.at(query, 0)) = attends ? softmax.largest[query] : 0.0F;
@@ -127,9 +127,9 @@ class AttentionKernel final : public AttentionBase {
     simd_.load(block_of(task.v, first_key), values, padded_pitch(value_dim_));
 
     const bool is_last = first_key + block_keys >= task.k.rows;
-    const Plane next_keys =
+    const MatrixView next_keys =
         is_last ? block_of(next.k, 0) : block_of(task.k, first_key + block_keys);
-    const Plane next_values =
+    const MatrixView next_values =
         is_last ? block_of(next.v, 0) : block_of(task.v, first_key + block_keys);
     const std::int64_t panels = ceil_div(task.q.rows, panel_);
 
@@ -138,8 +138,8 @@ class AttentionKernel final : public AttentionBase {
       const Span panel = task.span.part(first, softmax.queries);
       const Scores scores = scores_of(call, panel, first_key, worker);
       if (scores.keys <= 0) return;
-      const auto share_of = [&](const Plane& always, const Plane& if_last) {
-        Lookahead ahead;
+      const auto share_of = [&](const MatrixView& always, const MatrixView& if_last) {
+        PrefetchList ahead;
         ahead.add(always, first / panel_, panels);
         if (is_last) ahead.add(if_last, first / panel_, panels);
         return ahead;
@@ -155,7 +155,7 @@ class AttentionKernel final : public AttentionBase {
                       .c = scores.data,
                       .c_pitch = panel_,
                       .ahead = share_of(next_keys, task.output).regions()});
-      simd_.weigh(scores, softmax);
+      simd_.softmax_update(scores, softmax);
       if (drops_) simd_.drop(scores, panel.count, dropout_of(call, first, first_key, worker));
       simd_.multiply({.rows = value_dim_,
                       .columns = softmax.queries,

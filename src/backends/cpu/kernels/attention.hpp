@@ -11,7 +11,7 @@ namespace tenslet::cpu {
 
 class AttentionBase : public Kernel {
  protected:
-  /// A panel's scores for this many keys fit the first-level cache.
+  /// A panel's scores for this many keys fit the L1 cache.
   static constexpr std::int64_t block_keys = 128;
   /// Over this many queries, the cost of fetching a block of keys and values fades.
   static constexpr std::int64_t max_task_queries = 192;
@@ -67,13 +67,13 @@ class AttentionBase : public Kernel {
     return std::clamp<std::int64_t>(end + diagonal_, 0, keys_);
   }
 
-  Plane matrix(const Call& call, std::size_t operand, const Span& span) const {
+  MatrixView matrix(const Call& call, std::size_t operand, const Span& span) const {
     const Tile tile{
         {span.batch, span.head, span.first}, {2, span.count}, {3, operands_[operand].shape[3]}};
     return tile.of(operands_[operand], call.operands[operand]);
   }
 
-  static Plane block_of(const Plane& keys, std::int64_t first) {
+  static MatrixView block_of(const MatrixView& keys, std::int64_t first) {
     return keys.part(first, 0, std::min(block_keys, keys.rows - first), keys.columns);
   }
 
@@ -82,7 +82,7 @@ class AttentionBase : public Kernel {
   Scores scores_of(const Call& call, const Span& panel, std::int64_t first_key, int worker) const {
     const std::int64_t keys = std::min(block_keys, keys_seen(panel.end()) - first_key);
     if (keys > 0 && mask_kind_ != Scores::Mask::none) {
-      const Plane part = matrix(call, query_ + 3, panel).part(0, first_key, panel.count, keys);
+      const MatrixView part = matrix(call, query_ + 3, panel).part(0, first_key, panel.count, keys);
       simd_.load(part.transposed(), mask_.of(call, worker), panel_);
     }
     return {.data = scores_.of(call, worker),
@@ -118,7 +118,7 @@ class AttentionBase : public Kernel {
   std::size_t query_;
   std::int64_t batch_;
   std::int64_t heads_;
-  /// How many heads of queries share one of keys.
+  /// How many heads of queries share one of keys, under GQA.
   std::int64_t group_;
   std::int64_t queries_;
   std::int64_t keys_;

@@ -144,15 +144,15 @@ class AttentionGradientKernel final : public AttentionBase {
       }
     }
     for (std::int64_t first = 0; wanted.queries && first < chunk.count; first += panel_) {
-      const Plane to = matrix(call, outputs_, chunk.part(first, panel_));
+      const MatrixView to = matrix(call, outputs_, chunk.part(first, panel_));
       simd_.store(panel_at(call, first, worker).q_sums, panel_, to.transposed());
     }
   }
 
   void load_panel(const Call& call, const Span& queries, const Panel& panel, Wanted wanted,
                   int worker) const {
-    const Plane q = matrix(call, query, queries);
-    const Plane gradient = matrix(call, result_gradient, queries);
+    const MatrixView q = matrix(call, query, queries);
+    const MatrixView gradient = matrix(call, result_gradient, queries);
     // Lanes that hold nothing are zeroed, since subnormal leftovers would be slow.
     std::fill_n(panel.q, state_rows() * panel_, 0.0F);
     simd_.load(q.transposed(), panel.q, panel_);
@@ -166,9 +166,10 @@ class AttentionGradientKernel final : public AttentionBase {
     load_as_panels(gradient, panel.gradient_rows);
   }
 
-  void load_as_panels(const Plane& from, float* to) const {
+  void load_as_panels(const MatrixView& from, float* to) const {
     for (std::int64_t column = 0; column < from.columns; column += panel_) {
-      const Plane part = from.part(0, column, from.rows, std::min(panel_, from.columns - column));
+      const MatrixView part =
+          from.part(0, column, from.rows, std::min(panel_, from.columns - column));
       simd_.load(part, to + column * from.rows, panel_);
     }
   }

@@ -22,7 +22,7 @@ constexpr std::int64_t max_block_pixels = 192;
 constexpr std::int64_t max_block_filters = 192;
 /// The least work that is worth another thread, in multiplications.
 constexpr std::int64_t min_task_work = std::int64_t{1} << 18;
-/// A depthwise task's patches and sums both stay in the first-level cache.
+/// A depthwise task's patches and sums both stay in the L1 cache.
 constexpr std::int64_t depthwise_block = 2048;
 constexpr std::int64_t max_depthwise_channels = 64;
 
@@ -60,7 +60,7 @@ class ConvolutionKernel : public Kernel {
   /// Runs the epilogue on `count` filters from `first`, whose sums are `pitch` apart by pixel.
   void finish(Interpreter& epilogue, const PixelRun& run, std::int64_t first, std::int64_t count,
               float* sums, std::int64_t pitch) const {
-    const Plane whole{reinterpret_cast<std::byte*>(sums), float32, 0, 0, pitch, 1};
+    const MatrixView whole{reinterpret_cast<std::byte*>(sums), float32, 0, 0, pitch, 1};
     const std::int64_t width = std::min(count, epilogue_.capacity());
     const std::int64_t height = epilogue_.capacity() / width;
     PixelRun part = run;
@@ -68,7 +68,8 @@ class ConvolutionKernel : public Kernel {
       part.x = run.x + row;
       part.length = std::min(height, run.length - row);
       for (std::int64_t column = 0; column < count; column += width) {
-        const Plane values = whole.part(row, column, part.length, std::min(width, count - column));
+        const MatrixView values =
+            whole.part(row, column, part.length, std::min(width, count - column));
         epilogue.run(part.tile(first + column, values.columns), &values);
       }
     }
@@ -131,7 +132,7 @@ class PackedConvolution final : public ConvolutionKernel {
         const std::int64_t depth = std::min(depth_, k_ - first);
         const std::int64_t filters = std::min(width_, filters_ - filter);
         for_each_tap(weights(), call.operands[1], group, first, depth,
-                     [&](const Plane& tap, std::int64_t row) {
+                     [&](const MatrixView& tap, std::int64_t row) {
                        pack_rows(simd_, tap.part(0, filter, tap.rows, filters), row, depth,
                                  block(call, group, first, filter));
                      });
@@ -213,7 +214,7 @@ class DepthwiseConvolution final : public ConvolutionKernel {
     float* const wide = weights_.of(call);
     std::fill_n(wide, patches_.taps() * blocks_ * width_, 0.0F);
     for_each_tap(weights(), call.operands[1], 0, 0, patches_.columns(),
-                 [&](const Plane& tap, std::int64_t at) {
+                 [&](const MatrixView& tap, std::int64_t at) {
                    simd_.load(tap.transposed(), wide + at / tap.rows * blocks_ * width_, tap.rows);
                  });
     run_tasks(call, [&](std::int64_t task, int worker, Interpreter& epilogue) {

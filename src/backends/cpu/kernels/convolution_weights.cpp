@@ -100,9 +100,10 @@ class WeightGradient final : public Kernel {
     for (std::int64_t part = 1; part < parts_; ++part) {
       simd_.add(totals, sums_at(call, part, group, row), rows * pitch_, totals);
     }
-    for_each_tap(
-        weights_, call.operands[2], group, row, rows,
-        [&](const Plane& tap, std::int64_t at) { simd_.store(totals + at * pitch_, pitch_, tap); });
+    for_each_tap(weights_, call.operands[2], group, row, rows,
+                 [&](const MatrixView& tap, std::int64_t at) {
+                   simd_.store(totals + at * pitch_, pitch_, tap);
+                 });
   }
 
   ir::Operand gradient_;

@@ -19,12 +19,12 @@ using Block = std::array<T, capacity>;
 
 /// Calls `body(element, position)` for each element, in row-major order.
 template <class T, class Body>
-void for_each_element(const Plane plane, const Body& body) {
+void for_each_element(const MatrixView matrix, const Body& body) {
   std::int64_t position = 0;
-  for (std::int64_t row = 0; row < plane.rows; ++row) {
-    T* elements = reinterpret_cast<T*>(plane.data) + row * plane.row_stride;
-    for (std::int64_t column = 0; column < plane.columns; ++column) {
-      body(elements[column * plane.column_stride], position++);
+  for (std::int64_t row = 0; row < matrix.rows; ++row) {
+    T* elements = reinterpret_cast<T*>(matrix.data) + row * matrix.row_stride;
+    for (std::int64_t column = 0; column < matrix.columns; ++column) {
+      body(elements[column * matrix.column_stride], position++);
     }
   }
 }
@@ -52,12 +52,12 @@ float round_to_odd(Wide value) {
 }
 
 template <class To, class Wide>
-void write_as(const Block<Wide>& values, const Plane& to) {
+void write_as(const Block<Wide>& values, const MatrixView& to) {
   for_each_element<To>(to, [&](To& element, std::int64_t at) { element = cast<To>(values[at]); });
 }
 
 template <class Wide>
-void write(const Routines& simd, const Block<Wide>& values, const Plane& to) {
+void write(const Routines& simd, const Block<Wide>& values, const MatrixView& to) {
   // clang-format off
   switch (to.dtype) {
     case float32: return write_as<float>(values, to);
@@ -81,7 +81,7 @@ void write(const Routines& simd, const Block<Wide>& values, const Plane& to) {
 }
 
 template <class From, class Wide>
-void cast_stored(const Routines& simd, const Plane& from, const Plane& to) {
+void cast_stored(const Routines& simd, const MatrixView& from, const MatrixView& to) {
   Block<Wide> values;
   for_each_element<From>(from, [&](From element, std::int64_t at) { values[at] = Wide{element}; });
   write(simd, values, to);
@@ -89,7 +89,7 @@ void cast_stored(const Routines& simd, const Plane& from, const Plane& to) {
 
 /// From an arithmetic dtype, which loads as `Loaded`.
 template <class Loaded, class Wide>
-void cast_loaded(const Routines& simd, const Plane& from, const Plane& to) {
+void cast_loaded(const Routines& simd, const MatrixView& from, const MatrixView& to) {
   Block<Loaded> loaded;
   simd.load(from, loaded.data(), from.columns);
   Block<Wide> values;
@@ -98,7 +98,7 @@ void cast_loaded(const Routines& simd, const Plane& from, const Plane& to) {
 }
 
 template <class Bits>
-void copy_bits(const Routines&, const Plane& from, const Plane& to) {
+void copy_bits(const Routines&, const MatrixView& from, const MatrixView& to) {
   for (std::int64_t row = 0; row < to.rows; ++row) {
     const auto* source = reinterpret_cast<const Bits*>(from.data) + row * from.row_stride;
     auto* target = reinterpret_cast<Bits*>(to.data) + row * to.row_stride;
@@ -113,7 +113,7 @@ void copy_bits(const Routines&, const Plane& from, const Plane& to) {
 }
 
 /// For equal dtypes of 32 bits, and for casts among the floats.
-void copy_through_words(const Routines& simd, const Plane& from, const Plane& to) {
+void copy_through_words(const Routines& simd, const MatrixView& from, const MatrixView& to) {
   if (size_of(to.dtype) == sizeof(Word) && to.column_stride == 1) {
     return simd.load(from, to.data, to.row_stride);
   }
@@ -122,7 +122,7 @@ void copy_through_words(const Routines& simd, const Plane& from, const Plane& to
   simd.store(words.data(), to.columns, to);
 }
 
-using TileCopy = void (*)(const Routines& simd, const Plane& from, const Plane& to);
+using TileCopy = void (*)(const Routines& simd, const MatrixView& from, const MatrixView& to);
 
 TileCopy choose_copy(DType from, DType to) {
   if (from == to) {

@@ -18,8 +18,8 @@ struct Choices {
 
 /// Returns an index that was out of range, if any was.
 template <class Bits, class Index>
-std::optional<std::int64_t> gather_tile(const Plane& source, Choices choices, const Plane& indices,
-                                        const Plane& output) {
+std::optional<std::int64_t> gather_tile(const MatrixView& source, Choices choices,
+                                        const MatrixView& indices, const MatrixView& output) {
   std::optional<std::int64_t> fault;
   const bool whole_rows =
       indices.column_stride == 0 && source.column_stride == 1 && output.column_stride == 1;
@@ -72,8 +72,8 @@ class GatherKernel final : public Kernel {
     pool_.split(grid_.count(), grain, [&](std::int64_t begin, std::int64_t end, int) {
       for (std::int64_t number = begin; number < end; ++number) {
         const Tile tile = grid_[number];
-        const auto plane = [&](int at) { return tile.of(operands_[at], call.operands[at]); };
-        if (const auto index = gather(plane(0), choices_, plane(1), plane(2))) check(*index);
+        const auto matrix = [&](int at) { return tile.of(operands_[at], call.operands[at]); };
+        if (const auto index = gather(matrix(0), choices_, matrix(1), matrix(2))) check(*index);
       }
     });
     check.report(static_cast<ir::Indexer>(call.scalars[0]));

@@ -43,7 +43,7 @@ MatmulKernel::Layout arrange(const ir::Problem& problem) {
   return {std::move(operands), static_cast<int>(problem.inputs.size()), swapped};
 }
 
-Plane matrix_of(const ir::Operand& operand, std::byte* base, Tile batch) {
+MatrixView matrix_of(const ir::Operand& operand, std::byte* base, Tile batch) {
   batch.rows = {operand.rank() - 2, operand.shape[-2]};
   batch.columns = {operand.rank() - 1, operand.shape[-1]};
   return batch.of(operand, base);
@@ -62,11 +62,11 @@ MatmulKernel::MatmulKernel(const Machine& machine, const char* kernel_name,
       n_(layout_.operands[1].shape[-1]),
       k_(layout_.operands[0].shape[-1]) {}
 
-Plane MatmulKernel::a_of(const Call& call, const Tile& batch) const {
+MatrixView MatmulKernel::a_of(const Call& call, const Tile& batch) const {
   return matrix_of(layout_.operands[0], call.operands[layout_.swapped ? 1 : 0], batch);
 }
 
-Plane MatmulKernel::b_of(const Call& call, const Tile& batch) const {
+MatrixView MatmulKernel::b_of(const Call& call, const Tile& batch) const {
   return matrix_of(layout_.operands[1], call.operands[layout_.swapped ? 0 : 1], batch);
 }
 
@@ -85,7 +85,7 @@ Interpreter MatmulKernel::make_epilogue(const Call& call) const {
 
 void MatmulKernel::finish(Interpreter& epilogue, const Tile& tile, float* product,
                           std::int64_t pitch) const {
-  const Plane whole{reinterpret_cast<std::byte*>(product), float32, 0, 0, pitch, 1};
+  const MatrixView whole{reinterpret_cast<std::byte*>(product), float32, 0, 0, pitch, 1};
   const std::int64_t width = std::min(tile.columns.length, epilogue_.capacity());
   // A single row is read and written where it lies, which beats a larger tile once it is long.
   const std::int64_t height = width >= 8 * max_lanes ? 1 : epilogue_.capacity() / width;
@@ -96,7 +96,7 @@ void MatmulKernel::finish(Interpreter& epilogue, const Tile& tile, float* produc
     for (std::int64_t column = 0; column < tile.columns.length; column += width) {
       part.origin[batch_axes_ + 1] = tile.origin[batch_axes_ + 1] + column;
       part.columns.length = std::min(width, tile.columns.length - column);
-      const Plane values = whole.part(row, column, part.rows.length, part.columns.length);
+      const MatrixView values = whole.part(row, column, part.rows.length, part.columns.length);
       epilogue.run(part, &values);
     }
   }
@@ -108,7 +108,7 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const ir::Matmul& ma
   const ir::Operand& b = layout.operands[1];
   const bool is_thin =
       layout.operands[0].shape[-2] <= few_rows && (b.strides[-2] == 1 || b.strides[-1] == 1);
-  const auto make = is_thin ? make_thin_matmul : make_packed_matmul;
+  const auto make = is_thin ? make_skinny_matmul : make_packed_matmul;
   return make(machine, matmul.epilogue, std::move(layout));
 }
 

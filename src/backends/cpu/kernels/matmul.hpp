@@ -25,8 +25,8 @@ class MatmulKernel : public Kernel {
                Layout layout);
 
   /// The whole of one batch's matrix, for a batch from `batches_`.
-  Plane a_of(const Call& call, const Tile& batch) const;
-  Plane b_of(const Call& call, const Tile& batch) const;
+  MatrixView a_of(const Call& call, const Tile& batch) const;
+  MatrixView b_of(const Call& call, const Tile& batch) const;
 
   /// The given part of one batch's product.
   Tile product_tile(const Tile& batch, std::int64_t row, std::int64_t column, std::int64_t rows,
@@ -51,7 +51,7 @@ std::unique_ptr<Kernel> make_packed_matmul(const Machine& machine, const ir::Exp
                                            MatmulKernel::Layout layout);
 
 /// For few rows, and a b whose rows or columns are contiguous.
-std::unique_ptr<Kernel> make_thin_matmul(const Machine& machine, const ir::Expr& epilogue,
-                                         MatmulKernel::Layout layout);
+std::unique_ptr<Kernel> make_skinny_matmul(const Machine& machine, const ir::Expr& epilogue,
+                                           MatmulKernel::Layout layout);
 
 }  // namespace tenslet::cpu

@@ -1,15 +1,15 @@
-// The general matrix product.
+// The general matrix product, blocked and packed as in GotoBLAS and BLIS.
 //
 // A task is a block of the product, and one thread takes it through the whole depth, so threads
 // never wait for one another. For each slice of the depth, a block of b, packed into f32 panels,
-// stays in the second-level cache while strips of a, one register tile high, pass over it. While a
+// stays in the L2 cache while strips of a, one register tile high, pass over it. While a
 // strip is multiplied, what the next one needs is prefetched. After the last slice, the epilogue
-// runs on each strip while that is still in the first-level cache.
+// runs on each strip while that is still in the L1 cache.
 //
 // If many tasks use the same blocks of b, all the threads first pack it together, which is the
 // only barrier. Otherwise each task packs its own blocks as it goes.
 #include "backends/cpu/kernels/matmul.hpp"
-#include "backends/cpu/lookahead.hpp"
+#include "backends/cpu/prefetch_list.hpp"
 
 namespace tenslet::cpu {
 namespace {
@@ -104,7 +104,7 @@ class PackedMatmul final : public MatmulKernel {
   }
 
   /// Packs [depth, columns] of b into panels, and pads the last with zeros.
-  void pack(const Plane& b, float* to) const {
+  void pack(const MatrixView& b, float* to) const {
     const std::int64_t whole_columns = b.columns / panel_ * panel_;
     if (whole_columns < b.columns) std::fill_n(to + whole_columns * b.rows, panel_ * b.rows, 0.0F);
     // Contiguous rows are taken a few at a time, so that each is read from end to end.
@@ -134,7 +134,7 @@ class PackedMatmul final : public MatmulKernel {
         const std::int64_t first = at / panels % slices * depth_;
         const std::int64_t column = at % panels * panel_;
         const std::int64_t taken = std::min(end - at, panels - at % panels);
-        const Plane b = b_of(call, batches_[batch]);
+        const MatrixView b = b_of(call, batches_[batch]);
         pack(b.part(first, column, std::min(depth_, k_ - first),
                     std::min(taken * panel_, n_ - column)),
              shared_block(call, batch, first, column));
@@ -153,8 +153,8 @@ class PackedMatmul final : public MatmulKernel {
     const std::int64_t columns = std::min(width_, n_ - column);
     const std::int64_t strips = ceil_div(height, strip_);
     const Tile batch = batches_[batch_number];
-    const Plane a = a_of(call, batch).part(top, 0, height, k_);
-    const Plane b = b_of(call, batch).part(0, column, k_, columns);
+    const MatrixView a = a_of(call, batch).part(top, 0, height, k_);
+    const MatrixView b = b_of(call, batch).part(0, column, k_, columns);
 
     const auto a_strip = [&](std::int64_t row, std::int64_t first) {
       return a.part(row, first, std::min(strip_, height - row), std::min(depth_, k_ - first));
@@ -164,7 +164,7 @@ class PackedMatmul final : public MatmulKernel {
       const std::int64_t depth = std::min(depth_, k_ - first);
       if (!shares_b_) return b.part(first, 0, depth, columns);
       auto* packed = reinterpret_cast<std::byte*>(shared_block(call, batch_number, first, column));
-      return Plane{packed, float32, ceil_div(columns, panel_) * depth, panel_, panel_, 1};
+      return MatrixView{packed, float32, ceil_div(columns, panel_) * depth, panel_, panel_, 1};
     };
 
     for (std::int64_t first = 0; first < k_; first += depth_) {
@@ -174,10 +174,10 @@ class PackedMatmul final : public MatmulKernel {
       if (!shares_b_) pack(b_block(first), packed);
       for (std::int64_t strip = 0; strip < strips; ++strip) {
         const std::int64_t row = strip * strip_;
-        const Plane rows = a_strip(row, first);
+        const MatrixView rows = a_strip(row, first);
         const Tile tile = product_tile(batch, top + row, column, rows.rows, columns);
 
-        Lookahead ahead;
+        PrefetchList ahead;
         if (strip + 1 < strips) {
           ahead.add(a_strip(row + strip_, first));
         } else if (!is_last) {
@@ -207,11 +207,11 @@ class PackedMatmul final : public MatmulKernel {
     }
   }
 
-  void add_epilogue_operands(const Call& call, const Tile& tile, Lookahead& ahead) const {
+  void add_epilogue_operands(const Call& call, const Tile& tile, PrefetchList& ahead) const {
     for (std::size_t number = 2; number < layout_.operands.size(); ++number) {
-      const Plane plane = tile.of(layout_.operands[number], call.operands[number]);
+      const MatrixView matrix = tile.of(layout_.operands[number], call.operands[number]);
       // What is broadcast stays in the cache.
-      if (plane.row_stride != 0 && plane.column_stride != 0) ahead.add(plane);
+      if (matrix.row_stride != 0 && matrix.column_stride != 0) ahead.add(matrix);
     }
   }
 

@@ -44,15 +44,15 @@ void Patches::gather(std::byte* base, const PixelRun& run, std::int64_t first, s
     }
     if (begin < end) {
       const PixelRun source{run.group, run.item, y, x + begin * stride, end - begin};
-      Plane plane = source.tile(channel, taken).of(image_, base);
-      plane.row_stride *= stride;
-      simd_.load(plane, to + begin * pitch + done, pitch);
+      MatrixView matrix = source.tile(channel, taken).of(image_, base);
+      matrix.row_stride *= stride;
+      simd_.load(matrix, to + begin * pitch + done, pitch);
     }
     done += taken;
   }
 }
 
-void pack_rows(const Routines& simd, const Plane& part, std::int64_t row, std::int64_t depth,
+void pack_rows(const Routines& simd, const MatrixView& part, std::int64_t row, std::int64_t depth,
                float* panels) {
   const std::int64_t panel = simd.tile_columns;
   for (std::int64_t column = 0; column < part.columns; column += panel) {

@@ -43,8 +43,8 @@ void for_each_run(const ir::Operand& image, std::int64_t group, std::int64_t fir
   }
 }
 
-/// The matrix that has a row for each position of a window, and a column for each tap and channel,
-/// with the channels innermost. Only the parts that are asked for ever exist.
+/// The im2col matrix, which has a row for each position of a window, and a column for each tap and
+/// channel, with the channels innermost. Only the parts that are asked for ever exist.
 class Patches {
  public:
   Patches(const Routines& simd, const ir::Operand& image, const ir::Window& window,
@@ -86,7 +86,7 @@ void for_each_tap(const ir::Operand& weights, std::byte* base, std::int64_t grou
 }
 
 /// Widens `part` into rows from `row` on of the panels that `Product::b` describes.
-void pack_rows(const Routines& simd, const Plane& part, std::int64_t row, std::int64_t depth,
+void pack_rows(const Routines& simd, const MatrixView& part, std::int64_t row, std::int64_t depth,
                float* panels);
 
 }  // namespace tenslet::cpu

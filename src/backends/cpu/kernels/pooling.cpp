@@ -14,7 +14,7 @@ namespace {
 
 using Kind = ir::Pool::Kind;
 
-/// A task's taps and results both stay in the first-level cache.
+/// A task's taps and results both stay in the L1 cache.
 constexpr std::int64_t block_elements = 2048;
 constexpr std::int64_t max_block_channels = 128;
 

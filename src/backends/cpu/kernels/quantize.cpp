@@ -1,4 +1,4 @@
-// Quantizing rows, perhaps after a norm, while they are in the first-level cache.
+// Quantizing rows, perhaps after a norm, while they are in the L1 cache.
 #include <bit>
 
 #include "backends/cpu/kernels/rows.hpp"
@@ -26,10 +26,10 @@ class QuantizeKernel final : public RowKernel {
       const Rows scaled{buffer_.of(call, worker), length_};
       Rows x = load(tile, input, call.operands[0], scaled.data);
       if (norm) x = normalize(call, tile, *norm, x, scaled.data);
-      const Plane column = tile.of(operands_[scales], output(call, scales));
+      const MatrixView column = tile.of(operands_[scales], output(call, scales));
       for (std::int64_t row = 0; row < tile.rows.length; ++row) {
         *reinterpret_cast<float*>(column.at(row, 0)) =
-            simd_.fit(x[row], length_, limit, scaled[row]);
+            simd_.scale_to_limit(x[row], length_, limit, scaled[row]);
       }
       flush(tile, data, output(call, data), scaled);
     });

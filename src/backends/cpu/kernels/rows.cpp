@@ -53,14 +53,14 @@ class CrossEntropyKernel final : public RowKernel {
       return call.operands[role == scales ? losses : role + 1];
     };
     for_each_tile([&](const Tile& tile, int worker) {
-      const auto plane = [&](Role role) { return tile.of(operands_[role], base(role)); };
+      const auto matrix = [&](Role role) { return tile.of(operands_[role], base(role)); };
       const auto real = [&](Role role, std::int64_t row) -> float& {
-        return *reinterpret_cast<float*>(plane(role).at(row, 0));
+        return *reinterpret_cast<float*>(matrix(role).at(row, 0));
       };
       float* buffer = buffer_.of(call, worker);
       const Rows x = load(tile, logits, base(logits), buffer);
       const Rows to = wants_gradient_ ? place(tile, gradient, base(gradient), buffer) : x;
-      const Plane chosen = plane(targets);
+      const MatrixView chosen = matrix(targets);
       for (std::int64_t row = 0; row < tile.rows.length; ++row) {
         const Normalizer terms = simd_.normalizer(x[row], length_);
         const std::int64_t target = index_at(chosen, row);

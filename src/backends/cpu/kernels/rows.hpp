@@ -51,8 +51,8 @@ class RowKernel : public Kernel {
   /// The operand's own rows if they are of floats, or else the buffer's.
   Rows place(const Tile& tile, int operand, std::byte* base, float* buffer) const {
     if (!has_float_rows(operands_[operand])) return {buffer, length_};
-    const Plane plane = tile.of(operands_[operand], base);
-    return {reinterpret_cast<float*>(plane.data), plane.row_stride};
+    const MatrixView matrix = tile.of(operands_[operand], base);
+    return {reinterpret_cast<float*>(matrix.data), matrix.row_stride};
   }
 
   Rows load(const Tile& tile, int operand, std::byte* base, float* buffer) const {

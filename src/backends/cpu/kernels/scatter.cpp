@@ -51,7 +51,7 @@ class ScatterKernel final : public Kernel {
 
  private:
   /// All the rows of the source or the indices, in the batch and the columns of an output's tile.
-  Plane rows_for(const Call& call, Input input, Tile tile) const {
+  MatrixView rows_for(const Call& call, Input input, Tile tile) const {
     tile.origin[row_axis_] = 0;
     tile.rows = {row_axis_, count_};
     if (input == indices) tile.columns = {};
@@ -60,7 +60,7 @@ class ScatterKernel final : public Kernel {
 
   /// Leaves band b's rows in `order`, from `starts[b]` up to `starts[b + 1]`.
   void sort(const Call& call, std::int64_t batch, IndexCheck& check) const {
-    const Plane chosen = rows_for(call, indices, batches_[batch]);
+    const MatrixView chosen = rows_for(call, indices, batches_[batch]);
     std::int64_t* order = order_.of(call) + batch * count_;
     std::int64_t* starts = starts_.of(call) + batch * (bands_ + 1);
     std::fill_n(starts, bands_ + 1, 0);
@@ -93,8 +93,8 @@ class ScatterKernel final : public Kernel {
       std::fill_n(sums, tile.size(), 0.0F);
     }
     if (!rows.empty()) {
-      const Plane from = rows_for(call, source, tile);
-      const Plane chosen = rows_for(call, indices, tile);
+      const MatrixView from = rows_for(call, source, tile);
+      const MatrixView chosen = rows_for(call, indices, tile);
       double totals[capacity];
       std::copy_n(sums, tile.size(), totals);
       for (const std::int64_t row : rows) {

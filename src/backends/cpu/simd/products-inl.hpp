@@ -1,4 +1,4 @@
-// The register-blocked cores of matrix products.
+// The register-blocked microkernels of matrix products.
 #if defined(TENSLET_CPU_PRODUCTS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef TENSLET_CPU_PRODUCTS_INL
 #undef TENSLET_CPU_PRODUCTS_INL
@@ -47,11 +47,11 @@ class Prefetcher {
   std::uintptr_t end_ = 0;
 };
 
-/// How far ahead, in floats, a panel is fetched from the second-level cache: some 100 cycles.
+/// How far ahead, in floats, a panel is fetched from the L2 cache: some 100 cycles.
 constexpr std::int64_t panel_lookahead = 8 * tile_columns;
 
 /// One tile of c. Each step along the depth loads a row of b's panel, and broadcasts an element
-/// from each row of a. `Streams` is for operands that are not in the first-level cache.
+/// from each row of a. `Streams` is for operands that are not in the L1 cache.
 template <int Rows, int Vectors, bool Streams = false>
 void multiply_tile(const Product& product, const float* a, const float* b, float* c,
                    Prefetcher& prefetcher) {

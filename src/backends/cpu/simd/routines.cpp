@@ -19,7 +19,7 @@
 #include "backends/cpu/simd/operations-inl.hpp"
 #include "backends/cpu/simd/products-inl.hpp"
 #include "backends/cpu/simd/rows-inl.hpp"
-#include "backends/cpu/simd/thin-inl.hpp"
+#include "backends/cpu/simd/skinny-inl.hpp"
 #include "backends/cpu/simd/transfer-inl.hpp"
 
 namespace tenslet::cpu::HWY_NAMESPACE {
@@ -45,11 +45,11 @@ const Routines* routines() {
       .normalize = normalize,
       .norm_gradient = norm_gradient,
       .normalizer = normalizer,
-      .fit = fit,
+      .scale_to_limit = scale_to_limit,
       .multiply = multiply,
-      .multiply_thin = multiply_thin,
-      .weigh = weigh,
-      .conclude = conclude,
+      .multiply_skinny = multiply_skinny,
+      .softmax_update = softmax_update,
+      .softmax_finalize = softmax_finalize,
       .drop = drop,
       .column_dots = column_dots,
       .weigh_gradients = weigh_gradients,

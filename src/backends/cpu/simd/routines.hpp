@@ -17,7 +17,7 @@ inline constexpr std::int64_t max_lanes = 16;
 inline constexpr std::int64_t line_bytes = 64;
 
 /// A strided matrix in memory. Strides count elements.
-struct Plane {
+struct MatrixView {
   std::byte* data = nullptr;
   DType dtype = float32;
   std::int64_t rows = 0;
@@ -30,12 +30,12 @@ struct Plane {
     return data + offset * static_cast<std::int64_t>(size_of(dtype));
   }
 
-  Plane part(std::int64_t row, std::int64_t column, std::int64_t row_count,
-             std::int64_t column_count) const {
+  MatrixView part(std::int64_t row, std::int64_t column, std::int64_t row_count,
+                  std::int64_t column_count) const {
     return {at(row, column), dtype, row_count, column_count, row_stride, column_stride};
   }
 
-  Plane transposed() const { return {data, dtype, columns, rows, column_stride, row_stride}; }
+  MatrixView transposed() const { return {data, dtype, columns, rows, column_stride, row_stride}; }
 
   /// Whether the elements follow one another in row-major order.
   bool is_dense() const {
@@ -87,16 +87,16 @@ struct Product {
   float* c;
   std::int64_t c_pitch;
   bool accumulate = false;
-  /// Fetched into the second-level cache meanwhile, as far as time allows. None is empty.
+  /// Fetched into the L2 cache meanwhile, as far as time allows. None is empty.
   std::span<const Region> ahead{};
 };
 
 /// c = a times b, for an a of few rows, and a float b that has a stride of one.
-struct ThinProduct {
+struct SkinnyProduct {
   std::int64_t rows;
   const float* a;
   std::int64_t a_pitch;
-  Plane b;
+  MatrixView b;
   /// Its columns are padded to whole vectors.
   float* c;
   std::int64_t c_pitch;
@@ -181,9 +181,9 @@ struct Routines {
   std::int64_t tile_columns;
 
   /// Widens elements of a loadable dtype to `ir::type_of` it, into rows `pitch` values apart.
-  void (*load)(const Plane& from, void* to, std::int64_t pitch);
+  void (*load)(const MatrixView& from, void* to, std::int64_t pitch);
   /// The reverse.
-  void (*store)(const void* from, std::int64_t pitch, const Plane& to);
+  void (*store)(const void* from, std::int64_t pitch, const MatrixView& to);
 
   /// For any op with arguments but `random`. `type` is that of the first argument.
   BlockOperation (*operation)(ir::Op op, ir::Type type);
@@ -213,16 +213,16 @@ struct Routines {
   void (*norm_gradient)(const RowNormGradient& row, float* to);
   Normalizer (*normalizer)(const float* row, std::int64_t count);
   /// Scales the row to a largest magnitude of `limit`, as ir/fp8.hpp does, and returns the scale.
-  float (*fit)(const float* row, std::int64_t count, float limit, float* to);
+  float (*scale_to_limit)(const float* row, std::int64_t count, float limit, float* to);
 
   void (*multiply)(const Product& product);
-  void (*multiply_thin)(const ThinProduct& product);
+  void (*multiply_skinny)(const SkinnyProduct& product);
 
   /// Turns the scores into weights, and rescales the state to match. The caller then adds the
   /// weighted values to its output.
-  void (*weigh)(const Scores& scores, const OnlineSoftmax& state);
+  void (*softmax_update)(const Scores& scores, const OnlineSoftmax& state);
   /// Divides the output by the total, or zeroes it for a query that saw no key.
-  void (*conclude)(const OnlineSoftmax& state);
+  void (*softmax_finalize)(const OnlineSoftmax& state);
   /// Zeroes the weights that are dropped, and multiplies the others.
   void (*drop)(const Scores& weights, std::int64_t queries, const Dropout& dropout);
   /// The dot product of each column of one panel with the same column of another.

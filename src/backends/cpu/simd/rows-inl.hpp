@@ -19,7 +19,7 @@ inline void add(const float* a, const float* b, std::int64_t count, float* to) {
   });
 }
 
-inline float fit(const float* row, std::int64_t count, float limit, float* to) {
+inline float scale_to_limit(const float* row, std::int64_t count, float limit, float* to) {
   // Magnitudes are ordered as their bits are, and NaN's are the highest.
   Integers peaks = hn::Zero(i32);
   for_each_vector(count, [&](std::int64_t at, std::int64_t width) TENSLET_LANES {
@@ -163,7 +163,7 @@ inline Floats mask_scores(const Scores& scores, std::int64_t column) {
   return mask_scores<additive>(scores, column);
 }
 
-inline void weigh(const Scores& scores, const OnlineSoftmax& state) {
+inline void softmax_update(const Scores& scores, const OnlineSoftmax& state) {
   for (std::int64_t column = 0; column < state.queries; column += lanes) {
     const Floats here = mask_scores(scores, column);
     const Floats before = read(f32, state.largest + column);
@@ -189,7 +189,7 @@ inline void weigh(const Scores& scores, const OnlineSoftmax& state) {
   }
 }
 
-inline void conclude(const OnlineSoftmax& state) {
+inline void softmax_finalize(const OnlineSoftmax& state) {
   for (std::int64_t column = 0; column < state.queries; column += lanes) {
     const Floats total = read(f32, state.total + column);
     const Floats reciprocal = splat(1) / total;

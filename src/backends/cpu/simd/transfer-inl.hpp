@@ -303,15 +303,15 @@ void transfer(Matrix<From> from, Matrix<To> to, std::int64_t rows, std::int64_t 
   transfer_rows(from, to, rows, columns);
 }
 
-/// Calls `body` with the plane as a Matrix of its format.
+/// Calls `body` with the view as a Matrix of its format.
 template <class Body>
-HWY_INLINE void with_matrix(const Plane& plane, const Body& body) {
+HWY_INLINE void with_matrix(const MatrixView& matrix, const Body& body) {
   const auto as = [&](auto format) {
     using Format = decltype(format);
-    body(Matrix<Format>{reinterpret_cast<typename Format::Stored*>(plane.data), plane.row_stride,
-                        plane.column_stride});
+    body(Matrix<Format>{reinterpret_cast<typename Format::Stored*>(matrix.data), matrix.row_stride,
+                        matrix.column_stride});
   };
-  switch (plane.dtype) {
+  switch (matrix.dtype) {
     case float16:
       return as(Float16Format());
     case bfloat16:
@@ -327,12 +327,12 @@ HWY_INLINE void with_matrix(const Plane& plane, const Body& body) {
   }
 }
 
-inline void load(const Plane& from, void* to, std::int64_t pitch) {
+inline void load(const MatrixView& from, void* to, std::int64_t pitch) {
   const Matrix<WordFormat> words{static_cast<Word*>(to), pitch};
   with_matrix(from, [&](auto matrix) { transfer(matrix, words, from.rows, from.columns); });
 }
 
-inline void store(const void* from, std::int64_t pitch, const Plane& to) {
+inline void store(const void* from, std::int64_t pitch, const MatrixView& to) {
   const Matrix<WordFormat> words{static_cast<Word*>(const_cast<void*>(from)), pitch};
   with_matrix(to, [&](auto matrix) { transfer(words, matrix, to.rows, to.columns); });
 }

@@ -1,6 +1,6 @@
-// Attention and its gradients on the `mma` and `simt` paths, which differ only in their engine. A
-// block takes one tile of rows, and each warp one or two blocks of 16 of them. All threads load.
-// Heads are padded with zeros to `dim` and `value_dim`.
+// Attention and its gradients in the manner of FlashAttention-2, on the `mma` and `simt` paths,
+// which differ only in their engine. A block takes one tile of rows, and each warp one or two
+// blocks of 16 of them. All threads load. Heads are padded with zeros to `dim` and `value_dim`.
 #pragma once
 
 #include "attention_weights.cuh"
@@ -52,8 +52,8 @@ struct AttentionBlocks {
     const Keys keys{Queries::bytes};
     const Values values{Queries::bytes + Keys::bytes};
 
-    await_predecessor();
-    release_successor();
+    grid_dependency_wait();
+    launch_dependents();
     queries.load(parameters.q, tile.batch, tile.head, tile.first_row, problem.queries, problem.dim);
     keys.load(parameters.k, tile.batch, tile.column_head, 0, problem.keys, problem.dim);
     QueryWeights<Config> weights[blocks];
@@ -77,7 +77,7 @@ struct AttentionBlocks {
 #pragma unroll
       for (int block = 0; block < blocks; ++block) {
         const ScoreMask<Config> mask(problem, tile.batch, tile.head, first_query + 16 * block, key);
-        weights[block].weigh(problem, mask, scores[block], key);
+        weights[block].softmax_update(problem, mask, scores[block], key);
         weights[block].rescale(sums[block]);
       }
       Engine::add_rows(sums, scores, values);
@@ -86,7 +86,7 @@ struct AttentionBlocks {
     float factors[2 * blocks];
 #pragma unroll
     for (int block = 0; block < blocks; ++block) {
-      weights[block].finish(problem, tile, first_query + 16 * block, &factors[2 * block]);
+      weights[block].softmax_finalize(problem, tile, first_query + 16 * block, &factors[2 * block]);
     }
     store_rows<Engine>(sums, factors, parameters.out, tile, first_query, problem.queries,
                        problem.value_dim);
@@ -122,8 +122,8 @@ struct AttentionGradientBlocks {
   TS_DEVICE static void run(const Parameters& parameters) {
     const AttentionProblem& problem = parameters.problem;
     const RowTile tile = problem.tile_of_block<Config>();
-    const int row_count = Config::keys_down ? problem.keys : problem.queries;
-    const int column_count = Config::keys_down ? problem.queries : problem.keys;
+    const int row_count = Config::keys_as_rows ? problem.keys : problem.queries;
+    const int column_count = Config::keys_as_rows ? problem.queries : problem.keys;
     const int warp_row = warp_index() * 16;
     const int first_row = tile.first_row + warp_row;
     const Rows rows{0};
@@ -135,8 +135,8 @@ struct AttentionGradientBlocks {
                                              walk.column, column_count, problem.value_dim);
     };
 
-    await_predecessor();
-    release_successor();
+    grid_dependency_wait();
+    launch_dependents();
     rows.load(parameters.rows, tile.batch, tile.head, tile.first_row, row_count, problem.dim);
     value_rows.load(parameters.value_rows, tile.batch, tile.head, tile.first_row, row_count,
                     problem.value_dim);
@@ -160,14 +160,14 @@ struct AttentionGradientBlocks {
         if (more) load_stage(stage, next);
       }
 
-      const int head = Config::keys_down ? walk.head : tile.head;
+      const int head = Config::keys_as_rows ? walk.head : tile.head;
       const QueryTerms* terms = parameters.table.of(problem, tile.batch, head) + walk.column;
       const ScoreMask<Config> mask(problem, tile.batch, head, first_row, walk.column);
       float scores[1][columns / 2] = {};
       float gradient[1][columns / 2] = {};
       Engine::add_dots(scores, rows, warp_row, first);
       if constexpr (Config::wants_rows) Engine::add_dots(gradient, value_rows, warp_row, second);
-      weights.weigh(mask, scores[0], terms);
+      weights.recompute_weights(mask, scores[0], terms);
       weights.differentiate(problem, scores[0], gradient[0], terms, walk.column);
       if constexpr (Config::wants_values) Engine::add_rows(value_sums, scores, second);
       if constexpr (Config::wants_rows) Engine::add_rows(row_sums, gradient, first);

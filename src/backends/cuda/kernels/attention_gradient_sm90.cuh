@@ -3,14 +3,14 @@
 // order, which costs two more products than sharing a pass would, but needs no atomics.
 //
 //                   rows   value_rows   columns   value_columns   row_gradient   value_gradient
-//     queries down  q      d out        k         v               d q
-//     keys down     k      v            q         d out           d k            d v
+//     query rows    q      d out        k         v               d q
+//     key rows      k      v            q         d out           d k            d v
 //
 // Either way the scores are rows . columns, the weights' gradient is value_rows . value_columns,
 // and the results are sums of columns and of value_columns. `wants_rows` and `wants_values` choose
 // among them, since the sums of large heads do not fit the registers together.
 //
-// One thread has the copy engine fill a ring of rows and a ring of columns. Each consumer warpgroup
+// One thread has TMA fill a ring of rows and a ring of columns. Each consumer warpgroup
 // takes 64 rows. Blocks are persistent. The requirements are those of kernels/attention_sm90.cuh.
 #pragma once
 
@@ -31,7 +31,7 @@ struct AttentionGradientSm90 {
   using ValueColumns = SharedTile<T, columns, Config::value_dim>;
   // A stage of queries brings their terms along.
   static constexpr int terms_at = Columns::bytes + ValueColumns::bytes;
-  static constexpr int terms_bytes = Config::keys_down ? columns * sizeof(QueryTerms) : 0;
+  static constexpr int terms_bytes = Config::keys_as_rows ? columns * sizeof(QueryTerms) : 0;
   using RowRing = Pipeline<Config::row_stages, Rows::bytes + ValueRows::bytes>;
   using ColumnRing = Pipeline<Config::stages, terms_at + ceil_div(terms_bytes, 1024) * 1024>;
   using WarpStager = Stager<Config::piece_columns, Config::slots>;
@@ -60,13 +60,13 @@ struct AttentionGradientSm90 {
     ColumnRing ring(shared_base() + RowRing::buffer_bytes, shared_base() + column_barriers);
     if (warp == consumer_warps && elect_one()) {
       row_ring.initialize(consumer_warps);
-      ring.initialize(consumer_warps * (Config::keys_down ? warp_size : 1));
-      Barrier::publish();
+      ring.initialize(consumer_warps * (Config::keys_as_rows ? warp_size : 1));
+      Barrier::fence_init();
     }
     __syncthreads();
-    await_predecessor();
-    release_successor();
-    divide_roles<Config>(
+    grid_dependency_wait();
+    launch_dependents();
+    specialize_warps<Config>(
         warp, consumer_warps, [&] { produce(parameters, row_ring, ring); },
         [&] { consume(parameters, row_ring, ring, warp); });
   }
@@ -90,10 +90,10 @@ struct AttentionGradientSm90 {
                                                   done);
         parameters.value_columns.template load<ValueColumns>(
             ring.buffer() + Columns::bytes, tile.batch, walk.head, walk.column, done);
-        if constexpr (Config::keys_down) {
-          load_bytes(ring.buffer() + terms_at,
-                     parameters.table.of(problem, tile.batch, walk.head) + walk.column, terms_bytes,
-                     done);
+        if constexpr (Config::keys_as_rows) {
+          bulk_load(ring.buffer() + terms_at,
+                    parameters.table.of(problem, tile.batch, walk.head) + walk.column, terms_bytes,
+                    done);
         }
         ring.advance();
       } while (walk.advance(problem, tile));
@@ -116,12 +116,13 @@ struct AttentionGradientSm90 {
       bool accumulate = false;
 #pragma unroll 1
       do {
-        const ScoreMask<Config> mask(problem, tile.batch, Config::keys_down ? walk.head : tile.head,
-                                     first_row, walk.column);
+        const ScoreMask<Config> mask(problem, tile.batch,
+                                     Config::keys_as_rows ? walk.head : tile.head, first_row,
+                                     walk.column);
         ring.wait();
         step(problem, sums, weights, mask, row_ring.buffer(), warp / warpgroup_warps, ring.buffer(),
              walk.column, accumulate);
-        if constexpr (Config::keys_down) {
+        if constexpr (Config::keys_as_rows) {
           ring.release_by_thread();
         } else {
           ring.release();
@@ -141,7 +142,7 @@ struct AttentionGradientSm90 {
                                                          first_row);
       }
     }
-    wait_for_stores<0>();
+    tma_store_wait<0>();
   }
 
   struct Sums {
@@ -163,13 +164,13 @@ struct AttentionGradientSm90 {
       start_dots<Dots, T, Config::tile_rows, Config::value_dim>(gradient, rows + Rows::bytes,
                                                                 warpgroup, stage + Columns::bytes);
     }
-    wait_for_multiplies<Config::wants_rows ? 1 : 0>();
-    pin(scores);
-    weights.weigh(mask, scores, terms);
+    wgmma_wait<Config::wants_rows ? 1 : 0>();
+    fence_operand(scores);
+    weights.recompute_weights(mask, scores, terms);
     if constexpr (Config::wants_rows) {
-      pin(scores);
-      wait_for_multiplies<0>();
-      pin(gradient);
+      fence_operand(scores);
+      wgmma_wait<0>();
+      fence_operand(gradient);
     }
     weights.differentiate(problem, scores, gradient, terms, first_column);
 
@@ -184,9 +185,9 @@ struct AttentionGradientSm90 {
     if constexpr (Config::wants_rows) {
       start_rows<typename Config::RowSums, T>(sums.rows, packed_gradient, stage, accumulate);
     }
-    wait_for_multiplies<0>();
-    if constexpr (Config::wants_values) pin(sums.values);
-    if constexpr (Config::wants_rows) pin(sums.rows);
+    wgmma_wait<0>();
+    if constexpr (Config::wants_values) fence_operand(sums.values);
+    if constexpr (Config::wants_rows) fence_operand(sums.rows);
   }
 };
 

@@ -48,7 +48,7 @@ class ScoreMask {
     } else if constexpr (!is_same<Mask, void>) {
       apply_elements(scores);
     }
-    if constexpr (keys_down) {
+    if constexpr (keys_as_rows) {
       if (Config::causal && first_row_ + 15 > first_column_ + problem_.diagonal)
         apply_starts(scores);
     } else {
@@ -59,9 +59,10 @@ class ScoreMask {
 
  private:
   using Element = typename TypeList<Mask, bool>::template At<is_same<Mask, void>>;
-  static constexpr bool keys_down = Config::keys_down;
+  static constexpr bool keys_as_rows = Config::keys_as_rows;
   /// A boolean for each column, the same in every row.
-  static constexpr bool is_padding = is_same<Mask, bool> && Config::mask_has_one_row && !keys_down;
+  static constexpr bool is_padding =
+      is_same<Mask, bool> && Config::mask_has_one_row && !keys_as_rows;
   static constexpr int words = ceil_div(2 * count, warp_size);
 
   TS_DEVICE void apply_padding(Scores& scores) const {
@@ -80,20 +81,20 @@ class ScoreMask {
   TS_DEVICE void apply_elements(Scores& scores) const {
     const i64 query_stride = Config::mask_has_one_row ? 0 : problem_.mask.row_stride;
     const i64 key_stride = Config::mask_is_dense ? 1 : problem_.mask.column_stride;
-    const i64 across = keys_down ? query_stride : key_stride;
+    const i64 across = keys_as_rows ? query_stride : key_stride;
     const int first = first_column_ + own_column();
-    const int columns_left = (keys_down ? problem_.queries : problem_.keys) - first;
+    const int columns_left = (keys_as_rows ? problem_.queries : problem_.keys) - first;
     const Element* rows[2];
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       const int line =
-          min(first_row_ + own_row(row), (keys_down ? problem_.keys : problem_.queries) - 1);
-      rows[row] = mask_ + line * (keys_down ? key_stride : query_stride) + first * across;
+          min(first_row_ + own_row(row), (keys_as_rows ? problem_.keys : problem_.queries) - 1);
+      rows[row] = mask_ + line * (keys_as_rows ? key_stride : query_stride) + first * across;
     }
 #pragma unroll
     for (int at = 0; at < count; ++at) {
       const int column = column_of_score(at);
-      const bool inside = (keys_down && Config::mask_has_one_row) || column < columns_left;
+      const bool inside = (keys_as_rows && Config::mask_has_one_row) || column < columns_left;
       const Word value = inside ? to_word(rows[row_of_score(at)][column * across]) : 0;
       if constexpr (is_additive) {
         scores[at] += __uint_as_float(value);

@@ -2,7 +2,7 @@
 //
 // A block keeps tile_rows rows of the scores, and steps across them tile_columns at a time. Rows
 // are queries and columns are keys, except where the gradients of keys and values are taken: there
-// `keys_down` is set, and the scores are transposed.
+// `keys_as_rows` is set, and the scores are transposed.
 #pragma once
 
 #include "math.cuh"
@@ -28,7 +28,7 @@ struct Heads {
 struct RowTile {
   int batch;
   int head;
-  /// The columns' head. Keys meet this head of queries and the rest of its group.
+  /// The columns' head. Under GQA, keys meet this head of queries and the rest of its group.
   int column_head;
   int first_row;
   /// Multiples of tile_columns. They always differ, so that a tile with nothing to attend to still
@@ -103,9 +103,9 @@ struct AttentionProblem {
   template <class Config>
   TS_DEVICE RowTile tile(u32 sequence, u32 rank) const {
     constexpr int step = Config::tile_columns;
-    const u32 row_heads = Config::keys_down ? key_heads : heads;
+    const u32 row_heads = Config::keys_as_rows ? key_heads : heads;
     RowTile tile{static_cast<int>(sequence / row_heads), static_cast<int>(sequence % row_heads)};
-    if constexpr (Config::keys_down) {
+    if constexpr (Config::keys_as_rows) {
       tile.column_head = tile.head * heads_per_key_head;
       tile.first_row = static_cast<int>(row_tiles - 1 - rank) * Config::tile_rows;
       if (Config::causal) {
@@ -124,7 +124,8 @@ struct AttentionProblem {
   /// The same for the sequence that comes at `turn` of the walk.
   template <class Config>
   TS_DEVICE RowTile tile_at(u32 turn, u32 rank) const {
-    return tile<Config>(walk.piece(turn, batches * (Config::keys_down ? key_heads : heads)), rank);
+    return tile<Config>(walk.piece(turn, batches * (Config::keys_as_rows ? key_heads : heads)),
+                        rank);
   }
 
   /// For a kernel with a block to each tile. The longest tiles of a head start first.
@@ -148,7 +149,7 @@ struct ColumnWalk {
     column += Config::tile_columns;
     if (column < tile.column_end) return true;
     column = tile.first_column;
-    return Config::keys_down && ++head < tile.column_head + problem.heads_per_key_head;
+    return Config::keys_as_rows && ++head < tile.column_head + problem.heads_per_key_head;
   }
 };
 

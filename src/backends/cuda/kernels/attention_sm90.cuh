@@ -1,12 +1,13 @@
-// Attention on Hopper, in tiles of tile_rows queries by tile_columns keys. Blocks are persistent.
+// Attention on Hopper, after FlashAttention-3, in tiles of tile_rows queries by tile_columns keys.
+// Blocks are persistent.
 //
-// One thread has the copy engine fill a ring each of queries, keys and values. Each of one to three
+// One thread has TMA fill a ring each of queries, keys and values. Each of one to three
 // consumer warpgroups takes 64 queries. In its turn it issues two products, the next tile's scores
 // and the last tile's weighted values, and then takes the softmax of those scores while the tensor
 // cores work on. The pattern runs on from one tile of queries into the next, so short sequences
 // fill the pipeline too.
 //
-// Requires f16 or bf16, with 16-byte aligned rows. The copy engine pads heads with zeros to `dim`
+// Requires f16 or bf16, with 16-byte aligned rows. TMA pads heads with zeros to `dim`
 // and `value_dim`.
 #pragma once
 
@@ -59,10 +60,10 @@ struct AttentionSm90 {
       rings.queries.initialize(consumer_warps);
       rings.keys.initialize(consumer_warps);
       rings.values.initialize(consumer_warps);
-      Barrier::publish();
+      Barrier::fence_init();
     }
     __syncthreads();
-    divide_roles<Config>(
+    specialize_warps<Config>(
         warp, consumer_warps, [&] { produce(parameters, rings); },
         [&] { Consumer(parameters, rings, warp).run(); });
   }
@@ -83,8 +84,8 @@ struct AttentionSm90 {
   TS_DEVICE static void produce(const Parameters& parameters, Rings& rings) {
     Schedule<Config> schedule(parameters.problem, parameters.units);
     RowTile tile = schedule.next();
-    await_predecessor();
-    release_successor();
+    grid_dependency_wait();
+    launch_dependents();
     while (true) {
       fill<Queries>(rings.queries, parameters.q, tile.batch, tile.head, tile.first_row);
 #pragma unroll 1
@@ -109,7 +110,7 @@ struct AttentionSm90 {
     TS_DEVICE void run() {
       Schedule<Config> schedule(parameters_.problem, parameters_.units);
       RowTile tile = schedule.next();
-      await_predecessor();
+      grid_dependency_wait();
       start(tile);
       step<false>(tile, 0, false);
 
@@ -126,7 +127,7 @@ struct AttentionSm90 {
         const RowTile ending = tile;
         const bool has_sums = ending.column_end > tile_keys;
         float factors[2];
-        weights_.finish(parameters_.problem, ending, first_query(ending), factors);
+        weights_.softmax_finalize(parameters_.problem, ending, first_query(ending), factors);
         if (schedule.done()) {
           start_values(has_sums);
           finish_values();
@@ -138,7 +139,7 @@ struct AttentionSm90 {
         step<true>(tile, 0, has_sums);
         store(ending, factors);
       }
-      wait_for_stores<0>();
+      tma_store_wait<0>();
     }
 
    private:
@@ -149,7 +150,7 @@ struct AttentionSm90 {
       rings_.queries.wait();
     }
 
-    /// Turns one tile of keys into packed weights, and adds the last tile's values meanwhile.
+    /// PingPong one tile of keys into packed weights, and adds the last tile's values meanwhile.
     template <bool with_values>
     TS_DEVICE void step(const RowTile& tile, int key, bool accumulate) {
       const ScoreMask<Config> mask(parameters_.problem, tile.batch, tile.head, first_query(tile),
@@ -162,14 +163,14 @@ struct AttentionSm90 {
       if constexpr (with_values) start_values(accumulate);
       tensor_cores_.pass();
 
-      wait_for_multiplies<with_values ? 1 : 0>();
-      pin(scores);
+      wgmma_wait<with_values ? 1 : 0>();
+      fence_operand(scores);
       rings_.keys.release();
       rings_.keys.advance();
-      weights_.weigh(parameters_.problem, mask, scores, key);
-      pin(scores);
+      weights_.softmax_update(parameters_.problem, mask, scores, key);
+      fence_operand(scores);
       if constexpr (with_values) finish_values();
-      pin(scores);
+      fence_operand(scores);
       pack_weights<T>(packed_, scores);
     }
 
@@ -179,8 +180,8 @@ struct AttentionSm90 {
     }
 
     TS_DEVICE void finish_values() {
-      wait_for_multiplies<0>();
-      pin(sums_);
+      wgmma_wait<0>();
+      fence_operand(sums_);
       rings_.values.release();
       rings_.values.advance();
     }
@@ -192,7 +193,7 @@ struct AttentionSm90 {
     const Parameters& parameters_;
     Rings& rings_;
     int warp_;
-    Turns<consumers> tensor_cores_;
+    PingPong<consumers> tensor_cores_;
     WarpStager stager_;
     QueryWeights<Config> weights_;
     u32 packed_[tile_keys / 4];

@@ -22,9 +22,9 @@ class QueryWeights {
   }
 
   /// Replaces scores by weights that are not yet normalised.
-  TS_DEVICE void weigh(const AttentionProblem& problem, const ScoreMask<Config>& mask,
-                       Scores& scores, int first_key) {
-    softmax_.weigh(scores, mask.apply(scores));
+  TS_DEVICE void softmax_update(const AttentionProblem& problem, const ScoreMask<Config>& mask,
+                                Scores& scores, int first_key) {
+    softmax_.update(scores, mask.apply(scores));
     if constexpr (Config::dropout) {
 #pragma unroll
       for (int at = 0; at < Config::tile_columns / 2; ++at) {
@@ -41,8 +41,8 @@ class QueryWeights {
 
   /// Gives what each of the thread's two rows of sums is multiplied by in the end, which is zero if
   /// it attended to nothing, and saves the statistics if they are wanted.
-  TS_DEVICE void finish(const AttentionProblem& problem, const RowTile& tile, int first_query,
-                        float* factors) const {
+  TS_DEVICE void softmax_finalize(const AttentionProblem& problem, const RowTile& tile,
+                                  int first_query, float* factors) const {
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       const float total = softmax_.total(row);
@@ -62,7 +62,7 @@ class QueryWeights {
   u32 seeds_[2];
 };
 
-/// What the gradients need to know of one query. kernels/attention_terms.cuh works them out.
+/// What the gradients need to know of one query. kernels/attention_preprocess.cuh works them out.
 struct alignas(16) QueryTerms {
   /// A weight is 2^(score * log2(e) - offset). Infinite for a row of padding.
   float offset;
@@ -94,15 +94,15 @@ class WeightGradient {
   TS_DEVICE void start(const AttentionProblem& problem, const TermTable& table, const RowTile& tile,
                        int first_row) {
     first_row_ = first_row;
-    if constexpr (!Config::keys_down) {
+    if constexpr (!Config::keys_as_rows) {
       const QueryTerms* terms = table.of(problem, tile.batch, tile.head) + first_row;
       rows_[0] = terms[own_row(0)];
       rows_[1] = terms[own_row(1)];
     }
   }
 
-  TS_DEVICE void weigh(const ScoreMask<Config>& mask, Scores& scores,
-                       const QueryTerms* columns) const {
+  TS_DEVICE void recompute_weights(const ScoreMask<Config>& mask, Scores& scores,
+                                   const QueryTerms* columns) const {
     const float factor = mask.apply(scores);
 #pragma unroll
     for (int at = 0; at < count; ++at) {
@@ -112,7 +112,7 @@ class WeightGradient {
     }
   }
 
-  /// Turns the gradient of the weights into that of the scaled scores, and applies dropout.
+  /// PingPong the gradient of the weights into that of the scaled scores, and applies dropout.
   TS_DEVICE void differentiate(const AttentionProblem& problem, Scores& weights, Scores& gradient,
                                const QueryTerms* columns, int first_column) const {
 #pragma unroll
@@ -120,8 +120,8 @@ class WeightGradient {
       const QueryTerms& query = terms_of(at, columns);
       float gain = 1;
       if constexpr (Config::dropout) {
-        const int key = Config::keys_down ? first_row_ + own_row(row_of_score(at))
-                                          : first_column + own_column() + column_of_score(at);
+        const int key = Config::keys_as_rows ? first_row_ + own_row(row_of_score(at))
+                                             : first_column + own_column() + column_of_score(at);
         gain = problem.dropout.keeps(query.seed, key) ? problem.dropout.gain : 0;
       }
       if constexpr (Config::wants_rows) {
@@ -135,7 +135,7 @@ class WeightGradient {
   static constexpr int count = Config::tile_columns / 2;
 
   TS_DEVICE const QueryTerms& terms_of(int at, const QueryTerms* columns) const {
-    if constexpr (Config::keys_down) {
+    if constexpr (Config::keys_as_rows) {
       return columns[own_column() + column_of_score(at)];
     } else {
       return rows_[row_of_score(at)];

@@ -275,16 +275,17 @@ TS_DEVICE void report(volatile IndexFault* fault, Indexer indexer, i64 index, i6
   fault->size = size;
 }
 
-/// Waits until the previous kernel has finished and its writes are visible. Every thread calls
-/// this before it touches global memory, so that what comes earlier overlaps that kernel's tail.
-TS_DEVICE void await_predecessor() {
+/// Programmatic dependent launch: waits until the previous kernel has finished and its writes are
+/// visible. Every thread calls this before it touches global memory, so that what comes earlier
+/// overlaps that kernel's tail.
+TS_DEVICE void grid_dependency_wait() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
-/// Lets the next kernel's blocks take whatever room is free, and run up to `await_predecessor`.
-TS_DEVICE void release_successor() {
+/// Lets the next kernel's blocks take whatever room is free, and run up to `grid_dependency_wait`.
+TS_DEVICE void launch_dependents() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif

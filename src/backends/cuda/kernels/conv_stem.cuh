@@ -9,7 +9,7 @@
 // Requires f16 or bf16, k-major weights, and one group.
 #pragma once
 
-#include "epilogue_runs.cuh"
+#include "epilogue_vectorized.cuh"
 #include "gemm_operands.cuh"
 #include "warp_mma.cuh"
 
@@ -25,7 +25,7 @@ struct ConvStem {
 
   using Weights = SharedTile<T, tile_n, Config::tile_k>;
   using Fragment = TensorCoreFragment<Config::tile_m / 16, 16, tile_n>;
-  using Run = Vector<u32, 4>;
+  using Words = Vector<u32, 4>;
 
   struct Parameters {
     GemmSizes sizes;
@@ -36,15 +36,15 @@ struct ConvStem {
   TS_DEVICE static void run(const Parameters& parameters) {
     const GemmSizes& sizes = parameters.sizes;
     TilePlace place{.column = static_cast<int>(blockIdx.x % sizes.tiles_across) * tile_n};
-    await_predecessor();
-    release_successor();
+    grid_dependency_wait();
+    launch_dependents();
 #pragma unroll 1
     for (int step = 0; step < sizes.steps; ++step) {
       TileCopy<Weights, threads>::template start_clipped<false>(
           weights_of(step), parameters.operands.b_lines(sizes, place, step));
     }
-    end_copies();
-    wait_for_copies<0>();
+    cp_async_commit();
+    cp_async_wait<0>();
     __syncthreads();
 
     const u32 stride = gridDim.x / sizes.tiles_across * warps;
@@ -79,8 +79,8 @@ struct ConvStem {
     }
 
     /// Gives how many of this lane's values of k the window has, which may be more or less than a
-    /// run.
-    TS_DEVICE int read(Run (&to)[Fragment::rows], int step) const {
+    /// chunk.
+    TS_DEVICE int read(Words (&to)[Fragment::rows], int step) const {
       const Patches::Chunk chunk = patches_.chunk(step, Config::tile_k);
       const int present = patches_.channels - chunk.channel - own_k();
       const u32 height = present > 0 ? patches_.size[0] : 0;
@@ -107,11 +107,11 @@ struct ConvStem {
                                  const TilePlace& place) {
     const u32 weight_offset = Weights::offset(lane_index() / 4, own_k());
     const Windows windows(parameters.operands, place.row);
-    Run next[Fragment::rows];
+    Words next[Fragment::rows];
     int present = windows.read(next, 0);
 #pragma unroll 1
     for (int step = 0; step < parameters.sizes.steps; ++step) {
-      // A window's last run goes on into the next pixel, whose infinity must not meet a zero
+      // A window's last chunk goes on into the next pixel, whose infinity must not meet a zero
       // weight.
       u32 a[2][Fragment::rows / 2][4];
 #pragma unroll
@@ -126,12 +126,12 @@ struct ConvStem {
 #pragma unroll
       for (int group = 0; group < Fragment::groups; ++group) {
         const u32 address = weights_of(step) + Weights::moved(weight_offset, 8 * group, 0);
-        const Run b = *static_cast<const Run*>(__cvta_shared_to_generic(address));
+        const Words b = *static_cast<const Words*>(__cvta_shared_to_generic(address));
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
 #pragma unroll
           for (int block = 0; block < Fragment::rows / 2; ++block) {
-            warp_multiply<T>(&sums[block][4 * group], a[half][block], &b[2 * half]);
+            mma_sync<T>(&sums[block][4 * group], a[half][block], &b[2 * half]);
           }
         }
       }

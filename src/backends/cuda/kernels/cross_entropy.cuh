@@ -25,14 +25,14 @@ struct CrossEntropy {
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
-    release_successor();
+    launch_dependents();
     // Teams past the last row read it again, and store nothing.
     const Index number = block_index<Index>() * (threads / members) + threadIdx.x / members;
     const bool exists = number < parameters.rows.packets;
     const auto row = parameters.rows.locate(exists ? number : parameters.rows.packets - 1);
     const T* const logits =
         static_cast<const T*>(parameters.operands.addresses[0]) + row.offsets[0];
-    await_predecessor();
+    grid_dependency_wait();
 
     const Packet chosen = parameters.operands.template load<1>(row);
     RunningSum<T> running;
@@ -45,11 +45,11 @@ struct CrossEntropy {
            first += members * unroll) {
         float values[unroll];
 #pragma unroll
-        for (int turn = 0; turn < unroll; ++turn) {
-          const Index at = first + turn * members;
-          values[turn] =
+        for (int iteration = 0; iteration < unroll; ++iteration) {
+          const Index at = first + iteration * members;
+          values[iteration] =
               to_float(logits[(at < parameters.length ? at : first) * parameters.stride]);
-          if (at >= parameters.length) values[turn] = -infinity();
+          if (at >= parameters.length) values[iteration] = -infinity();
         }
         running.add(values);
       }
@@ -64,9 +64,9 @@ struct CrossEntropy {
 
     const bool counts = target != parameters.ignored;
     const float log_sum = logf(running.sum);
-    const float loss = counts && in_range ? (running.peak - logit) + log_sum : 0;
+    const float loss = counts && in_range ? (running.largest - logit) + log_sum : 0;
     const Packet results[] = {
-        {__float_as_uint(loss)}, {__float_as_uint(running.peak)}, {__float_as_uint(log_sum)}};
+        {__float_as_uint(loss)}, {__float_as_uint(running.largest)}, {__float_as_uint(log_sum)}};
     parameters.operands.store_all(row, results);
     if (counts && !in_range)
       report(parameters.fault, Indexer::cross_entropy, target, parameters.length);
@@ -92,13 +92,13 @@ struct LongCrossEntropy {
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
-    release_successor();
+    launch_dependents();
     const Operands& operands = parameters.operands;
     const auto row = parameters.rows.locate(block_index<Index>());
     const Span input(operands.addresses[0], row.offsets[0], parameters.length);
     const Span output(operands.addresses[gradient], row.offsets[gradient], parameters.length);
     const LongRow<T, threads> logits(input, parameters.capacity);
-    await_predecessor();
+    grid_dependency_wait();
     if (row.count == 0) return;
 
     // Nothing waits for these two until the row has been summed.
@@ -117,19 +117,19 @@ struct LongCrossEntropy {
     // after all the others, so that no element has to ask whether it is the target.
     __syncthreads();
     logits.store(output, [&](float value) {
-      return scale == 0 ? 0 : exp_for<T>(value - running.peak) * factor;
+      return scale == 0 ? 0 : exp_for<T>(value - running.largest) * factor;
     });
     __syncthreads();
     if (threadIdx.x != 0) return;
 
     const float log_sum = logf(running.sum);
-    const float loss = counts ? (running.peak - logit) + log_sum : 0;
+    const float loss = counts ? (running.largest - logit) + log_sum : 0;
     if (scale != 0) {
       reinterpret_cast<T*>(output.chunks)[output.first + place] =
           from_word<T>(__float_as_uint((expf(-loss) - 1) * scale));
     }
     operands.template store<0>(row, {__float_as_uint(loss)});
-    operands.template store<1>(row, {__float_as_uint(running.peak)});
+    operands.template store<1>(row, {__float_as_uint(running.largest)});
     operands.template store<2>(row, {__float_as_uint(log_sum)});
     if (target != parameters.ignored && !in_range) {
       report(parameters.fault, Indexer::cross_entropy, target, parameters.length);

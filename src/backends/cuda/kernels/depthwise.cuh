@@ -1,17 +1,17 @@
 // A convolution in which each channel has one filter of its own. It has no product for tensor cores
 // and is bound by memory. A thread takes one packet of channels through `pixels` neighbours in a
-// row, which share its loads of the weights. The first-level cache serves the windows' overlap.
+// row, which share its loads of the weights. L1 serves the windows' overlap.
 #pragma once
 
-#include "combine.cuh"
 #include "math.cuh"
 #include "operands.cuh"
+#include "team_reduce.cuh"
 
 namespace tenslet {
 
 /// Along one axis of the image.
 template <class Index>
-struct Sliding {
+struct WindowAxis {
   Index image_stride;
   Index weight_stride;
   u32 length;
@@ -40,9 +40,9 @@ TS_DEVICE void multiply_add(const Packet& values, const Packet& factors, float* 
 template <class Operands, class Epilogue, int taps_down, int taps_across, int pixels>
 struct Depthwise {
   using Index = typename Operands::Index;
-  using Spot = typename Operands::Spot;
+  using Location = typename Operands::Location;
   using Layout = typename Operands::template Layout<1>;
-  using Window = Sliding<Index>;
+  using Window = WindowAxis<Index>;
   static constexpr int width = Operands::width;
 
   struct Parameters {
@@ -58,7 +58,7 @@ struct Depthwise {
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
-    release_successor();
+    launch_dependents();
     const Operands& operands = parameters.operands;
     const Window& down = parameters.down;
     const Window& across = parameters.across;
@@ -66,10 +66,10 @@ struct Depthwise {
     const Index packet = parameters.channels.sizes[0].split(rest);
     const Index left = parameters.runs_across.split(rest) * pixels;
     const Index top = parameters.rows.sizes[0].split(rest);
-    const Spot origin = parameters.channels.template locate<width>(packet)
-                            .from(parameters.rows.locate(top))
-                            .from(parameters.batch.locate(rest));
-    await_predecessor();
+    const Location origin = parameters.channels.template locate<width>(packet)
+                                .from(parameters.rows.locate(top))
+                                .from(parameters.batch.locate(rest));
+    grid_dependency_wait();
 
     float sums[pixels][width] = {};
 #pragma unroll 1
@@ -78,15 +78,15 @@ struct Depthwise {
       if (y >= down.length) continue;
 #pragma unroll(taps_across <= 7 ? taps_across : 1)
       for (int column = 0; column < taps_across; ++column) {
-        Spot spot = origin;
-        spot.offsets[1] += row * down.weight_stride + column * across.weight_stride;
-        const Packet weights = operands.template load<1>(spot);
+        Location location = origin;
+        location.offsets[1] += row * down.weight_stride + column * across.weight_stride;
+        const Packet weights = operands.template load<1>(location);
 #pragma unroll
         for (int pixel = 0; pixel < pixels; ++pixel) {
           const u32 x = across.position(left + pixel, column);
-          spot.offsets[0] = origin.offsets[0] + y * down.image_stride + x * across.image_stride;
-          spot.count = x < across.length ? origin.count : 0;
-          multiply_add<Operands>(operands.template load<0>(spot), weights, sums[pixel]);
+          location.offsets[0] = origin.offsets[0] + y * down.image_stride + x * across.image_stride;
+          location.count = x < across.length ? origin.count : 0;
+          multiply_add<Operands>(operands.template load<0>(location), weights, sums[pixel]);
         }
       }
     }
@@ -97,11 +97,12 @@ struct Depthwise {
   }
 
  private:
-  TS_DEVICE static void finish(const Parameters& parameters, const Spot& spot, const float* sums) {
+  TS_DEVICE static void finish(const Parameters& parameters, const Location& location,
+                               const float* sums) {
     // The epilogue's input 0 is the sum, so its input 1 is operand 2.
     Word words[width][Operands::inputs - 1];
     static_for<Operands::inputs, 2>([&](auto number) {
-      const Packet packet = parameters.operands.template load<number.value>(spot);
+      const Packet packet = parameters.operands.template load<number.value>(location);
 #pragma unroll
       for (int at = 0; at < width; ++at) {
         words[at][number - 1] = Operands::template Input<number.value>::word(packet, at);
@@ -116,7 +117,7 @@ struct Depthwise {
     static_for<Operands::outputs>([&](auto number) {
       using Output = typename Operands::template Output<number.value>;
       parameters.operands.template store<number.value>(
-          spot, Output::from_words([&](int at) { return results[at][number]; }));
+          location, Output::from_words([&](int at) { return results[at][number]; }));
     });
   }
 };
@@ -127,7 +128,7 @@ struct Depthwise {
 template <class Operands, int taps, int taps_across, int held, int threads, int teams>
 struct DepthwiseWeights {
   using Index = typename Operands::Index;
-  using Spot = typename Operands::Spot;
+  using Location = typename Operands::Location;
   using Layout = typename Operands::template Layout<1>;
   static constexpr int width = Operands::width;
   static constexpr int members = threads / teams;
@@ -141,8 +142,8 @@ struct DepthwiseWeights {
     Layout channels;
     Divisor<Index> channel_tiles;
     /// A weight's stride is that of the partial sums, which are [parts, taps, channels].
-    Sliding<Index> down;
-    Sliding<Index> across;
+    WindowAxis<Index> down;
+    WindowAxis<Index> across;
     float* partials;
     u32 pixels;
     u32 part_pixels;
@@ -153,17 +154,17 @@ struct DepthwiseWeights {
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
-    release_successor();
+    launch_dependents();
     Index part = block_index<Index>() / tap_groups;
     const int first_tap = block_index<Index>() % tap_groups * held;
     const Index packet = parameters.channel_tiles.split(part) * teams + threadIdx.x % teams;
-    const Spot channels = parameters.channels.template locate<width>(packet);
+    const Location channels = parameters.channels.template locate<width>(packet);
     const u32 member = threadIdx.x / teams;
     const u32 first = part * parameters.part_pixels;
     // A grid may have spare blocks.
     if (first >= parameters.pixels) return;
     const u32 last = min(first + parameters.part_pixels, parameters.pixels);
-    await_predecessor();
+    grid_dependency_wait();
 
     Sums sums[held] = {};
 #pragma unroll 1
@@ -172,7 +173,7 @@ struct DepthwiseWeights {
     }
 #pragma unroll
     for (int tap = 0; tap < held; ++tap) {
-      const Sums total = combine_team<threads, members, teams>(sums[tap], [](Sums a, Sums b) {
+      const Sums total = team_reduce<threads, members, teams>(sums[tap], [](Sums a, Sums b) {
 #pragma unroll
         for (int at = 0; at < width; ++at) a.values[at] += b.values[at];
         return a;
@@ -189,15 +190,15 @@ struct DepthwiseWeights {
   }
 
  private:
-  TS_DEVICE static void accumulate(const Parameters& parameters, const Spot& channels, Index pixel,
-                                   int first_tap, Sums (&sums)[held]) {
-    const Sliding<Index>& down = parameters.down;
-    const Sliding<Index>& across = parameters.across;
+  TS_DEVICE static void accumulate(const Parameters& parameters, const Location& channels,
+                                   Index pixel, int first_tap, Sums (&sums)[held]) {
+    const WindowAxis<Index>& down = parameters.down;
+    const WindowAxis<Index>& across = parameters.across;
     const Index left = parameters.columns.sizes[0].split(pixel);
     const Index top = parameters.rows.sizes[0].split(pixel);
-    const Spot origin = channels.from(parameters.columns.locate(left))
-                            .from(parameters.rows.locate(top))
-                            .from(parameters.batch.locate(pixel));
+    const Location origin = channels.from(parameters.columns.locate(left))
+                                .from(parameters.rows.locate(top))
+                                .from(parameters.batch.locate(pixel));
     const Packet gradient = parameters.operands.template load<1>(origin);
     Packet values[held];
 #pragma unroll
@@ -205,10 +206,10 @@ struct DepthwiseWeights {
       const int number = first_tap + tap;
       const u32 y = down.position(top, number / taps_across);
       const u32 x = across.position(left, number % taps_across);
-      Spot spot = origin;
-      spot.offsets[0] += y * down.image_stride + x * across.image_stride;
-      if (number >= taps || y >= down.length || x >= across.length) spot.count = 0;
-      values[tap] = parameters.operands.template load<0>(spot);
+      Location location = origin;
+      location.offsets[0] += y * down.image_stride + x * across.image_stride;
+      if (number >= taps || y >= down.length || x >= across.length) location.count = 0;
+      values[tap] = parameters.operands.template load<0>(location);
     }
 #pragma unroll
     for (int tap = 0; tap < held; ++tap) {

@@ -15,7 +15,7 @@ enum class Access {
   dense,
   /// They are all the same element.
   uniform,
-  /// By the kernel, in runs of 16 bytes. They are halves or, in an output, FP8.
+  /// By the kernel, in vectors of 16 bytes. They are halves or, in an output, FP8.
   staged,
 };
 
@@ -123,13 +123,13 @@ class Epilogue {
       store_elements<output>(row, group, values);
   }
 
-  /// Writes a run of a staged output, which starts `column` past the thread's first element.
+  /// Writes a vector of a staged output, which starts `column` past the thread's first element.
   template <int output>
-  TS_DEVICE void store_run(int row, int column, const Vector<u32, 4>& run) const {
+  TS_DEVICE void store_vector(int row, int column, const Vector<u32, 4>& vector) const {
     using Output = typename Outputs::template At<output>;
     const Matrix& matrix = parameters_.operands[Inputs::size + output];
     if (inside<Output>(row, column)) {
-      *reinterpret_cast<Vector<u32, 4>*>(address<Output>(matrix, row, column)) = run;
+      *reinterpret_cast<Vector<u32, 4>*>(address<Output>(matrix, row, column)) = vector;
     }
   }
 

@@ -1,6 +1,6 @@
-// One warp's epilogue on Hopper, where whole inputs and outputs pass through shared memory and the
-// copy engine. It works through the warp's rows in pieces of 16 x piece_n. Each staged input has a
-// slot for each piece, and the result then overwrites the first one's.
+// One warp's epilogue on Hopper, where whole inputs and outputs pass through shared memory and TMA.
+// It works through the warp's rows in pieces of 16 x piece_n. Each staged input has a slot for each
+// piece, and the result then overwrites the first one's.
 #pragma once
 
 #include "epilogue.cuh"
@@ -25,7 +25,7 @@ class StagedEpilogue {
   }
 
   TS_DEVICE ~StagedEpilogue() {
-    if constexpr (Config::staged_count > 0) wait_for_stores<0>();
+    if constexpr (Config::staged_count > 0) tma_store_wait<0>();
   }
 
   /// Loads what it can before the sums are made. `place` is the corner of the warp's rows.
@@ -99,9 +99,9 @@ class StagedEpilogue {
   }
 
   TS_DEVICE void load_staged_inputs(const TilePlace& place) const {
-    wait_for_stores<0>();
+    tma_store_wait<0>();
     if (!elect_one()) return;
-    arrived_.arrive_expecting(WarpStager::bytes);
+    arrived_.arrive_expect_tx(WarpStager::bytes);
     for_each_staged_input([&](int input, int number) {
       const auto& map = maps_[Config::staged_count - Config::staged_inputs + number];
 #pragma unroll
@@ -134,9 +134,9 @@ class StagedEpilogue {
   /// slot before, as soon as the store from there has read it.
   TS_DEVICE static int free_slot(int piece, int output) {
     if (output == 0) return piece;
-    if (piece == 0) wait_for_stores<0>();
-    if (piece == 1) wait_for_stores<1>();
-    if (piece >= 2) wait_for_stores<2>();
+    if (piece == 0) tma_store_wait<0>();
+    if (piece == 1) tma_store_wait<1>();
+    if (piece >= 2) tma_store_wait<2>();
     return max(piece - 1, 0);
   }
 
@@ -159,7 +159,7 @@ class StagedEpilogue {
           stager_.template store<T>(packed, maps_[staged], corner);
         }
         ++staged;
-        // The copy engine stores whole runs of 16 bytes, so its map stops at the last of those.
+        // TMA stores whole vectors of 16 bytes, so its map stops at the last of those.
         if (Config::has_tail && place.column + 8 * (group_of(piece) + groups) > n) {
 #pragma unroll
           for (int pair = 0; pair < pairs; ++pair) {

@@ -6,9 +6,9 @@
 // runs the same arithmetic either way, so that addresses never change a bit of a result.
 #pragma once
 
-#include "combine.cuh"
 #include "math.cuh"
 #include "operands.cuh"
+#include "team_reduce.cuh"
 
 namespace tenslet {
 
@@ -55,10 +55,10 @@ struct ForEach {
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
-    release_successor();
+    launch_dependents();
     const int number = parameters.chunks.item_of(blockIdx.x);
     const Share share(parameters.items[number], blockIdx.x - parameters.chunks.firsts[number]);
-    await_predecessor();
+    grid_dependency_wait();
 
     Packets<Inputs::size> inputs[unroll];
     if (share.is_whole) {
@@ -77,19 +77,20 @@ struct ForEach {
 
     float totals[at_least_one<sums>] = {};
 #pragma unroll
-    for (int turn = 0; turn < unroll; ++turn) {
+    for (int iteration = 0; iteration < unroll; ++iteration) {
       Word values[width][results];
 #pragma unroll
       for (int at = 0; at < width; ++at) {
         static_for<Inputs::size>([&](auto list) {
-          words[Tables::size + list] = PortOf<Inputs, list.value>::word(inputs[turn][list], at);
+          words[Tables::size + list] =
+              AccessorOf<Inputs, list.value>::word(inputs[iteration][list], at);
         });
         Expr::apply(words, parameters.scalars.words, 0, values[at]);
         static_for<sums>([&](auto sum) {
-          if (at < share.count(turn)) totals[sum] += __uint_as_float(values[at][sum]);
+          if (at < share.count(iteration)) totals[sum] += __uint_as_float(values[at][sum]);
         });
       }
-      store(share, turn, values);
+      store(share, iteration, values);
     }
     static_for<sums>([&](auto sum) {
       const float total = team_sum<threads, threads>(totals[sum]);
@@ -99,9 +100,9 @@ struct ForEach {
 
  private:
   template <class Types, int list>
-  using PortOf = Port<typename Types::template At<list>, Access::vector, width>;
+  using AccessorOf = Accessor<typename Types::template At<list>, Access::vector, width>;
 
-  /// A thread's part of a chunk: in each turn, a packet next to its neighbour's.
+  /// A thread's part of a chunk: in each iteration, a packet next to its neighbour's.
   struct Share {
     const Item& item;
     i64 first;
@@ -121,56 +122,58 @@ struct ForEach {
       is_whole = length == chunk && address_bits % 16 == 0;
     }
 
-    /// How many elements there are from the start of this turn's packet.
-    TS_DEVICE int count(int turn) const { return left - turn * threads * width; }
+    /// How many elements there are from the start of this iteration's packet.
+    TS_DEVICE int count(int iteration) const { return left - iteration * threads * width; }
 
     template <class T>
-    TS_DEVICE T* packet(int list, int turn) const {
+    TS_DEVICE T* packet(int list, int iteration) const {
       T* elements = static_cast<T*>(item.addresses[list]);
       __builtin_assume(__isGlobal(elements));
-      return elements + first + turn * threads * width;
+      return elements + first + iteration * threads * width;
     }
   };
 
   template <bool is_whole>
   TS_DEVICE static void load(const Share& share, Packets<Inputs::size>* packets) {
 #pragma unroll
-    for (int turn = 0; turn < unroll; ++turn) {
+    for (int iteration = 0; iteration < unroll; ++iteration) {
       static_for<Inputs::size>([&](auto list) {
-        using Input = PortOf<Inputs, list.value>;
+        using Input = AccessorOf<Inputs, list.value>;
         using T = typename Input::Element;
-        const T* elements = share.template packet<T>(list, turn);
-        Packet& packet = packets[turn][list];
+        const T* elements = share.template packet<T>(list, iteration);
+        Packet& packet = packets[iteration][list];
         if constexpr (is_whole) {
           packet = Input::load_whole(elements);
         } else {
           packet = {};
 #pragma unroll
           for (int at = 0; at < width; ++at) {
-            Input::set(packet, at, at < share.count(turn) ? elements[at] : T{});
+            Input::set(packet, at, at < share.count(iteration) ? elements[at] : T{});
           }
         }
       });
     }
   }
 
-  TS_DEVICE static void store(const Share& share, int turn, const Word (&values)[width][results]) {
+  TS_DEVICE static void store(const Share& share, int iteration,
+                              const Word (&values)[width][results]) {
     const auto for_each_output = [&](auto write) {
       static_for<Outputs::size>([&](auto list) {
-        using Output = PortOf<Outputs, list.value>;
-        write(Output(), share.template packet<typename Output::Element>(Inputs::size + list, turn),
+        using Output = AccessorOf<Outputs, list.value>;
+        write(Output(),
+              share.template packet<typename Output::Element>(Inputs::size + list, iteration),
               Output::from_words([&](int at) { return values[at][list]; }));
       });
     };
     if (share.is_whole) {
-      for_each_output([](auto port, auto* elements, const Packet& packet) {
-        port.store_part(elements, 0, width, packet);
+      for_each_output([](auto accessor, auto* elements, const Packet& packet) {
+        accessor.store_part(elements, 0, width, packet);
       });
     } else {
-      for_each_output([&](auto port, auto* elements, const Packet& packet) {
+      for_each_output([&](auto accessor, auto* elements, const Packet& packet) {
 #pragma unroll
         for (int at = 0; at < width; ++at) {
-          if (at < share.count(turn)) elements[at] = port.get(packet, at);
+          if (at < share.count(iteration)) elements[at] = accessor.get(packet, at);
         }
       });
     }
@@ -188,17 +191,17 @@ struct ForEachTotals {
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
-    release_successor();
+    launch_dependents();
     const u32 first = parameters.chunks.firsts[blockIdx.x];
     const u32 last = parameters.chunks.firsts[blockIdx.x + 1];
-    await_predecessor();
+    grid_dependency_wait();
 
     double total = 0;
 #pragma unroll 8
     for (u32 block = first + threadIdx.x; block < last; block += threads) {
       total += parameters.partials[u64{block} * sums + blockIdx.y];
     }
-    total = combine_team<threads, threads>(total, [](double a, double b) { return a + b; });
+    total = team_reduce<threads, threads>(total, [](double a, double b) { return a + b; });
     if (threadIdx.x == 0) parameters.totals[blockIdx.y][blockIdx.x] = static_cast<float>(total);
   }
 };

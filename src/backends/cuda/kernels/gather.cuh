@@ -10,7 +10,7 @@ namespace tenslet {
 template <class Operands, int rank, int threads, int unroll>
 struct Gather {
   using Index = typename Operands::Index;
-  using Spot = typename Operands::Spot;
+  using Location = typename Operands::Location;
   using Source = typename Operands::template Input<0>;
   using Indices = typename Operands::template Input<1>;
   static_assert(is_same<Source, typename Operands::template Output<0>>);
@@ -26,37 +26,38 @@ struct Gather {
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
-    release_successor();
+    launch_dependents();
     const Index first = block_index<Index>() * (threads * unroll) + threadIdx.x;
-    Spot spots[unroll];
+    Location locations[unroll];
 #pragma unroll
-    for (int turn = 0; turn < unroll; ++turn) {
-      spots[turn] = parameters.layout.template locate<Operands::width>(first + turn * threads);
+    for (int iteration = 0; iteration < unroll; ++iteration) {
+      locations[iteration] =
+          parameters.layout.template locate<Operands::width>(first + iteration * threads);
     }
-    Operands::await_inputs(spots);
+    Operands::await_inputs(locations);
 
     // A packet that does not exist has the index zero, which is in range.
     Packet indices[unroll];
 #pragma unroll
-    for (int turn = 0; turn < unroll; ++turn) {
-      indices[turn] = parameters.operands.template load<1>(spots[turn]);
+    for (int iteration = 0; iteration < unroll; ++iteration) {
+      indices[iteration] = parameters.operands.template load<1>(locations[iteration]);
     }
     Packet packets[unroll];
     i64 stray = 0;
 #pragma unroll
-    for (int turn = 0; turn < unroll; ++turn) {
-      const i64 index = Indices::get(indices[turn], 0);
-      Spot source = spots[turn];
+    for (int iteration = 0; iteration < unroll; ++iteration) {
+      const i64 index = Indices::get(indices[iteration], 0);
+      Location source = locations[iteration];
       source.offsets[0] += static_cast<Index>(index) * parameters.stride;
       if (static_cast<u64>(index) >= parameters.size) {
         stray = index;
         source.count = 0;
       }
-      packets[turn] = parameters.operands.template load<0>(source);
+      packets[iteration] = parameters.operands.template load<0>(source);
     }
 #pragma unroll
-    for (int turn = 0; turn < unroll; ++turn) {
-      parameters.operands.template store<0>(spots[turn], packets[turn]);
+    for (int iteration = 0; iteration < unroll; ++iteration) {
+      parameters.operands.template store<0>(locations[iteration], packets[iteration]);
     }
     if (stray != 0) report(parameters.fault, parameters.indexer, stray, parameters.size);
   }

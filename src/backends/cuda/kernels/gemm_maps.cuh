@@ -1,6 +1,6 @@
-// How Hopper's copy engine fetches the operands that kernels/gemm_operands.cuh describes.
+// How Hopper's TMA fetches the operands that kernels/gemm_operands.cuh describes.
 //
-// The engine takes several times as long to fill a row with zeros as to fetch one. So what lies
+// TMA takes several times as long to fill a row with zeros as to fetch one. So what lies
 // past the end of m or n is left out wherever it can be. That part of a tile then holds leftovers,
 // which reach only sums that are never stored.
 #pragma once
@@ -143,7 +143,7 @@ struct GemmMaps {
     template <class Map>
     TS_DEVICE static void load_patches(const Map& map, u32 to, const Patches::Pixel& pixel,
                                        const Patches::Chunk& chunk, Barrier done) {
-      map.load_pixels(to, {chunk.channel, pixel.x, pixel.y, pixel.image}, chunk.x, chunk.y, done);
+      map.load_im2col(to, {chunk.channel, pixel.x, pixel.y, pixel.image}, chunk.x, chunk.y, done);
     }
   };
 };

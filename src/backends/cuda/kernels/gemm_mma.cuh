@@ -6,7 +6,7 @@
 // rows.
 #pragma once
 
-#include "epilogue_runs.cuh"
+#include "epilogue_vectorized.cuh"
 #include "gemm_operands.cuh"
 #include "warp_mma.cuh"
 
@@ -44,8 +44,8 @@ struct GemmMma {
     const int warp_column = warp_index() / warps_down * Config::warp_n;
     const Readers readers{FragmentReader<TileA, Side::a>(warp_row),
                           FragmentReader<TileB, Side::b>(warp_column)};
-    await_predecessor();
-    release_successor();
+    grid_dependency_wait();
+    launch_dependents();
 
     Sums sums = {};
     multiply(sums, parameters, place, readers);
@@ -106,10 +106,10 @@ struct GemmMma {
     const auto copy_b = [&](int stage, int step) {
       copy<TileB>(buffer(stage) + TileA::bytes, parameters.operands.b_lines(sizes, place, step),
                   step < sizes.steps);
-      end_copies();
+      cp_async_commit();
     };
     const auto await_stage = [] {
-      wait_for_copies<stages - 2>();
+      cp_async_wait<stages - 2>();
       __syncthreads();
     };
 
@@ -139,7 +139,7 @@ struct GemmMma {
         held[slice % 2].multiply(sums);
       }
     }
-    wait_for_copies<0>();
+    cp_async_wait<0>();
   }
 };
 

@@ -1,10 +1,10 @@
-// Where a GEMM's operands come from. Either is a matrix, or one of them is the patches of an image:
-// a matrix with a row for each pixel of a convolution's result, and a column for each tap and
-// channel of its window, that exists nowhere in memory.
+// Where a GEMM's operands come from. Either is a matrix, or for implicit GEMM one of them is the
+// im2col patches of an image: a matrix with a row for each pixel of a convolution's result, and a
+// column for each tap and channel of its window, that exists nowhere in memory.
 //
 // With `a_is_patches`, k runs over taps and channels, and b is the weights. With `b_is_patches`, k
 // runs over pixels, and the product is the weights' gradient. With `splits_k`, the innermost batch
-// axis counts stretches of k, whose products another kernel adds up.
+// axis counts the splits of split-K, whose products another kernel adds up.
 #pragma once
 
 #include "gemm_problem.cuh"

@@ -45,9 +45,9 @@ struct GemmSizes {
   u32 tiles_across;
   /// Over all the batches.
   u32 tiles;
-  /// Tiles are taken down the columns of a band of this many tile rows, so that the tiles in
-  /// flight form a patch whose operands stay in L2.
-  u32 band;
+  /// Grouped rasterization: tiles are taken down the columns of this many tile rows, so that the
+  /// tiles in flight form a patch whose operands stay in L2.
+  u32 group_m;
   u32 batch_sizes[max_batch_rank];
   Walk walk;
 
@@ -65,9 +65,9 @@ struct GemmSizes {
       }
       place.batch.at[batch_rank - 1] = static_cast<int>(batch);
     }
-    const u32 band_start = tile / (band * tiles_across) * band;
+    const u32 band_start = tile / (group_m * tiles_across) * group_m;
     const u32 within = tile - band_start * tiles_across;
-    const u32 height = min(band, tiles_down - band_start);
+    const u32 height = min(group_m, tiles_down - band_start);
     place.row = static_cast<int>(band_start + within % height) * tile_m;
     place.column = static_cast<int>(within / height) * tile_n;
     return place;

@@ -31,8 +31,8 @@ struct SimtFragment {
   }
 };
 
-/// Carries one operand, [extent, k], from global to shared memory in runs of four elements along
-/// its faster axis. With `dense`, a run is adjacent, aligned, and wholly inside or outside.
+/// Carries one operand, [extent, k], from global to shared memory in vectors of four elements along
+/// its faster axis. With `dense`, a vector is adjacent, aligned, and wholly inside or outside.
 template <class T, int extent, int depth, int threads, bool k_major, bool dense>
 class SimtLoader {
  public:
@@ -43,14 +43,14 @@ class SimtLoader {
   /// Starts the loads of a step.
   template <class Lines>
   TS_DEVICE void fetch(const Lines& lines) {
-    fetch_from(lines, own_line(), own_run());
+    fetch_from(lines, own_line(), own_start());
   }
 
   /// The lines of a matrix's first step, seen from this thread's first element.
   TS_DEVICE static MatrixLines<T> own_part(const MatrixLines<T>& lines) {
     const i64 stride = dense ? 1 : lines.stride;
-    return {lines.line(own_line()).first + own_run() * stride, lines.pitch, stride,
-            lines.count - own_line(), lines.length - own_run()};
+    return {lines.line(own_line()).first + own_start() * stride, lines.pitch, stride,
+            lines.count - own_line(), lines.length - own_start()};
   }
 
   /// Fetches from an `own_part`, and moves that on by a step.
@@ -66,7 +66,7 @@ class SimtLoader {
       Vector<float, 4> values;
 #pragma unroll
       for (int at = 0; at < 4; ++at) {
-        values[at] = to_float(runs_[pass][at]);
+        values[at] = to_float(chunks_[pass][at]);
         if constexpr (k_major) tile[own_k() + at][own_along() + pass * lines_per_pass] = values[at];
       }
       if constexpr (!k_major) {
@@ -77,16 +77,16 @@ class SimtLoader {
   }
 
  private:
-  using Run = Vector<T, 4>;
-  static constexpr int runs_per_line = (k_major ? depth : extent) / 4;
-  static constexpr int lines_per_pass = threads / runs_per_line;
+  using Chunk = Vector<T, 4>;
+  static constexpr int chunks_per_line = (k_major ? depth : extent) / 4;
+  static constexpr int lines_per_pass = threads / chunks_per_line;
   static constexpr int passes = (k_major ? extent : depth) / lines_per_pass;
   static_assert(passes * threads * 4 == extent * depth);
 
-  TS_DEVICE static int own_line() { return static_cast<int>(threadIdx.x / runs_per_line); }
-  TS_DEVICE static int own_run() { return static_cast<int>(threadIdx.x % runs_per_line) * 4; }
-  TS_DEVICE static int own_along() { return k_major ? own_line() : own_run(); }
-  TS_DEVICE static int own_k() { return k_major ? own_run() : own_line(); }
+  TS_DEVICE static int own_line() { return static_cast<int>(threadIdx.x / chunks_per_line); }
+  TS_DEVICE static int own_start() { return static_cast<int>(threadIdx.x % chunks_per_line) * 4; }
+  TS_DEVICE static int own_along() { return k_major ? own_line() : own_start(); }
+  TS_DEVICE static int own_k() { return k_major ? own_start() : own_line(); }
 
   template <class Lines>
   TS_DEVICE void fetch_from(const Lines& lines, int first_line, int first) {
@@ -97,15 +97,15 @@ class SimtLoader {
       for (int at = 0; at < (dense ? 1 : 4); ++at) {
         const bool inside = line.exists && first + at < lines.length;
         if constexpr (dense) {
-          runs_[pass] = inside ? reinterpret_cast<const Run&>(line.first[first]) : Run{};
+          chunks_[pass] = inside ? reinterpret_cast<const Chunk&>(line.first[first]) : Chunk{};
         } else {
-          runs_[pass][at] = inside ? line.first[(first + at) * lines.stride] : T{};
+          chunks_[pass][at] = inside ? line.first[(first + at) * lines.stride] : T{};
         }
       }
     }
   }
 
-  Run runs_[passes];
+  Chunk chunks_[passes];
 };
 
 template <class Config>
@@ -145,8 +145,8 @@ struct GemmSimt {
     LoaderB b;
     auto fetch = make_fetch(parameters, place, a, b);
 
-    await_predecessor();
-    release_successor();
+    grid_dependency_wait();
+    launch_dependents();
     fetch(0);
     a.deposit(stages[0].a);
     b.deposit(stages[0].b);

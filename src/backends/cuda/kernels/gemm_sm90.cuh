@@ -1,12 +1,12 @@
 // GEMM on Hopper, in tiles of tile_m x tile_n that step through k 128 bytes at a time.
 //
-// One thread has the copy engine fill a ring of stages. One or two consumer warpgroups multiply
-// them with wgmma, 64 rows (a slab) at a time. Two either share each tile, or take tiles in turns
-// so that one's epilogue hides behind the other's multiplies. Blocks are persistent.
+// One thread has TMA fill a ring of stages. One or two consumer warpgroups multiply
+// them with wgmma, 64 rows (a slab) at a time. Two either share each tile (cooperative), or
+// alternate tiles (ping-pong) so that one's epilogue hides behind the other's multiplies. Blocks
+// are persistent.
 //
 // A cluster serves one of two ends. With `pair`, two blocks take tiles one above the other, and
-// each fetches half of their common b. With `splits`, the blocks take one tile and a part of k
-// each.
+// each multicasts half of their common b. With `splits`, they share one tile by split-K.
 //
 // Requires a and b of f16 or bf16, or k-major ones of FP8 or f32 (as TF32), with 16-byte aligned
 // rows.
@@ -27,28 +27,28 @@ struct GemmSm90 {
   static constexpr int splits = Config::splits;
   static constexpr int multicast = Config::pair ? 2 : 1;
   static constexpr int cluster = multicast * splits;
-  static constexpr int turns = Config::in_turns ? consumers : 1;
-  static constexpr int sharers = consumers / turns;
+  static constexpr int pingpong_groups = Config::pingpong ? consumers : 1;
+  static constexpr int cooperating = consumers / pingpong_groups;
   static constexpr bool promotes = is_fp8<typename Config::ElementA>;
-  static constexpr int slabs = tile_m / 64 / sharers;
+  static constexpr int slabs = tile_m / 64 / cooperating;
   static constexpr int consumer_warps = consumers * warpgroup_warps;
-  static_assert(turns == 1 || !promotes);
+  static_assert(pingpong_groups == 1 || !promotes);
   static_assert(splits == 1 || Config::staged_count == 0);
-  static_assert(splits == 1 || (turns == 1 && slabs == 1 && multicast == 1));
+  static_assert(splits == 1 || (pingpong_groups == 1 && slabs == 1 && multicast == 1));
 
   using TileA = OperandTile<typename Config::ElementA, tile_m, tile_k, Config::a_k_major>;
   using TileB = OperandTile<typename Config::ElementB, tile_n, tile_k, Config::b_k_major>;
   using Ring = Pipeline<Config::stages, TileA::bytes + TileB::bytes, multicast>;
-  using Finisher = StagedEpilogue<Config, slabs>;
-  using Fragment = typename Finisher::Fragment;
+  using WarpEpilogue = StagedEpilogue<Config, slabs>;
+  using Fragment = typename WarpEpilogue::Fragment;
   using Sums = typename Fragment::Sums;
-  static constexpr int warp_slots_bytes = Finisher::WarpStager::bytes;
+  static constexpr int warp_slots_bytes = WarpEpilogue::WarpStager::bytes;
 
   // Shared memory: the ring, each warp's slots or the other splits' sums, then the barriers.
   static constexpr int warp_sums_bytes = 16 * tile_n * sizeof(float);
-  static constexpr int inboxes = (splits - 1) * consumer_warps / splits;
+  static constexpr int partial_buffers = (splits - 1) * consumer_warps / splits;
   static constexpr int scratch_bytes =
-      (inboxes * warp_sums_bytes) + (consumer_warps * warp_slots_bytes);
+      (partial_buffers * warp_sums_bytes) + (consumer_warps * warp_slots_bytes);
   static constexpr int ring_barriers = Ring::buffer_bytes + scratch_bytes;
   static constexpr int warp_barriers = ring_barriers + Ring::barrier_bytes;
   static_assert(warp_barriers + consumer_warps * Barrier::bytes == Config::shared_bytes);
@@ -57,7 +57,7 @@ struct GemmSm90 {
 
   struct Parameters {
     Maps maps;
-    typename Finisher::Maps staged;
+    typename WarpEpilogue::Maps staged;
     /// If so, as weights are, the ring is filled with b while the last kernel still runs.
     u32 b_is_settled;
     GemmSizes sizes;
@@ -71,12 +71,12 @@ struct GemmSm90 {
     if (warp == consumer_warps && elect_one()) {
       parameters.maps.a.prefetch_descriptors(parameters.sizes.m);
       parameters.maps.b.prefetch_descriptors(parameters.sizes.n);
-      ring.initialize(sharers * warpgroup_warps);
+      ring.initialize(cooperating * warpgroup_warps);
       if constexpr (Config::staged_inputs > 0 || splits > 1) {
 #pragma unroll
         for (int other = 0; other < consumer_warps; ++other) warp_barrier(other).initialize(1);
       }
-      Barrier::publish();
+      Barrier::fence_init();
     }
     __syncthreads();
     if constexpr (cluster > 1) {
@@ -84,7 +84,7 @@ struct GemmSm90 {
       cluster_wait();
     }
 
-    divide_roles<Config>(
+    specialize_warps<Config>(
         warp, consumer_warps, [&] { produce(parameters, ring); },
         [&] { consume(parameters, ring, warp); });
 
@@ -139,8 +139,8 @@ struct GemmSm90 {
       const Barrier filled = ahead.acquire(reader.bytes());
       reader.load_b(ahead.buffer() + TileA::bytes, step, filled, block);
     }
-    await_predecessor();
-    release_successor();
+    grid_dependency_wait();
+    launch_dependents();
 #pragma unroll 1
     for (int step = steps.first; step < steps.first + early; ++step, ring.advance()) {
       reader.load_a(ring.buffer(), step, ring.filled());
@@ -161,25 +161,25 @@ struct GemmSm90 {
 
   TS_DEVICE static void consume(const Parameters& parameters, Ring& ring, int warp) {
     const int warpgroup = warp / warpgroup_warps;
-    const int turn = turns > 1 ? warpgroup : 0;
-    const int first_slab_row = turns > 1 ? 0 : warpgroup * slabs * 64;
+    const int pingpong_index = pingpong_groups > 1 ? warpgroup : 0;
+    const int first_slab_row = pingpong_groups > 1 ? 0 : warpgroup * slabs * 64;
     const int steps = Steps(parameters.sizes).count;
     const bool finishes = splits == 1 || warp % splits == rank();
-    const Turns<turns> tensor_cores(turn);
-    Finisher finisher(parameters.staged, parameters.epilogue,
-                      shared_base() + Ring::buffer_bytes + warp * warp_slots_bytes,
-                      warp_barrier(warp));
-    if constexpr (turns > 1) ring.skip(turn * steps);
+    const PingPong<pingpong_groups> tensor_cores(pingpong_index);
+    WarpEpilogue warp_epilogue(parameters.staged, parameters.epilogue,
+                               shared_base() + Ring::buffer_bytes + warp * warp_slots_bytes,
+                               warp_barrier(warp));
+    if constexpr (pingpong_groups > 1) ring.skip(pingpong_index * steps);
 
-    for (u32 tile = first_tile() + turn * tile_stride(); tile < parameters.sizes.tiles;
-         tile += turns * tile_stride()) {
+    for (u32 tile = first_tile() + pingpong_index * tile_stride(); tile < parameters.sizes.tiles;
+         tile += pingpong_groups * tile_stride()) {
       TilePlace place = place_of(parameters.sizes, tile);
       place.row += first_slab_row + warp % warpgroup_warps * 16;
       Epilogue<Config, Fragment> epilogue(parameters.epilogue, parameters.sizes,
                                           {place.row + Fragment::first_row(),
                                            place.column + Fragment::first_column(), place.batch});
-      await_predecessor();
-      if (finishes) finisher.prepare(epilogue, place);
+      grid_dependency_wait();
+      if (finishes) warp_epilogue.prepare(epilogue, place);
 
       Sums sums;
       if constexpr (promotes) {
@@ -187,16 +187,17 @@ struct GemmSm90 {
       } else {
         multiply(sums, ring, tensor_cores, first_slab_row, steps);
       }
-      if constexpr (turns > 1) ring.skip((turns - 1) * steps);
+      if constexpr (pingpong_groups > 1) ring.skip((pingpong_groups - 1) * steps);
       if constexpr (splits > 1) combine_splits(sums[0], warp);
-      if (finishes) finisher.finish(epilogue, place, sums, parameters.sizes.n);
+      if (finishes) warp_epilogue.finish(epilogue, place, sums, parameters.sizes.n);
     }
   }
 
-  /// The main loop. One batch of multiplies stays in flight while the next is issued.
-  TS_DEVICE static void multiply(Sums& sums, Ring& ring, const Turns<turns>& tensor_cores,
-                                 int first_slab_row, int steps) {
-    // Otherwise the compiler may copy the sums within the loop, and wait for each batch to do so.
+  /// The main loop. One group of multiplies stays in flight while the next is issued.
+  TS_DEVICE static void multiply(Sums& sums, Ring& ring,
+                                 const PingPong<pingpong_groups>& tensor_cores, int first_slab_row,
+                                 int steps) {
+    // Otherwise the compiler may copy the sums within the loop, and wait for each group to do so.
     __builtin_assume(steps > 0);
     Ring previous = ring;
     tensor_cores.take();
@@ -205,7 +206,7 @@ struct GemmSm90 {
       const Descriptor<TileA> a(ring.buffer(), first_slab_row);
       const Descriptor<TileB> b(ring.buffer() + TileA::bytes);
       ring.wait();
-      begin_multiplies();
+      wgmma_fence();
 #pragma unroll
       for (int k = 0; k < tile_k; k += TileA::instruction_depth) {
 #pragma unroll
@@ -213,17 +214,17 @@ struct GemmSm90 {
           Config::Wgmma::multiply(sums[slab], a.at(64 * slab, k), b.at(0, k), step > 0 || k > 0);
         }
       }
-      end_multiplies();
-      wait_for_multiplies<1>();
+      wgmma_commit();
+      wgmma_wait<1>();
       if (step > 0) previous.release();
       previous = ring;
       ring.advance();
     }
     tensor_cores.pass();
-    wait_for_multiplies<0>();
+    wgmma_wait<0>();
     previous.release();
 #pragma unroll
-    for (int slab = 0; slab < slabs; ++slab) pin(sums[slab]);
+    for (int slab = 0; slab < slabs; ++slab) fence_operand(sums[slab]);
   }
 
   /// The main loop for FP8. The tensor cores keep only about 14 bits of an FP8 sum, so
@@ -241,18 +242,18 @@ struct GemmSm90 {
 #pragma unroll
       for (int slab = 0; slab < slabs; ++slab) {
         float part[tile_n / 2];
-        begin_multiplies();
+        wgmma_fence();
 #pragma unroll
         for (int k = 0; k < tile_k; k += TileA::instruction_depth) {
           Config::Wgmma::multiply(part, a.at(64 * slab, k), b.at(0, k), k > 0);
         }
-        end_multiplies();
-        wait_for_multiplies<0>();
-        pin(part);
+        wgmma_commit();
+        wgmma_wait<0>();
+        fence_operand(part);
         if (slab + 1 == slabs) ring.release();
 #pragma unroll
         for (int at = 0; at < tile_n / 2; ++at) sums[slab][at] += part[at];
-        pin(sums[slab]);
+        fence_operand(sums[slab]);
       }
       ring.advance();
     }
@@ -261,7 +262,7 @@ struct GemmSm90 {
   /// Warp w of every block sends its sums to warp w of block w % splits, which adds them in order.
   TS_DEVICE static void combine_splits(float (&sums)[tile_n / 2], int warp) {
     const int owner = warp % splits;
-    const auto inbox = [&](int sender, int group) {
+    const auto partial_buffer = [&](int sender, int group) {
       const int slot = warp / splits * (splits - 1) + sender;
       return shared_base() + Ring::buffer_bytes + slot * warp_sums_bytes +
              (group * warp_size + lane_index()) * sizeof(float4);
@@ -269,7 +270,7 @@ struct GemmSm90 {
     const Barrier arrived = warp_barrier(warp);
 
     if (owner != rank()) {
-      const u32 remote = in_block(inbox(rank() - (rank() > owner), 0), owner);
+      const u32 remote = map_to_rank(partial_buffer(rank() - (rank() > owner), 0), owner);
 #pragma unroll
       for (int group = 0; group < Fragment::groups; ++group) {
         const float* from = &sums[4 * group];
@@ -277,19 +278,19 @@ struct GemmSm90 {
             "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
             " [%0], {%1, %2, %3, %4}, [%5];" ::"r"(remote + group * warp_size * 16),
             "f"(from[0]), "f"(from[1]), "f"(from[2]), "f"(from[3]),
-            "r"(in_block(arrived.address, owner))
+            "r"(map_to_rank(arrived.address, owner))
             : "memory");
       }
       return;
     }
-    if (elect_one()) arrived.arrive_expecting((splits - 1) * warp_sums_bytes);
+    if (elect_one()) arrived.arrive_expect_tx((splits - 1) * warp_sums_bytes);
     arrived.wait(0);
 #pragma unroll
     for (int sender = 0; sender < splits - 1; ++sender) {
 #pragma unroll
       for (int group = 0; group < Fragment::groups; ++group) {
-        const auto part =
-            *static_cast<const Vector<float, 4>*>(__cvta_shared_to_generic(inbox(sender, group)));
+        const auto part = *static_cast<const Vector<float, 4>*>(
+            __cvta_shared_to_generic(partial_buffer(sender, group)));
 #pragma unroll
         for (int at = 0; at < 4; ++at) sums[4 * group + at] += part[at];
       }

@@ -27,7 +27,7 @@ struct MmaEngine {
       const MatrixLines<T> lines{from.row_of<T>(batch, head, first_row), from.row_stride, 1,
                                  row_count - first_row, dim};
       TileCopy<SharedTile<T, rows, width>, threads>::start(address(), lines);
-      end_copies();
+      cp_async_commit();
     }
 
     TS_DEVICE u32 address() const { return shared_base() + offset; }
@@ -35,7 +35,7 @@ struct MmaEngine {
 
   /// Waits for the block's loads, and until it is done with what it has read.
   TS_DEVICE static void await() {
-    wait_for_copies<0>();
+    cp_async_wait<0>();
     __syncthreads();
   }
 

@@ -2,8 +2,8 @@
 // memory as f32, multiplied in exact arithmetic. Scores lie in registers as the tensor cores would
 // lay them, so the masks and the softmax are those of the other paths.
 //
-// Takes any float type and any strides. With `dense`, runs of four columns are adjacent, aligned,
-// and wholly inside or outside.
+// Takes any float type and any strides. With `dense`, vectors of four columns are adjacent,
+// aligned, and wholly inside or outside.
 #pragma once
 
 #include "attention_problem.cuh"
@@ -36,13 +36,14 @@ struct SimtEngine {
         const int column = static_cast<int>(index % quads) * 4;
         const int left = first_row + row < row_count ? dim - column : 0;
         const T* source = from.row_of<T>(batch, head, first_row + row);
-        Vector<T, 4> run{};
-        if (Config::dense && left > 0) run = reinterpret_cast<const Vector<T, 4>&>(source[column]);
+        Vector<T, 4> vector{};
+        if (Config::dense && left > 0)
+          vector = reinterpret_cast<const Vector<T, 4>&>(source[column]);
         Quad values;
 #pragma unroll
         for (int at = 0; at < 4; ++at) {
-          if (!Config::dense && at < left) run[at] = source[(column + at) * from.column_stride];
-          values[at] = to_float(run[at]);
+          if (!Config::dense && at < left) vector[at] = source[(column + at) * from.column_stride];
+          values[at] = to_float(vector[at]);
         }
         data()[row][column / 4] = values;
       }
@@ -118,13 +119,13 @@ struct SimtEngine {
 #pragma unroll
     for (int quad = 0; quad < count / 8; ++quad) {
       const int column = 16 * quad + lane_index() % 4 * 4;
-      Vector<T, 4> run;
+      Vector<T, 4> vector;
 #pragma unroll
       for (int at = 0; at < 4; ++at) {
-        run[at] = from_float<T>(weighted<Config>(sums[position(row, 4 * quad + at)], factor));
-        if (!Config::dense && column + at < dim) to[(column + at) * stride] = run[at];
+        vector[at] = from_float<T>(weighted<Config>(sums[position(row, 4 * quad + at)], factor));
+        if (!Config::dense && column + at < dim) to[(column + at) * stride] = vector[at];
       }
-      if (Config::dense && column < dim) reinterpret_cast<Vector<T, 4>&>(to[column]) = run;
+      if (Config::dense && column < dim) reinterpret_cast<Vector<T, 4>&>(to[column]) = vector;
     }
   }
 

@@ -72,29 +72,29 @@ class Schedule {
   bool partner_is_due_ = false;
 };
 
-/// Issues, as one batch, the dot products of the warpgroup's 64 rows of one tile with all the rows
+/// Issues, as one group, the dot products of the warpgroup's 64 rows of one tile with all the rows
 /// of another.
 template <class Wgmma, class T, int rows, int width, int count>
 TS_DEVICE void start_dots(float (&dots)[count], u32 a_tile, int warpgroup, u32 b_tile) {
   const Descriptor<OperandTile<T, rows, width, true>> a(a_tile, 64 * warpgroup);
   const Descriptor<OperandTile<T, 2 * count, width, true>> b(b_tile);
-  begin_multiplies();
+  wgmma_fence();
 #pragma unroll
   for (int at = 0; at < width; at += 16) Wgmma::multiply(dots, a.at(0, at), b.at(0, at), at > 0);
-  end_multiplies();
+  wgmma_commit();
 }
 
-/// Issues, as one batch, the sum of a tile's rows under packed weights.
+/// Issues, as one group, the sum of a tile's rows under packed weights.
 template <class Wgmma, class T, int count, int pairs>
 TS_DEVICE void start_rows(float (&sums)[count], const u32 (&weights)[pairs], u32 tile,
                           bool accumulate) {
   const Descriptor<OperandTile<T, 2 * count, 4 * pairs, false>> b(tile);
-  begin_multiplies();
+  wgmma_fence();
 #pragma unroll
   for (int at = 0; at < 4 * pairs; at += 16) {
     Wgmma::multiply(sums, &weights[at / 4], b.at(0, at), accumulate || at > 0);
   }
-  end_multiplies();
+  wgmma_commit();
 }
 
 }  // namespace tenslet

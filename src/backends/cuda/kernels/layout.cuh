@@ -43,7 +43,7 @@ TS_DEVICE Index block_index(Walk walk) {
 
 /// Where a packet, which is a few neighbours along one axis, lies in each operand.
 template <class Index, int operands>
-struct Spot {
+struct Location {
   /// Of the first element, counted in elements.
   Index offsets[operands];
   /// From one element to the next.
@@ -52,8 +52,8 @@ struct Spot {
   int count;
 
   /// The same packet, moved to where `origin` lies along other axes.
-  TS_DEVICE Spot from(const Spot& origin) const {
-    Spot moved = *this;
+  TS_DEVICE Location from(const Location& origin) const {
+    Location moved = *this;
 #pragma unroll
     for (int at = 0; at < operands; ++at) moved.offsets[at] += origin.offsets[at];
     if (origin.count == 0) moved.count = 0;
@@ -73,8 +73,8 @@ struct Layout {
   Index strides[rank][operands];
 
   template <int width = 1>
-  TS_DEVICE Spot<Index, operands> locate(Index packet) const {
-    Spot<Index, operands> spot{};
+  TS_DEVICE Location<Index, operands> locate(Index packet) const {
+    Location<Index, operands> location{};
     Index rest = packet;
 #pragma unroll
     for (int axis = 0; axis < rank; ++axis) {
@@ -82,14 +82,14 @@ struct Layout {
       if (axis == 0) {
         coordinate *= width;
         const Index left = length - coordinate;
-        if (packet < packets) spot.count = width > 1 && left < width ? left : width;
+        if (packet < packets) location.count = width > 1 && left < width ? left : width;
       }
 #pragma unroll
-      for (int at = 0; at < operands; ++at) spot.offsets[at] += coordinate * strides[axis][at];
+      for (int at = 0; at < operands; ++at) location.offsets[at] += coordinate * strides[axis][at];
     }
 #pragma unroll
-    for (int at = 0; at < operands; ++at) spot.steps[at] = strides[0][at];
-    return spot;
+    for (int at = 0; at < operands; ++at) location.steps[at] = strides[0][at];
+    return location;
   }
 };
 

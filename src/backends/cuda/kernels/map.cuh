@@ -12,12 +12,12 @@ template <class Operands, class Expr>
 struct Evaluate {
   static constexpr int scalar_count = Expr::scalar_count;
 
-  TS_DEVICE static void apply(const typename Operands::Spot& spot, const Packet* inputs,
+  TS_DEVICE static void apply(const typename Operands::Location& location, const Packet* inputs,
                               const Word* scalars, Packet* outputs) {
     Word results[Operands::width][Operands::outputs];
 #pragma unroll
     for (int at = 0; at < Operands::width; ++at) {
-      Operands::template evaluate<Expr>(spot, inputs, at, scalars, results[at]);
+      Operands::template evaluate<Expr>(location, inputs, at, scalars, results[at]);
     }
     static_for<Operands::outputs>([&](auto number) {
       using Output = typename Operands::template Output<number.value>;
@@ -33,7 +33,7 @@ struct Convert {
   using Input = typename Operands::template Input<0>;
   using Output = typename Operands::template Output<0>;
 
-  TS_DEVICE static void apply(const typename Operands::Spot&, const Packet* inputs, const Word*,
+  TS_DEVICE static void apply(const typename Operands::Location&, const Packet* inputs, const Word*,
                               Packet* outputs) {
     if constexpr (is_same<Input, Output>) {
       outputs[0] = inputs[0];
@@ -62,39 +62,41 @@ struct Map {
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
-    release_successor();
+    launch_dependents();
     const Index first = block_index<Index>(parameters.walk) * (threads * unroll) + threadIdx.x;
-    typename Operands::Spot spots[unroll];
+    typename Operands::Location locations[unroll];
 #pragma unroll
-    for (int turn = 0; turn < unroll; ++turn) {
-      spots[turn] = parameters.layout.template locate<Operands::width>(first + turn * threads);
+    for (int iteration = 0; iteration < unroll; ++iteration) {
+      locations[iteration] =
+          parameters.layout.template locate<Operands::width>(first + iteration * threads);
     }
-    Operands::await_inputs(spots);
+    Operands::await_inputs(locations);
 
     Packets<Operands::inputs> inputs[unroll];
-    parameters.operands.load_all(spots[0], inputs[0]);
+    parameters.operands.load_all(locations[0], inputs[0]);
 #pragma unroll
-    for (int turn = 1; turn < unroll; ++turn) {
-      parameters.operands.template load_others<held>(spots[turn], inputs[turn], inputs[0]);
+    for (int iteration = 1; iteration < unroll; ++iteration) {
+      parameters.operands.template load_others<held>(locations[iteration], inputs[iteration],
+                                                     inputs[0]);
     }
 #pragma unroll
-    for (int turn = 0; turn < unroll; ++turn) {
+    for (int iteration = 0; iteration < unroll; ++iteration) {
       Packets<Operands::outputs> outputs;
-      Body::apply(spots[turn], inputs[turn], parameters.scalars.words, outputs);
-      parameters.operands.store_all(spots[turn], outputs);
+      Body::apply(locations[iteration], inputs[iteration], parameters.scalars.words, outputs);
+      parameters.operands.store_all(locations[iteration], outputs);
     }
   }
 };
 
 /// For inputs that are contiguous down the columns, while the first output is along the rows. A
-/// block takes a square tile. The inputs in the bit mask `turned` are read down its columns and
-/// turned in shared memory, so that every access is coalesced. Packets are single elements.
-template <class Operands, class Body, int rank, int threads, int side, u32 turned>
+/// block takes a square tile. The inputs in the bit mask `transposed` are read down its columns and
+/// transposed in shared memory, so that every access is coalesced. Packets are single elements.
+template <class Operands, class Body, int rank, int threads, int side, u32 transposed>
 struct TransposingMap {
   using Index = typename Operands::Index;
-  using Spot = typename Operands::Spot;
+  using Location = typename Operands::Location;
   static constexpr int lines = threads / side;
-  static constexpr int turns = side / lines;
+  static constexpr int iterations = side / lines;
 
   struct Parameters {
     Operands operands;
@@ -107,11 +109,11 @@ struct TransposingMap {
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
-    release_successor();
+    launch_dependents();
     Index tile = block_index<Index>();
     const Index left = parameters.tiles_across.split(tile) * side;
     const Index top = parameters.tiles_down.split(tile) * side;
-    const Spot origin = parameters.batch.locate(tile);
+    const Location origin = parameters.batch.locate(tile);
     const auto locate = [&](int row, int column) {
       return parameters.columns.locate(left + column)
           .from(parameters.rows.locate(top + row))
@@ -119,49 +121,51 @@ struct TransposingMap {
     };
     const int lane = threadIdx.x % side;
     const int line = threadIdx.x / side;
-    await_predecessor();
+    grid_dependency_wait();
 
-    Packets<Operands::inputs> inputs[turns];
+    Packets<Operands::inputs> inputs[iterations];
     static_for<Operands::inputs>([&](auto number) {
 #pragma unroll
-      for (int turn = 0; turn < turns; ++turn) {
-        const int other = line + turn * lines;
-        const Spot spot = is_turned(number) ? locate(lane, other) : locate(other, lane);
-        inputs[turn][number] = parameters.operands.template load<number.value>(spot);
+      for (int iteration = 0; iteration < iterations; ++iteration) {
+        const int other = line + iteration * lines;
+        const Location location = is_transposed(number) ? locate(lane, other) : locate(other, lane);
+        inputs[iteration][number] = parameters.operands.template load<number.value>(location);
       }
     });
     static_for<Operands::inputs>([&](auto number) {
-      if constexpr (is_turned(number.value)) turn_input<number.value>(inputs, line, lane);
+      if constexpr (is_transposed(number.value)) transpose_input<number.value>(inputs, line, lane);
     });
 #pragma unroll
-    for (int turn = 0; turn < turns; ++turn) {
-      const Spot spot = locate(line + turn * lines, lane);
+    for (int iteration = 0; iteration < iterations; ++iteration) {
+      const Location location = locate(line + iteration * lines, lane);
       Packets<Operands::outputs> outputs;
-      Body::apply(spot, inputs[turn], parameters.scalars.words, outputs);
-      parameters.operands.store_all(spot, outputs);
+      Body::apply(location, inputs[iteration], parameters.scalars.words, outputs);
+      parameters.operands.store_all(location, outputs);
     }
   }
 
  private:
-  TS_DEVICE static constexpr bool is_turned(int number) { return (turned >> number & 1) != 0; }
+  TS_DEVICE static constexpr bool is_transposed(int number) {
+    return (transposed >> number & 1) != 0;
+  }
 
   /// Swaps an input's element (line, lane) of the tile with (lane, line), a word at a time.
   template <int number>
-  TS_DEVICE static void turn_input(Packets<Operands::inputs>* inputs, int line, int lane) {
+  TS_DEVICE static void transpose_input(Packets<Operands::inputs>* inputs, int line, int lane) {
     constexpr int words = sizeof(typename Operands::template Input<number>::Element) > 4 ? 2 : 1;
 #pragma unroll
     for (int word = 0; word < words; ++word) {
       const auto tile = shared_tile();
 #pragma unroll
-      for (int turn = 0; turn < turns; ++turn) {
-        tile[line + turn * lines][lane] = inputs[turn][number].words[word];
+      for (int iteration = 0; iteration < iterations; ++iteration) {
+        tile[line + iteration * lines][lane] = inputs[iteration][number].words[word];
       }
       __syncthreads();
 #pragma unroll
-      for (int turn = 0; turn < turns; ++turn) {
-        inputs[turn][number].words[word] = tile[lane][line + turn * lines];
+      for (int iteration = 0; iteration < iterations; ++iteration) {
+        inputs[iteration][number].words[word] = tile[lane][line + iteration * lines];
       }
-      const bool is_last = word + 1 == words && turned >> number == 1;
+      const bool is_last = word + 1 == words && transposed >> number == 1;
       if (!is_last) __syncthreads();
     }
   }

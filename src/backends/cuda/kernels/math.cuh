@@ -1,4 +1,4 @@
-// The functions that printed expressions call. Each `cheap_` form serves a value that only becomes
+// The functions that printed expressions call. Each `fast_` form serves a value that only becomes
 // a half: it keeps a relative error well under a float16's rounding, in a few instructions.
 #pragma once
 
@@ -53,28 +53,28 @@ TS_DEVICE float round_to(float x) {
 }
 
 /// 1 / x to 1 ulp, with subnormal results flushed to zero.
-TS_DEVICE float cheap_reciprocal(float x) {
+TS_DEVICE float fast_reciprocal(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 
 /// To 2 ulp over the whole range, and without the exact quotient's branch.
-TS_DEVICE float cheap_divide(float a, float b) {
+TS_DEVICE float fast_divide(float a, float b) {
   asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 }
 
-TS_DEVICE float cheap_exp(float x) { return fast_exp2(x * log2_e); }
+TS_DEVICE float fast_exp(float x) { return fast_exp2(x * log2_e); }
 
 TS_DEVICE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
-TS_DEVICE float cheap_sigmoid(float x) { return cheap_reciprocal(1 + fast_exp2(x * -log2_e)); }
+TS_DEVICE float fast_sigmoid(float x) { return fast_reciprocal(1 + fast_exp2(x * -log2_e)); }
 
 /// Through erfc, since 1 + erf cancels in the negative tail.
 TS_DEVICE float gelu_erf(float x) { return 0.5F * x * erfcf(x * -0.70710678F); }
 
 /// The normal distribution's tail Q(a), for a in [0, 13]. The polynomial is a minimax fit of log2
 /// Q.
-TS_DEVICE float cheap_normal_tail(float a) {
+TS_DEVICE float fast_normal_tail(float a) {
   float power = fmaf(-0.0003205184F, a, 0.005827406F);
   power = fmaf(power, a, -0.048237905F);
   power = fmaf(power, a, -0.46411943F);
@@ -85,10 +85,10 @@ TS_DEVICE float cheap_normal_tail(float a) {
 /// max(x, 0) - |x| Q(|x|). The result's relative error is under 9e-5, a sixth of a float16's last
 /// place, down to x = -4. Further out, where float16 is subnormal, the absolute error is under
 /// 1e-8.
-TS_DEVICE float cheap_gelu_erf(float x) {
+TS_DEVICE float fast_gelu_erf(float x) {
   // At the limit the tail has underflowed to zero, which infinity must not multiply.
   const float a = fminf(fabsf(x), 13.0F);
-  return fmaf(-a, cheap_normal_tail(a), maximum(x, -0.0F));
+  return fmaf(-a, fast_normal_tail(a), maximum(x, -0.0F));
 }
 
 // A GELU's slopes at x and -x add up to 1. They cross zero, so their errors are absolute. The
@@ -103,10 +103,10 @@ TS_DEVICE float gelu_erf_slope(float x) {
   return x < 0 ? below : 1 - below;
 }
 
-TS_DEVICE float cheap_gelu_erf_slope(float x) {
+TS_DEVICE float fast_gelu_erf_slope(float x) {
   const float a = fminf(fabsf(x), 13.0F);
   const float bell = fast_exp2(x * x * (-0.5F * log2_e));
-  const float below = fmaf(a * -normal_peak, bell, cheap_normal_tail(a));
+  const float below = fmaf(a * -normal_peak, bell, fast_normal_tail(a));
   return x < 0 ? below : 1 - below;
 }
 
@@ -118,12 +118,12 @@ TS_DEVICE float gelu_tanh(float x) {
   return x / (1 + expf(-x * fmaf(x * x, gelu_cubic, gelu_linear)));
 }
 
-TS_DEVICE float cheap_gelu_gate(float x) {
+TS_DEVICE float fast_gelu_gate(float x) {
   const float power = x * fmaf(x * x, gelu_cubic * -log2_e, gelu_linear * -log2_e);
-  return cheap_reciprocal(1 + fast_exp2(power));
+  return fast_reciprocal(1 + fast_exp2(power));
 }
 
-TS_DEVICE float cheap_gelu_tanh(float x) { return x * cheap_gelu_gate(x); }
+TS_DEVICE float fast_gelu_tanh(float x) { return x * fast_gelu_gate(x); }
 
 TS_DEVICE float gelu_tanh_slope(float x) {
   const float a = minimum(fabsf(x), 11.0F);
@@ -133,8 +133,8 @@ TS_DEVICE float gelu_tanh_slope(float x) {
   return x < 0 ? below : 1 - below;
 }
 
-TS_DEVICE float cheap_gelu_tanh_slope(float x) {
-  const float gate = cheap_gelu_gate(x);
+TS_DEVICE float fast_gelu_tanh_slope(float x) {
+  const float gate = fast_gelu_gate(x);
   // Far out, the gate's slope is zero, which infinity must not multiply.
   const float rate = x * fmaf(x * x, 3 * gelu_cubic, gelu_linear);
   return fmaf(fminf(fmaxf(rate, -1e3F), 1e3F), fmaf(-gate, gate, gate), gate);

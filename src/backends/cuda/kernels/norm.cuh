@@ -42,8 +42,8 @@ struct Standardizer {
 
   TS_DEVICE static float mean_square(const Values& values, float factor) {
     float squares = 0;
-    Row::for_each([&](int turn, int at) {
-      const float value = values[turn][at] * factor;
+    Row::for_each([&](int iteration, int at) {
+      const float value = values[iteration][at] * factor;
       squares += value * value;
     });
     return Row::sum(squares) * per_element;
@@ -53,15 +53,16 @@ struct Standardizer {
   /// one's rounding error, which matters in a row whose spread is small beside its values.
   TS_DEVICE static Moments centre(const Row& row, Values& values) {
     float share = 0;
-    Row::for_each([&](int turn, int at) { share += values[turn][at] * (unit * per_element); });
+    Row::for_each(
+        [&](int iteration, int at) { share += values[iteration][at] * (unit * per_element); });
     const float mean = Row::sum(share);
 
     // A power of two keeps the sum from overflowing, and rounds nothing.
     constexpr float shrink = 0x1p-16F;
     float2 sums{0, 0};
-    Row::for_each([&](int turn, int at) {
-      float& value = values[turn][at];
-      value = row.holds(turn, at) ? value * unit - mean : 0;
+    Row::for_each([&](int iteration, int at) {
+      float& value = values[iteration][at];
+      value = row.holds(iteration, at) ? value * unit - mean : 0;
       sums.x += value * shrink;
       sums.y += value * value;
     });
@@ -87,34 +88,34 @@ struct Norm {
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
-    release_successor();
+    launch_dependents();
     Row row(parameters.row, parameters.walk);
     row.await();
 
-    Packet inputs[Operands::inputs][Row::turns];
+    Packet inputs[Operands::inputs][Row::iterations];
     static_for<Operands::inputs>(
         [&](auto number) { row.template load<number.value>(inputs[number]); });
     // Otherwise the loads of the weight and the bias sink to their first use.
     scheduling_fence();
-    const auto input = [&](auto number, int turn, int at) {
-      return Operands::template Input<number.value>::real(inputs[number][turn], at);
+    const auto input = [&](auto number, int iteration, int at) {
+      return Operands::template Input<number.value>::real(inputs[number][iteration], at);
     };
 
     typename Row::Values values;
-    Row::for_each([&](int turn, int at) {
-      float value = input(Constant<0>(), turn, at);
-      if constexpr (has_residual) value += input(Constant<residual>(), turn, at);
-      values[turn][at] = row.holds(turn, at) ? value : 0;
+    Row::for_each([&](int iteration, int at) {
+      float value = input(Constant<0>(), iteration, at);
+      if constexpr (has_residual) value += input(Constant<residual>(), iteration, at);
+      values[iteration][at] = row.holds(iteration, at) ? value : 0;
     });
     if constexpr (Operands::outputs > 1) {
-      row.template store<1>([&](int turn, int at) { return values[turn][at]; });
+      row.template store<1>([&](int iteration, int at) { return values[iteration][at]; });
     }
 
     const auto norm = Standardizer<Row, centred>::of(row, values, parameters.epsilon);
-    row.template store<0>([&](int turn, int at) {
-      float value = (values[turn][at] - norm.mean) * norm.scale;
-      if constexpr (has_weight) value *= input(Constant<weight>(), turn, at);
-      if constexpr (has_bias) value += input(Constant<bias>(), turn, at);
+    row.template store<0>([&](int iteration, int at) {
+      float value = (values[iteration][at] - norm.mean) * norm.scale;
+      if constexpr (has_weight) value *= input(Constant<weight>(), iteration, at);
+      if constexpr (has_bias) value += input(Constant<bias>(), iteration, at);
       return value;
     });
   }

@@ -18,7 +18,7 @@ struct NormGradient {
   using Operands = typename Row::Operands;
   using Index = typename Row::Index;
   using Values = typename Row::Values;
-  using Share = Packet[Row::turns];
+  using Share = Packet[Row::iterations];
   static constexpr int x = 0;
   static constexpr int gradient = 1;
   static constexpr int weight = 2;
@@ -26,7 +26,7 @@ struct NormGradient {
   static constexpr int addend = bias + has_bias;
   static constexpr bool wants_result = Operands::outputs > 1;
   /// A value for each place of each thread. The padding spreads a packet's elements over the banks.
-  using Staged = float[Row::turns][Row::width][Row::threads + warp_size / Row::width];
+  using Staged = float[Row::iterations][Row::width][Row::threads + warp_size / Row::width];
 
   struct Parameters {
     typename Row::Parameters row;
@@ -37,14 +37,14 @@ struct NormGradient {
 
   TS_DEVICE static void run(const Parameters& parameters) {
     __shared__ Staged staged;
-    release_successor();
+    launch_dependents();
     if constexpr (wants_sums) {
-      Row::for_each([&](int turn, int at) { staged[turn][at][threadIdx.x] = 0; });
+      Row::for_each([&](int iteration, int at) { staged[iteration][at][threadIdx.x] = 0; });
     }
     const Index step = gridDim.x * Row::teams;
     const Index team = threadIdx.x / Row::members;
     const Row first_row(parameters.row, Walk{});
-    await_predecessor();
+    grid_dependency_wait();
 
     Share weights;
     Share next_xs;
@@ -60,9 +60,9 @@ struct NormGradient {
       const Row row(parameters.row, first + team);
       Values ys;
       Values gradients;
-      Row::for_each([&](int turn, int at) {
-        ys[turn][at] = row.holds(turn, at) ? real<x>(next_xs, turn, at) : 0;
-        gradients[turn][at] = real<gradient>(next_gradients, turn, at);
+      Row::for_each([&](int iteration, int at) {
+        ys[iteration][at] = row.holds(iteration, at) ? real<x>(next_xs, iteration, at) : 0;
+        gradients[iteration][at] = real<gradient>(next_gradients, iteration, at);
       });
 
       Share addends;
@@ -75,13 +75,15 @@ struct NormGradient {
 
       const auto norm = Standardizer<Row, centred>::of(row, ys, parameters.epsilon);
       const float scale = norm.scale * (norm.unit * Row::length);
-      Row::for_each(
-          [&](int turn, int at) { ys[turn][at] = (ys[turn][at] - norm.mean) * norm.scale; });
+      Row::for_each([&](int iteration, int at) {
+        ys[iteration][at] = (ys[iteration][at] - norm.mean) * norm.scale;
+      });
       if constexpr (wants_result) store_result(row, ys, weights);
       if (row.exists()) {
-        Row::for_each([&](int turn, int at) {
-          if constexpr (wants_weight) weight_sums[turn][at] += gradients[turn][at] * ys[turn][at];
-          if constexpr (wants_bias) bias_sums[turn][at] += gradients[turn][at];
+        Row::for_each([&](int iteration, int at) {
+          if constexpr (wants_weight)
+            weight_sums[iteration][at] += gradients[iteration][at] * ys[iteration][at];
+          if constexpr (wants_bias) bias_sums[iteration][at] += gradients[iteration][at];
         });
       }
 
@@ -90,21 +92,21 @@ struct NormGradient {
       // so that nothing overflows before it.
       constexpr float per_element = 1.0F / Row::length;
       float2 means{0, 0};
-      Row::for_each([&](int turn, int at) {
-        float& g = gradients[turn][at];
+      Row::for_each([&](int iteration, int at) {
+        float& g = gradients[iteration][at];
         g *= per_element;
-        if constexpr (has_weight) g *= real<weight>(weights, turn, at);
-        if (!row.holds(turn, at)) g = 0;
+        if constexpr (has_weight) g *= real<weight>(weights, iteration, at);
+        if (!row.holds(iteration, at)) g = 0;
         if constexpr (centred) means.x += g;
-        means.y += g * ys[turn][at];
+        means.y += g * ys[iteration][at];
       });
       means = Row::sum(means);
       const float offset = centred ? means.x * per_element : 0;
       const float slope = means.y * per_element;
-      row.template store<0>([&](int turn, int at) {
-        float result = (gradients[turn][at] - offset - ys[turn][at] * slope) * scale;
-        if constexpr (has_addend) result += real<addend>(addends, turn, at);
-        if constexpr (wants_sums) staged[turn][at][threadIdx.x] += result;
+      row.template store<0>([&](int iteration, int at) {
+        float result = (gradients[iteration][at] - offset - ys[iteration][at] * slope) * scale;
+        if constexpr (has_addend) result += real<addend>(addends, iteration, at);
+        if constexpr (wants_sums) staged[iteration][at][threadIdx.x] += result;
         return result;
       });
     }
@@ -119,25 +121,26 @@ struct NormGradient {
 
  private:
   template <int number>
-  TS_DEVICE static float real(const Share& packets, int turn, int at) {
-    return Operands::template Input<number>::real(packets[turn], at);
+  TS_DEVICE static float real(const Share& packets, int iteration, int at) {
+    return Operands::template Input<number>::real(packets[iteration], at);
   }
 
   /// The bias comes from the cache each time, so that it holds no registers between rows.
   TS_DEVICE static void store_result(const Row& row, const Values& ys, const Share& weights) {
     Share biases;
     if constexpr (has_bias) row.template load<bias>(biases);
-    row.template store<1>([&](int turn, int at) {
-      float value = ys[turn][at];
-      if constexpr (has_weight) value *= real<weight>(weights, turn, at);
-      if constexpr (has_bias) value += real<bias>(biases, turn, at);
+    row.template store<1>([&](int iteration, int at) {
+      float value = ys[iteration][at];
+      if constexpr (has_weight) value *= real<weight>(weights, iteration, at);
+      if constexpr (has_bias) value += real<bias>(biases, iteration, at);
       return value;
     });
   }
 
   TS_DEVICE static void add_teams(const Values& sums, Staged& staged, float* partials) {
     __syncthreads();
-    Row::for_each([&](int turn, int at) { staged[turn][at][threadIdx.x] = sums[turn][at]; });
+    Row::for_each(
+        [&](int iteration, int at) { staged[iteration][at][threadIdx.x] = sums[iteration][at]; });
     add_teams(staged, partials);
   }
 
@@ -171,36 +174,38 @@ struct SumPartials {
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
-    release_successor();
-    const auto spot = parameters.columns.locate(blockIdx.x * warp_size + threadIdx.x % warp_size);
-    await_predecessor();
+    launch_dependents();
+    const auto location =
+        parameters.columns.locate(blockIdx.x * warp_size + threadIdx.x % warp_size);
+    grid_dependency_wait();
 
     float totals[Operands::inputs] = {};
     for (int first = threadIdx.x / warp_size; first < parameters.count; first += warps * unroll) {
       Packet packets[unroll][Operands::inputs];
 #pragma unroll
-      for (int turn = 0; turn < unroll; ++turn) {
-        const int row = first + turn * warps;
-        auto moved = spot;
+      for (int iteration = 0; iteration < unroll; ++iteration) {
+        const int row = first + iteration * warps;
+        auto moved = location;
         static_for<Operands::inputs>(
             [&](auto number) { moved.offsets[number] += row * parameters.columns.length; });
         if (row >= parameters.count) moved.count = 0;
-        parameters.operands.load_all(moved, packets[turn]);
+        parameters.operands.load_all(moved, packets[iteration]);
       }
 #pragma unroll
-      for (int turn = 0; turn < unroll; ++turn) {
+      for (int iteration = 0; iteration < unroll; ++iteration) {
         static_for<Operands::inputs>([&](auto number) {
-          totals[number] += Operands::template Input<number.value>::real(packets[turn][number], 0);
+          totals[number] +=
+              Operands::template Input<number.value>::real(packets[iteration][number], 0);
         });
       }
     }
     static_for<Operands::outputs>([&](auto number) {
       using Output = typename Operands::template Output<number.value>;
-      const float total = combine_team<threads, warps, warp_size>(
+      const float total = team_reduce<threads, warps, warp_size>(
           totals[number], [](float a, float b) { return a + b; });
       if (threadIdx.x >= warp_size) return;
       parameters.operands.template store<number.value>(
-          spot, Output::from_reals([&](int) { return total; }));
+          location, Output::from_reals([&](int) { return total; }));
     });
   }
 };

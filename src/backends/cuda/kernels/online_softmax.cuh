@@ -12,7 +12,7 @@ class OnlineSoftmax {
  public:
   /// Replaces each score by its weight, 2^(factor * (score - reference)).
   template <int count>
-  TS_DEVICE void weigh(float (&scores)[count], float factor) {
+  TS_DEVICE void update(float (&scores)[count], float factor) {
     float offsets[2];
     moved_ = false;
 #pragma unroll
@@ -47,7 +47,7 @@ class OnlineSoftmax {
     }
   }
 
-  /// Brings sums of earlier tiles' weighted values into line with the latest `weigh`.
+  /// Brings sums of earlier tiles' weighted values into line with the latest `update`.
   template <int count>
   TS_DEVICE void rescale(float (&sums)[count]) const {
     if (!__any_sync(all_lanes, moved_)) return;

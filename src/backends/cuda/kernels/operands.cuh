@@ -3,7 +3,7 @@
 // An aligned packet is always loaded whole, even where only a part of it belongs to the operand:
 // those 16 bytes or fewer cannot leave the allocation, and the rest are ignored. Stores are exact.
 // No load is marked read-only, since an output may be an input, and since that would let the
-// compiler move it above `await_predecessor`.
+// compiler move it above `grid_dependency_wait`.
 #pragma once
 
 #include "layout.cuh"
@@ -14,7 +14,7 @@ namespace tenslet {
 template <class T>
 using Bits = typename TypeList<u8, u16, u32, void, u64>::template At<sizeof(T) / 2>;
 
-/// A packet in registers, as its `Port` arranges it. Words that are never used cost nothing.
+/// A packet in registers, as its `Accessor` arranges it. Words that are never used cost nothing.
 struct Packet {
   u32 words[8];
 };
@@ -35,7 +35,7 @@ enum class Access {
 
 /// How one operand's packets of `width` elements are loaded and stored.
 template <class T, Access access, int width>
-struct Port {
+struct Accessor {
   using Element = T;
 
   TS_DEVICE static T get(const Packet& packet, int at) {
@@ -185,8 +185,8 @@ struct Port {
 /// ptxas schedules nothing across it, while it does move arithmetic and loads across barriers.
 TS_DEVICE void scheduling_fence() { asm volatile("pmevent 0;" ::: "memory"); }
 
-/// A kernel's operands: lists of `Port`s, and their addresses. Layouts and spots cover the inputs,
-/// then the outputs, and then the elements' row-major position.
+/// A kernel's operands: lists of `Accessor`s, and their addresses. Layouts and locations cover the
+/// inputs, then the outputs, and then the elements' row-major position.
 template <class IndexType, int packet_width, class Inputs, class Outputs>
 struct Operands {
   using Index = IndexType;
@@ -199,7 +199,7 @@ struct Operands {
   using Input = typename Inputs::template At<number>;
   template <int number>
   using Output = typename Outputs::template At<number>;
-  using Spot = tenslet::Spot<Index, position + 1>;
+  using Location = tenslet::Location<Index, position + 1>;
   template <int rank>
   using Layout = tenslet::Layout<Index, rank, position + 1>;
 
@@ -208,53 +208,56 @@ struct Operands {
   /// Finishes working out where the inputs lie, which the compiler would put off until they are
   /// loaded, and only then waits for the predecessor.
   template <int count>
-  TS_DEVICE static void await_inputs(Spot (&spots)[count]) {
+  TS_DEVICE static void await_inputs(Location (&locations)[count]) {
     if constexpr (sizeof(Index) == 4) {
 #pragma unroll
-      for (Spot& spot : spots) {
-        static_for<inputs>([&](auto number) { asm volatile("" : "+r"(spot.offsets[number])); });
+      for (Location& location : locations) {
+        static_for<inputs>([&](auto number) { asm volatile("" : "+r"(location.offsets[number])); });
       }
       scheduling_fence();
     }
-    await_predecessor();
+    grid_dependency_wait();
   }
 
   template <int number>
-  TS_DEVICE Packet load(const Spot& spot) const {
-    return Input<number>::load(addresses[number], spot.offsets[number], spot.steps[number],
-                               spot.count);
+  TS_DEVICE Packet load(const Location& location) const {
+    return Input<number>::load(addresses[number], location.offsets[number], location.steps[number],
+                               location.count);
   }
 
   template <int number>
-  TS_DEVICE void store(const Spot& spot, const Packet& packet) const {
+  TS_DEVICE void store(const Location& location, const Packet& packet) const {
     constexpr int at = inputs + number;
-    Output<number>::store(addresses[at], spot.offsets[at], spot.steps[at], spot.count, packet);
+    Output<number>::store(addresses[at], location.offsets[at], location.steps[at], location.count,
+                          packet);
   }
 
-  TS_DEVICE void load_all(const Spot& spot, Packet* packets) const {
-    static_for<inputs>([&](auto number) { packets[number] = load<number.value>(spot); });
+  TS_DEVICE void load_all(const Location& location, Packet* packets) const {
+    static_for<inputs>([&](auto number) { packets[number] = load<number.value>(location); });
   }
 
   /// The same, but the inputs in the bit mask `held` are copied from packets loaded earlier.
   template <u32 held>
-  TS_DEVICE void load_others(const Spot& spot, Packet* packets, const Packet* earlier) const {
+  TS_DEVICE void load_others(const Location& location, Packet* packets,
+                             const Packet* earlier) const {
     static_for<inputs>([&](auto number) {
-      packets[number] = (held >> number & 1) != 0 ? earlier[number] : load<number.value>(spot);
+      packets[number] = (held >> number & 1) != 0 ? earlier[number] : load<number.value>(location);
     });
   }
 
-  TS_DEVICE void store_all(const Spot& spot, const Packet* packets) const {
-    static_for<outputs>([&](auto number) { store<number.value>(spot, packets[number]); });
+  TS_DEVICE void store_all(const Location& location, const Packet* packets) const {
+    static_for<outputs>([&](auto number) { store<number.value>(location, packets[number]); });
   }
 
   /// Runs a printed expression on element `at` of the inputs' packets.
   template <class Expr>
-  TS_DEVICE static void evaluate(const Spot& spot, const Packet* packets, int at,
+  TS_DEVICE static void evaluate(const Location& location, const Packet* packets, int at,
                                  const Word* scalars, Word* results) {
     Word words[at_least_one<inputs>];
     static_for<inputs>(
         [&](auto number) { words[number] = Input<number.value>::word(packets[number], at); });
-    Expr::apply(words, scalars, spot.offsets[position] + at * spot.steps[position], results);
+    Expr::apply(words, scalars, location.offsets[position] + at * location.steps[position],
+                results);
   }
 };
 

@@ -23,7 +23,7 @@ struct PadImage {
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
-    release_successor();
+    launch_dependents();
     const u32 index = blockIdx.x * blockDim.x + threadIdx.x;
     u32 image = index;
     const u32 x = parameters.padded_width.split(image) - parameters.left;
@@ -31,7 +31,7 @@ struct PadImage {
     const i64* strides = parameters.strides;
     const T* from = parameters.from + image * strides[0] + y * strides[1] + x * strides[2];
 
-    await_predecessor();
+    grid_dependency_wait();
     if (index >= parameters.pixels) return;
     Pixel pixel{};
     if (x < parameters.width) {

@@ -1,4 +1,4 @@
-// How the warps of a Hopper kernel wait for one another, and for the copy engine.
+// How the warps of a Hopper kernel wait for one another, and for TMA.
 #pragma once
 
 #include "common.cuh"
@@ -20,15 +20,16 @@ TS_DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;"
 TS_DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
 /// The same address in the shared memory of another block of the cluster.
-TS_DEVICE u32 in_block(u32 address, u32 rank) {
+TS_DEVICE u32 map_to_rank(u32 address, u32 rank) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
   return address;
 }
 
-/// Runs `consume` in the first `consumer_warps` warps, and `produce` in one thread of the next. If
-/// that warp leads a warpgroup, the warpgroup gives its registers to those that hold the sums.
+/// Warp specialization. Runs `consume` in the first `consumer_warps` warps, and `produce` in one
+/// thread of the next. If that warp leads a warpgroup, the warpgroup gives its registers to those
+/// that hold the sums.
 template <class Config, class Produce, class Consume>
-TS_DEVICE void divide_roles(int warp, int consumer_warps, Produce produce, Consume consume) {
+TS_DEVICE void specialize_warps(int warp, int consumer_warps, Produce produce, Consume consume) {
   if (warp >= consumer_warps) {
     if constexpr (Config::consumer_registers > 0) {
       asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Config::producer_registers));
@@ -54,7 +55,7 @@ struct Barrier {
   }
 
   /// Follows `initialize`, ahead of the barrier that lets the other threads go.
-  TS_DEVICE static void publish() {
+  TS_DEVICE static void fence_init() {
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
 
@@ -62,12 +63,12 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
 
-  TS_DEVICE void arrive_in_block(u32 rank) const {
-    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(address, rank))
+  TS_DEVICE void arrive_at_rank(u32 rank) const {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(map_to_rank(address, rank))
                  : "memory");
   }
 
-  TS_DEVICE void arrive_expecting(u32 byte_count) const {
+  TS_DEVICE void arrive_expect_tx(u32 byte_count) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address),
                  "r"(byte_count)
                  : "memory");
@@ -98,7 +99,7 @@ struct Barrier {
   }
 };
 
-/// A ring of buffers that one thread has the copy engine fill, and that consumer warps drain.
+/// A ring of buffers that one thread has TMA fill, and that consumer warps drain.
 /// Each thread keeps its own copy of this object, which holds its position in the ring.
 template <int stages, int stage_bytes, int cluster = 1>
 class Pipeline {
@@ -122,7 +123,7 @@ class Pipeline {
   /// Waits until the buffer is free, and gives the barrier for the copies that fill it.
   TS_DEVICE Barrier acquire(u32 byte_count = stage_bytes) const {
     empty(stage_).wait(parity_ ^ 1);
-    full(stage_).arrive_expecting(byte_count);
+    full(stage_).arrive_expect_tx(byte_count);
     return full(stage_);
   }
 
@@ -138,7 +139,7 @@ class Pipeline {
       if (elect_one()) empty(stage_).arrive();
     } else {
       const u32 lane = threadIdx.x % warp_size;
-      if (lane < cluster) empty(stage_).arrive_in_block(lane);
+      if (lane < cluster) empty(stage_).arrive_at_rank(lane);
     }
   }
 
@@ -167,12 +168,12 @@ class Pipeline {
   u32 parity_ = 0;
 };
 
-/// Hands the tensor cores from warpgroup to warpgroup in a ring, so that one multiplies while the
-/// others do their scalar work. A ring of one does nothing.
+/// Ping-pong scheduling. It hands the tensor cores from warpgroup to warpgroup in a ring, so that
+/// one multiplies while the others do their scalar work. A ring of one does nothing.
 template <int warpgroups>
-class Turns {
+class PingPong {
  public:
-  TS_DEVICE explicit Turns(int warpgroup)
+  TS_DEVICE explicit PingPong(int warpgroup)
       : own_(1 + warpgroup), next_(warpgroup + 1 == warpgroups ? 1 : 2 + warpgroup) {
     if (warpgroup + 1 == warpgroups) pass();
   }

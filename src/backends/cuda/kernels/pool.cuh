@@ -14,7 +14,7 @@ enum class Pooling { max, mean, padded_mean };
 
 /// A window along one axis.
 template <int taps, int stride, int padding, int dilation>
-struct Sweep {
+struct WindowAxis {
   static constexpr int size = taps;
   static constexpr int unroll = taps <= 7 ? taps : 1;
 
@@ -63,7 +63,7 @@ struct Pixel {
 template <class T, class Grid>
 struct Image {
   using Index = typename Grid::Index;
-  using Packing = Port<T, (Grid::width > 1 ? Access::vector : Access::strided), Grid::width>;
+  using Packing = Accessor<T, (Grid::width > 1 ? Access::vector : Access::strided), Grid::width>;
 
   void* data;
   /// Of the batch, channels, height and width.
@@ -165,10 +165,10 @@ struct Pool {
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
-    release_successor();
+    launch_dependents();
     Pixel<typename Grid::Index> pixel;
     const bool exists = parameters.grid.locate(pixel);
-    await_predecessor();
+    grid_dependency_wait();
     if (!exists) return;
 
     // A power of two that keeps a mean's sum from overflowing.
@@ -231,10 +231,10 @@ struct PoolGradient {
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
-    release_successor();
+    launch_dependents();
     Pixel<typename Grid::Index> pixel;
     const bool exists = parameters.grid.locate(pixel);
-    await_predecessor();
+    grid_dependency_wait();
     if (!exists) return;
 
     float sums[width] = {};

@@ -12,7 +12,7 @@ template <class Row, bool has_norm, bool centred, bool has_weight, bool has_bias
 struct Quantize {
   using Operands = typename Row::Operands;
   using Values = typename Row::Values;
-  using Inputs = Packet[Operands::inputs][Row::turns];
+  using Inputs = Packet[Operands::inputs][Row::iterations];
   using Code = typename Operands::template Output<0>::Element;
   static constexpr int weight = 1;
   static constexpr int bias = weight + has_weight;
@@ -25,7 +25,7 @@ struct Quantize {
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
-    release_successor();
+    launch_dependents();
     Row row(parameters.row, parameters.walk);
     row.await();
 
@@ -36,16 +36,17 @@ struct Quantize {
     scheduling_fence();
 
     Values values;
-    Row::for_each([&](int turn, int at) {
-      values[turn][at] = row.holds(turn, at) ? input<0>(inputs, turn, at) : 0;
+    Row::for_each([&](int iteration, int at) {
+      values[iteration][at] = row.holds(iteration, at) ? input<0>(inputs, iteration, at) : 0;
     });
     if constexpr (has_norm) {
       normalize(row, inputs, __uint_as_float(parameters.scalars.words[0]), values);
     }
 
-    const float scale = math::maximum(peak_of(row, values) / fp8_limit<Code>, least_scale);
+    const float scale = math::maximum(absmax_of(row, values) / fp8_limit<Code>, least_scale);
     const float reciprocal = 1 / scale;
-    row.template store<0>([&](int turn, int at) { return values[turn][at] * reciprocal; });
+    row.template store<0>(
+        [&](int iteration, int at) { return values[iteration][at] * reciprocal; });
     row.template store_one<1>(scale);
   }
 
@@ -53,35 +54,36 @@ struct Quantize {
   static constexpr float least_scale = 0x1p-126F;
 
   template <int number>
-  TS_DEVICE static float input(const Inputs& inputs, int turn, int at) {
-    return Operands::template Input<number>::real(inputs[number][turn], at);
+  TS_DEVICE static float input(const Inputs& inputs, int iteration, int at) {
+    return Operands::template Input<number>::real(inputs[number][iteration], at);
   }
 
   TS_DEVICE static void normalize(const Row& row, const Inputs& inputs, float epsilon,
                                   Values& values) {
     const auto norm = Standardizer<Row, centred>::of(row, values, epsilon);
-    Row::for_each([&](int turn, int at) {
-      float& value = values[turn][at];
+    Row::for_each([&](int iteration, int at) {
+      float& value = values[iteration][at];
       value = (value - norm.mean) * norm.scale;
-      if constexpr (has_weight) value *= input<weight>(inputs, turn, at);
-      if constexpr (has_bias) value += input<bias>(inputs, turn, at);
+      if constexpr (has_weight) value *= input<weight>(inputs, iteration, at);
+      if constexpr (has_bias) value += input<bias>(inputs, iteration, at);
     });
     if constexpr (Operands::outputs > 2) {
       using Result = typename Operands::template Output<2>::Element;
-      row.template store<2>([&](int turn, int at) { return values[turn][at]; });
-      Row::for_each(
-          [&](int turn, int at) { values[turn][at] = math::round_to<Result>(values[turn][at]); });
+      row.template store<2>([&](int iteration, int at) { return values[iteration][at]; });
+      Row::for_each([&](int iteration, int at) {
+        values[iteration][at] = math::round_to<Result>(values[iteration][at]);
+      });
     }
   }
 
   /// The row's largest magnitude. NaN wins.
-  TS_DEVICE static float peak_of(const Row& row, const Values& values) {
-    float peak = 0;
-    Row::for_each([&](int turn, int at) {
-      if (row.holds(turn, at)) peak = math::maximum(peak, fabsf(values[turn][at]));
+  TS_DEVICE static float absmax_of(const Row& row, const Values& values) {
+    float absmax = 0;
+    Row::for_each([&](int iteration, int at) {
+      if (row.holds(iteration, at)) absmax = math::maximum(absmax, fabsf(values[iteration][at]));
     });
-    return combine_team<Row::threads, Row::members>(
-        peak, [](float a, float b) { return math::maximum(a, b); });
+    return team_reduce<Row::threads, Row::members>(
+        absmax, [](float a, float b) { return math::maximum(a, b); });
   }
 };
 

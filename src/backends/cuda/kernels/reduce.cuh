@@ -3,9 +3,9 @@
 // own for a second launch to reduce.
 #pragma once
 
-#include "combine.cuh"
 #include "math.cuh"
 #include "operands.cuh"
+#include "team_reduce.cuh"
 
 namespace tenslet {
 
@@ -80,7 +80,7 @@ template <class Operands, class Prologue, class Reducer, Along along, int kept_r
           int reduced_rank, int threads, int members, int unroll, u32 held>
 struct Reduce {
   using Index = typename Operands::Index;
-  using Spot = typename Operands::Spot;
+  using Location = typename Operands::Location;
   using Words = Scalars<sizeof(Reducer) / sizeof(Word)>;
   static constexpr int teams = threads / members;
   static constexpr int kept_width = along == Along::kept ? Operands::width : 1;
@@ -119,13 +119,13 @@ struct Reduce {
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
-    release_successor();
+    launch_dependents();
     constexpr int stride = along == Along::kept ? teams : 1;
     const int member = threadIdx.x / stride % members;
     const int team = along == Along::kept ? threadIdx.x % teams : threadIdx.x / members;
-    const Spot kept =
+    const Location kept =
         parameters.kept.template locate<kept_width>(block_index<Index>() * teams + team);
-    await_predecessor();
+    grid_dependency_wait();
 
     Packets<Operands::inputs> constants{};
     if constexpr (held != 0)
@@ -139,44 +139,45 @@ struct Reduce {
       // Summing each batch apart keeps the chain of roundings short.
       totals = Totals::combine(totals, reduce_batch(parameters, kept, constants, first));
     }
-    totals = combine_team<threads, members, stride>(
+    totals = team_reduce<threads, members, stride>(
         totals, [](const Totals& a, const Totals& b) { return Totals::combine(a, b); });
     if (member == 0) store(parameters, kept, totals);
   }
 
  private:
-  TS_DEVICE static Totals reduce_batch(const Parameters& parameters, const Spot& kept,
+  TS_DEVICE static Totals reduce_batch(const Parameters& parameters, const Location& kept,
                                        const Packet* constants, Index first) {
-    Spot spots[unroll];
+    Location locations[unroll];
     Packets<Operands::inputs> inputs[unroll];
 #pragma unroll
-    for (int turn = 0; turn < unroll; ++turn) {
-      const Spot reduced =
-          parameters.reduced.template locate<reduced_width>(first + turn * members);
-      spots[turn] = along == Along::kept ? kept.from(reduced) : reduced.from(kept);
-      parameters.operands.template load_others<held>(spots[turn], inputs[turn], constants);
+    for (int iteration = 0; iteration < unroll; ++iteration) {
+      const Location reduced =
+          parameters.reduced.template locate<reduced_width>(first + iteration * members);
+      locations[iteration] = along == Along::kept ? kept.from(reduced) : reduced.from(kept);
+      parameters.operands.template load_others<held>(locations[iteration], inputs[iteration],
+                                                     constants);
     }
     // Otherwise each load may sink to its use, and wait for the one before.
     scheduling_fence();
     Totals result = Totals::identity();
 #pragma unroll
-    for (int turn = 0; turn < unroll; ++turn) {
+    for (int iteration = 0; iteration < unroll; ++iteration) {
 #pragma unroll
       for (int at = 0; at < Operands::width; ++at) {
         Words words;
-        Operands::template evaluate<Prologue>(spots[turn], inputs[turn], at,
+        Operands::template evaluate<Prologue>(locations[iteration], inputs[iteration], at,
                                               parameters.scalars.words, words.words);
         auto term = bit_cast<Reducer>(words);
         if constexpr (is_same<Reducer, Sum<float>>) term.value *= parameters.gain;
         Reducer& total = result.totals[at % kept_width];
         // Outputs past the end of the kept axis are never stored, so they need no mask.
-        if (at % reduced_width < spots[turn].count) total = Reducer::combine(total, term);
+        if (at % reduced_width < locations[iteration].count) total = Reducer::combine(total, term);
       }
     }
     return result;
   }
 
-  TS_DEVICE static void store(const Parameters& parameters, Spot kept, Totals result) {
+  TS_DEVICE static void store(const Parameters& parameters, Location kept, Totals result) {
     if constexpr (is_same<Reducer, Sum<float>>) {
 #pragma unroll
       for (Reducer& total : result.totals) total.value /= parameters.divisor;

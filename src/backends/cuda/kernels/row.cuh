@@ -1,28 +1,28 @@
 // A row that is held in the registers of a team of threads, so that it is read only once.
 #pragma once
 
-#include "combine.cuh"
 #include "operands.cuh"
+#include "team_reduce.cuh"
 
 namespace tenslet {
 
-/// One thread's share of a row: `turns` packets, which lie `members` packets apart. A block holds
-/// as many rows as it has teams. `fixed_length` is the rows' length, or zero if that is not known
-/// until launch.
+/// One thread's share of a row: `iterations` packets, which lie `members` packets apart. A block
+/// holds as many rows as it has teams. `fixed_length` is the rows' length, or zero if that is not
+/// known until launch.
 template <class OperandsType, int rank, int thread_count, int member_count, int turn_count,
           int fixed_length>
 class Row {
  public:
   using Operands = OperandsType;
   using Index = typename Operands::Index;
-  using Spot = typename Operands::Spot;
+  using Location = typename Operands::Location;
   static constexpr int threads = thread_count;
   static constexpr int members = member_count;
   static constexpr int teams = threads / members;
-  static constexpr int turns = turn_count;
+  static constexpr int iterations = turn_count;
   static constexpr int width = Operands::width;
   static constexpr int length = fixed_length;
-  using Values = float[turns][width];
+  using Values = float[iterations][width];
 
   struct Parameters {
     Operands operands;
@@ -37,16 +37,16 @@ class Row {
     // Teams past the last row read it again and store nothing. They take part in every barrier, and
     // no load waits for a test of the row.
     exists_ = row < parameters.rows.packets;
-    Spot origin = parameters.rows.locate(exists_ ? row : parameters.rows.packets - 1);
+    Location origin = parameters.rows.locate(exists_ ? row : parameters.rows.packets - 1);
     origin.count = 1;
 #pragma unroll
-    for (int turn = 0; turn < turns; ++turn) {
-      const int packet = threadIdx.x % members + turn * members;
-      spots_[turn] = parameters.columns.template locate<width>(packet).from(origin);
+    for (int iteration = 0; iteration < iterations; ++iteration) {
+      const int packet = threadIdx.x % members + iteration * members;
+      spots_[iteration] = parameters.columns.template locate<width>(packet).from(origin);
       if constexpr (length > 0) {
-        spots_[turn].count = packet < length / width    ? width
-                             : packet == length / width ? length % width
-                                                        : 0;
+        spots_[iteration].count = packet < length / width    ? width
+                                  : packet == length / width ? length % width
+                                                             : 0;
       }
     }
   }
@@ -54,22 +54,22 @@ class Row {
   TS_DEVICE void await() { Operands::await_inputs(spots_); }
 
   template <int number>
-  TS_DEVICE void load(Packet (&packets)[turns]) const {
+  TS_DEVICE void load(Packet (&packets)[iterations]) const {
 #pragma unroll
-    for (int turn = 0; turn < turns; ++turn) {
-      packets[turn] = operands_.template load<number>(spots_[turn]);
+    for (int iteration = 0; iteration < iterations; ++iteration) {
+      packets[iteration] = operands_.template load<number>(spots_[iteration]);
     }
   }
 
-  /// Rounds and stores each `real_at(turn, at)`.
+  /// Rounds and stores each `real_at(iteration, at)`.
   template <int number, class RealAt>
   TS_DEVICE void store(RealAt real_at) const {
     using Output = typename Operands::template Output<number>;
     if (!exists_) return;
 #pragma unroll
-    for (int turn = 0; turn < turns; ++turn) {
-      const Packet packet = Output::from_reals([&](int at) { return real_at(turn, at); });
-      operands_.template store<number>(spots_[turn], packet);
+    for (int iteration = 0; iteration < iterations; ++iteration) {
+      const Packet packet = Output::from_reals([&](int at) { return real_at(iteration, at); });
+      operands_.template store<number>(spots_[iteration], packet);
     }
   }
 
@@ -78,28 +78,28 @@ class Row {
   TS_DEVICE void store_one(float value) const {
     using Output = typename Operands::template Output<number>;
     if (!exists_ || threadIdx.x % members != 0) return;
-    Spot first = spots_[0];
+    Location first = spots_[0];
     first.count = 1;
     operands_.template store<number>(first, Output::from_reals([&](int) { return value; }));
   }
 
-  /// Calls `body(turn, at)` for each of the thread's places, even those past the row's end.
+  /// Calls `body(iteration, at)` for each of the thread's places, even those past the row's end.
   template <class Body>
   TS_DEVICE static void for_each(Body body) {
 #pragma unroll
-    for (int turn = 0; turn < turns; ++turn) {
+    for (int iteration = 0; iteration < iterations; ++iteration) {
 #pragma unroll
-      for (int at = 0; at < width; ++at) body(turn, at);
+      for (int at = 0; at < width; ++at) body(iteration, at);
     }
   }
 
   TS_DEVICE bool exists() const { return exists_; }
   /// Whether a place lies inside the row.
-  TS_DEVICE bool holds(int turn, int at) const { return at < spots_[turn].count; }
+  TS_DEVICE bool holds(int iteration, int at) const { return at < spots_[iteration].count; }
 
   TS_DEVICE static float sum(float value) { return team_sum<threads, members>(value); }
   TS_DEVICE static float2 sum(float2 values) {
-    return combine_team<threads, members>(values, [](float2 a, float2 b) {
+    return team_reduce<threads, members>(values, [](float2 a, float2 b) {
       return float2{a.x + b.x, a.y + b.y};
     });
   }
@@ -112,7 +112,7 @@ class Row {
 
  private:
   const Operands& operands_;
-  Spot spots_[turns];
+  Location spots_[iterations];
   bool exists_;
 };
 

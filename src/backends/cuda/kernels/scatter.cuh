@@ -40,7 +40,7 @@ struct ScatterEntries {
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
-    release_successor();
+    launch_dependents();
     const auto& problem = parameters.problem;
     const auto* indices = static_cast<const Indices*>(problem.operands.addresses[1]);
     i64 stray = 0;
@@ -61,7 +61,7 @@ struct ScatterEntries {
 template <class Operands, int rank, int threads, bool finishes>
 struct ScatterSums {
   using Index = typename Operands::Index;
-  using Spot = typename Operands::Spot;
+  using Location = typename Operands::Location;
   static constexpr int width = Operands::width;
   using Sums = Vector<float, width>;
   static constexpr int fan_bits = 4;
@@ -80,10 +80,10 @@ struct ScatterSums {
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
-    release_successor();
+    launch_dependents();
     Index node = block_index<Index>() * threads + threadIdx.x;
     const Index packet = parameters.problem.columns.sizes[0].split(node);
-    await_predecessor();
+    grid_dependency_wait();
     if constexpr (finishes) {
       if (node < parameters.entries) finish_run(parameters, node, packet);
     } else {
@@ -99,7 +99,8 @@ struct ScatterSums {
     if (parameters.sorted[((node + 1) << shift) - 1].key != key) return;
     Sums sums{};
     if (parameters.level == 1) {
-      add_rows(parameters, spot_of(parameters, key, packet), node * fan, (node + 1) * fan, sums);
+      add_rows(parameters, location_of(parameters, key, packet), node * fan, (node + 1) * fan,
+               sums);
     } else {
       add_nodes(parameters, parameters.level - 1, packet, node * fan, (node + 1) * fan, sums);
     }
@@ -116,17 +117,18 @@ struct ScatterSums {
     const Index index = entry.key & ((Index{1} << problem.index_bits) - 1);
     if ((start > 0 && previous == entry.key) || index == problem.size) return;
 
-    Spot spot = spot_of(parameters, entry.key, packet);
+    Location location = location_of(parameters, entry.key, packet);
     static_for<Operands::position, 2>(
-        [&](auto number) { spot.offsets[number] += index * problem.row_strides[number]; });
+        [&](auto number) { location.offsets[number] += index * problem.row_strides[number]; });
     Packet addend;
-    if constexpr (has_addend) addend = problem.operands.template load<2>(spot);
+    if constexpr (has_addend) addend = problem.operands.template load<2>(location);
 
     Sums sums{};
     if (is_last || following != entry.key) {
-      add(load_row(parameters, spot, entry.value, true), sums);
+      add(load_row(parameters, location, entry.value, true), sums);
     } else {
-      add_run(parameters, spot, packet, start, end_of_run(parameters, start + 1, entry.key), sums);
+      add_run(parameters, location, packet, start, end_of_run(parameters, start + 1, entry.key),
+              sums);
     }
     const Packet result = Operands::template Output<0>::from_reals([&](int at) {
       if constexpr (has_addend)
@@ -134,7 +136,7 @@ struct ScatterSums {
       else
         return sums[at];
     });
-    problem.operands.template store<0>(spot, result);
+    problem.operands.template store<0>(location, result);
   }
 
   /// Gallops from a position inside the run, and then bisects.
@@ -151,8 +153,8 @@ struct ScatterSums {
   }
 
   /// Takes the ragged ends of the range at each level, and leaves the middle to the next.
-  TS_DEVICE static void add_run(const Parameters& parameters, const Spot& spot, Index packet,
-                                Index begin, Index end, Sums& sums) {
+  TS_DEVICE static void add_run(const Parameters& parameters, const Location& location,
+                                Index packet, Index begin, Index end, Sums& sums) {
     for (int level = 0; begin < end; ++level) {
       Index low = ceil_div<Index>(begin, fan);
       Index high = end / fan;
@@ -162,7 +164,7 @@ struct ScatterSums {
         const Index first = side == 0 ? begin : high * fan;
         const Index last = side == 0 && climbs ? low * fan : end;
         if (level == 0) {
-          add_rows(parameters, spot, first, last, sums);
+          add_rows(parameters, location, first, last, sums);
         } else {
           add_nodes(parameters, level, packet, first, last, sums);
         }
@@ -172,7 +174,7 @@ struct ScatterSums {
     }
   }
 
-  TS_DEVICE static Spot spot_of(const Parameters& parameters, Index key, Index packet) {
+  TS_DEVICE static Location location_of(const Parameters& parameters, Index key, Index packet) {
     const auto& problem = parameters.problem;
     return problem.columns.template locate<width>(packet).from(
         problem.batches.locate(key >> problem.index_bits));
@@ -186,11 +188,11 @@ struct ScatterSums {
   }
 
   /// Zeros, unless the row is `wanted`.
-  TS_DEVICE static Packet load_row(const Parameters& parameters, Spot spot, Index row,
+  TS_DEVICE static Packet load_row(const Parameters& parameters, Location location, Index row,
                                    bool wanted) {
-    spot.offsets[0] += row * parameters.problem.row_strides[0];
-    if (!wanted) spot.count = 0;
-    return parameters.problem.operands.template load<0>(spot);
+    location.offsets[0] += row * parameters.problem.row_strides[0];
+    if (!wanted) location.count = 0;
+    return parameters.problem.operands.template load<0>(location);
   }
 
   TS_DEVICE static void add(const Packet& packet, Sums& sums) {
@@ -198,19 +200,21 @@ struct ScatterSums {
     for (int at = 0; at < width; ++at) sums[at] += Operands::template Input<0>::real(packet, at);
   }
 
-  TS_DEVICE static void add_rows(const Parameters& parameters, const Spot& spot, Index begin,
-                                 Index end, Sums& sums) {
+  TS_DEVICE static void add_rows(const Parameters& parameters, const Location& location,
+                                 Index begin, Index end, Sums& sums) {
 #pragma unroll 1
     for (Index first = begin; first < end; first += unroll) {
       Index rows[unroll];
 #pragma unroll
-      for (int turn = 0; turn < unroll; ++turn) {
-        rows[turn] = parameters.sorted[first + turn < end ? first + turn : first].value;
+      for (int iteration = 0; iteration < unroll; ++iteration) {
+        rows[iteration] =
+            parameters.sorted[first + iteration < end ? first + iteration : first].value;
       }
       Packet packets[unroll];
 #pragma unroll
-      for (int turn = 0; turn < unroll; ++turn) {
-        packets[turn] = load_row(parameters, spot, rows[turn], first + turn < end);
+      for (int iteration = 0; iteration < unroll; ++iteration) {
+        packets[iteration] =
+            load_row(parameters, location, rows[iteration], first + iteration < end);
       }
 #pragma unroll
       for (const Packet& packet : packets) add(packet, sums);
@@ -224,9 +228,9 @@ struct ScatterSums {
     for (Index first = begin; first < end; first += unroll) {
       Sums terms[unroll] = {};
 #pragma unroll
-      for (int turn = 0; turn < unroll; ++turn) {
-        if (first + turn < end)
-          terms[turn] = nodes[(first + turn) * parameters.problem.columns.packets];
+      for (int iteration = 0; iteration < unroll; ++iteration) {
+        if (first + iteration < end)
+          terms[iteration] = nodes[(first + iteration) * parameters.problem.columns.packets];
       }
 #pragma unroll
       for (int at = 0; at < unroll * width; ++at) sums[at % width] += terms[at / width][at % width];
@@ -246,23 +250,24 @@ struct ScatterCopy {
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
-    release_successor();
-    await_predecessor();
+    launch_dependents();
+    grid_dependency_wait();
     if (parameters.operands.addresses[0] == parameters.operands.addresses[1]) return;
     for (Index first = blockIdx.x * (threads * unroll) + threadIdx.x;
          first < parameters.layout.packets; first += gridDim.x * (threads * unroll)) {
-      typename Operands::Spot spots[unroll];
+      typename Operands::Location locations[unroll];
       Packet packets[unroll];
 #pragma unroll
-      for (int turn = 0; turn < unroll; ++turn) {
-        spots[turn] = parameters.layout.template locate<Operands::width>(first + turn * threads);
-        packets[turn] = parameters.operands.template load<0>(spots[turn]);
+      for (int iteration = 0; iteration < unroll; ++iteration) {
+        locations[iteration] =
+            parameters.layout.template locate<Operands::width>(first + iteration * threads);
+        packets[iteration] = parameters.operands.template load<0>(locations[iteration]);
       }
 #pragma unroll
-      for (int turn = 0; turn < unroll; ++turn) {
+      for (int iteration = 0; iteration < unroll; ++iteration) {
         const Packet result = Operands::template Output<0>::from_reals(
-            [&](int at) { return Operands::template Input<0>::real(packets[turn], at); });
-        parameters.operands.template store<0>(spots[turn], result);
+            [&](int at) { return Operands::template Input<0>::real(packets[iteration], at); });
+        parameters.operands.template store<0>(locations[iteration], result);
       }
     }
   }

@@ -9,7 +9,7 @@ namespace tenslet {
 /// As accurate as an output of type `T` needs.
 template <class T>
 TS_DEVICE float exp_for(float x) {
-  return is_half<T> ? math::cheap_exp(x) : expf(x);
+  return is_half<T> ? math::fast_exp(x) : expf(x);
 }
 
 /// For rows that fit in registers. Each element costs one exponential.
@@ -22,32 +22,33 @@ struct Softmax {
   using Input = typename Row::Operands::template Input<0>;
 
   TS_DEVICE static void run(const Parameters& parameters) {
-    release_successor();
+    launch_dependents();
     Row row(parameters.row, parameters.walk);
     row.await();
 
-    Packet packets[Row::turns];
+    Packet packets[Row::iterations];
     row.template load<0>(packets);
-    float values[Row::turns][Row::width];
-    float peak = -infinity();
-    Row::for_each([&](int turn, int at) {
-      values[turn][at] = row.holds(turn, at) ? Input::real(packets[turn], at) : -infinity();
-      peak = fmaxf(peak, values[turn][at]);
+    float values[Row::iterations][Row::width];
+    float largest = -infinity();
+    Row::for_each([&](int iteration, int at) {
+      values[iteration][at] =
+          row.holds(iteration, at) ? Input::real(packets[iteration], at) : -infinity();
+      largest = fmaxf(largest, values[iteration][at]);
     });
-    peak = Row::max(peak);
+    largest = Row::max(largest);
 
     float sum = 0;
-    Row::for_each([&](int turn, int at) {
-      const float shifted = values[turn][at] - peak;
+    Row::for_each([&](int iteration, int at) {
+      const float shifted = values[iteration][at] - largest;
       const float power = exp_for<typename Input::Element>(shifted);
-      values[turn][at] = logarithm ? shifted : power;
+      values[iteration][at] = logarithm ? shifted : power;
       sum += power;
     });
     sum = Row::sum(sum);
 
     const float factor = logarithm ? logf(sum) : 1 / sum;
-    row.template store<0>([&](int turn, int at) {
-      return logarithm ? values[turn][at] - factor : values[turn][at] * factor;
+    row.template store<0>([&](int iteration, int at) {
+      return logarithm ? values[iteration][at] - factor : values[iteration][at] * factor;
     });
   }
 };
@@ -58,7 +59,7 @@ using Chunk = Vector<u32, 4>;
 template <class T>
 struct AlignedSpan {
   static constexpr int width = sizeof(Chunk) / sizeof(T);
-  using Aligned = Port<T, Access::vector, width>;
+  using Aligned = Accessor<T, Access::vector, width>;
 
   Chunk* chunks;
   int first;
@@ -74,22 +75,22 @@ struct AlignedSpan {
   }
 };
 
-/// A thread's highest value so far, and its sum of exp(value - peak).
+/// A thread's highest value so far, and its sum of exp(value - largest).
 template <class T>
 struct RunningSum {
   /// Finite, so that a run of -inf adds zeros and not NaN.
-  float peak = -0x1.fffffep127F;
+  float largest = -0x1.fffffep127F;
   float sum = 0;
 
   template <int count>
   TS_DEVICE void add(const float (&values)[count]) {
-    const float previous = peak;
+    const float previous = largest;
 #pragma unroll
-    for (const float value : values) peak = fmaxf(peak, value);
+    for (const float value : values) largest = fmaxf(largest, value);
     float batch = 0;
 #pragma unroll
-    for (const float value : values) batch += exp_for<T>(value - peak);
-    sum = sum * exp_for<T>(previous - peak) + batch;
+    for (const float value : values) batch += exp_for<T>(value - largest);
+    sum = sum * exp_for<T>(previous - largest) + batch;
   }
 
   /// Takes in this thread's share of a row's packets [begin, end), among a team of `members`. It
@@ -101,12 +102,12 @@ struct RunningSum {
     for (int first = begin + threadIdx.x % members; first < end; first += members * unroll) {
       float values[unroll * width];
 #pragma unroll
-      for (int turn = 0; turn < unroll; ++turn) {
-        const int at = first + turn * members;
+      for (int iteration = 0; iteration < unroll; ++iteration) {
+        const int at = first + iteration * members;
         const Packet packet = Aligned::load_whole(chunks + (at < end ? at : first));
 #pragma unroll
         for (int element = 0; element < width; ++element) {
-          values[turn * width + element] = Aligned::real(packet, element);
+          values[iteration * width + element] = Aligned::real(packet, element);
         }
       }
       if (first == 0 || first + (unroll - 1) * members >= end - 1) {
@@ -121,12 +122,12 @@ struct RunningSum {
     }
   }
 
-  /// Gives each thread its whole team's peak and sum.
+  /// Gives each thread its whole team's maximum and sum.
   template <int threads, int members>
   TS_DEVICE void combine() {
-    const float own = peak;
-    peak = team_max<threads, members>(own);
-    sum = team_sum<threads, members>(sum * exp_for<T>(own - peak));
+    const float own = largest;
+    largest = team_max<threads, members>(own);
+    sum = team_sum<threads, members>(sum * exp_for<T>(own - largest));
   }
 };
 
@@ -143,7 +144,8 @@ class LongRow {
   TS_DEVICE LongRow(const Span& input, int capacity)
       : input_(input), cached_(min(input.packets, capacity)) {}
 
-  /// The first pass. It ends in a barrier, with every thread holding the whole row's peak and sum.
+  /// The first pass. It ends in a barrier, with every thread holding the whole row's maximum and
+  /// sum.
   TS_DEVICE RunningSum<T> sum() const {
     for (int at = threadIdx.x; at < cached_; at += threads) {
       start_copy(cache() + at, input_.chunks + at);
@@ -177,13 +179,14 @@ class LongRow {
     for (int first = threadIdx.x; first < output.packets; first += threads * unroll) {
       Packet packets[unroll];
 #pragma unroll
-      for (int turn = 0; turn < unroll; ++turn) packets[turn] = fetch(first + turn * threads - lag);
+      for (int iteration = 0; iteration < unroll; ++iteration)
+        packets[iteration] = fetch(first + iteration * threads - lag);
 #pragma unroll
-      for (int turn = 0; turn < unroll; ++turn) {
-        const int at = first + turn * threads;
+      for (int iteration = 0; iteration < unroll; ++iteration) {
+        const int at = first + iteration * threads;
         if (at >= output.packets) break;
         const Packet packet =
-            shift == 0 ? packets[turn] : join(packets[turn], fetch(at - lag + 1), shift);
+            shift == 0 ? packets[iteration] : join(packets[iteration], fetch(at - lag + 1), shift);
         const Packet result = Aligned::from_reals(
             [&](int element) { return function(Aligned::real(packet, element)); });
         Aligned::store_part(output.chunks + at, output.first - at * width, output.last - at * width,
@@ -257,18 +260,18 @@ struct LongSoftmax {
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
-    release_successor();
+    launch_dependents();
     const auto row = parameters.rows.locate(block_index<Index>());
     const Span input(parameters.operands.addresses[0], row.offsets[0], parameters.length);
     const Span output(parameters.operands.addresses[1], row.offsets[1], parameters.length);
     const LongRow<T, threads> values(input, parameters.capacity);
-    await_predecessor();
+    grid_dependency_wait();
     if (row.count == 0) return;
 
     const RunningSum<T> running = values.sum();
     const float factor = logarithm ? logf(running.sum) : 1 / running.sum;
     values.store(output, [&](float value) {
-      const float shifted = value - running.peak;
+      const float shifted = value - running.largest;
       return logarithm ? shifted - factor : exp_for<T>(shifted) * factor;
     });
   }

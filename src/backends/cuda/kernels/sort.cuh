@@ -2,7 +2,7 @@
 // which a block has a thread for each value of the digit, and its own range of the entries.
 #pragma once
 
-#include "combine.cuh"
+#include "team_reduce.cuh"
 
 namespace tenslet {
 
@@ -43,7 +43,7 @@ struct SortPass {
     __shared__ u32 histogram[digit_values];
     histogram[threadIdx.x] = 0;
     __syncthreads();
-    await_predecessor();
+    grid_dependency_wait();
     for (Index first = begin() + threadIdx.x; first < end(); first += tile) {
       Entry<Index> held[items];
 #pragma unroll
@@ -70,7 +70,7 @@ struct CountDigits {
   using Parameters = SortPass<Index>;
 
   TS_DEVICE static void run(const Parameters& pass) {
-    release_successor();
+    launch_dependents();
     pass.count_digits([&](Index position) { return pass.from[position]; });
   }
 };
@@ -85,10 +85,10 @@ struct PlaceEntries {
   TS_DEVICE static void run(const Parameters& pass) {
     // For each warp and digit: first how many such entries it has, and then where they start.
     __shared__ Index places[warps][digit_values];
-    release_successor();
+    launch_dependents();
     const int warp = threadIdx.x / warp_size;
     const int lane = threadIdx.x % warp_size;
-    await_predecessor();
+    grid_dependency_wait();
 
     Index next = first_place(pass);
     for (Index tile = pass.begin(); tile < pass.end(); tile += Parameters::tile) {
@@ -157,7 +157,7 @@ struct PlaceEntries {
     }
 #pragma unroll
     for (int mask = 1; mask < warp_size; mask *= 2) {
-      const Index other = exchange(total, mask);
+      const Index other = shuffle_xor(total, mask);
       if ((threadIdx.x & mask) != 0) place += other;
       total += other;
     }

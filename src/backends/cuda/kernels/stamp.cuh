@@ -12,8 +12,8 @@ struct Stamp {
 
   TS_DEVICE static void run(const Parameters& parameters) {
     // The next kernel starts as early as it would have without this one between them.
-    release_successor();
-    await_predecessor();
+    launch_dependents();
+    grid_dependency_wait();
     unsigned long long now;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now)::"memory");
     *parameters.nanoseconds = now;

@@ -1,4 +1,4 @@
-// Tiles in shared memory, in the one swizzled layout that the copy engine, wgmma and ldmatrix all
+// Tiles in shared memory, in the one swizzled layout that TMA, wgmma and ldmatrix all
 // understand.
 #pragma once
 
@@ -62,7 +62,7 @@ struct OperandTile : SharedTile<T, is_k_major ? extent : depth, is_k_major ? dep
 
 /// Loads four 8 x 16-byte matrices. Lanes 8i to 8i + 7 give the rows of the i-th.
 template <bool transposed = false>
-TS_DEVICE void load_matrices(u32* to, u32 address) {
+TS_DEVICE void ldmatrix(u32* to, u32 address) {
   if constexpr (transposed) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])

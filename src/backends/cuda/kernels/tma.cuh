@@ -1,4 +1,5 @@
-// Hopper's copy engine: whole tiles between global and shared memory, on one thread's word.
+// Hopper's Tensor Memory Accelerator (TMA): one thread starts the copy of a whole tile between
+// global and shared memory.
 #pragma once
 
 #include "pipeline.cuh"
@@ -51,7 +52,7 @@ struct alignas(64) TensorMap {
 
   /// For a map of patches: loads its box of consecutive pixels, starting at the window whose corner
   /// is given, and taking from each window the tap at (x, y).
-  TS_DEVICE void load_pixels(u32 to, const Coordinates& corner, u16 x, u16 y, Barrier done) const {
+  TS_DEVICE void load_im2col(u32 to, const Coordinates& corner, u16 x, u16 y, Barrier done) const {
     static_assert(rank == 4);
     TS_TENSOR_COPY_RANK("cp.async.bulk.tensor", ".4d",
                         ".shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%5], [%6, ",
@@ -59,7 +60,7 @@ struct alignas(64) TensorMap {
                         "r"(done.address), "h"(x), "h"(y));
   }
 
-  /// Each store is a group of its own for `wait_for_stores`.
+  /// Each store is a group of its own for `tma_store_wait`.
   TS_DEVICE void store(u32 from, const Coordinates& corner) const {
     TS_TENSOR_COPY("cp.async.bulk.tensor", ".global.shared::cta.bulk_group [%5, ",
                    "], [%6]; cp.async.bulk.commit_group;", "l"(this), "r"(from))
@@ -70,7 +71,7 @@ struct alignas(64) TensorMap {
 #undef TS_TENSOR_COPY_RANK
 
 /// Copies a multiple of 16 bytes, between addresses that are aligned likewise.
-TS_DEVICE void load_bytes(u32 to, const void* from, u32 bytes, Barrier done) {
+TS_DEVICE void bulk_load(u32 to, const void* from, u32 bytes, Barrier done) {
   asm volatile(
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
           "r"(to),
@@ -80,7 +81,7 @@ TS_DEVICE void load_bytes(u32 to, const void* from, u32 bytes, Barrier done) {
 
 /// Waits until all but the thread's latest `pending` stores have read their shared memory.
 template <int pending>
-TS_DEVICE void wait_for_stores() {
+TS_DEVICE void tma_store_wait() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(pending) : "memory");
 }
 
@@ -112,18 +113,18 @@ class Stager {
 
   TS_DEVICE u32 slot_address(int slot) const { return base_ + slot * Slot::bytes; }
 
-  /// Reads what the copy engine has loaded into a slot.
+  /// Reads what TMA has loaded into a slot.
   TS_DEVICE void read(int slot, Piece& piece) const {
 #pragma unroll
     for (int part = 0; part < columns / 16; ++part) {
-      load_matrices(&piece[4 * part], address(slot, part));
+      ldmatrix(&piece[4 * part], address(slot, part));
     }
   }
 
   /// Stores through the ring's next slot.
   template <class T = f16, int rank>
   TS_DEVICE void store(const Piece& piece, const TensorMap<rank>& map, const Coordinates& corner) {
-    wait_for_stores<slots - 1>();
+    tma_store_wait<slots - 1>();
     store_through<T>(next_, piece, map, corner);
     next_ = next_ + 1 == slots ? 0 : next_ + 1;
   }

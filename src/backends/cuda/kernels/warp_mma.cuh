@@ -7,12 +7,12 @@
 
 namespace tenslet {
 
-/// Copies are issued in batches. This ends one, which may be empty.
-TS_DEVICE void end_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+/// Copies are issued in groups. This ends one, which may be empty.
+TS_DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
-/// Waits for all but this thread's latest `pending` batches.
+/// Waits for all but this thread's latest `pending` groups.
 template <int pending>
-TS_DEVICE void wait_for_copies() {
+TS_DEVICE void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
 }
 
@@ -88,7 +88,7 @@ class TileCopy {
 enum class Side { a, b };
 
 /// Reads blocks of an OperandTile, of 16 along m or n by one instruction's depth, in the registers
-/// that `warp_multiply` takes: one a, or two b.
+/// that `mma_sync` takes: one a, or two b.
 template <class Tile, Side side>
 class FragmentReader {
  public:
@@ -105,7 +105,7 @@ class FragmentReader {
   TS_DEVICE void read(u32 (&to)[4], u32 tile, int along, int k) const {
     const u32 offset =
         Tile::k_major ? Tile::moved(offset_, along, k) : Tile::moved(offset_, k, along);
-    load_matrices<!Tile::k_major>(to, tile + offset);
+    ldmatrix<!Tile::k_major>(to, tile + offset);
     if constexpr (is_same<typename Tile::Element, float>) {
 #pragma unroll
       for (int at = 0; at < 4; ++at) {
@@ -120,7 +120,7 @@ class FragmentReader {
 
 /// Adds a product of 16 rows by 8 columns to four sums a thread. Floats multiply as TF32.
 template <class T>
-TS_DEVICE void warp_multiply(float* sums, const u32* a, const u32* b) {
+TS_DEVICE void mma_sync(float* sums, const u32* a, const u32* b) {
 #define TS_MMA(shape, type)                                                  \
   asm("mma.sync.aligned." shape ".row.col.f32." type "." type                \
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
@@ -139,14 +139,14 @@ TS_DEVICE void warp_multiply(float* sums, const u32* a, const u32* b) {
 /// The same for FP8, as two multiplies of f16. A register's four values of k become the two pairs
 /// that a lane supplies: the order of k is scrambled, but alike in a and b.
 template <class A, class B>
-TS_DEVICE void warp_multiply_fp8(float* sums, const u32* a, const u32* b) {
+TS_DEVICE void mma_sync_fp8(float* sums, const u32* a, const u32* b) {
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const u32* rows = &a[2 * half];
     const u32 wide_a[4] = {widen_pair<A>(rows[0]), widen_pair<A>(rows[1]),
                            widen_pair<A>(rows[0] >> 16), widen_pair<A>(rows[1] >> 16)};
     const u32 wide_b[2] = {widen_pair<B>(b[half]), widen_pair<B>(b[half] >> 16)};
-    warp_multiply<f16>(sums, wide_a, wide_b);
+    mma_sync<f16>(sums, wide_a, wide_b);
   }
 }
 
@@ -160,9 +160,9 @@ TS_DEVICE void multiply_pair(float (&sums)[blocks][count], const u32 (&a)[blocks
     for (int group = 0; group < 2; ++group) {
       float* to = &sums[block][8 * pair + 4 * group];
       if constexpr (is_fp8<A>) {
-        warp_multiply_fp8<A, B>(to, a[block], &b[2 * group]);
+        mma_sync_fp8<A, B>(to, a[block], &b[2 * group]);
       } else {
-        warp_multiply<A>(to, a[block], &b[2 * group]);
+        mma_sync<A>(to, a[block], &b[2 * group]);
       }
     }
   }

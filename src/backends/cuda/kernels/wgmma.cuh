@@ -38,18 +38,18 @@ class Descriptor {
 /// Keeps the compiler from moving uses of the registers across this point, since it does not know
 /// that a multiply in flight writes them.
 template <int count>
-TS_DEVICE void pin(float (&registers)[count]) {
+TS_DEVICE void fence_operand(float (&registers)[count]) {
 #pragma unroll
   for (int at = 0; at < count; ++at) asm volatile("" : "+f"(registers[at])::"memory");
 }
 
-/// Multiplies are issued in batches, between these two.
-TS_DEVICE void begin_multiplies() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-TS_DEVICE void end_multiplies() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+/// Multiplies are issued in groups, between these two.
+TS_DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+TS_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
-/// Waits for all but the latest `pending` batches.
+/// Waits for all but the latest `pending` groups.
 template <int pending>
-TS_DEVICE void wait_for_multiplies() {
+TS_DEVICE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory");
 }
 

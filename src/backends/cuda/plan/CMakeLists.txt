@@ -2,6 +2,6 @@ target_sources(tenslet_objects PRIVATE plan.cpp make_plan.cpp print.cpp for_each
 target_sources(tenslet_objects PRIVATE space.cpp map.cpp reduce.cpp rows.cpp
   quantize.cpp row_gradients.cpp scatter.cpp)
 
-target_sources(tenslet_objects PRIVATE tiles.cpp attention.cpp attention_blocks.cpp attention_pass.cpp attention_single.cpp attention_sm90.cpp
+target_sources(tenslet_objects PRIVATE tiles.cpp attention.cpp attention_blocks.cpp attention_pass.cpp attention_decode.cpp attention_sm90.cpp
   matmul.cpp convolution.cpp patches.cpp gemm.cpp gemm_mma.cpp gemm_simt.cpp gemm_sm90.cpp gemm_sm90_tiles.cpp)
 target_sources(tenslet_objects PRIVATE depthwise.cpp pool.cpp)

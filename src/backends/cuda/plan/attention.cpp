@@ -19,7 +19,7 @@ AttentionPass describe(const ir::Attention& primitive, std::span<const View> inp
   const std::int64_t length = std::max(pass.q[2], pass.k[2]);
   require<UnsupportedError>(
       length <= max_count && pass.sequences() * ceil_div(length, query_padding) <= max_count / 8,
-      "attention: CUDA takes at most {} positions, and {} stretches of {} in all, but q is {} and "
+      "attention: CUDA takes at most {} positions, and {} tiles of {} in all, but q is {} and "
       "k is {}",
       max_count, max_count / 8, query_padding, pass.q, pass.k);
   return pass;
@@ -37,15 +37,15 @@ class Passes {
   }
 
   View output(const View& view) {
-    // The copy engine would fill out a row's last 16 bytes, over whatever lies beside it.
+    // TMA would fill out a row's last 16 bytes, over whatever lies beside it.
     if (path_ == KernelPath::simt || (has_aligned_rows(view) && view.shape[-1] % 8 == 0))
       return view;
     return copies_.emplace_back(aligned_scratch(view, planning_), view).first;
   }
 
   void add(const AttentionPass& pass) const {
-    if (is_single_query(pass)) {
-      add_attention_single(pass, planning_);
+    if (is_decode(pass)) {
+      add_attention_decode(pass, planning_);
     } else if (path_ == KernelPath::sm90) {
       add_attention_sm90(pass, planning_);
     } else {
@@ -63,9 +63,9 @@ class Passes {
   std::vector<std::pair<View, View>> copies_;
 };
 
-/// Plans kernels/attention_terms.cuh, and gives the pass its table.
-void add_terms(AttentionPass& pass, const View& out, const View& out_gradient,
-               const Planning& planning) {
+/// Plans kernels/attention_preprocess.cuh, and gives the pass its table.
+void add_preprocess(AttentionPass& pass, const View& out, const View& out_gradient,
+                    const Planning& planning) {
   constexpr int tile_rows = 32;
   constexpr int lanes = 8;
   const std::int64_t padded = round_up(pass.q[2], query_padding);
@@ -76,10 +76,10 @@ void add_terms(AttentionPass& pass, const View& out, const View& out_gradient,
   const bool wide =
       pass.v_dim % widest == 0 && rows_align_to(out, 16) && rows_align_to(out_gradient, 16);
   ConfigPrinter config = attention_config(pass, tile_rows, tile_rows);
-  config.number("run", wide ? widest : 1);
-  Step step{.name = "attention_terms",
-            .header = "attention_terms.cuh",
-            .definitions = config.instantiate("AttentionTerms"),
+  config.number("vector_width", wide ? widest : 1);
+  Step step{.name = "attention_preprocess",
+            .header = "attention_preprocess.cuh",
+            .definitions = config.instantiate("AttentionPreprocess"),
             .grid = {pass.sequences() * padded / tile_rows, 1, 1},
             .threads = tile_rows * lanes};
   for (const View& view : pass.operands) add_heads(step.parameters, view);
@@ -109,7 +109,7 @@ void add_steps(const ir::AttentionGradient& primitive, const Planning& planning)
   const View q = passes.input(inputs[0]);
   const View k = passes.input(inputs[1]);
   const View v = passes.input(inputs[2]);
-  add_terms(pass, planning.inputs[1], out_gradient, planning);
+  add_preprocess(pass, planning.inputs[1], out_gradient, planning);
 
   // This pass has no gradient of values to write, so any view fills that place.
   const View q_gradient = passes.output(planning.outputs[0]);
@@ -124,7 +124,7 @@ void add_steps(const ir::AttentionGradient& primitive, const Planning& planning)
                    out_gradient,
                    passes.output(planning.outputs[1]),
                    passes.output(planning.outputs[2])};
-  pass.keys_down = true;
+  pass.keys_as_rows = true;
   pass.wants_values = pass.dim() + pass.value_dim() <= max_sums;
   passes.add(pass);
   if (!pass.wants_values) {

@@ -26,15 +26,15 @@ struct AttentionPass {
   std::vector<View> operands;
   /// The table of `QueryTerms`, which only a pass for gradients has.
   std::optional<View> terms;
-  bool keys_down = false;
+  bool keys_as_rows = false;
   bool wants_rows = false;
   bool wants_values = true;
 
   DType dtype() const { return operands.front().dtype; }
   /// The rows' heads of all the batches.
-  std::int64_t sequences() const { return q[0] * (keys_down ? k : q)[1]; }
-  std::int64_t rows() const { return (keys_down ? k : q)[2]; }
-  std::int64_t columns() const { return (keys_down ? q : k)[2]; }
+  std::int64_t sequences() const { return q[0] * (keys_as_rows ? k : q)[1]; }
+  std::int64_t rows() const { return (keys_as_rows ? k : q)[2]; }
+  std::int64_t columns() const { return (keys_as_rows ? q : k)[2]; }
   /// The head sizes that a kernel is built for, which may be larger than the operands'.
   int dim() const;
   int value_dim() const;
@@ -59,8 +59,8 @@ void add_heads(Parameters& parameters, const View& view);
 void add_problem(Parameters& parameters, const AttentionPass& pass, std::int64_t row_tiles);
 
 /// Whether a forward pass suits the kernel for one query, which all paths share.
-bool is_single_query(const AttentionPass& pass);
-void add_attention_single(const AttentionPass& pass, const Planning& planning);
+bool is_decode(const AttentionPass& pass);
+void add_attention_decode(const AttentionPass& pass, const Planning& planning);
 
 /// Needs operands with aligned rows, as does the `mma` path.
 void add_attention_sm90(const AttentionPass& pass, const Planning& planning);

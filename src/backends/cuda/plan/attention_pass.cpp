@@ -23,12 +23,12 @@ int AttentionPass::dim() const { return padded_dim(q[3]); }
 int AttentionPass::value_dim() const { return padded_dim(v_dim); }
 
 bool AttentionPass::has_costly_mask() const {
-  return mask && !(has_one_row(*mask) && (keys_down || mask->dtype == bool_));
+  return mask && !(has_one_row(*mask) && (keys_as_rows || mask->dtype == bool_));
 }
 
 std::int64_t AttentionPass::steps(std::int64_t rank, int tile_rows, int tile_columns) const {
   const std::int64_t all = ceil_div(columns(), tile_columns);
-  if (keys_down) {
+  if (keys_as_rows) {
     const std::int64_t first_key = (ceil_div(rows(), tile_rows) - 1 - rank) * tile_rows;
     const std::int64_t hidden = primitive.causal ? first_key - primitive.diagonal : 0;
     return q[1] / k[1] * (all - std::clamp<std::int64_t>(hidden / tile_columns, 0, all - 1));
@@ -46,7 +46,7 @@ ConfigPrinter attention_config(const AttentionPass& pass, int tile_rows, int til
       .number("value_dim", pass.value_dim())
       .number("tile_rows", tile_rows)
       .number("tile_columns", tile_columns)
-      .flag("keys_down", pass.keys_down)
+      .flag("keys_as_rows", pass.keys_as_rows)
       .flag("causal", pass.primitive.causal)
       .flag("may_hide_rows", pass.mask || pass.primitive.diagonal < 0)
       .flag("dropout", pass.primitive.dropout)
@@ -64,7 +64,7 @@ ConfigPrinter attention_config(const AttentionPass& pass, int tile_rows, int til
 std::string attention_name(const AttentionPass& pass, std::string_view path, int tile_rows,
                            int tile_columns) {
   std::string results;
-  if (pass.wants_rows) results += pass.keys_down ? "_dk" : "_dq";
+  if (pass.wants_rows) results += pass.keys_as_rows ? "_dk" : "_dq";
   if (pass.terms && pass.wants_values) results += "_dv";
   return fmt::format("attention{}_{}_{}x{}", results, path, tile_rows, tile_columns);
 }

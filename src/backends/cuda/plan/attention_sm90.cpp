@@ -14,7 +14,7 @@ struct Tile {
   double score_time;
 
   int consumers() const { return rows / 64; }
-  Roles roles() const { return {consumers(), resident}; }
+  WarpRoles roles() const { return {consumers(), resident}; }
 };
 
 std::vector<Tile> tiles_of(const AttentionPass& pass) {
@@ -43,7 +43,7 @@ int shared_bytes(const AttentionPass& pass, const Tile& tile, const Layout& layo
   const int both = 2 * (pass.dim() + pass.value_dim());
   const int row_stage = tile.rows * (pass.terms ? both : 2 * pass.dim()) + 2 * barrier_bytes;
   const int terms =
-      pass.keys_down ? static_cast<int>(round_up(std::int64_t{16} * tile.columns, 1024)) : 0;
+      pass.keys_as_rows ? static_cast<int>(round_up(std::int64_t{16} * tile.columns, 1024)) : 0;
   const int stage = tile.columns * both + terms + (pass.terms ? 2 : 4) * barrier_bytes;
   return layout.row_stages * row_stage + layout.stages * stage +
          layout.slots * 2 * tile.rows * piece_columns(pass);

@@ -1,4 +1,4 @@
-// A convolution and its two gradients, each as GEMMs on the patches of an image.
+// A convolution and its two gradients, each as implicit GEMMs on the im2col patches of an image.
 //
 // Images here are [groups, batch, height, width, channels], and weights are [groups, rows, columns,
 // filters, channels], with the channels and filters of one group.
@@ -118,11 +118,11 @@ View folded_weights(View weights, int channels, const Planning& planning) {
 
 KernelPath path_for(const Patches& patches, const Settings& settings, const Target& target) {
   const KernelPath path = gemm_path(patches.image.dtype, settings, target);
-  return path == KernelPath::sm90 && !patches.suits_copy_engine() ? KernelPath::mma : path;
+  return path == KernelPath::sm90 && !patches.suits_tma() ? KernelPath::mma : path;
 }
 
 /// A matrix of that shape that stands for the patches, with `major` the axis of their channels.
-View stand_in(const View& image, std::int64_t rows, std::int64_t depth, int major) {
+View im2col_view(const View& image, std::int64_t rows, std::int64_t depth, int major) {
   View view = image;
   view.shape = {image.shape[0], rows, depth};
   view.strides = {image.strides[0], round_up(depth, 8), rows};
@@ -188,7 +188,7 @@ void add_forward(const View& image, View weights, const ir::Window& window,
   }
   patches.weights = weights;
   Gemm gemm{
-      &epilogue,          stand_in(patches.image, operands.back().shape[1], weights.shape[4], 2),
+      &epilogue,          im2col_view(patches.image, operands.back().shape[1], weights.shape[4], 2),
       first_tap(weights), operands,
       input_count,        patches};
   add_tiled_gemm(gemm, path_for(patches, settings, planning.target), planning);
@@ -244,7 +244,7 @@ void add_steps(const ir::ConvWeightGradient& primitive, const Planning& planning
   const View a = transposed(as_matrix(from).value_or(from));
   const std::int64_t tap_width = round_up(patches.image.shape[4], Patches::panel);
   const View b =
-      stand_in(patches.image, patches.taps[0] * patches.taps[1] * tap_width, a.shape[2], 1);
+      im2col_view(patches.image, patches.taps[0] * patches.taps[1] * tap_width, a.shape[2], 1);
   // Tensor cores cannot transpose TF32.
   const KernelPath path =
       a.dtype == float32 ? KernelPath::simt : path_for(patches, settings, planning.target);

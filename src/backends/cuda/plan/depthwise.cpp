@@ -63,9 +63,9 @@ void add_layouts(Step& step, const Space& space, int width) {
   }
 }
 
-/// Adds the `Sliding` down, and then across. `tap_strides` are those of [any, rows, columns].
-void add_sliding(Step& step, const Space& space, const View& source, const Strides& tap_strides,
-                 const ir::Window& window) {
+/// Adds the `WindowAxis` down, and then across. `tap_strides` are those of [any, rows, columns].
+void add_window_axes(Step& step, const Space& space, const View& source, const Strides& tap_strides,
+                     const ir::Window& window) {
   for (const int axis : {0, 1}) {
     space.add_index(step, source.strides[1 + axis]);
     space.add_index(step, tap_strides[1 + axis]);
@@ -104,7 +104,7 @@ void add_depthwise(const View& image, const View& weights, const ir::Window& win
   step.threads = threads;
   add_layouts(step, space, width);
   space.add_divisor(step, runs_across);
-  add_sliding(step, space, source, taps.strides, window);
+  add_window_axes(step, space, source, taps.strides, window);
   step.parameters.add_scalars(epilogue.scalar_count());
   planning.plan.steps.push_back(std::move(step));
 }
@@ -144,7 +144,7 @@ void add_depthwise_weight_gradient(const View& image, const View& gradient,
   step.threads = threads;
   add_layouts(step, space, width);
   space.add_divisor(step, channel_tiles);
-  add_sliding(step, space, source, parts.strides, window);
+  add_window_axes(step, space, source, parts.strides, window);
   step.parameters.add_address(parts.place);
   step.parameters.add(static_cast<std::uint32_t>(pixels));
   step.parameters.add(static_cast<std::uint32_t>(part_pixels));

@@ -98,11 +98,12 @@ void add_problem(Parameters& parameters, const Gemm& gemm, const GemmTile& tile,
       gemm.n() * gemm.steps(tile.k) * tile.k * static_cast<std::int64_t>(size_of(gemm.b.dtype));
   const std::int64_t tiles_down = ceil_div(gemm.m(), tile.m);
   const double square = std::sqrt(static_cast<double>(concurrent * tile.n) / tile.m);
-  const std::int64_t band = 6 * b_bytes <= target.l2_bytes
-                                ? 1
-                                : std::clamp<std::int64_t>(std::llround(square), 1, tiles_down);
-  for (const std::int64_t value : {gemm.m(), gemm.n(), gemm.k(), gemm.steps(tile.k), tiles_down,
-                                   ceil_div(gemm.n(), tile.n), gemm.tiles(tile.m, tile.n), band}) {
+  const std::int64_t group_m = 6 * b_bytes <= target.l2_bytes
+                                   ? 1
+                                   : std::clamp<std::int64_t>(std::llround(square), 1, tiles_down);
+  for (const std::int64_t value :
+       {gemm.m(), gemm.n(), gemm.k(), gemm.steps(tile.k), tiles_down, ceil_div(gemm.n(), tile.n),
+        gemm.tiles(tile.m, tile.n), group_m}) {
     parameters.add(static_cast<std::int32_t>(value));
   }
   for (int axis = 0; axis < max_batch_rank; ++axis) {

@@ -24,7 +24,7 @@ struct Gemm {
   std::size_t input_count = 0;
   /// If they have weights they are a, whose k is then one tap's. Otherwise they are b.
   std::optional<Patches> patches;
-  /// If more than one, the innermost batch axis counts that many stretches of k.
+  /// If more than one, the innermost batch axis counts the splits of split-K.
   std::int64_t splits = 1;
 
   bool a_is_patches() const { return patches && patches->weights; }
@@ -58,7 +58,7 @@ struct GemmTile {
 };
 
 /// Starts a kernel's configuration with its element types, layouts, tile and epilogue. A thread
-/// holds runs of `width` columns. The bits of `staged` mark operands that go by shared memory.
+/// holds vectors of `width` columns. The bits of `staged` mark operands that go by shared memory.
 ConfigPrinter gemm_config(const Gemm& gemm, const GemmTile& tile, int width, unsigned staged = 0);
 
 /// "gemm", or "conv" where an operand is patches.
@@ -77,8 +77,8 @@ void add_gemm(Gemm gemm, const Settings& settings, const Planning& planning);
 /// Plans one of the three tile kernels, for operands that suit it.
 void add_tiled_gemm(Gemm gemm, KernelPath path, const Planning& planning);
 
-/// The same without an epilogue, cutting k into as many stretches as fill the card. Returns their
-/// products, as f32 [batch..., m, n, stretches].
+/// The same without an epilogue, with as many splits of k as fill the card. Returns their
+/// products, as f32 [batch..., m, n, splits].
 View add_partial_gemm(Gemm gemm, KernelPath path, const Planning& planning);
 
 /// Sums over the last axis.
@@ -93,6 +93,6 @@ void add_gemm_sm90(const Gemm& gemm, const Planning& planning);
 void add_gemm_mma(const Gemm& gemm, const Planning& planning);
 
 void add_gemm_simt(const Gemm& gemm, const Planning& planning);
-void add_gemm_rows(const Gemm& gemm, const Planning& planning);
+void add_gemm_skinny(const Gemm& gemm, const Planning& planning);
 
 }  // namespace tenslet::cuda

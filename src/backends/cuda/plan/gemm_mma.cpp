@@ -47,8 +47,8 @@ std::optional<Tile> fitted(Tile tile, const Target& target) {
   return std::nullopt;
 }
 
-/// Bits over `Gemm::operands`, for the outputs that kernels/epilogue_runs.cuh can stage.
-unsigned outputs_in_runs(const Gemm& gemm) {
+/// Bits over `Gemm::operands`, for the outputs that kernels/epilogue_vectorized.cuh can stage.
+unsigned vectorized_outputs(const Gemm& gemm) {
   unsigned bits = 0;
   for (std::size_t at = gemm.input_count; at < gemm.operands.size(); ++at) {
     const View& output = gemm.operands[at];
@@ -84,9 +84,9 @@ void add_stem(const Gemm& gemm, const Planning& planning) {
       std::min(ceil_div(gemm.m(), std::int64_t{warps} * tile.m),
                std::max<std::int64_t>(1, std::int64_t{target.multiprocessors} * resident / across));
 
-  const unsigned in_runs = outputs_in_runs(gemm);
-  ConfigPrinter config = gemm_config(gemm, tile, 2, in_runs);
-  config.flag("stores_runs", in_runs != 0).number("threads", threads);
+  const unsigned vectorized = vectorized_outputs(gemm);
+  ConfigPrinter config = gemm_config(gemm, tile, 2, vectorized);
+  config.flag("vectorized_stores", vectorized != 0).number("threads", threads);
   Step step{.name = "conv_stem",
             .header = "conv_stem.cuh",
             .definitions = config.instantiate("ConvStem"),
@@ -119,8 +119,8 @@ void add_gemm_mma(const Gemm& gemm, const Planning& planning) {
   });
 
   const int tile_k = tile.step_bytes / element_bytes;
-  const unsigned in_runs = tile.warp_n >= 32 ? outputs_in_runs(gemm) : 0;
-  ConfigPrinter config = gemm_config(gemm, {tile.m, tile.n, tile_k}, 2, in_runs);
+  const unsigned vectorized = tile.warp_n >= 32 ? vectorized_outputs(gemm) : 0;
+  ConfigPrinter config = gemm_config(gemm, {tile.m, tile.n, tile_k}, 2, vectorized);
   const auto ends_on_piece = [&](const View& operand) {
     return as_stored(operand).shape[-1] * element_bytes % 16 == 0;
   };
@@ -128,7 +128,7 @@ void add_gemm_mma(const Gemm& gemm, const Planning& planning) {
       ends_on_piece(gemm.a) && ends_on_piece(gemm.b) &&
       (!gemm.patches || gemm.patches->image.shape[4] * element_bytes % 16 == 0);
   config.flag("whole_pieces", whole_pieces)
-      .flag("stores_runs", in_runs != 0)
+      .flag("vectorized_stores", vectorized != 0)
       .number("warp_m", tile.warp_m)
       .number("warp_n", tile.warp_n)
       .number("stages", tile.stages)

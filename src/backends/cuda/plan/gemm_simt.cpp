@@ -1,4 +1,4 @@
-// Plans the two GEMM kernels that use no tensor cores: kernels/gemm_simt.cuh and gemm_rows.cuh.
+// Plans the two GEMM kernels that use no tensor cores: kernels/gemm_simt.cuh and gemm_skinny.cuh.
 #include "backends/cuda/plan/gemm.hpp"
 #include "base/arithmetic.hpp"
 
@@ -25,8 +25,8 @@ constexpr std::array<Tile, 4> all_tiles{{
     {32, 32, 32, 4, 4, 4, 0.45},
 }};
 
-/// Whether runs of `length` elements along the last axis are aligned, and never cross its end.
-bool has_runs(const View& view, int length) {
+/// Whether vectors of `length` elements along the last axis are aligned, and never cross its end.
+bool is_vectorizable(const View& view, int length) {
   return view.shape[-1] % length == 0 &&
          rows_align_to(view, length * static_cast<int>(size_of(view.dtype)));
 }
@@ -47,8 +47,8 @@ void add_gemm_simt(const Gemm& gemm, const Planning& planning) {
   ConfigPrinter config = gemm_config(gemm, {tile.m, tile.n, tile.k}, 4);
   config.number("thread_m", tile.thread_m)
       .number("thread_n", tile.thread_n)
-      .flag("a_dense", has_runs(as_stored(gemm.a), 4))
-      .flag("b_dense", has_runs(as_stored(gemm.b), 4))
+      .flag("a_dense", is_vectorizable(as_stored(gemm.a), 4))
+      .flag("b_dense", is_vectorizable(as_stored(gemm.b), 4))
       .number("shared_bytes", tile.shared_bytes());
   Step step{.name = fmt::format("{}_simt_{}x{}", gemm_kind(gemm), tile.m, tile.n),
             .header = "gemm_simt.cuh",
@@ -62,20 +62,21 @@ void add_gemm_simt(const Gemm& gemm, const Planning& planning) {
   planning.plan.steps.push_back(std::move(step));
 }
 
-void add_gemm_rows(const Gemm& gemm, const Planning& planning) {
+void add_gemm_skinny(const Gemm& gemm, const Planning& planning) {
   const bool k_major = is_k_major(gemm.b);
   const int widest = gemm.b.dtype == float32 ? 4 : 8;
-  const bool wide = has_runs(as_stored(gemm.b), widest) && (!k_major || has_runs(gemm.a, widest));
+  const bool wide =
+      is_vectorizable(as_stored(gemm.b), widest) && (!k_major || is_vectorizable(gemm.a, widest));
   const int tile_m = gemm.m() == 1 ? 1 : gemm.m() <= 4 ? 4 : 8;
   // Along k, four columns share each read of a. Along n, a block reads whole 32-byte sectors.
   const int tile_n = k_major ? 4 : 2 * widest;
   const int threads = k_major ? 128 : 256;
 
   ConfigPrinter config = gemm_config(gemm, {tile_m, tile_n, 1}, 1);
-  config.number("threads", threads).number("run", wide ? widest : 1);
-  Step step{.name = fmt::format("gemm_rows_{}x{}", tile_m, tile_n),
-            .header = "gemm_rows.cuh",
-            .definitions = config.instantiate("GemmRows"),
+  config.number("threads", threads).number("vector_width", wide ? widest : 1);
+  Step step{.name = fmt::format("gemm_skinny_{}x{}", tile_m, tile_n),
+            .header = "gemm_skinny.cuh",
+            .definitions = config.instantiate("GemmSkinny"),
             .grid = {gemm.tiles(tile_m, tile_n), 1, 1},
             .threads = threads};
   add_problem(step.parameters, gemm, {tile_m, tile_n, 1}, planning.target.multiprocessors,

@@ -36,9 +36,9 @@ Layout layout_of(const Gemm& gemm, const Sm90Tile& tile, const Target& target) {
   if (tile.splits == 1 && tile.n > 32) {
     for (std::size_t at = gemm.input_count; at < gemm.operands.size(); ++at) {
       const View& output = gemm.operands[at];
-      const bool in_whole_runs = is_fp8(output.dtype) && layout.piece_n >= 32 &&
-                                 gemm.n() % 16 == 0 && has_aligned_rows(output);
-      if (can_be_staged(output) || in_whole_runs) layout.staged |= 1U << at;
+      const bool in_whole_vectors = is_fp8(output.dtype) && layout.piece_n >= 32 &&
+                                    gemm.n() % 16 == 0 && has_aligned_rows(output);
+      if (can_be_staged(output) || in_whole_vectors) layout.staged |= 1U << at;
     }
   }
   const int stage_bytes = (tile.m + tile.n) * sm90_step_bytes + 2 * barrier_bytes;
@@ -79,12 +79,12 @@ bool is_better_flipped(const Gemm& gemm, const Sm90Tile& tile) {
 
 std::string name_of(const Gemm& gemm, const Sm90Tile& tile) {
   return fmt::format("{}_sm90_{}x{}{}{}{}{}", gemm_kind(gemm), tile.m, tile.n,
-                     tile.in_turns        ? "_turns"
-                     : tile.consumers > 1 ? "_shared"
+                     tile.pingpong        ? "_pingpong"
+                     : tile.consumers > 1 ? "_cooperative"
                                           : "",
-                     tile.pair ? "_pair" : "",
-                     tile.splits > 1 ? fmt::format("_split{}", tile.splits) : "",
-                     tile.resident > 1 ? "_lean" : "");
+                     tile.pair ? "_multicast" : "",
+                     tile.splits > 1 ? fmt::format("_splitk{}", tile.splits) : "",
+                     tile.resident > 1 ? "_occupancy2" : "");
 }
 
 void add_unused_map(Parameters& parameters) {
@@ -146,7 +146,7 @@ void add_gemm_sm90(const Gemm& gemm, const Planning& planning) {
   if (is_better_flipped(gemm, tile)) return add_gemm_sm90(flipped(gemm), planning);
   const Layout layout = layout_of(gemm, tile, target);
 
-  const Roles roles{tile.consumers, tile.resident};
+  const WarpRoles roles{tile.consumers, tile.resident};
   const int multicast = tile.pair ? 2 : 1;
   const int cluster = multicast * tile.splits;
   const std::int64_t tiles = gemm.tiles(multicast * tile.m, tile.n);
@@ -162,7 +162,7 @@ void add_gemm_sm90(const Gemm& gemm, const Planning& planning) {
                        .b_k_major = is_k_major(gemm.b)})
       .number("consumers", tile.consumers)
       .roles(roles)
-      .flag("in_turns", tile.in_turns)
+      .flag("pingpong", tile.pingpong)
       .flag("pair", tile.pair)
       .number("splits", tile.splits)
       .number("stages", layout.stages)
@@ -185,9 +185,9 @@ void add_gemm_sm90(const Gemm& gemm, const Planning& planning) {
   add_maps(parameters, gemm, tile);
   for (std::size_t at = gemm.input_count; at < gemm.operands.size(); ++at) {
     if ((layout.staged >> at & 1) == 0) continue;
-    View whole_runs = gemm.operands[at];
-    whole_runs.shape[-1] -= gemm.n() % 8;
-    parameters.add_tensor_map(tensor_map(whole_runs, 16, layout.piece_n));
+    View whole_vectors = gemm.operands[at];
+    whole_vectors.shape[-1] -= gemm.n() % 8;
+    parameters.add_tensor_map(tensor_map(whole_vectors, 16, layout.piece_n));
   }
   for (std::size_t at = 0; at < gemm.input_count; ++at) {
     if ((layout.staged >> at & 1) == 0) continue;

@@ -16,12 +16,12 @@ constexpr auto all_tiles = std::to_array<Sm90Tile>({
     {.m = 192, .n = 128, .consumers = 3},
     {.m = 128, .n = 192, .consumers = 2},
     {.m = 192, .n = 96, .consumers = 3, .pair = true},
-    {.m = 128, .n = 128, .consumers = 2, .in_turns = true},
-    {.m = 128, .n = 128, .consumers = 2, .in_turns = true, .pair = true},
-    {.m = 128, .n = 96, .consumers = 2, .in_turns = true},
-    {.m = 128, .n = 64, .consumers = 2, .in_turns = true},
-    {.m = 64, .n = 192, .consumers = 2, .in_turns = true},
-    {.m = 64, .n = 128, .consumers = 2, .in_turns = true},
+    {.m = 128, .n = 128, .consumers = 2, .pingpong = true},
+    {.m = 128, .n = 128, .consumers = 2, .pingpong = true, .pair = true},
+    {.m = 128, .n = 96, .consumers = 2, .pingpong = true},
+    {.m = 128, .n = 64, .consumers = 2, .pingpong = true},
+    {.m = 64, .n = 192, .consumers = 2, .pingpong = true},
+    {.m = 64, .n = 128, .consumers = 2, .pingpong = true},
     {.m = 64, .n = 64},
     {.m = 64, .n = 96, .resident = 2},
     {.m = 64, .n = 64, .resident = 2},
@@ -44,7 +44,7 @@ constexpr double row_time = 0.065;
 constexpr double promotion_time = 67;
 /// No step is quicker, however small its tile: its barriers and multiplies wait for one another.
 constexpr double least_step_time = 103;
-/// The copy engine, for one line of L2 and for one pixel of patches.
+/// TMA, for one line of L2 and for one pixel of patches.
 constexpr double line_time = 0.455;
 constexpr double pixel_time = 2.3;
 /// The lines that a row costs if it does not start on one.
@@ -63,7 +63,7 @@ constexpr double exchange_time = 0.1;
 constexpr double late_input_time = 1500;
 /// Once for a kernel: a pair's meeting, and the last epilogue of warpgroups that share tiles.
 constexpr double pair_time = 617;
-constexpr double sharing_time = 850;
+constexpr double cooperative_time = 850;
 /// The setting up that a block cannot hide, if it leaves no room for the next kernel's.
 constexpr double setup_time = 104;
 /// Bytes a nanosecond, to all the multiprocessors together.
@@ -123,13 +123,13 @@ bool suits(const Gemm& gemm, const Sm90Tile& tile, const Target& target) {
   }
   if (tile.pair && (gemm.m() <= tile.m || gemm.patches)) return false;
 
-  // Warpgroups in turns gain from a pair only where many tiles of a middling k read b.
-  if (tile.pair && tile.in_turns && (gemm.n() < 1024 || steps_of(gemm) < 8 || steps_of(gemm) > 16))
+  // Ping-pong warpgroups gain from a pair only where many tiles of a middling k read b.
+  if (tile.pair && tile.pingpong && (gemm.n() < 1024 || steps_of(gemm) < 8 || steps_of(gemm) > 16))
     return false;
   if (gemm.b_is_patches() && tile.n % Patches::panel != 0) return false;
   // Promoting takes a slab's registers over again, and its pauses would waste a turn.
   if (promotes_sums(gemm))
-    return !tile.in_turns && (tile.slabs() + 1) * tile.n <= (tile.consumers == 3 ? 256 : 384);
+    return !tile.pingpong && (tile.slabs() + 1) * tile.n <= (tile.consumers == 3 ? 256 : 384);
   return !tile.only_to_promote;
 }
 
@@ -156,7 +156,7 @@ double estimated_time(const Gemm& gemm, const Sm90Tile& tile, int stages, const 
                      : gemm.b_is_patches() ? tile.n
                                            : 0;
 
-  const bool shares = tile.consumers > 1 && !tile.in_turns;
+  const bool is_cooperative = tile.consumers > 1 && !tile.pingpong;
   const double multiplies = elements * multiply_time + (tile.m + tile.n) * row_time +
                             (promotes_sums(gemm) ? tile.slabs() * promotion_time : 0);
   const double step =
@@ -165,14 +165,14 @@ double estimated_time(const Gemm& gemm, const Sm90Tile& tile, int stages, const 
                     std::max(least_step_time, fetch_time / (stages - 1)) / together});
   const double loop = static_cast<double>(ceil_div(steps_of(gemm), tile.splits)) * step;
 
-  const double share = instruction_share / (shares ? 2 : 1);
+  const double share = instruction_share / (is_cooperative ? 2 : 1);
   const double epilogue = elements * store_time * (1 + share * instructions_of(*gemm.epilogue));
 
-  const double work = tile.in_turns
+  const double work = tile.pingpong
                           ? loop + epilogue + (rounds - 1) * std::max(loop, (loop + epilogue) / 2)
                           : rounds * loop + std::ceil(rounds / together) * epilogue;
   return work + rounds * (tile_time + splitting_time(gemm, tile)) + (tile.pair ? pair_time : 0) +
-         (shares ? sharing_time : 0) + (tile.resident == 1 ? setup_time : 0);
+         (is_cooperative ? cooperative_time : 0) + (tile.resident == 1 ? setup_time : 0);
 }
 
 }  // namespace tenslet::cuda

@@ -19,7 +19,7 @@ struct Sm90Tile {
   int m;
   int n;
   int consumers = 1;
-  bool in_turns = false;
+  bool pingpong = false;
   bool pair = false;
   int splits = 1;
   /// Blocks to a multiprocessor. With room for two, the next kernel can set itself up meanwhile.
@@ -28,7 +28,7 @@ struct Sm90Tile {
   bool only_to_promote = false;
 
   /// Of 64 rows, in each consumer.
-  int slabs() const { return m / 64 / (in_turns ? 1 : consumers); }
+  int slabs() const { return m / 64 / (pingpong ? 1 : consumers); }
   std::int64_t concurrent_clusters(const Target& target) const {
     // A cluster lies within one group of multiprocessors, and groups are not all multiples of four:
     // of 132, clusters of four whole ones were seen to fill 120, but not 128.

@@ -53,16 +53,17 @@ Transposition find_transposition(const Space& space, const Axes& axes) {
   return {};
 }
 
-Step transposing_step(const Space& space, Axes batch, Transposition turned, const Body& body) {
+Step transposing_step(const Space& space, Axes batch, Transposition transposition,
+                      const Body& body) {
   const Axes columns = batch.take(batch.rank() - 1);
-  const Axes rows = batch.take(turned.axis);
+  const Axes rows = batch.take(transposition.axis);
   const std::int64_t tiles_down = ceil_div(rows.size(0), tile_side);
   const std::int64_t tiles_across = ceil_div(columns.size(0), tile_side);
 
   Step step = space.begin_step(body.name + "_transposing", "map.cuh", columns, 1);
   step.definitions += body.definition;
   step.definitions += fmt::format("using Kernel = TransposingMap<Io, Body, {}, {}, {}, {}>;",
-                                  batch.rank(), tile_threads, tile_side, turned.inputs);
+                                  batch.rank(), tile_threads, tile_side, transposition.inputs);
   step.grid = grid_of(batch.packets() * tiles_down * tiles_across);
   step.threads = tile_threads;
   space.add_layout(step, batch);
@@ -74,7 +75,7 @@ Step transposing_step(const Space& space, Axes batch, Transposition turned, cons
 }
 
 Step linear_step(const Space& space, const Axes& axes, const Body& body) {
-  // The output sets the width. The first-level cache merges narrow loads, but not narrow stores.
+  // The output sets the width. L1 merges narrow loads, but not narrow stores.
   const int bytes = space.streamed_bytes(axes);
   const int width = std::min({Space::max_packet_width, ir::max_alignment / bytes,
                               axes.vector_width(space.first_output())});
@@ -101,9 +102,9 @@ Step linear_step(const Space& space, const Axes& axes, const Body& body) {
 
 void add_step(const Space& space, const Body& body, Plan& plan) {
   const Axes axes = space.axes(0, space.rank(), space.first_output());
-  const Transposition turned = find_transposition(space, axes);
-  Step step = turned.inputs != 0 ? transposing_step(space, axes, turned, body)
-                                 : linear_step(space, axes, body);
+  const Transposition transposition = find_transposition(space, axes);
+  Step step = transposition.inputs != 0 ? transposing_step(space, axes, transposition, body)
+                                        : linear_step(space, axes, body);
   step.parameters.add_scalars(body.expr.scalar_count());
   plan.steps.push_back(std::move(step));
 }

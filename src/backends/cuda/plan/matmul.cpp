@@ -52,16 +52,16 @@ void add_as_reduction(const Gemm& gemm, const Planning& planning) {
   add_epilogue(*gemm.epilogue, sums, gemm.operands, planning);
 }
 
-/// How many stretches k is best cut into, for the tiles to fill the card.
+/// How many splits of split-K it takes for the tiles to fill the card.
 std::int64_t useful_splits(const Gemm& gemm, KernelPath path, const Target& target) {
-  constexpr std::int64_t shortest_stretch = 512;
+  constexpr std::int64_t min_split_k = 512;
   const std::int64_t tiles =
       path == KernelPath::sm90 ? gemm.tiles(128, 128) : ceil_div(gemm.tiles(64, 64), 4);
-  return std::max<std::int64_t>(
-      1, std::min(target.multiprocessors / tiles, gemm.k() / shortest_stretch));
+  return std::max<std::int64_t>(1,
+                                std::min(target.multiprocessors / tiles, gemm.k() / min_split_k));
 }
 
-/// Whether the sums are worth a second step. That is for the shape of a weight's gradient, where k
+/// Whether split-K is worth its second step. That is for the shape of a weight's gradient, where k
 /// counts tokens and the result is small: a layer's own products stay one launch each.
 bool is_worth_splitting(const Gemm& gemm, KernelPath path, const Target& target) {
   return gemm.k() >= (is_k_major(gemm.a) ? 65536 : 4096) && gemm.batch_rank() < max_batch_rank &&
@@ -97,9 +97,9 @@ void add_kernel(Gemm gemm, const Settings& settings, const Planning& planning) {
   const bool needs_copy = !suits_tensor_cores(gemm.a) || !suits_tensor_cores(gemm.b);
   if (needs_copy && std::min({gemm.m(), gemm.n(), gemm.k()}) <= few_rows) path = KernelPath::simt;
 
-  const bool thin = std::min(gemm.m(), gemm.n()) <= few_rows && gemm.k() >= 128;
-  if (thin && path != KernelPath::sm90) {
-    add_gemm_rows(gemm.m() <= gemm.n() ? gemm : flipped(gemm), planning);
+  const bool is_skinny = std::min(gemm.m(), gemm.n()) <= few_rows && gemm.k() >= 128;
+  if (is_skinny && path != KernelPath::sm90) {
+    add_gemm_skinny(gemm.m() <= gemm.n() ? gemm : flipped(gemm), planning);
     return;
   }
 

@@ -35,7 +35,7 @@ bool Patches::is_whole_image() const {
   });
 }
 
-bool Patches::suits_copy_engine() const {
+bool Patches::suits_tma() const {
   // It takes three times as long over pixels that overlap.
   const bool overlaps = image.shape[3] > 1 && image.strides[3] < image.shape[4];
   return image.shape[0] == 1 && !overlaps && std::ranges::all_of(std::array{0, 1}, [&](int axis) {

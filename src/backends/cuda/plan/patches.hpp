@@ -28,7 +28,7 @@ struct Patches {
   /// Whether the windows are just the image's pixels.
   bool is_whole_image() const;
 
-  bool suits_copy_engine() const;
+  bool suits_tma() const;
   /// For copies of one panel of channels, for that many pixels.
   TensorMap map(int pixels) const;
 };

@@ -32,7 +32,7 @@ struct Target {
 inline constexpr std::size_t tensor_map_bytes = 128;
 inline constexpr std::size_t tensor_map_alignment = 64;
 
-/// How Hopper's copy engine sees a tensor. Axis 0 is the innermost, and is contiguous. Reads past
+/// How Hopper's TMA sees a tensor. Axis 0 is the innermost, and is contiguous. Reads past
 /// an edge give zeros, and writes there are dropped, except within the 16 bytes that hold a row's
 /// end.
 struct TensorMap {
@@ -80,7 +80,7 @@ class Parameters {
   void add_address(const Place& place);
   void add_tensor_map(const TensorMap& map);
   /// Adds a `u32` that says whether the place is settled: no kernel that may still be running
-  /// writes it. A kernel may then read it before `await_predecessor`.
+  /// writes it. A kernel may then read it before `grid_dependency_wait`.
   void add_settled(const Place& place);
   /// Adds the kernel's one `Walk`, of kernels/common.cuh.
   void add_walk();
@@ -118,7 +118,7 @@ void add_divisor(Parameters& parameters, std::int64_t value, bool wide = false);
 
 /// One kernel launch. A kernel is a struct in kernels/ with a `Parameters` type and a static `run`.
 /// On sm_90 and later it may start before its predecessor has finished, so every thread calls
-/// `await_predecessor` before it touches global memory that is not settled.
+/// `grid_dependency_wait` before it touches global memory that is not settled.
 struct Step {
   /// The entry point's name, as profilers show it.
   std::string name;

@@ -37,7 +37,7 @@ std::string describe(const ir::Pool& pool) {
   constexpr std::array kinds{"max", "mean", "padded_mean"};
   std::string text = fmt::format("Pooling::{}", kinds.at(static_cast<std::size_t>(pool.kind)));
   for (int axis = 0; axis < 2; ++axis) {
-    text += fmt::format(", Sweep<{}, {}, {}, {}>", pool.size[axis], pool.window.stride[axis],
+    text += fmt::format(", WindowAxis<{}, {}, {}, {}>", pool.size[axis], pool.window.stride[axis],
                         pool.window.padding[axis], pool.window.dilation[axis]);
   }
   return text;

@@ -49,7 +49,7 @@ std::vector<Need> needs_of(const ir::Expr& expr, std::span<const View> outputs) 
 /// The C++ for an instruction, in which {0} to {2} stand for its arguments and {3} for its
 /// immediate.
 std::string_view pattern_of(const ir::Instruction& instruction, Need need) {
-  const bool cheap = need != Need::exact;
+  const bool fast = need != Need::exact;
   const bool real = instruction.type == Type::f32;
   // clang-format off
   switch (instruction.op) {
@@ -65,7 +65,7 @@ std::string_view pattern_of(const ir::Instruction& instruction, Need need) {
     case Op::floor:      return "floorf(v{0})";
     case Op::ceil:       return "ceilf(v{0})";
     case Op::round:      return "rintf(v{0})";
-    case Op::exp:        return cheap ? "math::cheap_exp(v{0})" : "expf(v{0})";
+    case Op::exp:        return fast ? "math::fast_exp(v{0})" : "expf(v{0})";
     case Op::log:        return "logf(v{0})";
     case Op::sqrt:       return "sqrtf(v{0})";
     case Op::rsqrt:      return "rsqrtf(v{0})";
@@ -73,17 +73,17 @@ std::string_view pattern_of(const ir::Instruction& instruction, Need need) {
     case Op::cos:        return "cosf(v{0})";
     case Op::tanh:       return "tanhf(v{0})";
     case Op::erf:        return "erff(v{0})";
-    case Op::sigmoid:    return cheap ? "math::cheap_sigmoid(v{0})" : "math::sigmoid(v{0})";
-    case Op::gelu_erf:   return cheap ? "math::cheap_gelu_erf(v{0})" : "math::gelu_erf(v{0})";
-    case Op::gelu_tanh:  return cheap ? "math::cheap_gelu_tanh(v{0})" : "math::gelu_tanh(v{0})";
+    case Op::sigmoid:    return fast ? "math::fast_sigmoid(v{0})" : "math::sigmoid(v{0})";
+    case Op::gelu_erf:   return fast ? "math::fast_gelu_erf(v{0})" : "math::gelu_erf(v{0})";
+    case Op::gelu_tanh:  return fast ? "math::fast_gelu_tanh(v{0})" : "math::gelu_tanh(v{0})";
     case Op::gelu_erf_slope:
-      return cheap ? "math::cheap_gelu_erf_slope(v{0})" : "math::gelu_erf_slope(v{0})";
+      return fast ? "math::fast_gelu_erf_slope(v{0})" : "math::gelu_erf_slope(v{0})";
     case Op::gelu_tanh_slope:
-      return cheap ? "math::cheap_gelu_tanh_slope(v{0})" : "math::gelu_tanh_slope(v{0})";
+      return fast ? "math::fast_gelu_tanh_slope(v{0})" : "math::gelu_tanh_slope(v{0})";
     case Op::add:        return "math::add(v{0}, v{1})";
     case Op::subtract:   return "math::subtract(v{0}, v{1})";
     case Op::multiply:   return "math::multiply(v{0}, v{1})";
-    case Op::divide:     return need == Need::half ? "math::cheap_divide(v{0}, v{1})" : "v{0} / v{1}";
+    case Op::divide:     return need == Need::half ? "math::fast_divide(v{0}, v{1})" : "v{0} / v{1}";
     case Op::power:      return "powf(v{0}, v{1})";
     case Op::maximum:    return "math::maximum(v{0}, v{1})";
     case Op::minimum:    return "math::minimum(v{0}, v{1})";

@@ -21,7 +21,7 @@ std::string_view type_name(DType dtype);
 ///     };
 ///
 /// `outputs` are the views that receive the results. Where a function's value only becomes a half,
-/// a cheaper form of it is printed, whose error is far below that half's rounding.
+/// a faster form of it is printed, whose error is far below that half's rounding.
 std::string print_expr(std::string_view name, const ir::Expr& expr, std::span<const View> outputs);
 
 }  // namespace tenslet::cuda

@@ -13,7 +13,7 @@ namespace {
 using ir::Op;
 
 /// For rows that do not fit in registers: a reduction, and a map for each output.
-void add_staged(const ir::Quantize& quantize, const Planning& planning) {
+void add_multipass(const ir::Quantize& quantize, const Planning& planning) {
   View x = planning.inputs.front();
   if (quantize.norm) {
     x = planning.outputs.size() > 2 ? planning.outputs[2] : planning.plan.scratch(float32, x.shape);
@@ -38,14 +38,14 @@ void add_steps(const ir::Quantize& quantize, const Planning& planning) {
   std::vector<View> outputs(planning.outputs.begin(), planning.outputs.end());
   // The scales are left out of this choice: they are wide, but move one to a row.
   outputs[1] = outputs[0];
-  const std::optional<RowShare> share = Rows(inputs, outputs).share(true);
-  if (!share) return add_staged(quantize, planning);
+  const std::optional<RowPartition> partition = Rows(inputs, outputs).partition(true);
+  if (!partition) return add_multipass(quantize, planning);
 
   outputs[1] = broadcast_along_last(planning.outputs[1], outputs[0].shape);
   const ir::Norm norm = quantize.norm.value_or(ir::Norm{});
-  Step step = Rows(inputs, outputs).begin_register_step("quantize", *share, min_row_threads);
+  Step step = Rows(inputs, outputs).begin_register_step("quantize", *partition, min_row_threads);
   step.definitions +=
-      fmt::format("using Kernel = Quantize<Share, {}, {}, {}, {}>;", quantize.norm.has_value(),
+      fmt::format("using Kernel = Quantize<Partition, {}, {}, {}, {}>;", quantize.norm.has_value(),
                   norm.centred, norm.has_weight, norm.has_bias);
   step.parameters.add_walk();
   step.parameters.add_scalars(quantize.norm ? 1 : 0);

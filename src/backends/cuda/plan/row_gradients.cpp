@@ -18,7 +18,7 @@ constexpr int loss_threads = 256;
 constexpr int loss_blocks = 4;
 /// Up to this many bytes, a warp takes a row of logits, in a few batches of loads.
 constexpr std::int64_t max_warp_row_bytes = 8 << 10;
-/// Up to this length, a thread takes a row of logits that lies across the grain.
+/// Up to this length, a thread takes a row of column-major logits.
 constexpr std::int64_t max_thread_column = 1024;
 /// The kernel counts a contiguous row's elements in an int.
 constexpr std::int64_t max_contiguous_row = 1 << 30;
@@ -31,13 +31,13 @@ struct Occupancy {
 
 /// A thread needs about six registers for each element of its share of a row. One large block makes
 /// fewer partial sums than several small ones.
-std::optional<Occupancy> occupancy_for(const RowShare& share) {
+std::optional<Occupancy> occupancy_for(const RowPartition& partition) {
   constexpr int small = 256;
   constexpr int large = 384;
-  const int elements = share.turns * share.width;
-  if (share.members > small) return std::nullopt;
-  if (share.members == small || elements > 24) return Occupancy{small, 1};
-  return Occupancy{large, share.turns == 1 ? 2 : 1};
+  const int elements = partition.iterations * partition.width;
+  if (partition.members > small) return std::nullopt;
+  if (partition.members == small || elements > 24) return Occupancy{small, 1};
+  return Occupancy{large, partition.iterations == 1 ? 2 : 1};
 }
 
 /// Adds the step that sums `count` rows of `partials` for each output.
@@ -73,41 +73,41 @@ std::span<const View> summed_outputs(const ir::NormGradient& norm, const Plannin
   return planning.outputs.subspan(1, planning.outputs.size() - (norm.wants_result ? 2 : 1));
 }
 
-void add_staged_norm_gradient(const ir::NormGradient& norm, std::span<const View> inputs,
-                              const Planning& planning) {
+void add_multipass_norm_gradient(const ir::NormGradient& norm, std::span<const View> inputs,
+                                 const Planning& planning) {
   if (norm.wants_bias) {
-    Stages stages(planning);
-    stages.sum_rows(stages.read(inputs[1]), planning.outputs[norm.wants_weight ? 2 : 1]);
+    MultiPass passes(planning);
+    passes.sum_rows(passes.read(inputs[1]), planning.outputs[norm.wants_weight ? 2 : 1]);
   }
-  Stages stages(planning);
-  const auto [y, scale] = stages.standardize(inputs.first(1), norm.centred);
-  ir::Value gradient = stages.read(inputs[1]);
+  MultiPass passes(planning);
+  const auto [y, scale] = passes.standardize(inputs.first(1), norm.centred);
+  ir::Value gradient = passes.read(inputs[1]);
   if (norm.wants_weight) {
-    stages.sum_rows(stages.apply(Op::multiply, gradient, y), planning.outputs[1]);
+    passes.sum_rows(passes.apply(Op::multiply, gradient, y), planning.outputs[1]);
   }
   // An element of y may be as large as the root of the length. This leaves room for that.
   constexpr float headroom = 0x1p16F;
-  gradient = stages.apply(Op::multiply, gradient, stages.constant(1 / headroom));
-  if (norm.has_weight) gradient = stages.apply(Op::multiply, gradient, stages.read(inputs[2]));
-  const auto mean = [&](ir::Value value) { return stages.reduce(ir::Reduce::Kind::mean, value); };
-  const ir::Value slope = mean(stages.apply(Op::multiply, gradient, y));
-  if (norm.centred) gradient = stages.apply(Op::subtract, gradient, mean(gradient));
-  gradient = stages.apply(Op::subtract, gradient, stages.apply(Op::multiply, y, slope));
-  gradient = stages.apply(Op::multiply, gradient,
-                          stages.apply(Op::multiply, scale, stages.constant(headroom)));
-  if (norm.has_addend) gradient = stages.apply(Op::add, gradient, stages.read(inputs.back()));
-  if (norm.wants_sums) stages.sum_rows(gradient, summed_outputs(norm, planning).back());
+  gradient = passes.apply(Op::multiply, gradient, passes.constant(1 / headroom));
+  if (norm.has_weight) gradient = passes.apply(Op::multiply, gradient, passes.read(inputs[2]));
+  const auto mean = [&](ir::Value value) { return passes.reduce(ir::Reduce::Kind::mean, value); };
+  const ir::Value slope = mean(passes.apply(Op::multiply, gradient, y));
+  if (norm.centred) gradient = passes.apply(Op::subtract, gradient, mean(gradient));
+  gradient = passes.apply(Op::subtract, gradient, passes.apply(Op::multiply, y, slope));
+  gradient = passes.apply(Op::multiply, gradient,
+                          passes.apply(Op::multiply, scale, passes.constant(headroom)));
+  if (norm.has_addend) gradient = passes.apply(Op::add, gradient, passes.read(inputs.back()));
+  if (norm.wants_sums) passes.sum_rows(gradient, summed_outputs(norm, planning).back());
 
   ir::Value result = y;
-  if (norm.has_weight) result = stages.apply(Op::multiply, result, stages.read(inputs[2]));
+  if (norm.has_weight) result = passes.apply(Op::multiply, result, passes.read(inputs[2]));
   if (norm.has_bias) {
-    result = stages.apply(Op::add, result, stages.read(inputs[norm.has_weight ? 3 : 2]));
+    result = passes.apply(Op::add, result, passes.read(inputs[norm.has_weight ? 3 : 2]));
   }
-  stages.finish({gradient, result}, full_outputs(norm, planning));
+  passes.finish({gradient, result}, full_outputs(norm, planning));
 }
 
 int members_for_loss(const Rows& work, DType dtype) {
-  if (work.length() <= (work.across_grain() ? max_thread_column : short_column)) return 1;
+  if (work.length() <= (work.is_column_major() ? max_thread_column : short_column)) return 1;
   const auto bytes = work.length() * static_cast<std::int64_t>(size_of(dtype));
   return bytes <= max_warp_row_bytes ? warp_size : loss_threads;
 }
@@ -142,14 +142,15 @@ bool suits_loss_with_gradient(const ir::Problem& problem, const Target& target) 
 void add_steps(const ir::NormGradient& norm, const Planning& planning) {
   const std::vector<View> inputs = broadcast_to_first(planning.inputs);
   const Rows work(inputs, full_outputs(norm, planning));
-  const std::optional<RowShare> share = work.share(true);
-  const std::optional<Occupancy> occupancy = share ? occupancy_for(*share) : std::nullopt;
-  if (!share || !occupancy) return add_staged_norm_gradient(norm, inputs, planning);
+  const std::optional<RowPartition> partition = work.partition(true);
+  const std::optional<Occupancy> occupancy = partition ? occupancy_for(*partition) : std::nullopt;
+  if (!partition || !occupancy) return add_multipass_norm_gradient(norm, inputs, planning);
 
-  Step step = work.begin_register_step("norm_gradient", *share, occupancy->threads);
-  step.definitions += fmt::format("using Kernel = NormGradient<Share, {}, {}, {}, {}, {}, {}, {}>;",
-                                  norm.centred, norm.has_weight, norm.has_bias, norm.has_addend,
-                                  norm.wants_weight, norm.wants_bias, norm.wants_sums);
+  Step step = work.begin_register_step("norm_gradient", *partition, occupancy->threads);
+  step.definitions +=
+      fmt::format("using Kernel = NormGradient<Partition, {}, {}, {}, {}, {}, {}, {}>;",
+                  norm.centred, norm.has_weight, norm.has_bias, norm.has_addend, norm.wants_weight,
+                  norm.wants_bias, norm.wants_sums);
   step.resident_blocks = occupancy->blocks;
   const std::int64_t blocks =
       std::min(step.grid[0], std::int64_t{occupancy->blocks} * planning.target.multiprocessors);

@@ -34,37 +34,38 @@ std::int64_t next_power_of_two(std::int64_t value) {
   return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(value)));
 }
 
-void add_staged_softmax(bool log, const Planning& planning) {
-  Stages stages(planning);
-  const ir::Value x = stages.read(planning.inputs.front());
-  const ir::Value shifted = stages.apply(Op::subtract, x, stages.reduce(Kind::max, x));
-  const ir::Value power = stages.apply(Op::exp, shifted);
-  const ir::Value sum = stages.reduce(Kind::sum, power);
-  stages.finish({log ? stages.apply(Op::subtract, shifted, stages.apply(Op::log, sum))
-                     : stages.apply(Op::divide, power, sum)},
+void add_multipass_softmax(bool log, const Planning& planning) {
+  MultiPass passes(planning);
+  const ir::Value x = passes.read(planning.inputs.front());
+  const ir::Value shifted = passes.apply(Op::subtract, x, passes.reduce(Kind::max, x));
+  const ir::Value power = passes.apply(Op::exp, shifted);
+  const ir::Value sum = passes.reduce(Kind::sum, power);
+  passes.finish({log ? passes.apply(Op::subtract, shifted, passes.apply(Op::log, sum))
+                     : passes.apply(Op::divide, power, sum)},
                 planning.outputs);
 }
 
-void add_staged_norm(const ir::Norm& norm, std::span<const View> inputs, const Planning& planning) {
-  Stages stages(planning);
+void add_multipass_norm(const ir::Norm& norm, std::span<const View> inputs,
+                        const Planning& planning) {
+  MultiPass passes(planning);
   const std::span<const View> terms = inputs.first(norm.has_residual ? 2 : 1);
-  ir::Value value = stages.standardize(terms, norm.centred).value;
+  ir::Value value = passes.standardize(terms, norm.centred).value;
   if (norm.has_weight) {
-    value = stages.apply(Op::multiply, value, stages.read(inputs[terms.size()]));
+    value = passes.apply(Op::multiply, value, passes.read(inputs[terms.size()]));
   }
-  if (norm.has_bias) value = stages.apply(Op::add, value, stages.read(inputs.back()));
-  stages.finish({value, stages.read_sum(terms)}, planning.outputs);
+  if (norm.has_bias) value = passes.apply(Op::add, value, passes.read(inputs.back()));
+  passes.finish({value, passes.read_sum(terms)}, planning.outputs);
 }
 
 }  // namespace
 
-std::optional<RowShare> Rows::share(bool fixed) const {
+std::optional<RowPartition> Rows::partition(bool fixed) const {
   const int width = space.packet_width(columns, space.first_output());
   std::int64_t packets = columns.packets(width);
   if (!fixed) packets = next_power_of_two(packets);
 
   std::int64_t members = 1;
-  if (!across_grain()) {
+  if (!is_column_major()) {
     const int most = width > 2 ? packets_per_thread : 2 * packets_per_thread;
     members = next_power_of_two(
         std::max(std::min<std::int64_t>(packets, warp_size), ceil_div(packets, most)));
@@ -72,20 +73,22 @@ std::optional<RowShare> Rows::share(bool fixed) const {
   } else if (length() > short_column) {
     return std::nullopt;
   }
-  return RowShare{.width = width,
-                  .members = static_cast<int>(members),
-                  .turns = static_cast<int>(ceil_div(packets, members)),
-                  .length = fixed ? length() : 0};
+  return RowPartition{.width = width,
+                      .members = static_cast<int>(members),
+                      .iterations = static_cast<int>(ceil_div(packets, members)),
+                      .length = fixed ? length() : 0};
 }
 
-Step Rows::begin_register_step(const std::string& name, const RowShare& share, int threads) const {
-  Step step = space.begin_step(name + "_registers", name + ".cuh", columns, share.width);
-  step.threads = std::max(threads, share.members);
-  step.definitions += fmt::format("using Share = Row<Io, {}, {}, {}, {}, {}>;\n", rows.rank(),
-                                  step.threads, share.members, share.turns, share.length);
-  step.grid = grid_of(ceil_div(rows.packets(), step.threads / share.members));
+Step Rows::begin_register_step(const std::string& name, const RowPartition& partition,
+                               int threads) const {
+  Step step = space.begin_step(name + "_registers", name + ".cuh", columns, partition.width);
+  step.threads = std::max(threads, partition.members);
+  step.definitions +=
+      fmt::format("using Partition = Row<Io, {}, {}, {}, {}, {}>;\n", rows.rank(), step.threads,
+                  partition.members, partition.iterations, partition.length);
+  step.grid = grid_of(ceil_div(rows.packets(), step.threads / partition.members));
   space.add_layout(step, rows);
-  space.add_layout(step, columns, share.width);
+  space.add_layout(step, columns, partition.width);
   step.parameters.align(alignof(std::uint64_t));
   return step;
 }
@@ -115,7 +118,7 @@ Step Rows::begin_long_step(const std::string& name, DType dtype, const Target& t
   return step;
 }
 
-ir::Value Stages::read(const View& view) {
+ir::Value MultiPass::read(const View& view) {
   const auto is_same = [&](const View& other) {
     return other.place == view.place && other.strides == view.strides;
   };
@@ -124,7 +127,7 @@ ir::Value Stages::read(const View& view) {
   return expr_.input(static_cast<int>(number), ir::Type::f32);
 }
 
-ir::Value Stages::reduce(Kind kind, ir::Value value) {
+ir::Value MultiPass::reduce(Kind kind, ir::Value value) {
   const Shape shape = inputs_.front().shape;
   const Shape kept = shape.slice(0, shape.size() - 1);
   const View result = planning_.plan.scratch(float32, kept);
@@ -134,7 +137,7 @@ ir::Value Stages::reduce(Kind kind, ir::Value value) {
   return read(broadcast_along_last(result, shape));
 }
 
-ir::Value Stages::read_sum(std::span<const View> terms, bool first_column) {
+ir::Value MultiPass::read_sum(std::span<const View> terms, bool first_column) {
   View last = terms.back();
   if (first_column) last.strides[-1] = 0;
   if (terms.size() == 1) return read(last);
@@ -142,7 +145,7 @@ ir::Value Stages::read_sum(std::span<const View> terms, bool first_column) {
   return apply(Op::add, others, read(last));
 }
 
-Stages::Standardized Stages::standardize(std::span<const View> terms, bool centred) {
+MultiPass::Standardized MultiPass::standardize(std::span<const View> terms, bool centred) {
   // Halved, no two elements are too far apart to subtract.
   const ir::Value half = expr_.constant(0.5F);
   ir::Value value = apply(Op::multiply, read_sum(terms), half);
@@ -151,9 +154,9 @@ Stages::Standardized Stages::standardize(std::span<const View> terms, bool centr
 
   // Large rows are shrunk, so that their squares do not overflow.
   const ir::Value one = expr_.constant(1.0F);
-  ir::Value peak = apply(Op::maximum, reduce(Kind::max, apply(Op::abs, value)), one);
-  peak = apply(Op::minimum, peak, expr_.constant(0x1p100F));
-  const ir::Value shrink = apply(Op::divide, one, peak);
+  ir::Value absmax = apply(Op::maximum, reduce(Kind::max, apply(Op::abs, value)), one);
+  absmax = apply(Op::minimum, absmax, expr_.constant(0x1p100F));
+  const ir::Value shrink = apply(Op::divide, one, absmax);
   const ir::Value unit = apply(Op::multiply, shrink, half);
   const ir::Value epsilon =
       apply(Op::multiply, apply(Op::multiply, expr_.scalar(0, ir::Type::f32), unit), unit);
@@ -165,12 +168,12 @@ Stages::Standardized Stages::standardize(std::span<const View> terms, bool centr
   return {apply(Op::multiply, value, scale), apply(Op::multiply, scale, unit)};
 }
 
-void Stages::sum_rows(ir::Value value, const View& output) {
+void MultiPass::sum_rows(ir::Value value, const View& output) {
   expr_.results = {value};
   common::add_column_sums(expr_, inputs_, output, planning_);
 }
 
-void Stages::finish(std::vector<ir::Value> results, std::span<const View> outputs) {
+void MultiPass::finish(std::vector<ir::Value> results, std::span<const View> outputs) {
   results.resize(outputs.size());
   expr_.results = std::move(results);
   add_steps(ir::Map{expr_}, planning_.with(inputs_, outputs));
@@ -178,9 +181,9 @@ void Stages::finish(std::vector<ir::Value> results, std::span<const View> output
 
 void add_steps(const ir::Softmax& softmax, const Planning& planning) {
   const Rows work(planning.inputs, planning.outputs);
-  if (const std::optional<RowShare> share = work.share(false)) {
-    Step step = work.begin_register_step("softmax", *share, min_row_threads);
-    step.definitions += fmt::format("using Kernel = Softmax<Share, {}>;", softmax.log);
+  if (const std::optional<RowPartition> partition = work.partition(false)) {
+    Step step = work.begin_register_step("softmax", *partition, min_row_threads);
+    step.definitions += fmt::format("using Kernel = Softmax<Partition, {}>;", softmax.log);
     step.parameters.add_walk();
     planning.plan.steps.push_back(std::move(step));
   } else if (work.suits_long_step(work.space.first_output(), planning.target)) {
@@ -189,17 +192,17 @@ void add_steps(const ir::Softmax& softmax, const Planning& planning) {
                                     step.threads, softmax.log);
     planning.plan.steps.push_back(std::move(step));
   } else {
-    add_staged_softmax(softmax.log, planning);
+    add_multipass_softmax(softmax.log, planning);
   }
 }
 
 void add_steps(const ir::Norm& norm, const Planning& planning) {
   const std::vector<View> inputs = broadcast_to_first(planning.inputs);
   const Rows work(inputs, planning.outputs);
-  const std::optional<RowShare> share = work.share(true);
-  if (!share) return add_staged_norm(norm, inputs, planning);
-  Step step = work.begin_register_step("norm", *share, min_row_threads);
-  step.definitions += fmt::format("using Kernel = Norm<Share, {}, {}, {}, {}>;", norm.centred,
+  const std::optional<RowPartition> partition = work.partition(true);
+  if (!partition) return add_multipass_norm(norm, inputs, planning);
+  Step step = work.begin_register_step("norm", *partition, min_row_threads);
+  step.definitions += fmt::format("using Kernel = Norm<Partition, {}, {}, {}, {}>;", norm.centred,
                                   norm.has_residual, norm.has_weight, norm.has_bias);
   step.parameters.add_walk();
   step.parameters.add_scalar(0);

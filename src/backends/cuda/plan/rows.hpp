@@ -1,6 +1,6 @@
 // What the planners of the kernels that work along the last axis share. A row is held on the chip
-// where it fits, and is read once. Rows that are too long for that, or that lie across the grain of
-// memory, go through Reduce and Map.
+// where it fits, and is read once. Rows that are too long for that, or that are column-major, go
+// through Reduce and Map.
 #pragma once
 
 #include <optional>
@@ -16,14 +16,14 @@ namespace tenslet::cuda {
 inline constexpr int warp_size = 32;
 /// Short rows share a block of this size.
 inline constexpr int min_row_threads = 128;
-/// Up to this length, one thread takes a whole row that lies across the grain.
+/// Up to this length, one thread takes a whole row of a column-major operand.
 inline constexpr int short_column = 16;
 
 /// How a team holds a row in registers: the arguments of kernels/row.cuh.
-struct RowShare {
+struct RowPartition {
   int width;
   int members;
-  int turns;
+  int iterations;
   /// Zero if it is not fixed in the source.
   std::int64_t length;
 };
@@ -42,17 +42,18 @@ struct Rows {
   std::int64_t length() const { return columns.size(0); }
 
   /// Whether the first input's neighbours in memory belong to different rows.
-  bool across_grain() const {
+  bool is_column_major() const {
     const std::int64_t pitch = rows.stride(0, -1);
     return rows.packets() > 1 && pitch != 0 && pitch < columns.stride(0, 0);
   }
 
   /// Nothing if the rows do not fit in registers. Unless the length is `fixed` in the source, the
   /// share depends only on the next power of two.
-  std::optional<RowShare> share(bool fixed) const;
+  std::optional<RowPartition> partition(bool fixed) const;
 
-  /// A step that defines `Share`, the kernel's `Row`, and has a team for each row.
-  Step begin_register_step(const std::string& name, const RowShare& share, int threads) const;
+  /// A step that defines `Partition`, the kernel's `Row`, and has a team for each row.
+  Step begin_register_step(const std::string& name, const RowPartition& partition,
+                           int threads) const;
 
   /// Whether a block can take each row of the first input and of operand `output` as a `LongRow`.
   bool suits_long_step(int output, const Target& target) const;
@@ -60,11 +61,11 @@ struct Rows {
   Step begin_long_step(const std::string& name, DType dtype, const Target& target) const;
 };
 
-/// Builds one expression over views of one shape, and runs it in stages. The results of a
+/// Builds one expression over views of one shape, and runs it in several passes. The results of a
 /// reduction along the last axis become another of its inputs.
-class Stages {
+class MultiPass {
  public:
-  explicit Stages(const Planning& planning) : planning_(planning) {}
+  explicit MultiPass(const Planning& planning) : planning_(planning) {}
 
   ir::Value read(const View& view);
   ir::Value constant(float value) { return expr_.constant(value); }

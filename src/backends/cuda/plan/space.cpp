@@ -164,7 +164,7 @@ int Space::limit_unroll(int unroll, const Axes& along, const ir::Expr& expr, uns
   return unroll;
 }
 
-std::string Space::port(int operand, const Axes& along, int width) const {
+std::string Space::accessor(int operand, const Axes& along, int width) const {
   std::string_view access = "strided";
   if (!places_[operand]) {
     access = "counting";
@@ -173,7 +173,7 @@ std::string Space::port(int operand, const Axes& along, int width) const {
   } else if (width > 1 && operand < inputs_ && along.stride(operand, -1) == 0) {
     access = "broadcast";
   }
-  return fmt::format("Port<{}, Access::{}, {}>", type_name(operands_[operand].dtype), access,
+  return fmt::format("Accessor<{}, Access::{}, {}>", type_name(operands_[operand].dtype), access,
                      width);
 }
 
@@ -185,7 +185,7 @@ Step Space::begin_step(std::string name, std::string header, const Axes& along, 
   for (int at = 0; std::cmp_less(at, places_.size()); ++at) {
     std::string& list = at < inputs_ ? inputs : outputs;
     if (!list.empty()) list += ", ";
-    list += port(at, along, at >= inputs_ && narrow_outputs ? 1 : width);
+    list += accessor(at, along, at >= inputs_ && narrow_outputs ? 1 : width);
     if (const std::optional<Place>& place = places_[at]) {
       step.parameters.add_address(*place);
     } else {

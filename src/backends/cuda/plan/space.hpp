@@ -82,7 +82,7 @@ class Space {
   void add_layout(Step& step, const Axes& axes, int width = 1) const;
 
  private:
-  std::string port(int operand, const Axes& along, int width) const;
+  std::string accessor(int operand, const Axes& along, int width) const;
 
   std::vector<ir::Operand> operands_;
   /// For each input and output. A counter has none.

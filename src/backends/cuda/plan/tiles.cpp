@@ -72,7 +72,7 @@ ConfigPrinter& ConfigPrinter::wgmma(std::string_view name, const Wgmma& wgmma) {
   return *this;
 }
 
-ConfigPrinter& ConfigPrinter::roles(const Roles& roles) {
+ConfigPrinter& ConfigPrinter::roles(const WarpRoles& roles) {
   return number("consumer_registers", roles.rebalances() ? roles.consumer_registers() : 0)
       .number("producer_registers", roles.consumers == 2 ? 40 : 32);
 }

@@ -28,7 +28,7 @@ struct Wgmma {
 };
 
 /// The threads of a Hopper kernel: warpgroups that consume, then a producer.
-struct Roles {
+struct WarpRoles {
   int consumers;
   /// Blocks to a multiprocessor. More than one only with one consumer.
   int resident;
@@ -52,8 +52,8 @@ class ConfigPrinter {
   ConfigPrinter& type(std::string_view name, std::string_view value);
   /// Adds a type of the kind that kernels/wgmma.cuh describes.
   ConfigPrinter& wgmma(std::string_view name, const Wgmma& wgmma);
-  /// Adds what `divide_roles` needs.
-  ConfigPrinter& roles(const Roles& roles);
+  /// Adds what `specialize_warps` needs.
+  ConfigPrinter& roles(const WarpRoles& roles);
   /// Adds a declaration that comes before the struct.
   ConfigPrinter& declare(std::string_view text);
 
@@ -85,7 +85,7 @@ Candidate choose(std::vector<Candidate> candidates, const Planning& planning, Co
 /// Whether the last axis is contiguous, and every row starts on a multiple of `bytes`.
 bool rows_align_to(const View& view, int bytes);
 
-/// Whether the copy engine and cp.async can read the view as it lies.
+/// Whether TMA and cp.async can read the view as it lies.
 bool has_aligned_rows(const View& view);
 
 /// Scratch memory of the view's shape and dtype, with aligned rows.

@@ -1,5 +1,5 @@
-// Attention. The keys are split where one pass would leave the device idle, as in decoding, or
-// would loop too long. A last step then joins the parts.
+// Attention. It uses split-KV where one pass would leave the device idle, as in decoding, or
+// would loop too long. A last step then combines the parts.
 #include "backends/webgpu/plan/attention.hpp"
 
 #include <algorithm>
@@ -48,7 +48,7 @@ Space space_of(const ir::Attention& attention, const Planning& planning) {
   space.write("y", y, {batch, {"query"}, {"value"}}).along = "value";
   if (planning.outputs.size() > 1) {
     const View both = grouped(planning.outputs[1], key_heads, group);
-    space.write("level", statistic(both, 0), {batch, {"query"}});
+    space.write("reference", statistic(both, 0), {batch, {"query"}});
     space.write("log_total", statistic(both, 1), {batch, {"query"}});
   }
   if (attention.dropout) {
@@ -63,7 +63,7 @@ Space space_of(const ir::Attention& attention, const Planning& planning) {
 
 /// Puts partial results in the place of the outputs, and returns the space in which they are
 /// joined.
-Space divert_to_parts(Space& space, const Planning& planning) {
+Space split_kv(Space& space, const Planning& planning) {
   Space joined = space;
   std::erase_if(joined.operands, std::not_fn(&Operand::is_written));
   std::erase_if(space.operands, std::mem_fn(&Operand::is_written));
@@ -75,7 +75,7 @@ Space divert_to_parts(Space& space, const Planning& planning) {
     joined.operands.back().is_written = false;
   };
   add("partial", {"batch", "query", "part", "value"});
-  add("peak", {"batch", "query", "part"});
+  add("row_max", {"batch", "query", "part"});
   add("total", {"batch", "query", "part"});
 
   for (const Label label : {"key", "dim", "argument"}) joined.remove_axes(label);
@@ -151,7 +151,7 @@ void add_steps(const ir::Attention& attention, const Planning& planning) {
   space.add_axis("part", ceil_div(keys, part_keys));
   const bool has_statistics = planning.outputs.size() > 1;
   const bool is_split = space.count("part") > 1;
-  const Space joined = is_split ? divert_to_parts(space, planning) : Space();
+  const Space joined = is_split ? split_kv(space, planning) : Space();
 
   for_each_piece("attention", space, {"batch", "query"}, planning, [&](const Space& piece) {
     const std::int64_t query_tiles = ceil_div(piece.count("query"), tile.queries);
@@ -176,7 +176,7 @@ void add_steps(const ir::Attention& attention, const Planning& planning) {
   });
   if (!is_split) return;
   for_each_piece("attention", joined, {"row"}, planning, [&](const Space& piece) {
-    Step& step = add_element_step("attention_finish", "attention_finish.wgsl", piece, planning);
+    Step& step = add_element_step("attention_combine", "attention_combine.wgsl", piece, planning);
     step.define("has_statistics", has_statistics);
     step.set_packets_per_thread(piece.count("part"));
   });

@@ -38,7 +38,7 @@ struct AttentionTile {
 AttentionTile choose_attention_tile(std::int64_t queries, std::int64_t values, bool has_few_sums,
                                     const Target& target);
 
-/// [batch, key_heads, group, ...], where the heads of a group share their keys and values.
+/// [batch, key_heads, group, ...], for GQA, where the heads of a group share their keys and values.
 View grouped(View view, std::int64_t key_heads, std::int64_t group);
 
 /// One of the two statistics of each row.

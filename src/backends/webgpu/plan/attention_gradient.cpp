@@ -13,7 +13,7 @@ namespace {
 
 enum Input : std::uint8_t { gradient, result, statistics, q, k, v, mask };
 
-View add_terms(const ir::Attention& attention, const Planning& planning) {
+View add_preprocess(const ir::Attention& attention, const Planning& planning) {
   const std::span<const View> inputs = planning.inputs;
   Shape shape = inputs[result].shape;
   shape[-1] = 4;
@@ -22,7 +22,7 @@ View add_terms(const ir::Attention& attention, const Planning& planning) {
   Space space;
   space.read("y", inputs[result], {rows, {"column"}});
   space.read("gradient", inputs[gradient], {rows, {"column"}});
-  space.read("level", statistic(inputs[statistics], 0), {rows});
+  space.read("reference", statistic(inputs[statistics], 0), {rows});
   space.read("log_total", statistic(inputs[statistics], 1), {rows});
   space.write("terms", terms, {rows, {"term"}}).along = "term";
   if (attention.dropout) {
@@ -31,7 +31,7 @@ View add_terms(const ir::Attention& attention, const Planning& planning) {
   }
   space.simplify("row", "y");
   for_each_piece("attention gradient", space, {"row"}, planning, [&](const Space& piece) {
-    add_row_step("attention_terms", "attention_terms.wgsl", piece, planning)
+    add_row_step("attention_preprocess", "attention_preprocess.wgsl", piece, planning)
         .define("has_dropout", attention.dropout);
   });
   return terms;
@@ -84,14 +84,14 @@ class Pass {
       added.along = columns;
       return added;
     };
-    const auto add_factor = [&](const char* name, Input input, Label rows, Label columns) {
+    const auto add_tiled = [&](const char* name, Input input, Label rows, Label columns) {
       add(name, inputs[input], rows, columns);
       orient(space, name, rows, columns);
     };
-    add_factor("q", q, "query", "dim");
-    add_factor("k", k, "key", "dim");
-    add_factor("v", v, "key", "value");
-    add_factor("gradient", gradient, "query", "value");
+    add_tiled("q", q, "query", "dim");
+    add_tiled("k", k, "key", "dim");
+    add_tiled("v", v, "key", "value");
+    add_tiled("gradient", gradient, "query", "value");
     add("terms", terms_, "query", "term");
     if (mask_kind_ != "none") add("mask", inputs[mask], "query", "key").along = other_;
     add("dim_output", outputs[0], own_, "dim").is_written = true;
@@ -172,7 +172,7 @@ class Pass {
 }  // namespace
 
 void add_steps(const ir::AttentionGradient& primitive, const Planning& planning) {
-  const View terms = add_terms(primitive.forward, planning);
+  const View terms = add_preprocess(primitive.forward, planning);
   Pass(primitive.forward, planning, terms, false).add(planning.outputs.first(1));
   Pass(primitive.forward, planning, terms, true).add(planning.outputs.last(2));
 }

@@ -1,4 +1,4 @@
-// Matmul. The depth is split where one pass would leave the device idle, loop too long or outgrow a
+// Matmul. It uses split-K where one pass would leave the device idle, loop too long or outgrow a
 // binding. The parts then go to the workspace, and a last step adds them and runs the epilogue.
 #include <algorithm>
 #include <array>
@@ -57,7 +57,7 @@ Method by_tiles(const Space& space, const Target& target) {
   return {.tile = tile, .part_depth = std::min(part_depth, tile.max_depth(target))};
 }
 
-/// How many rows a team of shaders/gemm_rows.wgsl takes.
+/// How many rows a team of shaders/gemm_skinny.wgsl takes.
 std::int64_t strip_rows(const Space& space) {
   const std::int64_t rows = space.count("row");
   return rows == 1 ? 1 : rows > 4 && rows <= max_few_rows ? max_few_rows : 4;
@@ -102,7 +102,7 @@ Step& add_tile_step(const Space& piece, const Tile& tile, std::int64_t part_dept
 
 Step& add_team_step(const Space& piece, Teams teams, std::int64_t part_depth,
                     const Planning& planning) {
-  Step& step = add_step("gemm_rows", "gemm_rows.wgsl", piece, planning);
+  Step& step = add_step("gemm_skinny", "gemm_skinny.wgsl", piece, planning);
   step.define("rows", strip_rows(piece));
   step.add_parameter("strips", ceil_div(piece.count("row"), strip_rows(piece)));
   step.add_parameter("part_depth", part_depth);
@@ -125,12 +125,12 @@ Space space_of(const Planning& planning) {
   const View& output = planning.outputs.front();
   const Space::Run batch{"batch", output.rank() - 2};
   // Packets of results lie along the columns, so a column-major result is computed transposed.
-  const bool is_turned = output.shape[-2] > max_few_rows && output.strides[-2] == 1;
-  const Space::Run m{is_turned ? "column" : "row"};
-  const Space::Run n{is_turned ? "row" : "column"};
+  const bool is_transposed = output.shape[-2] > max_few_rows && output.strides[-2] == 1;
+  const Space::Run m{is_transposed ? "column" : "row"};
+  const Space::Run n{is_transposed ? "row" : "column"};
   Space space;
-  space.read(is_turned ? "b" : "a", planning.inputs[0], {batch, m, {"depth"}});
-  space.read(is_turned ? "a" : "b", planning.inputs[1], {batch, {"depth"}, n});
+  space.read(is_transposed ? "b" : "a", planning.inputs[0], {batch, m, {"depth"}});
+  space.read(is_transposed ? "a" : "b", planning.inputs[1], {batch, {"depth"}, n});
   for (std::size_t at = 2; at < planning.inputs.size(); ++at) {
     space.read(numbered("input", at - 1), planning.inputs[at], {batch, m, n});
   }
@@ -176,7 +176,8 @@ void use_tile(Step& step, const GemmTile& tile, std::int64_t products, std::int6
   step.set_grid(tile.count(products, rows, columns), tile.threads(), tile.bytes());
 }
 
-void add_finish(Space space, Operand partial, const ir::Expr& epilogue, const Planning& planning) {
+void add_split_k_reduce(Space space, Operand partial, const ir::Expr& epilogue,
+                        const Planning& planning) {
   partial.name = "partial";
   partial.is_written = false;
   space.operands.push_back(std::move(partial));
@@ -186,7 +187,8 @@ void add_finish(Space space, Operand partial, const ir::Expr& epilogue, const Pl
   space.relabel({"batch"}, "row");
   space.simplify("row", "partial");
   for_each_piece("matmul", space, {"row", "column"}, planning, [&](const Space& piece) {
-    Step& step = add_element_step("gemm_finish", "gemm_finish.wgsl", piece, planning);
+    Step& step =
+        add_element_step("gemm_split_k_reduce", "gemm_split_k_reduce.wgsl", piece, planning);
     step.set_main_loop_work(max_threads * packet_access_work *
                             static_cast<double>(piece.count("part")));
     add_expression(step, epilogue, true);
@@ -196,16 +198,16 @@ void add_finish(Space space, Operand partial, const ir::Expr& epilogue, const Pl
 void add_steps(const ir::Matmul& matmul, const Planning& planning) {
   const Target& target = planning.target;
   Space space = space_of(planning);
-  const bool is_thin = space.count("row") <= max_few_rows || space.count("column") <= 4;
+  const bool is_skinny = space.count("row") <= max_few_rows || space.count("column") <= 4;
   orient(space, "a", "row", "depth");
   orient(space, "b", "column", "depth");
-  if (is_thin) space.operand("a").along = "depth";
+  if (is_skinny) space.operand("a").along = "depth";
 
   std::vector<Space> slices = slices_of("matmul", space, {"depth"}, target);
   std::vector<Method> methods;
   std::int64_t parts = 0;
   for (Space& slice : slices) {
-    methods.push_back(is_thin ? by_teams(slice, target) : by_tiles(slice, target));
+    methods.push_back(is_skinny ? by_teams(slice, target) : by_tiles(slice, target));
     const std::int64_t own = ceil_div(slice.count("depth"), methods.back().part_depth);
     slice.axis("part") = {.label = "part", .size = own, .first = parts};
     parts += own;
@@ -223,7 +225,7 @@ void add_steps(const ir::Matmul& matmul, const Planning& planning) {
     slice.operands = {slice.operand("a"), slice.operand("b"), partial};
     add_products(slice, methods[at], ir::Expr::identity(ir::Type::f32), planning);
   }
-  add_finish(std::move(space), partial, matmul.epilogue, planning);
+  add_split_k_reduce(std::move(space), partial, matmul.epilogue, planning);
 }
 
 }  // namespace tenslet::webgpu

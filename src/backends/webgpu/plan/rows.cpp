@@ -155,7 +155,7 @@ void add_steps(const ir::CrossEntropy& cross_entropy, const Planning& planning) 
   space.read("x", planning.inputs[0], {rows, {"column"}});
   const std::int64_t index_words = add_words(space, "index", planning.inputs[1], {rows});
   space.write("loss", planning.outputs[0], {rows});
-  space.write("level", planning.outputs[1], {rows});
+  space.write("reference", planning.outputs[1], {rows});
   space.write("log_total", planning.outputs[2], {rows});
   space.simplify("row", "x");
   for_each_piece("cross_entropy", space, {"row"}, planning, [&](const Space& piece) {

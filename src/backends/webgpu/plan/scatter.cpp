@@ -15,7 +15,7 @@ namespace {
 
 using common::ScatterGeometry;
 
-// As shaders/sort_place.wgsl has them.
+// As shaders/sort_scatter.wgsl has them.
 static_assert(1 << ScatterGeometry::digit_bits == max_threads);
 constexpr std::int64_t sort_bytes = std::int64_t{4} * max_threads * (1 + max_threads / 32);
 
@@ -61,9 +61,9 @@ class PieceScatter {
         step.set_packets_per_thread(share_ / max_threads + ScatterGeometry::max_sort_blocks);
         step.set_grid(ceil_div(geometry_.entries, share_), max_threads, sort_bytes);
       };
-      finish(add_pass("sort_count", {"keys"}, {"counts"}));
+      finish(add_pass("sort_histogram", {"keys"}, {"counts"}));
       finish(
-          add_pass("sort_place", {"keys", "values", "counts"}, {"sorted_keys", "sorted_values"}));
+          add_pass("sort_scatter", {"keys", "values", "counts"}, {"sorted_keys", "sorted_values"}));
       std::swap(space_.operand("keys").place, space_.operand("sorted_keys").place);
       std::swap(space_.operand("values").place, space_.operand("sorted_values").place);
     }

@@ -18,7 +18,7 @@ constexpr std::int64_t max_count = std::int64_t{1} << 31;
 /// Of one operation. On a device that needs so many, they would take hours.
 constexpr std::int64_t max_dispatches = 1 << 15;
 
-/// What the exchanges of shaders/combine.wgsl may take: two of vec4.
+/// What the exchanges of shaders/team_reduce.wgsl may take: two of vec4.
 constexpr std::int64_t team_bytes = std::int64_t{2} * 16 * max_threads;
 
 /// Whether each packet is four neighbours at an address that one access can take.
@@ -35,13 +35,13 @@ bool is_contiguous(const Space& piece, const Operand& operand) {
   return true;
 }
 
-Port::Unit unit_of(const Space& piece, const Operand& operand, bool has_packets,
-                   const Target& target) {
-  if (!operand.is_written) return has_packets ? Port::Unit::packet : Port::Unit::word;
-  if (has_packets && piece.count(operand.along) % 4 == 0) return Port::Unit::packet;
-  if (size_of(operand.dtype) == 4) return Port::Unit::word;
+Accessor::Unit unit_of(const Space& piece, const Operand& operand, bool has_packets,
+                       const Target& target) {
+  if (!operand.is_written) return has_packets ? Accessor::Unit::packet : Accessor::Unit::word;
+  if (has_packets && piece.count(operand.along) % 4 == 0) return Accessor::Unit::packet;
+  if (size_of(operand.dtype) == 4) return Accessor::Unit::word;
   const bool is_native = operand.dtype == float16 && target.has_f16 && !has_packets;
-  return is_native ? Port::Unit::f16 : Port::Unit::atomic;
+  return is_native ? Accessor::Unit::f16 : Accessor::Unit::atomic;
 }
 
 std::string value_type(DType dtype) {
@@ -56,7 +56,7 @@ Step::Step(std::string name, std::string_view shader, const Space& piece, const 
   define("shader", std::string(shader));
   define("uses_subgroups", 0);
   add_parameter("zero", 0);
-  for (const Operand& operand : piece.operands) add_port(piece, operand);
+  for (const Operand& operand : piece.operands) add_accessor(piece, operand);
   for (const Axis& axis : piece.axes) {
     if (&axis == &piece.axis(axis.label)) add_label(piece, axis.label);
   }
@@ -84,13 +84,13 @@ void Step::add_scalars(int count) {
 }
 
 void Step::add_fault() {
-  ports_.push_back({.name = "fault",
-                    .dtype = uint32,
-                    .place = {.kind = Place::Kind::fault},
-                    .bytes = 16,
-                    .is_written = true,
-                    .unit = Port::Unit::atomic,
-                    .start_parameter = parameters_.size()});
+  accessors_.push_back({.name = "fault",
+                        .dtype = uint32,
+                        .place = {.kind = Place::Kind::fault},
+                        .bytes = 16,
+                        .is_written = true,
+                        .unit = Accessor::Unit::atomic,
+                        .start_parameter = parameters_.size()});
   add_parameter("fault_start", 0);
 }
 
@@ -119,7 +119,7 @@ void Step::set_range(std::int64_t first, std::int64_t count) {
 }
 
 double Step::workgroup_work() const {
-  const double packet = static_cast<double>(ports_.size()) * packet_access_work +
+  const double packet = static_cast<double>(accessors_.size()) * packet_access_work +
                         static_cast<double>(instructions_) * packet_instruction_work;
   return main_loop_work_ + static_cast<double>(threads_ * packets_per_thread_) * packet;
 }
@@ -151,11 +151,11 @@ void Step::set_teams(std::int64_t count, Teams teams) {
   set_grid(ceil_div(count, max_threads / teams.members), max_threads, team_bytes);
 }
 
-void Step::add_port(const Space& piece, const Operand& operand) {
+void Step::add_accessor(const Space& piece, const Operand& operand) {
   const std::string& name = operand.name;
   const bool has_packets = piece.count(operand.along) > 1;
   const std::int64_t step = has_packets ? piece.stride(operand, operand.along) : 0;
-  append("ports", name);
+  append("accessors", name);
   define(name + ".dtype", std::string(to_string(operand.dtype)));
   define(name + ".bytes", static_cast<std::int64_t>(size_of(operand.dtype)));
   define(name + ".type", value_type(operand.dtype));
@@ -174,13 +174,13 @@ void Step::add_port(const Space& piece, const Operand& operand) {
     add_parameter(name + "_high", place.offset >> 32);
     return;
   }
-  ports_.push_back({.name = name,
-                    .dtype = operand.dtype,
-                    .place = place,
-                    .bytes = piece.span(operand),
-                    .is_written = operand.is_written,
-                    .unit = unit_of(piece, operand, is_packed, target_),
-                    .start_parameter = parameters_.size()});
+  accessors_.push_back({.name = name,
+                        .dtype = operand.dtype,
+                        .place = place,
+                        .bytes = piece.span(operand),
+                        .is_written = operand.is_written,
+                        .unit = unit_of(piece, operand, is_packed, target_),
+                        .start_parameter = parameters_.size()});
   add_parameter(name + "_start", 0);
 }
 

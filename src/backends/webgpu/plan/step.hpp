@@ -14,8 +14,8 @@
 
 namespace tenslet::webgpu {
 
-/// An operand as one step reaches it, through the functions of shaders/port.wgsl.
-struct Port {
+/// An operand as one step reaches it, through the functions of shaders/accessors.wgsl.
+struct Accessor {
   /// What the binding is an array of. An output's is never wider than what one thread owns, so
   /// narrow elements that do not fill their words go through atomics, or through f16.
   enum class Unit : std::uint8_t { packet, word, atomic, f16 };
@@ -44,8 +44,8 @@ inline constexpr double packet_instruction_work = 32;
 
 class Step {
  public:
-  /// Gives the shader a port for each operand of `piece`, and for each label `along_LABEL(index)`
-  /// and `p.LABEL_count`. The name is for dumps.
+  /// Gives the shader an accessor for each operand of `piece`, and for each label
+  /// `along_LABEL(index)` and `p.LABEL_count`. The name is for dumps.
   Step(std::string name, std::string_view shader, const Space& piece, const Target& target);
 
   /// Sets a constant of the template. Each value makes another pipeline, so no size that varies
@@ -80,7 +80,7 @@ class Step {
   const std::string& name() const { return name_; }
   const Target& target() const { return target_; }
   const Constants& constants() const { return constants_; }
-  const std::vector<Port>& ports() const { return ports_; }
+  const std::vector<Accessor>& accessors() const { return accessors_; }
   const std::vector<std::uint32_t>& parameters() const { return parameters_; }
   /// The parameter that takes each of the launch's scalars.
   const std::vector<std::size_t>& scalar_parameters() const { return scalar_parameters_; }
@@ -90,14 +90,14 @@ class Step {
   double workgroup_work() const;
   /// Makes the dispatch run `count` of the workgroups, from number `first`.
   void set_range(std::int64_t first, std::int64_t count);
-  void add_port(const Space& piece, const Operand& operand);
+  void add_accessor(const Space& piece, const Operand& operand);
   void add_label(const Space& piece, Label label);
   void append(const std::string& list, std::string_view word);
 
   std::string name_;
   Target target_;
   Constants constants_;
-  std::vector<Port> ports_;
+  std::vector<Accessor> accessors_;
   std::vector<std::uint32_t> parameters_;
   std::vector<std::size_t> scalar_parameters_;
   std::array<std::uint32_t, 2> grid_{};

@@ -1,4 +1,4 @@
-// What the planners of tiled products share: see shaders/tile.wgsl and shaders/factor.wgsl.
+// What the planners of tiled products share: see shaders/tile.wgsl and shaders/tile_loader.wgsl.
 #pragma once
 
 #include <cstdint>
@@ -16,13 +16,13 @@ constexpr std::int64_t tile_bytes(std::int64_t outer, std::int64_t lines, std::i
   return lines / 4 * 16 * (outer + padding);
 }
 
-/// Lays a factor's packets along whichever of its two axes is closer in memory.
+/// Lays an operand's packets along whichever of its two axes is closer in memory.
 inline void orient(Space& space, std::string_view name, Label outer, Label depth) {
-  Operand& factor = space.operand(name);
-  const std::int64_t outer_stride = space.stride(factor, outer);
-  const std::int64_t depth_stride = space.stride(factor, depth);
+  Operand& operand = space.operand(name);
+  const std::int64_t outer_stride = space.stride(operand, outer);
+  const std::int64_t depth_stride = space.stride(operand, depth);
   const bool is_outer = outer_stride != 0 && (depth_stride == 0 || outer_stride < depth_stride);
-  factor.along = is_outer ? outer : depth;
+  operand.along = is_outer ? outer : depth;
 }
 
 /// A configuration of shaders/gemm.wgsl and shaders/convolution.wgsl.
@@ -44,7 +44,7 @@ struct GemmTile {
   }
   /// What one round of its main loop costs.
   double round_work() const { return 2 * static_cast<double>(rows * columns * depth) / efficiency; }
-  /// The longest stretch of k that one workgroup may take.
+  /// The longest split of k that one workgroup may take.
   std::int64_t max_depth(const Target& target) const {
     return max_rounds_of(round_work(), target) * depth;
   }
@@ -62,6 +62,7 @@ void use_tile(Step& step, const GemmTile& tile, std::int64_t products, std::int6
               std::int64_t columns, std::int64_t part_depth);
 
 /// Adds up `partial` along "part", and runs the epilogue. `space` is that of the whole product.
-void add_finish(Space space, Operand partial, const ir::Expr& epilogue, const Planning& planning);
+void add_split_k_reduce(Space space, Operand partial, const ir::Expr& epilogue,
+                        const Planning& planning);
 
 }  // namespace tenslet::webgpu

@@ -239,7 +239,7 @@ void add_steps(const ir::ConvWeightGradient& gradient, const Planning& planning)
   }
   space.relabel({"item", "y", "x", "source_y", "source_x"}, "depth");
   space.relabel({"tap_y", "tap_x"}, "row");
-  add_finish(std::move(space), partial, identity, planning);
+  add_split_k_reduce(std::move(space), partial, identity, planning);
 }
 
 void add_steps(const ir::Pool& pool, const Planning& planning) {

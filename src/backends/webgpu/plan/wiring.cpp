@@ -23,9 +23,10 @@ Address address_of(const Place& place, const runtime::Launch& launch, std::uintp
 }
 
 /// An input can make do with a narrower unit than its own.
-bool can_use_binding_of(const Port& port, const Port& owner) {
-  return owner.dtype == port.dtype &&
-         (owner.unit == port.unit || (!port.is_written && owner.unit != Port::Unit::packet));
+bool can_use_binding_of(const Accessor& accessor, const Accessor& owner) {
+  return owner.dtype == accessor.dtype &&
+         (owner.unit == accessor.unit ||
+          (!accessor.is_written && owner.unit != Accessor::Unit::packet));
 }
 
 /// The least window that shows two of one allocation.
@@ -37,17 +38,17 @@ Window joined(const Window& a, const Window& b) {
 /// Gives inputs that lie in one allocation one binding, as far as one can span them.
 void share_among_inputs(const Step& step, std::vector<Window>& windows,
                         std::vector<std::size_t>& owners) {
-  const std::vector<Port>& ports = step.ports();
+  const std::vector<Accessor>& accessors = step.accessors();
   const auto is_bound_input = [&](std::size_t at) {
-    return owners[at] == at && !ports[at].is_written;
+    return owners[at] == at && !accessors[at].is_written;
   };
-  for (std::size_t at = 0; at < ports.size(); ++at) {
-    for (std::size_t other = 0; other < ports.size() && is_bound_input(at); ++other) {
+  for (std::size_t at = 0; at < accessors.size(); ++at) {
+    for (std::size_t other = 0; other < accessors.size() && is_bound_input(at); ++other) {
       if (other == at || !is_bound_input(other)) continue;
       if (windows[other].allocation != windows[at].allocation) continue;
       const Window both = joined(windows[other], windows[at]);
       if (both.bytes <= step.target().binding_bytes &&
-          can_use_binding_of(ports[at], ports[other])) {
+          can_use_binding_of(accessors[at], accessors[other])) {
         windows[other] = both;
         std::ranges::replace(owners, at, other);
       }
@@ -55,13 +56,13 @@ void share_among_inputs(const Step& step, std::vector<Window>& windows,
   }
 }
 
-std::string element_type(const Port& port) {
-  switch (port.unit) {
-    case Port::Unit::packet:
-      return std::string(packet_type(port.dtype));
-    case Port::Unit::atomic:
+std::string element_type(const Accessor& accessor) {
+  switch (accessor.unit) {
+    case Accessor::Unit::packet:
+      return std::string(packet_type(accessor.dtype));
+    case Accessor::Unit::atomic:
       return "atomic<u32>";
-    case Port::Unit::f16:
+    case Accessor::Unit::f16:
       return "f16";
     default:
       return "u32";
@@ -71,33 +72,33 @@ std::string element_type(const Port& port) {
 }  // namespace
 
 Connection connect(const Step& step, const runtime::Launch& launch, std::uintptr_t fault) {
-  const std::vector<Port>& ports = step.ports();
+  const std::vector<Accessor>& accessors = step.accessors();
   Connection made{.parameters = step.parameters()};
   for (std::size_t number = 0; number < step.scalar_parameters().size(); ++number) {
     made.parameters[step.scalar_parameters()[number]] = launch.scalars[number];
   }
 
   std::vector<Window> windows;
-  windows.reserve(ports.size());
-  for (const Port& port : ports) {
-    const Address address = address_of(port.place, launch, fault);
+  windows.reserve(accessors.size());
+  for (const Accessor& accessor : accessors) {
+    const Address address = address_of(accessor.place, launch, fault);
     const std::int64_t lead = address.offset % binding_alignment;
     // A load of the last packet may reach past the last element.
     windows.push_back({address.allocation, address.offset - lead,
-                       round_up(lead + port.bytes, ir::max_alignment)});
+                       round_up(lead + accessor.bytes, ir::max_alignment)});
   }
 
   std::vector<std::size_t>& owners = made.wiring.owners;
   int bindings = 0;
-  for (std::size_t at = 0; at < ports.size(); ++at) {
+  for (std::size_t at = 0; at < accessors.size(); ++at) {
     const auto suits = [&](std::size_t other) {
-      return ports[other].is_written && windows[other].allocation == windows[at].allocation &&
+      return accessors[other].is_written && windows[other].allocation == windows[at].allocation &&
              windows[other].offset == windows[at].offset &&
-             can_use_binding_of(ports[at], ports[other]);
+             can_use_binding_of(accessors[at], accessors[other]);
     };
     std::size_t owner = 0;
-    while (owner < ports.size() && !suits(owner)) ++owner;
-    if (owner == ports.size()) owner = at;
+    while (owner < accessors.size() && !suits(owner)) ++owner;
+    if (owner == accessors.size()) owner = at;
     windows[owner] = joined(windows[owner], windows[at]);
     owners.push_back(owner);
     bindings += owner == at ? 1 : 0;
@@ -105,15 +106,17 @@ Connection connect(const Step& step, const runtime::Launch& launch, std::uintptr
   // Only at need, since each wiring is another shader to compile.
   if (bindings > step.target().storage_buffers) share_among_inputs(step, windows, owners);
 
-  for (std::size_t at = 0; at < ports.size(); ++at) {
-    const Port& port = ports[at];
+  for (std::size_t at = 0; at < accessors.size(); ++at) {
+    const Accessor& accessor = accessors[at];
     const std::int64_t lead =
-        address_of(port.place, launch, fault).offset - windows[owners[at]].offset;
-    made.parameters[port.start_parameter] = static_cast<std::uint32_t>(lead / size_of(port.dtype));
+        address_of(accessor.place, launch, fault).offset - windows[owners[at]].offset;
+    made.parameters[accessor.start_parameter] =
+        static_cast<std::uint32_t>(lead / size_of(accessor.dtype));
     if (owners[at] != at) continue;
     bool is_writable = false;
-    for (std::size_t other = 0; other < ports.size(); ++other) {
-      is_writable |= ports[other].is_written && windows[other].allocation == windows[at].allocation;
+    for (std::size_t other = 0; other < accessors.size(); ++other) {
+      is_writable |=
+          accessors[other].is_written && windows[other].allocation == windows[at].allocation;
     }
     made.windows.push_back(windows[at]);
     made.wiring.are_writable.push_back(is_writable);
@@ -124,8 +127,8 @@ Connection connect(const Step& step, const runtime::Launch& launch, std::uintptr
 Wiring usual_wiring(const Step& step) {
   runtime::Launch launch{.scalars = std::vector<ir::Word>(step.scalar_parameters().size()),
                          .workspace = {.allocation = 1}};
-  for (const Port& port : step.ports()) {
-    while (std::ssize(launch.operands) <= port.place.operand) {
+  for (const Accessor& accessor : step.accessors()) {
+    while (std::ssize(launch.operands) <= accessor.place.operand) {
       launch.operands.push_back({.allocation = 2 + launch.operands.size()});
     }
   }
@@ -133,23 +136,24 @@ Wiring usual_wiring(const Step& step) {
 }
 
 Constants constants_for(const Step& step, const Wiring& wiring) {
-  const std::vector<Port>& ports = step.ports();
+  const std::vector<Accessor>& accessors = step.accessors();
   Constants constants = step.constants();
-  std::vector<std::int64_t> bindings(ports.size());
+  std::vector<std::int64_t> bindings(accessors.size());
   std::int64_t count = 0;
   bool uses_f16 = false;
-  for (std::size_t at = 0; at < ports.size(); ++at) {
+  for (std::size_t at = 0; at < accessors.size(); ++at) {
     if (wiring.owners[at] != at) continue;
     const std::string buffer = fmt::format("buffer{}", count);
     constants[buffer + ".access"] = wiring.are_writable[count] ? "read_write" : "read";
-    constants[buffer + ".element"] = element_type(ports[at]);
-    uses_f16 |= ports[at].unit == Port::Unit::f16;
+    constants[buffer + ".element"] = element_type(accessors[at]);
+    uses_f16 |= accessors[at].unit == Accessor::Unit::f16;
     bindings[at] = count++;
   }
-  for (std::size_t at = 0; at < ports.size(); ++at) {
+  for (std::size_t at = 0; at < accessors.size(); ++at) {
     const std::size_t owner = wiring.owners[at];
-    constants[ports[at].name + ".binding"] = bindings[owner];
-    constants[ports[at].name + ".unit"] = unit_names[static_cast<std::size_t>(ports[owner].unit)];
+    constants[accessors[at].name + ".binding"] = bindings[owner];
+    constants[accessors[at].name + ".unit"] =
+        unit_names[static_cast<std::size_t>(accessors[owner].unit)];
   }
   constants["bindings"] = count;
   constants["uses_f16"] = uses_f16;

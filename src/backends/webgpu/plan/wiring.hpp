@@ -18,9 +18,9 @@ namespace tenslet::webgpu {
 
 /// All that a shader's text depends on, beyond its step.
 struct Wiring {
-  /// For each port, the port whose binding it uses, which is usually itself.
+  /// For each accessor, the accessor whose binding it uses, which is usually itself.
   std::vector<std::size_t> owners;
-  /// For each binding, in the order of the ports that own one.
+  /// For each binding, in the order of the accessors that own one.
   std::vector<bool> are_writable;
 
   friend bool operator==(const Wiring&, const Wiring&) = default;
@@ -38,7 +38,7 @@ struct Window {
 struct Connection {
   Wiring wiring;
   std::vector<Window> windows;
-  /// The step's, with the launch's scalars and the ports' starts filled in.
+  /// The step's, with the launch's scalars and the accessors' starts filled in.
   std::vector<std::uint32_t> parameters;
 };
 

@@ -1,4 +1,4 @@
-// Attention with an online softmax. A workgroup takes tile_queries queries of one head through one
+// Attention with an online softmax, after FlashAttention. A workgroup takes tile_queries queries of one head through one
 // part of the keys, a tile of 4 * column_lanes keys at a time. A thread holds the scores of `rows`
 // queries for four keys, and those queries' results for four of every 4 * column_lanes values.
 //
@@ -12,17 +12,17 @@
 #include "tile.wgsl" name = "weights", outer = tile_queries, lanes = row_lanes, depth = tile_keys
 #let outer = tile_keys
 #let tile = "kv_tile"
-#include "factor.wgsl" name = "k", outer_axis = "key", depth_axis = "dim"
-#include "stage.wgsl" name = "v", outer_axis = "value", depth_axis = "key", first_thread = 0
+#include "tile_loader.wgsl" name = "k", outer_axis = "key", depth_axis = "dim"
+#include "tile_copy.wgsl" name = "v", outer_axis = "value", depth_axis = "key", first_thread = 0
 #let outer = tile_queries
-#include "factor.wgsl" name = "q", tile = "q_tile", outer_axis = "query", depth_axis = "dim"
+#include "tile_loader.wgsl" name = "q", tile = "q_tile", outer_axis = "query", depth_axis = "dim"
 #let left_blocks = tile_queries * depth / 16
 #let right_blocks = tile_keys * depth / 16
-#include "pair.wgsl" left = "q", right = "k"
-#include "weights.wgsl"
+#include "tile_prefetch.wgsl" left = "q", right = "k"
+#include "online_softmax.wgsl"
 #if has_dropout
   #include "dropout.wgsl"
-  #include "seeds.wgsl"
+  #include "dropout_seeds.wgsl"
 #end
 
 /// Scales and masks one query's products with four keys. It sees no key from `end` on.
@@ -43,20 +43,20 @@ fn scores_of(products: vec4f, origin: Offsets, query: u32, key: u32, end: u32) -
 
 fn greatest(x: vec4f) -> f32 { return max(max(x.x, x.y), max(x.z, x.w)); }
 
-fn finish(origin: Offsets, query: u32, value: u32, sums: vec4f, peak: f32, total: f32) {
+fn finish(origin: Offsets, query: u32, value: u32, sums: vec4f, row_max: f32, total: f32) {
   if ((query < p.query_count) & (value < p.value_count)) {
     let at = plus(origin, plus(along_query(query), along_value(value)));
 #if is_split
     store4_partial(at.partial, p.value_count - value, sums);
     if (value == 0) {
-      store_peak(at.peak, peak);
+      store_row_max(at.row_max, row_max);
       store_total(at.total, total);
     }
 #else
-    store4_y(at.y, p.value_count - value, averaged(sums, total));
+    store4_y(at.y, p.value_count - value, softmax_finalize(sums, total));
   #if has_statistics
     if (value == 0) {
-      store_statistics(at, peak, total);
+      store_statistics(at, row_max, total);
     }
   #end
 #end
@@ -76,7 +76,7 @@ fn run(group: u32, thread: u32) {
   // Each of these is for four queries. A total is only of this thread's keys until the end.
 #for g in rows / 4
   let query${g} = corner + 4 * (lane.x + ${g * row_lanes});
-  var peaks${g} = vec4f(minus_infinity());
+  var row_maxima${g} = vec4f(minus_infinity());
   var totals${g} = vec4f();
   #if has_dropout
   let seeds${g} = seeds_of(plus(origin, along_query(query${g})));
@@ -94,13 +94,13 @@ fn run(group: u32, thread: u32) {
 #end
     for (var dim = 0u; dim < p.dim_count; dim += ${depth}) {
       let at = plus(origin, plus(along_dim(dim), plus(along_query(corner), along_key(key))));
-      stash_pair(thread, 0, fetch_pair(thread, at.q, at.k), true, p.dim_count - dim);
+      store_tiles(thread, 0, fetch_tiles(thread, at.q, at.k), true, p.dim_count - dim);
       workgroupBarrier();
 #include "multiply.wgsl" left = "q_tile[0]", right = "kv_tile[0]", sums = "score", first_slab = 0
       workgroupBarrier();
     }
 
-    // The threads of a row learn its peak through the memory that its weights then go to.
+    // The threads of a row learn its maximum through the memory that its weights then go to.
 #for i in rows
     score${i}_0 = scores_of(score${i}_0, origin, query${i / 4} + ${i % 4}, key + 4 * lane.y, end);
 #end
@@ -111,21 +111,21 @@ fn run(group: u32, thread: u32) {
 #end
     workgroupBarrier();
 #for g in rows / 4
-    let earlier${g} = peaks${g};
+    let earlier${g} = row_maxima${g};
   #for other in column_lanes
-    peaks${g} = max(peaks${g}, weights[0][${other}].lines[0][${g}][lane.x]);
+    row_maxima${g} = max(row_maxima${g}, weights[0][${other}].lines[0][${g}][lane.x]);
   #end
 #end
     workgroupBarrier();
 
 #for g in rows / 4
     {
-      let level = level_of(peaks${g});
-      let fade = weights_of(earlier${g}, level);
+      let reference = reference_of(row_maxima${g});
+      let fade = weights_of(earlier${g}, reference);
       var block = transpose(mat4x4f(
           score${4 * g}_0, score${4 * g + 1}_0, score${4 * g + 2}_0, score${4 * g + 3}_0));
   #for line in 4
-      block[${line}] = weights_of(block[${line}], level);
+      block[${line}] = weights_of(block[${line}], reference);
     #for v in value_tiles
       sum${v}_${4 * g + line}_0 *= fade[${line}];
     #end
@@ -165,7 +165,7 @@ fn run(group: u32, thread: u32) {
 #for v in value_tiles
   #for i in rows
   finish(origin, query${i / 4} + ${i % 4}, ${v * tile_keys} + 4 * lane.y, sum${v}_${i}_0,
-         peaks${i / 4}[${i % 4}], totals${i / 4}[${i % 4}]);
+         row_maxima${i / 4}[${i % 4}], totals${i / 4}[${i % 4}]);
   #end
 #end
 }

@@ -36,22 +36,22 @@
 #for axis in "dim value"
   #let depth_axis = axis
   #let first_thread = 0
-  #include "stage.wgsl" name = ${axis}.own, tile = "own_tile", outer = tile_own, outer_axis = own
+  #include "tile_copy.wgsl" name = ${axis}.own, tile = "own_tile", outer = tile_own, outer_axis = own
   #let first_thread = threads / 2
   #let tile = "other_tile"
-  #include "stage.wgsl" name = ${axis}.other, outer = tile_other, outer_axis = other
+  #include "tile_copy.wgsl" name = ${axis}.other, outer = tile_other, outer_axis = other
 #end
 #for axis in outputs
   #let alias = "_rows"
   #let first_thread = 0
   #let tile = "other_tile"
   #let depth_axis = other
-  #include "stage.wgsl" name = ${axis}.other, outer = tile_other, outer_axis = axis
+  #include "tile_copy.wgsl" name = ${axis}.other, outer = tile_other, outer_axis = axis
 #end
 
-/// What attention_terms.wgsl gathered, for four scores.
+/// What attention_preprocess.wgsl gathered, for four scores.
 struct Terms {
-  levels: vec4f,
+  references: vec4f,
   log_totals: vec4f,
   deltas: vec4f,
   seeds: vec4u,
@@ -93,8 +93,8 @@ fn factors_of(products: vec4f, gradients: vec4f, terms: Terms, origin: Offsets, 
   are_seen &= bitcast<vec4u>(mask) != vec4u(sign_bit | infinity_bits);
   #end
 #end
-  // A huge mask cancels against the level, and must not take the total with it.
-  let shifted = opaque4(opaque4(scores) - terms.levels);
+  // A huge mask cancels against the reference, and must not take the total with it.
+  let shifted = opaque4(opaque4(scores) - terms.references);
   let weights = exp2((shifted - terms.log_totals) * log2_e);
 #if has_dropout
   let kept = dropped(vec4f(1), terms.seeds, keys + p.first_key);

@@ -1,4 +1,4 @@
-// The tiles and the multiply of gemm.wgsl, with loaders that gather. Patches have a row for each
+// Implicit GEMM: the tiles and the multiply of gemm.wgsl, with im2col loaders. Patches have a row for each
 // pixel of the result, and a slot, which is a packet of channels at one tap, for each four columns.
 //
 // A convolution is the patches of `a` times the weights `b`. With `is_weight_gradient`, it is the
@@ -11,7 +11,7 @@
 #include "tile.wgsl" name = "b_tile", outer = tile_columns, lanes = column_lanes
 #let left_blocks = tile_rows * depth / 16
 #let right_blocks = tile_columns * depth / 16
-#include "pair.wgsl" left = "a", right = "b"
+#include "tile_prefetch.wgsl" left = "a", right = "b"
 #let channel = ${image}.along
 
 /// Of the workgroup's product, and the first row and column of its tile.
@@ -53,23 +53,23 @@ fn gather_patches(first_pixel: u32, slot: Slot) -> mat4x4f {
 }
 
 // A block is four lines of the depth by one packet. Neighbouring threads take neighbouring packets
-// of an operand: those are along the depth if its blocks are turned.
+// of an operand: those are along the depth if its blocks are transposed.
 #for name in "a b"
-  #let is_turned = ${name}.along == "channel"
+  #let is_transposed = ${name}.along == "channel"
   #let packets = (name == "a") * tile_rows / 4 + (name == "b") * tile_columns / 4
 
 /// The slab and the packet of a block.
 fn place_of_${name}(block: u32) -> vec2u {
-  #if is_turned
+  #if is_transposed
   return vec2u(block % ${depth / 4}, block / ${depth / 4});
   #else
   return vec2u(block / ${packets}, block % ${packets});
   #end
 }
 
-fn stash_${name}(stage: u32, block: u32, fetched: mat4x4f, is_ragged: bool, lines: u32) {
+fn store_tile_${name}(stage: u32, block: u32, fetched: mat4x4f, is_ragged: bool, lines: u32) {
   let place = place_of_${name}(block);
-  #if is_turned
+  #if is_transposed
   put_${name}_tile(stage, place.x, place.y, transpose(fetched));
   #else
   put_${name}_tile(stage, place.x, place.y, fetched);
@@ -139,12 +139,12 @@ fn run(group: u32, thread: u32) {
   let first = part * p.part_depth;
   let end = min(first + p.part_depth, p.lines);
 
-  stash_pair(thread, 0, fetch_pair(thread, first, first), false, 0);
+  store_tiles(thread, 0, fetch_tiles(thread, first, first), false, 0);
   workgroupBarrier();
-#include "product_start.wgsl"
+#include "mainloop_prologue.wgsl"
   for (var line = first; line < end; line += ${depth}) {
-    let next = fetch_pair(thread, line + ${depth}, line + ${depth});
-#include "product_round.wgsl"
+    let next = fetch_tiles(thread, line + ${depth}, line + ${depth});
+#include "mainloop_step.wgsl"
   }
 
   let own = corner + 4 * lane;

@@ -8,13 +8,13 @@
 #include "tile.wgsl" name = "a_tile", outer = tile_rows, lanes = row_lanes
 #include "tile.wgsl" name = "b_tile", outer = tile_columns, lanes = column_lanes
 #let depth_axis = "depth"
-#include "factor.wgsl" name = "a", tile = "a_tile", outer = tile_rows, outer_axis = "row"
-#include "factor.wgsl" name = "b", tile = "b_tile", outer = tile_columns, outer_axis = "column"
+#include "tile_loader.wgsl" name = "a", tile = "a_tile", outer = tile_rows, outer_axis = "row"
+#include "tile_loader.wgsl" name = "b", tile = "b_tile", outer = tile_columns, outer_axis = "column"
 #let left_blocks = tile_rows * depth / 16
 #let right_blocks = tile_columns * depth / 16
-#include "pair.wgsl" left = "a", right = "b"
+#include "tile_prefetch.wgsl" left = "a", right = "b"
 
-/// Tiles go down bands of this height, so that those at work together share their factors in cache.
+/// Tiles go down bands of this height, so that those at work together share their operands in cache.
 const band = 8u;
 
 /// The first row and column of a tile.
@@ -45,16 +45,16 @@ fn run(group: u32, thread: u32) {
 
   // The last tiles go first, since only they can be ragged: the loop then has no edge to mind.
   let last = (lines - 1) / ${depth} * ${depth};
-  let ragged = fetch_pair(thread, a + along_depth(last).a, b + along_depth(last).b);
-  stash_pair(thread, 0, ragged, true, lines - last);
+  let ragged = fetch_tiles(thread, a + along_depth(last).a, b + along_depth(last).b);
+  store_tiles(thread, 0, ragged, true, lines - last);
   workgroupBarrier();
 
-#include "product_start.wgsl"
+#include "mainloop_prologue.wgsl"
   for (var line = 0u; line <= last; line += ${depth}) {
-    let next = fetch_pair(thread, a, b);
+    let next = fetch_tiles(thread, a, b);
     a += along_depth(${depth}).a;
     b += along_depth(${depth}).b;
-#include "product_round.wgsl"
+#include "mainloop_step.wgsl"
   }
 
   let own = corner + 4 * lane;

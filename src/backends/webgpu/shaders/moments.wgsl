@@ -1,7 +1,7 @@
 // What a norm takes from a row. The variance is summed about the mean, in a pass of its own, so it
 // does not cancel. Scalar 0 is epsilon.
 #include "row.wgsl"
-#include "combine.wgsl" name = "team_sums", type = "vec2f", formula = "a + b"
+#include "team_reduce.wgsl" name = "team_sums", type = "vec2f", formula = "a + b"
 
 /// Of the row divided by four, which rounds nothing. Then no distance from the mean overflows, and
 /// no scale is subnormal.

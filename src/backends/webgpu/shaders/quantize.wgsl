@@ -5,7 +5,7 @@
 #else
   #include "row.wgsl"
 #end
-#include "combine.wgsl" name = "team_peak", type = "u32", formula = "max(a, b)"
+#include "team_reduce.wgsl" name = "team_max", type = "u32", formula = "max(a, b)"
 
 fn fetch(at: Offsets) -> vec4f { return load4_x(at.x); }
 
@@ -39,17 +39,17 @@ fn run(group: u32, thread: u32) {
   moments = moments_of(thread, row);
 #end
 
-  var peaks = vec4u();
+  var row_maxima = vec4u();
   for (var column = row.first; column < p.column_count; column += row.round) {
 #for i in held
     let column${i} = column + ${i} * row.spacing;
     let bits${i} = bitcast<vec4u>(value_of(packet${i}(row, column), at_column(row, column${i})));
-    peaks = select(peaks, max(peaks, bits${i} & vec4u(~sign_bit)),
+    row_maxima = select(row_maxima, max(row_maxima, bits${i} & vec4u(~sign_bit)),
                    first_of_four(left_from(column${i})));
 #end
   }
-  let peak = from_bits(team_peak(thread, max(max(peaks.x, peaks.y), max(peaks.z, peaks.w))));
-  let scale = maximum_f32(peak / opaque(${limit}.0), 0x1p-126f);
+  let row_max = from_bits(team_max(thread, max(max(row_maxima.x, row_maxima.y), max(row_maxima.z, row_maxima.w))));
+  let scale = maximum_f32(row_max / opaque(${limit}.0), 0x1p-126f);
   let reciprocal = opaque(1 / scale);
   if (row.is_real && row.first == 0) {
     store_scale(row.origin.scale, scale);

@@ -47,16 +47,16 @@ fn value_of(state: State) -> vec4<${type}> {
 fn merged(a: State, b: State) -> State { return max(a, b); }
 #end
 
-#include "combine.wgsl" name = "team_merged", type = "State", formula = "merged(a, b)"
+#include "team_reduce.wgsl" name = "team_merged", type = "State", formula = "merged(a, b)"
 #if kind == "argmax"
-  #include "combine.wgsl" name = "team_least", type = "vec4u", formula = "min(a, b)"
+  #include "team_reduce.wgsl" name = "team_least", type = "vec4u", formula = "min(a, b)"
 #end
 
 fn run(group: u32, thread: u32) {
-  let seat = seat_of(group, thread);
+  let teammate = team_position(group, thread);
   let packets = packets_in(p.column_count);
-  let output = seat.team % p.outputs;
-  let part = seat.team / p.outputs;
+  let output = teammate.team % p.outputs;
+  let part = teammate.team / p.outputs;
 #if keeps_columns
   let column = 4 * (output % packets);
   let count = p.column_count - column;
@@ -71,7 +71,7 @@ fn run(group: u32, thread: u32) {
   var places = ~vec4u();
   let first = part * p.part_items;
   let end = select(0u, min(first + p.part_items, p.items), part < p.part_count);
-  for (var item = first + seat.member; item < end; item += seat.members) {
+  for (var item = first + teammate.member; item < end; item += teammate.members) {
 #if keeps_columns
     let at = plus(origin, along_reduced(item));
     let are_real = vec4(true);
@@ -107,7 +107,7 @@ fn run(group: u32, thread: u32) {
   #end
   places = team_least(thread, places);
 #end
-  if (seat.member != 0 || part >= p.part_count) {
+  if (teammate.member != 0 || part >= p.part_count) {
     return;
   }
 

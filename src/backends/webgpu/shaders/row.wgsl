@@ -36,10 +36,10 @@ fn packet${i}(row: Row, column: u32) -> vec4f {
 #end
 
 fn begin_row(group: u32, thread: u32) -> Row {
-  let seat = seat_of(group, thread);
-  let origin = along_row(min(seat.team, p.row_count - 1));
-  let spacing = 4 * seat.members;
-  let row = Row(origin, seat.team < p.row_count, 4 * seat.member, spacing, ${held} * spacing);
+  let teammate = team_position(group, thread);
+  let origin = along_row(min(teammate.team, p.row_count - 1));
+  let spacing = 4 * teammate.members;
+  let row = Row(origin, teammate.team < p.row_count, 4 * teammate.member, spacing, ${held} * spacing);
 #if is_resident
   #for i in held
   resident${i} = fetch(at_column(row, row.first + ${i} * spacing));
@@ -48,7 +48,7 @@ fn begin_row(group: u32, thread: u32) -> Row {
   return row;
 }
 
-#include "combine.wgsl" name = "team_sum", type = "f32", formula = "a + b"
+#include "team_reduce.wgsl" name = "team_sum", type = "f32", formula = "a + b"
 
 fn sum_of_four(sums: vec4f) -> f32 { return (sums.x + sums.y) + (sums.z + sums.w); }
 

@@ -1,11 +1,11 @@
 // Softmax or its logarithm, in three passes over a row.
 #include "functions.wgsl"
-#include "normalizer.wgsl"
+#include "softmax_statistics.wgsl"
 
 fn run(group: u32, thread: u32) {
   let row = begin_row(group, thread);
   let terms = normalizer_of(thread, row);
-  let peak = terms.peak;
+  let row_max = terms.row_max;
 #if is_log
   let log_total = logarithm(terms.total);
 #else
@@ -18,10 +18,10 @@ fn run(group: u32, thread: u32) {
     if (column${i} < p.column_count) {
       let x = packet${i}(row, column);
   #if is_log
-      let y = vec4f(opaque(x.x - peak), opaque(x.y - peak), opaque(x.z - peak), opaque(x.w - peak))
+      let y = vec4f(opaque(x.x - row_max), opaque(x.y - row_max), opaque(x.z - row_max), opaque(x.w - row_max))
               - log_total;
   #else
-      let y = weights_of(x, peak) * share;
+      let y = weights_of(x, row_max) * share;
   #end
       store4_y(at_column(row, column${i}).y, left_from(column${i}), y);
     }

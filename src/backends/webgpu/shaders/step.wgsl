@@ -1,4 +1,4 @@
-// What every shader is built on: its parameters, its buffers, a port for each operand, and the
+// What every shader is built on: its parameters, its buffers, an accessor for each operand, and the
 // entry point, which calls the `run(group, thread)` of the step's own file.
 #if uses_f16
 enable f16;
@@ -23,15 +23,15 @@ fn opaque4(x: vec4f) -> vec4f { return bitcast<vec4f>(bitcast<vec4u>(x) ^ vec4u(
 
 /// A point of the step's space, as the elements from the start of each operand.
 struct Offsets {
-#for port in ports
-  ${port}: u32,
+#for accessor in accessors
+  ${accessor}: u32,
 #end
 }
 
 fn plus(a: Offsets, b: Offsets) -> Offsets {
   var sum: Offsets;
-#for port in ports
-  sum.${port} = a.${port} + b.${port};
+#for accessor in accessors
+  sum.${accessor} = a.${accessor} + b.${accessor};
 #end
   return sum;
 }
@@ -50,23 +50,23 @@ fn along_${label}(index: u32) -> Offsets {
     #else
   let coordinate0 = rest;
     #end
-    #for port in ports
-  at.${port} += coordinate${axis} * p.${label}_stride${axis}_${port};
+    #for accessor in accessors
+  at.${accessor} += coordinate${axis} * p.${label}_stride${axis}_${accessor};
     #end
   #end
   return at;
 }
 #end
 
-#for port in ports
-  #include "port.wgsl" name = port
+#for accessor in accessors
+  #include "accessors.wgsl" name = accessor
 #end
 
 #if uses_subgroups
 var<private> subgroup_width: u32;
 #end
 
-// The default for factor.wgsl.
+// The default for tile_loader.wgsl.
 #let alias = ""
 #include shader
 

@@ -1,4 +1,4 @@
-// A tile of one factor in workgroup memory: `depth` lines of `outer` elements, in slabs of four
+// A tile of one operand in workgroup memory: `depth` lines of `outer` elements, in slabs of four
 // lines. Along a line, packets are dealt out to `lanes` threads in turn.
 //
 // wgpu clamps every index that is not a constant. The arrays are nested so that in an unrolled

@@ -2,7 +2,7 @@
 // of the dot product of its result with that result's gradient, and of its seed for dropout.
 #include "row.wgsl"
 #if has_dropout
-  #include "seeds.wgsl"
+  #include "dropout_seeds.wgsl"
 #end
 
 fn fetch(at: Offsets) -> vec4f { return load4_y(at.y) * load4_gradient(at.gradient); }
@@ -17,7 +17,7 @@ fn run(group: u32, thread: u32) {
   let delta = row_sum(thread, sums);
   if (row.is_real && row.first == 0) {
     let at = row.origin;
-    var terms = bitcast<vec4u>(vec4f(load_level(at.level), load_log_total(at.log_total), delta, 0));
+    var terms = bitcast<vec4u>(vec4f(load_reference(at.reference), load_log_total(at.log_total), delta, 0));
 #if has_dropout
     terms.w = seeds_of(at).x;
 #end

@@ -1,5 +1,5 @@
-// Products with few rows, where the bandwidth of b is all that matters. It is read once, where it
-// lies, and the threads divide its columns.
+// GEMV, and products with few rows, where the bandwidth of b is all that matters. It is read once,
+// where it lies, and the threads divide its columns.
 #include "backends/cpu/kernels/matmul.hpp"
 
 namespace tenslet::cpu {
@@ -12,10 +12,10 @@ constexpr std::int64_t max_depth = 4096;
 constexpr std::int64_t min_width = 32;
 constexpr std::int64_t max_width = 1024;
 
-class ThinMatmul final : public MatmulKernel {
+class SkinnyMatmul final : public MatmulKernel {
  public:
-  ThinMatmul(const Machine& machine, const ir::Expr& epilogue, Layout layout)
-      : MatmulKernel(machine, "matmul_thin", epilogue, std::move(layout)),
+  SkinnyMatmul(const Machine& machine, const ir::Expr& epilogue, Layout layout)
+      : MatmulKernel(machine, "matmul_skinny", epilogue, std::move(layout)),
         depth_(std::min(k_, max_depth)),
         a_pitch_(padded_pitch(depth_)) {
     const std::int64_t share = ceil_div(n_, ceil_div(pool_.size(), batches_.count()));
@@ -46,9 +46,9 @@ class ThinMatmul final : public MatmulKernel {
         for (std::int64_t first = 0; first < k_; first += depth_) {
           const std::int64_t depth = std::min(depth_, k_ - first);
           if (!has_a) simd_.load(a_of(call, batch).part(0, first, m_, depth), a, a_pitch_);
-          const Plane b = b_of(call, batch).part(first, column, depth, columns);
+          const MatrixView b = b_of(call, batch).part(first, column, depth, columns);
           float* sums = first == 0 ? c : slice_.of(call, worker);
-          simd_.multiply_thin({m_, a, a_pitch_, b, sums, c_pitch_});
+          simd_.multiply_skinny({m_, a, a_pitch_, b, sums, c_pitch_});
           for (std::int64_t at = 0; first > 0 && at < m_ * c_pitch_; at += c_pitch_) {
             simd_.add(c + at, sums + at, columns, c + at);
           }
@@ -73,9 +73,9 @@ class ThinMatmul final : public MatmulKernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> make_thin_matmul(const Machine& machine, const ir::Expr& epilogue,
-                                         MatmulKernel::Layout layout) {
-  return std::make_unique<ThinMatmul>(machine, epilogue, std::move(layout));
+std::unique_ptr<Kernel> make_skinny_matmul(const Machine& machine, const ir::Expr& epilogue,
+                                           MatmulKernel::Layout layout) {
+  return std::make_unique<SkinnyMatmul>(machine, epilogue, std::move(layout));
 }
 
 }  // namespace tenslet::cpu

@@ -1,5 +1,5 @@
 // The first step of attention's gradients: the QueryTerms of every query. Eight lanes take a query,
-// in runs of `run` elements that are adjacent, aligned, and wholly inside or outside.
+// in vectors of `vector_width` elements that are adjacent, aligned, and wholly inside or outside.
 #pragma once
 
 #include "attention_weights.cuh"
@@ -7,7 +7,7 @@
 namespace tenslet {
 
 template <class Config>
-struct AttentionTerms {
+struct AttentionPreprocess {
   static constexpr int lanes = 8;
 
   struct Parameters {
@@ -20,7 +20,7 @@ struct AttentionTerms {
 
   TS_DEVICE static void run(const Parameters& parameters) {
     using T = typename Config::Element;
-    using Run = Vector<T, Config::run>;
+    using Chunk = Vector<T, Config::vector_width>;
     const AttentionProblem& problem = parameters.problem;
     const RowTile tile = problem.tile_of_block<Config>();
     const int query = tile.first_row + static_cast<int>(threadIdx.x / lanes);
@@ -30,20 +30,20 @@ struct AttentionTerms {
     const T* gradient = parameters.out_gradient.template row_of<T>(tile.batch, tile.head, row);
     const float* pair = problem.statistics.row_of<float>(tile.batch, tile.head, row);
 
-    release_successor();
-    await_predecessor();
+    launch_dependents();
+    grid_dependency_wait();
     const float reference = pair[0];
     const float log_total = pair[problem.statistics.column_stride];
     float delta = 0;
 #pragma unroll
-    for (int first = 0; first < Config::value_dim; first += lanes * Config::run) {
-      const int column = first + lane * Config::run;
+    for (int first = 0; first < Config::value_dim; first += lanes * Config::vector_width) {
+      const int column = first + lane * Config::vector_width;
       if (column >= problem.value_dim) continue;
-      const Run a = reinterpret_cast<const Run&>(out[column * parameters.out.column_stride]);
-      const Run b =
-          reinterpret_cast<const Run&>(gradient[column * parameters.out_gradient.column_stride]);
+      const Chunk a = reinterpret_cast<const Chunk&>(out[column * parameters.out.column_stride]);
+      const Chunk b =
+          reinterpret_cast<const Chunk&>(gradient[column * parameters.out_gradient.column_stride]);
 #pragma unroll
-      for (int at = 0; at < Config::run; ++at)
+      for (int at = 0; at < Config::vector_width; ++at)
         delta = fmaf(to_float(a[at]), to_float(b[at]), delta);
     }
 #pragma unroll

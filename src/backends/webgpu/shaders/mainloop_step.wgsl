@@ -6,5 +6,5 @@ stage ^= 1;
 #else
 workgroupBarrier();
 #end
-stash_pair(thread, stage, next, false, 0);
+store_tiles(thread, stage, next, false, 0);
 workgroupBarrier();

@@ -1,9 +1,9 @@
 // Products with few rows. They read b once, where it lies, along whichever side is contiguous.
-#if defined(TENSLET_CPU_THIN_INL) == defined(HWY_TARGET_TOGGLE)
-#ifdef TENSLET_CPU_THIN_INL
-#undef TENSLET_CPU_THIN_INL
+#if defined(TENSLET_CPU_SKINNY_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef TENSLET_CPU_SKINNY_INL
+#undef TENSLET_CPU_SKINNY_INL
 #else
-#define TENSLET_CPU_THIN_INL
+#define TENSLET_CPU_SKINNY_INL
 #endif
 
 #include "backends/cpu/simd/transfer-inl.hpp"
@@ -16,7 +16,7 @@ constexpr int dot_columns = 4;
 
 /// Dot products of a few rows with a few columns. A ragged tile repeats its last column.
 template <int Rows, class Format>
-HWY_NOINLINE void multiply_dots(const ThinProduct& product, Matrix<Format> b,
+HWY_NOINLINE void multiply_dots(const SkinnyProduct& product, Matrix<Format> b,
                                 std::int64_t first_row, std::int64_t first_column) {
   const std::int64_t columns =
       std::min<std::int64_t>(dot_columns, product.b.columns - first_column);
@@ -60,7 +60,7 @@ HWY_NOINLINE void multiply_dots(const ThinProduct& product, Matrix<Format> b,
 }
 
 template <class Format>
-void multiply_by_columns(const ThinProduct& product, Matrix<Format> b) {
+void multiply_by_columns(const SkinnyProduct& product, Matrix<Format> b) {
   constexpr int most_rows = has_32_registers ? 4 : 2;
   for (std::int64_t column = 0; column < product.b.columns; column += dot_columns) {
     std::int64_t row = 0;
@@ -74,7 +74,7 @@ void multiply_by_columns(const ThinProduct& product, Matrix<Format> b) {
 
 /// Adds to c the part of the product that comes from `Depth` rows of b, read side by side.
 template <int Depth, class Format>
-HWY_NOINLINE void add_rows(const ThinProduct product, Matrix<Format> b, std::int64_t first) {
+HWY_NOINLINE void add_rows(const SkinnyProduct product, Matrix<Format> b, std::int64_t first) {
   for_each_vector(product.b.columns, [&](std::int64_t at, std::int64_t width) TENSLET_LANES {
     Floats b_part[Depth];
 #pragma GCC unroll 8
@@ -95,14 +95,14 @@ HWY_NOINLINE void add_rows(const ThinProduct product, Matrix<Format> b, std::int
 }
 
 template <class Format>
-void multiply_by_rows(const ThinProduct& product, Matrix<Format> b) {
+void multiply_by_rows(const SkinnyProduct& product, Matrix<Format> b) {
   constexpr int depth = 8;
   std::int64_t first = 0;
   for (; first + depth <= product.b.rows; first += depth) add_rows<depth>(product, b, first);
   for (; first < product.b.rows; ++first) add_rows<1>(product, b, first);
 }
 
-inline void multiply_thin(const ThinProduct& product) {
+inline void multiply_skinny(const SkinnyProduct& product) {
   with_matrix(product.b, [&]<class Format>(Matrix<Format> b) {
     if constexpr (!std::is_same_v<Format, BoolFormat>) {
       (b.row_stride == 1 ? multiply_by_columns<Format> : multiply_by_rows<Format>)(product, b);

@@ -1,4 +1,4 @@
-// The door to one operand, whatever its dtype, strides and alignment. `at` counts elements from
+// The load and store accessors of one operand, whatever its dtype, strides and alignment. `at` counts elements from
 // the operand's start, and a packet is four elements along the operand's packet axis.
 //
 //   load4_NAME(at)                 load_NAME(at)

@@ -1,8 +1,8 @@
-// For few rows, where the time goes on reading b once. A team shares out one part of the depth of
+// GEMV, and GEMM for few rows, where the time goes on reading b once. A team shares out one part of the depth of
 // `rows` rows and four columns, straight from memory, and then adds up. Its members are neighbours
 // if b runs along the depth, and otherwise neighbouring teams are.
 #include "apply.wgsl"
-#include "combine.wgsl" name = "team_sum", type = "vec4f", formula = "a + b"
+#include "team_reduce.wgsl" name = "team_sum", type = "vec4f", formula = "a + b"
 
 /// Four lines of the depth by four columns, with zeros from line `lines` on.
 fn block_of_b(at: u32, lines: u32) -> mat4x4f {
@@ -23,10 +23,10 @@ fn block_of_b(at: u32, lines: u32) -> mat4x4f {
 }
 
 fn run(group: u32, thread: u32) {
-  let seat = seat_of(group, thread);
+  let teammate = team_position(group, thread);
   let packets = packets_in(p.column_count);
-  let column = 4 * (seat.team % packets);
-  let strip = seat.team / packets;
+  let column = 4 * (teammate.team % packets);
+  let strip = teammate.team / packets;
   let row = strip % p.strips * ${rows};
   let part = strip / p.strips % p.part_count;
   let batch = strip / p.strips / p.part_count;
@@ -38,7 +38,7 @@ fn run(group: u32, thread: u32) {
 #end
   let first = part * p.part_depth;
   let end = select(0u, min(first + p.part_depth, p.depth_count), batch < p.batch_count);
-  for (var line = first + 4 * seat.member; line < end; line += 4 * seat.members) {
+  for (var line = first + 4 * teammate.member; line < end; line += 4 * teammate.members) {
     let at = plus(origin, along_depth(line));
     let b = block_of_b(at.b, end - line);
 #for i in rows
@@ -49,7 +49,7 @@ fn run(group: u32, thread: u32) {
 #for i in rows
   sum${i} = team_sum(thread, sum${i});
 #end
-  if (seat.member != 0 || batch >= p.batch_count) {
+  if (teammate.member != 0 || batch >= p.batch_count) {
     return;
   }
 #for i in rows

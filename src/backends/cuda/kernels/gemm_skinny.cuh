@@ -1,10 +1,10 @@
-// GEMM for a few rows, whose cost is that of reading b once. A block takes tile_m rows by tile_n
-// columns, and its threads divide k among themselves, read b straight into registers, and add their
-// sums at the end in a fixed order. The arithmetic is exact f32.
+// GEMV, and GEMM for a few rows, whose cost is that of reading b once. A block takes tile_m rows by
+// tile_n columns, and its threads divide k among themselves, read b straight into registers, and
+// add their sums at the end in a fixed order. The arithmetic is exact f32.
 //
-// Takes operands of any float type and any strides. b is read in runs of `run` elements along its
-// faster axis, and a run longer than one is adjacent, aligned, and wholly inside or outside. If b
-// is k-major, the same goes for a.
+// Takes operands of any float type and any strides. b is read in vectors of `vector_width` elements
+// along its faster axis, and a vector longer than one is adjacent, aligned, and wholly inside or
+// outside. If b is k-major, the same goes for a.
 #pragma once
 
 #include "epilogue.cuh"
@@ -14,7 +14,7 @@
 namespace tenslet {
 
 template <class Config>
-struct GemmRows {
+struct GemmSkinny {
   using A = typename Config::ElementA;
   using B = typename Config::ElementB;
   static constexpr int tile_m = Config::tile_m;
@@ -22,13 +22,13 @@ struct GemmRows {
   static constexpr int threads = Config::threads;
   static constexpr int warps = threads / warp_size;
   static constexpr bool k_major = Config::b_k_major;
-  static constexpr int run_length = Config::run;
-  using Run = Vector<B, run_length>;
+  static constexpr int vector_width = Config::vector_width;
+  using Chunk = Vector<B, vector_width>;
 
   // Each thread has `columns` columns. Neighbouring lanes go along b's faster axis.
-  static constexpr int columns = k_major ? tile_n : run_length;
+  static constexpr int columns = k_major ? tile_n : vector_width;
   static constexpr int lanes_across = tile_n / columns;
-  static constexpr int depth = k_major ? run_length : 1;
+  static constexpr int depth = k_major ? vector_width : 1;
   static_assert(lanes_across <= warp_size && tile_m * tile_n <= threads);
 
   /// In the end a thread has one element.
@@ -56,8 +56,8 @@ struct GemmRows {
         parameters.sizes.template place<tile_m, tile_n, Config::batch_rank>(blockIdx.x);
     const int first_column = thread % lanes_across * columns;
 
-    await_predecessor();
-    release_successor();
+    grid_dependency_wait();
+    launch_dependents();
     float sums[tile_m][columns] = {};
     accumulate(sums, parameters, {place.row, place.column + first_column, place.batch});
 
@@ -93,27 +93,28 @@ struct GemmRows {
                                    const TilePlace& place) {
     const GemmSizes& sizes = parameters.sizes;
     const GemmOperands<Config>& operands = parameters.operands;
-    constexpr int b_runs = k_major ? columns : 1;
+    constexpr int b_chunks = k_major ? columns : 1;
     const A* a[tile_m];
-    const B* b[b_runs];
+    const B* b[b_chunks];
 #pragma unroll
     for (int row = 0; row < tile_m; ++row) {
       a[row] = operands.a.template of<A>(place.batch) +
                min(place.row + row, sizes.m - 1) * operands.a.row_stride;
     }
 #pragma unroll
-    for (int run = 0; run < b_runs; ++run) {
-      b[run] = operands.b.template of<B>(place.batch) +
-               min(place.column + run, sizes.n - columns / b_runs) * operands.b.row_stride;
+    for (int vector = 0; vector < b_chunks; ++vector) {
+      b[vector] = operands.b.template of<B>(place.batch) +
+                  min(place.column + vector, sizes.n - columns / b_chunks) * operands.b.row_stride;
     }
 
     constexpr int k_step = threads / lanes_across * depth;
 #pragma unroll(k_major ? 2 : 8)
     for (int k = static_cast<int>(threadIdx.x) / lanes_across * depth; k < sizes.k; k += k_step) {
-      Run b_values[b_runs];
+      Chunk b_values[b_chunks];
 #pragma unroll
-      for (int run = 0; run < b_runs; ++run) {
-        b_values[run] = *reinterpret_cast<const Run*>(b[run] + k * operands.b.column_stride);
+      for (int vector = 0; vector < b_chunks; ++vector) {
+        b_values[vector] =
+            *reinterpret_cast<const Chunk*>(b[vector] + k * operands.b.column_stride);
       }
 #pragma unroll
       for (int row = 0; row < tile_m; ++row) {
@@ -124,7 +125,7 @@ struct GemmRows {
 #pragma unroll
           for (int at = 0; at < depth; ++at) {
             const B value =
-                k_major ? b_values[column % b_runs][at] : b_values[0][column % run_length];
+                k_major ? b_values[column % b_chunks][at] : b_values[0][column % vector_width];
             sums[row][column] = fmaf(to_float(a_values[at]), to_float(value), sums[row][column]);
           }
         }

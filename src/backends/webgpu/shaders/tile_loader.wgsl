@@ -1,12 +1,12 @@
 // Carries operand `name` into `tile`, in blocks of four by four. A block is four packets along
-// whichever axis the operand is contiguous in, and is turned in registers if that is the depth.
+// whichever axis the operand is contiguous in, and is transposed in registers if that is the depth.
 // Past the outer edge it holds anything at all, which only reaches results that are not stored.
 // To carry one operand into a second tile, set `alias`, which ends the names of these functions.
-#let is_turned = ${name}.along == depth_axis
+#let is_transposed = ${name}.along == depth_axis
 
 /// The slab and the packet of a block. Neighbouring threads are neighbours in memory.
 fn place_of_${name}${alias}(block: u32) -> vec2u {
-#if is_turned
+#if is_transposed
   return vec2u(block % ${depth / 4}, block / ${depth / 4});
 #else
   return vec2u(block / ${outer / 4}, block % ${outer / 4});
@@ -16,7 +16,7 @@ fn place_of_${name}${alias}(block: u32) -> vec2u {
 fn fetch_${name}${alias}(corner: u32, block: u32) -> mat4x4f {
   let place = 4 * place_of_${name}${alias}(block);
   let at = corner + along_${depth_axis}(place.x).${name} + along_${outer_axis}(place.y).${name};
-#if is_turned
+#if is_transposed
   let pitch = along_${outer_axis}(1).${name};
 #else
   let pitch = along_${depth_axis}(1).${name};
@@ -26,9 +26,9 @@ fn fetch_${name}${alias}(corner: u32, block: u32) -> mat4x4f {
 }
 
 /// If the tile `is_ragged`, its lines from `lines` on become zeros.
-fn stash_${name}${alias}(stage: u32, block: u32, fetched: mat4x4f, is_ragged: bool, lines: u32) {
+fn store_tile_${name}${alias}(stage: u32, block: u32, fetched: mat4x4f, is_ragged: bool, lines: u32) {
   let place = place_of_${name}${alias}(block);
-#if is_turned
+#if is_transposed
   var values = transpose(fetched);
 #else
   var values = fetched;

@@ -1,4 +1,4 @@
-// Adds up the partial products of a depth that was split, and applies the epilogue.
+// Adds up the partial products of split-K, and applies the epilogue.
 #include "apply.wgsl"
 #include "elements.wgsl"
 

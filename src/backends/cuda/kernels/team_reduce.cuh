@@ -1,4 +1,4 @@
-// Combining values across the threads of a block, always in the same order.
+// Reductions across the threads of a block, always in the same order.
 #pragma once
 
 #include "common.cuh"
@@ -10,7 +10,7 @@ using WordsOf = Scalars<sizeof(T) / sizeof(Word)>;
 
 /// The value held by the lane whose number differs from this one's in the bits of `mask`.
 template <class T>
-TS_DEVICE T exchange(const T& value, int mask) {
+TS_DEVICE T shuffle_xor(const T& value, int mask) {
   auto words = bit_cast<WordsOf<T>>(value);
 #pragma unroll
   for (u32& word : words.words) word = __shfl_xor_sync(all_lanes, word, mask);
@@ -21,11 +21,11 @@ TS_DEVICE T exchange(const T& value, int mask) {
 /// `stride` apart, where both are powers of two and the stride is at most a warp. All the block's
 /// `threads` must call this. `combine` is commutative, so that a whole team gets the same bits.
 template <int threads, int members, int stride = 1, class T, class Combine>
-TS_DEVICE T combine_team(T value, Combine combine) {
+TS_DEVICE T team_reduce(T value, Combine combine) {
   constexpr int span = members * stride;
 #pragma unroll
   for (int mask = stride; mask < span && mask < warp_size; mask *= 2) {
-    value = combine(value, exchange(value, mask));
+    value = combine(value, shuffle_xor(value, mask));
   }
   if constexpr (members > 1 && span > warp_size) {
     static_assert(stride <= warp_size && span <= threads);
@@ -60,13 +60,13 @@ TS_DEVICE T combine_team(T value, Combine combine) {
 
 template <int threads, int members>
 TS_DEVICE float team_sum(float value) {
-  return combine_team<threads, members>(value, [](float a, float b) { return a + b; });
+  return team_reduce<threads, members>(value, [](float a, float b) { return a + b; });
 }
 
 /// Ignores NaN.
 template <int threads, int members>
 TS_DEVICE float team_max(float value) {
-  return combine_team<threads, members>(value, [](float a, float b) { return fmaxf(a, b); });
+  return team_reduce<threads, members>(value, [](float a, float b) { return fmaxf(a, b); });
 }
 
 }  // namespace tenslet

@@ -1,5 +1,6 @@
 // The end of a product made with mma.sync. A thread's own results are pairs, and stores of those
-// fill only half of each sector. So staged outputs are traded among lanes, and go in 16-byte runs.
+// fill only half of each sector. So staged outputs are traded among lanes, and go in 16-byte
+// vectors.
 #pragma once
 
 #include "epilogue.cuh"
@@ -30,7 +31,7 @@ TS_DEVICE void finish_warp(const typename Fragment::Sums& sums,
   Epilogue<Config, Fragment> epilogue(
       parameters, sizes,
       {corner.row + Fragment::first_row(), corner.column + Fragment::first_column(), corner.batch});
-  if constexpr (!Config::stores_runs) {
+  if constexpr (!Config::vectorized_stores) {
     epilogue.run(sums);
   } else {
     const int lane = lane_index() % 4;
@@ -46,13 +47,14 @@ TS_DEVICE void finish_warp(const typename Fragment::Sums& sums,
         static_for<Config::Outputs::size>([&](auto output) {
           using Output = typename Config::Outputs::template At<output.value>;
           if constexpr (Output::access == Access::staged) {
-            Vector<u32, 4> run;
+            Vector<u32, 4> vector;
 #pragma unroll
             for (int at = 0; at < 4; ++at) {
-              run[at] = pack_words<typename Output::Element>(results[at][output]);
+              vector[at] = pack_words<typename Output::Element>(results[at][output]);
             }
-            transpose_in_quad(run);
-            epilogue.template store_run<output.value>(row, 8 * (first + lane) - 2 * lane, run);
+            transpose_in_quad(vector);
+            epilogue.template store_vector<output.value>(row, 8 * (first + lane) - 2 * lane,
+                                                         vector);
           }
         });
       }
