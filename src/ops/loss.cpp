@@ -23,8 +23,15 @@ using ops::MapBuilder;
 using ops::Point;
 using ops::Term;
 
-/// What cross-entropy saves, in order.
-enum Slot : std::uint8_t { logits_slot, targets_slot, losses_slot, largest_slot, log_total_slot };
+/// What cross-entropy saves, in order. The last is undefined unless the mean needed it.
+enum Slot : std::uint8_t {
+  logits_slot,
+  targets_slot,
+  losses_slot,
+  largest_slot,
+  log_total_slot,
+  counted_slot
+};
 
 constexpr std::string_view gradient_name = "cross_entropy gradient";
 
@@ -36,8 +43,8 @@ std::vector<Tensor> row_results(const Tensor& targets) {
 
 /// Whether a row's target is a class, and not the ignored one. A GPU reports a target that is out
 /// of range only at the next wait, and what is queued until then must not learn from its row.
-Term row_counts(MapBuilder& map, const Tensor& targets, const Tensor& logits,
-                std::int32_t ignored) {
+Tensor counted_rows(const Tensor& targets, const Tensor& logits, std::int32_t ignored) {
+  MapBuilder map("cross_entropy count");
   const auto scalar = [&](std::int64_t value) {
     return Term{&map, map.scalar(static_cast<std::int32_t>(value))};
   };
@@ -50,7 +57,7 @@ Term row_counts(MapBuilder& map, const Tensor& targets, const Tensor& logits,
         both(at_most(whole.constant(0), whole), at_most(whole, whole.constant(0x1p31F)));
     is_class = both(is_class, fits);
   }
-  return both(is_class, number(Op::not_equal, scalar(ignored)));
+  return map.evaluate(both(is_class, number(Op::not_equal, scalar(ignored))).value, bool_);
 }
 
 /// Where the back end holds a row on the chip, finding its total again costs no traffic. A compiled
@@ -77,8 +84,10 @@ void cross_entropy_gradient(autograd::Backward& backward, std::int32_t ignored) 
 
   const Tensor& logits = backward.saved(logits_slot);
   const Tensor& targets = backward.saved(targets_slot);
+  Tensor counted = backward.saved(counted_slot);
+  if (!counted.defined()) counted = counted_rows(targets, logits, ignored);
   MapBuilder scaling(gradient_name);
-  const Term counts = row_counts(scaling, targets, logits, ignored);
+  const Term counts = load(scaling, counted);
   const Tensor scale =
       scaling.evaluate(only_where(counts, load(scaling, backward.gradient())).value, float32);
   const Tensor at_target = (exp(-backward.saved(losses_slot)) - 1) * scale;
@@ -128,19 +137,19 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
   const std::int32_t ignored = options.ignore_index;
   dispatch("cross_entropy", ir::CrossEntropy{ignored}, std::array{logits, targets}, outputs);
   const Tensor& losses = outputs[0];
+  const bool is_mean = options.reduction == Reduction::mean;
+  const Tensor counted = is_mean ? counted_rows(targets, logits, ignored) : Tensor();
   if (autograd::needs(logits)) {
     autograd::record(
-        "cross_entropy", losses, {logits}, {logits, targets, losses, outputs[1], outputs[2]},
+        "cross_entropy", losses, {logits},
+        {logits, targets, losses, outputs[1], outputs[2], counted},
         [ignored](autograd::Backward& backward) { cross_entropy_gradient(backward, ignored); });
   }
 
   if (options.reduction == Reduction::none) return losses;
   if (options.reduction == Reduction::sum) return sum(losses);
   // A ratio of means, since the sum of the losses may overflow.
-  MapBuilder counting("cross_entropy count");
-  const Term counts = row_counts(counting, targets, logits, ignored);
-  const Tensor share = mean(counting.evaluate(counts.value, bool_));
-  return mean(losses) / share;
+  return mean(losses) / mean(counted);
 }
 
 Tensor mse_loss(const Tensor& x, const Tensor& target, Reduction reduction) {
