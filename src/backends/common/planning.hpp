@@ -1,5 +1,5 @@
-// The scaffolding that CUDA's and WebGPU's planners share. Each back end brings its own `Target`
-// and `Step`, and an overload of `add_steps(primitive, planning)` for each primitive that it runs.
+// The scaffolding that CUDA's and WebGPU's planners share. Each back end brings its own `Target`,
+// `Step` and `Plan`, and an overload of `add_steps(primitive, planning)` for each primitive.
 #pragma once
 
 #include <cstdint>
@@ -15,16 +15,16 @@
 
 namespace tenslet::common {
 
-/// The launches that solve a problem, and the scratch memory that they share.
-template <class Step>
-struct Plan {
-  std::vector<Step> steps;
-  std::int64_t workspace_bytes = 0;
-
+/// The base of a back end's `Plan`, which hands out scratch memory by raising its
+/// `workspace_bytes`. It has no members, so that a plan stays an aggregate with designated
+/// initialisers.
+template <class Plan>
+struct ScratchAllocator {
   /// Reserves scratch memory, as aligned as an allocation is.
   Place reserve(std::int64_t bytes) {
-    const Place place{.kind = Place::Kind::workspace, .offset = workspace_bytes};
-    workspace_bytes += round_up(bytes, runtime::block_alignment);
+    std::int64_t& used = static_cast<Plan&>(*this).workspace_bytes;
+    const Place place{.kind = Place::Kind::workspace, .offset = used};
+    used += round_up(bytes, runtime::block_alignment);
     return place;
   }
 
@@ -41,10 +41,10 @@ struct Plan {
 };
 
 /// A primitive's operands, with the target and the plan under construction.
-template <class Target, class BackendPlan>
+template <class Target, class Plan>
 struct Planning {
   const Target& target;
-  BackendPlan& plan;
+  Plan& plan;
   std::span<const View> inputs;
   std::span<const View> outputs;
 
@@ -56,12 +56,11 @@ struct Planning {
 
 /// Appends a problem's steps to `plan`. Throws UnsupportedError if the back end has no planner for
 /// its primitive.
-template <class Target, class BackendPlan>
-void plan_problem(const ir::Problem& problem, const Target& target, BackendPlan& plan) {
+template <class Target, class Plan>
+void plan_problem(const ir::Problem& problem, const Target& target, Plan& plan) {
   const std::vector<View> views = views_of(problem);
-  const Planning<Target, BackendPlan> planning{target, plan,
-                                               std::span(views).first(problem.inputs.size()),
-                                               std::span(views).last(problem.outputs.size())};
+  const Planning<Target, Plan> planning{target, plan, std::span(views).first(problem.inputs.size()),
+                                        std::span(views).last(problem.outputs.size())};
   std::visit(
       [&](const auto& primitive) {
         if constexpr (requires { add_steps(primitive, planning); }) {

@@ -15,9 +15,7 @@ constexpr std::size_t max_joined_sums = 3;
 }  // namespace
 
 Plan make_plan(const ir::Problem& problem, const Target& target, int choice) {
-  Plan plan;
-  plan.choice = choice;
-  plan.inputs = problem.inputs.size();
+  Plan plan{.choice = choice, .inputs = problem.inputs.size()};
   for (const View& view : views_of(problem)) plan.extents.push_back(view.extent_bytes());
   common::plan_problem(problem, target, plan);
   return plan;

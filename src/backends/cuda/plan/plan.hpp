@@ -142,7 +142,9 @@ struct Step {
   std::string source() const;
 };
 
-struct Plan : common::Plan<Step> {
+struct Plan : common::ScratchAllocator<Plan> {
+  std::vector<Step> steps;
+  std::int64_t workspace_bytes = 0;
   /// Which of the candidate kernels was asked for, and how many there were.
   int choice = 0;
   int choices = 1;

@@ -2,13 +2,19 @@
 // the target: it needs no device.
 #pragma once
 
+#include <cstdint>
+#include <vector>
+
 #include "backends/common/planning.hpp"
 #include "backends/webgpu/plan/step.hpp"
 #include "ir/primitive.hpp"
 
 namespace tenslet::webgpu {
 
-using Plan = common::Plan<Step>;
+struct Plan : common::ScratchAllocator<Plan> {
+  std::vector<Step> steps;
+  std::int64_t workspace_bytes = 0;
+};
 
 /// No step outgrows a binding, or `Target::max_dispatch_work`. Throws UnsupportedError, with the
 /// size and the limit, if the problem cannot be cut to fit.
