@@ -176,8 +176,12 @@ void ReplacementFile::write(std::span<const std::byte> bytes) {
   }
 }
 
-void ReplacementFile::commit() {
+void ReplacementFile::sync() {
   if (::fsync(descriptor_.number()) != 0) fail_to("write", name_);
+}
+
+void ReplacementFile::commit() {
+  sync();
   if (::rename(temporary_.c_str(), target_.c_str()) != 0) fail_to("replace", name_);
   temporary_.clear();
   // The new name lasts through a power cut once its folder is synced. Where that cannot be done,

@@ -50,6 +50,8 @@ class ReplacementFile {
 
   void write(std::span<const std::byte> bytes);
 
+  /// Makes the contents durable, which is where a full disk may first show.
+  void sync();
   /// Makes the contents durable, then gives them the target's name.
   void commit();
 

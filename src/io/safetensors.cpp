@@ -6,9 +6,11 @@
 #include <tenslet/io.hpp>
 
 #include "base/check.hpp"
+#include "base/shape.hpp"
 #include "io/file.hpp"
 #include "io/header.hpp"
 #include "io/json_members.hpp"
+#include "tensor/state.hpp"
 
 namespace tenslet {
 namespace {
@@ -18,35 +20,22 @@ namespace fs = std::filesystem;
 /// Host memory that the tensors of a file pass through in turn.
 class Staging {
  public:
-  explicit Staging(const std::vector<io::Entry>& entries) {
-    std::int64_t largest = 0;
-    for (const io::Entry& entry : entries) largest = std::max(largest, entry.bytes);
-    memory_.reset(new (std::nothrow) std::byte[largest]);
-    require<OutOfMemoryError>(memory_ != nullptr, "the host has no room for a tensor of {} bytes",
-                              largest);
-  }
-
-  std::span<std::byte> room_for(const io::Entry& entry) const {
-    return {memory_.get(), static_cast<std::size_t>(entry.bytes)};
+  std::span<std::byte> room_for(std::int64_t bytes) {
+    if (bytes > capacity_) {
+      memory_.reset();
+      capacity_ = 0;
+      memory_.reset(new (std::nothrow) std::byte[bytes]);
+      require<OutOfMemoryError>(memory_ != nullptr, "the host has no room for a tensor of {} bytes",
+                                bytes);
+      capacity_ = bytes;
+    }
+    return {memory_.get(), static_cast<std::size_t>(bytes)};
   }
 
  private:
   std::unique_ptr<std::byte[]> memory_;
+  std::int64_t capacity_ = 0;
 };
-
-void upload(const io::InputFile& file, const io::StoredHeader& header, Device device,
-            NamedTensors& tensors) {
-  const Staging staging(header.entries);
-  for (const io::Entry& entry : header.entries) {
-    const std::span<std::byte> bytes = staging.room_for(entry);
-    file.read(header.data_offset + entry.offset, bytes);
-    if (entry.dtype == bool_) {
-      // Kernels take a bool to be 0 or 1.
-      for (std::byte& value : bytes) value = std::min(value, std::byte{1});
-    }
-    tensors.emplace(entry.name, from_bytes(bytes, entry.shape, entry.dtype, device));
-  }
-}
 
 /// A shard's header, less any stale copies of tensors that the index places in other shards.
 io::StoredHeader read_shard_header(const io::InputFile& file, const std::string& shard,
@@ -59,46 +48,13 @@ io::StoredHeader read_shard_header(const io::InputFile& file, const std::string&
   return header;
 }
 
-NamedTensors load_shards(const io::InputFile& index_file, const fs::path& folder, Device device) {
-  const io::Index index = io::read_index(index_file);
-  std::set<std::string> shards;
-  for (const auto& [name, shard] : index.shards) shards.insert(shard);
-
-  std::set<std::string> names;
-  for (const std::string& shard : shards) {
-    std::error_code error;
-    require<FileError>(fs::exists(folder / shard, error) || error, "{}: its shard {} is missing",
-                       index_file.name(), shard);
-    const io::InputFile file(folder / shard);
-    for (const io::Entry& entry : read_shard_header(file, shard, index).entries) {
-      require<FileError>(names.insert(entry.name).second,
-                         "{}: two shards hold tensor '{:.200}', and it does not say which is meant",
-                         index_file.name(), entry.name);
-    }
-    require<FileError>(std::ssize(names) <= io::max_members,
-                       "{}: its shards hold more than the limit of {} tensors", index_file.name(),
-                       io::max_members);
-  }
-  for (const auto& [name, shard] : index.shards) {
-    require<FileError>(names.contains(name), "{}: its shard {} does not hold tensor '{:.200}'",
-                       index_file.name(), shard, name);
-  }
-
-  // Shards are opened again, one at a time, since there may be more than a process can keep open.
-  NamedTensors tensors;
-  for (const std::string& shard : shards) {
-    const io::InputFile file(folder / shard);
-    upload(file, read_shard_header(file, shard, index), device, tensors);
-  }
-  return tensors;
-}
-
-std::vector<io::Entry> lay_out(const NamedTensors& tensors) {
+std::vector<io::Entry> lay_out(const TensorInfos& tensors) {
   std::vector<io::Entry> entries;
-  for (const auto& [name, tensor] : tensors) {
-    require(tensor.defined(), "save: tensor '{}' is not defined", name);
-    entries.push_back({name, tensor.dtype(), tensor.shape()});
-    require(!__builtin_mul_overflow(tensor.numel(), size_of(tensor.dtype()), &entries.back().bytes),
+  for (const auto& [name, info] : tensors) {
+    check_shape("save", info.shape);
+    entries.push_back({name, info.dtype, info.shape});
+    require(!__builtin_mul_overflow(element_count(info.shape), size_of(info.dtype),
+                                    &entries.back().bytes),
             "save: the size of tensor '{}' overflows", name);
   }
   // With the widest elements first, every tensor is aligned though the format allows no gaps.
@@ -114,11 +70,143 @@ std::vector<io::Entry> lay_out(const NamedTensors& tensors) {
 
 }  // namespace
 
+struct SafetensorsReader::State {
+  struct Shard {
+    fs::path path;
+    std::int64_t size;
+  };
+
+  struct Place {
+    std::size_t shard;
+    std::int64_t offset;
+    std::int64_t bytes;
+  };
+
+  explicit State(const fs::path& path)
+      : name(path.string()), file(std::make_unique<io::InputFile>(path)) {
+    if (io::is_index(*file)) {
+      add_shards(io::read_index(*file), path.parent_path());
+    } else {
+      add_open_file(path, io::read_header(*file));
+    }
+  }
+
+  void add_open_file(const fs::path& path, const io::StoredHeader& header) {
+    open_shard = shards.size();
+    shards.push_back({path, file->size()});
+    for (const io::Entry& entry : header.entries) {
+      require<FileError>(tensors.emplace(entry.name, TensorInfo{entry.dtype, entry.shape}).second,
+                         "{}: two shards hold tensor '{:.200}', and it does not say which is meant",
+                         name, entry.name);
+      places.emplace(entry.name, Place{open_shard, header.data_offset + entry.offset, entry.bytes});
+    }
+  }
+
+  void add_shards(const io::Index& index, const fs::path& folder) {
+    std::set<std::string> listed;
+    for (const auto& [tensor, shard] : index.shards) listed.insert(shard);
+    for (const std::string& shard : listed) {
+      std::error_code error;
+      require<FileError>(fs::exists(folder / shard, error) || error, "{}: its shard {} is missing",
+                         name, shard);
+      file = std::make_unique<io::InputFile>(folder / shard);
+      add_open_file(folder / shard, read_shard_header(*file, shard, index));
+      require<FileError>(std::ssize(tensors) <= io::max_members,
+                         "{}: its shards hold more than the limit of {} tensors", name,
+                         io::max_members);
+    }
+    for (const auto& [tensor, shard] : index.shards) {
+      require<FileError>(tensors.contains(tensor),
+                         "{}: its shard {} does not hold tensor '{:.200}'", name, shard, tensor);
+    }
+  }
+
+  /// One shard is open at a time, since there may be more than a process can keep open.
+  const io::InputFile& open(std::size_t shard) {
+    if (shard != open_shard) {
+      auto opened = std::make_unique<io::InputFile>(shards[shard].path);
+      require<FileError>(opened->size() == shards[shard].size,
+                         "{}: was changed while it was being read", opened->name());
+      file = std::move(opened);
+      open_shard = shard;
+    }
+    return *file;
+  }
+
+  std::string name;
+  std::unique_ptr<io::InputFile> file;
+  std::size_t open_shard = 0;
+  std::vector<Shard> shards;
+  TensorInfos tensors;
+  std::map<std::string, Place> places;
+  Staging staging;
+};
+
+SafetensorsReader::SafetensorsReader(const fs::path& path)
+    : state_(std::make_shared<State>(path)) {}
+
+const TensorInfos& SafetensorsReader::tensors() const { return state_->tensors; }
+
+Tensor SafetensorsReader::read(const std::string& name, Device device) {
+  const auto found = state_->places.find(name);
+  require<FileError>(found != state_->places.end(), "{}: holds no tensor '{:.200}'", state_->name,
+                     name);
+  const State::Place& place = found->second;
+  const TensorInfo& info = state_->tensors.at(name);
+  const std::span<std::byte> bytes = state_->staging.room_for(place.bytes);
+  state_->open(place.shard).read(place.offset, bytes);
+  if (info.dtype == bool_) {
+    // Kernels take a bool to be 0 or 1.
+    for (std::byte& value : bytes) value = std::min(value, std::byte{1});
+  }
+  return from_bytes(bytes, info.shape, info.dtype, device);
+}
+
+struct FileTransaction::State {
+  /// Only those that were written whole.
+  std::vector<std::unique_ptr<io::ReplacementFile>> files;
+};
+
+FileTransaction::FileTransaction() : state_(std::make_shared<State>()) {}
+
+void FileTransaction::write(const fs::path& path, std::string_view bytes) {
+  auto file = std::make_unique<io::ReplacementFile>(path);
+  file->write(std::as_bytes(std::span(bytes)));
+  state_->files.push_back(std::move(file));
+}
+
+void FileTransaction::save(const fs::path& path, const TensorInfos& tensors, const MakeTensor& make,
+                           const Metadata& metadata) {
+  const io::Header header{lay_out(tensors), metadata};
+  const std::string preamble = io::encode_header(header);
+  Staging staging;
+
+  auto file = std::make_unique<io::ReplacementFile>(path);
+  file->write(std::as_bytes(std::span(preamble)));
+  for (const io::Entry& entry : header.entries) {
+    const std::span<std::byte> bytes = staging.room_for(entry.bytes);
+    const Tensor tensor = make(entry.name);
+    require(tensor.dtype() == entry.dtype && tensor.shape() == entry.shape,
+            "save: tensor '{}' was to be {} {}, but is {} {}", entry.name, entry.dtype, entry.shape,
+            tensor.dtype(), tensor.shape());
+    tensor.read(bytes);
+    file->write(bytes);
+  }
+  state_->files.push_back(std::move(file));
+}
+
+void FileTransaction::commit() {
+  const auto files = std::move(state_->files);
+  state_->files.clear();
+  for (const auto& file : files) file->sync();
+  for (const auto& file : files) file->commit();
+}
+
 NamedTensors load(const fs::path& path, Device device) {
-  const io::InputFile file(path);
-  if (io::is_index(file)) return load_shards(file, path.parent_path(), device);
+  SafetensorsReader reader(path);
   NamedTensors tensors;
-  upload(file, io::read_header(file), device, tensors);
+  for (const auto& [name, info] : reader.tensors())
+    tensors.emplace(name, reader.read(name, device));
   return tensors;
 }
 
@@ -128,18 +216,15 @@ Metadata load_metadata(const fs::path& path) {
 }
 
 void save(const fs::path& path, const NamedTensors& tensors, const Metadata& metadata) {
-  const io::Header header{lay_out(tensors), metadata};
-  const std::string preamble = io::encode_header(header);
-  const Staging staging(header.entries);
-
-  io::ReplacementFile file(path);
-  file.write(std::as_bytes(std::span(preamble)));
-  for (const io::Entry& entry : header.entries) {
-    const std::span<std::byte> bytes = staging.room_for(entry);
-    tensors.at(entry.name).read(bytes);
-    file.write(bytes);
+  TensorInfos infos;
+  for (const auto& [name, tensor] : tensors) {
+    require(tensor.defined(), "save: tensor '{}' is not defined", name);
+    infos.emplace(name, TensorInfo{tensor.dtype(), tensor.shape()});
   }
-  file.commit();
+  const auto find = [&](const std::string& name) { return tensors.at(name); };
+  FileTransaction transaction;
+  transaction.save(path, infos, find, metadata);
+  transaction.commit();
 }
 
 }  // namespace tenslet

@@ -31,6 +31,34 @@ class Save : public ::testing::Test {
   fs::path path = folder / "a.safetensors";
 };
 
+TEST_F(Save, ATransactionReplacesAllItsFilesOrNone) {
+  save(path, numbers(2));
+  const fs::path note = folder.write("note", "old");
+  const auto replace = [&](std::size_t made) {
+    FileTransaction transaction;
+    transaction.write(note, "new");
+    transaction.save(path, {{"a", {float32, {3}}}},
+                     [&](const std::string& name) { return numbers(made).at(name); });
+    transaction.commit();
+  };
+  EXPECT_TRUE(contains(message_of<ArgumentError>([&] { replace(4); }), "was to be float32 [3]"));
+  EXPECT_EQ(read_file(note), "old");
+  EXPECT_EQ(file_count(), 2);
+  replace(3);
+  EXPECT_EQ(read_file(note), "new");
+  EXPECT_EQ(load(path).at("a").numel(), 3);
+}
+
+TEST_F(Save, AReaderUploadsOnlyWhatItIsAskedFor) {
+  save(path, {{"a", numbers(2).at("a")}, {"b", numbers(3).at("a")}});
+  const std::int64_t before = stats("cpu").uploads;
+  SafetensorsReader reader(path);
+  EXPECT_EQ(reader.tensors().at("a").shape, Shape{2});
+  EXPECT_EQ(reader.read("b", "cpu").to_vector<float>(), std::vector<float>(3, 1));
+  EXPECT_EQ(stats("cpu").uploads, before + 1);
+  EXPECT_THROW(reader.read("c"), FileError);
+}
+
 TEST_F(Save, EveryDTypeComesBackBitForBitOnEveryDevice) {
   std::mt19937 random(1);
   for (const Device device : devices()) {
