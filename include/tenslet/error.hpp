@@ -30,7 +30,8 @@ class TENSLET_API OutOfMemoryError : public Error {
   using Error::Error;
 };
 
-/// A device is absent, or its driver or compiler failed.
+/// A device is absent, or its driver or compiler failed. If it refused a launch, the device is
+/// lost.
 class TENSLET_API DeviceError : public Error {
  public:
   using Error::Error;

@@ -106,7 +106,8 @@ class TENSLET_API Optimizer {
   /// Updates the parameters that have a gradient. The others, and their step counts, stay as they
   /// are. With `max_grad_norm` it returns the norm before clipping, and otherwise a tensor that is
   /// not defined. Throws ArgumentError, and changes nothing, if a parameter is on another device
-  /// than the state, or has changed its shape.
+  /// than the state, or has changed its shape. On a GPU, it changes nothing while an index out of
+  /// range has yet to be reported.
   Tensor step(const StepOptions& options = {}) const;
 
   /// Clears the gradients, which are then not defined.
@@ -129,11 +130,13 @@ class TENSLET_API Optimizer {
 
   /// The state itself, not copies: "steps", "group.G.lr", "group.G.steps" with a count for each of
   /// the group's parameters, and "state.P.NAME", where P is a position in `parameters()` and NAME
-  /// is "master" or one of PyTorch's, such as "exp_avg". Other settings are not in it.
+  /// is "master" or one of PyTorch's, such as "exp_avg". "optimizer.KIND" names the
+  /// optimizer, as "optimizer.AdamW" does. Other settings are not in it.
   NamedTensors state_dict() const;
 
-  /// Copies the values in from any device, so compiled functions see them. If any keys are missing,
-  /// extra or misshapen, throws an ArgumentError that lists them all, and changes nothing. Waits.
+  /// Copies the values in from any device, so compiled functions see them. Throws ArgumentError,
+  /// and changes nothing, if they name another kind of optimizer, or if any other keys are missing,
+  /// extra or misshapen, which it lists. Waits.
   void load_state_dict(const NamedTensors& values) const;
 
   /// Moves the state, and not the parameters. If it throws, nothing has changed.

@@ -22,7 +22,8 @@ class TENSLET_API Stream {
 
   Device device() const;
 
-  /// Waits for the work queued so far. Throws ArgumentError if it met an index out of range.
+  /// Waits for the work queued so far. Throws ArgumentError if an index was out of range in the
+  /// work of this thread, or of one that has ended.
   void synchronize() const;
 
   const std::shared_ptr<detail::StreamState>& state() const { return state_; }

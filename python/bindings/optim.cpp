@@ -1,6 +1,7 @@
 // What tenslet/optim.py is built on. Settings arrive as structs, whose fields that file fills in.
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
 
 #include "binding.hpp"
 
@@ -54,7 +55,12 @@ nb::class_<Options> bind_kind(nb::module_& module, const char* name, const char*
       .def_rw("weight_decay", &Options::weight_decay)
       .def_rw("maximize", &Options::maximize);
   if constexpr (requires { &Options::eps; }) options.def_rw("eps", &Options::eps);
-  if constexpr (requires { &Options::betas; }) options.def_rw("betas", &Options::betas);
+  if constexpr (requires { &Options::betas; }) {
+    // A tuple, since Python shares a default argument between calls.
+    options.def_prop_rw(
+        "betas", [](const Options& self) { return std::pair(self.betas[0], self.betas[1]); },
+        [](Options& self, const std::array<double, 2>& betas) { self.betas = betas; });
+  }
   if constexpr (requires { &Options::amsgrad; }) options.def_rw("amsgrad", &Options::amsgrad);
   if constexpr (requires { &Options::momentum; }) options.def_rw("momentum", &Options::momentum);
 
@@ -67,6 +73,14 @@ nb::class_<Options> bind_kind(nb::module_& module, const char* name, const char*
 }
 
 void bind_scaler(nb::module_& module) {
+  using Options = LossScaler::Options;
+  nb::class_<Options>(module, "LossScalerOptions")
+      .def(nb::init<>())
+      .def_ro("init_scale", &Options::init_scale)
+      .def_ro("growth_factor", &Options::growth_factor)
+      .def_ro("backoff_factor", &Options::backoff_factor)
+      .def_ro("growth_interval", &Options::growth_interval);
+
   nb::class_<LossScaler> scaler(module, "LossScaler");
   def_init(
       scaler,
@@ -121,7 +135,8 @@ void bind_optim(nb::module_& module) {
       },
       "The warm-up, then half a cosine from 1 to `final_factor`, where it stays from\n"
       "`total_steps` on.",
-      "steps"_a, nb::kw_only(), "warmup_steps"_a = 0, "total_steps"_a, "final_factor"_a = 0.0);
+      "steps"_a, nb::kw_only(), "warmup_steps"_a = CosineOptions().warmup_steps, "total_steps"_a,
+      "final_factor"_a = CosineOptions().final_factor);
 }
 
 }  // namespace tenslet::python

@@ -28,6 +28,15 @@ __all__ = [
 
 Parameters = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 
+# The defaults are those of the C++ option structs.
+_SGD = _optim.SGDOptions()
+_ADAM = _optim.AdamOptions()
+_ADAMW = _optim.AdamWOptions()
+_RMSPROP = _optim.RMSpropOptions()
+_ADAGRAD = _optim.AdagradOptions()
+_LAMB = _optim.LambOptions()
+_SCALER = _optim.LossScalerOptions()
+
 
 def _listed(operation: str, parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     if isinstance(parameters, set | frozenset):
@@ -148,7 +157,7 @@ class Optimizer:
         return self._core.state_dict()
 
     def load_state_dict(self, values: Mapping[str, Tensor]) -> None:
-        """Copies values in from any device. If any keys do not match, it lists them all."""
+        """Copies values in from any device. It refuses another optimizer's, and lists bad keys."""
         self._core.load_state_dict(values)
 
     def to(self, device: Device | str) -> Self:
@@ -163,13 +172,13 @@ class SGD(Optimizer):
     def __init__(
         self,
         params: Parameters,
-        lr: float = 1e-3,
-        momentum: float = 0,
-        dampening: float = 0,
-        weight_decay: float = 0,
-        nesterov: bool = False,
+        lr: float = _SGD.lr,
+        momentum: float = _SGD.momentum,
+        dampening: float = _SGD.dampening,
+        weight_decay: float = _SGD.weight_decay,
+        nesterov: bool = _SGD.nesterov,
         *,
-        maximize: bool = False,
+        maximize: bool = _SGD.maximize,
     ) -> None:
         super().__init__(
             _optim.SGD,
@@ -190,13 +199,13 @@ class Adam(Optimizer):
     def __init__(
         self,
         params: Parameters,
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 0,
-        amsgrad: bool = False,
+        lr: float = _ADAM.lr,
+        betas: tuple[float, float] = _ADAM.betas,
+        eps: float = _ADAM.eps,
+        weight_decay: float = _ADAM.weight_decay,
+        amsgrad: bool = _ADAM.amsgrad,
         *,
-        maximize: bool = False,
+        maximize: bool = _ADAM.maximize,
     ) -> None:
         super().__init__(
             _optim.Adam,
@@ -217,13 +226,13 @@ class AdamW(Optimizer):
     def __init__(
         self,
         params: Parameters,
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 1e-2,
-        amsgrad: bool = False,
+        lr: float = _ADAMW.lr,
+        betas: tuple[float, float] = _ADAMW.betas,
+        eps: float = _ADAMW.eps,
+        weight_decay: float = _ADAMW.weight_decay,
+        amsgrad: bool = _ADAMW.amsgrad,
         *,
-        maximize: bool = False,
+        maximize: bool = _ADAMW.maximize,
     ) -> None:
         super().__init__(
             _optim.AdamW,
@@ -244,14 +253,14 @@ class RMSprop(Optimizer):
     def __init__(
         self,
         params: Parameters,
-        lr: float = 1e-2,
-        alpha: float = 0.99,
-        eps: float = 1e-8,
-        weight_decay: float = 0,
-        momentum: float = 0,
-        centered: bool = False,
+        lr: float = _RMSPROP.lr,
+        alpha: float = _RMSPROP.alpha,
+        eps: float = _RMSPROP.eps,
+        weight_decay: float = _RMSPROP.weight_decay,
+        momentum: float = _RMSPROP.momentum,
+        centered: bool = _RMSPROP.centered,
         *,
-        maximize: bool = False,
+        maximize: bool = _RMSPROP.maximize,
     ) -> None:
         super().__init__(
             _optim.RMSprop,
@@ -273,13 +282,13 @@ class Adagrad(Optimizer):
     def __init__(
         self,
         params: Parameters,
-        lr: float = 1e-2,
-        lr_decay: float = 0,
-        weight_decay: float = 0,
-        initial_accumulator_value: float = 0,
-        eps: float = 1e-10,
+        lr: float = _ADAGRAD.lr,
+        lr_decay: float = _ADAGRAD.lr_decay,
+        weight_decay: float = _ADAGRAD.weight_decay,
+        initial_accumulator_value: float = _ADAGRAD.initial_accumulator_value,
+        eps: float = _ADAGRAD.eps,
         *,
-        maximize: bool = False,
+        maximize: bool = _ADAGRAD.maximize,
     ) -> None:
         super().__init__(
             _optim.Adagrad,
@@ -300,12 +309,12 @@ class Lamb(Optimizer):
     def __init__(
         self,
         params: Parameters,
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-6,
-        weight_decay: float = 0,
+        lr: float = _LAMB.lr,
+        betas: tuple[float, float] = _LAMB.betas,
+        eps: float = _LAMB.eps,
+        weight_decay: float = _LAMB.weight_decay,
         *,
-        maximize: bool = False,
+        maximize: bool = _LAMB.maximize,
     ) -> None:
         super().__init__(
             _optim.Lamb,
@@ -337,10 +346,10 @@ class LossScaler:
 
     def __init__(
         self,
-        init_scale: float = 65536,
-        growth_factor: float = 2,
-        backoff_factor: float = 0.5,
-        growth_interval: int = 2000,
+        init_scale: float = _SCALER.init_scale,
+        growth_factor: float = _SCALER.growth_factor,
+        backoff_factor: float = _SCALER.backoff_factor,
+        growth_interval: int = _SCALER.growth_interval,
         device: Device | str | None = None,
     ) -> None:
         self._core = _optim.LossScaler(

@@ -7,7 +7,10 @@
 #include <utility>
 
 #include "graph/passes.hpp"
+#include "graph/schedule.hpp"
 #include "graph/siblings.hpp"
+#include "ir/indexer.hpp"
+#include "runtime/faults.hpp"
 #include "runtime/profiler.hpp"
 
 namespace tenslet::graph {
@@ -27,7 +30,12 @@ class Plan::Frame {
       const Buffer& buffer = plan.graph_.buffers[id];
       fresh_.push_back(std::make_shared<Storage>(*buffer.context, buffer.bytes));
     }
+    if (plan.context() == nullptr) return;
+    for (const auto& [id, access] : plan.accesses_) faults_.use(*storage(id));
+    faults_.choose_slot(*plan.context(), plan.checks_indices_);
   }
+
+  const runtime::FaultRouting& faults() const { return faults_; }
 
   /// Of any buffer but the arena.
   const std::shared_ptr<Storage>& storage(BufferId id) const {
@@ -57,6 +65,7 @@ class Plan::Frame {
   Arguments arguments_;
   std::span<const Address> arena_;
   std::vector<std::shared_ptr<Storage>> fresh_;
+  runtime::FaultRouting faults_;
 };
 
 Plan::Plan(Graph graph, Arguments arguments) : graph_(std::move(graph)) {
@@ -83,6 +92,10 @@ void Plan::index_buffers() {
   for (std::size_t at = 0; at < graph_.nodes.size(); ++at) {
     const Node& node = graph_.nodes[at];
     launches_ += node.kernel->launches;
+    checks_indices_ |= ir::checks_indices(node.primitive);
+    if (ir::checks_indices(node.primitive) || reads_fault_flag(graph_, node)) {
+      fault_users_.push_back(at);
+    }
     for (const Ref& input : node.inputs) users[input.buffer].push_back(at);
     for (const Ref& output : node.outputs) users[output.buffer].push_back(at);
     if (node.kernel->workspace_bytes > 0) users[node.workspace.buffer].push_back(at);
@@ -113,7 +126,7 @@ void Plan::index_buffers() {
 
 bool Plan::is_stale() const {
   return std::ranges::any_of(
-      watched_, [](const auto& watch) { return watch.first->departures() != watch.second; });
+      watched_, [](const auto& watch) { return watch.first->rebind_count() != watch.second; });
 }
 
 /// Buffers that are only read may overlap in any way, so a window that slides over one large tensor
@@ -174,6 +187,7 @@ runtime::Launch Plan::launch_of(const Node& node, const Frame& frame) {
   for (const Ref& input : node.inputs) launch.operands.push_back(frame.address(input));
   for (const Ref& output : node.outputs) launch.operands.push_back(frame.address(output));
   if (node.kernel->workspace_bytes > 0) launch.workspace = frame.address(node.workspace);
+  frame.faults().bind(launch);
   return launch;
 }
 
@@ -184,6 +198,7 @@ void Plan::record(const Frame& frame, Replay& replay) const {
   replay.bases.clear();
   for (const Relocatable& relocatable : relocatables_)
     replay.bases.push_back(frame.base(relocatable.buffer));
+  replay.fault_slot = frame.faults().slot();
   replay.recording = graph_.context->backend().record(launches);
 }
 
@@ -191,6 +206,8 @@ void Plan::rebind(const Frame& frame, Replay& replay) const {
   // Held here meanwhile, so that an exception never leaves a half-patched recording in use.
   std::unique_ptr<runtime::Recording> recording = std::move(replay.recording);
   std::vector<std::size_t> moved;
+  const runtime::FaultSlot* fault_slot = frame.faults().slot();
+  if (std::exchange(replay.fault_slot, fault_slot) != fault_slot) moved = fault_users_;
   for (std::size_t at = 0; at < relocatables_.size(); ++at) {
     const Address base = frame.base(relocatables_[at].buffer);
     if (std::exchange(replay.bases[at], base) == base) continue;
@@ -206,19 +223,20 @@ void Plan::rebind(const Frame& frame, Replay& replay) const {
 void Plan::launch(const Frame& frame, Replay& replay) const {
   std::unique_lock lock(graph_.context->shared_state_mutex(), std::defer_lock);
   if (writes_shared_state_) lock.lock();
-  runtime::Lane& lane = graph_.context->current_lane();
-  for (const auto& [id, access] : accesses_) frame.storage(id)->order(lane, access);
+  runtime::StreamTimeline& timeline = graph_.context->current_timeline();
+  for (const auto& [id, access] : accesses_) frame.storage(id)->order(timeline, access);
   if (runtime::Profiler* profiler = runtime::Profiler::current()) [[unlikely]] {
     std::vector<runtime::Profiler::Item> items;
     items.reserve(graph_.nodes.size());
     for (const Node& node : graph_.nodes) {
       items.push_back({node.name, node.problem(), node.kernel, launch_of(node, frame)});
     }
-    profiler->run(*graph_.context, lane, this, items);
+    profiler->run(*graph_.context, timeline, this, items);
   } else {
-    replay.recording->replay(lane.queue());
+    replay.recording->replay(timeline.queue());
   }
-  for (const auto& [id, access] : accesses_) frame.storage(id)->note(lane, access);
+  const runtime::Taint taint = frame.faults().note_queued();
+  for (const auto& [id, access] : accesses_) frame.storage(id)->note(timeline, access, taint);
   graph_.context->counters().launches += launches_;
 }
 

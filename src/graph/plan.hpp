@@ -24,6 +24,7 @@ class Plan {
     std::unique_ptr<runtime::Recording> recording;
     /// One for each of the plan's relocatable buffers.
     std::vector<runtime::Address> bases;
+    const runtime::FaultSlot* fault_slot = nullptr;
   };
 
   /// `arguments` are those that the graph was traced with.
@@ -90,6 +91,9 @@ class Plan {
   std::vector<BufferId> fresh_;
   std::vector<std::size_t> fresh_index_;
   std::vector<Relocatable> relocatables_;
+  bool checks_indices_ = false;
+  /// The nodes that check indices, or read whether a check has failed.
+  std::vector<std::size_t> fault_users_;
   /// The buffers, other than the arena, that some node uses.
   std::vector<std::pair<BufferId, runtime::Access>> accesses_;
   /// Each captured storage with the rebind count that it had, side by side for a quick check.

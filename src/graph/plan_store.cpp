@@ -46,13 +46,15 @@ std::pair<Graph, std::shared_ptr<const void>> trace(Call& call, std::size_t argu
 /// An idle arena of the current stream, with the entry's recording for it.
 class PlanStore::Lease {
  public:
-  Lease(PlanStore& store, Entry& entry, const runtime::Lane& lane) : store_(store) {
+  Lease(PlanStore& store, Entry& entry, const runtime::StreamTimeline& timeline) : store_(store) {
     const std::lock_guard lock(store.mutex_);
-    const auto idle = std::ranges::find_if(
-        store.arenas_, [&](const Arena& arena) { return arena.lane == &lane && !arena.is_leased; });
+    const auto idle = std::ranges::find_if(store.arenas_, [&](const Arena& arena) {
+      return arena.timeline == &timeline && !arena.is_leased;
+    });
     arena_ = idle != store.arenas_.end()
                  ? &*idle
-                 : &store.arenas_.emplace_back(Arena{.index = store.arenas_.size(), .lane = &lane});
+                 : &store.arenas_.emplace_back(
+                       Arena{.index = store.arenas_.size(), .timeline = &timeline});
     if (entry.replays.size() <= arena_->index) entry.replays.resize(arena_->index + 1);
     replay_ = &entry.replays[arena_->index];
     arena_->is_leased = true;
@@ -101,7 +103,7 @@ std::shared_ptr<const void> PlanStore::run(Call& call) {
     plan.run(arguments, {}, unused, receive);
     return entry->notes;
   }
-  Lease lease(*this, *entry, context->current_lane());
+  Lease lease(*this, *entry, context->current_timeline());
   const std::span arena = lease.reserve(*context, plan.arena_bytes());
   plan.run(arguments, arena, lease.replay(), receive);
   return entry->notes;

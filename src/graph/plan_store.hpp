@@ -67,7 +67,7 @@ class PlanStore {
   /// the memory of the largest. It is kept between calls, since moving it patches every launch.
   struct Arena {
     std::size_t index;
-    const runtime::Lane* lane;
+    const runtime::StreamTimeline* timeline;
     bool is_leased = false;
     std::vector<std::unique_ptr<runtime::Storage>> buffers;
     std::vector<runtime::Address> addresses;

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "ir/indexer.hpp"
+#include "runtime/faults.hpp"
+
 namespace tenslet::graph {
 namespace {
 
@@ -28,12 +31,22 @@ void apply_schedule(Graph& graph, const Schedule& schedule) {
   graph.nodes = std::move(nodes);
 }
 
+bool reads_fault_flag(const Graph& graph, const Node& node) {
+  if (!node.is<ir::Copy>()) return false;
+  const auto& storage = graph.buffers[node.inputs.front().buffer].storage;
+  return storage && storage->address() == runtime::fault_flag_address;
+}
+
 void AccessSet::add(const Node& node) {
+  reads_fault_flag_ |= reads_fault_flag(graph_, node);
+  checks_indices_ |= ir::checks_indices(node.primitive);
   for (const Ref& input : node.inputs) reads_.emplace(graph_.region(input), &input);
   for (const Ref& output : node.outputs) writes_.emplace(graph_.region(output), &output);
 }
 
 bool AccessSet::conflicts_with(const Node& node) const {
+  if (reads_fault_flag_ && ir::checks_indices(node.primitive)) return true;
+  if (checks_indices_ && reads_fault_flag(graph_, node)) return true;
   const auto is_written = [&](const Ref& ref) { return touches(writes_, ref); };
   const auto is_used = [&](const Ref& ref) { return is_written(ref) || touches(reads_, ref); };
   return std::ranges::any_of(node.inputs, is_written) || std::ranges::any_of(node.outputs, is_used);

@@ -19,6 +19,9 @@ Schedule schedule_of(const Graph& graph);
 /// Gives the graph copies of these nodes, in place of its own.
 void apply_schedule(Graph& graph, const Schedule& schedule);
 
+/// Whether the node reads `runtime::fault_flag`, which any node that checks indices may write.
+bool reads_fault_flag(const Graph& graph, const Node& node);
+
 /// All that some nodes read and write. They must outlive it.
 class AccessSet {
  public:
@@ -37,6 +40,8 @@ class AccessSet {
   const Graph& graph_;
   ByRegion reads_;
   ByRegion writes_;
+  bool reads_fault_flag_ = false;
+  bool checks_indices_ = false;
 };
 
 /// Puts `joined` in the place of two nodes that are independent of each other, and after it those

@@ -139,7 +139,7 @@ BufferId Trace::capture(const std::shared_ptr<Storage>& storage) {
                                   .bytes = storage->bytes(),
                                   .start = storage->origin(),
                                   .storage = storage,
-                                  .rebind_count = storage->departures()});
+                                  .rebind_count = storage->rebind_count()});
   graph_.buffers[id].region = region_of(*storage, id);
   buffers_.emplace(storage, id);
   return id;

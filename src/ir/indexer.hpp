@@ -3,10 +3,18 @@
 
 #include <cstdint>
 #include <string_view>
+#include <variant>
 
 #include "base/check.hpp"
+#include "ir/primitive.hpp"
 
 namespace tenslet::ir {
+
+/// Whether the primitive can meet an index out of range.
+inline bool checks_indices(const Primitive& primitive) {
+  return std::holds_alternative<Gather>(primitive) || std::holds_alternative<Scatter>(primitive) ||
+         std::holds_alternative<CrossEntropy>(primitive);
+}
 
 /// A Gather's scalar 0 is one of the first two. A Scatter is always the gradient of one of them.
 enum class Indexer : std::uint8_t { gather, embedding, cross_entropy, scatter };

@@ -267,7 +267,7 @@ void Module::remove(const std::string& name) {
       "replay would use the old one again; change it in place, with copy_ or +=",
       name);
   // Plans that use them are stale.
-  for (const Tensor& tensor : leaving) view_of(tensor).storage->note_departure();
+  for (const Tensor& tensor : leaving) view_of(tensor).storage->note_rebind();
   members_->entries.erase(found);
 }
 

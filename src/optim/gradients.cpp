@@ -45,8 +45,18 @@ Device device_of(const List& parameters) {
 
 }  // namespace
 
-Treatment measure(std::string_view operation, List gradients, Device device,
-                  std::optional<double> max_norm, const Tensor& scale) {
+GradientScaling::GradientScaling(Device device) : scalars(empty({3}, float32, device)) {}
+
+std::optional<Term> GradientScaling::is_taken(ForEachBuilder& builder) const {
+  if (!is_finite.defined() && !index_fault.defined()) return std::nullopt;
+  // A fault is at least 1.
+  const TermOrNumber fault =
+      index_fault.defined() ? TermOrNumber(builder.shared(index_fault)) : 0.0;
+  return fault < (is_finite.defined() ? TermOrNumber(builder.shared(is_finite)) : 1.0);
+}
+
+GradientScaling measure(std::string_view operation, List gradients, Device device,
+                        std::optional<double> max_norm, const Tensor& scale) {
   require(max_norm.value_or(0) >= 0, "{}: the largest norm cannot be {}", operation,
           max_norm.value_or(0));
   const Tensor sums = sums_of_squares(operation, std::move(gradients), device);
@@ -57,20 +67,20 @@ Treatment measure(std::string_view operation, List gradients, Device device,
   Term norm = where(is_in_range, sqrt(plain), rescued);
   Term factor = builder.number(1);
 
-  // The two share a storage, and so one of WebGPU's few bindings.
-  const Tensor pair = empty({2}, float32, device);
-  Treatment treatment{.norm = empty({}, float32, device), .factor = pair.select(0, 0)};
+  GradientScaling scaling(device);
+  scaling.norm = empty({}, float32, device);
+  scaling.factor = scaling.scalars.select(0, 0);
   if (scale.defined()) {
     factor = factor / builder.shared(scale);
     norm = norm * factor;
-    treatment.is_finite = pair.select(0, 1);
-    builder.store(builder.as_float(is_finite(norm)), {treatment.is_finite});
+    scaling.is_finite = scaling.scalars.select(0, 1);
+    builder.store(builder.as_float(is_finite(norm)), {scaling.is_finite});
   }
   if (max_norm) factor = factor * minimum(*max_norm / (norm + clip_epsilon), 1);
-  builder.store(norm, {treatment.norm});
-  builder.store(factor, {treatment.factor});
+  builder.store(norm, {scaling.norm});
+  builder.store(factor, {scaling.factor});
   builder.run();
-  return treatment;
+  return scaling;
 }
 
 Tensor grad_norm(const std::vector<Tensor>& parameters) {
@@ -81,18 +91,19 @@ Tensor grad_norm(const std::vector<Tensor>& parameters) {
 Tensor clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm) {
   constexpr std::string_view operation = "clip_grad_norm";
   List gradients = gradients_of(operation, parameters);
-  const Treatment treatment = measure(operation, gradients, device_of(parameters), max_norm, {});
-  if (gradients.empty()) return treatment.norm;
+  const GradientScaling scaling =
+      measure(operation, gradients, device_of(parameters), max_norm, {});
+  if (gradients.empty()) return scaling.norm;
   require_apart(operation, gradients, "gradients", "give each parameter its own");
   sort_by_dtype(gradients);
   ForEachBuilder builder(operation);
   const Term gradient = builder.load(gradients);
-  builder.store(gradient * builder.shared(treatment.factor), std::move(gradients));
+  builder.store(gradient * builder.shared(scaling.factor), std::move(gradients));
   // Otherwise an error could leave only some of them clipped.
   runtime::Transaction transaction;
   builder.run();
   transaction.commit();
-  return treatment.norm;
+  return scaling.norm;
 }
 
 }  // namespace tenslet::optim

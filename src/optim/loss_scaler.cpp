@@ -59,19 +59,27 @@ Tensor LossScaler::step(const std::vector<Optimizer>& optimizers,
   require(distinct_parameters("LossScaler", parameters).size() == parameters.size(),
           "LossScaler: a parameter is in two of the optimizers");
 
-  const auto adjust_scale = [this](const Treatment& treatment) {
+  const auto adjust_scale = [this](const GradientScaling& scaling) {
     ForEachBuilder builder("LossScaler");
     const Term scale = builder.load({scale_});
-    const Term run = builder.load({finite_steps_}) + builder.integer(1);
+    const Term last_run = builder.load({finite_steps_});
+    const Term run = last_run + builder.integer(1);
     const Term zero = builder.integer(0);
     const Term is_early =
         run < builder.integer(static_cast<std::int32_t>(options_.growth_interval));
     const Term grown = scale * options_.growth_factor;
     const Term kept = where(is_early, scale, where(is_finite(grown), grown, scale));
     const Term lowered = maximum(scale * options_.backoff_factor, min_scale);
-    const Term was_taken = 0 < builder.shared(treatment.is_finite);
-    builder.store(where(was_taken, kept, lowered), {scale_});
-    builder.store(where(was_taken, where(is_early, run, zero), zero), {finite_steps_});
+    const Term was_finite = 0 < builder.shared(scaling.is_finite);
+    Term next_scale = where(was_finite, kept, lowered);
+    Term next_run = where(was_finite, where(is_early, run, zero), zero);
+    if (scaling.index_fault.defined()) {
+      const Term has_fault = 0 < builder.shared(scaling.index_fault);
+      next_scale = where(has_fault, scale, next_scale);
+      next_run = where(has_fault, last_run, next_run);
+    }
+    builder.store(next_scale, {scale_});
+    builder.store(next_run, {finite_steps_});
     builder.run();
   };
   return step_all(optimizers, options, scale_, adjust_scale).norm;

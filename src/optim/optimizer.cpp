@@ -24,7 +24,10 @@ std::size_t add_group_to(const Optimizer& optimizer, const List& given, std::uni
           "{}: a parameter, or one that it is tied to, is in two groups", name);
   require_parameters(name, all);
   const Device device = all.front().device();
-  if (state.groups.empty()) state.steps = zeros({}, int32, device);
+  if (state.groups.empty()) {
+    state.steps = zeros({}, int32, device);
+    state.tag = zeros({}, int32, device);
+  }
   require(device == optimizer.device(), "{}: the parameters are on {}, but the state is on {}",
           name, device, optimizer.device());
 

@@ -40,6 +40,8 @@ struct Optimizer::State {
 
   std::vector<Group> groups;
   Tensor steps;
+  /// An int32 zero. Its key in a `state_dict` names the optimizer.
+  Tensor tag;
 };
 
 /// Each parameter once, without those that are views of another, whose gradient holds theirs.
@@ -68,23 +70,33 @@ void provide_state(const Group& group, std::span<Member* const> members);
 /// Sets the state of members that have one to what it is before their first step.
 void reset_state(const Group& group, std::span<Member* const> members);
 
-/// What is done to every gradient on its way into an update. Each is a scalar, or is not defined.
-struct Treatment {
+/// How gradients enter an update, if they do at all. Each is a float32 scalar, or is not defined.
+struct GradientScaling {
+  explicit GradientScaling(Device device);
+
+  /// Whether the step is taken. There is no term if it always is.
+  std::optional<Term> is_taken(ForEachBuilder& builder) const;
+
   Tensor norm;
   /// Undoes the loss scale, and clips.
   Tensor factor;
-  /// A float32 1, or 0 to skip the step. Defined under a loss scale.
+  /// 1, or 0 to skip the step. Defined under a loss scale.
   Tensor is_finite;
+  /// 0, or at least 1 to skip the step, since an index was out of range. Defined on a GPU.
+  Tensor index_fault;
+  /// [3], which holds the last three, so that they take one of WebGPU's few bindings.
+  Tensor scalars;
 };
 
 /// Reads the gradients once. `scale` need not be defined.
-Treatment measure(std::string_view operation, List gradients, Device device,
-                  std::optional<double> max_norm, const Tensor& scale);
+GradientScaling measure(std::string_view operation, List gradients, Device device,
+                        std::optional<double> max_norm, const Tensor& scale);
 
 /// Steps optimizers together. With a `scale`, they skip a step whose gradients are not finite. What
-/// `conclude` launches is part of the step, of which nothing is queued if this throws.
-Treatment step_all(std::span<const Optimizer> optimizers, const StepOptions& options,
-                   const Tensor& scale, const std::function<void(const Treatment&)>& conclude = {});
+/// `finalize` launches is part of the step, of which nothing is queued if this throws.
+GradientScaling step_all(std::span<const Optimizer> optimizers, const StepOptions& options,
+                         const Tensor& scale,
+                         const std::function<void(const GradientScaling&)>& finalize = {});
 
 /// What a key's value must be like.
 struct Form {

@@ -14,6 +14,22 @@ namespace {
 
 using Forms = std::map<std::string, Form>;
 
+constexpr std::string_view tag_prefix = "optimizer.";
+
+std::string tag_key(const Optimizer::State& state) {
+  return fmt::format("{}{}", tag_prefix, state.name());
+}
+
+/// Adam, AdamW and Lamb keep the same tensors, so only the tag tells their states apart.
+void require_same_optimizer(const Optimizer::State& state, const NamedTensors& values) {
+  for (const auto& [key, value] : values) {
+    if (!key.starts_with(tag_prefix)) continue;
+    require(key == tag_key(state),
+            "load_state_dict: this optimizer is {}, but the state was saved by {}", state.name(),
+            key.substr(tag_prefix.size()));
+  }
+}
+
 std::string group_key(std::size_t group, std::string_view name) {
   return fmt::format("group.{}.{}", group, name);
 }
@@ -114,7 +130,7 @@ void move_all(const List& tensors, Device device) {
 }
 
 NamedTensors Optimizer::state_dict() const {
-  NamedTensors named{{"steps", state_->steps}};
+  NamedTensors named{{"steps", state_->steps}, {tag_key(*state_), state_->tag}};
   std::size_t position = 0;
   for (std::size_t number = 0; number < state_->groups.size(); ++number) {
     Group& group = state_->groups[number];
@@ -137,7 +153,9 @@ NamedTensors Optimizer::state_dict() const {
 void Optimizer::load_state_dict(const NamedTensors& values) const {
   require_eager("load_state_dict");
   std::vector<Group>& groups = state_->groups;
+  require_same_optimizer(*state_, values);
   Forms forms{{"steps", {int32, {}}}};
+  if (values.contains(tag_key(*state_))) forms.emplace(tag_key(*state_), Form{int32, {}});
   std::vector<Loading> loadings;
   std::size_t position = 0;
   for (std::size_t number = 0; number < groups.size(); ++number) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <limits>
+#include <optional>
 #include <utility>
 
 #include <tenslet/settings.hpp>
@@ -10,6 +11,9 @@
 #include "base/check.hpp"
 #include "optim/state.hpp"
 #include "runtime/execute.hpp"
+#include "runtime/faults.hpp"
+#include "tensor/dispatch.hpp"
+#include "tensor/state.hpp"
 
 namespace tenslet::optim {
 namespace {
@@ -53,18 +57,18 @@ void add_batches(Group& group, std::vector<Batch>& batches) {
 }
 
 /// Adds one to counts, unless the step is skipped, and returns the number of this step.
-Term count_step(ForEachBuilder& builder, const List& counts, const Treatment& treatment) {
+Term count_step(ForEachBuilder& builder, const List& counts, const GradientScaling& scaling) {
   const Term count = builder.load(counts);
   const Term next = count + builder.integer(1);
-  const bool may_skip = treatment.is_finite.defined();
-  builder.store(may_skip ? where(0 < builder.shared(treatment.is_finite), next, count) : next,
-                counts);
+  const std::optional<Term> is_taken = scaling.is_taken(builder);
+  builder.store(is_taken ? where(*is_taken, next, count) : next, counts);
   return next;
 }
 
 /// Counts the batch's steps, and returns the rule's coefficients as float32 [coefficients,
 /// members].
-Tensor coefficients_of(const Batch& batch, const Treatment& treatment, const Tensor& lr_factor) {
+Tensor coefficients_of(const Batch& batch, const GradientScaling& scaling,
+                       const Tensor& lr_factor) {
   // The items are the runs of neighbours in the group: usually all of it.
   std::vector<std::int64_t> starts;
   const auto size = std::ssize(batch.members);
@@ -86,7 +90,7 @@ Tensor coefficients_of(const Batch& batch, const Treatment& treatment, const Ten
     const std::int64_t position = batch.members[first] - group.members.data();
     return group.steps.slice(0, position, position + last - first);
   });
-  const Term step = builder.as_float(count_step(builder, counts, treatment));
+  const Term step = builder.as_float(count_step(builder, counts, scaling));
   Term lr = builder.shared(group.lr);
   if (lr_factor.defined()) lr = lr * builder.shared(lr_factor);
 
@@ -104,7 +108,7 @@ Tensor coefficients_of(const Batch& batch, const Treatment& treatment, const Ten
   return coefficients;
 }
 
-Element load_element(ForEachBuilder& builder, const Batch& batch, const Treatment& treatment,
+Element load_element(ForEachBuilder& builder, const Batch& batch, const GradientScaling& scaling,
                      const Tensor& coefficients) {
   Element element{.weight = builder.load(batch.list(&Member::parameter)),
                   .gradient = builder.load(batch.gradients)};
@@ -116,8 +120,8 @@ Element load_element(ForEachBuilder& builder, const Batch& batch, const Treatmen
         apply(batch.dtype == float16 ? ir::Op::round_f16 : ir::Op::round_bf16, master);
     element.weight = where(equal(rounded, element.weight), master, element.weight);
   }
-  if (treatment.factor.defined()) {
-    element.gradient = element.gradient * builder.shared(treatment.factor);
+  if (scaling.factor.defined()) {
+    element.gradient = element.gradient * builder.shared(scaling.factor);
   }
   for (std::size_t slot = 0; slot < batch.group->rule->slots.size(); ++slot) {
     element.state.push_back(builder.load(batch.slot(slot)));
@@ -131,10 +135,11 @@ Element load_element(ForEachBuilder& builder, const Batch& batch, const Treatmen
 /// Multiplies each rate by |weights|, and makes the last coefficient 1 / |direction|. They stay
 /// apart, since their product may be out of range. The direction is computed here and again in the
 /// update, which costs less memory and traffic than keeping it.
-void scale_by_trust(const Batch& batch, const Treatment& treatment, const Tensor& coefficients) {
+void scale_by_trust(const Batch& batch, const GradientScaling& scaling,
+                    const Tensor& coefficients) {
   const Rule& rule = *batch.group->rule;
   ForEachBuilder measuring(rule.name);
-  Element element = load_element(measuring, batch, treatment, coefficients);
+  Element element = load_element(measuring, batch, scaling, coefficients);
   const Term direction = rule.direction(element);
   std::vector<Term> terms;
   for (const Term value : {element.weight, direction}) {
@@ -142,37 +147,36 @@ void scale_by_trust(const Batch& batch, const Treatment& treatment, const Tensor
   }
   const Tensor sums = measuring.sums(terms);
 
-  ForEachBuilder scaling(rule.name);
+  ForEachBuilder builder(rule.name);
   const auto norm_at = [&](int first) {
-    const Term plain = scaling.load({sums.select(0, first)});
-    const Term shrunken = scaling.load({sums.select(0, first + 1)});
-    return norm_from(plain, shrunken, scaling.load({sums.select(0, first + 2)}));
+    const Term plain = builder.load({sums.select(0, first)});
+    const Term shrunken = builder.load({sums.select(0, first + 1)});
+    return norm_from(plain, shrunken, builder.load({sums.select(0, first + 2)}));
   };
   const Norm weights = norm_at(0);
   const Norm directions = norm_at(3);
   const Term is_scaled = 0 < minimum(weights.root, directions.root);
   const Tensor rates = coefficients.select(0, 0);
-  const Term rate = scaling.load({rates});
+  const Term rate = builder.load({rates});
   const Term length = maximum(directions.root * directions.unit, std::numeric_limits<float>::min());
-  scaling.store(where(is_scaled, rate * weights.root * weights.unit, rate), {rates});
-  scaling.store(where(is_scaled, 1 / length, 1), {coefficients.select(0, -1)});
-  scaling.run();
+  builder.store(where(is_scaled, rate * weights.root * weights.unit, rate), {rates});
+  builder.store(where(is_scaled, 1 / length, 1), {coefficients.select(0, -1)});
+  builder.run();
 }
 
-void update(const Batch& batch, const Treatment& treatment, const Tensor& coefficients) {
+void update(const Batch& batch, const GradientScaling& scaling, const Tensor& coefficients) {
   const Rule& rule = *batch.group->rule;
   ForEachBuilder builder(rule.name);
-  const Element before = load_element(builder, batch, treatment, coefficients);
+  const Element before = load_element(builder, batch, scaling, coefficients);
   Element after = before;
   Term direction = rule.direction(after);
   if (rule.scales_by_trust) direction = direction * before.coefficients.back();
   after.weight = before.weight - before.coefficients[0] * direction;
 
-  if (treatment.is_finite.defined()) {
-    const Term is_taken = 0 < builder.shared(treatment.is_finite);
-    after.weight = where(is_taken, after.weight, before.weight);
+  if (const std::optional<Term> is_taken = scaling.is_taken(builder)) {
+    after.weight = where(*is_taken, after.weight, before.weight);
     for (std::size_t slot = 0; slot < after.state.size(); ++slot) {
-      after.state[slot] = where(is_taken, after.state[slot], before.state[slot]);
+      after.state[slot] = where(*is_taken, after.state[slot], before.state[slot]);
     }
   }
   builder.store(after.weight, batch.list(&Member::parameter));
@@ -183,10 +187,21 @@ void update(const Batch& batch, const Treatment& treatment, const Tensor& coeffi
   builder.run();
 }
 
+/// The CPU has thrown before a step is reached. A GPU learns here what the host has yet to be told.
+void read_index_fault(std::string_view operation, GradientScaling& scaling) {
+  runtime::Context& context = runtime::Context::of(scaling.scalars.device());
+  if (!context.backend().defers_faults()) return;
+  const Tensor flag = make_tensor(runtime::fault_flag(context));
+  scaling.index_fault = scaling.scalars.select(0, 2);
+  // No pass fuses a Copy that casts, so the flag, which may lie on the host, is read only once.
+  dispatch(operation, ir::Copy{}, {&flag, 1}, {&scaling.index_fault, 1});
+}
+
 }  // namespace
 
-Treatment step_all(std::span<const Optimizer> optimizers, const StepOptions& options,
-                   const Tensor& scale, const std::function<void(const Treatment&)>& conclude) {
+GradientScaling step_all(std::span<const Optimizer> optimizers, const StepOptions& options,
+                         const Tensor& scale,
+                         const std::function<void(const GradientScaling&)>& finalize) {
   const NoGradScope no_grad;
   const std::string_view name = optimizers.front().state().name();
   const Device device = optimizers.front().device();
@@ -201,31 +216,32 @@ Treatment step_all(std::span<const Optimizer> optimizers, const StepOptions& opt
     for (Group& group : optimizer.state().groups) add_batches(group, batches);
   }
 
-  Treatment treatment;
+  GradientScaling scaling(device);
   if (options.max_grad_norm || scale.defined()) {
     List gradients;
     for (const Batch& batch : batches) {
       gradients.insert(gradients.end(), batch.gradients.begin(), batch.gradients.end());
     }
-    treatment = measure(name, std::move(gradients), device, options.max_grad_norm, scale);
+    scaling = measure(name, std::move(gradients), device, options.max_grad_norm, scale);
   }
   for (const Batch& batch : batches) provide_state(*batch.group, batch.members);
 
   // Otherwise an error could leave steps counted but not taken, or only some taken.
   runtime::Transaction transaction;
+  read_index_fault(name, scaling);
   for (const Batch& batch : batches) {
-    const Tensor coefficients = coefficients_of(batch, treatment, lr_factor);
-    if (batch.group->rule->scales_by_trust) scale_by_trust(batch, treatment, coefficients);
-    update(batch, treatment, coefficients);
+    const Tensor coefficients = coefficients_of(batch, scaling, lr_factor);
+    if (batch.group->rule->scales_by_trust) scale_by_trust(batch, scaling, coefficients);
+    update(batch, scaling, coefficients);
   }
   for (const Optimizer& optimizer : optimizers) {
     ForEachBuilder builder(name);
-    count_step(builder, {optimizer.steps()}, treatment);
+    count_step(builder, {optimizer.steps()}, scaling);
     builder.run();
   }
-  if (conclude) conclude(treatment);
+  if (finalize) finalize(scaling);
   transaction.commit();
-  return treatment;
+  return scaling;
 }
 
 }  // namespace tenslet::optim

@@ -41,7 +41,7 @@ std::string readable(std::int64_t bytes) {
 
 bool Use::are_all_done() const {
   for (const Use* use = this; use != nullptr; use = use->next) {
-    if (!use->lane->has_passed(std::max<Epoch>(use->read, use->written))) return false;
+    if (!use->timeline->has_passed(std::max<Epoch>(use->read, use->written))) return false;
   }
   return true;
 }
@@ -62,7 +62,7 @@ bool Allocator::SmallestFirst::operator()(const Block* a, std::int64_t bytes) co
   return a->bytes < bytes;
 }
 
-Allocator::Block* Allocator::allocate(const Lane& lane, std::int64_t bytes) {
+Allocator::Block* Allocator::allocate(const StreamTimeline& timeline, std::int64_t bytes) {
   bytes = round_up(bytes, block_alignment);
   if (bytes > rules_.largest_allocation) {
     fail<OutOfMemoryError>(
@@ -71,7 +71,7 @@ Allocator::Block* Allocator::allocate(const Lane& lane, std::int64_t bytes) {
   }
   const std::lock_guard lock(mutex_);
   collect_held();
-  Pool& pool = pool_for(lane, bytes);
+  Pool& pool = pool_for(timeline, bytes);
   Block* block = take_cached(pool, bytes);
   if (block == nullptr) block = grow(pool, bytes);
   if (block->bytes > bytes && !rules_.whole_allocations) split(block, bytes);
@@ -150,8 +150,8 @@ void Allocator::split(Block* block, std::int64_t bytes) {
   free_blocks.insert(std::move(rest->entry));
 }
 
-Allocator::Pool& Allocator::pool_for(const Lane& lane, std::int64_t bytes) {
-  const std::size_t index = 2 * lane.index() + (bytes > largest_small_block ? 1 : 0);
+Allocator::Pool& Allocator::pool_for(const StreamTimeline& timeline, std::int64_t bytes) {
+  const std::size_t index = 2 * timeline.index() + (bytes > largest_small_block ? 1 : 0);
   if (pools_.size() <= index) pools_.resize(index + 1);
   return pools_[index];
 }
@@ -245,7 +245,7 @@ void Allocator::collect_held() {
 }
 
 void Allocator::wait_for_held() {
-  // Synchronising the other lanes would swallow faults that are theirs to report.
+  // Synchronising the other timelines would also wait for the work that came later.
   for (collect_held(); held_ != nullptr; collect_held()) {
     std::this_thread::sleep_for(std::chrono::microseconds(100));
   }
@@ -257,7 +257,6 @@ void Allocator::release_idle(Pool& pool) {
       ++at;
       continue;
     }
-    backend_.flush();
     const std::unique_ptr<Block> segment(*at);
     at = pool.free_blocks.erase(at);
     backend_.release(segment->address.allocation);

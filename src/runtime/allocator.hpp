@@ -11,14 +11,14 @@
 #include <set>
 
 #include "runtime/backend.hpp"
-#include "runtime/lane.hpp"
+#include "runtime/stream_timeline.hpp"
 
 namespace tenslet::runtime {
 
-/// The last uses of some memory on one lane. They form a list that only grows, by one for each
-/// lane.
+/// The last uses of some memory on one timeline. They form a list that only grows, by one for each
+/// timeline.
 struct Use {
-  Lane* lane = nullptr;
+  StreamTimeline* timeline = nullptr;
   std::atomic<Epoch> read = 0;
   std::atomic<Epoch> written = 0;
   std::atomic<Use*> next = nullptr;
@@ -29,8 +29,8 @@ struct Use {
   static void discard(Use* first) noexcept;
 };
 
-/// Each lane has its own pool. A block goes back to the pool that it came from, where it can be
-/// reused at once, since the lane runs its work in order.
+/// Each timeline has its own pool. A block goes back to the pool that it came from, where it can be
+/// reused at once, since the timeline runs its work in order.
 class Allocator {
   struct Pool;
 
@@ -62,7 +62,7 @@ class Allocator {
     /// Its neighbours in the segment.
     Block* previous = nullptr;
     Block* next = nullptr;
-    /// Once it is freed, the work on other lanes that has to end before it is reused.
+    /// Once it is freed, the work on other timelines that has to end before it is reused.
     Use* holds = nullptr;
     Block* next_held = nullptr;
   };
@@ -77,11 +77,12 @@ class Allocator {
   Allocator(Backend& backend, Device device)
       : backend_(backend), device_(device), rules_(backend.memory_rules()) {}
 
-  /// A block of at least `bytes`, which is positive, for work on `lane`. Throws OutOfMemoryError.
-  Block* allocate(const Lane& lane, std::int64_t bytes);
+  /// A block of at least `bytes`, which is positive, for work on `timeline`. Throws
+  /// OutOfMemoryError.
+  Block* allocate(const StreamTimeline& timeline, std::int64_t bytes);
 
-  /// Takes over `holds`, the uses on lanes other than the block's own. It never calls the back end
-  /// and allocates nothing, so it is safe while the process exits, and when memory has run out.
+  /// Takes over `holds`, the uses on timelines other than the block's own. It never calls the back
+  /// end and allocates nothing, so it is safe while the process exits, and when memory has run out.
   void free(Block* block, Use* holds) noexcept;
 
   /// Gives every segment with nothing in use back to the back end.
@@ -106,7 +107,7 @@ class Allocator {
 
   static std::unique_ptr<Block> make_block(Pool& pool);
   static void split(Block* block, std::int64_t bytes);
-  Pool& pool_for(const Lane& lane, std::int64_t bytes);
+  Pool& pool_for(const StreamTimeline& timeline, std::int64_t bytes);
   Block* take_cached(Pool& pool, std::int64_t bytes);
   Block* grow(Pool& pool, std::int64_t bytes);
   Block* new_segment(Pool& pool, std::int64_t bytes);

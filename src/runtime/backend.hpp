@@ -66,6 +66,21 @@ struct Launch {
   std::vector<Address> operands;
   std::vector<ir::Word> scalars;
   Address workspace;
+  /// A `FaultRecord`'s address, if the primitive is one that `ir::checks_indices`.
+  Address fault{};
+};
+
+/// Memory where kernels note an index out of range, on a device that runs behind the host.
+class FaultRecord : public Handle {
+ public:
+  /// What a launch is given.
+  Address address;
+  /// A uint32 that kernels may read. It is zero unless the record holds a fault.
+  Address flag;
+
+  /// If it holds a fault, clears it and throws its ArgumentError. The work that may have written it
+  /// was on `queue`, and has been waited for.
+  virtual void report(Queue& queue) = 0;
 };
 
 /// Launches that run in order, at the cost of one. Used by one thread at a time, and it may be
@@ -74,6 +89,7 @@ class Recording : public Handle {
  public:
   /// Gives the launch at `position` new addresses, for the replays still to be queued.
   virtual void rebind(std::size_t position, const Launch& launch) = 0;
+  /// If it throws, nothing was queued or the device is lost.
   virtual void replay(Queue& queue) = 0;
 };
 
@@ -92,10 +108,7 @@ class Backend : public Handle {
 
   /// Throws OutOfMemoryError.
   virtual std::uintptr_t allocate(std::int64_t bytes) = 0;
-  /// For a back end whose `release` would miss launches that it has not yet passed on: passes them
-  /// on, or throws if the device refuses one.
-  virtual void flush() {}
-  /// Waits for any work that may still use the allocation. A `flush` must have followed its launch.
+  /// Waits for any work that may still use the allocation.
   virtual void release(std::uintptr_t allocation) noexcept = 0;
 
   /// Ordered within the queue. The caller may reuse `bytes` on return. `to` is a multiple of four
@@ -110,19 +123,21 @@ class Backend : public Handle {
   /// Where it does not, each item is dispatched as a Map or a Reduce.
   virtual bool runs_for_each() const { return false; }
   virtual std::shared_ptr<const Kernel> prepare(const ir::Problem& problem) = 0;
+  /// If it throws, nothing was queued or the device is lost. So no part of it can be read alone.
   virtual void launch(Queue& queue, const Launch& launch) = 0;
-  /// Launches all but the first `queued` of the kernel's `launches`, and counts each that goes. A
-  /// back end overrides it if a launch can stop part of the way, on a device that survives.
-  virtual void resume(Queue& queue, const Launch& work, int& queued) {
-    launch(queue, work);
-    queued = work.kernel->launches;
+  /// The same for several launches as a whole.
+  virtual void launch_all(Queue& queue, std::span<const Launch> launches) {
+    record(launches)->replay(queue);
   }
   /// Copies the launches. Their kernels must outlive the recording.
   virtual std::unique_ptr<Recording> record(std::span<const Launch> launches) = 0;
 
   virtual std::unique_ptr<Queue> make_queue() = 0;
-  /// Waits for the queue. Throws ArgumentError, once, if its work met an index out of range.
   virtual void synchronize(Queue& queue) = 0;
+
+  /// Whether an index out of range goes to a `FaultRecord`, and is not thrown by its launch.
+  virtual bool defers_faults() const { return false; }
+  virtual std::unique_ptr<FaultRecord> make_fault_record() { return nullptr; }
 
   /// Marks the end of the work queued so far. Only timed markers serve `seconds_between`.
   virtual std::unique_ptr<Marker> mark(Queue& queue, bool timed) = 0;
@@ -135,9 +150,8 @@ class Backend : public Handle {
   // For memory that is shared with other libraries. A device that works in step with the host has
   // nothing to order.
 
-  /// Called before any of the others, and before memory is borrowed or lent. From then on, work has
-  /// reached the device's own API by the time that the call which queues it returns.
-  virtual void admit_outsiders() {}
+  /// Throws DeviceError if the device is lost, and so has no memory that is fit to lend.
+  virtual void check_not_lost() const {}
   /// The queue as the device's own API names it.
   virtual std::uintptr_t native_handle(Queue&) { return 0; }
   /// Holds the later work of another library's stream until the queue has done its work so far.

@@ -6,6 +6,7 @@
 #include <tenslet/error.hpp>
 
 #include "runtime/exchange.hpp"
+#include "runtime/faults.hpp"
 
 namespace tenslet::runtime {
 namespace {
@@ -65,34 +66,22 @@ void Context::set_current_stream(const std::shared_ptr<detail::StreamState>& str
   }
 }
 
-Lane& Context::current_lane() { return current_stream()->lane; }
+StreamTimeline& Context::current_timeline() { return current_stream()->timeline; }
 
-Lane& Context::borrow_lane() {
-  const std::lock_guard lock(lanes_mutex_);
-  if (idle_lanes_.empty()) {
-    idle_lanes_.reserve(lanes_.size() + 1);
-    return lanes_.emplace_back(*backend_, lanes_.size());
+StreamTimeline& Context::borrow_timeline() {
+  const std::lock_guard lock(timelines_mutex_);
+  if (idle_timelines_.empty()) {
+    idle_timelines_.reserve(timelines_.size() + 1);
+    return timelines_.emplace_back(*backend_, timelines_.size());
   }
-  Lane& lane = *idle_lanes_.back();
-  lane.renew();
-  idle_lanes_.pop_back();
-  return lane;
+  StreamTimeline& timeline = *idle_timelines_.back();
+  idle_timelines_.pop_back();
+  return timeline;
 }
 
-void Context::return_lane(Lane& lane) noexcept {
-  const std::lock_guard lock(lanes_mutex_);
-  idle_lanes_.push_back(&lane);
-}
-
-bool Context::clear_backlogs() {
-  bool was_any = false;
-  for (std::size_t at = 0;; ++at) {
-    std::unique_lock lock(lanes_mutex_);
-    if (at == lanes_.size()) return was_any;
-    Lane& lane = lanes_[at];
-    lock.unlock();
-    was_any |= lane.clear_backlog();
-  }
+void Context::return_timeline(StreamTimeline& timeline) noexcept {
+  const std::lock_guard lock(timelines_mutex_);
+  idle_timelines_.push_back(&timeline);
 }
 
 const std::shared_ptr<detail::StreamState>& Context::default_stream() {
@@ -105,3 +94,8 @@ const std::shared_ptr<detail::StreamState>& Context::default_stream() {
 }
 
 }  // namespace tenslet::runtime
+
+tenslet::detail::StreamState::~StreamState() {
+  runtime::release_fault_slots(*this);
+  context.return_timeline(timeline);
+}

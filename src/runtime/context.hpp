@@ -15,7 +15,7 @@
 #include "runtime/allocator.hpp"
 #include "runtime/backend.hpp"
 #include "runtime/kernel_cache.hpp"
-#include "runtime/lane.hpp"
+#include "runtime/stream_timeline.hpp"
 
 namespace tenslet::runtime {
 
@@ -52,14 +52,12 @@ class Context {
   /// The calling thread's stream. All threads start on the same one.
   const std::shared_ptr<detail::StreamState>& current_stream();
   void set_current_stream(const std::shared_ptr<detail::StreamState>& stream);
-  Lane& current_lane();
+  StreamTimeline& current_timeline();
 
   std::mutex& shared_state_mutex() { return shared_state_mutex_; }
 
-  Lane& borrow_lane();
-  void return_lane(Lane& lane) noexcept;
-  /// For when memory is short: `Lane::clear_backlog` on every lane.
-  bool clear_backlogs();
+  StreamTimeline& borrow_timeline();
+  void return_timeline(StreamTimeline& timeline) noexcept;
 
  private:
   const std::shared_ptr<detail::StreamState>& default_stream();
@@ -71,9 +69,9 @@ class Context {
   KernelCache kernels_;
   std::mutex shared_state_mutex_;
 
-  std::mutex lanes_mutex_;
-  std::deque<Lane> lanes_;
-  std::vector<Lane*> idle_lanes_;
+  std::mutex timelines_mutex_;
+  std::deque<StreamTimeline> timelines_;
+  std::vector<StreamTimeline*> idle_timelines_;
 
   /// Made at its first use, since a queue claims the device.
   std::mutex default_stream_mutex_;
@@ -87,11 +85,12 @@ std::optional<Device> chosen_default_device();
 }  // namespace tenslet::runtime
 
 struct tenslet::detail::StreamState {
-  explicit StreamState(runtime::Context& owner) : context(owner), lane(owner.borrow_lane()) {}
+  explicit StreamState(runtime::Context& owner)
+      : context(owner), timeline(owner.borrow_timeline()) {}
   StreamState(const StreamState&) = delete;
   StreamState& operator=(const StreamState&) = delete;
-  ~StreamState() { context.return_lane(lane); }
+  ~StreamState();
 
   runtime::Context& context;
-  runtime::Lane& lane;
+  runtime::StreamTimeline& timeline;
 };

@@ -152,11 +152,7 @@ Stats stats(Device device) {
 
 void reset_peak_bytes(Device device) { Context::of(device).allocator().reset_peak(); }
 
-void release_cached_memory(Device device) {
-  Context& context = Context::of(device);
-  context.clear_backlogs();
-  context.allocator().release_cached();
-}
+void release_cached_memory(Device device) { Context::of(device).allocator().release_cached(); }
 
 std::int64_t reserved_bytes(Device device) {
   return Context::of(device).allocator().usage().reserved;

@@ -20,14 +20,14 @@ bool is_surely_idle(const Storage& ledger) noexcept {
 
 View Exchange::borrow(std::uintptr_t address, const ir::Operand& layout,
                       std::shared_ptr<void> owner) {
-  context_.backend().admit_outsiders();
   give_back();
   const std::uintptr_t end = address + layout.extent_bytes();
   View view{.storage = find_lent(address, end), .layout = layout};
   if (!view.storage) view.storage = adopt(address, end, std::move(owner));
   view.advance(static_cast<std::int64_t>(address - flat(view.storage->address())));
-  // This lane waits for the other library's writes, so other lanes need only wait for this one.
-  view.storage->note(context_.current_lane(), Access::write);
+  // This timeline waits for the other library's writes, so other timelines need only wait for this
+  // one.
+  view.storage->note(context_.current_timeline(), Access::write);
   return view;
 }
 
@@ -82,16 +82,16 @@ void Exchange::give_back() noexcept {
 
 std::shared_ptr<void> Exchange::lend(const std::shared_ptr<Storage>& storage,
                                      std::optional<std::uintptr_t> stream) {
-  context_.backend().admit_outsiders();
+  context_.backend().check_not_lost();
   give_back();
-  Lane& lane = context_.current_lane();
-  storage->order(lane, Access::write);
-  if (stream) context_.backend().hold_outside_stream(*stream, lane.queue());
+  StreamTimeline& timeline = context_.current_timeline();
+  storage->order(timeline, Access::write);
+  if (stream) context_.backend().hold_outside_stream(*stream, timeline.queue());
 
   std::optional<Loans::iterator> loan;
   {
     const std::lock_guard lock(mutex_);
-    if (outside_ == nullptr) outside_ = &context_.borrow_lane();
+    if (outside_ == nullptr) outside_ = &context_.borrow_timeline();
     if (!storage->is_borrowed() && storage->bytes() > 0) {
       loan = lent_.emplace(flat(storage->address()), storage);
     }

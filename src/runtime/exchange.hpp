@@ -50,7 +50,7 @@ class Exchange {
   /// The allocator's storages, by address. They never overlap, but one may be lent many times.
   Loans lent_;
   /// Stands for the other libraries' streams: it runs nothing, and only waits for them.
-  Lane* outside_ = nullptr;
+  StreamTimeline* outside_ = nullptr;
 };
 
 }  // namespace tenslet::runtime

@@ -1,31 +1,32 @@
 #include "runtime/execute.hpp"
 
 #include <algorithm>
-#include <list>
 #include <memory>
 #include <mutex>
 #include <utility>
 #include <vector>
 
+#include "ir/indexer.hpp"
 #include "runtime/exchange.hpp"
+#include "runtime/faults.hpp"
 #include "runtime/profiler.hpp"
 #include "runtime/variants.hpp"
 
 namespace tenslet::runtime {
 
 struct Transaction::Pending {
-  using Uses = std::vector<std::pair<std::shared_ptr<Storage>, Access>>;
-
-  std::list<Work> work;
-  /// What each item of the work computes. Kept only for a profiler.
+  std::vector<Launch> launches;
+  /// One for each launch.
+  std::vector<std::shared_ptr<const Kernel>> kernels;
+  /// Likewise, but kept only for a profiler.
   std::vector<ir::Problem> problems;
-  /// Of all the work, which shares it.
-  std::shared_ptr<Uses> uses = std::make_shared<Uses>();
+  std::vector<std::pair<std::shared_ptr<Storage>, Access>> uses;
+  bool checks_indices = false;
 };
 
 namespace {
 
-thread_local constinit Transaction::Pending* held_back = nullptr;
+thread_local constinit Transaction::Pending* pending_work = nullptr;
 
 std::vector<const ir::Operand*> layouts_of(std::span<const View* const> operands) {
   std::vector<const ir::Operand*> layouts(operands.size());
@@ -39,25 +40,30 @@ ir::Problem problem_of(const ir::Primitive& primitive, std::span<const View* con
 }
 
 void queue(const ir::Primitive& primitive, std::span<const View* const> operands,
-           std::size_t inputs, const std::shared_ptr<const Kernel>& kernel, const Launch& launch) {
+           std::size_t inputs, const std::shared_ptr<const Kernel>& kernel, Launch& launch) {
   Context& context = operands.front()->storage->context();
   std::unique_lock lock(context.shared_state_mutex(), std::defer_lock);
   const auto is_shared = [](const View* output) { return output->storage->is_shared_state(); };
   if (std::ranges::any_of(operands.subspan(inputs), is_shared)) lock.lock();
 
-  Lane& lane = context.current_lane();
+  StreamTimeline& timeline = context.current_timeline();
   const auto access = [&](std::size_t at) { return at < inputs ? Access::read : Access::write; };
+  FaultRouting faults;
   for (std::size_t at = 0; at < operands.size(); ++at) {
-    operands[at]->storage->order(lane, access(at));
+    operands[at]->storage->order(timeline, access(at));
+    faults.use(*operands[at]->storage);
   }
+  faults.choose_slot(context, ir::checks_indices(primitive));
+  faults.bind(launch);
   if (Profiler* profiler = Profiler::current()) [[unlikely]] {
     const Profiler::Item item{{}, problem_of(primitive, operands, inputs), kernel, launch};
-    profiler->run(context, lane, nullptr, {&item, 1});
+    profiler->run(context, timeline, nullptr, {&item, 1});
   } else {
-    context.backend().launch(lane.queue(), launch);
+    context.backend().launch(timeline.queue(), launch);
   }
+  const Taint taint = faults.note_queued();
   for (std::size_t at = 0; at < operands.size(); ++at) {
-    operands[at]->storage->note(lane, access(at));
+    operands[at]->storage->note(timeline, access(at), taint);
   }
   context.counters().launches += kernel->launches;
 }
@@ -74,83 +80,85 @@ void execute(const ir::Primitive& primitive, std::span<const View* const> operan
                 .scalars = {scalars.begin(), scalars.end()}};
   std::ranges::transform(operands, launch.operands.begin(), &View::address);
 
-  // It lives and dies on this lane, so it needs no ordering.
+  // It lives and dies on this timeline, so it needs no ordering.
   std::unique_ptr<Storage> workspace;
   if (kernel->workspace_bytes > 0) {
     workspace = std::make_unique<Storage>(context, kernel->workspace_bytes);
     launch.workspace = workspace->address();
   }
-  if (held_back == nullptr) return queue(primitive, operands, inputs, kernel, launch);
+  if (pending_work == nullptr) return queue(primitive, operands, inputs, kernel, launch);
 
   // A variant that cannot be built would otherwise be met when part of the work has been queued.
   if (const auto* variable = dynamic_cast<const HasVariants*>(kernel.get())) {
     variable->prepare_variant(launch);
   }
-  Transaction::Pending::Uses& uses = *held_back->uses;
+  auto& uses = pending_work->uses;
   for (std::size_t at = 0; at < operands.size(); ++at) {
     uses.emplace_back(operands[at]->storage, at < inputs ? Access::read : Access::write);
   }
   if (workspace) uses.emplace_back(std::move(workspace), Access::write);
   if (Profiler::current() != nullptr) [[unlikely]] {
-    held_back->problems.push_back(problem_of(primitive, operands, inputs));
+    pending_work->problems.push_back(problem_of(primitive, operands, inputs));
   }
-  held_back->work.push_back({kernel, std::move(launch), held_back->uses});
+  pending_work->checks_indices |= ir::checks_indices(primitive);
+  pending_work->kernels.push_back(kernel);
+  pending_work->launches.push_back(std::move(launch));
 }
 
-Transaction::Transaction() : pending_(std::make_unique<Pending>()) { held_back = pending_.get(); }
+Transaction::Transaction() : pending_(std::make_unique<Pending>()) {
+  pending_work = pending_.get();
+}
 
-Transaction::~Transaction() { held_back = nullptr; }
+Transaction::~Transaction() { pending_work = nullptr; }
 
 void Transaction::commit() {
-  auto& [work, problems, uses] = *pending_;
-  if (work.empty()) return;
-  int launches = 0;
-  for (const Work& item : work) launches += item.kernel->launches;
-  Context& context = uses->front().first->context();
-  Lane& lane = context.current_lane();
-  for (const auto& [storage, access] : *uses) storage->order(lane, access);
-  const auto note_uses = [&] {
-    for (const auto& [storage, access] : *pending_->uses) storage->note(lane, access);
-  };
-  if (Profiler* profiler = Profiler::current()) [[unlikely]] {
-    std::size_t queued = 0;
-    try {
-      for (const Work& next : work) {
-        const Profiler::Item item{{}, std::move(problems[queued]), next.kernel, next.launch};
-        profiler->run(context, lane, nullptr, {&item, 1});
-        ++queued;
-      }
-    } catch (...) {
-      // What was queued before the failure still runs.
-      if (queued > 0) note_uses();
-      throw;
-    }
-  } else {
-    lane.launch_together(std::move(work));
+  auto& [launches, kernels, problems, uses, checks_indices] = *pending_;
+  if (launches.empty()) return;
+  Context& context = uses.front().first->context();
+  StreamTimeline& timeline = context.current_timeline();
+  FaultRouting faults;
+  for (const auto& [storage, access] : uses) {
+    storage->order(timeline, access);
+    faults.use(*storage);
   }
-  note_uses();
-  context.counters().launches += launches;
+  faults.choose_slot(context, checks_indices);
+  for (Launch& launch : launches) faults.bind(launch);
+
+  if (Profiler* profiler = Profiler::current()) [[unlikely]] {
+    std::vector<Profiler::Item> items;
+    items.reserve(launches.size());
+    for (std::size_t at = 0; at < launches.size(); ++at) {
+      items.push_back({{}, std::move(problems[at]), kernels[at], std::move(launches[at])});
+    }
+    profiler->run(context, timeline, nullptr, items);
+  } else {
+    context.backend().launch_all(timeline.queue(), launches);
+  }
+  const Taint taint = faults.note_queued();
+  for (const auto& [storage, access] : uses) storage->note(timeline, access, taint);
+  for (const auto& kernel : kernels) context.counters().launches += kernel->launches;
 }
 
 void upload(Storage& storage, std::span<const std::byte> bytes) {
   if (bytes.empty()) return;
   Context& context = storage.context();
-  Lane& lane = context.current_lane();
-  storage.order(lane, Access::write);
-  context.backend().upload(lane.queue(), storage.address(), bytes);
-  storage.note(lane, Access::write);
+  StreamTimeline& timeline = context.current_timeline();
+  storage.order(timeline, Access::write);
+  context.backend().upload(timeline.queue(), storage.address(), bytes);
+  storage.note(timeline, Access::write);
   ++context.counters().uploads;
 }
 
 void download(const View& view, std::span<std::byte> bytes) {
   if (bytes.empty()) return;
   Context& context = view.storage->context();
-  Lane& lane = context.current_lane();
-  view.storage->order(lane, Access::read);
+  StreamTimeline& timeline = context.current_timeline();
+  view.storage->order(timeline, Access::read);
   ++context.counters().downloads;
   ++context.counters().syncs;
-  lane.drain([&] { context.backend().download(lane.queue(), view.address(), bytes); });
+  timeline.drain([&] { context.backend().download(timeline.queue(), view.address(), bytes); });
   context.exchange().give_back();
+  report_faults(*context.current_stream(), view.storage->taint());
 }
 
 }  // namespace tenslet::runtime

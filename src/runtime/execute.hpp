@@ -25,8 +25,7 @@ class Transaction {
   Transaction& operator=(const Transaction&) = delete;
   ~Transaction();
 
-  /// Queues all of it, in order, or throws and queues none. Call it once. A profiler takes the
-  /// launches one by one and keeps no backlog, so one that is refused there ends the work.
+  /// Queues all of it, in order. If it throws, none was queued or the device is lost. Call it once.
   void commit();
 
   struct Pending;
@@ -38,7 +37,7 @@ class Transaction {
 /// Writes the first bytes of `storage`.
 void upload(Storage& storage, std::span<const std::byte> bytes);
 
-/// Waits, and reads the bytes that start at the view's first element.
+/// Waits, and reads the bytes that start at the view's first element. Then reports faults.
 void download(const View& view, std::span<std::byte> bytes);
 
 }  // namespace tenslet::runtime

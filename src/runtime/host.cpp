@@ -85,11 +85,11 @@ void apply_limits(const path& group, Host& host) {
   }
 }
 
-/// Thread zero is the calling one.
-int allowed_processors([[maybe_unused]] pid_t thread) {
+/// By the process's mask, not the caller's: the first call may come from a pinned thread.
+int allowed_processors() {
 #ifdef __linux__
   cpu_set_t mask;
-  if (sched_getaffinity(thread, sizeof(mask), &mask) == 0) return CPU_COUNT(&mask);
+  if (sched_getaffinity(getpid(), sizeof(mask), &mask) == 0) return CPU_COUNT(&mask);
 #endif
   return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
 }
@@ -97,15 +97,12 @@ int allowed_processors([[maybe_unused]] pid_t thread) {
 }  // namespace
 
 Host inspect_host(const path& root) {
-  // The process's mask, not the caller's: the first call may come from a pinned thread.
   Host host{.memory_bytes = std::int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE),
-            .threads = allowed_processors(getpid())};
+            .threads = allowed_processors()};
   read_name(root, host);
   read_caches(root, host);
   for (const path& group : control_groups(root)) apply_limits(group, host);
   return host;
 }
-
-bool is_thread_pinned() { return allowed_processors(0) == 1; }
 
 }  // namespace tenslet::runtime

@@ -21,7 +21,4 @@ struct Host {
 /// Reads proc/ and sys/ under `root`. What cannot be read keeps its default.
 Host inspect_host(const std::filesystem::path& root = "/");
 
-/// Whether the calling thread may run on only one processor.
-bool is_thread_pinned();
-
 }  // namespace tenslet::runtime

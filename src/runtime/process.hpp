@@ -2,7 +2,7 @@
 //
 // `exit` destroys the static objects of drivers and compilers while other threads run on, and a
 // thread that is inside one of them then crashes the process. So at its start, exit waits for
-// those threads to come out, and others are held at the door until the process is gone.
+// those threads to come out, and others are held outside them until the process is gone.
 #pragma once
 
 namespace tenslet::runtime {

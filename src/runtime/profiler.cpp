@@ -68,7 +68,8 @@ void Profiler::time_call(const std::function<void()>& function, Grain grain) {
   segments_.resize(reached_);
 }
 
-void Profiler::run(Context& context, Lane& lane, const void* plan, std::span<const Item> items) {
+void Profiler::run(Context& context, StreamTimeline& timeline, const void* plan,
+                   std::span<const Item> items) {
   if (reached_ == segments_.size()) segments_.emplace_back();
   std::unique_ptr<Segment>& segment = segments_[reached_];
   if (!segment || segment->device != context.device() || segment->plan != plan ||
@@ -88,15 +89,15 @@ void Profiler::run(Context& context, Lane& lane, const void* plan, std::span<con
   Series& series = segment->series[static_cast<std::size_t>(grain_)];
   if (!series.stopwatch) series.stopwatch = make_stopwatch(context.backend(), launches, grain_);
   for (std::size_t at = 0; at < launches.size(); ++at) series.stopwatch->rebind(at, launches[at]);
-  series.stopwatch->replay(lane.queue());
-  series.unread = &lane;
+  series.stopwatch->replay(timeline.queue());
+  series.unread = &timeline;
 }
 
 void Profiler::read_laps() {
   for (const std::unique_ptr<Segment>& segment : segments_) {
     for (Series& series : segment->series) {
-      if (Lane* lane = std::exchange(series.unread, nullptr)) {
-        series.replays.push_back(series.stopwatch->laps(lane->queue()));
+      if (StreamTimeline* timeline = std::exchange(series.unread, nullptr)) {
+        series.replays.push_back(series.stopwatch->laps(timeline->queue()));
       }
     }
   }

@@ -34,16 +34,17 @@ class Profiler {
   /// As `tenslet::profile`.
   static Profile measure(const std::function<void()>& function, int repeats);
 
-  /// Queues the items, in place of one replay or one eager launch. Only launches of one `plan`
-  /// are sure to overlap alike, as rebinding asks. It is null for an eager launch.
-  void run(Context& context, Lane& lane, const void* plan, std::span<const Item> items);
+  /// Queues the items, in place of one replay, transaction or eager launch. Only launches of one
+  /// `plan` are sure to overlap alike, as rebinding asks. It is null for eager work.
+  void run(Context& context, StreamTimeline& timeline, const void* plan,
+           std::span<const Item> items);
 
  private:
   /// A stopwatch, with all that it has measured.
   struct Series {
     std::unique_ptr<Stopwatch> stopwatch;
     /// Where a replay was queued whose laps are still to be read.
-    Lane* unread = nullptr;
+    StreamTimeline* unread = nullptr;
     std::vector<std::vector<Stopwatch::Lap>> replays;
   };
 

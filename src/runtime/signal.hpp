@@ -24,9 +24,6 @@ class Signal {
     --sleepers_;
   }
 
-  /// Whether a thread is asleep, or has been woken and has yet to run.
-  bool has_sleepers() const { return sleepers_ > 0; }
-
   /// Call after making the condition hold.
   void notify() {
     if (sleepers_ == 0) return;

@@ -1,40 +1,56 @@
 #include "runtime/stopwatch.hpp"
 
+#include <exception>
+
 namespace tenslet::runtime {
 namespace {
 
+/// All that can fail is done before the first launch, or is put off until `laps`. So a replay is
+/// whole, as any recording's is.
 class MarkerStopwatch final : public Stopwatch {
  public:
   MarkerStopwatch(Backend& backend, std::span<const Launch> launches, Grain grain)
-      : backend_(backend), launches_(launches.begin(), launches.end()), grain_(grain) {}
+      : backend_(backend), lap_length_(grain == Grain::whole ? launches.size() : 1) {
+    for (std::size_t at = 0; at < launches.size(); at += lap_length_) {
+      recordings_.push_back(backend.record(launches.subspan(at, lap_length_)));
+      laps_.push_back({at, launches[at].kernel->name});
+    }
+    markers_.resize(laps_.size() + 1);
+  }
 
-  void rebind(std::size_t position, const Launch& launch) override { launches_[position] = launch; }
+  void rebind(std::size_t position, const Launch& launch) override {
+    recordings_[position / lap_length_]->rebind(position % lap_length_, launch);
+  }
 
   void replay(Queue& queue) override {
-    markers_.clear();
-    markers_.push_back(backend_.mark(queue, true));
-    for (const Launch& launch : launches_) {
-      backend_.launch(queue, launch);
-      if (grain_ == Grain::kernels || &launch == &launches_.back()) {
-        markers_.push_back(backend_.mark(queue, true));
+    markers_.front() = backend_.mark(queue, true);
+    for (std::size_t at = 0; at < recordings_.size(); ++at) {
+      recordings_[at]->replay(queue);
+      try {
+        markers_[at + 1] = backend_.mark(queue, true);
+      } catch (const std::exception&) {
+        failure_ = std::current_exception();
       }
     }
   }
 
   std::vector<Lap> laps(Queue& /*queue*/) override {
-    std::vector<Lap> laps;
-    for (std::size_t at = 0; at + 1 < markers_.size(); ++at) {
-      laps.push_back({at, launches_[at].kernel->name,
-                      backend_.seconds_between(*markers_[at], *markers_[at + 1])});
+    if (failure_) std::rethrow_exception(failure_);
+    for (std::size_t at = 0; at < laps_.size(); ++at) {
+      laps_[at].seconds = backend_.seconds_between(*markers_[at], *markers_[at + 1]);
     }
-    return laps;
+    return laps_;
   }
 
  private:
   Backend& backend_;
-  std::vector<Launch> launches_;
-  Grain grain_;
+  /// In launches.
+  std::size_t lap_length_;
+  /// One for each lap.
+  std::vector<std::unique_ptr<Recording>> recordings_;
+  std::vector<Lap> laps_;
   std::vector<std::unique_ptr<Marker>> markers_;
+  std::exception_ptr failure_;
 };
 
 }  // namespace

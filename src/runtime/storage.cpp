@@ -4,22 +4,16 @@
 #include <memory>
 #include <utility>
 
-#include <tenslet/error.hpp>
-
 namespace tenslet::runtime {
 
 Storage::Storage(Context& context, std::int64_t bytes) : context_(context), bytes_(bytes) {
-  home_.lane = &context.current_lane();
+  home_.timeline = &context.current_timeline();
   if (bytes == 0) return;
-  try {
-    block_ = context.allocator().allocate(*home_.lane, bytes);
-  } catch (const OutOfMemoryError&) {
-    if (!context.clear_backlogs()) throw;
-    block_ = context.allocator().allocate(*home_.lane, bytes);
-  }
+  block_ = context.allocator().allocate(*home_.timeline, bytes);
   address_ = block_->address;
-  // The block's last owner may still be at work on this lane, which other lanes must wait out.
-  home_.written.store(home_.lane->now(), std::memory_order_relaxed);
+  // The block's last owner may still be at work on this timeline, which other timelines must wait
+  // out.
+  home_.written.store(home_.timeline->now(), std::memory_order_relaxed);
 }
 
 Storage::Storage(Context& context, std::int64_t bytes, Placeholder placeholder)
@@ -31,7 +25,7 @@ Storage::Storage(Context& context, std::int64_t bytes, Borrowed borrowed)
       bytes_(bytes),
       alignment_(alignment_at(ir::max_alignment, static_cast<std::int64_t>(borrowed.address))),
       ledgers_(std::move(borrowed.ledgers)) {
-  home_.lane = &context.current_lane();
+  home_.timeline = &context.current_timeline();
 }
 
 Storage::~Storage() {
@@ -42,22 +36,22 @@ Storage::~Storage() {
   }
 }
 
-void Storage::order_across_lanes(Lane& lane, Access access) {
-  use_on(lane);
+void Storage::order_across_timelines(StreamTimeline& timeline, Access access) {
+  use_on(timeline);
   for (const Use* use = &home_; use != nullptr; use = use->next) {
-    if (use->lane == &lane) continue;
+    if (use->timeline == &timeline) continue;
     const Epoch read = access == Access::write ? use->read.load() : 0;
-    lane.follow(*use->lane, std::max<Epoch>(read, use->written));
+    timeline.follow(*use->timeline, std::max<Epoch>(read, use->written));
   }
 }
 
-Use& Storage::use_on(Lane& lane) {
+Use& Storage::use_on(StreamTimeline& timeline) {
   Use* use = &home_;
-  while (use->lane != &lane) {
+  while (use->timeline != &timeline) {
     Use* next = use->next;
     if (next == nullptr) {
       auto added = std::make_unique<Use>();
-      added->lane = &lane;
+      added->timeline = &timeline;
       if (use->next.compare_exchange_strong(next, added.get())) return *added.release();
     }
     use = next;

@@ -8,7 +8,7 @@
 
 #include "runtime/allocator.hpp"
 #include "runtime/context.hpp"
-#include "runtime/lane.hpp"
+#include "runtime/stream_timeline.hpp"
 
 namespace tenslet::runtime {
 
@@ -26,6 +26,15 @@ constexpr int alignment_at(int base, std::int64_t offset) {
 }
 
 enum class Access : std::uint8_t { read, write };
+
+class FaultSlot;
+
+/// Marks a result of index checks whose outcome the host has yet to see: those of one round of one
+/// slot. See runtime/faults.hpp.
+struct Taint {
+  FaultSlot* slot = nullptr;
+  std::uint64_t round = 0;
+};
 
 /// Work that uses a storage calls `order` before it is queued, and `note` afterwards. Any number
 /// of threads may do so at once, and none takes a lock that another stream's thread takes.
@@ -56,7 +65,7 @@ class Storage {
   Address address() const { return address_; }
   std::int64_t bytes() const { return bytes_; }
   int alignment() const { return alignment_; }
-  bool is_placeholder() const { return home_.lane == nullptr; }
+  bool is_placeholder() const { return home_.timeline == nullptr; }
   bool is_borrowed() const { return !ledgers_.empty(); }
 
   /// Storages can overlap only within a region, where each starts at its `origin`. All that a
@@ -71,18 +80,26 @@ class Storage {
   /// Whether all the work that has been noted is done. Does not wait.
   bool is_idle() const { return home_.are_all_done(); }
 
-  /// Makes `lane` wait for other lanes' writes and, if it is to write, for their reads too.
+  /// Makes `timeline` wait for other timelines' writes and, if it is to write, for their reads too.
   /// After this, `note` cannot fail.
-  void order(Lane& lane, Access access) {
-    if (home_.lane != &lane || home_.next.load() != nullptr) order_across_lanes(lane, access);
-    for (const auto& ledger : ledgers_) ledger->order(lane, access);
+  void order(StreamTimeline& timeline, Access access) {
+    if (home_.timeline != &timeline || home_.next.load() != nullptr)
+      order_across_timelines(timeline, access);
+    for (const auto& ledger : ledgers_) ledger->order(timeline, access);
   }
 
-  void note(Lane& lane, Access access) {
-    Use& use = home_.lane == &lane ? home_ : use_on(lane);
-    Lane::advance(access == Access::write ? use.written : use.read, lane.now());
-    for (const auto& ledger : ledgers_) ledger->note(lane, access);
-    if (access == Access::write) version_.fetch_add(1, std::memory_order_relaxed);
+  /// A write with an empty `taint` keeps the old one, since it may leave some elements as they
+  /// were.
+  void note(StreamTimeline& timeline, Access access, Taint taint = {}) {
+    Use& use = home_.timeline == &timeline ? home_ : use_on(timeline);
+    StreamTimeline::advance(access == Access::write ? use.written : use.read, timeline.now());
+    for (const auto& ledger : ledgers_) ledger->note(timeline, access);
+    if (access == Access::read) return;
+    version_.fetch_add(1, std::memory_order_relaxed);
+    // Shared state would carry it to threads that have nothing else in common.
+    if (taint.slot == nullptr || is_shared_state_) return;
+    taint_round_.store(taint.round, std::memory_order_relaxed);
+    taint_slot_.store(taint.slot, std::memory_order_release);
   }
 
   /// How many writes have been noted.
@@ -92,9 +109,14 @@ class Storage {
     return total;
   }
 
+  Taint taint() const {
+    return {taint_slot_.load(std::memory_order_acquire),
+            taint_round_.load(std::memory_order_relaxed)};
+  }
+
   /// How many times `Tensor::set_data` has pointed a handle away from this storage.
-  std::uint32_t departures() const { return departures_.load(); }
-  void note_departure() { ++departures_; }
+  std::uint32_t rebind_count() const { return rebind_count_.load(); }
+  void note_rebind() { ++rebind_count_; }
 
   /// Whether threads write it without agreeing among themselves, as they do a generator's state.
   /// Work that does holds `Context::shared_state_mutex` from `order` to `note`.
@@ -102,8 +124,8 @@ class Storage {
   void mark_shared_state() { is_shared_state_ = true; }
 
  private:
-  void order_across_lanes(Lane& lane, Access access);
-  Use& use_on(Lane& lane);
+  void order_across_timelines(StreamTimeline& timeline, Access access);
+  Use& use_on(StreamTimeline& timeline);
 
   Context& context_;
   Address address_;
@@ -111,8 +133,10 @@ class Storage {
   /// What owns the memory, if the allocator does.
   Allocator::Block* block_ = nullptr;
   int alignment_ = ir::max_alignment;
-  std::atomic<std::uint32_t> departures_ = 0;
+  std::atomic<std::uint32_t> rebind_count_ = 0;
   std::atomic<std::uint64_t> version_ = 0;
+  std::atomic<FaultSlot*> taint_slot_ = nullptr;
+  std::atomic<std::uint64_t> taint_round_ = 0;
   bool is_shared_state_ = false;
   Use home_;
   std::vector<std::shared_ptr<Storage>> ledgers_;

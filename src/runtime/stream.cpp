@@ -3,6 +3,7 @@
 #include "base/check.hpp"
 #include "runtime/context.hpp"
 #include "runtime/exchange.hpp"
+#include "runtime/faults.hpp"
 
 namespace tenslet {
 
@@ -30,8 +31,9 @@ Device Stream::device() const { return state_of(*this).context.device(); }
 void Stream::synchronize() const {
   const detail::StreamState& state = state_of(*this);
   ++state.context.counters().syncs;
-  state.lane.drain([&] { state.context.backend().synchronize(state.lane.queue()); });
+  state.timeline.drain([&] { state.context.backend().synchronize(state.timeline.queue()); });
   state.context.exchange().give_back();
+  runtime::report_faults(state);
 }
 
 Stream current_stream(Device device) { return Stream(Context::of(device).current_stream()); }
@@ -46,8 +48,8 @@ StreamScope::~StreamScope() { previous_.state()->context.set_current_stream(prev
 
 Event::Event(const Stream& stream) {
   const detail::StreamState& state = state_of(stream);
-  state_ = std::make_shared<detail::EventState>(
-      detail::EventState{state.context, state.context.backend().mark(state.lane.queue(), true)});
+  state_ = std::make_shared<detail::EventState>(detail::EventState{
+      state.context, state.context.backend().mark(state.timeline.queue(), true)});
 }
 
 double Event::seconds_since(const Event& start) const {

@@ -46,8 +46,7 @@ SharedView lend(const Tensor& tensor, std::optional<std::uintptr_t> stream) {
 
 std::uintptr_t native_handle(const Stream& stream) {
   const runtime::Context& context = runtime::Context::of(stream.device());
-  context.backend().admit_outsiders();
-  return context.backend().native_handle(stream.state()->lane.queue());
+  return context.backend().native_handle(stream.state()->timeline.queue());
 }
 
 }  // namespace tenslet

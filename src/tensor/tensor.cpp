@@ -118,7 +118,7 @@ void Tensor::set_data(const Tensor& other) const {
   }
   const bool keeps_gradient = view.layout.shape == replacement.layout.shape &&
                               dtype() == other.dtype() && device() == other.device();
-  view.storage->note_departure();
+  view.storage->note_rebind();
   view = replacement;
 
   if (!keeps_gradient) set_grad({});

@@ -34,7 +34,7 @@ void index_faults_are_reported_once() {
     for (const std::int64_t bad : {-1LL, 10LL, (1LL << 31) - 1, (1LL << 32) + 1}) {
       const Tensor wide = tensor<std::int64_t>({0, bad, 9});
       const Tensor ids = bad == 10 || bad == -1 ? wide.to(int32) : wide;
-      EXPECT_TRUE(throws<ArgumentError>([&] { lookup(ids); }) || !checks_values()) << bad;
+      EXPECT_TRUE(throws<ArgumentError>([&] { lookup(ids); })) << bad;
       expect_values(lookup(good.tensor), embedding(good.array, table.array));
     }
   }
@@ -62,15 +62,12 @@ void index_faults_name_their_operation() {
   for (const auto& [name, eager] : lookups) {
     const std::string expected = name + ": index 7 is out of range for an axis of size 3";
     for (const Lookup& lookup : {eager, Lookup(compile(eager))}) {
-      const std::string message = refusal_of([&] { lookup(ids); });
-      if (checks_values()) {
-        EXPECT_EQ(message, expected);
-      }
+      EXPECT_EQ(refusal_of([&] { lookup(ids); }), expected);
     }
   }
 }
 
-/// The CPU throws before the step. A GPU takes it, as if the row had been ignored.
+/// The CPU throws before the step, and a GPU skips it.
 void a_bad_index_teaches_nothing() {
   using Train = std::function<void(const Tensor&, const Tensor&)>;
   // Long rows of logits have a kernel of their own.
@@ -83,27 +80,19 @@ void a_bad_index_teaches_nothing() {
       cross_entropy(embedding(ids, table), targets).backward();
       optimizer.step();
     };
-    const auto after = [&](const Train& train, std::int64_t id, std::int64_t target, bool is_bad) {
+    const auto after = [&](const Train& train, std::int64_t id, std::int64_t target) {
       table.detach().copy_(start);
       const Tensor ids = tensor<std::int64_t>({0, id, 2});
       const Tensor targets = tensor<std::int64_t>({3, target, 1});
-      EXPECT_TRUE(throws<ArgumentError>([&] { train(ids, targets); }) == is_bad ||
-                  !checks_values());
+      EXPECT_TRUE(throws<ArgumentError>([&] { train(ids, targets); }));
       return download(table.detach());
     };
     for (const Train& train : {eager, Train(compile(eager))}) {
-      const bool stops = default_device().kind() == DeviceKind::cpu;
-      const Result ignoring = stops ? download(start) : after(train, 1, -100, false);
       // The last two would pass for 1 if only their low halves were read.
       for (const std::int64_t bad : {5000LL, -1LL, (1LL << 32) + 1, 1 - (1LL << 32)}) {
-        EXPECT_TRUE(after(train, 1, bad, true) == ignoring || !checks_values()) << bad;
-        EXPECT_TRUE(after(train, bad, -100, true) == ignoring || !checks_values()) << bad;
+        EXPECT_TRUE(after(train, 1, bad) == download(start)) << bad;
+        EXPECT_TRUE(after(train, bad, 0) == download(start)) << bad;
       }
-      // A row that reads zeros counts in the mean, but its gradient reaches no row of the table.
-      after(train, 7, 0, true);
-      expect_bits(table.detach().select(0, 1), download(start.select(0, 1)));
-      expect_bits(table.detach().select(0, 3), download(start.select(0, 3)));
-      expect_bits(isfinite(table), download(isfinite(start)));
     }
   }
 }
@@ -164,9 +153,10 @@ void bad_calls_change_nothing() {
 }  // namespace
 
 void add_errors(Table& table) {
-  table.add_scenario("errors.index_faults_are_reported_once", index_faults_are_reported_once);
-  table.add_scenario("errors.index_faults_name_their_operation", index_faults_name_their_operation);
-  table.add_scenario("errors.a_bad_index_teaches_nothing", a_bad_index_teaches_nothing);
+  table.add_value_scenario("errors.index_faults_are_reported_once", index_faults_are_reported_once);
+  table.add_value_scenario("errors.index_faults_name_their_operation",
+                           index_faults_name_their_operation);
+  table.add_value_scenario("errors.a_bad_index_teaches_nothing", a_bad_index_teaches_nothing);
   table.add_scenario("errors.out_of_memory_is_survived", out_of_memory_is_survived);
   table.add_scenario("errors.bad_calls_change_nothing", bad_calls_change_nothing);
 }

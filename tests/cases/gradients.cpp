@@ -186,14 +186,10 @@ void bad_targets_are_reported() {
       cross_entropy(logits, tensor<std::int64_t>({0, bad, 9}));
       synchronize();
     };
-    if (checks_values()) {
-      EXPECT_THROW(call(), ArgumentError) << bad;
-    }
+    EXPECT_THROW(call(), ArgumentError) << bad;
   }
   const float loss = cross_entropy(logits, tensor<std::int64_t>({0, -100, 9})).item();
-  if (checks_values()) {
-    EXPECT_NEAR(loss, 2.302585, 1e-5);
-  }
+  EXPECT_NEAR(loss, 2.302585, 1e-5);
 }
 
 void add_cross_entropy(Table& table) {
@@ -223,7 +219,7 @@ void add_cross_entropy(Table& table) {
       {cross_entropy_case({{35, 10}, float32, dense(), sparse}),
        cross_entropy_case({{9, 4097}, float32, dense(), sparse})});
   add(float32, "large_count", {cross_entropy_case(rows(float32, {70'001, 2}))});
-  table.add_scenario("cross_entropy_gradient.bad_targets", bad_targets_are_reported);
+  table.add_value_scenario("cross_entropy_gradient.bad_targets", bad_targets_are_reported);
 }
 
 /// With `tied`, the table is looked up twice, so the second gradient is added to the first in

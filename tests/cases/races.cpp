@@ -60,9 +60,7 @@ void kernels_wait_for_their_operands() {
       const std::vector<Tensor> results = overlapped(randn({64, long_k}, bfloat16));
       const Result got = download(results[1]);
       const Result want = download(alone(results[0]));
-      if (checks_values()) {
-        EXPECT_TRUE(got == want) << named.first << ", call " << call;
-      }
+      EXPECT_TRUE(got == want) << named.first << ", call " << call;
     }
   }
 }
@@ -70,7 +68,8 @@ void kernels_wait_for_their_operands() {
 }  // namespace
 
 void add_races(Table& table) {
-  table.add_scenario("matmul.kernels_wait_for_their_operands", kernels_wait_for_their_operands);
+  table.add_value_scenario("matmul.kernels_wait_for_their_operands",
+                           kernels_wait_for_their_operands);
 }
 
 }  // namespace tenslet::cases

@@ -59,7 +59,6 @@ void reads_on_the_host() {
   const auto across = x.T().to_vector<float>();
   const auto truths = x.select(0, 0).to_vector<bool>();
   const auto whole = x.select(0, 0).select(0, 1).item<std::int64_t>();
-  if (!checks_values()) return;
   EXPECT_EQ(across, (std::vector<float>{1.5F, 4, -2, 5, 0, 6}));
   EXPECT_EQ(truths, (std::vector{true, true, false}));
   EXPECT_EQ(whole, -2);
@@ -183,7 +182,6 @@ void random_numbers_have_their_distributions() {
   for (const DType dtype : float_dtypes) {
     const auto flat = rand({100'003}, dtype).to_vector<float>();
     const auto normal = randn({100'003}, dtype).to_vector<float>();
-    if (!checks_values()) continue;
     expect_mean(
         flat, [](double x) -> double { return x >= 0 && x < 1; }, 1, 0);
     expect_mean(
@@ -217,17 +215,17 @@ void a_seed_gives_the_same_numbers_everywhere() {
 }  // namespace
 
 void add_scenarios(Table& table) {
-  table.add_scenario("buffers.any_byte_length", any_byte_length);
-  table.add_scenario("buffers.moves_keep_every_bit", moves_keep_every_bit);
-  table.add_scenario("buffers.free_blocks_start_as_nan", free_blocks_start_as_nan);
-  table.add_scenario("buffers.reads_on_the_host", reads_on_the_host);
-  table.add_scenario("streams.are_ordered", streams_are_ordered);
+  table.add_value_scenario("buffers.any_byte_length", any_byte_length);
+  table.add_value_scenario("buffers.moves_keep_every_bit", moves_keep_every_bit);
+  table.add_value_scenario("buffers.free_blocks_start_as_nan", free_blocks_start_as_nan);
+  table.add_value_scenario("buffers.reads_on_the_host", reads_on_the_host);
+  table.add_value_scenario("streams.are_ordered", streams_are_ordered);
   table.add_scenario("matmul.threads_share_weights", threads_share_weights);
   table.add_scenario("attention.memory_is_linear", attention_memory_is_linear);
   table.add_scenario("attention.gradient_memory_is_linear", attention_gradient_memory_is_linear);
   table.add_scenario("residency.training_step", training_step_stays_on_the_device);
   table.add_scenario("residency.encoder_block", encoder_block_stays_on_the_device);
-  table.add_scenario("random.distributions", random_numbers_have_their_distributions);
+  table.add_value_scenario("random.distributions", random_numbers_have_their_distributions);
   table.add_scenario("random.seeds", a_seed_gives_the_same_numbers_everywhere);
 }
 

@@ -53,16 +53,14 @@ void either_way_gives_the_same_bits() {
     sum(x);
     const Tensor turned = -x;
     const Tensor second = walk(x);
-    if (checks_values()) {
-      EXPECT_TRUE(download(first) == download(second)) << what;
-    }
+    EXPECT_TRUE(download(first) == download(second)) << what;
   }
 }
 
 }  // namespace
 
 void add_walks(Table& table) {
-  table.add_scenario("matmul.either_way_gives_the_same_bits", either_way_gives_the_same_bits);
+  table.add_value_scenario("matmul.either_way_gives_the_same_bits", either_way_gives_the_same_bits);
 }
 
 }  // namespace tenslet::cases

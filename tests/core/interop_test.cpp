@@ -26,20 +26,6 @@ TEST_F(Interop, BorrowedMemoryIsGivenBackOnlyAfterItsWork) {
   EXPECT_EQ(owner.use_count(), 1);
 }
 
-TEST_F(Interop, TheBackEndHearsOfEachWayThatAnotherLibraryComesIn) {
-  const std::function<void()> ways[]{[&] { window(0, 4); },
-                                     [&] { lend(ones({4}, float32, device)); },
-                                     [&] { native_handle(Stream(device)); }};
-  for (const auto& way : ways) {
-    const LazyDevice& fresh = LazyDevice::make();
-    device = fresh.device;
-    values(ones({4}, float32, device));
-    EXPECT_FALSE(fresh.has_outsiders);
-    way();
-    EXPECT_TRUE(fresh.has_outsiders);
-  }
-}
-
 TEST_F(Interop, BorrowedMemoryWaitsForEveryStream) {
   const Stream other(device);
   {

@@ -14,7 +14,7 @@ namespace {
 
 using namespace runtime;
 
-struct Backlog {
+struct TaskList {
   std::vector<std::function<void()>> tasks;
   std::size_t done = 0;
 
@@ -24,11 +24,11 @@ struct Backlog {
 };
 
 struct LazyQueue : Queue {
-  std::shared_ptr<Backlog> backlog = std::make_shared<Backlog>();
+  std::shared_ptr<TaskList> list = std::make_shared<TaskList>();
 };
 
 struct LazyMarker : Marker {
-  std::shared_ptr<Backlog> backlog;
+  std::shared_ptr<TaskList> list;
   std::size_t count = 0;
 };
 
@@ -75,7 +75,7 @@ class LazyBackend : public Backend {
 
   void release(std::uintptr_t allocation) noexcept override {
     const std::lock_guard lock(mutex_);
-    for (const auto& backlog : backlogs_) backlog->run_until(backlog->tasks.size());
+    for (const auto& list : lists_) list->run_until(list->tasks.size());
     log.allocated_bytes -= sizes_.extract(allocation).mapped();
     cpu_.release(allocation);
   }
@@ -124,15 +124,13 @@ class LazyBackend : public Backend {
   std::unique_ptr<Queue> make_queue() override {
     const std::lock_guard lock(mutex_);
     auto queue = std::make_unique<LazyQueue>();
-    backlogs_.push_back(queue->backlog);
+    lists_.push_back(queue->list);
     return queue;
   }
 
-  void admit_outsiders() override { log.has_outsiders = true; }
-
   void synchronize(Queue& queue) override {
     const std::lock_guard lock(mutex_);
-    backlog_of(queue)->run_until(backlog_of(queue)->tasks.size());
+    list_of(queue)->run_until(list_of(queue)->tasks.size());
     cpu_.synchronize(*cpu_queue_);
   }
 
@@ -140,41 +138,41 @@ class LazyBackend : public Backend {
     const std::lock_guard lock(mutex_);
     ++log.markers;
     auto marker = std::make_unique<LazyMarker>();
-    marker->backlog = backlog_of(queue);
-    marker->count = marker->backlog->tasks.size();
+    marker->list = list_of(queue);
+    marker->count = marker->list->tasks.size();
     return marker;
   }
 
   void wait(Queue& queue, const Marker& marker) override {
     ++log.waits;
     const auto& point = static_cast<const LazyMarker&>(marker);
-    enqueue(queue, [backlog = point.backlog, count = point.count] { backlog->run_until(count); });
+    enqueue(queue, [list = point.list, count = point.count] { list->run_until(count); });
   }
 
   bool reached(const Marker& marker) override {
     const std::lock_guard lock(mutex_);
     const auto& point = static_cast<const LazyMarker&>(marker);
-    if (log.progresses) point.backlog->run_until(point.count);
-    return point.backlog->done >= point.count;
+    if (log.progresses) point.list->run_until(point.count);
+    return point.list->done >= point.count;
   }
 
   double seconds_between(const Marker& /*start*/, const Marker& /*end*/) override { return 0; }
 
  private:
-  static const std::shared_ptr<Backlog>& backlog_of(Queue& queue) {
-    return static_cast<LazyQueue&>(queue).backlog;
+  static const std::shared_ptr<TaskList>& list_of(Queue& queue) {
+    return static_cast<LazyQueue&>(queue).list;
   }
 
   void enqueue(Queue& queue, std::function<void()> task) {
     const std::lock_guard lock(mutex_);
-    backlog_of(queue)->tasks.push_back(std::move(task));
+    list_of(queue)->tasks.push_back(std::move(task));
   }
 
   Backend& cpu_ = Context::of("cpu").backend();
   std::unique_ptr<Queue> cpu_queue_ = cpu_.make_queue();
   std::mutex mutex_;
   std::map<std::uintptr_t, std::int64_t> sizes_;
-  std::vector<std::shared_ptr<Backlog>> backlogs_;
+  std::vector<std::shared_ptr<TaskList>> lists_;
 };
 
 }  // namespace

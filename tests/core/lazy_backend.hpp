@@ -38,7 +38,6 @@ struct LazyDevice {
   std::atomic<int> waits = 0;
   std::atomic<int> recordings = 0;
   std::atomic<int> rebinds = 0;
-  std::atomic<bool> has_outsiders = false;
 };
 
 }  // namespace tenslet::testing

@@ -11,15 +11,13 @@ add_subdirectory(fake)
 tenslet_test(cuda_host_test
   SOURCES rig.cpp backend_test.cpp discover_test.cpp fake_test.cpp jit_test.cpp launch_test.cpp
   LIBRARIES tenslet_objects fake_cuda)
-target_sources(cuda_host_test PRIVATE bundle_test.cpp courier_test.cpp)
-
-tenslet_test(cuda_hurry_test SOURCES hurry_test.cpp LIBRARIES tenslet fake_cuda)
+target_sources(cuda_host_test PRIVATE bundle_test.cpp)
 
 tenslet_test(cuda_new_sizes_test SOURCES new_sizes_test.cpp LIBRARIES tenslet fake_cuda)
 
 # The whole library, once on each card. The kernels are those that users get, without checks.
 add_executable(cuda_card_test encoder_test.cpp interop_test.cpp kernels_test.cpp training_test.cpp)
-target_sources(cuda_card_test PRIVATE optimizer_test.cpp profile_test.cpp)
+target_sources(cuda_card_test PRIVATE index_fault_test.cpp optimizer_test.cpp profile_test.cpp)
 tenslet_configure_test(cuda_card_test)
 target_link_libraries(cuda_card_test PRIVATE tenslet fake_cuda)
 if(TENSLET_MODELS)

@@ -124,6 +124,18 @@ TEST_F(Backend, TheCallersContextIsLeftAsItWas) {
   EXPECT_EQ(current(), callers);
 }
 
+void expect_every_call_to_throw(Rig& rig, const runtime::Launch& launch,
+                                runtime::Recording& recording) {
+  EXPECT_THROW(rig.finish(), DeviceError);
+  EXPECT_THROW(rig.buffer(), DeviceError);
+  EXPECT_THROW(rig.backend->launch(*rig.queue, launch), DeviceError);
+  EXPECT_THROW(recording.replay(*rig.queue), DeviceError);
+  EXPECT_THROW(rig.backend->upload(*rig.queue, launch.workspace, random_bytes(4)), DeviceError);
+  EXPECT_THROW(read(rig, launch.workspace, 4), DeviceError);
+  EXPECT_THROW(rig.backend->make_queue(), DeviceError);
+  EXPECT_THROW(rig.backend->mark(*rig.queue, false), DeviceError);
+}
+
 TEST_F(Backend, AfterACrashEveryCallThrowsAndNothingLeaks) {
   Rig rig(configuration);
   const auto kernel = rig.load({probe_step()});
@@ -132,15 +144,23 @@ TEST_F(Backend, AfterACrashEveryCallThrowsAndNothingLeaks) {
   fake_cuda::crash_next_kernel();
   rig.backend->launch(*rig.queue, launch);
   EXPECT_TRUE(mentions(message_of<DeviceError>([&] { rig.finish(); }), "ILLEGAL_ADDRESS"));
+  expect_every_call_to_throw(rig, launch, *recording);
+}
 
-  EXPECT_THROW(rig.finish(), DeviceError);
-  EXPECT_THROW(rig.buffer(), DeviceError);
-  EXPECT_THROW(rig.backend->launch(*rig.queue, launch), DeviceError);
-  EXPECT_THROW(recording->replay(*rig.queue), DeviceError);
-  EXPECT_THROW(rig.backend->upload(*rig.queue, launch.workspace, random_bytes(4)), DeviceError);
-  EXPECT_THROW(read(rig, launch.workspace, 4), DeviceError);
-  EXPECT_THROW(rig.backend->make_queue(), DeviceError);
-  EXPECT_THROW(rig.backend->mark(*rig.queue, false), DeviceError);
+TEST_F(Backend, ARefusedLaunchLosesTheDeviceAndNothingLeaks) {
+  for (const bool is_replay : {false, true}) {
+    Rig rig(configuration);
+    const auto kernel = rig.load({probe_step()});
+    const runtime::Launch launch = rig.bind(*kernel);
+    const auto recording = rig.backend->record({&launch, 1});
+    fake_cuda::fail_call(is_replay ? "cuGraphLaunch" : "cuLaunchKernel", CUDA_ERROR_OUT_OF_MEMORY);
+    const std::string message = message_of<DeviceError>([&] {
+      is_replay ? recording->replay(*rig.queue) : rig.backend->launch(*rig.queue, launch);
+    });
+    EXPECT_TRUE(mentions(message, "is lost"));
+    EXPECT_TRUE(mentions(message, "CUDA_ERROR_OUT_OF_MEMORY"));
+    expect_every_call_to_throw(rig, launch, *recording);
+  }
 }
 
 /// Runs `action`, and again if it throws. Counts the throws.
@@ -185,11 +205,11 @@ void use_everything(const Configuration& configuration, Retrier& retry) {
   EXPECT_EQ(runs[2].pointers, runs[0].pointers);
 }
 
-TEST_F(Backend, AnyOneCallMayFailAndTheNextTrySucceeds) {
+TEST_F(Backend, AnyOneCallButALaunchMayFailAndTheNextTrySucceeds) {
   int skipped = 0;
   for (;; ++skipped) {
     SCOPED_TRACE(skipped);
-    fake_cuda::fail_call("cu", CUDA_ERROR_UNKNOWN, skipped);
+    fake_cuda::fail_call_but_no_launch(CUDA_ERROR_UNKNOWN, skipped);
     Retrier retry;
     use_everything(configuration, retry);
     EXPECT_EQ(fake_cuda::holdings().objects, 0);

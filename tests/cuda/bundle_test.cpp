@@ -81,6 +81,20 @@ TEST_F(Bundles, RunWithoutNvrtcOnACardThatTheJobNeverSaw) {
                "is for sm_80, but the card is sm_90a"));
 }
 
+TEST_F(Bundles, AreBuiltForJetsonThor) {
+  const int architecture = parse_architecture("sm_110");
+  if (Nvrtc::find(configuration.compilers, CUDA_VERSION, 90).version() < 13000) {
+    GTEST_SKIP() << "NVRTC knows sm_110 from CUDA 13 on";
+  }
+  configuration.record_folder = folder / "record";
+  configuration.record_architectures = {architecture};
+  open_card(90)->prepare(copy_to(float32));
+  const BundleContents contents = compile_recording(folder / "record", configuration);
+  ASSERT_EQ(contents.cubins.size(), 1);
+  EXPECT_EQ(contents.cubins.begin()->first.first, 110);
+  EXPECT_TRUE(contents.cubins.begin()->second.starts_with("\177ELF"));
+}
+
 TEST_F(Bundles, HoldAPlanForEveryCardOfAnArchitecture) {
   const ir::Operand heads = dense({4, 12, 700, 64});
   const ir::Operand statistics = dense({4, 12, 700, 2}, float32);
@@ -94,7 +108,7 @@ TEST_F(Bundles, HoldAPlanForEveryCardOfAnArchitecture) {
                                            {heads, heads, statistics, heads, heads, heads},
                                            {heads, heads, heads}}};
   int substitutes = 0;
-  for (const int architecture : {75, 86, 90, 120}) {
+  for (const int architecture : {75, 86, 90, 110, 120}) {
     Target card = *std::ranges::find(reference_cards(), architecture, &Target::architecture);
     for (const ir::Problem& problem : problems) {
       const Bundle bundle(write(encode_bundle(outline({problem}, architecture))));

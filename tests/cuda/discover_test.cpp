@@ -43,8 +43,8 @@ TEST_F(Discover, OnlyTheToolkitsStub) {
 }
 
 TEST_F(Discover, DriverTooOld) {
-  fake_cuda::install({.driver_version = 12020});
-  EXPECT_TRUE(mentions(reason(), "too old: it supports CUDA 12.2, and Tenslet needs 12.3"));
+  fake_cuda::install({.driver_version = 12010});
+  EXPECT_TRUE(mentions(reason(), "too old: it supports CUDA 12.1, and Tenslet needs 12.2"));
 }
 
 TEST_F(Discover, DriverThatCannotStart) {

@@ -9,11 +9,9 @@ using Loan = CardTest;
 
 TEST_F(Loan, HoldsTheBorrowersStreamButNotTheHost) {
   const Stream theirs;
-  // Asked for first, since that waits for any courier that an earlier test has left.
-  const std::uintptr_t handle = native_handle(theirs);
   finish();
   const Tensor x = ones({64});
-  const SharedView loan = lend(x, handle);
+  const SharedView loan = lend(x, native_handle(theirs));
   EXPECT_TRUE(fake_cuda::take_activity().kernels.empty());
   theirs.synchronize();
   EXPECT_EQ(fake_cuda::take_activity().kernels.size(), 1);

@@ -1,9 +1,12 @@
 // Compiling, and the disk cache.
 #include <sys/stat.h>
 
+#include <chrono>
 #include <fstream>
 #include <sstream>
 #include <thread>
+
+#include <tenslet/sha256.hpp>
 
 #include "cuda/rig.hpp"
 
@@ -89,6 +92,35 @@ TEST_F(Cache, ReadersNeverSeeAWritersHalf) {
     }
   }
   EXPECT_EQ(files_in(folder).size(), 1);
+}
+
+TEST_F(Cache, KeepsToItsSizeByEvictingWhatWasLeastRecentlyUsed) {
+  constexpr std::int64_t capacity = 32'000;
+  const auto key = [](int number) { return sha256(std::to_string(number)); };
+  const auto age = [&](const fs::path& file, int hours) {
+    fs::last_write_time(file, fs::file_time_type::clock::now() - std::chrono::hours(hours));
+  };
+  const fs::path foreign = folder / "notes.txt";
+  const fs::path abandoned = folder / (key(-1) + ".0123.draft");
+  for (const fs::path& file : {foreign, abandoned}) {
+    std::ofstream(file) << "x";
+    age(file, 1000);
+  }
+
+  const DiskCache cache(folder, capacity);
+  for (int number = 0; number < 100; ++number) {
+    cache.store(key(number), std::string(936, 'x'));
+    age(folder / key(number), 100 - number);
+    EXPECT_TRUE(cache.load(key(0)));
+    std::uintmax_t bytes = 0;
+    for (const fs::path& file : files_in(folder))
+      bytes += file != foreign ? fs::file_size(file) : 0;
+    ASSERT_LE(bytes, capacity);
+  }
+  EXPECT_FALSE(cache.load(key(1)));
+  EXPECT_TRUE(cache.load(key(75)));
+  EXPECT_FALSE(fs::exists(abandoned));
+  EXPECT_TRUE(fs::exists(foreign));
 }
 
 class Build : public HostTest {

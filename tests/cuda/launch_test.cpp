@@ -1,6 +1,8 @@
 // What reaches a kernel, launched alone or replayed.
 #include <thread>
 
+#include "backends/cuda/queue.hpp"
+#include "backends/cuda/recording.hpp"
 #include "cuda/rig.hpp"
 
 namespace tenslet::cuda {
@@ -117,17 +119,42 @@ TEST_F(Launch, AKernelFromTheDiskCacheIsNotCountedAsCompiled) {
   }
 }
 
-TEST_F(Launch, AnIndexOutOfRangeIsThrownOnceByItsOwnQueue) {
+TEST_F(Launch, AnIndexOutOfRangeIsThrownOnceByItsOwnRecord) {
   Rig rig(configuration);
-  const auto other = rig.backend->make_queue();
+  const auto record = rig.backend->make_fault_record();
+  const auto other = rig.backend->make_fault_record();
   const auto kernel = rig.load({faulting_step()});
+  runtime::Launch launch = rig.bind(*kernel);
+  launch.fault = record->address;
   fake_cuda::fault_next_gather(-3, 10);
-  rig.backend->launch(*rig.queue, rig.bind(*kernel));
-  rig.backend->wait(*other, *rig.backend->mark(*rig.queue, false));
-  EXPECT_NO_THROW(rig.backend->synchronize(*other));
-  EXPECT_TRUE(mentions(message_of<ArgumentError>([&] { rig.finish(); }),
+  rig.backend->launch(*rig.queue, launch);
+  rig.finish();
+  EXPECT_NO_THROW(other->report(*rig.queue));
+  EXPECT_TRUE(mentions(message_of<ArgumentError>([&] { record->report(*rig.queue); }),
                        "index -3 is out of range for an axis of size 10"));
-  EXPECT_NO_THROW(rig.finish());
+  EXPECT_NO_THROW(record->report(*rig.queue));
+}
+
+TEST_F(Replay, HasPlainEdgesOnADriverWithoutProgrammaticOnes) {
+  fake_cuda::install({.driver_version = 12020});
+  // The double loads the code of any compiler, and the one here may be too new for that driver.
+  const Compiler compiler(Nvrtc::find(configuration.compilers, CUDA_VERSION, 90), 90,
+                          configuration);
+  const auto context = std::make_shared<Context>(std::make_shared<Driver>(configuration.driver), 0);
+  Modules modules(
+      context, [&](const Step& step) { return compiler.build(step.name, step.source()); },
+      {.architecture = 90, .shared_bytes = 227 << 10}, [] {});
+  const Kernel kernel({.steps = {probe_step(), probe_step()}, .extents = {4, 4}, .inputs = 1},
+                      modules);
+  const runtime::Launch launch{.kernel = &kernel, .operands = {{}, {}}, .scalars = {7}};
+  Queue queue(context, true);
+  Recording(context, {&launch, 1}, true).replay(queue);
+  queue.launch({&launch, 1});
+  queue.synchronize();
+
+  std::vector<bool> overlaps;
+  for (const auto& run : fake_cuda::take_activity().kernels) overlaps.push_back(run.overlaps);
+  EXPECT_EQ(overlaps, (std::vector{false, false, true, true}));
 }
 
 TEST_F(Replay, IsOneGraphLaunchOfEveryStepInOrder) {
@@ -224,18 +251,23 @@ TEST_F(Replay, RebindingPatchesWhatMovedAndSparesReplaysInFlight) {
   EXPECT_EQ(map_address(5), pointer_to(moved.operands[0]));
 }
 
-TEST_F(Replay, ReportsAFaultToTheQueueThatItRanOn) {
+TEST_F(Replay, ReportsAFaultToTheRecordThatItWasLastGiven) {
   Rig rig(configuration);
   const auto kernel = rig.load({faulting_step()});
   const auto harmless = rig.load({probe_step()});
-  const auto recording = rig.backend->record(std::vector{rig.bind(*harmless), rig.bind(*kernel)});
+  std::vector launches{rig.bind(*harmless), rig.bind(*kernel)};
+  const auto recording = rig.backend->record(launches);
   for (int round = 0; round < 3; ++round) {
-    const auto queue = rig.backend->make_queue();
+    const auto record = rig.backend->make_fault_record();
+    for (std::size_t at = 0; at < launches.size(); ++at) {
+      launches[at].fault = record->address;
+      recording->rebind(at, launches[at]);
+    }
     fake_cuda::fault_next_gather(10, 10);
-    recording->replay(*queue);
-    recording->replay(*queue);
-    EXPECT_THROW(rig.backend->synchronize(*queue), ArgumentError);
+    recording->replay(*rig.queue);
+    recording->replay(*rig.queue);
     EXPECT_EQ(rig.finish().patched_nodes, 1);
+    EXPECT_THROW(record->report(*rig.queue), ArgumentError);
   }
 }
 

@@ -34,15 +34,18 @@ TEST_F(Profiling, RunsEachKernelOnceACallInsideOneGraph) {
   }
 }
 
-TEST_F(Profiling, AStepWhoseFirstLaunchIsRefusedMarksNoWeightAsChanged) {
+TEST_F(Profiling, AStepThatFailsBeforeItsLaunchChangesNothing) {
   Tensor weight = empty({4}).set_requires_grad(true);
   weight.set_grad(empty({4}));
   const optim::Adam optimizer({weight});
   optimizer.step();
   const Tensor loss = sum(weight * weight);
+  finish();
 
-  fake_cuda::fail_call("cuGraphLaunch", CUDA_ERROR_UNKNOWN);
+  // The node is that of the step's last kernel, after the stopwatch's 13 stamps.
+  fake_cuda::fail_call("cuGraphAddKernelNode", CUDA_ERROR_UNKNOWN, 16);
   EXPECT_THROW(profile([&] { optimizer.step(); }), DeviceError);
+  EXPECT_TRUE(finish().kernels.empty());
   EXPECT_NO_THROW(loss.backward());
 }
 

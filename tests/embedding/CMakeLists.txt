@@ -6,7 +6,7 @@ target_link_libraries(embedding_support PUBLIC tenslet Threads::Threads)
 
 # On the public API, and on every device present.
 tenslet_test(embedding_tests
-  SOURCES load_test.cpp memory_test.cpp process_test.cpp
+  SOURCES index_fault_test.cpp load_test.cpp memory_test.cpp process_test.cpp
   LIBRARIES embedding_support)
 
 # TSan sees lavapipe's LLVM take locks but not drop them, and its deadlock detector then overflows.

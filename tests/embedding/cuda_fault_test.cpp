@@ -1,18 +1,19 @@
 // Each call of the CUDA driver fails, on its double.
-#include <cstdlib>
+#include <cstdio>
+
+#include <tenslet/interop.hpp>
+#include <tenslet/profile.hpp>
 
 #include "cuda/fake/control.hpp"
 #include "embedding/child.hpp"
 #include "embedding/sweep.hpp"
+#include "io/scratch.hpp"
 
 namespace tenslet::testing {
 namespace {
 
-/// The sweeps count on each call coming in its turn. tests/cuda/hurry_test.cpp fails a courier's.
-[[gnu::constructor]] void forbid_couriers() { ::setenv("TENSLET_CUDA_COURIERS", "0", 1); }
-
 Fault failing(CUresult result) {
-  return {.arm = [result](int skipped) { fake_cuda::fail_call("cu", result, skipped); },
+  return {.arm = [result](int skipped) { fake_cuda::fail_call_but_no_launch(result, skipped); },
           .disarm = [] { return !fake_cuda::cancel_failure(); },
           // The double computes nothing.
           .is_undone = false,
@@ -69,13 +70,13 @@ TEST_P(CudaFaults, AStepRunsEachKernelOnceOrNone) {
   };
   make_step()();
   const auto whole = kernels_run();
-  ASSERT_EQ(whole.size(), 4);
+  ASSERT_EQ(whole.size(), 5);
 
   bool has_come = true;
   for (int skipped = 0; has_come; ++skipped) {
     SCOPED_TRACE("after " + std::to_string(skipped) + " calls");
     const auto step = make_step();
-    fake_cuda::fail_call("cu", CUDA_ERROR_UNKNOWN, skipped);
+    fake_cuda::fail_call_but_no_launch(CUDA_ERROR_UNKNOWN, skipped);
     try {
       step();
     } catch (const DeviceError&) {
@@ -83,34 +84,8 @@ TEST_P(CudaFaults, AStepRunsEachKernelOnceOrNone) {
       step();
     }
     has_come = !fake_cuda::cancel_failure();
-    // Whatever is left may be refused again.
-    fake_cuda::fail_call("cuLaunchKernel", CUDA_ERROR_UNKNOWN);
-    bool is_refused = false;
-    try {
-      synchronize();
-    } catch (const DeviceError&) {
-      is_refused = true;
-    }
-    ASSERT_NE(is_refused, fake_cuda::cancel_failure());
     ASSERT_EQ(kernels_run(), whole);
   }
-}
-
-TEST_P(CudaFaults, TheRestOfAStepGivesUpItsMemoryWhenThatIsNeeded) {
-  constexpr std::int64_t floats = 4 << 20;
-  release_cached_memory();
-  {
-    const Tensor weight = empty({floats}).set_requires_grad(true);
-    weight.set_grad(empty({floats}));
-    const optim::Adam optimizer({weight});
-    optimizer.step();
-    fake_cuda::fail_call("cuLaunchKernel", CUDA_ERROR_UNKNOWN, 1);
-    optimizer.step();
-    ASSERT_FALSE(fake_cuda::cancel_failure());
-  }
-  set_memory_limit(reserved_bytes());
-  EXPECT_NO_THROW(empty({2 * floats}));
-  set_memory_limit(std::nullopt);
 }
 
 /// From nothing: the context, the streams and the modules are made under failures too. What a try
@@ -119,7 +94,7 @@ const Role start_cold("start_cold", [](const Strings& arguments) {
   set_default_device("cuda");
   int skipped = 0;
   for (bool has_come = true; has_come; ++skipped) {
-    fake_cuda::fail_call("cu", CUDA_ERROR_UNKNOWN, skipped);
+    fake_cuda::fail_call_but_no_launch(CUDA_ERROR_UNKNOWN, skipped);
     try {
       Trainer trainer({.is_compiled = arguments[0] == "compiled"});
       const StreamScope scope{Stream()};
@@ -147,6 +122,50 @@ const Role crash("crash", [](const Strings& arguments) {
   }
   std::printf("%g\n", sum(ones({3}, float32, "cpu")).item());
 });
+
+/// Refuses one launch of a step, and then tries each way of getting at the weight.
+const Role refuse("refuse", [](const Strings& arguments) {
+  set_default_device("cuda");
+  const Tensor weight = empty({4}).set_requires_grad(true);
+  weight.set_grad(empty({4}));
+  const optim::Adam optimizer({weight});
+  const Stream other;
+  std::function<void()> step = [&] { optimizer.step(); };
+  if (arguments[0] == "compiled") step = compile(step);
+  step();
+  const char* function = arguments[0] == "eager" ? "cuLaunchKernel" : "cuGraphLaunch";
+  fake_cuda::fail_call(function, CUDA_ERROR_OUT_OF_MEMORY, std::stoi(arguments[1]));
+
+  const std::function<void()> attempts[]{
+      [&] { arguments[0] == "profiled" ? void(profile(step)) : step(); },
+      [&] { weight.to_vector<float>(); },
+      [&] {
+        const StreamScope scope(other);
+        weight.to_vector<float>();
+      },
+      [&] { lend(weight.detach()); }, [&] { save(arguments[2], optimizer.state_dict()); }};
+  for (const auto& attempt : attempts) {
+    try {
+      attempt();
+      std::puts("allowed");
+    } catch (const DeviceError& error) {
+      if (std::string_view(error.what()).find("is lost") == std::string::npos)
+        std::puts(error.what());
+    }
+  }
+  std::printf("%g\n", sum(ones({3}, float32, "cpu")).item());
+});
+
+TEST(CudaProcess, CannotReadOrSaveAStepOfWhichALaunchWasRefused) {
+  const Scratch scratch;
+  const std::string file = scratch / "state.safetensors";
+  const std::pair<const char*, const char*> refusals[]{
+      {"eager", "0"}, {"eager", "2"}, {"eager", "3"}, {"compiled", "0"}, {"profiled", "1"}};
+  for (const auto& [mode, skipped] : refusals) {
+    EXPECT_EQ(Child(refuse, {mode, skipped, file}).finish(), "3\n") << mode << " " << skipped;
+    EXPECT_FALSE(fs::exists(file));
+  }
+}
 
 TEST(CudaProcess, StartsThroughFailures) {
   for (const char* mode : {"eager", "compiled"}) {

@@ -43,7 +43,7 @@ void expect_one_threads_bits(const std::function<Tensor(const Tensor&)>& forward
     return results;
   };
   const std::vector<std::vector<Bytes>> results = on_threads(work);
-  if (!has_values()) return;
+  if (!has_values()) GTEST_SKIP() << no_values;
   EXPECT_FALSE(results[0] == results[1]);
   for (int thread = 0; thread < threads; ++thread) {
     EXPECT_TRUE(results[thread] == work(thread)) << "thread " << thread;
@@ -54,10 +54,9 @@ TEST_P(Load, ThreadsShareAModel) { expect_one_threads_bits(Model()); }
 
 TEST_P(Load, ThreadsShareACompiledFunction) { expect_one_threads_bits(compile(Model())); }
 
-/// Small kernels of many families, each of which needs the last one's result. With `waits`, CUDA
-/// never has enough of them in a row to hand to a courier.
+/// Small kernels of many families, each of which needs the last one's result.
 Bytes long_chain(const Tensor& start, bool waits) {
-  const int rounds = default_device().kind() == DeviceKind::cuda && has_values() ? 600 : 4;
+  const int rounds = default_device().kind() == DeviceKind::cuda ? 600 : 4;
   const Tensor weight = start.reshape({128, 64}).slice(0, 0, 64) / 8;
   Tensor x = start.reshape({128, 64});
   Tensor total = zeros({128, 64});
@@ -72,11 +71,12 @@ Bytes long_chain(const Tensor& start, bool waits) {
   return bytes_of(total);
 }
 
-TEST_P(Load, AHurryOfLaunchesGivesTheBitsOfAFewAtATime) {
+TEST_P(Load, ManyQueuedLaunchesGiveTheBitsOfAFewAtATime) {
+  if (!has_values()) GTEST_SKIP() << no_values;
   for (const DType dtype : {float32, bfloat16}) {
     const Tensor start = randn({8192}, dtype);
     const Bytes expected = long_chain(start, true);
-    const auto agrees = [&] { return long_chain(start, false) == expected || !has_values(); };
+    const auto agrees = [&] { return long_chain(start, false) == expected; };
     EXPECT_TRUE(agrees());
     auto on_this_stream = std::async(std::launch::async, agrees);
     auto on_its_own = std::async(std::launch::async, [&] {
@@ -103,7 +103,8 @@ TEST_P(Load, ThreadsTakeGradientsThroughSharedWeights) {
     return std::vector{bytes_of(gradient(ids)), bytes_of(compiled(ids))};
   };
   const std::vector<std::vector<Bytes>> results = on_threads(work);
-  for (int thread = 0; has_values() && thread < threads; ++thread) {
+  if (!has_values()) GTEST_SKIP() << no_values;
+  for (int thread = 0; thread < threads; ++thread) {
     EXPECT_TRUE(results[thread] == work(thread)) << "thread " << thread;
   }
 }

@@ -100,6 +100,7 @@ TEST_P(Memory, AStepThatRunsOutCanBeTakenAgain) {
 
 /// A whole step needs most in its backward pass, so the test above never gets this far.
 TEST_P(Memory, AnOptimizerThatRunsOutHasChangedNothing) {
+  if (!has_values()) GTEST_SKIP() << no_values;
   const Trainer trainer({.earlier_steps = 1});
   const Bytes before = trainer.state();
   std::int64_t room = 0;
@@ -107,7 +108,7 @@ TEST_P(Memory, AnOptimizerThatRunsOutHasChangedNothing) {
     ASSERT_TRUE(trainer.state() == before) << "with room for " << room;
   }
   EXPECT_GT(room, 0);
-  EXPECT_TRUE(!has_values() || trainer.state() != before);
+  EXPECT_TRUE(trainer.state() != before);
 }
 
 }  // namespace

@@ -89,33 +89,6 @@ const Role leave_threads("leave_threads", [](const Strings& arguments) {
   std::this_thread::sleep_for(std::chrono::milliseconds(std::stoi(arguments[1])));
 });
 
-/// Exit finds launches on their way to the driver. If a thread is named, it goes on making more.
-const Role leave_in_a_hurry("leave_in_a_hurry", [](const Strings& arguments) {
-  set_default_device(arguments[0]);
-  const Tensor x = zeros({8});
-  const auto hurry = [x](int launches) {
-    for (int count = 0; count < launches; ++count) x += 1;
-  };
-  hurry(3000);
-  // Sooner than exit gives up on a thread that is stuck in the driver.
-  ::alarm(15);
-  if (arguments[1] != "thread") return;
-  std::thread([hurry] {
-    while (true) {
-      hurry(64);
-      synchronize();
-    }
-  }).detach();
-  std::this_thread::sleep_for(std::chrono::milliseconds(20));
-});
-
-TEST_P(Process, ExitsInAHurry) {
-  if (default_device().kind() != DeviceKind::cuda) GTEST_SKIP() << "only CUDA has couriers";
-  for (const char* who : {"main", "thread"}) {
-    EXPECT_EQ(Child(leave_in_a_hurry, {GetParam(), who}).finish(), "");
-  }
-}
-
 /// A thread asks for a new kernel only once the driver has shut down. It is held, not thrown at.
 const Role compile_late("compile_late", [](const Strings& arguments) {
   static std::atomic<int> stage = 0;
@@ -192,9 +165,6 @@ const Role fork_and_compute("fork_and_compute", [](const Strings& arguments) {
     std::fflush(stdout);
   };
   report("parent");
-  // On CUDA, the fork then finds a courier at work.
-  const Tensor x = zeros({8});
-  for (int count = 0; count < 3000; ++count) x += 1;
   if (::fork() == 0) {
     report("child");
     ::_exit(0);

@@ -22,6 +22,8 @@ Bytes joined_bytes(std::initializer_list<NamedTensors> parts);
 bool is_thorough();
 /// False under TENSLET_VALUES=0, which is for a driver that computes nothing.
 bool has_values();
+/// The reason to skip a test that could not fail there.
+inline constexpr const char* no_values = "this driver computes no values";
 
 /// Bytes of the C library's heap that are in use. Zero under a sanitizer, which has its own.
 std::int64_t heap_bytes();

@@ -132,6 +132,67 @@ TEST_P(State, IsLoadedWholeOrNotAtAll) {
   EXPECT_TRUE(values_of(training.optimizer.state_dict()) == before);
 }
 
+TEST_P(State, IsRefusedByAnotherKindOfOptimizer) {
+  const Tensors parameters{with_gradient({1}, {1})};
+  const std::map<std::string, Optimizer> kinds{
+      {"SGD", SGD(parameters)},         {"Adam", Adam(parameters)},
+      {"AdamW", AdamW(parameters)},     {"RMSprop", RMSprop(parameters)},
+      {"Adagrad", Adagrad(parameters)}, {"Lamb", Lamb(parameters)}};
+  kinds.at("AdamW").step();
+  for (const auto& [loader, optimizer] : kinds) {
+    for (const auto& [saver, other] : kinds) {
+      if (loader == saver) continue;
+      EXPECT_REFUSED(optimizer.load_state_dict(other.state_dict()),
+                     "is " + loader + ", but the state was saved by " + saver);
+    }
+  }
+  EXPECT_EQ(kinds.at("Lamb").steps().item<int>(), 0);
+}
+
+/// The tensors whose names start with `prefix`, without it.
+NamedTensors section(const NamedTensors& file, const std::string& prefix) {
+  NamedTensors part;
+  for (const auto& [name, value] : file) {
+    if (name.starts_with(prefix)) part.emplace(name.substr(prefix.size()), value);
+  }
+  return part;
+}
+
+/// The file was written by commit f540084, whose states did not name their optimizer. It holds the
+/// state after three steps of this loop on the CPU, and the losses and the scale of four more.
+template <class Kind>
+void expect_to_resume(const std::string& name, const typename Kind::Options& options) {
+  SCOPED_TRACE(name);
+  const NamedTensors file = load(TENSLET_TEST_DATA "/states_f540084.safetensors");
+  const NamedTensors saved = section(file, name + ".");
+  const Tensor weight = saved.at("weight").set_requires_grad();
+  const Tensor bias = saved.at("float16_bias").set_requires_grad();
+  const Kind optimizer({weight}, options);
+  optimizer.add_group({bias}, options);
+  const LossScaler scaler({.growth_interval = 2});
+  optimizer.load_state_dict(section(saved, "optimizer."));
+  scaler.load_state_dict(section(saved, "scaler."));
+
+  for (const float expected : floats(saved.at("losses"))) {
+    const Tensor error = matmul(file.at("x"), weight) + bias.to(float32) - file.at("y");
+    const Tensor loss = mean(error * error);
+    EXPECT_NEAR(loss.item(), expected, 1e-5 * expected);
+    scaler.scale(loss).backward();
+    scaler.step(optimizer);
+    optimizer.zero_grad();
+  }
+  EXPECT_EQ(scaler.current_scale().item(), saved.at("last_scale").item());
+}
+
+TEST_P(State, OfAnEarlierReleaseResumesToTheSameLosses) {
+  expect_to_resume<SGD>("SGD", {.momentum = 0.9});
+  expect_to_resume<Adam>("Adam", {.amsgrad = true});
+  expect_to_resume<AdamW>("AdamW", {});
+  expect_to_resume<RMSprop>("RMSprop", {.momentum = 0.5, .centered = true});
+  expect_to_resume<Adagrad>("Adagrad", {});
+  expect_to_resume<Lamb>("Lamb", {});
+}
+
 TEST_P(State, MustMatchItsParameters) {
   const Tensors parameters{with_gradient({1}, {1}), with_gradient({1}, {1})};
   EXPECT_REFUSED(Adam({parameters[0], ones({1}, float32, elsewhere())}), "on one device");

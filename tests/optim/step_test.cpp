@@ -178,7 +178,7 @@ TEST_P(Steps, TakeAFewLaunchesForAThousandTensors) {
   optimizer.step();
   const std::int64_t before = stats(default_device()).launches;
   optimizer.step();
-  EXPECT_LE(stats(default_device()).launches - before, 5);
+  EXPECT_LE(stats(default_device()).launches - before, 6);
 
   Floats expected;
   for (int number = 0; number < 1100; ++number) {

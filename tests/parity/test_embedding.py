@@ -82,7 +82,7 @@ ts.slow = Slow()
     assert_exits_cleanly(program, device)
 
 
-def test_a_wait_through_pytorch_covers_launches_that_a_courier_had(cuda):
+def test_a_wait_through_pytorch_covers_every_launch(cuda):
     if not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("this PyTorch cannot use CUDA")
     program = """

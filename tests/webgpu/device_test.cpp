@@ -88,6 +88,26 @@ TEST_F(Devices, AFaultBelongsToItsStream) {
   guilty.synchronize();
 }
 
+TEST_F(Devices, ASubmitHoldsBoundedWork) {
+  const ir::Operand operand{uint32, {64}, {1}};
+  const Plan plan = make_plan({ir::Copy{}, {operand}, {operand}}, adapter.target);
+  const auto submits_for_twelve_copies = [&] {
+    const auto session = Session::open(adapter, {});
+    const Kernel kernel(plan, adapter.target, session->pipelines, [] {});
+    const BoundLaunch launch = session->bind(
+        {&kernel, {{session->buffers.allocate(256)}, {session->buffers.allocate(256)}}});
+    session->run({&launch, 1}, Session::Submit::now);
+    const std::uint64_t before = session->batcher.submit();
+    session->run(std::vector(12, launch), Session::Submit::now);
+    const std::uint64_t after = session->batcher.submit();
+    session->download({}, {});
+    return after - before;
+  };
+  EXPECT_EQ(submits_for_twelve_copies(), 1);
+  adapter.target.work_per_unit = 3.5 * plan.steps.front().work() / adapter.target.compute_units;
+  EXPECT_EQ(submits_for_twelve_copies(), 4);
+}
+
 /// Faults of the kinds that a new planner or shader could have.
 class Mistakes : public OnAdapter {
  protected:
@@ -109,37 +129,35 @@ TEST_F(Mistakes, AnInvalidShaderIsAnError) {
 
 TEST_F(Mistakes, ALaunchOutsideItsBuffersIsRefusedBeforeItIsQueued) {
   const auto session = Session::open(adapter, {});
-  Queue queue(session);
   const Kernel kernel({.steps = {copying()}}, adapter.target, session->pipelines, [] {});
   const runtime::Address start{session->buffers.allocate(256)};
   for (const runtime::Address stray :
        {runtime::Address{start.allocation, 16}, {.allocation = 99}}) {
     EXPECT_HOLDS(message_of<DeviceError>([&] {
-                   queue.bind({&kernel, {start, stray}});
+                   session->bind({&kernel, {start, stray}});
                  }),
                  "not within any buffer");
   }
-  queue.download({}, {});
+  session->download({}, {});
 }
 
 TEST_F(Mistakes, AnInvalidCommandIsNeverSubmitted) {
   const auto session = Session::open(adapter, {});
-  Queue queue(session);
   const Kernel kernel({.steps = {copying()}}, adapter.target, session->pipelines, [] {});
-  BoundLaunch launch =
-      queue.bind({&kernel, {{session->buffers.allocate(256)}, {session->buffers.allocate(256)}}});
+  BoundLaunch launch = session->bind(
+      {&kernel, {{session->buffers.allocate(256)}, {session->buffers.allocate(256)}}});
   launch.dispatches.front().grid = {70'000, 1};
   EXPECT_HOLDS(message_of<DeviceError>([&] {
-                 queue.run({&launch, 1}, Queue::Submit::now);
+                 session->run({&launch, 1}, Session::Submit::now);
                }),
                "encoding commands failed");
-  EXPECT_HOLDS(message_of<DeviceError>([&] { queue.download({}, {}); }), "is lost");
+  EXPECT_HOLDS(message_of<DeviceError>([&] { session->download({}, {}); }), "is lost");
 }
 
 TEST_F(Mistakes, ABufferThatCannotBeHadLeavesTheDeviceUsable) {
   const auto session = Session::open(adapter, {});
   EXPECT_THROW(session->buffers.allocate(std::int64_t{1} << 50), OutOfMemoryError);
-  Queue(session).download({}, {});
+  session->download({}, {});
 }
 
 }  // namespace

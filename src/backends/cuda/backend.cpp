@@ -6,6 +6,7 @@
 #include "backends/cuda/bundle/bundle.hpp"
 #include "backends/cuda/bundle/cards.hpp"
 #include "backends/cuda/bundle/recorder.hpp"
+#include "backends/cuda/fault_record.hpp"
 #include "backends/cuda/kernel.hpp"
 #include "backends/cuda/modules.hpp"
 #include "backends/cuda/queue.hpp"
@@ -36,8 +37,7 @@ class Backend final : public PlanRunner, public runtime::Timekeeper {
         card_(card),
         bundle_(configuration.bundle),
         overlap_(configuration.overlap && card.target.architecture >= 90),
-        choice_(configuration.choice),
-        couriers_(std::make_shared<Couriers>(configuration.couriers)) {
+        choice_(configuration.choice) {
     if (nvrtc) compiler_.emplace(*nvrtc, card.target.architecture, configuration);
     if (!configuration.record_folder.empty()) {
       recorder_.emplace(configuration.record_folder, configuration.record_architectures,
@@ -47,7 +47,7 @@ class Backend final : public PlanRunner, public runtime::Timekeeper {
 
   DeviceInfo describe() const override { return card_.info; }
 
-  /// What Hopper's copy engine and the widest loads of other cards ask of a row.
+  /// What Hopper's TMA and the widest loads of other cards ask of a row.
   std::int64_t row_alignment() const override { return 16; }
 
   std::uintptr_t allocate(std::int64_t bytes) override {
@@ -60,8 +60,6 @@ class Backend final : public PlanRunner, public runtime::Timekeeper {
     driver->check(result, "cuMemAlloc");
     return pointer;
   }
-
-  void flush() override { couriers_->flush(); }
 
   void release(std::uintptr_t allocation) noexcept override {
     context_->clean_up([&](const Driver& driver) {
@@ -100,12 +98,11 @@ class Backend final : public PlanRunner, public runtime::Timekeeper {
   }
 
   void launch(runtime::Queue& queue, const runtime::Launch& launch) override {
-    int queued = 0;
-    own(queue).launch(launch, queued);
+    own(queue).launch({&launch, 1});
   }
 
-  void resume(runtime::Queue& queue, const runtime::Launch& launch, int& queued) override {
-    own(queue).launch(launch, queued);
+  void launch_all(runtime::Queue& queue, std::span<const runtime::Launch> launches) override {
+    own(queue).launch(launches);
   }
 
   std::unique_ptr<runtime::Recording> record(std::span<const runtime::Launch> launches) override {
@@ -118,10 +115,16 @@ class Backend final : public PlanRunner, public runtime::Timekeeper {
   }
 
   std::unique_ptr<runtime::Queue> make_queue() override {
-    return std::make_unique<Queue>(context(), overlap_, couriers_);
+    return std::make_unique<Queue>(context(), overlap_);
   }
 
   void synchronize(runtime::Queue& queue) override { own(queue).synchronize(); }
+
+  bool defers_faults() const override { return true; }
+
+  std::unique_ptr<runtime::FaultRecord> make_fault_record() override {
+    return cuda::make_fault_record(context());
+  }
 
   std::unique_ptr<runtime::Marker> mark(runtime::Queue& queue, bool timed) override {
     const Current driver(*context_);
@@ -153,7 +156,7 @@ class Backend final : public PlanRunner, public runtime::Timekeeper {
     return milliseconds * 1e-3;
   }
 
-  void admit_outsiders() override { couriers_->dismiss(); }
+  void check_not_lost() const override { context_->check_not_lost(); }
 
   std::uintptr_t native_handle(runtime::Queue& queue) override {
     return reinterpret_cast<std::uintptr_t>(own(queue).stream());
@@ -207,7 +210,6 @@ class Backend final : public PlanRunner, public runtime::Timekeeper {
   std::optional<Recorder> recorder_;
   bool overlap_;
   int choice_;
-  std::shared_ptr<Couriers> couriers_;
 
   std::mutex claim_mutex_;
   std::shared_ptr<const Context> context_;

@@ -1,5 +1,7 @@
 #include "backends/cuda/call.hpp"
 
+#include <exception>
+
 namespace tenslet::cuda {
 namespace {
 
@@ -38,11 +40,9 @@ CUresult launch_call(const Current& driver, CUstream stream, bool overlap, const
 }
 
 Chain::Chain(const std::shared_ptr<const Context>& context, bool overlap)
-    : graph_(context), executable_(context) {
-  if (overlap) {
-    edge_.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
-    edge_.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
-  }
+    : graph_(context),
+      executable_(context),
+      overlap_(overlap && context->driver().add_edges.has_value()) {
   Current(*context)->create_graph(graph_.receive(), 0);
 }
 
@@ -50,8 +50,15 @@ CUgraphNode Chain::append(const Current& driver, const Call& call, const void* p
                           const char* subject) {
   const CUDA_KERNEL_NODE_PARAMS description = describe_node(call, as_list(parameters));
   CUgraphNode node = nullptr;
-  driver->check(driver->add_node.attempt(&node, graph_.get(), nullptr, 0, &description), subject);
-  if (last_ != nullptr) driver->add_edges(graph_.get(), &last_, &node, &edge_, 1);
+  const bool has_plain_edge = last_ != nullptr && !overlap_;
+  driver->check(driver->add_node.attempt(&node, graph_.get(), has_plain_edge ? &last_ : nullptr,
+                                         has_plain_edge ? 1 : 0, &description),
+                subject);
+  if (last_ != nullptr && overlap_) {
+    const CUgraphEdgeData edge{.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+                               .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
+    (*driver->add_edges)(graph_.get(), &last_, &node, &edge, 1);
+  }
   last_ = node;
   return node;
 }
@@ -67,7 +74,11 @@ void Chain::patch(const Current& driver, CUgraphNode node, const Call& call,
 }
 
 void Chain::launch(const Current& driver, CUstream stream) {
-  driver->launch_graph(executable_.get(), stream);
+  try {
+    driver->launch_graph(executable_.get(), stream);
+  } catch (const std::exception& error) {
+    context().lose(error.what());
+  }
 }
 
 }  // namespace tenslet::cuda

@@ -13,8 +13,6 @@ struct Call {
   std::array<unsigned, 3> grid;
   unsigned threads;
   unsigned shared_bytes;
-  /// Whether it may take the place of another call in a graph, and would gain by it.
-  bool suits_batches;
 };
 
 /// With `overlap`, the kernel may start while the one before it ends.
@@ -24,7 +22,7 @@ CUresult launch_call(const Current& driver, CUstream stream, bool overlap, const
 /// Builds a graph whose kernels run one after another, and changes them in its executable.
 class Chain {
  public:
-  /// With `overlap`, each kernel may start while the one before it ends.
+  /// With `overlap`, each kernel may start while the one before it ends, if the driver allows.
   Chain(const std::shared_ptr<const Context>& context, bool overlap);
 
   const Context& context() const { return graph_.context(); }
@@ -37,13 +35,14 @@ class Chain {
 
   /// Launches that are already queued keep the old call.
   void patch(const Current& driver, CUgraphNode node, const Call& call, const void* parameters);
+  /// If the driver refuses it, the device is lost.
   void launch(const Current& driver, CUstream stream);
 
  private:
   /// The driver names an executable's nodes by the graph that it came from, so both are kept.
   OwnedGraph graph_;
   OwnedExecutable executable_;
-  CUgraphEdgeData edge_{};
+  bool overlap_;
   CUgraphNode last_ = nullptr;
 };
 

@@ -63,7 +63,6 @@ Configuration Configuration::from_environment() {
           .dump_folder = variable("TENSLET_CUDA_DUMP"),
           .checked = switch_variable("TENSLET_CUDA_CHECKED", false),
           .overlap = switch_variable("TENSLET_CUDA_OVERLAP", true),
-          .couriers = switch_variable("TENSLET_CUDA_COURIERS", true),
           .choice = std::max(0, std::atoi(variable("TENSLET_CUDA_CHOICE").c_str())),
           .bundle = bundle.empty() || !record_folder.empty()
                         ? nullptr

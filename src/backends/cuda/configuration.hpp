@@ -24,8 +24,6 @@ struct Configuration {
   bool checked = false;
   /// Whether a kernel may start while its predecessor ends, on cards that can.
   bool overlap = true;
-  /// Whether a stream may have a thread that makes its launches while they come in a hurry.
-  bool couriers = true;
   /// Which runner-up among a problem's tiles to take, so that small tests can reach every tile.
   /// Zero, or a rank past the last, takes the one that is expected to be fastest.
   int choice = 0;
@@ -36,9 +34,8 @@ struct Configuration {
   std::vector<int> record_architectures{};
 
   /// Reads TENSLET_NVRTC, TENSLET_CACHE_DIR, TENSLET_CUDA_DUMP, TENSLET_CUDA_CHECKED,
-  /// TENSLET_CUDA_OVERLAP, TENSLET_CUDA_COURIERS, TENSLET_CUDA_CHOICE, TENSLET_CUDA_BUNDLE,
-  /// TENSLET_CUDA_RECORD, TENSLET_CUDA_RECORD_FOR and the usual variables that name CUDA's and the
-  /// user's folders.
+  /// TENSLET_CUDA_OVERLAP, TENSLET_CUDA_CHOICE, TENSLET_CUDA_BUNDLE, TENSLET_CUDA_RECORD,
+  /// TENSLET_CUDA_RECORD_FOR and the usual variables that name CUDA's and the user's folders.
   static Configuration from_environment();
 };
 

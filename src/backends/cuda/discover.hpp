@@ -1,4 +1,4 @@
-// The door to the CUDA back end. It is there in every build, with or without CUDA's headers.
+// The entry point of the CUDA back end. It is there in every build, with or without CUDA's headers.
 #pragma once
 
 #include "runtime/backend.hpp"

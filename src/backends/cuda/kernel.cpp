@@ -13,10 +13,6 @@ namespace {
 constexpr int max_tensor_map_rank = 5;
 constexpr std::array<std::int64_t, 3> max_grid{std::numeric_limits<int>::max(), 65535, 65535};
 
-/// A kernel with more outlasts its launch, so a batch would only cost it the overlap at either end.
-/// Nor is one with clusters batched: the driver does not promise that a patch changes them.
-constexpr std::int64_t most_batched_bytes = 8 << 20;
-
 /// Refuses what would be cut short on its way to the driver, which checks the rest.
 void require_expressible(const Step& step) {
   for (std::size_t axis = 0; axis < max_grid.size(); ++axis) {
@@ -133,8 +129,7 @@ Kernel::Kernel(Plan plan, Modules& modules)
                   .grid = {static_cast<unsigned>(step.grid[0]), static_cast<unsigned>(step.grid[1]),
                            static_cast<unsigned>(step.grid[2])},
                   .threads = static_cast<unsigned>(step.threads),
-                  .shared_bytes = static_cast<unsigned>(step.shared_bytes),
-                  .suits_batches = step.cluster == 1 && operand_bytes < most_batched_bytes},
+                  .shared_bytes = static_cast<unsigned>(step.shared_bytes)},
          .parameters = std::move(step.parameters)});
   }
 }
@@ -145,10 +140,10 @@ void Arguments::fill(std::size_t at, const T& value) {
 }
 
 Arguments::Arguments(const Context& context, const Stage& stage, const runtime::Launch& launch,
-                     CUdeviceptr fault, const Situation& situation) {
+                     const Situation& situation) {
   const auto& [settled, is_backwards] = situation;
   const auto locate = [&](const Place& place) -> CUdeviceptr {
-    if (place.kind == Place::Kind::fault) return fault;
+    if (place.kind == Place::Kind::fault) return pointer_to(launch.fault);
     const bool scratch = place.kind == Place::Kind::workspace;
     return pointer_to(scratch ? launch.workspace : launch.operands[place.operand]) + place.offset;
   };

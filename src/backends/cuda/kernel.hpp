@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <atomic>
 #include <cstddef>
 #include <span>
 #include <vector>
@@ -24,7 +23,7 @@ struct Stage {
   Call call;
   Parameters parameters;
 
-  /// Whether its parameters name the queue's fault word, and so differ from queue to queue.
+  /// Whether its parameters name the launch's fault record.
   bool reports_faults() const;
 };
 
@@ -39,8 +38,6 @@ class Kernel final : public runtime::Kernel {
   std::size_t inputs;
   /// The sum of the extents.
   std::int64_t operand_bytes;
-  /// Whether the driver has ever taken all its stages. Until then it may object to one for good.
-  mutable std::atomic<bool> has_launched = false;
 };
 
 /// What a stage's place in a chain of launches means for it.
@@ -54,7 +51,7 @@ struct Situation {
 class Arguments {
  public:
   Arguments(const Context& context, const Stage& stage, const runtime::Launch& launch,
-            CUdeviceptr fault, const Situation& situation = {});
+            const Situation& situation = {});
   Arguments(const Arguments&) = delete;
   Arguments& operator=(const Arguments&) = delete;
 

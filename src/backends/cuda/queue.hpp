@@ -1,15 +1,11 @@
 #pragma once
 
 #include <array>
-#include <atomic>
 #include <cstddef>
-#include <cstdint>
 #include <memory>
 #include <mutex>
-
 #include <span>
 
-#include "backends/cuda/courier.hpp"
 #include "backends/cuda/driver/context.hpp"
 #include "backends/cuda/zigzag.hpp"
 #include "runtime/backend.hpp"
@@ -20,21 +16,14 @@ namespace tenslet::cuda {
 class Queue final : public runtime::Queue {
  public:
   /// With `overlap`, each kernel may start while the one before it ends.
-  Queue(const std::shared_ptr<const Context>& context, bool overlap,
-        std::shared_ptr<Couriers> couriers);
+  Queue(const std::shared_ptr<const Context>& context, bool overlap);
   /// Waits, since work in flight may still touch the pinned memory.
   ~Queue() override;
 
-  /// The stream, once it has been given every launch so far. Throws if the driver refuses one.
-  CUstream stream() {
-    courier_->flush();
-    return stream_.get();
-  }
-  /// Where this queue's kernels report an index out of range.
-  CUdeviceptr fault() const { return fault_on_device_; }
+  CUstream stream() const { return stream_.get(); }
 
-  /// Starts from stage `queued`, and counts each that goes.
-  void launch(const runtime::Launch& launch, int& queued);
+  /// If the driver refuses any kernel, the device is lost.
+  void launch(std::span<const runtime::Launch> launches);
   void upload(CUdeviceptr to, std::span<const std::byte> bytes);
   void download(CUdeviceptr from, std::span<std::byte> bytes);
   void synchronize();
@@ -57,13 +46,7 @@ class Queue final : public runtime::Queue {
 
   OwnedStream stream_;
   bool overlap_;
-  std::unique_ptr<Courier> courier_;
-  /// The driver's count when it last took a launch from a caller. After a further failure the card
-  /// may be dead, so none is posted until one has been seen to go.
-  std::atomic<std::uint64_t> known_failures_ = 0;
   Zigzag zigzag_;
-  PinnedMemory fault_;
-  CUdeviceptr fault_on_device_ = 0;
 
   std::mutex staging_mutex_;
   std::array<Page, 2> pages_;

@@ -69,13 +69,13 @@ Recording::Recording(const std::shared_ptr<const Context>& context,
     Link link{.launch = launch, .settled = writes.settled_inputs(launch)};
     for (const Stage& stage : stages_of(launch)) {
       const bool is_backwards = zigzag.turn(kernel_of(launch), stage);
-      const Arguments arguments(*context, stage, launch, fault_, {link.settled, is_backwards});
+      const Arguments arguments(*context, stage, launch, {link.settled, is_backwards});
       CUgraphNode node = chain_.append(driver, stage.call, arguments.data(), stage.name.c_str());
       link.nodes.push_back({node, is_backwards});
       link.reports_faults |= stage.reports_faults();
       if (const auto next = follower ? follower(links_.size(), stage) : std::nullopt) {
         const Stage& added = stages_of(*next).front();
-        chain_.append(driver, added.call, Arguments(*context, added, *next, 0).data(),
+        chain_.append(driver, added.call, Arguments(*context, added, *next).data(),
                       added.name.c_str());
       }
     }
@@ -87,30 +87,26 @@ Recording::Recording(const std::shared_ptr<const Context>& context,
 void Recording::rebind(std::size_t position, const runtime::Launch& launch) {
   Link& link = links_[position];
   link.stale |= launch.operands != link.launch.operands ||
-                launch.workspace != link.launch.workspace || launch.scalars != link.launch.scalars;
+                launch.workspace != link.launch.workspace ||
+                launch.scalars != link.launch.scalars ||
+                (link.reports_faults && launch.fault != link.launch.fault);
   link.launch = launch;
 }
 
 void Recording::replay(runtime::Queue& queue) {
-  auto& target = static_cast<Queue&>(queue);
-  if (target.fault() != fault_) {
-    fault_ = target.fault();
-    for (Link& link : links_) link.stale |= link.reports_faults;
-  }
-
   const Current driver(chain_.context());
   for (Link& link : links_) {
     if (!link.stale) continue;
     for (std::size_t at = 0; at < link.nodes.size(); ++at) {
       const Stage& stage = stages_of(link.launch)[at];
       const Node& node = link.nodes[at];
-      const Arguments arguments(chain_.context(), stage, link.launch, fault_,
+      const Arguments arguments(chain_.context(), stage, link.launch,
                                 {link.settled, node.is_backwards});
       chain_.patch(driver, node.handle, stage.call, arguments.data());
     }
     link.stale = false;
   }
-  chain_.launch(driver, target.stream());
+  chain_.launch(driver, static_cast<Queue&>(queue).stream());
 }
 
 }  // namespace tenslet::cuda

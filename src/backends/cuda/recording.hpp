@@ -45,8 +45,6 @@ class Recording final : public runtime::Recording {
 
   Chain chain_;
   std::vector<Link> links_;
-  /// The fault word of the queue last replayed on.
-  CUdeviceptr fault_ = 0;
 };
 
 }  // namespace tenslet::cuda

@@ -4,10 +4,12 @@
 #include <mutex>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "backends/webgpu/kernel.hpp"
 #include "backends/webgpu/session.hpp"
 #include "backends/webgpu/stopwatch.hpp"
+#include "ir/indexer.hpp"
 
 namespace tenslet::webgpu {
 namespace {
@@ -21,38 +23,56 @@ struct Marker final : runtime::Marker {
   Clock::time_point host_time;
 };
 
-Queue& own(runtime::Queue& queue) { return static_cast<Queue&>(queue); }
+/// As shaders/indices.wgsl writes it.
+struct IndexFault {
+  std::uint16_t is_set = 0;
+  std::uint16_t indexer = 0;
+  std::uint32_t size = 0;
+  std::int64_t index = 0;
+};
+
+class FaultRecord final : public runtime::FaultRecord {
+ public:
+  explicit FaultRecord(std::shared_ptr<Session> session) : session_(std::move(session)) {
+    const Session::Lock lock(*session_);
+    // New buffers hold zeros.
+    address = flag = {session_->buffers.allocate(sizeof(IndexFault))};
+  }
+  ~FaultRecord() override { session_->release(address.allocation); }
+
+  void report(runtime::Queue& /*queue*/) override {
+    IndexFault fault;
+    session_->download(address, std::as_writable_bytes(std::span(&fault, 1)));
+    if (fault.is_set == 0) return;
+    const IndexFault none;
+    session_->upload(address, std::as_bytes(std::span(&none, 1)));
+    ir::refuse_index(static_cast<ir::Indexer>(fault.indexer), fault.index, fault.size);
+  }
+
+ private:
+  std::shared_ptr<Session> session_;
+};
+
 const Marker& own(const runtime::Marker& marker) { return static_cast<const Marker&>(marker); }
 
 /// A command buffer can be submitted only once, so a replay encodes anew. All else is kept.
 class Recording final : public runtime::Recording {
  public:
-  explicit Recording(std::span<const runtime::Launch> launches)
-      : launches_(launches.begin(), launches.end()), bound_(launches.size()) {}
+  Recording(std::shared_ptr<Session> session, std::span<const runtime::Launch> launches)
+      : session_(std::move(session)) {
+    bound_.reserve(launches.size());
+    for (const runtime::Launch& launch : launches) bound_.push_back(session_->bind(launch));
+  }
 
   void rebind(std::size_t position, const runtime::Launch& launch) override {
-    launches_[position] = launch;
-    bound_[position] = {};
+    bound_[position] = session_->bind(launch);
   }
 
-  void replay(runtime::Queue& stream) override {
-    Queue& queue = own(stream);
-    for (std::size_t at = 0; at < launches_.size(); ++at) {
-      if (bound_[at].may_fault && queue.fault() != fault_) bound_[at] = {};
-    }
-    fault_ = queue.fault();
-    for (std::size_t at = 0; at < launches_.size(); ++at) {
-      if (bound_[at].dispatches.empty()) bound_[at] = queue.bind(launches_[at]);
-    }
-    queue.run(bound_, Queue::Submit::now);
-  }
+  void replay(runtime::Queue& /*queue*/) override { session_->run(bound_, Session::Submit::now); }
 
  private:
-  std::vector<runtime::Launch> launches_;
-  /// Empty for a launch that has to be bound again.
+  std::shared_ptr<Session> session_;
   std::vector<BoundLaunch> bound_;
-  /// Of the stream that they were bound for.
-  std::uintptr_t fault_ = 0;
 };
 
 class Backend final : public runtime::Backend, public runtime::Timekeeper {
@@ -77,13 +97,14 @@ class Backend final : public runtime::Backend, public runtime::Timekeeper {
 
   void release(std::uintptr_t allocation) noexcept override { session_->release(allocation); }
 
-  void upload(runtime::Queue& queue, runtime::Address to,
+  void upload(runtime::Queue& /*queue*/, runtime::Address to,
               std::span<const std::byte> bytes) override {
-    own(queue).upload(to, bytes);
+    session_->upload(to, bytes);
   }
 
-  void download(runtime::Queue& queue, runtime::Address from, std::span<std::byte> bytes) override {
-    own(queue).download(from, bytes);
+  void download(runtime::Queue& /*queue*/, runtime::Address from,
+                std::span<std::byte> bytes) override {
+    session_->download(from, bytes);
   }
 
   bool supports(const ir::Problem& problem) const override {
@@ -96,13 +117,13 @@ class Backend final : public runtime::Backend, public runtime::Timekeeper {
                                     count_compile);
   }
 
-  void launch(runtime::Queue& queue, const runtime::Launch& launch) override {
-    const BoundLaunch bound = own(queue).bind(launch);
-    own(queue).run({&bound, 1}, Queue::Submit::if_worthwhile);
+  void launch(runtime::Queue& /*queue*/, const runtime::Launch& launch) override {
+    const BoundLaunch bound = session_->bind(launch);
+    session_->run({&bound, 1}, Session::Submit::if_worthwhile);
   }
 
   std::unique_ptr<runtime::Recording> record(std::span<const runtime::Launch> launches) override {
-    return std::make_unique<Recording>(launches);
+    return std::make_unique<Recording>(claim(), launches);
   }
 
   std::unique_ptr<runtime::Stopwatch> record_timed(std::span<const runtime::Launch> launches,
@@ -110,9 +131,18 @@ class Backend final : public runtime::Backend, public runtime::Timekeeper {
     return adapter_.has_timestamps ? webgpu::make_stopwatch(claim(), launches, grain) : nullptr;
   }
 
-  std::unique_ptr<runtime::Queue> make_queue() override { return std::make_unique<Queue>(claim()); }
+  std::unique_ptr<runtime::Queue> make_queue() override {
+    claim();
+    return std::make_unique<runtime::Queue>();
+  }
 
-  void synchronize(runtime::Queue& queue) override { own(queue).download({}, {}); }
+  void synchronize(runtime::Queue& /*queue*/) override { session_->download({}, {}); }
+
+  bool defers_faults() const override { return true; }
+
+  std::unique_ptr<runtime::FaultRecord> make_fault_record() override {
+    return std::make_unique<FaultRecord>(claim());
+  }
 
   std::unique_ptr<runtime::Marker> mark(runtime::Queue& /*queue*/, bool timed) override {
     auto marker = std::make_unique<Marker>();

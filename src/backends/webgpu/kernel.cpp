@@ -1,7 +1,5 @@
 #include "backends/webgpu/kernel.hpp"
 
-#include <algorithm>
-
 namespace tenslet::webgpu {
 
 Kernel::Kernel(Plan plan, const Target& target, Pipelines& pipelines,
@@ -15,21 +13,17 @@ Kernel::Kernel(Plan plan, const Target& target, Pipelines& pipelines,
   launches = static_cast<int>(plan_.steps.size());
   for (std::size_t at = 0; at < plan_.steps.size(); ++at) {
     const Step& step = plan_.steps[at];
-    may_fault_ |= std::ranges::any_of(step.accessors(), [](const Accessor& accessor) {
-      return accessor.place.kind == Place::Kind::fault;
-    });
     // With more operands than bindings, it may yet run on operands that share them.
     const Wiring wiring = usual_wiring(step);
     if (std::ssize(wiring.are_writable) <= target.storage_buffers) pipeline_for(at, wiring);
   }
 }
 
-std::vector<Kernel::Stage> Kernel::stages(const runtime::Launch& launch,
-                                          std::uintptr_t fault) const {
+std::vector<Kernel::Stage> Kernel::stages(const runtime::Launch& launch) const {
   std::vector<Stage> made;
   made.reserve(plan_.steps.size());
   for (const Step& step : plan_.steps) {
-    Connection connection = connect(step, launch, fault);
+    Connection connection = connect(step, launch, launch.fault.allocation);
     const Pipeline pipeline = pipeline_for(made.size(), connection.wiring);
     made.push_back({&step, pipeline, std::move(connection)});
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstdint>
+#include <cstddef>
 #include <functional>
 #include <mutex>
 #include <utility>
@@ -27,12 +27,10 @@ class Kernel final : public runtime::Kernel, public runtime::HasVariants {
     Connection connection;
   };
 
-  /// The steps, as they are for one launch on the stream whose `IndexFault` is `fault`.
-  std::vector<Stage> stages(const runtime::Launch& launch, std::uintptr_t fault) const;
+  /// The steps, as they are for one launch.
+  std::vector<Stage> stages(const runtime::Launch& launch) const;
 
   void prepare_variant(const runtime::Launch& launch) const override;
-
-  bool may_fault() const { return may_fault_; }
 
  private:
   Pipeline pipeline_for(std::size_t step, const Wiring& wiring) const;
@@ -40,7 +38,6 @@ class Kernel final : public runtime::Kernel, public runtime::HasVariants {
   Plan plan_;
   Pipelines& pipelines_;
   std::function<void()> count_compile_;
-  bool may_fault_ = false;
   mutable std::mutex mutex_;
   /// For each step, the wirings that it has met.
   mutable std::vector<std::vector<std::pair<Wiring, Pipeline>>> variants_;

@@ -1,23 +1,15 @@
 #include "backends/webgpu/session.hpp"
 
 #include <cstdlib>
+#include <exception>
 #include <utility>
 
 #include "backends/webgpu/kernel.hpp"
 #include "base/arithmetic.hpp"
 #include "base/check.hpp"
-#include "ir/indexer.hpp"
 
 namespace tenslet::webgpu {
 namespace {
-
-/// As shaders/indices.wgsl writes it.
-struct IndexFault {
-  std::uint16_t is_set = 0;
-  std::uint16_t indexer = 0;
-  std::uint32_t size = 0;
-  std::int64_t index = 0;
-};
 
 /// A software driver that is still at work when its static objects are destroyed crashes.
 class OpenSessions {
@@ -95,79 +87,62 @@ void Session::release(std::uintptr_t allocation) noexcept {
   buffers.release(allocation);
 }
 
-Queue::Queue(std::shared_ptr<Session> session) : session_(std::move(session)) {
-  const Session::Lock lock(*session_);
-  // New buffers hold zeros.
-  fault_ = session_->buffers.allocate(sizeof(IndexFault));
-}
-
-Queue::~Queue() { session_->release(fault_); }
-
-BoundLaunch Queue::bind(const runtime::Launch& launch) const {
+BoundLaunch Session::bind(const runtime::Launch& launch) {
   const auto& kernel = static_cast<const Kernel&>(*launch.kernel);
-  std::vector<Kernel::Stage> stages = kernel.stages(launch, fault_);
-  BoundLaunch bound{.may_fault = kernel.may_fault()};
-  const Session::Lock lock(*session_);
+  std::vector<Kernel::Stage> stages = kernel.stages(launch);
+  BoundLaunch bound;
+  const Session::Lock lock(*this);
   for (auto& [step, pipeline, connection] : stages) {
     std::int64_t bytes = 0;
     for (const Window& window : connection.windows) bytes += window.bytes;
     bound.dispatches.push_back(
         {.pipeline = pipeline.handle,
-         .group = session_->buffers.bind(pipeline.layout, std::move(connection.windows)),
+         .group = buffers.bind(pipeline.layout, std::move(connection.windows)),
          .parameters = std::move(connection.parameters),
          .grid = step->grid(),
-         .bytes = bytes});
+         .bytes = bytes,
+         .work = step->work()});
   }
   return bound;
 }
 
-void Queue::run(std::span<const BoundLaunch> launches, Submit when,
-                const std::function<void(bool is_end)>& between) {
-  const Session::Lock lock(*session_);
-  Batcher& batcher = session_->batcher;
-  for (const BoundLaunch& launch : launches) {
-    is_suspect_ |= launch.may_fault;
-    for (const Dispatch& dispatch : launch.dispatches) {
-      if (between) between(false);
-      batcher.dispatch(dispatch);
+void Session::run(std::span<const BoundLaunch> launches, Submit when,
+                  const std::function<void(bool is_end)>& between) {
+  const Session::Lock lock(*this);
+  try {
+    for (const BoundLaunch& launch : launches) {
+      for (const Dispatch& dispatch : launch.dispatches) {
+        if (between) between(false);
+        batcher.dispatch(dispatch);
+      }
     }
-  }
-  if (between) between(true);
-  if (when == Submit::now) {
-    batcher.submit();
-  } else {
-    batcher.submit_if_worthwhile();
+    if (between) between(true);
+    if (when == Submit::now) {
+      batcher.submit();
+    } else {
+      batcher.submit_if_worthwhile();
+    }
+  } catch (const std::exception& error) {
+    // What has been encoded cannot be taken back, and may be half of a step.
+    gpu.lose(error.what());
+    throw;
   }
 }
 
-void Queue::upload(runtime::Address to, std::span<const std::byte> bytes) {
+void Session::upload(runtime::Address to, std::span<const std::byte> bytes) {
   if (bytes.empty()) return;
   require<DeviceError>(to.offset % 4 == 0, "webgpu: an upload starts at {}, within a word",
                        to.offset);
-  const Session::Lock lock(*session_);
-  session_->batcher.upload(session_->buffers.buffer_of(whole_words(to, bytes.size())), to.offset,
-                           bytes);
+  const Session::Lock lock(*this);
+  batcher.upload(buffers.buffer_of(whole_words(to, bytes.size())), to.offset, bytes);
 }
 
-void Queue::download(runtime::Address from, std::span<std::byte> bytes) {
-  const Session::Lock lock(*session_);
-  Batcher& batcher = session_->batcher;
+void Session::download(runtime::Address from, std::span<std::byte> bytes) {
+  const Session::Lock lock(*this);
   if (!bytes.empty()) {
-    batcher.download(session_->buffers.buffer_of(whole_words(from, bytes.size())), from.offset,
-                     bytes);
+    batcher.download(buffers.buffer_of(whole_words(from, bytes.size())), from.offset, bytes);
   }
-  if (std::exchange(is_suspect_, false)) report_fault();
   batcher.wait(batcher.submit());
-}
-
-void Queue::report_fault() {
-  WGPUBuffer record = session_->buffers.buffer_of({fault_, 0, sizeof(IndexFault)});
-  IndexFault fault;
-  session_->batcher.download(record, 0, std::as_writable_bytes(std::span(&fault, 1)));
-  if (fault.is_set == 0) return;
-  const IndexFault none;
-  session_->batcher.upload(record, 0, std::as_bytes(std::span(&none, 1)));
-  ir::refuse_index(static_cast<ir::Indexer>(fault.indexer), fault.index, fault.size);
 }
 
 }  // namespace tenslet::webgpu

@@ -17,6 +17,11 @@
 
 namespace tenslet::webgpu {
 
+/// A launch, ready to be encoded any number of times.
+struct BoundLaunch {
+  std::vector<Dispatch> dispatches;
+};
+
 struct Session {
   /// Gives the use of `batcher` and `buffers`. Throws DeviceError in the child of a fork.
   class Lock {
@@ -36,48 +41,25 @@ struct Session {
   /// Waits for all the work so far.
   void release(std::uintptr_t allocation) noexcept;
 
+  /// Whatever can go wrong with a launch does so here, before any of it is queued.
+  BoundLaunch bind(const runtime::Launch& launch);
+
+  enum class Submit : std::uint8_t { if_worthwhile, now };
+  /// `between` is called, under the mutex, before each dispatch and at the end. Any failure loses
+  /// the device.
+  void run(std::span<const BoundLaunch> launches, Submit when,
+           const std::function<void(bool is_end)>& between = {});
+
+  void upload(runtime::Address to, std::span<const std::byte> bytes);
+  /// Waits for all the work.
+  void download(runtime::Address from, std::span<std::byte> bytes);
+
   Gpu gpu;
   Pipelines pipelines;
   /// Guards the two below. It is held while waiting, as wgpu would hold up a submit then anyway.
   std::mutex mutex;
   Batcher batcher;
   Buffers buffers;
-};
-
-/// A launch, ready to be encoded any number of times.
-struct BoundLaunch {
-  std::vector<Dispatch> dispatches;
-  bool may_fault = false;
-};
-
-/// A stream. All that it has of its own is the record of an index out of range.
-class Queue final : public runtime::Queue {
- public:
-  explicit Queue(std::shared_ptr<Session> session);
-  ~Queue() override;
-
-  /// Names the record, which no other stream ever has.
-  std::uintptr_t fault() const { return fault_; }
-
-  /// Whatever can go wrong with a launch does so here, before any of it is queued.
-  BoundLaunch bind(const runtime::Launch& launch) const;
-
-  enum class Submit : std::uint8_t { if_worthwhile, now };
-  /// `between` is called, under the session's mutex, before each dispatch and at the end.
-  void run(std::span<const BoundLaunch> launches, Submit when,
-           const std::function<void(bool is_end)>& between = {});
-
-  void upload(runtime::Address to, std::span<const std::byte> bytes);
-  /// Waits for all the work, and throws ArgumentError if this stream's met an index out of range.
-  void download(runtime::Address from, std::span<std::byte> bytes);
-
- private:
-  void report_fault();
-
-  std::shared_ptr<Session> session_;
-  std::uintptr_t fault_ = 0;
-  /// Whether work that may fault has been queued since the record was last read.
-  bool is_suspect_ = false;
 };
 
 }  // namespace tenslet::webgpu

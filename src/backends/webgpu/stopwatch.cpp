@@ -28,15 +28,14 @@ class Stopwatch final : public runtime::Stopwatch {
     launches_[position] = launch;
   }
 
-  void replay(runtime::Queue& stream) override {
-    auto& queue = static_cast<Queue&>(stream);
+  void replay(runtime::Queue& /*queue*/) override {
     std::vector<BoundLaunch> bound;
     bound.reserve(launches_.size());
-    for (const runtime::Launch& launch : launches_) bound.push_back(queue.bind(launch));
+    for (const runtime::Launch& launch : launches_) bound.push_back(session_->bind(launch));
 
     Batcher& batcher = session_->batcher;
     auto next = stamps_.begin();
-    queue.run(bound, Queue::Submit::now, [&](bool is_end) {
+    session_->run(bound, Session::Submit::now, [&](bool is_end) {
       if (grain_ == Grain::kernels || next == stamps_.begin() || is_end) {
         batcher.stamp((next++)->get());
       }

@@ -3,7 +3,7 @@
 //   TENSLET_REQUIRE=cuda  A missing device fails, where it would otherwise be skipped.
 //   TENSLET_LARGE=1       The large_ tests run on the CPU and on software adapters too.
 //   TENSLET_THOROUGH=1    A software adapter runs every case in full, and not its usual share.
-//   TENSLET_VALUES=0      Calls are made, but values are not compared.
+//   TENSLET_VALUES=0      Calls are made, but values are not compared. Tests of values alone skip.
 //   TENSLET_VERBOSE=1     Each case is named before it runs, to place a hang or a crash.
 //
 // On CUDA, TENSLET_CUDA_CHOICE=1, 2 and so on take the cases through the tiles that they would
@@ -153,6 +153,13 @@ void Table::add(std::string name, Cases cases) {
 
 void Table::add_scenario(std::string name, std::function<void()> body) {
   entries_.push_back({std::move(name), std::move(body)});
+}
+
+void Table::add_value_scenario(std::string name, std::function<void()> body) {
+  add_scenario(std::move(name), [body = std::move(body)] {
+    if (!checks_values()) GTEST_SKIP() << "this driver computes no values";
+    body();
+  });
 }
 
 }  // namespace tenslet::cases

@@ -26,6 +26,8 @@ class Table {
 
   /// Adds a test that makes its own assertions. The device under test is the default one.
   void add_scenario(std::string name, std::function<void()> body);
+  /// The same for one that only compares values, and so is skipped where none are computed.
+  void add_value_scenario(std::string name, std::function<void()> body);
 
   const std::vector<Entry>& entries() const { return entries_; }
 

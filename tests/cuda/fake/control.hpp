@@ -13,7 +13,6 @@
 
 #include <cuda.h>
 
-#include <chrono>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -34,15 +33,10 @@ void install(const Setup& setup);
 /// Makes one call fail: the next but `skipped` of those whose symbol starts with `prefix`. Calls
 /// that give something back are spared, since their failure leaves nothing to be done.
 void fail_call(const std::string& prefix, CUresult result, int skipped = 0);
+/// The same among all the calls but launches, which lose the device when they fail.
+void fail_call_but_no_launch(CUresult result, int skipped);
 /// Calls off that failure. Returns whether it was still to come.
 bool cancel_failure();
-struct Hindrance {
-  std::chrono::milliseconds delay{};
-  bool refuses = false;
-};
-
-/// What meets each launch, of a kernel or a graph, that is foreign: not made by the calling thread.
-void hinder_other_threads(Hindrance hindrance);
 
 /// Has the next kernel to run crash, which spoils its context for good.
 void crash_next_kernel();
@@ -67,9 +61,6 @@ struct Activity {
   std::vector<KernelRun> kernels;
   int uploads = 0;
   int downloads = 0;
-  /// How many of `kernels` ran before the last upload or download.
-  std::size_t kernels_before_copy = 0;
-  int foreign_launches = 0;
   int graph_launches = 0;
   int patched_nodes = 0;
   int loaded_modules = 0;

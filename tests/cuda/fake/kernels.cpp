@@ -166,7 +166,7 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters,
                           void** extra) {
-  return call_launch(__func__, [&] {
+  return call(__func__, [&] {
     Work work = accept(function, *config, parameters, extra);
     for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs)) {
       demand(attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
@@ -183,13 +183,17 @@ CUresult cuGraphCreate(CUgraph* graph, unsigned /*flags*/) {
 
 CUresult cuGraphDestroy(CUgraph graph) { return destroy<Graph>(__func__, graph); }
 
-CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* /*dependencies*/,
+CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* dependencies,
                               std::size_t count, const CUDA_KERNEL_NODE_PARAMS* description) {
   return call(__func__, [&] {
-    demand(count == 0, "the double takes edges only from cuGraphAddDependencies");
-    std::vector<Work>& nodes = resolve<Graph>(graph)->nodes;
+    const std::shared_ptr<Graph> chain = resolve<Graph>(graph);
+    std::vector<Work>& nodes = chain->nodes;
+    demand(count == 0 || (count == 1 && position_of(*dependencies, nodes) == chain->edges &&
+                          chain->edges + 1 == nodes.size()),
+           "the edge does not continue the chain");
     nodes.push_back(
         accept(description->func, *description, description->kernelParams, description->extra));
+    chain->edges += count;
     *node = reinterpret_cast<CUgraphNode>(nodes.size());
   });
 }
@@ -197,6 +201,7 @@ CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNod
 CUresult cuGraphAddDependencies_v2(CUgraph handle, const CUgraphNode* from, const CUgraphNode* to,
                                    const CUgraphEdgeData* edges, std::size_t count) {
   return call(__func__, [&] {
+    demand(machine().driver_version >= 12030, "a driver before CUDA 12.3 has no such function");
     const std::shared_ptr<Graph> graph = resolve<Graph>(handle);
     for (std::size_t at = 0; at < count; ++at) {
       const std::size_t next = position_of(to[at], graph->nodes);
@@ -242,7 +247,7 @@ CUresult cuGraphExecKernelNodeSetParams(CUgraphExec handle, CUgraphNode node,
 }
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
-  return call_launch(__func__, [&] {
+  return call(__func__, [&] {
     for (const Work& work : resolve<Executable>(executable)->nodes) enqueue(work, stream);
     ++machine().activity.graph_launches;
   });

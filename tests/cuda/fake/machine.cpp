@@ -44,7 +44,9 @@ void fit(Machine& state, const Setup& setup) {
 
 void inject_failure(std::string_view symbol) {
   std::optional<Machine::Failure>& failure = machine().failure;
-  if (!failure || !symbol.starts_with(failure->prefix) || failure->skipped-- > 0) return;
+  if (!failure || !symbol.starts_with(failure->prefix)) return;
+  if (failure->spares_launches && symbol.find("Launch") != std::string_view::npos) return;
+  if (failure->skipped-- > 0) return;
   const CUresult result = failure->result;
   failure.reset();
   throw Refusal{result};
@@ -93,16 +95,6 @@ CUresult call(const char* symbol, CallKind kind, const std::function<void()>& bo
   }
 }
 
-CUresult call_launch(const char* symbol, const std::function<void()>& body) {
-  std::unique_lock lock(machine().mutex);
-  const bool is_foreign = std::this_thread::get_id() != machine().unhindered;
-  const Hindrance hindrance = is_foreign ? machine().hindrance : Hindrance{};
-  machine().activity.foreign_launches += is_foreign ? 1 : 0;
-  lock.unlock();
-  std::this_thread::sleep_for(hindrance.delay);
-  return hindrance.refuses ? CUDA_ERROR_OUT_OF_MEMORY : call(symbol, body);
-}
-
 Card& current_card() {
   const ContextStack& stack = context_stack();
   demand(stack.depth > 0, "no context is current");
@@ -133,15 +125,14 @@ void fail_call(const std::string& prefix, CUresult result, int skipped) {
   machine().failure = {prefix, result, skipped};
 }
 
+void fail_call_but_no_launch(CUresult result, int skipped) {
+  const std::lock_guard lock(machine().mutex);
+  machine().failure = {"cu", result, skipped, true};
+}
+
 bool cancel_failure() {
   const std::lock_guard lock(machine().mutex);
   return std::exchange(machine().failure, std::nullopt).has_value();
-}
-
-void hinder_other_threads(Hindrance hindrance) {
-  const std::lock_guard lock(machine().mutex);
-  machine().hindrance = hindrance;
-  machine().unhindered = std::this_thread::get_id();
 }
 
 void crash_next_kernel() {

@@ -12,7 +12,6 @@
 #include <mutex>
 #include <optional>
 #include <span>
-#include <thread>
 
 #include "cuda/fake/control.hpp"
 
@@ -76,6 +75,7 @@ struct Machine {
     std::string prefix;
     CUresult result;
     int skipped;
+    bool spares_launches = false;
   };
 
   std::mutex mutex;
@@ -89,8 +89,6 @@ struct Machine {
   CUdeviceptr next_address = first_address;
 
   std::optional<Failure> failure;
-  Hindrance hindrance;
-  std::thread::id unhindered;
   bool crash = false;
   std::optional<std::array<std::int64_t, 2>> index_fault;
   Activity activity;
@@ -130,9 +128,6 @@ CUresult call(const char* symbol, CallKind kind, const std::function<void()>& bo
 inline CUresult call(const char* symbol, const std::function<void()>& body) {
   return call(symbol, CallKind::in_context, body);
 }
-
-/// `call`, for a launch.
-CUresult call_launch(const char* symbol, const std::function<void()>& body);
 
 Card& current_card();
 

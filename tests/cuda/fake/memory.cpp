@@ -63,8 +63,6 @@ CUdeviceptr mapped_address(const void* host) {
   return 0;
 }
 
-void note_copy() { machine().activity.kernels_before_copy = machine().activity.kernels.size(); }
-
 }  // namespace
 
 CUresult cuMemAlloc(CUdeviceptr* address, std::size_t bytes) {
@@ -112,7 +110,6 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, std::size_t bytes, 
     ++machine().activity.uploads;
     if (const CUdeviceptr pinned = mapped_address(from)) {
       stream->pending.emplace_back([=] {
-        note_copy();
         std::memcpy(locate(to, bytes, "an upload"), locate(pinned, bytes, "an upload"), bytes);
       });
       return;
@@ -120,7 +117,6 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, std::size_t bytes, 
     // From pageable memory the real driver is allowed to wait, so the double does.
     ++machine().activity.waits;
     stream->drain();
-    note_copy();
     std::memcpy(target, from, bytes);
   });
 }
@@ -130,10 +126,8 @@ CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, std::size_t bytes, CUstre
     const std::shared_ptr<Stream> stream = resolve<Stream>(handle);
     locate(from, bytes, "a download");
     ++machine().activity.downloads;
-    stream->pending.emplace_back([=] {
-      note_copy();
-      std::memcpy(to, locate(from, bytes, "a download"), bytes);
-    });
+    stream->pending.emplace_back(
+        [=] { std::memcpy(to, locate(from, bytes, "a download"), bytes); });
     // The real driver returns from a copy into pageable memory only once it is done.
     if (mapped_address(to) == 0) stream->drain();
     report_crash();

@@ -35,6 +35,7 @@ constexpr std::array cards{
     card(90, 132, 227, 50),    // H100 SXM, H200
     card(100, 148, 227, 126),  // B200
     card(103, 148, 227, 126),  // B300
+    card(110, 20, 227, 32),    // Jetson AGX Thor
     card(120, 36, 99, 32),     // RTX 5060 Ti
     card(120, 84, 99, 64),     // RTX 5080
     card(120, 170, 99, 96),    // RTX 5090

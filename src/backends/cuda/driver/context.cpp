@@ -1,5 +1,7 @@
 #include "backends/cuda/driver/context.hpp"
 
+#include <string_view>
+
 #include "base/check.hpp"
 
 namespace tenslet::cuda {
@@ -13,9 +15,22 @@ Context::Context(std::shared_ptr<const Driver> driver, CUdevice device)
 
 Context::~Context() { driver_->release_context.attempt(device_); }
 
+void Context::lose(const char* reason) const {
+  if (const std::lock_guard lock(loss_mutex_); !is_lost_) {
+    std::string_view(reason).copy(loss_.data(), loss_.size() - 1);
+    is_lost_ = true;
+  }
+  report_loss();
+}
+
+void Context::report_loss() const {
+  fail<DeviceError>("the CUDA device is lost, since a launch was refused: {}", loss_.data());
+}
+
 Current::Current(const Context& context) : driver_(context.driver()) {
   require<DeviceError>(!context.is_inherited(),
                        "CUDA: the child of a fork cannot use a card that its parent has used");
+  context.check_not_lost();
   CUcontext found = nullptr;
   driver_.get_context(&found);
   has_pushed_ = found != context.handle();

@@ -1,7 +1,10 @@
 // A card's context, and ownership of what is made in it.
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <memory>
+#include <mutex>
 #include <utility>
 
 #include "backends/cuda/driver/driver.hpp"
@@ -24,6 +27,15 @@ class Context {
   /// Whether this is the child of a fork, whose driver may be locked by a thread that it lacks.
   bool is_inherited() const { return fork_depth_ != runtime::fork_depth(); }
 
+  /// For a launch that the driver has refused: earlier ones may have left a step half done. Throws
+  /// DeviceError, as every `Current` will from now on.
+  [[noreturn]] void lose(const char* reason) const;
+  void check_not_lost() const {
+    if (is_lost_.load()) [[unlikely]] {
+      report_loss();
+    }
+  }
+
   /// Calls `cleanup(driver)` in the context. There is nobody to tell of a failure, and one that
   /// matters is sticky: the next call that can throw meets it too.
   template <class Cleanup>
@@ -36,16 +48,23 @@ class Context {
   }
 
  private:
+  [[noreturn]] void report_loss() const;
+
   std::shared_ptr<const Driver> driver_;
   CUdevice device_;
   CUcontext handle_ = nullptr;
   int fork_depth_ = runtime::fork_depth();
+
+  mutable std::mutex loss_mutex_;
+  /// Written once, before `is_lost_`. It takes no memory, which the host may be out of.
+  mutable std::array<char, 512> loss_{};
+  mutable std::atomic<bool> is_lost_ = false;
 };
 
 /// The driver, with a context current on this thread. The caller's own comes back afterwards.
 class Current {
  public:
-  /// Throws DeviceError in the child of a fork.
+  /// Throws DeviceError in the child of a fork, and on a lost device.
   explicit Current(const Context& context);
   Current(const Current&) = delete;
   Current& operator=(const Current&) = delete;

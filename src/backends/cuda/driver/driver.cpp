@@ -34,7 +34,7 @@ int checked_version(const Library& library) {
   }
   require<DeviceError>(version >= oldest_version,
                        "the NVIDIA driver is too old: it supports CUDA {}, and Tenslet needs {} "
-                       "(driver 545) or later",
+                       "(driver 535) or later",
                        version_name(version), version_name(oldest_version));
   return version;
 }
@@ -56,7 +56,6 @@ Driver::Driver(const std::string& library)
 }
 
 void Driver::raise(CUresult result, const char* subject) const {
-  ++failures_;
   const std::string message =
       fmt::format("CUDA: {} failed: {}", subject, explain(library_, result));
   if (result == CUDA_ERROR_OUT_OF_MEMORY) throw OutOfMemoryError(message);

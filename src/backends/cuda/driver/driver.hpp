@@ -3,8 +3,6 @@
 
 #include <cuda.h>
 
-#include <atomic>
-#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -12,8 +10,8 @@
 
 namespace tenslet::cuda {
 
-/// As CUDA counts, 12030 for 12.3: the first whose graphs have programmatic edges.
-inline constexpr int oldest_version = 12030;
+/// As CUDA counts, 12020 for 12.2, which is what the long-term driver 535 supports.
+inline constexpr int oldest_version = 12020;
 
 /// "12.3" for 12030.
 std::string version_name(int version);
@@ -46,7 +44,6 @@ class Driver {
 
   Library library_;
   int version_;
-  mutable std::atomic<std::uint64_t> failures_ = 0;
 
  public:
   /// Loads and starts the driver. Throws DeviceError, saying what is missing.
@@ -63,9 +60,6 @@ class Driver {
       raise(result, subject);
     }
   }
-
-  /// How many times `check` has thrown, on any thread.
-  std::uint64_t failures() const { return failures_.load(); }
 
   Entry<decltype(cuDeviceGetCount)> count_devices{this, "cuDeviceGetCount"};
   Entry<decltype(cuDeviceGet)> get_device{this, "cuDeviceGet"};
@@ -116,7 +110,10 @@ class Driver {
   Entry<decltype(cuGraphCreate)> create_graph{this, "cuGraphCreate"};
   Entry<decltype(cuGraphDestroy)> destroy_graph{this, "cuGraphDestroy"};
   Entry<decltype(cuGraphAddKernelNode)> add_node{this, "cuGraphAddKernelNode_v2"};
-  Entry<decltype(cuGraphAddDependencies_v2)> add_edges{this, "cuGraphAddDependencies_v2"};
+  /// For programmatic edges. Drivers have it from CUDA 12.3 on.
+  using AddEdges = Entry<decltype(cuGraphAddDependencies_v2)>;
+  std::optional<AddEdges> add_edges =
+      version_ >= 12030 ? std::optional(AddEdges(this, "cuGraphAddDependencies_v2")) : std::nullopt;
   Entry<decltype(cuGraphInstantiateWithFlags)> instantiate{this, "cuGraphInstantiateWithFlags"};
   Entry<decltype(cuGraphExecDestroy)> destroy_executable{this, "cuGraphExecDestroy"};
   Entry<decltype(cuGraphExecKernelNodeSetParams)> patch_node{this,

@@ -48,11 +48,14 @@ Batcher::~Batcher() {
 void Batcher::dispatch(const Dispatch& dispatch) {
   const std::span bytes = std::as_bytes(std::span(dispatch.parameters));
   if (batch().parameter_bytes + std::ssize(bytes) > parameter_room) submit();
+  const double most_work = gpu_.adapter().target.max_dispatch_work();
+  if (batch().dispatches > 0 && batch().work + dispatch.work > most_work) submit();
   Batch& open = batch();
+  open.work += dispatch.work;
   const auto offset = static_cast<std::uint32_t>(open.parameter_bytes);
   std::ranges::copy(bytes, open.memory + offset);
   open.parameter_bytes += round_up(std::ssize(bytes), binding_alignment);
-  open.work_bytes += dispatch.bytes;
+  open.bound_bytes += dispatch.bytes;
   ++open.dispatches;
 
   if (!open.pass) open.pass.reset(wgpu_.begin_pass(open.encoder.get(), nullptr));
@@ -150,7 +153,7 @@ void Batcher::check_encoding() {
 
 void Batcher::submit_if_worthwhile() {
   if (!batch_) return;
-  if (batch_->dispatches >= worthwhile_dispatches || batch_->work_bytes >= worthwhile_bytes)
+  if (batch_->dispatches >= worthwhile_dispatches || batch_->bound_bytes >= worthwhile_bytes)
     submit();
 }
 

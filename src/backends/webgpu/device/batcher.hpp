@@ -22,8 +22,10 @@ struct Dispatch {
   BindGroup group;
   std::vector<std::uint32_t> parameters;
   std::array<std::uint32_t, 2> grid{};
-  /// All that it binds, as a measure of its work.
+  /// All that it binds.
   std::int64_t bytes = 0;
+  /// As `Step::work`.
+  double work = 0;
 };
 
 class Batcher {
@@ -36,6 +38,8 @@ class Batcher {
   /// The uniform buffer that every dispatch reads.
   WGPUBuffer parameters() const { return parameters_.get(); }
 
+  /// A driver resets a GPU that spends seconds on one submit. So this submits first if the batch
+  /// would otherwise hold more than `Target::max_dispatch_work`.
   void dispatch(const Dispatch& dispatch);
   /// `offset` is a multiple of four, and the length is rounded up to one.
   void upload(WGPUBuffer to, std::int64_t offset, std::span<const std::byte> bytes);
@@ -73,7 +77,8 @@ class Batcher {
     std::int64_t parameter_bytes = 0;
     std::int64_t upload_bytes = 0;
     int dispatches = 0;
-    std::int64_t work_bytes = 0;
+    std::int64_t bound_bytes = 0;
+    double work = 0;
   };
 
   Batch& batch();
