@@ -25,6 +25,15 @@ double own_bytes(const Workload& workload, DType dtype) {
   return bytes;
 }
 
+Tensor make_input(const Argument& argument, const Row& row) {
+  if (argument.make) return argument.make();
+  Tensor input = randn(argument.shape, row.dtype, row.device);
+  if (argument.deviation != 1) input *= argument.deviation;
+  if (argument.dtype) input = input.to(*argument.dtype);
+  if (argument.requires_grad) input.set_requires_grad();
+  return input;
+}
+
 /// Evenly spaced positions along the argument's sampled axes, the first and the last among them.
 Tensor sampled(Tensor tensor, const Argument& argument) {
   for (int axis = 0; axis < argument.samples.size(); ++axis) {
@@ -72,10 +81,7 @@ Benchmark::Benchmark(const Row& row, const BenchmarkOptions& options) : row_(row
       static_cast<std::size_t>(std::min(call_count(row, workload_), options.most_calls)));
   for (std::vector<Tensor>& inputs : inputs_) {
     for (const Argument& input : workload_.inputs) {
-      inputs.push_back(randn(input.shape, row.dtype, row.device));
-      if (input.deviation != 1) inputs.back() *= input.deviation;
-      if (input.dtype) inputs.back() = inputs.back().to(*input.dtype);
-      if (input.requires_grad) inputs.back().set_requires_grad();
+      inputs.push_back(make_input(input, row));
     }
   }
 
@@ -95,7 +101,7 @@ Benchmark::Benchmark(const Row& row, const BenchmarkOptions& options) : row_(row
 }
 
 double Benchmark::bytes() const {
-  double bytes = own_bytes(workload_, row_.dtype);
+  double bytes = own_bytes(workload_, row_.dtype) - workload_.unread_bytes;
   for (const auto& [name, weight] : workload_.weights)
     bytes += bytes_of(weight.shape(), weight.dtype());
   return bytes;
@@ -155,10 +161,17 @@ Profile Benchmark::profile(double seconds) const {
 NamedTensors Benchmark::sample() const {
   if (workload_.sample) return workload_.sample();
   NamedTensors tensors = workload_.weights;
+  NamedTensors earlier_sums;
   if (workload_.updates_weights) {
     for (auto& [name, weight] : tensors) weight = weight.detach().to("cpu").clone();
+    earlier_sums = workload_.gradient_sums();
   }
   tensors[workload_.result.name] = sampled(replay_().back(), workload_.result);
+  if (workload_.updates_weights) {
+    for (const auto& [name, sum] : workload_.gradient_sums()) {
+      tensors[name + ".grad"] = sum - momentum * earlier_sums.at(name);
+    }
+  }
   for (std::size_t at = 0; at < workload_.inputs.size(); ++at) {
     const Argument& argument = workload_.inputs[at];
     const Tensor& input = inputs_.back()[at];

@@ -46,7 +46,7 @@ class Benchmark {
   Profile profile(double seconds) const;
 
   /// Parts of one call's inputs and of the result that a replay gives for them, by their names,
-  /// and all the weights.
+  /// and all the weights. Gradients are under NAME.grad.
   NamedTensors sample() const;
 
  private:

@@ -15,7 +15,7 @@ def probes_of(row: Json) -> dict[str, Json]:
     name, kind, sizes = "gemm-tf32" if is_tf32 else "gemm-8192", "linear", [8192, 8192, 8192]
     if is_cpu:
         sizes = [2048, 2048, 2048]
-    elif row["kind"] in ("fp8_linear", "fp8_encoder") and row["on"].startswith("cuda"):
+    elif row["kind"] in ("fp8_linear", "fp8_bert") and row["on"].startswith("cuda"):
         name, kind = "fp8-8192", "fp8_linear"
     elif dtype == "float32" and not is_tf32:
         sizes = [8192, 8192, 2048]

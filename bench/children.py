@@ -111,6 +111,9 @@ def recording_failure(row: Json, key: str = "error") -> Iterator[None]:
         yield
     except RowError as error:
         row.setdefault(key, str(error))
+    except Exception as error:
+        # A fault of this program's own, or a full disk, must not cost the other rows either.
+        row.setdefault(key, repr(error))
 
 
 @contextmanager

@@ -34,8 +34,15 @@ FOLDER = Path(__file__).resolve().parent
 # rounds its weights too. TF32 drops up to 2^-10 of each operand. A model's layers add up.
 TOLERANCES = {"bfloat16": 1e-2, "float16": 1.5e-3, "tf32": 2e-3, "float32": 2e-5}
 MODEL_TOLERANCE_FACTOR = 4
+# The reference has the same weights, but does not round activations to E4M3, which costs up to 2^-4
+# of each. BERT-base on the CPU is off by 0.044.
+FP8_MODEL_TOLERANCE = 2**-4
+# Rounding can flip a ReLU, so no bound on a deep model's gradients follows from the dtype. Beside
+# that tolerance, each may be this many times as far from float64's as PyTorch's is in that dtype.
+GRADIENT_ERROR_FACTOR = 2
 
-COMPILED_KINDS = ("encoder", "gpt2_step", "resnet", "resnet_step")
+ENCODER_KINDS = ("bert", "whisper_encoder")
+COMPILED_KINDS = (*ENCODER_KINDS, "gpt2_step", "resnet", "resnet_step")
 # cuDNN picks their kernels by timing each once, so they are prepared while nothing else runs.
 TUNED_KINDS = ("convolution", "conv_gradients")
 
@@ -53,12 +60,16 @@ def is_compiled(row: Json) -> bool:
 
 
 def tolerance_of(row: Json) -> float:
+    if row["kind"] == "fp8_bert":
+        return FP8_MODEL_TOLERANCE
     precision = "tf32" if row["tf32"] and row["dtype"] == "float32" else row["dtype"]
-    is_model = row["kind"] in (*COMPILED_KINDS, "fp8_encoder", "gpt2_token")
-    if row["kind"] == "fp8_encoder":
-        # The reference has the same weights, but does not round activations to FP8.
-        precision = "bfloat16"
+    is_model = row["kind"] in (*COMPILED_KINDS, "gpt2_token")
     return TOLERANCES[precision] * (MODEL_TOLERANCE_FACTOR if is_model else 1)
+
+
+def require_within(what: str, difference: float, tolerance: float) -> None:
+    if not difference <= tolerance:
+        raise RowError(f"wrong {what}: off by {difference:.2g}, where {tolerance:.2g} is allowed")
 
 
 def time_in_turns(row: Json, sides: list[Child], seconds: float) -> list[float]:
@@ -124,18 +135,21 @@ class Worker:
     def check(self, row: Json) -> None:
         path = self.folder / "sample.safetensors"
         self.tenslet.ask({"do": "sample", "path": str(path)})
-        difference = self.pytorch.ask({"do": "check", "row": row, "path": str(path)})["difference"]
+        errors = self.pytorch.ask({"do": "check", "row": row, "path": str(path)})
         path.unlink()
         tolerance = tolerance_of(row)
-        if not difference <= tolerance:
-            raise RowError(f"wrong result: off by {difference:.2g}, where {tolerance:g} is allowed")
-        row["difference"] = difference
+        require_within("result", errors["difference"], tolerance)
+        row["difference"] = errors["difference"]
+        for name, (ours, theirs) in errors.get("gradients", {}).items():
+            require_within(f"gradient of {name}", ours, tolerance + GRADIENT_ERROR_FACTOR * theirs)
+            row["gradient_difference"] = max(row.get("gradient_difference", 0), ours)
+            row["peer_gradient_difference"] = max(row.get("peer_gradient_difference", 0), theirs)
 
     def prepare_peer(self, row: Json) -> None:
         if self.options.no_peer or is_compiled(row):
             return
         with recording_failure(row, "peer_error"):
-            if row["kind"] == "fp8_encoder":
+            if row["kind"] == "fp8_bert":
                 self.peer = self.start_without_fp8(row)
             else:
                 row.update(self.pytorch.ask({"do": "prepare", "row": row} | self.calls))
@@ -168,7 +182,7 @@ class Comparison:
         # Triton kernels, and set the length of a run, so they get a pool of compilers.
         self.compilers = {
             row["id"]: cleanup.enter_context(
-                closing(start_pytorch(options, 1 if row["kind"] == "encoder" else 4))
+                closing(start_pytorch(options, 1 if row["kind"] in ENCODER_KINDS else 4))
             )
             for row in rows
             if is_compiled(row) and not options.no_peer
@@ -186,7 +200,7 @@ class Comparison:
                 print(f"Ceiling {probe['id']}: {tables.summary(problem)}", file=sys.stderr)
         waiting = [row for row in self.rows if row["id"] in self.compilers]
         # Encoders compile soonest.
-        waiting.sort(key=lambda row: row["kind"] != "encoder")
+        waiting.sort(key=lambda row: row["kind"] not in ENCODER_KINDS)
         others = [row for row in self.rows if row["id"] not in self.compilers]
         for row in self.measure(others + waiting):
             if "error" not in row:

@@ -58,7 +58,13 @@ Workload gpt2_step_workload(const Row& row) {
             optimizer.zero_grad();
             return losses.detach();
           },
-      .updates_weights = true};
+      .updates_weights = true,
+      .gradient_sums =
+          [=] {
+            NamedTensors sums = state_by_name(optimizer, "exp_avg", model);
+            for (auto& [name, average] : sums) average /= 1 - momentum;
+            return sums;
+          }};
 }
 
 Workload gpt2_token_workload(const Row& row) {

@@ -1,4 +1,6 @@
 // One step of an optimizer on tensors of GPT-2's shapes.
+#include <fmt/core.h>
+
 #include <tenslet/ops.hpp>
 #include <tenslet/optim.hpp>
 
@@ -35,6 +37,20 @@ Tensor sampled(const std::vector<Tensor>& tensors) {
 }
 
 }  // namespace
+
+NamedTensors state_by_name(const optim::Optimizer& optimizer, const std::string& slot,
+                           const nn::Module& model) {
+  const NamedTensors state = optimizer.state_dict();
+  const std::vector<Tensor> parameters = model.parameters();
+  NamedTensors named;
+  for (const auto& [name, weight] : model.state_dict()) {
+    for (std::size_t at = 0; at < parameters.size(); ++at) {
+      if (&parameters[at].state() != &weight.state()) continue;
+      named[name] = state.at(fmt::format("state.{}.{}", at, slot)).to("cpu").clone();
+    }
+  }
+  return named;
+}
 
 Workload optimizer_workload(const Row& row) {
   std::vector<Tensor> parameters;

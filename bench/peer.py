@@ -11,11 +11,12 @@ import statistics
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
+import peer_encoders
 import peer_fp8
 import peer_gpt2
 import peer_resnet
@@ -29,6 +30,10 @@ Json = dict[str, Any]
 Tensors = dict[str, Tensor]
 
 BACKENDS = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "FlashAttention-2": SDPBackend.FLASH_ATTENTION}
+# FlashAttention-2 takes no mask, so an encoder has a third to choose from.
+ENCODER_BACKENDS = BACKENDS | {"memory-efficient": SDPBackend.EFFICIENT_ATTENTION}
+
+TRAINED = {"gpt2_step": peer_gpt2.gradients, "resnet_step": peer_resnet.gradients}
 
 KERNELS: dict[str, Callable[..., Tensor]] = {
     "linear": lambda x, weight: F.linear(x, weight),
@@ -80,28 +85,6 @@ GRADIENTS: dict[str, tuple[tuple[str, ...], Callable[..., Any]]] = {
 }
 
 
-def split_heads(packed: Tensor, heads: int) -> tuple[Tensor, ...]:
-    """Views [batch, length, 3 * width] as q, k and v."""
-    return packed.view(*packed.shape[:2], 3, heads, -1).permute(2, 0, 3, 1, 4).unbind()
-
-
-def encode(x: Tensor, weights: Tensors, layers: int, heads: int) -> Tensor:
-    """A stack of norm-first blocks, whose weights have TransformerEncoderLayer's names."""
-
-    def linear(name: str, y: Tensor) -> Tensor:
-        return F.linear(y, weights[name + "weight"], weights[name + "bias"])
-
-    def norm(name: str, y: Tensor) -> Tensor:
-        return F.layer_norm(y, y.shape[-1:], weights[name + "weight"], weights[name + "bias"])
-
-    for at in range(layers):
-        q, k, v = split_heads(linear(f"{at}.self_attn.in_proj_", norm(f"{at}.norm1.", x)), heads)
-        attended = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
-        x = x + linear(f"{at}.self_attn.out_proj.", attended)
-        x = x + linear(f"{at}.linear2.", F.gelu(linear(f"{at}.linear1.", norm(f"{at}.norm2.", x))))
-    return x
-
-
 def optimize(row: Json, weight: Tensor, gradient: Tensor, steps: Tensor) -> Tensor:
     weight.grad = gradient
     optimizer = OPTIMIZERS[row["kind"]]([weight])
@@ -122,7 +105,7 @@ def optimizer_step(row: Json) -> Callable[..., Any]:
     return OPTIMIZERS[row["kind"]](parameters, capturable=row["on"] != "cpu").step
 
 
-def function_of(row: Json, weights: Tensors) -> Callable[..., Tensor]:
+def function_of(row: Json) -> Callable[..., Tensor]:
     if row["kind"] in ("convolution", "conv_gradients"):
         return lambda **inputs: convolve(row["sizes"][5], **inputs)
     if row["kind"] in GRADIENTS:
@@ -131,23 +114,7 @@ def function_of(row: Json, weights: Tensors) -> Callable[..., Tensor]:
         return partial(optimize, row)
     if row["kind"].startswith("fp8_"):
         return peer_fp8.function_of(row)
-    if row["kind"] != "encoder":
-        return KERNELS[row["kind"]]
-    layers, _, heads, _, _ = row["sizes"]
-    return lambda x: encode(x, weights, layers, heads)
-
-
-def random_weights(row: Json) -> Tensors:
-    if row["kind"] != "encoder":
-        return {}
-    layers, width, heads, _, _ = row["sizes"]
-    stack = torch.nn.ModuleList(
-        torch.nn.TransformerEncoderLayer(
-            width, heads, 4 * width, device=row["on"], dtype=getattr(torch, row["dtype"])
-        )
-        for _ in range(layers)
-    )
-    return dict(stack.state_dict())
+    return KERNELS[row["kind"]]
 
 
 def random_tensor(row: Json, shape: list[int], deviation: float = 1) -> Tensor:
@@ -156,7 +123,7 @@ def random_tensor(row: Json, shape: list[int], deviation: float = 1) -> Tensor:
 
 
 def forcing(backend: str | None) -> AbstractContextManager[Any]:
-    return sdpa_kernel(BACKENDS[backend]) if backend else nullcontext()
+    return sdpa_kernel(ENCODER_BACKENDS[backend]) if backend else nullcontext()
 
 
 def as_pytorch_runs_it(row: Json) -> Json:
@@ -227,10 +194,12 @@ class GraphTimer:
 class FastestTimer:
     """Times the fastest of PyTorch's attention kernels. It chooses at its first turn, in quiet."""
 
-    def __init__(self, function: Callable[..., Tensor], calls: list[Tensors]) -> None:
+    def __init__(
+        self, function: Callable[..., Tensor], calls: list[Tensors], backends: Iterable[str]
+    ) -> None:
         self.timers = {}
-        for backend in BACKENDS:
-            # Each refuses some head sizes, which it says before anything is captured.
+        for backend in backends:
+            # Each refuses some inputs, which it says before anything is captured.
             with forcing(backend), suppress(RuntimeError), warnings.catch_warnings(action="ignore"):
                 self.timers[backend] = GraphTimer(function, calls)
         self.timers = self.timers or {"PyTorch": GraphTimer(function, calls)}
@@ -255,9 +224,29 @@ def relative_error(got: Tensor, want: Tensor) -> float:
     return float(torch.maximum(overall, difference.abs().max() / want.abs().max()))
 
 
-def measure_error(row: Json, path: str) -> float:
-    """How far Tenslet's result is from float64's, overall or at its worst element, relatively."""
+def gradient_errors(row: Json, tensors: Tensors) -> dict[str, tuple[float, float]]:
+    """By parameter, the errors of Tenslet's gradient and of PyTorch's in the same dtype."""
+    got = {name[:-5]: tensors.pop(name) for name in list(tensors) if name.endswith(".grad")}
+    with torch.enable_grad():
+        want = TRAINED[row["kind"]](row, tensors, torch.float64)
+        rounded = TRAINED[row["kind"]](row, tensors, getattr(torch, row["dtype"]))
+
+    def error(name: str, gradients: Tensors) -> float:
+        return float((gradients[name] - want[name]).norm() / want[name].norm())
+
+    return {name: (error(name, got), error(name, rounded)) for name in want}
+
+
+def check(row: Json, path: str) -> Json:
     tensors = {name: value.to(row["on"]).double() for name, value in load_file(path).items()}
+    # Tuning a convolution that runs once would take longer than it does.
+    torch.backends.cudnn.benchmark = False
+    answer = {"gradients": gradient_errors(row, tensors)} if row["kind"] in TRAINED else {}
+    return answer | {"difference": measure_error(row, tensors)}
+
+
+def measure_error(row: Json, tensors: Tensors) -> float:
+    """How far Tenslet's result is from float64's, overall or at its worst element, relatively."""
     got = tensors.pop("result")
     if row["kind"].startswith("gpt2_"):
         # A fresh model's losses all lie near the log of its vocabulary, which proves nothing.
@@ -269,43 +258,39 @@ def measure_error(row: Json, path: str) -> float:
         return peer_fp8.rounding_excess(got, tensors["x"])
     if row["kind"] == "fp8_linear":
         return relative_error(got, peer_fp8.expected_product(**tensors))
-    if row["kind"] == "fp8_encoder":
-        row, tensors = row | {"kind": "encoder"}, peer_fp8.dequantized(tensors)
+    if row["kind"] == "fp8_bert":
+        row, tensors = row | {"kind": "bert"}, peer_fp8.dequantized(tensors)
+    if row["kind"] in peer_encoders.KINDS:
+        return relative_error(got, peer_encoders.expected(row, tensors))
     if row["kind"] in GRADIENTS:
-        names, function = GRADIENTS[row["kind"]][0], function_of(row, {})
+        names, function = GRADIENTS[row["kind"]][0], function_of(row)
         gradients = [tensors.pop(f"{name}.grad") for name in names]
         errors = map(relative_error, gradients, function(**tensors))
         return float(torch.tensor(list(errors)).max())
-    inputs = {"x": tensors.pop("x")} if row["kind"] == "encoder" else tensors
-    want = function_of(row, tensors)(**inputs)
+    want = function_of(row)(**tensors)
     if row["kind"] == "sum" and got.shape == want.shape:
         # One sum may come near zero by chance. This is the size to expect of it.
-        return float((got - want).abs() / inputs["x"].square().sum().sqrt())
+        return float((got - want).abs() / tensors["x"].square().sum().sqrt())
     return relative_error(got, want)
 
 
 def fastest_backend(row: Json) -> str | None:
-    """For an encoder's attention. None leaves the choice to PyTorch, as float32 has to."""
+    """For an encoder's attention. None leaves the choice to PyTorch."""
     _, width, heads, batch, length = row["sizes"]
-    q, k, v = split_heads(random_tensor(row, [batch, length, 3 * width]), heads)
-    parameters = torch.backends.cuda.SDPAParams(q, k, v, None, 0.0, False, False)
-    usable = {
-        "cuDNN": torch.backends.cuda.can_use_cudnn_attention(parameters),
-        "FlashAttention-2": torch.backends.cuda.can_use_flash_attention(parameters),
-    }
-    times = {}
-    for backend in filter(usable.__getitem__, BACKENDS):
-        with forcing(backend):
-            timer = GraphTimer(KERNELS["attention"], [{"q": q, "k": k, "v": v}] * 32)
-        times[backend] = statistics.median(timer.time() for _ in range(5))
-    return min(times, key=times.__getitem__, default=None)
+    q, k, v = peer_encoders.split_heads(random_tensor(row, [batch, length, 3 * width]), heads)
+    inputs = {"query": q, "key": k, "value": v}
+    if row["kind"] == "bert":
+        keep = peer_encoders.padded_texts(row)["keep"]
+        inputs["attn_mask"] = peer_encoders.additive_mask(keep, q.dtype)
+    timer = FastestTimer(F.scaled_dot_product_attention, [inputs] * 32, ENCODER_BACKENDS)
+    return name if (name := timer.choose()) in ENCODER_BACKENDS else None
 
 
-def compiled(function: Callable[[Tensor], Tensor], backend: str | None) -> Callable[..., Tensor]:
-    def traced(x: Tensor) -> Tensor:
+def compiled(function: Callable[..., Tensor], backend: str | None) -> Callable[..., Tensor]:
+    def traced(*arguments: Tensor, **named: Tensor) -> Tensor:
         # Chosen inside, where it is part of the graph and so of the keys of PyTorch's caches.
         with forcing(backend):
-            return function(x)
+            return function(*arguments, **named)
 
     return torch.compile(traced, fullgraph=True, dynamic=False)
 
@@ -323,10 +308,10 @@ class Peer:
         row = as_pytorch_runs_it(request["row"])
         configure(row)
         if request["do"] == "check":
-            difference = measure_error(row, request["path"])
+            errors = check(row, request["path"])
             # Other processes share the card, and a model's check in float64 takes gigabytes.
             torch.cuda.empty_cache()
-            return {"difference": difference}
+            return errors
         if request["do"] == "choose":
             if row["kind"] == "gpt2_step":
                 return {"backend": None if row["dtype"] == "float32" else "cuDNN"}
@@ -362,6 +347,18 @@ class Peer:
         self.timer = GraphTimer(function, calls)
         return {"mode": "compiled", "peer_peak_bytes": torch.cuda.max_memory_allocated()}
 
+    def prepare_encoder(
+        self, function: Callable[..., Tensor], calls: list[Tensors], backend: str | None
+    ) -> Json:
+        try:
+            self.timer = GraphTimer(compiled(function, backend), calls)
+        except RuntimeError as error:
+            if not backend:
+                raise
+            print(f"PyTorch cannot compile with {backend} attention: {error}", file=sys.stderr)
+            return self.prepare_encoder(function, calls, None)
+        return {"mode": f"compiled, {backend or 'default'} attention"}
+
     def prepare(self, row: Json, request: Json) -> Json:
         calls = [
             {
@@ -373,20 +370,23 @@ class Peer:
         if row["kind"].startswith("resnet"):
             return self.prepare_resnet(row, calls, is_compiled="backend" in request)
         calls = [peer_fp8.as_stored(row, inputs) for inputs in calls]
-        function = function_of(row, random_weights(row))
-        if row["kind"] in OPTIMIZERS:
-            function = optimizer_step(row)
+        if row["kind"] == "bert":
+            calls = [peer_encoders.padded_texts(row) for _ in calls]
+        if row["kind"] in peer_encoders.KINDS:
+            weights = peer_encoders.random_weights(row, request["weights"])
+            function = peer_encoders.function_of(row, weights)
+        else:
+            function = (optimizer_step if row["kind"] in OPTIMIZERS else function_of)(row)
         if row["on"] == "cpu":
             self.timer = HostTimer(function, calls)
             return {"mode": f"eager, {torch.get_num_threads()} threads"}
         if row.get("eager"):
             self.timer = GraphTimer(function, calls)
             return {"mode": "eager, on CUDA"}
-        if row["kind"] == "encoder":
-            self.timer = GraphTimer(compiled(function, request["backend"]), calls)
-            return {"mode": f"compiled, {request['backend'] or 'default'} attention"}
+        if row["kind"] in peer_encoders.KINDS:
+            return self.prepare_encoder(function, calls, request["backend"])
         if row["peer"] == "fastest attention":
-            self.timer = FastestTimer(function, calls)
+            self.timer = FastestTimer(function, calls, BACKENDS)
             return {}
         # Neither of the forced backends takes float32.
         forced = row["peer"] in BACKENDS and row["dtype"] != "float32"

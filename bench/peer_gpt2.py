@@ -69,6 +69,21 @@ def expected(row: Json, tensors: Tensors) -> Tensor:
     )
 
 
+def gradients(row: Json, tensors: Tensors, dtype: torch.dtype) -> Tensors:
+    """Of the mean loss, clipped to a norm of 1. One text at a time bounds the memory."""
+    ids = tensors["ids"].long()
+    names = [name for name in tensors if name.endswith((".weight", ".bias"))]
+    weights = {name: tensors[name].to(dtype).detach().requires_grad_() for name in names}
+    totals = [torch.zeros_like(tensors[name]) for name in names]
+    for text in ids:
+        scores = logits(row, weights, text[None, :-1])[0]
+        loss = F.cross_entropy(scores, text[1:]) / len(ids)
+        parts = torch.autograd.grad(loss, list(weights.values()))
+        totals = [total + part for total, part in zip(totals, parts, strict=True)]
+    norm = float(torch.stack([total.norm() for total in totals]).norm())
+    return {name: total / max(norm + 1e-6, 1) for name, total in zip(names, totals, strict=True)}
+
+
 def read_weights(row: Json) -> Callable[[], Tensor]:
     """The least that decoding a token could cost: one pass over the matrices."""
     layers, width, _, vocabulary, _ = row["sizes"]

@@ -71,12 +71,24 @@ def own_name(name: str) -> str:
     return name.removeprefix("resnet.encoder.").replace(".layers.", ".")
 
 
+def loaded(row: Json, tensors: Tensors, dtype: torch.dtype) -> ResNet:
+    model = ResNet(row["sizes"][0]).to(row["on"], dtype).train(row["kind"] == "resnet_step")
+    model.load_state_dict({own_name(name): value for name, value in tensors.items() if "." in name})
+    return model
+
+
 def expected(row: Json, tensors: Tensors) -> Any:
     """The logits, in float64."""
-    x = tensors.pop("x")
-    model = ResNet(row["sizes"][0]).to(x.device, x.dtype).train(row["kind"] == "resnet_step")
-    model.load_state_dict({own_name(name): value for name, value in tensors.items()})
-    return model(x)
+    return loaded(row, tensors, torch.float64)(tensors["x"])
+
+
+def gradients(row: Json, tensors: Tensors, dtype: torch.dtype) -> Tensors:
+    """Of the mean loss."""
+    model = loaded(row, tensors, dtype)
+    loss = F.cross_entropy(model(tensors["x"].to(dtype)), tensors["targets"].long())
+    names = {own_name(name): name for name in tensors}
+    parameters = {names[name]: parameter for name, parameter in model.named_parameters()}
+    return dict(zip(parameters, torch.autograd.grad(loss, list(parameters.values())), strict=True))
 
 
 def channels_last(model: ResNet, row: Json, dtype: torch.dtype) -> Any:

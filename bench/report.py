@@ -39,10 +39,10 @@ CEILINGS = "The hardware's limit"
 SWEEP_MEAN_TARGET = 0.95
 
 LABELS = {
-    "encoder-minilm-1": "MiniLM-sized encoder, 1 x 128",
-    "encoder-minilm-64": "MiniLM-sized encoder, 64 x 128",
-    "encoder-bert-1": "BERT-base encoder, 1 x 128",
-    "encoder-bert-32": "BERT-base encoder, 32 x 512",
+    "encoder-minilm-1": "MiniLM-L6, 1 x 128",
+    "encoder-minilm-64": "MiniLM-L6, 64 x 128, padded",
+    "encoder-bert-1": "BERT-base, 1 x 128",
+    "encoder-bert-32": "BERT-base, 32 x 512, padded",
     "encoder-whisper": "Whisper-tiny encoder, 1 x 1500",
     "resnet-1": "ResNet-50, batch 1",
     "resnet-64": "ResNet-50, batch 64",
@@ -126,7 +126,7 @@ def startup_table(rows: list[Json]) -> str:
 def ceilings_table(rows: list[Json]) -> str:
     lines = {}
     for row in filter(lambda row: "share_of_limit" in row, rows):
-        is_fp8 = row["kind"] in ("fp8_linear", "fp8_encoder")
+        is_fp8 = row["kind"] in ("fp8_linear", "fp8_bert")
         precision = "FP8" if is_fp8 else "TF32" if row["tf32"] else row["dtype"]
         lines[row["on"], precision] = [
             f"{row['device']} ({row['on']})",

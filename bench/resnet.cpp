@@ -9,7 +9,6 @@ namespace tenslet::bench {
 namespace {
 
 constexpr std::int64_t label_count = 1000;
-constexpr std::int64_t sampled_images = 3;
 /// Of ResNet-50's forward pass on one picture, at a stem width of 64 and 224 pixels a side.
 constexpr double standard_flops = 8.18e9;
 
@@ -40,7 +39,7 @@ Workload resnet_workload(const Row& row) {
   model.train(trains);
 
   // In training each picture's result depends on the others, so a check can leave none out.
-  const Dims samples = trains ? Dims{} : Dims{sampled_images};
+  const Dims samples = trains ? Dims{} : Dims{sampled_items};
   const double scale = static_cast<double>(width) / 64 * static_cast<double>(side) / 224;
   Workload workload{
       .inputs = {{"x", {batch, side, side, 3}, samples}},
@@ -57,8 +56,9 @@ Workload resnet_workload(const Row& row) {
     return workload;
   }
 
-  const optim::SGD optimizer(model.parameters(), {.lr = 1e-3, .momentum = 0.9});
-  const Tensor targets = (rand({batch}, float32, row.device) * (label_count - 1)).to(int32);
+  const optim::SGD optimizer(model.parameters(), {.lr = 1e-3, .momentum = momentum});
+  const Tensor targets = workload.weights["targets"] =
+      (rand({batch}, float32, row.device) * (label_count - 1)).to(int32);
   workload.call = [=](const std::vector<Tensor>& in) {
     const Tensor logits = model(in[0].permute({0, 3, 1, 2}));
     cross_entropy(logits, targets).backward();
@@ -66,6 +66,7 @@ Workload resnet_workload(const Row& row) {
     optimizer.zero_grad();
     return logits.detach();
   };
+  workload.gradient_sums = [=] { return state_by_name(optimizer, "momentum_buffer", model); };
   return workload;
 }
 

@@ -68,12 +68,12 @@ const std::vector<Row>& table() {
       {"fp8-4096", fp8_linear, {4096, 4096, 4096}, "cuBLASLt", 0.9},
       {"fp8-8192", fp8_linear, {8192, 8192, 8192}, "cuBLASLt", 0.9},
       {"fp8-quantize", fp8_quantize, {1 << 27}, "PyTorch, eager", 5.0},
-      {"encoder-minilm-1", encoder, {6, 384, 12, 1, 128}, "PyTorch", 1.3},
-      {"encoder-minilm-64", encoder, {6, 384, 12, 64, 128}, "PyTorch", 1.25},
-      {"encoder-bert-1", encoder, {12, 768, 12, 1, 128}, "PyTorch", 1.25},
-      {"encoder-bert-32", encoder, {12, 768, 12, 32, 512}, "PyTorch", 1.15},
-      {"encoder-bert-32-fp8", fp8_encoder, {12, 768, 12, 32, 512}, "Tenslet without FP8", 1.0},
-      {"encoder-whisper", encoder, {4, 384, 6, 1, 1500}, "PyTorch", 1.2},
+      {"encoder-minilm-1", bert, {6, 384, 12, 1, 128}, "PyTorch", 1.3},
+      {"encoder-minilm-64", bert, {6, 384, 12, 64, 128}, "PyTorch", 1.25},
+      {"encoder-bert-1", bert, {12, 768, 12, 1, 128}, "PyTorch", 1.25},
+      {"encoder-bert-32", bert, {12, 768, 12, 32, 512}, "PyTorch", 1.15},
+      {"encoder-bert-32-fp8", fp8_bert, {12, 768, 12, 32, 512}, "Tenslet without FP8", 1.0},
+      {"encoder-whisper", whisper_encoder, {4, 384, 6, 1, 1500}, "PyTorch", 1.2},
       {"resnet-1", resnet, {64, 1, 224}, "PyTorch", 1.2},
       {"resnet-64", resnet, {64, 64, 224}, "PyTorch", 1.15},
       {"train-resnet", resnet_step, {64, 64, 224}, "PyTorch", {}},
@@ -81,9 +81,9 @@ const std::vector<Row>& table() {
       {"decode-gpt2", gpt2_token, {12, 768, 12, 50257, 511}, "reading the weights", {}},
       {"webgpu-gemm", linear, {4096, 4096, 4096}, "cuBLAS", 0.75, float32, {}, webgpu},
       {"webgpu-norm", layer_norm, {65536, 768}, "PyTorch", 1.0, float32, {}, webgpu},
-      {"webgpu-encoder", encoder, {12, 768, 12, 32, 512}, "PyTorch", 0.6, float32, {}, webgpu},
+      {"webgpu-encoder", bert, {12, 768, 12, 32, 512}, "PyTorch", 0.6, float32, {}, webgpu},
       {"cpu-gemm", linear, {2048, 2048, 2048}, "PyTorch", 0.9, float32, {}, cpu},
-      {"cpu-encoder", encoder, {6, 384, 12, 64, 128}, "PyTorch", 1.0, float32, {}, cpu},
+      {"cpu-encoder", bert, {6, 384, 12, 64, 128}, "PyTorch", 1.0, float32, {}, cpu},
   };
   return rows;
 }
@@ -156,7 +156,7 @@ bool is_scaled(Kind kind, int position) {
   }
   if (kind == resnet || kind == resnet_step) return position > 0;
   if (kind == gpt2_step || kind == gpt2_token) return position >= 4;
-  return (kind != encoder && kind != fp8_encoder) || position >= 3;
+  return (kind != bert && kind != fp8_bert && kind != whisper_encoder) || position >= 3;
 }
 
 /// A size moves in steps of 8, so that rows are as well or as badly aligned as they were.
@@ -171,7 +171,7 @@ Row adapted(Row row, const Selection& selection) {
   const Device device = moves ? selection.device : row.device;
   const DType dtype = selection.dtype.value_or(row.dtype);
   if (device.kind() != row.device.kind() || dtype != row.dtype) row.target.reset();
-  if (device.kind() == DeviceKind::cpu && row.kind != fp8_encoder) row.peer = "PyTorch";
+  if (device.kind() == DeviceKind::cpu && row.kind != fp8_bert) row.peer = "PyTorch";
   row.device = device;
   row.dtype = dtype;
   for (int at = 0; at < row.sizes.size(); ++at) {
@@ -183,12 +183,31 @@ Row adapted(Row row, const Selection& selection) {
 }  // namespace
 
 std::string_view name_of(Kind kind) {
-  constexpr std::array names{
-      "linear",           "linear_gelu",    "batched",      "attention",  "causal_attention",
-      "convolution",      "conv_gradients", "layer_norm",   "softmax",    "sum",
-      "column_sum",       "gelu",           "adamw",        "rmsprop",    "encoder",
-      "linear_gradients", "attention_step", "gpt2_step",    "gpt2_token", "resnet",
-      "resnet_step",      "fp8_linear",     "fp8_quantize", "fp8_encoder"};
+  constexpr std::array names{"linear",
+                             "linear_gelu",
+                             "batched",
+                             "attention",
+                             "causal_attention",
+                             "convolution",
+                             "conv_gradients",
+                             "layer_norm",
+                             "softmax",
+                             "sum",
+                             "column_sum",
+                             "gelu",
+                             "adamw",
+                             "rmsprop",
+                             "bert",
+                             "whisper_encoder",
+                             "linear_gradients",
+                             "attention_step",
+                             "gpt2_step",
+                             "gpt2_token",
+                             "resnet",
+                             "resnet_step",
+                             "fp8_linear",
+                             "fp8_quantize",
+                             "fp8_bert"};
   return names.at(static_cast<std::size_t>(kind));
 }
 

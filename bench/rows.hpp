@@ -30,7 +30,8 @@ enum class Kind : std::uint8_t {
   gelu,              ///< elements
   adamw,             ///< layers, width, vocabulary, positions
   rmsprop,           ///< layers, width, vocabulary, positions
-  encoder,           ///< layers, width, heads, batch, length
+  bert,              ///< layers, width, heads, batch, length
+  whisper_encoder,   ///< layers, width, heads, batch, length
   linear_gradients,  ///< m, n, k: the two gradients alone
   attention_step,    ///< batch, heads, length, dim: causal, forward and backward
   gpt2_step,         ///< layers, width, heads, vocabulary, batch, length
@@ -39,7 +40,7 @@ enum class Kind : std::uint8_t {
   resnet_step,       ///< stem width, batch, side
   fp8_linear,        ///< m, n, k: E4M3 operands, with a scale each
   fp8_quantize,      ///< elements
-  fp8_encoder,       ///< as encoder, after to_fp8
+  fp8_bert,          ///< as bert, after to_fp8
 };
 
 std::string_view name_of(Kind kind);

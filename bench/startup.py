@@ -7,11 +7,9 @@ import os
 import re
 import statistics
 import struct
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
@@ -21,13 +19,21 @@ from children import Child, Json, RowError
 ROWS: dict[str, tuple[str, str, float | None]] = {
     "startup-process": ("Process start to a first result, kernels cached", "s", 0.4),
     "startup-encoder": ("The same to encoder-bert-32's first result, cache empty", "s", 5),
-    "startup-eager": ("One eager operation, from C++ (PyTorch's from Python)", "us", 5),
-    "startup-direct": ("The same with TENSLET_CUDA_COURIERS=0", "us", None),
+    "startup-eager": ("One eager operation, from C++ (PyTorch's from Python)", "us", None),
     "startup-python": ("One eager operation, from Python", "us", None),
-    "startup-size": ("The core library, stripped (PyTorch as installed)", "MB", 10),
+    "startup-size": ("The core library alone, stripped", "MB", 10),
+    "startup-installed": (
+        "The core library and its kernel compiler (PyTorch as installed)",
+        "MB",
+        None,
+    ),
     "startup-memory": ("Peak memory of train-gpt2", "GB", None),
 }
-MOST_OF_PEERS_MEMORY = 0.75
+# By id, for the limits that are a share of PyTorch's figure in the same run.
+MOST_OF_PEERS = {"startup-eager": 1.0, "startup-python": 1.0, "startup-memory": 0.75}
+
+# By kind of device: how the libraries that build its kernels are named.
+COMPILERS = {"cuda": "libnvrtc", "webgpu": "libwgpu_native"}
 
 # Prints a line at its first result, and then the microseconds that adding two small vectors takes.
 # `tenslet bench --serve` does the same from C++.
@@ -125,23 +131,40 @@ class Startup:
             request = {"do": "prepare", "id": "encoder-bert-32"}
             return self.answer_time(request, {"TENSLET_CACHE_DIR": cache}), None
 
-    def eager(self, variables: dict[str, str] | None = None) -> tuple[float, float | None]:
+    def eager(self) -> tuple[float, float | None]:
         # A launch can cost a third more in one process than in the next, for as long as it lives.
         times = []
         for _ in range(5):
-            with closing(self.server(variables)) as server:
+            with closing(self.server()) as server:
                 times.append(server.ask({"do": "time_eager"})["us"])
         return statistics.median(times), self.peer(1)
-
-    def direct(self) -> tuple[float, float | None]:
-        return self.eager({"TENSLET_CUDA_COURIERS": "0"})
 
     def python(self) -> tuple[float, float | None]:
         return self.run_program("tenslet", self.on)[1], self.peer(1)
 
     def size(self) -> tuple[float, float | None]:
         library = self.tenslet.resolve().parents[1] / "lib/libtenslet.so"
-        return stripped_bytes(library) / 1e6, installed_bytes() / 1e6 if self.has_peer else None
+        return stripped_bytes(library) / 1e6, None
+
+    def installed(self) -> tuple[float, float | None]:
+        megabytes = self.size()[0] + self.compiler_bytes() / 1e6
+        return megabytes, installed_bytes() / 1e6 if self.has_peer else None
+
+    def compiler_bytes(self) -> int:
+        """Of NVRTC or wgpu-native, as a process has loaded it once it has built a kernel."""
+        name = COMPILERS.get(self.on.partition(":")[0])
+        if not name:
+            return 0
+        with (
+            tempfile.TemporaryDirectory(prefix="tenslet-") as cache,
+            closing(self.server({"TENSLET_CACHE_DIR": cache})) as server,
+        ):
+            server.ask({"do": "first_result"})
+            mapped = Path(f"/proc/{server.start().pid}/maps").read_text()
+        paths = set(re.findall(rf" (/.*/{name}[^/\n]*)$", mapped, re.MULTILINE))
+        if not paths:
+            raise RowError(f"a kernel was built without {name}")
+        return sum(map(os.path.getsize, paths))
 
     def has_python_package(self) -> bool:
         built = self.tenslet.resolve().parents[1] / "python/tenslet"
@@ -155,14 +178,12 @@ class Startup:
             if "tenslet_peak_bytes" not in step:
                 raise RowError("train-gpt2 did not run")
             theirs = step["peer_peak_bytes"] / 1e9 if "peer_peak_bytes" in step else None
-            row["limit"] = theirs and theirs * MOST_OF_PEERS_MEMORY
-            row["tenslet_value"], row["peer_value"] = step["tenslet_peak_bytes"] / 1e9, theirs
-            return
-        method: Callable[[], tuple[float, float | None]] = getattr(self, row["id"].split("-")[1])
-        try:
-            row["tenslet_value"], row["peer_value"] = method()
-        except (OSError, ValueError, subprocess.TimeoutExpired) as error:
-            raise RowError(str(error)) from None
+            ours = step["tenslet_peak_bytes"] / 1e9
+        else:
+            ours, theirs = getattr(self, row["id"].removeprefix("startup-"))()
+        row["tenslet_value"], row["peer_value"] = ours, theirs
+        if row["id"] in MOST_OF_PEERS:
+            row["limit"] = theirs and theirs * MOST_OF_PEERS[row["id"]]
         if scale := {"s": 1e6, "us": 1}.get(row["unit"]):
             row["tenslet_us"] = row["tenslet_value"] * scale
             row["peer_us"] = row["peer_value"] and row["peer_value"] * scale

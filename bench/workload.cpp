@@ -3,15 +3,12 @@
 #include <cmath>
 
 #include <tenslet/error.hpp>
-#include <tenslet/nn.hpp>
 #include <tenslet/ops.hpp>
 
 namespace tenslet::bench {
 namespace {
 
 using Inputs = const std::vector<Tensor>&;
-
-constexpr std::int64_t sampled_items = 3;
 
 double product(const Dims& sizes) {
   double value = 1;
@@ -81,30 +78,6 @@ Workload layer_norm_workload(const Shape& shape) {
           .call = [](Inputs in) { return layer_norm(in[0], in[1], in[2]); }};
 }
 
-Workload encoder_workload(const Row& row) {
-  const std::int64_t layers = row.sizes[0];
-  const std::int64_t width = row.sizes[1];
-  const std::int64_t heads = row.sizes[2];
-  const Shape shape{row.sizes[3], row.sizes[4], width};
-  nn::Module stack;
-  std::vector<nn::EncoderBlock> blocks;
-  for (std::int64_t layer = 0; layer < layers; ++layer) {
-    const nn::EncoderBlock block({.width = width, .heads = heads, .hidden = 4 * width},
-                                 {.dtype = row.dtype, .device = row.device});
-    blocks.push_back(stack.add_module(std::to_string(layer), block));
-  }
-  if (row.kind == Kind::fp8_encoder) stack.to_fp8();
-  return {.inputs = {{"x", shape, {sampled_items}}},
-          .result = {"result", shape, {sampled_items}},
-          .weights = stack.state_dict(),
-          .flops = product(shape) * product({layers, 24 * width + 4 * shape[1]}),
-          .call = [blocks](Inputs in) {
-            Tensor x = in[0];
-            for (const nn::EncoderBlock& block : blocks) x = block(x);
-            return x;
-          }};
-}
-
 }  // namespace
 
 Workload make_workload(const Row& row) {
@@ -156,9 +129,11 @@ Workload make_workload(const Row& row) {
       return fp8_linear_workload(row);
     case Kind::fp8_quantize:
       return fp8_quantize_workload(row);
-    case Kind::encoder:
-    case Kind::fp8_encoder:
-      return encoder_workload(row);
+    case Kind::bert:
+    case Kind::fp8_bert:
+      return bert_workload(row);
+    case Kind::whisper_encoder:
+      return whisper_encoder_workload(row);
     case Kind::linear_gradients:
       return linear_gradients_workload(sizes[0], sizes[1], sizes[2]);
     case Kind::attention_step:

@@ -7,6 +7,8 @@
 #include <vector>
 
 #include <tenslet/io.hpp>
+#include <tenslet/nn.hpp>
+#include <tenslet/optim.hpp>
 #include <tenslet/tensor.hpp>
 
 #include "rows.hpp"
@@ -16,6 +18,10 @@ namespace tenslet::bench {
 // Steps of size / 127 and size / 509 fall on every part of a tile, whatever its size.
 inline constexpr std::int64_t sampled_rows = 128;
 inline constexpr std::int64_t sampled_columns = 510;
+/// Of a batch.
+inline constexpr std::int64_t sampled_items = 3;
+/// Of the training rows' optimizers.
+inline constexpr double momentum = 0.9;
 
 /// A tensor that a call reads or writes.
 struct Argument {
@@ -30,6 +36,8 @@ struct Argument {
   bool requires_grad = false;
   /// If it is not the row's.
   std::optional<DType> dtype{};
+  /// For an input whose values are not normal ones.
+  std::function<Tensor()> make{};
 };
 
 struct Workload {
@@ -43,21 +51,33 @@ struct Workload {
   std::function<Tensor(const std::vector<Tensor>& inputs)> call;
   /// Whether a call is a training step, which is long enough to fill a replay by itself.
   bool updates_weights = false;
+  /// Of a training step, by parameter: sums that each step multiplies by `momentum`, and adds its
+  /// gradients to. They show a check the gradients of the very plan that is timed, which keeps
+  /// none.
+  std::function<NamedTensors()> gradient_sums{};
+  /// The part of the weights that a call leaves unread, as it does most of an embedding table.
+  double unread_bytes = 0;
   /// For a call that updates tensors of its own: how much of them it reads and writes, and what a
   /// check is given in place of the inputs and the result.
   double state_bytes = 0;
   std::function<NamedTensors()> sample{};
 };
 
-Workload convolution_workload(const Row& row);
+/// A copy on the host of one `slot` of the optimizer's state, such as "exp_avg", by the name of
+/// each parameter. The optimizer is over `model.parameters()`.
+NamedTensors state_by_name(const optim::Optimizer& optimizer, const std::string& slot,
+                           const nn::Module& model);
 
 /// Makes the weights, if there are any, on the row's device.
 Workload make_workload(const Row& row);
+Workload bert_workload(const Row& row);
+Workload convolution_workload(const Row& row);
 Workload fp8_linear_workload(const Row& row);
 Workload fp8_quantize_workload(const Row& row);
 Workload gpt2_step_workload(const Row& row);
 Workload gpt2_token_workload(const Row& row);
 Workload optimizer_workload(const Row& row);
 Workload resnet_workload(const Row& row);
+Workload whisper_encoder_workload(const Row& row);
 
 }  // namespace tenslet::bench

@@ -174,11 +174,10 @@ Command bench_command() {
       .notes =
           "A pattern is a row's id, the start of ids (gemm) or a glob ('*-mma'). Without one, the\n"
           "rows meant for the device run. Give sizes of your own as gemm:MxNxK,\n"
-          "attention:BATCHxHEADSxLENGTHxDIM, encoder:LAYERSxWIDTHxHEADSxBATCHxLENGTH, or after "
-          "any\n"
-          "row's id: memory-norm:4096x1000. 'sweep' is 100 more rows, of seeded random sizes. A "
-          "time\n"
-          "is the median per call in a compiled function, on random data that is not in the cache.",
+          "attention:BATCHxHEADSxLENGTHxDIM, encoder:LAYERSxWIDTHxHEADSxBATCHxLENGTH (a BERT), or\n"
+          "after any row's id: memory-norm:4096x1000. 'sweep' is 100 more rows, of seeded random\n"
+          "sizes. A time is the median per call in a compiled function, on random data that is\n"
+          "not in the cache.",
       .options = {{"patterns", "PATTERN", "The rows to run", &options->patterns},
                   {"--scale", "FACTOR", "Multiply the sizes, in steps of 8", &options->scale},
                   {"--list", "", "Show the rows and run nothing", &options->list},

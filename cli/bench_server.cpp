@@ -36,7 +36,11 @@ Json describe_calls(const bench::Workload& workload, std::int64_t calls) {
                       {"shape", std::vector(input.shape.begin(), input.shape.end())},
                       {"deviation", input.deviation}});
   }
-  return {{"calls", calls}, {"inputs", inputs}};
+  Json weights = Json::object();
+  for (const auto& [name, weight] : workload.weights) {
+    weights[name] = std::vector(weight.shape().begin(), weight.shape().end());
+  }
+  return {{"calls", calls}, {"inputs", inputs}, {"weights", weights}};
 }
 
 /// One call of a row needs all of its kernels, and little memory.
