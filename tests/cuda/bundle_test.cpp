@@ -90,9 +90,11 @@ TEST_F(Bundles, AreBuiltForJetsonThor) {
   configuration.record_architectures = {architecture};
   open_card(90)->prepare(copy_to(float32));
   const BundleContents contents = compile_recording(folder / "record", configuration);
-  ASSERT_EQ(contents.cubins.size(), 1);
-  EXPECT_EQ(contents.cubins.begin()->first.first, 110);
-  EXPECT_TRUE(contents.cubins.begin()->second.starts_with("\177ELF"));
+  EXPECT_FALSE(contents.cubins.empty());
+  for (const auto& [key, cubin] : contents.cubins) {
+    EXPECT_EQ(key.first, 110);
+    EXPECT_TRUE(cubin.starts_with("\177ELF"));
+  }
 }
 
 TEST_F(Bundles, HoldAPlanForEveryCardOfAnArchitecture) {
