@@ -1,11 +1,14 @@
 #include "runtime/faults.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <cstddef>
 #include <exception>
 #include <list>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -83,9 +86,10 @@ namespace {
 /// The slots of all devices. No back end is called under its mutex.
 class Registry {
  public:
-  /// Never destroyed, since it serves at exit.
+  /// Never destroyed, since it serves at exit. It takes no memory, since destructors call it.
   static Registry& instance() {
-    static Registry& registry = *new Registry;
+    alignas(Registry) static std::array<std::byte, sizeof(Registry)> room;
+    static Registry& registry = *new (room.data()) Registry;
     return registry;
   }
 

@@ -45,15 +45,16 @@ TEST_F(Double, ObjectsToACopyOutOfBounds) {
 }
 
 TEST_F(Double, ObjectsToAPointerThatIsFreedOrOutOfBounds) {
-  Rig rig(configuration);
-  const auto kernel = rig.load({probe_step()});
-  runtime::Launch launch = rig.bind(*kernel);
-  const auto run = [&] { rig.backend->launch(*rig.queue, launch); };
-  launch.workspace.offset = Rig::buffer_bytes + 4;
-  EXPECT_TRUE(mentions(objection(run), "never allocated"));
-  launch.workspace = {rig.backend->allocate(256)};
-  rig.backend->release(launch.workspace.allocation);
-  EXPECT_TRUE(mentions(objection(run), "freed"));
+  for (const bool is_freed : {false, true}) {
+    Rig rig(configuration);
+    const auto kernel = rig.load({probe_step()});
+    runtime::Launch launch = rig.bind(*kernel);
+    launch.workspace = {rig.backend->allocate(256), is_freed ? 0 : 260};
+    if (is_freed) rig.backend->release(launch.workspace.allocation);
+    EXPECT_TRUE(mentions(objection([&] { rig.backend->launch(*rig.queue, launch); }),
+                         is_freed ? "freed" : "never allocated"));
+    if (!is_freed) rig.backend->release(launch.workspace.allocation);
+  }
 }
 
 TEST_F(Double, ObjectsToALeak) {
