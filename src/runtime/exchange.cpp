@@ -8,9 +8,9 @@ namespace tenslet::runtime {
 namespace {
 
 /// After a fault the device cannot say, and then the memory is safer kept.
-bool is_surely_idle(const Storage& ledger) noexcept {
+bool is_surely_idle(const Storage& tracker) noexcept {
   try {
-    return ledger.is_idle();
+    return tracker.is_idle();
   } catch (const std::exception&) {
     return false;
   }
@@ -44,12 +44,12 @@ std::shared_ptr<Storage> Exchange::adopt(std::uintptr_t begin, std::uintptr_t en
   std::list<Borrowing> added{
       {begin, end, std::make_shared<Storage>(context_, 0), std::move(owner)}};
   const auto borrowing = added.begin();
-  Storage::Borrowed borrowed{.address = begin, .ledgers = {borrowing->ledger}};
+  Storage::Borrowed borrowed{.address = begin, .trackers = {borrowing->tracker}};
 
   std::unique_lock lock(mutex_);
   for (const auto* list : {&viewed_, &abandoned_}) {
     for (const Borrowing& other : *list) {
-      if (other.begin < end && begin < other.end) borrowed.ledgers.push_back(other.ledger);
+      if (other.begin < end && begin < other.end) borrowed.trackers.push_back(other.tracker);
     }
   }
   auto* storage =
@@ -75,7 +75,7 @@ void Exchange::give_back() noexcept {
   const std::lock_guard lock(mutex_);
   for (auto next = abandoned_.begin(); next != abandoned_.end();) {
     const auto borrowing = next++;
-    if (is_surely_idle(*borrowing->ledger)) done.splice(done.end(), abandoned_, borrowing);
+    if (is_surely_idle(*borrowing->tracker)) done.splice(done.end(), abandoned_, borrowing);
   }
   has_abandoned_ = !abandoned_.empty();
 }

@@ -32,7 +32,7 @@ class Exchange {
   struct Borrowing {
     std::uintptr_t begin;
     std::uintptr_t end;
-    std::shared_ptr<Storage> ledger;
+    std::shared_ptr<Storage> tracker;
     std::shared_ptr<void> owner;
   };
   using Loans = std::multimap<std::uintptr_t, std::shared_ptr<Storage>>;

@@ -10,7 +10,7 @@
 namespace tenslet::runtime {
 namespace {
 
-using Grain = Stopwatch::Grain;
+using Granularity = Stopwatch::Granularity;
 using Lap = Stopwatch::Lap;
 
 thread_local Profiler* thread_profiler = nullptr;
@@ -47,13 +47,13 @@ Profile Profiler::measure(const std::function<void()>& function, int repeats) {
   Profiler profiler;
   const ProfilerScope scope(profiler);
   // The first call traces, compiles and finds cold caches.
-  profiler.time_call(function, Grain::whole);
+  profiler.time_call(function, Granularity::whole);
   for (const std::unique_ptr<Segment>& segment : profiler.segments_) {
     for (Series& series : segment->series) series.unread = nullptr;
   }
   for (int repeat = 0; repeat < repeats; ++repeat) {
-    profiler.time_call(function, Grain::whole);
-    profiler.time_call(function, Grain::kernels);
+    profiler.time_call(function, Granularity::whole);
+    profiler.time_call(function, Granularity::kernels);
     profiler.read_laps();
   }
   Profile profile{.calls = 1 + 2 * repeats};
@@ -61,8 +61,8 @@ Profile Profiler::measure(const std::function<void()>& function, int repeats) {
   return profile;
 }
 
-void Profiler::time_call(const std::function<void()>& function, Grain grain) {
-  grain_ = grain;
+void Profiler::time_call(const std::function<void()>& function, Granularity granularity) {
+  granularity_ = granularity;
   reached_ = 0;
   function();
   segments_.resize(reached_);
@@ -86,8 +86,9 @@ void Profiler::run(Context& context, StreamTimeline& timeline, const void* plan,
     launches.push_back(items[at].launch);
     launches.back().kernel = segment->items[at].kernel.get();
   }
-  Series& series = segment->series[static_cast<std::size_t>(grain_)];
-  if (!series.stopwatch) series.stopwatch = make_stopwatch(context.backend(), launches, grain_);
+  Series& series = segment->series[static_cast<std::size_t>(granularity_)];
+  if (!series.stopwatch)
+    series.stopwatch = make_stopwatch(context.backend(), launches, granularity_);
   for (std::size_t at = 0; at < launches.size(); ++at) series.stopwatch->rebind(at, launches[at]);
   series.stopwatch->replay(timeline.queue());
   series.unread = &timeline;

@@ -53,15 +53,15 @@ class Profiler {
     Device device;
     const void* plan;
     std::vector<Item> items;
-    /// By grain.
+    /// By granularity.
     std::array<Series, 2> series;
   };
 
-  void time_call(const std::function<void()>& function, Stopwatch::Grain grain);
+  void time_call(const std::function<void()>& function, Stopwatch::Granularity granularity);
   void read_laps();
   static void add_to(Profile& profile, const Segment& segment);
 
-  Stopwatch::Grain grain_ = Stopwatch::Grain::whole;
+  Stopwatch::Granularity granularity_ = Stopwatch::Granularity::whole;
   std::vector<std::unique_ptr<Segment>> segments_;
   /// How many segments the present call has run.
   std::size_t reached_ = 0;

@@ -9,8 +9,8 @@ namespace {
 /// whole, as any recording's is.
 class MarkerStopwatch final : public Stopwatch {
  public:
-  MarkerStopwatch(Backend& backend, std::span<const Launch> launches, Grain grain)
-      : backend_(backend), lap_length_(grain == Grain::whole ? launches.size() : 1) {
+  MarkerStopwatch(Backend& backend, std::span<const Launch> launches, Granularity granularity)
+      : backend_(backend), lap_length_(granularity == Granularity::whole ? launches.size() : 1) {
     for (std::size_t at = 0; at < launches.size(); at += lap_length_) {
       recordings_.push_back(backend.record(launches.subspan(at, lap_length_)));
       laps_.push_back({at, launches[at].kernel->name});
@@ -56,11 +56,11 @@ class MarkerStopwatch final : public Stopwatch {
 }  // namespace
 
 std::unique_ptr<Stopwatch> make_stopwatch(Backend& backend, std::span<const Launch> launches,
-                                          Stopwatch::Grain grain) {
-  if (auto* timekeeper = dynamic_cast<Timekeeper*>(&backend)) {
-    if (std::unique_ptr<Stopwatch> own = timekeeper->record_timed(launches, grain)) return own;
+                                          Stopwatch::Granularity granularity) {
+  if (auto* factory = dynamic_cast<StopwatchFactory*>(&backend)) {
+    if (std::unique_ptr<Stopwatch> own = factory->record_timed(launches, granularity)) return own;
   }
-  return std::make_unique<MarkerStopwatch>(backend, launches, grain);
+  return std::make_unique<MarkerStopwatch>(backend, launches, granularity);
 }
 
 }  // namespace tenslet::runtime

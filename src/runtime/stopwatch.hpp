@@ -15,7 +15,7 @@ namespace tenslet::runtime {
 /// A recording that reads the device's clock as it runs.
 class Stopwatch : public Recording {
  public:
-  enum class Grain : std::uint8_t {
+  enum class Granularity : std::uint8_t {
     /// One lap, for all the launches.
     whole,
     /// A lap for each of the device's kernels, in order.
@@ -34,18 +34,18 @@ class Stopwatch : public Recording {
 };
 
 /// What a back end also derives from if the host's gaps would show between its markers.
-class Timekeeper {
+class StopwatchFactory {
  public:
   /// As `Backend::record`. Null where markers are the best that the device has.
   virtual std::unique_ptr<Stopwatch> record_timed(std::span<const Launch> launches,
-                                                  Stopwatch::Grain grain) = 0;
+                                                  Stopwatch::Granularity granularity) = 0;
 
  protected:
-  ~Timekeeper() = default;
+  ~StopwatchFactory() = default;
 };
 
 /// The back end's own, or else one that sets a marker after each launch.
 std::unique_ptr<Stopwatch> make_stopwatch(Backend& backend, std::span<const Launch> launches,
-                                          Stopwatch::Grain grain);
+                                          Stopwatch::Granularity granularity);
 
 }  // namespace tenslet::runtime

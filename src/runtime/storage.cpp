@@ -24,7 +24,7 @@ Storage::Storage(Context& context, std::int64_t bytes, Borrowed borrowed)
       address_{.allocation = borrowed.address},
       bytes_(bytes),
       alignment_(alignment_at(ir::max_alignment, static_cast<std::int64_t>(borrowed.address))),
-      ledgers_(std::move(borrowed.ledgers)) {
+      trackers_(std::move(borrowed.trackers)) {
   home_.timeline = &context.current_timeline();
 }
 

@@ -49,11 +49,11 @@ class Storage {
   };
   Storage(Context& context, std::int64_t bytes, Placeholder placeholder);
 
-  /// Another library's memory. Borrowed storages may overlap, so each notes its uses in ledgers,
+  /// Another library's memory. Borrowed storages may overlap, so each notes its uses in trackers,
   /// which are storages of no bytes: its own, and those of the older ones that it overlaps.
   struct Borrowed {
     std::uintptr_t address = 0;
-    std::vector<std::shared_ptr<Storage>> ledgers;
+    std::vector<std::shared_ptr<Storage>> trackers;
   };
   Storage(Context& context, std::int64_t bytes, Borrowed borrowed);
 
@@ -66,7 +66,7 @@ class Storage {
   std::int64_t bytes() const { return bytes_; }
   int alignment() const { return alignment_; }
   bool is_placeholder() const { return home_.timeline == nullptr; }
-  bool is_borrowed() const { return !ledgers_.empty(); }
+  bool is_borrowed() const { return !trackers_.empty(); }
 
   /// Storages can overlap only within a region, where each starts at its `origin`. All that a
   /// device has borrowed is one region, and any other storage is its own.
@@ -85,7 +85,7 @@ class Storage {
   void order(StreamTimeline& timeline, Access access) {
     if (home_.timeline != &timeline || home_.next.load() != nullptr)
       order_across_timelines(timeline, access);
-    for (const auto& ledger : ledgers_) ledger->order(timeline, access);
+    for (const auto& tracker : trackers_) tracker->order(timeline, access);
   }
 
   /// A write with an empty `taint` keeps the old one, since it may leave some elements as they
@@ -93,7 +93,7 @@ class Storage {
   void note(StreamTimeline& timeline, Access access, Taint taint = {}) {
     Use& use = home_.timeline == &timeline ? home_ : use_on(timeline);
     StreamTimeline::advance(access == Access::write ? use.written : use.read, timeline.now());
-    for (const auto& ledger : ledgers_) ledger->note(timeline, access);
+    for (const auto& tracker : trackers_) tracker->note(timeline, access);
     if (access == Access::read) return;
     version_.fetch_add(1, std::memory_order_relaxed);
     // Shared state would carry it to threads that have nothing else in common.
@@ -105,7 +105,7 @@ class Storage {
   /// How many writes have been noted.
   std::uint64_t version() const {
     std::uint64_t total = version_.load(std::memory_order_relaxed);
-    for (const auto& ledger : ledgers_) total += ledger->version();
+    for (const auto& tracker : trackers_) total += tracker->version();
     return total;
   }
 
@@ -139,7 +139,7 @@ class Storage {
   std::atomic<std::uint64_t> taint_round_ = 0;
   bool is_shared_state_ = false;
   Use home_;
-  std::vector<std::shared_ptr<Storage>> ledgers_;
+  std::vector<std::shared_ptr<Storage>> trackers_;
 };
 
 }  // namespace tenslet::runtime

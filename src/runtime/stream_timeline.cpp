@@ -10,31 +10,31 @@ void StreamTimeline::follow(StreamTimeline& other, Epoch epoch) {
   const std::lock_guard lock(followed_mutex_);
   if (followed_.size() <= other.index_) followed_.resize(other.index_ + 1);
   if (epoch <= followed_[other.index_]) return;
-  const Milestone milestone = other.milestone_for(epoch);
-  if (milestone.marker) backend_.wait(*queue_, *milestone.marker);
-  followed_[other.index_] = milestone.epoch;
+  const Fence fence = other.fence_for(epoch);
+  if (fence.marker) backend_.wait(*queue_, *fence.marker);
+  followed_[other.index_] = fence.epoch;
 }
 
 bool StreamTimeline::has_passed(Epoch epoch) {
   if (epoch <= passed_.load()) return true;
-  const Milestone milestone = milestone_for(epoch);
-  return !milestone.marker || backend_.reached(*milestone.marker);
+  const Fence fence = fence_for(epoch);
+  return !fence.marker || backend_.reached(*fence.marker);
 }
 
-StreamTimeline::Milestone StreamTimeline::milestone_for(Epoch epoch) {
-  const std::lock_guard lock(milestones_mutex_);
-  while (!milestones_.empty() && backend_.reached(*milestones_.front().marker)) {
-    advance(passed_, milestones_.front().epoch);
-    milestones_.pop_front();
+StreamTimeline::Fence StreamTimeline::fence_for(Epoch epoch) {
+  const std::lock_guard lock(fences_mutex_);
+  while (!fences_.empty() && backend_.reached(*fences_.front().marker)) {
+    advance(passed_, fences_.front().epoch);
+    fences_.pop_front();
   }
   if (epoch <= passed_.load()) return {.epoch = epoch};
-  for (const Milestone& milestone : milestones_) {
-    if (epoch <= milestone.epoch) return milestone;
+  for (const Fence& fence : fences_) {
+    if (epoch <= fence.epoch) return fence;
   }
   // The clock ticks first: work that read the old epoch was queued before the marker is.
   const Epoch covered = now_++;
-  milestones_.push_back({.epoch = covered, .marker = backend_.mark(*queue_, false)});
-  return milestones_.back();
+  fences_.push_back({.epoch = covered, .marker = backend_.mark(*queue_, false)});
+  return fences_.back();
 }
 
 }  // namespace tenslet::runtime

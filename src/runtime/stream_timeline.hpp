@@ -54,14 +54,14 @@ class StreamTimeline {
   }
 
  private:
-  struct Milestone {
+  struct Fence {
     Epoch epoch = 0;
     /// Null once it is known to have been reached.
     std::shared_ptr<const Marker> marker;
   };
 
-  /// The earliest milestone that covers `epoch`, which is made if there is none.
-  Milestone milestone_for(Epoch epoch);
+  /// The earliest fence that covers `epoch`, which is made if there is none.
+  Fence fence_for(Epoch epoch);
 
   Backend& backend_;
   std::size_t index_;
@@ -69,8 +69,8 @@ class StreamTimeline {
   std::atomic<Epoch> now_ = 1;
   std::atomic<Epoch> passed_ = 0;
 
-  std::mutex milestones_mutex_;
-  std::deque<Milestone> milestones_;
+  std::mutex fences_mutex_;
+  std::deque<Fence> fences_;
 
   std::mutex followed_mutex_;
   /// For each other timeline, how much of its work this one has already been made to wait for.

@@ -29,7 +29,7 @@ CUevent event_of(const runtime::Marker& marker) {
   return static_cast<const Marker&>(marker).event.get();
 }
 
-class Backend final : public PlanRunner, public runtime::Timekeeper {
+class Backend final : public PlanRunner, public runtime::StopwatchFactory {
  public:
   Backend(std::shared_ptr<const Driver> driver, const Card& card, const std::optional<Nvrtc>& nvrtc,
           const Configuration& configuration)
@@ -109,9 +109,10 @@ class Backend final : public PlanRunner, public runtime::Timekeeper {
     return std::make_unique<Recording>(context(), launches, overlap_);
   }
 
-  std::unique_ptr<runtime::Stopwatch> record_timed(std::span<const runtime::Launch> launches,
-                                                   runtime::Stopwatch::Grain grain) override {
-    return cuda::make_stopwatch(*this, context(), overlap_, launches, grain);
+  std::unique_ptr<runtime::Stopwatch> record_timed(
+      std::span<const runtime::Launch> launches,
+      runtime::Stopwatch::Granularity granularity) override {
+    return cuda::make_stopwatch(*this, context(), overlap_, launches, granularity);
   }
 
   std::unique_ptr<runtime::Queue> make_queue() override {

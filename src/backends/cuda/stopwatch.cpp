@@ -32,8 +32,9 @@ class Allocation {
   std::uintptr_t handle_;
 };
 
-std::size_t count_laps(std::span<const Launch> launches, runtime::Stopwatch::Grain grain) {
-  if (grain == runtime::Stopwatch::Grain::whole) return 1;
+std::size_t count_laps(std::span<const Launch> launches,
+                       runtime::Stopwatch::Granularity granularity) {
+  if (granularity == runtime::Stopwatch::Granularity::whole) return 1;
   std::size_t count = 0;
   for (const Launch& launch : launches) count += launch.kernel->launches;
   return count;
@@ -42,10 +43,10 @@ std::size_t count_laps(std::span<const Launch> launches, runtime::Stopwatch::Gra
 class Stopwatch final : public runtime::Stopwatch {
  public:
   Stopwatch(PlanRunner& runner, const std::shared_ptr<const Context>& context, bool overlap,
-            std::span<const Launch> launches, Grain grain)
+            std::span<const Launch> launches, Granularity granularity)
       : runner_(runner),
         stamp_(runner.load(stamp_plan())),
-        times_(opening_stamps + count_laps(launches, grain)),
+        times_(opening_stamps + count_laps(launches, granularity)),
         memory_(runner, std::span(times_).size_bytes()) {
     const auto stamp = [&](std::size_t number) {
       return Launch{stamp_.get(), {memory_.at(number * sizeof(std::uint64_t))}};
@@ -53,12 +54,12 @@ class Stopwatch final : public runtime::Stopwatch {
     std::vector<Launch> chain;
     while (chain.size() < opening_stamps) chain.push_back(stamp(chain.size()));
     chain.insert(chain.end(), launches.begin(), launches.end());
-    if (grain == Grain::whole) {
+    if (granularity == Granularity::whole) {
       chain.push_back(stamp(opening_stamps));
       laps_.emplace_back();
     }
     const auto follower = [&](std::size_t position, const Stage& stage) -> std::optional<Launch> {
-      if (grain == Grain::whole || position < opening_stamps) return std::nullopt;
+      if (granularity == Granularity::whole || position < opening_stamps) return std::nullopt;
       laps_.push_back({position - opening_stamps, stage.name});
       return stamp(opening_stamps + laps_.size() - 1);
     };
@@ -107,8 +108,8 @@ Plan stamp_plan() {
 std::unique_ptr<runtime::Stopwatch> make_stopwatch(PlanRunner& runner,
                                                    const std::shared_ptr<const Context>& context,
                                                    bool overlap, std::span<const Launch> launches,
-                                                   runtime::Stopwatch::Grain grain) {
-  return std::make_unique<Stopwatch>(runner, context, overlap, launches, grain);
+                                                   runtime::Stopwatch::Granularity granularity) {
+  return std::make_unique<Stopwatch>(runner, context, overlap, launches, granularity);
 }
 
 }  // namespace tenslet::cuda

@@ -18,6 +18,6 @@ std::unique_ptr<runtime::Stopwatch> make_stopwatch(PlanRunner& runner,
                                                    const std::shared_ptr<const Context>& context,
                                                    bool overlap,
                                                    std::span<const runtime::Launch> launches,
-                                                   runtime::Stopwatch::Grain grain);
+                                                   runtime::Stopwatch::Granularity granularity);
 
 }  // namespace tenslet::cuda

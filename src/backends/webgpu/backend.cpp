@@ -75,7 +75,7 @@ class Recording final : public runtime::Recording {
   std::vector<BoundLaunch> bound_;
 };
 
-class Backend final : public runtime::Backend, public runtime::Timekeeper {
+class Backend final : public runtime::Backend, public runtime::StopwatchFactory {
  public:
   Backend(Adapter adapter, const Configuration& configuration)
       : adapter_(std::move(adapter)), dump_folder_(configuration.dump_folder) {}
@@ -126,9 +126,11 @@ class Backend final : public runtime::Backend, public runtime::Timekeeper {
     return std::make_unique<Recording>(claim(), launches);
   }
 
-  std::unique_ptr<runtime::Stopwatch> record_timed(std::span<const runtime::Launch> launches,
-                                                   runtime::Stopwatch::Grain grain) override {
-    return adapter_.has_timestamps ? webgpu::make_stopwatch(claim(), launches, grain) : nullptr;
+  std::unique_ptr<runtime::Stopwatch> record_timed(
+      std::span<const runtime::Launch> launches,
+      runtime::Stopwatch::Granularity granularity) override {
+    return adapter_.has_timestamps ? webgpu::make_stopwatch(claim(), launches, granularity)
+                                   : nullptr;
   }
 
   std::unique_ptr<runtime::Queue> make_queue() override {

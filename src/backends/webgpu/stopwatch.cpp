@@ -11,15 +11,17 @@ namespace {
 class Stopwatch final : public runtime::Stopwatch {
  public:
   Stopwatch(std::shared_ptr<Session> session, std::span<const runtime::Launch> launches,
-            Grain grain)
-      : session_(std::move(session)), launches_(launches.begin(), launches.end()), grain_(grain) {
+            Granularity granularity)
+      : session_(std::move(session)),
+        launches_(launches.begin(), launches.end()),
+        granularity_(granularity) {
     for (std::size_t position = 0; position < launches.size(); ++position) {
       const runtime::Kernel& kernel = *launches[position].kernel;
       for (int step = 1; step <= kernel.launches; ++step) {
         laps_.push_back({position, fmt::format("{}, step {}", kernel.name, step)});
       }
     }
-    if (grain == Grain::whole) laps_.resize(1);
+    if (granularity == Granularity::whole) laps_.resize(1);
     const Session::Lock lock(*session_);
     while (stamps_.size() <= laps_.size()) stamps_.push_back(make_stamp(session_->gpu));
   }
@@ -36,7 +38,7 @@ class Stopwatch final : public runtime::Stopwatch {
     Batcher& batcher = session_->batcher;
     auto next = stamps_.begin();
     session_->run(bound, Session::Submit::now, [&](bool is_end) {
-      if (grain_ == Grain::kernels || next == stamps_.begin() || is_end) {
+      if (granularity_ == Granularity::kernels || next == stamps_.begin() || is_end) {
         batcher.stamp((next++)->get());
       }
     });
@@ -58,7 +60,7 @@ class Stopwatch final : public runtime::Stopwatch {
  private:
   std::shared_ptr<Session> session_;
   std::vector<runtime::Launch> launches_;
-  Grain grain_;
+  Granularity granularity_;
   std::vector<Lap> laps_;
   std::vector<Owned<WGPUQuerySet>> stamps_;
 };
@@ -75,8 +77,8 @@ Owned<WGPUQuerySet> make_stamp(const Gpu& gpu) {
 
 std::unique_ptr<runtime::Stopwatch> make_stopwatch(std::shared_ptr<Session> session,
                                                    std::span<const runtime::Launch> launches,
-                                                   runtime::Stopwatch::Grain grain) {
-  return std::make_unique<Stopwatch>(std::move(session), launches, grain);
+                                                   runtime::Stopwatch::Granularity granularity) {
+  return std::make_unique<Stopwatch>(std::move(session), launches, granularity);
 }
 
 }  // namespace tenslet::webgpu

@@ -14,6 +14,6 @@ Owned<WGPUQuerySet> make_stamp(const Gpu& gpu);
 /// Has the device note the time between dispatches, without the submit that a marker costs.
 std::unique_ptr<runtime::Stopwatch> make_stopwatch(std::shared_ptr<Session> session,
                                                    std::span<const runtime::Launch> launches,
-                                                   runtime::Stopwatch::Grain grain);
+                                                   runtime::Stopwatch::Granularity granularity);
 
 }  // namespace tenslet::webgpu
