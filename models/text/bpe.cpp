@@ -1,199 +1,156 @@
-#include <utf8proc.h>
-
 #include <algorithm>
-#include <queue>
+#include <array>
+#include <cstddef>
+#include <memory_resource>
+#include <utility>
 
-#include <tenslet/models/bpe.hpp>
-
-#include "text/bpe_tables.hpp"
-#include "text/normalizer.hpp"
+#include "text/subword_models.hpp"
 
 namespace tenslet::models {
 namespace {
 
-enum class Kind : std::uint8_t { letter, number, space, other };
+constexpr std::int32_t none = -1;
 
-Kind kind_of(char32_t code) {
-  const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(code));
-  const auto within = [&](int first, int last) { return category >= first && category <= last; };
-  if (within(UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LO)) return Kind::letter;
-  if (within(UTF8PROC_CATEGORY_ND, UTF8PROC_CATEGORY_NO)) return Kind::number;
-  const bool is_space = within(UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP) ||
-                        (code >= '\t' && code <= '\r') || code == 0x85;
-  return is_space ? Kind::space : Kind::other;
-}
+/// A word's tokens as a linked list, which merging shortens in time n log n.
+class Word {
+ public:
+  explicit Word(std::size_t bytes) {
+    symbols_.reserve(bytes);
+    candidates_.reserve(bytes);
+  }
 
-/// The length of the text's first word, by GPT-2's pattern:
-///
-///     's|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+
-std::size_t word_length(std::u32string_view text) {
-  if (text[0] == '\'') {
-    for (const std::u32string_view ending : {U"s", U"t", U"re", U"ve", U"m", U"ll", U"d"}) {
-      if (text.substr(1).starts_with(ending)) return 1 + ending.size();
+  void add(std::int32_t id, std::size_t bytes) {
+    const std::ptrdiff_t at = std::ssize(symbols_);
+    symbols_.push_back({id, bytes, at - 1, at + 1});
+  }
+
+  /// Lowest rank first, and then leftmost.
+  void merge(const Merges& merges) {
+    for (std::ptrdiff_t at = 0; at < std::ssize(symbols_); ++at) offer(merges, at);
+    while (!candidates_.empty()) {
+      std::ranges::pop_heap(candidates_, std::greater());
+      const auto [rank, at] = candidates_.back();
+      candidates_.pop_back();
+      Symbol& left = symbols_[at];
+      // A neighbour may have been merged since this was offered.
+      if (left.merge == nullptr || left.merge->rank != rank) continue;
+      Symbol& right = symbols_[left.next];
+      left = {left.merge->result, left.bytes + right.bytes, left.previous, right.next};
+      right.merge = nullptr;
+      if (left.next < std::ssize(symbols_)) symbols_[left.next].previous = at;
+      offer(merges, left.previous);
+      offer(merges, at);
     }
   }
-  std::size_t end = text[0] == ' ' && text.size() > 1 ? 1 : 0;
-  const Kind kind = kind_of(text[end]);
-  while (end < text.size() && kind_of(text[end]) == kind) ++end;
-  // The last of several spaces goes with the word after them.
-  return kind == Kind::space && end > 1 && end < text.size() ? end - 1 : end;
-}
 
-/// Merges a word's bytes, lowest rank first and then leftmost. Its storage serves word after word.
-class Merger {
- public:
-  explicit Merger(const BpeTables& tables) : tables_(tables) {}
-
-  void encode(std::u32string_view word, std::vector<std::int32_t>& ids) {
-    symbols_.clear();
-    for (const char32_t code : word) {
-      std::array<utf8proc_uint8_t, 4> bytes{};
-      const utf8proc_ssize_t count =
-          utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes.data());
-      for (const utf8proc_uint8_t byte : std::span(bytes).first(count)) {
-        const std::ptrdiff_t at = std::ssize(symbols_);
-        symbols_.push_back({tables_.byte_ids[byte], at - 1, at + 1});
-      }
-    }
-    for (std::ptrdiff_t at = 0; at < std::ssize(symbols_); ++at) offer(at);
-
-    while (!candidates_.empty()) {
-      const auto [rank, at] = candidates_.top();
-      candidates_.pop();
-      // A neighbour may have been merged since this was offered.
-      const BpeTables::Merge* merge = merge_at(at);
-      if (merge == nullptr || merge->rank != rank) continue;
-      Symbol& left = symbols_[at];
-      Symbol& right = symbols_[left.next];
-      left = {merge->result, left.previous, right.next};
-      right.id = gone;
-      if (left.next < std::ssize(symbols_)) symbols_[left.next].previous = at;
-      offer(left.previous);
-      offer(at);
-    }
-    for (const Symbol& symbol : symbols_) {
-      if (symbol.id != gone) ids.push_back(symbol.id);
+  void append_to(std::vector<Subword>& subwords) const {
+    Span span;
+    for (std::ptrdiff_t at = 0; at < std::ssize(symbols_); at = symbols_[at].next) {
+      span = {span.end, span.end + symbols_[at].bytes};
+      subwords.push_back({symbols_[at].id, span});
     }
   }
 
  private:
-  static constexpr std::int32_t gone = -1;
-
   struct Symbol {
     std::int32_t id;
+    std::size_t bytes;
     std::ptrdiff_t previous;
     std::ptrdiff_t next;
+    /// With the next symbol, if the two can join.
+    const Merges::Merge* merge = nullptr;
   };
   /// A rank, and the place of the pair's left symbol.
   using Candidate = std::pair<std::int32_t, std::ptrdiff_t>;
 
-  const BpeTables::Merge* merge_at(std::ptrdiff_t at) const {
-    if (at < 0 || symbols_[at].id == gone || symbols_[at].next == std::ssize(symbols_))
-      return nullptr;
-    const auto found =
-        tables_.merges.find(BpeTables::pair(symbols_[at].id, symbols_[symbols_[at].next].id));
-    return found == tables_.merges.end() ? nullptr : &found->second;
+  void offer(const Merges& merges, std::ptrdiff_t at) {
+    if (at < 0 || symbols_[at].next == std::ssize(symbols_)) return;
+    Symbol& left = symbols_[at];
+    left.merge = merges.find(left.id, symbols_[left.next].id);
+    if (left.merge == nullptr) return;
+    candidates_.emplace_back(left.merge->rank, at);
+    std::ranges::push_heap(candidates_, std::greater());
   }
 
-  void offer(std::ptrdiff_t at) {
-    if (const BpeTables::Merge* merge = merge_at(at)) candidates_.emplace(merge->rank, at);
-  }
-
-  const BpeTables& tables_;
-  std::vector<Symbol> symbols_;
-  std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> candidates_;
+  /// A word of usual length needs no allocation.
+  std::array<std::byte, 4096> stack_;
+  std::pmr::monotonic_buffer_resource memory_{stack_.data(), stack_.size()};
+  std::pmr::vector<Symbol> symbols_{&memory_};
+  /// A heap.
+  std::pmr::vector<Candidate> candidates_{&memory_};
 };
 
-struct Sequence {
-  /// How many bytes belong together, and how many a whole character would have.
-  std::size_t length;
-  std::size_t needed;
-};
-
-/// The longest start of `bytes` that could begin a character, as table 3-7 of Unicode has them.
-Sequence first_sequence(std::string_view bytes) {
-  const auto byte = [&](std::size_t at) { return static_cast<unsigned char>(bytes[at]); };
-  const unsigned lead = byte(0);
-  if (lead < 0x80) return {1, 1};
-  if (lead < 0xC2 || lead > 0xF4) return {1, 0};
-  Sequence sequence{1, lead < 0xE0 ? 2U : lead < 0xF0 ? 3U : 4U};
-  unsigned low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
-  unsigned high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
-  while (sequence.length < std::min(sequence.needed, bytes.size()) &&
-         byte(sequence.length) >= low && byte(sequence.length) <= high) {
-    ++sequence.length;
-    low = 0x80;
-    high = 0xBF;
+class Bpe {
+ public:
+  Bpe(const Vocabulary& vocabulary, Merges merges, BpeOptions options)
+      : vocabulary_(vocabulary), merges_(std::move(merges)), options_(std::move(options)) {
+    for (char32_t code = 0; code < first_characters_.size(); ++code) {
+      std::string token;
+      utf8::append(token, code);
+      first_characters_[code] = vocabulary.find(token).value_or(none);
+    }
   }
-  return sequence;
-}
 
-constexpr std::string_view replacement = "\xEF\xBF\xBD";
+  void operator()(std::string_view text, std::vector<Subword>& subwords) const {
+    if (options_.ignore_merges) {
+      if (const auto id = vocabulary_.find(text))
+        return subwords.push_back({*id, {0, text.size()}});
+    }
+    Word word(text.size());
+    add_characters(text, word);
+    word.merge(merges_);
+    word.append_to(subwords);
+  }
+
+ private:
+  void add_characters(std::string_view text, Word& word) const {
+    const bool has_affixes = !options_.prefix.empty() || !options_.suffix.empty();
+    std::string marked;
+    std::size_t unknown_bytes = 0;
+    const auto end_unknown = [&] {
+      if (unknown_bytes > 0 && options_.unknown) word.add(*options_.unknown, unknown_bytes);
+      unknown_bytes = 0;
+    };
+    for (std::size_t at = 0; at < text.size();) {
+      const std::size_t start = at;
+      const char32_t code = utf8::next(text, at);
+      std::string_view token = text.substr(start, at - start);
+      if (has_affixes) {
+        marked.assign(start > 0 ? options_.prefix : "").append(token);
+        token = marked.append(at == text.size() ? options_.suffix : "");
+      }
+      const std::int32_t id = !has_affixes && code < first_characters_.size()
+                                  ? first_characters_[code]
+                                  : vocabulary_.find(token).value_or(none);
+      if (id != none) {
+        end_unknown();
+        word.add(id, at - start);
+      } else if (!options_.byte_fallback || !add_bytes(token, word)) {
+        if (!options_.fuse_unknown) end_unknown();
+        unknown_bytes += at - start;
+      }
+    }
+    end_unknown();
+  }
+
+  bool add_bytes(std::string_view token, Word& word) const {
+    const auto id_of = [&](char byte) { return vocabulary_.find_byte(byte).value_or(none); };
+    if (std::ranges::count(token, none, id_of) > 0) return false;
+    for (const char byte : token) word.add(id_of(byte), 1);
+    return true;
+  }
+
+  const Vocabulary& vocabulary_;
+  Merges merges_;
+  BpeOptions options_;
+  /// The ids of the first code points, which include all that byte-level tokenizers use.
+  std::array<std::int32_t, 512> first_characters_{};
+};
 
 }  // namespace
 
-BpeTokenizer::BpeTokenizer(const Checkpoint& checkpoint)
-    : tables_(std::make_shared<BpeTables>(read_bpe_tables(checkpoint))) {}
-
-std::int64_t BpeTokenizer::size() const { return tables_->size; }
-
-std::vector<std::int32_t> BpeTokenizer::encode(std::string_view text) const {
-  const std::u32string codes = decode_utf8(text);
-  std::vector<std::int32_t> ids;
-  Merger merger(*tables_);
-  const auto encode_words = [&](std::u32string_view rest) {
-    std::u32string spaced;
-    if (tables_->add_prefix_space && !rest.empty() && rest[0] != ' ')
-      rest = spaced.append(U" ").append(rest);
-    while (!rest.empty()) {
-      const std::size_t length = word_length(rest);
-      merger.encode(rest.substr(0, length), ids);
-      rest.remove_prefix(length);
-    }
-  };
-
-  std::u32string_view rest = codes;
-  for (std::size_t at = 0; at < rest.size();) {
-    const auto [length, id] = tables_->added.longest_prefix(rest.substr(at));
-    if (length == 0) {
-      ++at;
-      continue;
-    }
-    encode_words(rest.substr(0, at));
-    ids.push_back(id);
-    rest.remove_prefix(at + length);
-    at = 0;
-  }
-  encode_words(rest);
-  return ids;
-}
-
-std::string BpeTokenizer::decode(std::span<const std::int32_t> ids) const {
-  Stream stream(*this);
-  std::string text;
-  for (const std::int32_t id : ids) text += stream.push(id);
-  return text + stream.finish();
-}
-
-std::string BpeTokenizer::Stream::push(std::int32_t id) {
-  if (const auto found = tables_->bytes.find(id); found != tables_->bytes.end())
-    held_ += found->second;
-  std::string text;
-  std::string_view rest = held_;
-  while (!rest.empty()) {
-    const auto [length, needed] = first_sequence(rest);
-    if (length < needed && length == rest.size()) break;
-    text += length == needed ? rest.substr(0, length) : replacement;
-    rest.remove_prefix(length);
-  }
-  held_.erase(0, held_.size() - rest.size());
-  return text;
-}
-
-std::string BpeTokenizer::Stream::finish() {
-  std::string text(held_.empty() ? "" : replacement);
-  held_.clear();
-  return text;
+SubwordModel bpe_model(const Vocabulary& vocabulary, Merges merges, BpeOptions options) {
+  return Bpe(vocabulary, std::move(merges), std::move(options));
 }
 
 }  // namespace tenslet::models

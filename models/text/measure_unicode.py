@@ -1,7 +1,7 @@
 """Writes unicode_tables.hpp by asking Hugging Face's tokenizers about every code point.
 
-That library takes its categories, its decompositions and its lower case from three different
-versions of Unicode, so no single Unicode database gives its ids. Run this with `tokenizers`
+That library takes its categories, its decompositions and its lower case from different versions
+of Unicode, so no single Unicode database gives its ids. Run this in Python 3.11 with `tokenizers`
 installed, then clang-format the result. tests/oracle checks the tables against the library.
 """
 
@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import tokenizers
-from tokenizers import normalizers, pre_tokenizers
+from tokenizers import Regex, normalizers, pre_tokenizers
 
 CODES = [code for code in range(0x110000) if not 0xD800 <= code <= 0xDFFF]
 
@@ -33,6 +33,13 @@ struct CaseRun {{
   char32_t last;
   std::int32_t step;
   std::int32_t offset;
+}};
+
+/// Patterns class each code point of the range as they class `code`, whose UTF-8 is as long.
+struct StandIn {{
+  char32_t first;
+  char32_t last;
+  char32_t code;
 }};
 """
 
@@ -78,11 +85,42 @@ def case_runs() -> str:
     return table("Capitals.", "CaseRun", "capitals", rows)
 
 
+def matching(pattern: str, letters: str) -> str:
+    """Those of the letters that a pattern of one character matches."""
+    drop = normalizers.Replace(Regex(f"[^{pattern}]+"), "").normalize_str
+    return "".join(drop(letters[at : at + 1000]) for at in range(0, len(letters), 1000))
+
+
+def stand_ins() -> str:
+    """For each character that the library's patterns know better than Unicode 14, an older one."""
+    assert unicodedata.unidata_version == "14.0.0", "the version that PCRE2 10.39 to 10.42 have"
+    assigned = matching(r"\p{L}\p{M}\p{N}\p{P}\p{S}\p{Z}\p{Cf}", "".join(map(chr, CODES)))
+    # PCRE2 takes the Mongolian vowel separator for a space, as Unicode did before 6.3.
+    runs = [[0x180E, 0x180E, 0x200B]]
+    for category in {unicodedata.category(letter) for letter in assigned} - {"Cn"}:
+        members = [ord(letter) for letter in matching(rf"\p{{{category}}}", assigned)]
+        old = {code for code in members if unicodedata.category(chr(code)) == category}
+        for code in sorted(set(members) - old):
+            if runs[-1][1] == code - 1 and runs[-1][2] in old:
+                runs[-1][1] = code
+                continue
+            # The nearest is the likeliest to be of the same script.
+            as_long = (
+                other for other in old if len(chr(other).encode()) == len(chr(code).encode())
+            )
+            runs.append([code, code, min(as_long, key=lambda other: (abs(other - code), other))])
+    rows = [f"{{0x{first:X}, 0x{last:X}, 0x{code:X}}}" for first, last, code in sorted(runs)]
+    return table("Newer than Unicode 14.", "StandIn", "stand_ins", rows)
+
+
 def main() -> None:
     clean = bert_step("clean_text")
     space_out = bert_step("handle_chinese_chars")
     strip = bert_step("strip_accents")
     decompose = normalizers.NFD().normalize_str
+    flatten = normalizers.NFKD().normalize_str
+    strip_marks = normalizers.StripAccents().normalize_str
+    split_digits = pre_tokenizers.Digits().pre_tokenize_str
     splitter = pre_tokenizers.BertPreTokenizer()
 
     def words(letter: str) -> int:
@@ -108,7 +146,11 @@ def main() -> None:
         lambda letter: decompose(letter) == letter and is_reordered(letter),
     )
     text += ranges("accents", "Stripped after NFD.", is_accent)
+    text += ranges("variants", "Changed by NFKD alone.", lambda c: flatten(c) != decompose(c))
+    text += ranges("marks", "Dropped by StripAccents.", lambda letter: not strip_marks(letter))
+    text += ranges("numbers", "Split off by Digits.", lambda c: len(split_digits(f"a{c}")) == 2)
     text += case_runs()
+    text += stand_ins()
     text += "\n}  // namespace tenslet::models::unicode\n"
     Path(__file__).with_name("unicode_tables.hpp").write_text(text, encoding="utf-8")
 

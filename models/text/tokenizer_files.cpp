@@ -1,279 +1,312 @@
-#include "text/tokenizer_files.hpp"
-
+// Builds a pipeline from tokenizer.json, or from the older vocabulary files of BERT and GPT-2.
 #include <algorithm>
-#include <set>
+#include <filesystem>
+#include <initializer_list>
+#include <unordered_set>
+#include <utility>
+#include <vector>
 
 #include "fail.hpp"
 #include "loading/json.hpp"
 #include "loading/text_file.hpp"
-#include "text/tokens.hpp"
+#include "text/pipeline.hpp"
+#include "text/stages.hpp"
+#include "text/tokenizer_config.hpp"
 
 namespace tenslet::models {
 namespace {
 
-/// The most that a template may put around a text.
-constexpr std::size_t max_special_tokens = 64;
+namespace fs = std::filesystem;
 
-/// A token is written as a string, or as an object with its flags.
-const std::string& content_of(const Json& token) {
-  return token.is_string() ? token.string() : token["content"].string();
-}
+/// So many tokens that no merge makes are never taken for a sign of damage.
+constexpr std::int64_t max_unmade_tokens = 100;
 
 class Reader {
  public:
-  explicit Reader(const Checkpoint& checkpoint)
-      : checkpoint_(checkpoint), config_(Json::if_present(checkpoint, "tokenizer_config.json")) {
-    // Only checkpoints from before added_tokens_decoder keep their special tokens apart.
-    if (config_["added_tokens_decoder"].is_null()) {
-      special_map_ = Json::if_present(checkpoint, "special_tokens_map.json");
-    }
-  }
+  Reader(const Checkpoint& checkpoint, Pipeline& pipeline)
+      : checkpoint_(checkpoint), pipeline_(pipeline), vocabulary_(pipeline.vocabulary) {}
 
-  TokenizerFiles read() && {
-    check_config();
+  void read(const TokenizerOptions& options) {
     if (const auto whole = checkpoint_.find("tokenizer.json")) {
       read_tokenizer_json(Json(*whole, max_list_values));
-    } else if (const auto vocabulary = checkpoint_.find("vocab.txt")) {
-      read_vocabulary_txt(*vocabulary);
+    } else if (const auto lines = checkpoint_.find("vocab.txt")) {
+      read_vocab_txt(*lines);
+    } else if (const auto tokens = checkpoint_.find("vocab.json")) {
+      read_vocab_json(Json(*tokens, max_list_values));
     } else {
-      fail<FileError>("{}: has neither tokenizer.json nor vocab.txt", checkpoint_.name());
+      fail<FileError>("{}: has no tokenizer.json, vocab.txt or vocab.json", checkpoint_.name());
     }
-    for_each_added_token(config_,
-                         [&](const Json& token, std::int32_t id) { add_token(token, id, false); });
-    if (blank_line_) check_blank_line(*blank_line_);
-    add_special_tokens();
-    read_settings();
-    return std::move(files_);
+    if (options.force_lowercase) pipeline_.normalizer.add_lowercase();
+    added_.finish();
+
+    settings_["truncation_side"].allow_only({"right", "left"});
+    if (const Json side = settings_["truncation_side"]; !side.is_null()) {
+      pipeline_.post_processor.truncate_left = side.string() == "left";
+    }
+    pipeline_.split_special_tokens = settings_["split_special_tokens"].boolean_or(false);
+    // "No limit" is written as 1e30.
+    const Json limit = settings_["model_max_length"];
+    if (!limit.is_null() && limit.number() <= INT32_MAX) {
+      pipeline_.stated_max_length = limit.integer(1);
+    }
   }
 
  private:
-  void check_config() const {
-    config_["tokenizer_class"].allow_only({"BertTokenizer", "BertTokenizerFast",
-                                           "DistilBertTokenizer", "DistilBertTokenizerFast",
-                                           "ElectraTokenizer", "ElectraTokenizerFast",
-                                           "PreTrainedTokenizerFast", "TokenizersBackend"});
-    config_["auto_map"].allow_only_unset();
-    config_["never_split"].allow_only_unset();
-    config_["split_special_tokens"].allow_only_unset();
-    config_["padding_side"].allow_only({"right"});
-    config_["truncation_side"].allow_only({"right", "left"});
-    if (!config_["do_basic_tokenize"].boolean_or(true)) config_["do_basic_tokenize"].refuse();
-  }
-
-  /// Such a class runs tokenizer.json as it is. The others are BERT's, with BERT's settings.
-  bool is_generic_class() const {
-    const std::string name = config_["tokenizer_class"].string_or("");
-    return name == "PreTrainedTokenizerFast" || name == "TokenizersBackend";
-  }
-
-  void add_piece(std::string_view piece, std::int32_t id) {
-    files_.vocabulary[decode_(piece)] = id;
-    next_id_ = std::max(next_id_, id + 1);
-  }
-
-  void add_token(const Json& token, std::int32_t id, bool special) {
-    AddedToken added{.id = id, .normalized = !special};
-    if (!token.is_string()) {
-      added.normalized = token["normalized"].boolean_or(!token["special"].boolean_or(special));
-      added.single_word = token["single_word"].boolean_or(false);
-      added.strip_left = token["lstrip"].boolean_or(false);
-      added.strip_right = token["rstrip"].boolean_or(false);
-    }
-    add_token(content_of(token), added);
-  }
-
-  void add_token(const std::string& content, const AddedToken& token) {
-    files_.added[decode_(content)] = token;
-    next_id_ = std::max(next_id_, token.id + 1);
-  }
-
-  std::int32_t required_id(const std::string& token) {
-    const auto found = files_.vocabulary.find(decode_(token));
-    if (found == files_.vocabulary.end()) {
-      fail<FileError>("{}: the vocabulary lacks the token {}", checkpoint_.name(), token);
-    }
-    return found->second;
-  }
-
-  Json special_setting(const std::string& key) const {
-    return special_map_[key].is_null() ? config_[key] : special_map_[key];
-  }
-
-  std::string special_content(const std::string& key, const std::string& fallback) const {
-    const Json token = special_setting(key);
-    return token.is_null() ? fallback : content_of(token);
-  }
-
   void read_tokenizer_json(const Json& root) {
     const Json model = root["model"];
-    model["type"].allow_only({"WordPiece"});
-    model["merges"].allow_only_unset();
-    read_normalizer(root["normalizer"]);
-    const Json splitter = root["pre_tokenizer"]["type"];
-    splitter.allow_only({"BertPreTokenizer"});
-    if (splitter.is_null()) splitter.refuse(" (supported: BertPreTokenizer)");
-    read_post_processor(root["post_processor"]);
-
-    model["vocab"].for_each_member(
-        [&](const std::string& piece, const Json& id) { add_piece(piece, read_token_id(id)); });
-    files_.unknown = required_id(model["unk_token"].string());
-    files_.continuation = decode_(model["continuing_subword_prefix"].string());
-    files_.max_word_length = model["max_input_chars_per_word"].integer(0);
-    for (const Json& token : root["added_tokens"].elements()) {
-      add_token(token, read_token_id(token["id"]), false);
+    model["type"].allow_only({"BPE", "Unigram", "WordPiece"});
+    // Older files leave the type out.
+    const std::string type = model["type"].string_or(!model["merges"].is_null()  ? "BPE"
+                                                     : model["vocab"].is_array() ? "Unigram"
+                                                                                 : "WordPiece");
+    if (type == "WordPiece" && root["normalizer"].is_null()) {
+      pipeline_.normalizer.add_bert({.clean = false, .space_ideographs = false, .lowercase = false},
+                                    bert_settings());
     }
+    pipeline_.normalizer.add(root["normalizer"], bert_settings());
+    pipeline_.pre_tokenizer.add(root["pre_tokenizer"], settings_);
+    pipeline_.post_processor.read(root["post_processor"]);
+    pipeline_.post_processor.truncate_left =
+        root["truncation"]["direction"].string_or("") == "Left";
+    pipeline_.decoder.add(root["decoder"]);
+
+    if (type == "BPE") read_bpe(model);
+    if (type == "Unigram") read_unigram(model);
+    if (type == "WordPiece") read_wordpiece(model);
+    added_.add_list(root["added_tokens"]);
+    added_.add_configured();
+    added_.add_special(type == "WordPiece" ? bert_tokens() : DefaultTokens());
   }
 
-  void read_normalizer(const Json& normalizer) {
-    const bool present = !normalizer.is_null();
-    if (present && normalizer["type"].is_null()) normalizer["type"].reject("a string");
-    normalizer["type"].allow_only({"BertNormalizer"});
-    files_.normalizer.clean = normalizer["clean_text"].boolean_or(present);
-    files_.normalizer.space_ideographs = normalizer["handle_chinese_chars"].boolean_or(present);
-    files_.normalizer.lowercase = normalizer["lowercase"].boolean_or(present);
-    strip_accents_ = normalizer["strip_accents"];
-  }
-
-  void read_post_processor(const Json& processor) {
-    if (processor.is_null()) return;
-    processor["type"].allow_only({"TemplateProcessing", "BertProcessing"});
-    if (processor["type"].string() == "BertProcessing") {
-      const auto id_in = [](const Json& pair) {
-        const std::vector<Json> parts = pair.elements();
-        if (parts.size() != 2) pair.reject("a token and its id");
-        return read_token_id(parts[1]);
-      };
-      files_.before = {id_in(processor["cls"])};
-      files_.after = {id_in(processor["sep"])};
-      return;
+  void read_bpe(const Json& model) {
+    model["dropout"].allow_only_unset();
+    read_bpe_vocabulary(model["vocab"]);
+    BpeOptions options{.fuse_unknown = model["fuse_unk"].boolean_or(false),
+                       .byte_fallback = model["byte_fallback"].boolean_or(false),
+                       .ignore_merges = model["ignore_merges"].boolean_or(false),
+                       .prefix = read_affix(model["continuing_subword_prefix"]),
+                       .suffix = read_affix(model["end_of_word_suffix"])};
+    // Byte-level tokenizers often name one that they lack, and never need.
+    if (const Json unknown = model["unk_token"]; !unknown.is_null()) {
+      options.unknown = vocabulary_.find(unknown.string());
     }
-
-    int texts = 0;
-    for (const Json& part : processor["single"].elements()) {
-      const Json special = part["SpecialToken"];
-      (special.is_null() ? part["Sequence"] : special)["type_id"].allow_only_unset();
-      if (special.is_null()) {
-        ++texts;
+    Merges merges;
+    for (const Json& merge : model["merges"].elements()) {
+      if (merge.is_string()) {
+        add_merge(merge.string(), options.prefix, merges);
         continue;
       }
-      const Json ids = processor["special_tokens"][special["id"].string()]["ids"];
-      if (ids.is_null()) ids.reject("a list");
-      for (const Json& id : ids.elements()) {
-        (texts == 0 ? files_.before : files_.after).push_back(read_token_id(id));
-      }
-      if (files_.before.size() + files_.after.size() > max_special_tokens) {
-        processor["single"].reject(fmt::format("at most {} tokens", max_special_tokens));
-      }
+      const std::vector<Json> halves = merge.elements();
+      if (halves.size() != 2) merge.reject("a pair of tokens");
+      add_merge(halves[0].string(), halves[1].string(), options.prefix, merges);
     }
-    if (texts != 1) processor["single"].reject("a template with one Sequence");
+    pipeline_.model = bpe_model(vocabulary_, std::move(merges), std::move(options));
+  }
+
+  void read_bpe_vocabulary(const Json& tokens) {
+    if (!tokens.is_set()) tokens.reject("an object with tokens in it");
+    tokens.for_each_member([&](const std::string& token, const Json& value) {
+      const std::int32_t id = read_token_id(value);
+      if (vocabulary_.token(id) != nullptr) value.reject("an id that no other token has");
+      vocabulary_.add(token, id);
+    });
+  }
+
+  /// Takes "left right", and returns the id of what they make.
+  std::int32_t add_merge(std::string_view line, std::string_view prefix, Merges& merges) const {
+    const std::size_t space = std::min(line.find(' '), line.size());
+    return add_merge(line.substr(0, space), line.substr(std::min(space + 1, line.size())), prefix,
+                     merges);
+  }
+
+  std::int32_t add_merge(std::string_view left, std::string_view right, std::string_view prefix,
+                         Merges& merges) const {
+    const auto id_of = [&](std::string_view token) {
+      if (const auto id = vocabulary_.find(token)) return *id;
+      fail<FileError>("{}: the merge '{:.80} {:.80}' is not of two tokens into a third",
+                      checkpoint_.name(), left, right);
+    };
+    const std::string_view rest = right.substr(std::min(prefix.size(), right.size()));
+    const std::int32_t result = id_of(std::string(left).append(rest));
+    merges.add(id_of(left), id_of(right), result);
+    return result;
+  }
+
+  void read_unigram(const Json& model) {
+    std::vector<double> scores;
+    for (const Json& entry : model["vocab"].elements()) {
+      const std::vector<Json> parts = entry.elements();
+      if (parts.size() != 2) entry.reject("a token and its score");
+      add_searched_token(parts[0].string(), static_cast<std::int32_t>(scores.size()));
+      scores.push_back(parts[1].number());
+    }
+    const auto unknown =
+        static_cast<std::int32_t>(model["unk_id"].integer(0, vocabulary_.size() - 1));
+    pipeline_.model = unigram_model(vocabulary_, std::move(scores),
+                                    {unknown, model["byte_fallback"].boolean_or(false)});
+  }
+
+  void read_wordpiece(const Json& model) {
+    model["merges"].allow_only_unset();
+    model["vocab"].for_each_member([&](const std::string& token, const Json& id) {
+      add_searched_token(token, read_token_id(id));
+    });
+    set_wordpiece({required_id(model["unk_token"].string()),
+                   model["continuing_subword_prefix"].string(),
+                   static_cast<std::size_t>(model["max_input_chars_per_word"].integer(0))});
+  }
+
+  void set_wordpiece(const WordPieceOptions& options) {
+    // With BERT's positions, padding on the left would change every result.
+    settings_["padding_side"].allow_only({"right"});
+    pipeline_.model = wordpiece_model(vocabulary_, options);
+  }
+
+  void add_searched_token(std::string_view token, std::int32_t id) {
+    limits_.count(token);
+    vocabulary_.add(token, id);
+  }
+
+  /// Where tokenizer_config.json and tokenizer.json disagree, BERT's classes follow the former.
+  Json bert_settings() const { return config_.is_generic() ? Json() : settings_; }
+
+  DefaultTokens bert_tokens() const {
+    if (config_.is_generic() || config_.family() == "MPNet") return {};
+    return {{"unk_token", "[UNK]"},
+            {"sep_token", "[SEP]"},
+            {"pad_token", "[PAD]"},
+            {"cls_token", "[CLS]"},
+            {"mask_token", "[MASK]"}};
+  }
+
+  std::int32_t required_id(const std::string& token) const {
+    for (const Vocabulary* tokens : {&pipeline_.vocabulary, &pipeline_.added_vocabulary}) {
+      if (const auto id = tokens->find(token)) return *id;
+    }
+    fail<FileError>("{}: the vocabulary lacks the token {:.200}", checkpoint_.name(), token);
+  }
+
+  std::int32_t role_id(const std::string& role, const std::string& usual) const {
+    return required_id(config_.special_token(role).value_or(usual));
+  }
+
+  /// The older files leave the stages to the tokenizer's class, or without one, to the model's
+  /// type. Returns that in lower case, and refuses any but these.
+  std::string require_kind(std::initializer_list<std::string_view> kinds) const {
+    if (config_.is_generic()) return "";
+    std::string kind = config_.family().empty() ? checkpoint_.model_type() : config_.family();
+    for (char& letter : kind) {
+      if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+    }
+    if (kind.empty() || std::ranges::count(kinds, kind) > 0) return kind;
+    fail<UnsupportedError>(
+        "{}: a tokenizer for {:.80} is read only from tokenizer.json: load it in transformers and "
+        "save it again, which writes that file",
+        checkpoint_.name(), kind);
+  }
+
+  void read_vocab_txt(const fs::path& path) {
+    require_kind({"bert", "distilbert", "electra"});
+    std::optional<std::int32_t> first_blank;
+    for_each_line(path, [&](std::string_view token, std::int32_t number) {
+      if (!token.empty()) return add_searched_token(token, number - 1);
+      first_blank = first_blank.value_or(number);
+    });
+    pipeline_.normalizer.add_bert({}, bert_settings());
+    pipeline_.pre_tokenizer.add_bert();
+    set_wordpiece({.unknown = role_id("unk_token", "[UNK]")});
+    const std::int32_t cls = role_id("cls_token", "[CLS]");
+    pipeline_.post_processor.set_bert(cls, role_id("sep_token", "[SEP]"));
+    pipeline_.decoder.add_wordpiece("##", /*cleanup=*/true);
+
+    added_.add_old_file();
+    added_.add_configured();
+    if (first_blank && *first_blank < vocabulary_.size()) check_blank_line(path, *first_blank);
+    added_.add_special(bert_tokens());
   }
 
   /// A token's id is the place of its line, and transformers counts a blank line too. Some models
   /// were trained so. But if it slipped in later, it gives all that follow the wrong ids, and only
   /// a vocab_size that is exactly the count with it tells the two apart.
-  void check_blank_line(std::int32_t number) const {
+  void check_blank_line(const fs::path& path, std::int32_t number) const {
     const Json size = Json::if_present(checkpoint_, "config.json")["vocab_size"];
-    const std::int64_t count = lines_ + std::ranges::count_if(files_.added, [&](const auto& token) {
-                                 return !files_.vocabulary.contains(token.first);
-                               });
+    std::int64_t count = vocabulary_.size();
+    for (const auto& [token, id] : pipeline_.added_vocabulary) count += !vocabulary_.find(token);
     if (size.is_null() || count == size.integer(0)) return;
     fail<FileError>(
         "{}: line {} is blank, which moves the id of each later token, and makes {} tokens where "
         "vocab_size is {}. Remove the blank lines, or if the model was trained with them, write an "
         "unused token such as [blank] on each",
-        checkpoint_.require("vocab.txt").string(), number, count, size.integer(0));
+        path.string(), number, count, size.integer(0));
   }
 
-  void read_vocabulary_txt(const std::filesystem::path& path) {
-    std::optional<std::int32_t> first_blank;
-    for_each_line(path, [&](std::string_view piece, std::int32_t number) {
-      if (!piece.empty()) return add_piece(piece, number - 1);
-      first_blank = first_blank.value_or(number);
+  void read_vocab_json(const Json& tokens) {
+    const std::string kind = require_kind({"gpt2", "whisper", "roberta"});
+    read_bpe_vocabulary(tokens);
+    const bool spaced = settings_["add_prefix_space"].boolean_or(false);
+    pipeline_.pre_tokenizer.add_byte_level(spaced, /*use_regex=*/true);
+    pipeline_.decoder.add_byte_level();
+    added_.add_old_file();
+    added_.add_configured();
+
+    PostProcessor& processor = pipeline_.post_processor;
+    if (kind == "roberta") {
+      added_.add_special({{"bos_token", "<s>"},
+                          {"eos_token", "</s>"},
+                          {"unk_token", "<unk>"},
+                          {"pad_token", "<pad>"},
+                          {"mask_token", "<mask>"}});
+      processor.set_roberta(role_id("cls_token", "<s>"), role_id("sep_token", "</s>"));
+      processor.trim_offsets = settings_["trim_offsets"].boolean_or(true);
+      processor.keep_first_space = spaced;
+    } else {
+      const std::string end = "<|endoftext|>";
+      added_.add_special(vocabulary_.find(end) ? DefaultTokens{{"eos_token", end}}
+                                               : DefaultTokens());
+      std::vector<std::int32_t> before;
+      std::vector<std::int32_t> after;
+      if (settings_["add_bos_token"].boolean_or(false)) before = {role_id("bos_token", end)};
+      if (settings_["add_eos_token"].boolean_or(false)) after = {role_id("eos_token", end)};
+      processor.set_around_each(before, after);
+    }
+    pipeline_.model =
+        bpe_model(vocabulary_, read_merges_txt(checkpoint_.require("merges.txt")), {});
+  }
+
+  /// Nothing in the file marks its end, so one that is empty or cut short shows only in the tokens
+  /// that no merge makes. Whole files leave a few, such as RoBERTa's "madeupword0000".
+  Merges read_merges_txt(const fs::path& path) const {
+    Merges merges;
+    std::unordered_set<std::int32_t> made;
+    for_each_line(path, [&](std::string_view line, std::int32_t) {
+      if (!line.empty() && !line.starts_with("#version")) made.insert(add_merge(line, "", merges));
     });
-    lines_ = next_id_;
-    if (first_blank && *first_blank < lines_) blank_line_ = first_blank;
-    files_.unknown = required_id(special_content("unk_token", "[UNK]"));
-    files_.before = {required_id(special_content("cls_token", "[CLS]"))};
-    files_.after = {required_id(special_content("sep_token", "[SEP]"))};
-
-    if (!config_["added_tokens_decoder"].is_null()) return;
-    Json::if_present(checkpoint_, "added_tokens.json")
-        .for_each_member([&](const std::string& content, const Json& number) {
-          add_token(content, {.id = read_token_id(number), .normalized = true});
-          flags_unknown_.insert(content);
-        });
-  }
-
-  /// The id of a special token that is not yet an added one, if it is such a token.
-  std::optional<std::int32_t> id_for_special(const std::string& content) {
-    const std::u32string codes = decode_(content);
-    if (const auto added = files_.added.find(codes); added != files_.added.end()) {
-      if (!flags_unknown_.contains(content)) return {};
-      return added->second.id;
+    std::int64_t unmade = 0;
+    for (const auto& [token, id] : vocabulary_) {
+      unmade += utf8::count_characters(token) > 1 && !made.contains(id) &&
+                !pipeline_.added_vocabulary.find(token);
     }
-    const auto piece = files_.vocabulary.find(codes);
-    return piece == files_.vocabulary.end() ? next_id_ : piece->second;
-  }
-
-  void add_special_tokens() {
-    const auto add = [&](const Json& token) {
-      if (const auto id = id_for_special(content_of(token))) add_token(token, *id, true);
-    };
-    constexpr std::pair<const char*, const char*> roles[] = {
-        {"bos_token", nullptr},  {"eos_token", nullptr}, {"unk_token", "[UNK]"},
-        {"sep_token", "[SEP]"},  {"pad_token", "[PAD]"}, {"cls_token", "[CLS]"},
-        {"mask_token", "[MASK]"}};
-    for (const auto& [key, fallback] : roles) {
-      if (!special_setting(key).is_null()) {
-        add(special_setting(key));
-      } else if (fallback != nullptr && !is_generic_class()) {
-        if (const auto id = id_for_special(fallback)) add_token(fallback, {.id = *id});
-      }
+    if (unmade > merges.size() / 10 && (merges.size() == 0 || unmade > max_unmade_tokens)) {
+      fail<FileError>("{}: is {}: {} tokens of vocab.json are made by no merge. Copy it again",
+                      path.string(), merges.size() == 0 ? "empty" : "cut short", unmade);
     }
-    for (const char* key : {"additional_special_tokens", "extra_special_tokens"}) {
-      const Json tokens = special_setting(key);
-      if (tokens.is_array()) {
-        std::ranges::for_each(tokens.elements(), add);
-      } else {
-        tokens.for_each_member([&](const std::string&, const Json& token) { add(token); });
-      }
-    }
-  }
-
-  /// Where tokenizer_config.json and tokenizer.json disagree, transformers follows the former.
-  void read_settings() {
-    Normalizer& steps = files_.normalizer;
-    if (!is_generic_class()) {
-      steps.lowercase = config_["do_lower_case"].boolean_or(steps.lowercase);
-      steps.space_ideographs = config_["tokenize_chinese_chars"].boolean_or(steps.space_ideographs);
-      if (!config_["strip_accents"].is_null()) strip_accents_ = config_["strip_accents"];
-    }
-    steps.strip_accents = strip_accents_.boolean_or(steps.lowercase);
-    files_.truncate_left = config_["truncation_side"].string_or("right") == "left";
-
-    // "No limit" is written as 1e30.
-    const Json limit = config_["model_max_length"];
-    if (!limit.is_null() && limit.number() <= INT32_MAX) files_.max_length = limit.integer(1);
+    return merges;
   }
 
   const Checkpoint& checkpoint_;
-  TokenDecoder decode_{checkpoint_.name()};
-  Json config_;
-  Json special_map_;
-  Json strip_accents_;
-  /// Tokens from added_tokens.json, which does not say which of them are special.
-  std::set<std::string> flags_unknown_;
-  /// How many lines of vocab.txt go up to its last token, and the first of those that is blank.
-  std::int32_t lines_ = 0;
-  std::optional<std::int32_t> blank_line_;
-  std::int32_t next_id_ = 0;
-  TokenizerFiles files_;
+  Pipeline& pipeline_;
+  Vocabulary& vocabulary_;
+  const TokenizerConfig config_{checkpoint_};
+  const Json& settings_ = config_.json();
+  SearchLimits limits_{checkpoint_.name()};
+  AddedTokenReader added_{checkpoint_, config_, pipeline_, limits_};
 };
 
 }  // namespace
 
-TokenizerFiles read_tokenizer_files(const Checkpoint& checkpoint) {
-  return Reader(checkpoint).read();
+void read_tokenizer_files(const Checkpoint& checkpoint, const TokenizerOptions& options,
+                          Pipeline& pipeline) {
+  Reader(checkpoint, pipeline).read(options);
 }
 
 }  // namespace tenslet::models

@@ -4,49 +4,65 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
-#include <unordered_map>
-#include <vector>
+
+#include "text/flat_map.hpp"
+#include "text/utf8.hpp"
 
 namespace tenslet::models {
 
-/// Finds the longest key that a text starts with, in one step for each character that matches.
-template <class Value>
+/// Finds the keys that a text starts with, in one step for each character that matches. Keys and
+/// texts are UTF-8, and values are not negative.
 class Trie {
  public:
+  /// Stands for the characters on the way to it.
+  using Node = std::uint32_t;
+  static constexpr Node root = 0;
+
   struct Match {
-    /// Zero if no key matches.
+    /// In bytes. It is zero if no key matches.
     std::size_t length = 0;
-    Value value{};
+    std::int32_t value = 0;
   };
 
-  void insert(std::u32string_view key, const Value& value) {
-    std::size_t node = 0;
-    for (const char32_t code : key) {
-      node = edges_.try_emplace(edge(node, code), values_.size()).first->second;
-      if (node == values_.size()) values_.emplace_back();
+  void insert(std::string_view key, std::int32_t value) {
+    Node node = root;
+    for (std::size_t at = 0; at < key.size();) {
+      Edge& edge = edges_[Edges::key_of(node, utf8::next(key, at))];
+      if (edge.target == root) edge.target = ++last_node_;
+      if (at == key.size()) edge.value = value;
+      node = edge.target;
     }
-    values_[node] = value;
   }
 
-  Match longest_prefix(std::u32string_view text) const {
-    Match match;
-    std::size_t node = 0;
-    for (std::size_t at = 0; at < text.size(); ++at) {
-      const auto next = edges_.find(edge(node, text[at]));
-      if (next == edges_.end()) break;
-      node = next->second;
-      if (const std::optional<Value>& value = values_[node]) match = {at + 1, *value};
+  /// Calls `visit(match)` for each key that `from` and a start of `text` spell, shortest first.
+  /// Returns the node at the end of the text, if some key goes that far.
+  template <class Visit>
+  std::optional<Node> walk(std::string_view text, Node from, const Visit& visit) const {
+    for (std::size_t at = 0; at < text.size();) {
+      const Edge* edge = edges_.find(Edges::key_of(from, utf8::next(text, at)));
+      if (edge == nullptr) return {};
+      if (edge->value >= 0) visit(Match{at, edge->value});
+      from = edge->target;
     }
-    return match;
+    return from;
+  }
+
+  Match longest_prefix(std::string_view text, Node from = root) const {
+    Match longest;
+    walk(text, from, [&](const Match& match) { longest = match; });
+    return longest;
   }
 
  private:
-  /// A code point takes 21 bits.
-  static std::uint64_t edge(std::uint64_t node, char32_t code) { return node << 21 | code; }
+  struct Edge {
+    Node target = root;
+    /// Of the key that ends there, if one does.
+    std::int32_t value = -1;
+  };
+  using Edges = FlatMap<Edge>;
 
-  std::unordered_map<std::uint64_t, std::size_t> edges_;
-  /// By node. The root is node zero.
-  std::vector<std::optional<Value>> values_{std::nullopt};
+  Edges edges_;
+  Node last_node_ = root;
 };
 
 }  // namespace tenslet::models

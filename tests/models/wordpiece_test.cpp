@@ -158,7 +158,7 @@ TEST_F(Tokenizer, NamesTheFaultInAFile) {
   folder.write("vocab.txt", "[UNK]\n");
   EXPECT_TRUE(contains(fault(), "lacks the token [CLS]"));
   fs::remove(folder / "vocab.txt");
-  EXPECT_TRUE(contains(fault(), "neither tokenizer.json nor vocab.txt"));
+  EXPECT_TRUE(contains(fault(), "no tokenizer.json, vocab.txt or vocab.json"));
   folder.write("tokenizer.json", "{");
   EXPECT_TRUE(contains(fault(), "tokenizer.json: is not valid JSON"));
   folder.write("tokenizer.json", std::string(100'000, '[') + std::string(100'000, ']'));

@@ -4,9 +4,9 @@
 
 #include <iostream>
 
-#include <tenslet/models/bpe.hpp>
 #include <tenslet/models/embedder.hpp>
 #include <tenslet/models/gpt2.hpp>
+#include <tenslet/models/tokenizer.hpp>
 #include <tenslet/tenslet.hpp>
 
 namespace {
@@ -20,24 +20,33 @@ ts::models::Checkpoint checkpoint(const Json& request) {
   return ts::models::Checkpoint(text(request, "model"));
 }
 
+/// Encodes each of "texts", which is a text or a pair, and decodes each of "ids" in two ways.
 Json tokenize(const Json& request) {
-  const ts::models::WordPiece tokenizer(checkpoint(request));
-  Json ids = Json::array();
+  const auto tokenizer = ts::models::Tokenizer::load(checkpoint(request));
+  ts::models::EncodeOptions options{.offsets = request.value("offsets", false)};
+  if (request.contains("max_length")) options.max_length = request.at("max_length").get<int>();
+  Json reply;
   for (const Json& sample : request.at("texts")) {
-    ids.push_back(tokenizer.encode(sample.get<std::string>()).ids);
+    const auto part = [&](int index) { return sample.at(index).get<std::string>(); };
+    const ts::models::Tokens tokens = sample.is_string()
+                                          ? tokenizer.tokenize(sample.get<std::string>(), options)
+                                          : tokenizer.tokenize(part(0), part(1), options);
+    reply["ids"].push_back(tokens.ids);
+    reply["type_ids"].push_back(tokens.type_ids);
+    Json& offsets = reply["offsets"].emplace_back(Json::array());
+    for (const auto& [start, end, word, sequence] : tokens.offsets) {
+      offsets.push_back({start, end, word, sequence});
+    }
   }
-  return {{"ids", ids}};
-}
-
-Json tokenize_bytes(const Json& request) {
-  const ts::models::BpeTokenizer tokenizer(checkpoint(request));
-  Json ids = Json::array();
-  for (const Json& sample : request.at("texts"))
-    ids.push_back(tokenizer.encode(sample.get<std::string>()));
-  Json decoded = Json::array();
-  for (const Json& list : request.at("ids"))
-    decoded.push_back(tokenizer.decode(list.get<std::vector<std::int32_t>>()));
-  return {{"ids", ids}, {"texts", decoded}};
+  ts::models::Tokenizer::Stream stream(tokenizer);
+  for (const Json& list : request.value("ids", Json::array())) {
+    const auto ids = list.get<std::vector<std::int32_t>>();
+    reply["texts"].push_back(tokenizer.decode(ids));
+    std::string streamed;
+    for (const std::int32_t id : ids) streamed += stream.push(id);
+    reply["streamed"].push_back(streamed + stream.finish());
+  }
+  return reply;
 }
 
 /// Takes a compiled step of AdamW on each batch of ids, whose targets are the next ids.
@@ -126,10 +135,11 @@ Json run_block(const Json& request) {
 }  // namespace
 
 int main() {
-  const std::map<std::string, Json (*)(const Json&)> actions{
-      {"tokenize", tokenize},     {"tokenize_bytes", tokenize_bytes},
-      {"train_gpt2", train_gpt2}, {"embed", embed},
-      {"copy", copy_file},        {"block", run_block}};
+  const std::map<std::string, Json (*)(const Json&)> actions{{"tokenize", tokenize},
+                                                             {"train_gpt2", train_gpt2},
+                                                             {"embed", embed},
+                                                             {"copy", copy_file},
+                                                             {"block", run_block}};
   for (std::string line; std::getline(std::cin, line);) {
     Json reply;
     try {

@@ -66,7 +66,7 @@ def test_token_ids_and_texts_match(probe, distilgpt2, tmp_path, files):
     texts += ["".join(generator.choices(pieces, k=generator.randrange(20))) for _ in range(3000)]
     ids = [[generator.randrange(generator.choice([256, 50257])) for _ in range(9)] for _ in texts]
 
-    reply = probe("tokenize_bytes", model=tmp_path, texts=texts, ids=ids)
+    reply = probe("tokenize", model=tmp_path, texts=texts, ids=ids)
     assert reply["ids"] == tokenizer(texts)["input_ids"]
     assert reply["texts"] == tokenizer.backend_tokenizer.decode_batch(ids)
 
