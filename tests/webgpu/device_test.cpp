@@ -120,11 +120,12 @@ class Mistakes : public OnAdapter {
 TEST_F(Mistakes, AnInvalidShaderIsAnError) {
   Session session(adapter, {});
   Step step = copying();
-  const Wiring wiring = usual_wiring(step);
+  const BindingLayout binding_layout = usual_binding_layout(step);
   step.define("words", 2);
-  EXPECT_HOLDS(message_of<DeviceError>([&] { session.pipelines.find(step, wiring); }), "input1");
-  EXPECT_TRUE(session.pipelines.find(copying(), wiring).is_new);
-  EXPECT_FALSE(session.pipelines.find(copying(), wiring).is_new);
+  EXPECT_HOLDS(message_of<DeviceError>([&] { session.pipelines.find(step, binding_layout); }),
+               "input1");
+  EXPECT_TRUE(session.pipelines.find(copying(), binding_layout).is_new);
+  EXPECT_FALSE(session.pipelines.find(copying(), binding_layout).is_new);
 }
 
 TEST_F(Mistakes, ALaunchOutsideItsBuffersIsRefusedBeforeItIsQueued) {

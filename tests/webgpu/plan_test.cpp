@@ -5,7 +5,7 @@
 
 #include <tenslet/error.hpp>
 
-#include "backends/webgpu/plan/wiring.hpp"
+#include "backends/webgpu/plan/bindings.hpp"
 #include "base/shape.hpp"
 #include "ir/work.hpp"
 
@@ -52,11 +52,11 @@ Plan checked_plan(const Problem& problem, const Target& target) {
   for (const Step& step : plan.steps) {
     EXPECT_LE(std::max(step.grid()[0], step.grid()[1]), max_grid_side) << step.name();
     EXPECT_LE(step.work(), target.max_dispatch_work()) << step.name();
-    const Connection connection = connect(step, launch_of(problem), 0);
-    EXPECT_LE(std::ssize(connection.windows), target.storage_buffers) << step.name();
-    for (const Window& window : connection.windows) {
-      EXPECT_LE(window.bytes, target.binding_bytes) << step.name();
-      EXPECT_EQ(window.offset % binding_alignment, 0) << step.name();
+    const Bindings bindings = bind_operands(step, launch_of(problem), 0);
+    EXPECT_LE(std::ssize(bindings.ranges), target.storage_buffers) << step.name();
+    for (const BufferRange& range : bindings.ranges) {
+      EXPECT_LE(range.bytes, target.binding_bytes) << step.name();
+      EXPECT_EQ(range.offset % binding_alignment, 0) << step.name();
     }
   }
   return plan;
@@ -178,31 +178,32 @@ TEST(Plans, FusionStaysWithinTheBindings) {
   EXPECT_FALSE(supports(problem, baseline));
 }
 
-TEST(Wiring, NoBufferIsBothReadOnlyAndWritable) {
+TEST(Binding, NoBufferIsBothReadOnlyAndWritable) {
   const Problem problem{identity(), {dense({64})}, {dense({64})}};
   const Step step = make_plan(problem, baseline).steps.front();
-  const auto wiring = [&](runtime::Address input) {
-    return connect(step, {.operands = {input, {.allocation = 1}}}, 0).wiring;
+  const auto binding_layout = [&](runtime::Address input) {
+    return bind_operands(step, {.operands = {input, {.allocation = 1}}}, 0).binding_layout;
   };
-  EXPECT_EQ(wiring({.allocation = 2}), (Wiring{{0, 1}, {false, true}}));
-  EXPECT_EQ(wiring({.allocation = 1, .offset = 256}), (Wiring{{0, 1}, {true, true}}));
-  EXPECT_EQ(wiring({.allocation = 1}), (Wiring{{1, 1}, {true}}));
+  EXPECT_EQ(binding_layout({.allocation = 2}), (BindingLayout{{0, 1}, {false, true}}));
+  EXPECT_EQ(binding_layout({.allocation = 1, .offset = 256}),
+            (BindingLayout{{0, 1}, {true, true}}));
+  EXPECT_EQ(binding_layout({.allocation = 1}), (BindingLayout{{1, 1}, {true}}));
 }
 
-TEST(Wiring, InputsInOneBufferShareABindingOnlyAtNeed) {
+TEST(Binding, InputsInOneBufferShareABindingOnlyAtNeed) {
   ir::Expr sum;
   const ir::Value first = sum.input(0, ir::Type::f32);
   sum.results = {sum.apply(ir::Op::add, first, sum.input(1, ir::Type::f32))};
   const Problem problem{ir::Map{sum}, {dense({64}), dense({64})}, {dense({64})}};
   const Step ample = make_plan(problem, {.storage_buffers = 3}).steps.front();
   const Step scant = make_plan(problem, {.storage_buffers = 2}).steps.front();
-  const auto connected = [](const Step& step, std::int64_t offset) {
-    return connect(step, {.operands = {{1, offset}, {1, 256}, {2, 0}}}, 0);
+  const auto bound = [](const Step& step, std::int64_t offset) {
+    return bind_operands(step, {.operands = {{1, offset}, {1, 256}, {2, 0}}}, 0);
   };
-  EXPECT_EQ(connected(ample, 1024).windows.size(), 3);
-  EXPECT_EQ(connected(scant, 256 + baseline.binding_bytes).windows.size(), 3);
-  const Connection shared = connected(scant, 1024);
-  EXPECT_EQ(shared.windows, (std::vector<Window>{{1, 256, 1024}, {2, 0, 256}}));
+  EXPECT_EQ(bound(ample, 1024).ranges.size(), 3);
+  EXPECT_EQ(bound(scant, 256 + baseline.binding_bytes).ranges.size(), 3);
+  const Bindings shared = bound(scant, 1024);
+  EXPECT_EQ(shared.ranges, (std::vector<BufferRange>{{1, 256, 1024}, {2, 0, 256}}));
   EXPECT_EQ(shared.parameters[scant.accessors()[0].start_parameter], 192);
   EXPECT_EQ(shared.parameters[scant.accessors()[1].start_parameter], 0);
 }

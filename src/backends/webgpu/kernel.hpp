@@ -24,7 +24,7 @@ class Kernel final : public runtime::Kernel, public runtime::HasVariants {
   struct Stage {
     const Step* step;
     Pipeline pipeline;
-    Connection connection;
+    Bindings bindings;
   };
 
   /// The steps, as they are for one launch.
@@ -33,14 +33,14 @@ class Kernel final : public runtime::Kernel, public runtime::HasVariants {
   void prepare_variant(const runtime::Launch& launch) const override;
 
  private:
-  Pipeline pipeline_for(std::size_t step, const Wiring& wiring) const;
+  Pipeline pipeline_for(std::size_t step, const BindingLayout& binding_layout) const;
 
   Plan plan_;
   Pipelines& pipelines_;
   std::function<void()> count_compile_;
   mutable std::mutex mutex_;
-  /// For each step, the wirings that it has met.
-  mutable std::vector<std::vector<std::pair<Wiring, Pipeline>>> variants_;
+  /// For each step, the binding layouts that it has met.
+  mutable std::vector<std::vector<std::pair<BindingLayout, Pipeline>>> variants_;
 };
 
 }  // namespace tenslet::webgpu

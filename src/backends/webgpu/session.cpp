@@ -48,7 +48,7 @@ class OpenSessions {
   std::vector<std::weak_ptr<Session>> sessions_;
 };
 
-Window whole_words(runtime::Address address, std::size_t bytes) {
+BufferRange whole_words(runtime::Address address, std::size_t bytes) {
   const std::int64_t lead = address.offset % 4;
   return {address.allocation, address.offset - lead,
           round_up(lead + static_cast<std::int64_t>(bytes), 4)};
@@ -92,16 +92,15 @@ BoundLaunch Session::bind(const runtime::Launch& launch) {
   std::vector<Kernel::Stage> stages = kernel.stages(launch);
   BoundLaunch bound;
   const Session::Lock lock(*this);
-  for (auto& [step, pipeline, connection] : stages) {
+  for (auto& [step, pipeline, bindings] : stages) {
     std::int64_t bytes = 0;
-    for (const Window& window : connection.windows) bytes += window.bytes;
-    bound.dispatches.push_back(
-        {.pipeline = pipeline.handle,
-         .group = buffers.bind(pipeline.layout, std::move(connection.windows)),
-         .parameters = std::move(connection.parameters),
-         .grid = step->grid(),
-         .bytes = bytes,
-         .work = step->work()});
+    for (const BufferRange& range : bindings.ranges) bytes += range.bytes;
+    bound.dispatches.push_back({.pipeline = pipeline.handle,
+                                .group = buffers.bind(pipeline.layout, std::move(bindings.ranges)),
+                                .parameters = std::move(bindings.parameters),
+                                .grid = step->grid(),
+                                .bytes = bytes,
+                                .work = step->work()});
   }
   return bound;
 }

@@ -22,7 +22,7 @@ std::uintptr_t Buffers::allocate(std::int64_t bytes) {
 
 void Buffers::release(std::uintptr_t allocation) {
   std::erase_if(groups_, [&](const auto& entry) {
-    return std::ranges::count(entry.first.second, allocation, &Window::allocation) > 0;
+    return std::ranges::count(entry.first.second, allocation, &BufferRange::allocation) > 0;
   });
   // Recordings may still hold it through their bind groups, but must not hold its memory.
   if (const auto node = allocations_.extract(allocation)) {
@@ -30,25 +30,25 @@ void Buffers::release(std::uintptr_t allocation) {
   }
 }
 
-WGPUBuffer Buffers::buffer_of(const Window& window) const {
-  const auto found = allocations_.find(window.allocation);
-  require<DeviceError>(found != allocations_.end() && window.offset >= 0 && window.bytes > 0 &&
-                           window.offset + window.bytes <= found->second.bytes,
-                       "webgpu: {} bytes at {} are not within any buffer", window.bytes,
-                       window.offset);
+WGPUBuffer Buffers::buffer_of(const BufferRange& range) const {
+  const auto found = allocations_.find(range.allocation);
+  require<DeviceError>(found != allocations_.end() && range.offset >= 0 && range.bytes > 0 &&
+                           range.offset + range.bytes <= found->second.bytes,
+                       "webgpu: {} bytes at {} are not within any buffer", range.bytes,
+                       range.offset);
   return found->second.buffer.get();
 }
 
-BindGroup Buffers::bind(WGPUBindGroupLayout layout, std::vector<Window> windows) {
-  std::pair key(layout, std::move(windows));
+BindGroup Buffers::bind(WGPUBindGroupLayout layout, std::vector<BufferRange> ranges) {
+  std::pair key(layout, std::move(ranges));
   if (const auto found = groups_.find(key); found != groups_.end()) return found->second;
 
   std::vector<WGPUBindGroupEntry> entries{{.buffer = parameters_, .size = max_parameter_bytes}};
-  for (const Window& window : key.second) {
+  for (const BufferRange& range : key.second) {
     entries.push_back({.binding = static_cast<std::uint32_t>(entries.size()),
-                       .buffer = buffer_of(window),
-                       .offset = static_cast<std::uint64_t>(window.offset),
-                       .size = static_cast<std::uint64_t>(window.bytes)});
+                       .buffer = buffer_of(range),
+                       .offset = static_cast<std::uint64_t>(range.offset),
+                       .size = static_cast<std::uint64_t>(range.bytes)});
   }
   const WGPUBindGroupDescriptor descriptor{
       .layout = layout, .entryCount = entries.size(), .entries = entries.data()};

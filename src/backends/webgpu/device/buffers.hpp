@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "backends/webgpu/device/gpu.hpp"
-#include "backends/webgpu/plan/wiring.hpp"
+#include "backends/webgpu/plan/bindings.hpp"
 
 namespace tenslet::webgpu {
 
@@ -26,10 +26,10 @@ class Buffers {
   /// No work that uses it may still be waiting for its submit.
   void release(std::uintptr_t allocation);
 
-  /// Throws DeviceError unless the window lies within a buffer.
-  WGPUBuffer buffer_of(const Window& window) const;
+  /// Throws DeviceError unless the range lies within a buffer.
+  WGPUBuffer buffer_of(const BufferRange& range) const;
 
-  BindGroup bind(WGPUBindGroupLayout layout, std::vector<Window> windows);
+  BindGroup bind(WGPUBindGroupLayout layout, std::vector<BufferRange> ranges);
 
  private:
   struct Allocation {
@@ -41,7 +41,7 @@ class Buffers {
   WGPUBuffer parameters_;
   std::uintptr_t last_number_ = 0;
   std::unordered_map<std::uintptr_t, Allocation> allocations_;
-  std::map<std::pair<WGPUBindGroupLayout, std::vector<Window>>, BindGroup> groups_;
+  std::map<std::pair<WGPUBindGroupLayout, std::vector<BufferRange>>, BindGroup> groups_;
 };
 
 }  // namespace tenslet::webgpu

@@ -6,18 +6,18 @@
 
 namespace tenslet::webgpu {
 
-Pipelines::Found Pipelines::find(const Step& step, const Wiring& wiring) {
+Pipelines::Found Pipelines::find(const Step& step, const BindingLayout& binding_layout) {
   const int limit = gpu_.adapter().target.storage_buffers;
   require<UnsupportedError>(
-      std::ssize(wiring.are_writable) <= limit,
+      std::ssize(binding_layout.are_writable) <= limit,
       "{}: it needs {} buffers at once, but this WebGPU device binds at most {}", step.name(),
-      wiring.are_writable.size(), limit);
+      binding_layout.are_writable.size(), limit);
   // First, so that at exit another thread is held here and not thrown at.
   const runtime::DriverCall call;
   gpu_.check_reachable();
   std::unique_lock lock(mutex_);
-  WGPUBindGroupLayout layout = layout_for(wiring.are_writable);
-  auto& [constants, slot] = *slots_.try_emplace(constants_for(step, wiring)).first;
+  WGPUBindGroupLayout layout = layout_for(binding_layout.are_writable);
+  auto& [constants, slot] = *slots_.try_emplace(constants_for(step, binding_layout)).first;
   lock.unlock();
 
   const std::lock_guard building(slot.mutex);

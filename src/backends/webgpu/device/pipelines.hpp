@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "backends/webgpu/device/gpu.hpp"
-#include "backends/webgpu/plan/wiring.hpp"
+#include "backends/webgpu/plan/bindings.hpp"
 
 namespace tenslet::webgpu {
 
@@ -31,8 +31,8 @@ class Pipelines {
     bool is_new = false;
   };
 
-  /// Throws UnsupportedError if the wiring has more bindings than the device allows.
-  Found find(const Step& step, const Wiring& wiring);
+  /// Throws UnsupportedError if the binding layout has more bindings than the device allows.
+  Found find(const Step& step, const BindingLayout& binding_layout);
 
  private:
   struct Slot {

@@ -17,37 +17,37 @@
 namespace tenslet::webgpu {
 
 /// All that a shader's text depends on, beyond its step.
-struct Wiring {
+struct BindingLayout {
   /// For each accessor, the accessor whose binding it uses, which is usually itself.
   std::vector<std::size_t> owners;
   /// For each binding, in the order of the accessors that own one.
   std::vector<bool> are_writable;
 
-  friend bool operator==(const Wiring&, const Wiring&) = default;
+  friend bool operator==(const BindingLayout&, const BindingLayout&) = default;
 };
 
 /// The part of an allocation that one binding shows.
-struct Window {
+struct BufferRange {
   std::uintptr_t allocation = 0;
   std::int64_t offset = 0;
   std::int64_t bytes = 0;
 
-  friend auto operator<=>(const Window&, const Window&) = default;
+  friend auto operator<=>(const BufferRange&, const BufferRange&) = default;
 };
 
-struct Connection {
-  Wiring wiring;
-  std::vector<Window> windows;
+struct Bindings {
+  BindingLayout binding_layout;
+  std::vector<BufferRange> ranges;
   /// The step's, with the launch's scalars and the accessors' starts filled in.
   std::vector<std::uint32_t> parameters;
 };
 
-Connection connect(const Step& step, const runtime::Launch& launch, std::uintptr_t fault);
+Bindings bind_operands(const Step& step, const runtime::Launch& launch, std::uintptr_t fault);
 
-/// The wiring for operands that all lie in buffers of their own.
-Wiring usual_wiring(const Step& step);
+/// The binding layout for operands that all lie in buffers of their own.
+BindingLayout usual_binding_layout(const Step& step);
 
 /// The constants from which shaders/step.wgsl renders the whole shader.
-Constants constants_for(const Step& step, const Wiring& wiring);
+Constants constants_for(const Step& step, const BindingLayout& binding_layout);
 
 }  // namespace tenslet::webgpu

@@ -1,4 +1,4 @@
-#include "backends/webgpu/plan/wiring.hpp"
+#include "backends/webgpu/plan/bindings.hpp"
 
 #include <algorithm>
 #include <array>
@@ -29,14 +29,14 @@ bool can_use_binding_of(const Accessor& accessor, const Accessor& owner) {
           (!accessor.is_written && owner.unit != Accessor::Unit::packet));
 }
 
-/// The least window that shows two of one allocation.
-Window joined(const Window& a, const Window& b) {
+/// The least range that covers two of one allocation.
+BufferRange joined(const BufferRange& a, const BufferRange& b) {
   const std::int64_t offset = std::min(a.offset, b.offset);
   return {a.allocation, offset, std::max(a.offset + a.bytes, b.offset + b.bytes) - offset};
 }
 
 /// Gives inputs that lie in one allocation one binding, as far as one can span them.
-void share_among_inputs(const Step& step, std::vector<Window>& windows,
+void share_among_inputs(const Step& step, std::vector<BufferRange>& ranges,
                         std::vector<std::size_t>& owners) {
   const std::vector<Accessor>& accessors = step.accessors();
   const auto is_bound_input = [&](std::size_t at) {
@@ -45,11 +45,11 @@ void share_among_inputs(const Step& step, std::vector<Window>& windows,
   for (std::size_t at = 0; at < accessors.size(); ++at) {
     for (std::size_t other = 0; other < accessors.size() && is_bound_input(at); ++other) {
       if (other == at || !is_bound_input(other)) continue;
-      if (windows[other].allocation != windows[at].allocation) continue;
-      const Window both = joined(windows[other], windows[at]);
+      if (ranges[other].allocation != ranges[at].allocation) continue;
+      const BufferRange both = joined(ranges[other], ranges[at]);
       if (both.bytes <= step.target().binding_bytes &&
           can_use_binding_of(accessors[at], accessors[other])) {
-        windows[other] = both;
+        ranges[other] = both;
         std::ranges::replace(owners, at, other);
       }
     }
@@ -71,60 +71,60 @@ std::string element_type(const Accessor& accessor) {
 
 }  // namespace
 
-Connection connect(const Step& step, const runtime::Launch& launch, std::uintptr_t fault) {
+Bindings bind_operands(const Step& step, const runtime::Launch& launch, std::uintptr_t fault) {
   const std::vector<Accessor>& accessors = step.accessors();
-  Connection made{.parameters = step.parameters()};
+  Bindings made{.parameters = step.parameters()};
   for (std::size_t number = 0; number < step.scalar_parameters().size(); ++number) {
     made.parameters[step.scalar_parameters()[number]] = launch.scalars[number];
   }
 
-  std::vector<Window> windows;
-  windows.reserve(accessors.size());
+  std::vector<BufferRange> ranges;
+  ranges.reserve(accessors.size());
   for (const Accessor& accessor : accessors) {
     const Address address = address_of(accessor.place, launch, fault);
     const std::int64_t lead = address.offset % binding_alignment;
     // A load of the last packet may reach past the last element.
-    windows.push_back({address.allocation, address.offset - lead,
-                       round_up(lead + accessor.bytes, ir::max_alignment)});
+    ranges.push_back({address.allocation, address.offset - lead,
+                      round_up(lead + accessor.bytes, ir::max_alignment)});
   }
 
-  std::vector<std::size_t>& owners = made.wiring.owners;
+  std::vector<std::size_t>& owners = made.binding_layout.owners;
   int bindings = 0;
   for (std::size_t at = 0; at < accessors.size(); ++at) {
     const auto suits = [&](std::size_t other) {
-      return accessors[other].is_written && windows[other].allocation == windows[at].allocation &&
-             windows[other].offset == windows[at].offset &&
+      return accessors[other].is_written && ranges[other].allocation == ranges[at].allocation &&
+             ranges[other].offset == ranges[at].offset &&
              can_use_binding_of(accessors[at], accessors[other]);
     };
     std::size_t owner = 0;
     while (owner < accessors.size() && !suits(owner)) ++owner;
     if (owner == accessors.size()) owner = at;
-    windows[owner] = joined(windows[owner], windows[at]);
+    ranges[owner] = joined(ranges[owner], ranges[at]);
     owners.push_back(owner);
     bindings += owner == at ? 1 : 0;
   }
-  // Only at need, since each wiring is another shader to compile.
-  if (bindings > step.target().storage_buffers) share_among_inputs(step, windows, owners);
+  // Only at need, since each binding layout is another shader to compile.
+  if (bindings > step.target().storage_buffers) share_among_inputs(step, ranges, owners);
 
   for (std::size_t at = 0; at < accessors.size(); ++at) {
     const Accessor& accessor = accessors[at];
     const std::int64_t lead =
-        address_of(accessor.place, launch, fault).offset - windows[owners[at]].offset;
+        address_of(accessor.place, launch, fault).offset - ranges[owners[at]].offset;
     made.parameters[accessor.start_parameter] =
         static_cast<std::uint32_t>(lead / size_of(accessor.dtype));
     if (owners[at] != at) continue;
     bool is_writable = false;
     for (std::size_t other = 0; other < accessors.size(); ++other) {
       is_writable |=
-          accessors[other].is_written && windows[other].allocation == windows[at].allocation;
+          accessors[other].is_written && ranges[other].allocation == ranges[at].allocation;
     }
-    made.windows.push_back(windows[at]);
-    made.wiring.are_writable.push_back(is_writable);
+    made.ranges.push_back(ranges[at]);
+    made.binding_layout.are_writable.push_back(is_writable);
   }
   return made;
 }
 
-Wiring usual_wiring(const Step& step) {
+BindingLayout usual_binding_layout(const Step& step) {
   runtime::Launch launch{.scalars = std::vector<ir::Word>(step.scalar_parameters().size()),
                          .workspace = {.allocation = 1}};
   for (const Accessor& accessor : step.accessors()) {
@@ -132,25 +132,25 @@ Wiring usual_wiring(const Step& step) {
       launch.operands.push_back({.allocation = 2 + launch.operands.size()});
     }
   }
-  return connect(step, launch, 0).wiring;
+  return bind_operands(step, launch, 0).binding_layout;
 }
 
-Constants constants_for(const Step& step, const Wiring& wiring) {
+Constants constants_for(const Step& step, const BindingLayout& binding_layout) {
   const std::vector<Accessor>& accessors = step.accessors();
   Constants constants = step.constants();
   std::vector<std::int64_t> bindings(accessors.size());
   std::int64_t count = 0;
   bool uses_f16 = false;
   for (std::size_t at = 0; at < accessors.size(); ++at) {
-    if (wiring.owners[at] != at) continue;
+    if (binding_layout.owners[at] != at) continue;
     const std::string buffer = fmt::format("buffer{}", count);
-    constants[buffer + ".access"] = wiring.are_writable[count] ? "read_write" : "read";
+    constants[buffer + ".access"] = binding_layout.are_writable[count] ? "read_write" : "read";
     constants[buffer + ".element"] = element_type(accessors[at]);
     uses_f16 |= accessors[at].unit == Accessor::Unit::f16;
     bindings[at] = count++;
   }
   for (std::size_t at = 0; at < accessors.size(); ++at) {
-    const std::size_t owner = wiring.owners[at];
+    const std::size_t owner = binding_layout.owners[at];
     constants[accessors[at].name + ".binding"] = bindings[owner];
     constants[accessors[at].name + ".unit"] =
         unit_names[static_cast<std::size_t>(accessors[owner].unit)];
