@@ -96,6 +96,60 @@ TEST_F(TinyWhisper, ThePromptFollowsTheOptionsAndThenTheCheckpoint) {
   EXPECT_EQ(prompt(3), (Ids{token_start, token_english, token_translate}));
 }
 
+TEST_F(TinyWhisper, ATaskOrALanguageWinsOverAllTheForcedIds) {
+  const std::int32_t detected = prompt(2)[1];
+  const std::int32_t other = detected == token_english ? token_german : token_english;
+  const std::string forced =
+      R"("forced_decoder_ids": [[1, )" + std::to_string(other) + "], [2, 263]]";
+  write_generation_config(folder, forced + R"(, "task": "transcribe")");
+  EXPECT_EQ(prompt(3), (Ids{token_start, detected, token_transcribe}));
+  write_generation_config(folder, forced + R"(, "language": "de")");
+  EXPECT_EQ(prompt(3), (Ids{token_start, token_german, token_transcribe}));
+  write_generation_config(folder, forced);
+  EXPECT_EQ(prompt(2, {.task = SpeechTask::transcribe})[1], detected);
+  EXPECT_EQ(prompt(3, {.language = "de"})[2], token_transcribe);
+}
+
+TEST_F(TinyWhisper, ALanguageMayBeNamedByAnAlias) {
+  write_generation_config(folder,
+                          R"("lang_to_id": {"<|nl|>": 261, "<|es|>": 262}, "language": "Flemish")");
+  EXPECT_EQ(prompt(2)[1], 261);
+  EXPECT_EQ(prompt(2, {.language = "castilian"})[1], 262);
+}
+
+TEST_F(TinyWhisper, TextThatCompressesPastTheThresholdIsSampledAgain) {
+  // Only letters are left, so the text is as long as it can be.
+  std::string suppressed = "0";
+  for (int token = 1; token < tiny_whisper_vocabulary; ++token) {
+    if (token < 'a' || token > 'z') suppressed += ", " + std::to_string(token);
+  }
+  const auto text_at = [&](double threshold) {
+    write_generation_config(folder, R"("suppress_tokens": [)" + suppressed +
+                                        R"(], "compression_ratio_threshold": )" +
+                                        std::to_string(threshold) + R"(, "logprob_threshold": -9)");
+    return transcriber().transcribe(warble(2), {.timestamps = false}).text();
+  };
+  EXPECT_NE(text_at(1.35), text_at(100));
+}
+
+TEST_F(TinyWhisper, ASettingThatIsNotFollowedIsRefusedByName) {
+  for (const std::string key : {"guidance_scale", "forced_eos_token_id", "max_time",
+                                "encoder_repetition_penalty", "encoder_no_repeat_ngram_size"}) {
+    write_generation_config(folder, '"' + key + R"(": 2)");
+    EXPECT_TRUE(contains(message_of<UnsupportedError>([&] { transcriber(); }), key));
+  }
+}
+
+TEST_F(TinyWhisper, ASegmentStartsWhereItsSoundDoes) {
+  std::vector<float> samples(16'000 * 7 + 5'000);
+  std::ranges::copy(warble(2), std::back_inserter(samples));
+  for (const bool timestamps : {true, false}) {
+    const auto segments = transcriber().transcribe(samples, {.timestamps = timestamps}).segments;
+    ASSERT_FALSE(segments.empty());
+    EXPECT_NEAR(segments[0].start, 7.3, 0.8);
+  }
+}
+
 TEST_F(TinyWhisper, AModelForEnglishAloneHasNoLanguageOrTaskInItsPrompt) {
   write_generation_config(folder, R"("is_multilingual": false, "forced_decoder_ids": [[1, 266]])");
   EXPECT_EQ(prompt(2, {.language = "en", .timestamps = false}),

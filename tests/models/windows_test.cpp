@@ -22,20 +22,20 @@ const TokenRules rules{.end = end, .no_timestamps = 102};
 /// The timestamp of a whole second.
 constexpr std::int32_t at(int seconds) { return 103 + 50 * seconds; }
 
-void expect_settled(const Ids& written, const Window& window, const std::vector<Phrase>& phrases,
-                    std::int64_t advance) {
-  const Settled settled = settle(written, rules, window).value_or(Settled{});
-  EXPECT_EQ(settled.phrases, phrases);
-  EXPECT_EQ(settled.advance, advance);
+void expect_finalized(const Ids& generated, const Window& window,
+                      const std::vector<Phrase>& phrases, std::int64_t advance) {
+  const Finalized finalized = finalize(generated, rules, window).value_or(Finalized{});
+  EXPECT_EQ(finalized.phrases, phrases);
+  EXPECT_EQ(finalized.advance, advance);
 }
 
 TEST(TokenRules, TimestampsComeInOrderAndInPairs) {
   // Text is 0 to 2, the end is 3, and the timestamps are 5 to 8.
   const TokenRules few{3, 4, {1}, {2}, 1};
-  const auto allowed = [&](const Ids& written, bool timestamps = true, float time_logit = -9) {
+  const auto allowed = [&](const Ids& generated, bool timestamps = true, float time_logit = -9) {
     std::vector<float> logits(5, 0);
     logits.resize(9, time_logit);
-    few.apply(logits, written, timestamps);
+    few.apply(logits, generated, timestamps);
     Ids ids;
     for (std::int32_t id = 0; id < 9; ++id) {
       if (std::isfinite(logits[id])) ids.push_back(id);
@@ -54,44 +54,44 @@ TEST(TokenRules, TimestampsComeInOrderAndInPairs) {
 TEST(TokenRules, ALoopIsToldFromSpeechWhateverItsTimestamps) {
   Ids speech(90);
   std::iota(speech.begin(), speech.end(), 0);
-  EXPECT_FALSE(rules.is_loop(speech));
-  EXPECT_FALSE(rules.is_loop(Ids(8, 1)));
+  EXPECT_FALSE(rules.is_repetitive(speech));
+  EXPECT_FALSE(rules.is_repetitive(Ids(8, 1)));
   Ids loop;
   for (int turn = 0; turn < 10; ++turn)
     loop.insert(loop.end(), {at(turn), 1, 2, 3, 4, at(turn + 1)});
-  EXPECT_TRUE(rules.is_loop(loop));
+  EXPECT_TRUE(rules.is_repetitive(loop));
 }
 
-TEST(Settle, APhraseThatTheEdgeMayHaveCutIsHeardAgain) {
+TEST(Finalize, APhraseThatTheEdgeMayHaveCutIsDecodedAgain) {
   const std::vector<Phrase> first{{0, 12 * second, {1, 2}}};
-  expect_settled({at(0), 1, 2, at(12), at(13), end}, middle, first, 12 * second);
-  expect_settled({at(0), 1, 2, at(12), at(13), 3}, middle, first, 12 * second);
-  expect_settled({at(0), 1, 2, at(12), at(12), 3, at(30), end}, middle, first, 12 * second);
-  expect_settled({at(0), 1, 2, at(12), at(13), end}, last, first, 12 * second);
+  expect_finalized({at(0), 1, 2, at(12), at(13), end}, middle, first, 12 * second);
+  expect_finalized({at(0), 1, 2, at(12), at(13), 3}, middle, first, 12 * second);
+  expect_finalized({at(0), 1, 2, at(12), at(12), 3, at(30), end}, middle, first, 12 * second);
+  expect_finalized({at(0), 1, 2, at(12), at(13), end}, last, first, 12 * second);
 }
 
-TEST(Settle, ALateTimestampDoesNotCutTheNextWord) {
+TEST(Finalize, ALateTimestampDoesNotCutTheNextWord) {
   std::vector<float> samples(30 * second, 0.5F);
   std::fill_n(samples.begin() + 12 * second - 4800, 1600, 0.0F);
-  Settled settled{{{0, 12 * second, {1}}}, 12 * second};
-  move_to_pause(settled, samples, middle);
-  EXPECT_EQ(settled.advance, 12 * second - 4000);
-  EXPECT_EQ(settled.phrases[0].end, settled.advance);
+  Finalized finalized{{{0, 12 * second, {1}}}, 12 * second};
+  move_to_pause(finalized, samples, middle);
+  EXPECT_EQ(finalized.advance, 12 * second - 4000);
+  EXPECT_EQ(finalized.phrases[0].end, finalized.advance);
 }
 
-TEST(Settle, SilenceIsTrustedExceptNearTheEdge) {
-  expect_settled({at(0), 1, at(2), end}, middle, {{0, 2 * second, {1}}}, 25 * second);
-  expect_settled({at(0), 1, at(28), end}, middle, {{0, 28 * second, {1}}}, 28 * second);
-  expect_settled({}, middle, {}, 25 * second);
-  expect_settled({}, last, {}, 20 * second);
+TEST(Finalize, SilenceIsTrustedExceptNearTheEdge) {
+  expect_finalized({at(0), 1, at(2), end}, middle, {{0, 2 * second, {1}}}, 25 * second);
+  expect_finalized({at(0), 1, at(28), end}, middle, {{0, 28 * second, {1}}}, 28 * second);
+  expect_finalized({}, middle, {}, 25 * second);
+  expect_finalized({}, last, {}, 20 * second);
 }
 
-TEST(Settle, APhraseAsLongAsTheWindowAsksForAPause) {
-  EXPECT_FALSE(settle(Ids{at(0), 1, at(30), end}, rules, middle));
-  EXPECT_FALSE(settle(Ids{at(0), 1, end}, rules, middle));
-  expect_settled({at(0), 1, end}, last, {{0, 20 * second, {1}}}, 20 * second);
-  expect_settled({at(0), 1, at(22), at(22), 2, at(25), end}, last, {{0, 20 * second, {1}}},
-                 20 * second);
+TEST(Finalize, APhraseAsLongAsTheWindowAsksForAPause) {
+  EXPECT_FALSE(finalize(Ids{at(0), 1, at(30), end}, rules, middle));
+  EXPECT_FALSE(finalize(Ids{at(0), 1, end}, rules, middle));
+  expect_finalized({at(0), 1, end}, last, {{0, 20 * second, {1}}}, 20 * second);
+  expect_finalized({at(0), 1, at(22), at(22), 2, at(25), end}, last, {{0, 20 * second, {1}}},
+                   20 * second);
 
   std::vector<float> samples(second, 0.5F);
   std::fill_n(samples.begin() + 1600, 1600, 0.0F);
@@ -99,26 +99,26 @@ TEST(Settle, APhraseAsLongAsTheWindowAsksForAPause) {
   EXPECT_EQ(find_pause(samples, 8000), 10'400);
 }
 
-TEST(Settle, AnyTokensMoveOnByASecondOrToTheEnd) {
+TEST(Finalize, AnyTokensMoveOnByASecondOrToTheEnd) {
   std::mt19937 random(0);
   const auto below = [&](std::int64_t limit) {
     return static_cast<std::int32_t>(random() % limit);
   };
   for (int draw = 0; draw < 20'000; ++draw) {
     const Window window = draw % 2 == 0 ? middle : Window{30 * second, 1 + below(30 * second)};
-    Ids written(below(9));
-    for (std::int32_t& token : written) token = below(2) == 0 ? below(110) : at(0) + below(1501);
-    const std::optional<Settled> settled = settle(written, rules, window);
-    ASSERT_TRUE(settled || window.is_cut);
-    if (!settled) continue;
-    ASSERT_GE(settled->advance, std::min(second, window.length));
-    ASSERT_LE(settled->advance, window.length);
+    Ids generated(below(9));
+    for (std::int32_t& token : generated) token = below(2) == 0 ? below(110) : at(0) + below(1501);
+    const std::optional<Finalized> finalized = finalize(generated, rules, window);
+    ASSERT_TRUE(finalized || window.is_cut);
+    if (!finalized) continue;
+    ASSERT_GE(finalized->advance, std::min(second, window.length));
+    ASSERT_LE(finalized->advance, window.length);
     std::int64_t time = 0;
-    for (const Phrase& phrase : settled->phrases) {
+    for (const Phrase& phrase : finalized->phrases) {
       ASSERT_TRUE(time <= phrase.start && phrase.start < phrase.end);
       time = phrase.end;
     }
-    ASSERT_LE(time, settled->advance);
+    ASSERT_LE(time, finalized->advance);
   }
 }
 

@@ -1,6 +1,10 @@
 #include "tasks/transcribe/generation.hpp"
 
+#include <zlib.h>
+
 #include <algorithm>
+#include <new>
+#include <vector>
 
 #include "fail.hpp"
 #include "loading/json.hpp"
@@ -12,14 +16,28 @@ namespace {
 /// The start, the language, the task, and that there are no timestamps.
 constexpr std::int64_t longest_prompt = 4;
 
+/// Every key that would change transformers' tokens, and that is not followed here.
 void refuse_other_searches(const Json& json) {
-  for (const char* key : {"do_sample", "no_repeat_ngram_size", "bad_words_ids", "sequence_bias",
-                          "min_length", "min_new_tokens", "condition_on_prev_tokens"}) {
+  for (const char* key :
+       {"bad_words_ids", "condition_on_prev_tokens", "constraints", "do_sample", "dola_layers",
+        "encoder_no_repeat_ngram_size", "exponential_decay_length_penalty", "force_words_ids",
+        "max_time", "min_length", "min_new_tokens", "no_repeat_ngram_size", "penalty_alpha",
+        "prompt_ids", "sequence_bias", "stop_strings", "token_healing", "watermarking_config"}) {
     json[key].allow_only_unset();
   }
-  for (const char* key : {"num_beams", "repetition_penalty"}) {
+  for (const char* key : {"forced_bos_token_id", "forced_eos_token_id"}) {
+    if (!json[key].is_null()) json[key].refuse();
+  }
+  for (const char* key : {"encoder_repetition_penalty", "guidance_scale", "num_beam_groups",
+                          "num_beams", "num_return_sequences", "repetition_penalty"}) {
     if (!json[key].is_null() && json[key].number() != 1) json[key].refuse(" (supported: 1)");
   }
+  // One temperature means nothing without do_sample, but a list is a schedule for the fallback.
+  if (json["temperature"].is_array()) json["temperature"].refuse();
+}
+
+std::optional<double> number_if_present(const Json& value) {
+  return value.is_null() ? std::nullopt : std::optional(value.number());
 }
 
 std::int32_t read_token(const Json& id, const WhisperConfig& model) {
@@ -62,9 +80,20 @@ void read_languages_and_tasks(const Json& json, const WhisperConfig& model,
   for (const char* name : {"transcribe", "translate"}) {
     config.tasks[task_named(name)] = read_token(json["task_to_id"][name], model);
   }
+  if (const Json language = json["language"]; !language.is_null()) {
+    const std::string code = language_code(language.string());
+    if (!config.languages.contains(code)) language.reject("one of lang_to_id");
+    config.defaults.language = code;
+  }
+  json["task"].allow_only({"transcribe", "translate"});
+  if (!json["task"].is_null()) config.defaults.task = task_named(json["task"].string());
+}
 
-  // Older checkpoints give their defaults as [position, token], where null leaves it open.
-  for (const Json& forced : json["forced_decoder_ids"].elements()) {
+/// Takes a list of [position, token], where null leaves the position open.
+GenerationConfig::Prompt read_forced_ids(const Json& list, const WhisperConfig& model,
+                                         const GenerationConfig& config) {
+  GenerationConfig::Prompt prompt;
+  for (const Json& forced : list.elements()) {
     const std::vector<Json> pair = forced.elements();
     if (pair.size() != 2) forced.reject("a position and a token");
     if (pair[1].is_null()) continue;
@@ -73,20 +102,14 @@ void read_languages_and_tasks(const Json& json, const WhisperConfig& model,
     const auto language = std::ranges::find_if(config.languages, is_forced);
     const auto task = std::ranges::find_if(config.tasks, is_forced);
     if (language != config.languages.end()) {
-      config.language = language->first;
+      prompt.language = language->first;
     } else if (task != config.tasks.end()) {
-      config.task = task->first;
+      prompt.task = task->first;
     } else if (token != config.rules.no_timestamps) {
       pair[1].refuse();
     }
   }
-  if (const Json language = json["language"]; !language.is_null()) {
-    const std::string code = language_code(language.string());
-    if (!config.languages.contains(code)) language.reject("one of lang_to_id");
-    config.language = code;
-  }
-  json["task"].allow_only({"transcribe", "translate"});
-  if (!json["task"].is_null()) config.task = task_named(json["task"].string());
+  return prompt;
 }
 
 }  // namespace
@@ -106,22 +129,44 @@ GenerationConfig GenerationConfig::read(const Checkpoint& checkpoint, const Whis
   for (const char* key : {"max_length", "max_new_tokens"}) {
     if (!json[key].is_null()) config.max_tokens = json[key].integer(1);
   }
-  if (const Json threshold = json["no_speech_threshold"]; !threshold.is_null()) {
-    config.no_speech_threshold = threshold.number();
+  config.no_speech_threshold =
+      number_if_present(json["no_speech_threshold"]).value_or(config.no_speech_threshold);
+  config.log_probability_threshold = number_if_present(json["logprob_threshold"]);
+  config.compression_ratio_threshold = number_if_present(json["compression_ratio_threshold"]);
+  config.token_bytes = 1;
+  while (model.vocabulary >> (8 * config.token_bytes) > 0) ++config.token_bytes;
+
+  if (!json["is_multilingual"].boolean_or(json["lang_to_id"].is_set())) {
+    config.defaults.language = "en";
+    return config;
   }
-  if (const Json threshold = json["logprob_threshold"]; !threshold.is_null()) {
-    config.log_probability_threshold = threshold.number();
-  }
-  if (json["is_multilingual"].boolean_or(json["lang_to_id"].is_set())) {
-    read_languages_and_tasks(json, model, config);
-  } else {
-    config.language = "en";
+  read_languages_and_tasks(json, model, config);
+  if (!config.defaults.language && !config.defaults.task) {
+    const Json forced = json["forced_decoder_ids"];
+    config.forced = read_forced_ids(
+        forced.is_null() ? Json(checkpoint.require("config.json"))["forced_decoder_ids"] : forced,
+        model, config);
   }
   return config;
 }
 
+bool GenerationConfig::is_too_repetitive(std::span<const std::int32_t> tokens) const {
+  if (!compression_ratio_threshold) return rules.is_repetitive(tokens);
+  std::vector<Bytef> bytes;
+  for (const std::int32_t token : tokens) {
+    for (int at = 0; at < token_bytes; ++at) bytes.push_back(static_cast<Bytef>(token >> (8 * at)));
+  }
+  uLongf size = compressBound(bytes.size());
+  std::vector<Bytef> packed(size);
+  if (compress(packed.data(), &size, bytes.data(), bytes.size()) != Z_OK) throw std::bad_alloc();
+  return static_cast<double>(bytes.size()) / static_cast<double>(size) >
+         *compression_ratio_threshold;
+}
+
 TranscribeOptions GenerationConfig::resolve(TranscribeOptions options) const {
-  options.task = options.task.value_or(task);
+  const bool is_named = options.language || options.task || defaults.language || defaults.task;
+  const auto& [language, task] = is_named ? defaults : forced;
+  if (!options.task) options.task = task;
   if (tasks.empty() && options.task == SpeechTask::translate) {
     fail<ArgumentError>("transcribe: this model knows English alone, so it cannot translate");
   }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 
 #include <tenslet/models/transcriber.hpp>
@@ -13,22 +14,36 @@
 namespace tenslet::models {
 
 struct GenerationConfig {
+  struct Prompt {
+    std::optional<std::string> language;
+    std::optional<SpeechTask> task;
+  };
+
   TokenRules rules;
   std::int32_t start = 0;
   /// Tokens by their languages' codes. A model for English alone has neither these nor tasks.
   std::map<std::string, std::int32_t> languages;
   std::map<SpeechTask, std::int32_t> tasks;
   /// What applies unless the caller says otherwise.
-  std::optional<std::string> language;
-  SpeechTask task = SpeechTask::transcribe;
+  Prompt defaults;
+  /// What the older `forced_decoder_ids` says. As in transformers, it applies only if neither the
+  /// caller nor `defaults` names a language or a task.
+  Prompt forced;
   /// The most tokens after the prompt.
   std::int64_t max_tokens = 0;
-  /// A window holds no speech if the model thinks so with this probability, and also doubts its own
-  /// text: its tokens' mean log probability is under the second.
+  /// A window holds no speech if the model thinks so with this probability, and its tokens' mean
+  /// log probability is also under the second threshold, or under -1 if there is none.
   double no_speech_threshold = 0.6;
-  double log_probability_threshold = -1;
+  std::optional<double> log_probability_threshold;
+  /// How well zlib may compress a window's tokens.
+  std::optional<double> compression_ratio_threshold;
+  /// How many bytes stand for a token in that.
+  int token_bytes = 2;
 
   std::int32_t no_speech() const { return rules.no_timestamps - 1; }
+
+  /// By the compression ratio if there is a threshold for it, or else by `rules.is_repetitive`.
+  bool is_too_repetitive(std::span<const std::int32_t> tokens) const;
 
   /// With the defaults filled in, and the language as its code. Throws ArgumentError if the model
   /// lacks the language or the task.

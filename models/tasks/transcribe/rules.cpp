@@ -8,10 +8,10 @@
 
 namespace tenslet::models {
 
-void TokenRules::apply(std::span<float> logits, std::span<const std::int32_t> written,
+void TokenRules::apply(std::span<float> logits, std::span<const std::int32_t> generated,
                        bool timestamps) const {
   for (const std::int32_t token : suppressed) logits[token] = -INFINITY;
-  if (written.empty()) {
+  if (generated.empty()) {
     for (const std::int32_t token : suppressed_at_first) logits[token] = -INFINITY;
   }
   if (!timestamps) return;
@@ -20,7 +20,7 @@ void TokenRules::apply(std::span<float> logits, std::span<const std::int32_t> wr
   const std::span<float> others = logits.first(first_timestamp());
   const std::span<float> times = logits.subspan(first_timestamp());
   logits[no_timestamps] = -INFINITY;
-  if (written.empty()) {
+  if (generated.empty()) {
     forbid(others);
     if (latest_first_timestamp) {
       forbid(times.subspan(std::min(*latest_first_timestamp + 1, std::ssize(times))));
@@ -30,26 +30,26 @@ void TokenRules::apply(std::span<float> logits, std::span<const std::int32_t> wr
 
   // A segment is a timestamp, text, and a later timestamp. The next may start where it ended.
   const auto is_time = [&](std::int32_t token) { return token >= first_timestamp(); };
-  const bool has_closed =
-      is_time(written.back()) && written.size() > 1 && !is_time(written[written.size() - 2]);
+  const bool has_closed = is_time(generated.back()) && generated.size() > 1 &&
+                          !is_time(generated[generated.size() - 2]);
   if (has_closed) {
     forbid(logits.first(end));
-  } else if (is_time(written.back())) {
+  } else if (is_time(generated.back())) {
     forbid(times);
   }
-  const auto latest = std::find_if(written.rbegin(), written.rend(), is_time);
-  if (latest != written.rend()) {
+  const auto latest = std::find_if(generated.rbegin(), generated.rend(), is_time);
+  if (latest != generated.rend()) {
     forbid(times.first(*latest - first_timestamp() + (has_closed ? 0 : 1)));
   }
-  // The chance that a segment ends here is spread over many neighbouring times.
+  // The probability that a segment ends here is spread over many neighbouring times.
   if (log_sum_exp(times) > std::ranges::max(others)) forbid(others);
 }
 
-bool TokenRules::is_loop(std::span<const std::int32_t> written) const {
+bool TokenRules::is_repetitive(std::span<const std::int32_t> generated) const {
   // Speech hardly repeats a run of three tokens, and a loop has only as many as it is long.
   constexpr std::size_t fewest_tokens = 32;
   std::vector<std::int32_t> text;
-  std::ranges::copy_if(written, std::back_inserter(text),
+  std::ranges::copy_if(generated, std::back_inserter(text),
                        [&](std::int32_t token) { return token < end; });
   if (text.size() < fewest_tokens) return false;
   std::set<std::array<std::int32_t, 3>> runs;

@@ -1,4 +1,4 @@
-// Which tokens Whisper may write next.
+// Which tokens Whisper may generate next.
 #pragma once
 
 #include <cstdint>
@@ -20,12 +20,13 @@ struct TokenRules {
 
   std::int32_t first_timestamp() const { return no_timestamps + 1; }
 
-  /// Sets to minus infinity the logits of what may not follow the tokens `written` since the
+  /// Sets to minus infinity the logits of what may not follow the tokens `generated` since the
   /// prompt.
-  void apply(std::span<float> logits, std::span<const std::int32_t> written, bool timestamps) const;
+  void apply(std::span<float> logits, std::span<const std::int32_t> generated,
+             bool timestamps) const;
 
   /// Whether the text says the same thing over and over, as greedy decoding is prone to.
-  bool is_loop(std::span<const std::int32_t> written) const;
+  bool is_repetitive(std::span<const std::int32_t> generated) const;
 };
 
 double log_sum_exp(std::span<const float> logits);

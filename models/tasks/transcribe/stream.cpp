@@ -4,28 +4,32 @@
 #include <utility>
 
 #include "fail.hpp"
+#include "tasks/transcribe/pauses.hpp"
 #include "tasks/transcribe/window_decoder.hpp"
 #include "tasks/transcribe/windows.hpp"
 
 namespace tenslet::models {
 namespace {
 
-/// -80 dB, which is a little over the dither of 16-bit audio. Given such silence, Whisper makes up
-/// a word and is sure of it.
+/// -80 dB, which is a little over the dither of 16-bit audio.
 constexpr float faintest_sound = 1e-4F;
-/// The samples of 50 ms, which cannot hold a word.
-constexpr std::int64_t briefest_sound = 800;
-
-/// Words made up for an opening of noise or music come with a language too, but with a lesser
-/// chance than this. They must not decide for the speech that follows.
-constexpr double deciding_chance = 0.5;
 /// Twice full scale, which no resampler's overshoot reaches.
 constexpr float loudest_sound = 2;
+/// Words made up for an opening of music come with a language too, but with a lower probability
+/// than this. They must not decide for the speech that follows.
+constexpr double deciding_probability = 0.5;
 
-/// Float recordings can go far past 1, as when they keep the scale of 16-bit integers. Whisper has
-/// never heard such levels, and babbles.
-std::vector<float> at_usual_level(std::span<const float> samples, float peak) {
+float peak_of(std::span<const float> samples) {
+  float peak = 0;
+  for (const float sample : samples) peak = std::max(peak, std::abs(sample));
+  return peak;
+}
+
+/// Float recordings can go far past 1, as when they keep the scale of 16-bit integers. Whisper was
+/// not trained on such levels, and babbles.
+std::vector<float> at_usual_level(std::span<const float> samples) {
   std::vector<float> scaled(samples.begin(), samples.end());
+  const float peak = peak_of(samples);
   if (peak <= loudest_sound) return scaled;
   for (float& sample : scaled) sample /= peak;
   return scaled;
@@ -43,44 +47,75 @@ struct Transcriber::Stream::State {
         options(shared->generation.resolve(given)),
         capacity(shared->model.config().window_samples()) {}
 
-  std::optional<Settled> hear(const Window& window) {
-    const TokenRules& rules = shared->generation.rules;
-    const std::span<const float> samples = std::span(held).first(window.length);
-    float peak = 0;
-    for (const float sample : samples) peak = std::max(peak, std::abs(sample));
-    if (window.length < briefest_sound || peak < faintest_sound) return Settled{{}, window.length};
-    if (window.is_cut && !options.timestamps) return std::nullopt;
-
-    WindowDecoder decoder(*shared, at_usual_level(samples, peak), options, guess);
-    std::vector<std::int32_t> written = decoder.write_carefully().value_or(Tokens());
-    if (!options.timestamps) {
-      std::erase_if(written, [&](std::int32_t token) { return token >= rules.end; });
-    }
-    std::optional<Settled> settled = settle(written, rules, window);
-    if (!settled || settled->phrases.empty()) return settled;
-    guess = decoder.language();
-    if (guess->chance > deciding_chance) options.language = guess->code;
-    move_to_pause(*settled, samples, window);
-    return settled;
+  std::span<const float> samples_of(const Window& window) const {
+    return std::span(buffer).first(window.length);
   }
 
-  /// Settles the start of what is held, and lets go of it.
-  void advance(std::vector<Segment>& segments) {
-    Window window{capacity, std::min(capacity, std::ssize(held)), std::ssize(held) > capacity};
-    std::optional<Settled> settled = hear(window);
-    if (!settled) {
-      window.length = find_pause(std::span(held).first(capacity), capacity - window.tail());
-      window.is_cut = false;
-      settled = hear(window);
+  /// Gives nothing if the window is cut, and the text offers no place to go on from.
+  std::optional<Finalized> decode(const Window& window) {
+    if (window.is_cut && !options.timestamps) return std::nullopt;
+    const TokenRules& rules = shared->generation.rules;
+    WindowDecoder decoder(*shared, at_usual_level(samples_of(window)), options, guess);
+    std::vector<std::int32_t> tokens = decoder.decode_with_fallback().value_or(Tokens());
+    if (!options.timestamps) {
+      std::erase_if(tokens, [&](std::int32_t token) { return token >= rules.end; });
     }
-    auto [phrases, length] = std::move(settled).value();
+    std::optional<Finalized> finalized = finalize(tokens, rules, window);
+    if (finalized && !finalized->phrases.empty()) {
+      guess = decoder.language();
+      if (guess->probability > deciding_probability) options.language = guess->code;
+    }
+    return finalized;
+  }
+
+  /// Decodes a window that starts with activity, and again, cut shorter, until its times fit.
+  Finalized decode_activity(Window window, std::vector<Interval> activity) {
+    std::optional<std::int64_t> cut;
+    if (!options.timestamps) cut = next_long_pause(activity, 0);
+    if (!cut && window.length - activity.back().end >= long_pause) {
+      cut = activity.back().end + activity_margin;
+    }
+    std::optional<Finalized> finalized;
+    do {
+      if (cut) window = {capacity, *cut, false};
+      std::erase_if(activity, [&](const Interval& other) { return other.start >= window.length; });
+      finalized = decode(window);
+      cut = finalized ? pause_within(finalized->phrases, activity) : next_long_pause(activity, 0);
+      if (!finalized && !cut) cut = find_pause(samples_of(window), capacity - window.tail());
+    } while (cut || !finalized);
+
+    move_to_pause(*finalized, samples_of(window), window);
+    auto& [phrases, length] = *finalized;
+    for (Phrase& phrase : phrases) trim_to_activity(phrase, activity);
+    // The model may have taken a long pause for the end of the speech.
+    if (!phrases.empty()) cut = next_long_pause(activity, phrases.back().end);
+    if (cut && *cut < length) length = std::max(*cut, phrases.back().end);
+    return std::move(*finalized);
+  }
+
+  Finalized transcribe_window() {
+    const Window window{capacity, std::min(capacity, std::ssize(buffer)),
+                        std::ssize(buffer) > capacity};
+    const std::span<const float> samples = samples_of(window);
+    std::vector<Interval> activity;
+    if (peak_of(samples) >= faintest_sound) activity = find_activity(samples);
+    // The model does not run on what comes before the first activity.
+    if (activity.empty()) return {{}, window.length - (window.is_cut ? activity_margin : 0)};
+    const std::int64_t silence = activity.front().start - activity_margin;
+    if (silence > activity_margin / 2) return {{}, silence};
+    return decode_activity(window, std::move(activity));
+  }
+
+  /// Finalizes the start of the buffer, and drops it.
+  void advance(std::vector<Segment>& segments) {
+    auto [phrases, length] = transcribe_window();
     for (Phrase& phrase : phrases) {
       std::string text = shared->tokenizer.decode(phrase.tokens);
       if (text.find_first_not_of(" \t\r\n") == std::string::npos) continue;
       segments.push_back({seconds_of(done + phrase.start), seconds_of(done + phrase.end),
                           std::move(text), std::move(phrase.tokens)});
     }
-    held.erase(held.begin(), held.begin() + length);
+    buffer.erase(buffer.begin(), buffer.begin() + length);
     done += length;
   }
 
@@ -92,11 +127,11 @@ struct Transcriber::Stream::State {
 
   std::shared_ptr<Shared> shared;
   TranscribeOptions options;
-  /// The surest of the windows that had text.
+  /// The likeliest of the windows that had text.
   std::optional<LanguageGuess> guess;
   std::int64_t capacity;
   /// The samples from number `done` on. One more than a window shows that the recording goes on.
-  std::vector<float> held;
+  std::vector<float> buffer;
   std::int64_t done = 0;
   bool has_ended = false;
   std::mutex mutex;
@@ -109,17 +144,17 @@ std::vector<Segment> Transcriber::Stream::push(std::span<const float> samples) {
   State& state = *state_;
   const std::scoped_lock lock(state.mutex);
   state.require_open("push");
-  require_finite(samples, state.done + std::ssize(state.held));
+  require_finite(samples, state.done + std::ssize(state.buffer));
 
   // After an error below, going on would silently leave out some of the samples.
   state.has_ended = true;
   std::vector<Segment> segments;
   while (!samples.empty()) {
     const std::int64_t taken =
-        std::min(std::ssize(samples), state.capacity + 1 - std::ssize(state.held));
-    state.held.insert(state.held.end(), samples.begin(), samples.begin() + taken);
+        std::min(std::ssize(samples), state.capacity + 1 - std::ssize(state.buffer));
+    state.buffer.insert(state.buffer.end(), samples.begin(), samples.begin() + taken);
     samples = samples.subspan(taken);
-    if (std::ssize(state.held) > state.capacity) state.advance(segments);
+    if (std::ssize(state.buffer) > state.capacity) state.advance(segments);
   }
   state.has_ended = false;
   return segments;
@@ -130,7 +165,7 @@ std::vector<Segment> Transcriber::Stream::finish() {
   state_->require_open("finish");
   state_->has_ended = true;
   std::vector<Segment> segments;
-  while (!state_->held.empty()) state_->advance(segments);
+  while (!state_->buffer.empty()) state_->advance(segments);
   return segments;
 }
 

@@ -4,7 +4,7 @@
 #include <functional>
 #include <mutex>
 
-#include <tenslet/models/bpe.hpp>
+#include <tenslet/models/tokenizer.hpp>
 #include <tenslet/models/transcriber.hpp>
 
 #include "tasks/transcribe/generation.hpp"
@@ -16,7 +16,7 @@ struct [[gnu::visibility("hidden")]] Transcriber::Shared {
 
   // The weights come last, so that a model that is refused is not downloaded first.
   GenerationConfig generation;
-  BpeTokenizer tokenizer;
+  Tokenizer tokenizer;
   Whisper model;
   Device device;
   std::function<Tensor(const Tensor&)> features;
@@ -26,13 +26,13 @@ struct [[gnu::visibility("hidden")]] Transcriber::Shared {
   std::vector<Whisper::Decoder> idle;
 };
 
-/// The chance is that there is speech, and that it is in this language.
+/// `probability` is that of there being speech, and of its being in this language.
 struct LanguageGuess {
   std::string code;
-  double chance = 0;
+  double probability = 0;
 };
 
-/// Borrows a decoder, and has it hear one window.
+/// Encodes one window, and decodes its text with a decoder that it borrows.
 class Transcriber::WindowDecoder {
  public:
   /// `options` are resolved. If they name no language, it is the surer of this window's guess and
@@ -47,20 +47,20 @@ class Transcriber::WindowDecoder {
   const std::vector<std::int32_t>& prompt() const { return prompt_; }
 
   /// The likeliest token at each step after the prompt.
-  std::vector<std::int32_t> write_greedily() { return write(0, false).tokens; }
-  /// The same, but nothing if no one speaks, and another try if the text is stuck in a loop.
-  std::optional<std::vector<std::int32_t>> write_carefully();
+  std::vector<std::int32_t> decode_greedily() { return decode(0, false).tokens; }
+  /// The same, with temperature fallback if the text repeats itself, and nothing if no one speaks.
+  std::optional<std::vector<std::int32_t>> decode_with_fallback();
 
  private:
-  struct Draft {
+  struct Hypothesis {
     std::vector<std::int32_t> tokens;
     /// Whether it was scored, and its mean log probability is under the threshold.
-    bool is_doubtful = false;
+    bool has_low_confidence = false;
   };
 
   std::vector<float> feed(std::int32_t token);
   /// Scoring costs an exponential for each logit, so it is done only where it can matter.
-  Draft write(double temperature, bool scored);
+  Hypothesis decode(double temperature, bool scored);
 
   Shared& shared_;
   Whisper::Decoder decoder_;

@@ -16,10 +16,11 @@ struct Phrases {
   std::optional<Phrase> open;
 };
 
-Phrases parse(std::span<const std::int32_t> written, const TokenRules& rules, std::int64_t length) {
+Phrases parse(std::span<const std::int32_t> generated, const TokenRules& rules,
+              std::int64_t length) {
   Phrases phrases;
   std::int64_t now = 0;
-  for (const std::int32_t token : written) {
+  for (const std::int32_t token : generated) {
     const bool is_time = token >= rules.first_timestamp();
     if (!is_time && token >= rules.end) continue;
     if (is_time) {
@@ -39,9 +40,9 @@ Phrases parse(std::span<const std::int32_t> written, const TokenRules& rules, st
 
 }  // namespace
 
-std::optional<Settled> settle(std::span<const std::int32_t> written, const TokenRules& rules,
-                              const Window& window) {
-  auto [phrases, open] = parse(written, rules, window.length);
+std::optional<Finalized> finalize(std::span<const std::int32_t> generated, const TokenRules& rules,
+                                  const Window& window) {
+  auto [phrases, open] = parse(generated, rules, window.length);
   // The model may close a phrase at the edge only because its audio stops there.
   while (window.is_cut && !phrases.empty() &&
          phrases.back().end > window.length - window.margin()) {
@@ -52,7 +53,7 @@ std::optional<Settled> settle(std::span<const std::int32_t> written, const Token
   const std::int64_t last_end = phrases.empty() ? 0 : phrases.back().end;
   std::int64_t advance = window.length;
   if (!open) {
-    // The model heard nothing more, which can be trusted everywhere but near a cut.
+    // The model found no more speech, which can be trusted everywhere but near a cut.
     if (window.is_cut) advance = std::max(last_end, window.length - window.tail());
   } else if (last_end >= window.margin()) {
     advance = last_end;
@@ -65,19 +66,19 @@ std::optional<Settled> settle(std::span<const std::int32_t> written, const Token
   std::erase_if(phrases, [](const Phrase& phrase) {
     return phrase.tokens.empty() || phrase.start == phrase.end;
   });
-  return Settled{std::move(phrases), advance};
+  return Finalized{std::move(phrases), advance};
 }
 
-void move_to_pause(Settled& settled, std::span<const float> samples, const Window& window) {
+void move_to_pause(Finalized& finalized, std::span<const float> samples, const Window& window) {
   // 0.4 and 0.15 seconds.
   constexpr std::int64_t before = 6400;
   constexpr std::int64_t after = 2400;
-  if (settled.phrases.empty() || settled.advance == window.length) return;
-  Phrase& last = settled.phrases.back();
-  if (last.end != settled.advance) return;
-  settled.advance = find_pause(samples.first(std::min(last.end + after, window.length)),
-                               std::max({last.end - before, last.start, window.margin()}));
-  last.end = std::min(last.end, settled.advance);
+  if (finalized.phrases.empty() || finalized.advance == window.length) return;
+  Phrase& last = finalized.phrases.back();
+  if (last.end != finalized.advance) return;
+  finalized.advance = find_pause(samples.first(std::min(last.end + after, window.length)),
+                                 std::max({last.end - before, last.start, window.margin()}));
+  last.end = std::min(last.end, finalized.advance);
 }
 
 std::int64_t find_pause(std::span<const float> samples, std::int64_t earliest) {

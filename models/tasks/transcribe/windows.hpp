@@ -19,7 +19,7 @@ struct Phrase {
 };
 
 struct Window {
-  /// What the model can hear at once, and how much of that is audio and not padding.
+  /// What the model takes at once, and how much of that is audio and not padding.
   std::int64_t capacity = 0;
   std::int64_t length = 0;
   /// Whether it ends at an arbitrary place, which may be in the middle of a word.
@@ -31,7 +31,7 @@ struct Window {
   std::int64_t margin() const { return capacity / 30; }
 };
 
-struct Settled {
+struct Finalized {
   /// In order, not empty, and within `advance`.
   std::vector<Phrase> phrases;
   /// Where the next window starts. It is at least the margin, or else the whole length.
@@ -39,13 +39,13 @@ struct Settled {
 };
 
 /// Keeps the phrases that the window's edge cannot have cut. Gives nothing if the window is cut and
-/// its timestamps offer no place to go on from: it must then be heard again, up to a pause.
-std::optional<Settled> settle(std::span<const std::int32_t> written, const TokenRules& rules,
-                              const Window& window);
+/// its timestamps offer no place to go on from: it must then be decoded again, cut at a pause.
+std::optional<Finalized> finalize(std::span<const std::int32_t> generated, const TokenRules& rules,
+                                  const Window& window);
 
 /// If the next window would start at a timestamp, starts it in the pause nearby instead. Timestamps
 /// are often a tenth or two of a second late, which is enough to cut off a "the".
-void move_to_pause(Settled& settled, std::span<const float> samples, const Window& window);
+void move_to_pause(Finalized& finalized, std::span<const float> samples, const Window& window);
 
 /// The middle of the quietest tenth of a second from `earliest` on.
 std::int64_t find_pause(std::span<const float> samples, std::int64_t earliest);

@@ -18,7 +18,7 @@ enum class SpeechTask : std::uint8_t { transcribe, translate };
 
 struct TranscribeOptions {
   /// What is spoken: a code or an English name, such as "de" or "German". Unless it or the
-  /// checkpoint names one, it is detected: the first window that is sure of it decides.
+  /// checkpoint names one, it is detected: the first window with a likely guess decides.
   std::optional<std::string> language{};
   /// The checkpoint's by default, or else `transcribe`.
   std::optional<SpeechTask> task{};
@@ -67,15 +67,15 @@ class TENSLET_API Transcriber {
     /// Throws ArgumentError if the model lacks the language or the task.
     explicit Stream(const Transcriber& transcriber, const TranscribeOptions& options = {});
 
-    /// Returns the segments that these samples settle. If one is not finite, it throws
+    /// Returns the segments that these samples make final. If one is not finite, it throws
     /// ArgumentError and takes none of them. Any other error ends the stream.
     std::vector<Segment> push(std::span<const float> samples);
     /// Returns the rest, and ends the stream.
     std::vector<Segment> finish();
 
-    /// Its code, once there is a guess. An unsure one may give way to a later window's.
+    /// Its code, once there is a guess. An unlikely one may give way to a later window's.
     std::optional<std::string> language() const;
-    /// How much of the recording is settled.
+    /// How much of the recording is final.
     double seconds_done() const;
 
    private:
@@ -84,7 +84,7 @@ class TENSLET_API Transcriber {
   };
 
   /// The greedy tokens of at most one window, from the prompt to the end of text, with timestamps
-  /// among them. None of `transcribe`'s care for silence, loops and edges applies.
+  /// among them. There is no voice activity detection and no temperature fallback.
   std::vector<std::int32_t> greedy_tokens(std::span<const float> samples,
                                           const TranscribeOptions& options = {}) const;
 

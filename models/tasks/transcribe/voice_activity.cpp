@@ -1,0 +1,116 @@
+#include "tasks/transcribe/voice_activity.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+namespace tenslet::models {
+namespace {
+
+constexpr double sample_rate = 16'000;
+/// 20 ms. The next four lengths count such frames.
+constexpr std::int64_t frame_samples = 320;
+/// A level is the mean of 0.1 s, which evens out noise but leaves the dips between syllables.
+constexpr std::int64_t level_frames = 5;
+/// A sound that holds its level for 3 s is background.
+constexpr std::int64_t steady_frames = 150;
+constexpr std::int64_t shortest_pause = 25;
+/// A click raises the level of about six frames.
+constexpr std::int64_t shortest_word = 8;
+
+/// Octaves. Speech stands out in some of them, even in noise that is as loud as it is.
+constexpr std::array band_centres{250.0, 500.0, 1000.0, 2000.0, 4000.0};
+/// 7 dB.
+constexpr double least_rise = 5;
+/// The power of 16-bit audio's dither, below which a floor is not believed.
+constexpr double lowest_floor = 1e-10;
+
+using Levels = std::vector<double>;
+
+/// The mean power of each frame, after a second-order band-pass filter for each band.
+std::array<Levels, band_centres.size()> band_powers(std::span<const float> samples) {
+  struct Filter {
+    double gain, first_feedback, second_feedback;
+    double last = 0, before_last = 0;
+  };
+  std::array<Filter, band_centres.size()> filters{};
+  std::ranges::transform(band_centres, filters.begin(), [](double centre) {
+    const double angle = 2 * std::numbers::pi * centre / sample_rate;
+    const double width = std::sin(angle) / (2 * std::numbers::sqrt2);
+    return Filter{width / (1 + width), 2 * std::cos(angle) / (1 + width),
+                  (width - 1) / (1 + width)};
+  });
+  std::array<Levels, band_centres.size()> powers;
+  powers.fill(Levels(samples.size() / frame_samples));
+  for (std::size_t at = 2; at < powers[0].size() * frame_samples; ++at) {
+    // The offset keeps the filters from fading into subnormal numbers, which are slow.
+    const double input = double{samples[at]} - samples[at - 2] + 1e-20;
+    for (std::size_t band = 0; band < filters.size(); ++band) {
+      Filter& filter = filters[band];
+      const double output = filter.gain * input + filter.first_feedback * filter.last +
+                            filter.second_feedback * filter.before_last;
+      filter.before_last = filter.last;
+      filter.last = output;
+      powers[band][at / frame_samples] += output * output / frame_samples;
+    }
+  }
+  return powers;
+}
+
+/// `reduce` of each run of `count` neighbours.
+template <class Reduce>
+Levels sliding(std::span<const double> values, std::size_t count, const Reduce& reduce) {
+  Levels results;
+  for (std::size_t at = 0; at + count <= values.size(); ++at) {
+    results.push_back(reduce(values.subspan(at, count)));
+  }
+  return results;
+}
+
+/// At each place, the highest level that is kept up for a steady stretch around it. Unlike a
+/// running minimum, this morphological opening follows noise that starts or stops at once.
+Levels noise_floor(const Levels& levels) {
+  const std::size_t count = std::min<std::size_t>(steady_frames, levels.size());
+  Levels minima = sliding(levels, count, std::ranges::min);
+  minima.insert(minima.begin(), count - 1, 0);
+  minima.insert(minima.end(), count - 1, 0);
+  return sliding(minima, count, std::ranges::max);
+}
+
+}  // namespace
+
+std::vector<Interval> find_activity(std::span<const float> samples) {
+  const std::int64_t frames = std::ssize(samples) / frame_samples;
+  if (frames < level_frames) return {};
+  std::vector<bool> is_active(frames);
+  for (const Levels& powers : band_powers(samples)) {
+    const Levels levels = sliding(powers, level_frames, [](std::span<const double> run) {
+      return std::accumulate(run.begin(), run.end(), 0.0) / level_frames;
+    });
+    const Levels floor = noise_floor(levels);
+    for (std::size_t at = 0; at < levels.size(); ++at) {
+      if (levels[at] > least_rise * std::max(floor[at], lowest_floor)) {
+        is_active[at + level_frames / 2] = true;
+      }
+    }
+  }
+
+  std::vector<Interval> activity;
+  for (std::int64_t first = 0; first < frames; ++first) {
+    if (!is_active[first]) continue;
+    std::int64_t last = first;
+    for (std::int64_t at = first; at < frames && at <= last + shortest_pause; ++at) {
+      if (is_active[at]) last = at;
+    }
+    if (std::count(is_active.begin() + first, is_active.begin() + last + 1, true) >=
+        shortest_word) {
+      activity.push_back({first * frame_samples, (last + 1) * frame_samples});
+    }
+    first = last;
+  }
+  return activity;
+}
+
+}  // namespace tenslet::models
