@@ -9,7 +9,6 @@ if(TENSLET_MODELS)
   list(APPEND header_folders models/include/ models/hub/include/)
 endif()
 
-set_target_properties(${libraries} PROPERTIES INSTALL_RPATH $ORIGIN)
 install(TARGETS ${libraries} EXPORT tenslet INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY ${header_folders} TYPE INCLUDE)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/tenslet RENAME copyright)
@@ -21,7 +20,8 @@ endif()
 
 if(TENSLET_MODELS AND TENSLET_COMMAND)
   file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-  set_target_properties(tenslet_cli PROPERTIES INSTALL_RPATH $ORIGIN/${to_libraries})
+  # The second is for the build folder.
+  tenslet_set_runpath(tenslet_cli $ORIGIN/${to_libraries} $ORIGIN/../lib)
   install(TARGETS tenslet_cli)
 endif()
 

@@ -10,6 +10,14 @@ function(tenslet_configure target)
     $<$<BOOL:${TENSLET_WERROR}>:-Werror>)
 endfunction()
 
+# For every target that is installed. Takes the folders of its libraries, from $ORIGIN. They are
+# linked in from the start: to rewrite a RUNPATH while installing, CMake would pad the built file's
+# with empty entries, and each of those stands for the current folder.
+function(tenslet_set_runpath target)
+  set_target_properties(${target} PROPERTIES
+    INSTALL_RPATH "${ARGN}" BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
+endfunction()
+
 # For the shared libraries. Hidden visibility alone would still export the standard library's
 # templates, which could then be bound to another library's build of them.
 function(tenslet_export_only_api target)
@@ -17,6 +25,7 @@ function(tenslet_export_only_api target)
   # Calls to its own exported functions, of which an operation makes a hundred, then go directly.
   target_link_options(${target} PRIVATE LINKER:--version-script=${script},-Bsymbolic-functions)
   set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${script})
+  tenslet_set_runpath(${target} $ORIGIN)
 endfunction()
 
 # Generates `output`, which holds the text of each file that matches `pattern`. The other arguments

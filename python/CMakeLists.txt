@@ -20,13 +20,15 @@ file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
 foreach(source IN LISTS sources)
   configure_file(${source} ${source} COPYONLY)
 endforeach()
+# The libraries lie where the wheel has them.
+file(CREATE_LINK ../../lib ${package}/lib SYMBOLIC)
 
 function(tenslet_extension name)
   nanobind_add_module(${name} NB_SUPPRESS_WARNINGS ${ARGN})
   tenslet_configure(${name})
   target_link_libraries(${name} PRIVATE tenslet fmt::fmt)
-  set_target_properties(${name} PROPERTIES
-    LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/lib")
+  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+  tenslet_set_runpath(${name} $ORIGIN/lib)
   add_dependencies(tenslet_python ${name})
   install(TARGETS ${name} LIBRARY DESTINATION tenslet COMPONENT python EXCLUDE_FROM_ALL)
 endfunction()
@@ -75,7 +77,6 @@ endif()
 # The wheel is this component, and the Python sources.
 foreach(library tenslet tenslet_models tenslet_hub)
   if(TARGET ${library})
-    set_target_properties(${library} PROPERTIES INSTALL_RPATH $ORIGIN)
     install(TARGETS ${library} LIBRARY DESTINATION tenslet/lib COMPONENT python EXCLUDE_FROM_ALL)
   endif()
 endforeach()
@@ -85,4 +86,4 @@ if(TENSLET_WGPU_LIBRARY)
     COMPONENT python EXCLUDE_FROM_ALL)
 endif()
 install(DIRECTORY ${package} DESTINATION . COMPONENT python EXCLUDE_FROM_ALL
-  FILES_MATCHING PATTERN *.pyi PATTERN __pycache__ EXCLUDE)
+  FILES_MATCHING PATTERN *.pyi PATTERN __pycache__ EXCLUDE REGEX "/tenslet/lib$" EXCLUDE)
