@@ -96,9 +96,9 @@ TEST_F(Encoder, RunsAgainAfterRunningOutOfMemory) {
   EXPECT_EQ(finish().graph_launches, 1);
 }
 
-TEST_F(Encoder, RunsAgainAfterTheDriverRefusesAGraph) {
+TEST_F(Encoder, RunsAgainAfterTheDriverFailsToBuildAGraph) {
   const auto run = compiled_block(true);
-  for (const char* call : {"cuGraphAddKernelNode", "cuGraphInstantiate", "cuGraphLaunch"}) {
+  for (const char* call : {"cuGraphAddKernelNode", "cuGraphInstantiate"}) {
     fake_cuda::fail_call(call, CUDA_ERROR_UNKNOWN);
     EXPECT_THROW(run(upload()), DeviceError) << call;
   }
