@@ -2,6 +2,7 @@
 // and from then on replays them at the cost of one launch.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -52,6 +53,24 @@ class TENSLET_API PlanCache {
 };
 
 namespace detail {
+
+/// A `Watched` without its type. Values are immutable, and are replaced whole.
+class TENSLET_API WatchedValue {
+ public:
+  using Value = std::shared_ptr<const void>;
+  using Equal = bool (*)(const void*, const void*);
+  struct Cell;
+
+  WatchedValue(Value value, Equal equal);
+  WatchedValue(const WatchedValue&) = default;
+  WatchedValue& operator=(const WatchedValue&) = default;
+
+  Value get() const;
+  void set(Value value) const;
+
+ private:
+  std::shared_ptr<Cell> cell_;
+};
 
 template <class T, template <class...> class Template>
 inline constexpr bool is_instance = false;
@@ -118,6 +137,25 @@ PlanCache::Results dismantle(Result result) {
 
 }  // namespace detail
 
+/// A value on the host that compiled functions follow, such as a layer's option. A function that
+/// read it traces again once it differs, and one that set it sets it again in each replay. Copies
+/// share the value, and any number of threads may use it.
+template <std::equality_comparable T>
+class Watched {
+ public:
+  explicit Watched(const T& value) : value_(std::make_shared<const T>(value), &equal) {}
+
+  T get() const { return *static_cast<const T*>(value_.get().get()); }
+  void set(const T& value) const { value_.set(std::make_shared<const T>(value)); }
+
+ private:
+  static bool equal(const void* a, const void* b) {
+    return *static_cast<const T*>(a) == *static_cast<const T*>(b);
+  }
+
+  detail::WatchedValue value_;
+};
+
 /// What `compile` returns. Copies share the function and its plans.
 template <class Function>
 class Compiled {
@@ -182,7 +220,8 @@ class Compiled {
 /// - `function` itself runs only to trace: when a call has new shapes, strides, dtypes, devices,
 ///   alignments, plain values or Settings, or when tensors that it writes overlap in a new way.
 /// - Tensors that it closes over are held by storage. A replay sees updates made in place, and
-///   `set_data` causes a new trace. Assigning to a C++ variable does neither.
+///   `set_data` causes a new trace. So does replacing a module's member, or changing a layer's
+///   options or any other `Watched` value. Assigning to a plain C++ variable cannot be seen.
 /// - Arguments and closed-over tensors may be updated in place. Results stay valid, and are views
 ///   of arguments or of one another just where they would be eagerly.
 /// - A temporary passed between fused operations stays in float32, unless a cast rounds it.

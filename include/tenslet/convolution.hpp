@@ -19,6 +19,7 @@ namespace tenslet {
 struct Size2d {
   Size2d(std::int64_t both) : height(both), width(both) {}
   Size2d(std::int64_t down, std::int64_t across) : height(down), width(across) {}
+  bool operator==(const Size2d&) const = default;
 
   std::int64_t height;
   std::int64_t width;

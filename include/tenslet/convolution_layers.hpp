@@ -23,19 +23,23 @@ class TENSLET_API Conv2d : public Module {
     Size2d dilation = 1;
     std::int64_t groups = 1;
     bool bias = true;
+
+    bool operator==(const Options&) const = default;
   };
 
   explicit Conv2d(const Options& options, const Init& init = {});
 
   Tensor operator()(const Tensor& x) const;
 
-  const Tensor& weight() const { return weight_; }
-  const std::optional<Tensor>& bias() const { return bias_; }
+  Options options() const { return options_.get(); }
+  void set_options(const Options& options) const;
+  const Tensor& weight() const { return *weight_; }
+  const std::optional<Tensor>& bias() const { return bias_.get(); }
 
  private:
-  Conv2dOptions options_;
-  Tensor weight_;
-  std::optional<Tensor> bias_;
+  Watched<Options> options_;
+  Parameter weight_ = parameter("weight");
+  Parameter bias_ = parameter("bias");
 };
 
 /// As Conv2d, with a weight [out, in / groups, size].
@@ -50,19 +54,23 @@ class TENSLET_API Conv1d : public Module {
     std::int64_t dilation = 1;
     std::int64_t groups = 1;
     bool bias = true;
+
+    bool operator==(const Options&) const = default;
   };
 
   explicit Conv1d(const Options& options, const Init& init = {});
 
   Tensor operator()(const Tensor& x) const;
 
-  const Tensor& weight() const { return weight_; }
-  const std::optional<Tensor>& bias() const { return bias_; }
+  Options options() const { return options_.get(); }
+  void set_options(const Options& options) const;
+  const Tensor& weight() const { return *weight_; }
+  const std::optional<Tensor>& bias() const { return bias_.get(); }
 
  private:
-  Conv1dOptions options_;
-  Tensor weight_;
-  std::optional<Tensor> bias_;
+  Watched<Options> options_;
+  Parameter weight_ = parameter("weight");
+  Parameter bias_ = parameter("bias");
 };
 
 /// `batch_norm` of images, frozen unless in training mode. Parameters: weight [channels] of ones,
@@ -74,24 +82,28 @@ class TENSLET_API BatchNorm2d : public Module {
     std::int64_t channels = 0;
     float eps = 1e-5F;
     float momentum = 0.1F;
+
+    bool operator==(const Options&) const = default;
   };
 
   explicit BatchNorm2d(const Options& options, const Init& init = {});
 
   Tensor operator()(const Tensor& x) const;
 
-  const Tensor& weight() const { return weight_; }
-  const Tensor& bias() const { return bias_; }
-  const Tensor& running_mean() const { return running_mean_; }
-  const Tensor& running_var() const { return running_var_; }
+  Options options() const { return options_.get(); }
+  void set_options(const Options& options) const;
+  const Tensor& weight() const { return *weight_; }
+  const Tensor& bias() const { return *bias_; }
+  const Tensor& running_mean() const { return *running_mean_; }
+  const Tensor& running_var() const { return *running_var_; }
 
  private:
-  Options options_;
-  Tensor weight_;
-  Tensor bias_;
-  Tensor running_mean_;
-  Tensor running_var_;
-  Tensor batches_;
+  Watched<Options> options_;
+  Parameter weight_ = parameter("weight");
+  Parameter bias_ = parameter("bias");
+  Parameter running_mean_ = parameter("running_mean");
+  Parameter running_var_ = parameter("running_var");
+  Parameter batches_ = parameter("num_batches_tracked");
 };
 
 }  // namespace tenslet::nn

@@ -47,4 +47,10 @@ class Locked {
   PyGILState_STATE state_;
 };
 
+/// For a long call that runs without the GIL. Throws what a signal's handler raises, as for Ctrl-C.
+inline void check_signals() {
+  const Locked locked;
+  if (without_being_unwound(PyErr_CheckSignals) != 0) throw nanobind::python_error();
+}
+
 }  // namespace tenslet::python

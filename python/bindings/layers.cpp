@@ -16,8 +16,11 @@ void bind_simple_layers(nb::module_& nn) {
       "in_features"_a, "out_features"_a, "bias"_a = true);
   def_forward(linear);
   linear.def_prop_ro("bias", &nn::Linear::bias, nb::rv_policy::copy);
-  linear.def_static("from_tensors", &nn::Linear::from, "weight"_a, "bias"_a = nb::none(),
-                    "Adopts existing tensors, which is how a head is tied to an embedding.");
+  linear.def_static(
+      "from_tensors",
+      [](const Tensor& weight, OptionalTensor bias) { return nn::Linear::from(weight, bias); },
+      "weight"_a, "bias"_a = nb::none(),
+      "Adopts existing tensors, which is how a head is tied to an embedding.");
 
   auto layer_norm = layer(
       nn, "LayerNorm", "Normalises the last axis. Parameters: weight and bias [width].",

@@ -1,1 +1,3 @@
-target_sources(tenslet_objects PRIVATE convolution.cpp layers.cpp module.cpp projection.cpp to_fp8.cpp transformer.cpp)
+target_sources(tenslet_objects PRIVATE
+  child.cpp convolution.cpp layers.cpp members.cpp module.cpp projection.cpp to_fp8.cpp
+  transformer.cpp)

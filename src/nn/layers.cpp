@@ -11,8 +11,7 @@ namespace {
 
 void require_norm_options(std::string_view module, std::int64_t width, float eps) {
   require_positive(module, "width", width);
-  require(std::isfinite(eps) && eps >= 0, "{}: eps must be finite and not negative, but is {}",
-          module, eps);
+  require_eps(module, eps);
 }
 
 Projection add_initial_projection(Module& layer, const Linear::Options& options, const Init& init) {
@@ -29,48 +28,80 @@ Projection add_initial_projection(Module& layer, const Linear::Options& options,
 Linear::Linear(const Options& options, const Init& init)
     : projection_(add_initial_projection(*this, options, init)) {}
 
-Linear::Linear(const Tensor& weight, const std::optional<Tensor>& bias)
-    : projection_(add_projection("", weight, bias)) {}
+Linear::Linear(const Tensor& weight, const std::optional<Tensor>& bias, Projection::Order order)
+    : projection_(add_projection("", weight, bias, order)) {}
 
-Linear Linear::from(const Tensor& weight, const std::optional<Tensor>& bias) {
+Linear Linear::from(const Tensor& weight, const std::optional<Tensor>& bias,
+                    Projection::Order order) {
   require(weight.rank() == 2, "Linear: weight must be [out, in], but is {}", weight.shape());
+  const std::int64_t out = weight.size(order == Projection::Order::in_out ? 1 : 0);
   if (bias) {
-    require(bias->shape() == Shape{weight.size(0)},
-            "Linear: weight {} needs a bias [{}], but got {}", weight.shape(), weight.size(0),
-            bias->shape());
+    require(bias->shape() == Shape{out}, "Linear: weight {} needs a bias [{}], but got {}",
+            weight.shape(), out, bias->shape());
   }
-  return {weight, bias};
+  return {weight, bias, order};
+}
+
+Linear::Options Linear::options() const {
+  const int out_axis = projection_.order() == Projection::Order::in_out ? 1 : 0;
+  return {.in = weight().size(1 - out_axis),
+          .out = weight().size(out_axis),
+          .bias = bias().has_value()};
 }
 
 Tensor Linear::operator()(const Tensor& x) const { return projection_(x); }
 
-LayerNorm::LayerNorm(const Options& options, const Init& init) : eps_(options.eps) {
+LayerNorm::LayerNorm(const Options& options, const Init& init) : options_(options) {
   require_norm_options("LayerNorm", options.width, options.eps);
-  weight_ = add_parameter("weight", initial_constant({options.width}, 1, init));
-  if (options.bias) bias_ = add_parameter("bias", initial_constant({options.width}, 0, init));
+  add_parameter("weight", initial_constant({options.width}, 1, init));
+  if (options.bias) add_parameter("bias", initial_constant({options.width}, 0, init));
 }
 
-Tensor LayerNorm::operator()(const Tensor& x) const { return layer_norm(x, weight_, bias_, eps_); }
+void LayerNorm::set_options(const Options& options) const {
+  const Options now = options_.get();
+  require_same("LayerNorm", "width", now.width, options.width);
+  require_same("LayerNorm", "bias", now.bias, options.bias);
+  require_eps("LayerNorm", options.eps);
+  options_.set(options);
+}
 
-RMSNorm::RMSNorm(const Options& options, const Init& init) : eps_(options.eps) {
+Tensor LayerNorm::operator()(const Tensor& x) const {
+  return layer_norm(x, weight_.get(), bias(), options().eps);
+}
+
+RMSNorm::RMSNorm(const Options& options, const Init& init) : options_(options) {
   require_norm_options("RMSNorm", options.width, options.eps);
-  weight_ = add_parameter("weight", initial_constant({options.width}, 1, init));
+  add_parameter("weight", initial_constant({options.width}, 1, init));
 }
 
-Tensor RMSNorm::operator()(const Tensor& x) const { return rms_norm(x, weight_, eps_); }
+void RMSNorm::set_options(const Options& options) const {
+  require_same("RMSNorm", "width", options_.get().width, options.width);
+  require_eps("RMSNorm", options.eps);
+  options_.set(options);
+}
+
+Tensor RMSNorm::operator()(const Tensor& x) const {
+  return rms_norm(x, weight_.get(), options().eps);
+}
 
 Embedding::Embedding(const Options& options, const Init& init) {
   require_positive("Embedding", "count", options.count);
   require_positive("Embedding", "width", options.width);
-  weight_ = add_parameter("weight", initial_normal({options.count, options.width}, init));
+  add_parameter("weight", initial_normal({options.count, options.width}, init));
 }
 
-Tensor Embedding::operator()(const Tensor& ids) const { return embedding(ids, weight_); }
+Tensor Embedding::operator()(const Tensor& ids) const { return embedding(ids, weight()); }
 
 Dropout::Dropout(double p) : p_(p) { ops::require_dropout("Dropout", p); }
 
+void Dropout::set_p(double p) const {
+  ops::require_dropout("Dropout", p);
+  p_.set(p);
+}
+
 Tensor Dropout::operator()(const Tensor& x) const {
-  return dropout(x, p_, p_ > 0 && is_training());
+  const double p = p_.get();
+  return dropout(x, p, p > 0 && is_training());
 }
 
 }  // namespace tenslet::nn

@@ -5,6 +5,7 @@
 
 #include "base/check.hpp"
 #include "ir/fp8.hpp"
+#include "nn/members.hpp"
 #include "ops/checks.hpp"
 
 namespace tenslet::nn {
@@ -30,54 +31,70 @@ Tensor output_bound(const LayerNorm& norm, const Tensor& weight,
 
 }  // namespace
 
+std::uint64_t Projection::State::revisions(const Source& promise) const {
+  const State& previous = *promise.previous.state_;
+  std::uint64_t total = 0;
+  for (const Parameter* member : {&weight, &previous.weight, &previous.bias}) {
+    total += member->slot_->revision.get();
+  }
+  for (const auto& [name, slot] : promise.norm.members_->slots) total += slot->revision.get();
+  return total;
+}
+
+const Projection::State::Source* Projection::State::bound() const {
+  const bool holds = is_promised.get() && source && source->revisions == revisions(*source);
+  return holds ? &*source : nullptr;
+}
+
 Projection::State::Fp8 Projection::State::prepare_fp8() const {
-  const Quantized rows = quantize(oriented(weight), format, 1);
+  const Quantized rows = quantize(oriented(*weight), format, 1);
   // Without gaps, the rows keep their order in memory when they move to another device.
   Fp8 made{.weight = {oriented(rows.data.contiguous()).detach(), oriented(rows.scale).detach()}};
-  if (source) {
-    const State& previous = *source->previous.state_;
-    const Tensor floats = previous.is_converted.get()
-                              ? dequantize({previous.weight, previous.weight_scale})
-                              : previous.weight.to(float32);
-    const Tensor bound = output_bound(source->norm, previous.oriented(floats), previous.bias);
-    const double factor = rounding_margin * source->gain / ir::fp8_limit(format);
-    made.input_scale = maximum(bound * factor, ir::least_scale).detach();
+  if (const Source* promise = bound()) {
+    const State& previous = *promise->previous.state_;
+    const Tensor floats = previous.is_converted()
+                              ? dequantize({*previous.weight, *previous.weight_scale})
+                              : previous.weight->to(float32);
+    const Tensor largest =
+        output_bound(promise->norm, previous.oriented(floats), previous.bias.get());
+    const double factor = rounding_margin * promise->gain / ir::fp8_limit(format);
+    made.input_scale = maximum(largest * factor, ir::least_scale).detach();
   }
   return made;
 }
 
-void Projection::State::adopt(const Fp8& tensors) {
-  weight = tensors.weight.data;
-  weight_scale = tensors.weight.scale;
-  input_scale = tensors.input_scale;
-  is_converted.set(true);
-}
+const Tensor& Projection::weight() const { return *state_->weight; }
 
-const Tensor& Projection::weight() const { return state_->weight; }
+const std::optional<Tensor>& Projection::bias() const { return state_->bias.get(); }
 
-const std::optional<Tensor>& Projection::bias() const { return state_->bias; }
+Projection::Order Projection::order() const { return state_->order; }
 
 Tensor Projection::operator()(const Tensor& x) const {
-  return part(x, 0, state_->weight.size(state_->order == Order::in_out ? 1 : 0));
+  const Tensor& matrix = weight();
+  require(matrix.rank() == 2, "linear: the weight must be a matrix, but is {}", matrix.shape());
+  return part(x, 0, matrix.size(state_->order == Order::in_out ? 1 : 0));
 }
 
 Tensor Projection::part(const Tensor& x, std::int64_t first, std::int64_t last) const {
   const State& state = *state_;
+  const Tensor whole = state.oriented(*state.weight);
+  // A bias of the wrong length is passed on as it is, to be refused.
   const auto rows_of = [&](const Tensor& tensor) {
-    return first == 0 && last == tensor.size(0) ? tensor : tensor.slice(0, first, last);
+    return first == 0 && last == whole.size(0) ? tensor : tensor.slice(0, first, last);
   };
-  const Tensor weight = rows_of(state.oriented(state.weight));
-  const std::optional<Tensor> bias = state.bias ? rows_of(*state.bias) : state.bias;
-  if (!state.is_converted.get()) return linear(x, weight, bias);
+  const Tensor weight = rows_of(whole);
+  std::optional<Tensor> bias = state.bias.get();
+  if (bias) bias = rows_of(*bias);
+  if (!state.is_converted()) return linear(x, weight, bias);
 
   ops::require_float("linear", "x", x.dtype());
   require(x.rank() > 0 && x.size(-1) == weight.size(1),
           "linear: weight {} needs x [..., {}], but got {}", weight.shape(), weight.size(1),
           x.shape());
-  const Quantized input = state.input_scale.defined()
-                              ? quantize_with_scale(x, state.input_scale, format)
-                              : quantize(x, format, -1);
-  return scaled_linear(input, {weight, rows_of(state.oriented(state.weight_scale))}, bias,
+  const std::optional<Tensor>& scale = state.input_scale.get();
+  const Quantized input = scale && state.bound() != nullptr ? quantize_with_scale(x, *scale, format)
+                                                            : quantize(x, format, -1);
+  return scaled_linear(input, {weight, rows_of(state.oriented(*state.weight_scale))}, bias,
                        x.dtype());
 }
 
@@ -90,7 +107,12 @@ void Projection::bound_input(const LayerNorm& norm, const Projection& previous, 
           norm.weight().size(0), first, second);
   require(std::isfinite(gain) && gain > 0,
           "bound_input: the gain must be finite and positive, but is {}", gain);
-  state_->source = State::Source{norm, previous, gain};
+  State::Source promise{norm, previous, gain};
+  promise.revisions = state_->revisions(promise);
+  state_->source = promise;
+  state_->is_promised.set(true);
 }
+
+void Projection::unbound_input() const { state_->is_promised.set(false); }
 
 }  // namespace tenslet::nn

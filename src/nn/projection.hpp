@@ -1,13 +1,13 @@
 // What the copies of a Projection share, and how it is turned to FP8.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 
 #include <tenslet/nn.hpp>
 #include <tenslet/quantize.hpp>
-
-#include "tensor/journal.hpp"
 
 namespace tenslet::nn {
 
@@ -17,6 +17,8 @@ struct [[gnu::visibility("hidden")]] Projection::State {
     LayerNorm norm;
     Projection previous;
     double gain;
+    /// What `revisions` gave then.
+    std::uint64_t revisions = 0;
   };
 
   /// The tensors that take the weight's place, each in the shape that it is registered with.
@@ -26,23 +28,30 @@ struct [[gnu::visibility("hidden")]] Projection::State {
     Tensor input_scale;
   };
 
-  Tensor weight;
-  std::optional<Tensor> bias;
+  std::string prefix;
+  Parameter weight;
+  Parameter bias;
+  Parameter weight_scale;
+  Parameter input_scale;
   Order order;
   std::optional<Source> source{};
-  /// A Mode, so that a compiled function that saw the float weight is traced again.
-  Mode is_converted{false};
-  Tensor weight_scale{};
-  Tensor input_scale{};
+  Watched<bool> is_promised{false};
 
   /// A view of the weight or of its scale as [out, in] or [out, 1], or the way back.
   Tensor oriented(const Tensor& tensor) const {
     return order == Order::in_out ? tensor.T() : tensor;
   }
 
+  /// Whether `to_fp8` made the weight, and nothing has replaced it since.
+  bool is_converted() const { return is_fp8(weight->dtype()) && weight_scale.get().has_value(); }
+
+  /// A sum that grows whenever a layer or parameter that a promise rests on is replaced.
+  std::uint64_t revisions(const Source& promise) const;
+  /// What `bound_input` promised, or null if that does not hold.
+  const Source* bound() const;
+
   /// Computes them, and changes nothing.
   Fp8 prepare_fp8() const;
-  void adopt(const Fp8& tensors);
 };
 
 }  // namespace tenslet::nn

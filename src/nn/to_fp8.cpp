@@ -28,44 +28,41 @@ Module& Module::to_fp8() {
   members_->collect(tree);
   std::map<const runtime::Storage*, std::vector<Tensor>> by_storage;
   for (const Members* owner : tree) {
-    for (const Members::Entry& entry : owner->entries) {
-      const Tensor* tensor = std::get_if<Tensor>(&entry.value);
-      if (tensor != nullptr) by_storage[view_of(*tensor).storage.get()].push_back(*tensor);
+    for (const std::shared_ptr<Slot>& entry : owner->entries) {
+      const std::optional<Tensor>& tensor = entry->tensor;
+      if (tensor) by_storage[storage_of(*tensor)].push_back(*tensor);
     }
   }
   const auto is_tied = [&](const Tensor& weight) {
     const auto meets = [&](const Tensor& other) { return share_elements(weight, other); };
-    return std::ranges::count_if(by_storage[view_of(weight).storage.get()], meets) > 1;
+    return std::ranges::count_if(by_storage[storage_of(weight)], meets) > 1;
   };
 
   // Everything that can fail comes before the first change.
   struct Change {
     Members* owner;
-    std::size_t place;
     std::string prefix;
     Projection::State::Fp8 tensors;
   };
   std::vector<Change> changes;
   for (Members* owner : tree) {
-    for (std::size_t place = 0; place < owner->entries.size(); ++place) {
-      const Members::Entry& entry = owner->entries[place];
-      const Projection::State* layer = entry.projection.get();
-      if (layer == nullptr || !is_float(layer->weight.dtype()) || is_tied(layer->weight)) continue;
-      const std::string prefix = entry.name.substr(0, entry.name.rfind("weight"));
-      owner->require_free("to_fp8", prefix + "weight_scale");
-      if (layer->source) owner->require_free("to_fp8", prefix + "input_scale");
-      changes.push_back({owner, place, prefix, layer->prepare_fp8()});
+    for (const std::shared_ptr<Projection::State>& layer : owner->projections) {
+      const std::optional<Tensor>& weight = layer->weight.get();
+      if (!weight || !is_float(weight->dtype()) || is_tied(*weight)) continue;
+      owner->require_free("to_fp8", layer->prefix + "weight_scale");
+      if (layer->bound() != nullptr) owner->require_free("to_fp8", layer->prefix + "input_scale");
+      changes.push_back({owner, layer->prefix, layer->prepare_fp8()});
     }
   }
-  for (const auto& [owner, place, prefix, tensors] : changes) {
-    Members::Entry& entry = owner->entries[place];
-    entry.projection->adopt(tensors);
-    entry.value = tensors.weight.data;
-    entry.is_buffer = true;
-    owner->entries.push_back({prefix + "weight_scale", tensors.weight.scale, nullptr, true});
-    if (tensors.input_scale.defined()) {
-      owner->entries.push_back({prefix + "input_scale", tensors.input_scale, nullptr, true});
-    }
+  for (const auto& [owner, prefix, tensors] : changes) {
+    // The slot's revision stays, since the weight means what it did, and promises rest on it.
+    Slot& weight = *owner->slot(prefix + "weight");
+    if (weight.tensor) view_of(*weight.tensor).storage->note_rebind();
+    weight.tensor = tensors.weight.data;
+    weight.is_buffer = true;
+    owner->put(prefix + "weight_scale", tensors.weight.scale, true);
+    if (tensors.input_scale.defined())
+      owner->put(prefix + "input_scale", tensors.input_scale, true);
   }
   return *this;
 }

@@ -69,6 +69,7 @@ const EncoderBlock::Options& checked(const EncoderBlock::Options& options) {
   require_positive("EncoderBlock", "heads", options.heads);
   require_positive("EncoderBlock", "hidden", options.hidden);
   ops::require_dropout("EncoderBlock", options.dropout);
+  require_eps("EncoderBlock", options.eps);
   return options;
 }
 
@@ -76,11 +77,22 @@ const EncoderBlock::Options& checked(const EncoderBlock::Options& options) {
 
 MultiHeadAttention::MultiHeadAttention(const Options& options, const Init& init)
     : options_(checked(options)),
-      in_(add_input_projection(*this, options_, init)),
-      out_(add_module("out_proj", initial_output_layer(options_, init))) {}
+      in_(add_input_projection(*this, options, init)),
+      out_(add_child("out_proj", initial_output_layer(options, init))) {}
+
+void MultiHeadAttention::set_options(const Options& options) const {
+  constexpr std::string_view name = "MultiHeadAttention";
+  const Options now = options_.get();
+  require_same(name, "width", now.width, options.width);
+  require_same(name, "heads", now.heads, options.heads);
+  require_same(name, "bias", now.bias, options.bias);
+  require_same(name, "key_heads", now.key_heads.value_or(now.heads),
+               options.key_heads.value_or(options.heads));
+  options_.set(checked(options));
+}
 
 Tensor MultiHeadAttention::operator()(const Tensor& x, const AttentionOptions& options) const {
-  const std::int64_t width = options_.width;
+  const std::int64_t width = options_.get().width;
   require_sequence("MultiHeadAttention", "x", x, width);
   const Tensor packed = in_(x);
   return attend(packed.slice(-1, 0, width), packed.slice(-1, width), options);
@@ -88,24 +100,24 @@ Tensor MultiHeadAttention::operator()(const Tensor& x, const AttentionOptions& o
 
 Tensor MultiHeadAttention::cross(const Tensor& x, const Tensor& context,
                                  const AttentionOptions& options) const {
-  const std::int64_t width = options_.width;
+  const std::int64_t width = options_.get().width;
   require_sequence("MultiHeadAttention", "x", x, width);
   require_sequence("MultiHeadAttention", "context", context, width);
   require(x.shape().slice(0, -2) == context.shape().slice(0, -2),
           "MultiHeadAttention: x {} and context {} must have the same batch", x.shape(),
           context.shape());
   const Tensor queries = in_.part(x, 0, width);
-  return attend(queries, in_.part(context, width, packed_width(options_)), options);
+  return attend(queries, in_.part(context, width, packed_width(options_.get())), options);
 }
 
 Tensor MultiHeadAttention::attend(const Tensor& queries, const Tensor& keys_and_values,
                                   const AttentionOptions& options) const {
-  const std::int64_t dim = options_.width / options_.heads;
+  const Options own = options_.get();
+  const std::int64_t dim = own.width / own.heads;
   const Tensor both = split_heads(keys_and_values, dim);
   const std::int64_t key_heads = both.size(1) / 2;
   AttentionOptions chosen = options;
-  if (chosen.dropout == 0 && options_.dropout > 0 && is_training())
-    chosen.dropout = options_.dropout;
+  if (chosen.dropout == 0 && own.dropout > 0 && is_training()) chosen.dropout = own.dropout;
   const Tensor heads = attention(split_heads(queries, dim), both.slice(1, 0, key_heads),
                                  both.slice(1, key_heads), chosen);
   return out_(heads.transpose(1, 2).reshape(queries.shape()));
@@ -113,30 +125,58 @@ Tensor MultiHeadAttention::attend(const Tensor& queries, const Tensor& keys_and_
 
 EncoderBlock::EncoderBlock(const Options& options, const Init& init)
     : options_(checked(options)),
-      attention_(add_module(
+      attention_(add_child(
           "self_attn",
           MultiHeadAttention(
               {.width = options.width, .heads = options.heads, .dropout = options.dropout}, init))),
-      up_(add_module("linear1", Linear({.in = options.width, .out = options.hidden}, init))),
-      down_(add_module("linear2", Linear({.in = options.hidden, .out = options.width}, init))),
+      up_(add_child("linear1", Linear({.in = options.width, .out = options.hidden}, init))),
+      down_(add_child("linear2", Linear({.in = options.hidden, .out = options.width}, init))),
       attention_norm_(
-          add_module("norm1", LayerNorm({.width = options.width, .eps = options.eps}, init))),
+          add_child("norm1", LayerNorm({.width = options.width, .eps = options.eps}, init))),
       network_norm_(
-          add_module("norm2", LayerNorm({.width = options.width, .eps = options.eps}, init))) {
+          add_child("norm2", LayerNorm({.width = options.width, .eps = options.eps}, init))) {
   // Dropout enlarges the hidden values that it keeps.
   const double gain = options.dropout < 1 ? 1 / (1 - options.dropout) : 1;
-  down_.projection().bound_input(options.norm_first ? network_norm_ : attention_norm_,
-                                 up_.projection(), gain);
+  down_->projection().bound_input(options.norm_first ? *network_norm_ : *attention_norm_,
+                                  up_->projection(), gain);
+}
+
+void EncoderBlock::set_options(const Options& options) const {
+  const Options now = options_.get();
+  require_same("EncoderBlock", "width", now.width, options.width);
+  require_same("EncoderBlock", "heads", now.heads, options.heads);
+  require_same("EncoderBlock", "hidden", now.hidden, options.hidden);
+  checked(options);
+  // A child of another type could not follow. These throw for it before anything has changed.
+  const MultiHeadAttention* attention = options.dropout != now.dropout ? &*attention_ : nullptr;
+  if (options.eps != now.eps) {
+    for (const LayerNorm* norm : {&*attention_norm_, &*network_norm_}) {
+      LayerNorm::Options changed = norm->options();
+      changed.eps = options.eps;
+      norm->set_options(changed);
+    }
+  }
+  if (attention != nullptr) {
+    MultiHeadAttention::Options changed = attention->options();
+    changed.dropout = options.dropout;
+    attention->set_options(changed);
+  }
+  const Linear* down = down_.get_if();
+  if (down != nullptr && (options.norm_first != now.norm_first || options.dropout > now.dropout)) {
+    down->projection().unbound_input();
+  }
+  options_.set(options);
 }
 
 Tensor EncoderBlock::operator()(const Tensor& x, const AttentionOptions& options) const {
-  require_sequence("EncoderBlock", "x", x, options_.width);
-  const double p = options_.dropout > 0 && is_training() ? options_.dropout : 0;
+  const Options own = options_.get();
+  require_sequence("EncoderBlock", "x", x, own.width);
+  const double p = own.dropout > 0 && is_training() ? own.dropout : 0;
   const auto attend = [&](const Tensor& input) { return dropout(attention_(input, options), p); };
   const auto network = [&](const Tensor& input) {
-    return dropout(down_(dropout(gelu(up_(input), options_.gelu), p)), p);
+    return dropout(down_(dropout(gelu(up_(input), own.gelu), p)), p);
   };
-  if (options_.norm_first) {
+  if (own.norm_first) {
     const Tensor attended = x + attend(attention_norm_(x));
     return attended + network(network_norm_(attended));
   }

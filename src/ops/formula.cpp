@@ -71,7 +71,7 @@ Tensor with_gradient(std::string_view operation, Tensor result,
   }
   values.insert(values.end(), 2, result);
 
-  // A rehearsal shows what the formulas read.
+  // A dry run shows what the formulas read.
   MapBuilder unused(operation);
   Point point(unused, values);
   for (std::size_t at = 0; at < inputs.size(); ++at) {

@@ -6,8 +6,8 @@
 #include "graph/trace.hpp"
 #include "tensor/history.hpp"
 #include "tensor/journal.hpp"
-#include "tensor/rehearsal.hpp"
 #include "tensor/state.hpp"
+#include "tensor/warmup_trace.hpp"
 
 namespace tenslet {
 namespace {
@@ -88,7 +88,7 @@ class Request final : public graph::Call {
 
  private:
   void add_argument(const Tensor& tensor) {
-    if (Rehearsal::current() == nullptr) graph::require_real("compile", view_of(tensor));
+    if (WarmupTrace::current() == nullptr) graph::require_real("compile", view_of(tensor));
     const Role role = role_as_argument(tensor);
     key += static_cast<char>('a' + static_cast<int>(role));
     if (role == Role::leaf) {
@@ -121,11 +121,11 @@ PlanCache::Results PlanCache::call(std::span<const Tensor> tensors, std::string_
     Request request(tensors, key, body);
     return request.finish(as_notes(state_->plans.run(request).get()));
   }
-  Rehearsal* rehearsal = Rehearsal::current();
-  if (rehearsal == nullptr) return body(tensors);
+  WarmupTrace* warmup = WarmupTrace::current();
+  if (warmup == nullptr) return body(tensors);
   Request request(tensors, key, body);
   Results results;
-  rehearsal->add_call(request, [&] { results = body(tensors); });
+  warmup->add_call(request, [&] { results = body(tensors); });
   return results;
 }
 

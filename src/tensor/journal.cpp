@@ -1,6 +1,7 @@
 #include "tensor/journal.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <utility>
 
 #include "base/check.hpp"
@@ -33,25 +34,25 @@ void change_role(const Tensor& tensor, Role role) {
 
 }  // namespace
 
-bool Mode::get() const {
-  Journal* journal = Journal::current();
-  return journal != nullptr ? journal->get(*this) : value_->load();
-}
-
-void Mode::set(bool value) const {
-  if (Journal* journal = Journal::current()) return journal->set(*this, value);
-  *value_ = value;
-}
-
 Role role_as_argument(const Tensor& argument) {
   if (!argument.requires_grad()) return Role::constant;
   return argument.is_leaf() ? Role::leaf : Role::computed;
 }
 
+bool Effects::are_watched_values_same() const {
+  const std::atomic_ref checked_at(checked_at_);
+  const std::uint64_t now = WatchedCell::change_count();
+  if (checked_at.load() == now) return true;
+  const auto differs = [](const Watch& watch) {
+    return watch.before != nullptr && !watch.cell->holds(watch.before);
+  };
+  if (std::ranges::any_of(watches_, differs)) return false;
+  checked_at.store(now);
+  return true;
+}
+
 bool Effects::apply_to(std::span<const Tensor> arguments, std::vector<Tensor>& gradients) const {
-  for (const Flag& flag : flags_) {
-    if (flag.before && *flag.before != flag.mode.get()) return false;
-  }
+  if (!are_watched_values_same()) return false;
   for (const Variable& variable : variables_) {
     const Tensor& tensor = variable.in(arguments);
     if (variable.captured.defined() && tensor.state().role != variable.role_before) return false;
@@ -100,8 +101,8 @@ void Effects::finish(std::span<const Tensor> arguments, std::span<const Tensor> 
     const Tensor left = variable.gradient == Gradient::replaced ? *next++ : Tensor();
     autograd::update_gradient(tensor.state(), [&](const Tensor&) { return Tensor(left); });
   }
-  for (const Flag& flag : flags_) {
-    if (flag.after) flag.mode.set(*flag.after);
+  for (auto watch = watches_.rbegin(); watch != watches_.rend() && watch->after; ++watch) {
+    watch->cell->store(watch->after);
   }
 }
 
@@ -182,21 +183,27 @@ void Journal::replace_gradient(const TensorState& copy) {
   if (found != index_.end()) entries_[found->second].is_replaced = true;
 }
 
-Effects::Flag& Journal::flag_of(const Mode& mode) {
-  std::vector<Effects::Flag>& flags = effects_.flags_;
-  const auto found = std::ranges::find_if(
-      flags, [&](const Effects::Flag& flag) { return flag.mode.value_ == mode.value_; });
-  return found != flags.end() ? *found : flags.emplace_back(Effects::Flag{.mode = mode});
+Effects::Watch& Journal::watch_of(const std::shared_ptr<WatchedCell>& cell) {
+  std::vector<Effects::Watch>& watches = effects_.watches_;
+  const auto found = std::ranges::find(watches, cell, &Effects::Watch::cell);
+  return found != watches.end() ? *found : watches.emplace_back(Effects::Watch{.cell = cell});
 }
 
-bool Journal::get(const Mode& mode) {
-  Effects::Flag& flag = flag_of(mode);
-  if (flag.after) return *flag.after;
-  if (!flag.before) flag.before = mode.value_->load();
-  return *flag.before;
+detail::WatchedValue::Value Journal::get(const std::shared_ptr<WatchedCell>& cell) {
+  Effects::Watch& watch = watch_of(cell);
+  if (watch.after) return watch.after;
+  if (!watch.before) watch.before = cell->load();
+  return watch.before;
 }
 
-void Journal::set(const Mode& mode, bool value) { flag_of(mode).after = value; }
+void Journal::set(const std::shared_ptr<WatchedCell>& cell, detail::WatchedValue::Value value) {
+  watch_of(cell).after = std::move(value);
+}
+
+void Journal::reread(const std::shared_ptr<WatchedCell>& cell) {
+  Effects::Watch& watch = watch_of(cell);
+  if (watch.before) watch.before = cell->load();
+}
 
 Effects Journal::finish(std::vector<runtime::View>& results) {
   for (std::size_t at = 0; at < entries_.size(); ++at) {
@@ -213,6 +220,7 @@ Effects Journal::finish(std::vector<runtime::View>& results) {
       results.push_back(view_of(copy.gradient));
     }
   }
+  std::ranges::partition(effects_.watches_, [](const auto& watch) { return !watch.after; });
   return std::move(effects_);
 }
 

@@ -1,12 +1,11 @@
 // What a compiled function reads and changes on the host: which tensors require gradients, what
-// their gradients are, and the modes of modules.
+// their gradients are, and watched values such as the modes and options of modules.
 //
 // A trace works on copies of all that, and so changes nothing. What it read becomes the conditions
 // under which its plan may run, and what it changed is done again after each run. A gradient that
 // it read is a further argument of the plan, and one that it left is a further result.
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -18,22 +17,9 @@
 
 #include "graph/trace.hpp"
 #include "tensor/state.hpp"
+#include "tensor/watched.hpp"
 
 namespace tenslet {
-
-/// A flag that a compiled function may depend on, and set. Copies share it.
-class Mode {
- public:
-  explicit Mode(bool value) : value_(std::make_shared<std::atomic<bool>>(value)) {}
-
-  bool get() const;
-  void set(bool value) const;
-
- private:
-  friend class Journal;
-
-  std::shared_ptr<std::atomic<bool>> value_;
-};
 
 /// A finished journal. `arguments` are the defined tensors of a call.
 class Effects {
@@ -69,18 +55,23 @@ class Effects {
     bool uses_gradient() const { return reads_gradient || gradient != Gradient::kept; }
   };
 
-  struct Flag {
-    Mode mode;
-    std::optional<bool> before;
-    std::optional<bool> after;
+  /// The values are null if the trace did not read it, or did not set it.
+  struct Watch {
+    std::shared_ptr<WatchedCell> cell;
+    detail::WatchedValue::Value before{};
+    detail::WatchedValue::Value after{};
   };
 
+  bool are_watched_values_same() const;
   void require_distinct(std::span<const Tensor> arguments) const;
 
   std::vector<Variable> variables_;
   /// The variables whose gradients are arguments, in the arguments' order.
   std::vector<std::size_t> loaded_;
-  std::vector<Flag> flags_;
+  /// Those that were set come last.
+  std::vector<Watch> watches_;
+  /// The count of changes at which the watched values were last found the same.
+  mutable std::uint64_t checked_at_ = 0;
 };
 
 /// Lives while its thread traces.
@@ -106,8 +97,10 @@ class Journal {
   void load_gradient(detail::TensorState& copy);
   void replace_gradient(const detail::TensorState& copy);
 
-  bool get(const Mode& mode);
-  void set(const Mode& mode, bool value);
+  detail::WatchedValue::Value get(const std::shared_ptr<WatchedCell>& cell);
+  void set(const std::shared_ptr<WatchedCell>& cell, detail::WatchedValue::Value value);
+  /// For a cell whose real value the trace itself has changed.
+  void reread(const std::shared_ptr<WatchedCell>& cell);
 
   /// Appends the further results.
   Effects finish(std::vector<runtime::View>& results);
@@ -125,7 +118,7 @@ class Journal {
 
   detail::TensorState& add(const Tensor& original, const runtime::View& view,
                            Effects::Variable variable);
-  Effects::Flag& flag_of(const Mode& mode);
+  Effects::Watch& watch_of(const std::shared_ptr<WatchedCell>& cell);
 
   graph::Trace& trace_;
   Journal* outer_;

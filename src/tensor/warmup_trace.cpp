@@ -1,4 +1,4 @@
-#include "tensor/rehearsal.hpp"
+#include "tensor/warmup_trace.hpp"
 
 #include <numeric>
 
@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::uint64_t max_sizes = 1'000'000;
 
-thread_local Rehearsal* thread_rehearsal = nullptr;
+thread_local WarmupTrace* thread_warmup = nullptr;
 
 /// Steps of this size visit each of `count` places once, and spread evenly from the start.
 /// Neighbouring sizes share their kernels, so in order they would keep few threads busy.
@@ -24,18 +24,18 @@ std::int64_t scattering_step(std::int64_t count) {
 
 }  // namespace
 
-Rehearsal::Rehearsal(graph::Preparer& preparer)
+WarmupTrace::WarmupTrace(graph::Preparer& preparer)
     : preparer_(preparer), trace_({}), journal_(trace_, {}) {
-  thread_rehearsal = this;
+  thread_warmup = this;
 }
 
-Rehearsal::~Rehearsal() { thread_rehearsal = nullptr; }
+WarmupTrace::~WarmupTrace() { thread_warmup = nullptr; }
 
-Rehearsal* Rehearsal::current() {
-  return thread_rehearsal != nullptr && !thread_rehearsal->is_in_call_ ? thread_rehearsal : nullptr;
+WarmupTrace* WarmupTrace::current() {
+  return thread_warmup != nullptr && !thread_warmup->is_in_call_ ? thread_warmup : nullptr;
 }
 
-void Rehearsal::add_call(graph::Call& call, const std::function<void()>& join) {
+void WarmupTrace::add_call(graph::Call& call, const std::function<void()>& join) {
   const auto leave = [](bool* is_in_call) { *is_in_call = false; };
   const std::unique_ptr<bool, decltype(leave)> scope(&is_in_call_, leave);
   is_in_call_ = true;
@@ -51,7 +51,7 @@ void Rehearsal::add_call(graph::Call& call, const std::function<void()>& join) {
   joined_.emplace_back(first, std::ssize(trace_.graph().nodes));
 }
 
-void Rehearsal::finish() {
+void WarmupTrace::finish() {
   graph::Graph graph = trace_.graph();
   for (std::size_t at = joined_.size(); at > 0; --at) {
     const auto [first, last] = joined_[at - 1];
@@ -74,9 +74,9 @@ void warm_up(std::int64_t first, std::int64_t last,
   const std::int64_t count = last - first + 1;
   const std::int64_t step = scattering_step(count);
   for (std::int64_t turn = 0; turn < count; ++turn) {
-    Rehearsal rehearsal(preparer);
+    WarmupTrace warmup(preparer);
     function(first + turn * step % count);
-    rehearsal.finish();
+    warmup.finish();
   }
   preparer.finish();
 }

@@ -13,15 +13,15 @@
 namespace tenslet {
 
 /// The trace of one size of a warm-up. While one lives, the thread's operations run nothing.
-class Rehearsal {
+class WarmupTrace {
  public:
-  explicit Rehearsal(graph::Preparer& preparer);
-  Rehearsal(const Rehearsal&) = delete;
-  Rehearsal& operator=(const Rehearsal&) = delete;
-  ~Rehearsal();
+  explicit WarmupTrace(graph::Preparer& preparer);
+  WarmupTrace(const WarmupTrace&) = delete;
+  WarmupTrace& operator=(const WarmupTrace&) = delete;
+  ~WarmupTrace();
 
-  /// This thread's, if a compiled function that is called now is called by the rehearsal itself.
-  static Rehearsal* current();
+  /// This thread's, if a compiled function that is called now is called by the warm-up itself.
+  static WarmupTrace* current();
 
   /// Hands over the plan of a compiled function's call. Then calls `join`, which repeats the call
   /// in this trace, so that the caller gets its results and effects.
