@@ -8,8 +8,8 @@
 #include <tenslet/models/image_classifier.hpp>
 
 #include "command.hpp"
+#include "media_library.hpp"
 #include "model_source.hpp"
-#include "pictures/picture_file.hpp"
 #include "terminal.hpp"
 
 namespace tenslet::cli {
@@ -38,9 +38,11 @@ std::vector<Outcome> classify_batch(const ImageClassifier& classifier,
   for (const std::string& file : files) {
     Outcome& outcome = outcomes.emplace_back(Outcome{.file = file});
     try {
-      const Bitmap bitmap = read_picture(file);
+      const media::Bitmap bitmap = media_library().read_picture(file, media::max_picture_pixels);
       pixels.push_back(classifier.processor()({bitmap.rgb, bitmap.width, bitmap.height}));
     } catch (const FileError& error) {
+      outcome.error = error.what();
+    } catch (const UnsupportedError& error) {
       outcome.error = error.what();
     }
   }
@@ -72,6 +74,8 @@ int run(const Arguments& arguments, const SharedOptions& shared) {
   arguments.source.require("classify", "microsoft/resnet-50");
   if (arguments.files.empty()) throw UsageError("classify needs at least one picture");
   if (arguments.top < 1) throw UsageError("--top must be at least 1");
+  // Its absence shows before a model is downloaded.
+  media_library();
   std::optional<ImageClassifier> loaded;
   arguments.source.read([&](const models::Checkpoint& checkpoint) {
     loaded.emplace(checkpoint, shared.dtype(), shared.device());
@@ -108,7 +112,8 @@ int run(const Arguments& arguments, const SharedOptions& shared) {
 constexpr const char* notes = R"(Example:
   tenslet classify -m microsoft/resnet-50 cat.jpg holiday/*.png
 
-A picture is a JPEG or PNG of at most {} million pixels. The default --dtype is f32.
+A picture is a JPEG, PNG, WebP, GIF, BMP, TIFF or Netpbm file of at most {} million pixels.
+The default --dtype is f32.
 A file that cannot be decoded is reported, the others still run, and the exit code is then 1.
 --json prints {{"images": [{{"file", "labels": [{{"index", "label", "score"}}]}}]}}, in the order of
 the files. One that failed has "error" in place of "labels".)";
@@ -120,9 +125,9 @@ Command classify_command() {
   return {
       .name = "classify",
       .summary = "Name what pictures show, with a ResNet model",
-      .notes = fmt::format(notes, max_picture_pixels / 1'000'000),
+      .notes = fmt::format(notes, media::max_picture_pixels / 1'000'000),
       .options = arguments->source.options({
-          {"images", "IMAGE", "JPEG or PNG files", &arguments->files},
+          {"images", "IMAGE", "The pictures", &arguments->files},
           {"--top", "N", fmt::format("How many labels to give each (default: {})", arguments->top),
            &arguments->top},
       }),

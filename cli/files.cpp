@@ -3,8 +3,6 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <array>
-
 #include <tenslet/error.hpp>
 
 namespace tenslet::cli {
@@ -23,20 +21,6 @@ File open_to_read(const std::string& path) {
   File file(std::fopen(path.c_str(), "rb"));
   if (!file) fail_to("open", path);
   return file;
-}
-
-File temporary_copy(std::FILE* pipe, const std::string& name) {
-  constexpr std::string_view copying = "make a temporary copy of";
-  File copy(std::tmpfile());
-  if (!copy) fail_to(copying, name);
-  std::array<char, 1 << 16> block{};
-  while (const std::size_t count = std::fread(block.data(), 1, block.size(), pipe)) {
-    if (std::fwrite(block.data(), 1, count, copy.get()) != count) fail_to(copying, name);
-  }
-  if (std::ferror(pipe) != 0) fail_to("read", name);
-  // Seeking also writes what is buffered.
-  if (std::fseek(copy.get(), 0, SEEK_SET) != 0) fail_to(copying, name);
-  return copy;
 }
 
 void check_writable(const fs::path& path) {

@@ -23,10 +23,6 @@ using File = std::unique_ptr<std::FILE, CloseFile>;
 
 File open_to_read(const std::string& path);
 
-/// What is left of a pipe, in a file that has a size and can seek. It has no name, so the system
-/// removes it however the program ends.
-File temporary_copy(std::FILE* pipe, const std::string& name);
-
 /// Finds now what would otherwise show only after all the work.
 void check_writable(const std::filesystem::path& path);
 

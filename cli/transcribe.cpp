@@ -9,8 +9,8 @@
 #include <tenslet/files.hpp>
 #include <tenslet/models/transcriber.hpp>
 
-#include "audio.hpp"
 #include "files.hpp"
+#include "media_library.hpp"
 #include "model_source.hpp"
 #include "status_line.hpp"
 #include "terminal.hpp"
@@ -145,13 +145,13 @@ struct Job {
 
 /// Writes the transcript, and returns its entry for --json.
 Json transcribe(const Job& job, const std::string& recording, const fs::path& output) {
-  AudioFile audio(recording);
+  const auto audio = media_library().open_audio(recording, models::LogMel::sample_rate);
   models::Transcriber::Stream stream(job.transcriber, job.options);
   const bool prints = output.empty() && !job.is_json;
   if (prints && job.has_headings) fmt::print("==> {} <==\n", printable(recording));
   std::fflush(stdout);
 
-  Progress progress(recording, audio.seconds());
+  Progress progress(recording, audio->seconds());
   models::Transcript transcript;
   std::string text;
   const auto take = [&](std::vector<models::Segment> segments) {
@@ -159,15 +159,15 @@ Json transcribe(const Job& job, const std::string& recording, const fs::path& ou
     for (models::Segment& segment : segments) {
       const std::string line = line_of(segment);
       if (line.empty()) continue;
-      const std::string entry =
+      const std::string cue =
           job.is_srt ? cue_of(segment, std::ssize(transcript.segments) + 1) : line + "\n";
-      if (prints) fmt::print("{}", entry);
-      text += entry;
+      if (prints) fmt::print("{}", cue);
+      text += cue;
       transcript.segments.push_back(std::move(segment));
     }
     std::fflush(stdout);
   };
-  for (auto piece = audio.read(); !piece.empty(); piece = audio.read()) {
+  for (auto piece = audio->read(); !piece.empty(); piece = audio->read()) {
     const double before = stream.seconds_done();
     std::vector<models::Segment> segments = stream.push(piece);
     if (stream.seconds_done() == before) continue;
@@ -177,6 +177,8 @@ Json transcribe(const Job& job, const std::string& recording, const fs::path& ou
   take(stream.finish());
   if (!output.empty()) write_file(output, text);
 
+  const std::string warning = audio->warning();
+  if (!warning.empty()) note(printable(warning));
   const std::optional<std::string> language = stream.language();
   note(
       fmt::format("{}: {} in {:.1f} seconds{}{}", printable(recording),
@@ -188,11 +190,13 @@ Json transcribe(const Job& job, const std::string& recording, const fs::path& ou
   for (const auto& [start, end, words, tokens] : transcript.segments) {
     segments.push_back({{"start", start}, {"end", end}, {"text", words}, {"tokens", tokens}});
   }
-  return {{"file", recording},
-          {"seconds", stream.seconds_done()},
-          {"language", language ? Json(*language) : Json()},
-          {"text", transcript.text()},
-          {"segments", std::move(segments)}};
+  Json entry{{"file", recording},
+             {"seconds", stream.seconds_done()},
+             {"language", language ? Json(*language) : Json()},
+             {"text", transcript.text()},
+             {"segments", std::move(segments)}};
+  if (!warning.empty()) entry["warning"] = warning;
+  return entry;
 }
 
 Job prepare(const Arguments& arguments, const SharedOptions& shared) {
@@ -217,6 +221,8 @@ Job prepare(const Arguments& arguments, const SharedOptions& shared) {
 
 int run(const Arguments& arguments, const SharedOptions& shared) {
   check_usage(arguments);
+  // Its absence shows before a model is downloaded.
+  media_library();
   const std::vector<fs::path> outputs = plan_outputs(arguments);
   const Job job = prepare(arguments, shared);
 
@@ -232,6 +238,8 @@ int run(const Arguments& arguments, const SharedOptions& shared) {
     try {
       files.push_back(transcribe(job, recording, outputs[at]));
     } catch (const FileError& error) {
+      report(error.what());
+    } catch (const UnsupportedError& error) {
       report(error.what());
     } catch (const Error& error) {
       report(recording + ": " + error.what());
@@ -251,9 +259,11 @@ constexpr const char* notes = R"(Examples:
   tenslet transcribe -m openai/whisper-tiny talk.mp3
   tenslet transcribe -m openai/whisper-base --language de --out film.srt film.flac
 
-It reads WAV, FLAC, Ogg and MP3 of any length, and "-" is standard input. If a recording fails, the
-others still run, and the exit code is 1. A file is written only once its transcript is whole.
---json prints {"files": [{"file", "seconds", "language", "text", "segments"} or {"file", "error"}]}.
+It reads WAV, FLAC, Ogg, MP3, M4A and the sound of videos, of any length. "-" is standard input. If
+a recording fails, the others still run, and the exit code is 1. One that is cut short or damaged
+gives its text and a warning. A file is written only once its transcript is whole.
+--json prints {"files": [{"file", "seconds", "language", "text", "segments"} or {"file", "error"}]},
+with a "warning" where there is one.
 The default --dtype is f32.)";
 
 }  // namespace

@@ -74,8 +74,13 @@ if(TARGET tenslet_hub)
   add_dependencies(tenslet_python _models_stubs)
 endif()
 
+if(TARGET tenslet_media)
+  tenslet_extension(_media bindings/media.cpp)
+  target_link_libraries(_media PRIVATE tenslet_media)
+endif()
+
 # The wheel is this component, and the Python sources.
-foreach(library tenslet tenslet_models tenslet_hub)
+foreach(library tenslet tenslet_models tenslet_hub tenslet_media tenslet_codecs)
   if(TARGET ${library})
     install(TARGETS ${library} LIBRARY DESTINATION tenslet/lib COMPONENT python EXCLUDE_FROM_ALL)
   endif()

@@ -16,7 +16,7 @@ GROUPS = [
     {"ops"},
     {"nn", "optim", "io"},
     {"umbrella"},
-    {"models"},
+    {"models", "media"},
     {"bench"},
     {"cli", "python"},
 ]
@@ -36,6 +36,7 @@ PUBLIC_HEADERS = {
     "files": "io",
     "hub": "models",
     "interop": "tensor",
+    "media": "media",
     "memory": "base",
     "profile": "base",
     "settings": "base",
@@ -53,6 +54,9 @@ CONFINED = {
     "webgpu.h": "src/backends/webgpu/device",
     "wgpu.h": "src/backends/webgpu/device/library.cpp",
     "hwy": "src/backends/cpu",
+    "libavcodec": "media/codecs",
+    "libavformat": "media/codecs",
+    "libavutil": "media/codecs",
 }
 
 # It times kernels that the planners would not choose, so like a test it reaches inside the library.
@@ -112,7 +116,7 @@ def objection(root: Path, path: PurePosixPath, name: str, quoted: bool) -> str |
 
 
 def objections(root: Path) -> Iterator[str]:
-    for folder in ("include", "src", "models", "bench", "cli", "python"):
+    for folder in ("include", "src", "media", "models", "bench", "cli", "python"):
         for file in sorted((root / folder).rglob("*")):
             path = PurePosixPath(file.relative_to(root))
             if path.suffix not in (".cpp", ".hpp", ".cuh") or path.is_relative_to(EXEMPT):

@@ -33,7 +33,7 @@ class Samples {
           "transcribe: expected one channel of float samples from -1 to 1, but got {} {}",
           nb::str(nb::handle(array.attr("dtype"))).c_str(), nb::repr(array.attr("shape")).c_str()));
     }
-    array_ = nb::cast<Array>(numpy.attr("require")(array, "float32", "CA"));
+    array_ = nb::cast<Array>(numpy.attr("require")(array, "float32", nb::make_tuple("C", "A")));
   }
 
   std::span<const float> span() const { return {array_.data(), array_.size()}; }
@@ -44,21 +44,29 @@ class Samples {
   Array array_;
 };
 
-/// A piece at a time, so that Ctrl-C is heard during a long recording.
+/// A file is read a piece at a time. Ctrl-C is noticed between pieces, of which an array has many.
 Transcript transcribe(const Transcriber& self, nb::handle given, const Language& language,
                       Given<Task> task, bool timestamps) {
-  constexpr std::size_t piece = 10 * LogMel::sample_rate;
-  const Samples samples(given);
-  const Unlocked unlocked;
   Transcriber::Stream stream(self, {language, take<Task>(task), timestamps});
   std::vector<Segment> segments;
-  for (std::span<const float> rest = samples.span(); !rest.empty();) {
-    const std::size_t count = std::min(piece, rest.size());
-    std::ranges::move(stream.push(rest.first(count)), std::back_inserter(segments));
-    rest = rest.subspan(count);
-    const Locked locked;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  const auto push = [&](nb::handle piece) {
+    constexpr std::size_t most = 10 * LogMel::sample_rate;
+    const Samples samples(piece);
+    for (std::span<const float> rest = samples.span(); !rest.empty();) {
+      const std::size_t count = std::min(most, rest.size());
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      const Unlocked unlocked;
+      std::ranges::move(stream.push(rest.first(count)), std::back_inserter(segments));
+      rest = rest.subspan(count);
+    }
+  };
+  if (nb::isinstance<nb::str>(given) || nb::hasattr(given, "__fspath__")) {
+    const nb::object open_audio = nb::module_::import_("tenslet.media").attr("open_audio");
+    for (const nb::handle piece : open_audio(given, LogMel::sample_rate)) push(piece);
+  } else {
+    push(given);
   }
+  const Unlocked unlocked;
   std::ranges::move(stream.finish(), std::back_inserter(segments));
   return {stream.language(), std::move(segments)};
 }
@@ -111,7 +119,8 @@ void bind_transcriber(nb::module_& module) {
   transcriber
       .def("transcribe", &transcribe, "samples"_a, nb::kw_only(), "language"_a = nb::none(),
            "task"_a = nb::none(), "timestamps"_a = true,
-           "A recording of any length. `language` is a code or a name, and is detected if None.")
+           "Samples of any length, or a file's path. `language` is a code or a name, and is\n"
+           "detected if None.")
       .def("greedy_tokens", &greedy_tokens, "samples"_a, nb::kw_only(), "language"_a = nb::none(),
            "task"_a = nb::none(), "timestamps"_a = true,
            "The likeliest tokens of at most one window, from the prompt to the end of text.")
@@ -126,7 +135,7 @@ void bind_transcriber(nb::module_& module) {
       },
       "transcriber"_a, nb::kw_only(), "language"_a = nb::none(), "task"_a = nb::none(),
       "timestamps"_a = true);
-  stream.def("push", &push, "samples"_a, "Returns the segments that these samples settle.");
+  stream.def("push", &push, "samples"_a, "Returns the segments that these samples make final.");
   def(stream, "finish", &Transcriber::Stream::finish, "Returns the rest, and ends the stream.");
   stream.def_prop_ro("language", adapt(&Transcriber::Stream::language, "language"))
       .def_prop_ro("seconds_done", adapt(&Transcriber::Stream::seconds_done, "seconds_done"));

@@ -6,44 +6,39 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tenslet.errors import ArgumentError, FileError, UnsupportedError
+from tenslet import media
+from tenslet.errors import ArgumentError
 
 
 def _from_pillow(image: Any) -> NDArray[Any]:
     from PIL import ImageOps
 
     image = ImageOps.exif_transpose(image)
+    # Pillow's own conversion would clip these to white, or round them to black.
     if image.mode.startswith("I;16"):
-        # Pillow's own conversion would clip nearly every such pixel to white.
         return (np.asarray(image) >> 8).astype(np.uint8)
-    # By way of RGBA, or a palette with transparency draws a warning.
-    return np.asarray(image.convert("RGBA" if image.mode == "P" else "RGB"))
+    if image.mode in ("I", "F"):
+        return np.asarray(media._library().to_8_bits(np.asarray(image, np.float32)))
+    is_transparent = image.mode in ("RGBA", "RGBa", "LA", "PA", "P") or "transparency" in image.info
+    return np.asarray(image.convert("RGBA" if is_transparent else "RGB"))
 
 
-def _from_file(path: str | os.PathLike[str]) -> NDArray[Any]:
-    try:
-        from PIL import Image
-    except ImportError:
-        raise UnsupportedError("reading a picture's file needs Pillow: install it") from None
-    try:
-        with Image.open(path) as image:
-            return _from_pillow(image)
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise FileError(f"{os.fspath(path)}: cannot decode it: {error}") from None
+def _over_white(rgba: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    alpha = rgba[..., 3:].astype(np.uint16)
+    return ((rgba[..., :3] * alpha + 127) // 255 + 255 - alpha).astype(np.uint8)
 
 
 def rgb_of(picture: Any) -> NDArray[np.uint8]:
-    """Contiguous [height, width, 3], upright and without alpha."""
+    """Contiguous [height, width, 3], upright, with whatever is transparent laid over white."""
     if isinstance(picture, str | os.PathLike):
-        array = _from_file(picture)
-    elif hasattr(picture, "getexif"):
-        array = _from_pillow(picture)
-    else:
-        array = np.asarray(picture)
+        return media.read_picture(picture)
+    array = _from_pillow(picture) if hasattr(picture, "getexif") else np.asarray(picture)
     layers = array[..., None] if array.ndim == 2 else array
     if array.dtype != np.uint8 or layers.ndim != 3 or layers.shape[2] not in (1, 3, 4):
         raise ArgumentError(
             "expected a picture as uint8 [height, width] or [height, width, 1, 3 or 4], "
             f"but got {array.dtype} {list(array.shape)}"
         )
-    return np.ascontiguousarray(np.broadcast_to(layers[..., :3], (*layers.shape[:2], 3)))
+    if layers.shape[2] == 4:
+        layers = _over_white(layers)
+    return np.ascontiguousarray(np.broadcast_to(layers, (*layers.shape[:2], 3)))

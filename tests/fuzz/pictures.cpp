@@ -9,9 +9,10 @@
 
 #include <numeric>
 
-#include "files.hpp"
+#include <tenslet/media.hpp>
+
 #include "fuzz/target.hpp"
-#include "pictures/picture_file.hpp"
+#include "media/ffmpeg_command.hpp"
 
 namespace tenslet::fuzz {
 namespace {
@@ -23,8 +24,8 @@ using testing::Scratch;
 
 constexpr int width = 9;
 constexpr int height = 5;
-/// A longer file may fairly hold a picture that is past the fuzzer's cap on memory.
-constexpr std::size_t longest_file = 1000;
+/// A short file may fairly hold a picture that is past the fuzzer's cap on memory.
+constexpr std::int64_t most_pixels = 1'000'000;
 
 /// One entry, which turns the picture: as a short with the high byte first, and as a long without.
 std::string exif(bool is_big_endian) {
@@ -104,7 +105,9 @@ Strings seeds_of(const Scratch& folder, void (*write)(std::FILE*, const Kind&),
                  const std::vector<Kind>& kinds) {
   Strings seeds;
   for (const Kind& kind : kinds) {
-    write(cli::File(std::fopen((folder / "picture").c_str(), "wb")).get(), kind);
+    std::FILE* file = std::fopen((folder / "picture").c_str(), "wb");
+    write(file, kind);
+    std::fclose(file);
     seeds.push_back(read_file(folder / "picture"));
   }
   return seeds;
@@ -129,6 +132,19 @@ Strings png_seeds(const Scratch& folder) {
                    {PNG_COLOR_TYPE_PALETTE, 2}});
 }
 
+Strings rarer_seeds(const Scratch& folder) {
+  testing::ffmpeg(folder,
+                  "-f lavfi -i testsrc=s=9x5:d=0.08 a.gif -c:v libwebp_anim moving.webp "
+                  "-vframes 1 a.webp -vframes 1 a.bmp -vframes 1 -pix_fmt gray16be a.pgm "
+                  "-vframes 1 a.tiff -vframes 1 -pix_fmt ya16le deep.tiff");
+  Strings seeds;
+  for (const char* name :
+       {"a.gif", "moving.webp", "a.webp", "a.bmp", "a.pgm", "a.tiff", "deep.tiff"}) {
+    seeds.push_back(read_file(folder / name));
+  }
+  return seeds;
+}
+
 /// Without this, nearly every change would be refused for its checksum alone.
 std::string with_png_checksums(std::string file) {
   constexpr std::size_t signature_bytes = 8;
@@ -147,13 +163,15 @@ std::string with_png_checksums(std::string file) {
 void read_as_picture(const fs::path& folder, const std::string& bytes) {
   const fs::path path = folder / "assembled";
   fs::remove(path);
-  std::ofstream(path, std::ios::binary) << bytes.substr(0, longest_file);
-  const auto [rgb, across, down] = cli::read_picture(path);
+  std::ofstream(path, std::ios::binary) << bytes;
+  const auto [rgb, across, down] = media::read_picture(path, most_pixels);
   expect(across > 0 && down > 0 && std::ssize(rgb) == 3 * across * down,
          "a picture has three bytes for each of its pixels");
 }
 
-void read_jpeg(const fs::path& folder) { read_as_picture(folder, read_file(folder / "picture")); }
+void read_as_it_is(const fs::path& folder) {
+  read_as_picture(folder, read_file(folder / "picture"));
+}
 
 void read_png(const fs::path& folder) {
   read_as_picture(folder, with_png_checksums(read_file(folder / "picture")));
@@ -162,8 +180,9 @@ void read_png(const fs::path& folder) {
 }  // namespace
 
 std::vector<Target> picture_targets() {
-  return {{"jpeg", {"picture"}, jpeg_seeds, read_jpeg, mutate_number},
-          {"png", {"picture"}, png_seeds, read_png, mutate_number}};
+  return {{"jpeg", {"picture"}, jpeg_seeds, read_as_it_is, mutate_number},
+          {"png", {"picture"}, png_seeds, read_png, mutate_number},
+          {"picture", {"picture"}, rarer_seeds, read_as_it_is, mutate_number}};
 }
 
 }  // namespace tenslet::fuzz

@@ -1,9 +1,7 @@
-#include <sndfile.h>
+#include <tenslet/media.hpp>
 
-#include <cmath>
-
-#include "audio.hpp"
 #include "fuzz/target.hpp"
+#include "media/ffmpeg_command.hpp"
 
 namespace tenslet::fuzz {
 namespace {
@@ -15,43 +13,34 @@ using testing::Scratch;
 /// A short file may fairly hold hours of silence.
 constexpr std::size_t enough_samples = 200'000;
 
-std::string recording(const Scratch& folder, int format, int rate, int channels,
-                      std::size_t frames = 40) {
-  std::vector<float> samples(frames * channels);
-  for (std::size_t at = 0; at < samples.size(); ++at) {
-    samples[at] = std::sin(static_cast<float>(at)) / 2;
+/// Each output is some options for ffmpeg, and then a file's name.
+Strings recordings(const Scratch& folder, const Strings& outputs) {
+  std::string arguments = "-f lavfi -i sine=d=0.01:r=8000";
+  for (const std::string& output : outputs) arguments.append(" ").append(output);
+  testing::ffmpeg(folder, arguments);
+  Strings seeds;
+  for (const std::string& output : outputs) {
+    seeds.push_back(read_file(folder / output.substr(output.rfind(' ') + 1)));
   }
-  SF_INFO info{.samplerate = rate, .channels = channels, .format = format};
-  SNDFILE* file = sf_open((folder / "sound").c_str(), SFM_WRITE, &info);
-  expect(file != nullptr, "libsndfile writes each seed");
-  sf_write_float(file, samples.data(), std::ssize(samples));
-  sf_close(file);
-  return read_file(folder / "sound");
+  return seeds;
 }
 
-/// What libsndfile is left to read by itself.
 Strings sound_seeds(const Scratch& folder) {
-  return {recording(folder, SF_FORMAT_WAV | SF_FORMAT_PCM_16, 16'000, 1),
-          recording(folder, SF_FORMAT_WAV | SF_FORMAT_IMA_ADPCM, 8'000, 2),
-          recording(folder, SF_FORMAT_WAVEX | SF_FORMAT_FLOAT, 48'000, 3),
-          recording(folder, SF_FORMAT_RF64 | SF_FORMAT_PCM_24, 96'000, 2),
-          recording(folder, SF_FORMAT_AIFF | SF_FORMAT_PCM_16, 22'050, 1),
-          recording(folder, SF_FORMAT_AU | SF_FORMAT_ULAW, 8'000, 1),
-          recording(folder, SF_FORMAT_CAF | SF_FORMAT_ALAC_16, 44'100, 2),
-          recording(folder, SF_FORMAT_FLAC | SF_FORMAT_PCM_16, 44'100, 2)};
+  return recordings(folder,
+                    {"a.wav", "-ac 3 -c:a pcm_f32le float.wav", "-rf64 always rf64.wav", "a.aiff",
+                     "-ac 2 -metadata_header_padding 0 a.flac", "a.m4a", "a.webm"});
 }
 
 Strings mp3_seeds(const Scratch& folder) {
-  constexpr int mp3 = SF_FORMAT_MPEG | SF_FORMAT_MPEG_LAYER_III;
-  const std::string mono = recording(folder, mp3, 16'000, 1, 1000);
-  const std::string stereo = recording(folder, mp3, 44'100, 2, 1000);
-  return {mono, stereo, mono + stereo};
+  Strings seeds = recordings(folder, {"mono.mp3", "-ac 2 -ar 44100 stereo.mp3"});
+  seeds.push_back(seeds[0] + seeds[1]);
+  return seeds;
 }
 
 Strings ogg_seeds(const Scratch& folder) {
-  const std::string vorbis = recording(folder, SF_FORMAT_OGG | SF_FORMAT_VORBIS, 8'000, 1, 500);
-  const std::string opus = recording(folder, SF_FORMAT_OGG | SF_FORMAT_OPUS, 48'000, 2, 1000);
-  return {vorbis, opus, opus + vorbis};
+  Strings seeds = recordings(folder, {"a.ogg", "-ac 2 a.opus"});
+  seeds.push_back(seeds[1] + seeds[0]);
+  return seeds;
 }
 
 /// Without this, nearly every changed page would be skipped for its checksum alone.
@@ -80,12 +69,12 @@ std::string with_ogg_checksums(std::string file) {
 }
 
 void read_recording(const fs::path& path) {
-  cli::AudioFile audio(path);
+  const auto audio = media::open_audio(path);
   constexpr double century = 100 * 365.0 * 24 * 3600;
-  const double seconds = audio.seconds().value_or(0);
+  const double seconds = audio->seconds().value_or(0);
   expect(seconds >= 0 && seconds < century, "a recording's length can be shown as a time");
   for (std::size_t samples = 0; samples < enough_samples;) {
-    const std::size_t count = audio.read().size();
+    const std::size_t count = audio->read().size();
     if (count == 0) break;
     samples += count;
   }

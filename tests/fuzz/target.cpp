@@ -34,10 +34,15 @@ std::string joined(const Strings& contents) {
 
 std::vector<Target> all_targets() {
   std::vector<Target> targets;
-  for (const auto& group : {weight_targets(), tokenizer_targets(), model_targets(),
-                            picture_targets(), recording_targets()}) {
+  const auto add = [&](const std::vector<Target>& group) {
     targets.insert(targets.end(), group.begin(), group.end());
-  }
+  };
+#ifdef TENSLET_FUZZ_MODELS
+  for (const auto& group : {weight_targets(), tokenizer_targets(), model_targets()}) add(group);
+#endif
+#ifdef TENSLET_FUZZ_MEDIA
+  for (const auto& group : {picture_targets(), recording_targets()}) add(group);
+#endif
   return targets;
 }
 

@@ -43,10 +43,11 @@ std::vector<Target> weight_targets();
 std::vector<Target> tokenizer_targets();
 /// Whole models, whose configuration varies.
 std::vector<Target> model_targets();
-/// The command's readers of JPEG and PNG, with their EXIF data.
+/// Pictures, with their EXIF data.
 std::vector<Target> picture_targets();
-/// The command's readers of audio, with its mixing of channels and its resampling.
+/// Audio, with its mixing of channels and its resampling.
 std::vector<Target> recording_targets();
+/// Those that this program was built with.
 std::vector<Target> all_targets();
 
 inline void expect(bool holds, const char* promise) {

@@ -22,29 +22,21 @@ target_include_directories(models_tests PRIVATE ${PROJECT_SOURCE_DIR}/models)
 target_compile_definitions(models_tests PRIVATE TENSLET_COMMAND="$<TARGET_FILE:tenslet_cli>")
 add_dependencies(models_tests tenslet_cli)
 
-find_package(fmt REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(audio REQUIRED IMPORTED_TARGET libmpg123 sndfile soxr)
-
+set(transcription ${PROJECT_SOURCE_DIR}/models/tasks/transcribe)
 tenslet_test(speech_tests
   SOURCES
-    process.cpp
+    pauses_test.cpp
     tiny_gpt2.cpp
     tiny_model.cpp
     tiny_whisper.cpp
-    transcribe_test.cpp
     whisper_test.cpp
     windows_test.cpp
-    ${PROJECT_SOURCE_DIR}/cli/audio.cpp
-    ${PROJECT_SOURCE_DIR}/cli/audio_decoder.cpp
-    ${PROJECT_SOURCE_DIR}/cli/files.cpp
-    ${PROJECT_SOURCE_DIR}/cli/transcript_text.cpp
-    ${PROJECT_SOURCE_DIR}/models/tasks/transcribe/rules.cpp
-    ${PROJECT_SOURCE_DIR}/models/tasks/transcribe/windows.cpp
-  LIBRARIES tenslet_models fmt::fmt PkgConfig::audio PkgConfig::utf8proc Threads::Threads)
-target_include_directories(speech_tests PRIVATE ${PROJECT_SOURCE_DIR}/cli ${PROJECT_SOURCE_DIR}/models)
-target_compile_definitions(speech_tests PRIVATE TENSLET_COMMAND="$<TARGET_FILE:tenslet_cli>")
-add_dependencies(speech_tests tenslet_cli)
+    ${transcription}/pauses.cpp
+    ${transcription}/rules.cpp
+    ${transcription}/voice_activity.cpp
+    ${transcription}/windows.cpp
+  LIBRARIES tenslet_models Threads::Threads)
+target_include_directories(speech_tests PRIVATE ${PROJECT_SOURCE_DIR}/models)
 
 # A program of its own, because a command starts out with its parent's peak of memory.
 tenslet_test(growth_test
@@ -53,9 +45,11 @@ tenslet_test(growth_test
 target_compile_definitions(growth_test PRIVATE TENSLET_COMMAND="$<TARGET_FILE:tenslet_cli>")
 add_dependencies(growth_test tenslet_cli)
 
-find_package(PNG REQUIRED)
-tenslet_test(vision_tests
-  SOURCES classify_test.cpp process.cpp resnet_test.cpp
-  LIBRARIES tenslet_models nlohmann_json::nlohmann_json PNG::PNG)
-target_compile_definitions(vision_tests PRIVATE TENSLET_COMMAND="$<TARGET_FILE:tenslet_cli>")
-add_dependencies(vision_tests tenslet_cli)
+if(TENSLET_MEDIA)
+  find_package(PNG REQUIRED)
+  tenslet_test(vision_tests
+    SOURCES classify_test.cpp process.cpp resnet_test.cpp
+    LIBRARIES tenslet_models nlohmann_json::nlohmann_json PNG::PNG)
+  target_compile_definitions(vision_tests PRIVATE TENSLET_COMMAND="$<TARGET_FILE:tenslet_cli>")
+  add_dependencies(vision_tests tenslet_cli)
+endif()

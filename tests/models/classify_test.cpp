@@ -81,7 +81,7 @@ TEST_F(Classify, NamesEachBadFileAndRunsTheOthers) {
       {work / "absent.png", "cannot open it"},
       {work.path(), "cannot read it"},
       {work.write("empty.png", ""), "is empty"},
-      {work.write("page.jpg", "<html>"), "is not a JPEG or PNG"},
+      {work.write("page.jpg", "<html>"), "is not a JPEG, PNG, WebP"},
       {work.write("cut.png", read_file(picture).substr(0, 200)), "cut short"},
       {work.write("cut.jpg", huge.substr(0, 9)), "cannot decode this JPEG"},
       {work.write("hollow.jpg", hollow), "more than its 25 bytes can hold"},

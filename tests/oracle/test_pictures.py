@@ -1,5 +1,6 @@
 """ResNet-50, its processor and `tenslet classify`, against transformers and Pillow."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 from transformers.image_utils import load_image
 
 BUILD = Path(os.environ.get("TENSLET_BUILD") or Path(__file__).parents[2] / "build").resolve()
@@ -97,38 +98,75 @@ def tiny(tmp_path_factory):
     return folder
 
 
+def on_white(image):
+    white = Image.new("RGBA", image.size, "white")
+    return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
+
+
 def save_every_kind(folder):
     """Yields each file that it writes, and the picture that the file stands for."""
 
     def saved(name, image, **options):
         image.save(folder / name, **options)
-        return folder / name, load_image(str(folder / name))
+        with Image.open(folder / name) as opened:
+            return folder / name, on_white(ImageOps.exif_transpose(opened))
 
     image = scene(120, 90)
     for mode in "RGB", "L", "CMYK":
         yield saved(f"{mode}.jpg", image.convert(mode))
     yield saved("progressive.JPEG", image, progressive=True, subsampling=0)
-    for mode in "RGB", "1", "L", "P":
-        yield saved(f"{mode}.png", image.convert(mode))
+    for mode, extension in itertools.product(["RGB", "1", "L", "P"], ["png", "bmp", "tif", "gif"]):
+        yield saved(f"{mode}.{extension}", image.convert(mode))
+    for mode in "RGB", "1", "L":
+        yield saved(f"{mode}.pnm", image.convert(mode))
+    for compression in "tiff_lzw", "tiff_adobe_deflate", "jpeg":
+        yield saved(f"{compression}.tif", image, compression=compression)
+    yield saved("big.tif", image, big_tiff=True)
+    for extension in "gif", "webp", "tif":
+        more = {"save_all": True, "append_images": [image.rotate(9)], "lossless": True}
+        yield saved(f"several.{extension}", image, **more)
+
     yield saved("few colours.png", image.quantize(4), bits=2, transparency=1)
-    for mode in "RGB", "L":
+    yield saved("few colours.gif", image.quantize(4), transparency=1)
+    yield saved("keyed.png", image, transparency=(255, 255, 0))
+    for mode, extension in itertools.product(["RGB", "L"], ["png", "tif", "webp"]):
         veiled = image.convert(mode)
         veiled.putalpha(image.getchannel("R"))
-        yield saved(f"{mode}A.png", veiled)
+        yield saved(f"{mode}A.{extension}", veiled, lossless=True)
+
     grey = image.convert("L")
-    yield saved("deep.png", Image.fromarray(np.asarray(grey).astype(np.uint16) * 257))[0], grey
+    levels = np.asarray(grey)
+    for name, twin in {
+        "deep.png": levels.astype(np.uint16) * 257,
+        "deep.pgm": levels.astype(np.uint16) * 257,
+        "deep.tif": levels.astype(np.uint16) * 257,
+        "wide.tif": levels.astype(np.int32) * 257,
+        "floats to 1.tif": levels.astype(np.float32) / 255,
+        "floats to 255.tif": levels.astype(np.float32),
+    }.items():
+        Image.fromarray(twin).save(folder / name)
+        yield folder / name, grey.convert("RGB")
+
     for orientation in range(10):
         exif = Image.Exif()
         exif.endian = "<>"[orientation % 2]
         exif[ORIENTATION] = orientation
         yield saved(f"turned {orientation}.jpg", image, exif=exif)
         yield saved(f"turned {orientation}.png", image, exif=exif)
+        yield saved(f"turned {orientation}.webp", image, exif=exif, lossless=True)
+        if 1 <= orientation <= 8:
+            yield saved(f"turned {orientation}.tif", image, exif=exif, compression="tiff_lzw")
 
 
-@pytest.mark.filterwarnings("ignore:Palette images")
-def test_every_kind_of_file_is_the_picture_that_pillow_sees(tenslet, tiny, tmp_path):
+def test_every_kind_of_file_is_the_picture_that_pillow_sees_on_white(tenslet, tiny, tmp_path):
     paths, pictures = zip(*save_every_kind(tmp_path), strict=True)
     classifier = ts.models.load(tiny, device="cpu")
+    for path, picture in zip(paths, pictures, strict=True):
+        np.testing.assert_array_equal(ts.media.read_picture(path), picture, err_msg=path.name)
+        with Image.open(path) as opened:
+            got, want = (classifier.processor(each).numpy() for each in (opened, picture))
+        np.testing.assert_array_equal(got, want, err_msg=path.name)
+
     expected = classifier.classify([np.asarray(picture) for picture in pictures])
     printed = tenslet("classify", "--device=cpu", "-m", tiny, *paths)["images"]
     for image, opened, want in zip(printed, classifier.classify(paths), expected, strict=True):
@@ -136,6 +174,22 @@ def test_every_kind_of_file_is_the_picture_that_pillow_sees(tenslet, tiny, tmp_p
         assert [prediction.score for prediction in opened] == scores, image["file"]
         got = [label["score"] for label in image["labels"]]
         np.testing.assert_allclose(got, scores, rtol=1e-5, err_msg=image["file"])
+
+
+def test_lossy_webp_is_within_a_level_of_pillow(tmp_path):
+    image = scene(333, 251)
+    for _ in "opaque", "transparent":
+        image.save(tmp_path / "a.webp")
+        theirs = np.asarray(on_white(Image.open(tmp_path / "a.webp")), int)
+        assert np.abs(ts.media.read_picture(tmp_path / "a.webp") - theirs).max() <= 1
+        image.putalpha(image.getchannel("R"))
+
+
+def test_black_lines_in_a_transparent_array_lie_on_white(tiny):
+    lines = np.zeros((64, 64, 4), np.uint8)
+    lines[::8, :, 3] = 255
+    processor = ts.models.ImageProcessor.load(tiny)
+    np.testing.assert_array_equal(processor(lines).numpy(), processor(255 - lines[..., 3]).numpy())
 
 
 def test_a_file_cut_anywhere_is_an_error(tiny, tmp_path):

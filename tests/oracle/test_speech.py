@@ -15,6 +15,7 @@ import torch
 from huggingface_hub import snapshot_download
 from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer, WhisperFeatureExtractor, WhisperForConditionalGeneration
+from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 pytestmark = pytest.mark.other_checkpoints
 
@@ -130,25 +131,68 @@ def test_another_language_is_detected(ts, whisper, task):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_half_precision_hears_the_same_words(ts, whisper, dtype):
+def test_half_precision_gives_the_same_words(ts, whisper, dtype):
     model = ts.models.load(whisper, dtype=ts.DType[dtype])
     assert words_of(model.transcribe(samples_of(speak(ENGLISH))).text) == words_of(ENGLISH)
 
 
-def test_hiss_has_no_text(ts, whisper):
-    hiss = numpy.random.default_rng(0).normal(0, 0.003, 30 * RATE)
-    assert ts.models.load(whisper).transcribe(hiss).segments == []
+def noise_of(colour, seconds, decibels):
+    """At that root mean square, against full scale."""
+    command = f"sox -R -n -r {RATE} -t f32 - synth {seconds} {colour}noise vol 0.5".split()
+    noise = numpy.frombuffer(subprocess.check_output(command), numpy.float32)
+    return noise * 10 ** (decibels / 20) / noise.std()
 
 
-def test_words_made_up_for_an_opening_of_noise_do_not_decide_the_language(ts, whisper):
-    command = f"sox -R -n -r {RATE} -b 16 -t s16 - synth 35 pinknoise vol 0.01".split()
-    noise = numpy.frombuffer(subprocess.check_output(command), numpy.int16) / 32768
-    stream = ts.models.Transcriber.Stream(ts.models.load(whisper))
-    assert stream.push(noise), "this noise should be taken for words"
-    assert stream.language != "fr"
-    segments = stream.push(samples_of(speak(FRENCH, "fr"))) + stream.finish()
-    assert stream.language == "fr"
-    assert "bonjour" in words_of("".join(segment.text for segment in segments))
+@pytest.mark.parametrize("colour", ["white", "pink", "brown"])
+def test_steady_noise_has_no_text(ts, whisper, colour):
+    model = ts.models.load(whisper)
+    for seconds, decibels in itertools.product([2, 45], [-55, -40, -15]):
+        assert model.transcribe(noise_of(colour, seconds, decibels)).segments == []
+
+
+@pytest.mark.parametrize(("speech", "noise"), [(-55, -75), (-45, -55), (-20, -30)])
+def test_quiet_speech_and_speech_in_noise_are_transcribed(ts, whisper, speech, noise):
+    samples = samples_of(speak("My family lives in a small house near the river."))
+    mixed = noise_of("white", 20, noise)
+    mixed[9 * RATE :][: len(samples)] += samples * 10 ** (speech / 20) / samples.std()
+    transcript = ts.models.load(whisper).transcribe(mixed, language="en")
+    assert words_of(transcript.text)[:3] == ["my", "family", "lives"]
+    assert words_of(transcript.text)[-1] == "river"
+
+
+@pytest.mark.parametrize("timestamps", [True, False])
+def test_a_segment_starts_with_its_speech_after_any_pause(ts, whisper, timestamps):
+    sentences = {
+        "My family lives in a small house near the river.": 15,
+        "They gave us flowers and chocolate.": 3,
+        "We walked through the forest for several hours.": 9,
+        "The pictures were very important to the whole family.": 41,
+    }
+    samples, starts = numpy.zeros(0), []
+    for sentence, pause in sentences.items():
+        starts.append(len(samples) / RATE + pause)
+        samples = numpy.hstack([samples, numpy.zeros(pause * RATE), samples_of(speak(sentence))])
+    samples += noise_of("pink", 100, -55)[: len(samples)]
+    segments = ts.models.load(whisper).transcribe(samples, timestamps=timestamps).segments
+    assert [words_of(each.text)[0] for each in segments] == ["my", "they", "we", "the"]
+    assert [segment.start for segment in segments] == pytest.approx(starts, abs=1)
+
+
+def test_an_opening_of_music_does_not_decide_the_language(ts, whisper):
+    command = f"sox -R -n -r {RATE} -t f32 - synth 0.5 pluck C3 vol 0.3 repeat 69".split()
+    music = numpy.frombuffer(subprocess.check_output(command), numpy.float32)
+    transcript = ts.models.load(whisper).transcribe(
+        numpy.hstack([music, samples_of(speak(FRENCH, "fr"))])
+    )
+    assert transcript.language == "fr"
+    assert "bonjour" in words_of(transcript.text)
+
+
+def test_every_name_that_transformers_has_for_a_language(ts, whisper):
+    model = ts.models.load(whisper)
+    for name, code in TO_LANGUAGE_CODE.items():
+        if code in model.languages:
+            assert ts.models.Transcriber.Stream(model, language=name).language == code
 
 
 def test_floats_on_the_scale_of_integers_give_the_same_words(ts, whisper):
@@ -156,10 +200,26 @@ def test_floats_on_the_scale_of_integers_give_the_same_words(ts, whisper):
     assert words_of(transcript.text) == words_of(ENGLISH)
 
 
-def test_the_command_hears_a_stereo_file(tenslet, whisper, tmp_path):
+def test_the_command_transcribes_a_stereo_file(tenslet, whisper, tmp_path):
     convert(speak(ENGLISH), "-r", "44100", "-c", "2", tmp_path / "talk.ogg")
     (reply,) = tenslet("transcribe", "--model", whisper, tmp_path / "talk.ogg")["files"]
     assert (reply["language"], words_of(reply["text"])) == ("en", words_of(ENGLISH))
+
+
+def test_a_stereo_file_with_one_channel_inverted_gives_its_words(ts, tenslet, whisper, tmp_path):
+    path = tmp_path / "talk.flac"
+    convert(speak(ENGLISH), "-r", "44100", path, "remix", "1", "1i")
+    (reply,) = tenslet("transcribe", "--model", whisper, path)["files"]
+    assert (reply["language"], words_of(reply["text"])) == ("en", words_of(ENGLISH))
+    assert ts.models.load(whisper).transcribe(path).text == reply["text"]
+
+
+def test_a_file_that_is_cut_short_gives_its_text_and_a_warning(ts, whisper, tmp_path):
+    path = tmp_path / "talk.wav"
+    convert(speak(ENGLISH), "-r", str(RATE), path)
+    path.write_bytes(path.read_bytes()[: 44 + 2 * 3 * RATE])
+    with pytest.warns(UserWarning, match="talk.wav: it is cut short, and ends at 3.0 seconds"):
+        assert ts.models.load(whisper).transcribe(path).text.endswith("house near the river.")
 
 
 def test_two_minutes_lose_no_words_at_the_edges(ts, whisper):

@@ -36,6 +36,20 @@ def build_folder():
     return tempfile.TemporaryDirectory(prefix="build-", dir=BUILD.parent)
 
 
+def assert_no_binary_searches_the_current_folder(*folders):
+    """An entry of a RUNPATH does that if it is empty or relative."""
+    files = [path for folder in folders for path in folder.rglob("*") if path.is_file()]
+    binaries = []
+    for path in files:
+        with path.open("rb") as file:
+            if file.read(4) == b"\x7fELF" and path.suffix != ".o":
+                binaries.append(path)
+    assert binaries
+    for binary in binaries:
+        for paths in re.findall(r"Library r(?:un)?path: \[(.*)\]", run("readelf", "-d", binary)):
+            assert all(entry.startswith(("/", "$ORIGIN")) for entry in paths.split(":")), binary
+
+
 def options_of_the_build(*more):
     """Those that decide a compiler's command line, so that ccache can serve another build."""
     names = "CMAKE_CXX_(?:COMPILER_LAUNCHER|FLAGS_RELEASE)", "TENSLET_(?:WERROR|CUDA|WEBGPU)", *more

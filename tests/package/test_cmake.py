@@ -14,6 +14,7 @@ from consumer import (
     ROOT,
     assert_embedded,
     assert_encoded,
+    assert_no_binary_searches_the_current_folder,
     build_folder,
     options_of_the_build,
     run,
@@ -49,15 +50,20 @@ def test_the_install_has_every_back_end_of_the_build(prefix):
     assert any(prefix.rglob("libwgpu_native.so")) == (BUILD / "wgpu-headers").exists()
 
 
+def test_no_binary_searches_the_current_folder(prefix):
+    built = [BUILD / name for name in ("bin", "lib", "python", "fake-cuda")]
+    assert_no_binary_searches_the_current_folder(prefix, *built)
+
+
 def test_only_the_public_api_is_exported(prefix):
     headers = "".join(path.read_text(encoding="utf-8") for path in prefix.rglob("*.hpp"))
     public_words = set(re.findall(r"\w+", re.sub(r"//.*", "", headers)))
     libraries = list(prefix.rglob("libtenslet*.so"))
-    assert len(libraries) == 3
+    assert len(libraries) == 5
     for library in libraries:
         symbols = run("nm", "--dynamic", "--defined-only", "--demangle", "--just-symbols", library)
         assert symbols
-        for symbol in symbols.splitlines():
+        for symbol in set(symbols.splitlines()) - {"tenslet_media_plugin", "tenslet_codecs_plugin"}:
             name = re.match(r"(?:[a-z ]+ for )?(tenslet::[\w:~]+)", symbol)
             assert name and set(re.findall(r"\w+", name[1])) <= public_words, symbol
 

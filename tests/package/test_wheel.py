@@ -12,6 +12,7 @@ from consumer import (
     ROOT,
     assert_embedded,
     assert_encoded,
+    assert_no_binary_searches_the_current_folder,
     build_folder,
     options_of_the_build,
     run,
@@ -39,6 +40,11 @@ def test_the_wheel_installs_and_runs_the_examples(tmp_path):
     run(sys.executable, "-m", "venv", tmp_path / "venv")
     python = tmp_path / "venv/bin/python"
     run(python, "-m", "pip", "install", wheel)
+    (package,) = tmp_path.glob("venv/lib/*/site-packages/tenslet")
+    assert_no_binary_searches_the_current_folder(package)
+    (tmp_path / "dot.pgm").write_bytes(b"P5 1 1 255 a")
+    program = "import tenslet as ts; print(ts.media.read_picture('dot.pgm'))"
+    assert run(python, "-c", program, cwd=tmp_path) == "[[[97 97 97]]]\n"
     examples = shutil.copytree(EXAMPLES, tmp_path / "examples")
     assert_encoded(run(python, "encoder_block.py", cwd=examples))
     assert_embedded(run(python, "embeddings.py", MINILM, cwd=examples))

@@ -1,7 +1,9 @@
 """Whisper at whisper-tiny's real sizes, with random weights, against transformers. No network."""
 
 import json
+import warnings
 
+import numpy
 import pytest
 import tenslet as ts
 import torch
@@ -141,3 +143,16 @@ def test_samples_must_be_one_channel_of_floats(saved, samples, cpu):
     for silence in [], ts.zeros(16000), torch.zeros(32000, dtype=torch.float64)[::2]:
         transcript = model.transcribe(silence)
         assert (transcript.text, transcript.language, transcript.segments) == ("", None, [])
+
+
+def test_samples_are_converted_as_numpy_asks(saved, cpu, monkeypatch):
+    """From 2.6 on, NumPy warns about several requirements in one string."""
+    require = numpy.require
+
+    def strict(array, dtype, requirements):
+        assert not isinstance(requirements, str)
+        return require(array, dtype, requirements)
+
+    monkeypatch.setattr(numpy, "require", strict)
+    with warnings.catch_warnings(action="error"):
+        assert ts.models.Transcriber.load(saved[0]).transcribe([0.0] * 16000).text == ""

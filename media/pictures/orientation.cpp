@@ -1,25 +1,20 @@
 // EXIF's orientation: a camera stores pixels as its sensor lay, and notes which way was up.
 #include <algorithm>
 
-#include "codecs.hpp"
+#include "pictures/picture.hpp"
 
-namespace tenslet::cli {
+namespace tenslet::media {
 namespace {
 
 constexpr std::uint64_t orientation_tag = 0x0112;
 constexpr std::uint64_t entry_bytes = 12;
 constexpr std::uint64_t long_type = 4;
 
-/// From 1 to 8 in a sound file. Whatever lies past the end of the data reads as zero.
-std::uint64_t orientation_in(std::span<const std::uint8_t> tiff) {
+}  // namespace
+
+std::uint64_t orientation_in(std::string_view exif) {
   const auto number = [&](std::uint64_t start, std::uint64_t bytes) {
-    std::uint64_t value = 0;
-    if (start + bytes > tiff.size()) return value;
-    const bool is_big_endian = tiff.front() == 'M';
-    for (std::uint64_t at = 0; at < bytes; ++at) {
-      value = value << 8 | tiff[start + (is_big_endian ? at : bytes - 1 - at)];
-    }
-    return value;
+    return number_at(exif, start, bytes, exif.starts_with('M'));
   };
   const std::uint64_t directory = number(4, 4);
   for (std::uint64_t at = 0; at < number(directory, 2); ++at) {
@@ -30,10 +25,7 @@ std::uint64_t orientation_in(std::span<const std::uint8_t> tiff) {
   return 1;
 }
 
-}  // namespace
-
-Bitmap upright(Bitmap bitmap, std::span<const std::uint8_t> exif) {
-  const std::uint64_t orientation = orientation_in(exif);
+Bitmap upright(Bitmap bitmap, std::uint64_t orientation) {
   if (orientation < 2 || orientation > 8) return bitmap;
   const bool exchanges_axes = orientation >= 5;
   // Of the upright picture's axes. The codes go round a square, twice.
@@ -56,4 +48,4 @@ Bitmap upright(Bitmap bitmap, std::span<const std::uint8_t> exif) {
   return turned;
 }
 
-}  // namespace tenslet::cli
+}  // namespace tenslet::media

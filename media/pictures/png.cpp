@@ -3,12 +3,13 @@
 #include <array>
 #include <csetjmp>
 #include <new>
+#include <utility>
 
 #include <tenslet/error.hpp>
 
-#include "codecs.hpp"
+#include "pictures/picture.hpp"
 
-namespace tenslet::cli {
+namespace tenslet::media {
 namespace {
 
 /// Deflate packs at most 1,032 bytes into one.
@@ -24,12 +25,12 @@ class Decoder {
   Decoder& operator=(const Decoder&) = delete;
   ~Decoder() { png_destroy_read_struct(&png_, &info_, nullptr); }
 
-  Decoded decode(std::FILE* file, std::int64_t file_bytes) {
+  Bitmap decode(std::FILE* file, const SizeLimits& limits) {
     if (info_ == nullptr) throw std::bad_alloc();
-    file_bytes_ = file_bytes;
+    file_bytes_ = limits.file_bytes;
     guarded([&] {
       png_set_read_fn(png_, file, read);
-      // check_picture_size has the limits, and says which one a picture is past.
+      // SizeLimits has the limits, and says which one a picture is past.
       png_set_user_limits(png_, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
       // Texts and colour profiles are never used, so they are not inflated.
       png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, unused_chunks,
@@ -39,23 +40,27 @@ class Decoder {
     const std::int64_t width = png_get_image_width(png_, info_);
     const std::int64_t height = png_get_image_height(png_, info_);
     const int pixel_bits = png_get_bit_depth(png_, info_) * png_get_channels(png_, info_);
-    check_picture_size(width, height, file_bytes, most_bits_per_byte / pixel_bits);
+    limits.check(width, height, most_bits_per_byte / pixel_bits);
 
-    Decoded decoded{.bitmap = {.width = width, .height = height}};
-    std::vector<std::uint8_t>& rgb = decoded.bitmap.rgb;
+    const bool has_alpha = (png_get_color_type(png_, info_) & PNG_COLOR_MASK_ALPHA) != 0 ||
+                           png_get_valid(png_, info_, PNG_INFO_tRNS) != 0;
+    const std::int64_t row_bytes = (has_alpha ? 4 : 3) * width;
+    std::vector<std::uint8_t> pixels;
     // It grows with the rows that are really there.
-    rgb.reserve(3 * width * height);
+    pixels.reserve(row_bytes * height);
     guarded([&] {
       png_set_expand(png_);
       png_set_strip_16(png_);
-      png_set_strip_alpha(png_);
       png_set_gray_to_rgb(png_);
       const int passes = png_set_interlace_handling(png_);
       png_read_update_info(png_, info_);
+      if (!std::cmp_equal(png_get_rowbytes(png_, info_), row_bytes)) {
+        png_error(png_, "its transparency is damaged");
+      }
       for (int pass = 0; pass < passes; ++pass) {
         for (std::int64_t row = 0; row < height; ++row) {
-          if (pass == 0) rgb.resize(3 * width * (row + 1));
-          png_read_row(png_, rgb.data() + 3 * width * row, nullptr);
+          if (pass == 0) pixels.resize(row_bytes * (row + 1));
+          png_read_row(png_, pixels.data() + row_bytes * row, nullptr);
         }
       }
       // EXIF data may follow the pixels.
@@ -63,8 +68,10 @@ class Decoder {
     });
     png_uint_32 bytes = 0;
     png_bytep exif = nullptr;
-    if (png_get_eXIf_1(png_, info_, &bytes, &exif) != 0) decoded.exif.assign(exif, exif + bytes);
-    return decoded;
+    png_get_eXIf_1(png_, info_, &bytes, &exif);
+    if (has_alpha) pixels = over_white(std::move(pixels));
+    return upright({std::move(pixels), width, height},
+                   orientation_in({reinterpret_cast<const char*>(exif), bytes}));
   }
 
  private:
@@ -108,8 +115,8 @@ class Decoder {
 
 }  // namespace
 
-Decoded decode_png(std::FILE* file, std::int64_t file_bytes) {
-  return Decoder().decode(file, file_bytes);
+Bitmap decode_png(const InputFile& file, const SizeLimits& limits) {
+  return Decoder().decode(file.stream(), limits);
 }
 
-}  // namespace tenslet::cli
+}  // namespace tenslet::media

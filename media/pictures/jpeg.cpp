@@ -10,12 +10,13 @@
 #include <array>
 #include <csetjmp>
 #include <string_view>
+#include <utility>
 
 #include <tenslet/error.hpp>
 
-#include "codecs.hpp"
+#include "pictures/picture.hpp"
 
-namespace tenslet::cli {
+namespace tenslet::media {
 namespace {
 
 using namespace std::string_view_literals;
@@ -51,22 +52,23 @@ class Decoder {
   Decoder& operator=(const Decoder&) = delete;
   ~Decoder() { jpeg_destroy_decompress(&info_); }
 
-  Decoded decode(std::FILE* file, std::int64_t file_bytes) {
+  Bitmap decode(std::FILE* file, const SizeLimits& limits) {
     guarded([&] {
       jpeg_stdio_src(&info_, file);
       jpeg_set_marker_processor(&info_, exif_marker, read_marker);
       jpeg_read_header(&info_, TRUE);
     });
-    check_picture_size(info_.image_width, info_.image_height, file_bytes, most_pixels_per_byte);
-    Decoded decoded{{.width = info_.image_width, .height = info_.image_height}};
-    if (has_exif()) decoded.exif.assign(marker_.begin() + exif_signature.size(), marker_.end());
+    limits.check(info_.image_width, info_.image_height, most_pixels_per_byte);
+    Bitmap bitmap{.width = info_.image_width, .height = info_.image_height};
+    const std::uint64_t orientation =
+        has_exif() ? orientation_in(marker_.substr(exif_signature.size())) : 1;
 
     const bool has_inks = info_.out_color_space == JCS_CMYK;
     if (!has_inks) info_.out_color_space = JCS_RGB;
     guarded([&] { jpeg_start_decompress(&info_); });
     std::vector<std::uint8_t> row(std::size_t{info_.output_width} * info_.output_components);
-    std::vector<std::uint8_t>& rgb = decoded.bitmap.rgb;
-    rgb.reserve(3 * decoded.bitmap.width * decoded.bitmap.height);
+    std::vector<std::uint8_t>& rgb = bitmap.rgb;
+    rgb.reserve(3 * bitmap.width * bitmap.height);
     while (info_.output_scanline < info_.output_height) {
       std::uint8_t* start = row.data();
       guarded([&] { jpeg_read_scanlines(&info_, &start, 1); });
@@ -76,7 +78,7 @@ class Decoder {
         rgb.insert(rgb.end(), row.begin(), row.end());
       }
     }
-    return decoded;
+    return upright(std::move(bitmap), orientation);
   }
 
  private:
@@ -146,8 +148,8 @@ class Decoder {
 
 }  // namespace
 
-Decoded decode_jpeg(std::FILE* file, std::int64_t file_bytes) {
-  return Decoder().decode(file, file_bytes);
+Bitmap decode_jpeg(const InputFile& file, const SizeLimits& limits) {
+  return Decoder().decode(file.stream(), limits);
 }
 
-}  // namespace tenslet::cli
+}  // namespace tenslet::media

@@ -1,0 +1,106 @@
+#include "codecs/containers.hpp"
+
+#include <algorithm>
+#include <array>
+#include <string>
+
+#include <tenslet/error.hpp>
+
+namespace tenslet::media {
+namespace {
+
+/// Walks the pages of RFC 3533 to one that begins a stream, after one that did not. FFmpeg follows
+/// a chain of streams only while they share their codec and channels.
+Part ogg_part_at(const InputFile& file, std::int64_t start) {
+  constexpr std::int64_t header_bytes = 27;
+  constexpr std::int64_t most_segments = 255;
+  constexpr std::string_view start_of_page = "OggS";
+  Part part{.start = start, .end = start, .next = file.size()};
+  bool has_body = false;
+  for (std::int64_t at = start; at + std::ssize(start_of_page) <= file.size();) {
+    const std::string page = file.bytes_at(at, header_bytes + most_segments);
+    if (!page.starts_with(start_of_page)) {
+      // A page may start across the end of what was read.
+      const std::size_t junk = std::min(page.find(start_of_page), page.size() - 3);
+      at += std::max<std::int64_t>(static_cast<std::int64_t>(junk), 1);
+      continue;
+    }
+    const bool begins_stream = (number_at(page, 5, 1) & 2) != 0;
+    if (begins_stream && has_body) {
+      part.next = at;
+      break;
+    }
+    has_body = !begins_stream;
+    const std::uint64_t segments = number_at(page, header_bytes - 1, 1);
+    std::uint64_t size = header_bytes + segments;
+    for (std::uint64_t segment = 0; segment < segments; ++segment) {
+      size += number_at(page, header_bytes + segment, 1);
+    }
+    at += static_cast<std::int64_t>(size);
+    part.is_cut_short = at > file.size();
+    part.end = std::min(at, file.size());
+  }
+  return part;
+}
+
+/// Programs that write to a pipe cannot go back to fill in a 32-bit length, and give about the most
+/// that a signed or an unsigned one can hold.
+bool is_stand_in(std::uint64_t length) {
+  const auto is_near = [&](std::uint64_t limit) {
+    return length + (1U << 20) >= limit && length <= limit + 1024;
+  };
+  return is_near(INT32_MAX) || is_near(UINT32_MAX);
+}
+
+}  // namespace
+
+Part part_at(const InputFile& file, std::int64_t start) {
+  const std::string head = file.bytes_at(0, 32);
+  if (has_signature(head, "OggS")) return ogg_part_at(file, start);
+
+  Part part{.end = file.size(), .next = file.size()};
+  const auto size = static_cast<std::uint64_t>(file.size());
+  // Writers differ on whether a length counts the eight bytes before it and the padding after.
+  constexpr std::uint64_t slack = 9;
+  std::uint64_t stated = 0;
+  if (has_signature(head, "RIFF????WAVE") || has_signature(head, "RIFX????WAVE")) {
+    if (size > (std::uint64_t{1} << 32) + 8) {
+      throw FileError("it is past WAV's limit of 4 GiB: save it as FLAC or RF64");
+    }
+    stated = number_at(head, 4, 4, head[3] == 'X');
+    part.has_unknown_length = stated + 8 != size && is_stand_in(stated);
+  } else if (has_signature(head, "??64????WAVEds64")) {
+    stated = number_at(head, 20, 8);
+  } else if (has_signature(head, "riff")) {
+    stated = number_at(head, 16, 8);
+  } else if (has_signature(head, "FORM")) {
+    stated = number_at(head, 4, 4, true);
+  } else if (has_signature(head, ".snd")) {
+    stated = number_at(head, 8, 4, true);
+  }
+  const bool is_known = !is_stand_in(stated) && stated >> 62 == 0;
+  part.is_cut_short = is_known && stated + 8 > size + slack;
+  return part;
+}
+
+bool is_partial_mp3_frame(std::string_view bytes) {
+  // ISO 11172-3 and 13818-3: eleven bits of sync, the version, the layer, and then the rates.
+  const std::uint64_t header = number_at(bytes, 0, 4, true);
+  const std::uint64_t version = header >> 19 & 3;
+  const std::uint64_t rate_index = header >> 10 & 3;
+  const bool is_layer_3 = (header >> 17 & 3) == 1;
+  if (header >> 21 != 0x7ff || version == 1 || !is_layer_3 || rate_index == 3) return false;
+
+  using Row = std::array<std::uint64_t, 16>;
+  constexpr Row mpeg1_kilobits{0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320};
+  constexpr Row mpeg2_kilobits{0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160};
+  constexpr std::array<std::uint64_t, 3> mpeg1_rates{44'100, 48'000, 32'000};
+  const bool is_mpeg1 = version == 3;
+  const std::uint64_t rate = mpeg1_rates.at(rate_index) / (is_mpeg1 ? 1 : version == 2 ? 2 : 4);
+  const std::uint64_t bits =
+      1000 * (is_mpeg1 ? mpeg1_kilobits : mpeg2_kilobits).at(header >> 12 & 15);
+  const std::uint64_t samples = is_mpeg1 ? 1152 : 576;
+  return bytes.size() < samples * bits / rate / 8;
+}
+
+}  // namespace tenslet::media

@@ -1,0 +1,39 @@
+// Libraries that are loaded at their first use, so that a program starts without them and without
+// their dependencies. Each exports one table of functions.
+#pragma once
+
+#include <dlfcn.h>
+
+#include <filesystem>
+#include <string>
+
+#include <tenslet/error.hpp>
+#include <tenslet/media.hpp>
+
+namespace tenslet::media {
+
+/// What libtenslet_media.so exports as `tenslet_media_plugin`, for the command.
+struct MediaPlugin {
+  decltype(&media::read_picture) read_picture;
+  decltype(&media::open_audio) open_audio;
+};
+
+/// Loads `file` from the folder of the library that holds the address `neighbour`, for good. Throws
+/// an UnsupportedError that starts with `purpose`.
+template <class Table>
+const Table& load_plugin(const void* neighbour, const char* file, const char* symbol,
+                         const std::string& purpose) {
+  Dl_info library{};
+  const std::filesystem::path path =
+      dladdr(neighbour, &library) != 0
+          ? std::filesystem::path(library.dli_fname).replace_filename(file)
+          : file;
+  void* handle = dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL);
+  const void* table = handle == nullptr ? nullptr : dlsym(handle, symbol);
+  if (table == nullptr) {
+    throw UnsupportedError(purpose + " needs " + file + ", which cannot be loaded: " + dlerror());
+  }
+  return *static_cast<const Table*>(table);
+}
+
+}  // namespace tenslet::media
