@@ -38,7 +38,7 @@ def perplexity(model: ts.models.Gpt2, tokens: list[int]) -> float:
 
 
 def report_perplexities(name: str, text: str, count: int) -> None:
-    tokens = ts.models.BpeTokenizer.load(name).encode(text)[: count + 1]
+    tokens = ts.models.Tokenizer.load(name).encode(text)[: count + 1]
     print(f"{name}: perplexity, over {len(tokens) - 1} tokens")
     for dtype in DTYPES:
         model = ts.models.Gpt2.load(name, dtype=dtype)

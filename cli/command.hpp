@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <variant>
@@ -46,7 +47,9 @@ struct Option {
   std::string placeholder;
   std::string help;
   /// Left as it is if the option is absent. A bool makes a flag.
-  std::variant<bool*, std::int64_t*, double*, std::string*, std::vector<std::string>*> value;
+  std::variant<bool*, std::int64_t*, double*, std::optional<std::int64_t>*, std::optional<double>*,
+               std::string*, std::vector<std::string>*>
+      value;
 };
 
 struct Command {

@@ -10,7 +10,7 @@
 #include <utility>
 
 #include <tenslet/files.hpp>
-#include <tenslet/models/bpe.hpp>
+#include <tenslet/models/tokenizer.hpp>
 #include <tenslet/models/trainer.hpp>
 
 #include "loss_chart.hpp"
@@ -25,7 +25,7 @@ namespace {
 
 namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
-using models::Gpt2Trainer;
+using models::Trainer;
 
 struct Arguments {
   ModelSource source;
@@ -130,15 +130,15 @@ DType default_dtype(Device device) {
 }
 
 /// The model, its checkpoint and its chart are always of one step.
-void write_run(const fs::path& folder, const Gpt2Trainer& trainer, const Files& companions) {
+void write_run(const fs::path& folder, const Trainer& trainer, const Files& companions) {
   trainer.save(folder / RunFolder::checkpoint_name);
-  save(folder / RunFolder::weights_name, trainer.weights(), {{"format", "pt"}});
   write_file(folder / RunFolder::chart_name, loss_chart(trainer));
-  for (const auto& [name, bytes] : companions) write_file(folder / name, bytes);
+  const NamedTensors weights = trainer.files().weights.at(RunFolder::weights_name);
+  models::ModelFiles{companions, {{RunFolder::weights_name, weights}}}.save(folder);
 }
 
 /// Returns whether all the steps were taken. Either way, it has saved the last one.
-bool train(Gpt2Trainer& trainer, const Arguments& arguments, Progress& progress,
+bool train(Trainer& trainer, const Arguments& arguments, Progress& progress,
            const std::function<void()>& save_run) {
   const auto taken = [&] { return std::ssize(trainer.losses()); };
   const auto evaluate = [&] {
@@ -163,7 +163,7 @@ bool train(Gpt2Trainer& trainer, const Arguments& arguments, Progress& progress,
   return true;
 }
 
-void report(const Gpt2Trainer& trainer, const Arguments& arguments, const Progress& progress,
+void report(const Trainer& trainer, const Arguments& arguments, const Progress& progress,
             bool json) {
   const float before = trainer.evaluations().front().loss;
   const float after = trainer.evaluations().back().loss;
@@ -191,25 +191,24 @@ int run(Arguments arguments, const SharedOptions& shared) {
                                                               : start);
 
   std::vector<std::int32_t> tokens;
-  Files companions;
-  std::optional<models::Gpt2> model;
+  std::shared_ptr<models::CausalLM> model;
   arguments.source.read([&](const models::Checkpoint& checkpoint) {
-    models::Gpt2Config::read(checkpoint);
-    tokens = models::BpeTokenizer(checkpoint).encode(text);
-    companions = read_companion_files(checkpoint);
-    model.emplace(models::Gpt2::load(checkpoint, float32, device));
+    models::task_of(checkpoint, models::Task::generate);
+    tokens = models::Tokenizer::load(checkpoint).encode(text, {.add_special_tokens = false});
+    model = models::CausalLM::load(checkpoint, float32, device);
   });
+  const Files companions = companions_of(*model);
   folder.check_room_for(companions);
 
   models::TrainerOptions& options = arguments.training;
   options.dtype = dtype;
   options.seed = static_cast<std::uint64_t>(arguments.seed);
   if (options.length == 0)
-    options.length = std::min(models::TrainerOptions{}.length, model->config().positions);
+    options.length = std::min(models::TrainerOptions{}.length, model->spec().positions);
   Progress progress(options);
   progress.say(fmt::format("Training on {}, in {} on {}", count_of(std::ssize(tokens), "token"),
                            to_string(dtype), to_string(device)));
-  Gpt2Trainer trainer(*model, std::move(tokens), options);
+  Trainer trainer(*model, std::move(tokens), options);
   if (arguments.resume && fs::exists(folder.checkpoint())) {
     trainer.resume(folder.checkpoint());
     if (std::ssize(trainer.losses()) > options.steps) {

@@ -2,12 +2,14 @@
 #include <unistd.h>
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <memory>
+#include <optional>
 #include <random>
 #include <utility>
 
-#include <tenslet/models/bpe.hpp>
-#include <tenslet/models/gpt2.hpp>
+#include <tenslet/models/generate.hpp>
+#include <tenslet/models/tokenizer.hpp>
 
 #include "model_source.hpp"
 #include "terminal.hpp"
@@ -20,7 +22,7 @@ struct Arguments {
   ModelSource source;
   std::string prompt;
   std::string file;
-  std::int64_t max_tokens = 64;
+  std::optional<std::int64_t> max_tokens;
   models::SamplingOptions sampling;
   std::int64_t seed = -1;
 };
@@ -48,6 +50,18 @@ std::string prompt_of(const Arguments& arguments) {
   return text;
 }
 
+/// For a command line without --max-tokens.
+std::int64_t usual_max_tokens(const models::CausalLM::Spec& spec, std::int64_t prompt_length) {
+  const models::GenerationSettings& settings = spec.generation;
+  if (settings.max_new_tokens || !settings.max_length) return settings.max_new_tokens.value_or(64);
+  // An empty prompt stands for the start token.
+  const std::int64_t room =
+      std::min(*settings.max_length, spec.positions) - std::max<std::int64_t>(prompt_length, 1);
+  if (room > 0) return room;
+  throw UsageError(fmt::format("the prompt fills the model's max_length of {}: give --max-tokens",
+                               *settings.max_length));
+}
+
 int run(const Arguments& arguments, const SharedOptions& shared) {
   arguments.source.require("generate", "distilbert/distilgpt2");
   const std::string text = prompt_of(arguments);
@@ -55,26 +69,28 @@ int run(const Arguments& arguments, const SharedOptions& shared) {
   sampling.seed = arguments.seed >= 0 ? arguments.seed : std::random_device()();
   const models::Sampler check_settings(sampling);
 
-  std::optional<models::BpeTokenizer> tokenizer;
-  std::optional<models::Gpt2> model;
+  std::optional<models::Tokenizer> tokenizer;
+  std::shared_ptr<models::CausalLM> model;
   arguments.source.read([&](const models::Checkpoint& checkpoint) {
-    models::Gpt2Config::read(checkpoint);
-    tokenizer.emplace(checkpoint);
-    model.emplace(models::Gpt2::load(checkpoint, shared.dtype(), shared.device()));
+    models::task_of(checkpoint, models::Task::generate);
+    tokenizer = models::Tokenizer::load(checkpoint);
+    model = models::CausalLM::load(checkpoint, shared.dtype(), shared.device());
   });
   const std::vector<std::int32_t> prompt = tokenizer->encode(text);
+  const std::int64_t max_tokens = arguments.max_tokens
+                                      ? *arguments.max_tokens
+                                      : usual_max_tokens(model->spec(), std::ssize(prompt));
 
   if (shared.json) {
-    const std::vector<std::int32_t> tokens =
-        models::generate(*model, prompt, arguments.max_tokens, sampling);
+    const std::vector<std::int32_t> tokens = models::generate(*model, prompt, max_tokens, sampling);
     const nlohmann::ordered_json json{{"tokens", tokens}, {"text", tokenizer->decode(tokens)}};
     fmt::print("{}\n", json.dump());
     return exit_success;
   }
-  models::BpeTokenizer::Stream stream(*tokenizer);
+  models::Tokenizer::Stream stream(*tokenizer);
   // The prompt waits for the first token, so that a refusal prints nothing.
   std::string unshown = text;
-  models::generate(*model, prompt, arguments.max_tokens, sampling, [&](std::int32_t token) {
+  models::generate(*model, prompt, max_tokens, sampling, [&](std::int32_t token) {
     show(std::exchange(unshown, "") + stream.push(token));
     return true;
   });
@@ -86,6 +102,7 @@ constexpr const char* notes = R"(Example:
   tenslet generate -m distilbert/distilgpt2 --prompt "The lighthouse keeper" --max-tokens 40
 
 It prints the prompt and its continuation, which stops early at the model's end of text.
+It follows the model's generation_config.json, whose settings replace the defaults above.
 --json prints only what is new: {"tokens": [ids], "text": "..."}. The default --dtype is f32.)";
 
 }  // namespace

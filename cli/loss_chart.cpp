@@ -65,7 +65,7 @@ std::string label(double x, double y, std::string_view anchor, std::string_view 
 
 }  // namespace
 
-std::string loss_chart(const models::Gpt2Trainer& trainer) {
+std::string loss_chart(const models::Trainer& trainer) {
   const std::vector<Point> training = training_points(trainer.losses());
   std::vector<Point> held_out;
   for (const auto& [step, loss] : trainer.evaluations()) {

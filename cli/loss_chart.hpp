@@ -7,6 +7,6 @@
 namespace tenslet::cli {
 
 /// The training and held-out losses so far, as an SVG image.
-std::string loss_chart(const models::Gpt2Trainer& trainer);
+std::string loss_chart(const models::Trainer& trainer);
 
 }  // namespace tenslet::cli

@@ -6,6 +6,7 @@
 #include <unistd.h>
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cerrno>
@@ -32,10 +33,8 @@ constexpr std::array companion_names{"config.json",
                                      "vocab.json",
                                      "merges.txt",
                                      "special_tokens_map.json",
-                                     "added_tokens.json"};
-
-/// As for the files that a model reads, which these need not all be.
-constexpr std::uintmax_t max_companion_bytes = 100'000'000;
+                                     "added_tokens.json",
+                                     "chat_template.jinja"};
 
 /// What a save leaves if it is killed.
 bool is_temporary(const fs::path& path) {
@@ -51,6 +50,18 @@ std::string read_whole(const fs::path& path) {
   std::ostringstream bytes;
   bytes << file.rdbuf();
   return bytes.str();
+}
+
+/// Whether a file has these bytes or, if it is config.json, no setting that they lack.
+bool agrees_with(const fs::path& path, const std::string& bytes) {
+  const std::string found = read_whole(path);
+  if (path.filename() != "config.json") return found == bytes;
+  const auto settings = nlohmann::json::parse(found, nullptr, false);
+  const auto ours = nlohmann::json::parse(bytes);
+  if (!settings.is_object()) return false;
+  auto both = ours;
+  both.update(settings);
+  return both == ours;
 }
 
 /// Detects a change, not an attack. SHA-256 of the weights would take longer than writing them.
@@ -130,29 +141,13 @@ void move_file(const fs::path& from, const fs::path& to) {
 
 }  // namespace
 
-Files read_companion_files(const models::Checkpoint& checkpoint) {
-  Files files;
-  for (const char* name : companion_names) {
-    const std::optional<fs::path> path = checkpoint.find(name);
-    if (!path) continue;
-    std::error_code error;
-    const std::uintmax_t size = fs::file_size(*path, error);
-    if (error) fail_to("read", *path, error);
-    if (size > max_companion_bytes) {
-      throw FileError(fmt::format("{}: its {} bytes are past the limit of {}", path->string(), size,
-                                  max_companion_bytes));
-    }
-    std::string& text = files[name] = read_whole(*path);
-    // transformers cannot read a file that starts with a byte-order mark.
-    if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  }
-  // Under another label, transformers would round the float32 weights as it loads them.
-  auto config = nlohmann::json::parse(files.at("config.json"));
-  for (const char* key : {"dtype", "torch_dtype"}) {
-    if (config.contains(key)) config[key] = "float32";
-  }
-  files["config.json"] = config.dump(2) + "\n";
-  return files;
+Files companions_of(const models::Model& model) {
+  models::ModelFiles files = model.files();
+  if (!files.lost.empty()) throw FileError(files.lost.front());
+  std::erase_if(files.contents, [](const auto& file) {
+    return std::ranges::count(companion_names, file.first) == 0;
+  });
+  return files.contents;
 }
 
 RunFolder::RunFolder(fs::path path, Intent intent) : path_(std::move(path)), intent_(intent) {
@@ -200,7 +195,7 @@ void RunFolder::check_intent() const {
 }
 
 /// Tenslet 0.1 kept no manifest. It replaced or removed every companion file, and then wrote the
-/// weights. Copying the folder loses that order, so a file with the run's own bytes counts too.
+/// weights. Copying the folder loses that order, so a file that agrees with the run's counts too.
 void RunFolder::write_missing_manifest(const Files& companions) const {
   Manifest manifest(path_);
   if (!manifest.empty() || !manifest.owns(checkpoint_name)) return;
@@ -212,7 +207,7 @@ void RunFolder::write_missing_manifest(const Files& companions) const {
     if (!fs::is_regular_file(path)) continue;
     const bool is_older = manifest.lists(weights_name) &&
                           fs::last_write_time(path) <= fs::last_write_time(path_ / weights_name);
-    if (is_older || (companions.contains(name) && companions.at(name) == read_whole(path))) {
+    if (is_older || (companions.contains(name) && agrees_with(path, companions.at(name)))) {
       manifest.add(name);
     }
   }

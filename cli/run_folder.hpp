@@ -7,7 +7,7 @@
 #include <map>
 #include <string>
 
-#include <tenslet/models/checkpoint.hpp>
+#include <tenslet/models/model.hpp>
 
 namespace tenslet::cli {
 
@@ -15,7 +15,7 @@ namespace tenslet::cli {
 using Files = std::map<std::string, std::string>;
 
 /// The configuration and tokenizer files, which a tuned model shares with its source.
-Files read_companion_files(const models::Checkpoint& checkpoint);
+Files companions_of(const models::Model& model);
 
 /// Holds the folder against other runs while it lives. A manifest in the folder has a checksum of
 /// each file that a run wrote, and no other file is ever replaced or deleted.

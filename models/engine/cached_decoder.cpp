@@ -6,10 +6,12 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include <tenslet/compile.hpp>
 
 #include "fail.hpp"
+#include "layers/parts.hpp"
 
 namespace tenslet::models {
 namespace {
@@ -19,41 +21,33 @@ constexpr std::uint64_t fewest_slots = 128;
 
 }  // namespace
 
-Tensor attend_by_head(const Tensor& queries, const Tensor& keys_and_values, std::int64_t heads,
-                      const AttentionOptions& options) {
-  const std::int64_t batch = queries.rank() == 3 ? queries.size(0) : 1;
-  const std::int64_t width = queries.size(-1);
-  const auto by_head = [&](const Tensor& x) {
-    return x.reshape({batch, x.size(-2), heads, width / heads}).transpose(1, 2);
-  };
-  const Tensor result = attention(by_head(queries), by_head(keys_and_values.slice(-1, 0, width)),
-                                  by_head(keys_and_values.slice(-1, width)), options);
-  return result.transpose(1, 2).reshape(queries.shape());
-}
-
-CachedDecoder::CachedDecoder(const Sizes& sizes, DType dtype, Device device, Model model)
-    : sizes_(sizes),
-      model_(std::move(model)),
+CachedDecoder::CachedDecoder(CausalLM::Spec spec, DType dtype, Device device, Forward forward)
+    : spec_(std::move(spec)),
+      forward_(std::move(forward)),
+      query_width_(spec_.heads * spec_.head_dim),
+      kv_width_(2 * spec_.kv_heads * spec_.head_dim),
       // Masked slots are still multiplied by their zero weights, so they must be finite.
-      memory_(zeros({sizes.layers, (3 + 2 * sizes.positions) * sizes.width}, dtype, device)),
-      slots_(memory_.slice(1, sizes.width).reshape({sizes.layers, -1, 2 * sizes.width})),
+      memory_(
+          zeros({spec_.layers, query_width_ + (1 + spec_.positions) * kv_width_}, dtype, device)),
+      slots_(
+          memory_.slice(1, query_width_).reshape({spec_.layers, 1 + spec_.positions, kv_width_})),
       compiled_step_(compile([this](const Tensor& input, std::int64_t slot_count) {
         return step(input, slot_count);
       })) {}
 
 Tensor CachedDecoder::feed(std::span<const std::int32_t> tokens) {
-  const std::int64_t room = sizes_.positions - length_;
+  const std::int64_t room = spec_.positions - length_;
   if (tokens.empty() || std::ssize(tokens) > room) {
     fail<ArgumentError>("feed: expected 1 to {} more tokens, but got {}", room, tokens.size());
   }
   for (const std::int32_t token : tokens) {
-    if (token < 0 || token >= sizes_.vocabulary) {
-      fail<ArgumentError>("feed: expected tokens in [0, {}), but got {}", sizes_.vocabulary, token);
+    if (token < 0 || token >= spec_.vocabulary) {
+      fail<ArgumentError>("feed: expected tokens in [0, {}), but got {}", spec_.vocabulary, token);
     }
   }
   const NoGradScope no_grad;
   const Tensor input = upload(tokens);
-  Tensor logits = tokens.size() == 1 ? feed_one(input) : feed_many(input);
+  Tensor logits = tokens.size() == 1 ? decode(input) : prefill(input);
   length_ += std::ssize(tokens);
   return logits;
 }
@@ -77,23 +71,25 @@ Tensor CachedDecoder::upload(std::span<const std::int32_t> tokens) const {
   return tensor(input, Shape{2, std::ssize(tokens)}, memory_.device());
 }
 
-Tensor CachedDecoder::run(const Tensor& input, const Attend& attend) const {
-  return model_(input.select(0, 0), input.select(0, 1), attend).select(0, 0).to(float32);
+Tensor CachedDecoder::run(const Tensor& input, decltype(KvCache::attend) attend) const {
+  const KvCache cache{.positions = input.select(0, 1), .attend = std::move(attend)};
+  return forward_(input.select(0, 0), cache).select(0, 0).to(float32);
 }
 
 Tensor CachedDecoder::step(const Tensor& input, std::int64_t slot_count) const {
   const Tensor mask = arange(slot_count, int32, input.device()) <= input.select(0, 1);
-  return run(input, [&](std::int64_t layer, const Tensor& packed) {
-    // A layer's query lies just before its slot 0, so the projection writes all three at once.
-    const Tensor fresh = memory_.slice(0, layer, layer + 1).slice(1, 0, 3 * sizes_.width);
-    fresh.copy_(packed);
-    return attend_by_head(fresh.slice(1, 0, sizes_.width),
-                          slots_.select(0, layer).slice(0, 0, slot_count), sizes_.heads,
-                          {.mask = mask});
+  // A layer's query lies just before its slot 0, so the projection writes all three at once.
+  const Tensor newest = memory_.slice(1, 0, query_width_ + kv_width_);
+  const Tensor visible = slots_.slice(1, 0, slot_count);
+  return run(input, [=, width = query_width_, dim = spec_.head_dim](std::int64_t layer,
+                                                                    const Tensor& qkv) {
+    const Tensor fresh = newest.select(0, layer).unsqueeze(0);
+    fresh.copy_(qkv);
+    return attend_by_head(fresh.slice(1, 0, width), visible.select(0, layer), dim, {.mask = mask});
   });
 }
 
-Tensor CachedDecoder::feed_one(const Tensor& input) const {
+Tensor CachedDecoder::decode(const Tensor& input) const {
   const auto wanted =
       std::bit_ceil(std::max(fewest_slots, static_cast<std::uint64_t>(length_ + 1)));
   Tensor logits =
@@ -102,12 +98,13 @@ Tensor CachedDecoder::feed_one(const Tensor& input) const {
   return logits;
 }
 
-Tensor CachedDecoder::feed_many(const Tensor& input) const {
-  return run(input, [&](std::int64_t layer, const Tensor& packed) {
-    const Tensor cached = slots_.select(0, layer).slice(0, 1, 1 + length_ + input.size(1));
-    cached.slice(0, length_).copy_(packed.slice(1, sizes_.width));
-    return attend_by_head(packed.slice(1, 0, sizes_.width), cached, sizes_.heads,
-                          {.causal = Causal::bottom_right});
+Tensor CachedDecoder::prefill(const Tensor& input) const {
+  const Tensor visible = slots_.slice(1, 1, 1 + length_ + input.size(1));
+  return run(input, [=, width = query_width_, dim = spec_.head_dim](std::int64_t layer,
+                                                                    const Tensor& qkv) {
+    const Tensor cached = visible.select(0, layer);
+    cached.slice(0, -qkv.size(0)).copy_(qkv.slice(1, width));
+    return attend_by_head(qkv.slice(1, 0, width), cached, dim, {.causal = Causal::bottom_right});
   });
 }
 

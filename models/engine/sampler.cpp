@@ -2,20 +2,24 @@
 #include <cmath>
 #include <numeric>
 
-#include <tenslet/models/gpt2.hpp>
+#include <tenslet/models/generate.hpp>
 
 #include "fail.hpp"
 #include "random.hpp"
 
 namespace tenslet::models {
 
-Sampler::Sampler(const SamplingOptions& options) : options_(options) {
-  const bool valid = options.temperature >= 0 && std::isfinite(options.temperature) &&
-                     options.top_k >= 0 && options.top_p > 0 && options.top_p <= 1;
+Sampler::Sampler(const SamplingOptions& options)
+    : temperature_(options.temperature.value_or(1)),
+      top_k_(options.top_k.value_or(50)),
+      top_p_(options.top_p.value_or(1)),
+      seed_(options.seed) {
+  const bool valid =
+      temperature_ >= 0 && std::isfinite(temperature_) && top_k_ >= 0 && top_p_ > 0 && top_p_ <= 1;
   if (!valid) {
     fail<ArgumentError>(
         "sampling: expected temperature >= 0, top-k >= 0 and 0 < top-p <= 1, but got {}, {} and {}",
-        options.temperature, options.top_k, options.top_p);
+        temperature_, top_k_, top_p_);
   }
 }
 
@@ -26,13 +30,12 @@ std::int32_t Sampler::operator()(std::span<const float> logits) {
     fail<Error>(
         "sampling: the logits are not finite. If they overflow float16, use bfloat16 or float32");
   }
-  if (options_.temperature == 0) return static_cast<std::int32_t>(best - logits.begin());
+  if (temperature_ == 0) return static_cast<std::int32_t>(best - logits.begin());
 
   std::vector<std::int32_t> ids(logits.size());
   std::iota(ids.begin(), ids.end(), 0);
-  const std::int64_t kept =
-      options_.top_k > 0 ? std::min(options_.top_k, std::ssize(ids)) : std::ssize(ids);
-  if (kept < std::ssize(ids) || options_.top_p < 1) {
+  const std::int64_t kept = top_k_ > 0 ? std::min(top_k_, std::ssize(ids)) : std::ssize(ids);
+  if (kept < std::ssize(ids) || top_p_ < 1) {
     std::ranges::partial_sort(ids, ids.begin() + kept, [&](std::int32_t a, std::int32_t b) {
       return logits[a] > logits[b] || (logits[a] == logits[b] && a < b);
     });
@@ -43,11 +46,11 @@ std::int32_t Sampler::operator()(std::span<const float> logits) {
   totals.reserve(ids.size());
   double total = 0;
   for (const std::int32_t id : ids) {
-    total += std::exp((static_cast<double>(logits[id]) - *best) / options_.temperature);
+    total += std::exp((static_cast<double>(logits[id]) - *best) / temperature_);
     totals.push_back(total);
   }
-  const double nucleus = *std::ranges::lower_bound(totals, options_.top_p * total);
-  const double uniform = static_cast<double>(random_bits(options_.seed, draws_++) >> 11) * 0x1p-53;
+  const double nucleus = *std::ranges::lower_bound(totals, top_p_ * total);
+  const double uniform = static_cast<double>(random_bits(seed_, draws_++) >> 11) * 0x1p-53;
   return ids[std::ranges::upper_bound(totals, uniform * nucleus) - totals.begin()];
 }
 

@@ -1,8 +1,6 @@
 target_sources(tenslet_models PRIVATE
-  architecture.cpp
   bert.cpp
+  families.cpp
   gpt2.cpp
   resnet.cpp
-  resnet_files.cpp
-  whisper.cpp
-  whisper_config.cpp)
+  whisper.cpp)

@@ -1,2 +1,5 @@
 target_sources(tenslet_models PRIVATE
-  sentence_head.cpp)
+  block.cpp
+  parts.cpp
+  sentence_head.cpp
+  text_encoder.cpp)

@@ -8,8 +8,6 @@
 
 #include <tenslet/nn.hpp>
 
-#include "loading/weights.hpp"
-
 namespace tenslet::models {
 namespace {
 
@@ -90,6 +88,8 @@ void check_works_on_sentences(const Json& config) {
   config["module_output_name"].allow_only({"sentence_embedding"});
 }
 
+NameTable dense_names() { return {.rules = {{"", {"linear."}}}}; }
+
 Tensor normalize(const Tensor& x) { return x / maximum(sqrt(sum(x * x, 1, true)), 1e-12); }
 
 }  // namespace
@@ -100,9 +100,9 @@ std::string module_class(const Json& module) {
   return type.substr(type.rfind('.') + 1);
 }
 
-Head::Head(const Checkpoint& checkpoint, const std::vector<Json>& modules, std::int64_t width,
-           Device device)
-    : dimensions_(width) {
+SentenceHead::SentenceHead(nn::Module& owner, const Checkpoint& checkpoint,
+                           const std::vector<Json>& modules, std::int64_t width, Device device)
+    : dense_(owner.add_child("dense", nn::ModuleList())), dimensions_(width) {
   if (modules.empty()) read_pooling(Json());
   for (const Json& module : modules) {
     const std::string kind = module_class(module);
@@ -111,7 +111,8 @@ Head::Head(const Checkpoint& checkpoint, const std::vector<Json>& modules, std::
       if (kind != "Pooling") module["type"].refuse(" here: Pooling must follow the Transformer");
       read_pooling(Json(folder.require("config.json")));
     } else if (kind == "Dense") {
-      read_dense(folder, device);
+      const nn::Linear layer = read_dense(folder, device);
+      dense_folders_.emplace_back(module["path"].string(), shapes_of(layer.state_dict()));
     } else if (kind == "Normalize") {
       check_works_on_sentences(Json::if_present(folder, "config.json"));
       steps_.emplace_back(normalize);
@@ -122,7 +123,7 @@ Head::Head(const Checkpoint& checkpoint, const std::vector<Json>& modules, std::
   }
 }
 
-void Head::read_pooling(const Json& config) {
+void SentenceHead::read_pooling(const Json& config) {
   for (const Mode* mode : chosen_modes(config)) {
     description_ += fmt::format("{}{}", pools_.empty() ? "" : " and ", mode->name);
     pools_.push_back(mode->pool);
@@ -131,7 +132,7 @@ void Head::read_pooling(const Json& config) {
   dimensions_ *= std::ssize(pools_);
 }
 
-void Head::read_dense(const Checkpoint& folder, Device device) {
+nn::Linear SentenceHead::read_dense(const Checkpoint& folder, Device device) {
   constexpr const char* tanh_class = "torch.nn.modules.activation.Tanh";
   const Json config(folder.require("config.json"));
   check_works_on_sentences(config);
@@ -142,23 +143,34 @@ void Head::read_dense(const Checkpoint& folder, Device device) {
   const nn::Linear::Options sizes{.in = config["in_features"].integer(dimensions_, dimensions_),
                                   .out = config["out_features"].integer(1),
                                   .bias = config["bias"].boolean_or(true)};
-  NamedShapes shapes{{"linear.weight", {sizes.out, sizes.in}}};
-  if (sizes.bias) shapes.emplace_back("linear.bias", Shape{sizes.out});
-  const NamedTensors weights = folder.load_weights("cpu");
-  check_weights(folder, shapes, weights);
-
-  nn::Module dense;
-  const nn::Linear linear =
-      dense.add_module("linear", nn::Linear(sizes, {.device = device, .fill = false}));
-  dense.load_state_dict(weights);
-  steps_.emplace_back([=](const Tensor& x) { return squashes ? tanh(linear(x)) : linear(x); });
-  dimensions_ = linear.weight().size(0);
+  const nn::Linear linear(sizes, {.device = "cpu", .fill = false, .allocate = false});
+  load_weights(linear, folder, dense_names(), device);
+  steps_.emplace_back([dense = dense_, at = std::ssize(*dense_), squashes](const Tensor& x) {
+    // The model may have been cast since it was loaded.
+    const std::vector<Tensor> weights = dense->parameters();
+    const Tensor y = (*dense)[at](weights.empty() ? x : x.to(weights[0].dtype())).to(float32);
+    return squashes ? tanh(y) : y;
+  });
+  dense_->append(linear);
+  dimensions_ = sizes.out;
   description_ += ", dense layer";
+  return linear;
 }
 
-void Head::truncate(std::int64_t dimensions) { dimensions_ = std::min(dimensions_, dimensions); }
+void SentenceHead::add_weights(ModelFiles& files) const {
+  for (std::int64_t at = 0; at < std::ssize(dense_folders_); ++at) {
+    const auto& [folder, shapes] = dense_folders_[at];
+    const NamedTensors state = (*dense_)[at]->state_dict();
+    require_shapes(state, shapes);
+    files.weights[file_in(folder, weights_file)] = stored_weights(state, dense_names());
+  }
+}
 
-Tensor Head::operator()(const Tensor& states, const Tensor& keep) const {
+void SentenceHead::truncate(std::int64_t dimensions) {
+  dimensions_ = std::min(dimensions_, dimensions);
+}
+
+Tensor SentenceHead::operator()(const Tensor& states, const Tensor& keep) const {
   std::vector<Tensor> pooled;
   pooled.reserve(pools_.size());
   for (const Pool pool : pools_) pooled.push_back(pool(states.to(float32), keep.unsqueeze(2)));

@@ -4,11 +4,12 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include <tenslet/models/checkpoint.hpp>
-#include <tenslet/tensor.hpp>
+#include <tenslet/models/model.hpp>
 
+#include "loading/folder.hpp"
 #include "loading/json.hpp"
 
 namespace tenslet::models {
@@ -17,11 +18,12 @@ namespace tenslet::models {
 /// versions. Refuses a class from outside sentence-transformers.
 std::string module_class(const Json& module);
 
-class Head {
+class SentenceHead {
  public:
-  /// `modules` are the entries of modules.json after the first. None gives mean pooling.
-  Head(const Checkpoint& checkpoint, const std::vector<Json>& modules, std::int64_t width,
-       Device device);
+  /// `modules` are the entries of modules.json after the first. None gives mean pooling. The dense
+  /// layers become the list `dense` of `owner`.
+  SentenceHead(nn::Module& owner, const Checkpoint& checkpoint, const std::vector<Json>& modules,
+               std::int64_t width, Device device);
 
   /// Keeps at most this many leading dimensions of the result.
   void truncate(std::int64_t dimensions);
@@ -30,6 +32,9 @@ class Head {
   /// right, give float32 [batch, dimensions].
   Tensor operator()(const Tensor& states, const Tensor& keep) const;
 
+  /// Puts the dense layers' weights, as they are now, in their folders.
+  void add_weights(ModelFiles& files) const;
+
   std::int64_t dimensions() const { return dimensions_; }
   const std::string& description() const { return description_; }
 
@@ -37,8 +42,11 @@ class Head {
   using Pool = Tensor (*)(const Tensor& states, const Tensor& keep);
 
   void read_pooling(const Json& config);
-  void read_dense(const Checkpoint& folder, Device device);
+  nn::Linear read_dense(const Checkpoint& folder, Device device);
 
+  nn::Child<nn::ModuleList> dense_;
+  /// For each dense layer, its folder and the shapes that its config.json stands for.
+  std::vector<std::pair<std::string, Shapes>> dense_folders_;
   /// Their results are joined.
   std::vector<Pool> pools_;
   std::vector<std::function<Tensor(const Tensor&)>> steps_;

@@ -8,8 +8,39 @@
 #include "loading/json.hpp"
 
 namespace tenslet::models {
+namespace {
 
 namespace fs = std::filesystem;
+
+class SafetensorsWeights : public WeightReader {
+ public:
+  explicit SafetensorsWeights(const fs::path& path) : reader_(path) {}
+
+  const TensorInfos& tensors() const override { return reader_.tensors(); }
+  Tensor read(const std::string& name) override { return reader_.read(name, "cpu"); }
+
+ private:
+  SafetensorsReader reader_;
+};
+
+/// The one file, or the index once all its shards are there.
+fs::path find_weights(const Checkpoint& checkpoint) {
+  if (const auto whole = checkpoint.find("model.safetensors")) return *whole;
+  const auto index = checkpoint.find("model.safetensors.index.json");
+  if (!index) {
+    fail<FileError>(
+        "{}: has no model.safetensors. A pickle such as pytorch_model.bin is not read: load the "
+        "model in Python and save it again, which writes safetensors",
+        checkpoint.name());
+  }
+  std::set<std::string> shards;
+  Json(*index, max_list_values)["weight_map"].for_each_member(
+      [&](const std::string&, const Json& shard) { shards.insert(shard.string()); });
+  for (const std::string& shard : shards) checkpoint.require(shard);
+  return *index;
+}
+
+}  // namespace
 
 Checkpoint::Checkpoint(const fs::path& folder) : name_(folder.string()) {
   std::error_code error;
@@ -58,20 +89,12 @@ std::string Checkpoint::model_type() const {
   return Json::if_present(*this, "config.json")["model_type"].string_or("");
 }
 
+std::unique_ptr<WeightReader> Checkpoint::open_weights() const {
+  return std::make_unique<SafetensorsWeights>(find_weights(*this));
+}
+
 NamedTensors Checkpoint::load_weights(Device device) const {
-  if (const auto whole = find("model.safetensors")) return load(*whole, device);
-  const auto index = find("model.safetensors.index.json");
-  if (!index) {
-    fail<FileError>(
-        "{}: has no model.safetensors. A pickle such as pytorch_model.bin is not read: load the "
-        "model in Python and save it again, which writes safetensors",
-        name_);
-  }
-  std::set<std::string> shards;
-  Json(*index, max_list_values)["weight_map"].for_each_member(
-      [&](const std::string&, const Json& shard) { shards.insert(shard.string()); });
-  for (const std::string& shard : shards) require(shard);
-  return load(*index, device);
+  return tenslet::load(find_weights(*this), device);
 }
 
 }  // namespace tenslet::models

@@ -3,23 +3,21 @@
 
 #include <tenslet/compile.hpp>
 #include <tenslet/models/image_classifier.hpp>
+#include <tenslet/models/interrupt.hpp>
 
 #include "fail.hpp"
 #include "loading/json.hpp"
+#include "loading/registry.hpp"
 
 namespace tenslet::models {
 namespace {
 
-/// Checks all that it can before the weights are fetched.
-ImageProcessor checked_processor(const Checkpoint& checkpoint) {
-  if (ResNetConfig::read(checkpoint).channels != 3) {
-    Json(checkpoint.require("config.json"))["num_channels"].refuse();
+Predictions likeliest(const Tensor& logits, const ImageNetwork::Spec& spec, std::int64_t top) {
+  if (logits.numel() != std::ssize(spec.labels)) {
+    fail<ArgumentError>("classify: the model has {} labels, but its head gives {} logits",
+                        spec.labels.size(), logits.numel());
   }
-  return ImageProcessor(checkpoint);
-}
-
-Predictions likeliest(const Tensor& logits, const ResNetConfig& config, std::int64_t top) {
-  const bool are_independent = config.multi_label || config.labels.size() == 1;
+  const bool are_independent = spec.multi_label || spec.labels.size() == 1;
   const auto scores = (are_independent ? sigmoid(logits) : softmax(logits)).to_vector<float>();
   // By logit, since scores may round to the same value.
   const auto values = logits.to_vector<float>();
@@ -29,7 +27,7 @@ Predictions likeliest(const Tensor& logits, const ResNetConfig& config, std::int
 
   Predictions predictions;
   for (const std::int64_t index : std::span(order).first(std::min(top, std::ssize(order)))) {
-    predictions.push_back({index, config.labels[index], scores[index]});
+    predictions.push_back({index, spec.labels[index], scores[index]});
   }
   return predictions;
 }
@@ -37,22 +35,26 @@ Predictions likeliest(const Tensor& logits, const ResNetConfig& config, std::int
 }  // namespace
 
 struct ImageClassifier::State {
-  State(const Checkpoint& checkpoint, DType float_dtype, Device model_device)
-      : processor(checked_processor(checkpoint)),
-        model(ResNet::load(checkpoint, float_dtype, model_device)),
-        dtype(float_dtype),
-        device(model_device),
-        forward(compile([this](const Tensor& pixels) { return model(pixels); })) {}
+  // All the small files are checked before the weights are fetched.
+  State(nn::Module& owner, const Checkpoint& checkpoint, DType dtype, Device device)
+      : model(owner.add_child("model",
+                              skeleton_for<ImageNetwork>(Task::classify, checkpoint, dtype))),
+        processor(checkpoint) {
+    if (model->spec().channels != 3)
+      Json(checkpoint.require("config.json"))["num_channels"].refuse();
+    model->load_checkpoint(checkpoint, device, dtype == float8_e4m3);
+  }
 
   /// float32 [pictures, labels], on the CPU.
   Tensor logits_of(std::span<const Tensor> pictures) const {
     const NoGradScope no_grad;
+    const DType dtype = model->dtype();
     const std::int64_t side = processor.side();
     const Tensor batch = empty({std::ssize(pictures), side, side, 3}, dtype, "cpu");
     for (std::int64_t at = 0; at < std::ssize(pictures); ++at) {
       batch.select(0, at).copy_(pictures[at].permute({1, 2, 0}));
     }
-    Tensor logits = forward(batch.to(device).permute({0, 3, 1, 2})).to("cpu").to(float32);
+    Tensor logits = forward(batch.to(model->device()).permute({0, 3, 1, 2})).to("cpu").to(float32);
     if (sum(logical_not(isfinite(logits))).item<std::int32_t>() > 0) {
       throw Error(dtype == float16
                       ? "classify: the model's values overflow float16: use bfloat16 or float32"
@@ -62,15 +64,16 @@ struct ImageClassifier::State {
     return logits;
   }
 
+  nn::Child<ImageNetwork> model;
   ImageProcessor processor;
-  ResNet model;
-  DType dtype;
-  Device device;
-  std::function<Tensor(const Tensor&)> forward;
+  std::function<Tensor(const Tensor&)> forward =
+      compile([this](const Tensor& pixels) { return model(pixels); });
 };
 
 ImageClassifier::ImageClassifier(const Checkpoint& checkpoint, DType dtype, Device device)
-    : state_(std::make_shared<State>(checkpoint, dtype, device)) {}
+    : state_(std::make_shared<State>(*this, checkpoint, dtype, device)) {
+  eval();
+}
 
 Predictions ImageClassifier::classify(const Picture& picture, std::int64_t top) const {
   return classify(std::vector{state_->processor(picture)}, top).front();
@@ -79,7 +82,7 @@ Predictions ImageClassifier::classify(const Picture& picture, std::int64_t top) 
 std::vector<Predictions> ImageClassifier::classify(const std::vector<Tensor>& pixels,
                                                    std::int64_t top) const {
   if (top < 1) fail<ArgumentError>("classify: top must be at least 1, but is {}", top);
-  if (state_->model.is_training()) {
+  if (state_->model->is_training()) {
     fail<ArgumentError>("classify: the model is in training mode; call its eval() first");
   }
   const Shape shape{3, state_->processor.side(), state_->processor.side()};
@@ -89,12 +92,14 @@ std::vector<Predictions> ImageClassifier::classify(const std::vector<Tensor>& pi
                         to_string(shape), to_string(picture.dtype()), to_string(picture.shape()));
   }
 
+  const ImageNetwork::Spec spec = state_->model->spec();
   std::vector<Predictions> results;
   for (std::span rest(pixels); !rest.empty();) {
+    InterruptScope::poll();
     const std::int64_t count = std::min(batch_size, std::ssize(rest));
     const Tensor logits = state_->logits_of(rest.first(count));
     for (std::int64_t row = 0; row < count; ++row) {
-      results.push_back(likeliest(logits.select(0, row), state_->model.config(), top));
+      results.push_back(likeliest(logits.select(0, row), spec, top));
     }
     rest = rest.subspan(count);
   }
@@ -102,7 +107,5 @@ std::vector<Predictions> ImageClassifier::classify(const std::vector<Tensor>& pi
 }
 
 const ImageProcessor& ImageClassifier::processor() const { return state_->processor; }
-
-const ResNet& ImageClassifier::model() const { return state_->model; }
 
 }  // namespace tenslet::models

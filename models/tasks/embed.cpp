@@ -1,24 +1,29 @@
 #include <algorithm>
 
 #include <tenslet/compile.hpp>
-#include <tenslet/models/bert.hpp>
 #include <tenslet/models/embedder.hpp>
+#include <tenslet/models/interrupt.hpp>
+#include <tenslet/models/text_encoder.hpp>
 
 #include "fail.hpp"
 #include "layers/sentence_head.hpp"
+#include "loading/folder.hpp"
 #include "loading/json.hpp"
+#include "loading/name_table.hpp"
+#include "loading/registry.hpp"
 #include "tasks/batches.hpp"
 
 namespace tenslet::models {
 namespace {
 
-/// Each may load weights, or cost a request to the hub.
-constexpr std::size_t max_modules = 32;
+/// Tokenizing that many takes a few milliseconds.
+constexpr std::size_t texts_between_polls = 256;
 
 /// What sentence-transformers' own files say about a model.
 struct Pipeline {
-  /// Where BERT and its tokenizer are.
+  /// Where the encoder and its tokenizer are.
   Checkpoint transformer;
+  std::string transformer_folder;
   /// The entries of modules.json after that one.
   std::vector<Json> head;
   std::optional<std::int64_t> max_length;
@@ -62,6 +67,7 @@ Pipeline read_pipeline(const Checkpoint& checkpoint) {
   if (modules.size() > max_modules) list.reject(fmt::format("at most {} modules", max_modules));
 
   Pipeline pipeline{checkpoint.subfolder(modules[0]["path"].string()),
+                    modules[0]["path"].string(),
                     {modules.begin() + 1, modules.end()}};
   read_transformer_settings(Json::if_present(pipeline.transformer, "sentence_bert_config.json"),
                             pipeline);
@@ -74,43 +80,62 @@ Pipeline read_pipeline(const Checkpoint& checkpoint) {
   return pipeline;
 }
 
-Head read_head(const Checkpoint& checkpoint, const Pipeline& pipeline, std::int64_t width,
-               Device device) {
-  Head head(checkpoint, pipeline.head, width, device);
-  if (pipeline.max_dimensions) head.truncate(*pipeline.max_dimensions);
-  return head;
+/// Without modules.json, a head in the weights is what the model is for, whatever it is called.
+void require_no_head(const Checkpoint& checkpoint, const NameTable& table) {
+  const std::unique_ptr<WeightReader> weights = checkpoint.open_weights();
+  for (const auto& [stored, info] : weights->tensors()) {
+    const std::string name = canonical_name(table, stored);
+    if (!is_head(table, name) || matches_any(table.ignored, name)) continue;
+    fail<UnsupportedError>(
+        "{}: holds {:.200}, so the model has a head for another task, and is not one to embed with",
+        checkpoint.name(), stored);
+  }
+}
+
+std::shared_ptr<TextEncoder> encoder_skeleton(const Pipeline& pipeline, DType dtype) {
+  const Checkpoint& folder = pipeline.transformer;
+  return std::static_pointer_cast<TextEncoder>(family_of(folder, Task::embed).make(folder, dtype));
 }
 
 }  // namespace
 
 struct SentenceEmbedder::State {
   // Members are made in this order, so all the small files are checked before the weights are read.
-  State(const Checkpoint& checkpoint, const Pipeline& pipeline, const Options& chosen)
-      : options(chosen),
+  State(nn::Module& owner, const Checkpoint& checkpoint, const Pipeline& pipeline,
+        const Options& options)
+      : batch_tokens(options.batch_tokens),
         prompt(pipeline.prompt),
-        config(BertConfig::read(pipeline.transformer)),
-        tokenizer(pipeline.transformer, {.force_lowercase = pipeline.lowercase}),
-        max_length(std::min(config.positions,
-                            pipeline.max_length.value_or(
-                                tokenizer.stated_max_length().value_or(config.positions)))),
-        head(read_head(checkpoint, pipeline, config.width, options.device)),
-        bert(Bert::load(pipeline.transformer, options.dtype, options.device)),
-        forward(compile([this](const Tensor& ids, const Tensor& keep) {
-          const NoGradScope no_grad;
-          return head(bert(ids, keep), keep);
-        })) {}
+        encoder_folder(pipeline.transformer_folder),
+        encoder(owner.add_child("encoder", encoder_skeleton(pipeline, options.dtype))),
+        spec(encoder->spec()),
+        tokenizer(Tokenizer::load(pipeline.transformer, {.force_lowercase = pipeline.lowercase})),
+        max_length(std::min(
+            spec.positions,
+            pipeline.max_length.value_or(tokenizer.stated_max_length().value_or(spec.positions)))),
+        head(owner, checkpoint, pipeline.head, spec.width, options.device) {
+    if (pipeline.max_dimensions) head.truncate(*pipeline.max_dimensions);
+    if (pipeline.head.empty()) require_no_head(checkpoint, encoder->name_table());
+    encoder->load_checkpoint(pipeline.transformer, options.device, options.dtype == float8_e4m3);
+    if (!encoder_folder.empty()) add_sentence_files(checkpoint, outer_files);
+  }
+
+  Tensor forward(const Tensor& ids, const Tensor& keep) const {
+    return head((*encoder)(ids, keep), keep);
+  }
 
   Tokens tokenize(const std::string& text, std::size_t position) const {
     Tokens tokens;
     try {
-      tokens = tokenizer.encode(prompt + text, max_length);
+      tokens = tokenizer.tokenize(prompt + text, {.max_length = max_length});
+      // A single text has one segment, and every text's tokens are held at once.
+      tokens.type_ids = std::vector<std::int32_t>();
     } catch (const ArgumentError& error) {
       fail<ArgumentError>("embed: the text at index {}: {}", position, error.what());
     }
     for (const std::int32_t id : tokens.ids) {
-      if (id < config.vocabulary) continue;
+      if (id < spec.vocabulary) continue;
       fail<ArgumentError>("embed: the text at index {} has token {}, but the model knows only {}",
-                          position, id, config.vocabulary);
+                          position, id, spec.vocabulary);
     }
     return tokens;
   }
@@ -125,18 +150,25 @@ struct SentenceEmbedder::State {
       std::ranges::copy(text, ids.begin() + row * batch.length);
       std::fill_n(keep.begin() + row * batch.length, text.size(), true);
     }
-    return forward(tensor(ids, shape, options.device), tensor(keep, shape, options.device))
-        .to_vector<float>();
+    const Device device = encoder->device();
+    return compiled(tensor(ids, shape, device), tensor(keep, shape, device)).to_vector<float>();
   }
 
-  Options options;
+  std::int64_t batch_tokens;
   std::string prompt;
-  BertConfig config;
-  WordPiece tokenizer;
+  std::string encoder_folder;
+  nn::Child<TextEncoder> encoder;
+  TextEncoder::Spec spec;
+  Tokenizer tokenizer;
   std::int64_t max_length;
-  Head head;
-  Bert bert;
-  std::function<Tensor(const Tensor&, const Tensor&)> forward;
+  SentenceHead head;
+  /// sentence-transformers' files, if they are not in the encoder's folder.
+  ModelFiles outer_files;
+  std::function<Tensor(const Tensor&, const Tensor&)> compiled =
+      compile([this](const Tensor& ids, const Tensor& keep) {
+        const NoGradScope no_grad;
+        return forward(ids, keep);
+      });
 };
 
 SentenceEmbedder::SentenceEmbedder(const Checkpoint& checkpoint, const Options& options) {
@@ -146,14 +178,35 @@ SentenceEmbedder::SentenceEmbedder(const Checkpoint& checkpoint, const Options& 
   }
   // An absent device is reported before anything is read, or downloaded.
   describe(options.device);
-  state_ = std::make_shared<const State>(checkpoint, read_pipeline(checkpoint), options);
+  task_of(checkpoint, Task::embed);
+  state_ = std::make_shared<const State>(*this, checkpoint, read_pipeline(checkpoint), options);
+  eval();
+}
+
+Tensor SentenceEmbedder::operator()(const Tensor& ids, const Tensor& keep) const {
+  return state_->forward(ids, keep);
+}
+
+ModelFiles SentenceEmbedder::files() const {
+  const ModelFiles inner = state_->encoder->files();
+  const std::string& folder = state_->encoder_folder;
+  ModelFiles all = state_->outer_files;
+  for (const auto& [name, text] : inner.contents) all.contents[file_in(folder, name)] = text;
+  for (const auto& [name, tensors] : inner.weights) all.weights[file_in(folder, name)] = tensors;
+  all.lost.insert(all.lost.end(), inner.lost.begin(), inner.lost.end());
+  state_->head.add_weights(all);
+  return all;
 }
 
 Embeddings SentenceEmbedder::embed(const std::vector<std::string>& texts) const {
+  if (state_->encoder->is_training()) {
+    fail<ArgumentError>("embed: the model is in training mode; call its eval() first");
+  }
   Embeddings result;
   std::vector<Tokens> tokens;
   std::vector<std::int64_t> lengths;
   for (const std::string& text : texts) {
+    if (tokens.size() % texts_between_polls == 0) InterruptScope::poll();
     tokens.push_back(state_->tokenize(text, tokens.size()));
     if (tokens.back().truncated) result.truncated.push_back(std::ssize(lengths));
     lengths.push_back(std::ssize(tokens.back().ids));
@@ -161,7 +214,8 @@ Embeddings SentenceEmbedder::embed(const std::vector<std::string>& texts) const 
 
   const std::int64_t width = dimensions();
   std::vector<float> vectors(texts.size() * width);
-  for (const Batch& batch : plan_batches(lengths, max_length(), state_->options.batch_tokens)) {
+  for (const Batch& batch : plan_batches(lengths, max_length(), state_->batch_tokens)) {
+    InterruptScope::poll();
     const std::vector<float> rows = state_->run(batch, tokens);
     for (std::int64_t row = 0; row < std::ssize(batch.texts); ++row) {
       std::copy_n(rows.begin() + row * width, width, vectors.begin() + batch.texts[row] * width);
@@ -177,6 +231,6 @@ std::int64_t SentenceEmbedder::max_length() const { return state_->max_length; }
 
 std::string SentenceEmbedder::describe_head() const { return state_->head.description(); }
 
-const WordPiece& SentenceEmbedder::tokenizer() const { return state_->tokenizer; }
+const Tokenizer& SentenceEmbedder::tokenizer() const { return state_->tokenizer; }
 
 }  // namespace tenslet::models

@@ -1,59 +1,59 @@
-// Generating text with a cache of keys and values.
 #include <algorithm>
 
-#include <tenslet/models/gpt2.hpp>
+#include <tenslet/models/generate.hpp>
+#include <tenslet/models/interrupt.hpp>
 
-#include "engine/cached_decoder.hpp"
+#include "engine/logits_processor.hpp"
 #include "fail.hpp"
 
 namespace tenslet::models {
+namespace {
 
-struct Gpt2::Decoder::State : CachedDecoder {
-  using CachedDecoder::CachedDecoder;
-};
+/// The caller's options, and the model's where those are left out. To give any is to ask for
+/// sampling, whatever the model says.
+SamplingOptions resolve(SamplingOptions options, const GenerationSettings& model) {
+  const bool is_given = options.temperature || options.top_k || options.top_p;
+  if (!is_given && !model.do_sample.value_or(true)) options.temperature = 0;
+  if (!options.temperature) options.temperature = model.temperature;
+  if (!options.top_k) options.top_k = model.top_k;
+  if (!options.top_p) options.top_p = model.top_p;
 
-Gpt2::Decoder::Decoder(const Gpt2& model) {
-  const Gpt2Config& config = model.config_;
-  const auto next = [model](const Tensor& ids, const Tensor& positions, const Attend& attend) {
-    const Tensor x = embedding(ids, model.words_) + embedding(positions, model.positions_);
-    return model.logits(model.transform(x, attend, 0).slice(0, -1));
-  };
-  const CachedDecoder::Sizes sizes{config.vocabulary, config.positions, config.width, config.layers,
-                                   config.heads};
-  state_ = std::make_shared<State>(sizes, model.words_.dtype(), model.words_.device(), next);
+  if (!model.refusal.empty()) throw UnsupportedError(model.refusal);
+  if (options.temperature != 0 && !model.sampling_refusal.empty()) {
+    throw UnsupportedError(model.sampling_refusal);
+  }
+  return options;
 }
 
-Tensor Gpt2::Decoder::feed(std::span<const std::int32_t> tokens) { return state_->feed(tokens); }
+}  // namespace
 
-std::int64_t Gpt2::Decoder::length() const { return state_->length(); }
-
-void Gpt2::Decoder::rewind(std::int64_t length) { state_->rewind(length); }
-
-std::vector<std::int32_t> generate(const Gpt2& model, std::span<const std::int32_t> prompt,
+std::vector<std::int32_t> generate(const CausalLM& model, std::span<const std::int32_t> prompt,
                                    std::int64_t max_tokens, const SamplingOptions& sampling,
                                    const std::function<bool(std::int32_t)>& on_token) {
-  const Gpt2Config& config = model.config();
-  std::vector<std::int32_t> input(prompt.begin(), prompt.end());
-  if (input.empty() && config.start_token) input = {*config.start_token};
-  if (input.empty())
+  const CausalLM::Spec spec = model.spec();
+  std::vector<std::int32_t> text(prompt.begin(), prompt.end());
+  if (text.empty() && spec.start_token) text = {*spec.start_token};
+  if (text.empty()) {
     fail<ArgumentError>("generate: this model has no start token, so it needs a prompt");
-  if (max_tokens < 0 || max_tokens > config.positions - std::ssize(input)) {
+  }
+  const std::int64_t prompt_length = std::ssize(text);
+  if (max_tokens < 0 || max_tokens > spec.positions - prompt_length) {
     fail<ArgumentError>(
         "generate: the model holds {} tokens in all, but the prompt has {} and {} more were asked "
         "for",
-        config.positions, input.size(), max_tokens);
+        spec.positions, prompt_length, max_tokens);
   }
 
-  Sampler sample(sampling);
-  Gpt2::Decoder decoder(model);
-  std::vector<std::int32_t> tokens;
-  while (std::ssize(tokens) < max_tokens) {
-    const std::int32_t token = sample(decoder.feed(input).to_vector<float>());
-    tokens.push_back(token);
-    input = {token};
-    if ((on_token && !on_token(token)) || std::ranges::count(config.end_tokens, token) > 0) break;
+  Sampler sample(resolve(sampling, spec.generation));
+  CausalLM::Decoder decoder(model);
+  while (std::ssize(text) < prompt_length + max_tokens) {
+    InterruptScope::poll();
+    auto logits = decoder.feed(std::span(text).subspan(decoder.length())).to_vector<float>();
+    process_logits(spec, text, prompt_length, logits);
+    const std::int32_t token = text.emplace_back(sample(logits));
+    if ((on_token && !on_token(token)) || std::ranges::count(spec.end_tokens, token) > 0) break;
   }
-  return tokens;
+  return {text.begin() + prompt_length, text.end()};
 }
 
 }  // namespace tenslet::models

@@ -4,10 +4,19 @@
 #include <nanobind/stl/filesystem.h>
 
 #include <tenslet/hub.hpp>
+#include <tenslet/models/interrupt.hpp>
+#include <tenslet/models/model.hpp>
 
 #include "binding.hpp"
+#include "layers.hpp"
 
 namespace tenslet::python {
+
+/// For a long call: lets go of the GIL, and lets Ctrl-C stop it at its next tensor, batch or token.
+struct Interruptible {
+  Unlocked unlocked;
+  models::InterruptScope scope{check_signals};
+};
 
 /// Runs without the GIL, and takes it only to report and to let Ctrl-C stop a download.
 hub::Options hub_options(const std::string& revision, nb::handle progress);
@@ -34,7 +43,7 @@ void def_load(Class& bound, const char* doc, Read read) {
       return read(checkpoint, place...);
     });
   };
-  const nb::call_guard<Unlocked> unlocked;
+  const nb::call_guard<Interruptible> unlocked;
   if constexpr (std::is_invocable_v<Read, const models::Checkpoint&>) {
     bound.def_static(
         "load",
@@ -54,9 +63,44 @@ void def_load(Class& bound, const char* doc, Read read) {
   }
 }
 
+/// Binds a layer that is only ever found as a model's child.
+template <class Layer>
+void bind_part(nb::module_& module, const char* name, const char* doc) {
+  nb::class_<Layer, nn::Module> layer(module, name, doc);
+  def_forward(layer);
+}
+
+/// Binds a family's constructor and `config`.
+template <class Family, class Base>
+nb::class_<Family, Base> bind_network(nb::module_& module, const char* name, const char* doc) {
+  using Config = decltype(std::declval<Family>().config());
+  nb::class_<Family, Base> network(module, name, doc);
+  def_init(
+      network,
+      +[](Config config, DType dtype, Device device) {
+        return Family(config, {dtype, device});
+      },
+      "config"_a, nb::kw_only(), "dtype"_a = float32, "device"_a = nb::none());
+  network.def_prop_ro("config", &Family::config);
+  return network;
+}
+
+/// And the usual `load`.
+template <class Family, class Base>
+nb::class_<Family, Base> bind_family(nb::module_& module, const char* name, const char* doc) {
+  auto network = bind_network<Family, Base>(module, name, doc);
+  def_load(network, "Gives the network alone, in evaluation mode.", &Family::load);
+  return network;
+}
+
+template <class Config>
+const char* gelu_of(const Config& config) {
+  return config.gelu == Approximate::tanh ? "tanh" : "none";
+}
+
 /// Binds `Model.Decoder`.
-template <class Model>
-auto bind_decoder(nb::class_<Model, nn::Module>& model, const char* doc) {
+template <class Model, class Base>
+auto bind_decoder(nb::class_<Model, Base>& model, const char* doc) {
   using Decoder = typename Model::Decoder;
   nb::class_<Decoder> decoder(model, "Decoder", doc);
   def_init(
@@ -73,8 +117,12 @@ auto bind_decoder(nb::class_<Model, nn::Module>& model, const char* doc) {
   return decoder;
 }
 
+void bind_bert(nb::module_& module);
+void bind_generation(nb::module_& module);
 void bind_gpt2(nb::module_& module);
+void bind_networks(nb::module_& module);
 void bind_resnet(nb::module_& module);
+void bind_tokenizer(nb::module_& module);
 void bind_transcription(nb::module_& module);
 void bind_whisper(nb::module_& module);
 

@@ -10,6 +10,7 @@ namespace tenslet::python {
 namespace {
 
 using models::ImageClassifier;
+using models::ImageNetwork;
 using models::ImageProcessor;
 using models::Prediction;
 using models::Predictions;
@@ -35,7 +36,7 @@ nb::object classify(const ImageClassifier& self, nb::handle pictures, std::int64
   std::vector<Predictions> results;
   std::vector<Tensor> pixels;
   const auto run = [&] {
-    const Unlocked unlocked;
+    const Interruptible interruptible;
     std::ranges::move(self.classify(std::exchange(pixels, {}), top), std::back_inserter(results));
   };
   for (const nb::handle picture : is_list ? nb::tuple(pictures) : nb::make_tuple(pictures)) {
@@ -81,25 +82,23 @@ void bind_config(nb::module_& module) {
       .def_ro("multi_label", &ResNetConfig::multi_label);
 }
 
-void bind_network(nb::module_& module) {
-  nb::class_<ResNet, nn::Module> model(module, "ResNet",
-                                       "With transformers' names for its weights.");
-  def_init(
-      model,
-      +[](const ResNetConfig& config, DType dtype, Device device) {
-        return ResNet(config, {dtype, device});
-      },
-      "config"_a, nb::kw_only(), "dtype"_a = float32, "device"_a = nb::none());
+void bind_model(nb::module_& module) {
+  bind_part<models::Chain>(module, "Chain", "Runs its children in turn.");
+  bind_part<models::Stem>(module, "Stem", "A convolution and its norm, a ReLU and a max pool.");
+  bind_part<models::ResidualLayer>(module, "ResidualLayer", "relu(layer(x) + shortcut(x)).");
+  nb::class_<ImageNetwork, models::Network> network(module, "ImageNetwork",
+                                                    "Gives a logit for each label of a picture.");
+  def(network, "forward", &ImageNetwork::operator(), "pixels"_a,
+      "[batch, channels, height, width] gives the logits, [batch, labels].");
+
+  auto model = bind_network<ResNet, ImageNetwork>(module, "ResNet",
+                                                  "With transformers' names for its weights.");
   model.def_static("load", &load, "folder_or_id"_a, nb::kw_only(), "dtype"_a = float32,
                    "device"_a = nb::none(), "labels"_a = nb::none(), "revision"_a = "main",
                    "progress"_a = nb::none(),
                    "The network alone, in evaluation mode. Given `labels`, it has a fresh head.",
-                   nb::call_guard<Unlocked>());
-  def(model, "save", &ResNet::save, "folder"_a, "Writes a folder that transformers opens.");
-  def(model, "forward", &ResNet::operator(), "pixels"_a,
-      "[batch, channels, height, width] gives the logits, [batch, labels].");
+                   nb::call_guard<Interruptible>());
   def(model, "features", &ResNet::features, "pixels"_a, "What the head reads, [batch, width].");
-  model.def_prop_ro("config", &ResNet::config);
 }
 
 void bind_classifier(nb::module_& module) {
@@ -121,7 +120,8 @@ void bind_classifier(nb::module_& module) {
                            nb::repr(nb::cast(self.label)).c_str());
       });
 
-  nb::class_<ImageClassifier> classifier(module, "ImageClassifier", "Names what pictures show.");
+  nb::class_<ImageClassifier, models::Model> classifier(module, "ImageClassifier",
+                                                        "Names what pictures show.");
   def_load(classifier, "Reads a ResNet with its processor and labels.",
            [](const models::Checkpoint& checkpoint, DType dtype, Device device) {
              return ImageClassifier(checkpoint, dtype, device);
@@ -132,15 +132,14 @@ void bind_classifier(nb::module_& module) {
            "The likeliest `Prediction`s for a picture or, given a list, a list of those for each.\n"
            "A picture is a uint8 array [height, width] or [height, width, 1, 3 or 4], a Pillow\n"
            "image, or the path of a file for Pillow to open.")
-      .def_prop_ro("processor", &ImageClassifier::processor)
-      .def_prop_ro("model", &ImageClassifier::model, nb::rv_policy::copy);
+      .def_prop_ro("processor", &ImageClassifier::processor);
 }
 
 }  // namespace
 
 void bind_resnet(nb::module_& module) {
   bind_config(module);
-  bind_network(module);
+  bind_model(module);
   bind_classifier(module);
 }
 

@@ -110,7 +110,7 @@ void bind_transcript(nb::module_& module) {
 }
 
 void bind_transcriber(nb::module_& module) {
-  nb::class_<Transcriber> transcriber(
+  nb::class_<Transcriber, models::Model> transcriber(
       module, "Transcriber", "Speech to text. Samples are mono floats from -1 to 1, at 16 kHz.");
   def_load(transcriber, "Reads a Whisper model with its tokenizer and rules of decoding.",
            [](const models::Checkpoint& checkpoint, DType dtype, Device device) {

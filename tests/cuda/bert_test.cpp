@@ -12,7 +12,8 @@ TEST_F(Bert, BaseOnAFullBatchNeedsNoMoreMemoryThanOneBlock) {
   constexpr std::int64_t batch = 32;
   constexpr std::int64_t length = 512;
   const models::BertConfig config;
-  const models::Bert bert(config, {.dtype = bfloat16, .fill = false});
+  models::Bert bert(config, {.dtype = bfloat16, .fill = false});
+  bert.eval();
   const Tensor ids = empty({batch, length}, int32);
   const Tensor keep = empty({batch, length}, bool_);
   const auto run =

@@ -5,21 +5,25 @@ tenslet_test(models_tests
   SOURCES
     batches_test.cpp
     bert_test.cpp
+    block_test.cpp
     command_test.cpp
     embedder_test.cpp
     finetune_test.cpp
     gpt2_test.cpp
     hostile_test.cpp
     hub_test.cpp
+    loading_test.cpp
     mock_hub.cpp
     process.cpp
+    released_test.cpp
     tiny_gpt2.cpp
     tiny_model.cpp
     wordpiece_test.cpp
     ${PROJECT_SOURCE_DIR}/models/tasks/batches.cpp
   LIBRARIES tenslet_hub nlohmann_json::nlohmann_json Threads::Threads)
 target_include_directories(models_tests PRIVATE ${PROJECT_SOURCE_DIR}/models)
-target_compile_definitions(models_tests PRIVATE TENSLET_COMMAND="$<TARGET_FILE:tenslet_cli>")
+target_compile_definitions(models_tests PRIVATE TENSLET_COMMAND="$<TARGET_FILE:tenslet_cli>"
+  TENSLET_RELEASED_FILES="${CMAKE_CURRENT_SOURCE_DIR}/released")
 add_dependencies(models_tests tenslet_cli)
 
 set(transcription ${PROJECT_SOURCE_DIR}/models/tasks/transcribe)

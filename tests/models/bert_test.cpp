@@ -188,6 +188,21 @@ TEST_F(BertModel, RefusesSettingsByName) {
   }
 }
 
+TEST_F(BertModel, DropsOutInTrainingModeAsConfigured) {
+  const Tensor input = tensor(ids, Shape{1, 5}, "cpu");
+  const auto drops = [&](const std::string& hidden, const std::string& attention) {
+    folder.write("config.json", tiny_config(R"("hidden_dropout_prob": )" + hidden +
+                                            R"(, "attention_probs_dropout_prob": )" + attention));
+    Bert bert = open();
+    EXPECT_FALSE(bert.is_training());
+    bert.train();
+    return bert(input).to_vector<float>() != run();
+  };
+  EXPECT_TRUE(drops("0.1", "0"));
+  EXPECT_TRUE(drops("0", "0.1"));
+  EXPECT_FALSE(drops("0", "0"));
+}
+
 TEST_F(BertModel, ChecksItsInputs) {
   const Bert bert = open();
   const Tensor input = zeros({2, 4}, int32, "cpu");

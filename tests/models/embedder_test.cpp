@@ -2,6 +2,8 @@
 
 #include <tenslet/models/bert.hpp>
 #include <tenslet/models/embedder.hpp>
+#include <tenslet/models/interrupt.hpp>
+#include <tenslet/tenslet.hpp>
 
 #include "models/tiny_model.hpp"
 
@@ -138,6 +140,67 @@ TEST_F(Embedder, RefusesWhatItCannotFollow) {
   pool_by("");
   folder.write("config_sentence_transformers.json", R"({"model_type": "CrossEncoder"})");
   EXPECT_TRUE(contains(refusal(), "CrossEncoder"));
+}
+
+TEST_F(Embedder, SaysWhatAModelWithAHeadIsFor) {
+  const auto refusal = [&](const std::string& settings) {
+    folder.write("config.json", tiny_config(settings));
+    return message_of<UnsupportedError>([&] { open(); });
+  };
+  const std::string scorer = R"("architectures": ["BertForSequenceClassification"])";
+  EXPECT_TRUE(contains(refusal(R"("architectures": ["BertForTokenClassification"])"), "a tagger"));
+  EXPECT_TRUE(contains(refusal(scorer + R"(, "id2label": {"0": "LABEL_0"})"), "a reranker"));
+  EXPECT_TRUE(contains(refusal(scorer), "a classifier of texts"));
+
+  NamedTensors weights = tiny_weights();
+  weights["projection.weight"] = zeros({4, tiny_width}, float32, "cpu");
+  save(folder / "model.safetensors", weights);
+  EXPECT_TRUE(contains(refusal(R"("architectures": ["Novel"])"), "holds projection.weight"));
+
+  // sentence-transformers' files say how to embed, whatever the model once was.
+  folder.write("config.json", tiny_config(scorer));
+  pool_by("");
+  expect_embedding(mean(states(), 0));
+}
+
+TEST_F(Embedder, SavesAllThatWasTrainedWhereverItsEncoderLies) {
+  for (const std::string place : {"", "0_Transformer"}) {
+    write_tiny_bert(folder, place);
+    pool_by(R"("pooling_mode": "cls")", {"Pooling", "Dense", "Normalize"});
+    folder.write("modules.json",
+                 R"([{"path": ")" + place + read_file(folder / "modules.json").substr(11));
+    folder.write("2_Dense/config.json", R"({"in_features": 16, "out_features": 3, "bias": false})");
+    save(folder / "2_Dense/model.safetensors",
+         {{"linear.weight", randn({3, 16}, float32, "cpu") * 0.1}});
+
+    SentenceEmbedder embedder = open();
+    const auto vector_of = [](const SentenceEmbedder& model) {
+      return model.embed({"the cat"}).vectors.to_vector<float>();
+    };
+    const std::vector<float> before = vector_of(embedder);
+    embedder.train();
+    EXPECT_THROW(vector_of(embedder), ArgumentError);
+    const Tensor ids = tensor<int>({2, 5, 6, 3}, Shape{1, 4}, "cpu");
+    sum(embedder(ids, ids > 0)).backward();
+    optim::SGD(embedder.parameters(), {.lr = 0.1}).step();
+    embedder.eval();
+    EXPECT_GT(distance(vector_of(embedder), before), 1e-3);
+
+    const Scratch out;
+    embedder.save(out.path());
+    EXPECT_EQ(vector_of({Checkpoint(out.path()), {.device = "cpu"}}), vector_of(embedder));
+  }
+}
+
+TEST_F(Embedder, CanBeInterruptedBetweenBatches) {
+  const SentenceEmbedder embedder = open({.device = "cpu", .batch_tokens = 16});
+  int polls = 0;
+  const models::InterruptScope scope([&] {
+    if (++polls == 3) throw std::logic_error("stop");
+  });
+  const std::int64_t before = stats("cpu").downloads;
+  EXPECT_THROW(embedder.embed(std::vector<std::string>(100, "cat")), std::logic_error);
+  EXPECT_LE(stats("cpu").downloads - before, 2);
 }
 
 TEST_F(Embedder, NeverGoesWithoutAFileThatItNeeds) {

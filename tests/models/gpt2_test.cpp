@@ -1,7 +1,8 @@
 #include <cmath>
 #include <numeric>
 
-#include <tenslet/models/bpe.hpp>
+#include <tenslet/models/gpt2.hpp>
+#include <tenslet/models/tokenizer.hpp>
 #include <tenslet/models/trainer.hpp>
 
 #include "models/tiny_gpt2.hpp"
@@ -29,7 +30,7 @@ class TinyGpt2 : public ::testing::Test {
 };
 
 TEST_F(TinyGpt2, MergesGoByRankWithinWords) {
-  const models::BpeTokenizer tokenizer(checkpoint());
+  const auto tokenizer = models::Tokenizer::load(checkpoint());
   EXPECT_EQ(tokenizer.encode("aab"), (Ids{'a', token_ab}));
   EXPECT_EQ(tokenizer.encode("aaa"), (Ids{token_aa, 'a'}));
   EXPECT_EQ(tokenizer.encode("a  ab"), (Ids{'a', ' ', token_space_ab}));
@@ -40,12 +41,12 @@ TEST_F(TinyGpt2, MergesGoByRankWithinWords) {
 
 TEST_F(TinyGpt2, MergesFromWindowsReadTheSame) {
   folder.write("merges.txt", "\xEF\xBB\xBF#version: 0.2\r\na b\r\n\r\na a\r\nĠ ab");
-  EXPECT_EQ(models::BpeTokenizer(checkpoint()).encode("aab ab"),
+  EXPECT_EQ(models::Tokenizer::load(checkpoint()).encode("aab ab"),
             (Ids{'a', token_ab, token_space_ab}));
 }
 
 TEST_F(TinyGpt2, AStreamHoldsBackPartOfACharacter) {
-  models::BpeTokenizer::Stream stream{models::BpeTokenizer(checkpoint())};
+  models::Tokenizer::Stream stream{models::Tokenizer::load(checkpoint())};
   EXPECT_EQ(stream.push(0xE2), "");
   EXPECT_EQ(stream.push(0x82), "");
   EXPECT_EQ(stream.push(0xAC), "€");
@@ -127,10 +128,9 @@ TEST_F(TinyGpt2, AResumedRunHasTheSameBits) {
     for (const DType dtype : {float32, bfloat16, float16}) {
       SCOPED_TRACE(to_string(device) + " " + std::string(to_string(dtype)));
       const auto start = [&] {
-        return models::Gpt2Trainer(Gpt2::load(checkpoint(), dtype, device), some_tokens(200),
-                                   options);
+        return models::Trainer(Gpt2::load(checkpoint(), dtype, device), some_tokens(200), options);
       };
-      models::Gpt2Trainer whole = start();
+      models::Trainer whole = start();
       const float before = whole.evaluate();
       for (int step = 0; step < options.steps; ++step) {
         if (step == 2) whole.save(file);
@@ -140,7 +140,7 @@ TEST_F(TinyGpt2, AResumedRunHasTheSameBits) {
       }
       EXPECT_LT(whole.evaluate(), before);
 
-      models::Gpt2Trainer resumed = start();
+      models::Trainer resumed = start();
       resumed.resume(file);
       while (std::ssize(resumed.losses()) < options.steps) resumed.step();
       EXPECT_EQ(resumed.losses(), whole.losses());
@@ -154,11 +154,60 @@ TEST_F(TinyGpt2, AResumedRunHasTheSameBits) {
   }
 }
 
+TEST_F(TinyGpt2, ResumingNamesTheSettingOfTheModelThatChanged) {
+  const auto start = [&] {
+    return models::Trainer(Gpt2::load(checkpoint(), float32, "cpu"), some_tokens(200),
+                           {.steps = 2, .length = 16});
+  };
+  start().save(folder / "checkpoint.safetensors");
+  std::string config = read_file(folder / "config.json");
+  config.pop_back();
+  const auto refusal = [&](const std::string& setting) {
+    folder.write("config.json", config + ", " + setting + "}");
+    return message_of<FileError>([&] { start().resume(folder / "checkpoint.safetensors"); });
+  };
+  EXPECT_TRUE(contains(refusal(R"("n_head": 4)"), "n_head was 2, but is now 4"));
+  EXPECT_TRUE(contains(refusal(R"("attn_pdrop": 0.5)"), "attn_pdrop was 0.1, but is now 0.5"));
+}
+
+TEST_F(TinyGpt2, GenerationTakesItsDefaultsFromTheModelAndRefusesByName) {
+  const auto with = [&](const std::string& settings, const models::SamplingOptions& sampling = {}) {
+    folder.write("generation_config.json", "{" + settings + "}");
+    return generate(Gpt2::load(checkpoint(), float32, "cpu"), Ids{1, 2}, 12, sampling);
+  };
+  const Ids greedy = with("", {.temperature = 0});
+  EXPECT_NE(with(""), greedy);
+  EXPECT_EQ(with(R"("do_sample": false)"), greedy);
+  EXPECT_EQ(with(R"("top_k": 1)"), greedy);
+  EXPECT_EQ(with(R"("top_k": 1, "do_sample": false)", {.top_k = 50}), with(""));
+  EXPECT_EQ(with(R"("temperature": 3, "top_p": 0.5)"), with("", {.temperature = 3, .top_p = 0.5}));
+  EXPECT_EQ(with(R"("min_p": 0.1, "num_beams": 1)", {.temperature = 0}), greedy);
+  for (const std::string key : {"num_beams", "min_p", "forced_eos_token_id", "penalty_alpha"}) {
+    EXPECT_TRUE(contains(message_of<UnsupportedError>([&] { with('"' + key + R"(": 2)"); }), key));
+  }
+}
+
+TEST_F(TinyGpt2, AReplacedChildRunsInTheModelAndInItsDecoder) {
+  const Gpt2 model = Gpt2::load(checkpoint(), float32, "cpu");
+  Gpt2::Decoder decoder(model);
+  const std::vector<float> before = decoder.feed(Ids{7}).to_vector<float>();
+  model.find_module("h")->find_module("1")->replace_module("mlp",
+                                                           nn::Linear({32, 32}, {.device = "cpu"}));
+  const std::vector<float> after = model(full({1, 1}, 7, int32, "cpu")).to_vector<float>();
+  EXPECT_GT(distance(after, before), 1e-2);
+  decoder.rewind();
+  EXPECT_LT(distance(decoder.feed(Ids{7}).to_vector<float>(), after), 1e-4);
+
+  const std::string message = message_of<UnsupportedError>([&] { model.save(folder / "out"); });
+  EXPECT_TRUE(contains(message, "h.1.mlp.weight is new"));
+  EXPECT_FALSE(fs::exists(folder / "out"));
+}
+
 TEST_F(TinyGpt2, TrainingInHalfPrecisionKeepsTheFirstWeightsWhole) {
   const NamedTensors first = Gpt2::load(checkpoint(), float32, "cpu").state_dict();
   const Gpt2 model = Gpt2::load(checkpoint(), float32, "cpu");
-  models::Gpt2Trainer trainer(model, some_tokens(200),
-                              {.steps = 1, .length = 16, .lr = 0, .dtype = bfloat16});
+  models::Trainer trainer(model, some_tokens(200),
+                          {.steps = 1, .length = 16, .lr = 0, .dtype = bfloat16});
   trainer.step();
   EXPECT_EQ(model.parameters().front().dtype(), bfloat16);
   const NamedTensors weights = trainer.weights();
@@ -169,15 +218,15 @@ TEST_F(TinyGpt2, TrainingInHalfPrecisionKeepsTheFirstWeightsWhole) {
 }
 
 TEST_F(TinyGpt2, ADivergedModelHasNoHeldOutLoss) {
-  models::Gpt2Trainer trainer(Gpt2::load(checkpoint(), float32, "cpu"), some_tokens(200),
-                              {.steps = 1, .length = 16, .lr = 1e30});
+  models::Trainer trainer(Gpt2::load(checkpoint(), float32, "cpu"), some_tokens(200),
+                          {.steps = 1, .length = 16, .lr = 1e30});
   trainer.step();
   EXPECT_TRUE(contains(message_of<Error>([&] { trainer.evaluate(); }), "lower learning rate"));
 }
 
 TEST_F(TinyGpt2, HalfWeightsAreSavedFromTheirMasters) {
   const Gpt2 model = Gpt2::load(checkpoint(), bfloat16, "cpu");
-  models::Gpt2Trainer trainer(model, some_tokens(200), {.steps = 1, .length = 16});
+  models::Trainer trainer(model, some_tokens(200), {.steps = 1, .length = 16});
   trainer.step();
   const NamedTensors weights = trainer.weights();
   for (const auto& [name, parameter] : model.state_dict()) {

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include <tenslet/models/embedder.hpp>
+#include <tenslet/models/gpt2.hpp>
 #include <tenslet/models/trainer.hpp>
 #include <tenslet/tenslet.hpp>
 
@@ -125,9 +126,9 @@ TEST_F(Growth, AnEmbeddersDeviceHoldsOneBatch) {
 
 TEST_F(Growth, ATrainersDeviceHoldsOneStep) {
   const auto cost = [&](int scale) {
-    models::Gpt2Trainer trainer(models::Gpt2::load(models::Checkpoint(gpt2.path())),
-                                std::vector(std::size_t{1000} * scale, token_ab),
-                                {.steps = std::int64_t{10} * scale, .length = 8});
+    models::Trainer trainer(models::Gpt2::load(models::Checkpoint(gpt2.path())),
+                            std::vector(std::size_t{1000} * scale, token_ab),
+                            {.steps = std::int64_t{10} * scale, .length = 8});
     return cost_of([&] {
       for (int step = 0; step < 10 * scale; ++step) trainer.step();
       trainer.evaluate();

@@ -1,6 +1,7 @@
 """GPT-2 through Python, with random weights, against transformers. No network."""
 
 import json
+import shutil
 
 import pytest
 import tenslet as ts
@@ -60,6 +61,33 @@ def test_greedy_generation(saved, device):
     assert PROMPT + ts.models.generate(model, PROMPT, 12, temperature=0) == expected[0].tolist()
 
 
+def settings_that_change(tokens):
+    """Given the greedy tokens. The third stands for an end token where one is needed."""
+    return [
+        {"repetition_penalty": 1.8},
+        {"no_repeat_ngram_size": 1},
+        {"no_repeat_ngram_size": 2},
+        {"suppress_tokens": tokens[:3]},
+        {"begin_suppress_tokens": tokens[:1]},
+        {"bad_words_ids": [tokens[1:3], tokens[-1:]]},
+        {"eos_token_id": tokens[2], "min_new_tokens": 6},
+        {"eos_token_id": tokens[2], "min_length": 9},
+    ]
+
+
+def test_generation_follows_generation_config(saved, tmp_path, cpu):
+    folder, theirs = saved
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    plain = ts.models.generate(ts.models.load(folder), PROMPT, 30, temperature=0)
+    for settings in settings_that_change(plain):
+        config = {"eos_token_id": END, "do_sample": False, **settings}
+        (tmp_path / "generation_config.json").write_text(json.dumps(config))
+        tokens = ts.models.generate(ts.models.load(tmp_path), PROMPT, 30)
+        expected = theirs.generate(torch.tensor([PROMPT]), max_new_tokens=30, **config)
+        assert PROMPT + tokens == expected[0].tolist(), settings
+        assert tokens != plain[: len(tokens)], settings
+
+
 def test_sampling_repeats_and_a_callback_sees_stops_or_raises(saved, cpu):
     model = ts.models.load(saved[0])
     seen = []
@@ -75,11 +103,11 @@ def test_sampling_repeats_and_a_callback_sees_stops_or_raises(saved, cpu):
 
 def test_the_tokenizer(saved):
     text = "a cab, süß 東京<|endoftext|>"
-    tokenizer = ts.models.BpeTokenizer.load(saved[0])
+    tokenizer = ts.models.Tokenizer.load(saved[0])
     ids = tokenizer.encode(text)
     assert ids == transformers.AutoTokenizer.from_pretrained(saved[0])(text)["input_ids"]
     assert len(tokenizer) == 258
-    stream = ts.models.BpeTokenizer.Stream(tokenizer)
+    stream = ts.models.Tokenizer.Stream(tokenizer)
     streamed = "".join(map(stream.push, ids)) + stream.finish()
     assert streamed == tokenizer.decode(ids) == "a cab, süß 東京"
 
@@ -88,7 +116,7 @@ def test_a_new_model_is_a_module_that_trains(cpu):
     config = ts.models.Gpt2Config(vocabulary=11, positions=8, width=16, layers=1, heads=2)
     model = ts.models.Gpt2(config)
     assert (model.config.width, model.config.gelu, model.training) == (16, "tanh", True)
-    assert "wte.weight=[11, 16]" in repr(model)
+    assert "wte=Embedding(weight=[11, 16])" in repr(model)
     optimizer = ts.optim.AdamW(model.parameters(), lr=0.02)
     ids = ts.arange(8)[None]
     for _ in range(60):

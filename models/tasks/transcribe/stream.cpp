@@ -45,7 +45,7 @@ struct Transcriber::Stream::State {
   State(std::shared_ptr<Shared> transcriber, const TranscribeOptions& given)
       : shared(std::move(transcriber)),
         options(shared->generation.resolve(given)),
-        capacity(shared->model.config().window_samples()) {}
+        capacity(shared->model->config().window_samples()) {}
 
   std::span<const float> samples_of(const Window& window) const {
     return std::span(buffer).first(window.length);

@@ -16,15 +16,41 @@ void require_finite(std::span<const float> samples, std::int64_t first) {
                       static_cast<double>(first + (bad - samples.begin())) / LogMel::sample_rate);
 }
 
-Transcriber::Shared::Shared(const Checkpoint& checkpoint, DType dtype, Device place)
+Transcriber::Shared::Shared(nn::Module& transcriber, const Checkpoint& checkpoint, DType dtype,
+                            Device place)
     : generation(GenerationConfig::read(checkpoint, WhisperConfig::read(checkpoint))),
       tokenizer(Tokenizer::load(checkpoint)),
-      model(Whisper::load(checkpoint, dtype, place)),
-      device(place),
-      features(compile(LogMel(model.config().mel_bands, place))) {}
+      model(transcriber.add_child("model", Whisper::load(checkpoint, dtype, place))),
+      owner(transcriber),
+      device(place) {}
 
-Transcriber::Transcriber(const Checkpoint& checkpoint, DType dtype, Device device)
-    : shared_(std::make_shared<Shared>(checkpoint, dtype, device)) {}
+Whisper::Decoder Transcriber::Shared::borrow_decoder() {
+  const std::scoped_lock lock(mutex);
+  if (prepared.get() != model.get_if() || prepared_dtype != model->dtype() ||
+      device != model->device()) {
+    idle.clear();
+    features = compile(LogMel(model->config().mel_bands, model->device()));
+    prepared = owner.find_module("model");
+    prepared_dtype = model->dtype();
+    device = model->device();
+  }
+  if (idle.empty()) {
+    // Room for its return, which must not throw.
+    idle.reserve(idle.capacity() + 1);
+    return Whisper::Decoder(*model);
+  }
+  Whisper::Decoder decoder = std::move(idle.back());
+  idle.pop_back();
+  return decoder;
+}
+
+Transcriber::Transcriber(const Checkpoint& checkpoint, DType dtype, Device device) {
+  task_of(checkpoint, Task::transcribe);
+  shared_ = std::make_shared<Shared>(*this, checkpoint, dtype, device);
+  eval();
+}
+
+ModelFiles Transcriber::files() const { return shared_->model->files(); }
 
 Transcript Transcriber::transcribe(std::span<const float> samples,
                                    const TranscribeOptions& options) const {
@@ -36,7 +62,7 @@ Transcript Transcriber::transcribe(std::span<const float> samples,
 
 std::vector<std::int32_t> Transcriber::greedy_tokens(std::span<const float> samples,
                                                      const TranscribeOptions& options) const {
-  const std::int64_t most = shared_->model.config().window_samples();
+  const std::int64_t most = shared_->model->config().window_samples();
   if (std::ssize(samples) > most) {
     fail<ArgumentError>("greedy_tokens: expected at most {} samples, but got {}", most,
                         samples.size());

@@ -4,35 +4,20 @@
 #include <cmath>
 #include <exception>
 
-#include <tenslet/models/gpt2.hpp>
+#include <tenslet/models/generate.hpp>
+#include <tenslet/models/interrupt.hpp>
 
 namespace tenslet::models {
-namespace {
-
-Whisper::Decoder borrow(const Whisper& model, std::vector<Whisper::Decoder>& idle,
-                        std::mutex& mutex) {
-  const std::scoped_lock lock(mutex);
-  if (idle.empty()) {
-    // Room for its return, which must not throw.
-    idle.reserve(idle.capacity() + 1);
-    return Whisper::Decoder(model);
-  }
-  Whisper::Decoder decoder = std::move(idle.back());
-  idle.pop_back();
-  return decoder;
-}
-
-}  // namespace
 
 Transcriber::WindowDecoder::WindowDecoder(Shared& shared, std::span<const float> samples,
                                           const TranscribeOptions& options,
                                           const std::optional<LanguageGuess>& earlier)
     : shared_(shared),
-      decoder_(borrow(shared.model, shared.idle, shared.mutex)),
+      decoder_(shared.borrow_decoder()),
       timestamps_(options.timestamps),
       prompt_{shared.generation.start} {
   const GenerationConfig& config = shared.generation;
-  std::vector<float> padded(shared.model.config().window_samples());
+  std::vector<float> padded(shared.model->config().window_samples());
   std::ranges::copy(samples, padded.begin());
   decoder_.listen(shared.features(tensor(padded, {}, shared.device)));
 
@@ -69,13 +54,14 @@ Transcriber::WindowDecoder::~WindowDecoder() {
 }
 
 std::vector<float> Transcriber::WindowDecoder::feed(std::int32_t token) {
+  InterruptScope::poll();
   return decoder_.feed({&token, 1}).to_vector<float>();
 }
 
 Transcriber::WindowDecoder::Hypothesis Transcriber::WindowDecoder::decode(double temperature,
                                                                           bool scored) {
   const GenerationConfig& config = shared_.generation;
-  const std::int64_t room = shared_.model.config().decoder.positions - std::ssize(prompt_);
+  const std::int64_t room = shared_.model->config().decoder.positions - std::ssize(prompt_);
   decoder_.rewind(std::ssize(prompt_));
   Sampler sample({.temperature = temperature});
   std::vector<float> logits = first_logits_;

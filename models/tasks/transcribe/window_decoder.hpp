@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <mutex>
 
 #include <tenslet/models/tokenizer.hpp>
@@ -12,12 +13,21 @@
 namespace tenslet::models {
 
 struct [[gnu::visibility("hidden")]] Transcriber::Shared {
-  Shared(const Checkpoint& checkpoint, DType dtype, Device place);
+  Shared(nn::Module & transcriber, const Checkpoint& checkpoint, DType dtype, Device place);
+
+  /// An idle decoder or a new one. If the model has been replaced, cast or moved, it first drops
+  /// all that was made for it.
+  Whisper::Decoder borrow_decoder();
 
   // The weights come last, so that a model that is refused is not downloaded first.
   GenerationConfig generation;
   Tokenizer tokenizer;
-  Whisper model;
+  nn::Child<Whisper> model;
+  nn::Module owner;
+
+  /// What the members below were made for.
+  std::shared_ptr<nn::Module> prepared;
+  DType prepared_dtype = float32;
   Device device;
   std::function<Tensor(const Tensor&)> features;
 

@@ -2,11 +2,9 @@
 
 #include <cstdint>
 #include <optional>
-#include <vector>
 
 #include <tenslet/export.hpp>
-#include <tenslet/models/checkpoint.hpp>
-#include <tenslet/nn.hpp>
+#include <tenslet/models/text_encoder.hpp>
 
 namespace tenslet::models {
 
@@ -21,37 +19,39 @@ struct TENSLET_API BertConfig {
   std::int64_t hidden = 3072;
   Approximate gelu = Approximate::none;
   float eps = 1e-12F;
+  /// In training mode: of the embeddings and each sublayer's result, and of attention's weights.
+  double hidden_dropout = 0.1;
+  double attention_dropout = 0.1;
 
   /// Reads config.json. Throws FileError, or an UnsupportedError that names the setting.
   static BertConfig read(const Checkpoint& checkpoint);
 };
 
 /// BERT's encoder, without a head. Children: words, positions, token_types, norm and blocks.N.
-class TENSLET_API Bert : public nn::Module {
+class TENSLET_API Bert : public TextEncoder {
  public:
   explicit Bert(const BertConfig& config, const nn::Init& init = {});
 
-  /// Loads the encoder of a BertModel, or of any BertFor... model. Throws as BertConfig::read does,
-  /// and a FileError that lists every missing, unknown and misshapen weight. With float8_e4m3 the
-  /// linear layers are converted as by `to_fp8`, and the rest is bfloat16 on CUDA and float32
-  /// elsewhere.
+  /// Loads the encoder of a BertModel, or of any BertFor... model, in evaluation mode. It is saved
+  /// as a BertModel. Throws as BertConfig::read and `load_weights` do. float8_e4m3 is as
+  /// `load_checkpoint` says.
   static Bert load(const Checkpoint& checkpoint, DType dtype = float32,
                    Device device = default_device());
 
-  /// Integer `ids` [batch, length] give the last hidden states, [batch, length, width]. `keep` is
-  /// bool, and false at padding. `token_types` are zero by default. Both have the shape of `ids`.
-  Tensor operator()(const Tensor& ids, const std::optional<Tensor>& keep = {},
-                    const std::optional<Tensor>& token_types = {}) const;
-
   const BertConfig& config() const { return config_; }
 
+  Spec spec() const override { return {config_.vocabulary, config_.positions, config_.width}; }
+
  private:
+  Tensor encode(const Tensor& ids, const std::optional<Tensor>& mask,
+                const std::optional<Tensor>& token_types) const override;
+
   BertConfig config_;
-  nn::Embedding words_;
-  nn::Embedding positions_;
-  nn::Embedding token_types_;
-  nn::LayerNorm norm_;
-  std::vector<nn::EncoderBlock> blocks_;
+  nn::Child<> words_;
+  nn::Child<nn::Embedding> positions_;
+  nn::Child<nn::Embedding> token_types_;
+  nn::Child<> norm_;
+  nn::Child<nn::ModuleList> blocks_;
 };
 
 }  // namespace tenslet::models

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -9,6 +10,16 @@
 #include <tenslet/io.hpp>
 
 namespace tenslet::models {
+
+/// A checkpoint's tensors, whatever the format of their files. Only `read` takes memory for one.
+class TENSLET_API WeightReader {
+ public:
+  virtual ~WeightReader() = default;
+
+  virtual const TensorInfos& tensors() const = 0;
+  /// On the CPU. Throws FileError.
+  virtual Tensor read(const std::string& name) = 0;
+};
 
 /// The files of a Hugging Face model, unconverted. A loader asks for each by name when it needs it,
 /// weights last, so a source that downloads them fetches nothing needlessly.
@@ -36,7 +47,9 @@ class TENSLET_API Checkpoint {
   /// What config.json says that the model is, such as "gpt2". Empty if it does not say.
   std::string model_type() const;
 
-  /// Reads model.safetensors, or the shards that model.safetensors.index.json lists.
+  /// Opens model.safetensors, or the shards that model.safetensors.index.json lists.
+  std::unique_ptr<WeightReader> open_weights() const;
+  /// Reads all of them.
   NamedTensors load_weights(Device device) const;
 
  private:

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include <tenslet/export.hpp>
-#include <tenslet/models/checkpoint.hpp>
-#include <tenslet/models/wordpiece.hpp>
+#include <tenslet/models/model.hpp>
+#include <tenslet/models/tokenizer.hpp>
 #include <tenslet/tensor.hpp>
 
 namespace tenslet::models {
@@ -20,33 +20,40 @@ struct Embeddings {
   std::vector<std::int64_t> truncated;
 };
 
-/// Turns texts into vectors as sentence-transformers does: BERT, pooling, then any Dense and
+/// Turns texts into vectors as sentence-transformers does: an encoder, pooling, then any Dense and
 /// Normalize modules in modules.json. Without that file it takes the mean over the tokens. All that
-/// follows BERT is in float32. Copies share the model, and many threads may use one.
-class TENSLET_API SentenceEmbedder {
+/// follows the encoder is in float32. Children: `encoder`, a TextEncoder, and the list `dense`.
+/// Copies share the model, and many threads may use one.
+class TENSLET_API SentenceEmbedder : public Model {
  public:
   struct Options {
-    /// As `Bert::load` takes it.
+    /// As `load` takes it.
     DType dtype = float32;
     Device device = default_device();
     /// The most tokens in one batch, padding included. A text that is longer runs alone.
     std::int64_t batch_tokens = 8192;
   };
 
-  /// Throws FileError, or an UnsupportedError that names what is not implemented.
+  /// Throws FileError, or an UnsupportedError that names what is not implemented, or says what the
+  /// model is for if it has a head.
   explicit SentenceEmbedder(const Checkpoint& checkpoint)
       : SentenceEmbedder(checkpoint, Options()) {}
   SentenceEmbedder(const Checkpoint& checkpoint, const Options& options);
 
-  /// Throws ArgumentError if a text is not UTF-8.
+  /// Throws ArgumentError if a text is not UTF-8, or if the model is in training mode.
   Embeddings embed(const std::vector<std::string>& texts) const;
+  /// For training. Takes what TextEncoder does, with any padding on the right, and gives float32
+  /// [batch, dimensions] on the model's device.
+  Tensor operator()(const Tensor& ids, const Tensor& keep) const;
+
+  ModelFiles files() const override;
 
   std::int64_t dimensions() const;
   /// The most tokens of a text that are read, special ones included.
   std::int64_t max_length() const;
-  /// What follows BERT, for people to read: "mean pooling, normalized".
+  /// What follows the encoder, for people to read: "mean pooling, normalized".
   std::string describe_head() const;
-  const WordPiece& tokenizer() const;
+  const Tokenizer& tokenizer() const;
 
  private:
   struct State;

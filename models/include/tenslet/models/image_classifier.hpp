@@ -8,7 +8,7 @@
 #include <vector>
 
 #include <tenslet/export.hpp>
-#include <tenslet/models/checkpoint.hpp>
+#include <tenslet/models/image_network.hpp>
 #include <tenslet/models/resnet.hpp>
 
 namespace tenslet::models {
@@ -57,8 +57,9 @@ struct Prediction {
 /// The likeliest first.
 using Predictions = std::vector<Prediction>;
 
-/// Names what pictures show, with a ResNet. Copies share the model, and many threads may use one.
-class TENSLET_API ImageClassifier {
+/// Names what pictures show, with its child `model`, an ImageNetwork. Copies share the model, and
+/// many threads may use one.
+class TENSLET_API ImageClassifier : public Model {
  public:
   /// The most pictures that are on the device at once.
   static constexpr std::int64_t batch_size = 32;
@@ -74,11 +75,18 @@ class TENSLET_API ImageClassifier {
   std::vector<Predictions> classify(const std::vector<Tensor>& pixels, std::int64_t top = 5) const;
 
   const ImageProcessor& processor() const;
-  const ResNet& model() const;
+  /// Throws ArgumentError if the network is of another family.
+  template <class Family = ResNet>
+  const Family& model() const {
+    return *nn::Child<Family>(model_);
+  }
+
+  ModelFiles files() const override { return model<ImageNetwork>().files(); }
 
  private:
   struct State;
 
+  nn::Child<> model_ = child("model");
   std::shared_ptr<const State> state_;
 };
 

@@ -1,20 +1,14 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include <tenslet/convolution_layers.hpp>
 #include <tenslet/export.hpp>
-#include <tenslet/models/checkpoint.hpp>
+#include <tenslet/models/image_network.hpp>
 
 namespace tenslet::models {
-
-namespace resnet {
-struct UnitPlan;
-}
 
 /// The defaults are those of transformers: ResNet-50, with two labels.
 struct TENSLET_API ResNetConfig {
@@ -40,54 +34,56 @@ struct TENSLET_API ResNetConfig {
   static ResNetConfig read(const Checkpoint& checkpoint);
 };
 
+/// Runs its children in the order that they were added, each on the result of the one before.
+class TENSLET_API Chain : public nn::Module {
+ public:
+  Tensor operator()(const Tensor& x) const;
+};
+
+/// Its child `embedder`, a ReLU, and a 3x3 max pool with a stride of two.
+class TENSLET_API Stem : public nn::Module {
+ public:
+  Tensor operator()(const Tensor& x) const;
+
+ private:
+  nn::Child<> unit_ = child("embedder");
+};
+
+/// relu(layer(x) + shortcut(x)), where `layer` is a list with a ReLU between each two of its
+/// children. Without a `shortcut`, x itself is added.
+class TENSLET_API ResidualLayer : public nn::Module {
+ public:
+  Tensor operator()(const Tensor& x) const;
+
+ private:
+  nn::Child<> shortcut_ = child("shortcut");
+  nn::Child<nn::ModuleList> branch_{child("layer")};
+};
+
 /// transformers' ResNetForImageClassification, with its parameters' names and initial values.
-class TENSLET_API ResNet : public nn::Module {
+class TENSLET_API ResNet : public ImageNetwork {
  public:
   /// Throws ArgumentError if a size is out of range.
   explicit ResNet(const ResNetConfig& config, const nn::Init& init = {});
 
   /// The model is in eval mode. Given `labels`, it has a fresh head for them in place of any that
-  /// is stored, which is how fine-tuning starts. Throws as ResNetConfig::read does, and a FileError
-  /// that lists every missing, unknown and misshapen weight.
+  /// is stored, which is how fine-tuning starts. Throws as ResNetConfig::read and `load_weights`
+  /// do.
   static ResNet load(const Checkpoint& checkpoint, DType dtype = float32,
                      Device device = default_device(), const std::vector<std::string>& labels = {});
 
-  /// Writes a folder that transformers opens: model.safetensors, config.json, and the
-  /// preprocessor_config.json that it was loaded with. Each is replaced atomically. Throws
-  /// FileError, or UnsupportedError after `to_fp8`.
-  void save(const std::filesystem::path& folder) const;
-
-  /// Pixels [batch, channels, height, width] give logits [batch, labels]. They may have any layout
-  /// and size, and are cast to the model's dtype.
-  Tensor operator()(const Tensor& pixels) const;
   /// What the head reads: [batch, the last width].
   Tensor features(const Tensor& pixels) const;
 
   const ResNetConfig& config() const { return config_; }
 
+  Tensor operator()(const Tensor& pixels) const override { return head_(features(pixels)); }
+  Spec spec() const override { return {config_.channels, config_.labels, config_.multi_label}; }
+
  private:
-  struct Unit {
-    nn::Conv2d convolution;
-    nn::BatchNorm2d normalization;
-
-    Tensor operator()(const Tensor& x) const { return normalization(convolution(x)); }
-  };
-
-  struct Layer {
-    std::optional<Unit> shortcut;
-    std::vector<Unit> units;
-
-    Tensor operator()(const Tensor& x) const;
-  };
-
-  Unit add_unit(const resnet::UnitPlan& plan, const nn::Init& init);
-  std::vector<Layer> add_layers(const nn::Init& init);
-
   ResNetConfig config_;
-  Unit stem_;
-  std::vector<Layer> layers_;
-  nn::Linear head_;
-  std::optional<std::string> preprocessor_file_;
+  nn::Child<> backbone_;
+  nn::Child<> head_;
 };
 
 }  // namespace tenslet::models

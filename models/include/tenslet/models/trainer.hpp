@@ -7,7 +7,7 @@
 #include <vector>
 
 #include <tenslet/export.hpp>
-#include <tenslet/models/gpt2.hpp>
+#include <tenslet/models/causal_lm.hpp>
 
 namespace tenslet::models {
 
@@ -27,10 +27,10 @@ struct TrainerOptions {
   std::optional<DType> dtype{};
 };
 
-/// Trains a GPT-2 on one stream of tokens with AdamW. A step uploads its batch, and replays one
+/// Trains a CausalLM on one stream of tokens with AdamW. A step uploads its batch, and replays one
 /// compiled plan. Each pass takes the stream's sequences in a new order. The last twentieth of
 /// them, at least one and at most 32 batches, is held out.
-class TENSLET_API Gpt2Trainer {
+class TENSLET_API Trainer {
  public:
   /// The held-out loss after that many steps.
   struct Evaluation {
@@ -40,7 +40,7 @@ class TENSLET_API Gpt2Trainer {
 
   /// Trains `model` itself, and calls `manual_seed`. Throws ArgumentError if a setting is out of
   /// range, or the tokens do not make two sequences.
-  Gpt2Trainer(const Gpt2& model, std::vector<std::int32_t> tokens, const TrainerOptions& options);
+  Trainer(const CausalLM& model, std::vector<std::int32_t> tokens, const TrainerOptions& options);
 
   /// Takes a step, and returns its loss. Throws Error if that is not finite.
   float step();
@@ -52,14 +52,18 @@ class TENSLET_API Gpt2Trainer {
   const std::vector<float>& losses() const;
   const std::vector<Evaluation>& evaluations() const;
 
-  /// In float32 on the CPU, under the names of transformers' GPT2LMHeadModel. Of a model in half
+  /// In float32 on the CPU, under the names that transformers stores. Of a model in half
   /// precision, these are the optimizer's masters.
   NamedTensors weights() const;
+  /// The model's folder with those weights, ready to `save`. It views them, so save it before the
+  /// next step.
+  ModelFiles files() const;
 
   /// Writes, atomically, all that `resume` needs to go on bit for bit.
   void save(const std::filesystem::path& path) const;
   /// Throws FileError if the file is not a checkpoint, or is of other first weights, tokens or
-  /// settings. Only `steps` may differ, which changes the schedule from here on.
+  /// settings, those of config.json included. Only `steps` may differ, which changes the schedule
+  /// from here on.
   void resume(const std::filesystem::path& path);
 
  private:

@@ -46,9 +46,9 @@ struct TENSLET_API Transcript {
   std::string text() const;
 };
 
-/// A model with its tokenizer and its rules of decoding. Copies share them, and any thread may use
-/// them. The same samples give the same text on every run.
-class TENSLET_API Transcriber {
+/// A Whisper, its child `model`, with its tokenizer and its rules of decoding. Copies share them,
+/// and any thread may use them. The same samples give the same text on every run.
+class TENSLET_API Transcriber : public Model {
   struct Shared;
 
  public:
@@ -90,6 +90,8 @@ class TENSLET_API Transcriber {
 
   /// The codes of the languages that the model knows, in alphabetical order.
   std::vector<std::string> languages() const;
+
+  ModelFiles files() const override;
 
  private:
   class [[gnu::visibility("hidden")]] WindowDecoder;

@@ -2,15 +2,13 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <span>
-#include <vector>
 
 #include <tenslet/convolution_layers.hpp>
 #include <tenslet/export.hpp>
-#include <tenslet/models/checkpoint.hpp>
-#include <tenslet/nn.hpp>
+#include <tenslet/models/model.hpp>
+#include <tenslet/models/transformer.hpp>
 
 namespace tenslet::models {
 
@@ -41,6 +39,7 @@ struct TENSLET_API WhisperConfig {
     std::int64_t layers = 4;
     std::int64_t heads = 6;
     std::int64_t hidden = 1536;
+    double layerdrop = 0;
   };
 
   std::int64_t vocabulary = 51865;
@@ -49,8 +48,15 @@ struct TENSLET_API WhisperConfig {
   Stack encoder{.positions = 1500};
   Stack decoder{.positions = 448};
   Approximate gelu = Approximate::none;
+  /// In training mode: of the embeddings and each sublayer's result, of attention's weights, and of
+  /// the MLP's hidden layer.
+  double dropout = 0;
+  double attention_dropout = 0;
+  double activation_dropout = 0;
+  /// This and a stack's `layerdrop` are not implemented, so with either, training mode throws.
+  bool spec_augment = false;
 
-  /// What the model hears at once: 30 seconds.
+  /// What the model encodes at once: 30 seconds.
   std::int64_t window_frames() const { return 2 * encoder.positions; }
   std::int64_t window_samples() const { return window_frames() * LogMel::hop; }
 
@@ -59,13 +65,12 @@ struct TENSLET_API WhisperConfig {
   static WhisperConfig read(const Checkpoint& checkpoint);
 };
 
-/// The encoder, the decoder, and the head that is tied to its embedding. It has no dropout.
-class TENSLET_API Whisper : public nn::Module {
+/// The encoder, the decoder, and the head that is tied to its embedding.
+class TENSLET_API Whisper : public Network {
  public:
   explicit Whisper(const WhisperConfig& config, const nn::Init& init = {});
 
-  /// Gives a model in evaluation mode. Throws as WhisperConfig::read does, and a FileError that
-  /// lists every missing, unknown and misshapen weight.
+  /// Gives a model in evaluation mode. Throws as WhisperConfig::read and `load_weights` do.
   static Whisper load(const Checkpoint& checkpoint, DType dtype = float32,
                       Device device = default_device());
 
@@ -78,8 +83,8 @@ class TENSLET_API Whisper : public nn::Module {
 
   const WhisperConfig& config() const { return config_; }
 
-  /// Writes the text of one window, keeping the keys and values of the audio and of the tokens so
-  /// far. It shares the model's parameters.
+  /// Writes the text of one window, with a KV cache of the audio and of the tokens so far. It
+  /// shares the model's parameters, and never applies dropout.
   class TENSLET_API Decoder {
    public:
     explicit Decoder(const Whisper& model);
@@ -102,38 +107,22 @@ class TENSLET_API Whisper : public nn::Module {
   };
 
  private:
-  /// From a layer's number and its queries, keys and values side by side, to its merged heads.
-  using Attend = std::function<Tensor(std::int64_t layer, const Tensor& packed)>;
-
-  struct Block {
-    nn::LayerNorm text_norm;
-    nn::Linear text_packed;
-    nn::Linear text_out;
-    nn::LayerNorm audio_norm;
-    nn::Linear audio_queries;
-    nn::Linear audio_keys_and_values;
-    nn::Linear audio_out;
-    nn::LayerNorm network_norm;
-    nn::Linear up;
-    nn::Linear down;
-  };
-
-  /// Each decoder layer's keys and values of the audio.
-  std::vector<Tensor> hear(const Tensor& features) const;
-  /// From embeddings to the last hidden states, before their norm.
-  Tensor transform(Tensor x, const Attend& attend, const std::vector<Tensor>& heard) const;
+  Tensor run_encoder(const Tensor& features, const BlockContext& context) const;
+  /// The last block's result, before its norm.
+  Tensor decode(const Tensor& ids, const BlockContext& context,
+                std::span<const Tensor> cross_kv = {}) const;
   Tensor logits(const Tensor& hidden) const;
 
   WhisperConfig config_;
-  nn::Conv1d first_filters_;
-  nn::Conv1d second_filters_;
-  nn::Embedding audio_positions_;
-  std::vector<nn::EncoderBlock> encoder_blocks_;
-  nn::LayerNorm encoder_norm_;
-  nn::Embedding words_;
-  nn::Embedding text_positions_;
-  std::vector<Block> decoder_blocks_;
-  nn::LayerNorm decoder_norm_;
+  nn::Child<> first_filters_;
+  nn::Child<> second_filters_;
+  nn::Child<nn::Embedding> audio_positions_;
+  nn::Child<> encoder_norm_;
+  nn::Child<nn::Embedding> words_;
+  nn::Child<nn::Embedding> text_positions_;
+  nn::Child<> decoder_norm_;
+  nn::Child<nn::ModuleList> encoder_blocks_;
+  nn::Child<nn::ModuleList> decoder_blocks_;
 };
 
 }  // namespace tenslet::models

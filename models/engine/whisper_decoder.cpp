@@ -1,0 +1,85 @@
+#include <functional>
+#include <vector>
+
+#include <tenslet/compile.hpp>
+#include <tenslet/models/whisper.hpp>
+
+#include "engine/cached_decoder.hpp"
+#include "fail.hpp"
+
+namespace tenslet::models {
+namespace {
+
+CausalLM::Spec spec_of(const WhisperConfig& config, std::int64_t layers) {
+  return {.vocabulary = config.vocabulary,
+          .positions = config.decoder.positions,
+          .layers = layers,
+          .heads = config.decoder.heads,
+          .kv_heads = config.decoder.heads,
+          .head_dim = config.width / config.decoder.heads};
+}
+
+}  // namespace
+
+struct Whisper::Decoder::State {
+  explicit State(const Whisper& source)
+      : model(source),
+        text(spec_of(model.config_, std::ssize(*model.decoder_blocks_)), model.dtype(),
+             model.device(), std::bind_front(&State::next_logits, this)),
+        cross_kv(model.decoder_blocks_->size()) {
+    const Shape shape{1, model.config_.encoder.positions, 2 * model.config_.width};
+    for (Tensor& layer : cross_kv) layer = empty(shape, model.dtype(), model.device());
+  }
+
+  Tensor next_logits(const Tensor& ids, const KvCache& cache) const {
+    const Tensor hidden = model.decode(ids, {.cache = cache, .inference = true}, cross_kv);
+    return model.logits(hidden.slice(0, -1));
+  }
+
+  void fill_cross_kv(const Tensor& features) const {
+    const Tensor audio = model.run_encoder(features.unsqueeze(0), {.inference = true});
+    const std::vector<nn::Child<>> blocks = model.decoder_blocks_->items();
+    for (std::size_t layer = 0; layer < blocks.size(); ++layer) {
+      const auto* block = blocks[layer].get_if<TransformerBlock>();
+      if (block == nullptr || blocks.size() != cross_kv.size()) {
+        fail<UnsupportedError>(
+            "listen: the decoder's layers must be TransformerBlocks, and as many as they were when "
+            "this Decoder was made. Their children may be of any type");
+      }
+      cross_kv[layer].copy_(block->cross_kv(audio));
+    }
+  }
+
+  Whisper model;
+  CachedDecoder text;
+  /// Each window overwrites them, so that one compiled step serves all windows.
+  std::vector<Tensor> cross_kv;
+  bool has_window = false;
+  std::function<void(const Tensor&)> encode_window =
+      compile([this](const Tensor& features) { fill_cross_kv(features); });
+};
+
+Whisper::Decoder::Decoder(const Whisper& model) : state_(std::make_shared<State>(model)) {}
+
+void Whisper::Decoder::listen(const Tensor& features) {
+  const WhisperConfig& config = state_->model.config_;
+  if (features.shape() != Shape{config.mel_bands, config.window_frames()}) {
+    fail<ArgumentError>("listen: expected features [{}, {}], but got {}", config.mel_bands,
+                        config.window_frames(), to_string(features.shape()));
+  }
+  const NoGradScope no_grad;
+  state_->encode_window(features);
+  state_->has_window = true;
+  rewind();
+}
+
+Tensor Whisper::Decoder::feed(std::span<const std::int32_t> tokens) {
+  if (!state_->has_window) fail<ArgumentError>("feed: the decoder must listen first");
+  return state_->text.feed(tokens);
+}
+
+std::int64_t Whisper::Decoder::length() const { return state_->text.length(); }
+
+void Whisper::Decoder::rewind(std::int64_t length) { state_->text.rewind(length); }
+
+}  // namespace tenslet::models

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include <tenslet/export.hpp>
+#include <tenslet/models/causal_lm.hpp>
+
+namespace tenslet::models {
+
+/// For what is left out, `generate` takes the model's own setting if it has one.
+struct SamplingOptions {
+  /// Zero takes the likeliest token. By default 1.
+  std::optional<double> temperature{};
+  /// Keeps that many of the likeliest tokens, or with zero all of them. By default 50.
+  std::optional<std::int64_t> top_k{};
+  /// Of those, keeps the fewest whose probabilities add up to this. By default 1.
+  std::optional<double> top_p{};
+  std::uint64_t seed = 0;
+};
+
+/// Picks tokens on the host. One seed and the same logits give the same tokens on any machine.
+class TENSLET_API Sampler {
+ public:
+  /// Throws ArgumentError if a setting is out of range.
+  explicit Sampler(const SamplingOptions& options = {});
+
+  /// Throws Error if a logit is NaN, or the largest is not finite.
+  std::int32_t operator()(std::span<const float> logits);
+
+ private:
+  double temperature_;
+  std::int64_t top_k_;
+  double top_p_;
+  std::uint64_t seed_;
+  std::uint64_t draws_ = 0;
+};
+
+/// Continues `prompt` by up to `max_tokens`, as the model's GenerationSettings say, and returns the
+/// new tokens. It stops after an end token, or when `on_token`, which sees each as it comes,
+/// returns false. Throws ArgumentError at once if they might not all fit the model's positions, and
+/// UnsupportedError if one of those settings is not implemented.
+TENSLET_API std::vector<std::int32_t> generate(
+    const CausalLM& model, std::span<const std::int32_t> prompt, std::int64_t max_tokens,
+    const SamplingOptions& sampling = {}, const std::function<bool(std::int32_t)>& on_token = {});
+
+}  // namespace tenslet::models

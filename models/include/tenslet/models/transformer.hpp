@@ -1,0 +1,157 @@
+// The one block that every transformer here is a stack of, in prefill, decoding and training.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include <tenslet/export.hpp>
+#include <tenslet/nn.hpp>
+
+namespace tenslet::models {
+
+enum class Norm : std::uint8_t { layer, rms };
+enum class Activation : std::uint8_t { gelu, gelu_tanh, relu, silu };
+
+/// What a block's children are called, so that each family has its own state_dict.
+struct BlockNames {
+  std::string attention_norm = "input_layernorm";
+  std::string attention = "self_attn";
+  /// With an underscore at its end, it starts the names of two parameters, and is no child.
+  std::string qkv = "qkv_proj";
+  std::string out = "o_proj";
+  std::string cross_attention_norm = "encoder_attn_layer_norm";
+  std::string cross_attention = "encoder_attn";
+  std::string mlp_norm = "post_attention_layernorm";
+  /// If it is empty, `up` and `down` are the block's own children.
+  std::string mlp = "mlp";
+  std::string up = "up_proj";
+  std::string down = "down_proj";
+  /// Whether `parameters` lists the norms after the rest, or each before its sublayer.
+  bool norms_last = false;
+};
+
+struct BlockOptions {
+  std::int64_t width = 0;
+  std::int64_t heads = 0;
+  /// Divides `heads`, and equals it by default. Fewer give grouped-query attention.
+  std::optional<std::int64_t> kv_heads{};
+  /// By default `width / heads`.
+  std::optional<std::int64_t> head_dim{};
+  /// The size inside the MLP.
+  std::int64_t hidden = 0;
+
+  /// True gives x + f(norm(x)), and false norm(x + f(x)).
+  bool norm_first = true;
+  Norm norm = Norm::layer;
+  float eps = 1e-5F;
+  Activation activation = Activation::gelu;
+  /// Whether the MLP is activation(gate) * up. The rows of `up` are then the gate's, and its own.
+  bool gated = false;
+  bool bias = true;
+  bool causal = false;
+  bool cross_attention = false;
+
+  /// In training mode: of the attention weights, the MLP's hidden layer, and each sublayer's
+  /// result.
+  double attention_dropout = 0;
+  double activation_dropout = 0;
+  double residual_dropout = 0;
+
+  /// The standard deviation of the first weights, and of those that write to the residual stream.
+  double deviation = 0.02;
+  std::optional<double> residual_deviation{};
+  nn::Projection::Order order = nn::Projection::Order::out_in;
+  BlockNames names{};
+};
+
+/// The keys and values of earlier tokens, as one step of decoding sees them.
+struct KvCache {
+  /// int32 [new tokens].
+  Tensor positions;
+  /// Takes a layer's number, and its new tokens' queries, keys and values side by side. Stores the
+  /// keys and values, attends causally, and gives the merged heads.
+  std::function<Tensor(std::int64_t layer, const Tensor& qkv)> attend;
+};
+
+/// What a block needs beside its input.
+struct BlockContext {
+  /// Of self-attention, as `attention` takes it.
+  std::optional<Tensor> mask{};
+  /// What cross-attention reads: an encoder's states, or this block's `cross_kv` of them.
+  std::optional<Tensor> memory{};
+  std::optional<Tensor> cross_kv{};
+  std::optional<KvCache> cache{};
+  /// Turns dropout off, whatever the mode.
+  bool inference = false;
+  /// The block's place in its stack.
+  std::int64_t layer = 0;
+};
+
+/// In these layers x is [batch, length, width] or [length, width], as is the result.
+class TENSLET_API SelfAttention : public nn::Module {
+ public:
+  explicit SelfAttention(const BlockOptions& options, const nn::Init& init = {});
+
+  Tensor operator()(const Tensor& x, const BlockContext& context = {}) const;
+
+ private:
+  BlockOptions options_;
+  std::function<Tensor(const Tensor&)> qkv_;
+  nn::Child<> out_;
+};
+
+/// Children: q_proj, kv_proj, and the names' `out`.
+class TENSLET_API CrossAttention : public nn::Module {
+ public:
+  explicit CrossAttention(const BlockOptions& options, const nn::Init& init = {});
+
+  /// Throws ArgumentError if the context has neither `memory` nor `cross_kv`.
+  Tensor operator()(const Tensor& x, const BlockContext& context) const;
+  /// The keys and values of an encoder's states, side by side.
+  Tensor cross_kv(const Tensor& memory) const { return kv_(memory); }
+
+ private:
+  BlockOptions options_;
+  nn::Child<> queries_;
+  nn::Child<> kv_;
+  nn::Child<> out_;
+};
+
+class TENSLET_API Mlp : public nn::Module {
+ public:
+  explicit Mlp(const BlockOptions& options, const nn::Init& init = {});
+
+  Tensor operator()(const Tensor& x, const BlockContext& context = {}) const;
+
+ private:
+  BlockOptions options_;
+  nn::Child<> up_;
+  nn::Child<> down_;
+};
+
+/// Self-attention, perhaps cross-attention, and an MLP, each with a norm and a residual.
+class TENSLET_API TransformerBlock : public nn::Module {
+ public:
+  /// Throws ArgumentError if a size or a probability is out of range.
+  explicit TransformerBlock(const BlockOptions& options, const nn::Init& init = {});
+
+  Tensor operator()(const Tensor& x, const BlockContext& context = {}) const;
+  /// What a decoder computes once for an encoder's states, and then passes in every context.
+  Tensor cross_kv(const Tensor& memory) const { return cross_attention_->cross_kv(memory); }
+
+ private:
+  BlockOptions options_;
+  nn::Child<> attention_norm_;
+  nn::Child<> attention_;
+  nn::Child<> cross_attention_norm_;
+  nn::Child<CrossAttention> cross_attention_;
+  nn::Child<> mlp_norm_;
+  /// Either this, or the next two.
+  nn::Child<> mlp_;
+  nn::Child<> up_;
+  nn::Child<> down_;
+};
+
+}  // namespace tenslet::models

@@ -1,0 +1,44 @@
+// The pieces that blocks and families are put together from.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include <tenslet/models/transformer.hpp>
+
+namespace tenslet::models {
+
+/// As PyTorch's TransformerEncoderLayer names its children.
+BlockNames encoder_layer_names();
+
+inline Activation activation_of(Approximate gelu) {
+  return gelu == Approximate::tanh ? Activation::gelu_tanh : Activation::gelu;
+}
+
+/// The probability that applies now: none outside training mode.
+inline double live_dropout(double p, const nn::Module& module, const BlockContext& context = {}) {
+  return p > 0 && !context.inference && module.is_training() ? p : 0;
+}
+
+/// These start as transformers' do, with normal weights and a bias of zeros.
+nn::Linear normal_linear(std::int64_t in, std::int64_t out, double deviation,
+                         const BlockOptions& options, const nn::Init& init);
+nn::Embedding normal_embedding(std::int64_t count, std::int64_t width, const nn::Init& init);
+
+/// An embedding of 0, 1, 2... up to `count`, which for a plain table is a view of it.
+Tensor first_rows(const nn::Child<nn::Embedding>& table, std::int64_t count, Device device);
+/// An embedding of the positions of `ids`: those that the cache says, or else the first.
+Tensor embed_positions(const nn::Child<nn::Embedding>& table, const Tensor& ids,
+                       const std::optional<KvCache>& cache);
+
+/// Queries [..., count, heads * dim] meet keys and values side by side, [..., keys, 2 * kv_heads *
+/// dim], with one batch axis or none. Gives the merged heads, in the queries' shape.
+Tensor attend_by_head(const Tensor& queries, const Tensor& keys_and_values, std::int64_t head_dim,
+                      const AttentionOptions& options = {});
+
+nn::ModuleList make_blocks(std::int64_t count, const BlockOptions& options, const nn::Init& init);
+/// `cross_kv` is empty, or has a tensor for each block.
+Tensor run_blocks(const nn::ModuleList& blocks, Tensor x, BlockContext context,
+                  std::span<const Tensor> cross_kv = {});
+
+}  // namespace tenslet::models

@@ -1,0 +1,172 @@
+"""Tiny random models, between Tenslet and transformers in both directions. No network."""
+
+import signal
+
+import pytest
+import tenslet as ts
+import torch
+from parity import to_tenslet, to_torch
+
+transformers = pytest.importorskip("transformers")
+
+IDS = torch.tensor([[2, 5, 7, 6, 3]])
+WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "cat", "sat"]
+
+
+def bert():
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.BertConfig(vocab_size=8, intermediate_size=24, **sizes)
+    return transformers.BertModel(config), {"input_ids": IDS}
+
+
+def gpt2():
+    config = transformers.GPT2Config(
+        vocab_size=8, n_embd=16, n_layer=2, n_head=2, bos_token_id=0, eos_token_id=0
+    )
+    return transformers.GPT2LMHeadModel(config), {"input_ids": IDS}
+
+
+def resnet():
+    config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8, 12], depths=[2, 1])
+    pixels = torch.randn(2, 3, 16, 16)
+    return transformers.ResNetForImageClassification(config), {"pixel_values": pixels}
+
+
+def whisper():
+    sizes = {"d_model": 16, "vocab_size": 8, "num_mel_bins": 4, "max_source_positions": 50}
+    for stack in "encoder", "decoder":
+        sizes |= {f"{stack}_layers": 2, f"{stack}_attention_heads": 2, f"{stack}_ffn_dim": 24}
+    tokens = {f"{name}_token_id": 0 for name in ("pad", "bos", "eos", "decoder_start")}
+    config = transformers.WhisperConfig(**sizes, **tokens, begin_suppress_tokens=None)
+    inputs = {"input_features": torch.randn(1, 4, 100), "decoder_input_ids": IDS}
+    return transformers.WhisperForConditionalGeneration(config), inputs
+
+
+FAMILIES = {"Bert": bert, "Gpt2": gpt2, "ResNet": resnet, "Whisper": whisper}
+
+
+def written(family, folder, **settings):
+    """transformers' model, which is now in the folder, and inputs for it."""
+    torch.manual_seed(0)
+    model, inputs = FAMILIES[family]()
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 0.2 * torch.randn_like(parameter)
+    model.config.update(settings)
+    model.save_pretrained(folder)
+    (folder / "vocab.txt").write_text("\n".join(WORDS))
+    return model.eval(), inputs
+
+
+def opened(family, folder, **settings):
+    _, inputs = written(family, folder, **settings)
+    return getattr(ts.models, family).load(folder), [*map(to_tenslet, inputs.values())]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_transformers_opens_what_was_trained_and_saved(family, tmp_path, cpu):
+    theirs, inputs = written(family, tmp_path)
+    model, arguments = opened(family, tmp_path)
+    ts.mean(ts.sin(model(*arguments))).backward()
+    ts.optim.Adam(model.parameters(), lr=0.02).step()
+    model.save(tmp_path / "tuned")
+
+    again, report = type(theirs).from_pretrained(tmp_path / "tuned", output_loading_info=True)
+    assert not any(report.values()), report
+    result = to_torch(model(*arguments).detach())
+    with torch.no_grad():
+        torch.testing.assert_close(again(**inputs)[0], result, rtol=1e-4, atol=1e-4)
+        assert not torch.allclose(theirs(**inputs)[0], result, atol=1e-2)
+
+
+@pytest.mark.parametrize("setting", ["dropout", "attention_dropout", "activation_dropout"])
+def test_whisper_drops_out_in_training_mode_alone(setting, tmp_path, cpu):
+    model, arguments = opened("Whisper", tmp_path, **{setting: 0.3})
+    decoder = ts.models.Whisper.Decoder(model)
+    plain = to_torch(model(*arguments).detach())
+    assert not torch.allclose(to_torch(model.train()(*arguments).detach()), plain)
+    decoder.listen(arguments[0][0])
+    torch.testing.assert_close(to_torch(decoder.feed(IDS[0].tolist())), plain[0, -1])
+
+
+def test_whisper_refuses_to_train_without_a_setting(tmp_path, cpu):
+    model, arguments = opened("Whisper", tmp_path, decoder_layerdrop=0.1)
+    model(*arguments)
+    with pytest.raises(ts.UnsupportedError, match="decoder_layerdrop"):
+        model.train()(*arguments)
+
+
+class Doubled(ts.nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, *arguments):
+        return 2 * self.inner(*arguments)
+
+
+CHILDREN = [
+    ("Bert", lambda model: model.blocks[1], "linear1"),
+    ("Bert", lambda model: model.blocks[0], "self_attn"),
+    ("Gpt2", lambda model: model.h[0].attn, "c_attn"),
+    ("Gpt2", lambda model: model.h, "1"),
+    ("Gpt2", lambda model: model, "wpe"),
+    ("ResNet", lambda model: model.resnet.encoder.stages[1].layers[0], "shortcut"),
+    ("Whisper", lambda model: model.decoder.layers[1].encoder_attn, "kv_proj"),
+    ("Whisper", lambda model: model.encoder, "conv2"),
+]
+
+
+@pytest.mark.parametrize(("family", "parent", "name"), CHILDREN)
+def test_a_child_can_be_read_and_replaced(family, parent, name, tmp_path, cpu):
+    model, arguments = opened(family, tmp_path)
+    model.requires_grad_(False)
+    compiled = ts.compile(model)
+    before = to_torch(compiled(*arguments))
+    setattr(parent(model), name, Doubled(getattr(parent(model), name)))
+    after = to_torch(model(*arguments))
+    assert not torch.allclose(after, before, atol=1e-3)
+    torch.testing.assert_close(to_torch(compiled(*arguments)), after, rtol=1e-4, atol=1e-4)
+
+
+def test_a_wrapped_block_still_decodes_with_the_cache(tmp_path, cpu):
+    model, (ids,) = opened("Gpt2", tmp_path)
+    model.h[0] = Doubled(model.h[0])
+    decoder = ts.models.Gpt2.Decoder(model)
+    decoder.feed(IDS[0, :-1].tolist())
+    expected = to_torch(model(ids).detach())[0, -1]
+    torch.testing.assert_close(to_torch(decoder.feed(IDS[0, -1:].tolist())), expected)
+
+
+def test_an_embedder_is_a_module_that_saves(tmp_path, cpu):
+    written("Bert", tmp_path)
+    model = ts.models.load(tmp_path)
+    before = to_torch(model.embed("a cat"))
+    assert isinstance(model.encoder, ts.models.Bert)
+    model.encoder.norm = ts.nn.LayerNorm(16, eps=1e-12)
+    model.save(tmp_path / "tuned")
+    after = to_torch(ts.models.load(tmp_path / "tuned").embed("a cat"))
+    assert torch.equal(after, to_torch(model.embed("a cat"))) and not torch.equal(after, before)
+
+
+def test_ctrl_c_is_heard_between_batches(tmp_path, cpu):
+    written("Bert", tmp_path)
+    model = ts.models.load(tmp_path)
+    texts = ["a cat sat " * 100] * 210
+    started = ts.stats().downloads
+
+    def interrupt_once_under_way(*_):
+        if ts.stats().downloads > started:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise KeyboardInterrupt
+
+    previous = signal.signal(signal.SIGALRM, interrupt_once_under_way)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 1e-4, 1e-4)
+            model.embed(texts)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+    # Each of the ten batches would be one.
+    assert ts.stats().downloads - started < 5
