@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numbers>
 #include <numeric>
+#include <utility>
 
 namespace tenslet::models {
 namespace {
@@ -44,29 +45,50 @@ std::array<Levels, band_centres.size()> band_powers(std::span<const float> sampl
   });
   std::array<Levels, band_centres.size()> powers;
   powers.fill(Levels(samples.size() / frame_samples));
-  for (std::size_t at = 2; at < powers[0].size() * frame_samples; ++at) {
-    // The offset keeps the filters from fading into subnormal numbers, which are slow.
-    const double input = double{samples[at]} - samples[at - 2] + 1e-20;
-    for (std::size_t band = 0; band < filters.size(); ++band) {
-      Filter& filter = filters[band];
-      const double output = filter.gain * input + filter.first_feedback * filter.last +
-                            filter.second_feedback * filter.before_last;
-      filter.before_last = filter.last;
-      filter.last = output;
-      powers[band][at / frame_samples] += output * output / frame_samples;
+  double last = samples[0];
+  double before_last = last;
+  for (std::size_t frame = 0; frame < powers[0].size(); ++frame) {
+    std::array<double, band_centres.size()> sums{};
+    for (const double sample : samples.subspan(frame * frame_samples, frame_samples)) {
+      // The offset keeps the filters from fading into subnormal numbers, which are slow.
+      const double input = sample - before_last + 1e-20;
+      before_last = std::exchange(last, sample);
+#pragma GCC unroll 8
+      for (std::size_t band = 0; band < filters.size(); ++band) {
+        Filter& filter = filters[band];
+        const double output = filter.gain * input + filter.second_feedback * filter.before_last +
+                              filter.first_feedback * filter.last;
+        filter.before_last = std::exchange(filter.last, output);
+        sums[band] += output * output;
+      }
+    }
+    for (std::size_t band = 0; band < sums.size(); ++band) {
+      powers[band][frame] = sums[band] / frame_samples;
     }
   }
   return powers;
 }
 
-/// `reduce` of each run of `count` neighbours.
-template <class Reduce>
-Levels sliding(std::span<const double> values, std::size_t count, const Reduce& reduce) {
-  Levels results;
-  for (std::size_t at = 0; at + count <= values.size(); ++at) {
-    results.push_back(reduce(values.subspan(at, count)));
+/// The mean of each run of `level_frames` neighbours.
+Levels smoothed(const Levels& powers) {
+  Levels levels;
+  for (auto first = powers.begin(); powers.end() - first >= level_frames; ++first) {
+    levels.push_back(std::accumulate(first, first + level_frames, 0.0) / level_frames);
   }
-  return results;
+  return levels;
+}
+
+/// The least or the greatest of each run of `count` neighbours. Each pass doubles the runs.
+template <class Pick>
+Levels sliding(Levels values, std::size_t count, const Pick& pick) {
+  for (std::size_t run = 1; run < count; run *= 2) {
+    const std::size_t step = std::min(run, count - run);
+    for (std::size_t at = 0; at + step < values.size(); ++at) {
+      values[at] = pick(values[at], values[at + step]);
+    }
+    values.resize(values.size() - step);
+  }
+  return values;
 }
 
 /// At each place, the highest level that is kept up for a steady stretch around it. Unlike a
@@ -76,7 +98,7 @@ Levels noise_floor(const Levels& levels) {
   Levels minima = sliding(levels, count, std::ranges::min);
   minima.insert(minima.begin(), count - 1, 0);
   minima.insert(minima.end(), count - 1, 0);
-  return sliding(minima, count, std::ranges::max);
+  return sliding(std::move(minima), count, std::ranges::max);
 }
 
 }  // namespace
@@ -86,9 +108,7 @@ std::vector<Interval> find_activity(std::span<const float> samples) {
   if (frames < level_frames) return {};
   std::vector<bool> is_active(frames);
   for (const Levels& powers : band_powers(samples)) {
-    const Levels levels = sliding(powers, level_frames, [](std::span<const double> run) {
-      return std::accumulate(run.begin(), run.end(), 0.0) / level_frames;
-    });
+    const Levels levels = smoothed(powers);
     const Levels floor = noise_floor(levels);
     for (std::size_t at = 0; at < levels.size(); ++at) {
       if (levels[at] > least_rise * std::max(floor[at], lowest_floor)) {
