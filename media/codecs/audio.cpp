@@ -23,18 +23,32 @@ constexpr double timing_slack = 0.25;
 /// A longer jump in the timestamps is a new clock, and not a gap in the sound.
 constexpr double longest_gap = 3600;
 
+AVCodecID big_endian_twin(AVCodecID id) {
+  for (const auto& [little, big] : {std::pair{AV_CODEC_ID_PCM_S16LE, AV_CODEC_ID_PCM_S16BE},
+                                    {AV_CODEC_ID_PCM_S24LE, AV_CODEC_ID_PCM_S24BE},
+                                    {AV_CODEC_ID_PCM_S32LE, AV_CODEC_ID_PCM_S32BE},
+                                    {AV_CODEC_ID_PCM_F32LE, AV_CODEC_ID_PCM_F32BE},
+                                    {AV_CODEC_ID_PCM_F64LE, AV_CODEC_ID_PCM_F64BE}}) {
+    if (id == little) return big;
+  }
+  return id;
+}
+
 /// The decoded frames of one part of a file.
 class Decoder {
  public:
-  Decoder(const InputFile& file, const Part& part) : demuxer_(file, part) {
+  Decoder(const InputFile& file, const Part& part)
+      : demuxer_(file, part), has_unknown_length_(part.has_unknown_length) {
     const AVStream& stream = demuxer_.stream();
-    const AVCodec* decoder = avcodec_find_decoder(stream.codecpar->codec_id);
+    const AVCodecID id = stream.codecpar->codec_id;
+    const AVCodec* decoder = avcodec_find_decoder(part.is_rifx ? big_endian_twin(id) : id);
     if (decoder == nullptr) {
-      throw FileError(fmt::format("this FFmpeg has no decoder for its codec, {}",
-                                  avcodec_get_name(stream.codecpar->codec_id)));
+      throw FileError(
+          fmt::format("this FFmpeg has no decoder for its codec, {}", avcodec_get_name(id)));
     }
     codec_ = own(avcodec_alloc_context3(decoder));
     check(avcodec_parameters_to_context(codec_.get(), stream.codecpar));
+    codec_->codec_id = decoder->id;
     codec_->pkt_timebase = stream.time_base;
     if (decoder->id == AV_CODEC_ID_FLAC) codec_->err_recognition = AV_EF_CRCCHECK | AV_EF_EXPLODE;
     check(avcodec_open2(codec_.get(), decoder, nullptr));
@@ -73,8 +87,8 @@ class Decoder {
     const AVFormatContext& format = demuxer_.format();
     // These two give a stream the length of the whole film.
     const std::string_view container = format.iformat->name;
-    if (format.duration_estimation_method != AVFMT_DURATION_FROM_STREAM || container == "asf" ||
-        container == "avi") {
+    if (has_unknown_length_ || format.duration_estimation_method != AVFMT_DURATION_FROM_STREAM ||
+        container == "asf" || container == "avi") {
       return std::nullopt;
     }
     return credible(demuxer_.stream().duration, av_q2d(demuxer_.stream().time_base));
@@ -108,10 +122,15 @@ class Decoder {
     const std::string_view bytes(reinterpret_cast<const char*>(packet->data), packet->size);
     ends_in_frame_ = is_partial_mp3_frame(bytes);
     // Files that were joined end to end have their tags in the middle.
-    has_failed_ |= status < 0 && !bytes.starts_with("ID3") && !bytes.starts_with("TAG");
+    const bool is_tag = bytes.starts_with("ID3") || bytes.starts_with("TAG");
+    // FFmpeg refuses the short frames that stand for silence in AMR.
+    const bool is_amr =
+        codec_->codec_id == AV_CODEC_ID_AMR_NB || codec_->codec_id == AV_CODEC_ID_AMR_WB;
+    has_failed_ |= status < 0 && !is_tag && !(is_amr && bytes.size() <= 6);
   }
 
   Demuxer demuxer_;
+  bool has_unknown_length_;
   Owned<AVCodecContext> codec_;
   Owned<AVFrame> frame_ = own(av_frame_alloc());
   bool is_draining_ = false;

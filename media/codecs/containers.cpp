@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <string>
+#include <utility>
 
 #include <tenslet/error.hpp>
 
@@ -47,9 +48,25 @@ Part ogg_part_at(const InputFile& file, std::int64_t start) {
 /// that a signed or an unsigned one can hold.
 bool is_stand_in(std::uint64_t length) {
   const auto is_near = [&](std::uint64_t limit) {
-    return length + (1U << 20) >= limit && length <= limit + 1024;
+    return length + (1U << 25) >= limit && length <= limit + 1024;
   };
   return is_near(INT32_MAX) || is_near(UINT32_MAX);
+}
+
+/// Whether a transport stream or an FLV file, which state no size, stops part of the way through a
+/// packet.
+bool ends_in_packet(const InputFile& file, std::string_view head) {
+  constexpr std::int64_t transport_packet_bytes = 188;
+  if (head.starts_with('G') && file.bytes_at(transport_packet_bytes, 1) == "G") {
+    return file.size() % transport_packet_bytes != 0;
+  }
+  if (!head.starts_with("FLV\1")) return false;
+  // A tag's header of 11 bytes gives the size of its body, and the size of both follows the tag.
+  const auto last =
+      static_cast<std::int64_t>(number_at(file.bytes_at(file.size() - 4, 4), 0, 4, true));
+  if (last + 4 > file.size()) return true;
+  const std::uint64_t body = number_at(file.bytes_at(file.size() - 4 - last, 4), 1, 3, true);
+  return std::cmp_not_equal(body + 11, last);
 }
 
 }  // namespace
@@ -67,8 +84,10 @@ Part part_at(const InputFile& file, std::int64_t start) {
     if (size > (std::uint64_t{1} << 32) + 8) {
       throw FileError("it is past WAV's limit of 4 GiB: save it as FLAC or RF64");
     }
-    stated = number_at(head, 4, 4, head[3] == 'X');
-    part.has_unknown_length = stated + 8 != size && is_stand_in(stated);
+    part.is_rifx = head[3] == 'X';
+    stated = number_at(head, 4, 4, part.is_rifx);
+  } else if (has_signature(head, "RIFF")) {
+    stated = number_at(head, 4, 4);
   } else if (has_signature(head, "??64????WAVEds64")) {
     stated = number_at(head, 20, 8);
   } else if (has_signature(head, "riff")) {
@@ -78,8 +97,9 @@ Part part_at(const InputFile& file, std::int64_t start) {
   } else if (has_signature(head, ".snd")) {
     stated = number_at(head, 8, 4, true);
   }
-  const bool is_known = !is_stand_in(stated) && stated >> 62 == 0;
-  part.is_cut_short = is_known && stated + 8 > size + slack;
+  part.has_unknown_length = stated + 8 != size && (is_stand_in(stated) || stated >> 62 != 0);
+  part.is_cut_short =
+      (!part.has_unknown_length && stated + 8 > size + slack) || ends_in_packet(file, head);
   return part;
 }
 

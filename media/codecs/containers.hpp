@@ -16,8 +16,10 @@ struct Part {
   std::int64_t next = 0;
   /// Whether its own structure says that there should be more of it.
   bool is_cut_short = false;
-  /// Whether it is a WAV whose header has a stand-in for its length, as one written to a pipe does.
+  /// Whether its header has a stand-in for its length, as a file that was written to a pipe does.
   bool has_unknown_length = false;
+  /// Whether it is a WAV with big-endian samples, which FFmpeg takes for little-endian ones.
+  bool is_rifx = false;
 };
 
 /// The part at `start`, which is zero or an earlier part's `next`. Throws FileError for a WAV that

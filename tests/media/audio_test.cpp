@@ -89,6 +89,17 @@ TEST_F(AudioFiles, EveryFormatGivesTheSameSoundWhateverItsName) {
   for (const char* name : {"a.m4a", "a.mp4"}) expect_same(name, 0.02, 1024 / 3);
 }
 
+TEST_F(AudioFiles, ABigEndianWavGivesTheSameSound) {
+  std::string bytes = wav_of(warble(1)).replace(0, 4, "RIFX");
+  const auto reverse = [&](int at, int count) {
+    std::reverse(bytes.begin() + at, bytes.begin() + at + count);
+  };
+  for (const int at : {4, 16, 24, 28}) reverse(at, 4);
+  for (const int at : {20, 22, 32, 34}) reverse(at, 2);
+  for (int at = 40; at < std::ssize(bytes); at += 4) reverse(at, 4);
+  EXPECT_EQ(read(bytes).samples, warble(1));
+}
+
 TEST_F(AudioFiles, AnInvertedChannelCancelsNothing) {
   const std::vector<float> sound = warble(2);
   for (const std::vector<float>& gains :
@@ -133,9 +144,11 @@ TEST_F(AudioFiles, AVideosSoundKeepsItsPlaceInTime) {
 TEST_F(AudioFiles, OneThatIsCutShortIsReadAndSaysWhereItEnds) {
   encode(8,
          "a.wav -rf64 always rf64.wav a.w64 a.aiff a.au a.flac a.ogg a.opus a.mp3 "
-         "-write_xing 0 bare.mp3 a.aac -movflags faststart a.m4a a.webm late-index.m4a");
-  for (const char* name : {"a.wav", "rf64.wav", "a.w64", "a.aiff", "a.au", "a.flac", "a.ogg",
-                           "a.opus", "a.mp3", "bare.mp3", "a.aac", "a.m4a", "a.webm"}) {
+         "-write_xing 0 bare.mp3 a.aac -movflags faststart a.m4a a.webm a.avi a.ts -ar 44100 a.flv "
+         "late-index.m4a");
+  for (const char* name :
+       {"a.wav", "rf64.wav", "a.w64", "a.aiff", "a.au", "a.flac", "a.ogg", "a.opus", "a.mp3",
+        "bare.mp3", "a.aac", "a.m4a", "a.webm", "a.avi", "a.ts", "a.flv"}) {
     const std::string whole = bytes_of(name);
     EXPECT_EQ(read(whole).warning, "") << name;
     for (const double share : {0.41, 0.97}) {
