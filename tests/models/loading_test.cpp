@@ -96,6 +96,23 @@ TEST_F(Loading, ASavedFolderKeepsWhatTheModelCameWith) {
   }
 }
 
+TEST_F(Loading, AModelThatWouldLoadBackAsAnotherIsNotSaved) {
+  write_tiny_gpt2(folder);
+  const auto save_with = [&](const std::string& name, const auto& layer) {
+    const models::Gpt2 model = models::Gpt2::load(checkpoint(), float32, "cpu");
+    const auto block = model.find_module("h")->find_module("0");
+    (name == "c_proj" ? block->find_module("attn") : block)->replace_module(name, layer);
+    model.save(out.path());
+  };
+  const nn::Init init{.device = "cpu"};
+  EXPECT_NO_THROW(save_with("ln_1", nn::LayerNorm({32}, init)));
+  const auto other_eps = [&] { save_with("ln_1", nn::LayerNorm({32, 0.5F}, init)); };
+  EXPECT_TRUE(contains(message_of<UnsupportedError>(other_eps), "h.0.ln_1"));
+  // Its weight has the same shape, but would be read as [in, out].
+  const auto other_order = [&] { save_with("c_proj", nn::Linear({32, 32}, init)); };
+  EXPECT_TRUE(contains(message_of<UnsupportedError>(other_order), "h.0.attn.c_proj"));
+}
+
 TEST_F(Loading, AFailedSaveLeavesTheFolderAsItWas) {
   write_tiny_bert(folder);
   out.write("model.safetensors", "old");
