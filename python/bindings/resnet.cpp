@@ -131,7 +131,7 @@ void bind_classifier(nb::module_& module) {
            nb::sig("def classify(self, pictures: object, *, top: int = 5) -> typing.Any"),
            "The likeliest `Prediction`s for a picture or, given a list, a list of those for each.\n"
            "A picture is a uint8 array [height, width] or [height, width, 1, 3 or 4], a Pillow\n"
-           "image, or the path of a file for Pillow to open.")
+           "image, or a file's path. What is transparent is laid over white.")
       .def_prop_ro("processor", &ImageClassifier::processor);
 }
 

@@ -44,30 +44,32 @@ class Samples {
   Array array_;
 };
 
-/// A file is read a piece at a time. Ctrl-C is noticed between pieces, of which an array has many.
+std::vector<Segment> push(Transcriber::Stream& self, nb::handle given) {
+  const Samples samples(given);
+  const Interruptible interruptible;
+  return self.push(samples.span());
+}
+
+std::vector<Segment> finish(Transcriber::Stream& self) {
+  const Interruptible interruptible;
+  return self.finish();
+}
+
+/// A file is read a piece at a time, so that its length costs no memory.
 Transcript transcribe(const Transcriber& self, nb::handle given, const Language& language,
                       Given<Task> task, bool timestamps) {
   Transcriber::Stream stream(self, {language, take<Task>(task), timestamps});
   std::vector<Segment> segments;
-  const auto push = [&](nb::handle piece) {
-    constexpr std::size_t most = 10 * LogMel::sample_rate;
-    const Samples samples(piece);
-    for (std::span<const float> rest = samples.span(); !rest.empty();) {
-      const std::size_t count = std::min(most, rest.size());
-      if (PyErr_CheckSignals() != 0) throw nb::python_error();
-      const Unlocked unlocked;
-      std::ranges::move(stream.push(rest.first(count)), std::back_inserter(segments));
-      rest = rest.subspan(count);
-    }
+  const auto keep = [&](std::vector<Segment> more) {
+    std::ranges::move(more, std::back_inserter(segments));
   };
   if (nb::isinstance<nb::str>(given) || nb::hasattr(given, "__fspath__")) {
     const nb::object open_audio = nb::module_::import_("tenslet.media").attr("open_audio");
-    for (const nb::handle piece : open_audio(given, LogMel::sample_rate)) push(piece);
+    for (const nb::handle piece : open_audio(given, LogMel::sample_rate)) keep(push(stream, piece));
   } else {
-    push(given);
+    keep(push(stream, given));
   }
-  const Unlocked unlocked;
-  std::ranges::move(stream.finish(), std::back_inserter(segments));
+  keep(finish(stream));
   return {stream.language(), std::move(segments)};
 }
 
@@ -75,14 +77,8 @@ std::vector<std::int32_t> greedy_tokens(const Transcriber& self, nb::handle give
                                         const Language& language, Given<Task> task,
                                         bool timestamps) {
   const Samples samples(given);
-  const Unlocked unlocked;
+  const Interruptible interruptible;
   return self.greedy_tokens(samples.span(), {language, take<Task>(task), timestamps});
-}
-
-std::vector<Segment> push(Transcriber::Stream& self, nb::handle given) {
-  const Samples samples(given);
-  const Unlocked unlocked;
-  return self.push(samples.span());
 }
 
 void bind_transcript(nb::module_& module) {
@@ -136,7 +132,7 @@ void bind_transcriber(nb::module_& module) {
       "transcriber"_a, nb::kw_only(), "language"_a = nb::none(), "task"_a = nb::none(),
       "timestamps"_a = true);
   stream.def("push", &push, "samples"_a, "Returns the segments that these samples make final.");
-  def(stream, "finish", &Transcriber::Stream::finish, "Returns the rest, and ends the stream.");
+  stream.def("finish", &finish, "Returns the rest, and ends the stream.");
   stream.def_prop_ro("language", adapt(&Transcriber::Stream::language, "language"))
       .def_prop_ro("seconds_done", adapt(&Transcriber::Stream::seconds_done, "seconds_done"));
 }

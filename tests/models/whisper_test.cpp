@@ -2,6 +2,7 @@
 #include <cmath>
 #include <future>
 
+#include <tenslet/models/interrupt.hpp>
 #include <tenslet/models/transcriber.hpp>
 
 #include "models/tiny_model.hpp"
@@ -188,6 +189,20 @@ TEST_F(TinyWhisper, AStreamGivesTheSameSegmentsInPiecesOfAnySize) {
     EXPECT_EQ(stream.seconds_done(), 20);
     EXPECT_THROW(stream.push(samples), ArgumentError);
   }
+}
+
+TEST_F(TinyWhisper, AStreamThatIsInterruptedLosesNothing) {
+  const std::vector<float> samples = warble(10);
+  const Transcriber model = transcriber();
+  Transcriber::Stream stream(model);
+  {
+    const models::InterruptScope scope([&] {
+      if (stream.seconds_done() > 2) throw std::runtime_error("stop");
+    });
+    EXPECT_THROW(stream.push(samples), std::runtime_error);
+  }
+  EXPECT_LT(stream.seconds_done(), 6);
+  EXPECT_EQ(stream.finish(), model.transcribe(samples).segments);
 }
 
 TEST_F(TinyWhisper, ThreadsShareATranscriber) {

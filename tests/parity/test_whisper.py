@@ -1,6 +1,7 @@
 """Whisper at whisper-tiny's real sizes, with random weights, against transformers. No network."""
 
 import json
+import signal
 import warnings
 
 import numpy
@@ -143,6 +144,35 @@ def test_samples_must_be_one_channel_of_floats(saved, samples, cpu):
     for silence in [], ts.zeros(16000), torch.zeros(32000, dtype=torch.float64)[::2]:
         transcript = model.transcribe(silence)
         assert (transcript.text, transcript.language, transcript.segments) == ("", None, [])
+
+
+@pytest.mark.parametrize("call", ["transcribe", "push", "finish"])
+def test_ctrl_c_stops_a_transcription_within_a_window(saved, samples, call, cpu):
+    model = ts.models.Transcriber.load(saved[0])
+    stream = ts.models.Transcriber.Stream(model)
+    stream.push(samples)
+    started = ts.stats().downloads
+
+    def interrupt_once_under_way(*_):
+        if ts.stats().downloads > started:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise KeyboardInterrupt
+
+    calls = {
+        "transcribe": lambda: model.transcribe(samples),
+        "push": lambda: stream.push(numpy.tile(samples, 9)),
+        "finish": stream.finish,
+    }
+    previous = signal.signal(signal.SIGALRM, interrupt_once_under_way)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+            calls[call]()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+    # Each token's logits are one download.
+    assert ts.stats().downloads - started < GENERATION["max_new_tokens"]
 
 
 def test_samples_are_converted_as_numpy_asks(saved, cpu, monkeypatch):

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <utility>
 
+#include <tenslet/models/interrupt.hpp>
+
 #include "fail.hpp"
 #include "tasks/transcribe/pauses.hpp"
 #include "tasks/transcribe/window_decoder.hpp"
@@ -106,21 +108,28 @@ struct Transcriber::Stream::State {
     return decode_activity(window, std::move(activity));
   }
 
-  /// Finalizes the start of the buffer, and drops it.
-  void advance(std::vector<Segment>& segments) {
+  /// Finalizes the start of the buffer, and drops it. If it throws, it can be called again.
+  void advance() {
+    is_decoding = true;
+    const std::unique_ptr<bool, void (*)(bool*)> reset(&is_decoding,
+                                                       [](bool* flag) { *flag = false; });
+    InterruptScope::poll();
     auto [phrases, length] = transcribe_window();
+    std::vector<Segment> segments;
     for (Phrase& phrase : phrases) {
       std::string text = shared->tokenizer.decode(phrase.tokens);
       if (text.find_first_not_of(" \t\r\n") == std::string::npos) continue;
       segments.push_back({seconds_of(done + phrase.start), seconds_of(done + phrase.end),
                           std::move(text), std::move(phrase.tokens)});
     }
+    pending.insert(pending.end(), segments.begin(), segments.end());
     buffer.erase(buffer.begin(), buffer.begin() + length);
     done += length;
   }
 
   void require_open(std::string_view operation) const {
-    if (has_ended) fail<ArgumentError>("{}: the stream has finished, or has failed", operation);
+    if (has_ended) fail<ArgumentError>("{}: the stream has finished", operation);
+    if (is_decoding) fail<ArgumentError>("{}: the stream is in the middle of a window", operation);
   }
 
   using Tokens = std::vector<std::int32_t>;
@@ -133,8 +142,12 @@ struct Transcriber::Stream::State {
   /// The samples from number `done` on. One more than a window shows that the recording goes on.
   std::vector<float> buffer;
   std::int64_t done = 0;
+  /// Final, but not yet returned.
+  std::vector<Segment> pending;
+  bool is_decoding = false;
   bool has_ended = false;
-  std::mutex mutex;
+  /// A signal's handler may run inside `advance`, and ask how far the stream is.
+  std::recursive_mutex mutex;
 };
 
 Transcriber::Stream::Stream(const Transcriber& transcriber, const TranscribeOptions& options)
@@ -146,27 +159,28 @@ std::vector<Segment> Transcriber::Stream::push(std::span<const float> samples) {
   state.require_open("push");
   require_finite(samples, state.done + std::ssize(state.buffer));
 
-  // After an error below, going on would silently leave out some of the samples.
-  state.has_ended = true;
-  std::vector<Segment> segments;
-  while (!samples.empty()) {
-    const std::int64_t taken =
-        std::min(std::ssize(samples), state.capacity + 1 - std::ssize(state.buffer));
-    state.buffer.insert(state.buffer.end(), samples.begin(), samples.begin() + taken);
-    samples = samples.subspan(taken);
-    if (std::ssize(state.buffer) > state.capacity) state.advance(segments);
+  try {
+    while (!samples.empty() || std::ssize(state.buffer) > state.capacity) {
+      const std::int64_t taken = std::clamp<std::int64_t>(
+          state.capacity + 1 - std::ssize(state.buffer), 0, std::ssize(samples));
+      state.buffer.insert(state.buffer.end(), samples.begin(), samples.begin() + taken);
+      samples = samples.subspan(taken);
+      if (std::ssize(state.buffer) > state.capacity) state.advance();
+    }
+  } catch (...) {
+    // After Ctrl-C, the caller may still want the text of all that it has pushed.
+    state.buffer.insert(state.buffer.end(), samples.begin(), samples.end());
+    throw;
   }
-  state.has_ended = false;
-  return segments;
+  return std::exchange(state.pending, {});
 }
 
 std::vector<Segment> Transcriber::Stream::finish() {
   const std::scoped_lock lock(state_->mutex);
   state_->require_open("finish");
+  while (!state_->buffer.empty()) state_->advance();
   state_->has_ended = true;
-  std::vector<Segment> segments;
-  while (!state_->buffer.empty()) state_->advance(segments);
-  return segments;
+  return std::exchange(state_->pending, {});
 }
 
 std::optional<std::string> Transcriber::Stream::language() const {

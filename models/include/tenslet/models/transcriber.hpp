@@ -68,7 +68,8 @@ class TENSLET_API Transcriber : public Model {
     explicit Stream(const Transcriber& transcriber, const TranscribeOptions& options = {});
 
     /// Returns the segments that these samples make final. If one is not finite, it throws
-    /// ArgumentError and takes none of them. Any other error ends the stream.
+    /// ArgumentError and takes none of them. After any other error or an interruption, it has
+    /// taken them all, and the next `push` or `finish` goes on where it stopped.
     std::vector<Segment> push(std::span<const float> samples);
     /// Returns the rest, and ends the stream.
     std::vector<Segment> finish();
