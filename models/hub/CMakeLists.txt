@@ -1,7 +1,7 @@
 find_package(CURL 7.62 REQUIRED)
 
 # A library of its own, so that only the programs which download need libcurl.
-add_library(tenslet_hub SHARED cache.cpp http.cpp options.cpp repository.cpp
+add_library(tenslet_hub SHARED cache.cpp http.cpp options.cpp repository.cpp retry.cpp
   ../loading/json.cpp ../loading/text_file.cpp)
 add_library(tenslet::hub ALIAS tenslet_hub)
 tenslet_configure(tenslet_hub)

@@ -204,13 +204,15 @@ void Cache::mark_absent(const std::string& commit, const std::string& file) cons
 }
 
 fs::path Cache::add(const std::string& commit, const std::string& file, const std::string& etag,
-                    std::int64_t size, const std::function<void(PartialFile&)>& download) const {
+                    std::optional<std::int64_t> size,
+                    const std::function<void(PartialFile&)>& download) const {
   const Lock lock(locks_ / (etag + ".lock"));
   if (const auto added_meanwhile = find(commit, file)) return *added_meanwhile;
 
   const fs::path blob = folder_ / "blobs" / etag;
   std::error_code error;
-  if (fs::file_size(blob, error) != static_cast<std::uintmax_t>(size)) {
+  const auto present = static_cast<std::int64_t>(fs::file_size(blob, error));
+  if (error || present != size.value_or(present)) {
     if (lock.held()) remove_partial_files(blob);
     PartialFile partial(blob);
     download(partial);

@@ -71,10 +71,10 @@ class Cache {
   void write_ref(const std::string& revision, const std::string& commit) const;
   void mark_absent(const std::string& commit, const std::string& file) const;
 
-  /// Adds a file to a snapshot. `download` fills its blob, unless one of that size is there, or
-  /// another process puts one there first.
+  /// Adds a file to a snapshot. `download` fills its blob, unless one is there that has the size
+  /// given, if any, or another process puts one there first.
   std::filesystem::path add(const std::string& commit, const std::string& file,
-                            const std::string& etag, std::int64_t size,
+                            const std::string& etag, std::optional<std::int64_t> size,
                             const std::function<void(PartialFile&)>& download) const;
 
  private:

@@ -7,6 +7,7 @@
 #include <cctype>
 #include <charconv>
 #include <cstdlib>
+#include <ctime>
 #include <exception>
 
 #include "fail.hpp"
@@ -92,6 +93,21 @@ std::optional<std::int64_t> Response::size_header(const std::string& name) const
   return size;
 }
 
+std::chrono::seconds Response::retry_after() const {
+  std::int64_t seconds = 0;
+  if (const auto count = size_header("retry-after")) {
+    seconds = *count;
+  } else if (const std::time_t date = curl_getdate(header("retry-after").c_str(), nullptr);
+             date > 0) {
+    seconds = date - std::time(nullptr);
+  } else if (const std::string limit = header("ratelimit"); status == 429) {
+    // "resolvers";r=0;t=55 means that there are no requests left for 55 seconds.
+    const std::size_t at = limit.find(";t=");
+    if (at != limit.npos) std::from_chars(&limit[at + 3], limit.data() + limit.size(), seconds);
+  }
+  return std::chrono::seconds(std::clamp<std::int64_t>(seconds, 0, INT32_MAX));
+}
+
 std::string escape(std::string_view text, bool keep_slashes) {
   const std::string_view kept = keep_slashes ? "-._~/" : "-._~";
   std::string escaped;
@@ -128,6 +144,16 @@ HttpClient::HttpClient(const Options& options)
   }
 }
 
+bool HttpClient::sends_token(const std::string& url) const {
+  return !options_.token.empty() && !token_was_refused_ && origin_of(url) == endpoint_origin_;
+}
+
+bool HttpClient::refuses_token(const std::string& url, const Response& response) {
+  if (response.status != 401 || !sends_token(url)) return false;
+  token_was_refused_ = true;
+  return true;
+}
+
 void HttpClient::prepare(const std::string& url) {
   const std::string origin = origin_of(url);
   if (endpoint_origin_.starts_with("https:") && !origin.starts_with("https:")) {
@@ -138,7 +164,7 @@ void HttpClient::prepare(const std::string& url) {
   curl_easy_setopt(handle, CURLOPT_URL, url.c_str());
   curl_easy_setopt(handle, CURLOPT_USERAGENT, "tenslet/" TENSLET_VERSION);
   curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
-  if (origin == endpoint_origin_ && !options_.token.empty()) {
+  if (sends_token(url)) {
     curl_easy_setopt(handle, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     curl_easy_setopt(handle, CURLOPT_XOAUTH2_BEARER, options_.token.c_str());
   }
@@ -181,7 +207,8 @@ Response HttpClient::head(const std::string& url) {
   prepare(url);
   curl_easy_setopt(handle_.get(), CURLOPT_NOBODY, 1L);
   curl_easy_setopt(handle_.get(), CURLOPT_TIMEOUT, as_timeout(options_.metadata_timeout));
-  return perform(url, {});
+  const Response response = perform(url, {});
+  return refuses_token(url, response) ? head(url) : response;
 }
 
 Response HttpClient::get(const std::string& url, std::int64_t offset, const Sink& sink) {
@@ -191,7 +218,8 @@ Response HttpClient::get(const std::string& url, std::int64_t offset, const Sink
   curl_easy_setopt(handle, CURLOPT_LOW_SPEED_TIME, as_timeout(options_.download_timeout));
   curl_easy_setopt(handle, CURLOPT_LOW_SPEED_LIMIT, 1L);
   if (offset > 0) curl_easy_setopt(handle, CURLOPT_RANGE, fmt::format("{}-", offset).c_str());
-  return perform(url, sink);
+  const Response response = perform(url, sink);
+  return refuses_token(url, response) ? get(url, offset, sink) : response;
 }
 
 }  // namespace tenslet::hub

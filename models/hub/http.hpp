@@ -1,6 +1,7 @@
 // Single HTTP requests. Redirects are left to the caller, who needs the headers of each hop.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -17,6 +18,11 @@ namespace tenslet::hub {
 class TransientError : public HubError {
  public:
   using HubError::HubError;
+
+  /// Whether the server answered so, rather than the connection failing.
+  bool server_is_busy = false;
+  /// How long it asked to be left alone.
+  std::chrono::seconds retry_after{};
 };
 
 struct Response {
@@ -29,6 +35,8 @@ struct Response {
   /// Empty if absent.
   std::string header(const std::string& name) const;
   std::optional<std::int64_t> size_header(const std::string& name) const;
+  /// How long Retry-After or RateLimit asks the client to wait, or zero.
+  std::chrono::seconds retry_after() const;
 };
 
 /// Percent-encodes all but unreserved characters, and slashes if they are to be kept.
@@ -49,12 +57,18 @@ class HttpClient {
   /// Asks for the body from byte `offset` on.
   Response get(const std::string& url, std::int64_t offset, const Sink& sink);
 
+  /// Whether the endpoint has refused the token, which is then no longer sent.
+  bool token_was_refused() const { return token_was_refused_; }
+
  private:
+  bool sends_token(const std::string& url) const;
+  bool refuses_token(const std::string& url, const Response& response);
   void prepare(const std::string& url);
   Response perform(const std::string& url, const Sink& sink);
 
   const Options& options_;
   std::string endpoint_origin_;
+  bool token_was_refused_ = false;
   std::unique_ptr<void, void (*)(void*)> handle_;
 };
 

@@ -1,8 +1,7 @@
 // A file is asked for at ENDPOINT/ID/resolve/REVISION/FILE. The reply to a HEAD there gives the
 // commit, the ETag that names the file's blob, and its size.
 #include <algorithm>
-#include <chrono>
-#include <thread>
+#include <set>
 #include <utility>
 
 #include <tenslet/hub.hpp>
@@ -10,6 +9,7 @@
 #include "fail.hpp"
 #include "hub/cache.hpp"
 #include "hub/http.hpp"
+#include "hub/retry.hpp"
 
 namespace tenslet::hub {
 namespace {
@@ -20,25 +20,6 @@ namespace fs = std::filesystem;
 using models::fail;
 
 constexpr int max_redirects = 10;
-/// How many tries in a row may fail to get any further into a file.
-constexpr int max_fruitless_tries = 3;
-constexpr std::chrono::milliseconds retry_delay(250);
-
-[[noreturn]] void fail_with_status(const Response& response, const std::string& file) {
-  const std::string code = response.header("x-error-code");
-  const long status = response.status;
-  if (code == "RevisionNotFound") fail<HubError>("the hub has no such revision of it");
-  if (code == "GatedRepo") {
-    fail<HubError>("it is gated: accept its terms on the hub, and set HF_TOKEN");
-  }
-  if (code == "RepoNotFound" || status == 401 || status == 403) {
-    fail<HubError>("the hub has no such model, or it needs a valid HF_TOKEN (HTTP {} for {})",
-                   status, file);
-  }
-  const std::string message = fmt::format("the hub answered HTTP {} for {}", status, file);
-  if (status == 408 || status == 429 || status >= 500) throw TransientError(message);
-  throw HubError(message);
-}
 
 /// Repeats a request along its redirects. It may stop early by clearing a reply's `redirect`.
 template <class Request>
@@ -76,16 +57,15 @@ class Repository {
     if (auto path = cached(file)) return path;
     if (!commit_.empty() && cache_.is_marked_absent(commit_, file)) return {};
     const std::optional<RemoteFile> remote = ask_about(file);
+    answered_.insert(file);
     if (!remote) return {};
     // The reply may have been the first to name the commit.
     if (auto path = cached(file)) return path;
     if (commit_.empty() || !is_plain_name(remote->etag)) {
       fail<HubError>("the reply for {} is not a hub's: it has no valid commit and ETag", file);
     }
-    if (!remote->size) fail<HubError>("the hub did not give the size of {}", file);
-    const std::int64_t size = *remote->size;
-    return cache_.add(commit_, file, remote->etag, size, [&](PartialFile& partial) {
-      download(file, size, partial);
+    return cache_.add(commit_, file, remote->etag, remote->size, [&](PartialFile& partial) {
+      download(file, remote->size, partial);
       if (remote->etag_is_sha256 && partial.sha256() != remote->etag) {
         fail<HubError>("{} arrived damaged: its SHA-256 is {}, but the hub states {}", file,
                        partial.sha256(), remote->etag);
@@ -101,8 +81,37 @@ class Repository {
   }
 
   bool found_any() const { return !commit_.empty(); }
+  /// How many files the hub has said something about.
+  std::size_t answered() const { return answered_.size(); }
 
  private:
+  [[noreturn]] void fail_with_status(const Response& response, const std::string& file) const {
+    const std::string code = response.header("x-error-code");
+    const long status = response.status;
+    if (code == "RevisionNotFound") fail<HubError>("the hub has no such revision of it");
+    if (code == "GatedRepo" || code == "RepoNotFound" || status == 401 || status == 403) {
+      const std::string reason =
+          code == "GatedRepo"
+              ? "it is gated: accept its terms on the hub, and set HF_TOKEN"
+              : fmt::format(
+                    "the hub has no such model, or it needs a valid HF_TOKEN (HTTP {} for {})",
+                    status, file);
+      if (!http_.token_was_refused()) throw HubError(reason);
+      fail<HubError>(
+          "{}. The hub refused your token, which may have expired: log in again with "
+          "`hf auth login`, or set a new HF_TOKEN",
+          reason);
+    }
+    std::string message = fmt::format("the hub answered HTTP {} for {}", status, file);
+    if (status != 408 && status != 429 && status < 500) throw HubError(message);
+    const std::chrono::seconds delay = response.retry_after();
+    if (delay.count() > 0) message += fmt::format(", and asks for a wait of {} s", delay.count());
+    TransientError error(message);
+    error.server_is_busy = true;
+    error.retry_after = delay;
+    throw error;
+  }
+
   std::optional<fs::path> cached(const std::string& file) const {
     return commit_.empty() ? std::nullopt : cache_.find(commit_, file);
   }
@@ -148,22 +157,24 @@ class Repository {
     if (commit_.empty() && is_commit(commit)) commit_ = commit;
   }
 
-  void download(const std::string& file, std::int64_t size, PartialFile& partial) {
+  /// `size` is unset if the reply to HEAD left it out.
+  void download(const std::string& file, std::optional<std::int64_t> size, PartialFile& partial) {
     report(file, 0, size);
-    std::int64_t furthest = 0;
-    for (int fruitless = 0; partial.size() < size;) {
+    Backoff backoff(options_);
+    for (std::int64_t furthest = 0; partial.size() != size;) {
       try {
         download_rest(file, size, partial);
-      } catch (const TransientError&) {
-        fruitless = partial.size() > furthest ? 0 : fruitless + 1;
+      } catch (const TransientError& error) {
+        if (partial.size() > furthest) backoff.reset();
         furthest = std::max(furthest, partial.size());
-        if (fruitless == max_fruitless_tries) throw;
-        std::this_thread::sleep_for(fruitless * retry_delay);
+        if (!backoff.wait(error)) throw HubError(error.what());
       }
     }
   }
 
-  void download_rest(const std::string& file, std::int64_t size, PartialFile& partial) {
+  /// Sets `size` if it was unknown and the reply settles it.
+  void download_rest(const std::string& file, std::optional<std::int64_t>& size,
+                     PartialFile& partial) {
     const std::int64_t offset = partial.size();
     bool started = false;
     const auto sink = [&](const Response& response, std::string_view bytes) {
@@ -171,28 +182,38 @@ class Repository {
         // A server may ignore the range, and send everything.
         if (response.status == 200) {
           partial.clear();
+          if (!size) size = response.size_header("content-length");
         } else if (!response.header("content-range")
                         .starts_with(fmt::format("bytes {}-", offset))) {
           fail<HubError>("the hub sent the wrong part of {}", file);
         }
       }
-      if (partial.size() + std::ssize(bytes) > size) {
-        fail<HubError>("the hub sent more of {} than the {} bytes that it announced", file, size);
+      if (size && partial.size() + std::ssize(bytes) > *size) {
+        fail<HubError>("the hub sent more of {} than the {} bytes that it announced", file, *size);
       }
       partial.append(bytes);
       report(file, partial.size(), size);
     };
     const Response last = follow_redirects(
         url_of(file), [&](const std::string& url) { return http_.get(url, offset, sink); });
-    if (last.status != 200 && last.status != 206) fail_with_status(last, file);
-    if (partial.size() < size) {
+    const bool nothing_left = !size && offset > 0 && last.status == 416;
+    if (last.status != 200 && last.status != 206 && !nothing_left) fail_with_status(last, file);
+    if (size && partial.size() < *size) {
       fail<TransientError>("the download of {} ended at {} of {} bytes", file, partial.size(),
-                           size);
+                           *size);
+    }
+    // A reply that ends by hanging up may have been cut, unless asking for more brings no more.
+    if (!size && (partial.size() == offset || last.header("transfer-encoding") == "chunked")) {
+      size = partial.size();
+      report(file, *size, size);
+    }
+    if (!size && partial.size() < offset) {
+      fail<TransientError>("the download of {} ended early", file);
     }
   }
 
-  void report(const std::string& file, std::int64_t bytes, std::int64_t size) const {
-    if (options_.on_progress) options_.on_progress({file, bytes, size});
+  void report(const std::string& file, std::int64_t bytes, std::optional<std::int64_t> size) const {
+    if (options_.on_progress) options_.on_progress({file, bytes, size.value_or(0)});
   }
 
   std::string id_;
@@ -201,13 +222,12 @@ class Repository {
   HttpClient http_;
   /// Empty until it is known.
   std::string commit_;
+  std::set<std::string> answered_;
 };
 
 using Reader = std::function<void(const models::Checkpoint&)>;
 
-void read_online(const std::string& id, const Options& options, const Cache& cache,
-                 const Reader& read) {
-  Repository repository(id, options, cache);
+void read_online(const std::string& id, Repository& repository, const Reader& read) {
   try {
     read({id, [&](const std::string& file) { return repository.find(file); }});
   } catch (const HubError&) {
@@ -272,11 +292,28 @@ void with_checkpoint(const std::string& folder_or_id, const Options& options, co
   }
   const Cache cache(options.cache, id);
   if (options.offline) return read_cached(id, options, cache, "HF_HUB_OFFLINE is set", read);
-  try {
-    read_online(id, options, cache, read);
-  } catch (const HubError& error) {
-    read_cached(id, options, cache, error.what(), read);
-    if (options.on_fallback) options.on_fallback(error.what());
+
+  std::optional<Repository> repository;
+  Backoff backoff(options);
+  for (std::size_t answered = 0;;) {
+    try {
+      if (!repository) repository.emplace(id, options, cache);
+      return read_online(id, *repository, read);
+    } catch (const HubError& error) {
+      // A copy that is at hand is better than a wait.
+      try {
+        read_cached(id, options, cache, error.what(), read);
+      } catch (const HubError&) {
+        const auto* transient = dynamic_cast<const TransientError*>(&error);
+        if (transient == nullptr) throw;
+        if (repository->answered() > answered) backoff.reset();
+        answered = repository->answered();
+        if (backoff.wait(*transient)) continue;
+        throw;
+      }
+      if (options.on_fallback) options.on_fallback(error.what());
+      return;
+    }
   }
 }
 

@@ -1,6 +1,9 @@
 #include <unistd.h>
 
 #include <future>
+#include <set>
+#include <stdexcept>
+#include <utility>
 
 #include <tenslet/hub.hpp>
 #include <tenslet/models/embedder.hpp>
@@ -111,6 +114,7 @@ TEST_F(Hub, NewCommitReusesBlobs) {
 
 TEST_F(Hub, UsesTheCacheWhenTheHubIsDown) {
   embed();
+  options.retry_timeout = 0;
   int fallbacks = 0;
   options.on_fallback = [&](const std::string&) { ++fallbacks; };
   // No answer, an outage, and a sign-in page that is not the hub at all.
@@ -120,6 +124,70 @@ TEST_F(Hub, UsesTheCacheWhenTheHubIsDown) {
     EXPECT_TRUE(contains(failure("owner/other"), "nor in the cache"));
   }
   EXPECT_EQ(fallbacks, 3);
+}
+
+TEST_F(Hub, AsksAgainAfterAFailedHead) {
+  // Each file meets one failure, which is more in all than one file is allowed.
+  server.front.tamper(
+      [seen = std::set<std::string>()](const Request& request, Reply& reply) mutable {
+        const std::string file = request.path.substr(request.path.rfind('/'));
+        if (seen.size() < 4 && seen.insert(file).second) reply = {seen.size() == 1 ? 503 : 0};
+      });
+  EXPECT_EQ(embed(), expected());
+}
+
+TEST_F(Hub, WaitsAsLongAsItIsAskedTo) {
+  int quarter_seconds = 0;
+  options.on_wait = [&](const std::string& reason) {
+    EXPECT_TRUE(contains(reason, "HTTP 429"));
+    ++quarter_seconds;
+  };
+  const auto once = [](const std::string& header, const std::string& value) {
+    return [=, first = true](const Request&, Reply& reply) mutable {
+      if (std::exchange(first, false)) reply = {429, {{header, value}}};
+    };
+  };
+  server.front.tamper(once("Retry-After", "1"));
+  server.store.tamper(once("RateLimit", R"("resolvers";r=0;t=1)"));
+  EXPECT_EQ(embed(), expected());
+  EXPECT_EQ(quarter_seconds, 8);
+
+  // With a copy in the cache, or past the limit, it does not wait at all.
+  server.front.tamper(once("Retry-After", "1"));
+  EXPECT_EQ(embed(), expected());
+  server.front.tamper(once("Retry-After", "3600"));
+  EXPECT_TRUE(contains(failure("owner/other"), "asks for a wait of 3600 s"));
+  server.front.tamper(once("Retry-After", "Fri, 01 Jan 2100 00:00:00 GMT"));
+  EXPECT_TRUE(contains(failure("owner/other"), "asks for a wait of"));
+  EXPECT_EQ(quarter_seconds, 8);
+}
+
+TEST_F(Hub, AWaitMayBeCancelled) {
+  server.front.tamper([](const Request&, Reply& reply) { reply = {503}; });
+  options.on_wait = [](const std::string&) { throw std::domain_error("stop"); };
+  EXPECT_THROW(embed(), std::domain_error);
+}
+
+TEST_F(Hub, NeedsNoContentLength) {
+  // The connection's end is then all that marks a file's, and the first reply for each is cut.
+  const auto without_sizes = [](const Request& request, Reply& reply) {
+    reply.headers.erase("Content-Length");
+    reply.headers.erase("X-Linked-Size");
+    if (reply.status == 200 && request.range.empty()) reply.body.resize(reply.body.size() / 2);
+  };
+  server.front.tamper(without_sizes);
+  server.store.tamper(without_sizes);
+  EXPECT_EQ(embed(), expected());
+  EXPECT_EQ(read_file(weights().parent_path() / "vocab.txt"), read_file(source / "vocab.txt"));
+}
+
+TEST_F(Hub, APublicModelDoesWithoutAnExpiredToken) {
+  options.token = "expired";
+  server.front.tamper([](const Request& request, Reply& reply) {
+    if (!request.authorization.empty()) reply = {401};
+  });
+  EXPECT_EQ(embed(), expected());
+  EXPECT_TRUE(contains(failure("owner/private"), "log in again"));
 }
 
 TEST_F(Hub, FailedUpdateLeavesTheOldCommitInUse) {
@@ -352,6 +420,7 @@ TEST_F(Hub, UnsupportedModelCostsNoWeights) {
 
 TEST_F(Hub, GoesThroughAProxy) {
   MockServer proxy([](const Request&) { return Reply{502}; });
+  options.retry_timeout = 0;
   for (const char* name : {"HTTP_PROXY", "http_proxy"}) {
     ::setenv(name, proxy.url().c_str(), 1);
     EXPECT_TRUE(contains(failure(), "HTTP 502"));

@@ -109,6 +109,7 @@ Reply MockHub::serve_file(const Request& request) const {
   if (request.range.empty()) return reply;
   const std::size_t size = reply.body.size();
   const std::size_t start = std::stoul(request.range.substr(std::string("bytes=").size()));
+  if (start >= size) return {416};
   reply.status = 206;
   reply.headers["Content-Range"] = "bytes " + std::to_string(start) + "-" +
                                    std::to_string(size - 1) + "/" + std::to_string(size);

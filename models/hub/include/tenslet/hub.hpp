@@ -21,6 +21,7 @@ class TENSLET_API HubError : public FileError {
 struct Progress {
   std::string file;
   std::int64_t bytes = 0;
+  /// Zero for as long as the hub has not said.
   std::int64_t total_bytes = 0;
 };
 
@@ -29,13 +30,15 @@ struct TENSLET_API Options {
   std::string endpoint = "https://huggingface.co";
   /// A branch, a tag or a commit.
   std::string revision = "main";
-  /// Sent to the endpoint, and to no other server.
+  /// Sent to the endpoint, and to no other server. If it is refused, a public model does without.
   std::string token;
   /// Uses the cache alone.
   bool offline = false;
   /// The seconds to wait for news of a file, and the seconds that a download may stall.
   std::int64_t metadata_timeout = 10;
   std::int64_t download_timeout = 10;
+  /// The most seconds to spend waiting for a busy or failing hub before anything more arrives.
+  std::int64_t retry_timeout = 60;
   /// Where trusted certificates are, if not in the system's usual place.
   std::string ca_file;
   std::string ca_folder;
@@ -43,6 +46,9 @@ struct TENSLET_API Options {
   bool show_progress = true;
   /// Called as a file downloads, first with no bytes and last with all. To cancel, throw from it.
   std::function<void(const Progress&)> on_progress;
+  /// Called with the reason four times a second, while waiting to ask the hub again. To cancel,
+  /// throw from it.
+  std::function<void(const std::string&)> on_wait;
   /// Called with the reason, when the hub has failed and a cached copy has been loaded instead.
   std::function<void(const std::string&)> on_fallback;
 
@@ -55,8 +61,9 @@ struct TENSLET_API Options {
 
 /// Calls `read` on a local folder, or if there is none of that name, on the hub's model
 /// "owner/name". Files are downloaded as `read` asks for them, all from one commit. If the hub
-/// fails, `read` is called again on the last copy that was cached. It must not keep the checkpoint
-/// for later use. Throws HubError, FileError and what `read` throws.
+/// fails, `read` is called again on the last copy that was cached, and if that will not do, after
+/// waiting for the hub. It must not keep the checkpoint for later use. Throws HubError, FileError
+/// and what `read` throws.
 TENSLET_API void with_checkpoint(const std::string& folder_or_id, const Options& options,
                                  const std::function<void(const models::Checkpoint&)>& read);
 
