@@ -29,6 +29,11 @@ void ModelSource::read(const std::function<void(const models::Checkpoint&)>& rea
   if (source.show_progress) {
     source.on_progress = [&](const hub::Progress& progress) { bar.update(progress); };
   }
+  source.on_wait = [&, last = std::string()](const std::string& reason) mutable {
+    if (std::exchange(last, reason) == reason) return;
+    bar.end_line();
+    note("waiting to try again, because " + reason);
+  };
   source.on_fallback = [&](const std::string& reason) {
     bar.end_line();
     note("using the cached model, because " + reason);

@@ -22,5 +22,3 @@ add_subdirectory(loading)
 add_subdirectory(tasks)
 add_subdirectory(text)
 add_subdirectory(training)
-
-add_subdirectory(hub)

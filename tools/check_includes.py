@@ -17,6 +17,7 @@ GROUPS = [
     {"nn", "optim", "io"},
     {"umbrella"},
     {"models", "media"},
+    {"hub"},
     {"bench"},
     {"cli", "python"},
 ]
@@ -34,7 +35,6 @@ PUBLIC_HEADERS = {
     "error": "base",
     "export": "base",
     "files": "io",
-    "hub": "models",
     "interop": "tensor",
     "media": "media",
     "memory": "base",
@@ -49,6 +49,8 @@ PUBLIC_HEADERS = {
 
 # Other projects' headers that only one folder may see.
 CONFINED = {
+    "curl": "hub/http.cpp",
+    "pcre2.h": "models/text/pattern.cpp",
     "cuda.h": "src/backends/cuda",
     "nvrtc.h": "src/backends/cuda",
     "webgpu.h": "src/backends/webgpu/device",
@@ -116,7 +118,7 @@ def objection(root: Path, path: PurePosixPath, name: str, quoted: bool) -> str |
 
 
 def objections(root: Path) -> Iterator[str]:
-    for folder in ("include", "src", "media", "models", "bench", "cli", "python"):
+    for folder in ("include", "src", "media", "models", "hub", "bench", "cli", "python"):
         for file in sorted((root / folder).rglob("*")):
             path = PurePosixPath(file.relative_to(root))
             if path.suffix not in (".cpp", ".hpp", ".cuh") or path.is_relative_to(EXEMPT):

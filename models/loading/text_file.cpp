@@ -1,12 +1,11 @@
 #include "loading/text_file.hpp"
 
-#include <utf8proc.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <fstream>
 
 #include "fail.hpp"
+#include "text/utf8.hpp"
 
 namespace tenslet::models {
 namespace {
@@ -17,17 +16,11 @@ void require_utf8(const std::filesystem::path& path, std::string_view text) {
       text.substr(0, 2).find('\0') != std::string_view::npos) {
     fail<FileError>("{}: is UTF-16 or UTF-32: save it as UTF-8", path.string());
   }
-  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
-  for (utf8proc_ssize_t at = 0; at < std::ssize(text);) {
-    utf8proc_int32_t code = 0;
-    const utf8proc_ssize_t used =
-        bytes[at] < 0x80 ? 1 : utf8proc_iterate(bytes + at, std::ssize(text) - at, &code);
-    if (used < 0) {
-      fail<FileError>("{}: line {}: the byte 0x{:02X} is not valid UTF-8: save the file as UTF-8",
-                      path.string(), 1 + std::count(bytes, bytes + at, '\n'), bytes[at]);
-    }
-    at += used;
-  }
+  const std::size_t at = utf8::valid_length(text);
+  if (at == text.size()) return;
+  fail<FileError>("{}: line {}: the byte 0x{:02X} is not valid UTF-8: save the file as UTF-8",
+                  path.string(), 1 + std::ranges::count(text.substr(0, at), '\n'),
+                  static_cast<unsigned char>(text[at]));
 }
 
 }  // namespace

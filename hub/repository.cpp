@@ -6,10 +6,10 @@
 
 #include <tenslet/hub.hpp>
 
+#include "cache.hpp"
 #include "fail.hpp"
-#include "hub/cache.hpp"
-#include "hub/http.hpp"
-#include "hub/retry.hpp"
+#include "http.hpp"
+#include "retry.hpp"
 
 namespace tenslet::hub {
 namespace {

@@ -1,4 +1,4 @@
-#include "hub/http.hpp"
+#include "http.hpp"
 
 #include <curl/curl.h>
 

@@ -1,4 +1,4 @@
-#include "hub/cache.hpp"
+#include "cache.hpp"
 
 #include <fcntl.h>
 #include <sys/file.h>

@@ -1,4 +1,4 @@
-#include "hub/retry.hpp"
+#include "retry.hpp"
 
 #include <algorithm>
 #include <thread>

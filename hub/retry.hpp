@@ -4,7 +4,7 @@
 
 #include <tenslet/hub.hpp>
 
-#include "hub/http.hpp"
+#include "http.hpp"
 
 namespace tenslet::hub {
 
