@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include <tenslet/files.hpp>
+
 #include "fail.hpp"
 #include "loading/text_file.hpp"
 
@@ -15,38 +17,6 @@ namespace {
 const nlohmann::json& null_value() {
   static const nlohmann::json null;
   return null;
-}
-
-/// A tree takes up to 80 bytes for each byte of its text, so the limits are checked before it
-/// grows.
-std::string within_limits(std::string text, const std::string& file, std::int64_t max_values) {
-  // At an error, the parser spells out each tab and line end since the last string in eight bytes,
-  // and copies that several times. Past this many, they become spaces.
-  constexpr std::int64_t max_controls = 100'000;
-  std::int64_t controls = 0;
-  std::int64_t depth = 0;
-  std::int64_t values = 0;
-  bool in_string = false;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    const char byte = text[at];
-    if (byte == '"') in_string = !in_string;
-    if (in_string) {
-      if (byte == '\\') ++at;
-      controls = 0;
-      continue;
-    }
-    const bool is_control = byte == '\n' || byte == '\r' || byte == '\t';
-    if (is_control && ++controls > max_controls) text[at] = ' ';
-    const bool opens = byte == '[' || byte == '{';
-    if (byte == ']' || byte == '}') --depth;
-    if (opens && ++depth > max_json_depth) {
-      fail<FileError>("{}: nests deeper than the limit of {}", file, max_json_depth);
-    }
-    if ((opens || byte == ',') && ++values > max_values) {
-      fail<FileError>("{}: holds more than the limit of {} values", file, max_values);
-    }
-  }
-  return text;
 }
 
 /// The way to a member. Each of its own members copies this, so a long key is cut short.
@@ -69,8 +39,8 @@ Json::Json(const std::filesystem::path& path, std::int64_t max_values) {
   auto document = std::make_shared<Document>();
   document->file = path.string();
   try {
-    document->root =
-        nlohmann::json::parse(within_limits(read_text_file(path), document->file, max_values));
+    document->root = nlohmann::json::parse(
+        bounded_json(read_text_file(path), document->file, {.values = max_values}));
   } catch (const nlohmann::json::exception& error) {
     // What comes before the bracket is the parser's own code for the error.
     const std::string_view reason = error.what();

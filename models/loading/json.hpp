@@ -16,8 +16,6 @@
 
 namespace tenslet::models {
 
-/// The deepest that a file's lists and objects may nest.
-inline constexpr int max_json_depth = 64;
 /// The most values in a file of settings, several of which are held at once.
 inline constexpr std::int64_t max_setting_values = 1'000'000;
 /// The most in a list of tokens, tensors or files. The largest tokenizers in use have about two

@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include <tenslet/files.hpp>
 #include <tenslet/io.hpp>
 
 #include "io/check_file.hpp"
@@ -14,19 +15,6 @@ namespace tenslet::io {
 namespace {
 
 using Json = nlohmann::json;
-
-/// At an error, the parser spells out each tab and line end since the last string in eight bytes,
-/// and copies that several times. Only the first after a quote is kept, which is enough to find one
-/// inside a string.
-std::string with_plain_spaces(std::string text) {
-  bool is_first = true;
-  for (char& byte : text) {
-    if (byte == '"') is_first = true;
-    const bool is_control = byte == '\n' || byte == '\r' || byte == '\t';
-    if (is_control && !std::exchange(is_first, false)) byte = ' ';
-  }
-  return text;
-}
 
 class MemberReader : public Json::json_sax_t {
  public:
@@ -99,8 +87,6 @@ class MemberReader : public Json::json_sax_t {
   }
 
   bool enter(Json container) {
-    check(keys_.size() + open_.size() < max_header_depth, file_,
-          "its JSON nests deeper than the limit of {}", max_header_depth);
     open_.push_back(&place(std::move(container)));
     return true;
   }
@@ -136,7 +122,9 @@ void for_each_member(const InputFile& file, std::int64_t offset, std::int64_t by
                      const std::vector<std::string>& sections,
                      const std::function<void(const Member&)>& visit) {
   MemberReader reader(file, sections, visit);
-  Json::sax_parse(with_plain_spaces(file.read_text(offset, bytes)), &reader);
+  Json::sax_parse(
+      bounded_json(file.read_text(offset, bytes), file.name(), {.depth = max_header_depth}),
+      &reader);
 }
 
 }  // namespace tenslet::io

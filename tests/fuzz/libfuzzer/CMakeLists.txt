@@ -12,6 +12,7 @@ pkg_check_modules(media REQUIRED IMPORTED_TARGET
 
 file(REAL_PATH ../../.. root)
 file(GLOB parsers CONFIGURE_DEPENDS
+  ${root}/src/io/bounded_json.cpp
   ${root}/src/io/header.cpp
   ${root}/src/io/json_members.cpp
   ${root}/src/io/safetensors.cpp
