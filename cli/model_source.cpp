@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <utility>
+
 #include <tenslet/hub.hpp>
 
 #include "progress_bar.hpp"
