@@ -5,7 +5,19 @@ target_sources(tenslet_models PRIVATE
   added_tokens.cpp
   bpe.cpp
   charsmap.cpp
+  chat_template.cpp
   decoders.cpp
+  jinja/budget.cpp
+  jinja/builtins.cpp
+  jinja/expression_parser.cpp
+  jinja/filters.cpp
+  jinja/format.cpp
+  jinja/interpreter.cpp
+  jinja/lexer.cpp
+  jinja/parser.cpp
+  jinja/string.cpp
+  jinja/string_methods.cpp
+  jinja/value.cpp
   normalizers.cpp
   pattern.cpp
   pipeline.cpp

@@ -56,7 +56,8 @@ void AddedTokenFinder::split(const TextView& text, const StaysText& stays_text,
     if (match.length == 0) continue;
 
     const AddedToken& token = tokens_[match.value];
-    if (token.special && stays_text(text.slice(span.start, span.end).origin())) continue;
+    if (token.special && stays_text && stays_text(text.slice(span.start, span.end).origin()))
+      continue;
     if (token.single_word && touches_word(text.bytes, span)) continue;
     span = with_spaces(text.bytes, span, token, done);
     if (span.start >= span.end) continue;

@@ -29,6 +29,7 @@ struct AddedToken {
 class AddedTokenFinder {
  public:
   /// Whether a special token that is spelled at that place in the user's text is plain text.
+  /// If this is empty, none is.
   using StaysText = std::function<bool(Span origin)>;
   /// Takes a stretch of text that is not empty, and the token that it spells, or null.
   using Visitor = std::function<void(const TextView&, const AddedToken*)>;

@@ -27,10 +27,15 @@ bool is_blank(char32_t code) { return code == byte_to_character(' ') || unicode:
 /// Runs one text through the stages.
 class Encoder {
  public:
-  Encoder(const Pipeline& pipeline, std::string_view text, std::int32_t sequence, bool offsets)
-      : pipeline_(pipeline), text_(text), sequence_(sequence), offsets_(offsets) {}
+  Encoder(const Pipeline& pipeline, std::string_view text, std::int32_t sequence, bool offsets,
+          AddedTokenFinder::StaysText stays_text)
+      : pipeline_(pipeline),
+        text_(text),
+        sequence_(sequence),
+        offsets_(offsets),
+        stays_text_(std::move(stays_text)) {}
 
-  Tokens run(const AddedTokenFinder::StaysText& stays_text, bool needs_origins) && {
+  Tokens run(bool needs_origins) && {
     std::vector<Span> origins;
     if (needs_origins || offsets_ || pipeline_.pre_tokenizer.needs_origins()) {
       origins = character_spans(text_);
@@ -42,10 +47,10 @@ class Encoder {
     const auto on_raw = [&](const TextView& piece, const AddedToken* token) {
       if (token != nullptr) return add_token(piece, *token);
       Text storage(piece);
-      pipeline_.normalized_tokens.split(pipeline_.normalizer(piece, storage), stays_text,
+      pipeline_.normalized_tokens.split(pipeline_.normalizer(piece, storage), stays_text_,
                                         std::ref(on_normalized));
     };
-    pipeline_.raw_tokens.split({text_, origins.empty() ? nullptr : origins.data()}, stays_text,
+    pipeline_.raw_tokens.split({text_, origins.empty() ? nullptr : origins.data()}, stays_text_,
                                std::ref(on_raw));
     return std::move(tokens_);
   }
@@ -60,6 +65,7 @@ class Encoder {
   void add_word(const TextView& word) {
     subwords_.clear();
     pipeline_.model(word.bytes, subwords_);
+    if (stays_text_) spell_out_special_tokens(word);
     for (const auto& [id, span] : subwords_) {
       tokens_.ids.push_back(id);
       if (!offsets_) continue;
@@ -69,6 +75,29 @@ class Encoder {
                   *pipeline_.vocabulary.token(id));
     }
     ++word_;
+  }
+
+  /// A model may make a special token of plain text, since its vocabulary can hold that token too.
+  /// One that is to stay text is cut again, a character at a time.
+  void spell_out_special_tokens(const TextView& word) {
+    for (const Subword& subword : std::exchange(subwords_, {})) {
+      const bool* special = pipeline_.is_special.find(subword.id);
+      const TextView piece = word.slice(std::min(subword.span.start, word.size()),
+                                        std::min(subword.span.end, word.size()));
+      if (special == nullptr || !*special || piece.size() == 0 ||
+          piece.bytes != *pipeline_.vocabulary.token(subword.id) || !stays_text_(piece.origin())) {
+        subwords_.push_back(subword);
+        continue;
+      }
+      for (Span character{0, subword.span.start};
+           character.end < subword.span.start + piece.size();) {
+        character.start = character.end;
+        utf8::next(word.bytes, character.end);
+        std::size_t at = subwords_.size();
+        pipeline_.model(word.slice(character.start, character.end).bytes, subwords_);
+        for (; at < subwords_.size(); ++at) subwords_[at].span = character;
+      }
+    }
   }
 
   void add_offsets(Span span, std::string_view token) {
@@ -96,6 +125,7 @@ class Encoder {
   std::string_view text_;
   std::int32_t sequence_;
   bool offsets_;
+  AddedTokenFinder::StaysText stays_text_;
   Tokens tokens_;
   std::int64_t word_ = 0;
   std::vector<Subword> subwords_;
@@ -106,9 +136,19 @@ class Encoder {
 Tokens Pipeline::encode(std::string_view text, std::int32_t sequence,
                         const EncodeOptions& options) const {
   utf8::require_valid(text);
-  const bool as_text = options.split_special_tokens.value_or(split_special_tokens);
-  return Encoder(*this, text, sequence, options.offsets)
-      .run([&](Span) { return as_text; }, /*needs_origins=*/false);
+  AddedTokenFinder::StaysText stays_text;
+  if (options.split_special_tokens.value_or(split_special_tokens))
+    stays_text = [](Span) { return true; };
+  return Encoder(*this, text, sequence, options.offsets, std::move(stays_text))
+      .run(/*needs_origins=*/false);
+}
+
+std::vector<std::int32_t> Pipeline::encode(const RenderedChat& chat) const {
+  const auto has_input = [&](Span origin) {
+    while (origin.start < origin.end && !chat.is_input[origin.start]) ++origin.start;
+    return origin.start < origin.end;
+  };
+  return Encoder(*this, chat.text, 0, /*offsets=*/false, has_input).run(/*needs_origins=*/true).ids;
 }
 
 }  // namespace tenslet::models

@@ -5,10 +5,12 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <tenslet/models/tokenizer.hpp>
 
 #include "text/added_tokens.hpp"
+#include "text/chat_template.hpp"
 #include "text/decoders.hpp"
 #include "text/flat_map.hpp"
 #include "text/normalizers.hpp"
@@ -39,12 +41,15 @@ struct Pipeline {
   /// By id, for each added token, whether it is special.
   FlatMap<bool> is_special;
 
+  ChatTemplates chat_templates;
   bool split_special_tokens = false;
   std::optional<std::int64_t> stated_max_length;
 
   /// The ids of one text, perhaps with their offsets, before the post-processor. Throws
   /// ArgumentError unless it is UTF-8.
   Tokens encode(std::string_view text, std::int32_t sequence, const EncodeOptions& options) const;
+  /// A special token counts only if the template wrote all of it.
+  std::vector<std::int32_t> encode(const RenderedChat& chat) const;
 };
 
 /// Fills a new pipeline from a checkpoint's files.

@@ -66,6 +66,21 @@ std::string Tokenizer::decode(std::span<const std::int32_t> ids, bool skip_speci
   return text;
 }
 
+bool Tokenizer::has_chat_template() const { return state_->chat_templates.has_default(); }
+
+std::string Tokenizer::apply_chat_template(const std::vector<ChatMessage>& messages,
+                                           std::string_view tools, bool add_generation_prompt,
+                                           std::string_view variables) const {
+  return state_->chat_templates.render(messages, tools, add_generation_prompt, variables).text;
+}
+
+std::vector<std::int32_t> Tokenizer::encode_chat(const std::vector<ChatMessage>& messages,
+                                                 std::string_view tools, bool add_generation_prompt,
+                                                 std::string_view variables) const {
+  return state_->encode(
+      state_->chat_templates.render(messages, tools, add_generation_prompt, variables));
+}
+
 std::optional<std::int32_t> Tokenizer::token_to_id(std::string_view token) const {
   const std::optional<std::int32_t> added = state_->added_vocabulary.find(token);
   return added ? added : state_->vocabulary.find(token);

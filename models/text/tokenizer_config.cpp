@@ -18,12 +18,11 @@ constexpr std::string_view families[] = {
     "Deberta", "DebertaV2", "DistilBert", "Electra", "GPT2",    "GPTNeoX",   "Gemma",   "Llama",
     "MPNet",   "Qwen2",     "Roberta",    "T5",      "Whisper", "XLMRoberta"};
 
-/// A token is written as a string, or as an object with its flags.
-std::string content_of(const Json& token) {
+}  // namespace
+
+std::string read_token_content(const Json& token) {
   return token.is_string() ? token.string() : token["content"].string();
 }
-
-}  // namespace
 
 TokenizerConfig::TokenizerConfig(const Checkpoint& checkpoint)
     : json_(Json::if_present(checkpoint, "tokenizer_config.json")) {
@@ -52,7 +51,7 @@ Json TokenizerConfig::special_setting(const std::string& key) const {
 
 std::optional<std::string> TokenizerConfig::special_token(const std::string& role) const {
   const Json token = special_setting(role);
-  return token.is_null() ? std::nullopt : std::optional(content_of(token));
+  return token.is_null() ? std::nullopt : std::optional(read_token_content(token));
 }
 
 void AddedTokenReader::add_list(const Json& list) {
@@ -82,10 +81,9 @@ void AddedTokenReader::add_configured() {
 
 void AddedTokenReader::add_special(const DefaultTokens& defaults) {
   const auto add_listed = [&](const Json& token) {
-    if (const auto id = id_for_special(content_of(token))) add(token, *id, true);
+    if (const auto id = id_for_special(read_token_content(token))) add(token, *id, true);
   };
-  for (const char* role : {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token",
-                           "cls_token", "mask_token"}) {
+  for (const char* role : special_token_roles) {
     if (const Json token = config_.special_setting(role); !token.is_null()) {
       add_listed(token);
     } else if (const auto usual = defaults.find(role); usual != defaults.end()) {
@@ -127,7 +125,7 @@ void AddedTokenReader::add(const Json& token, std::int32_t id, bool special) {
     added.strip_left = token["lstrip"].boolean_or(false);
     added.strip_right = token["rstrip"].boolean_or(false);
   }
-  add(content_of(token), added);
+  add(read_token_content(token), added);
 }
 
 void AddedTokenReader::add(const std::string& content, const AddedToken& token) {

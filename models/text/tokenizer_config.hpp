@@ -15,6 +15,12 @@
 
 namespace tenslet::models {
 
+inline constexpr const char* special_token_roles[] = {
+    "bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"};
+
+/// A token is written as a string, or as an object with its flags.
+std::string read_token_content(const Json& token);
+
 class TokenizerConfig {
  public:
   /// Refuses a class or a setting that needs code which is not here.

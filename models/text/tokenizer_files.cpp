@@ -38,6 +38,7 @@ class Reader {
     }
     if (options.force_lowercase) pipeline_.normalizer.add_lowercase();
     added_.finish();
+    pipeline_.chat_templates = ChatTemplates(checkpoint_, config_);
 
     settings_["truncation_side"].allow_only({"right", "left"});
     if (const Json side = settings_["truncation_side"]; !side.is_null()) {

@@ -1,6 +1,4 @@
 // The tokenizer.
-#include <nanobind/stl/pair.h>
-
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -47,6 +45,30 @@ auto encode(const Tokenizer& self, const std::string& text, const std::optional<
   }
 }
 
+std::string to_json(nb::handle value) {
+  const nb::object dumps = nb::module_::import_("json").attr("dumps");
+  return nb::cast<std::string>(dumps(value, "ensure_ascii"_a = false));
+}
+
+using Objects = std::vector<nb::typed<nb::dict, nb::str, nb::any>>;
+
+template <auto method>
+auto chat(const Tokenizer& self, const Objects& messages, const std::optional<Objects>& tools,
+          bool add_generation_prompt, const nb::kwargs& variables) {
+  std::vector<models::ChatMessage> converted;
+  for (const auto& message : messages) {
+    if (!message.contains("role") || !nb::isinstance<nb::str>(message["role"])) {
+      throw ArgumentError("chat template: each message needs a \"role\" that is a string");
+    }
+    converted.push_back(
+        {.role = nb::cast<std::string>(message["role"]), .fields = to_json(message)});
+  }
+  const std::string tools_json = tools ? to_json(nb::cast(*tools)) : "";
+  const std::string variables_json = to_json(variables);
+  const Unlocked unlocked;
+  return (self.*method)(converted, tools_json, add_generation_prompt, variables_json);
+}
+
 void bind_tokens(nb::module_& module) {
   nb::class_<models::Offsets>(module, "Offsets", "Where a token lies: text[start:end].")
       .def_ro("start", &models::Offsets::start)
@@ -84,6 +106,15 @@ void bind_tokenizer(nb::module_& module) {
       [](const Tokenizer& self, const Ids& ids, bool skip) { return self.decode(ids, skip); },
       "ids"_a, "skip_special_tokens"_a = true,
       "The text. Bytes that form no character become U+FFFD.");
+  const auto def_chat = [&](const char* name, auto function, const char* doc) {
+    tokenizer.def(name, function, "messages"_a, "tools"_a = nb::none(),
+                  "add_generation_prompt"_a = true, "variables"_a, doc);
+  };
+  def_chat("apply_chat_template", &chat<&Tokenizer::apply_chat_template>,
+           "The text of a chat. Other keywords are the template's own, such as enable_thinking.");
+  def_chat("encode_chat", &chat<&Tokenizer::encode_chat>,
+           "The ids of that text. A special token that a message spells stays plain text.");
+  tokenizer.def_prop_ro("has_chat_template", &Tokenizer::has_chat_template);
   def(
       tokenizer, "token_to_id",
       [](const Tokenizer& self, const std::string& token) { return self.token_to_id(token); },

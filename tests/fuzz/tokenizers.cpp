@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <memory>
 #include <optional>
+#include <sstream>
 
-#include <tenslet/models/bpe.hpp>
-#include <tenslet/models/wordpiece.hpp>
+#include <tenslet/models/tokenizer.hpp>
 
 #include "fuzz/target.hpp"
 #include "models/tiny_gpt2.hpp"
@@ -13,9 +13,8 @@ namespace tenslet::fuzz {
 namespace {
 
 namespace fs = std::filesystem;
-using models::BpeTokenizer;
 using models::Checkpoint;
-using models::WordPiece;
+using models::Tokenizer;
 using testing::read_file;
 using testing::Scratch;
 
@@ -52,18 +51,28 @@ Strings wordpiece_seeds(const Scratch&) {
               R"({"vocab_size": 7})"})};
 }
 
-void check_wordpiece(const WordPiece& tokenizer, std::string_view text) {
+/// Returns the text that the ids decode to.
+std::string check(const Tokenizer& tokenizer, std::string_view text) {
   constexpr std::int64_t limit = 70;
-  const std::vector<std::int32_t> ids = tokenizer.encode(text).ids;
-  expect(std::none_of(ids.begin(), ids.end(), [](std::int32_t id) { return id < 0; }),
-         "no id is negative");
-  const models::Tokens cut = tokenizer.encode(text, limit);
+  const std::vector<std::int32_t> ids = tokenizer.encode(text);
+  expect(std::ranges::none_of(ids, [](std::int32_t id) { return id < 0; }), "no id is negative");
+  const models::Tokens cut = tokenizer.tokenize(text, {.max_length = limit, .offsets = true});
   expect(cut.truncated ? std::ssize(cut.ids) == limit : cut.ids == ids, "only the excess is cut");
+  for (const models::Offsets& offsets : cut.offsets) {
+    expect(0 <= offsets.start && offsets.start <= offsets.end && offsets.end <= std::ssize(text),
+           "offsets lie in the text");
+  }
+  tokenizer.encode(text, {.split_special_tokens = true});
+
+  Tokenizer::Stream stream(tokenizer);
+  std::string streamed;
+  for (const std::int32_t id : ids) streamed += stream.push(id);
+  streamed += stream.finish();
+  expect(streamed == tokenizer.decode(ids), "a stream gives what decoding gives");
+  return streamed;
 }
 
-void read_wordpiece(const fs::path& folder) {
-  check_wordpiece(WordPiece(Checkpoint(folder)), sample);
-}
+void read_tokenizer(const fs::path& folder) { check(Tokenizer::load(Checkpoint(folder)), sample); }
 
 Strings bpe_seeds(const Scratch& folder) {
   testing::write_tiny_gpt2(folder);
@@ -79,20 +88,70 @@ Strings bpe_seeds(const Scratch& folder) {
                   read_file(folder / "merges.txt"), R"({"<x>": 300})"})};
 }
 
-/// Returns the text that the ids decode to.
-std::string check_bpe(const BpeTokenizer& tokenizer, std::string_view text) {
-  const std::vector<std::int32_t> ids = tokenizer.encode(text);
-  for (const std::int32_t id : ids) expect(id >= 0 && id < tokenizer.size(), "ids are in range");
-  return tokenizer.decode(ids);
+/// The stages that the other seeds lack. The table replaces "a" by "b".
+Strings stage_seeds(const Scratch&) {
+  const std::string start = std::string("{") + added_tokens;
+  return {start + R"(, "normalizer": {"type": "Sequence", "normalizers": [
+      {"type": "NFKC"}, {"type": "Nmt"}, {"type": "Strip", "strip_left": true, "strip_right": true},
+      {"type": "Precompiled", "precompiled_charsmap": "DAAAAACAAQBhDQAAAAAAgGIA"},
+      {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " "}]},
+      "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first"},
+      "post_processor": {"type": "RobertaProcessing", "cls": ["a", 1], "sep": ["b", 2]},
+      "decoder": {"type": "Metaspace", "replacement": "▁"},
+      "model": {"type": "Unigram", "unk_id": 0, "byte_fallback": true,
+                "vocab": [["?", 0], ["b", -1], ["bb", -1.5], ["▁", -2], ["<0x73>", 0]]}})",
+          start + R"(, "normalizer": {"type": "Prepend", "prepend": "▁"},
+      "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "Digits"}, {"type": "Split",
+          "pattern": {"Regex": "\\w+|[^\\s]"}, "behavior": "MergedWithNext", "invert": false}]},
+      "decoder": {"type": "Sequence", "decoders": [{"type": "BPEDecoder", "suffix": "</w>"},
+          {"type": "Replace", "pattern": {"String": "▁"}, "content": " "}, {"type": "ByteFallback"},
+          {"type": "Fuse"}, {"type": "Strip", "content": " ", "start": 1, "stop": 0}]},
+      "model": {"type": "BPE", "unk_token": "?", "fuse_unk": true, "byte_fallback": true,
+                "ignore_merges": true, "end_of_word_suffix": "</w>", "merges": [["a", "a"]],
+                "vocab": {"?": 0, "a": 1, "aa": 2, "▁": 3, "<0xC3>": 4, "<0xA9>": 5}}})"};
 }
 
-void read_bpe(const fs::path& folder) { check_bpe(BpeTokenizer(Checkpoint(folder)), sample); }
+Strings chat_seeds(const Scratch& folder) {
+  testing::write_tiny_gpt2(folder);
+  return {R"({%- set ns = namespace(n = 0) %} {# note #}
+{% macro show(x, end = '\n') -%} {{ x | tojson(indent = 2) ~ end }} {%- endmacro %}
+{% for m in messages[::-1] if m.role != 'tool' %}
+  {% set ns.n = ns.n + loop.index * 2 // 1 % 7 %}
+  {% if m.content is string and 'a' in m.content %} {{ m.content.split(' ')[-1].strip() }}
+  {% elif not loop.last %} {% continue %} {% else %} {{ show(m) }} {% endif %}
+{% endfor %} {% set text | trim %} {{ tools | map(attribute = 'name') | sort | join(', ') }} {% endset %}
+{{ [ text , { 1 : none } , range(3) | list , '{} {}'.format(ns.n , 1.5) | replace('1' , '') ] }})"};
+}
+
+/// Puts one of a template's words, or an awkward one, in the place of another.
+std::string mutate_words(std::string input, std::minstd_rand& random) {
+  Strings words{"",  "-1", "9223372036854775807", "1e308", "none", "[]", "''", "ns", "loop",
+                "(", "*"};
+  std::istringstream stream(input);
+  const std::size_t first = words.size();
+  for (std::string word; stream >> word;) words.push_back(word);
+  if (words.size() == first) return input;
+  const std::string& old = words[first + random() % (words.size() - first)];
+  return input.replace(input.find(old), old.size(), words[random() % words.size()]);
+}
+
+void read_chat(const fs::path& folder) {
+  const Tokenizer tokenizer = Tokenizer::load(Checkpoint(folder));
+  const std::vector<models::ChatMessage> messages{{"user", sample},
+                                                  {"assistant", {}, R"({"a": [1]})"}};
+  try {
+    tokenizer.decode(tokenizer.encode_chat(messages, R"([{"name": "b"}, {"name": "A"}])"));
+  } catch (const ArgumentError& error) {
+    // A template may reject a chat, or pass a limit on it.
+    throw FileError(error.what());
+  }
+}
 
 /// Its tokenizers are fixed, and so are read only once.
 Target text_target() {
   struct Tokenizers {
-    std::optional<WordPiece> wordpiece;
-    std::optional<BpeTokenizer> bpe;
+    std::optional<Tokenizer> wordpiece;
+    std::optional<Tokenizer> bpe;
   };
   const auto kept = std::make_shared<Tokenizers>();
   const auto prepare = [kept](const Scratch& folder) {
@@ -101,19 +160,19 @@ Target text_target() {
         "30": {"content": "<x>", "lstrip": true, "rstrip": true, "normalized": false},
         "31": {"content": "Cat", "single_word": true}}})");
     testing::write_tiny_gpt2(folder);
-    kept->wordpiece.emplace(Checkpoint(folder / "bert"));
-    kept->bpe.emplace(Checkpoint(folder.path()));
+    kept->wordpiece = Tokenizer::load(Checkpoint(folder / "bert"));
+    kept->bpe = Tokenizer::load(Checkpoint(folder.path()));
     return Strings{sample, "we'll aaaab ab  \n\n"};
   };
   const auto read = [kept](const fs::path& folder) {
     const std::string bytes = read_file(folder / "text");
-    const BpeTokenizer& bpe = kept->bpe.value();
+    const Tokenizer& bpe = kept->bpe.value();
     // The first ids are the bytes, so this is the input with whatever is not UTF-8 replaced.
     const std::vector<unsigned char> values(bytes.begin(), bytes.end());
     const std::string text = bpe.decode(std::vector<std::int32_t>(values.begin(), values.end()));
-    const std::string decoded = check_bpe(bpe, text);
+    const std::string decoded = check(bpe, text);
     expect(decoded == text || text.find("<|endoftext|>") != text.npos, "decoding undoes encoding");
-    check_wordpiece(kept->wordpiece.value(), text);
+    check(kept->wordpiece.value(), text);
     if (text == bytes) return;
     try {
       bpe.encode(bytes);
@@ -133,11 +192,13 @@ std::vector<Target> tokenizer_targets() {
        {"tokenizer.json", "tokenizer_config.json", "vocab.txt", "added_tokens.json",
         "special_tokens_map.json", "config.json"},
        wordpiece_seeds,
-       read_wordpiece},
+       read_tokenizer},
       {"bpe",
        {"tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt", "added_tokens.json"},
        bpe_seeds,
-       read_bpe},
+       read_tokenizer},
+      {"stages", {"tokenizer.json"}, stage_seeds, read_tokenizer},
+      {"chat", {"chat_template.jinja"}, chat_seeds, read_chat, mutate_words},
       text_target()};
 }
 

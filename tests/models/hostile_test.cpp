@@ -1,7 +1,7 @@
 // Models' files that are made to do harm, or were saved by the wrong editor.
-#include <tenslet/models/bpe.hpp>
 #include <tenslet/models/embedder.hpp>
 #include <tenslet/models/gpt2.hpp>
+#include <tenslet/models/tokenizer.hpp>
 #include <tenslet/models/wordpiece.hpp>
 
 #include "models/tiny_gpt2.hpp"
@@ -56,7 +56,7 @@ class HostileGpt2 : public ::testing::Test {
 
   std::vector<std::int32_t> encode() const {
     models::Gpt2::load(Checkpoint(folder.path()), float32, "cpu");
-    return models::BpeTokenizer(Checkpoint(folder.path())).encode("aab ab aa");
+    return models::Tokenizer::load(Checkpoint(folder.path())).encode("aab ab aa");
   }
 
   std::string refusal() const {
@@ -168,11 +168,11 @@ TEST_F(HostileBert, BlankLinesNeverShiftIds) {
 
 TEST_F(HostileBert, RoomInTheModelHidesNoBlankLine) {
   const std::string lines = read_file(folder / "vocab.txt");
-  const auto open = [&] { return models::WordPiece(Checkpoint(folder.path())); };
-  const std::vector<std::int32_t> plain = open().encode("the cat").ids;
+  const auto open = [&] { return models::Tokenizer::load(Checkpoint(folder.path())); };
+  const std::vector<std::int32_t> plain = open().encode("the cat");
   folder.write("config.json", R"({"vocab_size": 32})");
   folder.write("vocab.txt", lines + "\n\n");
-  EXPECT_EQ(open().encode("the cat").ids, plain);
+  EXPECT_EQ(open().encode("the cat"), plain);
   folder.write("vocab.txt", std::string(lines).insert(lines.find('\n'), "\n"));
   EXPECT_TRUE(contains(refusal_of(open), "vocab.txt: line 2 is blank"));
 
@@ -186,7 +186,7 @@ TEST_F(HostileBert, RoomInTheModelHidesNoBlankLine) {
   folder.write("added_tokens.json", R"({"<new>": 26})");
   std::vector<std::int32_t> moved = plain;
   for (std::int32_t& id : moved) ++id;
-  EXPECT_EQ(open().encode("the cat").ids, moved);
+  EXPECT_EQ(open().encode("the cat"), moved);
 }
 
 TEST_F(HostileGpt2, AnotherEncodingIsNamed) {

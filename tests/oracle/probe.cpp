@@ -49,6 +49,29 @@ Json tokenize(const Json& request) {
   return reply;
 }
 
+/// For each of "chats", its text and ids, or the message of what was thrown.
+Json apply_chat_template(const Json& request) {
+  const auto tokenizer = ts::models::Tokenizer::load(checkpoint(request));
+  Json results = Json::array();
+  for (const Json& chat : request.at("chats")) {
+    std::vector<ts::models::ChatMessage> messages;
+    for (const Json& message : chat.at("messages")) {
+      messages.push_back({.role = text(message, "role"), .fields = text(message, "json")});
+    }
+    const std::string tools = text(chat, "tools");
+    const std::string variables = text(chat, "variables");
+    const bool prompt = chat.at("add_generation_prompt");
+    try {
+      const std::string whole = tokenizer.apply_chat_template(messages, tools, prompt, variables);
+      results.push_back({{"text", whole}});
+      results.back()["ids"] = tokenizer.encode_chat(messages, tools, prompt, variables);
+    } catch (const ts::Error& error) {
+      results.push_back({{"refusal", error.what()}});
+    }
+  }
+  return {{"results", results}};
+}
+
 /// Takes a compiled step of AdamW on each batch of ids, whose targets are the next ids.
 Json train_gpt2(const Json& request) {
   const ts::Device device = text(request, "device");
@@ -135,11 +158,9 @@ Json run_block(const Json& request) {
 }  // namespace
 
 int main() {
-  const std::map<std::string, Json (*)(const Json&)> actions{{"tokenize", tokenize},
-                                                             {"train_gpt2", train_gpt2},
-                                                             {"embed", embed},
-                                                             {"copy", copy_file},
-                                                             {"block", run_block}};
+  const std::map<std::string, Json (*)(const Json&)> actions{
+      {"tokenize", tokenize}, {"chat", apply_chat_template}, {"train_gpt2", train_gpt2},
+      {"embed", embed},       {"copy", copy_file},           {"block", run_block}};
   for (std::string line; std::getline(std::cin, line);) {
     Json reply;
     try {

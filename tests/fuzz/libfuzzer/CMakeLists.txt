@@ -7,6 +7,7 @@ find_package(GTest REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(nlohmann_json REQUIRED)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(media REQUIRED IMPORTED_TARGET
   fmt libavcodec libavformat libavutil libjpeg libpng libswresample libtiff-4 zlib)
 
@@ -19,6 +20,7 @@ file(GLOB parsers CONFIGURE_DEPENDS
   ${root}/src/io/file.cpp
   ${root}/models/loading/*.cpp
   ${root}/models/text/*.cpp
+  ${root}/models/text/jinja/*.cpp
   ${root}/models/families/*.cpp
   ${root}/models/layers/*.cpp
   ${root}/models/tasks/*.cpp
@@ -49,4 +51,4 @@ target_include_directories(tenslet_fuzz PRIVATE
 target_link_options(tenslet_fuzz PRIVATE -fsanitize=fuzzer ${sanitizers})
 target_link_libraries(tenslet_fuzz PRIVATE
   ${TENSLET_BUILD}/lib/libtenslet_models.so ${TENSLET_BUILD}/lib/libtenslet.so
-  GTest::gtest PkgConfig::utf8proc nlohmann_json::nlohmann_json PkgConfig::media)
+  GTest::gtest PkgConfig::pcre2 PkgConfig::utf8proc nlohmann_json::nlohmann_json PkgConfig::media)

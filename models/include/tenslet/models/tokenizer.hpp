@@ -52,6 +52,15 @@ struct Tokens {
   bool truncated = false;
 };
 
+struct ChatMessage {
+  /// Such as "system", "user", "assistant" or "tool".
+  std::string role;
+  std::optional<std::string> content{};
+  /// Empty, or a JSON object with the message's other members, such as "tool_calls", or a "content"
+  /// that is a list of parts.
+  std::string fields{};
+};
+
 /// A Hugging Face tokenizer: added tokens, normalizers, pre-tokenizers, a BPE, WordPiece or Unigram
 /// model, a template and decoders. It gives the ids of the `tokenizers` library. Copies share their
 /// tables, and many threads may use one.
@@ -94,6 +103,23 @@ class TENSLET_API Tokenizer {
 
     std::unique_ptr<State> state_;
   };
+
+  bool has_chat_template() const;
+
+  /// The text of a chat, as the checkpoint's Jinja template writes it. `tools` is empty or a JSON
+  /// list of schemas. `variables` is empty or a JSON object of the template's own settings, such as
+  /// {"enable_thinking": false}. Throws ArgumentError if there is no template, if it rejects the
+  /// chat, or if it passes a limit. Throws FileError or UnsupportedError if it cannot be read.
+  std::string apply_chat_template(const std::vector<ChatMessage>& messages,
+                                  std::string_view tools = {}, bool add_generation_prompt = true,
+                                  std::string_view variables = {}) const;
+
+  /// The ids of that text. The only special tokens are those that the template writes: none is
+  /// added, and one that a message or a tool spells stays plain text.
+  std::vector<std::int32_t> encode_chat(const std::vector<ChatMessage>& messages,
+                                        std::string_view tools = {},
+                                        bool add_generation_prompt = true,
+                                        std::string_view variables = {}) const;
 
   /// The id of a token as the vocabulary spells it, and the reverse.
   std::optional<std::int32_t> token_to_id(std::string_view token) const;
