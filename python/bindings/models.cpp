@@ -18,6 +18,10 @@ hub::Options hub_options(const std::string& revision, nb::handle progress) {
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
     if (!progress.is_none()) progress(state.file, state.bytes, state.total_bytes);
   };
+  options.on_wait = [](const std::string&) {
+    const Locked locked;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  };
   options.on_fallback = [](const std::string& reason) {
     const Locked locked;
     nb::module_::import_("warnings").attr("warn")("loaded a cached copy, since " + reason);

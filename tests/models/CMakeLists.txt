@@ -6,6 +6,7 @@ tenslet_test(models_tests
     batches_test.cpp
     bert_test.cpp
     block_test.cpp
+    chat_test.cpp
     command_test.cpp
     embedder_test.cpp
     finetune_test.cpp
@@ -18,7 +19,7 @@ tenslet_test(models_tests
     released_test.cpp
     tiny_gpt2.cpp
     tiny_model.cpp
-    wordpiece_test.cpp
+    tokenizer_test.cpp
     ${PROJECT_SOURCE_DIR}/models/tasks/batches.cpp
   LIBRARIES tenslet_hub nlohmann_json::nlohmann_json Threads::Threads)
 target_include_directories(models_tests PRIVATE ${PROJECT_SOURCE_DIR}/models)

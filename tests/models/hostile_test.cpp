@@ -2,7 +2,6 @@
 #include <tenslet/models/embedder.hpp>
 #include <tenslet/models/gpt2.hpp>
 #include <tenslet/models/tokenizer.hpp>
-#include <tenslet/models/wordpiece.hpp>
 
 #include "models/tiny_gpt2.hpp"
 #include "models/tiny_model.hpp"

@@ -21,6 +21,7 @@ file(GLOB parsers CONFIGURE_DEPENDS
   ${root}/models/loading/*.cpp
   ${root}/models/text/*.cpp
   ${root}/models/text/jinja/*.cpp
+  ${root}/models/engine/*.cpp
   ${root}/models/families/*.cpp
   ${root}/models/layers/*.cpp
   ${root}/models/tasks/*.cpp
