@@ -172,6 +172,7 @@ class Recording : public AudioReader {
     const Part part = part_at(file_, next_part_);
     decoder_.reset();
     next_part_ = part.next;
+    has_unread_end_ = part.has_unread_end;
     part_start_ = position_;
     decoder_ = std::make_unique<Decoder>(file_, part);
   }
@@ -225,6 +226,11 @@ class Recording : public AudioReader {
       text += fmt::format("{}it is cut short, and ends at {:.1f} seconds", text.empty() ? "" : "; ",
                           position_);
     }
+    if (has_unread_end_) {
+      text +=
+          fmt::format("{}it is longer than its header says, and was read only to {:.1f} seconds",
+                      text.empty() ? "" : "; ", position_);
+    }
     return text;
   }
 
@@ -244,6 +250,7 @@ class Recording : public AudioReader {
   double part_start_ = 0;
   std::optional<double> first_damage_;
   bool is_cut_short_ = false;
+  bool has_unread_end_ = false;
 };
 
 }  // namespace

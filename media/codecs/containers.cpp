@@ -38,7 +38,8 @@ Part ogg_part_at(const InputFile& file, std::int64_t start) {
       size += number_at(page, header_bytes + segment, 1);
     }
     at += static_cast<std::int64_t>(size);
-    part.is_cut_short = at > file.size();
+    const bool ends_stream = (number_at(page, 5, 1) & 4) != 0;
+    part.is_cut_short = at > file.size() || !ends_stream;
     part.end = std::min(at, file.size());
   }
   return part;
@@ -50,7 +51,7 @@ bool is_stand_in(std::uint64_t length) {
   const auto is_near = [&](std::uint64_t limit) {
     return length + (1U << 25) >= limit && length <= limit + 1024;
   };
-  return is_near(INT32_MAX) || is_near(UINT32_MAX);
+  return is_near(INT32_MAX) || is_near(UINT32_MAX) || length >> 62 != 0;
 }
 
 /// Whether a transport stream or an FLV file, which state no size, stops part of the way through a
@@ -69,37 +70,80 @@ bool ends_in_packet(const InputFile& file, std::string_view head) {
   return std::cmp_not_equal(body + 11, last);
 }
 
+bool is_wav(std::string_view head) {
+  return has_signature(head, "RIFF????WAVE") || has_signature(head, "RIFX????WAVE") ||
+         has_signature(head, "??64????WAVEds64");
+}
+
+bool is_tag(std::string_view bytes) {
+  return bytes.starts_with("ID3") || bytes.starts_with("TAG") || bytes.starts_with("APETAGEX");
+}
+
+/// Walks a WAV's chunks. A recorder that was interrupted leaves too short a length, or none, and
+/// then what follows the stated samples is no chunk but more of them.
+Part wav_part_at(const InputFile& file, std::int64_t start, std::string_view head) {
+  constexpr int most_chunks = 1000;
+  Part part{.start = start, .end = file.size(), .next = file.size(), .is_rifx = head[3] == 'X'};
+  const bool is_rf64 = head[3] == '4';
+  std::int64_t at = start + 12;
+  bool has_samples = false;
+  bool follows_samples = false;
+  for (int chunk = 0; chunk < most_chunks && at + 8 <= file.size(); ++chunk) {
+    const std::string header = file.bytes_at(at, 16);
+    if (has_samples && is_wav(header)) {
+      part.end = part.next = at;
+      break;
+    }
+    const bool is_data = !has_samples && header.starts_with("data");
+    const std::uint64_t size =
+        is_data && is_rf64 ? number_at(head, 28, 8) : number_at(header, 4, 4, part.is_rifx);
+    const bool fits = std::cmp_less_equal(size, file.size() - at - 8);
+    const bool is_named = std::all_of(header.begin(), header.begin() + 4,
+                                      [](char letter) { return letter >= ' ' && letter <= '~'; });
+    if (!fits || !is_named) {
+      const bool goes_on = follows_samples && !is_tag(header) && !header.starts_with("LIST");
+      part.has_unknown_length = is_data ? is_stand_in(size) : goes_on;
+      part.is_cut_short = is_data && !part.has_unknown_length;
+      break;
+    }
+    has_samples |= is_data;
+    follows_samples = is_data;
+    at += 8 + static_cast<std::int64_t>(size);
+    // A chunk of odd size is padded with a zero, which some writers leave out.
+    if (size % 2 == 1 && number_at(file.bytes_at(at, 1), 0, 1) == 0) ++at;
+  }
+  if (!is_rf64 && part.end - start > (std::int64_t{1} << 32) + 8) {
+    throw FileError("it is past WAV's limit of 4 GiB: save it as FLAC or RF64");
+  }
+  return part;
+}
+
 }  // namespace
 
 Part part_at(const InputFile& file, std::int64_t start) {
-  const std::string head = file.bytes_at(0, 32);
+  const std::string head = file.bytes_at(start, 36);
   if (has_signature(head, "OggS")) return ogg_part_at(file, start);
+  if (is_wav(head)) return wav_part_at(file, start, head);
 
-  Part part{.end = file.size(), .next = file.size()};
-  const auto size = static_cast<std::uint64_t>(file.size());
-  // Writers differ on whether a length counts the eight bytes before it and the padding after.
+  // The size that AVI, AIFF, Wave64 and AU state, which is near enough to that of the file.
   constexpr std::uint64_t slack = 9;
+  constexpr std::uint64_t room_for_tags = 1 << 14;
+  const auto size = static_cast<std::uint64_t>(file.size());
   std::uint64_t stated = 0;
-  if (has_signature(head, "RIFF????WAVE") || has_signature(head, "RIFX????WAVE")) {
-    if (size > (std::uint64_t{1} << 32) + 8) {
-      throw FileError("it is past WAV's limit of 4 GiB: save it as FLAC or RF64");
-    }
-    part.is_rifx = head[3] == 'X';
-    stated = number_at(head, 4, 4, part.is_rifx);
-  } else if (has_signature(head, "RIFF")) {
+  bool stops_there = false;
+  if (has_signature(head, "RIFF")) {
     stated = number_at(head, 4, 4);
-  } else if (has_signature(head, "??64????WAVEds64")) {
-    stated = number_at(head, 20, 8);
-  } else if (has_signature(head, "riff")) {
-    stated = number_at(head, 16, 8);
-  } else if (has_signature(head, "FORM")) {
-    stated = number_at(head, 4, 4, true);
   } else if (has_signature(head, ".snd")) {
     stated = number_at(head, 8, 4, true);
+  } else if (has_signature(head, "FORM") || has_signature(head, "riff")) {
+    stated = head[0] == 'F' ? number_at(head, 4, 4, true) : number_at(head, 16, 8);
+    stops_there = stated > 0;
   }
-  part.has_unknown_length = stated + 8 != size && (is_stand_in(stated) || stated >> 62 != 0);
-  part.is_cut_short =
-      (!part.has_unknown_length && stated + 8 > size + slack) || ends_in_packet(file, head);
+  Part part{.end = file.size(), .next = file.size()};
+  part.has_unknown_length = stated + 8 != size && is_stand_in(stated);
+  if (part.has_unknown_length) return part;
+  part.is_cut_short = stated + 8 > size + slack || ends_in_packet(file, head);
+  part.has_unread_end = stops_there && stated + room_for_tags < size;
   return part;
 }
 

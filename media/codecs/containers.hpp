@@ -8,7 +8,7 @@
 
 namespace tenslet::media {
 
-/// The bytes that one demuxer reads. Only an Ogg file has several such parts.
+/// The bytes that one demuxer reads. Ogg and WAV files that were joined have several such parts.
 struct Part {
   std::int64_t start = 0;
   std::int64_t end = 0;
@@ -16,7 +16,9 @@ struct Part {
   std::int64_t next = 0;
   /// Whether its own structure says that there should be more of it.
   bool is_cut_short = false;
-  /// Whether its header has a stand-in for its length, as a file that was written to a pipe does.
+  /// Whether it goes on past the length at which its demuxer will stop.
+  bool has_unread_end = false;
+  /// Whether its stated length is too short, or a stand-in as in a file that was written to a pipe.
   bool has_unknown_length = false;
   /// Whether it is a WAV with big-endian samples, which FFmpeg takes for little-endian ones.
   bool is_rifx = false;

@@ -174,15 +174,40 @@ TEST_F(AudioFiles, DamageInTheMiddleIsSkippedAndReported) {
   }
 }
 
-TEST_F(AudioFiles, AWavWhoseLengthWasNeverFilledInIsReadWhole) {
+TEST_F(AudioFiles, AWavWhoseLengthIsStaleOrWasNeverFilledInIsReadWhole) {
   const std::vector<float> sound = warble(1);
-  for (const std::uint32_t length : {0U, 0x7ffff000U, 0x7fffffffU, 0x80000000U, 0xffffffffU}) {
+  for (const std::uint32_t length :
+       {0U, 4000U, 0x7ffff000U, 0x7fffffffU, 0x80000000U, 0xffffffffU}) {
     std::string bytes = wav_of(sound);
     for (const int at : {4, 40}) bytes.replace(at, 4, reinterpret_cast<const char*>(&length), 4);
     const Audio audio = read(bytes);
     EXPECT_EQ(audio.samples, sound) << length;
     EXPECT_EQ(audio.warning, "") << length;
   }
+}
+
+TEST_F(AudioFiles, WhatFollowsTheStatedEndIsReadOrReportedUnlessItIsATag) {
+  using namespace std::string_literals;
+  const std::vector<float> sound = warble(1);
+  for (const std::string& tag : {"LIST\4\0\0\0INFO"s, "TAG" + std::string(125, ' ')}) {
+    const Audio audio = read(wav_of(sound) + tag);
+    EXPECT_EQ(audio.samples, sound);
+    EXPECT_EQ(audio.warning, "");
+  }
+  encode(2, "a.wav a.flac a.aiff a.w64");
+  for (const std::string& joined :
+       {bytes_of("a.wav") + wav_of(warble(2)), bytes_of("a.flac") + bytes_of("a.flac")}) {
+    EXPECT_NEAR(seconds_of(read(joined)), 4, 0.01);
+  }
+  for (const char* name : {"a.aiff", "a.w64"}) {
+    EXPECT_TRUE(contains(read(bytes_of(name) + bytes_of(name)).warning, "only to 2.0 seconds"));
+  }
+}
+
+TEST_F(AudioFiles, AnOggThatIsCutBetweenTwoPagesSaysSo) {
+  encode(4, "a.ogg");
+  const std::string whole = bytes_of("a.ogg");
+  EXPECT_TRUE(contains(read(whole.substr(0, whole.rfind("OggS"))).warning, "it is cut short"));
 }
 
 TEST_F(AudioFiles, NothingIsLostToALengthThatIsGuessedOrOfOnePart) {
