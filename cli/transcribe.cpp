@@ -31,6 +31,7 @@ struct Arguments {
   std::string out;
   std::string out_folder;
   bool no_timestamps = false;
+  bool no_vad = false;
 
   bool is_srt() const {
     const std::string extension = fs::path(out).extension().string();
@@ -200,7 +201,8 @@ Json transcribe(const Job& job, const std::string& recording, const fs::path& ou
 }
 
 Job prepare(const Arguments& arguments, const SharedOptions& shared) {
-  models::TranscribeOptions options{.timestamps = !arguments.no_timestamps};
+  models::TranscribeOptions options{.timestamps = !arguments.no_timestamps,
+                                    .vad = !arguments.no_vad};
   if (!arguments.language.empty()) options.language = arguments.language;
   if (arguments.task == "translate") options.task = models::SpeechTask::translate;
   if (arguments.task == "transcribe") options.task = models::SpeechTask::transcribe;
@@ -287,6 +289,8 @@ Command transcribe_command() {
            &arguments->out_folder},
           {"--no-timestamps", "", "For a model that was tuned without timestamps",
            &arguments->no_timestamps},
+          {"--no-vad", "", "Turn off voice activity detection, so that the model gets all sound",
+           &arguments->no_vad},
       }),
       .run = [arguments](const SharedOptions& shared) { return run(*arguments, shared); },
   };

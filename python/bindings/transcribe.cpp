@@ -57,8 +57,8 @@ std::vector<Segment> finish(Transcriber::Stream& self) {
 
 /// A file is read a piece at a time, so that its length costs no memory.
 Transcript transcribe(const Transcriber& self, nb::handle given, const Language& language,
-                      Given<Task> task, bool timestamps) {
-  Transcriber::Stream stream(self, {language, take<Task>(task), timestamps});
+                      Given<Task> task, bool timestamps, bool vad) {
+  Transcriber::Stream stream(self, {language, take<Task>(task), timestamps, vad});
   std::vector<Segment> segments;
   const auto keep = [&](std::vector<Segment> more) {
     std::ranges::move(more, std::back_inserter(segments));
@@ -114,9 +114,9 @@ void bind_transcriber(nb::module_& module) {
            });
   transcriber
       .def("transcribe", &transcribe, "samples"_a, nb::kw_only(), "language"_a = nb::none(),
-           "task"_a = nb::none(), "timestamps"_a = true,
+           "task"_a = nb::none(), "timestamps"_a = true, "vad"_a = true,
            "Samples of any length, or a file's path. `language` is a code or a name, and is\n"
-           "detected if None.")
+           "detected if None. `vad` skips pauses and steady noise.")
       .def("greedy_tokens", &greedy_tokens, "samples"_a, nb::kw_only(), "language"_a = nb::none(),
            "task"_a = nb::none(), "timestamps"_a = true,
            "The likeliest tokens of at most one window, from the prompt to the end of text.")
@@ -126,11 +126,12 @@ void bind_transcriber(nb::module_& module) {
       transcriber, "Stream", "Transcribes a recording as it comes, holding one window of it.");
   def_init(
       stream,
-      +[](const Transcriber& source, const Language& language, Task task, bool timestamps) {
-        return Transcriber::Stream(source, {language, task, timestamps});
+      +[](const Transcriber& source, const Language& language, Task task, bool timestamps,
+          bool vad) {
+        return Transcriber::Stream(source, {language, task, timestamps, vad});
       },
       "transcriber"_a, nb::kw_only(), "language"_a = nb::none(), "task"_a = nb::none(),
-      "timestamps"_a = true);
+      "timestamps"_a = true, "vad"_a = true);
   stream.def("push", &push, "samples"_a, "Returns the segments that these samples make final.");
   stream.def("finish", &finish, "Returns the rest, and ends the stream.");
   stream.def_prop_ro("language", adapt(&Transcriber::Stream::language, "language"))

@@ -95,6 +95,14 @@ TEST_F(Transcribe, ARecordingThatIsCutShortGivesItsTextAndSaysWhereItEnds) {
   EXPECT_TRUE(contains(run({"--json", cut}).out, R"("warning":")" + warning));
 }
 
+TEST_F(Transcribe, ASteadySoundReachesTheModelOnlyWithoutVoiceActivityDetection) {
+  std::vector<float> hum(32'000);
+  for (std::size_t at = 0; at < hum.size(); ++at)
+    hum[at] = std::sin(static_cast<float>(at) / 5) / 2;
+  EXPECT_EQ(run({"-"}, wav_of(hum)).out, "");
+  EXPECT_NE(run({"--no-vad", "-"}, wav_of(hum)).out, "");
+}
+
 TEST_F(Transcribe, AFailureIsOneLineThatNamesItsFile) {
   const Outcome outcome =
       run({work.write("page.mp3", std::string(2000, 'x')), work.write("two\nlines.wav", "")});

@@ -150,6 +150,10 @@ def test_steady_noise_has_no_text(ts, whisper, colour):
         assert model.transcribe(noise_of(colour, seconds, decibels)).segments == []
 
 
+def test_without_voice_activity_detection_the_model_gets_the_noise(ts, whisper):
+    assert ts.models.load(whisper).transcribe(noise_of("pink", 10, -55), vad=False).text
+
+
 @pytest.mark.parametrize(("speech", "noise"), [(-55, -75), (-45, -55), (-20, -30)])
 def test_quiet_speech_and_speech_in_noise_are_transcribed(ts, whisper, speech, noise):
     samples = samples_of(speak("My family lives in a small house near the river."))

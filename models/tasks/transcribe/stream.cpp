@@ -15,6 +15,8 @@ namespace {
 
 /// -80 dB, which is a little over the dither of 16-bit audio.
 constexpr float faintest_sound = 1e-4F;
+/// The samples of 50 ms, which cannot hold a word.
+constexpr std::int64_t briefest_sound = 800;
 /// Twice full scale, which no resampler's overshoot reaches.
 constexpr float loudest_sound = 2;
 /// Words made up for an opening of music come with a language too, but with a lower probability
@@ -100,7 +102,9 @@ struct Transcriber::Stream::State {
                         std::ssize(buffer) > capacity};
     const std::span<const float> samples = samples_of(window);
     std::vector<Interval> activity;
-    if (peak_of(samples) >= faintest_sound) activity = find_activity(samples);
+    if (window.length >= briefest_sound && peak_of(samples) >= faintest_sound) {
+      activity = options.vad ? find_activity(samples) : std::vector{Interval{0, window.length}};
+    }
     // The model does not run on what comes before the first activity.
     if (activity.empty()) return {{}, window.length - (window.is_cut ? activity_margin : 0)};
     const std::int64_t silence = activity.front().start - activity_margin;

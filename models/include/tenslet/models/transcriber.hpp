@@ -24,6 +24,9 @@ struct TranscribeOptions {
   std::optional<SpeechTask> task{};
   /// False is for models that were tuned without them. Each window is then one segment.
   bool timestamps = true;
+  /// Voice activity detection. Without it, the model also gets pauses and steady noise, for which
+  /// it makes up words, and the speech after a pause may be given too early a time.
+  bool vad = true;
 };
 
 struct Segment {
