@@ -16,7 +16,7 @@ def _from_pillow(image: Any) -> NDArray[Any]:
     image = ImageOps.exif_transpose(image)
     # Pillow's own conversion would clip these to white, or round them to black.
     if image.mode.startswith("I;16"):
-        return (np.asarray(image) >> 8).astype(np.uint8)
+        return np.asarray(np.asarray(image) >> 8, np.uint8)
     if image.mode in ("I", "F"):
         return np.asarray(media._library().to_8_bits(np.asarray(image, np.float32)))
     is_transparent = image.mode in ("RGBA", "RGBa", "LA", "PA", "P") or "transparency" in image.info
@@ -25,7 +25,7 @@ def _from_pillow(image: Any) -> NDArray[Any]:
 
 def _over_white(rgba: NDArray[np.uint8]) -> NDArray[np.uint8]:
     alpha = rgba[..., 3:].astype(np.uint16)
-    return ((rgba[..., :3] * alpha + 127) // 255 + 255 - alpha).astype(np.uint8)
+    return np.asarray((rgba[..., :3] * alpha + 127) // 255 + 255 - alpha, np.uint8)
 
 
 def rgb_of(picture: Any) -> NDArray[np.uint8]:
