@@ -4,6 +4,7 @@
 #include <array>
 #include <functional>
 #include <numeric>
+#include <vector>
 
 #include "runtime/overlap.hpp"
 #include "tensor/dispatch.hpp"
@@ -50,6 +51,32 @@ void add_in_place(const Tensor& target, const Tensor& source) {
   for (std::int64_t at = 0; at < shape[axis]; ++at) {
     add_in_place(target.select(axis, at), source.select(axis, at));
   }
+}
+
+void accumulate(const Tensor& gradient, const Tensor& term) {
+  if (gradient.dtype() == float32) return add_into(gradient, gradient, term);
+  const Dims order = outermost_first(gradient);
+  std::vector<Tensor> inputs{gradient.permute(order), term.permute(order)};
+  ir::Map map;
+  ir::Expr& body = map.body;
+  ir::Value earlier = body.input(0, Type::f32);
+  const ir::Value added = body.input(1, Type::f32);
+
+  Tensor sum = gradient.state().float32_sum;
+  if (sum.defined()) {
+    // An element that no longer rounds from its sum has been written since, as by clipping.
+    inputs.push_back(sum.permute(order));
+    const ir::Value exact = body.input(2, Type::f32);
+    const ir::Op round = gradient.dtype() == float16 ? ir::Op::round_f16 : ir::Op::round_bf16;
+    const ir::Value is_current = body.apply(ir::Op::equal, body.apply(round, exact), earlier);
+    earlier = body.apply(ir::Op::select, is_current, exact, earlier);
+  } else {
+    sum = empty_strided(gradient.shape(), gradient.strides(), float32, gradient.device());
+  }
+  const ir::Value total = body.apply(ir::Op::add, earlier, added);
+  body.results = {total, total};
+  dispatch("add gradients", map, inputs, std::array{gradient.permute(order), sum.permute(order)});
+  gradient.state().float32_sum = sum;
 }
 
 void sum_into(const Tensor& target, const Tensor& source) {

@@ -45,7 +45,7 @@ class Sums {
       if (!present.defined()) return sum.own_total().detach();
       const bool has_repeats = runtime::overlaps_itself(view_of(present).layout);
       Tensor next = has_repeats ? present.clone() : present;
-      add_in_place(next, sum.total());
+      accumulate(next, sum.total());
       return next;
     });
   }

@@ -4,6 +4,7 @@
 
 #include "base/shape.hpp"
 #include "nn/initial.hpp"
+#include "ops/batch_norm.hpp"
 #include "ops/windows.hpp"
 
 namespace tenslet::nn {
@@ -101,12 +102,10 @@ void BatchNorm2d::set_options(const Options& options) const {
 
 Tensor BatchNorm2d::operator()(const Tensor& x) const {
   ops::require_image("BatchNorm2d", x);
-  const bool training = is_training();
   const Options now = options();
-  Tensor result = batch_norm(x, running_mean_.get(), running_var_.get(), weight_.get(), bias_.get(),
-                             {.training = training, .momentum = now.momentum, .eps = now.eps});
-  if (const std::optional<Tensor>& batches = batches_.get(); batches && training) *batches += 1;
-  return result;
+  return ops::counted_batch_norm(
+      x, running_mean_.get(), running_var_.get(), weight_.get(), bias_.get(),
+      {.training = is_training(), .momentum = now.momentum, .eps = now.eps}, batches_.get());
 }
 
 }  // namespace tenslet::nn

@@ -1,6 +1,8 @@
 // Batch norm, from Reduce and Map. Whatever is kept for each channel is float32.
 //
 // Sums over the same input stand side by side, and a compiled function takes them in one pass.
+#include "ops/batch_norm.hpp"
+
 #include <array>
 #include <cmath>
 #include <limits>
@@ -188,15 +190,25 @@ Moments moments_of(const Tensor& x) {
   return {pivot + shift, unit, variance};
 }
 
+/// Whether every element of two vectors [channels] is finite, as a bool [].
+Tensor are_finite(const Tensor& a, const Tensor& b) {
+  constexpr float largest = std::numeric_limits<float>::max();
+  // A comparison with NaN is false.
+  return min(where(abs(a) <= largest, where(abs(b) <= largest, 1.0F, 0.0F), 0.0F)) > 0;
+}
+
 /// `share` is the batch's statistic times the momentum, which may be finite where the statistic is
 /// not.
-void blend_into(const Tensor& running, const Tensor& share, float momentum) {
-  running.copy_(running.to(float32) * (1 - momentum) + share);
+void blend_into(const Tensor& running, const Tensor& share, float momentum,
+                const Tensor& is_taken) {
+  const Tensor before = running.to(float32);
+  running.copy_(where(is_taken, before * (1 - momentum) + share, before));
 }
 
 Tensor training(const Tensor& x, const std::optional<Tensor>& running_mean,
                 const std::optional<Tensor>& running_var, const std::optional<Tensor>& weight,
-                const std::optional<Tensor>& bias, const BatchNormOptions& options) {
+                const std::optional<Tensor>& bias, const BatchNormOptions& options,
+                const std::optional<Tensor>& batches) {
   const auto count = static_cast<double>(values_per_channel(x));
   require(count > 1, "batch_norm: training needs more than one value in each channel, but x is {}",
           x.shape());
@@ -226,8 +238,13 @@ Tensor training(const Tensor& x, const std::optional<Tensor>& running_mean,
     if (running_mean && running_var) {
       const double gain = options.momentum / fraction;
       const double unbiased_gain = gain / fraction * count / (count - 1);
-      blend_into(*running_mean, centre * gain, options.momentum);
-      blend_into(*running_var, variance * unbiased_gain / unit / unit, options.momentum);
+      const Tensor mean_share = centre * gain;
+      const Tensor variance_share = variance * unbiased_gain / unit / unit;
+      // A batch that overflowed would spoil the statistics for ever, so all channels skip it.
+      const Tensor is_taken = are_finite(mean_share, variance_share);
+      blend_into(*running_mean, mean_share, options.momentum, is_taken);
+      blend_into(*running_var, variance_share, options.momentum, is_taken);
+      if (batches) *batches += is_taken.to(int32);
     }
   }
   if (autograd::needs(x) || autograd::needs(weight) || autograd::needs(bias)) {
@@ -239,9 +256,11 @@ Tensor training(const Tensor& x, const std::optional<Tensor>& running_mean,
 
 }  // namespace
 
-Tensor batch_norm(const Tensor& x, const std::optional<Tensor>& running_mean,
-                  const std::optional<Tensor>& running_var, const std::optional<Tensor>& weight,
-                  const std::optional<Tensor>& bias, const BatchNormOptions& options) {
+Tensor ops::counted_batch_norm(const Tensor& x, const std::optional<Tensor>& running_mean,
+                               const std::optional<Tensor>& running_var,
+                               const std::optional<Tensor>& weight,
+                               const std::optional<Tensor>& bias, const BatchNormOptions& options,
+                               const std::optional<Tensor>& batches) {
   ops::require_float(name, "x", x.dtype());
   require(x.rank() >= 2, "batch_norm: expected x [batch, channels, ...], but got {}", x.shape());
   require(std::isfinite(options.eps) && options.eps >= 0,
@@ -265,10 +284,17 @@ Tensor batch_norm(const Tensor& x, const std::optional<Tensor>& running_mean,
   }
   require(options.training && running_mean.has_value() == running_var.has_value(),
           "batch_norm: needs both running_mean and running_var or, in training, neither");
-  if (x.numel() > 0) return training(x, running_mean, running_var, weight, bias, options);
+  if (x.numel() > 0) return training(x, running_mean, running_var, weight, bias, options, batches);
+  if (batches) *batches += 1;
   // An empty batch has no statistics, and any will do.
   const Tensor any = ones({x.size(1)}, float32, x.device());
   return frozen(x, any, any, weight, bias, options.eps);
+}
+
+Tensor batch_norm(const Tensor& x, const std::optional<Tensor>& running_mean,
+                  const std::optional<Tensor>& running_var, const std::optional<Tensor>& weight,
+                  const std::optional<Tensor>& bias, const BatchNormOptions& options) {
+  return ops::counted_batch_norm(x, running_mean, running_var, weight, bias, options, {});
 }
 
 }  // namespace tenslet

@@ -19,6 +19,20 @@ bool is_same_handle(const Tensor& a, const Tensor& b) {
   return a.defined() && b.defined() && &a.state() == &b.state();
 }
 
+/// A leaf's gradient and that gradient's float32 sum, as they are between two backward calls.
+std::pair<Tensor, Tensor> gradient_and_sum(const Tensor& leaf) {
+  std::pair<Tensor, Tensor> found;
+  autograd::update_gradient(leaf.state(), [&](const Tensor& gradient) {
+    if (gradient.defined()) found = {gradient, gradient.state().float32_sum};
+    return Tensor(gradient);
+  });
+  return found;
+}
+
+bool has_layout(const Tensor& tensor, const std::optional<ir::Operand>& layout) {
+  return tensor.defined() ? view_of(tensor).layout == layout : !layout;
+}
+
 void change_role(const Tensor& tensor, Role role) {
   TensorState& state = tensor.state();
   if (role != Role::computed) {
@@ -61,9 +75,11 @@ bool Effects::apply_to(std::span<const Tensor> arguments, std::vector<Tensor>& g
   gradients.clear();
   for (const std::size_t at : loaded_) {
     const Variable& variable = variables_[at];
-    gradients.push_back(variable.in(arguments).grad());
-    if (!gradients.back().defined()) return false;
-    if (view_of(gradients.back()).layout != variable.layout) return false;
+    auto [gradient, sum] = gradient_and_sum(variable.in(arguments));
+    if (!has_layout(gradient, variable.layout) || !has_layout(sum, variable.sum_layout))
+      return false;
+    gradients.push_back(std::move(gradient));
+    if (sum.defined()) gradients.push_back(std::move(sum));
   }
   return true;
 }
@@ -97,9 +113,15 @@ void Effects::finish(std::span<const Tensor> arguments, std::span<const Tensor> 
   for (const Variable& variable : variables_) {
     const Tensor& tensor = variable.in(arguments);
     if (variable.role_after) change_role(tensor, *variable.role_after);
-    if (variable.gradient == Gradient::kept) continue;
-    const Tensor left = variable.gradient == Gradient::replaced ? *next++ : Tensor();
-    autograd::update_gradient(tensor.state(), [&](const Tensor&) { return Tensor(left); });
+    const bool is_kept = variable.gradient == Gradient::kept;
+    if (is_kept && !variable.leaves_sum) continue;
+    autograd::update_gradient(tensor.state(), [&](const Tensor& present) {
+      Tensor left = is_kept ? present : Tensor();
+      if (variable.gradient == Gradient::replaced) left = *next++;
+      const Tensor sum = variable.leaves_sum ? *next++ : Tensor();
+      if (left.defined()) left.state().float32_sum = sum;
+      return left;
+    });
   }
   for (auto watch = watches_.rbegin(); watch != watches_.rend() && watch->after; ++watch) {
     watch->cell->store(watch->after);
@@ -166,16 +188,21 @@ void Journal::load_gradient(TensorState& copy) {
   if (entry.is_replaced || std::exchange(variable.reads_gradient, true)) return;
 
   std::optional<runtime::View> present;
+  std::optional<runtime::View> sum;
   {
     const EagerScope eager;
     const Tensor& gradient = entry.original.state().gradient;
-    if (gradient.defined()) present = view_of(gradient);
+    if (!gradient.defined()) return;
+    present = view_of(gradient);
+    if (gradient.state().float32_sum.defined()) sum = view_of(gradient.state().float32_sum);
   }
-  if (!present) return;
   variable.layout = present->layout;
   effects_.loaded_.push_back(found->second);
   entry.loaded = make_tensor(trace_.add_argument(*present));
   copy.gradient = entry.loaded;
+  if (!sum) return;
+  variable.sum_layout = sum->layout;
+  entry.loaded.state().float32_sum = make_tensor(trace_.add_argument(*sum));
 }
 
 void Journal::replace_gradient(const TensorState& copy) {
@@ -215,10 +242,16 @@ Effects Journal::finish(std::vector<runtime::View>& results) {
     }
     if (!copy.gradient.defined()) {
       if (entry.is_replaced) variable.gradient = Effects::Gradient::cleared;
-    } else if (!is_same_handle(copy.gradient, entry.loaded)) {
+      continue;
+    }
+    const bool is_new = !is_same_handle(copy.gradient, entry.loaded);
+    if (is_new) {
       variable.gradient = Effects::Gradient::replaced;
       results.push_back(view_of(copy.gradient));
     }
+    const Tensor& sum = copy.gradient.state().float32_sum;
+    variable.leaves_sum = sum.defined() && (is_new || !variable.sum_layout);
+    if (variable.leaves_sum) results.push_back(view_of(sum));
   }
   std::ranges::partition(effects_.watches_, [](const auto& watch) { return !watch.after; });
   return std::move(effects_);

@@ -47,7 +47,11 @@ class Effects {
     bool reads_gradient = false;
     /// Of the gradient that was read, if there was one.
     std::optional<ir::Operand> layout;
+    /// Of that gradient's float32 sum, if it had one. It is the next argument.
+    std::optional<ir::Operand> sum_layout;
     Gradient gradient = Gradient::kept;
+    /// Whether the gradient is left with a new float32 sum, which is the next result.
+    bool leaves_sum = false;
 
     const Tensor& in(std::span<const Tensor> arguments) const {
       return captured.defined() ? captured : arguments[argument];

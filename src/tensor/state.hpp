@@ -52,6 +52,8 @@ struct detail::TensorState : std::enable_shared_from_this<TensorState> {
   Role role = Role::constant;
   std::shared_ptr<autograd::Node> history;
   Tensor gradient;
+  /// Of a half gradient that several backward calls have added to: their sum before rounding.
+  Tensor float32_sum;
 };
 
 /// The most elements, and the most bytes, that a tensor may span. It leaves room to add a few such

@@ -120,6 +120,7 @@ void Tensor::set_data(const Tensor& other) const {
                               dtype() == other.dtype() && device() == other.device();
   view.storage->note_rebind();
   view = replacement;
+  state_->float32_sum = {};
 
   if (!keeps_gradient) set_grad({});
   if (state_->role == Role::leaf && !is_float(dtype())) state_->role = Role::constant;
