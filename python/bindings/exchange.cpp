@@ -47,6 +47,12 @@ Pair dlpack_device(Device device) {
   return {types[static_cast<std::size_t>(device.kind())], device.index()};
 }
 
+bool is_shareable(Pair device) {
+  const int type = device.first;
+  return type == nb::device::cpu::value || type == nb::device::cuda_host::value ||
+         type == nb::device::cuda::value;
+}
+
 Device device_from(Pair given) {
   const auto [type, index] = given;
   if (type == nb::device::cpu::value || type == nb::device::cuda_host::value) return cpu;
@@ -71,6 +77,24 @@ nb::ndarray<Framework> array_of(const SharedView& view) {
   return {
       view.data, shape.size(), shape.data(), owner, view.strides.begin(), dlpack_dtype(view.dtype),
       type,      index};
+}
+
+/// How DLPack's DLManagedTensorVersioned opens. Only `major` keeps its place in every version.
+struct VersionedHeader {
+  static constexpr std::uint64_t is_copied = 2;
+
+  std::uint32_t major;
+  std::uint32_t minor;
+  void* manager_context;
+  void (*deleter)(void*);
+  std::uint64_t flags;
+};
+
+/// Null for a capsule from before DLPack 1.0.
+VersionedHeader* header_of(nb::handle capsule) {
+  constexpr const char* name = "dltensor_versioned";
+  if (PyCapsule_IsValid(capsule.ptr(), name) == 0) return nullptr;
+  return static_cast<VersionedHeader*>(PyCapsule_GetPointer(capsule.ptr(), name));
 }
 
 nb::ndarray<nb::numpy> to_numpy(const Tensor& self) {
@@ -99,9 +123,9 @@ nb::object as_array(const Tensor& self, nb::handle dtype, std::optional<bool> co
   return dtype.is_none() ? array : array.attr("astype")(dtype, "copy"_a = false);
 }
 
-Tensor upload(const nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>& array,
-              Given<Device> device) {
-  const DType dtype = dtype_from(array.dtype());
+Tensor upload(const nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>& array, Given<Device> device,
+              std::optional<DType> bits_of) {
+  const DType dtype = bits_of ? *bits_of : dtype_from(array.dtype());
   const Unlocked unlocked;
   return from_bytes({static_cast<const std::byte*>(array.data()), array.nbytes()},
                     shape_of("tensor", array), dtype, take<Device>(device));
@@ -126,19 +150,31 @@ nb::object to_dlpack(const Tensor& self, std::optional<std::intptr_t> stream,
   } catch (const UnsupportedError& error) {
     raise("ExchangeError", error.what());
   }
-  return nb::cast(array_of<nb::array_api>(view)).attr("__dlpack__")("max_version"_a = max_version);
+  nb::object capsule =
+      nb::cast(array_of<nb::array_api>(view)).attr("__dlpack__")("max_version"_a = max_version);
+  VersionedHeader* header = header_of(capsule);
+  if (header != nullptr && (copy == true || device != self.device())) {
+    header->flags |= VersionedHeader::is_copied;
+  }
+  return capsule;
 }
 
-/// Asks the producer to order its work before that of the current stream.
-nb::object capsule_from(nb::handle source) {
+/// Asks the producer to order its work before that of the current stream. If its memory is of a
+/// kind that cannot be shared, and `may_move`, asks it for a copy on the CPU.
+nb::object capsule_from(nb::handle source, bool may_move) {
   if (PyCapsule_CheckExact(source.ptr())) return nb::borrow(source);
   if (!nb::hasattr(source, "__dlpack__")) {
     raise("ArgumentError",
           fmt::format("from_dlpack: {} has no __dlpack__; tenslet.tensor copies it",
                       nb::inst_name(source).c_str()));
   }
-  const Device device = device_from(nb::cast<Pair>(source.attr("__dlpack_device__")()));
+  auto place = nb::cast<Pair>(source.attr("__dlpack_device__")());
   nb::dict options;
+  if (may_move && !is_shareable(place)) {
+    place = dlpack_device(cpu);
+    options["dl_device"] = nb::cast(place);
+  }
+  const Device device = device_from(place);
   if (device.kind() == DeviceKind::cuda) options["stream"] = native_handle(current_stream(device));
   const Pair version(nb::dlpack::major_version, nb::dlpack::minor_version);
   try {
@@ -150,13 +186,10 @@ nb::object capsule_from(nb::handle source) {
   }
 }
 
-/// A versioned tensor opens with its major version, and the rest may change with that.
 void require_known_version(nb::handle capsule) {
-  constexpr const char* name = "dltensor_versioned";
-  if (PyCapsule_IsValid(capsule.ptr(), name) == 0) return;
-  const auto major = *static_cast<const std::uint32_t*>(PyCapsule_GetPointer(capsule.ptr(), name));
-  if (major != nb::dlpack::major_version) {
-    raise("ExchangeError", fmt::format("from_dlpack: DLPack {} is not supported", major));
+  const VersionedHeader* header = header_of(capsule);
+  if (header != nullptr && header->major != nb::dlpack::major_version) {
+    raise("ExchangeError", fmt::format("from_dlpack: DLPack {} is not supported", header->major));
   }
 }
 
@@ -183,12 +216,23 @@ Tensor reverse(const Tensor& x, int axis) {
   return gather(x, axis, positions.reshape(line).expand(x.shape()));
 }
 
-Tensor from_dlpack(nb::handle source, std::optional<bool> copy) {
+/// Whether the result has to go to another device.
+bool must_move(Device from, const std::optional<Device>& to, std::optional<bool> copy) {
+  if (to.value_or(from) == from) return false;
+  if (copy != false) return true;
+  raise("ExchangeError", fmt::format("from_dlpack: going from {} to {} takes a copy",
+                                     to_string(from), to_string(to.value_or(from))));
+}
+
+Tensor from_dlpack(nb::handle source, Given<Device> device, std::optional<bool> copy) {
+  const auto target = device ? std::optional(take<Device>(device)) : std::nullopt;
   if (nb::isinstance<Tensor>(source)) {
     const Tensor own = nb::cast<const Tensor&>(source).detach();
-    return copy == true ? own.clone() : own;
+    const bool moves = must_move(own.device(), target, copy);
+    const Unlocked unlocked;
+    return copy == true && !moves ? own.clone() : own.to(target.value_or(own.device()));
   }
-  const nb::object capsule = capsule_from(source);
+  const nb::object capsule = capsule_from(source, target && copy != false);
   require_known_version(capsule);
   const auto array = std::make_shared<nb::ndarray<nb::ro>>();
   nb::ndarray<> writable;
@@ -210,9 +254,11 @@ Tensor from_dlpack(nb::handle source, std::optional<bool> copy) {
     raise("ExchangeError", fmt::format("from_dlpack: {} takes a copy",
                                        is_writable ? "a negative stride" : "read-only memory"));
   }
+  const bool moves = must_move(view.device, target, copy);
   const Unlocked unlocked;
   Tensor result = borrow(view);
   for (const int axis : reversed) result = reverse(result, axis);
+  if (moves) return result.to(target.value_or(view.device));
   return reversed.empty() && (copy == true || !is_writable) ? result.clone() : result;
 }
 
@@ -235,10 +281,13 @@ void bind_exchange(nb::module_& module, nb::class_<Tensor>& tensor) {
   // side is an error rather than a silent download.
   tensor.attr("__array_ufunc__") = nb::none();
 
-  module.def("_upload", &upload, "array"_a, "device"_a.none());
-  module.def("from_dlpack", &from_dlpack, "source"_a, nb::kw_only(), "copy"_a = nb::none(),
-             "A tensor over another library's array, on the CPU or CUDA, with its dtype.\n\n"
-             "Read-only memory and negative strides are copied, or refused if `copy` is False.");
+  module.def("_upload", &upload, "array"_a, "device"_a.none(), "bits_of"_a = nb::none());
+  module.def(
+      "from_dlpack", &from_dlpack, "source"_a, nb::kw_only(), "device"_a = nb::none(),
+      "copy"_a = nb::none(),
+      "A tensor over another library's array, on the CPU or CUDA, with its dtype.\n\n"
+      "It stays on its device unless `device` is given. Another device, read-only memory and\n"
+      "negative strides take a copy, which is refused if `copy` is False.");
 }
 
 }  // namespace tenslet::python

@@ -13,6 +13,7 @@ namespace {
 /// Through Python's own API, so that no destructor lies between it and the guard.
 template <class... Arguments>
 void call_back(nb::handle function, Arguments... arguments) {
+  check_signals();
   const Locked locked;
   const nb::tuple given = nb::make_tuple(arguments...);
   const nb::object returned = nb::steal(

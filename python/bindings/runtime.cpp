@@ -168,11 +168,37 @@ void bind_settings(nb::module_& module) {
       "A scope in which CUDA uses no faster family of kernels than this one.", "name"_a);
 }
 
+/// As `load`, but Ctrl-C is heard between tensors.
+NamedTensors load_tensors(const std::filesystem::path& path, Device device) {
+  SafetensorsReader reader(path);
+  NamedTensors tensors;
+  for (const auto& [name, info] : reader.tensors()) {
+    check_signals();
+    tensors.emplace(name, reader.read(name, device));
+  }
+  return tensors;
+}
+
+/// As `save`, but Ctrl-C is heard between tensors, and then leaves the old file whole.
+void save_tensors(const std::filesystem::path& path, const NamedTensors& tensors,
+                  const Metadata& metadata) {
+  TensorInfos infos;
+  for (const auto& [name, tensor] : tensors) infos[name] = {tensor.dtype(), tensor.shape()};
+  const auto next = [&](const std::string& name) {
+    check_signals();
+    return tensors.at(name);
+  };
+  FileTransaction transaction;
+  transaction.save(path, infos, next, metadata);
+  transaction.commit();
+}
+
 void bind_files(nb::module_& module) {
-  def(module, "load", &load, "Reads a safetensors file, or the shards that an index file lists.",
-      "path"_a, "device"_a = nb::none());
+  def(module, "load", &load_tensors,
+      "Reads a safetensors file, or the shards that an index file lists.", "path"_a,
+      "device"_a = nb::none());
   def(module, "load_metadata", &load_metadata, "Reads only a safetensors file's notes.", "path"_a);
-  def(module, "save", &save, "Writes a safetensors file atomically.", "path"_a, "tensors"_a,
+  def(module, "save", &save_tensors, "Writes a safetensors file atomically.", "path"_a, "tensors"_a,
       "metadata"_a = Metadata());
 }
 

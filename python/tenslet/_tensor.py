@@ -4,13 +4,19 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from tenslet._core import Device, DType, Tensor, _upload, from_dlpack
+from tenslet._core import Device, DType, Tensor, _upload, default_device, from_dlpack
 from tenslet.errors import ArgumentError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-NOT_IN_NUMPY = (DType.bfloat16, DType.float8_e4m3, DType.float8_e5m2)
+# By the names that ml_dtypes gives them. Its own float8_e4m3 is another format.
+EXTENSION_DTYPES = {
+    "bfloat16": DType.bfloat16,
+    "float8_e4m3fn": DType.float8_e4m3,
+    "float8_e5m2": DType.float8_e5m2,
+}
+NOT_IN_NUMPY = tuple(EXTENSION_DTYPES.values())
 
 
 def tensor(
@@ -22,8 +28,8 @@ def tensor(
     """Copies a number, nested lists, an array or a tensor.
 
     Unless `dtype` is given, integers become int32 and float64 becomes float32. A value that an
-    integer dtype cannot hold raises ArgumentError. A Tenslet tensor keeps its dtype and device,
-    but not its history.
+    integer dtype cannot hold raises ArgumentError. ml_dtypes' bfloat16 and FP8 arrays keep their
+    dtype. A Tenslet tensor keeps its dtype and device, but not its history.
     """
     if not isinstance(dtype, DType | None):
         raise TypeError(f"tensor: expected a dtype such as tenslet.float32, but got {dtype!r}")
@@ -35,12 +41,21 @@ def tensor(
 
     if hasattr(data, "__dlpack__") and not isinstance(data, numpy.ndarray | numpy.generic):
         data = from_dlpack(data)
-        if dtype is None and data.dtype in NOT_IN_NUMPY:
-            dtype = data.dtype
+        if data.dtype in NOT_IN_NUMPY and dtype in (None, data.dtype):
+            return tensor(data, None, default_device() if device is None else device, requires_grad)
     try:
         array = numpy.asarray(data)
     except ValueError as error:
         raise ArgumentError(f"tensor: {error}") from None
+    if array.dtype.type.__module__ == "ml_dtypes":
+        own = EXTENSION_DTYPES.get(array.dtype.name)
+        array = array.astype(array.dtype.newbyteorder("="), copy=False)
+        if own is not None and dtype in (None, own):
+            # Bit for bit, since a cast to FP8 would saturate an infinity.
+            bits = numpy.require(array.view(f"u{array.itemsize}"), None, ["C", "A"])
+            return _upload(bits, device, own).requires_grad_(requires_grad)
+        if "complex" not in array.dtype.name:
+            array = array.astype("int32" if "int" in array.dtype.name else "float32")
     if array.dtype.kind not in "biuf":
         raise ArgumentError(
             f"tensor: expected real numbers of at most 64 bits, but got {array.dtype.name} data"

@@ -1,5 +1,6 @@
 """Sharing memory with NumPy and PyTorch on the CPU."""
 
+import ctypes
 import gc
 import weakref
 
@@ -148,3 +149,50 @@ def test_an_argument_that_overlaps_a_closed_over_import(cpu):
         array[:] = np.arange(8192)
         function(ts.from_dlpack(array[start:][:4096]))
         np.testing.assert_array_equal(array[4096:], np.arange(4096) + start + 1)
+
+
+def flags_of(capsule):
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    return ctypes.c_uint64.from_address(pointer(capsule, b"dltensor_versioned") + 24).value
+
+
+def test_a_copy_is_flagged(device):
+    x, is_copied = ts.ones(3), 2
+    for copy, is_expected in (True, True), (None, device != "cpu"):
+        capsule = x.__dlpack__(max_version=(1, 0), dl_device=(1, 0), copy=copy)
+        assert bool(flags_of(capsule) & is_copied) == is_expected
+
+
+def test_from_dlpack_takes_a_device(device):
+    array = np.ones(3, np.float32)
+    for source in array, ts.from_dlpack(array):
+        array[:] = 1
+        moved = ts.from_dlpack(source, device=device, copy=True)
+        array[:] = 2
+        assert (str(moved.device), moved.tolist()) == (device, [1] * 3)
+        if device == "cpu":
+            assert ts.from_dlpack(source, device=device, copy=False).tolist() == [2] * 3
+        else:
+            with pytest.raises(BufferError, match="takes a copy"):
+                ts.from_dlpack(source, device=device, copy=False)
+
+
+@pytest.mark.parametrize(
+    "name, dtype",
+    [
+        ("bfloat16", ts.bfloat16),
+        ("float8_e4m3fn", ts.float8_e4m3),
+        ("float8_e5m2", ts.float8_e5m2),
+        ("float8_e4m3fnuz", ts.float32),
+    ],
+)
+def test_arrays_of_ml_dtypes_are_read(cpu, name, dtype):
+    kind = np.dtype(getattr(pytest.importorskip("ml_dtypes"), name))
+    every = np.arange(256**kind.itemsize, dtype=f"u{kind.itemsize}").view(kind)
+    for array in every, every.reshape(16, -1).T[::-1], every[60]:
+        x = ts.tensor(array)
+        assert (x.dtype, x.shape) == (dtype, array.shape)
+        np.testing.assert_array_equal(x.numpy(), array.astype(np.float32))
+    assert ts.tensor(np.array([1.5], kind), ts.float16).tolist() == [1.5]

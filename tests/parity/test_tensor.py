@@ -1,5 +1,7 @@
 """Making, reading, indexing and printing tensors, and the package's errors and scopes."""
 
+import _thread
+import functools
 import operator
 import os
 import subprocess
@@ -284,3 +286,14 @@ def test_any_byte_but_zero_is_true(device, start):
     assert (x * 1).tolist() == ones
     assert x.to(ts.int64).tolist() == ones
     assert x.sum().item() == sum(ones)
+
+
+def test_ctrl_c_stops_a_save_and_leaves_the_old_file(cpu, tmp_path):
+    path = tmp_path / "weights.safetensors"
+    ts.save(path, {"old": ts.ones(1)})
+    # Both are called from C, so the interpreter itself has no chance to raise between them.
+    calls = _thread.interrupt_main, functools.partial(ts.save, str(path), {"new": ts.ones(1)})
+    with pytest.raises(KeyboardInterrupt):
+        list(map(operator.call, calls))
+    assert list(ts.load(path)) == ["old"]
+    assert list(tmp_path.iterdir()) == [path]
