@@ -44,6 +44,7 @@ tenslet_extension(_core
   bindings/indexing.cpp
   bindings/kernels.cpp
   bindings/layers.cpp
+  bindings/members.cpp
   bindings/module.cpp
   bindings/operations.cpp
   bindings/optim.cpp

@@ -91,7 +91,14 @@ void bind_convolution_layer(nb::module_& nn, const char* name, const char* doc) 
       "in_channels"_a, "out_channels"_a, "kernel_size"_a, "stride"_a = 1, "padding"_a = 0,
       "dilation"_a = 1, "groups"_a = 1, "bias"_a = true);
   def_forward(bound);
-  bound.def_prop_ro("bias", &Layer::bias, nb::rv_policy::copy);
+  def_bias(bound);
+  def_fixed(bound, "in_channels", &Layer::Options::in);
+  def_fixed(bound, "out_channels", &Layer::Options::out);
+  def_fixed(bound, "kernel_size", &Layer::Options::size);
+  def_fixed(bound, "groups", &Layer::Options::groups);
+  def_option(bound, "stride", &Layer::Options::stride);
+  def_option(bound, "padding", &Layer::Options::padding);
+  def_option(bound, "dilation", &Layer::Options::dilation);
 }
 
 }  // namespace
@@ -111,6 +118,9 @@ void bind_convolution(nb::module_& module, nb::module_& nn) {
       },
       "num_features"_a, "eps"_a = 1e-5, "momentum"_a = 0.1);
   def_forward(norm);
+  def_fixed(norm, "num_features", &nn::BatchNorm2d::Options::channels);
+  def_option(norm, "eps", &nn::BatchNorm2d::Options::eps);
+  def_option(norm, "momentum", &nn::BatchNorm2d::Options::momentum);
 }
 
 }  // namespace tenslet::python

@@ -15,7 +15,9 @@ void bind_simple_layers(nb::module_& nn) {
       },
       "in_features"_a, "out_features"_a, "bias"_a = true);
   def_forward(linear);
-  linear.def_prop_ro("bias", &nn::Linear::bias, nb::rv_policy::copy);
+  def_bias(linear);
+  def_fixed(linear, "in_features", &nn::Linear::Options::in);
+  def_fixed(linear, "out_features", &nn::Linear::Options::out);
   linear.def_static(
       "from_tensors",
       [](const Tensor& weight, OptionalTensor bias) { return nn::Linear::from(weight, bias); },
@@ -29,7 +31,9 @@ void bind_simple_layers(nb::module_& nn) {
       },
       "width"_a, "eps"_a = 1e-5, "bias"_a = true);
   def_forward(layer_norm);
-  layer_norm.def_prop_ro("bias", &nn::LayerNorm::bias, nb::rv_policy::copy);
+  def_bias(layer_norm);
+  def_fixed(layer_norm, "width", &nn::LayerNorm::Options::width);
+  def_option(layer_norm, "eps", &nn::LayerNorm::Options::eps);
 
   auto rms_norm = layer(
       nn, "RMSNorm", "Divides the last axis by its root mean square. Parameter: weight [width].",
@@ -38,6 +42,8 @@ void bind_simple_layers(nb::module_& nn) {
       },
       "width"_a, "eps"_a = 1e-6);
   def_forward(rms_norm);
+  def_fixed(rms_norm, "width", &nn::RMSNorm::Options::width);
+  def_option(rms_norm, "eps", &nn::RMSNorm::Options::eps);
 
   auto embedding = layer(
       nn, "Embedding", "Looks up integer ids. Parameter: weight [count, width].",
@@ -46,17 +52,21 @@ void bind_simple_layers(nb::module_& nn) {
       },
       "count"_a, "width"_a);
   def_forward(embedding);
+  def_fixed(embedding, "count", &nn::Embedding::Options::count);
+  def_fixed(embedding, "width", &nn::Embedding::Options::width);
 
   nb::class_<nn::Dropout, nn::Module> dropout(nn, "Dropout", "Dropout, in training mode only.");
   def_init(
       dropout, +[](double p) { return nn::Dropout(p); }, "p"_a = 0.5);
   def_forward(dropout);
+  dropout.def_prop_rw("p", &nn::Dropout::p, &nn::Dropout::set_p);
 }
 
 template <class Layer>
 Tensor self_attend(const Layer& self, const Tensor& x, OptionalTensor mask,
-                   const CausalArgument& causal) {
-  return self(x, {.mask = mask, .causal = take_causal(causal, x, x)});
+                   const CausalArgument& causal, std::optional<float> scale, double dropout) {
+  return self(
+      x, {.mask = mask, .causal = take_causal(causal, x, x), .scale = scale, .dropout = dropout});
 }
 
 Tensor cross_attend(const nn::MultiHeadAttention& self, const Tensor& x, const Tensor& context,
@@ -81,9 +91,15 @@ void bind_transformer(nb::module_& nn) {
                                       {dtype, device});
       },
       "width"_a, "heads"_a, "key_heads"_a = nb::none(), "bias"_a = true, "dropout"_a = 0);
-  def(attention, "forward", &self_attend<nn::MultiHeadAttention>, "x"_a, mask, causal);
+  def(attention, "forward", &self_attend<nn::MultiHeadAttention>, "x"_a, mask, causal,
+      nb::kw_only(), "scale"_a = nb::none(), "dropout"_a = 0);
   def(attention, "cross", &cross_attend, "Takes keys and values from `context`.", "x"_a,
       "context"_a, mask, causal);
+  def_fixed(attention, "width", &nn::MultiHeadAttention::Options::width);
+  def_fixed(attention, "heads", &nn::MultiHeadAttention::Options::heads);
+  def_fixed(attention, "key_heads", &nn::MultiHeadAttention::Options::key_heads);
+  def_fixed(attention, "bias", &nn::MultiHeadAttention::Options::bias);
+  def_option(attention, "dropout", &nn::MultiHeadAttention::Options::dropout);
 
   auto block = layer(
       nn, "EncoderBlock",
@@ -102,7 +118,15 @@ void bind_transformer(nb::module_& nn) {
       },
       "width"_a, "heads"_a, "hidden"_a, "norm_first"_a = true, "gelu"_a = "none", "eps"_a = 1e-5,
       "dropout"_a = 0);
-  def(block, "forward", &self_attend<nn::EncoderBlock>, "x"_a, mask, causal);
+  def(block, "forward", &self_attend<nn::EncoderBlock>, "x"_a, mask, causal, nb::kw_only(),
+      "scale"_a = nb::none(), "dropout"_a = 0);
+  def_fixed(block, "width", &nn::EncoderBlock::Options::width);
+  def_fixed(block, "heads", &nn::EncoderBlock::Options::heads);
+  def_fixed(block, "hidden", &nn::EncoderBlock::Options::hidden);
+  def_option(block, "norm_first", &nn::EncoderBlock::Options::norm_first);
+  def_option(block, "gelu", &nn::EncoderBlock::Options::gelu);
+  def_option(block, "eps", &nn::EncoderBlock::Options::eps);
+  def_option(block, "dropout", &nn::EncoderBlock::Options::dropout);
 }
 
 }  // namespace

@@ -1,150 +1,16 @@
-// nn.Module. What a Python subclass assigns is kept in its __dict__ and registered with the C++
-// module. What a C++ layer registered is found by name, and cannot be replaced, since the layer
-// would go on using its own handle.
+// nn.Module and nn.ModuleList.
 #include <fmt/core.h>
 #include <nanobind/stl/map.h>
-#include <nanobind/stl/shared_ptr.h>
 
 #include <algorithm>
-#include <set>
 
-#include "binding.hpp"
+#include "layers.hpp"
+#include "members.hpp"
 
 namespace tenslet::python {
 namespace {
 
 using nn::Module;
-
-Module& module_of(nb::handle self) {
-  if (!nb::inst_ready(self)) {
-    const std::string message =
-        fmt::format("{}.__init__ must call super().__init__() first", nb::inst_name(self).c_str());
-    throw nb::attribute_error(message.c_str());
-  }
-  return nb::cast<Module&>(self);
-}
-
-bool is_registered(const Module& module, const std::string& name) {
-  return std::ranges::count(module.member_names(), name) > 0;
-}
-
-nb::object get_member(nb::handle self, const std::string& name) {
-  const Module& module = module_of(self);
-  if (const std::shared_ptr<Module> child = module.find_module(name)) return nb::cast(child);
-  if (is_registered(module, name)) return nb::cast(module.state_dict().at(name));
-  const std::string message =
-      fmt::format("'{}' object has no attribute '{}'", nb::inst_name(self).c_str(), name);
-  throw nb::attribute_error(message.c_str());
-}
-
-/// A module that is wrapped, as by `compile`, needs to be in the tree under a name of its own.
-void require_in_tree(const Module& owner, const std::string& name, const Module& wrapped) {
-  std::set<const void*> registered;
-  for (const auto& [key, tensor] : owner.state_dict()) registered.insert(&tensor.state());
-  for (const auto& [key, tensor] : wrapped.state_dict()) {
-    if (registered.contains(&tensor.state())) continue;
-    throw ArgumentError(
-        fmt::format("'{}' wraps a module that would not be trained, moved or saved; first assign "
-                    "the module itself to another attribute",
-                    name));
-  }
-}
-
-/// Modules in a plain container would silently be left out of training, moving and saving.
-void require_no_hidden_modules(const Module& owner, const std::string& name, nb::handle value) {
-  std::vector<nb::object> containers;
-  std::set<const PyObject*> seen;
-  const auto examine = [&](nb::handle item) {
-    if (nb::isinstance<Module>(item)) {
-      throw ArgumentError(fmt::format(
-          "'{}' holds modules, which a plain container does not register; use nn.ModuleList",
-          name));
-    }
-    if (nb::isinstance<nb::dict>(item) || nb::isinstance<nb::list>(item) ||
-        nb::isinstance<nb::tuple>(item)) {
-      if (seen.insert(item.ptr()).second) containers.push_back(nb::borrow(item));
-    } else if (PyCallable_Check(item.ptr()) != 0) {
-      const nb::object wrapped = nb::getattr(item, "__wrapped__", nb::none());
-      if (nb::isinstance<Module>(wrapped)) require_in_tree(owner, name, module_of(wrapped));
-    }
-  };
-  examine(value);
-  while (!containers.empty()) {
-    nb::object elements = std::move(containers.back());
-    containers.pop_back();
-    if (nb::isinstance<nb::dict>(elements)) elements = elements.attr("values")();
-    for (const nb::handle element : elements) examine(element);
-  }
-}
-
-/// The attributes that `add_buffer` made. A tensor assigned to one of them is a buffer again.
-constexpr const char* buffer_names = "_buffer_names";
-
-bool is_buffer(nb::handle self, const nb::str& key) {
-  const nb::object names = nb::inst_dict(self).get(buffer_names, nb::handle());
-  return names.is_valid() && nb::cast<nb::set>(names).contains(key);
-}
-
-void enrol(Module& module, const std::string& name, nb::handle value, bool as_buffer) {
-  if (!value.is_valid() || (name.starts_with('_') && !as_buffer)) return;
-  if (nb::isinstance<Tensor>(value) && as_buffer) {
-    module.add_buffer(name, nb::cast<const Tensor&>(value));
-  } else if (nb::isinstance<Tensor>(value)) {
-    module.add_parameter(name, nb::cast<const Tensor&>(value));
-  } else if (nb::isinstance<Module>(value)) {
-    module.add_module(name, Module(module_of(value)));
-  } else {
-    require_no_hidden_modules(module, name, value);
-  }
-}
-
-bool is_same_tensor(nb::handle a, nb::handle b) {
-  return a.is_valid() && nb::isinstance<Tensor>(a) && nb::isinstance<Tensor>(b) &&
-         &nb::cast<const Tensor&>(a).state() == &nb::cast<const Tensor&>(b).state();
-}
-
-/// A null `value` deletes.
-void set_attribute(nb::handle self, const nb::str& key, nb::handle value) {
-  Module& module = module_of(self);
-  const std::string name = key.c_str();
-  const nb::object previous = nb::inst_dict(self).get(key, nb::handle());
-  if (!previous.is_valid() && is_registered(module, name)) {
-    // `layer.weight += 1` ends by assigning the weight to itself.
-    if (is_same_tensor(value, get_member(self, name))) return;
-    throw ArgumentError(
-        fmt::format("'{}' is part of a built-in layer, and cannot be replaced; "
-                    "use copy_ or load_state_dict to change its values",
-                    name));
-  }
-  if (previous.is_valid() && (previous.is(value) || is_same_tensor(value, previous))) return;
-
-  const bool is_property = nb::hasattr(nb::getattr(self.type(), key, nb::none()), "__set__");
-  const bool as_buffer = is_buffer(self, key);
-  module.remove(name);
-  try {
-    if (!is_property) enrol(module, name, value, as_buffer);
-    if (PyObject_GenericSetAttr(self.ptr(), key.ptr(), value.ptr()) != 0) throw nb::python_error();
-  } catch (...) {
-    module.remove(name);
-    enrol(module, name, previous, as_buffer);
-    throw;
-  }
-  if (as_buffer && !value.is_valid()) nb::inst_dict(self)[buffer_names].attr("discard")(key);
-}
-
-using TensorObject = nb::handle_t<Tensor>;
-
-TensorObject add_buffer(nb::handle self, const nb::str& key, TensorObject buffer) {
-  Module& module = module_of(self);
-  if (nb::hasattr(self, key)) {
-    throw ArgumentError(fmt::format("add_buffer: the name '{}' is taken", key.c_str()));
-  }
-  module.add_buffer(key.c_str(), nb::cast<const Tensor&>(buffer));
-  const nb::dict members = nb::inst_dict(self);
-  members.attr("setdefault")(buffer_names, nb::set()).attr("add")(key);
-  members[key] = buffer;
-  return buffer;
-}
 
 std::string describe_member(nb::handle member) {
   if (nb::isinstance<Tensor>(member)) return to_string(nb::cast<const Tensor&>(member).shape());
@@ -171,6 +37,90 @@ Module& to(Module& self, const std::variant<DType, Device, std::string>& target)
   return std::visit([&](const auto& place) -> Module& { return self.to(place); }, target);
 }
 
+/// A module of the members whose dotted names start with `prefix`, under the rest of their names.
+Module subtree(const Module& self, const std::string& prefix) {
+  Module group;
+  for (const std::string& name : self.member_names()) {
+    if (!name.starts_with(prefix)) continue;
+    const std::string rest = name.substr(prefix.size());
+    if (const std::shared_ptr<Module> child = self.find_module(name)) {
+      group.add_module(rest, Module(*child));
+    } else if (const Tensor buffer = self.find_buffer(name); buffer.defined()) {
+      group.add_buffer(rest, buffer);
+    } else {
+      group.add_parameter(rest, self.find_parameter(name));
+    }
+  }
+  return group;
+}
+
+nb::str name_at(std::size_t position) { return nb::str(std::to_string(position).c_str()); }
+
+std::size_t size_of_list(nb::handle self) {
+  return dynamic_cast<const nn::ModuleList&>(module_of(self)).size();
+}
+
+nb::list items_of(nb::handle self) {
+  nb::list items;
+  const std::size_t size = size_of_list(self);
+  for (std::size_t at = 0; at < size; ++at) items.append(nb::getattr(self, name_at(at)));
+  return items;
+}
+
+void require_module(const char* operation, nb::handle value) {
+  if (nb::isinstance<Module>(value)) return;
+  throw ArgumentError(
+      fmt::format("{}: expected a Module, but got {}", operation, nb::inst_name(value).c_str()));
+}
+
+void append(nb::handle self, nb::handle child) {
+  require_module("append", child);
+  set_attribute(self, name_at(size_of_list(self)), child);
+}
+
+/// Calls a method of Python's list on the children, and gives the module what results.
+template <class... Arguments>
+void edit_list(nb::handle self, const char* method, const Arguments&... arguments) {
+  const nb::list items = items_of(self);
+  const std::size_t before = items.size();
+  items.attr(method)(arguments...);
+  for (const nb::handle item : items) require_module("ModuleList", item);
+  for (std::size_t at = 0; at < items.size(); ++at) set_attribute(self, name_at(at), items[at]);
+  for (std::size_t at = items.size(); at < before; ++at) set_attribute(self, name_at(at), {});
+}
+
+void bind_list(nb::module_& nn) {
+  const auto construct = [](nn::ModuleList* self, nb::handle modules) {
+    new (self) nn::ModuleList();
+    const nb::object made = nb::find(self);
+    nb::inst_mark_ready(made);
+    for (const nb::handle child : modules) append(made, child);
+  };
+  nb::class_<nn::ModuleList, Module>(nn, "ModuleList", "Children named 0, 1 and so on.")
+      .def("__init__", construct, "modules"_a = nb::tuple(),
+           nb::sig("def __init__(self, modules: collections.abc.Iterable[Module] = ()) -> None"))
+      .def("append", &append, "module"_a.none(),
+           nb::sig("def append(self, module: Module) -> None"))
+      .def(
+          "insert",
+          [](nb::handle self, std::int64_t index, nb::handle child) {
+            edit_list(self, "insert", index, child);
+          },
+          "index"_a, "module"_a, nb::sig("def insert(self, index: int, module: Module) -> None"))
+      .def("__len__", &size_of_list)
+      .def(
+          "__iter__", [](nb::handle self) { return nb::iter(items_of(self)); },
+          nb::sig("def __iter__(self) -> collections.abc.Iterator[Module]"))
+      .def(
+          "__getitem__",
+          [](nb::handle self, nb::handle key) { return items_of(self).attr("__getitem__")(key); },
+          nb::sig("def __getitem__(self, key: int | slice, /) -> typing.Any"))
+      .def("__setitem__", [](nb::handle self, nb::handle key,
+                             nb::handle value) { edit_list(self, "__setitem__", key, value); })
+      .def("__delitem__",
+           [](nb::handle self, nb::handle key) { edit_list(self, "__delitem__", key); });
+}
+
 }  // namespace
 
 void bind_module(nb::module_& nn) {
@@ -190,6 +140,7 @@ void bind_module(nb::module_& nn) {
       .def("__delattr__",
            [](nb::handle self, const nb::str& name) { set_attribute(self, name, {}); })
       .def("__repr__", &repr)
+      .def("_subtree", &subtree)
       .def("add_buffer", &add_buffer, "name"_a, "buffer"_a,
            "Makes an attribute of state that is not trained, such as a running mean. It is in\n"
            "`state_dict` but not in `parameters`, and moves with the module but keeps its dtype.");
@@ -221,6 +172,9 @@ void bind_module(nb::module_& nn) {
       "buffer\n"
       "beside a `weight_scale`, unless it is tied to another parameter.",
       nb::rv_policy::none, nb::sig("def to_fp8(self) -> typing.Self"));
+  bind_list(nn);
+  nb::class_<Context>(nn, "Context",
+                      "What a built-in model gives a child beside x. A wrapper passes it on.");
 }
 
 }  // namespace tenslet::python

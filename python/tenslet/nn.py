@@ -1,40 +1,10 @@
 """Layers that own parameters. Their meaning, initial values and parameter names are PyTorch's."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any, overload
+from typing import Any
 
 from tenslet._core._nn import *  # noqa: F403
 from tenslet._core._nn import Module as Module
-from tenslet.errors import ArgumentError
-
-
-class ModuleList(Module):
-    """Children named "0", "1" and so on."""
-
-    def __init__(self, modules: Iterable[Module] = ()) -> None:
-        super().__init__()
-        self._count = 0
-        for module in modules:
-            self.append(module)
-
-    def append(self, module: Module) -> None:
-        if not isinstance(module, Module):
-            raise ArgumentError(f"append: expected a Module, but got {type(module).__name__}")
-        setattr(self, str(self._count), module)
-        self._count += 1
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __iter__(self) -> Iterator[Module]:
-        return (getattr(self, str(position)) for position in range(self._count))
-
-    @overload
-    def __getitem__(self, key: int) -> Module: ...
-    @overload
-    def __getitem__(self, key: slice) -> list[Module]: ...
-    def __getitem__(self, key: int | slice) -> Module | list[Module]:
-        return list(self)[key]
+from tenslet._core._nn import ModuleList as ModuleList
 
 
 class Sequential(ModuleList):
@@ -47,3 +17,27 @@ class Sequential(ModuleList):
         for module in self:
             x = module(x)
         return x
+
+
+class _Prefix:
+    """Stands for "encoder" in a module whose members have names such as "encoder.layers"."""
+
+    _owner: Module
+    _prefix: str
+
+    def __init__(self, owner: Module, prefix: str) -> None:
+        vars(self).update(_owner=owner, _prefix=prefix)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in vars(Module):
+            return getattr(self._owner._subtree(self._prefix), name)
+        return getattr(self._owner, self._prefix + name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._owner, self._prefix + name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self._owner, self._prefix + name)
+
+    def __repr__(self) -> str:
+        return repr(self._owner._subtree(self._prefix))

@@ -8,6 +8,7 @@ tenslet_test(tenslet_ops_tests
     layout_test.cpp
     module_test.cpp
     random_test.cpp
+    replacement_test.cpp
     transformer_test.cpp
   LIBRARIES tenslet_objects)
 

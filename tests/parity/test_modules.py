@@ -134,8 +134,6 @@ def test_a_built_in_layer_shows_its_children_but_keeps_them(cpu):
     with ts.no_grad():
         block.norm1.weight += 1
     assert block.state_dict()["norm1.weight"].tolist() == [2] * 8
-    with pytest.raises(ts.ArgumentError, match="built-in"):
-        block.linear1 = ts.nn.Linear(8, 16)
     with pytest.raises(AttributeError, match="linear3"):
         _ = block.linear3
 

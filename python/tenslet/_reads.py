@@ -1,0 +1,139 @@
+"""Finds in a function's bytecode the variables, attributes and items that it reads."""
+
+from __future__ import annotations
+
+import dataclasses
+import dis
+import functools
+from collections.abc import Iterator
+from types import CodeType
+from typing import NamedTuple
+
+LOCAL_LOADS = ("LOAD_FAST", "LOAD_DEREF", "STORE_FAST_LOAD_FAST")
+GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
+ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+CONSTANT_LOADS = ("LOAD_CONST", "LOAD_SMALL_INT")
+STORES = ("STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL")
+# These do not interrupt a path.
+TRANSPARENT = ("COPY", "EXTENDED_ARG", "NOP", "PUSH_NULL")
+
+
+class Item(NamedTuple):
+    """A subscript by a constant, where a plain string is an attribute's name."""
+
+    key: int | str
+
+
+Step = str | Item
+
+
+class Path(NamedTuple):
+    """An expression such as `self.config["scale"]`."""
+
+    # None if the first step is applied to a call's result, or to some other computed value.
+    variable: str | None
+    is_global: bool
+    steps: tuple[Step, ...]
+    # Whether it is read only to be counted up, as in `calls += 1`.
+    is_counter: bool = False
+
+
+@dataclasses.dataclass
+class Reads:
+    paths: set[Path] = dataclasses.field(default_factory=set)
+    # Steps that are applied to values which the bytecode alone does not identify.
+    unrooted: set[tuple[Step, ...]] = dataclasses.field(default_factory=set)
+    # Variables and attributes that are read, and assigned further on.
+    updated: set[str] = dataclasses.field(default_factory=set)
+    # Whether it reads attributes by computed names.
+    is_reflective: bool = False
+
+
+@functools.lru_cache(maxsize=1024)
+def reads_of(code: CodeType) -> Reads:
+    """They include what its lambdas and comprehensions read of its variables."""
+    instructions = list(_instructions(code))
+    reads = Reads()
+    assigned: set[str] = set()
+    loaded: set[str] = set()
+    for instruction in instructions:
+        name = instruction.argval
+        if instruction.opname.startswith("STORE_FAST") or instruction.opname == "STORE_DEREF":
+            assigned.update(name if isinstance(name, tuple) else (name,))
+        if instruction.opname in (*ATTRIBUTE_LOADS, *GLOBAL_LOADS, "LOAD_DEREF"):
+            loaded.add(name)
+        elif instruction.opname in STORES and name in loaded:
+            reads.updated.add(name)
+
+    for path in _paths(instructions, reads):
+        if path.variable is not None:
+            reads.paths.add(path)
+        if path.steps and (path.variable is None or path.variable in assigned):
+            reads.unrooted.add(path.steps)
+
+    for nested in code.co_consts:
+        if not isinstance(nested, CodeType):
+            continue
+        inner = reads_of(nested)
+        reads.unrooted |= inner.unrooted
+        reads.is_reflective |= inner.is_reflective
+        for path in inner.paths:
+            is_shared = path.variable in nested.co_freevars
+            if is_shared:
+                reads.paths.add(path)
+            if path.steps and not path.is_global and (not is_shared or path.variable in assigned):
+                reads.unrooted.add(path.steps)
+    return reads
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    return (each for each in dis.get_instructions(code) if each.opname not in TRANSPARENT)
+
+
+def _paths(instructions: list[dis.Instruction], reads: Reads) -> Iterator[Path]:
+    at = 0
+    while at < len(instructions):
+        first = instructions[at]
+        is_global = first.opname in GLOBAL_LOADS
+        is_named = at > 0 and instructions[at - 1].argval in ("getattr", "hasattr")
+        variable = None
+        if is_global or first.opname.startswith(LOCAL_LOADS):
+            # One instruction may name two variables, and the path goes on from the second.
+            *others, variable = first.argval if isinstance(first.argval, tuple) else (first.argval,)
+            yield from (Path(other, False, ()) for other in others)
+            reads.is_reflective |= is_global and variable == "vars"
+            at += 1
+        elif first.opname in ATTRIBUTE_LOADS:
+            reads.is_reflective |= first.argval == "__getattribute__"
+        else:
+            at += 1
+            continue
+
+        steps: list[Step] = []
+        while step := _step(instructions[at : at + 2], is_first=variable is None and not steps):
+            steps.append(step)
+            at += 2 if isinstance(step, Item) else 1
+        rest = instructions[at : at + 2]
+        is_constant = len(rest) == 2 and rest[0].opname in CONSTANT_LOADS
+        if is_named and is_constant and isinstance(rest[0].argval, str):
+            yield Path(variable, is_global, (*steps, rest[0].argval))
+            # Otherwise the constant may be only the start of the name.
+            if rest[1].opname in ("PRECALL", "CALL", *CONSTANT_LOADS):
+                continue
+        reads.is_reflective |= is_named
+        if steps or not rest or rest[0].opname != "STORE_ATTR":
+            is_counter = is_constant and rest[1].argrepr in ("+=", "-=")
+            yield Path(variable, is_global, tuple(steps), is_counter)
+
+
+def _step(following: list[dis.Instruction], is_first: bool) -> Step | None:
+    # After a jump, as in `(a if c else b).scale`, the value may have come from elsewhere.
+    if len(following) < 2 or (following[0].is_jump_target and not is_first):
+        return None
+    first, second = following
+    if first.opname in ATTRIBUTE_LOADS:
+        return str(first.argval)
+    is_subscript = second.opname == "BINARY_SUBSCR" or second.argrepr == "[]"
+    if first.opname in CONSTANT_LOADS and is_subscript and isinstance(first.argval, int | str):
+        return None if second.is_jump_target else Item(first.argval)
+    return None
