@@ -5,6 +5,9 @@
 namespace tenslet::cuda {
 namespace {
 
+constexpr CUlaunchAttribute cooperative{.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE,
+                                        .value = {.cooperative = 1}};
+
 /// The driver takes parameters as a list of pointers, and only reads them.
 void** as_list(const void*& parameters) { return const_cast<void**>(&parameters); }
 
@@ -24,8 +27,9 @@ CUDA_KERNEL_NODE_PARAMS describe_node(const Call& call, void** parameters) {
 
 CUresult launch_call(const Current& driver, CUstream stream, bool overlap, const Call& call,
                      const void* parameters) noexcept {
-  CUlaunchAttribute early{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
-  early.value.programmaticStreamSerializationAllowed = 1;
+  CUlaunchAttribute attribute{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                              .value = {.programmaticStreamSerializationAllowed = 1}};
+  if (call.is_cooperative) attribute = cooperative;
   const CUlaunchConfig config{.gridDimX = call.grid[0],
                               .gridDimY = call.grid[1],
                               .gridDimZ = call.grid[2],
@@ -34,8 +38,8 @@ CUresult launch_call(const Current& driver, CUstream stream, bool overlap, const
                               .blockDimZ = 1,
                               .sharedMemBytes = call.shared_bytes,
                               .hStream = stream,
-                              .attrs = overlap ? &early : nullptr,
-                              .numAttrs = overlap ? 1U : 0U};
+                              .attrs = &attribute,
+                              .numAttrs = overlap || call.is_cooperative ? 1U : 0U};
   return driver->launch_kernel.attempt(&config, call.function, as_list(parameters), nullptr);
 }
 
@@ -50,16 +54,19 @@ CUgraphNode Chain::append(const Current& driver, const Call& call, const void* p
                           const char* subject) {
   const CUDA_KERNEL_NODE_PARAMS description = describe_node(call, as_list(parameters));
   CUgraphNode node = nullptr;
-  const bool has_plain_edge = last_ != nullptr && !overlap_;
+  const bool overlaps = overlap_ && !call.is_cooperative && !is_last_cooperative_;
+  const bool has_plain_edge = last_ != nullptr && !overlaps;
   driver->check(driver->add_node.attempt(&node, graph_.get(), has_plain_edge ? &last_ : nullptr,
                                          has_plain_edge ? 1 : 0, &description),
                 subject);
-  if (last_ != nullptr && overlap_) {
+  if (call.is_cooperative) driver->set_node_attribute(node, cooperative.id, &cooperative.value);
+  if (last_ != nullptr && overlaps) {
     const CUgraphEdgeData edge{.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
                                .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
     (*driver->add_edges)(graph_.get(), &last_, &node, &edge, 1);
   }
   last_ = node;
+  is_last_cooperative_ = call.is_cooperative;
   return node;
 }
 

@@ -13,6 +13,8 @@ struct Call {
   std::array<unsigned, 3> grid;
   unsigned threads;
   unsigned shared_bytes;
+  /// Such a kernel overlaps no other.
+  bool is_cooperative = false;
 };
 
 /// With `overlap`, the kernel may start while the one before it ends.
@@ -44,6 +46,7 @@ class Chain {
   OwnedExecutable executable_;
   bool overlap_;
   CUgraphNode last_ = nullptr;
+  bool is_last_cooperative_ = false;
 };
 
 }  // namespace tenslet::cuda

@@ -129,7 +129,8 @@ Kernel::Kernel(Plan plan, Modules& modules)
                   .grid = {static_cast<unsigned>(step.grid[0]), static_cast<unsigned>(step.grid[1]),
                            static_cast<unsigned>(step.grid[2])},
                   .threads = static_cast<unsigned>(step.threads),
-                  .shared_bytes = static_cast<unsigned>(step.shared_bytes)},
+                  .shared_bytes = static_cast<unsigned>(step.shared_bytes),
+                  .is_cooperative = step.is_cooperative},
          .parameters = std::move(step.parameters)});
   }
 }

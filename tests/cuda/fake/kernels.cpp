@@ -22,6 +22,7 @@ struct Module : Object {
 struct Work {
   CUfunction function;
   KernelRun run;
+  std::int64_t blocks;
 };
 
 /// Nodes are named by their position, counted from one.
@@ -34,6 +35,9 @@ struct Executable : Object {
   CUgraph origin = nullptr;
   std::vector<Work> nodes;
 };
+
+/// A node's name does not tell its graph, so only the one that was just added takes attributes.
+thread_local const Work* newest_node = nullptr;
 
 constexpr int shared_bytes_without_opting_in = 48 << 10;
 
@@ -81,7 +85,7 @@ Work accept(CUfunction function, const Shape& shape, void** parameters, void** e
       run.pointers.push_back(value);
     }
   }
-  return {function, run};
+  return {function, run, std::int64_t{shape.gridDimX} * shape.gridDimY * shape.gridDimZ};
 }
 
 void allow_overlap(Work& work) {
@@ -90,6 +94,12 @@ void allow_overlap(Work& work) {
   demand(cubin.awaits_predecessor, "{} may start early, but never waits for its predecessor",
          cubin.name);
   work.run.overlaps = true;
+}
+
+/// It is taken to fill a multiprocessor with each block.
+void check_cooperative(const Work& work) {
+  demand(work.blocks <= current_card().model.multiprocessors,
+         "{} is cooperative, but its {} blocks cannot all run at once", work.run.name, work.blocks);
 }
 
 void check_pointers(const KernelRun& run) {
@@ -169,6 +179,10 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
   return call(__func__, [&] {
     Work work = accept(function, *config, parameters, extra);
     for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs)) {
+      if (attribute.id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) {
+        check_cooperative(work);
+        continue;
+      }
       demand(attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
              "the double lacks that attribute");
       if (attribute.value.programmaticStreamSerializationAllowed != 0) allow_overlap(work);
@@ -195,6 +209,15 @@ CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNod
         accept(description->func, *description, description->kernelParams, description->extra));
     chain->edges += count;
     *node = reinterpret_cast<CUgraphNode>(nodes.size());
+    newest_node = &nodes.back();
+  });
+}
+
+CUresult cuGraphKernelNodeSetAttribute(CUgraphNode /*node*/, CUkernelNodeAttrID id,
+                                       const CUkernelNodeAttrValue* /*value*/) {
+  return call(__func__, [&] {
+    demand(id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE, "the double lacks that attribute");
+    check_cooperative(*newest_node);
   });
 }
 

@@ -110,6 +110,8 @@ class Driver {
   Entry<decltype(cuGraphCreate)> create_graph{this, "cuGraphCreate"};
   Entry<decltype(cuGraphDestroy)> destroy_graph{this, "cuGraphDestroy"};
   Entry<decltype(cuGraphAddKernelNode)> add_node{this, "cuGraphAddKernelNode_v2"};
+  Entry<decltype(cuGraphKernelNodeSetAttribute)> set_node_attribute{
+      this, "cuGraphKernelNodeSetAttribute"};
   /// For programmatic edges. Drivers have it from CUDA 12.3 on.
   using AddEdges = Entry<decltype(cuGraphAddDependencies_v2)>;
   std::optional<AddEdges> add_edges =

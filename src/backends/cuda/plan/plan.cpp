@@ -49,8 +49,8 @@ void Parameters::add_scalar(int number) {
   scalars_.push_back({append(nullptr, sizeof(ir::Word), alignof(ir::Word)), number});
 }
 
-void Parameters::add_scalars(int count) {
-  for (int number = 0; number < count; ++number) add_scalar(number);
+void Parameters::add_scalars(int count, int first) {
+  for (int number = 0; number < count; ++number) add_scalar(first + number);
   if (count == 0) add(ir::Word{0});
 }
 

@@ -86,8 +86,8 @@ class Parameters {
   void add_walk();
   /// Adds the launch's scalar of that number, as a `Word`.
   void add_scalar(int number);
-  /// Adds a `Scalars<count>` of kernels/common.cuh, holding the launch's first scalars.
-  void add_scalars(int count);
+  /// Adds a `Scalars<count>` of kernels/common.cuh, holding the launch's scalars from `first` on.
+  void add_scalars(int count, int first = 0);
   /// Pads to a multiple of `alignment`: for the start and the end of a nested struct.
   void align(std::size_t alignment);
 
@@ -136,6 +136,8 @@ struct Step {
   int cluster = 1;
   /// Dynamic shared memory.
   int shared_bytes = 0;
+  /// Whether its blocks wait for one another. The driver then starts them only all together.
+  bool is_cooperative = false;
   Parameters parameters;
 
   /// The whole translation unit. It asserts that the two sides agree on the parameters' size.
