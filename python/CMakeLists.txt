@@ -39,6 +39,7 @@ tenslet_extension(_core
   bindings/compile.cpp
   bindings/convolution.cpp
   bindings/core.cpp
+  bindings/decoding.cpp
   bindings/errors.cpp
   bindings/exchange.cpp
   bindings/indexing.cpp

@@ -4,6 +4,7 @@
 #include <tenslet/compile.hpp>
 #include <tenslet/convolution.hpp>
 #include <tenslet/convolution_layers.hpp>
+#include <tenslet/decoding.hpp>
 #include <tenslet/device.hpp>
 #include <tenslet/dtype.hpp>
 #include <tenslet/error.hpp>
@@ -15,6 +16,7 @@
 #include <tenslet/optim.hpp>
 #include <tenslet/profile.hpp>
 #include <tenslet/quantize.hpp>
+#include <tenslet/quantized_weight.hpp>
 #include <tenslet/settings.hpp>
 #include <tenslet/shape.hpp>
 #include <tenslet/stream.hpp>

@@ -82,6 +82,7 @@ void bind_operations(nb::module_& module, nb::class_<Tensor>& tensor);
 void bind_autograd(nb::module_& module, nb::class_<Tensor>& tensor);
 void bind_compile(nb::module_& module);
 void bind_quantize(nb::module_& module);
+void bind_decoding(nb::module_& module);
 void bind_module(nb::module_& nn);
 void bind_layers(nb::module_& nn);
 void bind_optim(nb::module_& module);

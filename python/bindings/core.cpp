@@ -20,6 +20,7 @@ NB_MODULE(_core, module) {
   bind_autograd(module, tensor);
   bind_compile(module);
   bind_quantize(module);
+  bind_decoding(module);
   bind_kernels(module);
 
   nb::module_ nn = module.def_submodule("_nn");

@@ -13,7 +13,9 @@ from tenslet._core import *  # noqa: F403
 from tenslet._core import DType as DType
 from tenslet._core import __version__ as __version__
 from tenslet._quantize import Quantized as Quantized
+from tenslet._quantize import QuantizedWeight as QuantizedWeight
 from tenslet._quantize import quantize as quantize
+from tenslet._quantize import quantize_weight as quantize_weight
 from tenslet._quantize import quantize_with_scale as quantize_with_scale
 from tenslet._tensor import tensor as tensor
 from tenslet.errors import *  # noqa: F403

@@ -1,9 +1,9 @@
-"""FP8 tensors with scales."""
+"""FP8 tensors with scales, and 4-bit weights."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tenslet._core import DType, Tensor, _quantize, _quantize_with_scale
+from tenslet._core import DType, Tensor, _quantize, _quantize_weight, _quantize_with_scale
 
 
 class Quantized(NamedTuple):
@@ -27,3 +27,16 @@ def quantize(
 def quantize_with_scale(x: Tensor, scale: Tensor, dtype: DType = DType.float8_e4m3) -> Quantized:
     """Rounds x / scale, which saturates. Inside `compile` it fuses into what makes x."""
     return Quantized(_quantize_with_scale(x, scale, dtype), scale)
+
+
+class QuantizedWeight(NamedTuple):
+    """A matrix with the values of GGUF's Q4_0, whose `data` are bytes in the kernels' order."""
+
+    data: Tensor
+    out_features: int
+    in_features: int
+
+
+def quantize_weight(weight: Tensor) -> QuantizedWeight:
+    """Rounds a float matrix [out, in] to 4 bits as llama.cpp does. `in` is a multiple of 32."""
+    return QuantizedWeight(_quantize_weight(weight), weight.shape[0], weight.shape[1])

@@ -20,20 +20,6 @@ using Position = std::list<Node>::iterator;
 /// How far back a producer is looked for, which keeps the pass linear in a long unrolled loop.
 constexpr int max_distance = 1024;
 
-/// A Copy between equal halves is a Map that keeps the payload of a NaN, which arithmetic need not.
-bool is_elementwise(const Node& node) {
-  if (!node.is<ir::Copy>()) return node.is<ir::Map>();
-  const DType dtype = node.inputs.front().layout.dtype;
-  return is_arithmetic(dtype) && dtype == node.outputs.front().layout.dtype;
-}
-
-Node with_copy_as_map(Node node) {
-  if (node.is<ir::Copy>()) {
-    node.primitive = ir::Map{ir::Expr::identity(ir::type_of(node.inputs.front().layout.dtype))};
-  }
-  return node;
-}
-
 template <class Primitive>
 bool is(const Node& node) {
   return node.is<Primitive>();

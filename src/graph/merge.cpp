@@ -81,6 +81,20 @@ std::optional<std::pair<Ref, Ref>> addends_of(Node& map) {
 
 }  // namespace
 
+/// A Copy between equal halves is a Map that keeps the payload of a NaN, which arithmetic need not.
+bool is_elementwise(const Node& node) {
+  if (!node.is<ir::Copy>()) return node.is<ir::Map>();
+  const DType dtype = node.inputs.front().layout.dtype;
+  return is_arithmetic(dtype) && dtype == node.outputs.front().layout.dtype;
+}
+
+Node with_copy_as_map(Node node) {
+  if (node.is<ir::Copy>()) {
+    node.primitive = ir::Map{ir::Expr::identity(ir::type_of(node.inputs.front().layout.dtype))};
+  }
+  return node;
+}
+
 std::optional<Node> merge_expressions(const Graph& graph, Pair pair) {
   Node& fused = pair.producer;
   Node& consumer = pair.consumer;

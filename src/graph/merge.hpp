@@ -15,7 +15,13 @@ struct Pair {
   std::vector<bool> is_kept;
 };
 
-inline bool has_epilogue(const Node& node) { return node.is<ir::Matmul>() || node.is<ir::Conv>(); }
+inline bool has_epilogue(const Node& node) {
+  return node.is<ir::Matmul>() || node.is<ir::QuantizedMatmul>() || node.is<ir::Conv>();
+}
+
+/// Whether it is a Map, or a Copy between equal dtypes that `with_copy_as_map` turns into one.
+bool is_elementwise(const Node& node);
+Node with_copy_as_map(Node node);
 
 /// Joins the expression of a Map, Matmul or Conv to that of a Map, or a Map's to that of a Reduce.
 std::optional<Node> merge_expressions(const Graph& graph, Pair pair);

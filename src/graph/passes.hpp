@@ -17,6 +17,9 @@ void fuse_row_kernels(Graph& graph);
 /// Map into Map, Map into an epilogue, Map into Reduce, and a residual add into Norm.
 void fuse(Graph& graph);
 
+/// Turns long stretches of one-row products, and of what lies between them, into resident kernels.
+void lower_decoding_steps(Graph& graph);
+
 /// What `recompute` may spend.
 struct RecomputeLimits {
   /// Smaller values are always kept.

@@ -74,6 +74,7 @@ Plan::Plan(Graph graph, Arguments arguments) : graph_(std::move(graph)) {
   is_written_ = graph_.written_buffers();
   fuse_row_kernels(graph_);
   fuse(graph_);
+  lower_decoding_steps(graph_);
   join_sums(graph_);
   batch_small_maps(graph_);
   recompute(graph_);

@@ -76,6 +76,15 @@ struct Matmul {
   friend bool operator==(const Matmul&, const Matmul&) = default;
 };
 
+/// As Matmul, for inputs a [m, k] of a float dtype and b, whose transpose [n, k] is held in 4 bits
+/// as ir/quantized.hpp lays it out. It is optional.
+struct QuantizedMatmul {
+  Expr epilogue = Expr::identity(Type::f32);
+  KernelPath path = KernelPath::sm90;
+
+  friend bool operator==(const QuantizedMatmul&, const QuantizedMatmul&) = default;
+};
+
 /// Along the last axis of one float input, into an output of its shape and dtype.
 struct Softmax {
   bool log = false;
@@ -179,6 +188,20 @@ struct AttentionGradient {
   friend bool operator==(const AttentionGradient&, const AttentionGradient&) = default;
 };
 
+/// Attention of one new token for each sequence, with a KV cache. Inputs are q [batch, heads, dim],
+/// k and v [batch, key_heads, dim], int32 lengths [batch], and the caches of keys and of values,
+/// [batch, key_heads, capacity, dim]. The outputs are the result, of q's shape, and those very
+/// caches, in which k and v take the slot that the length names. A length that names no slot gives
+/// zeros, and is a fault. Scalar 0 is the scale. Scalar 1 is the window, an i32: how many of the
+/// latest tokens are attended to. It is optional.
+struct CachedAttention {
+  static constexpr std::size_t first_cache_input = 4;
+
+  KernelPath path = KernelPath::sm90;
+
+  friend bool operator==(const CachedAttention&, const CachedAttention&) = default;
+};
+
 /// Runs `body` on each element of many items at once. An item has one tensor in each of several
 /// lists, and its tensors share a shape and an order in memory, have no gaps, and are not empty.
 /// Each list has one arithmetic dtype. The body does not use positions.
@@ -199,10 +222,50 @@ struct ForEach {
   friend bool operator==(const ForEach&, const ForEach&) = default;
 };
 
-using Primitive =
-    std::variant<Map, ForEach, Copy, Reduce, Gather, Scatter, Matmul, Conv, ConvInputGradient,
-                 ConvWeightGradient, Pool, PoolGradient, Softmax, Norm, Quantize, NormGradient,
-                 CrossEntropy, Attention, AttentionGradient>;
+/// The primitives of a decoding step, as the phases of one resident kernel. They pass values on in
+/// scratch memory, each element of which is written once, before it is read. No phase reads what
+/// another writes elsewhere. It comes only from the graph's passes, and is optional.
+struct Resident {
+  /// An operand of a phase.
+  struct Slot {
+    Operand layout;
+    /// Which of the problem's inputs or outputs it is. Without that, it is a float that lies at
+    /// `offset` in the scratch memory.
+    std::optional<int> number{};
+    std::int64_t offset = 0;
+    /// Of an output: which of its primitive's outputs it receives. Two may receive the same.
+    int result = 0;
+
+    friend bool operator==(const Slot&, const Slot&) = default;
+  };
+
+  struct Phase {
+    std::variant<Map, Norm, Matmul, QuantizedMatmul, CachedAttention> primitive;
+    std::vector<Slot> inputs{};
+    std::vector<Slot> outputs{};
+    /// The place of its scalars among the launch's.
+    int first_scalar = 0;
+
+    friend bool operator==(const Phase&, const Phase&) = default;
+  };
+
+  std::vector<Phase> phases;
+  std::int64_t scratch_bytes = 0;
+
+  friend bool operator==(const Resident&, const Resident&) = default;
+};
+
+using Primitive = std::variant<Map, ForEach, Copy, Reduce, Gather, Scatter, Matmul, QuantizedMatmul,
+                               Conv, ConvInputGradient, ConvWeightGradient, Pool, PoolGradient,
+                               Softmax, Norm, Quantize, NormGradient, CrossEntropy, Attention,
+                               AttentionGradient, CachedAttention, Resident>;
+
+/// Whether a back end may lack the primitive. It is given one only if it `supports` the problem.
+inline bool is_optional(const Primitive& primitive) {
+  return std::holds_alternative<QuantizedMatmul>(primitive) ||
+         std::holds_alternative<CachedAttention>(primitive) ||
+         std::holds_alternative<Resident>(primitive);
+}
 
 /// The body, prologue or epilogue of a primitive, const or not. Null if it has none.
 template <class AnyPrimitive>
@@ -210,6 +273,7 @@ auto* expression_of(AnyPrimitive& primitive) {
   if (auto* map = std::get_if<Map>(&primitive)) return &map->body;
   if (auto* reduce = std::get_if<Reduce>(&primitive)) return &reduce->prologue;
   if (auto* matmul = std::get_if<Matmul>(&primitive)) return &matmul->epilogue;
+  if (auto* matmul = std::get_if<QuantizedMatmul>(&primitive)) return &matmul->epilogue;
   auto* conv = std::get_if<Conv>(&primitive);
   return conv != nullptr ? &conv->epilogue : nullptr;
 }
@@ -219,7 +283,11 @@ inline bool may_overwrite(const Primitive& primitive, std::size_t input) {
   if (const auto* loss = std::get_if<CrossEntropy>(&primitive)) {
     return loss->wants_gradient && input == 0;
   }
+  if (std::holds_alternative<CachedAttention>(primitive)) {
+    return input >= CachedAttention::first_cache_input;
+  }
   const bool adds_to_input = std::holds_alternative<Matmul>(primitive) ||
+                             std::holds_alternative<QuantizedMatmul>(primitive) ||
                              std::holds_alternative<Conv>(primitive) ||
                              std::holds_alternative<Scatter>(primitive);
   return std::holds_alternative<Map>(primitive) || (adds_to_input && input >= 2);

@@ -81,6 +81,13 @@ class Describer {
     return work("matmul", {0, 1}, 2 * elements(out_[0]) * length(in_[0], in_[0].rank() - 1));
   }
 
+  Work operator()(const QuantizedMatmul&) const {
+    return work("quantized matmul", {0}, 2 * elements(out_[0]) * length(in_[0], 1));
+  }
+
+  Work operator()(const CachedAttention&) const { return without_caches("cached attention"); }
+  Work operator()(const Resident&) const { return without_caches("decoding step"); }
+
   Work operator()(const Conv&) const {
     return work("convolution", {0, 1}, convolution_flops(out_[0], in_[1]));
   }
@@ -117,6 +124,17 @@ class Describer {
     made.shapes += fmt::format("{} {}", shown.size() > 0 ? " ->" : "", out_[0].shape);
     for (const Operand& input : in_) made.bytes += stored_bytes(input);
     for (const Operand& output : out_) made.bytes += stored_bytes(output);
+    return made;
+  }
+
+  /// How much of a KV cache is live is known only to the device, so none of it is counted. A cache
+  /// is an output that is an input too.
+  Work without_caches(const char* kind) const {
+    Work made = work(kind, {});
+    for (const Operand& output : out_) {
+      const bool is_cache = output.rank() == 4 && std::ranges::count(in_, output) > 0;
+      if (is_cache) made.bytes -= 2 * stored_bytes(output);
+    }
     return made;
   }
 

@@ -2,6 +2,7 @@ target_sources(tenslet_objects PRIVATE
   attention.cpp
   checks.cpp
   creation.cpp
+  decoding.cpp
   elementwise.cpp
   formula.cpp
   indexing.cpp
@@ -11,6 +12,7 @@ target_sources(tenslet_objects PRIVATE
   matmul.cpp
   normalization.cpp
   quantize.cpp
+  quantized_weight.cpp
   random.cpp
   reduction.cpp
   unary.cpp)

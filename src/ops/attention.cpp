@@ -1,4 +1,6 @@
 // Fused attention, with its gradient and its composite.
+#include "ops/attention.hpp"
+
 #include <array>
 #include <cmath>
 #include <limits>
@@ -18,31 +20,6 @@
 namespace tenslet {
 namespace {
 
-void require_operands(const Tensor& q, const Tensor& k, const Tensor& v) {
-  const auto require_shapes = [&](bool condition, std::string_view expectation) {
-    require(condition, "attention: {}, but q is {}, k is {} and v is {}", expectation, q.shape(),
-            k.shape(), v.shape());
-  };
-  require_shapes(q.rank() == 4 && k.rank() == 4 && v.rank() == 4,
-                 "operands must be [batch, heads, length, dim]");
-  require_shapes(q.size(0) == k.size(0) && k.size(0) == v.size(0), "the batch sizes must agree");
-  require_shapes(k.size(1) == v.size(1) && k.size(2) == v.size(2),
-                 "k and v must have the same heads and length");
-  require_shapes(k.size(1) > 0 ? q.size(1) % k.size(1) == 0 : q.size(1) == 0,
-                 "k's heads must divide q's");
-  require_shapes(q.size(3) == k.size(3), "q and k must have the same dim");
-  ops::require_float("attention", "q", q.dtype());
-  require(q.dtype() == k.dtype() && k.dtype() == v.dtype(),
-          "attention: q, k and v must have one dtype, but have {}, {} and {}", q.dtype(), k.dtype(),
-          v.dtype());
-  ops::require_same_device("attention", q, k);
-  ops::require_same_device("attention", q, v);
-  const std::int64_t dim = std::max(q.size(3), v.size(3));
-  require<UnsupportedError>(dim <= ir::Attention::max_dim,
-                            "attention: a head has at most {} dimensions, but got {}",
-                            ir::Attention::max_dim, dim);
-}
-
 Shape scores_shape(const Tensor& q, const Tensor& k) {
   return {q.size(0), q.size(1), q.size(2), k.size(2)};
 }
@@ -58,10 +35,7 @@ void require_mask(const Tensor& mask, const Tensor& q, const Tensor& k) {
 }
 
 float scale_of(const AttentionOptions& options, const Tensor& q) {
-  const auto dim = static_cast<double>(std::max<std::int64_t>(q.size(3), 1));
-  const float scale = options.scale.value_or(static_cast<float>(1 / std::sqrt(dim)));
-  require(std::isfinite(scale), "attention: the scale must be finite, but is {}", scale);
-  return scale;
+  return ops::attention_scale("attention", options.scale, q);
 }
 
 /// Query i sees keys up to i + this. There is none if that hides nothing, as when decoding.
@@ -161,10 +135,44 @@ void attention_gradient(autograd::Backward& backward, const ir::Attention& primi
 
 }  // namespace
 
+void ops::require_heads(std::string_view operation, const Tensor& q, const Tensor& k,
+                        const Tensor& v) {
+  const auto require_shapes = [&](bool condition, std::string_view expectation) {
+    require(condition, "{}: {}, but q is {}, k is {} and v is {}", operation, expectation,
+            q.shape(), k.shape(), v.shape());
+  };
+  require_shapes(q.rank() == 4 && k.rank() == 4 && v.rank() == 4,
+                 "operands must be [batch, heads, length, dim]");
+  require_shapes(q.size(0) == k.size(0) && k.size(0) == v.size(0), "the batch sizes must agree");
+  require_shapes(k.size(1) == v.size(1) && k.size(2) == v.size(2),
+                 "k and v must have the same heads and length");
+  require_shapes(k.size(1) > 0 ? q.size(1) % k.size(1) == 0 : q.size(1) == 0,
+                 "k's heads must divide q's");
+  require_shapes(q.size(3) == k.size(3), "q and k must have the same dim");
+  ops::require_float(operation, "q", q.dtype());
+  require(q.dtype() == k.dtype() && k.dtype() == v.dtype(),
+          "{}: q, k and v must have one dtype, but have {}, {} and {}", operation, q.dtype(),
+          k.dtype(), v.dtype());
+  ops::require_same_device(operation, q, k);
+  ops::require_same_device(operation, q, v);
+  const std::int64_t dim = std::max(q.size(3), v.size(3));
+  require<UnsupportedError>(dim <= ir::Attention::max_dim,
+                            "{}: a head has at most {} dimensions, but got {}", operation,
+                            ir::Attention::max_dim, dim);
+}
+
+float ops::attention_scale(std::string_view operation, std::optional<float> scale,
+                           const Tensor& q) {
+  const auto dim = static_cast<double>(std::max<std::int64_t>(q.size(3), 1));
+  const float value = scale.value_or(static_cast<float>(1 / std::sqrt(dim)));
+  require(std::isfinite(value), "{}: the scale must be finite, but is {}", operation, value);
+  return value;
+}
+
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
                  const AttentionOptions& options) {
   using autograd::needs;
-  require_operands(q, k, v);
+  ops::require_heads("attention", q, k, v);
   ops::require_dropout("attention", options.dropout);
   const Tensor mask = options.mask.value_or(Tensor());
   if (options.mask) require_mask(mask, q, k);

@@ -20,6 +20,21 @@ void require_same_device(std::string_view operation, const Tensor& a, const Tens
           operation, a.device(), b.device());
 }
 
+void require_linear(std::string_view operation, const Tensor& x, const Shape& weight,
+                    const std::optional<Tensor>& bias) {
+  require(x.rank() > 0 && weight.size() == 2,
+          "{}: expected x [..., in] and weight [out, in], but got {} and {}", operation, x.shape(),
+          weight);
+  require(x.size(-1) == weight[1], "{}: x has {} features, but weight {} expects {}", operation,
+          x.size(-1), weight, weight[1]);
+  if (!bias) return;
+  require_float(operation, "bias", bias->dtype());
+  require_same_device(operation, x, *bias);
+  require(bias->rank() == 1 && bias->size(0) == weight[0],
+          "{}: weight {} needs a bias [{}], but got {}", operation, weight, weight[0],
+          bias->shape());
+}
+
 std::optional<Shape> broadcast_shape(const Shape& a, const Shape& b) {
   if (a.size() < b.size()) return broadcast_shape(b, a);
   Shape shape = a;

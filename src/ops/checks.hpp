@@ -11,6 +11,9 @@ namespace tenslet::ops {
 void require_arithmetic(std::string_view operation, DType dtype);
 void require_float(std::string_view operation, std::string_view argument, DType dtype);
 void require_same_device(std::string_view operation, const Tensor& a, const Tensor& b);
+/// That x [..., in], a weight of shape [out, in] and a float bias [out] belong together.
+void require_linear(std::string_view operation, const Tensor& x, const Shape& weight,
+                    const std::optional<Tensor>& bias);
 
 /// The shape that both broadcast to, if there is one.
 std::optional<Shape> broadcast_shape(const Shape& a, const Shape& b);

@@ -65,20 +65,9 @@ Shape product_shape(std::string_view name, const Tensor& a, const Tensor& b) {
 
 Shape linear_shape(std::string_view name, const Tensor& x, const Tensor& weight,
                    const std::optional<Tensor>& bias) {
-  require(x.rank() > 0 && weight.rank() == 2,
-          "{}: expected x [..., in] and weight [out, in], but got {} and {}", name, x.shape(),
-          weight.shape());
-  require(x.size(-1) == weight.size(1), "{}: x has {} features, but weight {} expects {}", name,
-          x.size(-1), weight.shape(), weight.size(1));
+  ops::require_linear(name, x, weight.shape(), bias);
   Shape shape = x.shape();
   shape[-1] = weight.size(0);
-  if (bias) {
-    ops::require_float(name, "bias", bias->dtype());
-    ops::require_same_device(name, x, *bias);
-    require(bias->rank() == 1 && bias->size(0) == shape[-1],
-            "{}: weight {} needs a bias [{}], but got {}", name, weight.shape(), shape[-1],
-            bias->shape());
-  }
   return shape;
 }
 

@@ -52,6 +52,18 @@ class Hasher {
     (*this)(matmul.epilogue);
   }
 
+  void operator()(const ir::QuantizedMatmul& matmul) {
+    mix(matmul.path);
+    (*this)(matmul.epilogue);
+  }
+
+  void operator()(const ir::CachedAttention& attention) { mix(attention.path); }
+
+  void operator()(const ir::Resident& resident) {
+    mix(resident.scratch_bytes);
+    for (const ir::Resident::Phase& phase : resident.phases) std::visit(*this, phase.primitive);
+  }
+
   void operator()(const ir::Norm& norm) {
     mix(norm.centred, norm.has_residual, norm.has_weight, norm.has_bias);
   }

@@ -131,6 +131,23 @@ void dispatch(std::string_view operation, const ir::Primitive& primitive,
   }
 }
 
+bool try_dispatch(std::string_view operation, const ir::Primitive& primitive,
+                  std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                  std::span<const ir::Word> scalars) {
+  ir::Problem problem{.primitive = primitive};
+  for (const Tensor& input : inputs) problem.inputs.push_back(view_of(input).layout);
+  for (const Tensor& output : outputs) problem.outputs.push_back(view_of(output).layout);
+  if (!view_of(outputs.front()).storage->context().backend().supports(problem)) return false;
+  dispatch(operation, primitive, inputs, outputs, scalars);
+  return true;
+}
+
+void require_writable(std::string_view operation, std::span<const Tensor> outputs) {
+  std::vector<const View*> views;
+  for (const Tensor& output : outputs) views.push_back(&view_of(output));
+  check_outputs(operation, views);
+}
+
 Position position_of(std::string_view operation, const View& view) {
   if (graph::Trace* trace = graph::Trace::current()) return trace->locate(operation, view);
   return {reinterpret_cast<std::uintptr_t>(view.storage.get()), view.offset};

@@ -22,6 +22,15 @@ void dispatch(std::string_view operation, const ir::Primitive& primitive,
               std::span<const Tensor> inputs, std::span<const Tensor> outputs,
               std::span<const ir::Word> scalars = {});
 
+/// The same for an optional primitive, if the device has a kernel for these operands. If not, it
+/// does nothing and returns false, and the caller runs its composite.
+bool try_dispatch(std::string_view operation, const ir::Primitive& primitive,
+                  std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                  std::span<const ir::Word> scalars = {});
+
+/// Throws as `dispatch` does for outputs that overlap themselves or one another.
+void require_writable(std::string_view operation, std::span<const Tensor> outputs);
+
 /// Where a view starts: in which memory, and at which byte of it.
 using Position = std::pair<std::uintptr_t, std::int64_t>;
 

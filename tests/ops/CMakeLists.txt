@@ -2,13 +2,16 @@ tenslet_test(tenslet_ops_tests
   SOURCES
     composite_test.cpp
     convolution_test.cpp
+    decoding_test.cpp
     dtype_test.cpp
     error_test.cpp
     fp8_test.cpp
     layout_test.cpp
     module_test.cpp
+    quantized_weight_test.cpp
     random_test.cpp
     replacement_test.cpp
+    resident_test.cpp
     transformer_test.cpp
   LIBRARIES tenslet_objects)
 

@@ -104,6 +104,7 @@ class Backend final : public runtime::Backend {
   }
 
   bool supports(const ir::Problem& problem) const override {
+    if (ir::is_optional(problem.primitive)) return false;
     if (std::holds_alternative<ir::Reduce>(problem.primitive) && problem.outputs.size() > 1) {
       return false;
     }
@@ -116,7 +117,10 @@ class Backend final : public runtime::Backend {
   std::shared_ptr<const runtime::Kernel> prepare(const ir::Problem& problem) override {
     return std::visit(
         [&](const auto& primitive) -> std::shared_ptr<const runtime::Kernel> {
-          return make_kernel(machine_, primitive, problem);
+          if constexpr (requires { make_kernel(machine_, primitive, problem); }) {
+            return make_kernel(machine_, primitive, problem);
+          }
+          fail<UnsupportedError>("no kernel of this back end runs this operation");
         },
         problem.primitive);
   }

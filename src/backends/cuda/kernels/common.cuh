@@ -257,9 +257,9 @@ TS_DEVICE float fast_exp2(float x) {
 }
 
 /// As `ir::Indexer`.
-enum class Indexer : u32 { gather, embedding, cross_entropy, scatter };
+enum class Indexer : u32 { gather, embedding, cross_entropy, scatter, kv_cache };
 
-/// Where a kernel reports an index out of range. It lies in host memory, one to a stream.
+/// Where a kernel reports an index out of range. It lies in host memory.
 struct IndexFault {
   i64 index;
   /// Of the axis that was indexed. Zero while there is no fault.

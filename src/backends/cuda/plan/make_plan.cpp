@@ -1,6 +1,7 @@
 #include <variant>
 
 #include "backends/cuda/plan/families.hpp"
+#include "backends/cuda/plan/resident.hpp"
 #include "backends/cuda/plan/windows.hpp"
 
 namespace tenslet::cuda {
@@ -22,6 +23,7 @@ Plan make_plan(const ir::Problem& problem, const Target& target, int choice) {
 }
 
 bool supports(const ir::Problem& problem, const Target& target) {
+  if (ir::is_optional(problem.primitive)) return resident::supports(problem, target);
   const auto* loss = std::get_if<ir::CrossEntropy>(&problem.primitive);
   if (loss != nullptr && loss->wants_gradient) return suits_loss_with_gradient(problem, target);
   if (std::holds_alternative<ir::Matmul>(problem.primitive) ||

@@ -1,0 +1,215 @@
+// The formats of weights that the resident kernel multiplies one row by. A stage of its ring holds
+// one tile of a matrix's rows, by one *round* of columns: a slice of 128 for each warp. A warp thus
+// meets the same slices in every tile, and keeps those parts of x to itself.
+//
+// Each format has `fetch`, for the producer, and a `Multiplier`, which takes a lane's four values
+// of x for each round, adds up a tile's `Sums` round by round, and then stores one for each row.
+#pragma once
+
+#include "resident_operands.cuh"
+#include "team_reduce.cuh"
+
+namespace tenslet::resident {
+
+inline constexpr int slice_columns = 128;
+inline constexpr int lane_columns = slice_columns / warp_size;
+inline constexpr int round_columns = warps * slice_columns;
+
+/// One step of summing two rows over lanes at once. Lanes that have the bit `mask` go on with the
+/// second row, and the others with the first.
+TS_DEVICE float trade_rows(float first, float second, int mask) {
+  const bool keeps_second = (lane_index() & mask) != 0;
+  const float kept = keeps_second ? +second : +first;
+  return kept + shuffle_xor(keeps_second ? +first : +second, mask);
+}
+
+/// Rows of halves, aligned to 16 bytes. The arithmetic is exact f32.
+template <class T, int rows, int columns>
+struct HalfWeights {
+  static constexpr int tile_rows = 4;
+  static constexpr int rounds = ceil_div(columns, round_columns);
+
+  static constexpr int memory_bytes = 0;
+
+  const T* data;
+  i64 row_stride;
+
+  /// Rows past the edge repeat the last one.
+  template <class Ring>
+  TS_DEVICE void fetch(Ring& ring, int tile, int round) const {
+    const int bytes = min(columns - round * round_columns, round_columns) * sizeof(T);
+    ring.acquire(tile_rows * bytes);
+#pragma unroll
+    for (int row = 0; row < tile_rows; ++row) {
+      const T* from = data + min(tile * tile_rows + row, rows - 1) * row_stride;
+      ring.copy(row * round_columns * sizeof(T), from + round * round_columns, bytes);
+    }
+    ring.commit();
+  }
+
+  class Multiplier {
+   public:
+    using Sums = Vector<float, tile_rows>;
+
+    TS_DEVICE Multiplier(u8* /*memory*/, int /*warp*/) {}
+
+    TS_DEVICE void keep(int round, const Vector<float, lane_columns>& x) { x_[round] = x; }
+
+    TS_DEVICE void add(Sums& sums, const u8* stage, int round) const {
+      if (round * round_columns + thread_index() * lane_columns >= columns) return;
+#pragma unroll
+      for (int row = 0; row < tile_rows; ++row) {
+        const auto weights =
+            reinterpret_cast<const Packed<T, lane_columns>*>(stage)[row * threads + thread_index()];
+#pragma unroll
+        for (int at = 0; at < lane_columns; ++at) {
+          sums[row] = fmaf(weights.element(at), x_[round][at], sums[row]);
+        }
+      }
+    }
+
+    /// Lanes trade half of their rows twice, which leaves each row with eight of them.
+    TS_DEVICE static void store(const Sums& sums, float* to) {
+      const int lane = lane_index();
+      const float own =
+          trade_rows(trade_rows(sums[0], sums[2], 16), trade_rows(sums[1], sums[3], 16), 8);
+      const float sum = team_sum<warp_size, 8>(own);
+      if (lane % 8 == 0) to[lane / 8] = sum;
+    }
+
+   private:
+    Vector<float, lane_columns> x_[rounds];
+  };
+};
+
+/// Weights of 4 bits, laid out as ir/quantized.hpp says, on the int8 tensor cores.
+///
+/// Each group of 32 values of x becomes 16-bit integers with an f32 scale: within 2^-15 of the
+/// group's largest, however large that is. Their two bytes are two columns of B. The four lanes
+/// that share a row of A each hold a different group, and B is zero where a lane's part of k meets
+/// another group's columns. So four instructions give every lane the exact sums of its own group,
+/// for its two rows.
+template <int columns>
+struct Int4Weights {
+  static constexpr int tile_rows = 16;
+  static constexpr int rounds = ceil_div(columns, round_columns);
+  static constexpr int slices = ceil_div(columns, slice_columns);
+  static constexpr int code_bytes = tile_rows * slice_columns / 2;
+  static constexpr int block_bytes = code_bytes + warp_size * 2 * sizeof(f16);
+  static constexpr int memory_bytes = rounds * warps * 288;
+
+  const u8* data;
+
+  template <class Ring>
+  TS_DEVICE void fetch(Ring& ring, int tile, int round) const {
+    const int bytes = min(slices - round * warps, warps) * block_bytes;
+    ring.acquire(bytes);
+    ring.copy(0, data + (i64{tile} * slices + round * warps) * block_bytes, bytes);
+    ring.commit();
+  }
+
+  class Multiplier {
+   public:
+    using Sums = Vector<float, 2>;
+
+    TS_DEVICE Multiplier(u8* memory, int warp)
+        : slices_(reinterpret_cast<Slice*>(memory) + warp), warp_(warp) {}
+
+    TS_DEVICE void keep(int round, const Vector<float, lane_columns>& x) const {
+      // As integers, an infinity or a NaN is the largest, and so reaches the scale.
+      u32 peak = __float_as_uint(0x1p-100F);
+#pragma unroll
+      for (const float value : x.elements) peak = max(peak, __float_as_uint(value) & 0x7fffffff);
+      peak = team_reduce<warp_size, group_lanes>(peak, [](u32 a, u32 b) { return max(a, b); });
+      const float scale = __uint_as_float(peak) * (1.0F / greatest);
+      const float inverse = __fdividef(1, scale);
+
+      // Adding this leaves an integer, plus 128, in a float's low bits. Its upper byte is then the
+      // high digit, and its lower byte the low digit plus 128.
+      constexpr float shifter = 0x1.8p23F + 128;
+      u32 bits[lane_columns];
+      u32 sum = 0;
+#pragma unroll
+      for (int at = 0; at < lane_columns; ++at) {
+        bits[at] = __float_as_uint(fmaf(x[at], inverse, shifter));
+        sum += bits[at] - __float_as_uint(shifter);
+      }
+      sum = team_reduce<warp_size, group_lanes>(sum, [](u32 a, u32 b) { return a + b; });
+
+      const u32 first = __byte_perm(bits[0], bits[1], 0x5140);
+      const u32 second = __byte_perm(bits[2], bits[3], 0x5140);
+      const int group = lane_index() / group_lanes;
+      Slice& slice = slices_[round * warps];
+      slice.digits[2 * group][lane_index() % group_lanes] = __byte_perm(first, second, 0x7632);
+      slice.digits[2 * group + 1][lane_index() % group_lanes] =
+          __byte_perm(first, second, 0x5410) ^ 0x80808080;
+      if (lane_index() % group_lanes == 0) {
+        slice.groups[group] = {scale, -zero_point * static_cast<i32>(sum)};
+      }
+      __syncwarp();
+    }
+
+    TS_DEVICE void add(Sums& sums, const u8* stage, int round) const {
+      if ((round + 1) * warps > slices && round * warps + warp_ >= slices) return;
+      const int lane = lane_index();
+      const u8* block = stage + warp_ * block_bytes;
+      const auto* own = reinterpret_cast<const Words*>(block) + lane;
+      const Words codes[2] = {own[0], own[warp_size]};
+      const auto scales = reinterpret_cast<const Vector<f16, 2>*>(block + code_bytes)[lane];
+      const Slice& slice = slices_[round * warps];
+      const Group group = slice.groups[lane % 4];
+      Vector<u32, group_lanes> b{};
+      if (lane / 8 == lane % 4) b = slice.digits[lane / 4];
+
+      // A whole byte stands in for its upper code: that is 16 times it, plus the lower code.
+      i32 c[4] = {0, group.bias, 0, 17 * group.bias};
+#pragma unroll
+      for (int at = 0; at < group_lanes; at += 2) {
+        const u32 first = codes[at / 4][at % 4];
+        const u32 second = codes[at / 4][at % 4 + 1];
+        asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32"
+            " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+            : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+            : "r"(first & 0x0f0f0f0f), "r"(first), "r"(second & 0x0f0f0f0f), "r"(second),
+              "r"(b[at]), "r"(b[at + 1]));
+      }
+      const i32 lower = 256 * c[0] + c[1];
+      const i32 upper = 256 * c[2] + c[3] - lower;
+      sums[0] = fmaf(__int2float_rn(lower), to_float(scales[0]) * group.scale, sums[0]);
+      sums[1] = fmaf(__int2float_rn(upper), to_float(scales[1]) * group.scale, sums[1]);
+    }
+
+    TS_DEVICE static void store(const Sums& sums, float* to) {
+      const int lane = lane_index();
+      float sum = trade_rows(sums[0], sums[1] * (1.0F / 16), 1);
+      sum += shuffle_xor(sum, 2);
+      if (lane % 4 < 2) to[lane / 4 + lane % 2 * 8] = sum;
+    }
+
+   private:
+    using Words = Vector<u32, 4>;
+    static constexpr int group_lanes = 32 / lane_columns;
+    static constexpr int zero_point = 8;
+    /// The most that two signed digits reach on either side, less a little for rounding.
+    static constexpr float greatest = 127 * 256;
+
+    struct alignas(8) Group {
+      float scale;
+      /// What the zero point adds to a row's sum.
+      i32 bias;
+    };
+
+    /// A warp's part of x in one round.
+    struct Slice {
+      /// B's columns: each group's high digits, then its low ones.
+      Vector<u32, group_lanes> digits[8];
+      Group groups[4];
+    };
+    static_assert(rounds * warps * sizeof(Slice) == memory_bytes);
+
+    Slice* slices_;
+    int warp_;
+  };
+};
+
+}  // namespace tenslet::resident

@@ -1,0 +1,215 @@
+// Lowers each stretch of a decoding step to one resident kernel, where the back end has one. A
+// stretch grows node by node, for as long as the back end takes the node and its operands keep the
+// rules of `ir::Resident`.
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "base/arithmetic.hpp"
+#include "graph/merge.hpp"
+#include "graph/passes.hpp"
+#include "graph/schedule.hpp"
+
+namespace tenslet::graph {
+namespace {
+
+using Phase = ir::Resident::Phase;
+using Slot = ir::Resident::Slot;
+
+/// With fewer, the launch of a resident kernel costs more than the gaps that it closes.
+constexpr std::ptrdiff_t fewest_products = 8;
+/// Keeps the addresses within what a kernel's parameters hold.
+constexpr std::size_t most_operands = 3000;
+/// Of a buffer that passes between phases. It is enough for the logits of any vocabulary.
+constexpr std::int64_t most_passed_bytes = 1 << 21;
+
+bool is_row_product(const Node& node) {
+  if (!node.is<ir::Matmul>() && !node.is<ir::QuantizedMatmul>()) return false;
+  const Shape& shape = node.outputs.front().layout.shape;
+  return shape.size() == 2 && shape[0] == 1;
+}
+
+std::optional<Phase> phase_of(const Node& node) {
+  return std::visit(
+      [](const auto& alternative) -> std::optional<Phase> {
+        if constexpr (requires { Phase{.primitive = alternative}; }) {
+          return Phase{.primitive = alternative};
+        }
+        return std::nullopt;
+      },
+      (is_elementwise(node) ? with_copy_as_map(node) : node).primitive);
+}
+
+/// Calls `visit` with the offset in its buffer of each element of a view, from `axis` inwards.
+template <class Visit>
+void for_each_element(const ir::Operand& layout, std::int64_t offset, const Visit& visit,
+                      int axis = 0) {
+  if (axis == layout.rank()) return visit(offset);
+  const std::int64_t pitch =
+      layout.strides[axis] * static_cast<std::int64_t>(size_of(layout.dtype));
+  for (std::int64_t at = 0; at < (pitch == 0 ? 1 : layout.shape[axis]); ++at) {
+    for_each_element(layout, offset + at * pitch, visit, axis + 1);
+  }
+}
+
+class Stretch {
+ public:
+  Stretch(const Graph& graph, std::size_t first) : graph_(graph), first_(first) {
+    while (end() < graph.nodes.size() && admit(graph.nodes[end()])) {
+    }
+  }
+
+  std::size_t end() const { return first_ + phases_.size(); }
+  std::span<const Node> nodes() const {
+    return std::span(graph_.nodes).subspan(first_, phases_.size());
+  }
+
+  Node lower(std::span<const LiveRange> ranges) const {
+    Node lowered{.name = "decoding step", .primitive = ir::Resident{}};
+    Places places;
+    for (std::size_t at = 0; at < phases_.size(); ++at) {
+      append(lowered, places, graph_.nodes[first_ + at], phases_[at], [&](const Ref& output) {
+        const Buffer& buffer = graph_.buffers[output.buffer];
+        return buffer.kind != Buffer::Kind::temporary || ranges[output.buffer].last >= end();
+      });
+    }
+    return lowered;
+  }
+
+ private:
+  using ByRegion = std::multimap<BufferId, const Ref*>;
+  /// Where each buffer that passes between phases starts in the scratch memory.
+  using Places = std::map<BufferId, std::int64_t>;
+
+  static bool is_cache(const Node& node, const Ref& output) {
+    return node.is<ir::CachedAttention>() && &output != &node.outputs.front();
+  }
+
+  bool touches(const ByRegion& refs, const Ref& ref) const {
+    const auto [first, last] = refs.equal_range(graph_.region(ref));
+    return std::any_of(first, last, [&](const auto& entry) {
+      return graph_.overlap(*entry.second, ref) != Overlap::none;
+    });
+  }
+
+  /// Whether the phases so far have written all of it, as elements that they can pass on. A reader
+  /// would wait in vain for any other.
+  bool is_passable(const Ref& input) const {
+    const Buffer& buffer = graph_.buffers[input.buffer];
+    const bool is_own =
+        buffer.kind == Buffer::Kind::temporary || buffer.kind == Buffer::Kind::result;
+    if (!is_own || buffer.bytes > most_passed_bytes || !is_float(input.layout.dtype)) return false;
+    std::vector<bool> is_written(buffer.bytes);
+    for (auto [entry, last] = writes_.equal_range(graph_.region(input)); entry != last; ++entry) {
+      const Ref& output = *entry->second;
+      if (output.buffer != input.buffer || output.layout.dtype != input.layout.dtype) return false;
+      for_each_element(output.layout, output.offset, [&](auto at) { is_written[at] = true; });
+    }
+    bool is_whole = true;
+    for_each_element(input.layout, input.offset, [&](auto at) { is_whole &= is_written[at]; });
+    return is_whole;
+  }
+
+  /// Blocks do not wait for one another's reads, so nothing that was read is written afterwards.
+  bool is_safe_to_write(const Node& node, const Ref& output) const {
+    const auto overlaps = [&](const Ref& input) {
+      return graph_.overlap(input, output) != Overlap::none;
+    };
+    return !touches(writes_, output) && !touches(reads_, output) &&
+           (is_cache(node, output) || std::ranges::none_of(node.inputs, overlaps));
+  }
+
+  bool admit(const Node& node) {
+    const std::optional<Phase> phase = phase_of(node);
+    operands_ += node.inputs.size() + 2 * node.outputs.size();
+    if (!phase || operands_ > most_operands) return false;
+    for (const Ref& input : node.inputs) {
+      if (touches(caches_, input) || (touches(writes_, input) && !is_passable(input))) return false;
+    }
+    for (const Ref& output : node.outputs) {
+      if (!is_safe_to_write(node, output)) return false;
+    }
+
+    Node alone{.primitive = ir::Resident{}};
+    Places places;
+    append(alone, places, node, *phase, [](const Ref&) { return true; });
+    if (!graph_.context->backend().supports(alone.problem())) return false;
+
+    for (const Ref& input : node.inputs) reads_.emplace(graph_.region(input), &input);
+    for (const Ref& output : node.outputs) {
+      (is_cache(node, output) ? caches_ : writes_).emplace(graph_.region(output), &output);
+    }
+    phases_.push_back(*phase);
+    return true;
+  }
+
+  template <class IsSeenLater>
+  void append(Node& lowered, Places& places, const Node& node, Phase phase,
+              const IsSeenLater& is_seen_later) const {
+    auto& resident = std::get<ir::Resident>(lowered.primitive);
+    const auto in_scratch = [&](const Ref& ref, int result) {
+      const auto [place, is_new] = places.try_emplace(ref.buffer, resident.scratch_bytes);
+      const std::int64_t bytes = graph_.buffers[ref.buffer].bytes;
+      if (is_new) resident.scratch_bytes += round_up(bytes, runtime::block_alignment);
+      return Slot{.layout = ref.layout, .offset = place->second + ref.offset, .result = result};
+    };
+    const auto among = [](std::vector<Ref>& operands, const Ref& ref, int result) {
+      operands.push_back(ref);
+      return Slot{
+          .layout = ref.layout, .number = static_cast<int>(operands.size()) - 1, .result = result};
+    };
+
+    for (const Ref& input : node.inputs) {
+      phase.inputs.push_back(touches(writes_, input) ? in_scratch(input, 0)
+                                                     : among(lowered.inputs, input, 0));
+    }
+    for (int result = 0; const Ref& output : node.outputs) {
+      const bool is_passed = !is_cache(node, output) && touches(reads_, output);
+      if (is_passed) phase.outputs.push_back(in_scratch(output, result));
+      if (!is_passed || is_seen_later(output)) {
+        phase.outputs.push_back(among(lowered.outputs, output, result));
+      }
+      ++result;
+    }
+    phase.first_scalar = static_cast<int>(lowered.scalars.size());
+    lowered.scalars.insert(lowered.scalars.end(), node.scalars.begin(), node.scalars.end());
+    resident.phases.push_back(std::move(phase));
+  }
+
+  const Graph& graph_;
+  std::size_t first_;
+  /// Still without their operands.
+  std::vector<Phase> phases_;
+  std::size_t operands_ = 0;
+  ByRegion reads_;
+  /// What the phases write, with the KV caches apart.
+  ByRegion writes_;
+  ByRegion caches_;
+};
+
+}  // namespace
+
+void lower_decoding_steps(Graph& graph) {
+  if (std::ranges::count_if(graph.nodes, is_row_product) < fewest_products) return;
+  const std::vector<LiveRange> ranges = live_ranges_of(graph, schedule_of(graph));
+  std::vector<Node> nodes;
+  for (std::size_t at = 0; at < graph.nodes.size();) {
+    const Stretch stretch(graph, at);
+    std::optional<Node> lowered;
+    if (std::ranges::count_if(stretch.nodes(), is_row_product) >= fewest_products) {
+      lowered = stretch.lower(ranges);
+    }
+    const std::size_t end = std::max(stretch.end(), at + 1);
+    if (lowered && graph.context->backend().supports(lowered->problem())) {
+      nodes.push_back(std::move(*lowered));
+      at = end;
+    }
+    for (; at < end; ++at) nodes.push_back(graph.nodes[at]);
+  }
+  graph.nodes = std::move(nodes);
+}
+
+}  // namespace tenslet::graph
