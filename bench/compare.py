@@ -63,7 +63,7 @@ def tolerance_of(row: Json) -> float:
     if row["kind"] == "fp8_bert":
         return FP8_MODEL_TOLERANCE
     precision = "tf32" if row["tf32"] and row["dtype"] == "float32" else row["dtype"]
-    is_model = row["kind"] in (*COMPILED_KINDS, "gpt2_token")
+    is_model = row["kind"] in (*COMPILED_KINDS, "gpt2_token", "llama_step", "llama_step_q4")
     return TOLERANCES[precision] * (MODEL_TOLERANCE_FACTOR if is_model else 1)
 
 

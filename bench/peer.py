@@ -19,6 +19,7 @@ from typing import Any
 import peer_encoders
 import peer_fp8
 import peer_gpt2
+import peer_llama
 import peer_resnet
 import torch
 import torch.nn.functional as F
@@ -252,6 +253,8 @@ def measure_error(row: Json, tensors: Tensors) -> float:
         # A fresh model's losses all lie near the log of its vocabulary, which proves nothing.
         level = math.log(row["sizes"][3]) if row["kind"] == "gpt2_step" else 0
         return relative_error(got - level, peer_gpt2.expected(row, tensors) - level)
+    if row["kind"].startswith("llama_"):
+        return relative_error(got, peer_llama.expected(row, tensors))
     if row["kind"].startswith("resnet"):
         return relative_error(got, peer_resnet.expected(row, tensors))
     if row["kind"] == "fp8_quantize":
@@ -318,17 +321,23 @@ class Peer:
             if row["kind"].startswith("resnet"):
                 return {"backend": None}
             return {"backend": fastest_backend(row)}
-        if row["kind"].startswith("gpt2_"):
+        if row["kind"] in ("gpt2_token", "llama_step", "llama_step_q4"):
+            return self.prepare_reading(row, request)
+        if row["kind"] == "gpt2_step":
             return self.prepare_gpt2(row, request)
         return self.prepare(row, request)
+
+    def prepare_reading(self, row: Json, request: Json) -> Json:
+        """The least that decoding a token could cost: one pass over its weights and KV cache."""
+        timer = HostTimer if row["on"] == "cpu" else GraphTimer
+        floats = torch.randn(int(row["bytes"]) // 4, device=row["on"])
+        self.timer = timer(floats.sum, [{}] * request["calls"])
+        return {"peer": "reading the weights"}
 
     def prepare_gpt2(self, row: Json, request: Json) -> Json:
         calls: list[Tensors] = [{}] * request["calls"]
         on_cpu = row["on"] == "cpu"
         timer = HostTimer if on_cpu else GraphTimer
-        if row["kind"] == "gpt2_token":
-            self.timer = timer(peer_gpt2.read_weights(row), calls)
-            return {"peer": "reading the weights"}
         if "backend" not in request:
             self.timer = timer(peer_gpt2.training_step(row, lambda forward: forward), calls)
             return {"mode": "eager"}

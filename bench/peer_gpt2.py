@@ -84,14 +84,6 @@ def gradients(row: Json, tensors: Tensors, dtype: torch.dtype) -> Tensors:
     return {name: total / max(norm + 1e-6, 1) for name, total in zip(names, totals, strict=True)}
 
 
-def read_weights(row: Json) -> Callable[[], Tensor]:
-    """The least that decoding a token could cost: one pass over the matrices."""
-    layers, width, _, vocabulary, _ = row["sizes"]
-    count = (12 * layers * width + vocabulary) * width
-    size = count * getattr(torch, row["dtype"]).itemsize
-    return torch.randn(size // 4, device=row["on"]).sum
-
-
 def training_step(
     row: Json, compiler: Callable[[Callable[[Tensor], Tensor]], Callable[..., Tensor]]
 ) -> Callable[[], Tensor]:

@@ -26,6 +26,7 @@ STARTUP = "Start-up, overhead and size"
 SECTIONS = {
     "FP8": ("fp8-", "encoder-bert-32-fp8"),
     MODELS: ("encoder-", "resnet-", "train-gpt2", "train-resnet", "decode-"),
+    "Decoding steps": ("step-",),
     "Matrix products": ("gemm-", "train-gemm"),
     "Attention": ("attention-", "train-attention"),
     "Convolution": ("conv-",),

@@ -24,6 +24,7 @@ const std::vector<Row>& table() {
   constexpr Settings mma{.path = KernelPath::mma};
   constexpr Device cpu(DeviceKind::cpu);
   constexpr Device webgpu(DeviceKind::webgpu);
+  constexpr const char* floor = "reading the weights";
   static const std::vector<Row> rows{
       {"gemm-8192", linear, {8192, 8192, 8192}, "cuBLAS", 1.0},
       {"gemm-4096", linear, {4096, 4096, 4096}, "cuBLAS", 1.0},
@@ -78,7 +79,13 @@ const std::vector<Row>& table() {
       {"resnet-64", resnet, {64, 64, 224}, "PyTorch", 1.15},
       {"train-resnet", resnet_step, {64, 64, 224}, "PyTorch", {}},
       {"train-gpt2", gpt2_step, {12, 768, 12, 50257, 16, 1024}, "PyTorch", 1.1},
-      {"decode-gpt2", gpt2_token, {12, 768, 12, 50257, 511}, "reading the weights", {}},
+      {"decode-gpt2", gpt2_token, {12, 768, 12, 50257, 511}, floor, {}},
+      {"step-8b-q4", llama_step_q4, {32, 4096, 14336, 128256, 1024}, floor, {}},
+      {"step-1b-q4", llama_step_q4, {16, 2048, 8192, 128256, 1024}, floor, {}},
+      {"step-8b-q4-long", llama_step_q4, {32, 4096, 14336, 128256, 32000}, floor, {}},
+      {"step-8b-q4-mma", llama_step_q4, {32, 4096, 14336, 128256, 1024}, floor, {}, bfloat16, mma},
+      {"step-8b-bf16", llama_step, {32, 4096, 14336, 128256, 1024}, floor, {}},
+      {"step-1b-bf16", llama_step, {16, 2048, 8192, 128256, 1024}, floor, {}},
       {"webgpu-gemm", linear, {4096, 4096, 4096}, "cuBLAS", 0.75, float32, {}, webgpu},
       {"webgpu-norm", layer_norm, {65536, 768}, "PyTorch", 1.0, float32, {}, webgpu},
       {"webgpu-encoder", bert, {12, 768, 12, 32, 512}, "PyTorch", 0.6, float32, {}, webgpu},
@@ -155,6 +162,7 @@ bool is_scaled(Kind kind, int position) {
     return position == 0 || position == 2;
   }
   if (kind == resnet || kind == resnet_step) return position > 0;
+  if (kind == llama_step || kind == llama_step_q4) return position == 4;
   if (kind == gpt2_step || kind == gpt2_token) return position >= 4;
   return (kind != bert && kind != fp8_bert && kind != whisper_encoder) || position >= 3;
 }
@@ -203,6 +211,8 @@ std::string_view name_of(Kind kind) {
                              "attention_step",
                              "gpt2_step",
                              "gpt2_token",
+                             "llama_step",
+                             "llama_step_q4",
                              "resnet",
                              "resnet_step",
                              "fp8_linear",

@@ -36,6 +36,8 @@ enum class Kind : std::uint8_t {
   attention_step,    ///< batch, heads, length, dim: causal, forward and backward
   gpt2_step,         ///< layers, width, heads, vocabulary, batch, length
   gpt2_token,        ///< layers, width, heads, vocabulary, earlier tokens
+  llama_step,        ///< layers, width, hidden, vocabulary, tokens: 32 heads over 8
+  llama_step_q4,     ///< the same, with 4-bit weights
   resnet,            ///< stem width, batch, side
   resnet_step,       ///< stem width, batch, side
   fp8_linear,        ///< m, n, k: E4M3 operands, with a scale each

@@ -120,6 +120,9 @@ Workload make_workload(const Row& row) {
               .call = [](Inputs in) { return gelu(in[0]); }};
     case Kind::gpt2_step:
       return gpt2_step_workload(row);
+    case Kind::llama_step:
+    case Kind::llama_step_q4:
+      return llama_step_workload(row);
     case Kind::gpt2_token:
       return gpt2_token_workload(row);
     case Kind::resnet:

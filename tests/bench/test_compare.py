@@ -73,6 +73,7 @@ def test_every_kind_of_row_is_checked_and_timed(tmp_path):
         "encoder-whisper:2x32x2x2x10",
         "train-gpt2:1x32x2x50x2x10",
         "decode-gpt2:1x32x2x50x9",
+        "step-1b-q4:2x128x96x600x9",
         "resnet-1:4x4x32",
         "train-resnet:16x8x64",
         "train-gemm:200x60x30",
@@ -86,7 +87,8 @@ def test_every_kind_of_row_is_checked_and_timed(tmp_path):
     assert [row["id"] for row in rows] == ids
     for row in rows:
         assert row["tenslet_us"] > 0 and row["peer_us"] > 0
-        others = {"gpt2_token": "reading the weights", "fp8_bert": "Tenslet without FP8"}
+        others = dict.fromkeys(("gpt2_token", "llama_step_q4"), "reading the weights")
+        others["fp8_bert"] = "Tenslet without FP8"
         assert row["peer"] == others.get(row["kind"], "PyTorch") and row["device"]
         assert row["id"] in done.stdout
 
