@@ -144,7 +144,7 @@ DecoderStage replace(const Json& stage, bool fused) {
 void Decoder::add(const Json& decoder) {
   if (decoder.is_null()) {
     return stages_.push_back(each_token([](std::string& token, bool first) {
-      if (!first) token.insert(0, " ");
+      if (!first) token.insert(token.begin(), ' ');
     }));
   }
   bool fused = false;
@@ -190,7 +190,7 @@ void Decoder::add_wordpiece(const std::string& prefix, bool cleanup) {
       {" ' ", "'"},  {" n't", "n't"}, {" 'm", "'m"},  {" do not", " don't"},
       {" 's", "'s"}, {" 've", "'ve"}, {" 're", "'re"}};
   stages_.push_back(each_token([=](std::string& token, bool first) {
-    if (!first) token = token.starts_with(prefix) ? token.substr(prefix.size()) : " " + token;
+    if (!first) token = token.starts_with(prefix) ? token.substr(prefix.size()) : ' ' + token;
     if (!cleanup) return;
     for (const auto& [from, to] : cleanups) replace_all(token, from, to);
   }));
