@@ -9,6 +9,7 @@
 namespace tenslet::python {
 namespace {
 
+using models::Chain;
 using models::ImageClassifier;
 using models::ImageNetwork;
 using models::ImageProcessor;
@@ -82,8 +83,44 @@ void bind_config(nb::module_& module) {
       .def_ro("multi_label", &ResNetConfig::multi_label);
 }
 
+/// The name of the child with that number, or of one counted from the end.
+std::string numbered_child(const Chain& chain, std::int64_t index) {
+  const std::vector<std::string> names = chain.member_names();
+  if (index < 0 && index >= -std::ssize(names)) return names[std::ssize(names) + index];
+  std::string name = std::to_string(index);
+  if (!chain.find_module(name)) throw nb::index_error(("there is no child " + name).c_str());
+  return name;
+}
+
+void bind_chain(nb::module_& module) {
+  using Self = nb::pointer_and_handle<Chain>;
+  nb::class_<Chain, nn::Module> chain(module, "Chain", "Runs its children in turn.");
+  def_forward(chain);
+  chain.def("__len__", [](const Chain& self) { return self.member_names().size(); })
+      .def(
+          "__getitem__",
+          [](Self self, std::int64_t index) {
+            return nb::getattr(self.h, numbered_child(*self.p, index).c_str());
+          },
+          nb::sig("def __getitem__(self, index: int, /) -> typing.Any"))
+      .def("__setitem__",
+           [](Self self, std::int64_t index, nb::handle layer) {
+             nb::setattr(self.h, numbered_child(*self.p, index).c_str(), layer);
+           })
+      .def(
+          "__iter__",
+          [](Self self) {
+            nb::list children;
+            for (const std::string& name : self.p->member_names()) {
+              children.append(nb::getattr(self.h, name.c_str()));
+            }
+            return nb::iter(children);
+          },
+          nb::sig("def __iter__(self) -> collections.abc.Iterator[typing.Any]"));
+}
+
 void bind_model(nb::module_& module) {
-  bind_part<models::Chain>(module, "Chain", "Runs its children in turn.");
+  bind_chain(module);
   bind_part<models::Stem>(module, "Stem", "A convolution and its norm, a ReLU and a max pool.");
   bind_part<models::ResidualLayer>(module, "ResidualLayer", "relu(layer(x) + shortcut(x)).");
   nb::class_<ImageNetwork, models::Network> network(module, "ImageNetwork",

@@ -109,7 +109,7 @@ CHILDREN = [
     ("Bert", lambda model: model.blocks[1], "linear1"),
     ("Bert", lambda model: model.blocks[0], "self_attn"),
     ("Gpt2", lambda model: model.h[0].attn, "c_attn"),
-    ("Gpt2", lambda model: model.h, "1"),
+    ("Gpt2", lambda model: model.h, "0"),
     ("Gpt2", lambda model: model, "wpe"),
     ("ResNet", lambda model: model.resnet.encoder.stages[1].layers[0], "shortcut"),
     ("Whisper", lambda model: model.decoder.layers[1].encoder_attn, "kv_proj"),
@@ -127,6 +127,16 @@ def test_a_child_can_be_read_and_replaced(family, parent, name, tmp_path, cpu):
     after = to_torch(model(*arguments))
     assert not torch.allclose(after, before, atol=1e-3)
     torch.testing.assert_close(to_torch(compiled(*arguments)), after, rtol=1e-4, atol=1e-4)
+
+
+def test_resnets_numbered_children_are_indexed_as_in_transformers(tmp_path, cpu):
+    model, (pixels,) = opened("ResNet", tmp_path)
+    stages = model.resnet.encoder.stages
+    assert [len(stage.layers) for stage in stages] == [2, 1] and len(stages[-1].layers) == 1
+    with pytest.raises(IndexError):
+        stages[2]
+    model.classifier[1] = ts.nn.Linear(12, 5)
+    assert model(pixels).shape == (2, 5)
 
 
 def test_a_wrapped_block_still_decodes_with_the_cache(tmp_path, cpu):
