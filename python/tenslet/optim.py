@@ -389,3 +389,7 @@ class LossScaler:
         """Moves the state."""
         self._core.to(device)
         return self
+
+
+# Their values are in the signatures. As globals, they would outlive the extension at exit.
+del _SGD, _ADAM, _ADAMW, _RMSPROP, _ADAGRAD, _LAMB, _SCALER
