@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -26,10 +27,12 @@ TENSLET_API std::map<std::string, std::string> recording_environment(
     const std::filesystem::path& folder, const std::vector<std::string>& architectures);
 
 /// Compiles what was left in `folder`, on all cores, and replaces `path` with the bundle. It needs
-/// NVRTC, but no card. Returns the number of kernels by architecture.
+/// NVRTC, but no card. Returns the number of kernels by architecture. The calling thread calls
+/// `poll` between kernels, which may throw to stop the work and leave `path` as it was.
 ///
 /// Throws FileError if nothing was recorded, or if another version of Tenslet recorded it.
 TENSLET_API std::map<std::string, std::int64_t> save_kernel_bundle(
-    const std::filesystem::path& folder, const std::filesystem::path& path);
+    const std::filesystem::path& folder, const std::filesystem::path& path,
+    const std::function<void()>& poll = {});
 
 }  // namespace tenslet

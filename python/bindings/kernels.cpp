@@ -73,9 +73,13 @@ void bind_kernels(nb::module_& module) {
   module.def("recording_environment", &recording_environment,
              "The variables under which programs leave their kernels' sources in `folder`.",
              "folder"_a, "architectures"_a);
-  module.def("save_kernel_bundle", &save_kernel_bundle,
-             "Compiles what was left in `folder`. Returns the number of kernels by architecture.",
-             "folder"_a, "path"_a, unlocked);
+  module.def(
+      "save_kernel_bundle",
+      [](const std::filesystem::path& folder, const std::filesystem::path& path) {
+        return save_kernel_bundle(folder, path, check_signals);
+      },
+      "Compiles what was left in `folder`. Returns the number of kernels by architecture.",
+      "folder"_a, "path"_a, unlocked);
 }
 
 }  // namespace tenslet::python

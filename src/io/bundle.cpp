@@ -13,10 +13,11 @@ std::map<std::string, std::string> recording_environment(
 }
 
 std::map<std::string, std::int64_t> save_kernel_bundle(const std::filesystem::path& folder,
-                                                       const std::filesystem::path& path) {
+                                                       const std::filesystem::path& path,
+                                                       const std::function<void()>& poll) {
   // Opened first, so that a path that cannot be written costs no compiling.
   io::ReplacementFile file(path);
-  const runtime::EncodedBundle bundle = runtime::build_bundle(folder);
+  const runtime::EncodedBundle bundle = runtime::build_bundle(folder, poll);
   file.write(std::as_bytes(std::span(bundle.bytes)));
   file.commit();
   return bundle.kernels;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -18,6 +19,6 @@ struct EncodedBundle {
 void use_bundle(const std::filesystem::path& path);
 std::map<std::string, std::string> recording_variables(
     const std::filesystem::path& folder, const std::vector<std::string>& architectures);
-EncodedBundle build_bundle(const std::filesystem::path& folder);
+EncodedBundle build_bundle(const std::filesystem::path& folder, const std::function<void()>& poll);
 
 }  // namespace tenslet::runtime

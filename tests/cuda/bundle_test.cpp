@@ -97,6 +97,14 @@ TEST_F(Bundles, AreBuiltForJetsonThor) {
   }
 }
 
+TEST_F(Bundles, StopCompilingWhenThePollThrows) {
+  configuration.record_folder = folder / "record";
+  configuration.record_architectures = {80};
+  open_card(90)->prepare(copy_to(float32));
+  const auto stop = [] { throw ArgumentError("stop"); };
+  EXPECT_THROW(compile_recording(folder / "record", configuration, stop), ArgumentError);
+}
+
 TEST_F(Bundles, HoldAPlanForEveryCardOfAnArchitecture) {
   const ir::Operand heads = dense({4, 12, 700, 64});
   const ir::Operand statistics = dense({4, 12, 700, 2}, float32);

@@ -22,7 +22,8 @@ std::map<std::string, std::string> runtime::recording_variables(
   throw UnsupportedError(absence);
 }
 
-runtime::EncodedBundle runtime::build_bundle(const std::filesystem::path& /*folder*/) {
+runtime::EncodedBundle runtime::build_bundle(const std::filesystem::path& /*folder*/,
+                                             const std::function<void()>& /*poll*/) {
   throw UnsupportedError(absence);
 }
 

@@ -60,9 +60,9 @@ std::map<std::string, std::string> recording_variables(
           {"TENSLET_CUDA_RECORD_FOR", list}};
 }
 
-EncodedBundle build_bundle(const std::filesystem::path& folder) {
+EncodedBundle build_bundle(const std::filesystem::path& folder, const std::function<void()>& poll) {
   const cuda::BundleContents contents =
-      cuda::compile_recording(folder, cuda::Configuration::from_environment());
+      cuda::compile_recording(folder, cuda::Configuration::from_environment(), poll);
   EncodedBundle bundle{.bytes = cuda::encode_bundle(contents)};
   for (const auto& [key, cubin] : contents.cubins) {
     ++bundle.kernels[cuda::architecture_name(key.first)];

@@ -49,18 +49,26 @@ struct Source {
   std::string* cubin;
 };
 
-void compile_all(const std::vector<Source>& sources) {
+void compile_all(const std::vector<Source>& sources, const std::function<void()>& poll) {
+  if (poll) poll();
   std::atomic<std::size_t> next = 0;
-  const auto work = [&] {
-    for (std::size_t at = next++; at < sources.size(); at = next++) {
-      *sources[at].cubin = sources[at].compiler->build("bundled", sources[at].text).cubin;
+  const auto work = [&](bool polls) {
+    try {
+      for (std::size_t at = next++; at < sources.size(); at = next++) {
+        if (polls) poll();
+        *sources[at].cubin = sources[at].compiler->build("bundled", sources[at].text).cubin;
+      }
+    } catch (...) {
+      // The other threads stop after their present kernels.
+      next = sources.size();
+      throw;
     }
   };
   std::vector<std::future<void>> helpers;
   while (helpers.size() + 1 < std::thread::hardware_concurrency()) {
-    helpers.push_back(std::async(work));
+    helpers.push_back(std::async(work, false));
   }
-  work();
+  work(poll != nullptr);
   for (std::future<void>& helper : helpers) helper.get();
 }
 
@@ -99,7 +107,8 @@ void Recorder::add(const Plan& plan, int architecture) {
   }
 }
 
-BundleContents compile_recording(const fs::path& folder, const Configuration& configuration) {
+BundleContents compile_recording(const fs::path& folder, const Configuration& configuration,
+                                 const std::function<void()>& poll) {
   const std::vector<fs::path> libraries = entries_of(folder);
   require<FileError>(!libraries.empty(),
                      "no kernels were recorded: the job has to run Tenslet on a CUDA device");
@@ -131,7 +140,7 @@ BundleContents compile_recording(const fs::path& folder, const Configuration& co
           {&compiler, std::move(text), &contents.cubins[{architecture, path.stem()}]});
     }
   }
-  compile_all(sources);
+  compile_all(sources, poll);
   return contents;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <mutex>
 #include <set>
 #include <string>
@@ -34,6 +35,7 @@ class Recorder {
 
 /// Throws FileError if the folder holds nothing, or the work of another library.
 BundleContents compile_recording(const std::filesystem::path& folder,
-                                 const Configuration& configuration);
+                                 const Configuration& configuration,
+                                 const std::function<void()>& poll = {});
 
 }  // namespace tenslet::cuda
