@@ -244,6 +244,11 @@ class Reader {
   void read_vocab_json(const Json& tokens) {
     const std::string kind = require_kind({"gpt2", "whisper", "roberta"});
     read_bpe_vocabulary(tokens);
+    for (int byte = 0; byte < 256; ++byte) {
+      std::string token;
+      utf8::append(token, byte_to_character(static_cast<char>(byte)));
+      if (!vocabulary_.find(token)) tokens.reject("a vocabulary with all 256 bytes");
+    }
     const bool spaced = settings_["add_prefix_space"].boolean_or(false);
     pipeline_.pre_tokenizer.add_byte_level(spaced, /*use_regex=*/true);
     pipeline_.decoder.add_byte_level();

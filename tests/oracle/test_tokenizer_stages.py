@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import shutil
 
 import pytest
 from conftest import download
@@ -246,6 +247,22 @@ def test_pairs_are_cut_and_joined(check, processor, direction, max_length):
         ("abcdefghijklmnopq"[:a], "ABCDEFGHIJKLMNOPQ"[:b]) for a in range(18) for b in range(18)
     ]
     check(tokenizer, [*texts, "x" * 40], offsets=False, max_length=max_length)
+
+
+@pytest.mark.other_checkpoints
+def test_robertas_older_files(probe, tmp_path):
+    names = ["config.json", "vocab.json", "merges.txt"]
+    folder = download("FacebookAI/roberta-base", [*names, "tokenizer.json"])
+    for name in names:
+        shutil.copy(folder / name, tmp_path)
+    texts = [*SCRIPTS, ("a</s>", "<s> b")]
+    expected = Tokenizer.from_file(str(folder / "tokenizer.json")).encode_batch(texts)
+    assert probe("tokenize", model=tmp_path, texts=texts)["ids"] == [each.ids for each in expected]
+
+    merges = (folder / "merges.txt").read_bytes().splitlines(keepends=True)
+    (tmp_path / "merges.txt").write_bytes(b"".join(merges[:40_000]))
+    with pytest.raises(RuntimeError, match=r"merges\.txt: is cut short"):
+        probe("tokenize", model=tmp_path, texts=texts)
 
 
 @pytest.mark.other_checkpoints

@@ -116,6 +116,7 @@ std::vector<Value> Arguments::bind(std::initializer_list<std::string_view> param
     fail<ArgumentError>("expected at most {} arguments, but got {}", parameters.size(),
                         positional.size());
   }
+  spend_steps(named.size());
   std::vector<Value> values = positional;
   values.resize(parameters.size());
   for (const auto& [name, value] : named) {

@@ -42,7 +42,10 @@ List split(StringView text, const Value& separator, std::int64_t limit) {
   }
 }
 
-Value reversed(StringView text) { return String(text.rbegin(), text.rend()); }
+Value reversed(StringView text) {
+  spend_characters(text.size());
+  return String(text.rbegin(), text.rend());
+}
 
 List split_from_right(StringView text, const Value& separator, std::int64_t limit) {
   List parts = split(reversed(text).string(),

@@ -77,8 +77,10 @@ Value repeat(const Value& sequence, std::int64_t count) {
 }  // namespace
 
 Value::Value(String text) : data_(std::make_shared<const String>(std::move(text))) {
-  spend_characters(get<String>()->size() / 4 + Budget::characters_per_step);
+  spend_steps(1);
 }
+
+Value::Value(StringView text) : Value(String(text)) { spend_characters(text.size()); }
 
 Value::Value(List list) {
   for (const Value& item : list.items) contain(item);

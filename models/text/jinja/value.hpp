@@ -56,7 +56,7 @@ class Value {
   requires std::is_same_v<T, bool> || std::is_same_v<T, std::int64_t> || std::is_same_v<T, double>
   Value(T number) : data_(number) {}
   Value(String text);
-  Value(StringView text) : Value(String(text)) {}
+  Value(StringView text);
   Value(List list);
   Value(Dict dict);
   Value(Function function);
