@@ -52,13 +52,15 @@ std::string read_whole(const fs::path& path) {
   return bytes.str();
 }
 
-/// Whether a file has these bytes or, if it is config.json, no setting that they lack.
+/// Whether a file has these bytes or, if it is config.json, is as Tenslet 0.1 wrote it: in its
+/// layout, and with no setting that these bytes lack.
 bool agrees_with(const fs::path& path, const std::string& bytes) {
   const std::string found = read_whole(path);
-  if (path.filename() != "config.json") return found == bytes;
+  if (found == bytes) return true;
+  if (path.filename() != "config.json") return false;
   const auto settings = nlohmann::json::parse(found, nullptr, false);
   const auto ours = nlohmann::json::parse(bytes);
-  if (!settings.is_object()) return false;
+  if (!settings.is_object() || found != settings.dump(2) + "\n") return false;
   auto both = ours;
   both.update(settings);
   return both == ours;
@@ -194,8 +196,8 @@ void RunFolder::check_intent() const {
            : ": is not empty, and holds no checkpoint. Name another folder, or pass --overwrite"));
 }
 
-/// Tenslet 0.1 kept no manifest. It replaced or removed every companion file, and then wrote the
-/// weights. Copying the folder loses that order, so a file that agrees with the run's counts too.
+/// Tenslet 0.1 kept no manifest. A companion file is its own only if it is what a run copies from
+/// the source, since a file's age cannot show that nobody has edited it.
 void RunFolder::write_missing_manifest(const Files& companions) const {
   Manifest manifest(path_);
   if (!manifest.empty() || !manifest.owns(checkpoint_name)) return;
@@ -204,10 +206,8 @@ void RunFolder::write_missing_manifest(const Files& companions) const {
   }
   for (const char* name : companion_names) {
     const fs::path path = path_ / name;
-    if (!fs::is_regular_file(path)) continue;
-    const bool is_older = manifest.lists(weights_name) &&
-                          fs::last_write_time(path) <= fs::last_write_time(path_ / weights_name);
-    if (is_older || (companions.contains(name) && agrees_with(path, companions.at(name)))) {
+    if (fs::is_regular_file(path) && companions.contains(name) &&
+        agrees_with(path, companions.at(name))) {
       manifest.add(name);
     }
   }

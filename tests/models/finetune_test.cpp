@@ -197,19 +197,28 @@ TEST_F(Finetune, AUsersFilesAreNeverReplacedOrDeleted) {
 }
 
 TEST_F(Finetune, OverwritingRemovesOnlyWhatTheOldRunWrote) {
-  for (const bool has_manifest : {true, false}) {
-    const std::string out = has_manifest ? "new" : "from-0.1";
-    model.write("special_tokens_map.json", "{}");
+  model.write("special_tokens_map.json", "{}");
+  ASSERT_EQ(start("run", 1).finish().code, 0);
+  fs::remove(model / "special_tokens_map.json");
+  work.write("run/notes.txt", "mine");
+  ASSERT_EQ(start("run", 2, {"--overwrite"}).finish().code, 0);
+  EXPECT_FALSE(fs::exists(work / "run/special_tokens_map.json"));
+  EXPECT_EQ(read_file(work / "run/notes.txt"), "mine");
+}
+
+TEST_F(Finetune, WithoutAManifestOnlyCopiesOfTheSourcesFilesAreClaimed) {
+  model.write("generation_config.json", "{}");
+  // The run would replace the first, and delete the second.
+  for (const std::string name : {"generation_config.json", "added_tokens.json"}) {
+    const std::string out = "run-" + name;
     ASSERT_EQ(start(out, 1).finish().code, 0);
-    if (!has_manifest) {
-      fs::remove(work / out / ".tenslet-manifest.json");
-      fs::last_write_time(work / out / "model.safetensors", fs::file_time_type::clock::now());
-    }
-    fs::remove(model / "special_tokens_map.json");
-    work.write(out + "/notes.txt", "mine");
-    ASSERT_EQ(start(out, 2, {"--overwrite"}).finish().code, 0);
-    EXPECT_FALSE(fs::exists(work / out / "special_tokens_map.json"));
-    EXPECT_EQ(read_file(work / out / "notes.txt"), "mine");
+    fs::remove(work / out / ".tenslet-manifest.json");
+    work.write(fs::path(out) / name, "mine");
+    fs::last_write_time(work / out / "model.safetensors", fs::file_time_type::clock::now());
+    EXPECT_TRUE(contains(start(out, 2, {"--overwrite"}).finish().err, name + ": is in the way"));
+    EXPECT_EQ(read_file(work / out / name), "mine");
+    fs::remove(work / out / name);
+    EXPECT_TRUE(contains(start(out, 2, {"--resume"}).finish().err, "Resuming after step 1"));
   }
 }
 
