@@ -227,8 +227,6 @@ Term shrunken_square(Term a) {
   return shrunk * shrunk;
 }
 
-Term unshrunken_root(Term sum) { return sqrt(sum) * (1 / shrinking); }
-
 Term grown_square(Term a) {
   const Term grown = a * growing;
   return grown * grown;

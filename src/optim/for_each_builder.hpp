@@ -127,9 +127,8 @@ inline Term where(Term condition, TermOrNumber a, TermOrNumber b) {
 Term is_finite(Term a);
 
 /// The square of a value after a power of two has shrunk it. The sum of these serves where the
-/// plain sum of squares has overflowed, and `unshrunken_root` makes the norm of it.
+/// plain sum of squares has overflowed.
 Term shrunken_square(Term a);
-Term unshrunken_root(Term sum);
 
 /// Likewise, for where the plain squares are too small to keep their digits.
 Term grown_square(Term a);

@@ -18,13 +18,26 @@ constexpr double clip_epsilon = 1e-6;
 /// Puts tensors of one dtype side by side, where they share a launch.
 void sort_by_dtype(List& tensors) { std::ranges::stable_sort(tensors, {}, &Tensor::dtype); }
 
-/// The plain sum and the shrunken one, as float32 [2]. A norm whose squares vanish clips nothing.
-Tensor sums_of_squares(std::string_view operation, List gradients, Device device) {
-  if (gradients.empty()) return zeros({2}, float32, device);
+/// Adds to `builder` the norm of all the gradients.
+Norm global_norm(ForEachBuilder& builder, std::string_view operation, List gradients,
+                 Device device) {
+  if (gradients.empty()) return {builder.shared(zeros({}, float32, device)), builder.number(1)};
   sort_by_dtype(gradients);
-  ForEachBuilder builder(operation);
-  const Term gradient = builder.load(std::move(gradients));
-  return sum(builder.sums({gradient * gradient, shrunken_square(gradient)}), 1);
+  ForEachBuilder summing(operation);
+  const Term gradient = summing.load(std::move(gradients));
+  if (runtime::Context::of(device).backend().runs_for_each()) {
+    const Tensor sums = sum(
+        summing.sums({gradient * gradient, shrunken_square(gradient), grown_square(gradient)}), 1);
+    const Term plain = builder.shared(sums.select(0, 0));
+    const Term shrunken = builder.shared(sums.select(0, 1));
+    return norm_from(plain, shrunken, builder.shared(sums.select(0, 2)));
+  }
+  // Each sum is a pass of its own here, so the first picks the one other that could be needed.
+  const Tensor plain = sum(summing.sums({gradient * gradient}), 1);
+  const Term square =
+      where(is_finite(summing.shared(plain)), grown_square(gradient), shrunken_square(gradient));
+  const Term rescaled = builder.shared(sum(summing.sums({square}), 1));
+  return norm_from(builder.shared(plain), rescaled, rescaled);
 }
 
 List gradients_of(std::string_view operation, const List& parameters) {
@@ -59,12 +72,9 @@ GradientScaling measure(std::string_view operation, List gradients, Device devic
                         std::optional<double> max_norm, const Tensor& scale) {
   require(max_norm.value_or(0) >= 0, "{}: the largest norm cannot be {}", operation,
           max_norm.value_or(0));
-  const Tensor sums = sums_of_squares(operation, std::move(gradients), device);
   ForEachBuilder builder(operation);
-  const Term plain = builder.shared(sums.select(0, 0));
-  const Term rescued = unshrunken_root(builder.shared(sums.select(0, 1)));
-  const Term is_in_range = is_finite(plain);
-  Term norm = where(is_in_range, sqrt(plain), rescued);
+  const auto [root, unit] = global_norm(builder, operation, std::move(gradients), device);
+  Term norm = root * unit;
   Term factor = builder.number(1);
 
   GradientScaling scaling(device);

@@ -61,6 +61,16 @@ TEST_P(Clipping, HasANormWhereTheSquaresOverflow) {
   EXPECT_TRUE(std::isnan(grad_norm({with_gradient({0, 0}, {NAN, 1})}).item()));
 }
 
+TEST_P(Clipping, HasANormWhereTheSquaresVanish) {
+  for (const float size : {1e-9F, 1e-12F, 1e-21F, 1e-36F}) {
+    const Tensors parameters{with_gradient({0, 0}, {3 * size, 0}), with_gradient({0}, {-4 * size})};
+    const auto norm = [&] { return grad_norm(parameters); };
+    EXPECT_FLOAT_EQ(norm().item(), 5 * size);
+    EXPECT_FLOAT_EQ(compile(norm)().item(), 5 * size);
+  }
+  EXPECT_EQ(grad_norm({with_gradient({1}, {0})}).item(), 0);
+}
+
 TEST_P(Clipping, InsideAStepLeavesTheGradients) {
   const Tensors parameters{with_gradient({0}, {3}), with_gradient({0}, {4})};
   const SGD optimizer({parameters[0]}, {.lr = 1});
