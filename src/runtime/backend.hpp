@@ -75,12 +75,15 @@ class FaultRecord : public Handle {
  public:
   /// What a launch is given.
   Address address;
-  /// A uint32 that kernels may read. It is zero unless the record holds a fault.
+  /// How many words of 4 bytes lie there. Copying them to another record copies the fault.
+  std::int64_t words = 0;
+  /// One of those words. It is zero unless the record holds a fault.
   Address flag;
 
-  /// If it holds a fault, clears it and throws its ArgumentError. The work that may have written it
-  /// was on `queue`, and has been waited for.
-  virtual void report(Queue& queue) = 0;
+  /// If it holds a fault, throws its ArgumentError. The work that may have written it has been
+  /// waited for.
+  virtual void report() const = 0;
+  virtual void clear() = 0;
 };
 
 /// Launches that run in order, at the cost of one. Used by one thread at a time, and it may be

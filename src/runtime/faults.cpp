@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cstddef>
 #include <exception>
 #include <list>
@@ -10,77 +9,10 @@
 #include <mutex>
 #include <new>
 #include <thread>
-#include <utility>
-#include <vector>
 
-#include <tenslet/error.hpp>
+#include "runtime/fault_slot.hpp"
 
 namespace tenslet::runtime {
-
-/// A back end's record, and what the host knows of it. A round opens with the first check that is
-/// queued, and closes when the record is read. Slots are never destroyed, only handed on.
-class FaultSlot {
- public:
-  FaultSlot(Context& context, StreamTimeline& timeline)
-      : backend_(context.backend()), timeline_(timeline), record_(backend_.make_fault_record()) {}
-
-  const StreamTimeline& timeline() const { return timeline_; }
-  const FaultRecord& record() const { return *record_; }
-
-  /// Call after queueing a check, so that whoever sees the round also waits for that check.
-  Taint open() { return {this, round_.fetch_or(1) | 1}; }
-  bool is_open() const { return round_.load() % 2 == 1; }
-  bool is_open(std::uint64_t round) const { return round_.load() == round; }
-
-  /// For its owner, who has waited for the stream: the fault that it has yet to be told of, if any.
-  std::exception_ptr take() {
-    const std::lock_guard lock(mutex_);
-    if (is_open()) close(false);
-    return std::exchange(fault_, nullptr);
-  }
-
-  /// For any thread: closes the round if it is still open, and gives the fault that this finds.
-  /// With `keeps`, the owner will be told of it too.
-  std::exception_ptr inspect(std::uint64_t round, bool keeps) {
-    const std::lock_guard lock(mutex_);
-    if (!is_open(round)) return nullptr;
-    const std::exception_ptr earlier = fault_;
-    std::exception_ptr found = close(true);
-    if (!keeps) fault_ = earlier;
-    return found;
-  }
-
-  Taint current() { return {this, round_.load() | 1}; }
-
-  /// Guarded by the registry's mutex. The thread is empty once it has ended, as the stream is.
-  std::thread::id thread;
-  const detail::StreamState* stream = nullptr;
-
- private:
-  std::exception_ptr close(bool waits) {
-    ++round_;
-    try {
-      if (waits) backend_.synchronize(timeline_.queue());
-      record_->report(timeline_.queue());
-      return nullptr;
-    } catch (const ArgumentError&) {
-      if (!fault_) fault_ = std::current_exception();
-      return std::current_exception();
-    } catch (...) {
-      open();
-      throw;
-    }
-  }
-
-  Backend& backend_;
-  StreamTimeline& timeline_;
-  std::unique_ptr<FaultRecord> record_;
-  /// Odd while it is open.
-  std::atomic<std::uint64_t> round_ = 0;
-  std::mutex mutex_;
-  std::exception_ptr fault_;
-};
-
 namespace {
 
 /// The slots of all devices. No back end is called under its mutex.
@@ -107,7 +39,6 @@ class Registry {
     thread_local const ThreadWatch watch;
     if (FaultSlot* slot = adopt(stream)) {
       // Whatever it held was its last owner's.
-      slot->inspect(slot->current().round, false);
       slot->take();
       return *slot;
     }
@@ -119,21 +50,22 @@ class Registry {
     return slot;
   }
 
-  /// The open rounds on a stream of the threads that have ended.
-  std::vector<Taint> orphans(const detail::StreamState& stream) {
-    std::vector<Taint> rounds;
+  /// The open slots on a stream of the threads that have ended.
+  FaultSlots orphans(const detail::StreamState& stream) {
+    FaultSlots found;
     const std::lock_guard lock(mutex_);
     for (FaultSlot& slot : slots_) {
       if (slot.stream == &stream && slot.thread == std::thread::id() && slot.is_open()) {
-        rounds.push_back(slot.current());
+        found.push_back(&slot);
       }
     }
-    return rounds;
+    return found;
   }
 
-  bool is_callers(const FaultSlot& slot) {
+  /// Whether a thread other than the caller owns the slot, and can still be told of its fault.
+  bool is_anothers(const FaultSlot& slot) {
     const std::lock_guard lock(mutex_);
-    return slot.thread == std::this_thread::get_id();
+    return slot.thread != std::this_thread::get_id() && slot.thread != std::thread::id();
   }
 
   void release(const detail::StreamState& stream) {
@@ -188,8 +120,25 @@ void throw_if_set(const std::exception_ptr& fault) {
   if (fault) std::rethrow_exception(fault);
 }
 
-void report_own_fault(const detail::StreamState& stream) {
-  if (FaultSlot* slot = Registry::instance().find(stream)) throw_if_set(slot->take());
+/// Tells the caller of every fault that `taint` names, and returns the first.
+std::exception_ptr inspect(Taint taint) {
+  std::exception_ptr first;
+  if (taint.slots == nullptr) return first;
+  for (FaultSlot* slot : *taint.slots) {
+    if (!slot->is_open_since(taint.time)) continue;
+    const auto fault = Registry::instance().is_anothers(*slot) ? slot->peek() : slot->take();
+    if (!first) first = fault;
+  }
+  return first;
+}
+
+void report_own_fault(FaultSlot* slot, bool has_waited) {
+  if (slot == nullptr) return;
+  const std::exception_ptr fault = slot->take(has_waited);
+  if (!fault) return;
+  // It may be a copy, whose original would be reported again.
+  inspect(slot->sources());
+  std::rethrow_exception(fault);
 }
 
 }  // namespace
@@ -202,16 +151,38 @@ View fault_flag(Context& context) {
   return view;
 }
 
-void FaultRouting::inherit(Taint taint) {
-  if (inherited_.slot == nullptr && taint.slot->is_open(taint.round)) inherited_ = taint;
+void FaultRouting::inherit(Storage& storage) {
+  if (const Taint taint = storage.taint(); taint != inherited_)
+    inherited_ = join(inherited_, taint);
+  if (inherited_.slots == nullptr) return;
+  // `choose_flag` may queue a launch before the work's own, which must follow the checks too.
+  if (timeline_ == nullptr) timeline_ = &storage.context().current_timeline();
+  storage.order(*timeline_, Access::read);
 }
 
 void FaultRouting::choose_slot(Context& context, bool checks_indices) {
   checks_indices_ = checks_indices && context.backend().defers_faults();
   if (!checks_indices_ && !reads_flag_) return;
   slot_ = &Registry::instance().find_or_add(*context.current_stream());
-  // A step may be taken on another thread or stream than made its gradients.
-  if (!checks_indices_ && !slot_->is_open() && inherited_.slot != nullptr) slot_ = inherited_.slot;
+  if (checks_indices_ && slot_->has_known_fault()) report_own_fault(slot_, false);
+  if (reads_flag_ && inherited_.slots != nullptr) choose_flag();
+  // Nothing may throw once the work is queued, and this may take memory.
+  if (checks_indices_) inherited_ = join(slot_->open(), inherited_);
+}
+
+/// A step reads one flag, but its operands may come from several threads and streams.
+void FaultRouting::choose_flag() {
+  FaultSlots others;
+  for (FaultSlot* slot : *inherited_.slots) {
+    if (slot != slot_ && slot->is_open_since(inherited_.time) && !slot->has_told_caller()) {
+      others.push_back(slot);
+    }
+  }
+  if (others.size() == 1 && !checks_indices_ && !slot_->is_open()) {
+    slot_ = others.front();
+    return;
+  }
+  for (FaultSlot* other : others) slot_->copy_fault_from(*other);
 }
 
 void FaultRouting::bind(Launch& launch) const {
@@ -222,24 +193,20 @@ void FaultRouting::bind(Launch& launch) const {
 
 Taint FaultRouting::note_queued() const {
   if (!checks_indices_) return inherited_;
-  const Taint own = slot_->open();
-  // A result has room for one taint. This thread hears of its own faults without it.
-  return inherited_.slot != nullptr && inherited_.slot != slot_ ? inherited_ : own;
+  // A reader may have closed the round since `choose_slot`, so that this opens a later one.
+  return {inherited_.slots, std::max(inherited_.time, slot_->open().time)};
 }
 
 void report_faults(const detail::StreamState& stream) {
   if (!stream.context.backend().defers_faults()) return;
-  report_own_fault(stream);
-  for (const Taint& orphan : Registry::instance().orphans(stream)) {
-    throw_if_set(orphan.slot->inspect(orphan.round, false));
-  }
+  report_own_fault(Registry::instance().find(stream), true);
+  for (FaultSlot* orphan : Registry::instance().orphans(stream)) throw_if_set(orphan->take());
 }
 
 void report_faults(const detail::StreamState& stream, Taint taint) {
   if (!stream.context.backend().defers_faults()) return;
-  report_own_fault(stream);
-  if (taint.slot == nullptr || !taint.slot->is_open(taint.round)) return;
-  throw_if_set(taint.slot->inspect(taint.round, !Registry::instance().is_callers(*taint.slot)));
+  report_own_fault(Registry::instance().find(stream), true);
+  throw_if_set(inspect(taint));
 }
 
 void release_fault_slots(const detail::StreamState& stream) noexcept {

@@ -2,8 +2,9 @@
 //
 // Each thread has a slot for each stream on which it checks indices, and its kernels write only
 // there. The thread's next wait on that stream reports what the slot holds. Results may pass to
-// other threads and streams before then, so they carry a `Taint` that names the slot, and reading
-// one reports the fault too.
+// other threads and streams before then, so they carry a `Taint` that names their slots, and
+// reading one reports the fault too. Each thread is told once, and the fault stays in its slot
+// until the slot's owner has been.
 #pragma once
 
 #include <cstdint>
@@ -23,11 +24,13 @@ View fault_flag(Context& context);
 class FaultRouting {
  public:
   /// For each storage that the work reads or writes.
-  void use(const Storage& storage) {
+  void use(Storage& storage) {
     reads_flag_ |= storage.address() == fault_flag_address;
-    if (const Taint taint = storage.taint(); taint.slot != nullptr) inherit(taint);
+    if (storage.taint().slots != nullptr) inherit(storage);
   }
 
+  /// Work that checks indices throws here if another thread has found a fault in this one's slot.
+  /// A thread that never waits would otherwise keep the fault for good, and it would hide the next.
   void choose_slot(Context& context, bool checks_indices);
   /// Null if the work needs none.
   const FaultSlot* slot() const { return slot_; }
@@ -39,8 +42,10 @@ class FaultRouting {
   Taint note_queued() const;
 
  private:
-  void inherit(Taint taint);
+  void inherit(Storage& storage);
+  void choose_flag();
 
+  StreamTimeline* timeline_ = nullptr;
   Taint inherited_;
   bool reads_flag_ = false;
   bool checks_indices_ = false;

@@ -28,12 +28,16 @@ constexpr int alignment_at(int base, std::int64_t offset) {
 enum class Access : std::uint8_t { read, write };
 
 class FaultSlot;
+using FaultSlots = std::vector<FaultSlot*>;
 
-/// Marks a result of index checks whose outcome the host has yet to see: those of one round of one
-/// slot. See runtime/faults.hpp.
+/// Marks a result of index checks whose outcome the host has yet to see: those of the rounds of
+/// `slots` that had opened by `time`, and are open still. See runtime/faults.hpp.
 struct Taint {
-  FaultSlot* slot = nullptr;
-  std::uint64_t round = 0;
+  /// Null, or a set that never changes and is never destroyed.
+  const FaultSlots* slots = nullptr;
+  std::uint64_t time = 0;
+
+  friend bool operator==(const Taint&, const Taint&) = default;
 };
 
 /// Work that uses a storage calls `order` before it is queued, and `note` afterwards. Any number
@@ -97,9 +101,9 @@ class Storage {
     if (access == Access::read) return;
     version_.fetch_add(1, std::memory_order_relaxed);
     // Shared state would carry it to threads that have nothing else in common.
-    if (taint.slot == nullptr || is_shared_state_) return;
-    taint_round_.store(taint.round, std::memory_order_relaxed);
-    taint_slot_.store(taint.slot, std::memory_order_release);
+    if (taint.slots == nullptr || is_shared_state_) return;
+    taint_time_.store(taint.time, std::memory_order_relaxed);
+    taint_slots_.store(taint.slots, std::memory_order_release);
   }
 
   /// How many writes have been noted.
@@ -110,8 +114,8 @@ class Storage {
   }
 
   Taint taint() const {
-    return {taint_slot_.load(std::memory_order_acquire),
-            taint_round_.load(std::memory_order_relaxed)};
+    return {taint_slots_.load(std::memory_order_acquire),
+            taint_time_.load(std::memory_order_relaxed)};
   }
 
   /// How many times `Tensor::set_data` has pointed a handle away from this storage.
@@ -135,8 +139,8 @@ class Storage {
   int alignment_ = ir::max_alignment;
   std::atomic<std::uint32_t> rebind_count_ = 0;
   std::atomic<std::uint64_t> version_ = 0;
-  std::atomic<FaultSlot*> taint_slot_ = nullptr;
-  std::atomic<std::uint64_t> taint_round_ = 0;
+  std::atomic<const FaultSlots*> taint_slots_ = nullptr;
+  std::atomic<std::uint64_t> taint_time_ = 0;
   bool is_shared_state_ = false;
   Use home_;
   std::vector<std::shared_ptr<Storage>> trackers_;

@@ -54,5 +54,23 @@ TEST_F(IndexFaults, AreReadByAStepFromTheRecordThatTheLossWrites) {
   }
 }
 
+TEST_F(IndexFaults, OfAnotherThreadCostAStepOneLaunch) {
+  const Tensor table = empty({4, 4});
+  const Tensor ids = empty({1}, int32);
+  const Tensor weight = empty({1, 4}).set_requires_grad();
+  const optim::SGD optimizer({weight});
+  const auto launches_after_lookup = [&](std::launch policy) {
+    finish();
+    const Tensor rows = std::async(policy, [&] { return embedding(ids, table); }).get();
+    cross_entropy(rows + weight, ids).backward();
+    optimizer.step();
+    optimizer.zero_grad();
+    return finish().kernels.size();
+  };
+  launches_after_lookup(std::launch::deferred);
+  const auto alone = launches_after_lookup(std::launch::deferred);
+  EXPECT_EQ(launches_after_lookup(std::launch::async), alone + 1);
+}
+
 }  // namespace
 }  // namespace tenslet

@@ -1,6 +1,8 @@
 // An index out of range on a GPU: who is told of it, and what a step does meanwhile.
 #include <future>
+#include <string>
 #include <thread>
+#include <utility>
 
 #include "embedding/trainer.hpp"
 #include "ops/support.hpp"
@@ -162,6 +164,86 @@ TEST_P(IndexFaults, StopOnlyTheStepsThatTheyConcern) {
   });
   EXPECT_REFUSED(synchronize(), "index 4");
   EXPECT_EQ(spoiled.optimizer.steps().item<int>(), 0);
+}
+
+TEST_P(IndexFaults, StopAStepThoughOtherThreadsAreToldFirst) {
+  const Classifier model;
+  const Tensor loss = model.loss(tensor<int>({1, 99}));
+  loss.backward();
+  for (int reader = 0; reader < 2; ++reader) {
+    on_another_thread([&] {
+      EXPECT_REFUSED(loss.item(), "index 99");
+      EXPECT_NO_THROW(loss.item());
+    });
+  }
+  model.step();
+  EXPECT_REFUSED(synchronize(), "index 99");
+  EXPECT_EQ(model.optimizer.steps().item<int>(), 0);
+}
+
+TEST_P(IndexFaults, ReachAnOwnerThatNeverWaitsAtItsNextLookup) {
+  for (const Lookup& lookup : lookups()) {
+    for (const int index : {98, 99}) {
+      const Tensor bad = lookup(id(index));
+      const std::string message = "index " + std::to_string(index);
+      on_another_thread([&] { EXPECT_REFUSED(bad.item(), message); });
+      EXPECT_REFUSED(lookup(id(0)), message);
+    }
+    EXPECT_EQ(lookup(id(0)).item(), 1);
+  }
+}
+
+TEST_P(IndexFaults, FollowAResultOfSeveralThreadsLookups) {
+  const Lookup lookup = lookups().front();
+  for (const bool is_first : {true, false}) {
+    const Tensor good = lookup(id(0));
+    const Tensor bad = on_another_thread([&] { return lookup(id(99)); });
+    const Tensor both = is_first ? bad + good : good + bad;
+    on_another_thread([&] { EXPECT_REFUSED(both.item(), "index 99"); });
+    EXPECT_NO_THROW(synchronize());
+  }
+}
+
+TEST_P(IndexFaults, OfALoaderStopAStepThatChecksIndicesOfItsOwn) {
+  const Lookup lookup = lookups().front();
+  const Tensor weight = ones({1, 4}).set_requires_grad();
+  const optim::SGD optimizer({weight}, {.lr = 1});
+  const std::function<void(const Tensor&, const Tensor&)> eager =
+      [&, label = id(0)](const Tensor& prefetched, const Tensor& loaded) {
+        cross_entropy(prefetched + loaded + weight, label).backward();
+        optimizer.step();
+        optimizer.zero_grad();
+      };
+  const Stream second;
+  int steps = 0;
+  for (const auto& train : {eager, decltype(eager)(compile(eager))}) {
+    for (const auto& [prefetched_id, loaded_id] : {std::pair{0, 1}, {99, 1}, {0, 99}, {0, 1}}) {
+      const Tensor prefetched = [&, index = prefetched_id] {
+        const StreamScope scope(second);
+        return lookup(id(index));
+      }();
+      // This thread is the loader, and it has not waited when the trainer goes on.
+      const Tensor loaded = lookup(id(loaded_id));
+      const bool is_bad = prefetched_id == 99 || loaded_id == 99;
+      on_another_thread([&] {
+        const Stats start = stats();
+        train(prefetched, loaded);
+        EXPECT_EQ(stats().syncs, start.syncs);
+        if (is_bad) {
+          EXPECT_REFUSED(synchronize(), "embedding: index 99");
+        } else {
+          ++steps;
+        }
+        EXPECT_EQ(optimizer.steps().item<int>(), steps);
+        // Having been told, it can train again.
+        train(zeros({1, 1}), zeros({1, 1}));
+        EXPECT_EQ(optimizer.steps().item<int>(), ++steps);
+      });
+      if (is_bad) {
+        EXPECT_REFUSED((prefetched + loaded).item(), "index 99");
+      }
+    }
+  }
 }
 
 }  // namespace

@@ -27,19 +27,21 @@ class FaultRecord final : public runtime::FaultRecord {
     CUdeviceptr on_device = 0;
     driver->map_pinned(&on_device, memory_.get(), 0);
     address = {on_device};
+    words = sizeof(IndexFault) / sizeof(std::uint32_t);
     // The low word of the size.
     flag = {on_device, offsetof(IndexFault, size)};
   }
 
-  void report(runtime::Queue& /*queue*/) override {
-    auto& fault = *static_cast<IndexFault*>(memory_.get());
-    if (fault.size == 0) return;
-    const std::int64_t index = fault.index;
-    const auto indexer = static_cast<ir::Indexer>(fault.indexer.load());
-    ir::refuse_index(indexer, index, fault.size.exchange(0));
+  void report() const override {
+    if (fault().size == 0) return;
+    ir::refuse_index(static_cast<ir::Indexer>(fault().indexer.load()), fault().index, fault().size);
   }
 
+  void clear() override { fault().size = 0; }
+
  private:
+  IndexFault& fault() const { return *static_cast<IndexFault*>(memory_.get()); }
+
   PinnedMemory memory_;
 };
 

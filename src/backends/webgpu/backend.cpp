@@ -37,16 +37,20 @@ class FaultRecord final : public runtime::FaultRecord {
     const Session::Lock lock(*session_);
     // New buffers hold zeros.
     address = flag = {session_->buffers.allocate(sizeof(IndexFault))};
+    words = sizeof(IndexFault) / sizeof(std::uint32_t);
   }
   ~FaultRecord() override { session_->release(address.allocation); }
 
-  void report(runtime::Queue& /*queue*/) override {
+  void report() const override {
     IndexFault fault;
     session_->download(address, std::as_writable_bytes(std::span(&fault, 1)));
     if (fault.is_set == 0) return;
+    ir::refuse_index(static_cast<ir::Indexer>(fault.indexer), fault.index, fault.size);
+  }
+
+  void clear() override {
     const IndexFault none;
     session_->upload(address, std::as_bytes(std::span(&none, 1)));
-    ir::refuse_index(static_cast<ir::Indexer>(fault.indexer), fault.index, fault.size);
   }
 
  private:
