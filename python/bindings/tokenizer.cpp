@@ -106,13 +106,21 @@ void bind_tokenizer(nb::module_& module) {
       [](const Tokenizer& self, const Ids& ids, bool skip) { return self.decode(ids, skip); },
       "ids"_a, "skip_special_tokens"_a = true,
       "The text. Bytes that form no character become U+FFFD.");
-  const auto def_chat = [&](const char* name, auto function, const char* doc) {
-    tokenizer.def(name, function, "messages"_a, "tools"_a = nb::none(),
-                  "add_generation_prompt"_a = true, "variables"_a, doc);
+  const auto def_chat = [&](const std::string& name, auto function, const char* result,
+                            const char* doc) {
+    // Without this, the stub would give the keywords no type.
+    const std::string signature =
+        "def " + name +
+        "(self, messages: collections.abc.Sequence[dict[str, typing.Any]], "
+        "tools: collections.abc.Sequence[dict[str, typing.Any]] | None = None, "
+        "add_generation_prompt: bool = True, **variables: typing.Any) -> " +
+        result;
+    tokenizer.def(name.c_str(), function, "messages"_a, "tools"_a = nb::none(),
+                  "add_generation_prompt"_a = true, "variables"_a, nb::sig(signature.c_str()), doc);
   };
-  def_chat("apply_chat_template", &chat<&Tokenizer::apply_chat_template>,
+  def_chat("apply_chat_template", &chat<&Tokenizer::apply_chat_template>, "str",
            "The text of a chat. Other keywords are the template's own, such as enable_thinking.");
-  def_chat("encode_chat", &chat<&Tokenizer::encode_chat>,
+  def_chat("encode_chat", &chat<&Tokenizer::encode_chat>, "list[int]",
            "The ids of that text. A special token that a message spells stays plain text.");
   tokenizer.def_prop_ro("has_chat_template", &Tokenizer::has_chat_template);
   def(
