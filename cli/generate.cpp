@@ -53,6 +53,8 @@ std::string prompt_of(const Arguments& arguments) {
 /// For a command line without --max-tokens.
 std::int64_t usual_max_tokens(const models::CausalLM::Spec& spec, std::int64_t prompt_length) {
   const models::GenerationSettings& settings = spec.generation;
+  settings.require_valid("max_new_tokens");
+  if (!settings.max_new_tokens) settings.require_valid("max_length");
   if (settings.max_new_tokens || !settings.max_length) return settings.max_new_tokens.value_or(64);
   // An empty prompt stands for the start token.
   const std::int64_t room =

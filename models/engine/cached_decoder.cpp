@@ -72,7 +72,8 @@ Tensor CachedDecoder::upload(std::span<const std::int32_t> tokens) const {
 }
 
 Tensor CachedDecoder::run(const Tensor& input, decltype(KvCache::attend) attend) const {
-  const KvCache cache{.positions = input.select(0, 1), .attend = std::move(attend)};
+  const KvCache cache{
+      .positions = input.select(0, 1), .attend = std::move(attend), .head_dim = spec_.head_dim};
   return forward_(input.select(0, 0), cache).select(0, 0).to(float32);
 }
 

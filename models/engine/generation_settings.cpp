@@ -1,3 +1,6 @@
+#include <functional>
+#include <utility>
+
 #include <tenslet/error.hpp>
 #include <tenslet/models/causal_lm.hpp>
 
@@ -8,9 +11,11 @@ namespace {
 
 constexpr const char* advice = ": remove it from that file to generate without it";
 
-std::vector<std::int32_t> tokens_in(const Json& list) {
+std::vector<std::int32_t> tokens_in(const Json& list, std::int64_t least) {
   std::vector<std::int32_t> tokens;
-  for (const Json& id : list.elements()) tokens.push_back(static_cast<std::int32_t>(id.integer(0)));
+  for (const Json& id : list.elements()) {
+    tokens.push_back(static_cast<std::int32_t>(id.integer(least)));
+  }
   return tokens;
 }
 
@@ -48,10 +53,38 @@ void refuse_other_filters(const Json& file) {
   }
 }
 
-std::string refusal_of(void (*check)(const Json&), const Json& file) {
+void read_constraints(const Json& file, GenerationSettings& settings) {
+  settings.no_repeat_ngram_size = count_in(file["no_repeat_ngram_size"]).value_or(0);
+  settings.min_length = count_in(file["min_length"]).value_or(0);
+  settings.min_new_tokens = count_in(file["min_new_tokens"]).value_or(0);
+  // As in transformers, an id outside the vocabulary suppresses nothing.
+  settings.suppress_tokens = tokens_in(file["suppress_tokens"], INT32_MIN);
+  settings.begin_suppress_tokens = tokens_in(file["begin_suppress_tokens"], INT32_MIN);
+  if (const Json value = file["repetition_penalty"]; !value.is_null()) {
+    if (value.number() < 1e-6 || value.number() > 1e6) value.reject("from 1e-6 to 1e6");
+    settings.repetition_penalty = value.number();
+  }
+  for (const Json& word : file["bad_words_ids"].elements()) {
+    settings.bad_words_ids.push_back(tokens_in(word, 0));
+    if (settings.bad_words_ids.back().empty()) word.reject("a list of one or more tokens");
+  }
+}
+
+double temperature_in(const Json& value) {
+  if (value.number() < 0) value.reject("0 or more");
+  return value.number();
+}
+
+double top_p_in(const Json& value) {
+  if (value.number() <= 0 || value.number() > 1) value.reject("above 0, and at most 1");
+  return value.number();
+}
+
+/// The message of what `read` throws, or an empty one.
+std::string failure_of(const std::function<void()>& read) {
   try {
-    check(file);
-  } catch (const UnsupportedError& error) {
+    read();
+  } catch (const Error& error) {
     return error.what();
   }
   return "";
@@ -63,35 +96,29 @@ GenerationSettings GenerationSettings::read(const Checkpoint& checkpoint) {
   Json file = Json::if_present(checkpoint, "generation_config.json");
   if (file.is_null()) file = Json::if_present(checkpoint, "config.json");
 
-  GenerationSettings settings{
-      .top_k = count_in(file["top_k"]),
-      .max_new_tokens = count_in(file["max_new_tokens"]),
-      .max_length = count_in(file["max_length"]),
-      .no_repeat_ngram_size = count_in(file["no_repeat_ngram_size"]).value_or(0),
-      .min_length = count_in(file["min_length"]).value_or(0),
-      .min_new_tokens = count_in(file["min_new_tokens"]).value_or(0),
-      .suppress_tokens = tokens_in(file["suppress_tokens"]),
-      .begin_suppress_tokens = tokens_in(file["begin_suppress_tokens"]),
-      .refusal = refusal_of(refuse_other_searches, file),
-      .sampling_refusal = refusal_of(refuse_other_filters, file)};
-  if (!file["do_sample"].is_null()) settings.do_sample = file["do_sample"].boolean();
-  if (const Json value = file["temperature"]; !value.is_null()) {
-    if (value.number() < 0) value.reject("0 or more");
-    settings.temperature = value.number();
-  }
-  if (const Json value = file["top_p"]; !value.is_null()) {
-    if (value.number() <= 0 || value.number() > 1) value.reject("above 0, and at most 1");
-    settings.top_p = value.number();
-  }
-  if (const Json value = file["repetition_penalty"]; !value.is_null()) {
-    if (value.number() < 1e-6 || value.number() > 1e6) value.reject("from 1e-6 to 1e6");
-    settings.repetition_penalty = value.number();
-  }
-  for (const Json& word : file["bad_words_ids"].elements()) {
-    settings.bad_words_ids.push_back(tokens_in(word));
-    if (settings.bad_words_ids.back().empty()) word.reject("a list of one or more tokens");
-  }
+  GenerationSettings settings;
+  const auto read_default = [&](const std::string& key, auto& setting, auto parse) {
+    const Json value = file[key];
+    if (value.is_null()) return;
+    std::string failure = failure_of([&] { setting = parse(value); });
+    if (!failure.empty()) settings.invalid[key] = std::move(failure);
+  };
+  read_default("do_sample", settings.do_sample, std::mem_fn(&Json::boolean));
+  read_default("temperature", settings.temperature, temperature_in);
+  read_default("top_k", settings.top_k, count_in);
+  read_default("top_p", settings.top_p, top_p_in);
+  read_default("max_new_tokens", settings.max_new_tokens, count_in);
+  read_default("max_length", settings.max_length, count_in);
+  settings.refusal = failure_of([&] {
+    refuse_other_searches(file);
+    read_constraints(file, settings);
+  });
+  settings.sampling_refusal = failure_of([&] { refuse_other_filters(file); });
   return settings;
+}
+
+void GenerationSettings::require_valid(const std::string& key) const {
+  if (const auto found = invalid.find(key); found != invalid.end()) throw FileError(found->second);
 }
 
 }  // namespace tenslet::models

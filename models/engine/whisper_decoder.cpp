@@ -6,12 +6,13 @@
 
 #include "engine/cached_decoder.hpp"
 #include "fail.hpp"
+#include "layers/parts.hpp"
 
 namespace tenslet::models {
 namespace {
 
-CausalLM::Spec spec_of(const WhisperConfig& config, std::int64_t layers) {
-  return {.vocabulary = config.vocabulary,
+CausalLM::Spec spec_of(const WhisperConfig& config, std::int64_t vocabulary, std::int64_t layers) {
+  return {.vocabulary = vocabulary,
           .positions = config.decoder.positions,
           .layers = layers,
           .heads = config.decoder.heads,
@@ -24,8 +25,9 @@ CausalLM::Spec spec_of(const WhisperConfig& config, std::int64_t layers) {
 struct Whisper::Decoder::State {
   explicit State(const Whisper& source)
       : model(source),
-        text(spec_of(model.config_, std::ssize(*model.decoder_blocks_)), model.dtype(),
-             model.device(), std::bind_front(&State::next_logits, this)),
+        text(spec_of(model.config_, tied_weight(model.words_).size(0),
+                     std::ssize(*model.decoder_blocks_)),
+             model.dtype(), model.device(), std::bind_front(&State::next_logits, this)),
         cross_kv(model.decoder_blocks_->size()) {
     const Shape shape{1, model.config_.encoder.positions, 2 * model.config_.width};
     for (Tensor& layer : cross_kv) layer = empty(shape, model.dtype(), model.device());

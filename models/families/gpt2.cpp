@@ -85,7 +85,7 @@ Gpt2 Gpt2::load(const Checkpoint& checkpoint, DType dtype, Device device) {
 }
 
 CausalLM::Spec Gpt2::spec() const {
-  return {.vocabulary = config_.vocabulary,
+  return {.vocabulary = tied_weight(words_).size(0),
           .positions = config_.positions,
           .layers = std::ssize(*blocks_),
           .heads = config_.heads,
@@ -103,6 +103,8 @@ Tensor Gpt2::hidden_states(const Tensor& ids, const std::optional<KvCache>& cach
                     context);
 }
 
-Tensor Gpt2::logits(const Tensor& hidden) const { return linear(norm_(hidden), words_->weight()); }
+Tensor Gpt2::logits(const Tensor& hidden) const {
+  return linear(norm_(hidden), tied_weight(words_));
+}
 
 }  // namespace tenslet::models

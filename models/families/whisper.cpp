@@ -177,7 +177,7 @@ Tensor Whisper::decode(const Tensor& ids, const BlockContext& context,
 }
 
 Tensor Whisper::logits(const Tensor& hidden) const {
-  return linear(decoder_norm_(hidden), words_->weight());
+  return linear(decoder_norm_(hidden), tied_weight(words_));
 }
 
 Tensor Whisper::operator()(const Tensor& features, const Tensor& ids) const {

@@ -108,7 +108,13 @@ SelfAttention::SelfAttention(const BlockOptions& options, const nn::Init& init)
 
 Tensor SelfAttention::operator()(const Tensor& x, const BlockContext& context) const {
   const Tensor qkv = qkv_(x);
-  if (context.cache) return out_(context.cache->attend(context.layer, qkv));
+  if (const std::optional<KvCache>& cache = context.cache) {
+    if (cache->head_dim && *cache->head_dim != head_dim(options_)) {
+      fail<ArgumentError>("SelfAttention: layer {} has heads of size {}, but the KV cache's are {}",
+                          context.layer, head_dim(options_), *cache->head_dim);
+    }
+    return out_(cache->attend(context.layer, qkv));
+  }
   const std::int64_t width = query_width(options_);
   return out_(
       attend_by_head(qkv.slice(-1, 0, width), qkv.slice(-1, width), head_dim(options_),

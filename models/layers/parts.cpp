@@ -50,6 +50,15 @@ nn::Embedding normal_embedding(std::int64_t count, std::int64_t width, const nn:
   return table;
 }
 
+const Tensor& tied_weight(const nn::Child<nn::Embedding>& table) {
+  if (table && table.get_if() == nullptr) {
+    fail<ArgumentError>(
+        "the token embedding must stay an Embedding, since the head is tied to its weight: derive "
+        "from Embedding instead of wrapping it");
+  }
+  return table->weight();
+}
+
 Tensor first_rows(const nn::Child<nn::Embedding>& table, std::int64_t count, Device device) {
   const nn::Embedding* plain = table.get_if();
   if (plain != nullptr && count <= plain->weight().size(0))

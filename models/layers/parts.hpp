@@ -25,6 +25,10 @@ nn::Linear normal_linear(std::int64_t in, std::int64_t out, double deviation,
                          const BlockOptions& options, const nn::Init& init);
 nn::Embedding normal_embedding(std::int64_t count, std::int64_t width, const nn::Init& init);
 
+/// The weight of an embedding that the head shares. Throws ArgumentError for a child of another
+/// type.
+const Tensor& tied_weight(const nn::Child<nn::Embedding>& table);
+
 /// An embedding of 0, 1, 2... up to `count`, which for a plain table is a view of it.
 Tensor first_rows(const nn::Child<nn::Embedding>& table, std::int64_t count, Device device);
 /// An embedding of the positions of `ids`: those that the cache says, or else the first.

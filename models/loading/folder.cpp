@@ -81,6 +81,29 @@ void require_no_strays(const fs::path& folder, const ModelFiles& files) {
       folder.string(), fmt::format("{}", fmt::join(strays, ", ")));
 }
 
+/// Those of the weights that are in a folder now. Unreadable ones have nothing to lose.
+TensorInfos tensors_in(const fs::path& folder) {
+  try {
+    return Checkpoint(folder).open_weights()->tensors();
+  } catch (const FileError&) {
+    return {};
+  }
+}
+
+void require_no_lost_heads(const fs::path& folder, const ModelFiles& files) {
+  if (files.heads.empty()) return;
+  for (const auto& [file, weights] : files.weights) {
+    const TensorInfos present = tensors_in((folder / file).parent_path());
+    for (const std::string& name : files.heads) {
+      if (!present.contains(name) || weights.contains(name)) continue;
+      fail<FileError>(
+          "{}: holds {}, which this model was loaded without and would erase. Save to another "
+          "folder",
+          folder.string(), name);
+    }
+  }
+}
+
 fs::path with_its_folder(const fs::path& path) {
   std::error_code error;
   fs::create_directories(path.parent_path(), error);
@@ -186,6 +209,7 @@ std::string updated_config(const std::string& original, const Metadata& settings
 void ModelFiles::save(const fs::path& folder) const {
   if (folder.empty()) fail<FileError>("save: the folder's name is empty");
   require_no_strays(folder, *this);
+  require_no_lost_heads(folder, *this);
   FileTransaction transaction;
   for (const auto& [name, tensors] : weights) {
     add_weights(transaction, with_its_folder(folder / name), tensors);

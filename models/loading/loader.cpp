@@ -107,6 +107,14 @@ NamedTensors Loader::read_kept() {
   return kept;
 }
 
+std::vector<std::string> Loader::heads() const {
+  std::vector<std::string> heads;
+  for (const auto& [stored, info] : reader_->tensors()) {
+    if (is_head(table_, canonical_name(table_, stored))) heads.push_back(stored);
+  }
+  return heads;
+}
+
 void load_weights(const nn::Module& module, const Checkpoint& checkpoint, const NameTable& table,
                   Device device) {
   const NamedTensors state = module.state_dict();

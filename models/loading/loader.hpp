@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include <tenslet/models/weights.hpp>
 
@@ -20,6 +21,8 @@ class Loader {
 
   /// The table's `kept` tensors, on the host.
   NamedTensors read_kept();
+  /// The stored names that lie outside the table's `body`.
+  std::vector<std::string> heads() const;
 
  private:
   void index_names(const std::string& checkpoint);

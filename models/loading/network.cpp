@@ -49,6 +49,19 @@ std::vector<double> hidden_options(const nn::Module* layer) {
     return as_numbers(options.stride.height, options.stride.width, options.padding.height,
                       options.padding.width, options.dilation.height, options.dilation.width);
   }
+  if (const auto* attention = dynamic_cast<const SelfAttention*>(layer)) {
+    return as_numbers(attention->options().heads, attention->options().causal);
+  }
+  if (const auto* attention = dynamic_cast<const CrossAttention*>(layer)) {
+    return as_numbers(attention->options().heads);
+  }
+  if (const auto* mlp = dynamic_cast<const Mlp*>(layer)) {
+    return as_numbers(mlp->options().activation, mlp->options().gated);
+  }
+  if (const auto* block = dynamic_cast<const TransformerBlock*>(layer)) {
+    const BlockOptions& options = block->options();
+    return as_numbers(options.norm_first, options.activation, options.gated);
+  }
   return {};
 }
 
@@ -151,6 +164,7 @@ const NameTable& Network::name_table() const { return format_->table; }
 void Network::load_checkpoint(const Checkpoint& checkpoint, Device device, bool fp8) {
   Loader loader(checkpoint, name_table(), state_dict());
   format_->companions = read_companions(checkpoint);
+  format_->companions.heads = loader.heads();
   format_->kept = loader.read_kept();
   if (fp8) {
     fill_in_fp8(*this, loader, device);

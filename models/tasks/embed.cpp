@@ -194,6 +194,7 @@ ModelFiles SentenceEmbedder::files() const {
   for (const auto& [name, text] : inner.contents) all.contents[file_in(folder, name)] = text;
   for (const auto& [name, tensors] : inner.weights) all.weights[file_in(folder, name)] = tensors;
   all.lost.insert(all.lost.end(), inner.lost.begin(), inner.lost.end());
+  all.heads = inner.heads;
   state_->head.add_weights(all);
   return all;
 }

@@ -13,15 +13,20 @@ namespace {
 /// sampling, whatever the model says.
 SamplingOptions resolve(SamplingOptions options, const GenerationSettings& model) {
   const bool is_given = options.temperature || options.top_k || options.top_p;
-  if (!is_given && !model.do_sample.value_or(true)) options.temperature = 0;
-  if (!options.temperature) options.temperature = model.temperature;
-  if (!options.top_k) options.top_k = model.top_k;
-  if (!options.top_p) options.top_p = model.top_p;
-
+  const auto fill = [&](auto& option, const auto& setting, const char* key) {
+    if (option) return;
+    model.require_valid(key);
+    option = setting;
+  };
   if (!model.refusal.empty()) throw UnsupportedError(model.refusal);
-  if (options.temperature != 0 && !model.sampling_refusal.empty()) {
-    throw UnsupportedError(model.sampling_refusal);
-  }
+  if (!is_given) model.require_valid("do_sample");
+  if (!is_given && !model.do_sample.value_or(true)) options.temperature = 0;
+  fill(options.temperature, model.temperature, "temperature");
+  if (options.temperature == 0) return options;
+
+  if (!model.sampling_refusal.empty()) throw UnsupportedError(model.sampling_refusal);
+  fill(options.top_k, model.top_k, "top_k");
+  fill(options.top_p, model.top_p, "top_p");
   return options;
 }
 

@@ -1,14 +1,54 @@
 // What all models have in common, and the layers that their children are.
+#include <fmt/core.h>
+
+#include <filesystem>
+#include <string>
+
 #include <tenslet/models/transformer.hpp>
 
 #include "pretrained.hpp"
 
 namespace tenslet::python {
+namespace {
+
+/// Whether calling the layer runs something that Python put in place of a bound method.
+bool overrides_forward(nb::handle layer) {
+  const nb::object bound = nb::type<nn::Module>().attr("__call__");
+  const auto is_overridden = [&](const char* name) {
+    return !nb::getattr(layer.type(), name, bound).type().is(bound.type());
+  };
+  return nb::inst_dict(layer).contains("forward") || is_overridden("forward") ||
+         is_overridden("__call__");
+}
+
+/// To C++, such a layer is the built-in one that it derives from.
+void require_built_in_layers(nb::handle parent, const std::string& prefix = "") {
+  const auto& module = nb::cast<const nn::Module&>(parent);
+  for (const std::string& name : module.member_names()) {
+    if (!module.find_module(name)) continue;
+    const nb::object child = nb::getattr(parent, name.c_str());
+    if (overrides_forward(child)) {
+      throw UnsupportedError(fmt::format(
+          "save: config.json cannot describe the model as it now is, so save its state_dict "
+          "instead: {}{} has a forward of its own",
+          prefix, name));
+    }
+    require_built_in_layers(child, prefix + name + ".");
+  }
+}
+
+void save(nb::pointer_and_handle<models::Model> self, const std::filesystem::path& folder) {
+  require_built_in_layers(self.h);
+  const Interruptible interruptible;
+  self.p->save(folder);
+}
+
+}  // namespace
 
 void bind_networks(nb::module_& module) {
   nb::class_<models::Model, nn::Module>(module, "Model", "A module that has a Hugging Face folder.")
       .def(
-          "save", &models::Model::save, "folder"_a, nb::call_guard<Interruptible>(),
+          "save", &save, "folder"_a,
           "Writes a folder that both `load` and transformers open. A failure leaves it as it was.");
   nb::class_<models::Network, models::Model>(module, "Network", "One family's, without a task.");
 

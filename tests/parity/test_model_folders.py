@@ -1,5 +1,6 @@
 """Tiny random models, between Tenslet and transformers in both directions. No network."""
 
+import json
 import signal
 
 import pytest
@@ -159,10 +160,113 @@ def test_an_embedder_is_a_module_that_saves(tmp_path, cpu):
     assert torch.equal(after, to_torch(model.embed("a cat"))) and not torch.equal(after, before)
 
 
-def test_ctrl_c_is_heard_between_batches(tmp_path, cpu):
-    written("Bert", tmp_path)
+@pytest.mark.parametrize("shard_size", ["1GB", "10KB"])
+def test_saving_an_encoder_never_erases_its_head(shard_size, tmp_path, cpu):
+    whole = transformers.BertForSequenceClassification(bert()[0].config)
+    whole.save_pretrained(tmp_path, max_shard_size=shard_size)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    model = ts.models.Bert.load(tmp_path)
+    with pytest.raises(ts.FileError, match="classifier"):
+        model.save(tmp_path)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    for _ in range(2):
+        model.save(tmp_path / "encoder")
+
+
+def test_saving_an_embedder_never_erases_its_head(tmp_path, cpu):
+    transformers.BertForMaskedLM(bert()[0].config).save_pretrained(tmp_path)
+    (tmp_path / "vocab.txt").write_text("\n".join(WORDS))
+    with pytest.raises(ts.FileError, match=r"cls\.predictions"):
+        ts.models.load(tmp_path).save(tmp_path)
+
+
+def tiny_gpt2(**options):
+    sizes = {"vocabulary": 8, "positions": 512, "width": 16, "layers": 2, "heads": 2}
+    return ts.models.Gpt2(ts.models.Gpt2Config(**sizes | options)).eval()
+
+
+def test_a_layer_with_its_own_forward_is_not_saved(tmp_path, cpu):
+    class Renamed(ts.nn.LayerNorm):
+        pass
+
+    class Tripled(ts.nn.LayerNorm):
+        def forward(self, x):
+            return 3 * super().forward(x)
+
+    assigned = ts.nn.LayerNorm(16)
+    assigned.forward = ts.relu
+    model = tiny_gpt2()
+    for layer in Tripled(16), assigned:
+        model.h[1].ln_2 = layer
+        with pytest.raises(ts.UnsupportedError, match=r"h\.1\.ln_2 has a forward"):
+            model.save(tmp_path)
+    model.h[1].ln_2 = Renamed(16)
+    model.save(tmp_path)
+
+
+@pytest.mark.parametrize(("options", "part"), [({"heads": 4}, "attn"), ({"gelu": "none"}, "mlp")])
+def test_a_part_with_other_options_is_not_saved(options, part, tmp_path, cpu):
+    model = tiny_gpt2()
+    model.h[0] = tiny_gpt2().h[0]
+    model.save(tmp_path)
+    setattr(model.h[0], part, getattr(tiny_gpt2(**options).h[0], part))
+    with pytest.raises(ts.UnsupportedError, match=rf"h\.0\.{part}"):
+        model.save(tmp_path)
+
+
+def test_a_block_with_other_heads_does_not_decode_with_the_cache(cpu):
+    model = tiny_gpt2()
+    model.h[1] = tiny_gpt2(heads=4).h[1]
+    with pytest.raises(ts.ArgumentError, match="layer 1 has heads of size 4"):
+        ts.models.generate(model, [1], 1)
+
+
+@pytest.mark.parametrize(
+    ("settings", "options", "refused"),
+    [
+        ({"top_k": -1}, {}, "top_k"),
+        ({"top_k": -1}, {"top_k": 3}, None),
+        ({"top_k": -1}, {"temperature": 0}, None),
+        ({"top_p": 0.0}, {}, "top_p"),
+        ({"top_p": 0.0, "temperature": -1, "do_sample": False}, {}, None),
+        ({"temperature": -1}, {"top_k": 3}, "temperature"),
+        ({"do_sample": "no"}, {}, "do_sample"),
+        ({"suppress_tokens": [-1], "max_length": -1}, {}, None),
+        ({"repetition_penalty": 0}, {"temperature": 0}, "repetition_penalty"),
+        ({"num_beams": "two"}, {}, "num_beams"),
+    ],
+)
+def test_a_bad_generation_setting_stops_only_what_uses_it(
+    settings, options, refused, tmp_path, cpu
+):
+    tiny_gpt2().save(tmp_path)
+    (tmp_path / "generation_config.json").write_text(json.dumps(settings))
     model = ts.models.load(tmp_path)
-    texts = ["a cat sat " * 100] * 210
+    if refused is None:
+        assert len(ts.models.generate(model, [1], 3, **options)) == 3
+    else:
+        with pytest.raises(ts.Error, match=f"generation_config.json: {refused}"):
+            ts.models.generate(model, [1], 3, **options)
+
+
+@pytest.mark.parametrize("family", ["Gpt2", "Whisper"])
+def test_a_tied_embedding_can_be_resized_but_not_wrapped(family, tmp_path, cpu):
+    model, arguments = opened(family, tmp_path)
+    parent, name = (model, "wte") if family == "Gpt2" else (model.decoder, "embed_tokens")
+    setattr(parent, name, ts.nn.Embedding(12, 16))
+    decoder = type(model).Decoder(model)
+    if family == "Whisper":
+        decoder.listen(arguments[0][0])
+    expected = to_torch(model(*arguments[:-1], ts.tensor([[11]])).detach())[0, -1]
+    torch.testing.assert_close(to_torch(decoder.feed([11])), expected)
+
+    setattr(parent, name, Doubled(getattr(parent, name)))
+    with pytest.raises(ts.ArgumentError, match="must stay an Embedding"):
+        model(*arguments)
+
+
+def downloads_before_ctrl_c(call):
+    """Presses it as soon as a first result has been read."""
     started = ts.stats().downloads
 
     def interrupt_once_under_way(*_):
@@ -174,9 +278,33 @@ def test_ctrl_c_is_heard_between_batches(tmp_path, cpu):
     try:
         with pytest.raises(KeyboardInterrupt):
             signal.setitimer(signal.ITIMER_REAL, 1e-4, 1e-4)
-            model.embed(texts)
+            call()
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
+    return ts.stats().downloads - started
+
+
+def test_ctrl_c_is_heard_between_batches(tmp_path, cpu):
+    written("Bert", tmp_path)
+    model = ts.models.load(tmp_path)
+    texts = ["a cat sat " * 100] * 210
     # Each of the ten batches would be one.
-    assert ts.stats().downloads - started < 5
+    assert downloads_before_ctrl_c(lambda: model.embed(texts)) < 5
+
+
+def test_ctrl_c_is_heard_between_tokens(cpu):
+    model = tiny_gpt2()
+    # Each token would be one.
+    assert downloads_before_ctrl_c(lambda: ts.models.generate(model, [1], 500)) < 250
+
+
+def test_ctrl_c_is_heard_between_batches_of_pictures(tmp_path, cpu):
+    written("ResNet", tmp_path)
+    transformers.ConvNextImageProcessor(size={"shortest_edge": 16}).save_pretrained(tmp_path)
+    model = ts.models.load(tmp_path)
+    pictures = [torch.zeros(16, 16, 3, dtype=torch.uint8).numpy()] * 320
+    started = ts.stats().downloads
+    model.classify(pictures)
+    in_all = ts.stats().downloads - started
+    assert downloads_before_ctrl_c(lambda: model.classify(pictures)) < in_all / 2

@@ -7,6 +7,8 @@
 #include <tenslet/models/generate.hpp>
 #include <tenslet/models/interrupt.hpp>
 
+#include "fail.hpp"
+
 namespace tenslet::models {
 
 Transcriber::WindowDecoder::WindowDecoder(Shared& shared, std::span<const float> samples,
@@ -55,7 +57,14 @@ Transcriber::WindowDecoder::~WindowDecoder() {
 
 std::vector<float> Transcriber::WindowDecoder::feed(std::int32_t token) {
   InterruptScope::poll();
-  return decoder_.feed({&token, 1}).to_vector<float>();
+  std::vector<float> logits = decoder_.feed({&token, 1}).to_vector<float>();
+  // The last tokens are the timestamps, so a table of another size has no known meaning.
+  const std::int64_t vocabulary = shared_.model->config().vocabulary;
+  if (std::ssize(logits) != vocabulary) {
+    fail<ArgumentError>("transcribe: the embedding must have the vocabulary's {} rows, but has {}",
+                        vocabulary, logits.size());
+  }
+  return logits;
 }
 
 Transcriber::WindowDecoder::Hypothesis Transcriber::WindowDecoder::decode(double temperature,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -33,12 +34,17 @@ struct TENSLET_API GenerationSettings {
   std::vector<std::int32_t> begin_suppress_tokens{};
   std::vector<std::vector<std::int32_t>> bad_words_ids{};
 
-  /// Unless empty, the message that names a setting which is not implemented. `generate` throws the
+  /// Unless empty, the message that names a setting which cannot be followed. `generate` throws the
   /// first always, and the second unless it is greedy. The model can still be run and trained.
   std::string refusal{};
   std::string sampling_refusal{};
+  /// What is wrong with each of the optional settings that has a bad value, and is so left empty.
+  std::map<std::string, std::string> invalid{};
 
-  /// Older models have these in config.json. Throws FileError.
+  /// For whoever is about to use that setting. Throws FileError if it is `invalid`.
+  void require_valid(const std::string& key) const;
+
+  /// Older models have these in config.json. Throws FileError if the file is no JSON object.
   static GenerationSettings read(const Checkpoint& checkpoint);
 };
 

@@ -23,10 +23,12 @@ struct TENSLET_API ModelFiles {
   std::map<std::string, NamedTensors> weights{};
   /// Why a file that came with the model could not be read, for each such file.
   std::vector<std::string> lost{};
+  /// The tensors of heads for other tasks, which its checkpoint had and `weights` lack.
+  std::vector<std::string> heads{};
 
   /// Writes them all before any takes its place, so a failure leaves the folder as it was. Throws
-  /// FileError if the folder holds another model, one of whose files would be taken for this one's.
-  /// If any was `lost`, throws FileError once the rest are in place.
+  /// FileError if the folder holds another model, one of whose files would be taken for this one's,
+  /// or holds one of the `heads`. If any was `lost`, throws FileError once the rest are in place.
   void save(const std::filesystem::path& folder) const;
 };
 

@@ -73,6 +73,8 @@ struct KvCache {
   /// Takes a layer's number, and its new tokens' queries, keys and values side by side. Stores the
   /// keys and values, attends causally, and gives the merged heads.
   std::function<Tensor(std::int64_t layer, const Tensor& qkv)> attend;
+  /// The size of the heads that `attend` takes. A layer with another size throws ArgumentError.
+  std::optional<std::int64_t> head_dim{};
 };
 
 /// What a block needs beside its input.
@@ -96,6 +98,8 @@ class TENSLET_API SelfAttention : public nn::Module {
 
   Tensor operator()(const Tensor& x, const BlockContext& context = {}) const;
 
+  const BlockOptions& options() const { return options_; }
+
  private:
   BlockOptions options_;
   std::function<Tensor(const Tensor&)> qkv_;
@@ -112,6 +116,8 @@ class TENSLET_API CrossAttention : public nn::Module {
   /// The keys and values of an encoder's states, side by side.
   Tensor cross_kv(const Tensor& memory) const { return kv_(memory); }
 
+  const BlockOptions& options() const { return options_; }
+
  private:
   BlockOptions options_;
   nn::Child<> queries_;
@@ -124,6 +130,8 @@ class TENSLET_API Mlp : public nn::Module {
   explicit Mlp(const BlockOptions& options, const nn::Init& init = {});
 
   Tensor operator()(const Tensor& x, const BlockContext& context = {}) const;
+
+  const BlockOptions& options() const { return options_; }
 
  private:
   BlockOptions options_;
@@ -140,6 +148,8 @@ class TENSLET_API TransformerBlock : public nn::Module {
   Tensor operator()(const Tensor& x, const BlockContext& context = {}) const;
   /// What a decoder computes once for an encoder's states, and then passes in every context.
   Tensor cross_kv(const Tensor& memory) const { return cross_attention_->cross_kv(memory); }
+
+  const BlockOptions& options() const { return options_; }
 
  private:
   BlockOptions options_;
