@@ -186,3 +186,10 @@ def test_samples_are_converted_as_numpy_asks(saved, cpu, monkeypatch):
     monkeypatch.setattr(numpy, "require", strict)
     with warnings.catch_warnings(action="error"):
         assert ts.models.Transcriber.load(saved[0]).transcribe([0.0] * 16000).text == ""
+
+
+def test_a_transcriber_refuses_an_embedding_of_another_size(saved, samples, cpu):
+    transcriber = ts.models.Transcriber.load(saved[0])
+    transcriber.model.decoder.embed_tokens = ts.nn.Embedding(START + 1, 384)
+    with pytest.raises(ts.ArgumentError, match="51865 rows"):
+        transcriber.transcribe(samples)
