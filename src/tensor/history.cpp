@@ -36,6 +36,12 @@ TensorState& base_of(const Tensor& tensor) {
   return *state;
 }
 
+/// For tensors of one shape and dtype.
+bool is_same_view(const Tensor& a, const Tensor& b) {
+  return view_of(a).storage == view_of(b).storage && view_of(a).offset == view_of(b).offset &&
+         a.strides() == b.strides();
+}
+
 bool has_gaps(const ir::Operand& layout) {
   const auto element_bytes = static_cast<std::int64_t>(size_of(layout.dtype));
   return layout.extent_bytes() != element_count(layout.shape) * element_bytes;
@@ -261,6 +267,9 @@ void Tensor::set_grad(const Tensor& gradient) const {
   TensorState& own = working(state());
   if (Journal* journal = Journal::current()) journal->replace_gradient(own);
   const std::lock_guard lock(gradient_mutex);
+  if (next.defined() && own.gradient.defined() && is_same_view(next, own.gradient)) {
+    next.state().float32_sum = own.gradient.state().float32_sum;
+  }
   std::swap(own.gradient, next);
 }
 

@@ -31,6 +31,21 @@ def test_gradients_accumulate_in_float32(device, dtype, is_compiled):
     assert weight.grad.tolist() == [[term.item()] * 2] * 3
 
 
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_assigning_a_gradient_to_itself_keeps_its_sum(device, is_compiled):
+    weight = ts.zeros(1, ts.bfloat16).requires_grad_()
+    term = ts.full((), 0.7 / 512, ts.bfloat16)
+
+    def add():
+        (weight * term).sum().backward()
+        weight.grad = weight.grad.detach()
+
+    add = maybe_compiled(add, is_compiled)
+    for _ in range(512):
+        add()
+    assert weight.grad.item() == 512 * term.item()
+
+
 def test_calls_accumulate_within_and_across_compiled_steps(device):
     weight = ts.zeros(1, ts.bfloat16).requires_grad_()
 
