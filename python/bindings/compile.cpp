@@ -7,7 +7,6 @@
 #include <span>
 
 #include "binding.hpp"
-#include "members.hpp"
 
 namespace tenslet::python {
 namespace {
@@ -19,7 +18,6 @@ using Trace = nb::typed<nb::callable, Results(std::vector<Tensor>)>;
 PlanCache::Body body_of(nb::handle trace) {
   return [trace](std::span<const Tensor> stand_ins) -> PlanCache::Results {
     const Locked locked;
-    const GuardedScope guarded;
     const nb::object given = nb::cast(std::vector(stand_ins.begin(), stand_ins.end()));
     // Through Python's own API, so that no destructor lies between it and the guard.
     const nb::object returned = nb::steal(

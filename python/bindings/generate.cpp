@@ -19,7 +19,10 @@ Ids generate(const CausalLM& model, const Ids& prompt, std::int64_t max_tokens,
                             if (!on_token) return true;
                             const Locked locked;
                             // A function that returns nothing does not mean to stop.
-                            return !(*on_token)(token).is(Py_False);
+                            const bool goes_on = !(*on_token)(token).is(Py_False);
+                            // It may have changed a child, which a new scope checks.
+                            const TaskScope check;
+                            return goes_on;
                           });
 }
 

@@ -21,30 +21,16 @@ namespace {
 using nn::Module;
 
 /// Options that PyTorch's layers have under these names, and ours do not.
-constexpr auto foreign_options = std::to_array<std::string_view>({"activation",
-                                                                  "add_zero_attn",
-                                                                  "affine",
-                                                                  "batch_first",
-                                                                  "d_model",
-                                                                  "elementwise_affine",
-                                                                  "embed_dim",
-                                                                  "embedding_dim",
-                                                                  "head_dim",
-                                                                  "inplace",
-                                                                  "layer_norm_eps",
-                                                                  "max_norm",
-                                                                  "nhead",
-                                                                  "norm_type",
-                                                                  "normalized_shape",
-                                                                  "num_embeddings",
-                                                                  "num_heads",
-                                                                  "output_padding",
-                                                                  "padding_idx",
-                                                                  "padding_mode",
-                                                                  "scale_grad_by_freq",
-                                                                  "sparse",
-                                                                  "track_running_stats",
-                                                                  "transposed"});
+constexpr auto foreign_options =
+    std::to_array<std::string_view>({"activation",         "add_zero_attn",  "affine",
+                                     "batch_first",        "d_model",        "elementwise_affine",
+                                     "embed_dim",          "embedding_dim",  "gelu",
+                                     "head_dim",           "inplace",        "layer_norm_eps",
+                                     "max_norm",           "nhead",          "norm_type",
+                                     "normalized_shape",   "num_embeddings", "num_heads",
+                                     "output_padding",     "padding_idx",    "padding_mode",
+                                     "scale_grad_by_freq", "sparse",         "track_running_stats",
+                                     "transposed"});
 
 /// In a __dict__: the Python objects of built-in children, kept so that their attributes last.
 constexpr const char* kept_children = "_children";
@@ -84,16 +70,39 @@ nb::dict keywords_of(const AttentionOptions& options) {
   return keywords;
 }
 
-/// Counts assignments to modules' attributes. A built-in model compiles its own steps, which have
-/// no guards, so one that runs a Python child depends on this instead.
-const Watched<std::uint64_t>& assignments() {
-  static const Watched<std::uint64_t> count(0);
-  return count;
+/// A step that a model compiles for itself depends on this if it runs a Python child. It advances
+/// when a guard of such a child fails.
+const Watched<std::uint64_t>& children_revision() {
+  static const Watched<std::uint64_t> revision(0);
+  return revision;
 }
 
+/// Lives while a task such as `embed` runs on this thread. It checks the children's guards first.
+class TaskScope {
+ public:
+  TaskScope() {
+    if (has_guards) nb::module_::import_("tenslet._steps").attr("check_children")();
+    ++depth;
+  }
+  TaskScope(const TaskScope&) = delete;
+  TaskScope& operator=(const TaskScope&) = delete;
+  ~TaskScope() { --depth; }
+
+  /// What to call in a child's place. Within a task, that records the child's guards.
+  static nb::object caller_of(nb::handle child) {
+    if (depth == 0) return nb::borrow(child);
+    has_guards = true;
+    children_revision().get();
+    return nb::module_::import_("tenslet._steps").attr("guarded")(child);
+  }
+
+ private:
+  static inline thread_local int depth = 0;
+  static inline bool has_guards = false;
+};
+
 Tensor call_child(nb::handle child, const Tensor& x, const std::any& context) {
-  if (!GuardedScope::is_active) assignments().get();
-  const GuardedScope guarded;
+  const nb::object caller = TaskScope::caller_of(child);
   const auto* options = std::any_cast<AttentionOptions>(&context);
   const nb::dict keywords = options != nullptr ? keywords_of(*options) : nb::dict();
   const nb::tuple arguments = options != nullptr || !context.has_value()
@@ -101,7 +110,7 @@ Tensor call_child(nb::handle child, const Tensor& x, const std::any& context) {
                                   : nb::make_tuple(x, Context{context});
   // Through Python's own API, so that no destructor lies between it and the guard.
   const nb::object result = nb::steal(without_being_unwound(
-      [&] { return PyObject_Call(child.ptr(), arguments.ptr(), keywords.ptr()); }));
+      [&] { return PyObject_Call(caller.ptr(), arguments.ptr(), keywords.ptr()); }));
   if (!result.is_valid()) throw nb::python_error();
   if (nb::isinstance<Tensor>(result)) return nb::cast<Tensor>(result);
   throw ArgumentError(fmt::format("a built-in module needs a tensor from its child {}, but got {}",
@@ -231,16 +240,23 @@ void set_built_in_member(nb::handle self, const nb::str& key, nb::handle value) 
   if (value.is_valid() && value.is_none()) attributes[key] = value;
 }
 
-/// A built-in layer would never read these.
-void require_effect(nb::handle self, const std::string& name) {
+/// A built-in layer would never read these. A number is taken for an option, whatever its name.
+void require_effect(nb::handle self, const std::string& name, nb::handle value) {
   const bool is_bypassed = name == "forward" && !is_owned_by_python(self);
   if (is_bypassed) {
     throw ArgumentError(
         "'forward' of a built-in module's child cannot be assigned, since its parent would not "
         "call it; replace the child with a Module that wraps it");
   }
-  if (is_defined_in_python(self) || std::ranges::count(foreign_options, name) == 0) return;
-  throw ArgumentError(fmt::format("{} has no option '{}'", nb::inst_name(self).c_str(), name));
+  if (is_defined_in_python(self) || name.starts_with('_') || !value.is_valid()) return;
+  const bool is_number = !nb::isinstance<Tensor>(value) && PyNumber_Check(value.ptr()) != 0;
+  const bool is_option =
+      is_number || name.ends_with("dropout") || std::ranges::count(foreign_options, name) != 0;
+  if (!is_option || module_of(self).find_module(name) != nullptr) return;
+  throw ArgumentError(
+      fmt::format("{} has no option '{}' that can be set; to keep a value of your own on it, start "
+                  "the name with an underscore",
+                  nb::inst_name(self).c_str(), name));
 }
 
 }  // namespace
@@ -277,7 +293,7 @@ void set_attribute(nb::handle self, const nb::str& key, nb::handle value) {
   if (nb::hasattr(nb::getattr(self.type(), key, nb::none()), "__set__")) {
     return set_plainly(self, key, value);
   }
-  require_effect(self, name);
+  require_effect(self, name, value);
 
   const nb::object previous = nb::inst_dict(self).get(key, nb::handle());
   const Tensor tensor = find_tensor(module, name);
@@ -289,7 +305,6 @@ void set_attribute(nb::handle self, const nb::str& key, nb::handle value) {
   }
   if (previous.is_valid() && (previous.is(value) || is_same_tensor(value, tensor))) return;
 
-  if (!GuardedScope::is_active) assignments().set(assignments().get() + 1);
   const bool as_buffer = is_buffer(self, key);
   module.remove(name);
   try {
@@ -313,6 +328,11 @@ nb::handle_t<Tensor> add_buffer(nb::handle self, const nb::str& key, nb::handle_
   members.attr("setdefault")(buffer_names, nb::set()).attr("add")(key);
   members[key] = buffer;
   return buffer;
+}
+
+void bind_task_scope(nb::module_& nn) {
+  nb::class_<TaskScope>(nn, "_TaskScope").def(nb::init<>());
+  nn.def("_expire_steps", [] { children_revision().set(children_revision().get() + 1); });
 }
 
 }  // namespace tenslet::python

@@ -2,26 +2,10 @@
 #pragma once
 
 #include <string>
-#include <utility>
 
 #include "binding.hpp"
 
 namespace tenslet::python {
-
-/// Marks this thread, while it lives, as one on which changes to Python's state are provided for:
-/// `tenslet.compile` is recording guards, or a child has already made its plan watch attributes.
-class GuardedScope {
- public:
-  GuardedScope() : was_active_(std::exchange(is_active, true)) {}
-  GuardedScope(const GuardedScope&) = delete;
-  GuardedScope& operator=(const GuardedScope&) = delete;
-  ~GuardedScope() { is_active = was_active_; }
-
-  static inline thread_local bool is_active = false;
-
- private:
-  bool was_active_;
-};
 
 /// Raises AttributeError if `self` has not been initialised.
 nn::Module& module_of(nb::handle self);
@@ -33,5 +17,8 @@ nb::object get_member(nb::handle self, const std::string& name);
 void set_attribute(nb::handle self, const nb::str& key, nb::handle value);
 
 nb::handle_t<Tensor> add_buffer(nb::handle self, const nb::str& key, nb::handle_t<Tensor> buffer);
+
+/// What tenslet/_steps.py and the models' tasks use to follow the state of Python children.
+void bind_task_scope(nb::module_& nn);
 
 }  // namespace tenslet::python

@@ -173,6 +173,7 @@ void bind_module(nb::module_& nn) {
       "beside a `weight_scale`, unless it is tied to another parameter.",
       nb::rv_policy::none, nb::sig("def to_fp8(self) -> typing.Self"));
   bind_list(nn);
+  bind_task_scope(nn);
   nb::class_<Context>(nn, "Context",
                       "What a built-in model gives a child beside x. A wrapper passes it on.");
 }

@@ -12,8 +12,14 @@
 
 namespace tenslet::python {
 
+/// For a call that may replay a model's compiled steps, so that they follow its Python children.
+struct TaskScope {
+  nb::object scope = nb::module_::import_("tenslet._core._nn").attr("_TaskScope")();
+};
+
 /// For a long call: lets go of the GIL, and lets Ctrl-C stop it at its next tensor, batch or token.
 struct Interruptible {
+  TaskScope task;
   Unlocked unlocked;
   models::InterruptScope scope{check_signals};
 };
@@ -108,7 +114,7 @@ auto bind_decoder(nb::class_<Model, Base>& model, const char* doc) {
   def(
       decoder, "feed",
       [](Decoder& self, const std::vector<std::int32_t>& tokens) { return self.feed(tokens); },
-      "tokens"_a,
+      "tokens"_a, nb::call_guard<TaskScope>(),
       "Appends tokens, and returns the float32 logits [vocabulary] of the one after them. A "
       "single\n"
       "token replays a compiled step.");

@@ -46,7 +46,7 @@ void bind_whisper(nb::module_& module) {
       "With ids [batch, length], the logits of each next token, [batch, length, vocabulary].");
   model.def_prop_ro("config", &Whisper::config);
   auto decoder = bind_decoder(model, "Writes the text of one window, with a KV cache.");
-  def(decoder, "listen", &Whisper::Decoder::listen, "features"_a,
+  def(decoder, "listen", &Whisper::Decoder::listen, "features"_a, nb::call_guard<TaskScope>(),
       "Encodes [mel_bands, window_frames], and forgets all tokens.");
 }
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, ParamSpec, Self, TypeVar, overload
 
 from tenslet._core import Tensor, _PlanCache
-from tenslet._guards import MISSING, VALUES, Guard, Guards, hold, recording
+from tenslet._guards import Guard, Guards, hold, recording
+from tenslet._state import MISSING, VALUES
 from tenslet._tree import Form, flatten, rebuild
 
 Parameters = ParamSpec("Parameters")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import dis
 import functools
+import itertools
 from collections.abc import Iterator
 from types import CodeType
 from typing import NamedTuple
@@ -13,6 +14,8 @@ LOCAL_LOADS = ("LOAD_FAST", "LOAD_DEREF", "STORE_FAST_LOAD_FAST")
 GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
 ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 CONSTANT_LOADS = ("LOAD_CONST", "LOAD_SMALL_INT")
+# A constant counts, since it may be given to `getattr`.
+NAME_LOADS = (*GLOBAL_LOADS, *ATTRIBUTE_LOADS, "LOAD_DEREF", "LOAD_CONST")
 STORES = ("STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL")
 # These do not interrupt a path.
 TRANSPARENT = ("COPY", "EXTENDED_ARG", "NOP", "PUSH_NULL")
@@ -21,7 +24,7 @@ TRANSPARENT = ("COPY", "EXTENDED_ARG", "NOP", "PUSH_NULL")
 class Item(NamedTuple):
     """A subscript by a constant, where a plain string is an attribute's name."""
 
-    key: int | str
+    key: int | str | tuple[object, ...]
 
 
 Step = str | Item
@@ -43,8 +46,10 @@ class Reads:
     paths: set[Path] = dataclasses.field(default_factory=set)
     # Steps that are applied to values which the bytecode alone does not identify.
     unrooted: set[tuple[Step, ...]] = dataclasses.field(default_factory=set)
-    # Variables and attributes that are read, and assigned further on.
-    updated: set[str] = dataclasses.field(default_factory=set)
+    # Variables and attributes that it assigns before it reads them, on every branch.
+    overwritten: set[str] = dataclasses.field(default_factory=set)
+    # The modules that it imports. A relative name starts with dots.
+    imports: set[str] = dataclasses.field(default_factory=set)
     # Whether it reads attributes by computed names.
     is_reflective: bool = False
 
@@ -53,17 +58,20 @@ class Reads:
 def reads_of(code: CodeType) -> Reads:
     """They include what its lambdas and comprehensions read of its variables."""
     instructions = list(_instructions(code))
-    reads = Reads()
+    reads = Reads(overwritten=_overwritten(instructions))
     assigned: set[str] = set()
-    loaded: set[str] = set()
-    for instruction in instructions:
+    for at, instruction in enumerate(instructions):
         name = instruction.argval
         if instruction.opname.startswith("STORE_FAST") or instruction.opname == "STORE_DEREF":
             assigned.update(name if isinstance(name, tuple) else (name,))
-        if instruction.opname in (*ATTRIBUTE_LOADS, *GLOBAL_LOADS, "LOAD_DEREF"):
-            loaded.add(name)
-        elif instruction.opname in STORES and name in loaded:
-            reads.updated.add(name)
+        elif instruction.opname == "IMPORT_NAME":
+            reads.imports.add("." * instructions[at - 2].argval + name)
+        elif instruction.opname == "IMPORT_FROM":
+            reads.unrooted.add((name,))
+        elif instruction.opname == "MATCH_CLASS":
+            # It follows the pattern's keywords, and counts the attributes that go by position.
+            reads.unrooted.update((keyword,) for keyword in instructions[at - 1].argval)
+            reads.is_reflective |= bool(instruction.arg)
 
     for path in _paths(instructions, reads):
         if path.variable is not None:
@@ -88,6 +96,31 @@ def reads_of(code: CodeType) -> Reads:
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
     return (each for each in dis.get_instructions(code) if each.opname not in TRANSPARENT)
+
+
+def _overwritten(instructions: list[dis.Instruction]) -> set[str]:
+    stored: set[str] = set()
+    loaded_first: set[str] = set()
+    # The owners and names that are sure to have been assigned: here, and where each jump lands.
+    known: set[tuple[object, str]] = set()
+    known_at: dict[int, set[tuple[object, str]]] = {}
+    for previous, each in itertools.pairwise(instructions):
+        for target in [target for target in known_at if target <= each.offset]:
+            known &= known_at.pop(target)
+        name = each.argval
+        owner = previous.argval if each.opname in (*ATTRIBUTE_LOADS, "STORE_ATTR") else None
+        if isinstance(owner, tuple) and "FAST" in previous.opname:
+            owner = owner[-1]
+        if each.opname == "PUSH_EXC_INFO":
+            known.clear()
+        elif each.opcode in dis.hasjrel and name > each.offset:
+            known_at[name] = known & known_at.get(name, known)
+        elif each.opname in STORES:
+            stored.add(name)
+            known.add((owner, name))
+        elif each.opname in NAME_LOADS and isinstance(name, str) and (owner, name) not in known:
+            loaded_first.add(name)
+    return stored - loaded_first
 
 
 def _paths(instructions: list[dis.Instruction], reads: Reads) -> Iterator[Path]:
@@ -134,6 +167,7 @@ def _step(following: list[dis.Instruction], is_first: bool) -> Step | None:
     if first.opname in ATTRIBUTE_LOADS:
         return str(first.argval)
     is_subscript = second.opname == "BINARY_SUBSCR" or second.argrepr == "[]"
-    if first.opname in CONSTANT_LOADS and is_subscript and isinstance(first.argval, int | str):
+    is_key = first.opname in CONSTANT_LOADS and isinstance(first.argval, int | str | tuple)
+    if is_key and is_subscript:
         return None if second.is_jump_target else Item(first.argval)
     return None

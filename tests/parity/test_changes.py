@@ -1,9 +1,13 @@
 """Whatever is changed between two calls takes effect, eagerly and compiled."""
 
+import collections
+import copy
 import cProfile
 import dataclasses
+import functools
 import gc
 import sys
+import threading
 import types
 import weakref
 
@@ -42,6 +46,7 @@ class Slotted:
 def make_state():
     class Holder:
         shared = 1
+        large = np.ones((2, 100_000))
 
         def __init__(self):
             self.gain = 1
@@ -53,6 +58,14 @@ def make_state():
             self.parts = [types.SimpleNamespace(gain=1)]
             self.layers = ts.nn.Sequential(Scale(), ts.nn.Dropout(0))
             self.function = ts.relu
+            self.user_dict = collections.UserDict(gain=1)
+            self.chain = collections.ChainMap({}, self.table)
+            self.proxy = types.MappingProxyType(self.table)
+            self.local = threading.local()
+            self.local.gain = 1
+            self.cached = functools.cache(lambda: Slotted())
+            self.bounded = functools.lru_cache(lambda: {"gain": 1})
+            self.cached(), self.bounded()
 
         @property
         def first(self):
@@ -64,6 +77,22 @@ def make_state():
 def through_a_local(state):
     part = state.parts[-1]
     return part.gain
+
+
+def by_keyword(state):
+    match state.slotted:
+        case Slotted(gain=gain):
+            return gain
+
+
+def by_position(state):
+    match state.slotted:
+        case Slotted(gain):
+            return gain
+
+
+def set_slot(state):
+    state.slotted.gain = 5
 
 
 def set_gain(state):
@@ -86,7 +115,19 @@ CHANGES = {
     "element": (lambda s: s.gains[-1], lambda s: s.gains.append(5)),
     "whole list": (lambda s: sum(s.gains), lambda s: s.gains.append(4)),
     "array": (lambda s: float(s.array[0]), lambda s: s.array.fill(5)),
-    "slot": (lambda s: s.slotted.gain, lambda s: setattr(s.slotted, "gain", 5)),
+    "large array": (lambda s: float(s.large[1, 2]), lambda s: s.large.fill(5)),
+    "slot": (lambda s: s.slotted.gain, set_slot),
+    "asdict": (lambda s: dataclasses.asdict(s.slotted)["gain"], set_slot),
+    "copy": (lambda s: copy.copy(s.parts[0]).gain, set_part),
+    "match by keyword": (by_keyword, set_slot),
+    "match by position": (by_position, set_slot),
+    "UserDict": (lambda s: s.user_dict["gain"], lambda s: s.user_dict.update(gain=5)),
+    "UserDict.get": (lambda s: s.user_dict.get("gain"), lambda s: s.user_dict.update(gain=5)),
+    "ChainMap": (lambda s: s.chain["gain"], lambda s: s.chain.update(gain=5)),
+    "proxy": (lambda s: s.proxy["gain"], lambda s: s.table.update(gain=5)),
+    "thread's own": (lambda s: s.local.gain, lambda s: setattr(s.local, "gain", 5)),
+    "cache": (lambda s: s.cached().gain, lambda s: setattr(s.cached(), "gain", 5)),
+    "lru_cache": (lambda s: s.bounded()["gain"], lambda s: s.bounded().update(gain=5)),
     "comprehension": (lambda s: sum(part.gain for part in s.parts), set_part),
     "local": (through_a_local, set_part),
     "property": (lambda s: s.first.gain, set_part),
@@ -133,6 +174,112 @@ def test_a_compiled_module_sees_its_attributes_and_globals(cpu, monkeypatch):
     assert (run(ts.ones(1)).item(), by_global(module, ts.ones(1)).item()) == (5, 5)
     monkeypatch.setitem(globals(), "GAIN", 2)
     assert by_global(module, ts.ones(1)).item() == 10
+
+
+def test_a_flag_that_a_helper_sets_is_followed(cpu):
+    class Centre(ts.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.ready = False
+            self.add_buffer("mean", ts.zeros(1))
+
+        def calibrate(self, x):
+            self.mean.copy_(x.mean())
+            self.ready = True
+
+        def forward(self, x):
+            if not self.ready:
+                self.calibrate(x)
+            return x - self.mean
+
+    module = Centre()
+    run = ts.compile(module)
+    for _ in range(2):
+        assert [run(ts.full(1, value)).item() for value in (1, 5, 9)] == [0, 4, 8]
+        module.ready = False
+
+
+def test_a_value_that_only_one_branch_assigns_is_followed(cpu):
+    state = types.SimpleNamespace(gain=1)
+
+    def advance():
+        state.gain = 5
+
+    @ts.compile
+    def function(x, resets=False):
+        if resets:
+            state.gain = 0
+        y = x * state.gain
+        advance()
+        return y
+
+    assert [function(ts.ones(1)).item() for _ in range(2)] == [1, 5]
+
+
+def test_a_count_that_a_helper_reads_is_followed(cpu):
+    state = types.SimpleNamespace(calls=0)
+
+    def scaled(x):
+        return x * state.calls
+
+    @ts.compile
+    def function(x):
+        state.calls += 1
+        return scaled(x)
+
+    assert [function(ts.ones(1)).item() for _ in range(3)] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("wrap", [lambda module: module, ts.nn.Sequential])
+@pytest.mark.parametrize("is_on_class", [False, True])
+def test_a_compiled_module_runs_its_new_forward(cpu, wrap, is_on_class):
+    module = type("Derived", (Scale,), {})()
+    run = ts.compile(wrap(module))
+    assert run(ts.ones(1)).item() == 1
+    (type(module) if is_on_class else module).forward = lambda *arguments: arguments[-1] * 7
+    assert run(ts.ones(1)).item() == 7
+
+
+def test_a_module_that_a_function_imports_is_followed(cpu, monkeypatch, tmp_path):
+    (tmp_path / "late_settings.py").write_text("gain = 1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    @ts.compile
+    def whole(x):
+        import late_settings
+
+        return x * late_settings.gain
+
+    @ts.compile
+    def part(x):
+        from late_settings import gain
+
+        return x * gain
+
+    for gain in 1, 5, 7:
+        assert (whole(ts.ones(1)).item(), part(ts.ones(1)).item()) == (gain, gain)
+        sys.modules["late_settings"].gain = 5 if gain == 1 else 7
+    del sys.modules["late_settings"]
+
+
+def test_an_object_that_the_trace_caches_is_followed(cpu):
+    settings = functools.cache(lambda: Slotted())
+    run = ts.compile(lambda x: x * settings().gain)
+    assert run(ts.ones(1)).item() == 1
+    settings().gain = 5
+    assert run(ts.ones(1)).item() == 5
+    settings.cache_clear()
+    assert run(ts.ones(1)).item() == 1
+
+
+def test_the_whole_of_a_large_array_must_be_read_only(cpu):
+    large = np.ones(200_000)
+    assert ts.compile(lambda x: x * large.size)(ts.ones(1)).item() == 200_000
+    run = ts.compile(lambda x: x * float(large.sum()))
+    with pytest.raises(ts.UnsupportedError, match="ndarray of more than 1 MiB"):
+        run(ts.ones(1))
+    large.setflags(write=False)
+    assert run(ts.ones(1)).item() == 200_000
 
 
 def test_a_new_optimizer_steps_and_the_old_one_is_freed(device):
@@ -252,6 +399,56 @@ def test_an_option_that_cannot_change_is_refused_by_name(cpu):
     ]:
         with pytest.raises(ts.ArgumentError, match=name):
             setattr(layer, name, value)
+
+
+def tiny_gpt2():
+    config = ts.models.Gpt2Config(vocabulary=8, positions=8, width=16, layers=1, heads=2)
+    return ts.models.Gpt2(config).eval()
+
+
+def test_the_parts_of_a_model_refuse_options(cpu):
+    model = tiny_gpt2()
+    block = model.h[0]
+    for part, name, value in [
+        (model, "residual_dropout", 0.5),
+        (block, "eps", 1),
+        (block.attn, "dropout", 0.5),
+        (block.attn, "attn_dropout", ts.nn.Dropout(0.5)),
+        (block.attn, "heads", 4),
+        (block.mlp, "gelu", "tanh"),
+    ]:
+        with pytest.raises(ts.ArgumentError, match=f"no option '{name}'"):
+            setattr(part, name, value)
+    block._depth, block.label = 1, "first"
+    assert (model.h[0]._depth, model.h[0].label) == (1, "first")
+
+
+def test_the_steps_of_a_model_follow_what_a_child_reads(cpu, monkeypatch):
+    settings, calls = {"gain": 1}, []
+
+    class Gain(Adapter):
+        def forward(self, x):
+            calls.append(None)
+            return super().forward(x) * settings["gain"] * GAIN
+
+    model = tiny_gpt2()
+    model.ln_f = Gain(model.ln_f, 1)
+    decoder = model.Decoder(model)
+
+    def step():
+        decoder.rewind()
+        return decoder.feed([1]).numpy()
+
+    first = step()
+    count = len(calls)
+    np.testing.assert_array_equal(step(), first)
+    assert len(calls) == count
+    settings["gain"] = 2
+    np.testing.assert_allclose(step(), 2 * first, atol=1e-6)
+    monkeypatch.setitem(globals(), "GAIN", 2)
+    np.testing.assert_allclose(step(), 4 * first, atol=1e-6)
+    model.ln_f.scale = 2
+    np.testing.assert_allclose(step(), 8 * first, atol=1e-6)
 
 
 def test_any_module_replaces_a_built_in_child(device):
