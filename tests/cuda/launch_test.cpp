@@ -129,10 +129,11 @@ TEST_F(Launch, AnIndexOutOfRangeIsThrownOnceByItsOwnRecord) {
   fake_cuda::fault_next_gather(-3, 10);
   rig.backend->launch(*rig.queue, launch);
   rig.finish();
-  EXPECT_NO_THROW(other->report(*rig.queue));
-  EXPECT_TRUE(mentions(message_of<ArgumentError>([&] { record->report(*rig.queue); }),
+  EXPECT_NO_THROW(other->report());
+  EXPECT_TRUE(mentions(message_of<ArgumentError>([&] { record->report(); }),
                        "index -3 is out of range for an axis of size 10"));
-  EXPECT_NO_THROW(record->report(*rig.queue));
+  record->clear();
+  EXPECT_NO_THROW(record->report());
 }
 
 TEST_F(Replay, HasPlainEdgesOnADriverWithoutProgrammaticOnes) {
@@ -267,7 +268,8 @@ TEST_F(Replay, ReportsAFaultToTheRecordThatItWasLastGiven) {
     recording->replay(*rig.queue);
     recording->replay(*rig.queue);
     EXPECT_EQ(rig.finish().patched_nodes, 1);
-    EXPECT_THROW(record->report(*rig.queue), ArgumentError);
+    EXPECT_THROW(record->report(), ArgumentError);
+    record->clear();
   }
 }
 
