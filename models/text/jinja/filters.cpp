@@ -140,7 +140,7 @@ Value tojson(const Value& value, const Arguments& arguments) {
   if (!is_absent(given[1])) {
     style.indent =
         to_string(given[1].is<String>() ? given[1] : arithmetic("*", String(U" "), given[1]));
-    style.item_separator = std::u32string(1, U',');
+    style.item_separator = String(1, U',');
   }
   if (!is_absent(given[2])) {
     style.item_separator = to_string(get_item(given[2], std::int64_t{0}));
