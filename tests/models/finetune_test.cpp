@@ -108,7 +108,9 @@ TEST_F(Finetune, KillsAndAFullDiskLeaveTheCheckpointWhole) {
   for (int round = 0; round < 12; ++round) {
     const fs::file_time_type saved = saved_at("run");
     const Process process = start("run", 100'000, {"--resume", "--save-every", "1"});
+    // The first change may only complete a save that the last kill cut short.
     await_save("run", saved);
+    await_save("run", saved_at("run"));
     std::this_thread::sleep_for(std::chrono::microseconds(random() % 20'000));
     process.send(SIGKILL);
     ASSERT_TRUE(contains(process.finish().err, "Resuming after step"));

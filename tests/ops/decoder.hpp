@@ -55,12 +55,12 @@ class Decoder {
   /// A token and its position, each int32 [1], give the logits and the last hidden state.
   std::pair<Tensor, Tensor> operator()(const Tensor& token, const Tensor& position) const {
     const std::int64_t dim = options_.dim;
+    Tensor x = embedding(token, words_);
     const Tensor angles =
         position *
         exp(arange(options_.has_extras ? dim / 4 : dim / 2, float32, device_) * (-18.0 / dim));
     const Tensor cosines = cos(angles);
     const Tensor sines = sin(angles);
-    Tensor x = embedding(token, words_);
     for (const Layer& layer : layers_) {
       std::vector<Tensor> qkv = layer.qkv(layer.attention_norm(x));
       for (Tensor& part : qkv) part = part.reshape({1, -1, 1, dim});

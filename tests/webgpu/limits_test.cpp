@@ -92,6 +92,9 @@ TEST_F(SmallBindings, Attention) {
 class BoundedWork : public OnAdapter {
  protected:
   void expect_cut(const Function& function, const Tensors& inputs, float tolerance = 0) {
+    // The plans are then the same on every adapter: those of a small GPU, which has a watchdog.
+    adapter.target.is_software = false;
+    adapter.target.compute_units = 4;
     adapter.target.work_per_unit = 1.5e6 / adapter.target.compute_units;
     const std::int64_t before = stats(device()).launches;
     expect_as_on_cpu(function, inputs, tolerance);
