@@ -14,6 +14,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from downloads import download
 
 BUILD = Path(os.environ.get("TENSLET_BUILD") or Path(__file__).parents[2] / "build").resolve()
 SMALL_FILES = ["*.json", "vocab.txt"]
@@ -31,13 +32,6 @@ def devices():
     for kind in filter(None, os.environ.get("TENSLET_REQUIRE", "").split(",")):
         assert any(name.startswith(kind) for name in names), f"no {kind} device is present"
     return names
-
-
-def download(model_id, patterns):
-    from huggingface_hub import snapshot_download
-
-    ignored = ["onnx/*", "openvino/*", "coreml/*", "data_config.json"]
-    return Path(snapshot_download(model_id, allow_patterns=patterns, ignore_patterns=ignored))
 
 
 def pytest_configure(config):

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from conftest import download
+from downloads import download
 from transformers import AutoTokenizer
 from transformers.utils.chat_template_utils import render_jinja_template
 

@@ -6,7 +6,7 @@ import random
 import shutil
 
 import pytest
-from conftest import download
+from downloads import download
 from samples import SCRIPTS, SENTENCES
 from test_tokenizer import ASSIGNED, LETTERS, MARKS, random_texts
 from tokenizers import (

@@ -52,7 +52,11 @@ def assert_no_binary_searches_the_current_folder(*folders):
 
 def options_of_the_build(*more):
     """Those that decide a compiler's command line, so that ccache can serve another build."""
-    names = "CMAKE_CXX_(?:COMPILER_LAUNCHER|FLAGS_RELEASE)", "TENSLET_(?:WERROR|CUDA|WEBGPU)", *more
+    names = (
+        "CMAKE_CXX_(?:COMPILER|COMPILER_LAUNCHER|FLAGS_RELEASE)",
+        "TENSLET_(?:WERROR|CUDA|WEBGPU)",
+        *more,
+    )
     cache = (BUILD / "CMakeCache.txt").read_text(encoding="utf-8")
     options = dict(re.findall(rf"^({'|'.join(names)}):\w+=(.+)$", cache, re.MULTILINE))
     return {"TENSLET_WGPU_ROOT": BUILD / "wgpu"} | options

@@ -4,6 +4,7 @@ import _thread
 import functools
 import operator
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -289,6 +290,8 @@ def test_any_byte_but_zero_is_true(device, start):
 
 
 def test_ctrl_c_stops_a_save_and_leaves_the_old_file(cpu, tmp_path):
+    # A process that was started in the background ignores the signal.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     path = tmp_path / "weights.safetensors"
     ts.save(path, {"old": ts.ones(1)})
     # Both are called from C, so the interpreter itself has no chance to raise between them.
