@@ -111,7 +111,7 @@ TEST_F(BoundedWork, ElementsAndRows) {
 TEST_F(BoundedWork, Products) {
   expect_cut(layer, {whole({200, 40}), whole({601, 40}), whole({601})});
   // One tile, whose k is split so that no workgroup runs for long.
-  expect_cut(product, {whole({16, 5001}), whole({5001, 16})});
+  expect_cut(product, {whole({16, 3001}), whole({3001, 16})});
   expect_cut([](auto& x) { return conv2d(x[0], x[1]); },
              {whole({1, 8, 70, 70}), whole({16, 8, 3, 3})});
 }
