@@ -95,11 +95,13 @@ class BoundedWork : public OnAdapter {
     // The plans are then the same on every adapter: those of a small GPU, which has a watchdog.
     adapter.target.is_software = false;
     adapter.target.compute_units = 4;
-    adapter.target.work_per_unit = 1.5e6 / adapter.target.compute_units;
+    adapter.target.work_per_unit = budget / adapter.target.compute_units;
     const std::int64_t before = stats(device()).launches;
     expect_as_on_cpu(function, inputs, tolerance);
     EXPECT_GT(stats(device()).launches - before, 3);
   }
+
+  double budget = 1.5e6;
 };
 
 TEST_F(BoundedWork, ElementsAndRows) {
@@ -109,9 +111,11 @@ TEST_F(BoundedWork, ElementsAndRows) {
 }
 
 TEST_F(BoundedWork, Products) {
+  // One workgroup of the largest tile has to fit.
+  budget = 3e6;
   expect_cut(layer, {whole({200, 40}), whole({601, 40}), whole({601})});
   // One tile, whose k is split so that no workgroup runs for long.
-  expect_cut(product, {whole({16, 3001}), whole({3001, 16})});
+  expect_cut(product, {whole({16, 5001}), whole({5001, 16})});
   expect_cut([](auto& x) { return conv2d(x[0], x[1]); },
              {whole({1, 8, 70, 70}), whole({16, 8, 3, 3})});
 }
