@@ -4,7 +4,6 @@ import importlib as _importlib
 import typing as _typing
 
 from tenslet import _nvrtc
-from tenslet import media as media
 from tenslet import nn as nn
 from tenslet import optim as optim
 from tenslet._compile import Compiled as Compiled
@@ -39,11 +38,12 @@ float8_e5m2 = DType.float8_e5m2
 _nvrtc.preload()
 
 if _typing.TYPE_CHECKING:
+    from tenslet import media as media
     from tenslet import models as models
 else:
 
     def __getattr__(name: str) -> object:
-        # The models bring libcurl with them, so they load at their first use.
-        if name == "models":
-            return _importlib.import_module("tenslet.models")
+        # The models bring libcurl with them, and media NumPy, so they load at their first use.
+        if name in ("media", "models"):
+            return _importlib.import_module(f"tenslet.{name}")
         raise AttributeError(f"module 'tenslet' has no attribute {name!r}")
