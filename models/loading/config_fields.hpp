@@ -74,6 +74,7 @@ Config read_config(const Checkpoint& checkpoint, void (*list)(ConfigFields&, Con
 }
 
 template <class Config>
+// NOLINTNEXTLINE(performance-unnecessary-value-param): `list` takes one that it may change.
 Metadata settings_of(Config config, void (*list)(ConfigFields&, Config&)) {
   ConfigFields fields;
   list(fields, config);

@@ -56,7 +56,7 @@ void Loader::check(const std::string& checkpoint, const NamedTensors& state) {
       const auto found = names_.find(name);
       const TensorInfo* info =
           found == names_.end() ? nullptr : &reader_->tensors().at(found->second);
-      if (!is_real(tensor.dtype()) && shape.size() == 0) {
+      if (!is_real(tensor.dtype()) && shape.empty()) {
         // No result depends on a counter, and converted checkpoints often have none.
         if (info != nullptr && info->shape != shape) names_.erase(found);
       } else if (info == nullptr) {

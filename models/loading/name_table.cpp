@@ -48,7 +48,7 @@ StoredForm apply(const NameTable::Rule& rule, const Match& found, const Shape& s
   const std::int64_t total = std::reduce(shares.begin(), shares.end());
   const bool is_packed = shares.size() > 1;
   if (shares.empty() || shares.size() != rule.stored.size() || std::ranges::min(shares) < 1 ||
-      (is_packed && (shape.size() == 0 || shape[0] % total != 0))) {
+      (is_packed && (shape.empty() || shape[0] % total != 0))) {
     fail<ArgumentError>("NameTable: the rule for '{}' cannot split {} {} into {} parts", rule.name,
                         substitute(rule.name, found), to_string(shape), rule.stored.size());
   }

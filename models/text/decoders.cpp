@@ -27,7 +27,7 @@ void replace_all(std::string& text, std::string_view from, std::string_view to) 
 
 /// A stage that calls `change(token, is_first)` and holds nothing back.
 template <class Change>
-DecoderStage each_token(Change change) {
+DecoderStage each_token(const Change& change) {
   return [change, first = true](Strings& tokens, bool) mutable {
     for (std::string& token : tokens) change(token, std::exchange(first, false));
   };

@@ -72,9 +72,9 @@ class Unigram {
     if (whole || !options_.byte_fallback || !std::ranges::all_of(run, has_token)) {
       return subwords.push_back({whole.value_or(options_.unknown), span});
     }
-    for (auto byte = run.rbegin(); byte != run.rend(); ++byte) {
-      subwords.push_back({vocabulary_.find_byte(*byte).value(), span});
-    }
+    std::for_each(run.rbegin(), run.rend(), [&](char byte) {
+      subwords.push_back({vocabulary_.find_byte(byte).value(), span});
+    });
   }
 
   const Vocabulary& vocabulary_;

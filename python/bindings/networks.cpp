@@ -50,7 +50,8 @@ void bind_networks(nb::module_& module) {
       .def(
           "save", &save, "folder"_a,
           "Writes a folder that both `load` and transformers open. A failure leaves it as it was.");
-  nb::class_<models::Network, models::Model>(module, "Network", "One family's, without a task.");
+  const nb::class_<models::Network, models::Model> network(module, "Network",
+                                                           "One family's, without a task.");
 
   bind_part<models::TransformerBlock>(module, "TransformerBlock", "Attention, and then an MLP.");
   bind_part<models::SelfAttention>(module, "SelfAttention", "With its two projections.");

@@ -58,7 +58,7 @@ class Decoder {
     Tensor x = embedding(token, words_);
     const Tensor angles =
         position *
-        exp(arange(options_.has_extras ? dim / 4 : dim / 2, float32, device_) * (-18.0 / dim));
+        exp(arange(options_.has_extras ? dim / 4 : dim / 2, float32, device_) * -18 / dim);
     const Tensor cosines = cos(angles);
     const Tensor sines = sin(angles);
     for (const Layer& layer : layers_) {

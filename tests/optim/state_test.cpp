@@ -140,10 +140,10 @@ TEST_P(State, IsRefusedByAnotherKindOfOptimizer) {
       {"Adagrad", Adagrad(parameters)}, {"Lamb", Lamb(parameters)}};
   kinds.at("AdamW").step();
   for (const auto& [loader, optimizer] : kinds) {
+    const std::string start = "is " + loader + ", but the state was saved by ";
     for (const auto& [saver, other] : kinds) {
       if (loader == saver) continue;
-      EXPECT_REFUSED(optimizer.load_state_dict(other.state_dict()),
-                     "is " + loader + ", but the state was saved by " + saver);
+      EXPECT_REFUSED(optimizer.load_state_dict(other.state_dict()), start + saver);
     }
   }
   EXPECT_EQ(kinds.at("Lamb").steps().item<int>(), 0);

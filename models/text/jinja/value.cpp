@@ -209,10 +209,9 @@ bool contains(const Value& container, const Value& item) {
 }
 
 const Value* find(const Dict& dict, const Value& key) {
-  for (auto member = dict.rbegin(); member != dict.rend(); ++member) {
-    if (equal(member->first, key)) return &member->second;
-  }
-  return nullptr;
+  const auto found = std::find_if(dict.rbegin(), dict.rend(),
+                                  [&](const auto& member) { return equal(member.first, key); });
+  return found != dict.rend() ? &found->second : nullptr;
 }
 
 void assign(Dict& dict, const Value& key, const Value& value) {
