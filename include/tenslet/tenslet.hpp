@@ -8,6 +8,7 @@
 #include <tenslet/device.hpp>
 #include <tenslet/dtype.hpp>
 #include <tenslet/error.hpp>
+#include <tenslet/indexing.hpp>
 #include <tenslet/interop.hpp>
 #include <tenslet/io.hpp>
 #include <tenslet/memory.hpp>
@@ -17,8 +18,10 @@
 #include <tenslet/profile.hpp>
 #include <tenslet/quantize.hpp>
 #include <tenslet/quantized_weight.hpp>
+#include <tenslet/sampling.hpp>
 #include <tenslet/settings.hpp>
 #include <tenslet/shape.hpp>
 #include <tenslet/stream.hpp>
 #include <tenslet/tensor.hpp>
 #include <tenslet/warm_up.hpp>
+#include <tenslet/weight_format.hpp>

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include <tenslet/settings.hpp>
+#include <tenslet/weight_format.hpp>
 
 #include "ir/expr.hpp"
 #include "ir/operand.hpp"
@@ -64,6 +65,14 @@ struct Scatter {
   friend bool operator==(const Scatter&, const Scatter&) = default;
 };
 
+/// out[i..., indices[i..., j], c] = source[i..., j, c], and of equal indices the last j wins. The
+/// inputs are a source [batch..., count, width] of any dtype, indices [batch..., count] as
+/// Gather's, and the very view that is the output, [batch..., size, width], whose other rows stay
+/// as they are. count > 0. A row whose index is out of range is left out, and is a fault.
+struct IndexedWrite {
+  friend bool operator==(const IndexedWrite&, const IndexedWrite&) = default;
+};
+
 /// Multiplies inputs a [batch..., m, k] and b [batch..., k, n] of one float dtype, or each of
 /// either FP8 dtype, with k > 0, and runs `epilogue` on each element. Its input 0 is the f32
 /// product, and its input 1 + i is the primitive's input 2 + i. Those inputs and the outputs are
@@ -76,13 +85,30 @@ struct Matmul {
   friend bool operator==(const Matmul&, const Matmul&) = default;
 };
 
-/// As Matmul, for inputs a [m, k] of a float dtype and b, whose transpose [n, k] is held in 4 bits
-/// as ir/quantized.hpp lays it out. It is optional.
+/// As Matmul, for inputs a [m, k] of a float dtype and b, whose transpose [n, k] is quantized as
+/// ir/quantized.hpp lays it out. b is contiguous, and aligned to 16 bytes. It is optional.
 struct QuantizedMatmul {
   Expr epilogue = Expr::identity(Type::f32);
+  WeightFormat format = WeightFormat::q4_0;
   KernelPath path = KernelPath::sm90;
 
   friend bool operator==(const QuantizedMatmul&, const QuantizedMatmul&) = default;
+};
+
+/// Unpacks a matrix, which is input 0 and is as QuantizedMatmul's b, into a float output [rows,
+/// columns]. Values are computed in f32, and rounded once. With a second input, indices [rows] as
+/// Gather's, it unpacks the rows that they name, and scalar 0 is the matrix's number of rows, an
+/// i32. An index out of range gives zeros, and is a fault of `Indexer::embedding`.
+struct Dequantize {
+  WeightFormat format = WeightFormat::q4_0;
+
+  friend bool operator==(const Dequantize&, const Dequantize&) = default;
+};
+
+/// As the operation `sample`. Inputs are float logits [rows, n] with n > 0, then the members of
+/// `SampleSettings` in their order. The output is int32 [rows].
+struct Sample {
+  friend bool operator==(const Sample&, const Sample&) = default;
 };
 
 /// Along the last axis of one float input, into an output of its shape and dtype.
@@ -188,14 +214,20 @@ struct AttentionGradient {
   friend bool operator==(const AttentionGradient&, const AttentionGradient&) = default;
 };
 
-/// Attention of one new token for each sequence, with a KV cache. Inputs are q [batch, heads, dim],
-/// k and v [batch, key_heads, dim], int32 lengths [batch], and the caches of keys and of values,
-/// [batch, key_heads, capacity, dim]. The outputs are the result, of q's shape, and those very
-/// caches, in which k and v take the slot that the length names. A length that names no slot gives
-/// zeros, and is a fault. Scalar 0 is the scale. Scalar 1 is the window, an i32: how many of the
-/// latest tokens are attended to. It is optional.
+/// Causal attention of several sequences' new tokens, which it first writes to a paged KV cache.
+///
+/// Inputs are q [tokens, heads, dim], k and v [tokens, key_heads, dim] of one float dtype, int32
+/// lengths [batch], an int32 page table [batch, pages of a sequence], the caches of keys and of
+/// values [pages, key_heads, page size, dim] in that dtype or float8_e4m3, and perhaps int32 starts
+/// [batch + 1]. Without starts, each sequence has one token. All are as `attention_with_kv_cache`
+/// has them, but that with one page for each sequence its size is any. dim is in [1, 256]. The
+/// outputs are the result, of q's shape, and those very caches. Scalar 0 is the scale. Scalar 1 is
+/// the window, an i32: how many of the latest tokens are attended to.
+///
+/// A sequence that does not fit its pages gives zeros, writes nothing, and is a fault. So is a page
+/// or a start out of range, after which that sequence's results may be anything.
 struct CachedAttention {
-  static constexpr std::size_t first_cache_input = 4;
+  enum Input : std::uint8_t { q, k, v, lengths, page_table, key_cache, value_cache, starts };
 
   KernelPath path = KernelPath::sm90;
 
@@ -255,17 +287,11 @@ struct Resident {
   friend bool operator==(const Resident&, const Resident&) = default;
 };
 
-using Primitive = std::variant<Map, ForEach, Copy, Reduce, Gather, Scatter, Matmul, QuantizedMatmul,
-                               Conv, ConvInputGradient, ConvWeightGradient, Pool, PoolGradient,
-                               Softmax, Norm, Quantize, NormGradient, CrossEntropy, Attention,
-                               AttentionGradient, CachedAttention, Resident>;
-
-/// Whether a back end may lack the primitive. It is given one only if it `supports` the problem.
-inline bool is_optional(const Primitive& primitive) {
-  return std::holds_alternative<QuantizedMatmul>(primitive) ||
-         std::holds_alternative<CachedAttention>(primitive) ||
-         std::holds_alternative<Resident>(primitive);
-}
+using Primitive =
+    std::variant<Map, ForEach, Copy, Reduce, Gather, Scatter, IndexedWrite, Matmul, QuantizedMatmul,
+                 Dequantize, Conv, ConvInputGradient, ConvWeightGradient, Pool, PoolGradient,
+                 Softmax, Sample, Norm, Quantize, NormGradient, CrossEntropy, Attention,
+                 AttentionGradient, CachedAttention, Resident>;
 
 /// The body, prologue or epilogue of a primitive, const or not. Null if it has none.
 template <class AnyPrimitive>
@@ -284,8 +310,9 @@ inline bool may_overwrite(const Primitive& primitive, std::size_t input) {
     return loss->wants_gradient && input == 0;
   }
   if (std::holds_alternative<CachedAttention>(primitive)) {
-    return input >= CachedAttention::first_cache_input;
+    return input == CachedAttention::key_cache || input == CachedAttention::value_cache;
   }
+  if (std::holds_alternative<IndexedWrite>(primitive)) return input == 2;
   const bool adds_to_input = std::holds_alternative<Matmul>(primitive) ||
                              std::holds_alternative<QuantizedMatmul>(primitive) ||
                              std::holds_alternative<Conv>(primitive) ||

@@ -20,7 +20,11 @@
 namespace tenslet {
 namespace {
 
-using namespace ir::int4;
+using namespace ir::quantized;
+
+constexpr std::int64_t code_bytes = layout_of(WeightFormat::q4_0).scales_at();
+constexpr std::int64_t block_bytes = layout_of(WeightFormat::q4_0).block_bytes();
+constexpr float zero_point = 8;
 
 /// Packing and unpacking go through a matrix in slabs of about this many weights, which bounds
 /// their temporaries.
@@ -128,7 +132,8 @@ Tensor multiply(const Tensor& x, const QuantizedWeight& weight, const std::optio
 
 }  // namespace
 
-QuantizedWeight quantize_weight(const Tensor& weight) {
+QuantizedWeight quantize_weight(const Tensor& weight, WeightFormat format) {
+  require(format == WeightFormat::q4_0, "quantize_weight: cannot round to {}", to_string(format));
   ops::require_float("quantize_weight", "the weight", weight.dtype());
   require(weight.rank() == 2 && weight.size(1) % group_columns == 0,
           "quantize_weight: expected a matrix [out, in] with in a multiple of {}, but got {}",

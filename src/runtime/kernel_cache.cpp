@@ -35,6 +35,9 @@ class Hasher {
   void operator()(const ir::Map& map) { (*this)(map.body); }
   void operator()(const ir::Copy&) {}
   void operator()(const ir::Gather&) {}
+  void operator()(const ir::IndexedWrite&) {}
+  void operator()(const ir::Sample&) {}
+  void operator()(const ir::Dequantize& dequantize) { mix(dequantize.format); }
   void operator()(const ir::Softmax& softmax) { mix(softmax.log); }
 
   void operator()(const ir::Reduce& reduce) {
@@ -53,7 +56,7 @@ class Hasher {
   }
 
   void operator()(const ir::QuantizedMatmul& matmul) {
-    mix(matmul.path);
+    mix(matmul.format, matmul.path);
     (*this)(matmul.epilogue);
   }
 

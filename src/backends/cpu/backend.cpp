@@ -12,6 +12,7 @@
 #include "backends/cpu/program.hpp"
 #include "base/check.hpp"
 #include "base/environment.hpp"
+#include "ir/optional.hpp"
 
 namespace tenslet::cpu {
 namespace {

@@ -257,7 +257,7 @@ TS_DEVICE float fast_exp2(float x) {
 }
 
 /// As `ir::Indexer`.
-enum class Indexer : u32 { gather, embedding, cross_entropy, scatter, kv_cache };
+enum class Indexer : u32 { gather, embedding, cross_entropy, scatter, kv_cache, index_copy };
 
 /// Where a kernel reports an index out of range. It lies in host memory.
 struct IndexFault {

@@ -3,6 +3,7 @@
 #include "backends/cuda/plan/families.hpp"
 #include "backends/cuda/plan/resident.hpp"
 #include "backends/cuda/plan/windows.hpp"
+#include "ir/optional.hpp"
 
 namespace tenslet::cuda {
 namespace {

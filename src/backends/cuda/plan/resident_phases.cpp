@@ -13,7 +13,7 @@ namespace tenslet::cuda::resident {
 namespace {
 
 constexpr std::int64_t warp_size = 32;
-constexpr std::int64_t round_columns = warps * ir::int4::slice_columns;
+constexpr std::int64_t round_columns = warps * ir::quantized::slice_columns;
 /// Past these, a thread's part of a row no longer fits its registers.
 constexpr std::int64_t most_product_columns = 16 * round_columns;
 constexpr std::int64_t most_norm_columns = 8192;
@@ -203,7 +203,7 @@ Code PhaseWriter::write_product(const Phase& phase, const ir::Expr& epilogue, co
   if (std::holds_alternative<ir::QuantizedMatmul>(phase.primitive)) {
     code.config = fmt::format("  using Weights = resident::Int4Weights<{}>;\n", columns);
     code.memory_bytes += static_cast<int>(ceil_div(columns, round_columns)) * digit_bytes_per_round;
-    code.stage_bytes = warps * ir::int4::block_bytes;
+    code.stage_bytes = warps * ir::quantized::layout_of(WeightFormat::q4_0).block_bytes();
     // An 8B Llama on an H200 takes 19% longer with one, and 4% longer with three.
     code.stages_in_flight = 2;
   } else {

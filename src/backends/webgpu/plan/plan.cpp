@@ -6,6 +6,7 @@
 #include "backends/webgpu/plan/windows.hpp"
 #include "base/arithmetic.hpp"
 #include "base/check.hpp"
+#include "ir/optional.hpp"
 
 namespace tenslet::webgpu {
 namespace {
