@@ -171,7 +171,7 @@ Command bench_command() {
   return {
       .name = "bench",
       .summary = "Time kernels and whole models",
-      .notes =
+      .epilog =
           "A pattern is a row's id, the start of ids (gemm) or a glob ('*-mma'). Without one, the\n"
           "rows meant for the device run. Give sizes of your own as gemm:MxNxK,\n"
           "attention:BATCHxHEADSxLENGTHxDIM, encoder:LAYERSxWIDTHxHEADSxBATCHxLENGTH (a BERT), or\n"

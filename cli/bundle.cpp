@@ -119,7 +119,7 @@ Command bundle_command() {
   const auto options = std::make_shared<BundleOptions>();
   return {.name = "bundle",
           .summary = "Save the CUDA kernels that a job uses, to run it without NVRTC",
-          .notes =
+          .epilog =
               "The job is any program that uses Tenslet on a CUDA card, of any architecture:\n"
               "  tenslet bundle --arch sm_80,sm_90 -o app.kernels -- ./app --self-test\n"
               "To use the bundle, set TENSLET_CUDA_BUNDLE=app.kernels.",

@@ -109,7 +109,7 @@ int run(const Arguments& arguments, const SharedOptions& shared) {
   return has_failed ? exit_failure : exit_success;
 }
 
-constexpr const char* notes = R"(Example:
+constexpr const char* epilog = R"(Example:
   tenslet classify -m microsoft/resnet-50 cat.jpg holiday/*.png
 
 A picture is a JPEG, PNG, WebP, GIF, BMP, TIFF or Netpbm file of at most {} million pixels.
@@ -125,7 +125,7 @@ Command classify_command() {
   return {
       .name = "classify",
       .summary = "Name what pictures show, with a ResNet model",
-      .notes = fmt::format(notes, media::max_picture_pixels / 1'000'000),
+      .epilog = fmt::format(epilog, media::max_picture_pixels / 1'000'000),
       .options = arguments->source.options({
           {"images", "IMAGE", "The pictures", &arguments->files},
           {"--top", "N", fmt::format("How many labels to give each (default: {})", arguments->top),

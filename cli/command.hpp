@@ -56,7 +56,7 @@ struct Command {
   std::string name;
   std::string summary;
   /// Ends the command's --help.
-  std::string notes;
+  std::string epilog;
   /// They point into something that `run` keeps alive.
   std::vector<Option> options;
   /// Returns the exit code. What it throws is reported on standard error.

@@ -187,7 +187,7 @@ int run(const SharedOptions& shared) {
 Command demo_command() {
   return {.name = "demo",
           .summary = "Run an encoder and check it against the CPU, then train a small transformer",
-          .notes = "Downloads nothing. The default --dtype is f16 on a GPU, and f32 on the CPU.",
+          .epilog = "Downloads nothing. The default --dtype is f16 on a GPU, and f32 on the CPU.",
           .run = run};
 }
 

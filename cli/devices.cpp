@@ -69,7 +69,7 @@ int run(const SharedOptions& shared) {
 Command devices_command() {
   return {.name = "devices",
           .summary = "List the devices present, best first, and say why others are absent",
-          .notes = "With --device, describes that one, and fails if it is absent.",
+          .epilog = "With --device, describes that one, and fails if it is absent.",
           .run = run};
 }
 

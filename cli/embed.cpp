@@ -125,7 +125,7 @@ int run(const Arguments& arguments, const SharedOptions& shared) {
   return exit_success;
 }
 
-constexpr const char* notes = R"(Examples:
+constexpr const char* epilog = R"(Examples:
   tenslet embed -m sentence-transformers/all-MiniLM-L6-v2 "A cat sleeps." "A kitten naps."
   tenslet embed -m ./my-model --file sentences.txt --out vectors.safetensors
 
@@ -141,7 +141,7 @@ Command embed_command() {
   return {
       .name = "embed",
       .summary = "Turn texts into vectors with a BERT model, and compare them",
-      .notes = notes,
+      .epilog = epilog,
       .options = arguments->source.options({
           {"texts", "TEXT", "The texts, one to an argument", &arguments->texts},
           {"-f,--file", "FILE", "A UTF-8 file with a text on each line, or - for standard input",

@@ -232,7 +232,7 @@ int run(Arguments arguments, const SharedOptions& shared) {
   return exit_success;
 }
 
-constexpr const char* notes = R"(Example:
+constexpr const char* epilog = R"(Example:
   tenslet finetune -m distilbert/distilgpt2 --data book.txt --out tuned --steps 200
 
 The end of the text is held out, and never trained on. The folder receives a float32 model that
@@ -247,7 +247,7 @@ Command finetune_command() {
   return {
       .name = "finetune",
       .summary = "Train a GPT-2 model further on a text file",
-      .notes = notes,
+      .epilog = epilog,
       .options = arguments->source.options({
           {"--data", "FILE", "A UTF-8 text file, or - for standard input (required)",
            &arguments->data},

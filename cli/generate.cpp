@@ -100,7 +100,7 @@ int run(const Arguments& arguments, const SharedOptions& shared) {
   return exit_success;
 }
 
-constexpr const char* notes = R"(Example:
+constexpr const char* epilog = R"(Example:
   tenslet generate -m distilbert/distilgpt2 --prompt "The lighthouse keeper" --max-tokens 40
 
 It prints the prompt and its continuation, which stops early at the model's end of text.
@@ -115,7 +115,7 @@ Command generate_command() {
   return {
       .name = "generate",
       .summary = "Continue a text with a GPT-2 model",
-      .notes = notes,
+      .epilog = epilog,
       .options = arguments->source.options({
           {"-p,--prompt", "TEXT", "The text to continue (default: none)", &arguments->prompt},
           {"-f,--file", "FILE", "A UTF-8 file that holds it, or - for standard input",

@@ -101,7 +101,7 @@ int run(int argc, char** argv) {
   const std::vector<Command> commands = all_commands();
   for (const Command& command : commands) {
     CLI::App& subcommand = *app.add_subcommand(command.name, command.summary);
-    subcommand.footer(command.notes);
+    subcommand.footer(command.epilog);
     for (const Option& option : command.options) add_option(subcommand, option);
     add_shared_options(subcommand, shared);
   }

@@ -257,7 +257,7 @@ int run(const Arguments& arguments, const SharedOptions& shared) {
   return failures > 0 ? exit_failure : exit_success;
 }
 
-constexpr const char* notes = R"(Examples:
+constexpr const char* epilog = R"(Examples:
   tenslet transcribe -m openai/whisper-tiny talk.mp3
   tenslet transcribe -m openai/whisper-base --language de --out film.srt film.flac
 
@@ -275,7 +275,7 @@ Command transcribe_command() {
   return {
       .name = "transcribe",
       .summary = "Turn speech into text or subtitles with a Whisper model",
-      .notes = notes,
+      .epilog = epilog,
       .options = arguments->source.options({
           {"audio", "AUDIO", "The recordings", &arguments->recordings},
           {"-l,--language", "LANGUAGE", "What is spoken, such as de or German (default: detect it)",

@@ -33,7 +33,7 @@ class TENSLET_API PlanCache {
     std::shared_ptr<const void> structure;
   };
 
-  /// Runs the function on stand-ins for the tensors of the call. It is called only to trace.
+  /// Runs the function on placeholders for the tensors of the call. It is called only to trace.
   using Body = std::function<Results(std::span<const Tensor>)>;
 
   PlanCache();
@@ -196,9 +196,9 @@ class Compiled {
     const auto add_tensor = [&](const Tensor& tensor) { tensors.push_back(tensor); };
     detail::walk(given, add_tensor, [&](std::string_view bytes) { key += bytes; });
 
-    const auto body = [this, &given](std::span<const Tensor> stand_ins) -> PlanCache::Results {
+    const auto body = [this, &given](std::span<const Tensor> placeholders) -> PlanCache::Results {
       std::tuple<std::decay_t<const Arguments>...> traced = given;
-      detail::scatter(stand_ins, traced);
+      detail::scatter(placeholders, traced);
       if constexpr (std::is_void_v<ResultOf<Arguments...>>) {
         std::apply(*function_, std::as_const(traced));
         return {};

@@ -47,7 +47,7 @@ Part ogg_part_at(const InputFile& file, std::int64_t start) {
 
 /// Programs that write to a pipe cannot go back to fill in a 32-bit length, and give about the most
 /// that a signed or an unsigned one can hold.
-bool is_stand_in(std::uint64_t length) {
+bool is_placeholder(std::uint64_t length) {
   const auto is_near = [&](std::uint64_t limit) {
     return length + (1U << 25) >= limit && length <= limit + 1024;
   };
@@ -102,7 +102,7 @@ Part wav_part_at(const InputFile& file, std::int64_t start, std::string_view hea
                                       [](char letter) { return letter >= ' ' && letter <= '~'; });
     if (!fits || !is_named) {
       const bool goes_on = follows_samples && !is_tag(header) && !header.starts_with("LIST");
-      part.has_unknown_length = is_data ? is_stand_in(size) : goes_on;
+      part.has_unknown_length = is_data ? is_placeholder(size) : goes_on;
       part.is_cut_short = is_data && !part.has_unknown_length;
       break;
     }
@@ -140,7 +140,7 @@ Part part_at(const InputFile& file, std::int64_t start) {
     stops_there = stated > 0;
   }
   Part part{.end = file.size(), .next = file.size()};
-  part.has_unknown_length = stated + 8 != size && is_stand_in(stated);
+  part.has_unknown_length = stated + 8 != size && is_placeholder(stated);
   if (part.has_unknown_length) return part;
   part.is_cut_short = stated + 8 > size + slack || ends_in_packet(file, head);
   part.has_unread_end = stops_there && stated + room_for_tags < size;

@@ -18,7 +18,8 @@ struct Part {
   bool is_cut_short = false;
   /// Whether it goes on past the length at which its demuxer will stop.
   bool has_unread_end = false;
-  /// Whether its stated length is too short, or a stand-in as in a file that was written to a pipe.
+  /// Whether its stated length is too short, or a placeholder as in a file that was written to a
+  /// pipe.
   bool has_unknown_length = false;
   /// Whether it is a WAV with big-endian samples, which FFmpeg takes for little-endian ones.
   bool is_rifx = false;

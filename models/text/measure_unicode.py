@@ -36,7 +36,7 @@ struct CaseRun {{
 }};
 
 /// Patterns class each code point of the range as they class `code`, whose UTF-8 is as long.
-struct StandIn {{
+struct Substitute {{
   char32_t first;
   char32_t last;
   char32_t code;
@@ -91,7 +91,7 @@ def matching(pattern: str, letters: str) -> str:
     return "".join(drop(letters[at : at + 1000]) for at in range(0, len(letters), 1000))
 
 
-def stand_ins() -> str:
+def substitutes() -> str:
     """For each character that the library's patterns know better than Unicode 14, an older one."""
     assert unicodedata.unidata_version == "14.0.0", "the version that PCRE2 10.39 to 10.42 have"
     assigned = matching(r"\p{L}\p{M}\p{N}\p{P}\p{S}\p{Z}\p{Cf}", "".join(map(chr, CODES)))
@@ -110,7 +110,7 @@ def stand_ins() -> str:
             )
             runs.append([code, code, min(as_long, key=lambda other: (abs(other - code), other))])
     rows = [f"{{0x{first:X}, 0x{last:X}, 0x{code:X}}}" for first, last, code in sorted(runs)]
-    return table("Newer than Unicode 14.", "StandIn", "stand_ins", rows)
+    return table("Newer than Unicode 14.", "Substitute", "substitutes", rows)
 
 
 def main() -> None:
@@ -150,7 +150,7 @@ def main() -> None:
     text += ranges("marks", "Dropped by StripAccents.", lambda letter: not strip_marks(letter))
     text += ranges("numbers", "Split off by Digits.", lambda c: len(split_digits(f"a{c}")) == 2)
     text += case_runs()
-    text += stand_ins()
+    text += substitutes()
     text += "\n}  // namespace tenslet::models::unicode\n"
     Path(__file__).with_name("unicode_tables.hpp").write_text(text, encoding="utf-8")
 

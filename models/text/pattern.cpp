@@ -108,16 +108,16 @@ class MatchState {
                                 pcre2_jit_stack_free};
 };
 
-/// The text with each character's stand-in, or nothing if that is the same text.
-std::string with_stand_ins(std::string_view text) {
+/// The text with each character's substitute, or nothing if that is the same text.
+std::string with_substitutes(std::string_view text) {
   std::string changed;
   for (std::size_t at = 0; at < text.size();) {
     const std::size_t start = at;
     const char32_t code = utf8::next(text, at);
-    if (code < 0x80 || unicode::stand_in(code) == code) continue;
+    if (code < 0x80 || unicode::substitute(code) == code) continue;
     if (changed.empty()) changed = text;
     std::string bytes;
-    utf8::append(bytes, unicode::stand_in(code));
+    utf8::append(bytes, unicode::substitute(code));
     changed.replace(start, bytes.size(), bytes);
   }
   return changed;
@@ -143,7 +143,7 @@ class Regex {
 
   void operator()(std::string_view text, const MatchVisitor& visit) const {
     thread_local MatchState state;
-    const std::string changed = with_stand_ins(text);
+    const std::string changed = with_substitutes(text);
     if (!changed.empty()) text = changed;
     std::size_t last_end = std::string_view::npos;
     for (std::size_t from = 0; !text.empty();) {

@@ -81,8 +81,8 @@ std::optional<char32_t> compose(char32_t first, char32_t second) {
   return contains<composites>(code) ? std::optional(code) : std::nullopt;
 }
 
-char32_t stand_in(char32_t code) {
-  return contains<stand_ins>(code) ? find_run<stand_ins>(code)->code : code;
+char32_t substitute(char32_t code) {
+  return contains<substitutes>(code) ? find_run<substitutes>(code)->code : code;
 }
 
 }  // namespace tenslet::models::unicode

@@ -29,6 +29,6 @@ std::optional<char32_t> compose(char32_t first, char32_t second);
 
 /// A character whose UTF-8 is as long, and that PCRE2 classes as the library's patterns class this
 /// one. It differs only for characters that PCRE2 may be too old to know.
-char32_t stand_in(char32_t code);
+char32_t substitute(char32_t code);
 
 }  // namespace tenslet::models::unicode

@@ -19,7 +19,7 @@ struct CaseRun {
 };
 
 /// Patterns class each code point of the range as they class `code`, whose UTF-8 is as long.
-struct StandIn {
+struct Substitute {
   char32_t first;
   char32_t last;
   char32_t code;
@@ -498,7 +498,7 @@ inline constexpr CaseRun capitals[] = {
 };
 
 /// Newer than Unicode 14.
-inline constexpr StandIn stand_ins[] = {
+inline constexpr Substitute substitutes[] = {
     {0x897, 0x897, 0x898},       {0xCF3, 0xCF3, 0xD02},       {0xECE, 0xECE, 0xECD},
     {0x180E, 0x180E, 0x200B},    {0x1B4E, 0x1B4F, 0x1B5A},    {0x1B7F, 0x1B7F, 0x1B7E},
     {0x1C89, 0x1C89, 0x1C90},    {0x1C8A, 0x1C8A, 0x1C88},    {0x2427, 0x2429, 0x2426},

@@ -16,9 +16,9 @@ using Results = std::pair<std::vector<Tensor>, std::int64_t>;
 using Trace = nb::typed<nb::callable, Results(std::vector<Tensor>)>;
 
 PlanCache::Body body_of(nb::handle trace) {
-  return [trace](std::span<const Tensor> stand_ins) -> PlanCache::Results {
+  return [trace](std::span<const Tensor> placeholders) -> PlanCache::Results {
     const Locked locked;
-    const nb::object given = nb::cast(std::vector(stand_ins.begin(), stand_ins.end()));
+    const nb::object given = nb::cast(std::vector(placeholders.begin(), placeholders.end()));
     // Through Python's own API, so that no destructor lies between it and the guard.
     const nb::object returned = nb::steal(
         without_being_unwound([&] { return PyObject_CallOneArg(trace.ptr(), given.ptr()); }));

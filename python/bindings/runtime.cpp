@@ -197,7 +197,8 @@ void bind_files(nb::module_& module) {
   def(module, "load", &load_tensors,
       "Reads a safetensors file, or the shards that an index file lists.", "path"_a,
       "device"_a = nb::none());
-  def(module, "load_metadata", &load_metadata, "Reads only a safetensors file's notes.", "path"_a);
+  def(module, "load_metadata", &load_metadata, "Reads only a safetensors file's metadata.",
+      "path"_a);
   def(module, "save", &save_tensors, "Writes a safetensors file atomically.", "path"_a, "tensors"_a,
       "metadata"_a = Metadata());
 }

@@ -48,8 +48,8 @@ class _Variant:
         self.guards_by_place: Guards = {}
         self.guards: tuple[Guard, ...] = ()
 
-    def trace(self, stand_ins: Sequence[Tensor]) -> tuple[list[Tensor], int]:
-        args, kwargs = rebuild(self.form, iter(stand_ins))
+    def trace(self, placeholders: Sequence[Tensor]) -> tuple[list[Tensor], int]:
+        args, kwargs = rebuild(self.form, iter(placeholders))
         with recording([self.function, *_objects_in(self.form)]) as guards:
             result = self.function(*args, **kwargs)
         tensors: list[Tensor] = []

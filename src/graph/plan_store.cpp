@@ -38,7 +38,7 @@ std::string full_key(Arguments arguments, std::string_view callers_key) {
 std::pair<Graph, std::shared_ptr<const void>> trace(Call& call, std::size_t arguments) {
   Trace tracing(std::span(call.arguments).first(arguments));
   const Outcome outcome = call.trace(tracing);
-  return {tracing.finish(outcome.views), outcome.notes};
+  return {tracing.finish(outcome.views), outcome.metadata};
 }
 
 }  // namespace
@@ -94,19 +94,19 @@ class PlanStore::Lease {
 std::shared_ptr<const void> PlanStore::run(Call& call) {
   const std::shared_ptr<Entry> entry = entry_for(call);
   const Arguments arguments = call.arguments;
-  call.begin(entry->notes.get());
-  const auto receive = [&](auto results) { call.receive(entry->notes.get(), results); };
+  call.begin(entry->metadata.get());
+  const auto receive = [&](auto results) { call.receive(entry->metadata.get(), results); };
   const Plan& plan = entry->plan;
   runtime::Context* context = plan.context();
   if (context == nullptr) {
     Plan::Replay unused;
     plan.run(arguments, {}, unused, receive);
-    return entry->notes;
+    return entry->metadata;
   }
   Lease lease(*this, *entry, context->current_timeline());
   const std::span arena = lease.reserve(*context, plan.arena_bytes());
   plan.run(arguments, arena, lease.replay(), receive);
-  return entry->notes;
+  return entry->metadata;
 }
 
 std::string PlanStore::dump(Call& call) { return entry_for(call)->plan.dump(); }
@@ -118,14 +118,14 @@ std::shared_ptr<PlanStore::Entry> PlanStore::entry_for(Call& call) {
     const std::lock_guard lock(mutex_);
     if (std::shared_ptr<Entry> entry = find(whole_key, call)) return entry;
   }
-  auto [graph, notes] = trace(call, given);
-  require<UnsupportedError>(call.accept(notes.get()),
+  auto [graph, metadata] = trace(call, given);
+  require<UnsupportedError>(call.accept(metadata.get()),
                             "compile: another thread changed a gradient or a mode that the "
                             "function was reading");
   auto entry = std::make_shared<Entry>(
-      Entry{.plan = Plan(std::move(graph), call.arguments), .notes = std::move(notes)});
+      Entry{.plan = Plan(std::move(graph), call.arguments), .metadata = std::move(metadata)});
 
-  // Declared before the lock, so that recordings and the caller's notes die outside it.
+  // Declared before the lock, so that recordings and the caller's metadata die outside it.
   std::vector<std::shared_ptr<Entry>> dropped;
   const std::lock_guard lock(mutex_);
   // Another thread may have added this plan. Looking would change the call's further arguments.
@@ -143,7 +143,7 @@ std::shared_ptr<PlanStore::Entry> PlanStore::find(const std::string& key, Call& 
   const auto [first, last] = entries_.equal_range(key);
   for (auto at = first; at != last; ++at) {
     Entry& entry = *at->second;
-    if (entry.plan.is_stale() || !call.accept(entry.notes.get())) continue;
+    if (entry.plan.is_stale() || !call.accept(entry.metadata.get())) continue;
     if (!entry.plan.fits(call.arguments)) continue;
     entry.last_use = ++uses_;
     return at->second;

@@ -18,24 +18,24 @@ namespace tenslet::graph {
 
 class Trace;
 
-/// What a function gave: its tensors, and the caller's own notes, which are kept with the plan.
+/// What a function gave: its tensors, and the caller's own metadata, which is kept with the plan.
 struct Outcome {
   std::vector<runtime::View> views;
-  std::shared_ptr<const void> notes;
+  std::shared_ptr<const void> metadata;
 };
 
 /// One call of a function.
 class Call {
  public:
-  /// Runs the function on the trace's stand-ins.
+  /// Runs the function on the trace's placeholders.
   virtual Outcome trace(Trace& trace) = 0;
-  /// Whether the plan that has these notes suits the call. If so, `arguments` then ends with those
-  /// that its trace added.
-  virtual bool accept(const void* notes) = 0;
+  /// Whether the plan that has this metadata suits the call. If so, `arguments` then ends with
+  /// those that its trace added.
+  virtual bool accept(const void* metadata) = 0;
   /// That plan is about to run.
-  virtual void begin(const void* notes) = 0;
+  virtual void begin(const void* metadata) = 0;
   /// Takes its results before it is queued, so that nothing is left to fail afterwards.
-  virtual void receive(const void* notes, std::span<const runtime::View> results) = 0;
+  virtual void receive(const void* metadata, std::span<const runtime::View> results) = 0;
 
   std::vector<const runtime::View*> arguments;
   std::string key;
@@ -50,14 +50,14 @@ class PlanStore {
  public:
   explicit PlanStore(std::size_t capacity) : capacity_(capacity) {}
 
-  /// Returns the plan's notes.
+  /// Returns the plan's metadata.
   std::shared_ptr<const void> run(Call& call);
   std::string dump(Call& call);
 
  private:
   struct Entry {
     Plan plan;
-    std::shared_ptr<const void> notes;
+    std::shared_ptr<const void> metadata;
     std::uint64_t last_use = 0;
     /// One for each arena, used by whoever has leased that arena.
     std::deque<Plan::Replay> replays;
@@ -82,7 +82,7 @@ class PlanStore {
   std::size_t capacity_;
   std::mutex mutex_;
   std::uint64_t uses_ = 0;
-  /// Plans with one key differ in their notes, or in how their arguments overlap.
+  /// Plans with one key differ in their metadata, or in how their arguments overlap.
   std::unordered_multimap<std::string, std::shared_ptr<Entry>> entries_;
   std::deque<Arena> arenas_;
 };

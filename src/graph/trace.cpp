@@ -25,7 +25,7 @@ void require_real(std::string_view operation, const View& view) {
 }
 
 Trace::Trace(std::span<const View* const> arguments) {
-  for (const View* argument : arguments) stand_ins_.push_back(add_argument(*argument));
+  for (const View* argument : arguments) placeholders_.push_back(add_argument(*argument));
   ++live_traces_;
   outer_ = exchange_current(this);
 }
@@ -45,10 +45,10 @@ View Trace::add_argument(const View& argument) {
   const BufferId id = graph_.add(
       {.kind = Kind::argument, .context = &context, .bytes = bytes, .start = argument.position()});
   graph_.buffers[id].region = region_of(*argument.storage, id);
-  const auto stand_in =
+  const auto placeholder =
       std::make_shared<Storage>(context, bytes, Storage::Placeholder{argument.layout.alignment});
-  buffers_.emplace(stand_in, id);
-  return {.storage = stand_in, .layout = argument.layout};
+  buffers_.emplace(placeholder, id);
+  return {.storage = placeholder, .layout = argument.layout};
 }
 
 std::shared_ptr<Storage> Trace::temporary(runtime::Context& context, std::int64_t bytes) {

@@ -34,9 +34,9 @@ class Trace {
   static Trace* exchange_current(Trace* trace);
 
   /// What the function is given in place of its arguments.
-  const std::vector<runtime::View>& stand_ins() const { return stand_ins_; }
+  const std::vector<runtime::View>& placeholders() const { return placeholders_; }
 
-  /// Makes the view a further argument, after the others, and returns its stand-in.
+  /// Makes the view a further argument, after the others, and returns its placeholder.
   runtime::View add_argument(const runtime::View& argument);
 
   std::shared_ptr<runtime::Storage> temporary(runtime::Context& context, std::int64_t bytes);
@@ -50,13 +50,13 @@ class Trace {
   /// Whether the function itself made the view's storage.
   bool owns(std::string_view operation, const runtime::View& view);
 
-  /// Sees through stand-ins, to the memory of the arguments.
+  /// Sees through placeholders, to the memory of the arguments.
   Overlap overlap(std::string_view operation, const runtime::View& a, const runtime::View& b);
 
   /// The memory that a view lies in, as `overlap` sees it: a region, and the bytes from its start.
   std::pair<BufferId, std::int64_t> locate(std::string_view operation, const runtime::View& view);
 
-  /// The counterpart of `Storage::version`, which also sees through stand-ins.
+  /// The counterpart of `Storage::version`, which also sees through placeholders.
   std::uint64_t writes(const runtime::View& view);
 
   /// The counterpart of `runtime::execute`.
@@ -87,7 +87,7 @@ class Trace {
 
   Trace* outer_ = nullptr;
   Graph graph_;
-  std::vector<runtime::View> stand_ins_;
+  std::vector<runtime::View> placeholders_;
   std::vector<Constant> constants_;
   /// Keeps the storages alive, so that no later one takes the address of an earlier.
   std::unordered_map<std::shared_ptr<runtime::Storage>, BufferId> buffers_;

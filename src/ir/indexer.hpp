@@ -21,7 +21,14 @@ inline bool checks_indices(const Primitive& primitive) {
 }
 
 /// A Gather's scalar 0 is one of these. A Scatter is always the gradient of one of the first two.
-enum class Indexer : std::uint8_t { gather, embedding, cross_entropy, scatter, kv_cache, index_copy };
+enum class Indexer : std::uint8_t {
+  gather,
+  embedding,
+  cross_entropy,
+  scatter,
+  kv_cache,
+  index_copy
+};
 
 constexpr std::string_view name_of(Indexer indexer) {
   if (indexer == Indexer::gather) return "gather";

@@ -59,15 +59,24 @@ struct Layout {
 
 constexpr Layout layout_of(WeightFormat format) {
   switch (format) {
-    case WeightFormat::q4_0: return {4, Scaling::symmetric};
-    case WeightFormat::q4_1: return {4, Scaling::offset};
-    case WeightFormat::q5_0: return {5, Scaling::symmetric};
-    case WeightFormat::q5_1: return {5, Scaling::offset};
-    case WeightFormat::q8_0: return {8, Scaling::symmetric};
-    case WeightFormat::q4_k: return {4, Scaling::two_level};
-    case WeightFormat::q5_k: return {5, Scaling::two_level};
-    case WeightFormat::q6_k: return {6, Scaling::two_level_symmetric};
-    case WeightFormat::uint4: break;
+    case WeightFormat::q4_0:
+      return {4, Scaling::symmetric};
+    case WeightFormat::q4_1:
+      return {4, Scaling::offset};
+    case WeightFormat::q5_0:
+      return {5, Scaling::symmetric};
+    case WeightFormat::q5_1:
+      return {5, Scaling::offset};
+    case WeightFormat::q8_0:
+      return {8, Scaling::symmetric};
+    case WeightFormat::q4_k:
+      return {4, Scaling::two_level};
+    case WeightFormat::q5_k:
+      return {5, Scaling::two_level};
+    case WeightFormat::q6_k:
+      return {6, Scaling::two_level_symmetric};
+    case WeightFormat::uint4:
+      break;
   }
   return {4, Scaling::zero_point};
 }

@@ -7,7 +7,7 @@
 
 #include "base/check.hpp"
 #include "nn/members.hpp"
-#include "tensor/journal.hpp"
+#include "tensor/effect_recorder.hpp"
 
 namespace tenslet::nn {
 namespace {
@@ -54,7 +54,8 @@ void AnyChild::fail_as(const std::type_info& expected) const {
 
 Tensor AnyChild::run(const Tensor& x, const std::any& context) const {
   if (module() == nullptr) fail_as_missing("child", slot_);
-  if (const Journal* journal = Journal::current()) slot_->traced_by = journal->number();
+  if (const EffectRecorder* recorder = EffectRecorder::current())
+    slot_->traced_by = recorder->number();
   const std::shared_ptr<const Forward> forward = slot_->forward;
   if (std::optional<Tensor> result = (*forward)(x, context)) return *std::move(result);
   fail("a module calls its child '{}' with a tensor{}, but it has no such operator()", slot_->name,

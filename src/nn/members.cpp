@@ -7,7 +7,7 @@
 #include "base/check.hpp"
 #include "graph/trace.hpp"
 #include "nn/projection.hpp"
-#include "tensor/journal.hpp"
+#include "tensor/effect_recorder.hpp"
 
 namespace tenslet::nn {
 
@@ -35,7 +35,7 @@ Tensor as_parameter(const std::string& name, const Tensor& tensor) {
           "get none itself; detach it",
           name);
   // A view of a parameter is tied to it, even if it was made with gradients disabled.
-  tensor.state().is_cut = false;
+  tensor.state().is_detached = false;
   return tensor;
 }
 
@@ -110,12 +110,12 @@ std::vector<Tensor> Module::Members::tensors_in(const Slot& held) {
 }
 
 void Module::Members::require_unused(const std::string& name) const {
-  const Journal* journal = Journal::current();
+  const EffectRecorder* recorder = EffectRecorder::current();
   const auto found = slots.find(name);
-  if (journal == nullptr || found == slots.end()) return;
+  if (recorder == nullptr || found == slots.end()) return;
   const Slot& held = *found->second;
   require<UnsupportedError>(
-      held.traced_by != journal->number() &&
+      held.traced_by != recorder->number() &&
           std::ranges::none_of(tensors_in(held), is_used_by_trace),
       "remove: a compiled function cannot replace or remove '{}' once it has used it, since each "
       "replay would use the old one again; change it in place, with copy_ or +=",

@@ -32,7 +32,7 @@ struct Slot {
   std::shared_ptr<const Forward> forward;
   /// Advances when the slot is filled or emptied, and when its module leaves a parent.
   Revision revision;
-  /// The number of the last journal under which its module ran.
+  /// The number of the last recorder under which its module ran.
   std::atomic<std::uint64_t> traced_by = 0;
 };
 

@@ -47,7 +47,7 @@ class Storage {
   /// Allocates for the calling thread's current stream. Throws OutOfMemoryError.
   Storage(Context& context, std::int64_t bytes);
 
-  /// A stand-in without memory, for use in a trace.
+  /// A placeholder without memory, for use in a trace.
   struct Placeholder {
     int alignment = ir::max_alignment;
   };

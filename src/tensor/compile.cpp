@@ -4,8 +4,8 @@
 #include "base/check.hpp"
 #include "graph/plan_store.hpp"
 #include "graph/trace.hpp"
+#include "tensor/effect_recorder.hpp"
 #include "tensor/history.hpp"
-#include "tensor/journal.hpp"
 #include "tensor/state.hpp"
 #include "tensor/warmup_trace.hpp"
 
@@ -15,13 +15,15 @@ namespace {
 enum class ResultKind : std::uint8_t { undefined, constant, requires_grad };
 
 /// What the graph layer is not told about a function.
-struct Notes {
+struct PlanMetadata {
   std::vector<ResultKind> results;
   std::shared_ptr<const void> structure;
   Effects effects;
 };
 
-const Notes& as_notes(const void* notes) { return *static_cast<const Notes*>(notes); }
+const PlanMetadata& as_metadata(const void* metadata) {
+  return *static_cast<const PlanMetadata*>(metadata);
+}
 
 /// A call, as the graph layer takes it.
 class Request final : public graph::Call {
@@ -41,35 +43,37 @@ class Request final : public graph::Call {
   }
 
   graph::Outcome trace(graph::Trace& trace) override {
-    Journal journal(trace, defined_);
-    std::vector<Tensor> stand_ins;
-    auto next = journal.stand_ins().begin();
-    for (const Tensor& tensor : tensors_) stand_ins.push_back(tensor.defined() ? *next++ : tensor);
-    const PlanCache::Results results = body_(stand_ins);
+    EffectRecorder recorder(trace, defined_);
+    std::vector<Tensor> placeholders;
+    auto next = recorder.placeholders().begin();
+    for (const Tensor& tensor : tensors_)
+      placeholders.push_back(tensor.defined() ? *next++ : tensor);
+    const PlanCache::Results results = body_(placeholders);
 
-    const auto notes = std::make_shared<Notes>(Notes{.structure = results.structure});
-    graph::Outcome outcome{.notes = notes};
+    const auto metadata =
+        std::make_shared<PlanMetadata>(PlanMetadata{.structure = results.structure});
+    graph::Outcome outcome{.metadata = metadata};
     for (const Tensor& tensor : results.tensors) {
-      ResultKind& kind = notes->results.emplace_back(ResultKind::undefined);
+      ResultKind& kind = metadata->results.emplace_back(ResultKind::undefined);
       if (!tensor.defined()) continue;
       kind = tensor.requires_grad() ? ResultKind::requires_grad : ResultKind::constant;
       outcome.views.push_back(view_of(tensor));
     }
-    notes->effects = journal.finish(outcome.views);
+    metadata->effects = recorder.finish(outcome.views);
     return outcome;
   }
 
-  bool accept(const void* notes) override {
+  bool accept(const void* metadata) override {
     arguments.resize(defined_.size());
-    if (!as_notes(notes).effects.apply_to(defined_, gradients_)) return false;
+    if (!as_metadata(metadata).effects.apply_to(defined_, gradients_)) return false;
     for (const Tensor& gradient : gradients_) arguments.push_back(&view_of(gradient));
     return true;
   }
 
-  void begin(const void* notes) override { as_notes(notes).effects.begin(defined_); }
+  void begin(const void* metadata) override { as_metadata(metadata).effects.begin(defined_); }
 
-  void receive(const void* notes, std::span<const runtime::View> views) override {
-    const std::vector<ResultKind>& kinds = as_notes(notes).results;
+  void receive(const void* metadata, std::span<const runtime::View> views) override {
+    const std::vector<ResultKind>& kinds = as_metadata(metadata).results;
     results_.reserve(kinds.size());
     auto next = views.begin();
     for (const ResultKind kind : kinds) {
@@ -81,9 +85,9 @@ class Request final : public graph::Call {
     while (next != views.end()) new_gradients_.push_back(make_tensor(*next++));
   }
 
-  PlanCache::Results finish(const Notes& notes) {
-    notes.effects.finish(defined_, new_gradients_);
-    return {.tensors = std::move(results_), .structure = notes.structure};
+  PlanCache::Results finish(const PlanMetadata& metadata) {
+    metadata.effects.finish(defined_, new_gradients_);
+    return {.tensors = std::move(results_), .structure = metadata.structure};
   }
 
  private:
@@ -92,7 +96,7 @@ class Request final : public graph::Call {
     const Role role = role_as_argument(tensor);
     key += static_cast<char>('a' + static_cast<int>(role));
     if (role == Role::leaf) {
-      // A leaf that is given twice has one stand-in, so that its gradients add.
+      // A leaf that is given twice has one placeholder, so that its gradients add.
       key += std::to_string(std::ranges::find(arguments, &view_of(tensor)) - arguments.begin());
     }
     defined_.push_back(tensor);
@@ -119,7 +123,7 @@ PlanCache::Results PlanCache::call(std::span<const Tensor> tensors, std::string_
                                    const Body& body) const {
   if (graph::Trace::current() == nullptr) {
     Request request(tensors, key, body);
-    return request.finish(as_notes(state_->plans.run(request).get()));
+    return request.finish(as_metadata(state_->plans.run(request).get()));
   }
   WarmupTrace* warmup = WarmupTrace::current();
   if (warmup == nullptr) return body(tensors);

@@ -34,7 +34,7 @@ void require_writable(std::string_view operation, std::span<const Tensor> output
 /// Where a view starts: in which memory, and at which byte of it.
 using Position = std::pair<std::uintptr_t, std::int64_t>;
 
-/// Inside `compile`, it sees through stand-ins to the memory that they share.
+/// Inside `compile`, it sees through placeholders to the memory that they share.
 Position position_of(std::string_view operation, const runtime::View& view);
 
 /// Like `empty`, with strides that do not overlap. Any gaps between them are allocated too.

@@ -8,7 +8,7 @@
 #include "base/shape.hpp"
 #include "graph/trace.hpp"
 #include "runtime/overlap.hpp"
-#include "tensor/journal.hpp"
+#include "tensor/effect_recorder.hpp"
 
 namespace tenslet {
 namespace {
@@ -24,10 +24,10 @@ std::uint64_t version_of(const Tensor& tensor) {
   return trace != nullptr ? trace->writes(view) : view.storage->version();
 }
 
-/// The state to read and change: during a trace, the journal's copy of one from outside.
+/// The state to read and change: during a trace, the recorder's copy of one from outside.
 TensorState& working(TensorState& state) {
-  Journal* journal = Journal::current();
-  return journal != nullptr ? journal->working_copy(state) : state;
+  EffectRecorder* recorder = EffectRecorder::current();
+  return recorder != nullptr ? recorder->working_copy(state) : state;
 }
 
 TensorState& base_of(const Tensor& tensor) {
@@ -190,7 +190,7 @@ void record_write(std::string_view operation, const Tensor& source, const Tensor
   TensorState& state = working(destination.state());
   TensorState* base = &base_of(destination);
   const bool had_gradient = base->requires_grad();
-  require(!state.is_cut || !had_gradient,
+  require(!state.is_detached || !had_gradient,
           "{}: the destination is a view that was made with gradients disabled, so this write "
           "would be missing from its base's history; make the view again",
           operation);
@@ -205,13 +205,13 @@ void record_write(std::string_view operation, const Tensor& source, const Tensor
   if (node->written) node->inputs.push_back(edge_to_base(*base));
   write();
   if (base == &state) state.leave_base();
-  state.is_cut = false;
+  state.is_detached = false;
   give_history(*base, std::move(node));
 }
 
 void update_gradient(TensorState& leaf, const std::function<Tensor(const Tensor&)>& update) {
   const std::lock_guard lock(gradient_mutex);
-  if (Journal* journal = Journal::current()) journal->load_gradient(leaf);
+  if (EffectRecorder* recorder = EffectRecorder::current()) recorder->load_gradient(leaf);
   leaf.gradient = update(leaf.gradient);
 }
 
@@ -222,13 +222,13 @@ Tensor make_view(const Tensor& source, runtime::View view) {
   TensorState& state = result.state();
   const TensorState& from = working(source.state());
   state.base = from.base != nullptr ? from.base : source.state().shared_from_this();
-  state.is_cut = from.is_cut || !is_grad_enabled();
+  state.is_detached = from.is_detached || !is_grad_enabled();
   state.is_strided = from.is_strided;
   return result;
 }
 
 bool Tensor::requires_grad() const {
-  return !working(state()).is_cut && base_of(*this).requires_grad();
+  return !working(state()).is_detached && base_of(*this).requires_grad();
 }
 
 bool Tensor::is_leaf() const { return !requires_grad() || working(state()).role == Role::leaf; }
@@ -265,7 +265,7 @@ void Tensor::set_grad(const Tensor& gradient) const {
     next = gradient.detach();
   }
   TensorState& own = working(state());
-  if (Journal* journal = Journal::current()) journal->replace_gradient(own);
+  if (EffectRecorder* recorder = EffectRecorder::current()) recorder->replace_gradient(own);
   const std::lock_guard lock(gradient_mutex);
   if (next.defined() && own.gradient.defined() && is_same_view(next, own.gradient)) {
     next.state().float32_sum = own.gradient.state().float32_sum;

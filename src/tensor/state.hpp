@@ -28,24 +28,24 @@ enum class Role : std::uint8_t {
 /// Copies of a handle share one state. Each view has its own.
 struct detail::TensorState : std::enable_shared_from_this<TensorState> {
   TensorState(runtime::View elements, std::uint64_t maker)
-      : view(std::move(elements)), journal(maker) {}
+      : view(std::move(elements)), recorder(maker) {}
 
   bool requires_grad() const { return role == Role::leaf || role == Role::computed; }
 
   void leave_base() {
     base.reset();
-    is_cut = false;
+    is_detached = false;
     is_strided = false;
   }
 
   runtime::View view;
-  /// The number of the journal under which it was made, or zero.
-  std::uint64_t journal;
+  /// The number of the recorder under which it was made, or zero.
+  std::uint64_t recorder;
 
   /// Of a view: the tensor whose role and history it shares.
   std::shared_ptr<TensorState> base;
   /// Whether it was made with gradients disabled, and so does not share them after all.
-  bool is_cut = false;
+  bool is_detached = false;
   /// Whether `as_strided` had a part in it, so that it may hold elements that its base does not.
   bool is_strided = false;
 

@@ -6,7 +6,7 @@
 #include "graph/trace.hpp"
 #include "runtime/execute.hpp"
 #include "tensor/dispatch.hpp"
-#include "tensor/journal.hpp"
+#include "tensor/effect_recorder.hpp"
 #include "tensor/state.hpp"
 
 namespace tenslet {
@@ -36,8 +36,8 @@ Tensor allocate(const ir::Operand& layout, Device device) {
 }  // namespace
 
 Tensor make_tensor(runtime::View view) {
-  const Journal* journal = Journal::current();
-  const std::uint64_t maker = journal != nullptr ? journal->number() : 0;
+  const EffectRecorder* recorder = EffectRecorder::current();
+  const std::uint64_t maker = recorder != nullptr ? recorder->number() : 0;
   return Tensor(std::make_shared<detail::TensorState>(std::move(view), maker));
 }
 

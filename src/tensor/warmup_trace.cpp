@@ -25,7 +25,7 @@ std::int64_t scattering_step(std::int64_t count) {
 }  // namespace
 
 WarmupTrace::WarmupTrace(graph::Preparer& preparer)
-    : preparer_(preparer), trace_({}), journal_(trace_, {}) {
+    : preparer_(preparer), trace_({}), recorder_(trace_, {}) {
   thread_warmup = this;
 }
 
@@ -42,7 +42,7 @@ void WarmupTrace::add_call(graph::Call& call, const std::function<void()>& join)
   {
     graph::Trace own(call.arguments);
     const graph::Outcome outcome = call.trace(own);
-    std::vector<runtime::View> arguments = own.stand_ins();
+    std::vector<runtime::View> arguments = own.placeholders();
     graph::Graph graph = own.finish(outcome.views);
     preparer_.add_compiled(std::move(graph), std::move(arguments));
   }

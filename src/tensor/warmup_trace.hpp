@@ -8,7 +8,7 @@
 #include "graph/plan_store.hpp"
 #include "graph/preparer.hpp"
 #include "graph/trace.hpp"
-#include "tensor/journal.hpp"
+#include "tensor/effect_recorder.hpp"
 
 namespace tenslet {
 
@@ -33,7 +33,7 @@ class WarmupTrace {
  private:
   graph::Preparer& preparer_;
   graph::Trace trace_;
-  Journal journal_;
+  EffectRecorder recorder_;
   bool is_in_call_ = false;
   /// The trace's nodes that calls added, as [first, last).
   std::vector<std::pair<std::ptrdiff_t, std::ptrdiff_t>> joined_;

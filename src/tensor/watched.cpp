@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "tensor/journal.hpp"
+#include "tensor/effect_recorder.hpp"
 
 namespace tenslet {
 namespace {
@@ -12,8 +12,8 @@ using detail::WatchedValue;
 std::atomic<std::uint64_t> changes = 1;
 
 WatchedValue::Value read(const std::shared_ptr<WatchedCell>& cell) {
-  Journal* journal = Journal::current();
-  return journal != nullptr ? journal->get(cell) : cell->load();
+  EffectRecorder* recorder = EffectRecorder::current();
+  return recorder != nullptr ? recorder->get(cell) : cell->load();
 }
 
 std::uint64_t as_count(const void* value) { return *static_cast<const std::uint64_t*>(value); }
@@ -40,7 +40,8 @@ WatchedValue::WatchedValue(Value value, Equal equal)
 WatchedValue::Value WatchedValue::get() const { return read(cell_); }
 
 void WatchedValue::set(Value value) const {
-  if (Journal* journal = Journal::current()) return journal->set(cell_, std::move(value));
+  if (EffectRecorder* recorder = EffectRecorder::current())
+    return recorder->set(cell_, std::move(value));
   cell_->store(std::move(value));
 }
 
@@ -52,12 +53,12 @@ Revision::Revision()
 std::uint64_t Revision::get() const { return as_count(read(cell_).get()); }
 
 void Revision::watch() const {
-  if (Journal* journal = Journal::current()) journal->get(cell_);
+  if (EffectRecorder* recorder = EffectRecorder::current()) recorder->get(cell_);
 }
 
 void Revision::advance() const {
   cell_->store(std::make_shared<const std::uint64_t>(as_count(cell_->load().get()) + 1));
-  if (Journal* journal = Journal::current()) journal->reread(cell_);
+  if (EffectRecorder* recorder = EffectRecorder::current()) recorder->reread(cell_);
 }
 
 }  // namespace tenslet

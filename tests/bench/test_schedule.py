@@ -1,4 +1,4 @@
-"""The order in which compare.py works on a card, with stand-ins for both sides."""
+"""The order in which compare.py works on a card, with fakes for both sides."""
 
 import json
 import shutil
@@ -10,7 +10,7 @@ BENCH = Path(__file__).resolve().parents[2] / "bench"
 
 # Both sides. A compiling peer and its pool leave their ids in files, and cannot finish before the
 # last kernel row has been timed. Each turn notes the state that they are in.
-STAND_IN = """#!{python}
+FAKE_SIDE = """#!{python}
 import json, os, subprocess, sys, time
 from pathlib import Path
 folder = Path({folder!r})
@@ -52,7 +52,7 @@ for line in sys.stdin:
 def test_compilers_work_beside_other_rows_but_never_during_a_turn(tmp_path):
     bench = shutil.copytree(BENCH, tmp_path / "bench")
     side = bench / "peer.py"
-    side.write_text(STAND_IN.format(python=sys.executable, folder=str(tmp_path)))
+    side.write_text(FAKE_SIDE.format(python=sys.executable, folder=str(tmp_path)))
     side.chmod(0o755)
     options = ["--tenslet", side, "--jobs=2", "--seconds=0", "--no-ceilings", "--json=rows.json"]
     done = subprocess.run(

@@ -174,8 +174,8 @@ TEST_F(Replay, IsOneGraphLaunchOfEveryStepInOrder) {
 
 TEST_F(Replay, SettlesOnlyWhatNoEarlierLaunchWrites) {
   Rig rig(configuration);
-  Step step = probe_step("u32 settled;");
-  step.parameters.add_settled({.operand = 0});
+  Step step = probe_step("u32 ready;");
+  step.parameters.add_ready_flag({.operand = 0});
   const auto kernel = rig.load({step});
   std::vector launches(4, rig.bind(*kernel));
   const runtime::Address written = launches[0].operands[1];
@@ -187,15 +187,15 @@ TEST_F(Replay, SettlesOnlyWhatNoEarlierLaunchWrites) {
   rig.backend->record(launches)->replay(*rig.queue);
   rig.backend->launch(*rig.queue, launches[0]);
 
-  std::vector<int> settled;
-  for (const auto& run : rig.finish().kernels) settled.push_back(run.words[scalar_word + 1] != 0);
-  EXPECT_EQ(settled, (std::vector{1, 0, 1, 0, 0}));
+  std::vector<int> ready;
+  for (const auto& run : rig.finish().kernels) ready.push_back(run.words[scalar_word + 1] != 0);
+  EXPECT_EQ(ready, (std::vector{1, 0, 1, 0, 0}));
 }
 
 TEST_F(Replay, TurnsLargeKernelsRoundAsAQueueDoes) {
   Rig rig(configuration);
-  Step either_way = probe_step("Walk walk;");
-  either_way.parameters.add_walk();
+  Step either_way = probe_step("Traversal traversal;");
+  either_way.parameters.add_traversal();
   Step forwards = probe_step("u32 unused;");
   forwards.parameters.add(0);
   const auto small = rig.load({either_way});

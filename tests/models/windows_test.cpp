@@ -109,7 +109,7 @@ TEST(Finalize, AnyTokensMoveOnByASecondOrToTheEnd) {
     Ids generated(below(9));
     for (std::int32_t& token : generated) token = below(2) == 0 ? below(110) : at(0) + below(1501);
     const std::optional<Finalized> finalized = finalize(generated, rules, window);
-    ASSERT_TRUE(finalized || window.is_cut);
+    ASSERT_TRUE(finalized || window.is_truncated);
     if (!finalized) continue;
     ASSERT_GE(finalized->advance, std::min(second, window.length));
     ASSERT_LE(finalized->advance, window.length);

@@ -80,7 +80,7 @@ void Evaluation::add_gradient(const Record& record, const Array& term) {
     if (target.strides()[axis] == 0) repeats *= static_cast<double>(shape[axis]);
   }
   reference::Reader reader(term.expand(shape));
-  reference::Walk walk = target.walk();
+  reference::OffsetIterator walk = target.walk();
   const std::int64_t start = target.data() - record.memory->origin;
   for (std::int64_t left = target.numel(); left > 0; --left) {
     const auto [value, error] = reader.next();
@@ -95,7 +95,7 @@ void Evaluation::add_gradient(const Record& record, const Array& term) {
 Array Evaluation::take_gradient(const Record& record) {
   const DType dtype = record.value.dtype();
   Array gradient(record.value.shape(), float32);
-  reference::Walk walk = record.value.walk();
+  reference::OffsetIterator walk = record.value.walk();
   const std::int64_t start = record.value.data() - record.memory->origin;
   for (Real& element : std::span(gradient.data(), gradient.numel())) {
     const Sum sum = std::exchange(record.memory->sums[start + walk.next()], {});

@@ -57,7 +57,7 @@ struct Transcriber::Stream::State {
 
   /// Gives nothing if the window is cut, and the text offers no place to go on from.
   std::optional<Finalized> decode(const Window& window) {
-    if (window.is_cut && !options.timestamps) return std::nullopt;
+    if (window.is_truncated && !options.timestamps) return std::nullopt;
     const TokenRules& rules = shared->generation.rules;
     WindowDecoder decoder(*shared, at_usual_level(samples_of(window)), options, guess);
     std::vector<std::int32_t> tokens = decoder.decode_with_fallback().value_or(Tokens());
@@ -106,7 +106,7 @@ struct Transcriber::Stream::State {
       activity = options.vad ? find_activity(samples) : std::vector{Interval{0, window.length}};
     }
     // The model does not run on what comes before the first activity.
-    if (activity.empty()) return {{}, window.length - (window.is_cut ? activity_margin : 0)};
+    if (activity.empty()) return {{}, window.length - (window.is_truncated ? activity_margin : 0)};
     const std::int64_t silence = activity.front().start - activity_margin;
     if (silence > activity_margin / 2) return {{}, silence};
     return decode_activity(window, std::move(activity));

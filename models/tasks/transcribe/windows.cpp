@@ -44,7 +44,7 @@ std::optional<Finalized> finalize(std::span<const std::int32_t> generated, const
                                   const Window& window) {
   auto [phrases, open] = parse(generated, rules, window.length);
   // The model may close a phrase at the edge only because its audio stops there.
-  while (window.is_cut && !phrases.empty() &&
+  while (window.is_truncated && !phrases.empty() &&
          phrases.back().end > window.length - window.margin()) {
     open = std::move(phrases.back());
     phrases.pop_back();
@@ -54,10 +54,10 @@ std::optional<Finalized> finalize(std::span<const std::int32_t> generated, const
   std::int64_t advance = window.length;
   if (!open) {
     // The model found no more speech, which can be trusted everywhere but near a cut.
-    if (window.is_cut) advance = std::max(last_end, window.length - window.tail());
+    if (window.is_truncated) advance = std::max(last_end, window.length - window.tail());
   } else if (last_end >= window.margin()) {
     advance = last_end;
-  } else if (window.is_cut) {
+  } else if (window.is_truncated) {
     return std::nullopt;
   } else {
     phrases.push_back(std::move(*open));

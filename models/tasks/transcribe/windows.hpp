@@ -23,7 +23,7 @@ struct Window {
   std::int64_t capacity = 0;
   std::int64_t length = 0;
   /// Whether it ends at an arbitrary place, which may be in the middle of a word.
-  bool is_cut = false;
+  bool is_truncated = false;
 
   /// The last five seconds of thirty, where a cut may have kept a word from being recognised.
   std::int64_t tail() const { return capacity / 6; }

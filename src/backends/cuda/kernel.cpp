@@ -141,8 +141,8 @@ void Arguments::fill(std::size_t at, const T& value) {
 }
 
 Arguments::Arguments(const Context& context, const Stage& stage, const runtime::Launch& launch,
-                     const Situation& situation) {
-  const auto& [settled, is_backwards] = situation;
+                     const LaunchOptions& options) {
+  const auto& [ready, is_backwards] = options;
   const auto locate = [&](const Place& place) -> CUdeviceptr {
     if (place.kind == Place::Kind::fault) return pointer_to(launch.fault);
     const bool scratch = place.kind == Place::Kind::workspace;
@@ -152,10 +152,10 @@ Arguments::Arguments(const Context& context, const Stage& stage, const runtime::
   const auto padding = std::ranges::copy(parameters.bytes(), image_.begin()).out;
   std::fill_n(padding, parameters.size() - parameters.bytes().size(), std::byte{0});
   for (const auto& [at, place] : parameters.addresses()) fill(at, locate(place));
-  for (const auto& [at, place] : parameters.settled()) {
-    fill(at, std::uint32_t{std::ranges::find(settled, place.operand) != settled.end()});
+  for (const auto& [at, place] : parameters.ready_flags()) {
+    fill(at, std::uint32_t{std::ranges::find(ready, place.operand) != ready.end()});
   }
-  if (const std::optional<std::size_t>& at = parameters.walk())
+  if (const std::optional<std::size_t>& at = parameters.traversal())
     fill(*at, std::uint32_t{is_backwards});
   for (const auto& [at, number] : parameters.scalars()) fill(at, launch.scalars[number]);
   if (parameters.tensor_maps().empty()) return;

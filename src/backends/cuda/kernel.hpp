@@ -41,9 +41,9 @@ class Kernel final : public runtime::Kernel {
 };
 
 /// What a stage's place in a chain of launches means for it.
-struct Situation {
+struct LaunchOptions {
   /// The operands that no kernel still running can write.
-  std::span<const int> settled;
+  std::span<const int> ready;
   bool is_backwards = false;
 };
 
@@ -51,7 +51,7 @@ struct Situation {
 class Arguments {
  public:
   Arguments(const Context& context, const Stage& stage, const runtime::Launch& launch,
-            const Situation& situation = {});
+            const LaunchOptions& options = {});
   Arguments(const Arguments&) = delete;
   Arguments& operator=(const Arguments&) = delete;
 

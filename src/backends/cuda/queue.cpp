@@ -28,7 +28,7 @@ void Queue::launch(std::span<const runtime::Launch> launches) {
       const auto& kernel = *static_cast<const Kernel*>(launch.kernel);
       for (const Stage& stage : kernel.stages) {
         const Arguments arguments(context, stage, launch,
-                                  {.is_backwards = zigzag_.turn(kernel, stage)});
+                                  {.is_backwards = order_.turn(kernel, stage)});
         has_begun = true;
         driver->check(launch_call(driver, stream(), overlap_, stage.call, arguments.data()),
                       stage.name.c_str());

@@ -7,7 +7,7 @@
 #include <span>
 
 #include "backends/cuda/driver/context.hpp"
-#include "backends/cuda/zigzag.hpp"
+#include "backends/cuda/serpentine_order.hpp"
 #include "runtime/backend.hpp"
 
 namespace tenslet::cuda {
@@ -46,7 +46,7 @@ class Queue final : public runtime::Queue {
 
   OwnedStream stream_;
   bool overlap_;
-  Zigzag zigzag_;
+  SerpentineOrder order_;
 
   std::mutex staging_mutex_;
   std::array<Page, 2> pages_;

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "backends/cuda/queue.hpp"
-#include "backends/cuda/zigzag.hpp"
+#include "backends/cuda/serpentine_order.hpp"
 
 namespace tenslet::cuda {
 namespace {
@@ -17,7 +17,7 @@ const std::vector<Stage>& stages_of(const runtime::Launch& launch) {
 }
 
 /// The memory that a recording's launches have written so far. A replay starts after all earlier
-/// work has ended, so whatever else they read is settled. New addresses alias as the old ones did.
+/// work has ended, so whatever else they read is ready. New addresses alias as the old ones did.
 class Writes {
  public:
   void add(const runtime::Launch& launch) {
@@ -26,19 +26,19 @@ class Writes {
     }
   }
 
-  /// The inputs that the launch asks about, and that are settled.
-  std::vector<int> settled_inputs(const runtime::Launch& launch) const {
-    std::vector<int> settled;
+  /// The inputs that the launch asks about, and that are ready.
+  std::vector<int> ready_inputs(const runtime::Launch& launch) const {
+    std::vector<int> ready;
     for (const Stage& stage : stages_of(launch)) {
-      for (const auto& [at, place] : stage.parameters.settled()) {
+      for (const auto& [at, place] : stage.parameters.ready_flags()) {
         const Range read = range_of(launch, static_cast<std::size_t>(place.operand));
         const auto meets = [&](Range range) {
           return range.first < read.last && read.first < range.last;
         };
-        if (std::ranges::none_of(ranges_, meets)) settled.push_back(place.operand);
+        if (std::ranges::none_of(ranges_, meets)) ready.push_back(place.operand);
       }
     }
-    return settled;
+    return ready;
   }
 
  private:
@@ -63,48 +63,48 @@ Recording::Recording(const std::shared_ptr<const Context>& context,
     : chain_(context, overlap) {
   const Current driver(*context);
   Writes writes;
-  Zigzag zigzag;
+  SerpentineOrder order;
   for (const runtime::Launch& launch : launches) {
     writes.add(launch);
-    Link link{.launch = launch, .settled = writes.settled_inputs(launch)};
+    RecordedLaunch recorded{.launch = launch, .ready = writes.ready_inputs(launch)};
     for (const Stage& stage : stages_of(launch)) {
-      const bool is_backwards = zigzag.turn(kernel_of(launch), stage);
-      const Arguments arguments(*context, stage, launch, {link.settled, is_backwards});
+      const bool is_backwards = order.turn(kernel_of(launch), stage);
+      const Arguments arguments(*context, stage, launch, {recorded.ready, is_backwards});
       CUgraphNode node = chain_.append(driver, stage.call, arguments.data(), stage.name.c_str());
-      link.nodes.push_back({node, is_backwards});
-      link.reports_faults |= stage.reports_faults();
-      if (const auto next = follower ? follower(links_.size(), stage) : std::nullopt) {
+      recorded.nodes.push_back({node, is_backwards});
+      recorded.reports_faults |= stage.reports_faults();
+      if (const auto next = follower ? follower(launches_.size(), stage) : std::nullopt) {
         const Stage& added = stages_of(*next).front();
         chain_.append(driver, added.call, Arguments(*context, added, *next).data(),
                       added.name.c_str());
       }
     }
-    links_.push_back(std::move(link));
+    launches_.push_back(std::move(recorded));
   }
   chain_.instantiate(driver);
 }
 
 void Recording::rebind(std::size_t position, const runtime::Launch& launch) {
-  Link& link = links_[position];
-  link.stale |= launch.operands != link.launch.operands ||
-                launch.workspace != link.launch.workspace ||
-                launch.scalars != link.launch.scalars ||
-                (link.reports_faults && launch.fault != link.launch.fault);
-  link.launch = launch;
+  RecordedLaunch& recorded = launches_[position];
+  recorded.stale |= launch.operands != recorded.launch.operands ||
+                    launch.workspace != recorded.launch.workspace ||
+                    launch.scalars != recorded.launch.scalars ||
+                    (recorded.reports_faults && launch.fault != recorded.launch.fault);
+  recorded.launch = launch;
 }
 
 void Recording::replay(runtime::Queue& queue) {
   const Current driver(chain_.context());
-  for (Link& link : links_) {
-    if (!link.stale) continue;
-    for (std::size_t at = 0; at < link.nodes.size(); ++at) {
-      const Stage& stage = stages_of(link.launch)[at];
-      const Node& node = link.nodes[at];
-      const Arguments arguments(chain_.context(), stage, link.launch,
-                                {link.settled, node.is_backwards});
+  for (RecordedLaunch& recorded : launches_) {
+    if (!recorded.stale) continue;
+    for (std::size_t at = 0; at < recorded.nodes.size(); ++at) {
+      const Stage& stage = stages_of(recorded.launch)[at];
+      const Node& node = recorded.nodes[at];
+      const Arguments arguments(chain_.context(), stage, recorded.launch,
+                                {recorded.ready, node.is_backwards});
       chain_.patch(driver, node.handle, stage.call, arguments.data());
     }
-    link.stale = false;
+    recorded.stale = false;
   }
   chain_.launch(driver, static_cast<Queue&>(queue).stream());
 }

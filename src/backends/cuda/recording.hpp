@@ -34,9 +34,9 @@ class Recording final : public runtime::Recording {
   };
 
   /// A launch, with a node for each of its kernel's stages.
-  struct Link {
+  struct RecordedLaunch {
     runtime::Launch launch;
-    std::vector<int> settled;
+    std::vector<int> ready;
     std::vector<Node> nodes;
     bool reports_faults = false;
     /// Whether the executable graph has yet to hear of a change.
@@ -44,7 +44,7 @@ class Recording final : public runtime::Recording {
   };
 
   Chain chain_;
-  std::vector<Link> links_;
+  std::vector<RecordedLaunch> launches_;
 };
 
 }  // namespace tenslet::cuda

@@ -28,6 +28,6 @@ target_link_libraries(tenslet_webgpu PRIVATE tenslet_webgpu_headers)
 target_sources(tenslet_webgpu PRIVATE
   backend.cpp configuration.cpp discover.cpp kernel.cpp session.cpp stopwatch.cpp
   device/adapter.cpp device/batcher.cpp device/buffers.cpp device/gpu.cpp device/library.cpp
-  device/pipelines.cpp device/vulkan_guard.cpp device/vulkan_stand_ins.cpp)
+  device/pipelines.cpp device/vulkan_guard.cpp device/vulkan_hooks.cpp)
 set_source_files_properties(configuration.cpp PROPERTIES
   COMPILE_DEFINITIONS TENSLET_WGPU_LIBRARY="${TENSLET_WGPU_LIBRARY}")

@@ -26,7 +26,7 @@ void insist(std::string_view subject, const std::string& fault) {
 
 /// Holds the reference to a known answer, and narrows its bounds to that answer's tolerance.
 void apply(const Answer& answer, const reference::Array& array) {
-  reference::Walk walk = array.walk();
+  reference::OffsetIterator walk = array.walk();
   for (std::int64_t position = 0; position < array.numel(); ++position) {
     reference::Real& element = array.data()[walk.next()];
     const double known = answer.values[position % answer.values.size()];
@@ -57,7 +57,7 @@ Input without_subnormals(Input input) {
 }
 
 void allow_flushing(const reference::Array& array) {
-  reference::Walk walk = array.walk();
+  reference::OffsetIterator walk = array.walk();
   for (std::int64_t left = array.numel(); left > 0; --left) {
     reference::Real& element = array.data()[walk.next()];
     const double magnitude = std::abs(element.value);
@@ -233,7 +233,7 @@ Upload upload(const Sample& sample) {
 std::string damage(const Tensor& buffer, const Sample& sample, bool is_written) {
   Result after = download(buffer);
   const std::size_t width = size_of(after.dtype);
-  reference::Walk walk(sample.array.shape(), sample.strides);
+  reference::OffsetIterator walk(sample.array.shape(), sample.strides);
   for (std::int64_t left = is_written ? sample.array.numel() : 0; left > 0; --left) {
     const std::size_t at = (sample.offset + walk.next()) * width;
     std::memcpy(&after.bytes[at], &sample.buffer[at], width);

@@ -97,7 +97,7 @@ Result download(const Tensor& tensor) {
   }
   std::vector<std::byte> memory(extent * width);
   tensor.as_strided({extent}, {1}).read(memory);
-  reference::Walk walk(tensor.shape(), tensor.strides());
+  reference::OffsetIterator walk(tensor.shape(), tensor.strides());
   for (std::size_t at = 0; at < result.bytes.size(); at += width) {
     std::memcpy(&result.bytes[at], &memory[walk.next() * width], width);
   }
@@ -107,7 +107,7 @@ Result download(const Tensor& tensor) {
 std::string compare(const Result& got, const reference::Array& want, bool signed_zeros) {
   if (auto text = compare_kinds(got, want.shape(), want.dtype()); !text.empty()) return text;
   Report report(got.shape);
-  reference::Walk walk = want.walk();
+  reference::OffsetIterator walk = want.walk();
   const std::size_t width = size_of(got.dtype);
   const std::int64_t count = want.numel();
   for (std::int64_t position = 0; position < count; ++position) {

@@ -227,8 +227,8 @@ Sample::Sample(const Input& input, std::uint64_t seed)
       offset(guard + input.layout.offset) {
   const std::size_t width = size_of(input.dtype);
   buffer.assign((offset + reference::extent_of(input.shape, strides) + guard) * width, poison);
-  reference::Walk from = array.walk();
-  reference::Walk into(input.shape, strides);
+  reference::OffsetIterator from = array.walk();
+  reference::OffsetIterator into(input.shape, strides);
   for (std::int64_t left = array.numel(); left > 0; --left) {
     reference::encode(array.data()[from.next()].value, input.dtype,
                       &buffer[(offset + into.next()) * width]);

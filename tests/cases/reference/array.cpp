@@ -167,7 +167,7 @@ Array Array::reshape(const Shape& shape) const {
 
 Array Array::clone() const {
   Array copy(shape_, dtype_);
-  Walk from = walk();
+  OffsetIterator from = walk();
   for (Real& element : *copy.storage_) element = data()[from.next()];
   return copy;
 }
@@ -182,8 +182,8 @@ Array Array::to(DType dtype) const {
 
 const Array& Array::copy_(const Array& source) const {
   const Array values = (source.storage_ == storage_ ? source.clone() : source).to(dtype_);
-  Walk from = values.expand(shape_).walk();
-  Walk into = walk();
+  OffsetIterator from = values.expand(shape_).walk();
+  OffsetIterator into = walk();
   for (std::int64_t left = numel(); left > 0; --left) {
     data()[into.next()] = values.data()[from.next()];
   }

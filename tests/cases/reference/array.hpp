@@ -40,9 +40,9 @@ Shape broadcast(const Shape& a, const Shape& b);
 std::int64_t extent_of(const Shape& shape, const Strides& strides);
 
 /// Visits the offsets of a layout in row-major order.
-class Walk {
+class OffsetIterator {
  public:
-  Walk(const Shape& shape, const Strides& strides) : shape_(shape), strides_(strides) {}
+  OffsetIterator(const Shape& shape, const Strides& strides) : shape_(shape), strides_(strides) {}
 
   std::int64_t next() {
     const std::int64_t offset = offset_;
@@ -81,7 +81,7 @@ class Array {
 
   /// The first element, from which `walk` counts.
   Real* data() const { return storage_->data() + offset_; }
-  Walk walk() const { return {shape_, strides_}; }
+  OffsetIterator walk() const { return {shape_, strides_}; }
 
   Array transpose(int a, int b) const;
   Array T() const;
@@ -121,7 +121,7 @@ class Reader {
 
  private:
   Array array_;
-  Walk walk_;
+  OffsetIterator walk_;
 };
 
 }  // namespace tenslet::reference

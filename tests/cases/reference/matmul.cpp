@@ -32,7 +32,7 @@ std::vector<std::uint64_t> row_hashes(const Array& matrix) {
   // The elements are visited in the order of memory, which may be by columns.
   const bool by_columns = matrix.strides()[0] < matrix.strides()[1];
   const Array visited = by_columns ? matrix.T() : matrix;
-  Walk walk = visited.walk();
+  OffsetIterator walk = visited.walk();
   std::vector<std::uint64_t> hashes(matrix.size(0), 1);
   for (std::int64_t i = 0; i < visited.size(0); ++i) {
     for (std::int64_t j = 0; j < visited.size(1); ++j) {
@@ -104,7 +104,7 @@ Array product(const Array& a, const Array& b, std::optional<Precision> precision
   if (a.rank() == 1) return product(a.unsqueeze(0), b, precision, dtype).squeeze(-2);
   const Shape batch = broadcast(a.shape().slice(0, -2), b.shape().slice(0, -2));
   const auto batches_of = [&](const Array& x) {
-    return Walk(
+    return OffsetIterator(
         batch,
         x.as_strided(x.shape().slice(0, -2), x.strides().slice(0, -2)).expand(batch).strides());
   };
@@ -116,8 +116,8 @@ Array product(const Array& a, const Array& b, std::optional<Precision> precision
   shape.push_back(b.size(-1));
   Array result(shape, dtype);
   const bool is_tf32 = a.dtype() == float32 && precision == Precision::tf32;
-  Walk left = batches_of(a);
-  Walk right = batches_of(b);
+  OffsetIterator left = batches_of(a);
+  OffsetIterator right = batches_of(b);
   for (Real* out = result.data(); out != result.data() + result.numel();) {
     out = multiply(matrix_at(a, left.next()), matrix_at(b, right.next()), is_tf32, out);
   }

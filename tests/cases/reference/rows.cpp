@@ -166,7 +166,7 @@ Array concat(const std::vector<Array>& arrays, int axis) {
 Array gather(const Array& x, int axis, const Array& indices) {
   Strides others = x.strides();
   others[axis] = 0;
-  Walk walk(indices.shape(), others);
+  OffsetIterator walk(indices.shape(), others);
   Reader reader(indices);
   Array result(indices.shape(), x.dtype());
   for (Real& out : Row(result.data(), result.numel())) {
@@ -180,7 +180,7 @@ Array gather_gradient(const Shape& shape, int axis, const Array& indices, const 
   Array result(shape, float32);
   Strides others = result.strides();
   others[axis] = 0;
-  Walk walk(indices.shape(), others);
+  OffsetIterator walk(indices.shape(), others);
   Reader chosen(indices);
   Reader reader(gradient);
   std::map<std::int64_t, std::vector<Real>> terms;

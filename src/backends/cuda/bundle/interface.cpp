@@ -15,7 +15,7 @@ namespace {
 struct Choice {
   std::mutex mutex;
   std::shared_ptr<const Bundle> bundle;
-  bool is_settled = false;
+  bool is_final = false;
 };
 
 /// Never destroyed, since a static object may be the first to look for devices.
@@ -28,7 +28,7 @@ Choice& choice() {
 
 std::shared_ptr<const Bundle> settle_bundle() {
   const std::lock_guard lock(choice().mutex);
-  choice().is_settled = true;
+  choice().is_final = true;
   return choice().bundle;
 }
 
@@ -39,7 +39,7 @@ namespace tenslet::runtime {
 void use_bundle(const std::filesystem::path& path) {
   cuda::Choice& choice = cuda::choice();
   const std::lock_guard lock(choice.mutex);
-  require<UnsupportedError>(!choice.is_settled,
+  require<UnsupportedError>(!choice.is_final,
                             "use_kernel_bundle: CUDA's devices have been looked for already; call "
                             "it before anything else, or set TENSLET_CUDA_BUNDLE");
   if (!cuda::Configuration::from_environment().record_folder.empty()) return;

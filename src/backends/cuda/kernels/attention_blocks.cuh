@@ -128,11 +128,11 @@ struct AttentionGradientBlocks {
     const int first_row = tile.first_row + warp_row;
     const Rows rows{0};
     const ValueRows value_rows{Rows::bytes};
-    const auto load_stage = [&](u32 at, const ColumnWalk<Config>& walk) {
-      Columns{at}.load(parameters.columns, tile.batch, walk.head, walk.column, column_count,
+    const auto load_stage = [&](u32 at, const ColumnIterator<Config>& cursor) {
+      Columns{at}.load(parameters.columns, tile.batch, cursor.head, cursor.column, column_count,
                        problem.dim);
-      ValueColumns{at + Columns::bytes}.load(parameters.value_columns, tile.batch, walk.head,
-                                             walk.column, column_count, problem.value_dim);
+      ValueColumns{at + Columns::bytes}.load(parameters.value_columns, tile.batch, cursor.head,
+                                             cursor.column, column_count, problem.value_dim);
     };
 
     grid_dependency_wait();
@@ -140,7 +140,7 @@ struct AttentionGradientBlocks {
     rows.load(parameters.rows, tile.batch, tile.head, tile.first_row, row_count, problem.dim);
     value_rows.load(parameters.value_rows, tile.batch, tile.head, tile.first_row, row_count,
                     problem.value_dim);
-    ColumnWalk<Config> next(tile);
+    ColumnIterator<Config> next(tile);
     u32 stage = stages_at;
     load_stage(stage, next);
     WeightGradient<Config> weights;
@@ -150,7 +150,7 @@ struct AttentionGradientBlocks {
     float value_sums[1][Config::value_dim / 2] = {};
 #pragma unroll 1
     for (bool more = true; more;) {
-      const ColumnWalk<Config> walk = next;
+      const ColumnIterator<Config> cursor = next;
       const Columns first{stage};
       const ValueColumns second{stage + Columns::bytes};
       more = next.advance(problem, tile);
@@ -160,15 +160,15 @@ struct AttentionGradientBlocks {
         if (more) load_stage(stage, next);
       }
 
-      const int head = Config::keys_as_rows ? walk.head : tile.head;
-      const QueryTerms* terms = parameters.table.of(problem, tile.batch, head) + walk.column;
-      const ScoreMask<Config> mask(problem, tile.batch, head, first_row, walk.column);
+      const int head = Config::keys_as_rows ? cursor.head : tile.head;
+      const QueryTerms* terms = parameters.table.of(problem, tile.batch, head) + cursor.column;
+      const ScoreMask<Config> mask(problem, tile.batch, head, first_row, cursor.column);
       float scores[1][columns / 2] = {};
       float gradient[1][columns / 2] = {};
       Engine::add_dots(scores, rows, warp_row, first);
       if constexpr (Config::wants_rows) Engine::add_dots(gradient, value_rows, warp_row, second);
       weights.recompute_weights(mask, scores[0], terms);
-      weights.differentiate(problem, scores[0], gradient[0], terms, walk.column);
+      weights.differentiate(problem, scores[0], gradient[0], terms, cursor.column);
       if constexpr (Config::wants_values) Engine::add_rows(value_sums, scores, second);
       if constexpr (Config::wants_rows) Engine::add_rows(row_sums, gradient, first);
 

@@ -83,20 +83,20 @@ struct AttentionGradientSm90 {
                                                      tile.head, tile.first_row, rows_done);
       row_ring.advance();
 
-      ColumnWalk<Config> walk(tile);
+      ColumnIterator<Config> cursor(tile);
       do {
         const Barrier done = ring.acquire(terms_at + terms_bytes);
-        parameters.columns.template load<Columns>(ring.buffer(), tile.batch, walk.head, walk.column,
-                                                  done);
+        parameters.columns.template load<Columns>(ring.buffer(), tile.batch, cursor.head,
+                                                  cursor.column, done);
         parameters.value_columns.template load<ValueColumns>(
-            ring.buffer() + Columns::bytes, tile.batch, walk.head, walk.column, done);
+            ring.buffer() + Columns::bytes, tile.batch, cursor.head, cursor.column, done);
         if constexpr (Config::keys_as_rows) {
           bulk_load(ring.buffer() + terms_at,
-                    parameters.table.of(problem, tile.batch, walk.head) + walk.column, terms_bytes,
-                    done);
+                    parameters.table.of(problem, tile.batch, cursor.head) + cursor.column,
+                    terms_bytes, done);
         }
         ring.advance();
-      } while (walk.advance(problem, tile));
+      } while (cursor.advance(problem, tile));
     }
   }
 
@@ -112,16 +112,16 @@ struct AttentionGradientSm90 {
       Sums sums;
       row_ring.wait();
 
-      ColumnWalk<Config> walk(tile);
+      ColumnIterator<Config> cursor(tile);
       bool accumulate = false;
 #pragma unroll 1
       do {
         const ScoreMask<Config> mask(problem, tile.batch,
-                                     Config::keys_as_rows ? walk.head : tile.head, first_row,
-                                     walk.column);
+                                     Config::keys_as_rows ? cursor.head : tile.head, first_row,
+                                     cursor.column);
         ring.wait();
         step(problem, sums, weights, mask, row_ring.buffer(), warp / warpgroup_warps, ring.buffer(),
-             walk.column, accumulate);
+             cursor.column, accumulate);
         if constexpr (Config::keys_as_rows) {
           ring.release_by_thread();
         } else {
@@ -129,7 +129,7 @@ struct AttentionGradientSm90 {
         }
         ring.advance();
         accumulate = true;
-      } while (walk.advance(problem, tile));
+      } while (cursor.advance(problem, tile));
       row_ring.release();
       row_ring.advance();
 

@@ -88,7 +88,7 @@ struct AttentionProblem {
   /// Of each head.
   u32 row_tiles;
   float scale;
-  Walk walk;
+  Traversal traversal;
 
   /// One past the last key that a query attends to. It may be negative.
   template <class Config>
@@ -121,10 +121,10 @@ struct AttentionProblem {
     return tile;
   }
 
-  /// The same for the sequence that comes at `turn` of the walk.
+  /// The same for the sequence that comes at `turn` of the traversal.
   template <class Config>
   TS_DEVICE RowTile tile_at(u32 turn, u32 rank) const {
-    return tile<Config>(walk.piece(turn, batches * (Config::keys_as_rows ? key_heads : heads)),
+    return tile<Config>(traversal.piece(turn, batches * (Config::keys_as_rows ? key_heads : heads)),
                         rank);
   }
 
@@ -137,11 +137,11 @@ struct AttentionProblem {
 
 /// Steps through a tile's columns, in each head that it meets.
 template <class Config>
-struct ColumnWalk {
+struct ColumnIterator {
   int head;
   int column;
 
-  TS_DEVICE explicit ColumnWalk(const RowTile& tile)
+  TS_DEVICE explicit ColumnIterator(const RowTile& tile)
       : head(tile.column_head), column(tile.first_column) {}
 
   /// Moves on, and returns false if that was the last step.

@@ -94,7 +94,7 @@ struct Scalars {
 
 /// Which way a kernel goes through pieces of work that do not depend on one another. The host
 /// chooses at launch, to suit what is in L2.
-struct Walk {
+struct Traversal {
   u32 is_backwards;
 
   /// The piece that comes at `turn`, of `count`.

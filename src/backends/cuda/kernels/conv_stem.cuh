@@ -50,7 +50,7 @@ struct ConvStem {
     const u32 stride = gridDim.x / sizes.tiles_across * warps;
     for (u32 tile = blockIdx.x / sizes.tiles_across * warps + warp_index(); tile < sizes.tiles_down;
          tile += stride) {
-      place.row = static_cast<int>(sizes.walk.piece(tile, sizes.tiles_down)) * Config::tile_m;
+      place.row = static_cast<int>(sizes.traversal.piece(tile, sizes.tiles_down)) * Config::tile_m;
       typename Fragment::Sums sums = {};
       multiply(sums, parameters, place);
       finish_warp<Fragment>(sums, parameters.epilogue, sizes, place);

@@ -49,11 +49,11 @@ struct GemmSizes {
   /// tiles in flight form a patch whose operands stay in L2.
   u32 group_m;
   u32 batch_sizes[max_batch_rank];
-  Walk walk;
+  Traversal traversal;
 
   template <int tile_m, int tile_n, int batch_rank>
   TS_DEVICE TilePlace place(u32 turn) const {
-    u32 tile = walk.piece(turn, tiles);
+    u32 tile = traversal.piece(turn, tiles);
     TilePlace place{};
     if constexpr (batch_rank > 0) {
       u32 batch = tile / (tiles_down * tiles_across);

@@ -59,7 +59,7 @@ struct GemmSm90 {
     Maps maps;
     typename WarpEpilogue::Maps staged;
     /// If so, as weights are, the ring is filled with b while the last kernel still runs.
-    u32 b_is_settled;
+    u32 b_is_ready;
     GemmSizes sizes;
     GemmOperands<Config> operands;
     EpilogueParameters<Config> epilogue;
@@ -132,7 +132,7 @@ struct GemmSm90 {
 
     const int block = multicast > 1 ? rank() : 0;
 
-    const int early = parameters.b_is_settled ? min(Config::stages, steps.count) : 0;
+    const int early = parameters.b_is_ready ? min(Config::stages, steps.count) : 0;
     Ring ahead = ring;
 #pragma unroll 1
     for (int step = steps.first; step < steps.first + early; ++step, ahead.advance()) {

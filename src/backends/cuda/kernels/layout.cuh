@@ -37,8 +37,9 @@ TS_DEVICE Index block_index() {
 }
 
 template <class Index>
-TS_DEVICE Index block_index(Walk walk) {
-  return walk.piece(block_index<Index>(), Index{sizeof(Index) == 4 ? 1 : gridDim.z} * gridDim.x);
+TS_DEVICE Index block_index(Traversal traversal) {
+  return traversal.piece(block_index<Index>(),
+                         Index{sizeof(Index) == 4 ? 1 : gridDim.z} * gridDim.x);
 }
 
 /// Where a packet, which is a few neighbours along one axis, lies in each operand.

@@ -57,13 +57,13 @@ struct Map {
   struct Parameters {
     Operands operands;
     typename Operands::template Layout<rank> layout;
-    Walk walk;
+    Traversal traversal;
     Scalars<Body::scalar_count> scalars;
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
     launch_dependents();
-    const Index first = block_index<Index>(parameters.walk) * (threads * unroll) + threadIdx.x;
+    const Index first = block_index<Index>(parameters.traversal) * (threads * unroll) + threadIdx.x;
     typename Operands::Location locations[unroll];
 #pragma unroll
     for (int iteration = 0; iteration < unroll; ++iteration) {

@@ -83,13 +83,13 @@ struct Norm {
 
   struct Parameters {
     typename Row::Parameters row;
-    Walk walk;
+    Traversal traversal;
     float epsilon;
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
     launch_dependents();
-    Row row(parameters.row, parameters.walk);
+    Row row(parameters.row, parameters.traversal);
     row.await();
 
     Packet inputs[Operands::inputs][Row::iterations];

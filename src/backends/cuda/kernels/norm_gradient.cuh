@@ -43,7 +43,7 @@ struct NormGradient {
     }
     const Index step = gridDim.x * Row::teams;
     const Index team = threadIdx.x / Row::members;
-    const Row first_row(parameters.row, Walk{});
+    const Row first_row(parameters.row, Traversal{});
     grid_dependency_wait();
 
     Share weights;

@@ -101,11 +101,11 @@ struct PixelGrid {
   Divisor<Index> channels;
   Divisor<Index> rows;
   Divisor<Index> columns;
-  Walk walk;
+  Traversal traversal;
 
   /// Finds this thread's packet, if it has one.
   TS_DEVICE bool locate(Pixel<Index>& pixel) const {
-    const Index number = block_index<Index>(walk) * blockDim.x + threadIdx.x;
+    const Index number = block_index<Index>(traversal) * blockDim.x + threadIdx.x;
     pixel.item = number;
     if (is_channels_last) pixel.channel = channels.split(pixel.item) * width;
     pixel.x = columns.split(pixel.item);

@@ -19,14 +19,14 @@ struct Quantize {
 
   struct Parameters {
     typename Row::Parameters row;
-    Walk walk;
+    Traversal traversal;
     /// The norm's epsilon.
     Scalars<has_norm> scalars;
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
     launch_dependents();
-    Row row(parameters.row, parameters.walk);
+    Row row(parameters.row, parameters.traversal);
     row.await();
 
     Inputs inputs;

@@ -30,8 +30,8 @@ class Row {
     typename Operands::template Layout<1> columns;
   };
 
-  TS_DEVICE Row(const Parameters& parameters, Walk walk)
-      : Row(parameters, block_index<Index>(walk) * teams + threadIdx.x / members) {}
+  TS_DEVICE Row(const Parameters& parameters, Traversal traversal)
+      : Row(parameters, block_index<Index>(traversal) * teams + threadIdx.x / members) {}
 
   TS_DEVICE Row(const Parameters& parameters, Index row) : operands_(parameters.operands) {
     // Teams past the last row read it again and store nothing. They take part in every barrier, and

@@ -17,13 +17,13 @@ template <class Row, bool logarithm>
 struct Softmax {
   struct Parameters {
     typename Row::Parameters row;
-    Walk walk;
+    Traversal traversal;
   };
   using Input = typename Row::Operands::template Input<0>;
 
   TS_DEVICE static void run(const Parameters& parameters) {
     launch_dependents();
-    Row row(parameters.row, parameters.walk);
+    Row row(parameters.row, parameters.traversal);
     row.await();
 
     Packet packets[Row::iterations];

@@ -95,7 +95,7 @@ void add_problem(Parameters& parameters, const AttentionPass& pass, std::int64_t
     parameters.add(static_cast<std::int32_t>(value));
   }
   parameters.add_scalar(0);
-  parameters.add_walk();
+  parameters.add_traversal();
 }
 
 }  // namespace tenslet::cuda

@@ -110,7 +110,7 @@ void add_problem(Parameters& parameters, const Gemm& gemm, const GemmTile& tile,
     parameters.add(
         static_cast<std::int32_t>(axis < gemm.batch_rank() ? gemm.a.shape[-3 - axis] : 1));
   }
-  parameters.add_walk();
+  parameters.add_traversal();
 
   add_matrix(parameters, gemm.a);
   add_matrix(parameters, gemm.b);

@@ -194,7 +194,7 @@ void add_gemm_sm90(const Gemm& gemm, const Planning& planning) {
     parameters.add_tensor_map(tensor_map(gemm.operands[at], 16, layout.piece_n));
   }
   if (layout.staged == 0) add_unused_map(parameters);
-  parameters.add_settled(gemm.b.place);
+  parameters.add_ready_flag(gemm.b.place);
   add_problem(parameters, gemm, {multicast * tile.m, tile.n, sm90_step_depth(gemm)}, clusters,
               target);
   planning.plan.steps.push_back(std::move(step));

@@ -96,7 +96,7 @@ Step linear_step(const Space& space, const Axes& axes, const Body& body) {
   step.grid = grid_of(ceil_div(axes.packets(width), std::int64_t{threads} * unroll));
   step.threads = threads;
   space.add_layout(step, axes, width);
-  step.parameters.add_walk();
+  step.parameters.add_traversal();
   return step;
 }
 

@@ -36,13 +36,13 @@ void Parameters::add_tensor_map(const TensorMap& map) {
   tensor_maps_.push_back({append(nullptr, tensor_map_bytes, tensor_map_alignment), map});
 }
 
-void Parameters::add_settled(const Place& place) {
+void Parameters::add_ready_flag(const Place& place) {
   const std::size_t at = append(nullptr, sizeof(std::uint32_t), alignof(std::uint32_t));
-  if (place.kind == Place::Kind::operand) settled_.push_back({at, place});
+  if (place.kind == Place::Kind::operand) ready_flags_.push_back({at, place});
 }
 
-void Parameters::add_walk() {
-  walk_ = append(nullptr, sizeof(std::uint32_t), alignof(std::uint32_t));
+void Parameters::add_traversal() {
+  traversal_ = append(nullptr, sizeof(std::uint32_t), alignof(std::uint32_t));
 }
 
 void Parameters::add_scalar(int number) {

@@ -79,11 +79,11 @@ class Parameters {
   }
   void add_address(const Place& place);
   void add_tensor_map(const TensorMap& map);
-  /// Adds a `u32` that says whether the place is settled: no kernel that may still be running
+  /// Adds a `u32` that says whether the place is ready: no kernel that may still be running
   /// writes it. A kernel may then read it before `grid_dependency_wait`.
-  void add_settled(const Place& place);
-  /// Adds the kernel's one `Walk`, of kernels/common.cuh.
-  void add_walk();
+  void add_ready_flag(const Place& place);
+  /// Adds the kernel's one `Traversal`, of kernels/common.cuh.
+  void add_traversal();
   /// Adds the launch's scalar of that number, as a `Word`.
   void add_scalar(int number);
   /// Adds a `Scalars<count>` of kernels/common.cuh, holding the launch's scalars from `first` on.
@@ -96,10 +96,10 @@ class Parameters {
   const std::vector<std::byte>& bytes() const { return bytes_; }
   const std::vector<Hole<Place>>& addresses() const { return addresses_; }
   const std::vector<Hole<TensorMap>>& tensor_maps() const { return tensor_maps_; }
-  const std::vector<Hole<Place>>& settled() const { return settled_; }
+  const std::vector<Hole<Place>>& ready_flags() const { return ready_flags_; }
   const std::vector<Hole<int>>& scalars() const { return scalars_; }
 
-  const std::optional<std::size_t>& walk() const { return walk_; }
+  const std::optional<std::size_t>& traversal() const { return traversal_; }
 
  private:
   std::size_t append(const void* value, std::size_t size, std::size_t alignment);
@@ -108,9 +108,9 @@ class Parameters {
   std::size_t alignment_ = 1;
   std::vector<Hole<Place>> addresses_;
   std::vector<Hole<TensorMap>> tensor_maps_;
-  std::vector<Hole<Place>> settled_;
+  std::vector<Hole<Place>> ready_flags_;
   std::vector<Hole<int>> scalars_;
-  std::optional<std::size_t> walk_;
+  std::optional<std::size_t> traversal_;
 };
 
 /// Adds a `Divisor` of kernels/layout.cuh, of 32 bits or 64.
@@ -118,7 +118,7 @@ void add_divisor(Parameters& parameters, std::int64_t value, bool wide = false);
 
 /// One kernel launch. A kernel is a struct in kernels/ with a `Parameters` type and a static `run`.
 /// On sm_90 and later it may start before its predecessor has finished, so every thread calls
-/// `grid_dependency_wait` before it touches global memory that is not settled.
+/// `grid_dependency_wait` before it touches global memory that is not ready.
 struct Step {
   /// The entry point's name, as profilers show it.
   std::string name;

@@ -71,7 +71,7 @@ void add_step(const char* name, const std::string& kernel, std::initializer_list
   for (const std::int64_t size : {result.shape[1] / width, result.shape[2], result.shape[3]}) {
     add_divisor(parameters, size, wide);
   }
-  parameters.add_walk();
+  parameters.add_traversal();
   planning.plan.steps.push_back(std::move(step));
 }
 

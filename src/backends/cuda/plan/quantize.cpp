@@ -47,7 +47,7 @@ void add_steps(const ir::Quantize& quantize, const Planning& planning) {
   step.definitions +=
       fmt::format("using Kernel = Quantize<Partition, {}, {}, {}, {}>;", quantize.norm.has_value(),
                   norm.centred, norm.has_weight, norm.has_bias);
-  step.parameters.add_walk();
+  step.parameters.add_traversal();
   step.parameters.add_scalars(quantize.norm ? 1 : 0);
   planning.plan.steps.push_back(std::move(step));
 }

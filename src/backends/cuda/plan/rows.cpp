@@ -184,7 +184,7 @@ void add_steps(const ir::Softmax& softmax, const Planning& planning) {
   if (const std::optional<RowPartition> partition = work.partition(false)) {
     Step step = work.begin_register_step("softmax", *partition, min_row_threads);
     step.definitions += fmt::format("using Kernel = Softmax<Partition, {}>;", softmax.log);
-    step.parameters.add_walk();
+    step.parameters.add_traversal();
     planning.plan.steps.push_back(std::move(step));
   } else if (work.suits_long_step(work.space.first_output(), planning.target)) {
     Step step = work.begin_long_step("softmax", planning.inputs.front().dtype, planning.target);
@@ -204,7 +204,7 @@ void add_steps(const ir::Norm& norm, const Planning& planning) {
   Step step = work.begin_register_step("norm", *partition, min_row_threads);
   step.definitions += fmt::format("using Kernel = Norm<Partition, {}, {}, {}, {}>;", norm.centred,
                                   norm.has_residual, norm.has_weight, norm.has_bias);
-  step.parameters.add_walk();
+  step.parameters.add_traversal();
   step.parameters.add_scalar(0);
   planning.plan.steps.push_back(std::move(step));
 }

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "backends/webgpu/device/vulkan_stand_ins.hpp"
+#include "backends/webgpu/device/vulkan_hooks.hpp"
 #include "base/check.hpp"
 
 namespace tenslet::webgpu {

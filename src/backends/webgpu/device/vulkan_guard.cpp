@@ -12,7 +12,7 @@
 #include <string_view>
 #include <utility>
 
-#include "backends/webgpu/device/vulkan_stand_ins.hpp"
+#include "backends/webgpu/device/vulkan_hooks.hpp"
 
 namespace tenslet::webgpu {
 namespace {
@@ -22,7 +22,7 @@ thread_local constinit bool is_making_instance = false;
 void* guarded_dlsym(void* library, const char* name) {
   void* found = ::dlsym(library, name);
   if (found == nullptr || !is_making_instance) return found;
-  return std::string_view(name) == "vkGetInstanceProcAddr" ? with_stand_ins(found) : found;
+  return std::string_view(name) == "vkGetInstanceProcAddr" ? with_hooks(found) : found;
 }
 
 /// The entry of a library's global offset table through which it calls `symbol`, or null.

@@ -1,4 +1,4 @@
-// Gives wgpu-native the stand-ins of vulkan_stand_ins.hpp. It offers no hook, but it finds all of
+// Gives wgpu-native the hooks of vulkan_hooks.hpp. It offers no hook, but it finds all of
 // Vulkan through one lookup as an instance is made.
 #pragma once
 
@@ -6,7 +6,7 @@
 
 namespace tenslet::webgpu {
 
-/// An instance that is made on this thread while the guard lives has the stand-ins. Other users of
+/// An instance that is made on this thread while the guard lives has the hooks. Other users of
 /// the same library are not affected.
 class VulkanGuard {
  public:

@@ -1,4 +1,4 @@
-#include "backends/webgpu/device/vulkan_stand_ins.hpp"
+#include "backends/webgpu/device/vulkan_hooks.hpp"
 
 #include <algorithm>
 #include <array>
@@ -49,7 +49,7 @@ constinit std::atomic<Result (*)(Object)> wait_until_idle = nullptr;
 
 thread_local constinit VulkanFailure failure;
 
-struct StandIn {
+struct Hook {
   const char* name;
   std::atomic<Function>* original;
   Function function;
@@ -57,7 +57,7 @@ struct StandIn {
 
 /// `function` is a lambda with the Vulkan function's signature.
 template <Name name>
-StandIn stand_in(auto function) {
+Hook hook(auto function) {
   return {name.text.data(), &original<name>, reinterpret_cast<Function>(+function)};
 }
 
@@ -84,25 +84,25 @@ Result attempt_wait(Object device, auto... arguments) {
   return result;
 }
 
-// The kinds of stand-in. `Arguments` follow the function's first.
+// The kinds of hook. `Arguments` follow the function's first.
 
 template <Name name, class... Arguments>
-StandIn call() {
-  return stand_in<name>(
+Hook call() {
+  return hook<name>(
       [](Object object, Arguments... arguments) { return attempt<name>(object, arguments...); });
 }
 
 /// After a failure, the command buffer may not have been made or begun.
 template <Name name, class... Arguments>
-StandIn command() {
-  return stand_in<name>([](Object commands, Arguments... arguments) {
+Hook command() {
+  return hook<name>([](Object commands, Arguments... arguments) {
     if (!has_vulkan_failed()) call_driver<name, void>(commands, arguments...);
   });
 }
 
 template <Name name, class... Arguments>
-StandIn creation() {
-  return stand_in<name>(
+Hook creation() {
+  return hook<name>(
       [](Object device, Arguments... arguments, Data description, Data allocator, Handle* made) {
         const Result result = attempt<name>(device, arguments..., description, allocator, made);
         if (has_vulkan_failed()) *made = 0;
@@ -112,8 +112,8 @@ StandIn creation() {
 
 /// Any handle will do but null, which wgpu asserts against. It frees these only with their pool.
 template <Name name>
-StandIn command_buffer_allocation() {
-  return stand_in<name>([](Object device, const CommandBufferRequest* request, Object* made) {
+Hook command_buffer_allocation() {
+  return hook<name>([](Object device, const CommandBufferRequest* request, Object* made) {
     const Result result = attempt<name>(device, request, made);
     if (has_vulkan_failed()) std::fill_n(made, request->count, device);
     return result;
@@ -123,22 +123,22 @@ StandIn command_buffer_allocation() {
 /// wgpu resets a pool as it drops an encoder, which may be after the failure has been taken. It
 /// ignores the result.
 template <Name name>
-StandIn pool_reset() {
-  return stand_in<name>([](Object device, Handle pool, Word flags) {
+Hook pool_reset() {
+  return hook<name>([](Object device, Handle pool, Word flags) {
     return pool != 0 ? call_driver<name>(device, pool, flags) : success;
   });
 }
 
 template <Name name, class... Arguments>
-StandIn wait() {
-  return stand_in<name>([](Object device, Arguments... arguments) {
+Hook wait() {
+  return hook<name>([](Object device, Arguments... arguments) {
     return attempt_wait<name>(device, arguments...);
   });
 }
 
 template <Name name>
-StandIn semaphore_reading() {
-  return stand_in<name>([](Object device, Handle semaphore, Size* value) {
+Hook semaphore_reading() {
+  return hook<name>([](Object device, Handle semaphore, Size* value) {
     const Result result = attempt_wait<name>(device, semaphore, value);
     if (has_vulkan_failed()) *value = std::numeric_limits<Size>::max();
     return result;
@@ -146,8 +146,8 @@ StandIn semaphore_reading() {
 }
 
 template <Name name>
-StandIn listing() {
-  return stand_in<name>([](Object adapter, Data layer, Word* count, void* entries) {
+Hook listing() {
+  return hook<name>([](Object adapter, Data layer, Word* count, void* entries) {
     const Result result = attempt<name>(adapter, layer, count, entries);
     if (has_vulkan_failed()) *count = 0;
     return result;
@@ -155,7 +155,7 @@ StandIn listing() {
 }
 
 /// wgpu itself reports a failure to make or map a buffer, or to make a bind group or a query set.
-auto stand_ins() {
+auto hooks() {
   return std::array{
       listing<"vkEnumerateDeviceExtensionProperties">(),
 
@@ -201,10 +201,10 @@ auto stand_ins() {
   };
 }
 
-/// The stand-in for a function that was found, if it has one.
+/// The hook for a function that was found, if it has one.
 Function substitute(std::string_view name, Function found) {
   if (found == nullptr) return found;
-  for (const StandIn& entry : stand_ins()) {
+  for (const Hook& entry : hooks()) {
     if (name == entry.name && *entry.original != nullptr) return entry.function;
   }
   return found;
@@ -217,11 +217,11 @@ Function lookup_for_device(Object device, const char* name) {
 Function lookup_for_instance(Object instance, const char* name) {
   const Lookup find = find_for_instance;
   const Function found = find(instance, name);
-  // wgpu asks for this one before any that has a stand-in.
+  // wgpu asks for this one before any that has a hook.
   if (found == nullptr || std::string_view(name) != "vkGetDeviceProcAddr") {
     return substitute(name, found);
   }
-  for (const StandIn& entry : stand_ins()) {
+  for (const Hook& entry : hooks()) {
     if (const Function function = find(instance, entry.name)) *entry.original = function;
   }
   wait_until_idle = reinterpret_cast<Result (*)(Object)>(find(instance, "vkDeviceWaitIdle"));
@@ -231,7 +231,7 @@ Function lookup_for_instance(Object instance, const char* name) {
 
 }  // namespace
 
-void* with_stand_ins(void* lookup) {
+void* with_hooks(void* lookup) {
   find_for_instance = reinterpret_cast<Lookup>(lookup);
   return reinterpret_cast<void*>(lookup_for_instance);
 }

@@ -1,4 +1,4 @@
-#include "tensor/journal.hpp"
+#include "tensor/effect_recorder.hpp"
 
 #include <algorithm>
 #include <atomic>
@@ -13,7 +13,7 @@ namespace {
 
 using detail::TensorState;
 
-thread_local constinit Journal* thread_journal = nullptr;
+thread_local constinit EffectRecorder* thread_recorder = nullptr;
 
 bool is_same_handle(const Tensor& a, const Tensor& b) {
   return a.defined() && b.defined() && &a.state() == &b.state();
@@ -128,8 +128,8 @@ void Effects::finish(std::span<const Tensor> arguments, std::span<const Tensor> 
   }
 }
 
-Journal::Journal(graph::Trace& trace, std::span<const Tensor> arguments)
-    : trace_(trace), outer_(thread_journal) {
+EffectRecorder::EffectRecorder(graph::Trace& trace, std::span<const Tensor> arguments)
+    : trace_(trace), outer_(thread_recorder) {
   static std::atomic<std::uint64_t> count = 0;
   number_ = ++count;
   // Looking at an argument during the trace would capture its storage.
@@ -139,20 +139,20 @@ Journal::Journal(graph::Trace& trace, std::span<const Tensor> arguments)
     std::size_t first = role == Role::leaf ? 0 : at;
     while (!is_same_handle(arguments[first], arguments[at])) ++first;
     if (first == at) {
-      add(arguments[at], trace.stand_ins()[at], {.argument = at, .role_before = role});
+      add(arguments[at], trace.placeholders()[at], {.argument = at, .role_before = role});
     }
-    Tensor stand_in = first == at ? entries_.back().copy : stand_ins_[first];
-    stand_ins_.push_back(std::move(stand_in));
+    Tensor placeholder = first == at ? entries_.back().copy : placeholders_[first];
+    placeholders_.push_back(std::move(placeholder));
   }
-  thread_journal = this;
+  thread_recorder = this;
 }
 
-Journal::~Journal() { thread_journal = outer_; }
+EffectRecorder::~EffectRecorder() { thread_recorder = outer_; }
 
-Journal* Journal::innermost() { return thread_journal; }
+EffectRecorder* EffectRecorder::innermost() { return thread_recorder; }
 
-TensorState& Journal::add(const Tensor& original, const runtime::View& view,
-                          Effects::Variable variable) {
+TensorState& EffectRecorder::add(const Tensor& original, const runtime::View& view,
+                                 Effects::Variable variable) {
   const auto copy = std::make_shared<TensorState>(view, number_);
   copy->role = variable.role_before;
   if (copy->role == Role::computed) {
@@ -166,8 +166,8 @@ TensorState& Journal::add(const Tensor& original, const runtime::View& view,
   return *copy;
 }
 
-TensorState& Journal::working_copy(TensorState& state) {
-  if (state.journal == number_) return state;
+TensorState& EffectRecorder::working_copy(TensorState& state) {
+  if (state.recorder == number_) return state;
   const auto found = index_.find(&state);
   if (found != index_.end()) return entries_[found->second].copy.state();
 
@@ -175,12 +175,12 @@ TensorState& Journal::working_copy(TensorState& state) {
   TensorState& copy = add(original, state.view, {.captured = original, .role_before = state.role});
   index_.emplace(&state, entries_.size() - 1);
   copy.base = state.base;
-  copy.is_cut = state.is_cut;
+  copy.is_detached = state.is_detached;
   copy.is_strided = state.is_strided;
   return copy;
 }
 
-void Journal::load_gradient(TensorState& copy) {
+void EffectRecorder::load_gradient(TensorState& copy) {
   const auto found = index_.find(&copy);
   if (found == index_.end()) return;
   Entry& entry = entries_[found->second];
@@ -205,34 +205,35 @@ void Journal::load_gradient(TensorState& copy) {
   entry.loaded.state().float32_sum = make_tensor(trace_.add_argument(*sum));
 }
 
-void Journal::replace_gradient(const TensorState& copy) {
+void EffectRecorder::replace_gradient(const TensorState& copy) {
   const auto found = index_.find(&copy);
   if (found != index_.end()) entries_[found->second].is_replaced = true;
 }
 
-Effects::Watch& Journal::watch_of(const std::shared_ptr<WatchedCell>& cell) {
+Effects::Watch& EffectRecorder::watch_of(const std::shared_ptr<WatchedCell>& cell) {
   std::vector<Effects::Watch>& watches = effects_.watches_;
   const auto found = std::ranges::find(watches, cell, &Effects::Watch::cell);
   return found != watches.end() ? *found : watches.emplace_back(Effects::Watch{.cell = cell});
 }
 
-detail::WatchedValue::Value Journal::get(const std::shared_ptr<WatchedCell>& cell) {
+detail::WatchedValue::Value EffectRecorder::get(const std::shared_ptr<WatchedCell>& cell) {
   Effects::Watch& watch = watch_of(cell);
   if (watch.after) return watch.after;
   if (!watch.before) watch.before = cell->load();
   return watch.before;
 }
 
-void Journal::set(const std::shared_ptr<WatchedCell>& cell, detail::WatchedValue::Value value) {
+void EffectRecorder::set(const std::shared_ptr<WatchedCell>& cell,
+                         detail::WatchedValue::Value value) {
   watch_of(cell).after = std::move(value);
 }
 
-void Journal::reread(const std::shared_ptr<WatchedCell>& cell) {
+void EffectRecorder::reread(const std::shared_ptr<WatchedCell>& cell) {
   Effects::Watch& watch = watch_of(cell);
   if (watch.before) watch.before = cell->load();
 }
 
-Effects Journal::finish(std::vector<runtime::View>& results) {
+Effects EffectRecorder::finish(std::vector<runtime::View>& results) {
   for (std::size_t at = 0; at < entries_.size(); ++at) {
     const Entry& entry = entries_[at];
     const TensorState& copy = entry.copy.state();

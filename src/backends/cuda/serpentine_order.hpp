@@ -10,13 +10,13 @@
 namespace tenslet::cuda {
 
 /// Any thread may use it. The direction changes no result, so a race costs at most a few misses.
-class Zigzag {
+class SerpentineOrder {
  public:
   /// Whether this stage, the next in the chain, is to go backwards.
   bool turn(const Kernel& kernel, const Stage& stage) {
     if (kernel.operand_bytes < least_bytes) return false;
     const bool is_backwards =
-        stage.parameters.walk() && !was_backwards_.load(std::memory_order_relaxed);
+        stage.parameters.traversal() && !was_backwards_.load(std::memory_order_relaxed);
     was_backwards_.store(is_backwards, std::memory_order_relaxed);
     return is_backwards;
   }

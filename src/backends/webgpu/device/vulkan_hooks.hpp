@@ -2,7 +2,7 @@
 //
 // wgpu-native panics if Vulkan fails while adapters are listed, or commands are recorded, submitted
 // or waited for, and also if it submits to a device that another thread's failure has just made
-// invalid. So its instance is given stand-ins for the functions concerned. They note a failure for
+// invalid. So its instance is given hooks for the functions concerned. They note a failure for
 // Tenslet, and tell wgpu that all went well. From then until the failure is taken, they give the
 // driver no more work from that thread.
 #pragma once
@@ -18,8 +18,8 @@ struct VulkanFailure {
   std::int32_t result = 0;
 };
 
-/// Given the loader's `vkGetInstanceProcAddr`, returns one that hands out the stand-ins.
-void* with_stand_ins(void* lookup);
+/// Given the loader's `vkGetInstanceProcAddr`, returns one that hands out the hooks.
+void* with_hooks(void* lookup);
 
 /// Whether a failure has been kept from wgpu on this thread, and not yet taken.
 bool has_vulkan_failed();

@@ -21,7 +21,7 @@
 
 namespace tenslet {
 
-/// A finished journal. `arguments` are the defined tensors of a call.
+/// What an `EffectRecorder` found. `arguments` are the defined tensors of a call.
 class Effects {
  public:
   /// Whether all that the trace read is the same now. If so, gives the gradients that it read.
@@ -34,7 +34,7 @@ class Effects {
   void finish(std::span<const Tensor> arguments, std::span<const Tensor> gradients) const;
 
  private:
-  friend class Journal;
+  friend class EffectRecorder;
 
   enum class Gradient : std::uint8_t { kept, cleared, replaced };
 
@@ -79,20 +79,22 @@ class Effects {
 };
 
 /// Lives while its thread traces.
-class Journal {
+class EffectRecorder {
  public:
-  Journal(graph::Trace& trace, std::span<const Tensor> arguments);
-  Journal(const Journal&) = delete;
-  Journal& operator=(const Journal&) = delete;
-  ~Journal();
+  EffectRecorder(graph::Trace& trace, std::span<const Tensor> arguments);
+  EffectRecorder(const EffectRecorder&) = delete;
+  EffectRecorder& operator=(const EffectRecorder&) = delete;
+  ~EffectRecorder();
 
-  static Journal* current() { return graph::Trace::current() != nullptr ? innermost() : nullptr; }
+  static EffectRecorder* current() {
+    return graph::Trace::current() != nullptr ? innermost() : nullptr;
+  }
 
-  /// No two journals have the same, and none has zero.
+  /// No two recorders have the same, and none has zero.
   std::uint64_t number() const { return number_; }
 
   /// What the function is given in place of its arguments.
-  const std::vector<Tensor>& stand_ins() const { return stand_ins_; }
+  const std::vector<Tensor>& placeholders() const { return placeholders_; }
 
   /// The state itself, if this trace made it.
   detail::TensorState& working_copy(detail::TensorState& state);
@@ -118,16 +120,16 @@ class Journal {
     bool is_replaced = false;
   };
 
-  static Journal* innermost();
+  static EffectRecorder* innermost();
 
   detail::TensorState& add(const Tensor& original, const runtime::View& view,
                            Effects::Variable variable);
   Effects::Watch& watch_of(const std::shared_ptr<WatchedCell>& cell);
 
   graph::Trace& trace_;
-  Journal* outer_;
+  EffectRecorder* outer_;
   std::uint64_t number_;
-  std::vector<Tensor> stand_ins_;
+  std::vector<Tensor> placeholders_;
   Effects effects_;
   /// One for each of the effects' variables.
   std::deque<Entry> entries_;
@@ -135,7 +137,7 @@ class Journal {
   std::unordered_map<const detail::TensorState*, std::size_t> index_;
 };
 
-/// The role that an argument's stand-in takes. A plan is keyed on it.
+/// The role that an argument's placeholder takes. A plan is keyed on it.
 Role role_as_argument(const Tensor& argument);
 
 /// Why a compiled function's result has no gradient.
