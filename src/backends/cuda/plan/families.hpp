@@ -14,7 +14,6 @@ void add_steps(const ir::Reduce& reduce, const Planning& planning);
 void add_steps(const ir::Gather& gather, const Planning& planning);
 void add_steps(const ir::Scatter& scatter, const Planning& planning);
 void add_steps(const ir::Matmul& matmul, const Planning& planning);
-void add_steps(const ir::QuantizedMatmul& matmul, const Planning& planning);
 void add_steps(const ir::Conv& conv, const Planning& planning);
 void add_steps(const ir::ConvInputGradient& primitive, const Planning& planning);
 void add_steps(const ir::ConvWeightGradient& primitive, const Planning& planning);
@@ -25,7 +24,6 @@ void add_steps(const ir::NormGradient& norm, const Planning& planning);
 void add_steps(const ir::CrossEntropy& cross_entropy, const Planning& planning);
 void add_steps(const ir::Attention& primitive, const Planning& planning);
 void add_steps(const ir::AttentionGradient& primitive, const Planning& planning);
-void add_steps(const ir::CachedAttention& attention, const Planning& planning);
 void add_steps(const ir::Resident& primitive, const Planning& planning);
 
 /// For a cross-entropy that wants its gradient: whether one kernel does it well.

@@ -24,7 +24,10 @@ Plan make_plan(const ir::Problem& problem, const Target& target, int choice) {
 }
 
 bool supports(const ir::Problem& problem, const Target& target) {
-  if (ir::is_optional(problem.primitive)) return resident::supports(problem, target);
+  if (std::holds_alternative<ir::Resident>(problem.primitive)) {
+    return resident::supports(problem, target);
+  }
+  if (ir::is_optional(problem.primitive)) return false;
   const auto* loss = std::get_if<ir::CrossEntropy>(&problem.primitive);
   if (loss != nullptr && loss->wants_gradient) return suits_loss_with_gradient(problem, target);
   if (std::holds_alternative<ir::Matmul>(problem.primitive) ||

@@ -154,37 +154,13 @@ using Kernel = resident::Program<Config{}>;
   return fits;
 }
 
-/// For operands that are all the problem's own.
-template <class Operands>
-ir::Resident with_one_phase(Phase phase, const Operands& inputs, const Operands& outputs) {
-  for (int at = 0; const ir::Operand& input : inputs) {
-    phase.inputs.push_back({.layout = input, .number = at++});
-  }
-  for (int at = 0; const ir::Operand& output : outputs) {
-    phase.outputs.push_back({.layout = output, .number = at, .result = at});
-    ++at;
-  }
-  return {.phases = {std::move(phase)}};
-}
-
-bool supports(const ir::Resident& resident, const Target& target, std::size_t inputs) {
-  Plan plan;
-  return target.architecture >= 80 && std::ranges::all_of(resident.phases, can_run) &&
-         try_plan(resident, target, static_cast<int>(inputs), plan);
-}
-
 }  // namespace
 
 bool supports(const ir::Problem& problem, const Target& target) {
-  const std::size_t inputs = problem.inputs.size();
-  if (const auto* resident = std::get_if<ir::Resident>(&problem.primitive)) {
-    return supports(*resident, target, inputs);
-  }
-  const auto* matmul = std::get_if<ir::QuantizedMatmul>(&problem.primitive);
-  Phase phase =
-      matmul != nullptr ? Phase{*matmul} : Phase{std::get<ir::CachedAttention>(problem.primitive)};
-  return supports(with_one_phase(std::move(phase), problem.inputs, problem.outputs), target,
-                  inputs);
+  const auto& resident = std::get<ir::Resident>(problem.primitive);
+  Plan plan;
+  return target.architecture >= 80 && std::ranges::all_of(resident.phases, can_run) &&
+         try_plan(resident, target, static_cast<int>(problem.inputs.size()), plan);
 }
 
 }  // namespace resident
@@ -193,14 +169,6 @@ void add_steps(const ir::Resident& primitive, const Planning& planning) {
   const int inputs = static_cast<int>(planning.inputs.size());
   require<UnsupportedError>(resident::try_plan(primitive, planning.target, inputs, planning.plan),
                             "cuda: this decoding step does not fit a resident kernel");
-}
-
-void add_steps(const ir::QuantizedMatmul& matmul, const Planning& planning) {
-  add_steps(resident::with_one_phase({matmul}, planning.inputs, planning.outputs), planning);
-}
-
-void add_steps(const ir::CachedAttention& attention, const Planning& planning) {
-  add_steps(resident::with_one_phase({attention}, planning.inputs, planning.outputs), planning);
 }
 
 }  // namespace tenslet::cuda

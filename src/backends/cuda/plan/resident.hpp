@@ -1,5 +1,4 @@
-// The resident kernel of kernels/resident.cuh. A QuantizedMatmul or a CachedAttention by itself is
-// such a kernel with one phase.
+// The resident kernel of kernels/resident.cuh.
 #pragma once
 
 #include <cstdint>
@@ -65,7 +64,7 @@ class PhaseWriter {
   std::int64_t next_block_ = 0;
 };
 
-/// The veto on the optional primitives.
+/// The veto on a Resident.
 bool supports(const ir::Problem& problem, const Target& target);
 
 }  // namespace tenslet::cuda::resident
