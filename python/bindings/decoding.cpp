@@ -1,29 +1,9 @@
-// What generating text needs: 4-bit weights, RoPE and a KV cache. Python's QuantizedWeight is a
-// named tuple, so that `compile` can take it apart, and tenslet/_quantize.py makes it.
-#include <nanobind/stl/tuple.h>
-
+// What generating text needs: RoPE and a KV cache.
 #include "binding.hpp"
 
 namespace tenslet::python {
 
-template <>
-struct Form<QuantizedWeight> {
-  using Type = std::tuple<Tensor, std::int64_t, std::int64_t>;
-  static QuantizedWeight take(const Type& given) {
-    return {std::get<0>(given), std::get<1>(given), std::get<2>(given)};
-  }
-};
-
 void bind_decoding(nb::module_& module) {
-  def(
-      module, "_quantize_weight", [](const Tensor& weight) { return quantize_weight(weight).data; },
-      "weight"_a);
-  def(module, "dequantize_weight", &dequantize_weight,
-      "The matrix [out, in] that a QuantizedWeight stands for, in a float dtype.", "weight"_a,
-      "dtype"_a = float32);
-  def(module, "quantized_linear", &quantized_linear,
-      "x @ weight.T + bias, for a float x [..., in] and a QuantizedWeight [out, in].", "x"_a,
-      "weight"_a, "bias"_a = nb::none());
   def(module, "rope", &rope,
       "Rotary position embedding of x [..., dim], by cos and sin [..., pairs].\n\n"
       "Column i and column i + pairs turn together, and any later columns stay as they are.",

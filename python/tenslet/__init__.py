@@ -13,6 +13,8 @@ from tenslet._core import DType as DType
 from tenslet._core import __version__ as __version__
 from tenslet._quantize import Quantized as Quantized
 from tenslet._quantize import QuantizedWeight as QuantizedWeight
+from tenslet._quantize import from_gguf_blocks as from_gguf_blocks
+from tenslet._quantize import pack_weight as pack_weight
 from tenslet._quantize import quantize as quantize
 from tenslet._quantize import quantize_weight as quantize_weight
 from tenslet._quantize import quantize_with_scale as quantize_with_scale

@@ -12,8 +12,10 @@ target_sources(tenslet_objects PRIVATE
   matmul.cpp
   normalization.cpp
   quantize.cpp
+  quantize_weight.cpp
   quantized_weight.cpp
   random.cpp
   reduction.cpp
-  unary.cpp)
+  unary.cpp
+  weight_packing.cpp)
 target_sources(tenslet_objects PRIVATE batch_norm.cpp convolution.cpp pooling.cpp windows.cpp)

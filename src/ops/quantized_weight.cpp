@@ -66,17 +66,6 @@ void for_each_slab(const QuantizedWeight& weight, const Visit& visit) {
   }
 }
 
-/// A group's weight of the largest magnitude becomes the code 0, which is -8 times its scale.
-void pack(const Tensor& padded, const Tensor& data) {
-  const Tensor groups = padded.reshape({-1, group_columns});
-  const Tensor scales = gather(groups, 1, argmax(abs(groups), 1, true)) / -zero_point;
-  const Tensor inverses = where(scales == 0, 0, 1 / scales);
-  const Tensor codes = minimum(floor(groups * inverses + (zero_point + 0.5F)), 15);
-  const Tensor halves = weights_of(codes.reshape(padded.shape()));
-  codes_of(data).copy_(halves.slice(1, 0, 1) + 16 * halves.slice(1, 1));
-  scales_of(data).copy_(scales.reshape(scales_of(data).shape()));
-}
-
 void unpack(const Tensor& data, const Tensor& padded) {
   const Tensor bytes = codes_of(data).to(float16);
   for (const int half : {0, 1}) {
@@ -131,24 +120,6 @@ Tensor multiply(const Tensor& x, const QuantizedWeight& weight, const std::optio
 }
 
 }  // namespace
-
-QuantizedWeight quantize_weight(const Tensor& weight, WeightFormat format) {
-  require(format == WeightFormat::q4_0, "quantize_weight: cannot round to {}", to_string(format));
-  ops::require_float("quantize_weight", "the weight", weight.dtype());
-  require(weight.rank() == 2 && weight.size(1) % group_columns == 0,
-          "quantize_weight: expected a matrix [out, in] with in a multiple of {}, but got {}",
-          group_columns, weight.shape());
-  const NoGradScope no_grad;
-  const Shape shape = packed_shape(weight.size(0), weight.size(1));
-  QuantizedWeight result{empty(shape, uint8, weight.device()), weight.size(0), weight.size(1)};
-  for_each_slab(result, [&](const Tensor& tiles, std::int64_t first, std::int64_t last) {
-    const Tensor rows = weight.slice(0, first, last);
-    const Tensor padded = zeros({last - first, shape[1] * slice_columns}, float32, weight.device());
-    padded.slice(0, 0, rows.size(0)).slice(1, 0, result.in).copy_(rows);
-    pack(padded, tiles);
-  });
-  return result;
-}
 
 Tensor dequantize_weight(const QuantizedWeight& weight, DType dtype) {
   ops::require_float("dequantize_weight", "the dtype", dtype);
