@@ -21,6 +21,10 @@ Tensor CausalLM::operator()(const Tensor& ids) const {
   return logits(hidden_states(ids, {}));
 }
 
+CausalLM::IdleSchedulers::IdleSchedulers() = default;
+
+CausalLM::IdleSchedulers& CausalLM::IdleSchedulers::operator=(const IdleSchedulers&) = default;
+
 struct CausalLM::Decoder::State : CachedDecoder {
   using CachedDecoder::CachedDecoder;
 };

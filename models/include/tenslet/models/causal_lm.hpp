@@ -22,6 +22,7 @@ struct TENSLET_API GenerationSettings {
   std::optional<double> temperature{};
   std::optional<std::int64_t> top_k{};
   std::optional<double> top_p{};
+  std::optional<double> min_p{};
   /// For a caller who has no limit of their own.
   std::optional<std::int64_t> max_new_tokens{};
   std::optional<std::int64_t> max_length{};
@@ -61,6 +62,9 @@ class TENSLET_API CausalLM : public Network {
     std::optional<std::int32_t> start_token{};
     std::vector<std::int32_t> end_tokens{};
     GenerationSettings generation{};
+    /// If a longer text than this gets other positional encodings, as under longrope. Its KV cache
+    /// is computed again when it passes this length.
+    std::optional<std::int64_t> original_positions{};
   };
 
   /// A model of any family that generates, in evaluation mode. Throws as `task_of` and
@@ -85,9 +89,9 @@ class TENSLET_API CausalLM : public Network {
    public:
     explicit Decoder(const CausalLM& model);
 
-    /// Appends tokens, and returns the float32 logits [vocabulary] of the one after them. Several
-    /// are a prefill, and a single token replays a compiled step. Throws ArgumentError if there are
-    /// none, if one is not in the vocabulary, or if the text would pass the model's positions.
+    /// Appends tokens, and returns the float32 logits [vocabulary] of the one after them. It
+    /// replays a compiled step. Throws ArgumentError if there are none, if one is not in the
+    /// vocabulary, or if the text would pass the model's positions.
     Tensor feed(std::span<const std::int32_t> tokens);
 
     std::int64_t length() const;
@@ -98,6 +102,22 @@ class TENSLET_API CausalLM : public Network {
     struct State;
     std::shared_ptr<State> state_;
   };
+
+ private:
+  friend class SchedulerLease;
+
+  /// What `generate` has compiled for this very object, so a copy starts with nothing.
+  class TENSLET_API IdleSchedulers {
+   public:
+    IdleSchedulers();
+    IdleSchedulers(const IdleSchedulers&) : IdleSchedulers() {}
+    IdleSchedulers& operator=(const IdleSchedulers&);
+
+    struct State;
+    std::shared_ptr<State> state;
+  };
+
+  IdleSchedulers idle_;
 };
 
 }  // namespace tenslet::models

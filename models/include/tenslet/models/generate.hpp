@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <span>
 #include <vector>
@@ -12,7 +13,7 @@
 namespace tenslet::models {
 
 /// For what is left out, `generate` takes the model's own setting if it has one.
-struct SamplingOptions {
+struct TENSLET_API SamplingOptions {
   /// Zero takes the likeliest token. By default 1.
   std::optional<double> temperature{};
   /// Keeps that many of the likeliest tokens, or with zero all of them. By default 50.
@@ -20,6 +21,22 @@ struct SamplingOptions {
   /// Of those, keeps the fewest whose probabilities add up to this. By default 1.
   std::optional<double> top_p{};
   std::uint64_t seed = 0;
+  /// Of those, keeps the ones that are at least this share as likely as the likeliest. By default
+  /// 0.
+  std::optional<double> min_p{};
+
+  /// Divides the positive logits of the tokens in the text so far, and multiplies the negative
+  /// ones. By default 1.
+  std::optional<double> repetition_penalty{};
+  /// Is subtracted from the logit of each token that has been generated.
+  double presence_penalty = 0;
+  /// The same, once for each time that it has.
+  double frequency_penalty = 0;
+  /// Is added to those tokens' logits. Minus infinity bans a token.
+  std::map<std::int32_t, double> logit_bias{};
+
+  /// Throws ArgumentError if a setting is out of range.
+  void validate() const;
 };
 
 /// Picks tokens on the host. One seed and the same logits give the same tokens on any machine.
