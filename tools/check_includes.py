@@ -31,6 +31,7 @@ PUBLIC_HEADERS = {
     "convolution_layers": "nn",
     "decoding": "ops",
     "quantize": "ops",
+    "quantized_layers": "nn",
     "quantized_weight": "ops",
     "device": "base",
     "dtype": "base",

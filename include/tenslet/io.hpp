@@ -47,7 +47,7 @@ struct TensorInfo {
 
 using TensorInfos = std::map<std::string, TensorInfo>;
 
-/// Reads what `load` reads, a tensor at a time. One thread at a time may use it.
+/// Reads what `load` reads, a tensor at a time. Several threads may read at once.
 class TENSLET_API SafetensorsReader {
  public:
   /// Checks the header of the file, or of every shard. Throws FileError.

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -36,6 +37,8 @@ class Module;
 
 /// What a module has registered under one name.
 struct Slot;
+/// In quantized_layers.hpp.
+struct WeightPart;
 
 /// Runs a module on a tensor and perhaps a context, such as `AttentionOptions`. Gives nothing if
 /// the module does not take those arguments.
@@ -158,6 +161,15 @@ class TENSLET_API Projection {
   /// Withdraws that promise.
   void unbound_input() const;
 
+  /// Replaces the float weight by buffers that hold these parts of its rows: "weight", "weight_1"
+  /// and so on, each perhaps with its "_columns". Throws ArgumentError, and changes nothing, if
+  /// they do not add up to its shape, or if it is quantized already.
+  void set_parts(const std::vector<WeightPart>& parts) const;
+  /// Empty unless `set_parts` has given it some.
+  std::vector<WeightPart> parts() const;
+
+  /// [out, in], however the weight is stored.
+  Shape shape() const;
   const Tensor& weight() const;
   const std::optional<Tensor>& bias() const;
   Order order() const;
@@ -262,6 +274,9 @@ class TENSLET_API Module {
 
   /// The parameters and buffers themselves, not copies, under all their names.
   NamedTensors state_dict() const;
+
+  /// The products of the tree's linear layers, by the names of their weights in `state_dict`.
+  std::map<std::string, Projection> projections() const;
 
   /// Copies values into the parameters, casting and moving them, so compiled functions see them.
   /// A tied parameter needs only one of its names. If any keys are missing, extra or misshapen,

@@ -17,6 +17,7 @@
 #include <tenslet/optim.hpp>
 #include <tenslet/profile.hpp>
 #include <tenslet/quantize.hpp>
+#include <tenslet/quantized_layers.hpp>
 #include <tenslet/quantized_weight.hpp>
 #include <tenslet/sampling.hpp>
 #include <tenslet/settings.hpp>

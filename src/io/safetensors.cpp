@@ -1,15 +1,19 @@
 #include <algorithm>
 #include <memory>
+#include <mutex>
 #include <new>
 #include <set>
 
+#include <tenslet/interop.hpp>
 #include <tenslet/io.hpp>
 
 #include "base/check.hpp"
 #include "base/shape.hpp"
+#include "graph/trace.hpp"
 #include "io/file.hpp"
 #include "io/header.hpp"
 #include "io/json_members.hpp"
+#include "runtime/context.hpp"
 #include "tensor/state.hpp"
 
 namespace tenslet {
@@ -121,8 +125,9 @@ struct SafetensorsReader::State {
     }
   }
 
-  /// One shard is open at a time, since there may be more than a process can keep open.
-  const io::InputFile& open(std::size_t shard) {
+  /// One shard is kept open at a time, since there may be more than a process can keep open.
+  std::shared_ptr<const io::InputFile> open(std::size_t shard) {
+    const std::lock_guard lock(file_mutex);
     if (shard != open_shard) {
       auto opened = std::make_unique<io::InputFile>(shards[shard].path);
       require<FileError>(opened->size() == shards[shard].size,
@@ -130,15 +135,24 @@ struct SafetensorsReader::State {
       file = std::move(opened);
       open_shard = shard;
     }
-    return *file;
+    return file;
+  }
+
+  void read(const Place& place, DType dtype, std::span<std::byte> bytes) {
+    open(place.shard)->read(place.offset, bytes);
+    if (dtype != bool_) return;
+    // Kernels take a bool to be 0 or 1.
+    for (std::byte& value : bytes) value = std::min(value, std::byte{1});
   }
 
   std::string name;
-  std::unique_ptr<io::InputFile> file;
+  std::mutex file_mutex;
+  std::shared_ptr<const io::InputFile> file;
   std::size_t open_shard = 0;
   std::vector<Shard> shards;
   TensorInfos tensors;
   std::map<std::string, Place> places;
+  std::mutex staging_mutex;
   Staging staging;
 };
 
@@ -153,12 +167,19 @@ Tensor SafetensorsReader::read(const std::string& name, Device device) {
                      name);
   const State::Place& place = found->second;
   const TensorInfo& info = state_->tensors.at(name);
-  const std::span<std::byte> bytes = state_->staging.room_for(place.bytes);
-  state_->open(place.shard).read(place.offset, bytes);
-  if (info.dtype == bool_) {
-    // Kernels take a bool to be 0 or 1.
-    for (std::byte& value : bytes) value = std::min(value, std::byte{1});
+  if (device.kind() == DeviceKind::cpu && graph::Trace::current() == nullptr) {
+    // The host's own memory needs no staging, so threads that read do not wait for one another.
+    Tensor result = empty(info.shape, info.dtype, device);
+    if (place.bytes == 0) return result;
+    const SharedView memory = lend(result);
+    state_->read(place, info.dtype,
+                 {static_cast<std::byte*>(memory.data), static_cast<std::size_t>(place.bytes)});
+    ++runtime::Context::of(device).counters().uploads;
+    return result;
   }
+  const std::lock_guard lock(state_->staging_mutex);
+  const std::span<std::byte> bytes = state_->staging.room_for(place.bytes);
+  state_->read(place, info.dtype, bytes);
   return from_bytes(bytes, info.shape, info.dtype, device);
 }
 

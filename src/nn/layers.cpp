@@ -43,10 +43,8 @@ Linear Linear::from(const Tensor& weight, const std::optional<Tensor>& bias,
 }
 
 Linear::Options Linear::options() const {
-  const int out_axis = projection_.order() == Projection::Order::in_out ? 1 : 0;
-  return {.in = weight().size(1 - out_axis),
-          .out = weight().size(out_axis),
-          .bias = bias().has_value()};
+  const Shape shape = projection_.shape();
+  return {.in = shape[1], .out = shape[0], .bias = bias().has_value()};
 }
 
 Tensor Linear::operator()(const Tensor& x) const { return projection_(x); }

@@ -220,7 +220,8 @@ Projection Module::add_projection(const std::string& prefix, const Tensor& weigh
   if (bias) add_parameter(prefix + "bias", *bias);
   Projection added;
   added.state_ = std::make_shared<Projection::State>(
-      Projection::State{.prefix = prefix,
+      Projection::State{.owner = members_,
+                        .prefix = prefix,
                         .weight = parameter(prefix + "weight"),
                         .bias = parameter(prefix + "bias"),
                         .weight_scale = parameter(prefix + "weight_scale"),
@@ -229,6 +230,22 @@ Projection Module::add_projection(const std::string& prefix, const Tensor& weigh
   std::erase_if(members_->projections, [&](const auto& old) { return old->prefix == prefix; });
   members_->projections.push_back(added.state_);
   return added;
+}
+
+std::map<std::string, Projection> Module::projections() const {
+  std::map<std::string, Projection> found;
+  for (const std::shared_ptr<Projection::State>& state : members_->projections) {
+    Projection projection;
+    projection.state_ = state;
+    if (state->weight.get()) found.emplace(state->prefix + "weight", projection);
+  }
+  for (const std::shared_ptr<Slot>& entry : members_->entries) {
+    if (!entry->module) continue;
+    for (const auto& [name, projection] : entry->module->projections()) {
+      found.emplace(fmt::format("{}.{}", entry->name, name), projection);
+    }
+  }
+  return found;
 }
 
 Child<> Module::child(const std::string& name) { return AnyChild(members_->slot(name)); }

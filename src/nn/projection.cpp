@@ -1,4 +1,4 @@
-// The product inside a linear layer, in floats or in FP8.
+// The product inside a linear layer, in floats, in FP8 or quantized.
 #include "nn/projection.hpp"
 
 #include <cmath>
@@ -69,14 +69,18 @@ const std::optional<Tensor>& Projection::bias() const { return state_->bias.get(
 
 Projection::Order Projection::order() const { return state_->order; }
 
-Tensor Projection::operator()(const Tensor& x) const {
+Shape Projection::shape() const {
+  if (state_->has_parts()) return state_->parts_shape;
   const Tensor& matrix = weight();
   require(matrix.rank() == 2, "linear: the weight must be a matrix, but is {}", matrix.shape());
-  return part(x, 0, matrix.size(state_->order == Order::in_out ? 1 : 0));
+  return state_->order == Order::in_out ? Shape{matrix.size(1), matrix.size(0)} : matrix.shape();
 }
+
+Tensor Projection::operator()(const Tensor& x) const { return part(x, 0, shape()[0]); }
 
 Tensor Projection::part(const Tensor& x, std::int64_t first, std::int64_t last) const {
   const State& state = *state_;
+  if (state.has_parts()) return state.multiply_by_parts(x).slice(-1, first, last);
   const Tensor whole = state.oriented(*state.weight);
   // A bias of the wrong length is passed on as it is, to be refused.
   const auto rows_of = [&](const Tensor& tensor) {
@@ -99,8 +103,8 @@ Tensor Projection::part(const Tensor& x, std::int64_t first, std::int64_t last) 
 }
 
 void Projection::bound_input(const LayerNorm& norm, const Projection& previous, double gain) const {
-  const Shape first = previous.state_->oriented(previous.weight()).shape();
-  const Shape second = state_->oriented(weight()).shape();
+  const Shape first = previous.shape();
+  const Shape second = shape();
   require(previous.state_ != state_ && norm.weight().size(0) == first[1] && first[0] == second[1],
           "bound_input: expected a norm, and then another layer that leads to this one, but the "
           "norm has width {}, and the layers' [out, in] are {} and {}",

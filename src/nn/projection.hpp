@@ -1,13 +1,15 @@
-// What the copies of a Projection share, and how it is turned to FP8.
+// What the copies of a Projection share, and how it is turned to FP8 or quantized.
 #pragma once
 
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include <tenslet/nn.hpp>
 #include <tenslet/quantize.hpp>
+#include <tenslet/quantized_layers.hpp>
 
 namespace tenslet::nn {
 
@@ -28,6 +30,16 @@ struct [[gnu::visibility("hidden")]] Projection::State {
     Tensor input_scale;
   };
 
+  /// One of those that `set_parts` was given. Its tensors are the module's, so they move with it.
+  struct Part {
+    /// Without tensors.
+    WeightPart form;
+    Shape data_shape;
+    Parameter data;
+    Parameter columns;
+  };
+
+  std::weak_ptr<Module::Members> owner;
   std::string prefix;
   Parameter weight;
   Parameter bias;
@@ -36,6 +48,9 @@ struct [[gnu::visibility("hidden")]] Projection::State {
   Order order;
   std::optional<Source> source{};
   Watched<bool> is_promised{false};
+  std::vector<Part> parts{};
+  /// The [out, in] that they add up to.
+  Shape parts_shape{};
 
   /// A view of the weight or of its scale as [out, in] or [out, 1], or the way back.
   Tensor oriented(const Tensor& tensor) const {
@@ -44,6 +59,11 @@ struct [[gnu::visibility("hidden")]] Projection::State {
 
   /// Whether `to_fp8` made the weight, and nothing has replaced it since.
   bool is_converted() const { return is_fp8(weight->dtype()) && weight_scale.get().has_value(); }
+
+  /// Whether `set_parts` made the weight, and no matrix has replaced it since.
+  bool has_parts() const;
+  std::vector<WeightPart> current_parts() const;
+  Tensor multiply_by_parts(const Tensor& x) const;
 
   /// A sum that grows whenever a layer or parameter that a promise rests on is replaced.
   std::uint64_t revisions(const Source& promise) const;

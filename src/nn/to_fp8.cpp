@@ -48,7 +48,7 @@ Module& Module::to_fp8() {
   for (Members* owner : tree) {
     for (const std::shared_ptr<Projection::State>& layer : owner->projections) {
       const std::optional<Tensor>& weight = layer->weight.get();
-      if (!weight || !is_float(weight->dtype()) || is_tied(*weight)) continue;
+      if (!weight || !is_float(weight->dtype()) || layer->has_parts() || is_tied(*weight)) continue;
       owner->require_free("to_fp8", layer->prefix + "weight_scale");
       if (layer->bound() != nullptr) owner->require_free("to_fp8", layer->prefix + "input_scale");
       changes.push_back({owner, layer->prefix, layer->prepare_fp8()});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -8,17 +9,27 @@
 
 #include <tenslet/export.hpp>
 #include <tenslet/io.hpp>
+#include <tenslet/quantized_layers.hpp>
 
 namespace tenslet::models {
 
-/// A checkpoint's tensors, whatever the format of their files. Only `read` takes memory for one.
+/// A checkpoint's tensors, whatever the format of their files. Only reading takes memory for one,
+/// and several threads may read at once.
 class TENSLET_API WeightReader {
  public:
   virtual ~WeightReader() = default;
 
+  /// A quantized matrix is listed as the floats [out, in] that it stands for.
   virtual const TensorInfos& tensors() const = 0;
-  /// On the CPU. Throws FileError.
+  /// On the CPU, and in floats if it is quantized. Throws FileError.
   virtual Tensor read(const std::string& name) = 0;
+
+  /// About how much memory a matrix takes if it stays quantized. Nothing unless it is stored so.
+  virtual std::optional<std::int64_t> quantized_bytes(const std::string& /*name*/) const {
+    return {};
+  }
+  /// A matrix as it is stored, quantized or not, on the CPU. Throws FileError.
+  virtual nn::WeightPart read_matrix(const std::string& name) { return {read(name)}; }
 };
 
 /// The files of a Hugging Face model, unconverted. A loader asks for each by name when it needs it,
