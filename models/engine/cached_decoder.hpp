@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <span>
+#include <vector>
 
 #include <tenslet/models/causal_lm.hpp>
 
@@ -27,19 +28,12 @@ class CachedDecoder {
  private:
   /// Tokens above their positions, [2, count], in one upload.
   Tensor upload(std::span<const std::int32_t> tokens) const;
-  Tensor run(const Tensor& input, decltype(KvCache::attend) attend) const;
   Tensor step(const Tensor& input, std::int64_t slot_count) const;
-  Tensor decode(const Tensor& input) const;
-  Tensor prefill(const Tensor& input) const;
 
   CausalLM::Spec spec_;
   Forward forward_;
-  std::int64_t query_width_;
-  /// Of the keys and the values together.
-  std::int64_t kv_width_;
-  Tensor memory_;
-  /// [layers, 1 + positions, keys and values].
-  Tensor slots_;
+  /// The keys of each layer, and then the values.
+  std::vector<Tensor> caches_;
   std::int64_t length_ = 0;
   std::function<Tensor(const Tensor&, std::int64_t)> compiled_step_;
 };

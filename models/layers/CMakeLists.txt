@@ -1,5 +1,7 @@
 target_sources(tenslet_models PRIVATE
+  attention.cpp
   block.cpp
+  block_options.cpp
   parts.cpp
   sentence_head.cpp
   text_encoder.cpp)

@@ -1,5 +1,7 @@
 #include "layers/parts.hpp"
 
+#include <cmath>
+
 #include "fail.hpp"
 
 namespace tenslet::models {
@@ -21,7 +23,39 @@ Tensor normal(const Shape& shape, double deviation, const nn::Init& init) {
   return (randn(shape, float32, init.device) * deviation).to(init.dtype);
 }
 
+Tensor initial_zeros(std::int64_t size, const nn::Init& init) {
+  return fills(init) ? zeros({size}, init.dtype, init.device) : unfilled({size}, init);
+}
+
 }  // namespace
+
+ZeroCentredRMSNorm::ZeroCentredRMSNorm(const nn::RMSNorm::Options& options, const nn::Init& init)
+    : eps_(options.eps) {
+  if (options.width < 1 || !std::isfinite(eps_) || eps_ < 0) {
+    fail<ArgumentError>(
+        "ZeroCentredRMSNorm: expected a positive width and an eps from zero, but got {} and {}",
+        options.width, eps_);
+  }
+  add_parameter("weight", initial_zeros(options.width, init));
+}
+
+Tensor ZeroCentredRMSNorm::operator()(const Tensor& x) const {
+  // A half would round most of a small weight away.
+  return rms_norm(x, weight_->to(float32) + 1, eps_);
+}
+
+nn::Child<> add_norm(nn::Module& owner, const std::string& name, std::int64_t width,
+                     const BlockOptions& options, const nn::Init& init) {
+  switch (options.norm) {
+    case Norm::rms:
+      return owner.add_child(name, nn::RMSNorm({width, options.eps}, init));
+    case Norm::zero_centred_rms:
+      return owner.add_child(name, ZeroCentredRMSNorm({width, options.eps}, init));
+    case Norm::layer:
+      break;
+  }
+  return owner.add_child(name, nn::LayerNorm({width, options.eps}, init));
+}
 
 BlockNames encoder_layer_names() {
   return {.attention_norm = "norm1",
@@ -34,14 +68,14 @@ BlockNames encoder_layer_names() {
           .norms_last = true};
 }
 
-nn::Linear normal_linear(std::int64_t in, std::int64_t out, double deviation,
-                         const BlockOptions& options, const nn::Init& init) {
-  const bool is_transposed = options.order == nn::Projection::Order::in_out;
-  const Tensor weight = normal(is_transposed ? Shape{in, out} : Shape{out, in}, deviation, init);
+nn::Linear normal_linear(std::int64_t in, std::int64_t out, double deviation, bool has_bias,
+                         nn::Projection::Order order, const nn::Init& init) {
+  // In either order it lies in memory as [out, in], which is how a decoding step reads it.
+  Tensor weight = normal({out, in}, deviation, init);
+  if (order == nn::Projection::Order::in_out) weight = weight.T().detach();
   std::optional<Tensor> bias;
-  if (options.bias)
-    bias = fills(init) ? zeros({out}, init.dtype, init.device) : unfilled({out}, init);
-  return nn::Linear::from(weight, bias, options.order);
+  if (has_bias) bias = initial_zeros(out, init);
+  return nn::Linear::from(weight, bias, order);
 }
 
 nn::Embedding normal_embedding(std::int64_t count, std::int64_t width, const nn::Init& init) {
@@ -69,19 +103,6 @@ Tensor first_rows(const nn::Child<nn::Embedding>& table, std::int64_t count, Dev
 Tensor embed_positions(const nn::Child<nn::Embedding>& table, const Tensor& ids,
                        const std::optional<KvCache>& cache) {
   return cache ? table(cache->positions) : first_rows(table, ids.size(-1), ids.device());
-}
-
-Tensor attend_by_head(const Tensor& queries, const Tensor& keys_and_values, std::int64_t head_dim,
-                      const AttentionOptions& options) {
-  const auto by_head = [&](const Tensor& x) {
-    const std::int64_t batch = x.rank() == 3 ? x.size(0) : 1;
-    return x.reshape({batch, x.size(-2), x.size(-1) / head_dim, head_dim}).transpose(1, 2);
-  };
-  const Tensor both = by_head(keys_and_values);
-  const std::int64_t kv_heads = both.size(1) / 2;
-  const Tensor heads =
-      attention(by_head(queries), both.slice(1, 0, kv_heads), both.slice(1, kv_heads), options);
-  return heads.transpose(1, 2).reshape(queries.shape());
 }
 
 nn::ModuleList make_blocks(std::int64_t count, const BlockOptions& options, const nn::Init& init) {

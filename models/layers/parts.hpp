@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 
 #include <tenslet/models/transformer.hpp>
 
@@ -21,9 +22,13 @@ inline double live_dropout(double p, const nn::Module& module, const BlockContex
 }
 
 /// These start as transformers' do, with normal weights and a bias of zeros.
-nn::Linear normal_linear(std::int64_t in, std::int64_t out, double deviation,
-                         const BlockOptions& options, const nn::Init& init);
+nn::Linear normal_linear(std::int64_t in, std::int64_t out, double deviation, bool has_bias,
+                         nn::Projection::Order order, const nn::Init& init);
 nn::Embedding normal_embedding(std::int64_t count, std::int64_t width, const nn::Init& init);
+
+/// Registers a norm of the kind that `options` ask for.
+nn::Child<> add_norm(nn::Module& owner, const std::string& name, std::int64_t width,
+                     const BlockOptions& options, const nn::Init& init);
 
 /// The weight of an embedding that the head shares. Throws ArgumentError for a child of another
 /// type.
@@ -34,11 +39,6 @@ Tensor first_rows(const nn::Child<nn::Embedding>& table, std::int64_t count, Dev
 /// An embedding of the positions of `ids`: those that the cache says, or else the first.
 Tensor embed_positions(const nn::Child<nn::Embedding>& table, const Tensor& ids,
                        const std::optional<KvCache>& cache);
-
-/// Queries [..., count, heads * dim] meet keys and values side by side, [..., keys, 2 * kv_heads *
-/// dim], with one batch axis or none. Gives the merged heads, in the queries' shape.
-Tensor attend_by_head(const Tensor& queries, const Tensor& keys_and_values, std::int64_t head_dim,
-                      const AttentionOptions& options = {});
 
 nn::ModuleList make_blocks(std::int64_t count, const BlockOptions& options, const nn::Init& init);
 /// `cross_kv` is empty, or has a tensor for each block.

@@ -5,13 +5,14 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include <tenslet/export.hpp>
 #include <tenslet/nn.hpp>
 
 namespace tenslet::models {
 
-enum class Norm : std::uint8_t { layer, rms };
+enum class Norm : std::uint8_t { layer, rms, zero_centred_rms };
 enum class Activation : std::uint8_t { gelu, gelu_tanh, relu, silu };
 
 /// What a block's children are called, so that each family has its own state_dict.
@@ -28,6 +29,9 @@ struct BlockNames {
   std::string mlp = "mlp";
   std::string up = "up_proj";
   std::string down = "down_proj";
+  /// Those that `sandwich_norm` adds.
+  std::string attention_result_norm = "attention_result_norm";
+  std::string mlp_result_norm = "mlp_result_norm";
   /// Whether `parameters` lists the norms after the rest, or each before its sublayer.
   bool norms_last = false;
 };
@@ -44,13 +48,24 @@ struct BlockOptions {
 
   /// True gives x + f(norm(x)), and false norm(x + f(x)).
   bool norm_first = true;
+  /// With `norm_first`, gives x + norm(f(norm(x))).
+  bool sandwich_norm = false;
+  /// Whether each head's queries and keys are normalised, by children q_norm and k_norm.
+  bool qk_norm = false;
   Norm norm = Norm::layer;
   float eps = 1e-5F;
   Activation activation = Activation::gelu;
   /// Whether the MLP is activation(gate) * up. The rows of `up` are then the gate's, and its own.
   bool gated = false;
   bool bias = true;
+  /// For self-attention's two projections, if they differ from the other layers.
+  std::optional<bool> qkv_bias{};
+  std::optional<bool> out_bias{};
   bool causal = false;
+  /// A sliding window for causal attention: a token attends to this many, itself included.
+  std::optional<std::int64_t> window{};
+  /// Of self-attention's scores. By default 1 / sqrt(head_dim).
+  std::optional<float> scale{};
   bool cross_attention = false;
 
   /// In training mode: of the attention weights, the MLP's hidden layer, and each sublayer's
@@ -66,15 +81,28 @@ struct BlockOptions {
   BlockNames names{};
 };
 
-/// The keys and values of earlier tokens, as one step of decoding sees them.
+/// The keys and values of earlier tokens, as one step sees them. The step's new tokens are packed:
+/// those of each sequence follow those of the one before.
 struct KvCache {
-  /// int32 [new tokens].
+  /// int32 [tokens]: each new token's place in its sequence.
   Tensor positions;
-  /// Takes a layer's number, and its new tokens' queries, keys and values side by side. Stores the
-  /// keys and values, attends causally, and gives the merged heads.
-  std::function<Tensor(std::int64_t layer, const Tensor& qkv)> attend;
-  /// The size of the heads that `attend` takes. A layer with another size throws ArgumentError.
-  std::optional<std::int64_t> head_dim{};
+  /// int32 [tokens]: the length of each one's whole text, by which LongRoPE chooses its angles.
+  Tensor text_lengths;
+  /// These three are as `attention_with_kv_cache` takes them. Without `starts`, each sequence has
+  /// the same number of new tokens.
+  Tensor lengths;
+  std::optional<Tensor> page_table{};
+  std::optional<Tensor> starts{};
+  /// For each layer, [pages, kv_heads, page size, head_dim]. Without a page table, a sequence has
+  /// one page.
+  std::vector<Tensor> keys{};
+  std::vector<Tensor> values{};
+};
+
+/// The cosines and sines by which RoPE turns each token's queries and keys: [length, pairs].
+struct Rotation {
+  Tensor cos;
+  Tensor sin;
 };
 
 /// What a block needs beside its input.
@@ -85,10 +113,27 @@ struct BlockContext {
   std::optional<Tensor> memory{};
   std::optional<Tensor> cross_kv{};
   std::optional<KvCache> cache{};
+  std::optional<Rotation> rotation{};
+  /// What the sublayers of a `norm_first` block compute in, if the residual stream is wider.
+  std::optional<DType> sublayer_dtype{};
   /// Turns dropout off, whatever the mode.
   bool inference = false;
   /// The block's place in its stack.
   std::int64_t layer = 0;
+};
+
+/// An RMS norm that multiplies by 1 + weight, as Gemma's does. Parameter: weight [width] of zeros.
+class TENSLET_API ZeroCentredRMSNorm : public nn::Module {
+ public:
+  explicit ZeroCentredRMSNorm(const nn::RMSNorm::Options& options, const nn::Init& init = {});
+
+  Tensor operator()(const Tensor& x) const;
+
+  float eps() const { return eps_; }
+
+ private:
+  float eps_;
+  nn::Parameter weight_ = parameter("weight");
 };
 
 /// In these layers x is [batch, length, width] or [length, width], as is the result.
@@ -103,6 +148,8 @@ class TENSLET_API SelfAttention : public nn::Module {
  private:
   BlockOptions options_;
   std::function<Tensor(const Tensor&)> qkv_;
+  nn::Child<> query_norm_;
+  nn::Child<> key_norm_;
   nn::Child<> out_;
 };
 
@@ -155,9 +202,11 @@ class TENSLET_API TransformerBlock : public nn::Module {
   BlockOptions options_;
   nn::Child<> attention_norm_;
   nn::Child<> attention_;
+  nn::Child<> attention_result_norm_;
   nn::Child<> cross_attention_norm_;
   nn::Child<CrossAttention> cross_attention_;
   nn::Child<> mlp_norm_;
+  nn::Child<> mlp_result_norm_;
   /// Either this, or the next two.
   nn::Child<> mlp_;
   nn::Child<> up_;
