@@ -21,20 +21,22 @@ using Ints = std::vector<int>;
 inline Floats floats(const Tensor& x) { return x.to_vector<float>(); }
 inline Ints ints(const Tensor& x) { return x.to_vector<int>(); }
 
-/// Runs with each kind of device as the default, or reports why it cannot.
+/// For a `SetUp`: makes that kind of device the default, or reports why it cannot.
+inline void use_device_or_skip(const char* kind) {
+  try {
+    set_default_device(kind);
+  } catch (const DeviceError& error) {
+    const char* required = std::getenv("TENSLET_REQUIRE");
+    ASSERT_FALSE(required && std::string(required).find(kind) != std::string::npos) << error.what();
+    GTEST_SKIP() << error.what();
+  }
+  manual_seed(0);
+}
+
+/// Runs with each kind of device as the default.
 class OnEachDevice : public ::testing::TestWithParam<const char*> {
  protected:
-  void SetUp() override {
-    try {
-      set_default_device(GetParam());
-    } catch (const DeviceError& error) {
-      const char* required = std::getenv("TENSLET_REQUIRE");
-      ASSERT_FALSE(required && std::string(required).find(GetParam()) != std::string::npos)
-          << error.what();
-      GTEST_SKIP() << error.what();
-    }
-    manual_seed(0);
-  }
+  void SetUp() override { use_device_or_skip(GetParam()); }
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument names a class.
