@@ -134,7 +134,9 @@ class Runner {
       runtime::Launch launch{.scalars = {ir::word(1 / std::sqrt(depth))}, .workspace = workspace_};
       for (std::size_t at = 0; at < problem.inputs.size(); ++at) {
         launch.operands.push_back(take(problem.inputs[at].extent_bytes()));
-        const float range = is_gemm && at == 1 ? 3.5F / std::sqrt(depth) : 3.5F;
+        float range = is_gemm && at == 1 ? 3.5F / std::sqrt(depth) : 3.5F;
+        // A quantized weight is several times its scale.
+        if (problem.inputs[at].dtype == uint8) range /= 16;
         backend_.launch(*queue_,
                         {job.kernels[2 + at].get(), {launch.operands.back()}, {ir::word(range)}});
       }

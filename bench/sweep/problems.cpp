@@ -1,10 +1,13 @@
 #include "problems.hpp"
 
+#include <algorithm>
+#include <optional>
 #include <sstream>
 
 #include "base/arithmetic.hpp"
 #include "base/check.hpp"
 #include "base/shape.hpp"
+#include "ir/quantized.hpp"
 
 namespace tenslet::sweep {
 namespace {
@@ -22,10 +25,32 @@ struct Request {
   DType dtype() const {
     return has("f32") || has("tf32") ? float32 : has("f16") ? float16 : bfloat16;
   }
+  std::optional<WeightFormat> format() const {
+    for (std::size_t at = 0; at < weight_format_names.size(); ++at) {
+      if (has(std::string(weight_format_names[at]))) return static_cast<WeightFormat>(at);
+    }
+    return std::nullopt;
+  }
   KernelPath path() const {
     return has("simt") ? KernelPath::simt : has("mma") ? KernelPath::mma : KernelPath::sm90;
   }
 };
+
+ir::Operand quantized_matrix(WeightFormat format, std::int64_t rows, std::int64_t columns) {
+  using namespace ir::quantized;
+  const Shape shape{ceil_div(rows, tile_rows), ceil_div(columns, slice_columns),
+                    layout_of(format).block_bytes()};
+  return {uint8, shape, contiguous_strides(shape)};
+}
+
+ir::Problem dequantize(const Request& request) {
+  const Dims& sizes = request.sizes;
+  require(sizes.size() == 2, "{}: expected two sizes", request.text);
+  const WeightFormat format = request.format().value_or(WeightFormat::q4_0);
+  return {ir::Dequantize{format},
+          {quantized_matrix(format, sizes[0], sizes[1])},
+          {{request.dtype(), sizes, contiguous_strides(sizes)}}};
+}
 
 ir::Problem gemm(const Request& request) {
   const Dims& sizes = request.sizes;
@@ -59,6 +84,17 @@ ir::Problem gemm(const Request& request) {
   if (request.has("gelu")) value = epilogue.apply(Op::gelu_erf, value);
   if (request.has("residual")) apply(Op::add, result);
   if (request.has("tofp8")) result.dtype = float8_e4m3;
+  if (const std::optional<WeightFormat> format = request.format()) {
+    require(batch == 1, "{}: quantized weights have no batch", request.text);
+    const auto drop_batch = [](ir::Operand& operand) {
+      operand.shape.erase(0);
+      operand.strides.erase(0);
+    };
+    std::ranges::for_each(inputs, drop_batch);
+    drop_batch(result);
+    inputs[1] = quantized_matrix(*format, sizes[-2], sizes[-1]);
+    return {ir::QuantizedMatmul{epilogue, *format, request.path()}, inputs, {result}};
+  }
   const Precision precision = request.has("tf32") ? Precision::tf32 : Precision::exact;
   return {ir::Matmul{epilogue, {precision, request.path()}}, inputs, {result}};
 }
@@ -120,7 +156,9 @@ ir::Problem parse_problem(const std::string& text) {
   }
   if (text.starts_with("gemm:")) return gemm(request);
   if (text.starts_with("conv:")) return convolution(request);
-  require(text.starts_with("attention:"), "expected gemm:, conv: or attention:, but got {}", text);
+  if (text.starts_with("dequantize:")) return dequantize(request);
+  require(text.starts_with("attention:"),
+          "expected gemm:, dequantize:, conv: or attention:, but got {}", text);
   return attention(request);
 }
 
@@ -135,9 +173,9 @@ ir::Problem filling(const ir::Operand& operand, int seed) {
   } else {
     body.results = {body.constant(1)};
   }
-  const std::int64_t count =
-      operand.extent_bytes() / static_cast<std::int64_t>(size_of(operand.dtype));
-  return {ir::Map{body}, {}, {{operand.dtype, {count}, {1}}}};
+  const DType dtype = operand.dtype == uint8 ? float16 : operand.dtype;
+  const std::int64_t count = operand.extent_bytes() / static_cast<std::int64_t>(size_of(dtype));
+  return {ir::Map{body}, {}, {{dtype, {count}, {1}}}};
 }
 
 ir::Problem largest_difference(const ir::Operand& operand) {

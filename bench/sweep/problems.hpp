@@ -10,12 +10,15 @@ namespace tenslet::sweep {
 ///
 ///     gemm:[BATCHx]MxNxK                 :tf32 :fp8 :scaled :bias :gelu :residual :tofp8, and :ta
 ///                                        or :tb for an operand that is not k-major
+///                                        or a weight format, such as :q4_k, for a quantized b
+///     dequantize:ROWSxCOLUMNS            a weight format
 ///     conv:BATCHxINxOUTxSIDExTAPSxSTRIDE :dx :dw
 ///     attention:BATCHxHEADSxLENGTHxDIM   :causal :mask :packed :gradient, and :single for one
 ///     query
 ir::Problem parse_problem(const std::string& text);
 
 /// Fills an operand's whole extent with true, or uniformly around zero over the range in scalar 0.
+/// Bytes are filled as float16, so that the scales of quantized weights are finite.
 ir::Problem filling(const ir::Operand& operand, int seed);
 
 /// The largest difference between two results laid out as `operand`, as one float32.

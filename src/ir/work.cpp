@@ -85,6 +85,13 @@ class Describer {
     return work("quantized matmul", {0}, 2 * elements(out_[0]) * length(in_[0], 1));
   }
 
+  /// With indices, it reads no more of the matrix than it writes.
+  Work operator()(const Dequantize&) const {
+    Work made = work("dequantize", {});
+    if (in_.size() > 1) made.bytes -= std::max(stored_bytes(in_[0]) - stored_bytes(out_[0]), 0.0);
+    return made;
+  }
+
   Work operator()(const CachedAttention&) const { return without_caches("cached attention"); }
   Work operator()(const Resident&) const { return without_caches("decoding step"); }
 

@@ -20,6 +20,13 @@ void require_same_device(std::string_view operation, const Tensor& a, const Tens
           operation, a.device(), b.device());
 }
 
+void require_indices(std::string_view operation, const Tensor& indices, std::int64_t size) {
+  require(indices.dtype() == int32 || indices.dtype() == int64,
+          "{}: indices must be int32 or int64, but are {}", operation, indices.dtype());
+  require(size > 0 || indices.numel() == 0, "{}: every index is out of range for a size of 0",
+          operation);
+}
+
 void require_linear(std::string_view operation, const Tensor& x, const Shape& weight,
                     const std::optional<Tensor>& bias) {
   require(x.rank() > 0 && weight.size() == 2,

@@ -1,6 +1,7 @@
 // The argument checks that operations share. Each throws an ArgumentError that names `operation`.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string_view>
 
@@ -11,6 +12,8 @@ namespace tenslet::ops {
 void require_arithmetic(std::string_view operation, DType dtype);
 void require_float(std::string_view operation, std::string_view argument, DType dtype);
 void require_same_device(std::string_view operation, const Tensor& a, const Tensor& b);
+/// That they are integers which could index an axis of that size.
+void require_indices(std::string_view operation, const Tensor& indices, std::int64_t size);
 /// That x [..., in], a weight of shape [out, in] and a float bias [out] belong together.
 void require_linear(std::string_view operation, const Tensor& x, const Shape& weight,
                     const std::optional<Tensor>& bias);

@@ -1,18 +1,21 @@
-// Weights of 4 bits: packing, unpacking, and their product, with its gradient and its composite.
+// What reads quantized weights: unpacking, embedding, and the product with its gradient.
 #include <algorithm>
 #include <array>
-#include <utility>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string_view>
 #include <vector>
 
 #include <tenslet/ops.hpp>
 #include <tenslet/quantized_weight.hpp>
+#include <tenslet/settings.hpp>
 
 #include "autograd/record.hpp"
 #include "base/arithmetic.hpp"
 #include "base/check.hpp"
 #include "ir/quantized.hpp"
 #include "ops/checks.hpp"
-#include "ops/formula.hpp"
 #include "ops/layout.hpp"
 #include "tensor/dispatch.hpp"
 #include "tensor/state.hpp"
@@ -22,115 +25,119 @@ namespace {
 
 using namespace ir::quantized;
 
-constexpr std::int64_t code_bytes = layout_of(WeightFormat::q4_0).scales_at();
-constexpr std::int64_t block_bytes = layout_of(WeightFormat::q4_0).block_bytes();
-constexpr float zero_point = 8;
+/// Where a product has no kernel of its own, it unpacks about this much of the matrix at a time.
+constexpr std::int64_t slab_bytes = std::int64_t{256} << 20;
 
-/// Packing and unpacking go through a matrix in slabs of about this many weights, which bounds
-/// their temporaries.
-constexpr std::int64_t slab_weights = 1 << 24;
-
-Shape packed_shape(std::int64_t out, std::int64_t in) {
-  return {ceil_div(out, tile_rows), ceil_div(in, slice_columns), block_bytes};
-}
-
-// These three views of some tiles share their axes: [tiles, lower or upper rows, 8 rows, slices,
-// 4 groups, 2 halves of a group, 16 columns].
-
-Tensor codes_of(const Tensor& data) {
-  const Tensor codes = data.slice(2, 0, code_bytes).reshape({-1, data.size(1), 2, 8, 4, 16});
-  return codes.permute({0, 3, 1, 4, 2, 5}).unsqueeze(1);
-}
-
-Tensor scales_of(const Tensor& data) {
-  runtime::View view = view_of(data.slice(2, code_bytes));
-  constexpr std::int64_t pitch = block_bytes / 2;
-  view.layout.dtype = float16;
-  view.layout.shape = {data.size(0), 2, 8, data.size(1), 4, 1, 1};
-  view.layout.strides = {data.size(1) * pitch, 1, 8, pitch, 2, 1, 1};
-  return make_tensor(std::move(view));
-}
-
-Tensor weights_of(const Tensor& padded) {
-  return padded.reshape({-1, 2, 8, padded.size(1) / slice_columns, 4, 2, 16});
-}
-
-/// Calls `visit(tiles, first_row, last_row)` for each slab.
-template <class Visit>
-void for_each_slab(const QuantizedWeight& weight, const Visit& visit) {
-  if (weight.data.numel() == 0) return;
-  const std::int64_t step = ceil_div(slab_weights, tile_rows * weight.in);
-  for (std::int64_t tile = 0; tile < weight.data.size(0); tile += step) {
-    const Tensor tiles = weight.data.slice(0, tile, tile + step);
-    visit(tiles, tile * tile_rows, (tile + tiles.size(0)) * tile_rows);
-  }
-}
-
-void unpack(const Tensor& data, const Tensor& padded) {
-  const Tensor bytes = codes_of(data).to(float16);
-  for (const int half : {0, 1}) {
-    ops::MapBuilder map("dequantize_weight");
-    const ops::Term byte = load(map, bytes);
-    const ops::Term upper = (0.0625F * byte)(ir::Op::floor);
-    const ops::Term code = half == 1 ? upper : byte - 16 * upper;
-    const ops::Term scale = load(map, scales_of(data).slice(1, half, half + 1));
-    map.store(((-zero_point + code) * scale).value, weights_of(padded).slice(1, half, half + 1));
-  }
-}
-
-/// x, or a copy if it is not contiguous or does not start on a boundary that wide loads take.
-Tensor aligned(const Tensor& x) {
-  if (x.is_contiguous() && view_of(x).layout.alignment == ir::max_alignment) return x;
-  return empty(x.shape(), x.dtype(), x.device()).copy_(x);
-}
-
-/// Gives the same weight, with data that the views above and the kernels can take.
+/// Gives the same weight, with data that the kernels can take.
 QuantizedWeight checked(std::string_view operation, QuantizedWeight weight) {
   const Tensor& data = weight.data;
-  require(weight.out >= 0 && weight.in >= 0 && weight.in % group_columns == 0 &&
-              data.dtype() == uint8 && data.shape() == packed_shape(weight.out, weight.in),
-          "{}: {} data of shape {} are not what quantize_weight makes of a matrix [{}, {}]",
-          operation, data.dtype(), data.shape(), weight.out, weight.in);
-  weight.data = aligned(data);
+  require(
+      weight.out >= 0 && weight.in >= 0 && weight.in % group_columns == 0 &&
+          data.dtype() == uint8 &&
+          data.shape() == Shape{ceil_div(weight.out, tile_rows), ceil_div(weight.in, slice_columns),
+                                layout_of(weight.format).block_bytes()},
+      "{}: {} data of shape {} are not what quantize_weight makes of a matrix [{}, {}] in {}",
+      operation, data.dtype(), data.shape(), weight.out, weight.in, to_string(weight.format));
+  if (!data.is_contiguous() || view_of(data).layout.alignment < 16) {
+    weight.data = empty(data.shape(), uint8, data.device()).copy_(data);
+  }
   return weight;
 }
 
-/// Says whether the device has a kernel for it.
-bool try_primitive(const Tensor& x, const QuantizedWeight& weight,
-                   const std::optional<Tensor>& bias, const Tensor& result) {
-  if (x.numel() == 0 || result.numel() == 0) return false;
-  const std::array outputs{result.reshape({-1, weight.out})};
-  std::vector inputs{aligned(x).reshape({-1, weight.in}), weight.data};
-  ir::QuantizedMatmul primitive{.path = current_settings().path};
-  if (bias) {
-    ir::Expr& expr = primitive.epilogue;
-    expr.results = {expr.apply(ir::Op::add, expr.results[0], expr.input(1, ir::Type::f32))};
-    inputs.push_back(bias->expand(outputs[0].shape()));
+Tensor unpack(const QuantizedWeight& weight, DType dtype) {
+  Tensor matrix = empty({weight.out, weight.in}, dtype, weight.data.device());
+  dispatch("dequantize_weight", ir::Dequantize{weight.format}, {&weight.data, 1}, {&matrix, 1});
+  return matrix;
+}
+
+/// Calls `visit(matrix, first, last)` for slabs of equal size, which have the rows [first, last).
+template <class Visit>
+void for_each_slab(const QuantizedWeight& weight, DType dtype, const Visit& visit) {
+  // Slabs of whole GEMM tiles leave none of them part empty.
+  constexpr std::int64_t row_multiple = 256;
+  const std::int64_t bytes = weight.out * weight.in * static_cast<std::int64_t>(size_of(dtype));
+  const std::int64_t rows =
+      round_up(ceil_div(weight.out, ceil_div(bytes, slab_bytes)), row_multiple);
+  for (std::int64_t first = 0; first < weight.out; first += rows) {
+    const std::int64_t last = std::min(first + rows, weight.out);
+    const Tensor tiles = weight.data.slice(0, first / tile_rows, ceil_div(last, tile_rows));
+    visit(unpack({tiles, last - first, weight.in, weight.format}, dtype), first, last);
   }
-  return try_dispatch("quantized_linear", primitive, inputs, outputs);
 }
 
 Tensor multiply(const Tensor& x, const QuantizedWeight& weight, const std::optional<Tensor>& bias) {
+  constexpr std::string_view name = "quantized_linear";
   const NoGradScope no_grad;
+  if (weight.data.numel() == 0) return linear(x, unpack(weight, x.dtype()), bias);
   Shape shape = x.shape();
   shape[-1] = weight.out;
-  Tensor result = empty(shape, x.dtype(), x.device());
-  if (try_primitive(x, weight, bias, result)) return result;
-  return linear(x, dequantize_weight(weight, x.dtype()), bias);
+  Tensor result = ops::empty_padded(shape, x.dtype(), x.device());
+  if (result.numel() == 0) return result;
+
+  const Tensor rows = result.reshape({-1, weight.out});
+  std::vector inputs{x.reshape({-1, weight.in}), weight.data};
+  ir::Expr epilogue = ir::Expr::identity(ir::Type::f32);
+  if (bias) {
+    const ir::Value addend = epilogue.input(1, ir::Type::f32);
+    epilogue.results = {epilogue.apply(ir::Op::add, epilogue.results[0], addend)};
+    inputs.push_back(bias->expand(rows.shape()));
+  }
+  const Settings settings = current_settings();
+  const ir::QuantizedMatmul product{epilogue, weight.format, settings.path};
+  if (try_dispatch(name, product, inputs, {&rows, 1})) return result;
+
+  for_each_slab(weight, x.dtype(), [&](const Tensor& slab, std::int64_t first, std::int64_t last) {
+    std::vector operands{inputs[0], slab.T()};
+    if (bias) operands.push_back(inputs[2].slice(1, first, last));
+    dispatch(name, ir::Matmul{epilogue, settings}, operands,
+             std::array{rows.slice(1, first, last)});
+  });
+  return result;
+}
+
+/// The gradient times the matrix. Several slabs are summed in float32.
+Tensor input_gradient(const Tensor& gradient, const QuantizedWeight& weight) {
+  if (weight.data.numel() == 0) return matmul(gradient, unpack(weight, gradient.dtype()));
+  Shape shape = gradient.shape();
+  shape[-1] = weight.in;
+  Tensor sum;
+  for_each_slab(weight, gradient.dtype(),
+                [&](const Tensor& slab, std::int64_t first, std::int64_t last) {
+                  if (first == 0) {
+                    sum = empty(shape, last == weight.out ? slab.dtype() : float32, slab.device());
+                  }
+                  gemm(gradient.slice(-1, first, last), slab, sum, 1, first == 0 ? 0 : 1);
+                });
+  return sum.to(gradient.dtype());
 }
 
 }  // namespace
 
 Tensor dequantize_weight(const QuantizedWeight& weight, DType dtype) {
   ops::require_float("dequantize_weight", "the dtype", dtype);
-  const QuantizedWeight packed = checked("dequantize_weight", weight);
-  const Tensor& data = packed.data;
-  const Tensor padded =
-      empty({data.size(0) * tile_rows, data.size(1) * slice_columns}, dtype, data.device());
-  for_each_slab(packed, [&](const Tensor& tiles, std::int64_t first, std::int64_t last) {
-    unpack(tiles, padded.slice(0, first, last));
-  });
-  return padded.slice(0, 0, weight.out).slice(1, 0, weight.in);
+  return unpack(checked("dequantize_weight", weight), dtype);
+}
+
+Tensor quantized_embedding(const Tensor& ids, const QuantizedWeight& weight, DType dtype) {
+  constexpr std::string_view name = "quantized_embedding";
+  const QuantizedWeight packed = checked(name, weight);
+  ops::require_float(name, "the dtype", dtype);
+  ops::require_same_device(name, ids, weight.data);
+  ops::require_indices(name, ids, weight.out);
+  require(ids.rank() < max_rank, "{}: ids may have at most {} axes, but are {}", name, max_rank - 1,
+          ids.shape());
+  constexpr std::int64_t most_rows = std::numeric_limits<std::int32_t>::max();
+  require(weight.out <= most_rows, "{}: the table may have {} rows, but has {}", name, most_rows,
+          weight.out);
+
+  Shape shape = ids.shape();
+  shape.push_back(weight.in);
+  Tensor result = empty(shape, dtype, ids.device());
+  if (result.numel() == 0) return result;
+  dispatch(name, ir::Dequantize{weight.format}, std::array{packed.data, ids.reshape({-1})},
+           std::array{result.reshape({-1, weight.in})},
+           std::array{static_cast<ir::Word>(weight.out)});
+  return result;
 }
 
 Tensor quantized_linear(const Tensor& x, const QuantizedWeight& weight,
@@ -143,15 +150,15 @@ Tensor quantized_linear(const Tensor& x, const QuantizedWeight& weight,
 
   Tensor result = multiply(x, packed, bias);
   if (!autograd::needs(x) && !autograd::needs(bias)) return result;
-  // Only the 4-bit data are saved.
-  autograd::record(name, result, {x, bias.value_or(Tensor())}, {packed.data},
-                   [out = weight.out, in = weight.in](autograd::Backward& backward) {
-                     const Tensor& gradient = backward.gradient();
-                     if (backward.needs(1)) backward.add(1, gradient);
-                     if (!backward.needs(0)) return;
-                     const QuantizedWeight saved{backward.saved(0), out, in};
-                     backward.add(0, matmul(gradient, dequantize_weight(saved, gradient.dtype())));
-                   });
+  // Only the quantized data are saved.
+  autograd::record(
+      name, result, {x, bias.value_or(Tensor())}, {packed.data},
+      [out = weight.out, in = weight.in, format = weight.format](autograd::Backward& backward) {
+        const Tensor& gradient = backward.gradient();
+        if (backward.needs(1)) backward.add(1, gradient);
+        if (!backward.needs(0)) return;
+        backward.add(0, input_gradient(gradient, {backward.saved(0), out, in, format}));
+      });
   return result;
 }
 

@@ -7,6 +7,21 @@
 
 namespace tenslet {
 
+/// Starts a copy of 16 aligned bytes.
+TS_DEVICE void cp_async(u32 to, const void* from) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(to), "l"(from)
+               : "memory");
+}
+
+/// The same, or zeros if the bytes do not exist.
+TS_DEVICE void cp_async(u32 to, const void* from, bool exists) {
+  asm volatile(
+      "{.reg .pred absent; setp.eq.u32 absent, %2, 0;"
+      " cp.async.cg.shared.global.L2::128B [%0], [%1], 16, absent;}" ::"r"(to),
+      "l"(from), "r"(u32{exists})
+      : "memory");
+}
+
 /// Copies are issued in groups. This ends one, which may be empty.
 TS_DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
@@ -33,11 +48,7 @@ class TileCopy {
         const T* source = line.first + column() + across;
         const int left = lines.length - column() - across;
         if constexpr (whole_pieces) {
-          asm volatile(
-              "{.reg .pred absent; setp.eq.u32 absent, %2, 0;"
-              " cp.async.cg.shared.global.L2::128B [%0], [%1], 16, absent;}" ::"r"(target),
-              "l"(source), "r"(u32{line.exists && left > 0})
-              : "memory");
+          cp_async(target, source, line.exists && left > 0);
         } else {
           asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
                        "r"(line.exists ? min(max(left, 0), piece) * Tile::element_bytes : 0)
@@ -75,10 +86,7 @@ class TileCopy {
     for (int down = 0; down < Tile::rows; down += rows_per_pass) {
 #pragma unroll
       for (int across = 0; across < Tile::columns; across += Tile::panel_columns) {
-        asm volatile(
-            "cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(address(to, down, across)),
-            "l"(source + across)
-            : "memory");
+        cp_async(address(to, down, across), source + across);
       }
       source += rows_per_pass * lines.pitch;
     }

@@ -14,6 +14,8 @@ void add_steps(const ir::Reduce& reduce, const Planning& planning);
 void add_steps(const ir::Gather& gather, const Planning& planning);
 void add_steps(const ir::Scatter& scatter, const Planning& planning);
 void add_steps(const ir::Matmul& matmul, const Planning& planning);
+void add_steps(const ir::QuantizedMatmul& matmul, const Planning& planning);
+void add_steps(const ir::Dequantize& dequantize, const Planning& planning);
 void add_steps(const ir::Conv& conv, const Planning& planning);
 void add_steps(const ir::ConvInputGradient& primitive, const Planning& planning);
 void add_steps(const ir::ConvWeightGradient& primitive, const Planning& planning);

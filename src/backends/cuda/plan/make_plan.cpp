@@ -1,9 +1,9 @@
 #include <variant>
 
 #include "backends/cuda/plan/families.hpp"
+#include "backends/cuda/plan/quantized.hpp"
 #include "backends/cuda/plan/resident.hpp"
 #include "backends/cuda/plan/windows.hpp"
-#include "ir/optional.hpp"
 
 namespace tenslet::cuda {
 namespace {
@@ -27,10 +27,12 @@ bool supports(const ir::Problem& problem, const Target& target) {
   if (std::holds_alternative<ir::Resident>(problem.primitive)) {
     return resident::supports(problem, target);
   }
-  if (ir::is_optional(problem.primitive)) return false;
+  const bool is_quantized = std::holds_alternative<ir::QuantizedMatmul>(problem.primitive);
+  if (is_quantized && !suits_quantized_matmul(problem, target)) return false;
+  if (std::holds_alternative<ir::CachedAttention>(problem.primitive)) return false;
   const auto* loss = std::get_if<ir::CrossEntropy>(&problem.primitive);
   if (loss != nullptr && loss->wants_gradient) return suits_loss_with_gradient(problem, target);
-  if (std::holds_alternative<ir::Matmul>(problem.primitive) ||
+  if (is_quantized || std::holds_alternative<ir::Matmul>(problem.primitive) ||
       std::holds_alternative<ir::Conv>(problem.primitive)) {
     return problem.inputs.size() <= 2 + max_epilogue_inputs &&
            problem.outputs.size() <= max_epilogue_outputs;
