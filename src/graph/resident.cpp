@@ -80,19 +80,11 @@ class Stretch {
   }
 
  private:
-  using ByRegion = std::multimap<BufferId, const Ref*>;
   /// Where each buffer that passes between phases starts in the scratch memory.
   using Places = std::map<BufferId, std::int64_t>;
 
   static bool is_cache(const Node& node, const Ref& output) {
     return node.is<ir::CachedAttention>() && &output != &node.outputs.front();
-  }
-
-  bool touches(const ByRegion& refs, const Ref& ref) const {
-    const auto [first, last] = refs.equal_range(graph_.region(ref));
-    return std::any_of(first, last, [&](const auto& entry) {
-      return graph_.overlap(*entry.second, ref) != Overlap::none;
-    });
   }
 
   /// Whether the phases so far have written all of it, as elements that they can pass on. A reader
@@ -103,7 +95,7 @@ class Stretch {
         buffer.kind == Buffer::Kind::temporary || buffer.kind == Buffer::Kind::result;
     if (!is_own || buffer.bytes > most_passed_bytes || !is_float(input.layout.dtype)) return false;
     std::vector<bool> is_written(buffer.bytes);
-    for (auto [entry, last] = writes_.equal_range(graph_.region(input)); entry != last; ++entry) {
+    for (auto [entry, last] = writes_.neighbours(input); entry != last; ++entry) {
       const Ref& output = *entry->second;
       if (output.buffer != input.buffer || output.layout.dtype != input.layout.dtype) return false;
       for_each_element(output.layout, output.offset, [&](auto at) { is_written[at] = true; });
@@ -118,7 +110,7 @@ class Stretch {
     const auto overlaps = [&](const Ref& input) {
       return graph_.overlap(input, output) != Overlap::none;
     };
-    return !touches(writes_, output) && !touches(reads_, output) &&
+    return !writes_.overlaps(output) && !reads_.overlaps(output) &&
            (is_cache(node, output) || std::ranges::none_of(node.inputs, overlaps));
   }
 
@@ -127,7 +119,7 @@ class Stretch {
     operands_ += node.inputs.size() + 2 * node.outputs.size();
     if (!phase || operands_ > most_operands) return false;
     for (const Ref& input : node.inputs) {
-      if (touches(caches_, input) || (touches(writes_, input) && !is_passable(input))) return false;
+      if (caches_.overlaps(input) || (writes_.overlaps(input) && !is_passable(input))) return false;
     }
     for (const Ref& output : node.outputs) {
       if (!is_safe_to_write(node, output)) return false;
@@ -138,9 +130,9 @@ class Stretch {
     append(alone, places, node, *phase, [](const Ref&) { return true; });
     if (!graph_.context->backend().supports(alone.problem())) return false;
 
-    for (const Ref& input : node.inputs) reads_.emplace(graph_.region(input), &input);
+    for (const Ref& input : node.inputs) reads_.add(input);
     for (const Ref& output : node.outputs) {
-      (is_cache(node, output) ? caches_ : writes_).emplace(graph_.region(output), &output);
+      (is_cache(node, output) ? caches_ : writes_).add(output);
     }
     phases_.push_back(*phase);
     return true;
@@ -163,11 +155,11 @@ class Stretch {
     };
 
     for (const Ref& input : node.inputs) {
-      phase.inputs.push_back(touches(writes_, input) ? in_scratch(input, 0)
+      phase.inputs.push_back(writes_.overlaps(input) ? in_scratch(input, 0)
                                                      : among(lowered.inputs, input, 0));
     }
     for (int result = 0; const Ref& output : node.outputs) {
-      const bool is_passed = !is_cache(node, output) && touches(reads_, output);
+      const bool is_passed = !is_cache(node, output) && reads_.overlaps(output);
       if (is_passed) phase.outputs.push_back(in_scratch(output, result));
       if (!is_passed || is_seen_later(output)) {
         phase.outputs.push_back(among(lowered.outputs, output, result));
@@ -184,10 +176,10 @@ class Stretch {
   /// Still without their operands.
   std::vector<Phase> phases_;
   std::size_t operands_ = 0;
-  ByRegion reads_;
+  RefSet reads_{graph_};
   /// What the phases write, with the KV caches apart.
-  ByRegion writes_;
-  ByRegion caches_;
+  RefSet writes_{graph_};
+  RefSet caches_{graph_};
 };
 
 }  // namespace

@@ -37,26 +37,26 @@ bool reads_fault_flag(const Graph& graph, const Node& node) {
   return storage && storage->address() == runtime::fault_flag_address;
 }
 
+bool RefSet::overlaps(const Ref& ref) const {
+  const auto [first, last] = neighbours(ref);
+  return std::any_of(first, last, [&](const auto& entry) {
+    return graph_.overlap(*entry.second, ref) != Overlap::none;
+  });
+}
+
 void AccessSet::add(const Node& node) {
   reads_fault_flag_ |= reads_fault_flag(graph_, node);
   checks_indices_ |= ir::checks_indices(node.primitive);
-  for (const Ref& input : node.inputs) reads_.emplace(graph_.region(input), &input);
-  for (const Ref& output : node.outputs) writes_.emplace(graph_.region(output), &output);
+  for (const Ref& input : node.inputs) reads_.add(input);
+  for (const Ref& output : node.outputs) writes_.add(output);
 }
 
 bool AccessSet::conflicts_with(const Node& node) const {
   if (reads_fault_flag_ && ir::checks_indices(node.primitive)) return true;
   if (checks_indices_ && reads_fault_flag(graph_, node)) return true;
-  const auto is_written = [&](const Ref& ref) { return touches(writes_, ref); };
-  const auto is_used = [&](const Ref& ref) { return is_written(ref) || touches(reads_, ref); };
+  const auto is_written = [&](const Ref& ref) { return writes_.overlaps(ref); };
+  const auto is_used = [&](const Ref& ref) { return is_written(ref) || reads_.overlaps(ref); };
   return std::ranges::any_of(node.inputs, is_written) || std::ranges::any_of(node.outputs, is_used);
-}
-
-bool AccessSet::touches(const ByRegion& refs, const Ref& ref) const {
-  const auto [first, last] = refs.equal_range(graph_.region(ref));
-  return std::any_of(first, last, [&](const auto& entry) {
-    return graph_.overlap(*entry.second, ref) != Overlap::none;
-  });
 }
 
 bool join_siblings(const Graph& graph, Schedule& schedule, std::size_t first, std::size_t second,

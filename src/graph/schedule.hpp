@@ -22,6 +22,23 @@ void apply_schedule(Graph& graph, const Schedule& schedule);
 /// Whether the node reads `runtime::fault_flag`, which any node that checks indices may write.
 bool reads_fault_flag(const Graph& graph, const Node& node);
 
+/// Some operands, by the memory that they lie in. They must outlive it.
+class RefSet {
+ public:
+  explicit RefSet(const Graph& graph) : graph_(graph) {}
+
+  void add(const Ref& ref) { refs_.emplace(graph_.region(ref), &ref); }
+
+  /// The range of those that lie in the same memory as `ref`, whether or not they overlap it.
+  auto neighbours(const Ref& ref) const { return refs_.equal_range(graph_.region(ref)); }
+
+  bool overlaps(const Ref& ref) const;
+
+ private:
+  const Graph& graph_;
+  std::unordered_multimap<BufferId, const Ref*> refs_;
+};
+
 /// All that some nodes read and write. They must outlive it.
 class AccessSet {
  public:
@@ -33,13 +50,9 @@ class AccessSet {
   bool conflicts_with(const Node& node) const;
 
  private:
-  using ByRegion = std::unordered_multimap<BufferId, const Ref*>;
-
-  bool touches(const ByRegion& refs, const Ref& ref) const;
-
   const Graph& graph_;
-  ByRegion reads_;
-  ByRegion writes_;
+  RefSet reads_{graph_};
+  RefSet writes_{graph_};
   bool reads_fault_flag_ = false;
   bool checks_indices_ = false;
 };

@@ -29,6 +29,9 @@ struct DecoderOptions {
   std::int64_t layers = 3;
   std::int64_t vocabulary = 1003;
   std::int64_t capacity = 48;
+  /// Whether the cache is in pages of 16 slots, in reverse order.
+  bool is_paged = false;
+  bool has_fp8_cache = false;
 };
 
 /// Its weights depend on the options alone. With `widened`, it computes with them in float32.
@@ -37,7 +40,9 @@ class Decoder {
   Decoder(const DecoderOptions& options, Device device, bool widened = false)
       : options_(options), device_(device), dtype_(widened ? float32 : options.dtype) {
     const auto& [dtype, is_quantized, is_packed, has_extras, outlier, width, hidden, heads,
-                 key_heads, dim, layers, vocabulary, capacity] = options;
+                 key_heads, dim, layers, vocabulary, capacity, is_paged, has_fp8_cache] = options;
+    const std::int64_t pages = is_paged ? capacity / 16 : 1;
+    if (is_paged) page_table_ = (pages - 1 - arange(pages, int32, device)).unsqueeze(0);
     manual_seed(1);
     words_ = random({vocabulary, width}, 1);
     words_.select(1, 5) *= outlier;
@@ -46,7 +51,8 @@ class Decoder {
                          projections(width, {heads * dim, key_heads * dim, key_heads * dim}),
                          projections(heads * dim, {width}), projections(width, {hidden, hidden}),
                          projections(hidden, {width}),
-                         random({2, 1, key_heads, capacity, dim}, 1)});
+                         random({2, pages, key_heads, capacity / pages, dim}, 1)
+                             .to(has_fp8_cache ? float8_e4m3 : dtype_)});
     }
     last_norm_ = norm(width);
     head_ = projections(width, {vocabulary});
@@ -67,8 +73,9 @@ class Decoder {
       for (Tensor& part : std::span(qkv).first(2)) {
         part = rope(options_.has_extras ? layer.head_norm(part) : part, cosines, sines);
       }
-      const Tensor attended = attention_with_kv_cache(
-          qkv[0], qkv[1], qkv[2], layer.caches.select(0, 0), layer.caches.select(0, 1), position);
+      const Tensor attended =
+          attention_with_kv_cache(qkv[0], qkv[1], qkv[2], layer.caches.select(0, 0),
+                                  layer.caches.select(0, 1), position, {.page_table = page_table_});
       const Tensor branch = layer.out(attended.reshape({1, -1}))[0];
       x = x + (options_.has_extras ? layer.branch_norm(branch) : branch);
       const std::vector<Tensor> inner = layer.gate_and_up(layer.mlp_norm(x));
@@ -143,6 +150,7 @@ class Decoder {
   Device device_;
   DType dtype_;
   Tensor words_;
+  std::optional<Tensor> page_table_;
   std::vector<Layer> layers_;
   Norm last_norm_;
   Projections head_;

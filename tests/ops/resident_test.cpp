@@ -3,6 +3,7 @@
 #include <future>
 
 #include "ops/decoder.hpp"
+#include "ops/random_weight.hpp"
 #include "ops/support.hpp"
 
 namespace tenslet {
@@ -21,16 +22,17 @@ float relative_error(const Tensor& got, const Tensor& expected) {
   return std::sqrt(sum(error * error).item() / sum(expected * expected).item());
 }
 
+void expect_one_resident_kernel(const std::string& plan) {
+  const std::size_t kernel = plan.find("resident (");
+  EXPECT_TRUE(kernel != std::string::npos && kernel == plan.rfind("resident (")) << plan;
+}
+
 /// Each of the dozens of roundings on the way adds its part, independently.
 void expect_steps(const DecoderOptions& options, std::initializer_list<int> positions) {
   const Device cpu("cpu");
   const Decoder reference(options, cpu, true);
   const auto step = compile(Decoder(options, default_device()));
-  if (is_on_cuda()) {
-    const std::string plan = step.dump(number(0), number(0));
-    const std::size_t kernel = plan.find("resident (");
-    EXPECT_TRUE(kernel != std::string::npos && kernel == plan.rfind("resident (")) << plan;
-  }
+  if (is_on_cuda()) expect_one_resident_kernel(step.dump(number(0), number(0)));
   const float tolerance = 6 * (options.dtype == bfloat16 ? 0x1p-8F : 0x1p-11F);
   for (const int position : positions) {
     const auto [logits, hidden] = step(number(7 * position), number(position));
@@ -54,6 +56,37 @@ TEST_P(DecodingSteps, AgreeInEveryVariation) {
   expect_steps({.dtype = float16, .is_packed = false, .has_extras = true}, {0, 1, 47});
   expect_steps({.is_quantized = false, .has_extras = true}, {0, 1, 47});
   expect_steps({.outlier = 1e5}, {0, 1, 47});
+}
+
+TEST_P(DecodingSteps, AttendThroughPagesWithAnyHeadSizeAndCache) {
+  if (!is_on_cuda()) GTEST_SKIP() << "the variations are of CUDA's resident kernel";
+  for (const std::int64_t dim : {64, 96, 128, 256}) {
+    expect_steps({.heads = 4, .dim = dim, .capacity = 144, .is_paged = true}, {0, 15, 16, 139});
+  }
+  expect_steps({.is_paged = true, .has_fp8_cache = true}, {0, 16, 47});
+}
+
+TEST_P(DecodingSteps, MultiplyByEveryFormat) {
+  if (!is_on_cuda()) GTEST_SKIP() << "it is for CUDA's resident kernel";
+  std::vector<RandomWeight> matrices;
+  matrices.reserve(all_weight_formats.size());
+  for (const WeightFormat format : all_weight_formats) matrices.emplace_back(format, 40, 2208);
+  const auto step = compile([&](const Tensor& x) {
+    std::vector<Tensor> results;
+    results.reserve(matrices.size());
+    for (const RandomWeight& each : matrices) results.push_back(quantized_linear(x, each.weight));
+    return results;
+  });
+  const Tensor x = randn({1, 2208}, float16);
+  for (const KernelPath path : {KernelPath::sm90, KernelPath::mma}) {
+    const SettingsScope scope(path);
+    expect_one_resident_kernel(step.dump(x));
+    for (std::size_t at = 0; const Tensor& result : step(x)) {
+      const Tensor expected = linear(x.to(float32), matrices[at].matrix()).to(Device("cpu"));
+      EXPECT_LT(relative_error(result, expected), 0x1p-11F) << weight_format_names[at];
+      ++at;
+    }
+  }
 }
 
 TEST_P(DecodingSteps, GiveTheSameBitsOnEachRunAndFromTwoStreamsAtOnce) {

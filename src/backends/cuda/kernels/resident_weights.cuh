@@ -6,12 +6,13 @@
 // of x for each round, adds up a tile's `Sums` round by round, and then stores one for each row.
 #pragma once
 
+#include "quantized_block.cuh"
 #include "resident_operands.cuh"
 #include "team_reduce.cuh"
 
 namespace tenslet::resident {
 
-inline constexpr int slice_columns = 128;
+using quantized::slice_columns;
 inline constexpr int lane_columns = slice_columns / warp_size;
 inline constexpr int round_columns = warps * slice_columns;
 
@@ -82,21 +83,23 @@ struct HalfWeights {
   };
 };
 
-/// Weights of 4 bits, laid out as ir/quantized.hpp says, on the int8 tensor cores.
+/// Weights of a `quantized::Format`, on the int8 tensor cores.
 ///
 /// Each group of 32 values of x becomes 16-bit integers with an f32 scale: within 2^-15 of the
 /// group's largest, however large that is. Their two bytes are two columns of B. The four lanes
 /// that share a row of A each hold a different group, and B is zero where a lane's part of k meets
 /// another group's columns. So four instructions give every lane the exact sums of its own group,
 /// for its two rows.
-template <int columns>
-struct Int4Weights {
-  static constexpr int tile_rows = 16;
+template <class Format, int columns>
+struct QuantizedWeights {
+  using Scales = quantized::Scales<Format>;
+  static constexpr int tile_rows = quantized::tile_rows;
   static constexpr int rounds = ceil_div(columns, round_columns);
   static constexpr int slices = ceil_div(columns, slice_columns);
-  static constexpr int code_bytes = tile_rows * slice_columns / 2;
-  static constexpr int block_bytes = code_bytes + warp_size * 2 * sizeof(f16);
-  static constexpr int memory_bytes = rounds * warps * 288;
+  static constexpr int block_bytes = Format::block_bytes;
+  /// How many parts of a group have a scale each.
+  static constexpr int parts = Scales::has_halves ? 2 : 1;
+  static constexpr int memory_bytes = rounds * warps * (256 + 32 * parts);
 
   const u8* data;
 
@@ -134,7 +137,7 @@ struct Int4Weights {
         bits[at] = __float_as_uint(fmaf(x[at], inverse, shifter));
         sum += bits[at] - __float_as_uint(shifter);
       }
-      sum = team_reduce<warp_size, group_lanes>(sum, [](u32 a, u32 b) { return a + b; });
+      sum = team_reduce<warp_size, part_lanes>(sum, [](u32 a, u32 b) { return a + b; });
 
       const u32 first = __byte_perm(bits[0], bits[1], 0x5140);
       const u32 second = __byte_perm(bits[2], bits[3], 0x5140);
@@ -143,8 +146,8 @@ struct Int4Weights {
       slice.digits[2 * group][lane_index() % group_lanes] = __byte_perm(first, second, 0x7632);
       slice.digits[2 * group + 1][lane_index() % group_lanes] =
           __byte_perm(first, second, 0x5410) ^ 0x80808080;
-      if (lane_index() % group_lanes == 0) {
-        slice.groups[group] = {scale, -zero_point * static_cast<i32>(sum)};
+      if (lane_index() % part_lanes == 0) {
+        slice.parts[group][lane_index() / part_lanes % parts] = {scale, static_cast<i32>(sum)};
       }
       __syncwarp();
     }
@@ -153,59 +156,74 @@ struct Int4Weights {
       if ((round + 1) * warps > slices && round * warps + warp_ >= slices) return;
       const int lane = lane_index();
       const u8* block = stage + warp_ * block_bytes;
-      const auto* own = reinterpret_cast<const Words*>(block) + lane;
-      const Words codes[2] = {own[0], own[warp_size]};
-      const auto scales = reinterpret_cast<const Vector<f16, 2>*>(block + code_bytes)[lane];
+      const Codes codes(block, lane);
+      const Scales scales(block, lane);
       const Slice& slice = slices_[round * warps];
-      const Group group = slice.groups[lane % 4];
-      Vector<u32, group_lanes> b{};
+      Digits b{};
       if (lane / 8 == lane % 4) b = slice.digits[lane / 4];
 
-      // A whole byte stands in for its upper code: that is 16 times it, plus the lower code.
-      i32 c[4] = {0, group.bias, 0, 17 * group.bias};
 #pragma unroll
-      for (int at = 0; at < group_lanes; at += 2) {
-        const u32 first = codes[at / 4][at % 4];
-        const u32 second = codes[at / 4][at % 4 + 1];
-        asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32"
-            " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-            : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
-            : "r"(first & 0x0f0f0f0f), "r"(first), "r"(second & 0x0f0f0f0f), "r"(second),
-              "r"(b[at]), "r"(b[at + 1]));
+      for (int part = 0; part < parts; ++part) {
+        const Part x = slice.parts[lane % 4][part];
+        const Vector<i32, 2> products = multiply(codes, b, part * part_lanes);
+#pragma unroll
+        for (int row = 0; row < 2; ++row) {
+          const quantized::Group group = scales.group(row, part);
+          float sum = group.scale * __int2float_rn(products[row] - group.zero_point * x.sum);
+          if constexpr (Format::has_offset) sum = fmaf(group.offset, __int2float_rn(x.sum), sum);
+          sums[row] = fmaf(sum, x.scale, sums[row]);
+        }
       }
-      const i32 lower = 256 * c[0] + c[1];
-      const i32 upper = 256 * c[2] + c[3] - lower;
-      sums[0] = fmaf(__int2float_rn(lower), to_float(scales[0]) * group.scale, sums[0]);
-      sums[1] = fmaf(__int2float_rn(upper), to_float(scales[1]) * group.scale, sums[1]);
     }
 
     TS_DEVICE static void store(const Sums& sums, float* to) {
       const int lane = lane_index();
-      float sum = trade_rows(sums[0], sums[1] * (1.0F / 16), 1);
+      float sum = trade_rows(sums[0], sums[1], 1);
       sum += shuffle_xor(sum, 2);
       if (lane % 4 < 2) to[lane / 4 + lane % 2 * 8] = sum;
     }
 
    private:
-    using Words = Vector<u32, 4>;
-    static constexpr int group_lanes = 32 / lane_columns;
-    static constexpr int zero_point = 8;
+    using Codes = quantized::Codes<Format>;
+    /// Each of these lanes gives one word of digits.
+    static constexpr int group_lanes = quantized::group_words;
+    static constexpr int part_lanes = group_lanes / parts;
+    using Digits = Vector<u32, group_lanes>;
     /// The most that two signed digits reach on either side, less a little for rounding.
     static constexpr float greatest = 127 * 256;
 
-    struct alignas(8) Group {
+    /// Of x's integers.
+    struct alignas(8) Part {
       float scale;
-      /// What the zero point adds to a row's sum.
-      i32 bias;
+      i32 sum;
     };
 
     /// A warp's part of x in one round.
     struct Slice {
       /// B's columns: each group's high digits, then its low ones.
-      Vector<u32, group_lanes> digits[8];
-      Group groups[4];
+      Digits digits[8];
+      Part parts[4][QuantizedWeights::parts];
     };
     static_assert(rounds * warps * sizeof(Slice) == memory_bytes);
+
+    /// Both rows' sums of codes times x, over the part that starts at word `first`. With 4 bits, a
+    /// whole byte is taken for its upper code: that is 16 times it, plus the lower code.
+    TS_DEVICE static Vector<i32, 2> multiply(const Codes& codes, const Digits& b, int first) {
+      constexpr bool has_nibbles = Format::bits == 4;
+      const auto upper = [&](int at) { return has_nibbles ? codes.low(at) : codes.word(1, at); };
+      i32 c[4] = {};
+#pragma unroll
+      for (int at = first; at < first + part_lanes; at += 2) {
+        asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32"
+            " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+            : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+            : "r"(codes.word(0, at)), "r"(upper(at)), "r"(codes.word(0, at + 1)),
+              "r"(upper(at + 1)), "r"(b[at]), "r"(b[at + 1]));
+      }
+      const i32 lower_sum = 256 * c[0] + c[1];
+      const i32 upper_sum = 256 * c[2] + c[3];
+      return {lower_sum, has_nibbles ? (upper_sum - lower_sum) >> 4 : upper_sum};
+    }
 
     Slice* slices_;
     int warp_;

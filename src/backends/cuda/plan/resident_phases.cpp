@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/cuda/plan/print.hpp"
+#include "backends/cuda/plan/quantized.hpp"
 #include "backends/cuda/plan/resident.hpp"
 #include "base/shape.hpp"
 #include "ir/quantized.hpp"
@@ -193,17 +194,20 @@ Code PhaseWriter::write_norm(const Phase& phase, const ir::Norm& norm) {
 
 Code PhaseWriter::write_product(const Phase& phase, const ir::Expr& epilogue, const Phase* norm) {
   constexpr int partial_sum_bytes = 4 * warps * (128 + 1);
-  constexpr int digit_bytes_per_round = warps * 288;
   const ir::Operand& weights = phase.inputs[1].layout;
   const std::int64_t rows = phase.outputs[0].layout.shape[1];
   const std::int64_t columns = phase.inputs[0].layout.shape[1];
 
   Code code{.type = "Product", .memory_bytes = partial_sum_bytes};
   parameters_.add_address(place_of(phase.inputs[1], false));
-  if (std::holds_alternative<ir::QuantizedMatmul>(phase.primitive)) {
-    code.config = fmt::format("  using Weights = resident::Int4Weights<{}>;\n", columns);
-    code.memory_bytes += static_cast<int>(ceil_div(columns, round_columns)) * digit_bytes_per_round;
-    code.stage_bytes = warps * ir::quantized::layout_of(WeightFormat::q4_0).block_bytes();
+  if (const auto* matmul = std::get_if<ir::QuantizedMatmul>(&phase.primitive)) {
+    const ir::quantized::Layout layout = ir::quantized::layout_of(matmul->format);
+    const int slice_bytes =
+        layout.scaling == ir::quantized::Scaling::two_level_symmetric ? 320 : 288;
+    code.config = fmt::format("  using Weights = resident::QuantizedWeights<{}, {}>;\n",
+                              type_name(matmul->format), columns);
+    code.memory_bytes += static_cast<int>(ceil_div(columns, round_columns)) * warps * slice_bytes;
+    code.stage_bytes = warps * static_cast<int>(layout.block_bytes());
     // An 8B Llama on an H200 takes 19% longer with one, and 4% longer with three.
     code.stages_in_flight = 2;
   } else {
