@@ -153,7 +153,7 @@ class Scales {
   /// An unsigned byte less `zero`, by way of the float 2^23 + byte, since conversions are slow.
   TS_DEVICE static float byte_of(u32 word, int at, int zero) {
     constexpr u32 two_to_23 = 0x4b000000;
-    return __uint_as_float(__byte_perm(word, two_to_23, 0x7650 + at)) -
+    return __uint_as_float(__byte_perm(two_to_23, word, 0x3214 + at)) -
            __uint_as_float(two_to_23 + zero);
   }
 

@@ -82,15 +82,16 @@ class Unpacker {
 #pragma unroll
     for (int at = 0; at < 4; ++at) {
       const int row = at % 2;
-      const u32 bytes = at < 2 ? 0x4140 : 0x4342;
+      // With the constant as the first operand, this selector stays an immediate.
+      const u32 bytes = at < 2 ? 0x0504 : 0x0706;
       u32 codes = codes_.word(row, word);
       u32 bias = biases_[row];
       if constexpr (Format::bits == 8 && is_same<T, bf16>) {
         // Only seven bits fit. The eighth chooses between taking away 128 and 256.
-        bias = __byte_perm(~codes & 0x80808080, sign | exponent, bytes);
+        bias = __byte_perm(sign | exponent, ~codes & 0x80808080, bytes);
         codes &= 0x7f7f7f7f;
       }
-      const u32 centred = multiply_add(__byte_perm(codes, exponent, bytes), ones, bias);
+      const u32 centred = multiply_add(__byte_perm(exponent, codes, bytes), ones, bias);
       a[at] = multiply_add(centred, scales_[row], offsets_[row]);
     }
   }

@@ -54,6 +54,7 @@ struct GemmMma {
       cp_async_commit();
     }
 
+    const u32 own_x = kept(x_offset(lane_index() / 4, lane_index() % 4 * 4));
     Sums sums = {};
     u32 stage = ring;
     u32 free_stage = ring + (stages - 1) * stage_bytes;
@@ -66,7 +67,7 @@ struct GemmMma {
         fetcher.next_x(free_stage);
       }
       cp_async_commit();
-      multiply(sums, stage, warp);
+      multiply(sums, stage, warp, own_x);
       free_stage = stage;
       stage = stage == ring + (stages - 1) * stage_bytes ? ring : stage + stage_bytes;
     }
@@ -82,6 +83,10 @@ struct GemmMma {
 
  private:
   using Sums = float[warp_tiles][tile_m / 2];
+
+  /// The same value, which ptxas then keeps in a register. It would otherwise work out every
+  /// address again in each step, from the thread's index.
+  TS_DEVICE static u32 kept(u32 value) { return __shfl_sync(all_lanes, value, lane_index()); }
 
   /// Where 16 bytes of x lie in a stage. The swizzle keeps both the copies of a row, and the reads
   /// of two rows' four groups, off one another's banks.
@@ -104,7 +109,7 @@ struct GemmMma {
       for (int tile = 0; tile < warp_tiles; ++tile) {
         weights_[tile] = work.weights(problem, warp * warp_tiles + tile) + lane_index() * 16;
       }
-      weights_to_ = x_bytes + warp * warp_bytes + lane_index() * 16;
+      weights_to_ = kept(x_bytes + warp * warp_bytes + lane_index() * 16);
 
       const int row = static_cast<int>(threadIdx.x % layer_threads / row_pieces);
       const int piece = static_cast<int>(threadIdx.x % row_pieces);
@@ -112,8 +117,8 @@ struct GemmMma {
       const Matrix& x = problem.operands.a;
       x_ = x.of<T>({}) + (work.place.row + row) * x.row_stride + column;
       x_pitch_ = pass_rows * x.row_stride;
-      x_to_ = x_offset(row, piece);
-      rows_left_ = min(problem.sizes.m - work.place.row, tile_m) - row;
+      x_to_ = kept(x_offset(row, piece));
+      rows_left_ = static_cast<int>(kept(min(problem.sizes.m - work.place.row, tile_m) - row));
       columns_left_ = problem.sizes.k - column;
     }
 
@@ -155,11 +160,10 @@ struct GemmMma {
     int columns_left_;
   };
 
-  /// A lane's B is its own group's columns of one row in every eight of x.
-  TS_DEVICE static void multiply(Sums& sums, u32 stage, int warp) {
+  /// A lane's B is its own group's columns of one row in every eight of x, from `own` on.
+  TS_DEVICE static void multiply(Sums& sums, u32 stage, int warp, u32 own) {
     const u8* x = shared_pointer(stage);
     const u8* weights = x + x_bytes + warp * warp_bytes;
-    const u32 own = x_offset(lane_index() / 4, lane_index() % 4 * 4);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       Vector<u32, 4> b[tile_m / 8][2];

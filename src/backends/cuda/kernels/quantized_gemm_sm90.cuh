@@ -93,12 +93,7 @@ struct GemmSm90 {
           const Unpacker<T, Format> unpacker(weights + tile * Format::block_bytes, half);
           u32 a[half_words][4];
 #pragma unroll
-          for (int word = 0; word < half_words; ++word) {
-            unpacker.unpack(a[word], word);
-            // Otherwise the compiler unpacks between the multiplies, and ptxas serializes them.
-#pragma unroll
-            for (u32& pair : a[word]) asm volatile("" : "+r"(pair)::"memory");
-          }
+          for (int word = 0; word < half_words; ++word) unpacker.unpack(a[word], word);
           wgmma_fence();
 #pragma unroll
           for (int word = 0; word < half_words; ++word) {
@@ -107,7 +102,8 @@ struct GemmSm90 {
           }
           wgmma_commit();
           wgmma_wait<1>();
-          if (half == 0 && tile == 0 && step > 0) previous.release();
+          // `release` would take a branch here, for which ptxas serializes the multiplies.
+          if (half == 0 && tile == 0 && step > 0 && lane_index() == 0) previous.release_by_thread();
         }
       }
       previous = ring;
