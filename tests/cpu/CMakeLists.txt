@@ -1,5 +1,5 @@
 tenslet_test(tenslet_cpu_tests
-  SOURCES backend_test.cpp formats_test.cpp math_test.cpp pool_test.cpp rig.cpp
+  SOURCES backend_test.cpp decoding_test.cpp formats_test.cpp math_test.cpp pool_test.cpp rig.cpp
     threads_test.cpp
   LIBRARIES tenslet_objects)
 

@@ -9,10 +9,14 @@ target_sources(tenslet_objects PRIVATE
 target_sources(tenslet_objects PRIVATE kernels/for_each.cpp kernels/quantize.cpp)
 target_sources(tenslet_objects PRIVATE
   kernels/convolution.cpp kernels/convolution_weights.cpp kernels/patches.cpp kernels/pooling.cpp)
+target_sources(tenslet_objects PRIVATE
+  kernels/cached_attention.cpp kernels/dequantize.cpp kernels/matmul_quantized.cpp
+  kernels/paged_cache.cpp simd/quantized_routines.cpp)
 target_link_libraries(tenslet_objects PRIVATE hwy::hwy)
 
 # The vector math recovers rounding errors, which a multiply and add fused unasked would spoil.
 # Blocks hold floats and integers in turn.
-# Unoptimised, every lane operation is a call, so debug builds optimise this file too.
-set_source_files_properties(simd/routines.cpp TARGET_DIRECTORY tenslet_objects
+# Unoptimised, every lane operation is a call, so debug builds optimise these files too.
+set_source_files_properties(simd/routines.cpp simd/quantized_routines.cpp
+  TARGET_DIRECTORY tenslet_objects
   PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=off;-fno-strict-aliasing")

@@ -8,11 +8,11 @@
 
 #include "backends/cpu/discover.hpp"
 #include "backends/cpu/kernel.hpp"
+#include "backends/cpu/kernels/decoding.hpp"
 #include "backends/cpu/kernels/windows.hpp"
 #include "backends/cpu/program.hpp"
 #include "base/check.hpp"
 #include "base/environment.hpp"
-#include "ir/optional.hpp"
 
 namespace tenslet::cpu {
 namespace {
@@ -105,7 +105,7 @@ class Backend final : public runtime::Backend {
   }
 
   bool supports(const ir::Problem& problem) const override {
-    if (ir::is_optional(problem.primitive)) return false;
+    if (std::holds_alternative<ir::Resident>(problem.primitive)) return false;
     if (std::holds_alternative<ir::Reduce>(problem.primitive) && problem.outputs.size() > 1) {
       return false;
     }

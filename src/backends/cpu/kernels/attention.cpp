@@ -54,14 +54,7 @@ class AttentionKernel final : public AttentionBase {
     MatrixView output;
   };
 
-  /// A panel's state is its queries, then its output, its totals and its largest scores.
-  std::int64_t state_rows() const { return dim_ + value_dim_ + 2; }
-
-  OnlineSoftmax softmax_of(float* state, std::int64_t queries) const {
-    float* output = state + dim_ * panel_;
-    float* total = output + value_dim_ * panel_;
-    return {queries, value_dim_, total + panel_, total, output};
-  }
+  std::int64_t state_rows() const { return QueryPanel::state_rows(dim_, value_dim_); }
 
   Task task(const Call& call, std::int64_t number) const {
     const std::int64_t batch = number / head_tasks_ / heads_;
@@ -79,33 +72,30 @@ class AttentionKernel final : public AttentionBase {
             .output = matrix(call, output_, by_query)};
   }
 
-  /// Calls `body(first, queries, softmax)` for each panel, with its first query within the task.
+  /// Calls `body(first, panel)` for each panel, with its first query within the task.
   template <class Body>
   void for_each_panel(const Task& task, float* state, const Body& body) const {
     for (std::int64_t first = 0; first < task.q.rows; first += panel_) {
-      body(first, state, softmax_of(state, std::min(panel_, task.q.rows - first)));
+      body(first,
+           QueryPanel(simd_, state, std::min(panel_, task.q.rows - first), dim_, value_dim_));
       state += state_rows() * panel_;
     }
   }
 
   void run_task(const Call& call, const Task& task, const Task& next, int worker) const {
     float* state = state_.of(call, worker);
-    for_each_panel(task, state, [&](std::int64_t first, float* queries, const auto& softmax) {
-      std::fill(softmax.queries % max_lanes != 0 ? queries : softmax.output, softmax.largest, 0.0F);
-      std::fill_n(softmax.largest, panel_, -INFINITY);
-      simd_.load(task.q.part(first, 0, softmax.queries, dim_).transposed(), queries, panel_);
+    for_each_panel(task, state, [&](std::int64_t first, const QueryPanel& panel) {
+      panel.start(task.q.part(first, 0, panel.size(), dim_));
     });
     draw_seeds(call, task.span, worker);
     for (std::int64_t first_key = 0; first_key < task.k.rows; first_key += block_keys) {
       attend_to_block(call, task, next, first_key, worker);
     }
-    for_each_panel(task, state, [&](std::int64_t first, float*, const auto& softmax) {
-      simd_.softmax_finalize(softmax);
-      const MatrixView output = task.output.part(first, 0, softmax.queries, value_dim_);
-      simd_.store(softmax.output, panel_, output.transposed());
+    for_each_panel(task, state, [&](std::int64_t first, const QueryPanel& panel) {
+      panel.finish(task.output.part(first, 0, panel.size(), value_dim_));
       if (output_ + 1 < operands_.size()) {
-        store_statistics(softmax,
-                         matrix(call, output_ + 1, task.span.part(first, softmax.queries)));
+        store_statistics(panel.softmax(),
+                         matrix(call, output_ + 1, task.span.part(first, panel.size())));
       }
     });
   }
@@ -134,9 +124,8 @@ class AttentionKernel final : public AttentionBase {
     const std::int64_t panels = ceil_div(task.q.rows, panel_);
 
     float* state = state_.of(call, worker);
-    for_each_panel(task, state, [&](std::int64_t first, float* queries, const auto& softmax) {
-      const Span panel = task.span.part(first, softmax.queries);
-      const Scores scores = scores_of(call, panel, first_key, worker);
+    for_each_panel(task, state, [&](std::int64_t first, const QueryPanel& panel) {
+      const Scores scores = scores_of(call, task.span.part(first, panel.size()), first_key, worker);
       if (scores.keys <= 0) return;
       const auto share_of = [&](const MatrixView& always, const MatrixView& if_last) {
         PrefetchList ahead;
@@ -145,29 +134,10 @@ class AttentionKernel final : public AttentionBase {
         return ahead;
       };
 
-      simd_.multiply({.rows = scores.keys,
-                      .columns = softmax.queries,
-                      .depth = dim_,
-                      .a = keys,
-                      .a_row_stride = padded_pitch(dim_),
-                      .a_depth_stride = 1,
-                      .b = queries,
-                      .c = scores.data,
-                      .c_pitch = panel_,
-                      .ahead = share_of(next_keys, task.output).regions()});
-      simd_.softmax_update(scores, softmax);
-      if (drops_) simd_.drop(scores, panel.count, dropout_of(call, first, first_key, worker));
-      simd_.multiply({.rows = value_dim_,
-                      .columns = softmax.queries,
-                      .depth = scores.keys,
-                      .a = values,
-                      .a_row_stride = 1,
-                      .a_depth_stride = padded_pitch(value_dim_),
-                      .b = scores.data,
-                      .c = softmax.output,
-                      .c_pitch = panel_,
-                      .accumulate = true,
-                      .ahead = share_of(next_values, next.q).regions()});
+      panel.score(keys, scores, share_of(next_keys, task.output).regions());
+      simd_.softmax_update(scores, panel.softmax());
+      if (drops_) simd_.drop(scores, panel.size(), dropout_of(call, first, first_key, worker));
+      panel.add_values(values, scores, share_of(next_values, next.q).regions());
     });
   }
 

@@ -5,16 +5,15 @@
 #include <bit>
 
 #include "backends/cpu/kernel.hpp"
+#include "backends/cpu/kernels/query_panel.hpp"
 #include "backends/cpu/tiling.hpp"
 
 namespace tenslet::cpu {
 
 class AttentionBase : public Kernel {
  protected:
-  /// A panel's scores for this many keys fit the L1 cache.
-  static constexpr std::int64_t block_keys = 128;
-  /// Over this many queries, the cost of fetching a block of keys and values fades.
-  static constexpr std::int64_t max_task_queries = 192;
+  static constexpr std::int64_t block_keys = QueryPanel::block_keys;
+  static constexpr std::int64_t max_task_queries = QueryPanel::max_task_queries;
 
   /// Some of one head's queries or keys.
   struct Span {

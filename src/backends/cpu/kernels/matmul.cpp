@@ -108,8 +108,8 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const ir::Matmul& ma
   const ir::Operand& b = layout.operands[1];
   const bool is_thin =
       layout.operands[0].shape[-2] <= few_rows && (b.strides[-2] == 1 || b.strides[-1] == 1);
-  const auto make = is_thin ? make_skinny_matmul : make_packed_matmul;
-  return make(machine, matmul.epilogue, std::move(layout));
+  if (is_thin) return make_skinny_matmul(machine, matmul.epilogue, std::move(layout));
+  return make_packed_matmul(machine, matmul.epilogue, std::move(layout));
 }
 
 }  // namespace tenslet::cpu

@@ -1,9 +1,11 @@
-// What the two ways of multiplying matrices share: the operands, and the epilogue.
+// What the ways of multiplying matrices share: the operands, and the epilogue.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "backends/cpu/kernel.hpp"
+#include "backends/cpu/kernels/quantized_matrix.hpp"
 #include "backends/cpu/program.hpp"
 #include "backends/cpu/tiling.hpp"
 
@@ -46,9 +48,10 @@ class MatmulKernel : public Kernel {
   std::int64_t k_;
 };
 
-/// For any problem.
+/// For any problem. With `weights`, b is their transpose.
 std::unique_ptr<Kernel> make_packed_matmul(const Machine& machine, const ir::Expr& epilogue,
-                                           MatmulKernel::Layout layout);
+                                           MatmulKernel::Layout layout,
+                                           const std::optional<QuantizedMatrix>& weights = {});
 
 /// For few rows, and a b whose rows or columns are contiguous.
 std::unique_ptr<Kernel> make_skinny_matmul(const Machine& machine, const ir::Expr& epilogue,

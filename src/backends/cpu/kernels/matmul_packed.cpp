@@ -7,7 +7,8 @@
 // runs on each strip while that is still in the L1 cache.
 //
 // If many tasks use the same blocks of b, all the threads first pack it together, which is the
-// only barrier. Otherwise each task packs its own blocks as it goes.
+// only barrier. Otherwise each task packs its own blocks as it goes. Quantized weights always go
+// that way, a panel at a time, so they are never whole as floats.
 #include "backends/cpu/kernels/matmul.hpp"
 #include "backends/cpu/prefetch_list.hpp"
 
@@ -31,11 +32,13 @@ constexpr std::int64_t min_task_work = std::int64_t{1} << 18;
 
 class PackedMatmul final : public MatmulKernel {
  public:
-  PackedMatmul(const Machine& machine, const ir::Expr& epilogue, Layout layout)
+  PackedMatmul(const Machine& machine, const ir::Expr& epilogue, Layout layout,
+               const std::optional<QuantizedMatrix>& weights)
       : MatmulKernel(machine, "matmul_packed", epilogue, std::move(layout)),
+        weights_(weights),
         panel_(simd_.tile_columns),
         strip_(simd_.tile_rows),
-        depth_(even_step(k_, max_depth, k_ > max_depth ? max_lanes : 1)),
+        depth_(even_step(k_, max_depth, depth_unit())),
         padded_n_(round_up(n_, panel_)) {
     const std::int64_t work = batches_.count() * m_ * n_;
     const std::int64_t threads = pool_.workers(work, ceil_div(min_task_work, k_));
@@ -44,7 +47,7 @@ class PackedMatmul final : public MatmulKernel {
         machine.host.thread_cache_bytes / std::int64_t{sizeof(float)};
     const std::int64_t widest =
         std::clamp(cached_floats * 3 / 8 / depth_, min_block_columns, max_block_columns);
-    shares_b_ = m_ > max_shared_rows && batches_.count() < threads * 2 &&
+    shares_b_ = !weights && m_ > max_shared_rows && batches_.count() < threads * 2 &&
                 batches_.count() * padded_n_ <= max_shared_elements / k_;
     if (shares_b_) {
       cut_for_shared_b(threads, widest);
@@ -60,6 +63,7 @@ class PackedMatmul final : public MatmulKernel {
     c_pitch_ = padded_pitch(width_);
     a_ = reserve(strip_ * a_pitch_, workers);
     b_ = shares_b_ ? reserve(batches_.count() * padded_n_ * k_) : reserve(depth_ * width_, workers);
+    unpacked_ = reserve(weights ? panel_ * a_pitch_ : 0, workers);
     c_ = reserve((k_ > depth_ ? row_starts_[1] : strip_) * c_pitch_, workers);
   }
 
@@ -75,6 +79,11 @@ class PackedMatmul final : public MatmulKernel {
   }
 
  private:
+  std::int64_t depth_unit() const {
+    if (weights_) return QuantizedMatrix::slice_columns;
+    return k_ > max_depth ? max_lanes : 1;
+  }
+
   /// Blocks of rows shrink towards the end, so that the threads finish together.
   void cut_for_shared_b(std::int64_t threads, std::int64_t widest) {
     const std::int64_t row_blocks = batches_.count() * ceil_div(m_, min_shared_rows);
@@ -115,6 +124,19 @@ class PackedMatmul final : public MatmulKernel {
         simd_.load(b.part(row, column, rows, std::min(panel_, b.columns - column)),
                    to + column * b.rows + row * panel_, panel_);
       }
+    }
+  }
+
+  /// Packs the transpose of a part of the quantized weights.
+  void pack_weights(const Call& call, const QuantizedMatrix& weights, QuantizedMatrix::Part part,
+                    float* to, int worker) const {
+    float* values = unpacked_.of(call, worker);
+    for (const std::int64_t end = part.row + part.rows; part.row < end; part.row += panel_) {
+      part.rows = std::min(panel_, end - part.row);
+      weights.unpack(call.operands[1], part, values, a_pitch_);
+      pack({reinterpret_cast<std::byte*>(values), float32, part.columns, part.rows, 1, a_pitch_},
+           to);
+      to += panel_ * part.columns;
     }
   }
 
@@ -162,6 +184,7 @@ class PackedMatmul final : public MatmulKernel {
     // Where a slice's block of b comes from: packed already, or as the caller gave it.
     const auto b_block = [&](std::int64_t first) {
       const std::int64_t depth = std::min(depth_, k_ - first);
+      if (weights_) return weights_->bytes_of(call.operands[1], {column, first, columns, depth});
       if (!shares_b_) return b.part(first, 0, depth, columns);
       auto* packed = reinterpret_cast<std::byte*>(shared_block(call, batch_number, first, column));
       return MatrixView{packed, float32, ceil_div(columns, panel_) * depth, panel_, panel_, 1};
@@ -171,7 +194,12 @@ class PackedMatmul final : public MatmulKernel {
       const bool is_last = first + depth_ >= k_;
       float* packed =
           shares_b_ ? shared_block(call, batch_number, first, column) : b_.of(call, worker);
-      if (!shares_b_) pack(b_block(first), packed);
+      if (weights_) {
+        const std::int64_t depth = std::min(depth_, k_ - first);
+        pack_weights(call, *weights_, {column, first, columns, depth}, packed, worker);
+      } else if (!shares_b_) {
+        pack(b_block(first), packed);
+      }
       for (std::int64_t strip = 0; strip < strips; ++strip) {
         const std::int64_t row = strip * strip_;
         const MatrixView rows = a_strip(row, first);
@@ -215,6 +243,7 @@ class PackedMatmul final : public MatmulKernel {
     }
   }
 
+  std::optional<QuantizedMatrix> weights_;
   /// The columns in a panel, the rows in a strip, and the depth of a slice.
   std::int64_t panel_;
   std::int64_t strip_;
@@ -232,14 +261,16 @@ class PackedMatmul final : public MatmulKernel {
   std::int64_t c_pitch_ = 0;
   Buffer<float> a_;
   Buffer<float> b_;
+  Buffer<float> unpacked_;
   Buffer<float> c_;
 };
 
 }  // namespace
 
 std::unique_ptr<Kernel> make_packed_matmul(const Machine& machine, const ir::Expr& epilogue,
-                                           MatmulKernel::Layout layout) {
-  return std::make_unique<PackedMatmul>(machine, epilogue, std::move(layout));
+                                           MatmulKernel::Layout layout,
+                                           const std::optional<QuantizedMatrix>& weights) {
+  return std::make_unique<PackedMatmul>(machine, epilogue, std::move(layout), weights);
 }
 
 }  // namespace tenslet::cpu

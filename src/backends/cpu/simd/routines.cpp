@@ -3,12 +3,7 @@
 
 #include <vector>
 
-// Each target costs build time and size. Beside the compiler's baseline, these are the ones that
-// change the speed: the extensions of AVX-512, whose bits are lower, add nothing that is used here.
-// Scalable vectors are out, since they cannot be held in arrays.
-#define HWY_DISABLED_TARGETS                                                             \
-  (~(HWY_AVX3 | HWY_AVX2 | HWY_NEON | HWY_BASELINE_TARGETS) | (HWY_AVX3 - 1) | HWY_SVE | \
-   HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
+#include "backends/cpu/simd/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/routines.cpp"
@@ -23,6 +18,9 @@
 #include "backends/cpu/simd/transfer-inl.hpp"
 
 namespace tenslet::cpu::HWY_NAMESPACE {
+
+/// In quantized_routines.cpp.
+const QuantizedRoutines& quantized_routines(WeightFormat format);
 
 const Routines* routines() {
   static const Routines table{
@@ -48,6 +46,7 @@ const Routines* routines() {
       .scale_to_limit = scale_to_limit,
       .multiply = multiply,
       .multiply_skinny = multiply_skinny,
+      .quantized = quantized_routines,
       .softmax_update = softmax_update,
       .softmax_finalize = softmax_finalize,
       .drop = drop,

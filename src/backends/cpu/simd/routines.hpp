@@ -173,6 +173,8 @@ struct SoftmaxGradient {
   const float* delta;
 };
 
+struct QuantizedRoutines;
+
 struct Routines {
   /// Highway's name for the instruction set.
   const char* name;
@@ -217,6 +219,7 @@ struct Routines {
 
   void (*multiply)(const Product& product);
   void (*multiply_skinny)(const SkinnyProduct& product);
+  const QuantizedRoutines& (*quantized)(WeightFormat format);
 
   /// Turns the scores into weights, and rescales the state to match. The caller then adds the
   /// weighted values to its output.

@@ -1,0 +1,38 @@
+// The inner loops on quantized weights, as a table for each instruction set and format. They work
+// on the blocks of ir/quantized.hpp, one tile of rows at a time.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace tenslet::cpu {
+
+/// Consecutive blocks of one tile.
+struct Blocks {
+  const std::byte* data;
+  std::int64_t count;
+};
+
+/// c [rows, tile_rows] = a times the transpose of b, for an a of few rows.
+struct TileProduct {
+  std::int64_t rows;
+  /// Rows that `prepare` wrote, one after another.
+  const std::byte* a;
+  Blocks b;
+  float* c;
+  std::int64_t c_pitch;
+};
+
+struct QuantizedRoutines {
+  /// Writes the values of rows [first, last) of the tile, `pitch` floats apart.
+  void (*unpack)(Blocks blocks, std::int64_t first, std::int64_t last, float* to,
+                 std::int64_t pitch);
+
+  /// Puts whole slices of one row of activations into the form that `multiply` takes, which is
+  /// these routines' own affair, and has `prepared_bytes` for each slice.
+  void (*prepare)(const float* row, std::int64_t slices, std::byte* to);
+  std::int64_t prepared_bytes;
+  void (*multiply)(const TileProduct& product);
+};
+
+}  // namespace tenslet::cpu
