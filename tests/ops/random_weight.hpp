@@ -48,7 +48,7 @@ class RandomWeight {
 
   /// The values, rounded to float32, on the default device.
   Tensor matrix() const {
-    return tensor(std::vector<float>(values.begin(), values.end()), {weight.out, weight.in});
+    return tensor(std::vector<float>(values.begin(), values.end()), Shape{weight.out, weight.in});
   }
 
  private:
