@@ -2,15 +2,8 @@
 
 #include "engine/cached_decoder.hpp"
 #include "fail.hpp"
-#include "loading/registry.hpp"
 
 namespace tenslet::models {
-
-std::shared_ptr<CausalLM> CausalLM::load(const Checkpoint& checkpoint, DType dtype, Device device) {
-  auto model = skeleton_for<CausalLM>(Task::generate, checkpoint, dtype);
-  model->load_checkpoint(checkpoint, device, dtype == float8_e4m3);
-  return model;
-}
 
 Tensor CausalLM::operator()(const Tensor& ids) const {
   const std::int64_t positions = spec().positions;

@@ -4,6 +4,7 @@
 #include <tenslet/models/resnet.hpp>
 #include <tenslet/models/whisper.hpp>
 
+#include "families/decoder_family.hpp"
 #include "loading/registry.hpp"
 
 namespace tenslet::models {
@@ -14,10 +15,8 @@ std::shared_ptr<Network> make(const Checkpoint& checkpoint, DType dtype) {
   return std::make_shared<Made>(skeleton<Made>(checkpoint, Config::read(checkpoint), dtype));
 }
 
-}  // namespace
-
-const std::vector<Family>& families() {
-  static const std::vector<Family> all{
+std::vector<Family> list_families() {
+  std::vector<Family> all{
       {"bert",
        {"BertModel", "BertForMaskedLM", "BertForPreTraining"},
        Task::embed,
@@ -29,6 +28,26 @@ const std::vector<Family>& families() {
        Task::transcribe,
        make<Whisper, WhisperConfig>},
   };
+  for (const DecoderFamily& family : decoder_families()) {
+    all.push_back({.model_type = family.defaults.model_type,
+                   .architectures = {family.architecture},
+                   .task = Task::generate,
+                   .make = make<Llama, LlamaConfig>,
+                   .keeps_dtype = true});
+  }
+  return all;
+}
+
+}  // namespace
+
+const std::vector<DecoderFamily>& decoder_families() {
+  static const std::vector all{llama_family(), mistral_family(), qwen2_family(),
+                               qwen3_family(), gemma3_family(),  phi3_family()};
+  return all;
+}
+
+const std::vector<Family>& families() {
+  static const std::vector<Family> all = list_families();
   return all;
 }
 

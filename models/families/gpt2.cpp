@@ -36,7 +36,8 @@ NameTable names() {
   return {.rules = {{"", {"transformer."}}},
           .base_prefix = "transformer.",
           .ignored = {"h.#.attn.bias", "h.#.attn.masked_bias"},
-          .tied = {{"lm_head.weight", "wte.weight"}}};
+          .tied = {{"lm_head.weight", "wte.weight"}},
+          .token_embedding = "wte"};
 }
 
 BlockOptions block_of(const Gpt2Config& config) {
@@ -85,7 +86,7 @@ Gpt2 Gpt2::load(const Checkpoint& checkpoint, DType dtype, Device device) {
 }
 
 CausalLM::Spec Gpt2::spec() const {
-  return {.vocabulary = tied_weight(words_).size(0),
+  return {.vocabulary = tied_rows(words_),
           .positions = config_.positions,
           .layers = std::ssize(*blocks_),
           .heads = config_.heads,
@@ -98,13 +99,11 @@ CausalLM::Spec Gpt2::spec() const {
 
 Tensor Gpt2::hidden_states(const Tensor& ids, const std::optional<KvCache>& cache) const {
   const BlockContext context{.cache = cache, .inference = cache.has_value()};
-  const Tensor x = words_(ids) + embed_positions(positions_, ids, cache);
+  const Tensor x = embed_tokens(words_, ids, dtype()) + embed_positions(positions_, ids, cache);
   return run_blocks(*blocks_, dropout(x, live_dropout(config_.embedding_dropout, *this, context)),
                     context);
 }
 
-Tensor Gpt2::logits(const Tensor& hidden) const {
-  return linear(norm_(hidden), tied_weight(words_));
-}
+Tensor Gpt2::logits(const Tensor& hidden) const { return tied_head(words_, norm_(hidden)); }
 
 }  // namespace tenslet::models

@@ -163,7 +163,7 @@ ResNet ResNet::load(const Checkpoint& checkpoint, DType dtype, Device device,
   ResNet model(config, skeleton_init(dtype));
   model.remove("classifier");
   model.set_format({}, {.base_prefix = "resnet.", .ignored = {"classifier."}});
-  model.load_checkpoint(checkpoint, device, dtype == float8_e4m3);
+  model.load_checkpoint(checkpoint, {.dtype = dtype, .device = device});
   model.add_module("classifier", head_of(config, {.device = "cpu"})).to(dtype).to(device).eval();
   model.set_format(settings_of(config, list_fields), {.base_prefix = "resnet."});
   return model;

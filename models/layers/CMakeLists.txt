@@ -3,5 +3,6 @@ target_sources(tenslet_models PRIVATE
   block.cpp
   block_options.cpp
   parts.cpp
+  rope.cpp
   sentence_head.cpp
   text_encoder.cpp)

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include <tenslet/quantized_layers.hpp>
+
 #include "fail.hpp"
 
 namespace tenslet::models {
@@ -91,6 +93,22 @@ const Tensor& tied_weight(const nn::Child<nn::Embedding>& table) {
         "from Embedding instead of wrapping it");
   }
   return table->weight();
+}
+
+Tensor embed_tokens(const nn::Child<nn::Embedding>& table, const Tensor& ids, DType dtype) {
+  const auto* quantized = table.get_if<nn::QuantizedEmbedding>();
+  return quantized != nullptr ? quantized_embedding(ids, quantized->table(), dtype) : table(ids);
+}
+
+std::int64_t tied_rows(const nn::Child<nn::Embedding>& table) {
+  const auto* quantized = table.get_if<nn::QuantizedEmbedding>();
+  return quantized != nullptr ? quantized->table().out : tied_weight(table).size(0);
+}
+
+Tensor tied_head(const nn::Child<nn::Embedding>& table, const Tensor& x) {
+  const auto* quantized = table.get_if<nn::QuantizedEmbedding>();
+  return quantized != nullptr ? quantized_linear(x, quantized->table())
+                              : linear(x, tied_weight(table));
 }
 
 Tensor first_rows(const nn::Child<nn::Embedding>& table, std::int64_t count, Device device) {

@@ -34,6 +34,14 @@ nn::Child<> add_norm(nn::Module& owner, const std::string& name, std::int64_t wi
 /// type.
 const Tensor& tied_weight(const nn::Child<nn::Embedding>& table);
 
+// In these a `QuantizedEmbedding` may have taken the table's place.
+
+/// `dtype` is for a quantized table, which has none of its own.
+Tensor embed_tokens(const nn::Child<nn::Embedding>& table, const Tensor& ids, DType dtype);
+/// These two throw as `tied_weight` does.
+std::int64_t tied_rows(const nn::Child<nn::Embedding>& table);
+Tensor tied_head(const nn::Child<nn::Embedding>& table, const Tensor& x);
+
 /// An embedding of 0, 1, 2... up to `count`, which for a plain table is a view of it.
 Tensor first_rows(const nn::Child<nn::Embedding>& table, std::int64_t count, Device device);
 /// An embedding of the positions of `ids`: those that the cache says, or else the first.

@@ -1,11 +1,14 @@
 target_sources(tenslet_models PRIVATE
   checkpoint.cpp
   config_fields.cpp
+  fill.cpp
   folder.cpp
   interrupt.cpp
   json.cpp
+  layers.cpp
   loader.cpp
   name_table.cpp
   network.cpp
   registry.cpp
+  rope_fields.cpp
   text_file.cpp)

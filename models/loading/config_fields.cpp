@@ -41,9 +41,11 @@ void ConfigFields::note(const std::string& key, const Value& value) {
   }
 }
 
-void ConfigFields::model_type(std::string_view type, std::string_view architecture) {
+void ConfigFields::model_type(std::string_view type, std::string_view architecture,
+                              bool may_be_quantized) {
   file_["model_type"].allow_only({type});
-  refuse_if_set({"auto_map", "quantization_config", "pruned_heads"});
+  refuse_if_set({"auto_map", "pruned_heads"});
+  if (!may_be_quantized) refuse_if_set({"quantization_config"});
   note("model_type", type);
   note("architectures", std::vector{architecture});
 }
@@ -54,7 +56,7 @@ void ConfigFields::size(const std::string& key, std::int64_t& value, std::int64_
 }
 
 void ConfigFields::size(const std::string& key, std::optional<std::int64_t>& value) {
-  if (!file_[key].is_null()) value = file_[key].integer(1);
+  if (has(key)) value = file_[key].is_null() ? std::nullopt : std::optional(file_[key].integer(1));
   note(key, value ? nlohmann::json(*value) : nlohmann::json());
 }
 
@@ -143,6 +145,14 @@ void ConfigFields::labels(std::vector<std::string>& names, bool& multi_label) {
   }
   note("id2label", by_id);
   note("label2id", by_name);
+}
+
+void ConfigFields::set(const std::string& key, const nlohmann::json& value) { note(key, value); }
+
+bool ConfigFields::has(const std::string& key) const {
+  bool found = false;
+  file_.for_each_member([&](const std::string& member, const Json&) { found |= member == key; });
+  return found;
 }
 
 void ConfigFields::refuse_if_set(std::initializer_list<const char*> keys) const {

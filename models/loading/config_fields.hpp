@@ -27,10 +27,13 @@ class ConfigFields {
  public:
   explicit ConfigFields(Json file = {}) : file_(std::move(file)) {}
 
-  /// Also refuses what no family supports, such as code that comes with the model.
-  void model_type(std::string_view type, std::string_view architecture);
+  /// Also refuses what no family supports, such as code that comes with the model. A
+  /// quantization_config is for the reader of the weights to check, if they `may_be_quantized`.
+  void model_type(std::string_view type, std::string_view architecture,
+                  bool may_be_quantized = false);
 
   void size(const std::string& key, std::int64_t& value, std::int64_t limit = INT32_MAX);
+  /// A null in the file empties it.
   void size(const std::string& key, std::optional<std::int64_t>& value);
   void sizes(const std::string& key, std::vector<std::int64_t>& values, std::int64_t least,
              std::int64_t limit);
@@ -53,6 +56,12 @@ class ConfigFields {
   void refuse_if_set(std::initializer_list<const char*> keys) const;
   void refuse_if_false(std::initializer_list<const char*> keys) const;
 
+  /// Only notes a setting.
+  void set(const std::string& key, const nlohmann::json& value);
+
+  bool has_file() const { return !file_.is_null(); }
+  /// Even as a null.
+  bool has(const std::string& key) const;
   Json operator[](const std::string& key) const { return file_[key]; }
   /// From each key to its value as JSON.
   const Metadata& settings() const { return settings_; }

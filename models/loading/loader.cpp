@@ -2,43 +2,56 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <functional>
+#include <numeric>
 #include <set>
 #include <utility>
+#include <variant>
 #include <vector>
 
-#include <tenslet/models/interrupt.hpp>
 #include <tenslet/ops.hpp>
 
 #include "fail.hpp"
-#include "loading/name_table.hpp"
 
 namespace tenslet::models {
 namespace {
 
 bool is_real(DType dtype) { return is_float(dtype) || dtype == float64; }
 
-/// Uploads a convolution's filters channels-last, as its layer makes them, and all else as it is.
-Tensor upload(const Tensor& host, Device device) {
-  if (host.rank() != 3 && host.rank() != 4) return host.contiguous().to(device).detach();
-  const Dims inward = host.rank() == 3 ? Dims{0, 2, 1} : Dims{0, 2, 3, 1};
-  const Dims outward = host.rank() == 3 ? Dims{0, 2, 1} : Dims{0, 3, 1, 2};
-  return host.permute(inward).contiguous().to(device).permute(outward).detach();
+/// Whether the rows of `next` can follow those of `part` in one quantized matrix.
+bool can_join(const nn::WeightPart& part, const nn::WeightPart& next) {
+  constexpr std::int64_t tile_rows = 16;
+  const auto* above = std::get_if<QuantizedWeight>(&part.matrix);
+  const auto* below = std::get_if<QuantizedWeight>(&next.matrix);
+  if (above == nullptr || below == nullptr || above->format != below->format ||
+      above->out % tile_rows != 0) {
+    return false;
+  }
+  if (!part.columns || !next.columns) return !part.columns && !next.columns;
+  return part.columns->to_vector<std::int32_t>() == next.columns->to_vector<std::int32_t>();
+}
+
+void join(nn::WeightPart& part, const nn::WeightPart& next) {
+  auto& weight = std::get<QuantizedWeight>(part.matrix);
+  weight.data = concat({weight.data, next.data()});
+  weight.out += next.shape()[0];
 }
 
 }  // namespace
 
 Loader::Loader(const Checkpoint& checkpoint, NameTable table, const NamedTensors& state)
-    : table_(std::move(table)), reader_(checkpoint.open_weights()) {
-  index_names(checkpoint.name());
-  check(checkpoint.name(), state);
+    : model_name_(checkpoint.name()), table_(std::move(table)), reader_(checkpoint.open_weights()) {
+  index_names();
+  check(state);
 }
 
-void Loader::index_names(const std::string& checkpoint) {
+void Loader::index_names() {
   for (const auto& [stored, info] : reader_->tensors()) {
     const std::string name = canonical_name(table_, stored);
     if (is_head(table_, name) || matches_any(table_.ignored, name)) continue;
     if (!names_.emplace(name, stored).second) {
-      fail<FileError>("{}: holds {} under two names", checkpoint, name);
+      fail<FileError>("{}: holds {} under two names", model_name_, name);
     }
   }
   for (const auto& [copy, original] : table_.tied) {
@@ -46,7 +59,7 @@ void Loader::index_names(const std::string& checkpoint) {
   }
 }
 
-void Loader::check(const std::string& checkpoint, const NamedTensors& state) {
+void Loader::check(const NamedTensors& state) {
   std::vector<std::string> faults;
   std::set<std::string> wanted;
   for (const auto& [key, tensor] : state) {
@@ -75,31 +88,83 @@ void Loader::check(const std::string& checkpoint, const NamedTensors& state) {
     }
   }
   if (!faults.empty()) {
-    fail<FileError>("{}: the weights do not fit config.json:\n  {}", checkpoint,
+    fail<FileError>("{}: the weights do not fit config.json:\n  {}", model_name_,
                     fmt::format("{}", fmt::join(faults, "\n  ")));
   }
 }
 
-Tensor Loader::read(const std::string& name, const Shape& shape, DType dtype) {
-  const auto found = names_.find(canonical_name(table_, name));
-  if (found == names_.end()) return zeros(shape, dtype, "cpu");
-  return reader_->read(found->second).to(dtype);
+const std::string* Loader::find(const StoredForm::Part& part) const {
+  const auto found = names_.find(canonical_name(table_, part.name));
+  return found == names_.end() ? nullptr : &found->second;
 }
 
-// Cast, packed and laid out on the host, a tensor is one upload, and the device compiles no kernel.
-void Loader::fill(const std::string& name, const Tensor& target, Device device) {
-  InterruptScope::poll();
-  const StoredForm form = stored_form(table_, name, target.shape());
+std::vector<std::string> Loader::find_parts(const std::string& name, const Shape& shape) const {
+  std::vector<std::string> found;
+  for (const StoredForm::Part& part : stored_form(table_, name, shape).parts) {
+    if (const std::string* stored = find(part)) found.push_back(*stored);
+  }
+  return found;
+}
+
+bool Loader::is_packed(const std::string& name, const Shape& shape) const {
+  return find_parts(name, shape).size() > 1;
+}
+
+bool Loader::is_quantized(const std::string& name, const Shape& shape) const {
+  return std::ranges::any_of(find_parts(name, shape), [&](const std::string& stored) {
+    return reader_->quantized_bytes(stored).has_value();
+  });
+}
+
+std::int64_t Loader::stored_bytes(const std::string& name, const Shape& shape) const {
+  std::int64_t total = 0;
+  for (const std::string& stored : find_parts(name, shape)) {
+    const TensorInfo& info = reader_->tensors().at(stored);
+    total += reader_->quantized_bytes(stored).value_or(
+        std::accumulate(info.shape.begin(), info.shape.end(),
+                        static_cast<std::int64_t>(size_of(info.dtype)), std::multiplies()));
+  }
+  return total;
+}
+
+DType Loader::float_dtype(const std::string& name, const Shape& shape) const {
+  std::set<DType> dtypes;
+  for (const std::string& stored : find_parts(name, shape)) {
+    dtypes.insert(reader_->tensors().at(stored).dtype);
+  }
+  return dtypes.size() == 1 && is_float(*dtypes.begin()) ? *dtypes.begin() : float32;
+}
+
+Tensor Loader::read(const std::string& name, const Shape& shape, DType dtype) const {
+  const StoredForm form = stored_form(table_, name, shape);
   std::vector<Tensor> parts;
   parts.reserve(form.parts.size());
   for (const StoredForm::Part& part : form.parts) {
-    const Tensor values = read(part.name, part.shape, target.dtype());
+    const std::string* stored = find(part);
+    const Tensor values =
+        stored != nullptr ? reader_->read(*stored).to(dtype) : zeros(part.shape, dtype, "cpu");
     parts.push_back(form.transposed ? values.T() : values);
   }
-  target.set_data(upload(parts.size() == 1 ? parts.front() : concat(parts), device));
+  return parts.size() == 1 ? parts.front() : concat(parts);
 }
 
-NamedTensors Loader::read_kept() {
+std::vector<nn::WeightPart> Loader::read_parts(const std::string& name, const Shape& shape,
+                                               DType dtype) const {
+  if (stored_form(table_, name, shape).transposed) return {{read(name, shape, dtype)}};
+  std::vector<nn::WeightPart> parts;
+  for (const std::string& stored : find_parts(name, shape)) {
+    nn::WeightPart part = reader_->read_matrix(stored);
+    if (std::holds_alternative<Tensor>(part.matrix)) part.data() = part.data().to(dtype);
+    if (!parts.empty() && can_join(parts.back(), part)) {
+      join(parts.back(), part);
+    } else {
+      parts.push_back(std::move(part));
+    }
+  }
+  return parts;
+}
+
+NamedTensors Loader::read_kept() const {
   NamedTensors kept;
   for (const auto& [name, stored] : names_) {
     if (matches_any(table_.kept, name)) kept.emplace(name, reader_->read(stored));
@@ -113,13 +178,6 @@ std::vector<std::string> Loader::heads() const {
     if (is_head(table_, canonical_name(table_, stored))) heads.push_back(stored);
   }
   return heads;
-}
-
-void load_weights(const nn::Module& module, const Checkpoint& checkpoint, const NameTable& table,
-                  Device device) {
-  const NamedTensors state = module.state_dict();
-  Loader loader(checkpoint, table, state);
-  for (const auto& [name, tensor] : state) loader.fill(name, tensor, device);
 }
 
 }  // namespace tenslet::models

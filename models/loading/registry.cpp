@@ -91,6 +91,19 @@ const Family& family_of(const Checkpoint& checkpoint, std::optional<Task> wanted
   return family;
 }
 
+DType dtype_for(const Checkpoint& checkpoint, const LoadOptions& options) {
+  if (options.dtype) return *options.dtype;
+  if (!family_of(checkpoint, {}).keeps_dtype) return float32;
+  const Json config = Json::if_present(checkpoint, "config.json");
+  const std::string stored = config["dtype"].string_or(config["torch_dtype"].string_or(""));
+  if (stored == "float16") return float16;
+  if (options.device.kind() != DeviceKind::cuda) return stored == "bfloat16" ? bfloat16 : float32;
+  // CUDA's kernels for quantized weights take halves.
+  if (stored != "bfloat16" && !options.quantize) return float32;
+  // Before sm_80, the tensor cores have no bfloat16.
+  return describe(options.device).architecture.starts_with("sm_7") ? float16 : bfloat16;
+}
+
 nn::Init skeleton_init(DType dtype) {
   if (!is_float(dtype) && dtype != float8_e4m3) {
     fail<ArgumentError>("load: expected a float dtype or float8_e4m3, but got {}",
@@ -110,10 +123,24 @@ Task task_of(const Checkpoint& checkpoint, std::optional<Task> wanted) {
   return family.task;
 }
 
-std::shared_ptr<Model> load(const Checkpoint& checkpoint, DType dtype, Device device) {
-  switch (task_of(checkpoint)) {
+std::shared_ptr<CausalLM> CausalLM::load(const Checkpoint& checkpoint, const LoadOptions& options) {
+  auto model = skeleton_for<CausalLM>(Task::generate, checkpoint, dtype_for(checkpoint, options));
+  model->load_checkpoint(checkpoint, options);
+  return model;
+}
+
+std::shared_ptr<Model> load(const Checkpoint& checkpoint, const LoadOptions& options) {
+  const Task task = task_of(checkpoint);
+  if (options.quantize && task != Task::generate) {
+    fail<UnsupportedError>(
+        "{}: is a model to {} with, and quantize is only for those that generate",
+        checkpoint.name(), name_of(task));
+  }
+  const DType dtype = options.dtype.value_or(float32);
+  const Device device = options.device;
+  switch (task) {
     case Task::generate:
-      return CausalLM::load(checkpoint, dtype, device);
+      return CausalLM::load(checkpoint, options);
     case Task::classify:
       return std::make_shared<ImageClassifier>(checkpoint, dtype, device);
     case Task::transcribe:

@@ -20,6 +20,8 @@ struct Family {
   std::vector<std::string_view> architectures;
   Task task;
   Make make;
+  /// Whether its default dtype is the checkpoint's, and not float32.
+  bool keeps_dtype = false;
 };
 
 /// The first is taken for a checkpoint that names no `model_type`.
@@ -27,6 +29,9 @@ const std::vector<Family>& families();
 
 /// By `model_type` alone. Throws as `task_of` does.
 const Family& family_of(const Checkpoint& checkpoint, std::optional<Task> wanted);
+
+/// The dtype that the options say, or else the family's default.
+DType dtype_for(const Checkpoint& checkpoint, const LoadOptions& options);
 
 /// For a network with its shapes, but with no memory until `load_checkpoint` has checked them.
 nn::Init skeleton_init(DType dtype);
@@ -45,7 +50,7 @@ Made skeleton(const Checkpoint& checkpoint, const Config& config, DType dtype) {
 template <class Made, class Config>
 Made load_network(const Checkpoint& checkpoint, const Config& config, DType dtype, Device device) {
   Made network = skeleton<Made>(checkpoint, config, dtype);
-  network.load_checkpoint(checkpoint, device, dtype == float8_e4m3);
+  network.load_checkpoint(checkpoint, {.dtype = dtype, .device = device});
   return network;
 }
 

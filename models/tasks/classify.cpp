@@ -42,7 +42,7 @@ struct ImageClassifier::State {
         processor(checkpoint) {
     if (model->spec().channels != 3)
       Json(checkpoint.require("config.json"))["num_channels"].refuse();
-    model->load_checkpoint(checkpoint, device, dtype == float8_e4m3);
+    model->load_checkpoint(checkpoint, {.dtype = dtype, .device = device});
   }
 
   /// float32 [pictures, labels], on the CPU.

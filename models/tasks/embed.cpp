@@ -115,7 +115,8 @@ struct SentenceEmbedder::State {
         head(owner, checkpoint, pipeline.head, spec.width, options.device) {
     if (pipeline.max_dimensions) head.truncate(*pipeline.max_dimensions);
     if (pipeline.head.empty()) require_no_head(checkpoint, encoder->name_table());
-    encoder->load_checkpoint(pipeline.transformer, options.device, options.dtype == float8_e4m3);
+    encoder->load_checkpoint(pipeline.transformer,
+                             {.dtype = options.dtype, .device = options.device});
     if (!encoder_folder.empty()) add_sentence_files(checkpoint, outer_files);
   }
 

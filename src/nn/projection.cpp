@@ -1,12 +1,14 @@
 // The product inside a linear layer, in floats, in FP8 or quantized.
 #include "nn/projection.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/check.hpp"
 #include "ir/fp8.hpp"
 #include "nn/members.hpp"
 #include "ops/checks.hpp"
+#include "runtime/overlap.hpp"
 
 namespace tenslet::nn {
 namespace {
@@ -118,5 +120,33 @@ void Projection::bound_input(const LayerNorm& norm, const Projection& previous, 
 }
 
 void Projection::unbound_input() const { state_->is_promised.set(false); }
+
+TiedWeights::TiedWeights(const Module& tree) {
+  std::set<const Tensor*> seen;
+  add(tree, seen);
+}
+
+void TiedWeights::add(const Module& module, std::set<const Tensor*>& seen) {
+  for (const std::string& name : module.member_names()) {
+    if (const std::shared_ptr<Module> child = module.find_module(name)) {
+      add(*child, seen);
+      continue;
+    }
+    // A layer that is registered twice is still one layer, whose tensors have one place each.
+    const Tensor& tensor = *Module(module).parameter(name);
+    if (seen.insert(&tensor).second) by_storage_.emplace(storage_of(tensor), tensor);
+  }
+}
+
+bool TiedWeights::contains(const Tensor& weight) const {
+  const auto [first, last] = by_storage_.equal_range(storage_of(weight));
+  const auto meets = [&](const auto& entry) {
+    const runtime::View& own = view_of(weight);
+    const runtime::View& other = view_of(entry.second);
+    return runtime::overlap(own.layout, other.layout, other.offset - own.offset) !=
+           runtime::Overlap::none;
+  };
+  return std::count_if(first, last, meets) > 1;
+}
 
 }  // namespace tenslet::nn

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -72,6 +74,19 @@ struct [[gnu::visibility("hidden")]] Projection::State {
 
   /// Computes them, and changes nothing.
   Fp8 prepare_fp8() const;
+};
+
+/// The tensors of a tree that share elements with another of them, and so cannot be converted.
+class TiedWeights {
+ public:
+  explicit TiedWeights(const Module& tree);
+
+  bool contains(const Tensor& weight) const;
+
+ private:
+  void add(const Module& module, std::set<const Tensor*>& seen);
+
+  std::multimap<const void*, Tensor> by_storage_;
 };
 
 }  // namespace tenslet::nn

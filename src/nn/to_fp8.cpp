@@ -1,24 +1,14 @@
 // Converting the projections of a tree of modules to FP8.
-#include <algorithm>
-#include <map>
+#include <string>
+#include <vector>
 
 #include "base/check.hpp"
 #include "graph/trace.hpp"
 #include "nn/members.hpp"
 #include "nn/projection.hpp"
-#include "runtime/overlap.hpp"
 #include "tensor/state.hpp"
 
 namespace tenslet::nn {
-namespace {
-
-/// For two views of one storage.
-bool share_elements(const Tensor& a, const Tensor& b) {
-  return runtime::overlap(view_of(a).layout, view_of(b).layout,
-                          view_of(b).offset - view_of(a).offset) != runtime::Overlap::none;
-}
-
-}  // namespace
 
 Module& Module::to_fp8() {
   require<UnsupportedError>(graph::Trace::current() == nullptr,
@@ -26,17 +16,7 @@ Module& Module::to_fp8() {
   const NoGradScope no_grad;
   std::vector<Members*> tree;
   members_->collect(tree);
-  std::map<const runtime::Storage*, std::vector<Tensor>> by_storage;
-  for (const Members* owner : tree) {
-    for (const std::shared_ptr<Slot>& entry : owner->entries) {
-      const std::optional<Tensor>& tensor = entry->tensor;
-      if (tensor) by_storage[storage_of(*tensor)].push_back(*tensor);
-    }
-  }
-  const auto is_tied = [&](const Tensor& weight) {
-    const auto meets = [&](const Tensor& other) { return share_elements(weight, other); };
-    return std::ranges::count_if(by_storage[storage_of(weight)], meets) > 1;
-  };
+  const TiedWeights tied(*this);
 
   // Everything that can fail comes before the first change.
   struct Change {
@@ -48,7 +28,8 @@ Module& Module::to_fp8() {
   for (Members* owner : tree) {
     for (const std::shared_ptr<Projection::State>& layer : owner->projections) {
       const std::optional<Tensor>& weight = layer->weight.get();
-      if (!weight || !is_float(weight->dtype()) || layer->has_parts() || is_tied(*weight)) continue;
+      if (!weight || !is_float(weight->dtype()) || layer->has_parts() || tied.contains(*weight))
+        continue;
       owner->require_free("to_fp8", layer->prefix + "weight_scale");
       if (layer->bound() != nullptr) owner->require_free("to_fp8", layer->prefix + "input_scale");
       changes.push_back({owner, layer->prefix, layer->prepare_fp8()});

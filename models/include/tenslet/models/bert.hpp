@@ -34,7 +34,7 @@ class TENSLET_API Bert : public TextEncoder {
 
   /// Loads the encoder of a BertModel, or of any BertFor... model, in evaluation mode. It is saved
   /// as a BertModel. Throws as BertConfig::read and `load_weights` do. float8_e4m3 is as
-  /// `load_checkpoint` says.
+  /// `LoadOptions` says.
   static Bert load(const Checkpoint& checkpoint, DType dtype = float32,
                    Device device = default_device());
 

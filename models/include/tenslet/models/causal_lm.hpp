@@ -68,9 +68,13 @@ class TENSLET_API CausalLM : public Network {
   };
 
   /// A model of any family that generates, in evaluation mode. Throws as `task_of` and
-  /// `load_weights` do. float8_e4m3 is as `load_checkpoint` says.
-  static std::shared_ptr<CausalLM> load(const Checkpoint& checkpoint, DType dtype = float32,
-                                        Device device = default_device());
+  /// `load_weights` do.
+  static std::shared_ptr<CausalLM> load(const Checkpoint& checkpoint,
+                                        const LoadOptions& options = {});
+  static std::shared_ptr<CausalLM> load(const Checkpoint& checkpoint, DType dtype,
+                                        Device device = default_device()) {
+    return load(checkpoint, {.dtype = dtype, .device = device});
+  }
 
   /// Integer `ids` [batch, length] give the logits of each next token, [batch, length, vocabulary].
   Tensor operator()(const Tensor& ids) const;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -13,6 +14,7 @@
 #include <tenslet/models/checkpoint.hpp>
 #include <tenslet/models/weights.hpp>
 #include <tenslet/nn.hpp>
+#include <tenslet/weight_format.hpp>
 
 namespace tenslet::models {
 
@@ -32,12 +34,25 @@ struct TENSLET_API ModelFiles {
   void save(const std::filesystem::path& folder) const;
 };
 
+struct LoadOptions {
+  /// By default float32, but a `Llama` takes its checkpoint's, unless the device is slow in that.
+  /// With float8_e4m3, the linear layers of the blocks are converted as by `to_fp8`, a block at a
+  /// time, and the rest becomes bfloat16 on CUDA and float32 elsewhere.
+  std::optional<DType> dtype{};
+  Device device = default_device();
+  /// q4_0 or q8_0, for a model that generates. Its linear layers and token embedding are quantized
+  /// as they are read, except for a matrix whose rows are not whole groups of 32.
+  std::optional<WeightFormat> quantize{};
+  /// Called on the loading thread as the weights of a model that generates reach the device.
+  std::function<void(std::int64_t bytes, std::int64_t total_bytes)> on_progress{};
+};
+
 /// A module that comes from a Hugging Face folder, or can become one.
 class TENSLET_API Model : public nn::Module {
  public:
   /// The weights as they are now, config.json, and the files of the tokenizer, the preprocessor and
-  /// sentence-transformers that it was loaded with. Throws UnsupportedError after `to_fp8`, or if
-  /// its children were so changed that its configuration no longer describes them.
+  /// sentence-transformers that it was loaded with. Throws UnsupportedError if it is in FP8 or
+  /// quantized, or if its children were so changed that its configuration no longer describes them.
   virtual ModelFiles files() const = 0;
 
   /// Writes a folder that both `load` and transformers open.
@@ -47,7 +62,7 @@ class TENSLET_API Model : public nn::Module {
 /// The network of one family, without a task around it.
 class TENSLET_API Network : public Model {
  public:
-  /// Those of its first parameter.
+  /// Those of its first parameter. Quantized weights are not parameters.
   DType dtype() const;
   Device device() const;
 
@@ -60,9 +75,8 @@ class TENSLET_API Network : public Model {
   ModelFiles files_with(const NamedTensors& state) const;
 
   /// Fills it as `load_weights` does, keeps the checkpoint's other files for `save`, and leaves
-  /// training mode. With `fp8`, the linear layers of its blocks are converted as by `to_fp8`, a
-  /// block at a time, and the rest becomes bfloat16 on CUDA and float32 elsewhere.
-  void load_checkpoint(const Checkpoint& checkpoint, Device device, bool fp8 = false);
+  /// training mode. It keeps the dtype that it was made in, unless the options say float8_e4m3.
+  void load_checkpoint(const Checkpoint& checkpoint, const LoadOptions& options);
 
  protected:
   Network();
@@ -85,7 +99,11 @@ TENSLET_API Task task_of(const Checkpoint& checkpoint, std::optional<Task> wante
 
 /// By its task, a SentenceEmbedder, a CausalLM, an ImageClassifier or a Transcriber, in evaluation
 /// mode. Throws as `task_of` and they do.
-TENSLET_API std::shared_ptr<Model> load(const Checkpoint& checkpoint, DType dtype = float32,
-                                        Device device = default_device());
+TENSLET_API std::shared_ptr<Model> load(const Checkpoint& checkpoint,
+                                        const LoadOptions& options = {});
+inline std::shared_ptr<Model> load(const Checkpoint& checkpoint, DType dtype,
+                                   Device device = default_device()) {
+  return load(checkpoint, {.dtype = dtype, .device = device});
+}
 
 }  // namespace tenslet::models

@@ -42,12 +42,15 @@ struct NameTable {
   std::vector<std::string> inert{};
   /// A stored name, and the one that it is a copy of and may stand in for, as a tied head does.
   std::vector<std::pair<std::string, std::string>> tied{};
+  /// The module's child, an `Embedding`, that a `QuantizedEmbedding` may take the place of.
+  std::string token_embedding{};
 };
 
 /// Fills each tensor of `module`'s state_dict from the checkpoint, in the dtype that it has, and
-/// puts it on `device`. The host holds one at a time. Made with `Init::allocate` off, the module
-/// takes no memory until its shapes have been checked. A FileError lists every missing, unknown
-/// and misshapen tensor at once, and nothing has changed then.
+/// puts it on `device`. A linear layer's weight stays quantized if it is stored so. The host holds
+/// a few at a time. Made with `Init::allocate` off, the module takes no memory until its shapes
+/// have been checked. A FileError lists every missing, unknown and misshapen tensor at once, and an
+/// OutOfMemoryError says what the weights need if the device has less. Nothing has changed then.
 TENSLET_API void load_weights(const nn::Module& module, const Checkpoint& checkpoint,
                               const NameTable& table = {}, Device device = default_device());
 
