@@ -62,6 +62,19 @@ void bind_simple_layers(nb::module_& nn) {
   dropout.def_prop_rw("p", &nn::Dropout::p, &nn::Dropout::set_p);
 }
 
+void bind_quantized_layers(nb::module_& nn) {
+  def(
+      nn, "quantize",
+      [](nn::Module& module, const std::string& format) { nn::quantize(module, format); },
+      "Rounds the weights of a tree's linear layers to 'q4_0' or 'q8_0', in place.\n\n"
+      "Each becomes a buffer of bytes, unless it is tied to another parameter or its rows are not\n"
+      "whole groups of 32. Inputs and biases still get gradients.",
+      "module"_a, "format"_a);
+  nb::class_<nn::QuantizedEmbedding, nn::Module> embedding(
+      nn, "QuantizedEmbedding", "The token embedding of a quantized model. It gives float32.");
+  def_forward(embedding);
+}
+
 template <class Layer>
 Tensor self_attend(const Layer& self, const Tensor& x, OptionalTensor mask,
                    const CausalArgument& causal, std::optional<float> scale, double dropout) {
@@ -133,6 +146,7 @@ void bind_transformer(nb::module_& nn) {
 
 void bind_layers(nb::module_& nn) {
   bind_simple_layers(nn);
+  bind_quantized_layers(nn);
   bind_transformer(nn);
 }
 

@@ -29,18 +29,6 @@ hub::Options hub_options(const std::string& revision, nb::handle progress) {
   return options;
 }
 
-namespace {
-
-std::shared_ptr<models::Model> load(const std::filesystem::path& folder_or_id,
-                                    std::optional<DType> dtype, Given<Device> device,
-                                    const std::string& revision, const Progress& progress) {
-  const Interruptible interruptible;
-  return load_with(folder_or_id, revision, progress, [&](const models::Checkpoint& checkpoint) {
-    return models::load(checkpoint, dtype.value_or(float32), take<Device>(device));
-  });
-}
-
-}  // namespace
 }  // namespace tenslet::python
 
 NB_MODULE(_models, module) {
@@ -51,18 +39,25 @@ NB_MODULE(_models, module) {
   bind_bert(module);
   bind_generation(module);
   bind_gpt2(module);
+  bind_llama(module);
   bind_resnet(module);
   bind_whisper(module);
   bind_transcription(module);
   module.def(
-      "load", &load, "folder_or_id"_a, nb::kw_only(), "dtype"_a = nb::none(),
-      "device"_a = nb::none(), "revision"_a = "main", "progress"_a = nb::none(),
+      "load", with_load_options(&tenslet::models::load), "folder_or_id"_a, nb::kw_only(),
+      "dtype"_a = nb::none(), "device"_a = nb::none(), "quantize"_a = nb::none(),
+      "revision"_a = "main", "progress"_a = nb::none(), "on_progress"_a = nb::none(),
       nb::sig("def load(folder_or_id: str | os.PathLike[str], *, "
               "dtype: tenslet._core.DType | None = None, "
-              "device: tenslet._core.Device | str | None = None, revision: str = 'main', "
-              "progress: collections.abc.Callable[[str, int, int], object] | None = None"
+              "device: tenslet._core.Device | str | None = None, "
+              "quantize: str | None = None, revision: str = 'main', "
+              "progress: collections.abc.Callable[[str, int, int], object] | None = None, "
+              "on_progress: collections.abc.Callable[[int, int], object] | None = None"
               ") -> typing.Any"),
       "Loads a Hugging Face model from a folder, or by its id through the hub's cache.\n\n"
       "By its task it is a SentenceEmbedder, a CausalLM, an ImageClassifier or a Transcriber.\n"
-      "While a file downloads, `progress` is called with its name, bytes so far and size.");
+      "The default dtype is float32, but a Llama takes its checkpoint's. `quantize`, 'q4_0' or\n"
+      "'q8_0', rounds a CausalLM's matrices as they are read.\n\n"
+      "While a file downloads, `progress` is called with its name, bytes so far and size. As a\n"
+      "CausalLM's weights reach the device, `on_progress` is called with bytes so far and in all.");
 }

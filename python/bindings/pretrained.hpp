@@ -40,6 +40,30 @@ auto load_with(const std::filesystem::path& folder_or_id, const std::string& rev
   return std::move(model).value();
 }
 
+/// Takes the bytes of weights that are on the device so far, and their total.
+using LoadProgress = std::optional<nb::typed<nb::callable, nb::object(int, int)>>;
+
+/// Python's form of a function that takes a checkpoint and `LoadOptions`.
+template <class Made>
+auto with_load_options(Made (*read)(const models::Checkpoint&, const models::LoadOptions&)) {
+  return [read](const std::filesystem::path& folder_or_id, std::optional<DType> dtype,
+                Given<Device> device, const std::optional<std::string>& quantize,
+                const std::string& revision, const Progress& progress,
+                const LoadProgress& on_progress) {
+    const Interruptible interruptible;
+    models::LoadOptions options{.dtype = dtype, .device = take<Device>(device)};
+    if (quantize) options.quantize = parse_weight_format(*quantize);
+    options.on_progress = [&](std::int64_t bytes, std::int64_t total_bytes) {
+      if (!on_progress) return;
+      const Locked locked;
+      (*on_progress)(bytes, total_bytes);
+    };
+    return load_with(folder_or_id, revision, progress, [&](const models::Checkpoint& checkpoint) {
+      return read(checkpoint, options);
+    });
+  };
+}
+
 /// Binds `Class.load(folder_or_id)`. `read` takes a checkpoint, and perhaps a dtype and a device.
 template <class Class, class Read>
 void def_load(Class& bound, const char* doc, Read read) {
@@ -126,6 +150,7 @@ auto bind_decoder(nb::class_<Model, Base>& model, const char* doc) {
 void bind_bert(nb::module_& module);
 void bind_generation(nb::module_& module);
 void bind_gpt2(nb::module_& module);
+void bind_llama(nb::module_& module);
 void bind_networks(nb::module_& module);
 void bind_resnet(nb::module_& module);
 void bind_tokenizer(nb::module_& module);

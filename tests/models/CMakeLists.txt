@@ -27,6 +27,8 @@ target_compile_definitions(models_tests PRIVATE TENSLET_COMMAND="$<TARGET_FILE:t
   TENSLET_RELEASED_FILES="${CMAKE_CURRENT_SOURCE_DIR}/released")
 add_dependencies(models_tests tenslet_cli)
 
+tenslet_test(llama_test SOURCES llama_test.cpp LIBRARIES tenslet_models)
+
 set(transcription ${PROJECT_SOURCE_DIR}/models/tasks/transcribe)
 tenslet_test(speech_tests
   SOURCES
