@@ -151,7 +151,7 @@ class SharedSums {
   }
 
   /// Takes what the tensor cores give for one tile of weights.
-  TS_DEVICE static void put(const float (&sums)[Config::tile_m / 2], int layer, int tile) {
+  TS_DEVICE static void put(const float* sums, int layer, int tile) {
     float* first = &at(layer, lane_index() % 4 * 2, tile * tile_rows + lane_index() / 4);
 #pragma unroll
     for (int index = 0; index < tile_m / 2; ++index) {

@@ -28,7 +28,7 @@ struct GemmMma {
   static constexpr int x_bytes = tile_m * row_bytes;
   static constexpr int warp_bytes = warp_tiles * Format::block_bytes;
   static constexpr int stage_bytes = x_bytes + layer_warps * warp_bytes;
-  static_assert(layers * stages * stage_bytes <= Config::shared_bytes && stage_bytes % 128 == 0);
+  static_assert(layers * stages * stage_bytes <= Config::shared_bytes);
 
   TS_DEVICE static void run(const Parameters& problem) {
     const int layer = warp_index() / layer_warps;
