@@ -1,7 +1,7 @@
 // RoPE, and attention with a KV cache, with its composite.
 #include <algorithm>
 #include <array>
-#include <limits>
+#include <bit>
 #include <vector>
 
 #include <tenslet/decoding.hpp>
@@ -19,10 +19,11 @@ namespace tenslet {
 namespace {
 
 constexpr std::string_view name = "attention_with_kv_cache";
-/// The composite takes this many tokens at a time, so that its memory grows linearly.
-constexpr std::int64_t mask_rows = 256;
+constexpr std::int64_t least_page_size = 16;
+/// Kernels count a sequence's slots, and a call's tokens, in 32 bits.
+constexpr std::int64_t most_tokens = std::int64_t{1} << 29;
 
-/// The arguments of `attention_with_kv_cache`, with its defaults filled in.
+/// The arguments of `attention_with_kv_cache`.
 struct Call {
   const Tensor& q;
   const Tensor& k;
@@ -30,98 +31,177 @@ struct Call {
   const Tensor& key_cache;
   const Tensor& value_cache;
   const Tensor& lengths;
-  float scale;
-  std::int32_t window;
+  const KvCacheOptions& options;
+
+  /// The number of sequences, once `starts` has been checked.
+  std::int64_t batch() const { return options.starts ? options.starts->size(0) - 1 : q.size(0); }
 };
+
+void require_starts(const Tensor& starts, const Tensor& q) {
+  ops::require_same_device(name, q, starts);
+  require(starts.dtype() == int32 && starts.rank() == 1 && starts.numel() > 0,
+          "{}: starts must be int32 [batch + 1], but are {} {}", name, starts.dtype(),
+          starts.shape());
+  require(q.size(0) == 1, "{}: with starts, q must have a batch of one, but is {}", name,
+          q.shape());
+}
 
 void require_cache(std::string_view argument, const Tensor& cache, const Tensor& fresh) {
   ops::require_same_device(name, fresh, cache);
-  require(cache.dtype() == fresh.dtype(), "{}: the {} must be {}, as q is, but is {}", name,
-          argument, fresh.dtype(), cache.dtype());
-  Shape shape = fresh.shape();
-  if (cache.rank() == 4) shape[2] = cache.size(2);
-  require(cache.shape() == shape && shape[2] >= fresh.size(2),
-          "{}: the {} must be like {} but for its capacity, which holds the tokens, but is {}",
-          name, argument, fresh.shape(), cache.shape());
+  require(cache.dtype() == fresh.dtype() || cache.dtype() == float8_e4m3,
+          "{}: the {} must be {}, as q is, or {}, but is {}", name, argument, fresh.dtype(),
+          float8_e4m3, cache.dtype());
+  require(cache.rank() == 4 && cache.size(1) == fresh.size(1) && cache.size(3) == fresh.size(3),
+          "{}: the {} must have the heads and the dim of {}, but is {}", name, argument,
+          fresh.shape(), cache.shape());
   require(!autograd::needs(cache), "{}: the {} must not require a gradient", name, argument);
 }
 
+void require_pages(const Tensor& table, const Call& call) {
+  ops::require_same_device(name, call.q, table);
+  require(table.dtype() == int32 && table.rank() == 2 && table.size(0) == call.batch() &&
+              table.size(1) > 0,
+          "{}: the page table must be int32 [{}, pages of a sequence], but is {} {}", name,
+          call.batch(), table.dtype(), table.shape());
+  const Shape& shape = call.key_cache.shape();
+  require(shape[0] > 0 && shape[2] >= least_page_size &&
+              std::has_single_bit(static_cast<std::uint64_t>(shape[2])),
+          "{}: the caches must have pages whose size is a power of two from {}, but are {}", name,
+          least_page_size, shape);
+}
+
 void require_operands(const Call& call) {
-  const auto& [q, k, v, key_cache, value_cache, lengths, scale, window] = call;
+  const auto& [q, k, v, key_cache, value_cache, lengths, options] = call;
   require(k.shape() == v.shape() && k.size(2) == q.size(2),
           "{}: q, k and v must have the same tokens and dim, but are {}, {} and {}", name,
           q.shape(), k.shape(), v.shape());
+  if (options.starts) require_starts(*options.starts, q);
   require_cache("key cache", key_cache, k);
   require_cache("value cache", value_cache, v);
-  require(key_cache.size(2) == value_cache.size(2),
-          "{}: the caches must have one capacity, but are {} and {}", name, key_cache.shape(),
-          value_cache.shape());
+  require(key_cache.shape() == value_cache.shape() && key_cache.dtype() == value_cache.dtype(),
+          "{}: the caches must be alike, but are {} {} and {} {}", name, key_cache.dtype(),
+          key_cache.shape(), value_cache.dtype(), value_cache.shape());
+  if (options.page_table) {
+    require_pages(*options.page_table, call);
+  } else {
+    const std::int64_t least = options.starts ? 1 : q.size(2);
+    require(key_cache.size(0) == call.batch() && key_cache.size(2) >= least,
+            "{}: the caches must have a batch of {} and a capacity of at least {}, but are {}",
+            name, call.batch(), least, key_cache.shape());
+  }
+  const std::int64_t pages = options.page_table ? options.page_table->size(1) : 1;
+  require<UnsupportedError>(
+      key_cache.size(2) <= most_tokens / pages && q.size(0) * q.size(2) <= most_tokens,
+      "{}: a call and a sequence each hold at most {} tokens, but q is {} and a sequence has {} "
+      "pages of {}",
+      name, most_tokens, q.shape(), pages, key_cache.size(2));
   require_writable(name, std::array{key_cache, value_cache});
   ops::require_same_device(name, q, lengths);
-  require(lengths.dtype() == int32 && lengths.shape() == Shape{q.size(0)},
-          "{}: lengths must be int32 [{}], but are {} {}", name, q.size(0), lengths.dtype(),
+  require(lengths.dtype() == int32 && lengths.shape() == Shape{call.batch()},
+          "{}: lengths must be int32 [{}], but are {} {}", name, call.batch(), lengths.dtype(),
           lengths.shape());
 }
 
-/// Says whether the device has a kernel for it.
-bool try_primitive(const Call& call, const Tensor& result) {
-  if (call.q.size(2) != 1) return false;
-  const std::array inputs{call.q.squeeze(2), call.k.squeeze(2), call.v.squeeze(2),
-                          call.lengths,      call.key_cache,    call.value_cache};
-  return try_dispatch(name, ir::CachedAttention{current_settings().path}, inputs,
-                      std::array{result.squeeze(2), call.key_cache, call.value_cache},
-                      std::array{ir::word(call.scale), ir::word(call.window)});
+/// int32 [count]. Inside `compile` it is a constant of the plan, and no step of each call.
+Tensor multiples(std::int64_t step, std::int64_t count, Device device) {
+  const EagerScope eager;
+  const auto end = static_cast<double>(count * step);
+  return arange(0, end, static_cast<double>(step), int32, device);
 }
 
-/// Whether each sequence's `positions` [batch, tokens] are all among the `slots`, as [batch, 1].
-/// The others are reported.
-Tensor check_positions(const Tensor& positions, const Tensor& slots) {
-  const Tensor found = empty(positions.shape(), int32, positions.device());
-  const Tensor source = slots.expand({positions.size(0), positions.size(1), slots.size(0)});
-  dispatch(name, ir::Gather{}, std::array{source, positions}, {&found, 1},
-           std::array{static_cast<ir::Word>(ir::Indexer::kv_cache)});
-  return min(found == positions, 1, true);
-}
+/// [batch, heads, tokens, dim] as [batch * tokens, heads, dim].
+Tensor by_token(const Tensor& x) { return x.transpose(1, 2).reshape({-1, x.size(1), x.size(3)}); }
 
-/// Its cost is that of the cache's capacity.
-void run_composite(const Call& call, const Tensor& result) {
-  const Device device = call.q.device();
-  const std::int64_t tokens = call.q.size(2);
-  const Tensor slots = arange(call.key_cache.size(2), int32, device);
-  const Tensor positions = call.lengths.unsqueeze(1) + arange(tokens, int32, device);
-  const Tensor fits = check_positions(positions, slots);
-  const auto by_slot = [&](const Tensor& x) {
-    return logical_and(fits, x).unsqueeze(1).unsqueeze(3);
-  };
-
-  // Which of the new tokens a slot is for, if it is for one.
-  const Tensor token = slots - call.lengths.unsqueeze(1);
-  const Tensor nearest = clamp(token, 0, tokens - 1);
-  const Tensor sources = nearest.unsqueeze(1).unsqueeze(3).expand(call.key_cache.shape());
-  const Tensor is_new = by_slot(token == nearest);
-  const Tensor keys = where(is_new, gather(call.k, 2, sources), call.key_cache);
-  const Tensor values = where(is_new, gather(call.v, 2, sources), call.value_cache);
-
-  // A mask does not hide a NaN, which a slot that is not in use may hold.
-  const Tensor is_live = by_slot(logical_and(token<tokens, token> - call.window));
-  const Tensor live_keys = where(is_live, keys, 0);
-  const Tensor live_values = where(is_live, values, 0);
-  for (std::int64_t first = 0; first < tokens; first += mask_rows) {
-    const Tensor age = positions.slice(1, first, first + mask_rows).unsqueeze(2) - slots;
-    const Tensor mask = logical_and(age >= 0, age < call.window).unsqueeze(1);
-    result.slice(2, first, first + mask_rows)
-        .copy_(attention(call.q.slice(2, first, first + mask_rows), live_keys, live_values,
-                         {.mask = mask, .scale = call.scale}));
+/// The inputs of `ir::CachedAttention`. Without a page table, each sequence has one page.
+std::vector<Tensor> inputs_of(const Call& call) {
+  const auto& [q, k, v, key_cache, value_cache, lengths, options] = call;
+  const Tensor table = options.page_table ? *options.page_table
+                                          : multiples(1, call.batch(), q.device()).unsqueeze(1);
+  std::vector inputs{by_token(q), by_token(k), by_token(v), lengths, table, key_cache, value_cache};
+  if (options.starts) {
+    inputs.push_back(*options.starts);
+  } else if (q.size(2) > 1) {
+    inputs.push_back(multiples(q.size(2), call.batch() + 1, q.device()));
   }
-  call.key_cache.copy_(keys);
-  call.value_cache.copy_(values);
+  return inputs;
 }
 
-Tensor attend(const Call& call) {
+/// Whether each of `indices` [count] is below `size`. The others are reported.
+Tensor check_indices(const Tensor& indices, std::int64_t size) {
+  const Tensor found = empty(indices.shape(), int32, indices.device());
+  const Tensor source = arange(size, int32, indices.device()).expand({indices.size(0), size});
+  dispatch(name, ir::Gather{}, std::array{source, indices}, {&found, 1},
+           std::array{static_cast<ir::Word>(ir::Indexer::kv_cache)});
+  return found == indices;
+}
+
+/// For a device without a kernel. It costs what the whole cache costs.
+void run_composite(const std::vector<Tensor>& inputs, const Tensor& result, float scale,
+                   std::int32_t window) {
+  using Input = ir::CachedAttention::Input;
+  const Tensor& table = inputs[Input::page_table];
+  const Device device = table.device();
+  const Shape& shape = inputs[Input::key_cache].shape();
+  const std::int64_t batch = table.size(0);
+  const std::int64_t tokens = result.size(0);
+  const std::int64_t capacity = table.size(1) * shape[2];
+  const bool is_packed = inputs.size() > Input::starts;
+  const Tensor starts = is_packed ? inputs[Input::starts] : arange(batch + 1, int32, device);
+  const Tensor first = starts.slice(0, 0, batch).unsqueeze(1);
+  const Tensor count = starts.slice(0, 1).unsqueeze(1) - first;
+  const Tensor lengths = inputs[Input::lengths].unsqueeze(1);
+  check_indices(concat({starts, count.squeeze(1), -starts.slice(0, 0, 1)}), tokens + 1);
+  const Tensor last = where(count > 0, where(lengths < 0, lengths, lengths + count - 1), 0);
+  const Tensor fits = logical_and(check_indices(last.squeeze(1), capacity).unsqueeze(1), count > 0);
+
+  // By sequence and slot: which new token it is for, and which row of the caches it is.
+  const Tensor slots = arange(capacity, int32, device);
+  const Tensor token = slots - lengths;
+  const Tensor is_live = logical_and(fits, logical_and(count > token, token > -window));
+  const Tensor pages = table.unsqueeze(2).expand({batch, table.size(1), shape[2]});
+  const Tensor live_pages = where(is_live.reshape(pages.shape()), pages, 0);
+  const Tensor exists = check_indices(live_pages.reshape({-1}), shape[0]).reshape(token.shape());
+  const Tensor all_rows = live_pages * shape[2] + arange(shape[2], int32, device);
+  const Tensor rows = where(exists, all_rows.reshape(token.shape()), 0);
+
+  // By sequence and token: whether it is that sequence's, and its slot.
+  const Tensor offset = arange(tokens, int32, device) - first;
+  const Tensor is_own = logical_and(fits, logical_and(offset >= 0, offset < count));
+  const Tensor positions = clamp(lengths + offset, 0, capacity - 1);
+  const Tensor targets = max(where(is_own, gather(where(exists, rows, -1), 1, positions), -1), 0);
+  const Tensor matches = arange(shape[0] * shape[2], int32, device).unsqueeze(1) == targets;
+  const Tensor sources = max(where(matches, arange(tokens, int32, device), -1), 1);
+  const auto update = [&](const Tensor& cache, const Tensor& fresh) {
+    const Tensor by_row = cache.transpose(1, 2);
+    const auto flat = [&] { return by_row.to(fresh.dtype()).reshape({sources.size(0), -1}); };
+    const Tensor added = embedding(maximum(sources, 0), fresh.reshape({tokens, -1}));
+    by_row.copy_(where(sources.unsqueeze(1) >= 0, added, flat()).reshape(by_row.shape()));
+    const Tensor live = where(is_live.unsqueeze(2), embedding(rows, flat()), 0);
+    return live.reshape({batch, capacity, shape[1], shape[3]}).transpose(1, 2);
+  };
+  const Tensor keys = update(inputs[Input::key_cache], inputs[Input::k]);
+  const Tensor values = update(inputs[Input::value_cache], inputs[Input::v]);
+
+  const Tensor age = positions.unsqueeze(2) - slots;
+  const Tensor mask = logical_and(is_own.unsqueeze(2), logical_and(age >= 0, age < window));
+  const Tensor q =
+      inputs[Input::q].transpose(0, 1).expand({batch, result.size(1), tokens, shape[3]});
+  const Tensor each = attention(q, keys, values, {.mask = mask.unsqueeze(1), .scale = scale});
+  result.copy_(sum(each, 0).transpose(0, 1));
+}
+
+Tensor attend(const Call& call, float scale, std::int32_t window) {
+  using Input = ir::CachedAttention::Input;
   const NoGradScope no_grad;
   const Tensor& q = call.q;
+  if (call.batch() == 0 || q.numel() == 0) return zeros(q.shape(), q.dtype(), q.device());
   Tensor result = ops::empty_in_order(q.shape(), {0, 2, 1, 3}, q.dtype(), q.device());
-  if (result.numel() > 0 && !try_primitive(call, result)) run_composite(call, result);
+  const std::vector<Tensor> inputs = inputs_of(call);
+  const std::array outputs{by_token(result), inputs[Input::key_cache], inputs[Input::value_cache]};
+  if (!try_dispatch(name, ir::CachedAttention{current_settings().path}, inputs, outputs,
+                    std::array{ir::word(scale), ir::word(window)})) {
+    run_composite(inputs, outputs[0], scale, window);
+  }
   return result;
 }
 
@@ -153,21 +233,14 @@ Tensor rope(const Tensor& x, const Tensor& cos, const Tensor& sin) {
 Tensor attention_with_kv_cache(const Tensor& q, const Tensor& k, const Tensor& v,
                                const Tensor& key_cache, const Tensor& value_cache,
                                const Tensor& lengths, const KvCacheOptions& options) {
-  constexpr std::int64_t widest = std::numeric_limits<std::int32_t>::max();
   ops::require_heads(name, q, k, v);
-  const std::int64_t window = std::min(options.window.value_or(widest), widest);
+  const std::int64_t window = std::min(options.window.value_or(most_tokens), most_tokens);
   require(window > 0, "{}: the window must hold at least one token, but is {}", name, window);
-  const Call call{q,
-                  k,
-                  v,
-                  key_cache,
-                  value_cache,
-                  lengths,
-                  ops::attention_scale(name, options.scale, q),
-                  static_cast<std::int32_t>(window)};
+  const float scale = ops::attention_scale(name, options.scale, q);
+  const Call call{q, k, v, key_cache, value_cache, lengths, options};
   require_operands(call);
 
-  Tensor result = attend(call);
+  Tensor result = attend(call, scale, static_cast<std::int32_t>(window));
   if (autograd::needs(q) || autograd::needs(k) || autograd::needs(v)) {
     autograd::set_history(result, autograd::refusal("a KV cache, which is for inference"));
   }

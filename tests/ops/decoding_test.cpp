@@ -1,6 +1,11 @@
-// RoPE, and attention with a KV cache, against plain attention to the live keys.
+// RoPE, and attention with a KV cache, against float64 attention to the live keys.
 #include <algorithm>
+#include <functional>
+#include <iterator>
 #include <limits>
+#include <numeric>
+#include <optional>
+#include <random>
 
 #include "ops/support.hpp"
 
@@ -13,50 +18,196 @@ struct Sizes {
   std::int64_t heads;
   std::int64_t key_heads;
   std::int64_t dim;
-  std::int64_t tokens;
-  std::int64_t capacity;
+  /// For each sequence, the tokens in the cache and the new ones.
   Ints lengths;
-  std::optional<std::int64_t> window{};
+  Ints tokens = Ints(lengths.size(), 1);
+  /// Without it, there is no page table.
+  std::optional<int> page_size{};
+  /// With it, the sequences are packed, and this many tokens follow the last.
+  std::optional<int> padding{};
+  std::optional<int> window{};
+  std::optional<float> scale{};
+  DType dtype = float32;
+  bool is_fp8 = false;
+  /// Of the queries. The scale undoes it.
+  float magnitude = 1;
 };
 
-Tensor on_host(const Tensor& x) { return x.to(Device("cpu")).to(float32).clone(); }
+Floats on_host(const Tensor& x) { return floats(x.to(Device("cpu")).to(float32)); }
 
-/// Slots that are not in use hold NaN.
-void expect_attention(const Sizes& sizes, DType dtype) {
-  const auto& [heads, key_heads, dim, tokens, capacity, lengths, window] = sizes;
-  SCOPED_TRACE(testing::Message() << heads << " over " << key_heads << ", dim " << dim);
-  const std::int64_t batch = std::ssize(lengths);
-  const Tensor packed = randn({batch, tokens, heads + 2 * key_heads, dim}, dtype).transpose(1, 2);
-  const Tensor q = packed.slice(1, 0, heads);
-  const Tensor fresh = packed.slice(1, heads).reshape({batch, 2, key_heads, tokens, dim});
-  const Tensor caches = randn({batch, capacity, 2, key_heads, dim}, dtype).permute({0, 2, 3, 1, 4});
-  for (std::int64_t at = 0; at < batch; ++at) {
-    caches.select(0, at).slice(2, lengths[at]).copy_(full({}, std::nan("")));
-  }
-  const Tensor expected_caches = on_host(caches);
+/// A call's operands on the host, and what it should make of them. No slot and no entry of the page
+/// table is valid unless a new token attends to it.
+class Reference {
+ public:
+  explicit Reference(const Sizes& sizes) : sizes_(sizes), batch_(std::ssize(sizes.lengths)) {
+    std::partial_sum(sizes.tokens.begin(), sizes.tokens.end(), std::back_inserter(starts_));
+    const std::int64_t tokens = starts_.back() + sizes.padding.value_or(0);
+    qkv_ = randn({tokens, sizes.heads + 2 * sizes.key_heads, sizes.dim}, sizes.dtype, host_);
+    qkv_.slice(1, 0, sizes.heads) *= sizes.magnitude;
+    assign_pages();
 
-  const Tensor got = on_host(attention_with_kv_cache(q, fresh.select(1, 0), fresh.select(1, 1),
-                                                     caches.select(1, 0), caches.select(1, 1),
-                                                     tensor(lengths), {.window = window}));
-  const Tensor queries = on_host(q);
-  const Tensor new_rows = on_host(fresh);
-  for (std::int64_t at = 0; at < batch; ++at) {
-    const Tensor cache = expected_caches.slice(0, at, at + 1);
-    cache.slice(3, lengths[at], lengths[at] + tokens).copy_(new_rows.select(0, at));
-    for (std::int64_t token = 0; token < tokens; ++token) {
-      const std::int64_t end = lengths[at] + token + 1;
-      const Tensor live =
-          cache.slice(3, std::max<std::int64_t>(end - window.value_or(end), 0), end);
-      const auto own = [&](const Tensor& x) {
-        return x.slice(0, at, at + 1).slice(2, token, token + 1);
-      };
-      const float tolerance = dtype == bfloat16 ? 0x1p-7F : dtype == float16 ? 0x1p-10F : 1e-5F;
-      ASSERT_TRUE(is_close(own(got), attention(own(queries), live.select(1, 0), live.select(1, 1)),
-                           tolerance));
+    const DType stored = sizes.is_fp8 ? float8_e4m3 : sizes.dtype;
+    const Shape shape{pages_, page_size_, 2, sizes.key_heads, sizes.dim};
+    cache_.assign(static_cast<std::size_t>(pages_ * page_size_ * slot_size()), std::nanf(""));
+    for (int sequence = 0; sequence < batch_; ++sequence) {
+      const int length = sizes.lengths[sequence];
+      const int first = first_key(length);
+      if (sizes.tokens[sequence] == 0) continue;
+      fill(sequence, first, randn({length - first, slot_size()}, float32, host_).to(stored));
+    }
+    old_cache_ = tensor(cache_, shape, host_).to(stored);
+    for (int sequence = 0; sequence < batch_; ++sequence) {
+      const Tensor own = qkv_.slice(0, starts_[sequence], starts_[sequence + 1]);
+      fill(sequence, sizes.lengths[sequence], own.slice(1, sizes.heads).to(stored));
+    }
+
+    const Floats queries = on_host(qkv_.slice(1, 0, sizes.heads));
+    result_.resize(queries.size());
+    bounds_.resize(queries.size());
+    for (int sequence = 0; sequence < batch_; ++sequence) {
+      for (int token = 0; token < sizes.tokens[sequence]; ++token) {
+        for (int head = 0; head < sizes.heads; ++head) attend(queries, sequence, token, head);
+      }
     }
   }
-  const auto marked = [](const Tensor& x) { return floats(where(isnan(x), 99, x)); };
-  EXPECT_EQ(marked(on_host(caches)), marked(expected_caches));
+
+  /// Makes the call on the default device.
+  void check() const {
+    const Device device = default_device();
+    const std::int64_t batch = sizes_.padding ? 1 : batch_;
+    const Tensor qkv = qkv_.to(device).reshape({batch, -1, qkv_.size(1), sizes_.dim});
+    const auto heads = [&](std::int64_t first, std::int64_t count) {
+      return qkv.transpose(1, 2).slice(1, first, first + count);
+    };
+    const Tensor cache = old_cache_.clone().to(device);
+    KvCacheOptions options{.scale = scale(), .window = sizes_.window};
+    if (sizes_.page_size) options.page_table = tensor(table_, Shape{batch_, table_width_});
+    if (sizes_.padding) options.starts = tensor(starts_);
+    const Tensor result = attention_with_kv_cache(
+        heads(0, sizes_.heads), heads(sizes_.heads, sizes_.key_heads),
+        heads(sizes_.heads + sizes_.key_heads, sizes_.key_heads),
+        cache.select(2, 0).transpose(1, 2), cache.select(2, 1).transpose(1, 2),
+        tensor(sizes_.lengths), options);
+
+    const Floats got = on_host(result.transpose(1, 2));
+    ASSERT_EQ(got.size(), result_.size());
+    const auto token_size = static_cast<std::size_t>(sizes_.heads * sizes_.dim);
+    for (std::size_t at = 0; at < got.size(); ++at) {
+      if (std::abs(got[at] - result_[at]) <= bounds_[at]) continue;
+      FAIL() << "token " << at / token_size << " has " << got[at] << " at " << at % token_size
+             << ", not " << result_[at];
+    }
+    const auto is_same = [](float a, float b) { return std::isnan(a) ? std::isnan(b) : a == b; };
+    EXPECT_TRUE(std::ranges::equal(on_host(cache), cache_, is_same)) << "the cache differs";
+  }
+
+ private:
+  std::int64_t slot_size() const { return 2 * sizes_.key_heads * sizes_.dim; }
+
+  float scale() const {
+    return sizes_.scale.value_or(1 / std::sqrt(static_cast<float>(sizes_.dim))) / sizes_.magnitude;
+  }
+
+  int first_key(int position) const {
+    return std::max(position + 1 - sizes_.window.value_or(position + 1), 0);
+  }
+
+  /// The longest sequence just fits.
+  void assign_pages() {
+    Ints ends = sizes_.lengths;
+    std::ranges::transform(ends, sizes_.tokens, ends.begin(), std::plus());
+    page_size_ = sizes_.page_size.value_or(std::ranges::max(ends));
+    table_width_ = (std::ranges::max(ends) + page_size_ - 1) / page_size_;
+    table_.resize(static_cast<std::size_t>(batch_ * table_width_));
+    std::iota(table_.begin(), table_.end(), 0);
+    pages_ = std::ssize(table_);
+    if (!sizes_.page_size) return;
+
+    std::vector<std::int64_t> live;
+    for (std::int64_t at = 0; at < std::ssize(table_); ++at) {
+      const std::int64_t sequence = at / table_width_;
+      const std::int64_t first = at % table_width_ * page_size_;
+      table_[at] = at % 2 == 0 ? -1 : 1 << 30;
+      if (sizes_.tokens[sequence] > 0 && first < ends[sequence] &&
+          first + page_size_ > first_key(sizes_.lengths[sequence])) {
+        live.push_back(at);
+      }
+    }
+    std::ranges::shuffle(live, std::mt19937(1));
+    pages_ = 1;
+    for (const std::int64_t at : live) table_[at] = static_cast<int>(pages_++);
+  }
+
+  /// The keys of all heads, then their values.
+  float* slot(int sequence, int position) {
+    const int page = table_[sequence * table_width_ + position / page_size_];
+    return &cache_[(page * page_size_ + position % page_size_) * slot_size()];
+  }
+
+  void fill(int sequence, int first, const Tensor& rows) {
+    const Floats values = on_host(rows);
+    for (int row = 0; row < rows.size(0); ++row) {
+      std::copy_n(&values[row * slot_size()], slot_size(), slot(sequence, first + row));
+    }
+  }
+
+  /// A kernel may round the weights to q's dtype, and then it rounds their sum.
+  void attend(const Floats& queries, int sequence, int token, int head) {
+    const std::int64_t dim = sizes_.dim;
+    const std::int64_t at = ((starts_[sequence] + token) * sizes_.heads + head) * dim;
+    const float* query = &queries[at];
+    double* sums = &result_[at];
+    double* bounds = &bounds_[at];
+    const int position = sizes_.lengths[sequence] + token;
+    double total = 0;
+    for (int earlier = first_key(position); earlier <= position; ++earlier) {
+      const float* key = slot(sequence, earlier) + head * sizes_.key_heads / sizes_.heads * dim;
+      const float* value = key + slot_size() / 2;
+      double score = 0;
+      for (int column = 0; column < dim; ++column) score += double{query[column]} * key[column];
+      const double weight = std::exp(score * scale());
+      total += weight;
+      for (int column = 0; column < dim; ++column) {
+        const double term = weight * value[column];
+        sums[column] += term;
+        bounds[column] += term < 0 ? -term : term;
+      }
+    }
+    const double error = sizes_.dtype == bfloat16 ? 0x1p-7 : sizes_.dtype == float16 ? 0x1p-10 : 0;
+    for (int column = 0; column < dim; ++column) {
+      sums[column] /= total;
+      bounds[column] = bounds[column] / total * error + 1e-5;
+    }
+  }
+
+  const Device host_{"cpu"};
+  Sizes sizes_;
+  std::int64_t batch_;
+  Ints starts_{0};
+  Ints table_;
+  std::int64_t table_width_ = 0;
+  std::int64_t page_size_ = 0;
+  std::int64_t pages_ = 0;
+  /// [tokens, heads + 2 * key_heads, dim]
+  Tensor qkv_;
+  /// [pages, page size, 2, key_heads, dim], before the call and after it.
+  Tensor old_cache_;
+  Floats cache_;
+  std::vector<double> result_;
+  std::vector<double> bounds_;
+};
+
+/// On each of the device's paths.
+void expect_attention(const Sizes& sizes) {
+  SCOPED_TRACE(testing::Message() << sizes.heads << " heads over " << sizes.key_heads << ", dim "
+                                  << sizes.dim << ", " << to_string(sizes.dtype));
+  const Reference reference(sizes);
+  for (const KernelPath path : {KernelPath::sm90, KernelPath::mma, KernelPath::simt}) {
+    SCOPED_TRACE(testing::Message() << "path " << static_cast<int>(path));
+    const SettingsScope scope(path);
+    reference.check();
+    if (default_device().kind() != DeviceKind::cuda || sizes.dtype == float32) break;
+  }
 }
 
 TEST_P(Decoding, RopeTurnsPairsOfColumnsAndLeavesTheRest) {
@@ -71,42 +222,191 @@ TEST_P(Decoding, RopeTurnsPairsOfColumnsAndLeavesTheRest) {
 }
 
 TEST_P(Decoding, AttendsToTheLiveKeysAndStoresTheNewOnes) {
-  expect_attention({6, 2, 64, 1, 40, {0, 39, 17}}, bfloat16);
-  expect_attention({4, 4, 24, 5, 16, {0, 11}}, float32);
-  expect_attention({1, 1, 4, 260, 270, {3}}, float32);
-  expect_attention({2, 1, 8, 3, 16, {9, 1}, 4}, float32);
+  expect_attention({6, 2, 64, {0, 39, 17}, {1, 1, 1}});
+  expect_attention({4, 4, 24, {0, 11}, {5, 5}});
+  expect_attention({1, 1, 4, {3}, {260}});
+  expect_attention({2, 1, 5, {3, 20}, {1, 1}});
 }
 
-TEST_P(Decoding, AttendsOnBothSidesOfEveryEdge) {
+TEST_P(Decoding, OneTokenFindsItsKeysInShuffledPages) {
+  Sizes sizes{.heads = 8, .key_heads = 2, .dim = 128, .lengths = {0, 15, 16, 63, 64, 200, 383}};
+  sizes.page_size = 16;
+  expect_attention(sizes);
+  sizes.page_size = 64;
+  sizes.dtype = bfloat16;
+  expect_attention(sizes);
+}
+
+/// Long and short sequences, single tokens, sequences without a new token, and padding.
+Sizes ragged(std::int64_t heads, std::int64_t key_heads, std::int64_t dim, int page_size,
+             DType dtype) {
+  return {.heads = heads,
+          .key_heads = key_heads,
+          .dim = dim,
+          .lengths = {5, 0, 150, 70, 0, 9, 31, 0},
+          .tokens = {0, 133, 1, 19, 1, 0, 2, 0},
+          .page_size = page_size,
+          .padding = 7,
+          .dtype = dtype};
+}
+
+TEST_P(Decoding, PackedHeadsOf16) { expect_attention(ragged(3, 3, 16, 16, float16)); }
+TEST_P(Decoding, PackedHeadsOf64) { expect_attention(ragged(6, 2, 64, 32, float32)); }
+TEST_P(Decoding, PackedHeadsOf96) { expect_attention(ragged(2, 2, 96, 256, float16)); }
+TEST_P(Decoding, PackedHeadsOf128) { expect_attention(ragged(4, 1, 128, 64, bfloat16)); }
+TEST_P(Decoding, PackedHeadsOf256) { expect_attention(ragged(2, 1, 256, 64, float16)); }
+
+TEST_P(Decoding, PackedSequencesNeedNoPageTable) {
+  Sizes sizes = ragged(11, 1, 8, 0, float32);
+  sizes.page_size.reset();
+  sizes.scale = -0.25F;
+  expect_attention(sizes);
+  expect_attention(
+      {.heads = 1, .key_heads = 1, .dim = 8, .lengths = {2}, .tokens = {0}, .padding = 3});
+}
+
+TEST_P(Decoding, AWindowHidesEarlierSlotsAndPages) {
+  Sizes sizes = ragged(2, 1, 64, 16, float16);
+  for (const int window : {1, 37}) {
+    sizes.window = window;
+    expect_attention(sizes);
+  }
+  expect_attention(
+      {.heads = 2, .key_heads = 1, .dim = 8, .lengths = {9, 1}, .tokens = {3, 3}, .window = 4});
+}
+
+TEST_P(Decoding, AnFp8CacheIsAttendedToAsItIsStored) {
+  Sizes sizes = ragged(4, 2, 64, 16, float32);
+  sizes.is_fp8 = true;
+  expect_attention(sizes);
+  sizes.dtype = float16;
+  sizes.window = 100;
+  expect_attention(sizes);
+}
+
+TEST_P(Decoding, AnFp8CacheTakesQueriesPastTheRangeOfFloat16) {
+  expect_attention({.heads = 4,
+                    .key_heads = 1,
+                    .dim = 128,
+                    .lengths = {0, 300, 77},
+                    .page_size = 64,
+                    .dtype = bfloat16,
+                    .is_fp8 = true,
+                    .magnitude = 0x1p20F});
+}
+
+TEST_P(Decoding, SplitsLongSequencesAmongManyShortOnes) {
   if (default_device().kind() != DeviceKind::cuda) GTEST_SKIP() << "the edges are a CUDA kernel's";
-  expect_attention({32, 8, 128, 1, 5000, {4999}}, bfloat16);
-  expect_attention({8, 1, 128, 1, 300, {0, 7, 8, 255, 256}}, float16);
-  expect_attention({3, 3, 64, 1, 2100, {2047, 2048}, 1000}, float16);
-  expect_attention({28, 4, 128, 1, 200, Ints(70, 130), 129}, bfloat16);
+  Ints lengths(300);
+  std::iota(lengths.begin(), lengths.end(), 0);
+  lengths[1] = 9000;
+  lengths[299] = 2047;
+  expect_attention({.heads = 7,
+                    .key_heads = 1,
+                    .dim = 32,
+                    .lengths = lengths,
+                    .page_size = 16,
+                    .dtype = float16});
+  expect_attention({.heads = 20,
+                    .key_heads = 2,
+                    .dim = 128,
+                    .lengths = {2047, 2048},
+                    .window = 1000,
+                    .dtype = float16});
+}
+
+TEST_P(Decoding, ABlockTakesSeveralTilesOfQueries) {
+  if (default_device().kind() != DeviceKind::cuda) GTEST_SKIP() << "the edges are a CUDA kernel's";
+  Sizes sizes{.heads = 8,
+              .key_heads = 2,
+              .dim = 32,
+              .lengths = Ints(60),
+              .page_size = 64,
+              .padding = 0,
+              .window = 200,
+              .dtype = float16};
+  std::iota(sizes.tokens.begin(), sizes.tokens.end(), 0);
+  for (int& tokens : sizes.tokens) tokens %= 18;
+  sizes.lengths[7] = 500;
+  sizes.tokens[7] = 385;
+  sizes.lengths[20] = 128;
+  sizes.tokens[20] = 256;
+  expect_attention(sizes);
+}
+
+TEST_P(Decoding, ACompiledStepFollowsItsLengthsStartsAndPages) {
+  const Tensor cache = zeros({2, 3, 1, 16, 8});
+  const auto step = compile([&](const std::vector<Tensor>& given) {
+    const Tensor& v = given[0];
+    return attention_with_kv_cache(v * 0, v, v, cache.select(0, 0), cache.select(0, 1), given[1],
+                                   {.page_table = given[2], .starts = given[3]});
+  });
+  // Each result is the mean of its sequence's values so far.
+  const auto run = [&](const Floats& values, const Ints& lengths, const Ints& pages,
+                       const Ints& starts) {
+    const Tensor v = tensor(values, Shape{1, 1, 3, 1}).expand({1, 1, 3, 8}).contiguous();
+    return step(std::vector{v, tensor(lengths), tensor(pages, Shape{2, 1}), tensor(starts)})
+        .select(3, 0)
+        .reshape({3});
+  };
+  EXPECT_TRUE(is_close(run({1, 3, 10}, {0, 0}, {2, 0}, {0, 2, 3}), tensor(Floats{1, 2, 10})));
+  EXPECT_TRUE(is_close(run({20, 8, 7}, {1, 2}, {0, 2}, {0, 1, 2}), tensor(Floats{15, 4, 0})));
 }
 
 TEST_P(Decoding, ASequenceThatDoesNotFitIsAnErrorAndKeepsItsCache) {
-  const Tensor x = ones({1, 1, 1, 64}, float16);
-  const Tensor caches = zeros({2, 1, 1, 4, 64}, float16);
-  for (const int length : {4, -1}) {
-    const auto run = [&] {
-      return floats(attention_with_kv_cache(x, x, x, caches.select(0, 0), caches.select(0, 1),
-                                            tensor(Ints{length})));
-    };
-    EXPECT_REFUSED(run(), "attention_with_kv_cache: index " + std::to_string(length));
-    EXPECT_EQ(max(caches).item(), 0);
+  for (const int tokens : {1, 3}) {
+    const Tensor x = ones({2, 1, tokens, 64}, float16);
+    for (const int length : {5 - tokens, -1, std::numeric_limits<int>::max()}) {
+      const Tensor caches = zeros({2, 2, 1, 4, 64}, float16);
+      EXPECT_REFUSED(floats(attention_with_kv_cache(x, x, x, caches.select(0, 0),
+                                                    caches.select(0, 1), tensor(Ints{length, 0}))),
+                     "attention_with_kv_cache: index");
+      EXPECT_EQ(max(caches.select(1, 0)).item(), 0);
+    }
+  }
+}
+
+TEST_P(Decoding, APageThatDoesNotExistIsAnErrorAndHarmsNoOther) {
+  for (const int tokens : {1, 3}) {
+    const Tensor x = ones({1, 1, tokens, 64}, float16);
+    for (const Ints& pages : {Ints{1, 3}, Ints{1, -1}, Ints{1 << 30, 1}}) {
+      const Tensor caches = zeros({2, 3, 1, 16, 64}, float16);
+      EXPECT_REFUSED(floats(attention_with_kv_cache(x, x, x, caches.select(0, 0),
+                                                    caches.select(0, 1), tensor(Ints{20}),
+                                                    {.page_table = tensor(pages, Shape{1, 2})})),
+                     "attention_with_kv_cache: index");
+      EXPECT_EQ(max(caches.select(1, 0) + caches.select(1, 2)).item(), 0);
+    }
+  }
+}
+
+TEST_P(Decoding, StartsOutOfOrderAreAnError) {
+  const Tensor x = ones({1, 1, 4, 64}, float16);
+  const Tensor caches = zeros({2, 2, 1, 16, 64}, float16);
+  for (const Ints& starts : {Ints{0, 3, 2}, Ints{0, 2, 5}, Ints{-1, 2, 4}, Ints{1, 2, 4}}) {
+    EXPECT_REFUSED(floats(attention_with_kv_cache(x, x, x, caches.select(0, 0), caches.select(0, 1),
+                                                  zeros({2}, int32), {.starts = tensor(starts)})),
+                   "attention_with_kv_cache: index");
   }
 }
 
 TEST_P(Decoding, RefusesWhatDoesNotBelongTogether) {
   const Tensor x = ones({1, 2, 1, 8});
-  const Tensor cache = zeros({1, 2, 4, 8});
+  const Tensor cache = zeros({1, 2, 16, 8});
   const Tensor lengths = zeros({1}, int32);
-  EXPECT_REFUSED(attention_with_kv_cache(x, x, x, cache.slice(1, 1), cache, lengths), "key cache");
-  EXPECT_REFUSED(attention_with_kv_cache(x, x, x, cache, cache.to(float16), lengths), "float16");
+  const auto with = [&](const Tensor& keys, const KvCacheOptions& options) {
+    return attention_with_kv_cache(x, x, x, keys, keys.clone(), lengths, options);
+  };
+  EXPECT_REFUSED(with(cache.slice(1, 1), {}), "key cache");
+  EXPECT_REFUSED(with(cache.to(float16), {}), "float16");
+  EXPECT_REFUSED(with(zeros({2, 2, 16, 8}), {}), "a batch of 1");
+  EXPECT_REFUSED(with(cache, {.window = 0}), "the window");
+  EXPECT_REFUSED(with(cache, {.page_table = zeros({2, 1}, int32)}), "int32 [1, pages");
+  EXPECT_REFUSED(with(cache.slice(2, 4), {.page_table = zeros({1, 1}, int32)}), "power of two");
+  EXPECT_REFUSED(with(cache, {.starts = zeros({2})}), "starts must be int32");
+  EXPECT_REFUSED(with(cache, {.starts = zeros({3}, int32)}), "a batch of 2");
+  EXPECT_REFUSED(attention_with_kv_cache(x, x, x, cache, cache.to(float8_e4m3), lengths), "alike");
   EXPECT_REFUSED(attention_with_kv_cache(x, x, x, cache, cache.clone(), zeros({1})), "int32 [1]");
-  EXPECT_REFUSED(attention_with_kv_cache(x, x, x, cache, cache.clone(), lengths, {.window = 0}),
-                 "the window");
   EXPECT_REFUSED(attention_with_kv_cache(x, x, x, cache, cache, lengths), "overlap");
   const Tensor q = x.clone().set_requires_grad();
   EXPECT_ERROR(UnsupportedError,
