@@ -118,7 +118,7 @@ void add_masks(Table& table, DType dtype) {
   table.add(name("attention", dtype, "additive_masks"), additive);
 }
 
-/// As in decoding, where a long head is cut into stretches and many heads are not.
+/// As in decoding, where the keys of a few long heads are split and those of many are not.
 void add_single_queries(Table& table, DType dtype) {
   Cases cases;
   for (const auto [dim, value_dim] : Lengths{{8, 8}, {40, 24}, {64, 128}, {256, 256}}) {
@@ -126,6 +126,8 @@ void add_single_queries(Table& table, DType dtype) {
     cases.push_back(attend(dtype, {1, 2500, dim, value_dim}));
   }
   cases.push_back(attend(dtype, {.queries = 1, .keys = 260, .batch = 12, .heads = 12}));
+  cases.push_back(attend(dtype, {.queries = 1, .keys = 700, .heads = 8, .key_heads = 2}));
+  cases.push_back(attend(dtype, {.queries = 1, .keys = 700, .heads = 11, .key_heads = 1}));
   for (const float scale : {0.0F, -0.125F}) {
     cases.push_back(attend(dtype, {.queries = 1, .keys = 1100, .scale = scale}));
   }

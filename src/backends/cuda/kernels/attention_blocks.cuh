@@ -24,7 +24,7 @@ TS_DEVICE void store_rows(const float (&sums)[blocks][count], const float (&fact
 }
 
 /// A tile's values load while its scores are multiplied, and the next tile's keys while its values
-/// are.
+/// are. With a paged KV cache, a block takes several tiles if there are more than the grid has.
 template <class Config>
 struct AttentionBlocks {
   using Engine = typename Config::Engine;
@@ -40,22 +40,56 @@ struct AttentionBlocks {
     Heads k;
     Heads v;
     Heads out;
-    AttentionProblem problem;
+    typename Config::Problem problem;
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
-    const AttentionProblem& problem = parameters.problem;
-    const RowTile tile = problem.tile_of_block<Config>();
+    using T = typename Config::Element;
+    const auto& problem = parameters.problem;
+    if constexpr (Config::is_paged) {
+      grid_dependency_wait();
+      launch_dependents();
+#pragma unroll 1
+      for (u32 at = blockIdx.x; at < problem.tile_count(); at += gridDim.x) {
+        const PagedTile tile = problem.template listed_tile<Config>(at);
+        attend(parameters, tile, tile.by_position<T>(parameters.q),
+               tile.by_position<T>(parameters.out), tile.key_end);
+        __syncthreads();
+      }
+    } else {
+      const RowTile tile = problem.template tile_of_block<Config>();
+      grid_dependency_wait();
+      launch_dependents();
+      attend(parameters, tile, parameters.q, parameters.out, problem.queries);
+    }
+  }
+
+ private:
+  template <class Tile>
+  TS_DEVICE static void attend(const Parameters& parameters, const Tile& tile, const Heads& q,
+                               const Heads& out, int query_end) {
+    const auto& problem = parameters.problem;
     const int warp_row = static_cast<int>(threadIdx.x / warp_size) * Config::warp_rows;
     const int first_query = tile.first_row + warp_row;
     const Queries queries{0};
     const Keys keys{Queries::bytes};
     const Values values{Queries::bytes + Keys::bytes};
+    // Of the tile of keys that was asked for last, and so of the values that are asked for next.
+    int page = 0;
+    const auto find_page = [&](int key) {
+      if constexpr (Config::is_paged) page = problem.template own_page<Config>(tile, key);
+    };
+    const auto load = [&](const auto& buffer, const Heads& from, int key, int dim) {
+      if constexpr (Config::is_paged) {
+        buffer.load(problem.template lines<Config>(from, tile, key, page));
+      } else {
+        buffer.load(from, tile.batch, tile.column_head, key, problem.keys, dim);
+      }
+    };
 
-    grid_dependency_wait();
-    launch_dependents();
-    queries.load(parameters.q, tile.batch, tile.head, tile.first_row, problem.queries, problem.dim);
-    keys.load(parameters.k, tile.batch, tile.column_head, 0, problem.keys, problem.dim);
+    find_page(tile.first_column);
+    queries.load(q, tile.batch, tile.head, tile.first_row, query_end, problem.dim);
+    load(keys, parameters.k, tile.first_column, problem.dim);
     QueryWeights<Config> weights[blocks];
 #pragma unroll
     for (int block = 0; block < blocks; ++block)
@@ -63,20 +97,20 @@ struct AttentionBlocks {
 
     float sums[blocks][Config::value_dim / 2] = {};
 #pragma unroll 1
-    for (int key = 0; key < tile.column_end; key += tile_keys) {
+    for (int key = tile.first_column; key < tile.column_end; key += tile_keys) {
+      keys.finish();
       Engine::await();
-      values.load(parameters.v, tile.batch, tile.column_head, key, problem.keys, problem.value_dim);
+      load(values, parameters.v, key, problem.value_dim);
+      find_page(key + tile_keys);
       float scores[blocks][tile_keys / 2] = {};
       Engine::add_dots(scores, queries, warp_row, keys);
 
+      values.finish();
       Engine::await();
-      if (key + tile_keys < tile.column_end) {
-        keys.load(parameters.k, tile.batch, tile.column_head, key + tile_keys, problem.keys,
-                  problem.dim);
-      }
+      if (key + tile_keys < tile.column_end) load(keys, parameters.k, key + tile_keys, problem.dim);
 #pragma unroll
       for (int block = 0; block < blocks; ++block) {
-        const ScoreMask<Config> mask(problem, tile.batch, tile.head, first_query + 16 * block, key);
+        const ScoreMask<Config> mask(problem, tile, first_query + 16 * block, key);
         weights[block].softmax_update(problem, mask, scores[block], key);
         weights[block].rescale(sums[block]);
       }
@@ -88,8 +122,7 @@ struct AttentionBlocks {
     for (int block = 0; block < blocks; ++block) {
       weights[block].softmax_finalize(problem, tile, first_query + 16 * block, &factors[2 * block]);
     }
-    store_rows<Engine>(sums, factors, parameters.out, tile, first_query, problem.queries,
-                       problem.value_dim);
+    store_rows<Engine>(sums, factors, out, tile, first_query, query_end, problem.value_dim);
   }
 };
 

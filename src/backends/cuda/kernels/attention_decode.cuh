@@ -1,213 +1,379 @@
-// Flash-decoding: attention of one query. Its cost is that of reading the KV cache once, and
-// tensor cores would multiply mostly padding. A block takes one head, or with split-KV one range of
-// its keys. A team of lanes reads a key and its value in vectors of 16 bytes, straight into
-// registers, and has several in flight. Each team keeps an online softmax, and those are joined in
-// a fixed order.
+// Flash-decoding: attention of one query for each sequence, to plain keys or to a paged KV cache.
+// Its cost is that of reading the live keys once. A task is one KV head of one sequence, with up to
+// `group` of its query heads. In each step of a task, every warp of a block takes the next few keys
+// through kernels/attention_warp.cuh, and in the end the warps' sums are merged in a fixed order.
 //
-// Requires rows of whole, aligned vectors, no more of them than a warp has lanes. It has no
-// dropout, and saves no statistics.
+// Without `splits`, a block takes one task. With them, the steps of all tasks are shared evenly
+// among the blocks, as in stream-K, however the sequences' lengths differ. A second launch then
+// combines the parts of each task that was cut.
+//
+// Of packed sequences it takes those with one new token, which is in the cache already. Otherwise
+// it writes the new token itself. It has no dropout, and saves no statistics.
 #pragma once
 
-#include "attention_problem.cuh"
-#include "team_reduce.cuh"
+#include "attention_paged.cuh"
+#include "attention_warp.cuh"
 
 namespace tenslet {
 
-/// The weight of `score` beside a `max_score` that is no less, even if both are minus infinity.
-TS_DEVICE float weight_below(float max_score, float score) {
-  return fast_exp2((score - (max_score == -infinity() ? 0 : max_score)) * log2_e);
-}
+/// One head's sums over some of its keys.
+template <int columns>
+struct alignas(16) AttentionPart {
+  /// A lane has every 32nd column.
+  using Sums = SoftmaxSums<columns / warp_size>;
 
-/// What each split of a head leaves: its weighted values, then their maximum score and total
-/// weight.
-struct KvSplits {
-  float* parts;
-  int count;
-  int keys;
+  float values[columns];
+  /// The maximum score, then the total weight.
+  Vector<float, 2> statistics;
 
-  TS_DEVICE float* part(const AttentionProblem& problem, const RowTile& tile, int split) const {
-    return parts +
-           (problem.sequence(tile.batch, tile.head) * count + split) * (problem.value_dim + 2);
+  TS_DEVICE Sums read() const {
+    const Vector<float, 2> both = statistics;
+    Sums sums{.max_score = both[0], .total = both[1]};
+#pragma unroll
+    for (int at = 0; at < columns / warp_size; ++at) {
+      sums.values[at] = values[at * warp_size + lane_index()];
+    }
+    return sums;
   }
+
+  TS_DEVICE void write(const Sums& sums) {
+#pragma unroll
+    for (int at = 0; at < columns / warp_size; ++at) {
+      values[at * warp_size + lane_index()] = sums.values[at];
+    }
+    if (lane_index() == 0) statistics = {sums.max_score, sums.total};
+  }
+};
+
+/// Where a task's queries and results lie.
+struct QueryHeads {
+  int sequence;
+  int token;
+  int first;
+  int count;
+};
+
+/// The task that a block starts and does not finish. The blocks that follow have its other parts.
+struct CutTask {
+  QueryHeads heads;
+  int parts;
 };
 
 template <class Config>
 struct AttentionDecode {
   using T = typename Config::Element;
+  using Stored = typename Config::Stored;
   using Mask = typename Config::Mask;
-  static constexpr int threads = Config::threads;
-  static constexpr int lanes = Config::lanes;
-  static constexpr int teams = threads / lanes;
-  static constexpr int in_flight = Config::tile_columns / teams;
-  static constexpr int width = 16 / sizeof(T);
-  using Chunk = Vector<T, width>;
+  using Warp = typename Config::Warp;
+  using Part = AttentionPart<Config::value_dim>;
+  static constexpr int group = Config::group;
+  static constexpr int warps = Config::threads / warp_size;
+  static constexpr int step_keys = warps * Warp::keys;
+  static_assert(step_keys == Config::tile_columns && Warp::keys <= 2 * least_page_size);
 
   struct Parameters {
     Heads q;
     Heads k;
     Heads v;
     Heads out;
-    AttentionProblem problem;
-    KvSplits splits;
+    typename Config::Problem problem;
+    NewTokens fresh;
+    /// One for each block.
+    CutTask* cuts;
+    /// Two for each block: of the task that it goes on with, and of the one that it starts.
+    Part (*parts)[group];
+    int tasks_per_key_head;
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
-    const AttentionProblem& problem = parameters.problem;
-    const RowTile tile = problem.tile_of_block<Config>();
-    const int first_key = static_cast<int>(blockIdx.y) * parameters.splits.keys;
-    const int key_end = min(first_key + parameters.splits.keys, problem.key_limit<Config>(0));
+    const u32 block = parameters.problem.traversal.piece(blockIdx.x, gridDim.x);
+    const u32 tasks = tasks_per_sequence(parameters);
     grid_dependency_wait();
     launch_dependents();
-
-    const Chunk query =
-        read(parameters.q.template row_of<T>(tile.batch, tile.head, 0), problem.dim, true);
-    Softmax softmax;
-#pragma unroll 1
-    for (int key = first_key; key < key_end; key += Config::tile_columns) {
-      attend(softmax, parameters, tile, query, key + threadIdx.x / lanes, key_end);
+    if constexpr (Config::splits) {
+      take_share(parameters, block);
+    } else {
+      const LiveKeys live = live_keys(parameters, block / tasks);
+      if (live.steps > 0) attend(parameters, live, block % tasks, 0, live.steps, nullptr);
     }
+  }
 
-    softmax.raise_max(team_max<threads, threads>(softmax.max_score));
-    softmax.sums = team_reduce<threads, teams, lanes>(softmax.sums, [](Sums a, const Sums& b) {
+  /// For a whole warp.
+  TS_DEVICE static void store(const Parameters& parameters, const QueryHeads& heads, int head,
+                              const typename Part::Sums& sums) {
+    T* row = parameters.out.template row_of<T>(heads.sequence, heads.first + head, heads.token);
 #pragma unroll
-      for (int at = 0; at < width; ++at) a.values[at] += b.values[at];
-      a.total += b.total;
-      return a;
-    });
-    if (threadIdx.x < lanes && column() < problem.value_dim) store(parameters, tile, softmax);
+    for (int at = 0; at < Config::value_dim / warp_size; ++at) {
+      const int column = at * warp_size + lane_index();
+      if (column >= parameters.problem.value_dim) continue;
+      row[column * parameters.out.column_stride] =
+          from_float<T>(sums.total == 0 ? 0 : __fdividef(sums.values[at], sums.total));
+    }
   }
 
  private:
-  struct Sums {
-    float values[width];
-    float total;
+  struct LiveKeys {
+    int sequence;
+    int token;
+    int begin;
+    int end;
+    /// Of each task. A sequence without keys still takes one, to write its zeros.
+    int steps;
+
+    /// Where the first step starts, so that a warp's keys lie in no more than two pages.
+    TS_DEVICE int origin() const { return begin & -least_page_size; }
   };
 
-  struct Softmax {
-    float max_score = -infinity();
-    Sums sums{};
+  TS_DEVICE static u32 tasks_per_sequence(const Parameters& parameters) {
+    return parameters.problem.key_heads * parameters.tasks_per_key_head;
+  }
 
-    TS_DEVICE void raise_max(float higher) {
-      const float factor = weight_below(higher, max_score);
-      max_score = higher;
-      sums.total *= factor;
-#pragma unroll
-      for (float& value : sums.values) value *= factor;
+  TS_DEVICE static LiveKeys live_keys(const Parameters& parameters, int index) {
+    const auto& problem = parameters.problem;
+    LiveKeys live{index};
+    bool is_taken = true;
+    if constexpr (Config::is_paged) {
+      const Sequence sequence = problem.cache.sequence(index);
+      live = {index, sequence.first_token, problem.cache.first_key(sequence.length),
+              sequence.key_end()};
+      is_taken = sequence.tokens == 1 || !problem.cache.is_packed();
+    } else {
+      live.end = max(problem.template key_limit<Config>(0), 0);
     }
+    live.steps = is_taken ? max(ceil_div<u32>(live.end - live.origin(), step_keys), 1U) : 0;
+    return live;
+  }
+
+  /// A block's steps. `offset` counts those of the sequence that come before them.
+  struct Share {
+    int sequence;
+    i64 offset;
+    i64 steps;
+    /// The steps of every block but the last few.
+    i64 quota;
   };
 
-  TS_DEVICE static int column() { return static_cast<int>(threadIdx.x % lanes) * width; }
+  /// Every warp works it out alike. A lane counts the steps of a range of sequences.
+  TS_DEVICE static Share share_of(const Parameters& parameters, u32 block) {
+    const int batch = parameters.problem.batches;
+    const int range = ceil_div(batch, warp_size);
+    const auto steps_of = [&](int index) {
+      return i64{live_keys(parameters, index).steps} * tasks_per_sequence(parameters);
+    };
+    int sequence = lane_index() * range;
+    i64 own = 0;
+#pragma unroll 4
+    for (int at = sequence; at < min(sequence + range, batch); ++at) own += steps_of(at);
+    i64 through = own;
+#pragma unroll
+    for (int distance = 1; distance < warp_size; distance *= 2) {
+      const i64 earlier = __shfl_up_sync(all_lanes, through, distance);
+      if (lane_index() >= distance) through += earlier;
+    }
 
-  /// This lane's vector of a row, or zeros.
-  TS_DEVICE static Chunk read(const T* row, int length, bool exists) {
-    uint4 bits{};
-    if (exists && column() < length) bits = *reinterpret_cast<const uint4*>(row + column());
-    return bit_cast<Chunk>(bits);
+    const i64 total = __shfl_sync(all_lanes, through, warp_size - 1);
+    const i64 quota = ceil_div<u64>(total, gridDim.x);
+    const i64 first = block * quota;
+    if (first >= total) return {};
+    const int owner = __popc(__ballot_sync(all_lanes, through <= first));
+    i64 offset = first - (through - own);
+    if (lane_index() == owner) {
+      while (offset >= steps_of(sequence)) offset -= steps_of(sequence++);
+    }
+    return {__shfl_sync(all_lanes, sequence, owner), __shfl_sync(all_lanes, offset, owner),
+            min(quota, total - first), quota};
   }
 
-  /// Takes in `in_flight` keys, which lie `teams` apart.
-  TS_DEVICE static void attend(Softmax& softmax, const Parameters& parameters, const RowTile& tile,
-                               const Chunk& query, int first_key, int key_end) {
-    const AttentionProblem& problem = parameters.problem;
-    Chunk keys[in_flight];
-    Chunk values[in_flight];
-    Word masks[in_flight];
-#pragma unroll
-    for (int at = 0; at < in_flight; ++at) {
-      const int key = first_key + at * teams;
-      const bool exists = key < key_end;
-      keys[at] = read(parameters.k.template row_of<T>(tile.batch, tile.column_head, key),
-                      problem.dim, exists);
-      values[at] = read(parameters.v.template row_of<T>(tile.batch, tile.column_head, key),
-                        problem.value_dim, exists);
-      if constexpr (!is_same<Mask, void>) {
-        const Mask* row = problem.mask.row_of<Mask>(tile.batch, tile.head, 0);
-        masks[at] = to_word(row[min(key, key_end - 1) * problem.mask.column_stride]);
+  TS_DEVICE static void take_share(const Parameters& parameters, u32 block) {
+    Share share = share_of(parameters, block);
+    if (threadIdx.x == 0) parameters.cuts[block].parts = 0;
+    if (share.steps == 0) return;
+    LiveKeys live = live_keys(parameters, share.sequence);
+    int task = share.offset / live.steps;
+    int first = share.offset - i64{task} * live.steps;
+#pragma unroll 1
+    while (true) {
+      const int count = min(share.steps, i64{live.steps - first});
+      const bool is_cut = count < live.steps;
+      if (is_cut && first == 0 && threadIdx.x == 0) {
+        const u32 quota = min(share.quota, i64{live.steps});
+        parameters.cuts[block] = {heads_of(parameters, live, task),
+                                  1 + static_cast<int>(ceil_div<u32>(live.steps - count, quota))};
       }
-    }
-
-    float scores[in_flight];
-    float max_score = softmax.max_score;
-#pragma unroll
-    for (int at = 0; at < in_flight; ++at) {
-      float dot = 0;
-#pragma unroll
-      for (int each = 0; each < width; ++each)
-        dot += to_float(query[each]) * to_float(keys[at][each]);
-      float score = __fmul_rn(team_sum<threads, lanes>(dot), problem.scale);
-      if constexpr (is_same<Mask, bool>) {
-        if (masks[at] == 0) score = -infinity();
-      } else if constexpr (!is_same<Mask, void>) {
-        score += __uint_as_float(masks[at]);
-      }
-      scores[at] = first_key + at * teams < key_end ? score : -infinity();
-      max_score = fmaxf(max_score, scores[at]);
-    }
-
-    softmax.raise_max(max_score);
-#pragma unroll
-    for (int at = 0; at < in_flight; ++at) {
-      const float weight = weight_below(max_score, scores[at]);
-      softmax.sums.total += weight;
-#pragma unroll
-      for (int each = 0; each < width; ++each) {
-        softmax.sums.values[each] += weight * to_float(values[at][each]);
-      }
+      attend(parameters, live, task, first, count,
+             is_cut ? parameters.parts[2 * block + (first == 0)] : nullptr);
+      share.steps -= count;
+      if (share.steps == 0) return;
+      first = 0;
+      if (++task < tasks_per_sequence(parameters)) continue;
+      task = 0;
+      do {
+        live = live_keys(parameters, live.sequence + 1);
+      } while (live.steps == 0);
     }
   }
 
-  TS_DEVICE static void store(const Parameters& parameters, const RowTile& tile,
-                              const Softmax& softmax) {
-    const AttentionProblem& problem = parameters.problem;
-    const Sums& sums = softmax.sums;
-    if (parameters.splits.count > 1) {
-      float* part = parameters.splits.part(problem, tile, blockIdx.y);
+  TS_DEVICE static QueryHeads heads_of(const Parameters& parameters, const LiveKeys& live,
+                                       u32 task) {
+    const int all = parameters.problem.heads_per_key_head;
+    const int key_head = task / parameters.tasks_per_key_head;
+    const int skipped = task % parameters.tasks_per_key_head * group;
+    return {live.sequence, live.token, key_head * all + skipped, min(all - skipped, group)};
+  }
+
+  /// Takes `count` steps of a task, and leaves their sums in `parts`, or else in the result.
+  TS_DEVICE static void attend(const Parameters& parameters, const LiveKeys& live, u32 task,
+                               int first_step, int count, Part* parts) {
+    const QueryHeads heads = heads_of(parameters, live, task);
+    const int key_head = task / parameters.tasks_per_key_head;
+    const int begin = live.origin() + first_step * step_keys;
+    const int end = min(begin + count * step_keys, live.end);
+    const int warp = warp_index();
+    if constexpr (Config::is_paged) prepare_cache(parameters, live, key_head, begin, end);
+    // Loads end the loop, or the compiler would put some behind the wait for others.
+    Loaded loaded = load(parameters, live, heads, key_head, begin + warp * Warp::keys, end);
+    Warp softmax([&](int head) {
+      return parameters.q.template row_of<T>(heads.sequence,
+                                             heads.first + min(head, heads.count - 1), heads.token);
+    });
+#pragma unroll 1
+    while (loaded.first < end) {
+      update(softmax, loaded, live, parameters.problem.scale);
+      loaded = load(parameters, live, heads, key_head, loaded.first + step_keys, end);
+    }
+
+    __shared__ Part warp_parts[group][warps];
+    softmax.store(
+        group, [&](int head) { return warp_parts[head][warp].values; },
+        [&](int head) -> auto& { return warp_parts[head][warp].statistics; });
+    __syncthreads();
+#pragma unroll 1
+    for (int head = warp; head < heads.count; head += warps) {
+      typename Part::Sums sums = warp_parts[head][0].read();
 #pragma unroll
-      for (int at = 0; at < width; ++at) part[column() + at] = sums.values[at];
-      if (threadIdx.x == 0) {
-        part[problem.value_dim] = softmax.max_score;
-        part[problem.value_dim + 1] = sums.total;
+      for (int other = 1; other < warps; ++other) {
+        sums = Part::Sums::merged(sums, warp_parts[head][other].read());
       }
+      if (parts != nullptr) {
+        parts[head].write(sums);
+      } else {
+        store(parameters, heads, head, sums);
+      }
+    }
+    if constexpr (Config::splits) __syncthreads();
+  }
+
+  /// Whichever block reads the new token's slot fills it first.
+  TS_DEVICE static void prepare_cache(const Parameters& parameters, const LiveKeys& live,
+                                      int key_head, int begin, int end) {
+    const KvCache& cache = parameters.problem.cache;
+    if (cache.is_packed()) return;
+    if (live.end == 0) {
+      if (threadIdx.x == 0) cache.check_sequence(live.sequence);
       return;
     }
-    const float factor = sums.total == 0 ? 0 : __fdividef(1, sums.total);
-    Chunk result;
+    if (end == live.end) {
+      parameters.fresh.template write<T, Stored, Config::width>(
+          cache, parameters.k, parameters.v, live.sequence, live.token, end - 1, key_head, 1,
+          parameters.problem.dim);
+    }
+    cache.check_pages(live.sequence, begin, end);
+    __syncthreads();
+  }
+
+  /// A warp's keys of one step, from `first` on, with their values and masks.
+  struct Loaded {
+    int first;
+    typename Warp::Fragments fragments;
+    Word masks[Warp::scores];
+  };
+
+  /// Leaves out the keys from `end` on.
+  TS_DEVICE static Loaded load(const Parameters& parameters, const LiveKeys& live,
+                               const QueryHeads& heads, int key_head, int first, int end) {
+    const auto& problem = parameters.problem;
+    // The rows of the first sixteen keys, and those of the rest.
+    const Stored* keys[2];
+    const Stored* values[2];
 #pragma unroll
-    for (int at = 0; at < width; ++at)
-      result[at] = from_float<T>(weighted<Config>(sums.values[at], factor));
-    *reinterpret_cast<Chunk*>(parameters.out.template row_of<T>(tile.batch, tile.head, 0) +
-                              column()) = result;
+    for (int half = 0; half < 2; ++half) {
+      int page = live.sequence;
+      int slot = first + half * least_page_size;
+      if constexpr (Config::is_paged) {
+        page = problem.cache.page_to_read(live.sequence, max(min(slot, end - 1), 0));
+        slot = problem.cache.slot(slot);
+      }
+      keys[half] = parameters.k.template row_of<Stored>(page, key_head, slot);
+      values[half] = parameters.v.template row_of<Stored>(page, key_head, slot);
+    }
+    const auto row_of = [](const Stored* const(&halves)[2], const Heads& from, u32 key) {
+      const bool is_late = Warp::keys > least_page_size && key >= least_page_size;
+      return (is_late ? halves[1] : halves[0]) + key % least_page_size * from.row_stride;
+    };
+    Loaded loaded{first};
+    Warp::load(
+        loaded.fragments, [&](int key) { return first + key >= live.begin && first + key < end; },
+        [&](int key) { return row_of(keys, parameters.k, key); },
+        [&](int key) { return row_of(values, parameters.v, key); });
+    if constexpr (!is_same<Mask, void>) {
+#pragma unroll
+      for (int at = 0; at < Warp::scores; ++at) {
+        const int head = heads.first + min(Warp::head_of(at), heads.count - 1);
+        const int key = min(first + Warp::key_of(at), problem.keys - 1);
+        const Mask* row = problem.mask.template row_of<Mask>(live.sequence, head, 0);
+        loaded.masks[at] = to_word(row[key * problem.mask.column_stride]);
+      }
+    }
+    return loaded;
+  }
+
+  TS_DEVICE static void update(Warp& softmax, const Loaded& loaded, const LiveKeys& live,
+                               float scale) {
+    softmax.update(loaded.fragments, [&](float dot, int at) {
+      const int key = loaded.first + Warp::key_of(at);
+      float score = __fmul_rn(dot, scale);
+      if constexpr (is_same<Mask, bool>) {
+        if (loaded.masks[at] == 0) score = -infinity();
+      } else if constexpr (!is_same<Mask, void>) {
+        score += __uint_as_float(loaded.masks[at]);
+      }
+      return key >= live.begin && key < live.end ? score : -infinity();
+    });
   }
 };
 
-/// Combines a head's splits, of which a warp has a lane for each. A thread writes one element.
+/// Block (x, y) merges the parts of head y of the task that block x of AttentionDecode cut.
 template <class Config>
 struct AttentionCombine {
-  using T = typename Config::Element;
-  using Parameters = typename AttentionDecode<Config>::Parameters;
+  using Decode = AttentionDecode<Config>;
+  using Parameters = typename Decode::Parameters;
+  using Sums = typename Decode::Part::Sums;
+  static constexpr int warps = Decode::warps;
+  static constexpr int in_flight = 4;
 
   TS_DEVICE static void run(const Parameters& parameters) {
-    const AttentionProblem& problem = parameters.problem;
-    const KvSplits& splits = parameters.splits;
-    const RowTile tile = problem.tile_of_block<Config>();
-    const int column = min(static_cast<int>(threadIdx.x), problem.value_dim - 1);
+    const int head = blockIdx.y;
     launch_dependents();
     grid_dependency_wait();
+    const CutTask cut = parameters.cuts[blockIdx.x];
+    if (cut.parts == 0 || head >= cut.heads.count) return;
 
-    const bool has_split = lane_index() < splits.count;
-    const float* own = splits.part(problem, tile, lane_index()) + problem.value_dim;
-    const float max_score = has_split ? own[0] : -infinity();
-    const float weight = weight_below(team_max<warp_size, warp_size>(max_score), max_score);
-    const float total = team_sum<warp_size, warp_size>(has_split ? own[1] * weight : 0);
-    float sum = 0;
-#pragma unroll 8
-    for (int split = 0; split < splits.count; ++split) {
-      sum += __shfl_sync(all_lanes, weight, split) * splits.part(problem, tile, split)[column];
+    Sums sums;
+#pragma unroll 1
+    for (int first = threadIdx.x / warp_size; first < cut.parts; first += in_flight * warps) {
+      Sums parts[in_flight];
+#pragma unroll
+      for (int at = 0; at < in_flight; ++at) {
+        const int part = first + at * warps;
+        const u32 place = 2 * (blockIdx.x + part) + (part == 0);
+        if (part < cut.parts) parts[at] = parameters.parts[place][head].read();
+      }
+#pragma unroll
+      for (const Sums& part : parts) sums = Sums::merged(sums, part);
     }
-    if (threadIdx.x < problem.value_dim) {
-      parameters.out.template row_of<T>(tile.batch, tile.head, 0)[column] =
-          from_float<T>(total == 0 ? 0 : __fdividef(sum, total));
-    }
+    sums = team_reduce<Config::threads, warps, warp_size>(
+        sums, [](const Sums& a, const Sums& b) { return Sums::merged(a, b); });
+    if (threadIdx.x < warp_size) Decode::store(parameters, cut.heads, head, sums);
   }
 };
 

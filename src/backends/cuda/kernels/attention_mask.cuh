@@ -1,7 +1,7 @@
 // The scale and the masks of attention's scores.
 #pragma once
 
-#include "attention_problem.cuh"
+#include "attention_paged.cuh"
 
 namespace tenslet {
 
@@ -37,6 +37,18 @@ class ScoreMask {
     }
   }
 
+  /// For a tile of queries.
+  TS_DEVICE ScoreMask(const AttentionProblem& problem, const RowTile& tile, int first_row,
+                      int first_column)
+      : ScoreMask(problem, tile.batch, tile.head, first_row, first_column) {}
+
+  TS_DEVICE ScoreMask(const AttentionProblem& problem, const PagedTile& tile, int first_row,
+                      int first_column)
+      : ScoreMask(problem, tile.batch, tile.head, first_row, first_column) {
+    key_end_ = tile.key_end;
+    window_ = tile.window;
+  }
+
   /// Applies the masks, and returns the positive factor that takes the scores to powers of two.
   TS_DEVICE float apply(Scores& scores) const {
     if (scales(problem_)) {
@@ -50,9 +62,12 @@ class ScoreMask {
     }
     if constexpr (keys_as_rows) {
       if (Config::causal && first_row_ + 15 > first_column_ + problem_.diagonal)
-        apply_starts(scores);
+        apply_starts(scores, problem_.diagonal);
     } else {
-      if (first_column_ + 2 * count > problem_.key_limit<Config>(first_row_)) apply_limits(scores);
+      if (first_column_ + 2 * count > key_limit(first_row_)) apply_limits(scores);
+      if (Config::is_paged && first_column_ + window_ <= first_row_ + 15) {
+        apply_starts(scores, window_ - 1);
+      }
     }
     return scales(problem_) ? log2_e : problem_.scale * log2_e;
   }
@@ -64,6 +79,10 @@ class ScoreMask {
   static constexpr bool is_padding =
       is_same<Mask, bool> && Config::mask_has_one_row && !keys_as_rows;
   static constexpr int words = ceil_div(2 * count, warp_size);
+
+  TS_DEVICE int key_limit(int query) const {
+    return Config::is_paged ? min(key_end_, query + 1) : problem_.key_limit<Config>(query);
+  }
 
   TS_DEVICE void apply_padding(Scores& scores) const {
 #pragma unroll
@@ -107,17 +126,17 @@ class ScoreMask {
   /// Hides from each query the keys past its limit.
   TS_DEVICE void apply_limits(Scores& scores) const {
     const int first = first_column_ + own_column();
-    const int limits[2] = {problem_.key_limit<Config>(first_row_ + own_row(0)) - first,
-                           problem_.key_limit<Config>(first_row_ + own_row(1)) - first};
+    const int limits[2] = {key_limit(first_row_ + own_row(0)) - first,
+                           key_limit(first_row_ + own_row(1)) - first};
 #pragma unroll
     for (int at = 0; at < count; ++at) {
       if (column_of_score(at) >= limits[row_of_score(at)]) scores[at] = -infinity();
     }
   }
 
-  /// Hides each key from the queries before its first.
-  TS_DEVICE void apply_starts(Scores& scores) const {
-    const int start = first_row_ + own_row(0) - problem_.diagonal - first_column_ - own_column();
+  /// Hides from each row the columns before the one that is `lag` behind it.
+  TS_DEVICE void apply_starts(Scores& scores, int lag) const {
+    const int start = first_row_ + own_row(0) - lag - first_column_ - own_column();
 #pragma unroll
     for (int at = 0; at < count; ++at) {
       if (column_of_score(at) - 8 * row_of_score(at) < start) scores[at] = -infinity();
@@ -128,6 +147,9 @@ class ScoreMask {
   const Element* mask_;
   int first_row_;
   int first_column_;
+  /// Of a PagedTile.
+  int key_end_;
+  int window_;
   u32 attends_[words];
 };
 

@@ -52,6 +52,22 @@ TS_DEVICE float weighted(float value, float factor) {
   return Config::may_hide_rows && factor == 0 ? 0 : value * factor;
 }
 
+/// Writes one of the thread's two rows of a TensorCoreFragment, times `factor`, to an aligned row.
+template <class Config, class T, int count>
+TS_DEVICE void store_halves(const float (&sums)[count], int row, float factor, T* to, int dim) {
+#pragma unroll
+  for (int at = 2 * row; at < count; at += 4) {
+    const int column = own_column() + column_of_score(at);
+    const u32 packed =
+        pack_pair<T>(weighted<Config>(sums[at], factor), weighted<Config>(sums[at + 1], factor));
+    if (column + 1 < dim) {
+      *reinterpret_cast<u32*>(to + column) = packed;
+    } else if (column < dim) {
+      to[column] = {static_cast<u16>(packed)};
+    }
+  }
+}
+
 /// As `ir::Attention` defines it.
 struct Dropout {
   const u32* generator;

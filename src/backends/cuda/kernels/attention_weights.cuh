@@ -112,7 +112,7 @@ class WeightGradient {
     }
   }
 
-  /// PingPong the gradient of the weights into that of the scaled scores, and applies dropout.
+  /// Turns the gradient of the weights into that of the scaled scores, and applies dropout.
   TS_DEVICE void differentiate(const AttentionProblem& problem, Scores& weights, Scores& gradient,
                                const QueryTerms* columns, int first_column) const {
 #pragma unroll

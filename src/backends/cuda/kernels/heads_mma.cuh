@@ -2,7 +2,7 @@
 // and multiplied with mma.sync. Requires f16 or bf16, with 16-byte aligned rows.
 #pragma once
 
-#include "attention_problem.cuh"
+#include "attention_paged.cuh"
 #include "online_softmax.cuh"
 #include "warp_mma.cuh"
 
@@ -16,6 +16,7 @@ struct MmaEngine {
 
   template <int rows, int width>
   struct Buffer {
+    using Copy = TileCopy<SharedTile<T, rows, width>, threads>;
     static constexpr int bytes = SharedTile<T, rows, width>::bytes;
 
     /// From the start of the block's shared memory.
@@ -26,8 +27,26 @@ struct MmaEngine {
                         int dim) const {
       const MatrixLines<T> lines{from.row_of<T>(batch, head, first_row), from.row_stride, 1,
                                  row_count - first_row, dim};
-      TileCopy<SharedTile<T, rows, width>, threads>::start(address(), lines);
+      Copy::start(address(), lines);
       cp_async_commit();
+    }
+
+    /// The same for a KV cache, whose dim is a multiple of 8. Call `finish` before `await`.
+    template <class Stored, int page_rows>
+    TS_DEVICE void load(const PagedLines<Stored, rows, page_rows>& lines) const {
+      if constexpr (is_fp8<Stored>) {
+        Copy::start_narrow(address(), lines);
+      } else {
+        Copy::template start_clipped<true>(address(), lines);
+      }
+      cp_async_commit();
+    }
+
+    TS_DEVICE void finish() const {
+      if constexpr (is_fp8<typename Config::Stored>) {
+        cp_async_wait<0>();
+        Copy::template widen<typename Config::Stored>(address());
+      }
     }
 
     TS_DEVICE u32 address() const { return shared_base() + offset; }
@@ -68,17 +87,7 @@ struct MmaEngine {
   template <int count>
   TS_DEVICE static void store(const float (&sums)[count], int row, float factor, T* to, i64,
                               int dim) {
-#pragma unroll
-    for (int at = 2 * row; at < count; at += 4) {
-      const int column = own_column() + column_of_score(at);
-      const u32 packed =
-          pack_pair<T>(weighted<Config>(sums[at], factor), weighted<Config>(sums[at + 1], factor));
-      if (column + 1 < dim) {
-        *reinterpret_cast<u32*>(to + column) = packed;
-      } else if (column < dim) {
-        to[column] = {static_cast<u16>(packed)};
-      }
-    }
+    store_halves<Config>(sums, row, factor, to, dim);
   }
 };
 

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "attention_problem.cuh"
+#include "lines.cuh"
 
 namespace tenslet {
 
@@ -29,25 +30,34 @@ struct SimtEngine {
 
     TS_DEVICE void load(const Heads& from, int batch, int head, int first_row, int row_count,
                         int dim) const {
+      load(MatrixLines<T>{from.row_of<T>(batch, head, first_row), from.row_stride,
+                          from.column_stride, row_count - first_row, dim});
+    }
+
+    template <class Lines>
+    TS_DEVICE void load(const Lines& lines) const {
+      using Element = typename Lines::Element;
 #pragma unroll 4
       for (int pass = 0; pass < rows * quads / threads; ++pass) {
         const u32 index = pass * threads + threadIdx.x;
         const int row = static_cast<int>(index / quads);
         const int column = static_cast<int>(index % quads) * 4;
-        const int left = first_row + row < row_count ? dim - column : 0;
-        const T* source = from.row_of<T>(batch, head, first_row + row);
-        Vector<T, 4> vector{};
+        const auto [source, exists] = lines.line(row);
+        const int left = exists ? lines.length - column : 0;
+        Vector<Element, 4> vector{};
         if (Config::dense && left > 0)
-          vector = reinterpret_cast<const Vector<T, 4>&>(source[column]);
+          vector = reinterpret_cast<const Vector<Element, 4>&>(source[column]);
         Quad values;
 #pragma unroll
         for (int at = 0; at < 4; ++at) {
-          if (!Config::dense && at < left) vector[at] = source[(column + at) * from.column_stride];
+          if (!Config::dense && at < left) vector[at] = source[(column + at) * lines.stride];
           values[at] = to_float(vector[at]);
         }
         data()[row][column / 4] = values;
       }
     }
+
+    TS_DEVICE void finish() const {}
 
     TS_DEVICE Row* data() const {
       extern __shared__ Vector<float, 4> row_memory[];

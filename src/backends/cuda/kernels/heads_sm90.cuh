@@ -1,7 +1,7 @@
 // What Hopper's attention kernels share: their order of work, and moving tiles of heads.
 #pragma once
 
-#include "attention_problem.cuh"
+#include "attention_paged.cuh"
 #include "tma.cuh"
 #include "wgmma.cuh"
 
@@ -33,7 +33,7 @@ struct HeadMap {
             pack_pair<typename Config::Element>(weighted<Config>(values[0], factors[pair % 2]),
                                                 weighted<Config>(values[1], factors[pair % 2]));
       }
-      stager.store(piece, map, {column, first_row, tile.head, tile.batch});
+      stager.store(piece, map, {column, first_row, tile.head, Config::is_paged ? 0 : tile.batch});
     }
   }
 };
@@ -71,6 +71,41 @@ class Schedule {
   u32 unit_ = blockIdx.x;
   bool partner_is_due_ = false;
 };
+
+/// The same for a paged KV cache, whose tiles are listed with the longest first. Each round deals
+/// them out to the blocks in the opposite order to the last, which evens out their work.
+template <class Config>
+class PagedSchedule {
+ public:
+  TS_DEVICE explicit PagedSchedule(const PagedProblem& problem)
+      : problem_(problem), count_(problem.tile_count()) {}
+
+  TS_DEVICE bool done() const { return at_ >= count_; }
+
+  TS_DEVICE PagedTile next() {
+    const PagedTile tile = problem_.listed_tile<Config>(at_);
+    at_ += 2 * (gridDim.x - at_ % gridDim.x) - 1;
+    return tile;
+  }
+
+ private:
+  const PagedProblem& problem_;
+  u32 count_;
+  u32 at_ = blockIdx.x;
+};
+
+/// For a warpgroup: zeros the rows of a tile that lie outside [begin, end), ahead of a multiply.
+template <class Tile>
+TS_DEVICE void keep_rows(u32 tile, int begin, int end, int warpgroup) {
+#pragma unroll 4
+  for (u32 at = threadIdx.x % warpgroup_size * 16; at < Tile::bytes; at += warpgroup_size * 16) {
+    const int row = at % Tile::panel_bytes / Tile::swizzle;
+    if (row < begin || row >= end) store_shared(tile + at, {});
+  }
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  // PingPong has the named barriers up to 3.
+  asm volatile("bar.sync %0, %1;" ::"r"(4 + warpgroup), "n"(warpgroup_size) : "memory");
+}
 
 /// Issues, as one group, the dot products of the warpgroup's 64 rows of one tile with all the rows
 /// of another.

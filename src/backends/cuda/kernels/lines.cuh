@@ -17,6 +17,8 @@ struct Line {
 /// Either number may be negative, or larger than the tile.
 template <class T>
 struct MatrixLines {
+  using Element = T;
+
   const T* first;
   i64 pitch;
   i64 stride;

@@ -60,6 +60,12 @@ struct OperandTile : SharedTile<T, is_k_major ? extent : depth, is_k_major ? dep
   static_assert(k_major || is_half<T>, "tensor cores transpose only 16-bit elements");
 };
 
+TS_DEVICE void store_shared(u32 address, const Vector<u32, 4>& words) {
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(words[0]),
+               "r"(words[1]), "r"(words[2]), "r"(words[3])
+               : "memory");
+}
+
 /// Loads four 8 x 16-byte matrices. Lanes 8i to 8i + 7 give the rows of the i-th.
 template <bool transposed = false>
 TS_DEVICE void ldmatrix(u32* to, u32 address) {

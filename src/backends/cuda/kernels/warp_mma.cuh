@@ -58,6 +58,51 @@ class TileCopy {
     }
   }
 
+  /// For a tile of halves and lines of FP8, which end on a multiple of 8 bytes. Each piece is
+  /// copied into the place that it will fill, and its thread must `widen` it once it has arrived.
+  template <class Lines>
+  TS_DEVICE static void start_narrow(u32 to, const Lines& lines) {
+#pragma unroll
+    for (int down = 0; down < Tile::rows; down += rows_per_pass) {
+      const auto line = lines.line(row() + down);
+#pragma unroll
+      for (int across = 0; across < Tile::columns; across += Tile::panel_columns) {
+        asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 8, %2;" ::"r"(
+                         address(to, down, across)),
+                     "l"(line.first + column() + across),
+                     "r"(line.exists && column() + across < lines.length ? 8 : 0)
+                     : "memory");
+      }
+    }
+  }
+
+  template <class Narrow>
+  TS_DEVICE static void widen(u32 tile) {
+    constexpr int passes = Tile::rows / rows_per_pass;
+#pragma unroll
+    for (int across = 0; across < Tile::columns; across += Tile::panel_columns) {
+      u32 bytes[passes][2];
+#pragma unroll
+      for (int pass = 0; pass < passes; ++pass) {
+        asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];"
+                     : "=r"(bytes[pass][0]), "=r"(bytes[pass][1])
+                     : "r"(address(tile, pass * rows_per_pass, across))
+                     : "memory");
+      }
+#pragma unroll
+      for (int pass = 0; pass < passes; ++pass) {
+        const auto pair = [&](int at) {
+          const u32 halves = widen_pair<Narrow>(bytes[pass][at / 2] >> at % 2 * 16);
+          if constexpr (is_same<T, f16>) return halves;
+          const auto both = bit_cast<Vector<f16, 2>>(halves);
+          return pack_pair<T>(to_float(both[0]), to_float(both[1]));
+        };
+        store_shared(address(tile, pass * rows_per_pass, across),
+                     {pair(0), pair(1), pair(2), pair(3)});
+      }
+    }
+  }
+
   /// Takes the fewest instructions for a tile that lies wholly inside its matrix.
   TS_DEVICE static void start(u32 to, const MatrixLines<typename Tile::Element>& lines) {
     if (lines.count >= Tile::rows && lines.length >= Tile::columns) {

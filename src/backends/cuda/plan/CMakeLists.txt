@@ -3,6 +3,7 @@ target_sources(tenslet_objects PRIVATE space.cpp map.cpp reduce.cpp rows.cpp
   quantize.cpp row_gradients.cpp scatter.cpp)
 
 target_sources(tenslet_objects PRIVATE tiles.cpp attention.cpp attention_blocks.cpp attention_pass.cpp attention_decode.cpp attention_sm90.cpp
+  attention_paged.cpp
   matmul.cpp convolution.cpp patches.cpp gemm.cpp gemm_mma.cpp gemm_simt.cpp gemm_sm90.cpp gemm_sm90_tiles.cpp)
 target_sources(tenslet_objects PRIVATE dequantize.cpp quantized_gemm.cpp quantized_gemm_tiles.cpp)
 target_sources(tenslet_objects PRIVATE depthwise.cpp pool.cpp)

@@ -45,11 +45,9 @@ class Passes {
 
   void add(const AttentionPass& pass) const {
     if (is_decode(pass)) {
-      add_attention_decode(pass, planning_);
-    } else if (path_ == KernelPath::sm90) {
-      add_attention_sm90(pass, planning_);
+      add_attention_decode(pass, path_, planning_);
     } else {
-      add_attention_blocks(pass, path_, planning_);
+      add_attention_tiles(pass, path_, planning_);
     }
   }
 
@@ -88,6 +86,14 @@ void add_preprocess(AttentionPass& pass, const View& out, const View& out_gradie
 }
 
 }  // namespace
+
+void add_attention_tiles(const AttentionPass& pass, KernelPath path, const Planning& planning) {
+  if (path == KernelPath::sm90) {
+    add_attention_sm90(pass, planning);
+  } else {
+    add_attention_blocks(pass, path, planning);
+  }
+}
 
 void add_steps(const ir::Attention& primitive, const Planning& planning) {
   const std::span<const View> inputs = planning.inputs;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "backends/cuda/plan/tiles.hpp"
@@ -11,6 +12,26 @@ namespace tenslet::cuda {
 
 /// Every tile of queries, either way up, divides this.
 inline constexpr int query_padding = 384;
+
+/// What a pass over a paged KV cache has beside its operands, which are q, the caches and the
+/// result.
+struct Paging {
+  /// Of the new tokens, as [1, key_heads, tokens, dim].
+  View k;
+  View v;
+  View lengths;
+  View table;
+  std::optional<View> starts{};
+  /// For a tiled kernel: the two parts of its `QueryTiles`, and the shortest sequence that it
+  /// takes.
+  std::optional<std::pair<Place, Place>> list{};
+  int least_tokens = 1;
+
+  std::int64_t batch() const { return lengths.shape[0]; }
+  std::int64_t tokens() const { return k.shape[2]; }
+  /// Of one head, however the tokens fall into sequences.
+  std::int64_t most_tiles(std::int64_t tile_rows) const;
+};
 
 struct AttentionPass {
   ir::Attention primitive;
@@ -21,6 +42,8 @@ struct AttentionPass {
   std::optional<View> mask;
   std::optional<View> statistics;
   std::optional<View> generator;
+  /// With it, `q` and `k` only guide the choice of a kernel, beyond their heads and dims.
+  std::optional<Paging> paging;
 
   /// The kernel's tensors of heads, in the order of its parameters.
   std::vector<View> operands;
@@ -42,6 +65,8 @@ struct AttentionPass {
   int sums() const { return (wants_rows ? dim() : 0) + (wants_values ? value_dim() : 0); }
   /// Whether the mask is loaded element by element, which takes registers.
   bool has_costly_mask() const;
+  /// How many of a tile's columns lie in one page.
+  int page_rows(int tile_columns) const;
   /// How many steps the tile of rows of that rank takes.
   std::int64_t steps(std::int64_t rank, int tile_rows, int tile_columns) const;
 };
@@ -55,14 +80,27 @@ std::string attention_name(const AttentionPass& pass, std::string_view path, int
 
 void add_heads(Parameters& parameters, const View& view);
 
-/// Adds the `TermTable`, if there is one, and the `AttentionProblem`.
+/// Adds the `TermTable`, if there is one, and the `AttentionProblem` or `PagedProblem`.
 void add_problem(Parameters& parameters, const AttentionPass& pass, std::int64_t row_tiles);
+
+/// Whether rows are whole runs of `width` elements, each aligned to its size or to 16 bytes.
+bool has_aligned_runs(const View& view, int width);
+
+/// Adds what a `PagedProblem` has beyond an `AttentionProblem`.
+void add_kv_cache(Parameters& parameters, const AttentionPass& pass);
+/// Adds the `NewTokens`, which are null without a KV cache.
+void add_new_tokens(Parameters& parameters, const AttentionPass& pass);
+/// How many of their elements move together.
+int write_width(const AttentionPass& pass);
+/// The step that comes before a tiled kernel's pass over a KV cache.
+void add_cache_write(const AttentionPass& pass, int tile_rows, const Planning& planning);
 
 /// Whether a forward pass suits the kernel for one query, which all paths share.
 bool is_decode(const AttentionPass& pass);
-void add_attention_decode(const AttentionPass& pass, const Planning& planning);
+void add_attention_decode(const AttentionPass& pass, KernelPath path, const Planning& planning);
 
-/// Needs operands with aligned rows, as does the `mma` path.
+/// The tiled kernel of that path, which on tensor cores needs operands with aligned rows.
+void add_attention_tiles(const AttentionPass& pass, KernelPath path, const Planning& planning);
 void add_attention_sm90(const AttentionPass& pass, const Planning& planning);
 void add_attention_blocks(const AttentionPass& pass, KernelPath path, const Planning& planning);
 

@@ -68,21 +68,27 @@ void add_attention_blocks(const AttentionPass& pass, KernelPath path, const Plan
   });
 
   const bool is_mma = path == KernelPath::mma;
-  const bool dense = std::ranges::all_of(pass.operands, [](const View& view) {
-    return view.shape[-1] % 4 == 0 &&
-           rows_align_to(view, 4 * static_cast<int>(size_of(view.dtype)));
-  });
+  const bool dense = std::ranges::all_of(
+      pass.operands, [](const View& view) { return has_aligned_runs(view, 4); });
   ConfigPrinter config = attention_config(pass, tile.rows, tile.columns);
   config.number("warp_rows", tile.warp_rows)
       .number("stages", tile.stages)
       .flag("dense", dense && !is_mma)
       .number("shared_bytes", shared_bytes(pass, path, tile))
       .type("Engine", is_mma ? "MmaEngine<Config>" : "SimtEngine<Config>");
+  std::int64_t grid = blocks(tile);
+  if (pass.paging) {
+    add_cache_write(pass, tile.rows, planning);
+    config.number("page_rows", pass.page_rows(tile.columns));
+    // Each sequence may add a tile, but few do, and a block that finds no work still takes time.
+    grid = std::min(pass.paging->most_tiles(tile.rows) * pass.sequences(),
+                    grid + std::int64_t{2} * target.multiprocessors);
+  }
   Step step{
       .name = attention_name(pass, is_mma ? "mma" : "simt", tile.rows, tile.columns),
       .header = "attention_blocks.cuh",
       .definitions = config.instantiate(pass.terms ? "AttentionGradientBlocks" : "AttentionBlocks"),
-      .grid = {blocks(tile), 1, 1},
+      .grid = {grid, 1, 1},
       .threads = tile.rows / tile.warp_rows * warp_threads,
       .resident_blocks = 2,
       .shared_bytes = shared_bytes(pass, path, tile)};

@@ -2,72 +2,121 @@
 #include <bit>
 
 #include "backends/cuda/plan/attention.hpp"
+#include "backends/cuda/plan/print.hpp"
 #include "base/arithmetic.hpp"
 
 namespace tenslet::cuda {
 namespace {
 
-constexpr std::int64_t vector_bytes = 16;
-/// Keys that a team has in flight.
-constexpr int in_flight = 4;
-constexpr int threads = 256;
-constexpr int resident = 3;
-/// A block takes as long over this much as a second launch would.
-constexpr std::int64_t bytes_worth_a_launch = 64 << 10;
+constexpr int warps = 4;
+/// Of one task.
+constexpr std::int64_t most_heads = 8;
+/// A `CutTask`.
+constexpr std::int64_t cut_bytes = 20;
+/// Cutting tasks, with the second launch that it takes, costs as much as this many steps.
+constexpr double split_cost = 3;
 
-std::int64_t row_bytes(const View& view) {
-  return view.shape[-1] * static_cast<std::int64_t>(size_of(view.dtype));
+/// A class of kernels/attention_warp.cuh.
+struct Warp {
+  std::string type;
+  std::int64_t keys;
+  /// Blocks to a multiprocessor, for which it leaves registers.
+  int resident;
+};
+
+/// The elements that a lane loads together, without tensor cores.
+int run_width(const AttentionPass& pass) {
+  return pass.dtype() == float32 && std::max(pass.q[3], pass.v_dim) <= 128 ? 4 : 8;
+}
+
+Warp warp_of(const AttentionPass& pass, KernelPath path, std::int64_t group) {
+  const DType stored = pass.operands[1].dtype;
+  const std::int64_t widest = std::max(pass.q[3], pass.v_dim);
+  const std::string heads = fmt::format("{}, {}, {}, {}", type_name(pass.dtype()),
+                                        type_name(stored), pass.q[3], pass.v_dim);
+  if (path != KernelPath::simt) {
+    // 8 KiB of keys and values are 64 registers.
+    const std::int64_t row_bytes = widest * static_cast<std::int64_t>(size_of(stored));
+    const std::int64_t keys = row_bytes <= 128 ? 32 : row_bytes <= 256 ? 16 : 8;
+    return {fmt::format("MmaDecodeWarp<{}, {}>", heads, keys), keys, widest <= 128 ? 3 : 2};
+  }
+  const int width = run_width(pass);
+  const auto runs = static_cast<std::uint64_t>(std::max<std::int64_t>(widest / width, 4));
+  const auto lanes = static_cast<std::int64_t>(std::bit_ceil(runs));
+  return {fmt::format("SimtDecodeWarp<{}, {}, {}, {}>", heads, group, width, lanes),
+          warp_threads / lanes * 4,
+          group * width <= 8    ? 4
+          : group * width <= 16 ? 3
+                                : 2};
+}
+
+/// In steps of a block that has a multiprocessor to itself. Memory serves about one of those on
+/// each multiprocessor at a time.
+double estimated_time(std::int64_t blocks, std::int64_t steps, const Target& target) {
+  const double share = static_cast<double>(blocks) / target.multiprocessors;
+  return blocks == 0 ? 0 : static_cast<double>(steps) * std::max(share, 1.0);
 }
 
 }  // namespace
 
 bool is_decode(const AttentionPass& pass) {
+  const int width = run_width(pass);
   return pass.rows() == 1 && !pass.generator && !pass.statistics &&
-         std::ranges::all_of(pass.operands, [](const View& view) {
-           return rows_align_to(view, vector_bytes) && row_bytes(view) % vector_bytes == 0 &&
-                  row_bytes(view) <= vector_bytes * warp_threads;
-         });
+         std::ranges::all_of(std::span(pass.operands).first(3),
+                             [&](const View& view) { return has_aligned_runs(view, width); });
 }
 
-void add_attention_decode(const AttentionPass& pass, const Planning& planning) {
-  const std::int64_t key_bytes = row_bytes(pass.operands[1]);
-  const std::int64_t value_bytes = row_bytes(pass.operands[2]);
-  const auto lanes = static_cast<int>(
-      std::bit_ceil(static_cast<std::uint64_t>(std::max(key_bytes, value_bytes) / vector_bytes)));
-  const std::int64_t idle =
-      std::int64_t{planning.target.multiprocessors} * resident / pass.sequences();
+void add_attention_decode(const AttentionPass& pass, KernelPath path, const Planning& planning) {
+  const Target& target = planning.target;
+  const std::int64_t tasks_per_key_head = ceil_div(pass.q[1] / pass.k[1], most_heads);
+  const std::int64_t group = ceil_div(pass.q[1] / pass.k[1], tasks_per_key_head);
+  const Warp warp = warp_of(pass, path, group);
+  const std::int64_t tasks = pass.q[0] * pass.k[1] * tasks_per_key_head;
+  const std::int64_t steps = ceil_div(pass.columns(), warps * warp.keys);
+  const std::int64_t places = std::int64_t{target.multiprocessors} * warp.resident;
+  const std::int64_t shares = std::min(places, tasks * steps);
 
-  const int tile = threads / lanes * in_flight;
-  const bool is_long = pass.columns() * (key_bytes + value_bytes) > bytes_worth_a_launch;
-  const std::int64_t most = is_long ? std::clamp<std::int64_t>(idle, 1, warp_threads) : 1;
-  const std::int64_t split_keys = round_up(ceil_div(pass.columns(), most), tile);
-  const std::int64_t splits = ceil_div(pass.columns(), split_keys);
+  const bool splits =
+      choose(std::vector{0, 1}, planning, [&](int is_split) {
+        if (is_split != 0) {
+          return estimated_time(shares, ceil_div(tasks * steps, shares), target) + split_cost;
+        }
+        // The lengths in a KV cache are not known here, and one may be far longer than the others.
+        const auto straggler = static_cast<double>(pass.paging && steps > 4 ? tasks * steps : 0);
+        return estimated_time(tasks - tasks % places, steps, target) +
+               estimated_time(tasks % places, steps, target) + straggler;
+      }) != 0;
 
-  ConfigPrinter config = attention_config(pass, 1, tile);
-  config.number("threads", threads).number("lanes", lanes);
+  ConfigPrinter config = attention_config(pass, 1, static_cast<int>(warps * warp.keys));
+  config.type("Warp", warp.type)
+      .number("threads", std::int64_t{warps} * warp_threads)
+      .number("group", group)
+      .flag("splits", splits);
+  if (pass.paging) config.number("width", write_width(pass));
   Step step{.name = "attention_decode",
             .header = "attention_decode.cuh",
             .definitions = config.instantiate("AttentionDecode"),
-            .grid = {pass.sequences(), splits, 1},
-            .threads = threads,
-            .resident_blocks = resident};
+            .grid = {splits ? shares : tasks, 1, 1},
+            .threads = warps * warp_threads,
+            .resident_blocks = warp.resident};
   for (const View& view : pass.operands) add_heads(step.parameters, view);
   add_problem(step.parameters, pass, 1);
-  if (splits > 1) {
-    const std::int64_t count = pass.sequences() * splits * (pass.v_dim + 2);
-    step.parameters.add_address(planning.plan.scratch(float32, {count}).place);
+  add_new_tokens(step.parameters, pass);
+  if (splits) {
+    const std::int64_t part_bytes = 4 * (std::int64_t{pass.value_dim()} + 4);
+    step.parameters.add_address(planning.plan.reserve(shares * cut_bytes));
+    step.parameters.add_address(planning.plan.reserve(2 * shares * group * part_bytes));
   } else {
-    step.parameters.add(std::int64_t{0});
+    step.parameters.add(std::array<std::int64_t, 2>{});
   }
-  step.parameters.add(static_cast<std::int32_t>(splits));
-  step.parameters.add(static_cast<std::int32_t>(split_keys));
+  step.parameters.add(static_cast<std::int32_t>(tasks_per_key_head));
   planning.plan.steps.push_back(step);
-  if (splits == 1) return;
+  if (!splits) return;
 
   step.name = "attention_combine";
   step.definitions = config.instantiate("AttentionCombine");
-  step.grid[1] = 1;
-  step.threads = pass.value_dim();
+  step.grid[1] = group;
+  step.resident_blocks = 1;
   planning.plan.steps.push_back(std::move(step));
 }
 

@@ -26,6 +26,11 @@ bool AttentionPass::has_costly_mask() const {
   return mask && !(has_one_row(*mask) && (keys_as_rows || mask->dtype == bool_));
 }
 
+int AttentionPass::page_rows(int tile_columns) const {
+  if (!paging || paging->table.shape[1] == 1) return tile_columns;
+  return static_cast<int>(std::min<std::int64_t>(operands[1].shape[2], tile_columns));
+}
+
 std::int64_t AttentionPass::steps(std::int64_t rank, int tile_rows, int tile_columns) const {
   const std::int64_t all = ceil_div(columns(), tile_columns);
   if (keys_as_rows) {
@@ -42,6 +47,9 @@ ConfigPrinter attention_config(const AttentionPass& pass, int tile_rows, int til
   const std::optional<View>& mask = pass.mask;
   ConfigPrinter config;
   config.type("Element", type_name(pass.dtype()))
+      .type("Stored", type_name(pass.operands[1].dtype))
+      .type("Problem", pass.paging ? "PagedProblem" : "AttentionProblem")
+      .flag("is_paged", pass.paging.has_value())
       .number("dim", pass.dim())
       .number("value_dim", pass.value_dim())
       .number("tile_rows", tile_rows)
@@ -63,10 +71,15 @@ ConfigPrinter attention_config(const AttentionPass& pass, int tile_rows, int til
 
 std::string attention_name(const AttentionPass& pass, std::string_view path, int tile_rows,
                            int tile_columns) {
-  std::string results;
+  std::string results = pass.paging ? "_paged" : "";
   if (pass.wants_rows) results += pass.keys_as_rows ? "_dk" : "_dq";
   if (pass.terms && pass.wants_values) results += "_dv";
   return fmt::format("attention{}_{}_{}x{}", results, path, tile_rows, tile_columns);
+}
+
+bool has_aligned_runs(const View& view, int width) {
+  return view.shape[-1] % width == 0 &&
+         rows_align_to(view, std::min(width * static_cast<int>(size_of(view.dtype)), 16));
 }
 
 void add_heads(Parameters& parameters, const View& view) {
@@ -96,6 +109,7 @@ void add_problem(Parameters& parameters, const AttentionPass& pass, std::int64_t
   }
   parameters.add_scalar(0);
   parameters.add_traversal();
+  if (pass.paging) add_kv_cache(parameters, pass);
 }
 
 }  // namespace tenslet::cuda

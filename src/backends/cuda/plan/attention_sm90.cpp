@@ -1,4 +1,6 @@
 // Plans kernels/attention_sm90.cuh and attention_gradient_sm90.cuh.
+#include <bit>
+
 #include "backends/cuda/plan/attention.hpp"
 #include "base/arithmetic.hpp"
 
@@ -69,6 +71,8 @@ Layout layout_of(const AttentionPass& pass, const Tile& tile, const Target& targ
 }
 
 bool fits(const AttentionPass& pass, const Tile& tile, const Target& target) {
+  // Tiles and pages must nest.
+  if (pass.paging && !std::has_single_bit(static_cast<unsigned>(tile.columns))) return false;
   // Scores and their gradient or packed weights, sums, and then addresses and other state.
   const int scores = pass.terms ? tile.columns : tile.columns * 3 / 4;
   const int rest = 32 + (pass.has_costly_mask() ? (pass.terms ? 16 : tile.columns / 2) : 0) +
@@ -90,7 +94,9 @@ Schedule schedule_of(const AttentionPass& pass, const Tile& tile, const Target& 
   const bool pairs = pass.primitive.causal && pass.sequences() * tiles > places;
   const std::int64_t units_per_head = pairs ? ceil_div(tiles, 2) : tiles;
   const std::int64_t units = pass.sequences() * units_per_head;
-  return {tiles, units_per_head, units, std::min(units, places)};
+  const std::int64_t most =
+      pass.paging ? pass.sequences() * pass.paging->most_tiles(tile.rows) : units;
+  return {tiles, units_per_head, units, std::min(most, places)};
 }
 
 /// Good for comparing tiles. Starting and storing a tile of rows costs as much as 48 columns.
@@ -138,6 +144,11 @@ void add_attention_sm90(const AttentionPass& pass, const Planning& planning) {
       .number("piece_columns", piece_columns(pass))
       .number("slots", layout.slots)
       .number("shared_bytes", shared_bytes(pass, tile, layout));
+  const int page_rows = pass.page_rows(tile.columns);
+  if (pass.paging) {
+    add_cache_write(pass, tile.rows, planning);
+    config.number("page_rows", page_rows);
+  }
   Step step{
       .name = attention_name(pass, "sm90", tile.rows, tile.columns),
       .header = pass.terms ? "attention_gradient_sm90.cuh" : "attention_sm90.cuh",
@@ -150,13 +161,17 @@ void add_attention_sm90(const AttentionPass& pass, const Planning& planning) {
   auto operand = pass.operands.begin();
   add_head_map(step.parameters, *operand++, tile.rows, pass.dim());
   if (pass.terms) add_head_map(step.parameters, *operand++, tile.rows, pass.value_dim());
-  add_head_map(step.parameters, *operand++, tile.columns, pass.dim());
-  add_head_map(step.parameters, *operand++, tile.columns, pass.value_dim());
+  add_head_map(step.parameters, *operand++, page_rows, pass.dim());
+  add_head_map(step.parameters, *operand++, page_rows, pass.value_dim());
   while (operand != pass.operands.end())
     add_head_map(step.parameters, *operand++, 16, piece_columns(pass));
   add_problem(step.parameters, pass, schedule.tiles);
-  step.parameters.add(static_cast<std::uint32_t>(schedule.units_per_head));
-  step.parameters.add(static_cast<std::uint32_t>(schedule.units));
+  if (pass.paging) {
+    add_heads(step.parameters, pass.operands.back());
+  } else {
+    step.parameters.add(static_cast<std::uint32_t>(schedule.units_per_head));
+    step.parameters.add(static_cast<std::uint32_t>(schedule.units));
+  }
   planning.plan.steps.push_back(std::move(step));
 }
 

@@ -26,6 +26,7 @@ void add_steps(const ir::NormGradient& norm, const Planning& planning);
 void add_steps(const ir::CrossEntropy& cross_entropy, const Planning& planning);
 void add_steps(const ir::Attention& primitive, const Planning& planning);
 void add_steps(const ir::AttentionGradient& primitive, const Planning& planning);
+void add_steps(const ir::CachedAttention& primitive, const Planning& planning);
 void add_steps(const ir::Resident& primitive, const Planning& planning);
 
 /// For a cross-entropy that wants its gradient: whether one kernel does it well.

@@ -29,7 +29,6 @@ bool supports(const ir::Problem& problem, const Target& target) {
   }
   const bool is_quantized = std::holds_alternative<ir::QuantizedMatmul>(problem.primitive);
   if (is_quantized && !suits_quantized_matmul(problem, target)) return false;
-  if (std::holds_alternative<ir::CachedAttention>(problem.primitive)) return false;
   const auto* loss = std::get_if<ir::CrossEntropy>(&problem.primitive);
   if (loss != nullptr && loss->wants_gradient) return suits_loss_with_gradient(problem, target);
   if (is_quantized || std::holds_alternative<ir::Matmul>(problem.primitive) ||
