@@ -10,12 +10,16 @@
 namespace tenslet::cpu {
 namespace {
 
-/// With no more rows than this, unpacking into panels costs more than it saves.
-constexpr std::int64_t few_rows = 16;
+/// With no more rows than this, unpacking into panels costs more than it saves. With AVX2 and
+/// Q4_0, the blocks won by a tenth at 32 rows, and lost by as much at 64.
+constexpr std::int64_t few_rows = 32;
 constexpr std::int64_t tile_rows = QuantizedMatrix::tile_rows;
 /// The most tiles that one run of the epilogue takes.
 constexpr std::int64_t max_tiles = 16;
 constexpr std::int64_t c_pitch = padded_pitch(max_tiles * tile_rows);
+
+/// How many 16-bit terms an activation needs, to be as exact as its dtype.
+std::int64_t terms_for(DType dtype) { return dtype == float32 ? 2 : 1; }
 
 class QuantizedSkinnyMatmul final : public MatmulKernel {
  public:
@@ -24,7 +28,8 @@ class QuantizedSkinnyMatmul final : public MatmulKernel {
       : MatmulKernel(machine, "matmul_quantized_skinny", epilogue, std::move(layout)),
         weights_(weights),
         padded_k_(weights.slices() * QuantizedMatrix::slice_columns),
-        prepared_bytes_(weights.slices() * weights.routines().prepared_bytes),
+        terms_(terms_for(layout_.operands[0].dtype)),
+        prepared_bytes_(terms_ * weights.slices() * weights.routines().prepared_bytes),
         tiles_(ceil_div(n_, tile_rows)),
         grain_(grain_for(tile_rows * k_ / 4)) {
     row_ = reserve(padded_k_, pool_.workers(m_, grain_for(k_)));
@@ -41,6 +46,7 @@ class QuantizedSkinnyMatmul final : public MatmulKernel {
         const std::int64_t last = std::min(end, first + max_tiles);
         for (std::int64_t tile = first; tile < last; ++tile) {
           weights_.routines().multiply({.rows = m_,
+                                        .terms = terms_,
                                         .a = a_.of(call),
                                         .b = weights_.tile(call.operands[1], tile),
                                         .c = c + (tile - first) * tile_rows,
@@ -61,13 +67,15 @@ class QuantizedSkinnyMatmul final : public MatmulKernel {
       std::fill(values + k_, values + padded_k_, 0.0F);
       for (std::int64_t row = begin; row < end; ++row) {
         simd_.load(a.part(row, 0, 1, k_), values, padded_k_);
-        weights_.routines().prepare(values, weights_.slices(), a_.of(call) + row * prepared_bytes_);
+        weights_.routines().prepare(values, weights_.slices(), terms_,
+                                    a_.of(call) + row * prepared_bytes_);
       }
     });
   }
 
   QuantizedMatrix weights_;
   std::int64_t padded_k_;
+  std::int64_t terms_;
   /// Of one row of a.
   std::int64_t prepared_bytes_;
   std::int64_t tiles_;
@@ -86,7 +94,7 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const ir::QuantizedM
   MatmulKernel::Layout layout{operands_of(problem), static_cast<int>(problem.inputs.size()), false};
   // Of b, only the shape is read from here.
   layout.operands[1] = {.shape = {a[1], problem.outputs[0].shape[1]}, .strides = {0, 0}};
-  if (a[0] > few_rows) {
+  if (a[0] * terms_for(problem.inputs[0].dtype) > few_rows) {
     return make_packed_matmul(machine, matmul.epilogue, std::move(layout), weights);
   }
   return std::make_unique<QuantizedSkinnyMatmul>(machine, matmul.epilogue, std::move(layout),

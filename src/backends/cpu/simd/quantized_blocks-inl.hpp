@@ -56,6 +56,17 @@ HWY_INLINE Floats read_bytes(const void* from, std::int64_t first) {
   return hn::ConvertTo(f32, hn::PromoteTo(i32, bytes));
 }
 
+/// The highest bits of each 16-bit half of a word, moved to the bottom of that half.
+template <int Bits>
+HWY_INLINE Words top_of_halves(Words words) {
+#if HWY_TARGET == HWY_SCALAR
+  return hn::And(hn::ShiftRight<16 - Bits>(words), hn::Set(u32, 0x10001 * ((1 << Bits) - 1)));
+#else
+  const hn::Repartition<std::uint16_t, decltype(u32)> u16;
+  return hn::BitCast(u32, hn::ShiftRight<16 - Bits>(hn::BitCast(u16, words)));
+#endif
+}
+
 /// One block, with its scales as floats. A weight is scale * (code - zero), or with offsets
 /// scale * code + offset. In every format those products are exact.
 template <WeightFormat Format>
@@ -68,23 +79,25 @@ class Block {
   static constexpr std::int64_t bytes = layout.block_bytes();
   static constexpr bool scales_each_half = scaling == Scaling::two_level_symmetric;
   static constexpr bool has_offsets = scaling != Scaling::symmetric && !scales_each_half;
-  static constexpr float zero = has_offsets ? 0 : 1 << (layout.bits - 1);
+  static constexpr int zero = has_offsets ? 0 : 1 << (layout.bits - 1);
 
-  HWY_INLINE explicit Block(const std::byte* data) : data_(data) {
+  HWY_INLINE void open(const std::byte* data) {
+    data_ = data;
     const std::byte* const scales = data + layout.scales_at();
     const std::byte* const extras = data + layout.extras_at();
     if constexpr (has_two_levels) {
-      // There is a float16 for each row, and with offsets a second.
-      constexpr std::int64_t each_row = has_offsets ? 2 : 1;
-      float outer[2 * row_pairs * each_row + lanes] = {};
-      for (std::int64_t at = 0; at < 2 * row_pairs * each_row; at += lanes) {
-        write(read_halves(extras, at), outer + at);
-      }
       using Byte = std::conditional_t<has_offsets, std::uint8_t, std::int8_t>;
+#pragma GCC unroll 16
       for (std::int64_t at = 0; at < factor_count; at += lanes) {
-        write(read_bytes<Byte>(scales, at) * spread<outer_position>(f32, outer, at), factors_ + at);
+        const std::int64_t first = outer_position(at);
+        const Words picks =
+            lanes_of<outer_position>() + hn::Set(u32, static_cast<Word>(first % lanes));
+        const Floats outer = hn::TableLookupLanes(read_halves(extras, first - first % lanes),
+                                                  hn::IndicesFromVec(f32, picks));
+        write(read_bytes<Byte>(scales, at) * outer, factors_ + at);
       }
     } else {
+#pragma GCC unroll 8
       for (std::int64_t at = 0; at < row_groups; at += lanes) {
         const Floats scale = read_halves(scales, at);
         write(scale, factors_ + at);
@@ -101,7 +114,7 @@ class Block {
   /// The codes in a vector of words from number `word` of a half, as a byte each, for the lower and
   /// the upper rows of the pairs.
   HWY_INLINE void codes(std::int64_t half, std::int64_t word, Words (&rows)[2]) const {
-    const std::byte* const low = data_ + (half * row_pairs * pair_words + word) * word_bytes;
+    const std::byte* const low = low_bits(half, word);
     if constexpr (layout.bits == 8) {
       rows[0] = read(u32, low);
       rows[1] = read(u32, low + layout.high_bits_at);
@@ -121,6 +134,26 @@ class Block {
     }
   }
 
+  /// The same codes in 16 bits each. For each row, bytes 0 and 2 of a word, then bytes 1 and 3.
+  HWY_INLINE void code_pairs(std::int64_t half, std::int64_t word, Words (&rows)[2][2]) const {
+    if constexpr (layout.bits == 4) {
+      const Words nibbles = read(u32, low_bits(half, word));
+      const Words mask = hn::Set(u32, 0x000F000F);
+      rows[0][0] = hn::And(nibbles, mask);
+      rows[1][0] = hn::And(hn::ShiftRight<4>(nibbles), mask);
+      rows[0][1] = hn::And(hn::ShiftRight<8>(nibbles), mask);
+      rows[1][1] = top_of_halves<4>(nibbles);
+    } else {
+      Words whole[2];
+      codes(half, word, whole);
+#pragma GCC unroll 2
+      for (int row = 0; row < 2; ++row) {
+        rows[row][0] = hn::And(whole[row], hn::Set(u32, 0x00FF00FF));
+        rows[row][1] = top_of_halves<8>(whole[row]);
+      }
+    }
+  }
+
   /// For row `row` of a pair, these give what belongs to each word of such a vector.
   HWY_INLINE Floats scales(std::int64_t row, std::int64_t half, std::int64_t word) const {
     return spread<factor_position>(f32, scale_table(row, half), word);
@@ -136,7 +169,7 @@ class Block {
     if constexpr (has_offsets) {
       return hn::MulSub(scale, codes, splat(offset_table(row)[factor_position(word)]));
     }
-    return scale * (codes - splat(zero));
+    return scale * (codes - splat(float{zero}));
   }
 
  private:
@@ -149,6 +182,7 @@ class Block {
   static constexpr std::int64_t factor_position(std::int64_t word) {
     return word / 4 * 2 * row_factors;
   }
+  /// With two levels, there is a float16 for each row, and with offsets a second.
   static constexpr std::int64_t outer_position(std::int64_t factor) {
     return (factor / 16 * 4 + factor % 4) / (has_offsets ? 1 : 2);
   }
@@ -157,6 +191,9 @@ class Block {
   }
   static constexpr std::int64_t high_shift(std::int64_t word) { return word * high_bits % 4; }
 
+  const std::byte* low_bits(std::int64_t half, std::int64_t word) const {
+    return data_ + (half * row_pairs * pair_words + word) * word_bytes;
+  }
   const float* scale_table(std::int64_t row, std::int64_t half) const {
     return factors_ + row * row_factors + (scales_each_half ? half : 0);
   }
@@ -172,7 +209,8 @@ class Block {
 template <WeightFormat Format>
 void unpack(Blocks blocks, std::int64_t first, std::int64_t last, float* to, std::int64_t pitch) {
   for (std::int64_t slice = 0; slice < blocks.count; ++slice) {
-    const Block<Format> block(blocks.data + slice * Block<Format>::bytes);
+    Block<Format> block;
+    block.open(blocks.data + slice * Block<Format>::bytes);
     for (std::int64_t row = first; row < last; ++row) {
       const std::int64_t pair = row % row_pairs;
       const std::int64_t upper = row / row_pairs;

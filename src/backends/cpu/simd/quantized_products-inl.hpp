@@ -1,9 +1,10 @@
-// Products of a few rows of activations with quantized weights, straight from their blocks, in f32.
+// Products of a few rows of activations with quantized weights, straight from their blocks.
 //
-// The codes never change lanes: a step takes one byte from each word of a vector. The activations
-// are put in that order instead, once for the whole product. A lane sums code * activation over its
-// words of one group, and only that sum is scaled. The zero point or offset comes in through the
-// sum of the same activations, so a weight costs a byte's extraction, a conversion and an FMA.
+// The codes never change lanes: a lane has one word from each half of a group, so eight columns.
+// The activations are put in that order instead, once for the whole product, and each lane's eight
+// become 16-bit integers with a scale, which leaves each within 2^-15 of the largest. A second term
+// holds what that rounding lost, where a float32 needs it. A lane's products and its zero point are
+// summed exactly, as integers, and only that sum is converted and scaled.
 #if defined(TENSLET_CPU_QUANTIZED_PRODUCTS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef TENSLET_CPU_QUANTIZED_PRODUCTS_INL
 #undef TENSLET_CPU_QUANTIZED_PRODUCTS_INL
@@ -11,47 +12,100 @@
 #define TENSLET_CPU_QUANTIZED_PRODUCTS_INL
 #endif
 
+#include <algorithm>
+#include <limits>
+
 #include "backends/cpu/simd/quantized_blocks-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace tenslet::cpu::HWY_NAMESPACE {
 
-/// One slice of a row, in the order of a pair's words of codes.
+/// One term of one slice of a row. Each array has an entry for each of a pair's words of codes.
 struct Activations {
-  /// [half, byte of a word, word].
-  float values[2][word_bytes][pair_words];
-  /// Over the bytes of each word, and then over both halves.
-  float half_sums[2][pair_words];
+  /// For each half: the two integers for bytes 0 and 2 of the word, then those for bytes 1 and 3.
+  Word integers[2][2][pair_words];
+  float scales[pair_words];
+  /// What the format's zero point adds to the products: in the first half, and in the second or, if
+  /// the halves share a scale, in both.
+  std::int32_t corrections[2][pair_words];
+  /// Of the values, for the formats with offsets.
   float sums[pair_words];
 };
 
-inline void prepare_activations(const float* row, std::int64_t slices, std::byte* to) {
+/// The least power of two that leaves every magnitude under 2^15 times it, or NaN if one is not
+/// finite.
+HWY_INLINE Floats scale_for(const Floats (&values)[2 * word_bytes]) {
+  constexpr std::int32_t exponent_bits = 0x7F800000;
+  Integers peak = hn::Set(i32, 15 << 23);
+  for (const Floats& value : values) {
+    peak = hn::Max(peak, hn::And(hn::BitCast(i32, value), hn::Set(i32, exponent_bits)));
+  }
+  const auto is_finite = hn::RebindMask(f32, peak < hn::Set(i32, exponent_bits));
+  return hn::IfThenElse(is_finite, hn::BitCast(f32, peak - hn::Set(i32, 14 << 23)),
+                        splat(std::numeric_limits<float>::quiet_NaN()));
+}
+
+/// Rounds the values [half, byte] of a vector of words, and leaves what is lost in their place.
+template <class AnyBlock>
+HWY_INLINE void take_term(Floats (&values)[2 * word_bytes], std::int64_t word, Activations& to) {
+  const Floats scale = scale_for(values);
+  const Floats reciprocal = splat(1) / scale;
+  Integers sum = hn::Zero(i32);
+  for (std::int64_t half = 0; half < 2; ++half) {
+    if (AnyBlock::scales_each_half) sum = hn::Zero(i32);
+    Words integers[word_bytes];
+    for (std::int64_t byte = 0; byte < word_bytes; ++byte) {
+      Floats& value = values[half * word_bytes + byte];
+      const Integers rounded = hn::Min(hn::NearestInt(value * reciprocal), hn::Set(i32, 0x7FFF));
+      value = hn::NegMulAdd(hn::ConvertTo(f32, rounded), scale, value);
+      integers[byte] = hn::And(hn::BitCast(u32, rounded), hn::Set(u32, 0xFFFF));
+      sum = sum + rounded;
+    }
+    for (int odd = 0; odd < 2; ++odd) {
+      write(hn::Or(integers[odd], hn::ShiftLeft<16>(integers[odd + 2])),
+            to.integers[half][odd] + word);
+    }
+    write(sum * hn::Set(i32, -AnyBlock::zero), to.corrections[half] + word);
+  }
+  write(scale, to.scales + word);
+  write(hn::ConvertTo(f32, sum) * scale, to.sums + word);
+}
+
+template <WeightFormat Format>
+void prepare_activations(const float* row, std::int64_t slices, std::int64_t terms, std::byte* to) {
   for (std::int64_t slice = 0; slice < slices; ++slice, row += slice_columns) {
-    Activations& prepared = reinterpret_cast<Activations*>(to)[slice];
+    float by_word[2 * word_bytes][pair_words];
     for (std::int64_t word = 0; word < pair_words; ++word) {
-      for (std::int64_t half = 0; half < 2; ++half) {
-        const float* x = row + word / 4 * group_columns + half * half_columns + word % 4 * 4;
-        for (int byte = 0; byte < word_bytes; ++byte) prepared.values[half][byte][word] = x[byte];
-        prepared.half_sums[half][word] = (x[0] + x[1]) + (x[2] + x[3]);
+      const float* const first = row + word / 4 * group_columns + word % 4 * word_bytes;
+#pragma GCC unroll 8
+      for (std::int64_t at = 0; at < 2 * word_bytes; ++at) {
+        by_word[at][word] = first[at / word_bytes * half_columns + at % word_bytes];
       }
-      prepared.sums[word] = prepared.half_sums[0][word] + prepared.half_sums[1][word];
+    }
+    for (std::int64_t word = 0; word < pair_words; word += lanes) {
+      Floats values[2 * word_bytes];
+      for (std::int64_t at = 0; at < 2 * word_bytes; ++at)
+        values[at] = read(f32, by_word[at] + word);
+      for (std::int64_t term = 0; term < terms; ++term) {
+        take_term<Block<Format>>(values, word,
+                                 reinterpret_cast<Activations*>(to)[term * slices + slice]);
+      }
     }
   }
 }
 
-/// An index for a shuffle within 128 bits, which keeps the lowest byte of a word and zeroes the
-/// rest.
-constexpr std::int64_t lowest_byte(std::int64_t word) { return 0x80808000 + word % 4 * word_bytes; }
-
-HWY_INLINE Floats byte_of(Words words, int byte) {
-  if (byte == 0) {
-    words = hn::And(words, hn::Set(u32, 0xFF));
-  } else if (byte == 3) {
-    words = hn::ShiftRight<24>(words);
-  } else {
-    words = hn::TableLookupBytesOr0(words, lanes_of<lowest_byte>() + hn::Set(u32, byte));
-  }
-  return hn::ConvertTo(f32, hn::BitCast(i32, words));
+/// Adds to each lane the dot product of its two 16-bit halves in `a` and in `b`.
+HWY_INLINE Integers add_dots(Words a, Words b, Integers sums) {
+#if HWY_TARGET == HWY_SCALAR
+  const auto upper = [](Words pairs) { return hn::ShiftRight<16>(hn::BitCast(i32, pairs)); };
+  return sums + upper(a) * upper(b) + upper(hn::ShiftLeft<16>(a)) * upper(hn::ShiftLeft<16>(b));
+#else
+  const hn::Repartition<std::int16_t, decltype(i32)> i16;
+  Integers second = hn::Zero(i32);
+  const Integers first = hn::ReorderWidenMulAccumulate(i32, hn::BitCast(i16, a),
+                                                       hn::BitCast(i16, b), hn::Zero(i32), second);
+  return sums + hn::RearrangeToOddPlusEven(first, second);
+#endif
 }
 
 /// Adds the products of one vector of a pair's words, in both halves, to `totals` [Rows, 2]. The
@@ -59,53 +113,41 @@ HWY_INLINE Floats byte_of(Words words, int byte) {
 template <int Rows, class AnyBlock>
 HWY_INLINE void add_products(const AnyBlock& block, std::int64_t pair, std::int64_t at,
                              const Activations* a, std::int64_t a_pitch, Floats* totals) {
+  constexpr int halves_in_sum = AnyBlock::scales_each_half ? 1 : 2;
   const std::int64_t word = pair * pair_words + at;
-  Floats sums[Rows * 2];
 #pragma GCC unroll 2
-  for (int half = 0; half < 2; ++half) {
-    if (half == 0 || AnyBlock::scales_each_half) {
-#pragma GCC unroll 8
-      for (int sum = 0; sum < Rows * 2; ++sum) {
-        const Activations& row = a[sum / 2 * a_pitch];
-        const float* const x = AnyBlock::scales_each_half ? row.half_sums[half] : row.sums;
-        sums[sum] =
-            AnyBlock::has_offsets ? hn::Zero(f32) : read(f32, x + at) * splat(-AnyBlock::zero);
-      }
-    }
+  for (int first = 0; first < 2; first += halves_in_sum) {
+    const int last = first + halves_in_sum - 1;
+    Words codes[halves_in_sum][2][2];
+#pragma GCC unroll 2
+    for (int half = first; half <= last; ++half) block.code_pairs(half, word, codes[half - first]);
 
-    Words codes[2];
-    block.codes(half, word, codes);
+#pragma GCC unroll 2
+    for (int upper = 0; upper < 2; ++upper) {
+      const Floats scales = block.scales(upper, first, word);
 #pragma GCC unroll 4
-    for (int byte = 0; byte < word_bytes; ++byte) {
-      const Floats weights[2] = {byte_of(codes[0], byte), byte_of(codes[1], byte)};
-#pragma GCC unroll 8
-      for (int sum = 0; sum < Rows * 2; ++sum) {
-        const Floats x = read(f32, a[sum / 2 * a_pitch].values[half][byte] + at);
-        sums[sum] = hn::MulAdd(weights[sum % 2], x, sums[sum]);
+      for (int row = 0; row < Rows; ++row) {
+        const Activations& x = a[row * a_pitch];
+        Integers sums = AnyBlock::has_offsets ? hn::Zero(i32) : read(i32, x.corrections[last] + at);
+#pragma GCC unroll 4
+        for (int step = 0; step < 2 * halves_in_sum; ++step) {
+          const Words integers = read(u32, x.integers[first + step / 2][step % 2] + at);
+          sums = add_dots(codes[step / 2][upper][step % 2], integers, sums);
+        }
+        Floats& total = totals[row * 2 + upper];
+        total = hn::MulAdd(hn::ConvertTo(f32, sums) * read(f32, x.scales + at), scales, total);
+        if constexpr (AnyBlock::has_offsets) {
+          total = hn::NegMulAdd(read(f32, x.sums + at), block.negated_offsets(upper, word), total);
+        }
       }
-    }
-
-    if (half == 1 || AnyBlock::scales_each_half) {
-      const Floats scales[2] = {block.scales(0, half, word), block.scales(1, half, word)};
-#pragma GCC unroll 8
-      for (int sum = 0; sum < Rows * 2; ++sum) {
-        totals[sum] = hn::MulAdd(sums[sum], scales[sum % 2], totals[sum]);
-      }
-    }
-  }
-  if constexpr (AnyBlock::has_offsets) {
-    const Floats offsets[2] = {block.negated_offsets(0, word), block.negated_offsets(1, word)};
-#pragma GCC unroll 8
-    for (int sum = 0; sum < Rows * 2; ++sum) {
-      const Floats x = read(f32, a[sum / 2 * a_pitch].sums + at);
-      totals[sum] = hn::NegMulAdd(x, offsets[sum % 2], totals[sum]);
     }
   }
 }
 
 /// How many blocks ahead the weights are fetched.
-constexpr std::int64_t block_lookahead = 2;
+constexpr std::int64_t block_lookahead = 3;
 
+/// Here each term counts as a row.
 template <WeightFormat Format, int Rows>
 HWY_NOINLINE void multiply_rows(const TileProduct& product, std::int64_t first_row) {
   constexpr std::int64_t block_bytes = Block<Format>::bytes;
@@ -115,35 +157,47 @@ HWY_NOINLINE void multiply_rows(const TileProduct& product, std::int64_t first_r
   Floats totals[row_pairs][Rows * 2];
   for (auto& pair : totals) std::fill_n(pair, Rows * 2, hn::Zero(f32));
 
+  // A block's scales are decoded a turn early, since reading them straight back would stall.
+  Block<Format> blocks[2];
+  blocks[0].open(product.b.data);
   for (std::int64_t slice = 0; slice < slices; ++slice) {
     const std::byte* const data = product.b.data + slice * block_bytes;
-    const Block<Format> block(data);
+    const Block<Format>& block = blocks[slice % 2];
+    if (slice + 1 < slices) blocks[(slice + 1) % 2].open(data + block_bytes);
 #pragma GCC unroll 1
     for (std::int64_t pair = 0; pair < row_pairs; ++pair) {
       for (std::int64_t line = 0; line < pair_bytes; line += line_bytes) {
         __builtin_prefetch(data + block_lookahead * block_bytes + pair * pair_bytes + line);
       }
-#pragma GCC unroll 1
+      Floats running[Rows * 2];
+#pragma GCC unroll 8
+      for (int at = 0; at < Rows * 2; ++at) running[at] = totals[pair][at];
+#pragma GCC unroll 2
       for (std::int64_t at = 0; at < pair_words; at += lanes) {
-        add_products<Rows>(block, pair, at, a + slice, slices, totals[pair]);
+        add_products<Rows>(block, pair, at, a + slice, slices, running);
       }
+#pragma GCC unroll 8
+      for (int at = 0; at < Rows * 2; ++at) totals[pair][at] = running[at];
     }
   }
 
   for (std::int64_t row = 0; row < Rows; ++row) {
-    float* const c = product.c + (first_row + row) * product.c_pitch;
+    float* const c = product.c + (first_row + row) / product.terms * product.c_pitch;
+    const bool is_first_term = (first_row + row) % product.terms == 0;
     for (std::int64_t column = 0; column < 2 * row_pairs; ++column) {
-      c[column] = sum_of_lanes(totals[column % row_pairs][row * 2 + column / row_pairs]);
+      const float sum = sum_of_lanes(totals[column % row_pairs][row * 2 + column / row_pairs]);
+      c[column] = is_first_term ? sum : c[column] + sum;
     }
   }
 }
 
 template <WeightFormat Format>
 void multiply_blocks(const TileProduct& product) {
+  const std::int64_t rows = product.rows * product.terms;
   std::int64_t row = 0;
-  for (; row + 4 <= product.rows; row += 4) multiply_rows<Format, 4>(product, row);
-  for (; row + 2 <= product.rows; row += 2) multiply_rows<Format, 2>(product, row);
-  if (row < product.rows) multiply_rows<Format, 1>(product, row);
+  for (; row + 4 <= rows; row += 4) multiply_rows<Format, 4>(product, row);
+  for (; row + 2 <= rows; row += 2) multiply_rows<Format, 2>(product, row);
+  if (row < rows) multiply_rows<Format, 1>(product, row);
 }
 
 }  // namespace tenslet::cpu::HWY_NAMESPACE

@@ -16,6 +16,7 @@ struct Blocks {
 /// c [rows, tile_rows] = a times the transpose of b, for an a of few rows.
 struct TileProduct {
   std::int64_t rows;
+  std::int64_t terms;
   /// Rows that `prepare` wrote, one after another.
   const std::byte* a;
   Blocks b;
@@ -28,9 +29,10 @@ struct QuantizedRoutines {
   void (*unpack)(Blocks blocks, std::int64_t first, std::int64_t last, float* to,
                  std::int64_t pitch);
 
-  /// Puts whole slices of one row of activations into the form that `multiply` takes, which is
-  /// these routines' own affair, and has `prepared_bytes` for each slice.
-  void (*prepare)(const float* row, std::int64_t slices, std::byte* to);
+  /// Quantizes whole slices of one row of activations, into the form that `multiply` takes. The row
+  /// becomes a sum of terms, each of which keeps 15 more bits of the largest of every 8 values, and
+  /// takes `prepared_bytes` for each slice.
+  void (*prepare)(const float* row, std::int64_t slices, std::int64_t terms, std::byte* to);
   std::int64_t prepared_bytes;
   void (*multiply)(const TileProduct& product);
 };
