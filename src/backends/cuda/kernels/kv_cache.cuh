@@ -78,11 +78,11 @@ struct KvCache {
     }
   }
 
-  /// For a whole block, and the positions in [begin, end).
-  TS_DEVICE void check_pages(int sequence, int begin, int end) const {
+  /// For the positions in [begin, end), and a team that is by default the whole block.
+  TS_DEVICE void check_pages(int sequence, int begin, int end, int member = threadIdx.x,
+                             int members = blockDim.x) const {
 #pragma unroll 1
-    for (int at = (begin >> page_bits) + threadIdx.x; at <= (end - 1) >> page_bits;
-         at += blockDim.x) {
+    for (int at = (begin >> page_bits) + member; at <= (end - 1) >> page_bits; at += members) {
       const int page = entry(sequence, at);
       if (!exists(page)) report(fault, Indexer::kv_cache, page, pages);
     }

@@ -14,7 +14,10 @@ TS_DEVICE int thread_index() {
   return static_cast<int>(threadIdx.x);
 }
 
-TS_DEVICE int block_index() { return static_cast<int>(blockIdx.x); }
+TS_DEVICE int block_index() {
+  __builtin_assume(blockIdx.x < 1 << 16);
+  return static_cast<int>(blockIdx.x);
+}
 
 /// What a warp that computes brings to each phase.
 template <class Config>

@@ -86,6 +86,9 @@ void add_problem(Parameters& parameters, const AttentionPass& pass, std::int64_t
 /// Whether rows are whole runs of `width` elements, each aligned to its size or to 16 bytes.
 bool has_aligned_runs(const View& view, int width);
 
+/// Adds a `KvCache` of kernels/kv_cache.cuh, for caches of that shape.
+void add_pages(Parameters& parameters, const Paging& paging, const Shape& cache, int window_scalar);
+
 /// Adds what a `PagedProblem` has beyond an `AttentionProblem`.
 void add_kv_cache(Parameters& parameters, const AttentionPass& pass);
 /// Adds the `NewTokens`, which are null without a KV cache.

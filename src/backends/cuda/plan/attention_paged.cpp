@@ -37,9 +37,8 @@ std::int64_t Paging::most_tiles(std::int64_t tile_rows) const {
   return tokens() / tile_rows + std::min(batch(), tokens());
 }
 
-void add_kv_cache(Parameters& parameters, const AttentionPass& pass) {
-  const Paging& paging = pass.paging.value();
-  const Shape& cache = pass.operands[1].shape;
+void add_pages(Parameters& parameters, const Paging& paging, const Shape& cache,
+               int window_scalar) {
   add_integers(parameters, paging.lengths);
   if (paging.starts) {
     add_integers(parameters, *paging.starts);
@@ -55,7 +54,12 @@ void add_kv_cache(Parameters& parameters, const AttentionPass& pass) {
         static_cast<std::int64_t>(page_bits)}) {
     parameters.add(static_cast<std::int32_t>(value));
   }
-  parameters.add_scalar(1);
+  parameters.add_scalar(window_scalar);
+}
+
+void add_kv_cache(Parameters& parameters, const AttentionPass& pass) {
+  const Paging& paging = pass.paging.value();
+  add_pages(parameters, paging, pass.operands[1].shape, 1);
   if (paging.list) {
     parameters.add_address(paging.list->first);
     parameters.add_address(paging.list->second);

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "backends/cuda/plan/attention.hpp"
 #include "backends/cuda/plan/print.hpp"
 #include "backends/cuda/plan/quantized.hpp"
 #include "backends/cuda/plan/resident.hpp"
@@ -12,6 +13,8 @@
 
 namespace tenslet::cuda::resident {
 namespace {
+
+using Input = ir::CachedAttention::Input;
 
 constexpr std::int64_t warp_size = 32;
 constexpr std::int64_t round_columns = warps * ir::quantized::slice_columns;
@@ -57,17 +60,24 @@ bool can_run_product(const Phase& phase, KernelPath path) {
 
 bool can_run_attention(const Phase& phase, KernelPath path) {
   const std::span inputs(phase.inputs);
-  const ir::Operand& q = inputs[0].layout;
+  const ir::Operand& q = inputs[Input::q].layout;
   const auto has_rows = [](const Slot& slot) {
-    return has_runs(slot.layout, slot.layout.rank() - 1, 8);
+    const auto run = 16 / static_cast<std::int64_t>(size_of(slot.layout.dtype));
+    return has_runs(slot.layout, slot.layout.rank() - 1, run);
   };
-  return path != KernelPath::simt && is_half(q.dtype) && (q.shape[2] == 64 || q.shape[2] == 128) &&
-         q.shape[1] <= most_group * inputs[1].layout.shape[1] &&
-         inputs[4].layout.shape[2] < std::int64_t{1} << 30 &&
+  const std::int64_t dim = q.shape[2];
+  const std::int64_t slot_stride = inputs[Input::key_cache].layout.strides[2];
+  const std::int64_t capacity =
+      inputs[Input::page_table].layout.shape[1] * inputs[Input::key_cache].layout.shape[2];
+  return path != KernelPath::simt && inputs.size() == Input::starts && is_half(q.dtype) &&
+         dim % warp_size == 0 && q.shape[1] <= most_group * inputs[Input::k].layout.shape[1] &&
+         capacity < std::int64_t{1} << 30 && slot_stride <= most_elements &&
+         slot_stride == inputs[Input::value_cache].layout.strides[2] &&
          std::ranges::all_of(inputs.first(3), is_small) &&
          std::ranges::all_of(inputs.first(3), has_rows) &&
          std::ranges::all_of(inputs.last(2), has_rows) &&
-         std::ranges::none_of(inputs.last(3), is_in_scratch) && is_small(phase.outputs[0]);
+         std::ranges::none_of(inputs.subspan(Input::lengths), is_in_scratch) &&
+         is_small(phase.outputs[0]);
 }
 
 /// An `Operand` of kernels/resident_operands.cuh.
@@ -228,34 +238,38 @@ Code PhaseWriter::write_product(const Phase& phase, const ir::Expr& epilogue, co
 }
 
 Code PhaseWriter::write_attention(const Phase& phase) {
-  const Shape& shape = phase.inputs[0].layout.shape;
-  const Shape& cache_shape = phase.inputs[4].layout.shape;
-  const auto [batch, heads, dim] = std::array{shape[0], shape[1], shape[2]};
-  const std::int64_t group = heads / cache_shape[1];
-  const std::int64_t spare = target_.multiprocessors / (batch * cache_shape[1]);
+  const ir::Operand& q = phase.inputs[Input::q].layout;
+  const ir::Operand& cache = phase.inputs[Input::key_cache].layout;
+  const auto [batch, heads, dim] = std::array{q.shape[0], q.shape[1], q.shape[2]};
+  const std::int64_t key_heads = cache.shape[1];
+  const std::int64_t group = heads / key_heads;
+  const std::int64_t spare = target_.multiprocessors / (batch * key_heads);
   const auto splits = static_cast<std::int64_t>(
       std::bit_floor(static_cast<std::uint64_t>(std::clamp<std::int64_t>(spare, 1, most_splits))));
   const std::int64_t part_bytes = 4 * (dim + 2);
+  const std::int64_t key_warps = dim > 128 ? warps / 2 : warps;
+  const std::int64_t token_bytes = 2 * dim * (group + static_cast<int>(size_of(cache.dtype)));
 
   const std::span outputs(phase.outputs);
   Code code{.type = "Attention",
             .config = add_operands("Inputs", std::span(phase.inputs).first(3)),
-            .memory_bytes = static_cast<int>(2 * (group + 2) * dim + group * warps * part_bytes)};
+            .memory_bytes = static_cast<int>(token_bytes + group * key_warps * part_bytes)};
   code.config += add_operands("Outputs", outputs.first(outputs.size() - 2), true) +
-                 fmt::format("  using Element = {};\n", type_name(phase.inputs[0].layout.dtype)) +
-                 constant("dim", dim) + constant("key_heads", cache_shape[1]) +
-                 constant("group", group) + constant("splits", splits);
-  for (const Slot& cache : outputs.last(2)) {
-    parameters_.add_address(place_of(cache, true));
-    for (const std::int64_t stride : cache.layout.strides.slice(0, 3)) parameters_.add(stride);
-  }
-  parameters_.add_address(place_of(phase.inputs[3], false));
-  parameters_.add(phase.inputs[3].layout.strides[0]);
+                 fmt::format("  using Element = {};\n  using Stored = {};\n", type_name(q.dtype),
+                             type_name(cache.dtype)) +
+                 constant("batch", batch) + constant("dim", dim) +
+                 constant("key_heads", key_heads) + constant("group", group) +
+                 constant("splits", splits) + constant("slot_stride", cache.strides[2]);
+  for (const Slot& slot : outputs.last(2))
+    add_heads(parameters_, {slot.layout, place_of(slot, true)});
+  const auto input = [&](Input at) {
+    return View{phase.inputs[at].layout, place_of(phase.inputs[at], false)};
+  };
+  const View tokens{{.shape = {1, key_heads, batch, dim}, .strides = {}}, {}};
+  add_pages(parameters_, {tokens, tokens, input(Input::lengths), input(Input::page_table)},
+            cache.shape, phase.first_scalar + 1);
   parameters_.add_address(plan_.reserve(batch * heads * splits * part_bytes));
-  parameters_.add_address({.kind = Place::Kind::fault});
-  add_int(parameters_, batch);
-  add_int(parameters_, cache_shape[2]);
-  parameters_.add_scalars(2, phase.first_scalar);
+  parameters_.add_scalar(phase.first_scalar);
   return code;
 }
 
