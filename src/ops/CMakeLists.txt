@@ -16,6 +16,7 @@ target_sources(tenslet_objects PRIVATE
   quantized_weight.cpp
   random.cpp
   reduction.cpp
+  sampling.cpp
   unary.cpp
   weight_packing.cpp)
 target_sources(tenslet_objects PRIVATE batch_norm.cpp convolution.cpp pooling.cpp windows.cpp)

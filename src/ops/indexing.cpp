@@ -1,13 +1,16 @@
 // Joining and indexing. These only move elements, so they take storage dtypes too.
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <vector>
 
+#include <tenslet/indexing.hpp>
 #include <tenslet/ops.hpp>
 
 #include "autograd/arithmetic.hpp"
 #include "autograd/record.hpp"
 #include "base/check.hpp"
+#include "base/shape.hpp"
 #include "ir/indexer.hpp"
 #include "ops/checks.hpp"
 #include "ops/layout.hpp"
@@ -83,6 +86,71 @@ void embedding_gradient(autograd::Backward& backward) {
                           backward.saved(0).reshape({-1}), addend};
   dispatch("embedding gradient", ir::Scatter{}, {inputs.data(), addend.defined() ? 3U : 2U},
            {&destination, 1});
+}
+
+/// Returns the axis, counted from the front.
+int check_index_copy(const Tensor& x, int axis, const Tensor& index, const Tensor& source) {
+  axis = checked_axis("index_copy", axis, x.rank());
+  require_indices("index_copy", index, x.size(axis));
+  ops::require_same_device("index_copy", x, index);
+  ops::require_same_device("index_copy", x, source);
+  constexpr std::int64_t max_count = std::numeric_limits<std::int32_t>::max();
+  require(index.rank() == 1 && index.size(0) <= max_count,
+          "index_copy: the index must be [count], with at most {} entries, but is {}", max_count,
+          index.shape());
+  Shape shape = x.shape();
+  shape[axis] = index.size(0);
+  require(
+      source.dtype() == x.dtype() && source.shape() == shape,
+      "index_copy: the source must be {} {} for x {} and {} indices along axis {}, but is {} {}",
+      x.dtype(), shape, x.shape(), index.size(0), axis, source.dtype(), source.shape());
+  return axis;
+}
+
+void write_slices(const Tensor& x, int axis, const Tensor& index, const Tensor& source) {
+  if (source.numel() == 0) return;
+  const auto as_rows = [&](const Tensor& tensor) {
+    return (tensor.rank() == 1 ? tensor.unsqueeze(1) : tensor).transpose(axis, -2);
+  };
+  const Tensor from = as_rows(source);
+  const Tensor to = as_rows(x);
+  dispatch("index_copy", ir::IndexedWrite{},
+           std::array{from, index.expand(from.shape().slice(0, -1)), to}, {&to, 1});
+}
+
+void index_copy_gradient(autograd::Backward& backward, int axis) {
+  const Tensor& gradient = backward.gradient();
+  const Tensor& index = backward.saved(0);
+  const Device device = gradient.device();
+  Shape shape = gradient.shape();
+  shape[axis] = index.size(0);
+  if (backward.needs(0)) {
+    const Tensor kept = backward.destination(0);
+    kept.copy_(gradient);
+    write_slices(kept, axis, index, zeros({}, kept.dtype(), device).expand(shape));
+  }
+  if (!backward.needs(1) || element_count(shape) == 0) return;
+
+  // A slice that a later one overwrote has no part in the result.
+  const Tensor numbers = arange(index.size(0), int32, device);
+  const Tensor writers = empty({gradient.size(axis)}, int32, device);
+  const Tensor last = empty(index.shape(), int32, device);
+  write_slices(writers, 0, index, numbers);
+  gather_into(ir::Indexer::index_copy, writers, 0, index, last);
+
+  Shape along_axis = Shape::filled(shape.size(), 1);
+  along_axis[axis] = index.size(0);
+  const Tensor slices = empty(shape, gradient.dtype(), device);
+  gather_into(ir::Indexer::index_copy, gradient, axis, index.reshape(along_axis).expand(shape),
+              slices);
+  backward.add(1, where((last == numbers).reshape(along_axis), slices, 0));
+}
+
+void record_index_copy(const Tensor& result, const Tensor& x, int axis, const Tensor& index,
+                       const Tensor& source) {
+  if (!autograd::needs(x) && !autograd::needs(source)) return;
+  autograd::record("index_copy", result, {x, source}, {index},
+                   [axis](autograd::Backward& backward) { index_copy_gradient(backward, axis); });
 }
 
 }  // namespace
@@ -168,6 +236,23 @@ Tensor embedding(const Tensor& ids, const Tensor& table) {
   gather_into(ir::Indexer::embedding, table.expand(table_shape), rows.rank() - 2,
               ids.unsqueeze(-1).expand(rows.shape()), rows);
   return result;
+}
+
+Tensor index_copy(const Tensor& x, int axis, const Tensor& index, const Tensor& source) {
+  axis = check_index_copy(x, axis, index, source);
+  Tensor result = x.detach().clone();
+  write_slices(result, axis, index, source);
+  record_index_copy(result, x, axis, index, source);
+  return result;
+}
+
+Tensor index_copy_(const Tensor& x, int axis, const Tensor& index, const Tensor& source) {
+  axis = check_index_copy(x, axis, index, source);
+  // To the history of x's base, the result is a new tensor that is copied into x.
+  const Tensor result = x.detach();
+  record_index_copy(result, x, axis, index, source);
+  autograd::record_write("index_copy_", result, x, [&] { write_slices(x, axis, index, source); });
+  return x;
 }
 
 }  // namespace tenslet

@@ -12,6 +12,7 @@ tenslet_test(tenslet_ops_tests
     random_test.cpp
     replacement_test.cpp
     resident_test.cpp
+    sampling_test.cpp
     transformer_test.cpp
   LIBRARIES tenslet_objects)
 

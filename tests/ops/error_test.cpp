@@ -129,5 +129,20 @@ TEST_P(Errors, OperandsOnTwoDevices) {
   EXPECT_REFUSED(layer_norm(here, there.select(0, 0)), "one device");
 }
 
+TEST_P(Errors, IndexCopy) {
+  const Tensor x = zeros({4, 3});
+  const Tensor index = tensor<int>({2, 0});
+  const Tensor rows = ones({2, 3});
+  EXPECT_REFUSED(index_copy(x, 2, index, rows), "index_copy: axis 2");
+  EXPECT_REFUSED(index_copy(x, 1, index, rows), "must be float32 [4, 2] for x [4, 3]");
+  EXPECT_REFUSED(index_copy(x, 0, index, rows.to(float16)), "but is float16 [2, 3]");
+  EXPECT_REFUSED(index_copy(x, 0, index.to(float32), rows), "int32 or int64");
+  EXPECT_REFUSED(index_copy(x, 0, index.unsqueeze(0), rows), "must be [count]");
+  EXPECT_REFUSED(index_copy(zeros({0, 3}), 0, index, rows), "out of range");
+  EXPECT_REFUSED(index_copy_(x.select(0, 0).expand({4, 3}), 0, index, rows), "share addresses");
+  EXPECT_REFUSED(index_copy_(x.set_requires_grad(), 0, index, rows), "cannot change a leaf");
+  EXPECT_EQ(floats(x), Floats(12));
+}
+
 }  // namespace
 }  // namespace tenslet

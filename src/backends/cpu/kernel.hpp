@@ -85,6 +85,8 @@ std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Copy&, const ir::P
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Reduce&, const ir::Problem&);
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Gather&, const ir::Problem&);
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Scatter&, const ir::Problem&);
+std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::IndexedWrite&, const ir::Problem&);
+std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Sample&, const ir::Problem&);
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Matmul&, const ir::Problem&);
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Softmax&, const ir::Problem&);
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Norm&, const ir::Problem&);

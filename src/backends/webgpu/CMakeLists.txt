@@ -5,7 +5,7 @@ tenslet_embed_kernels(embedded_shaders.cpp shaders/*.wgsl HEADER backends/webgpu
 add_library(tenslet_webgpu STATIC
   plan/attention.cpp plan/map.cpp plan/matmul.cpp plan/plan.cpp plan/print.cpp plan/reduce.cpp
   plan/rows.cpp plan/space.cpp plan/split.cpp plan/step.cpp plan/template.cpp plan/bindings.cpp
-  plan/attention_gradient.cpp plan/scatter.cpp
+  plan/attention_gradient.cpp plan/indexed_write.cpp plan/sample.cpp plan/scatter.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/embedded_shaders.cpp)
 target_sources(tenslet_webgpu PRIVATE plan/windows.cpp)
 tenslet_configure(tenslet_webgpu)

@@ -46,6 +46,8 @@ struct Operand {
   bool is_written = false;
   /// The single axis that its packets lie along.
   Label along = "column";
+  /// Whether a written operand is bound as atomic words, whatever its dtype.
+  bool is_atomic = false;
 };
 
 class Space {

@@ -37,6 +37,7 @@ bool is_contiguous(const Space& piece, const Operand& operand) {
 
 Accessor::Unit unit_of(const Space& piece, const Operand& operand, bool has_packets,
                        const Target& target) {
+  if (operand.is_atomic) return Accessor::Unit::atomic;
   if (!operand.is_written) return has_packets ? Accessor::Unit::packet : Accessor::Unit::word;
   if (has_packets && piece.count(operand.along) % 4 == 0) return Accessor::Unit::packet;
   if (size_of(operand.dtype) == 4) return Accessor::Unit::word;
