@@ -17,7 +17,7 @@ tenslet_test(cuda_new_sizes_test SOURCES new_sizes_test.cpp LIBRARIES tenslet fa
 
 # The whole library, once on each card. The kernels are those that users get, without checks.
 add_executable(cuda_card_test encoder_test.cpp interop_test.cpp kernels_test.cpp training_test.cpp)
-target_sources(cuda_card_test PRIVATE index_fault_test.cpp optimizer_test.cpp profile_test.cpp resident_test.cpp)
+target_sources(cuda_card_test PRIVATE index_fault_test.cpp optimizer_test.cpp profile_test.cpp quantized_test.cpp resident_test.cpp)
 tenslet_configure_test(cuda_card_test)
 target_link_libraries(cuda_card_test PRIVATE tenslet fake_cuda)
 if(TENSLET_MODELS)

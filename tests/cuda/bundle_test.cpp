@@ -25,6 +25,12 @@ ir::Problem product(std::int64_t m, std::int64_t n, std::int64_t k) {
   return {ir::Matmul{}, {dense({m, k}), dense({k, n})}, {dense({m, n})}};
 }
 
+ir::Problem quantized_product(std::int64_t m, std::int64_t n, std::int64_t k) {
+  return {ir::QuantizedMatmul{},
+          {dense({m, k}), dense({n / 16, k / 128, 1152}, uint8)},
+          {dense({m, n})}};
+}
+
 class Bundles : public HostTest {
  protected:
   std::string write(const std::string& bytes) const {
@@ -112,6 +118,8 @@ TEST_F(Bundles, HoldAPlanForEveryCardOfAnArchitecture) {
   const std::vector<ir::Problem> problems{product(128, 768, 768),
                                           product(1500, 1536, 384),
                                           product(384, 512, 100'000),
+                                          quantized_product(3, 4096, 4096),
+                                          quantized_product(60, 6144, 4096),
                                           {sum, {dense({100, 1 << 16})}, {dense({100})}},
                                           {ir::Attention{}, {heads, heads, heads}, {heads}},
                                           {ir::AttentionGradient{},
