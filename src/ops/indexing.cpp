@@ -20,13 +20,6 @@
 namespace tenslet {
 namespace {
 
-void require_indices(std::string_view operation, const Tensor& indices, std::int64_t size) {
-  require(indices.dtype() == int32 || indices.dtype() == int64,
-          "{}: indices must be int32 or int64, but are {}", operation, indices.dtype());
-  require(size > 0 || indices.numel() == 0, "{}: every index is out of range for a size of 0",
-          operation);
-}
-
 /// For `indices` of the result's shape, and an `x` of its rank.
 void gather_into(ir::Indexer indexer, const Tensor& x, int axis, const Tensor& indices,
                  const Tensor& result) {
@@ -91,7 +84,7 @@ void embedding_gradient(autograd::Backward& backward) {
 /// Returns the axis, counted from the front.
 int check_index_copy(const Tensor& x, int axis, const Tensor& index, const Tensor& source) {
   axis = checked_axis("index_copy", axis, x.rank());
-  require_indices("index_copy", index, x.size(axis));
+  ops::require_indices("index_copy", index, x.size(axis));
   ops::require_same_device("index_copy", x, index);
   ops::require_same_device("index_copy", x, source);
   constexpr std::int64_t max_count = std::numeric_limits<std::int32_t>::max();
@@ -195,7 +188,7 @@ Tensor concat(const std::vector<Tensor>& tensors, int axis) {
 
 Tensor gather(const Tensor& x, int axis, const Tensor& indices) {
   axis = checked_axis("gather", axis, x.rank());
-  require_indices("gather", indices, x.size(axis));
+  ops::require_indices("gather", indices, x.size(axis));
   ops::require_same_device("gather", x, indices);
   require(indices.rank() == x.rank(), "gather: indices {} must have the rank of x {}",
           indices.shape(), x.shape());
@@ -216,7 +209,7 @@ Tensor gather(const Tensor& x, int axis, const Tensor& indices) {
 Tensor embedding(const Tensor& ids, const Tensor& table) {
   require(table.rank() == 2, "embedding: the table must be [count, width], but is {}",
           table.shape());
-  require_indices("embedding", ids, table.size(0));
+  ops::require_indices("embedding", ids, table.size(0));
   ops::require_same_device("embedding", ids, table);
   require(ids.rank() < max_rank, "embedding: ids may have at most {} axes, but are {}",
           max_rank - 1, ids.shape());
