@@ -55,6 +55,7 @@ class Describer {
   Work operator()(const Pool&) const { return work("pool", {0}); }
   Work operator()(const PoolGradient&) const { return work("pool gradient", {0}); }
   Work operator()(const Softmax&) const { return work("softmax", {}); }
+  Work operator()(const Sample&) const { return work("sample", {0}); }
   Work operator()(const Norm&) const { return work("norm", {}); }
   Work operator()(const Quantize&) const { return work("quantize", {0}); }
   Work operator()(const NormGradient&) const { return work("norm gradient", {}); }
@@ -65,6 +66,14 @@ class Describer {
     // No more of the source is read than is written.
     gather.bytes -= std::max(0.0, stored_bytes(in_[0]) - stored_bytes(out_[0]));
     return gather;
+  }
+
+  Work operator()(const IndexedWrite&) const {
+    Work write = work("indexed write", {0});
+    // The rows that are not named are neither read nor written.
+    const double written = elements(in_[0]) * static_cast<double>(size_of(in_[0].dtype));
+    write.bytes += std::min(written, stored_bytes(out_[0])) - 2 * stored_bytes(out_[0]);
+    return write;
   }
 
   Work operator()(const ForEach& each) const {

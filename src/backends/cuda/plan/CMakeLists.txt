@@ -1,6 +1,6 @@
 target_sources(tenslet_objects PRIVATE plan.cpp make_plan.cpp print.cpp for_each.cpp)
 target_sources(tenslet_objects PRIVATE space.cpp map.cpp reduce.cpp rows.cpp
-  quantize.cpp row_gradients.cpp scatter.cpp)
+  indexed_write.cpp quantize.cpp row_gradients.cpp sample.cpp scatter.cpp)
 
 target_sources(tenslet_objects PRIVATE tiles.cpp attention.cpp attention_blocks.cpp attention_pass.cpp attention_decode.cpp attention_sm90.cpp
   attention_paged.cpp
