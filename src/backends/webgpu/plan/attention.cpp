@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <functional>
 #include <utility>
+#include <vector>
 
 #include "backends/webgpu/plan/planning.hpp"
 #include "base/arithmetic.hpp"
@@ -22,13 +23,9 @@ constexpr std::int64_t max_useful_parts = 32;
 std::int64_t part_keys_for(const Space& space, const AttentionTile& tile, const Target& target) {
   const std::int64_t keys = space.count("key");
   const std::int64_t groups = space.count("batch") * ceil_div(space.count("query"), tile.queries);
-  const std::int64_t parts =
-      std::max<std::int64_t>(1, std::min({std::int64_t{2} * target.compute_units / groups,
-                                          keys / min_part_keys, max_useful_parts}));
-  const std::int64_t rounds_per_tile = 3 + ceil_div(space.count("dim") + tile.keys(), tile.depth);
-  const double tile_work = tile.work(space.count("dim") + space.count("value"));
+  const std::int64_t parts = useful_key_parts(groups, keys, target);
   const std::int64_t most_tiles =
-      std::min(max_rounds / rounds_per_tile, max_rounds_of(tile_work, target));
+      tile.max_key_tiles(space.count("dim"), space.count("value"), target);
   return std::min(round_up(ceil_div(keys, parts), tile.keys()), most_tiles * tile.keys());
 }
 
@@ -61,31 +58,64 @@ Space space_of(const ir::Attention& attention, const Planning& planning) {
   return space;
 }
 
-/// Puts partial results in the place of the outputs, and returns the space in which they are
-/// joined.
-Space split_kv(Space& space, const Planning& planning) {
+}  // namespace
+
+std::int64_t useful_key_parts(std::int64_t groups, std::int64_t keys, const Target& target) {
+  return std::max<std::int64_t>(1, std::min({std::int64_t{2} * target.compute_units / groups,
+                                             keys / min_part_keys, max_useful_parts}));
+}
+
+Space split_kv(Space& space, Labels rows, Label column, const Planning& planning) {
+  std::vector<std::size_t> layout = space.axes_of(rows);
+  layout.push_back(space.axes_of({"part"}).front());
+  // A maximum and its total are neighbours, so that they share a binding.
+  Operand row_max = scratch_operand(space, "row_max", uint64, layout, planning);
+  row_max.dtype = float32;
+  for (std::int64_t& stride : row_max.strides) stride *= 2;
+  Operand total = row_max;
+  total.name = "total";
+  total.place.offset += 4;
+  layout.push_back(space.axes_of({column}).front());
+  const Operand sums = scratch_operand(space, "partial", float32, layout, planning);
+
   Space joined = space;
   std::erase_if(joined.operands, std::not_fn(&Operand::is_written));
   std::erase_if(space.operands, std::mem_fn(&Operand::is_written));
-  const auto add = [&](const char* name, Labels layout) {
-    Operand& partial = space.operands.emplace_back(
-        scratch_operand(space, name, float32, space.axes_of(layout), planning));
-    partial.along = "value";
+  for (Operand partial : {sums, row_max, total}) {
+    partial.along = column;
+    space.operands.push_back(partial);
+    partial.is_written = false;
     joined.operands.push_back(partial);
-    joined.operands.back().is_written = false;
-  };
-  add("partial", {"batch", "query", "part", "value"});
-  add("row_max", {"batch", "query", "part"});
-  add("total", {"batch", "query", "part"});
-
-  for (const Label label : {"key", "dim", "argument"}) joined.remove_axes(label);
-  joined.relabel({"batch", "query"}, "row");
-  joined.relabel({"value"}, "column");
+  }
+  for (std::size_t at = 0; at < space.axes.size(); ++at) {
+    if (std::ranges::count(layout, at) == 0) joined.remove_axes(space.axes[at].label);
+  }
+  joined.relabel(rows, "row");
+  joined.relabel({column}, "column");
   for (Operand& operand : joined.operands) operand.along = "column";
   return joined;
 }
 
-}  // namespace
+void add_combine(std::string_view operation, const Space& joined, bool has_statistics,
+                 const Planning& planning) {
+  for_each_piece(operation, joined, {"row"}, planning, [&](const Space& piece) {
+    const std::int64_t teams = piece.count("row") * packets_in(piece.count("column"));
+    const std::int64_t parts = piece.count("part");
+    const std::int64_t members = power_of_two(
+        std::min(parts, planning.target.saturating_threads() / teams), max_useful_parts);
+    Step& step = add_step("attention_combine", "attention_combine.wgsl", piece, planning);
+    step.define("is_split", 0);
+    step.define("has_statistics", has_statistics);
+    step.set_packets_per_thread(ceil_div(parts, members));
+    step.set_teams(teams, {.members = members});
+  });
+}
+
+std::int64_t AttentionTile::max_key_tiles(std::int64_t dim, std::int64_t values,
+                                          const Target& target) const {
+  const std::int64_t rounds_per_tile = 3 + ceil_div(dim + keys(), depth);
+  return std::min(max_rounds / rounds_per_tile, max_rounds_of(work(dim + values), target));
+}
 
 void AttentionTile::define_in(Step& step) const {
   step.define("rows", rows);
@@ -151,7 +181,7 @@ void add_steps(const ir::Attention& attention, const Planning& planning) {
   space.add_axis("part", ceil_div(keys, part_keys));
   const bool has_statistics = planning.outputs.size() > 1;
   const bool is_split = space.count("part") > 1;
-  const Space joined = is_split ? split_kv(space, planning) : Space();
+  const Space joined = is_split ? split_kv(space, {"batch", "query"}, "value", planning) : Space();
 
   for_each_piece("attention", space, {"batch", "query"}, planning, [&](const Space& piece) {
     const std::int64_t query_tiles = ceil_div(piece.count("query"), tile.queries);
@@ -174,12 +204,7 @@ void add_steps(const ir::Attention& attention, const Planning& planning) {
     step.set_grid(piece.count("batch") * query_tiles * piece.count("part"), tile.threads(),
                   tile.bytes());
   });
-  if (!is_split) return;
-  for_each_piece("attention", joined, {"row"}, planning, [&](const Space& piece) {
-    Step& step = add_element_step("attention_combine", "attention_combine.wgsl", piece, planning);
-    step.define("has_statistics", has_statistics);
-    step.set_packets_per_thread(piece.count("part"));
-  });
+  if (is_split) add_combine("attention", joined, has_statistics, planning);
 }
 
 }  // namespace tenslet::webgpu

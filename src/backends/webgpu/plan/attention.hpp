@@ -1,8 +1,10 @@
-// What the planners of attention and of its gradients share. `inputs` are the forward pass's.
+// What the planners of attention, of its gradients and of the KV cache share.
+// `inputs` are the forward pass's.
 #pragma once
 
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "backends/webgpu/plan/step.hpp"
 #include "backends/webgpu/plan/tiles.hpp"
@@ -10,8 +12,8 @@
 
 namespace tenslet::webgpu {
 
-/// A configuration of shaders/attention.wgsl. For the gradients of keys and values, queries and
-/// keys change places.
+/// A configuration of shaders/attention_tiles.wgsl. For the gradients of keys and values, queries
+/// and keys change places.
 struct AttentionTile {
   std::int64_t queries;
   /// The queries of one thread.
@@ -30,6 +32,8 @@ struct AttentionTile {
   double work(std::int64_t depths) const {
     return static_cast<double>(queries * keys() * (4 * depths + 32));
   }
+  /// The most tiles of keys that one workgroup may take.
+  std::int64_t max_key_tiles(std::int64_t dim, std::int64_t values, const Target& target) const;
   void define_in(Step& step) const;
 };
 
@@ -37,6 +41,15 @@ struct AttentionTile {
 /// more rows.
 AttentionTile choose_attention_tile(std::int64_t queries, std::int64_t values, bool has_few_sums,
                                     const Target& target);
+
+/// How many parts of split-KV fill the device, as far as the keys allow.
+std::int64_t useful_key_parts(std::int64_t groups, std::int64_t keys, const Target& target);
+
+/// Puts partial results for each "part" in the place of the outputs, whose axes are `rows` and
+/// `column`. Returns the space in which `add_combine` joins them.
+Space split_kv(Space& space, Labels rows, Label column, const Planning& planning);
+void add_combine(std::string_view operation, const Space& joined, bool has_statistics,
+                 const Planning& planning);
 
 /// [batch, key_heads, group, ...], for GQA, where the heads of a group share their keys and values.
 View grouped(View view, std::int64_t key_heads, std::int64_t group);

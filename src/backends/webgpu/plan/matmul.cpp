@@ -2,9 +2,10 @@
 // binding. The parts then go to the workspace, and a last step adds them and runs the epilogue.
 #include <algorithm>
 #include <array>
-#include <optional>
+#include <functional>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "backends/webgpu/plan/planning.hpp"
 #include "backends/webgpu/plan/tiles.hpp"
@@ -32,13 +33,6 @@ constexpr std::int64_t min_part_depth = 256;
 /// The last step loops over the parts.
 constexpr std::int64_t max_useful_parts = 32;
 
-/// How one slice of the depth is multiplied: by tiles, or else by teams.
-struct Method {
-  std::optional<Tile> tile;
-  Teams teams;
-  std::int64_t part_depth = 0;
-};
-
 std::int64_t tile_count(const Space& space, const Tile& tile) {
   return tile.count(space.count("batch"), space.count("row"), space.count("column"));
 }
@@ -47,14 +41,6 @@ std::int64_t tile_count(const Space& space, const Tile& tile) {
 std::int64_t useful_parts(const Space& space, std::int64_t groups, const Target& target) {
   const std::int64_t most = std::min(space.count("depth") / min_part_depth, max_useful_parts);
   return std::max<std::int64_t>(1, std::min(target.compute_units / groups, most));
-}
-
-Method by_tiles(const Space& space, const Target& target) {
-  const Tile tile =
-      best_tile(space.count("batch"), space.count("row"), space.count("column"), target);
-  const std::int64_t parts = useful_parts(space, ceil_div(tile_count(space, tile), 2), target);
-  const std::int64_t part_depth = round_up(ceil_div(space.count("depth"), parts), tile.depth);
-  return {.tile = tile, .part_depth = std::min(part_depth, tile.max_depth(target))};
 }
 
 /// How many rows a team of shaders/gemm_skinny.wgsl takes.
@@ -73,7 +59,20 @@ double team_round_work(const Space& space) {
   return max_threads * packet_access_work * static_cast<double>(4 + strip_rows(space));
 }
 
-Method by_teams(const Space& space, const Target& target) {
+Step& add_team_step(const Space& piece, Teams teams, std::int64_t part_depth,
+                    const Planning& planning) {
+  Step& step = add_step("gemm_skinny", "gemm_skinny.wgsl", piece, planning);
+  step.define("rows", strip_rows(piece));
+  step.add_parameter("strips", ceil_div(piece.count("row"), strip_rows(piece)));
+  step.add_parameter("part_depth", part_depth);
+  step.set_main_loop_work(team_round_work(piece) *
+                          static_cast<double>(ceil_div(part_depth, 4 * teams.members)));
+  step.set_teams(team_count(piece) * piece.count("part"), teams);
+  return step;
+}
+
+ProductMethod by_teams(const Space& space, const Planning& planning) {
+  const Target& target = planning.target;
   const std::int64_t teams = team_count(space);
   const std::int64_t depth = space.count("depth");
   // Neighbours read at least a 32-byte sector together, and a cache line if there is work enough.
@@ -87,38 +86,17 @@ Method by_teams(const Space& space, const Target& target) {
   const std::int64_t parts =
       std::min(useful_parts(space, groups, target), ceil_div(depth, 16 * round));
   const std::int64_t most_rounds = max_rounds_of(team_round_work(space), target);
-  return {.teams = {members, spacing},
-          .part_depth = std::min(round_up(ceil_div(depth, parts), round), most_rounds * round)};
+  const std::int64_t part_depth =
+      std::min(round_up(ceil_div(depth, parts), round), most_rounds * round);
+  const auto add = [=, &planning](const Space& piece) -> Step& {
+    return add_team_step(piece, {members, spacing}, part_depth, planning);
+  };
+  return {part_depth, add};
 }
 
-Step& add_tile_step(const Space& piece, const Tile& tile, std::int64_t part_depth,
-                    const Planning& planning) {
-  Step& step =
-      add_step(fmt::format("gemm_{}x{}", tile.rows, tile.columns), "gemm.wgsl", piece, planning);
-  use_tile(step, tile, piece.count("batch") * piece.count("part"), piece.count("row"),
-           piece.count("column"), part_depth);
-  return step;
-}
-
-Step& add_team_step(const Space& piece, Teams teams, std::int64_t part_depth,
-                    const Planning& planning) {
-  Step& step = add_step("gemm_skinny", "gemm_skinny.wgsl", piece, planning);
-  step.define("rows", strip_rows(piece));
-  step.add_parameter("strips", ceil_div(piece.count("row"), strip_rows(piece)));
-  step.add_parameter("part_depth", part_depth);
-  step.set_main_loop_work(team_round_work(piece) *
-                          static_cast<double>(ceil_div(part_depth, 4 * teams.members)));
-  step.set_teams(team_count(piece) * piece.count("part"), teams);
-  return step;
-}
-
-void add_products(const Space& slice, const Method& method, const ir::Expr& epilogue,
-                  const Planning& planning) {
-  for_each_piece("matmul", slice, {"batch", "row", "column"}, planning, [&](const Space& piece) {
-    Step& step = method.tile ? add_tile_step(piece, *method.tile, method.part_depth, planning)
-                             : add_team_step(piece, method.teams, method.part_depth, planning);
-    add_expression(step, epilogue, true);
-  });
+/// Whether it is an operand of the epilogue, and not a factor.
+bool is_epilogues(const Operand& operand) {
+  return operand.is_written || operand.name.starts_with("input");
 }
 
 Space space_of(const Planning& planning) {
@@ -180,9 +158,8 @@ void add_split_k_reduce(Space space, Operand partial, const ir::Expr& epilogue,
                         const Planning& planning) {
   partial.name = "partial";
   partial.is_written = false;
+  std::erase_if(space.operands, std::not_fn(is_epilogues));
   space.operands.push_back(std::move(partial));
-  space.remove_operand("a");
-  space.remove_operand("b");
   space.remove_axes("depth");
   space.relabel({"batch"}, "row");
   space.simplify("row", "partial");
@@ -195,37 +172,65 @@ void add_split_k_reduce(Space space, Operand partial, const ir::Expr& epilogue,
   });
 }
 
-void add_steps(const ir::Matmul& matmul, const Planning& planning) {
+ProductMethod by_tiles(std::string_view stem, const Space& space, const Planning& planning) {
   const Target& target = planning.target;
+  const Tile tile =
+      best_tile(space.count("batch"), space.count("row"), space.count("column"), target);
+  const std::int64_t parts = useful_parts(space, ceil_div(tile_count(space, tile), 2), target);
+  const std::int64_t part_depth =
+      std::min(round_up(ceil_div(space.count("depth"), parts), tile.depth), tile.max_depth(target));
+  const auto add = [=, &planning](const Space& piece) -> Step& {
+    Step& step = add_step(fmt::format("{}_{}x{}", stem, tile.rows, tile.columns),
+                          fmt::format("{}.wgsl", stem), piece, planning);
+    use_tile(step, tile, piece.count("batch") * piece.count("part"), piece.count("row"),
+             piece.count("column"), part_depth);
+    return step;
+  };
+  return {part_depth, add};
+}
+
+void add_matmul(std::string_view operation, Space space, std::vector<ProductSlice> slices,
+                Labels free, const ir::Expr& epilogue, const Planning& planning) {
+  const auto add_slice = [&](const ProductSlice& slice, const ir::Expr& own_epilogue) {
+    for_each_piece(operation, slice.space, free, planning, [&](const Space& piece) {
+      add_expression(slice.method.add_step(piece), own_epilogue, true);
+    });
+  };
+  std::int64_t parts = 0;
+  for (ProductSlice& slice : slices) {
+    const std::int64_t own = ceil_div(slice.space.count("depth"), slice.method.part_depth);
+    slice.space.axis("part") = {.label = "part", .size = own, .first = parts};
+    parts += own;
+  }
+  if (parts == 1) return add_slice(slices.front(), epilogue);
+
+  require<UnsupportedError>(parts <= max_rounds, "{}: an inner size of {} is too long for WebGPU",
+                            operation, space.count("depth"));
+  space.axis("part").size = parts;
+  const Operand partial = scratch_operand(
+      space, "output0", float32, space.axes_of({"batch", "row", "part", "column"}), planning);
+  for (ProductSlice& slice : slices) {
+    std::erase_if(slice.space.operands, is_epilogues);
+    slice.space.operands.push_back(partial);
+    add_slice(slice, ir::Expr::identity(ir::Type::f32));
+  }
+  add_split_k_reduce(std::move(space), partial, epilogue, planning);
+}
+
+void add_steps(const ir::Matmul& matmul, const Planning& planning) {
   Space space = space_of(planning);
   const bool is_skinny = space.count("row") <= max_few_rows || space.count("column") <= 4;
   orient(space, "a", "row", "depth");
   orient(space, "b", "column", "depth");
   if (is_skinny) space.operand("a").along = "depth";
 
-  std::vector<Space> slices = slices_of("matmul", space, {"depth"}, target);
-  std::vector<Method> methods;
-  std::int64_t parts = 0;
-  for (Space& slice : slices) {
-    methods.push_back(is_skinny ? by_teams(slice, target) : by_tiles(slice, target));
-    const std::int64_t own = ceil_div(slice.count("depth"), methods.back().part_depth);
-    slice.axis("part") = {.label = "part", .size = own, .first = parts};
-    parts += own;
+  std::vector<ProductSlice> slices;
+  for (const Space& slice : slices_of("matmul", space, {"depth"}, planning.target)) {
+    slices.push_back(
+        {slice, is_skinny ? by_teams(slice, planning) : by_tiles("gemm", slice, planning)});
   }
-  if (parts == 1) return add_products(space, methods.front(), matmul.epilogue, planning);
-
-  require<UnsupportedError>(parts <= max_rounds,
-                            "matmul: an inner size of {} is too long for WebGPU",
-                            space.count("depth"));
-  space.axis("part").size = parts;
-  const Operand partial = scratch_operand(
-      space, "output0", float32, space.axes_of({"batch", "row", "part", "column"}), planning);
-  for (std::size_t at = 0; at < slices.size(); ++at) {
-    Space& slice = slices[at];
-    slice.operands = {slice.operand("a"), slice.operand("b"), partial};
-    add_products(slice, methods[at], ir::Expr::identity(ir::Type::f32), planning);
-  }
-  add_split_k_reduce(std::move(space), partial, matmul.epilogue, planning);
+  add_matmul("matmul", std::move(space), std::move(slices), {"batch", "row", "column"},
+             matmul.epilogue, planning);
 }
 
 }  // namespace tenslet::webgpu

@@ -6,7 +6,6 @@
 #include "backends/webgpu/plan/windows.hpp"
 #include "base/arithmetic.hpp"
 #include "base/check.hpp"
-#include "ir/optional.hpp"
 
 namespace tenslet::webgpu {
 namespace {
@@ -59,9 +58,11 @@ Plan make_plan(const ir::Problem& problem, const Target& target) {
 }
 
 bool supports(const ir::Problem& problem, const Target& target) {
-  if (ir::is_optional(problem.primitive)) return false;
+  if (std::holds_alternative<ir::Resident>(problem.primitive)) return false;
+  if (std::holds_alternative<ir::CachedAttention>(problem.primitive)) return true;
   const std::size_t operands = problem.inputs.size() + problem.outputs.size();
   if (std::holds_alternative<ir::Matmul>(problem.primitive) ||
+      std::holds_alternative<ir::QuantizedMatmul>(problem.primitive) ||
       std::holds_alternative<ir::Conv>(problem.primitive)) {
     return operands <= max_matmul_operands &&
            ir::expression_of(problem.primitive)->code.size() <= max_epilogue_length;

@@ -31,6 +31,8 @@ void add_steps(const ir::Scatter& scatter, const Planning& planning);
 void add_steps(const ir::IndexedWrite& write, const Planning& planning);
 void add_steps(const ir::Sample& sample, const Planning& planning);
 void add_steps(const ir::Matmul& matmul, const Planning& planning);
+void add_steps(const ir::QuantizedMatmul& matmul, const Planning& planning);
+void add_steps(const ir::Dequantize& dequantize, const Planning& planning);
 void add_steps(const ir::Softmax& softmax, const Planning& planning);
 void add_steps(const ir::Norm& norm, const Planning& planning);
 void add_steps(const ir::Quantize& quantize, const Planning& planning);
@@ -38,8 +40,13 @@ void add_steps(const ir::NormGradient& norm, const Planning& planning);
 void add_steps(const ir::CrossEntropy& cross_entropy, const Planning& planning);
 void add_steps(const ir::Attention& attention, const Planning& planning);
 void add_steps(const ir::AttentionGradient& primitive, const Planning& planning);
+void add_steps(const ir::CachedAttention& attention, const Planning& planning);
 
 // Cutting, in split.cpp.
+
+/// Throws UnsupportedError, with the size and the limit, unless one binding can show so many bytes.
+void require_bindable(std::string_view operation, std::string_view what, std::int64_t bytes,
+                      const Target& target);
 
 /// Cuts along the `free` labels until every operand fits a binding, and visits the pieces. An
 /// operand that is too spread out along the other axes passes through a compact copy. If even that

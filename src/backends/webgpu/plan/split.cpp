@@ -11,11 +11,10 @@ namespace {
 
 constexpr std::size_t max_pieces = 4096;
 
-/// A binding starts a little before its operand, and ends a little after. Positions are offsets
-/// like any other, so they too must fit 32 bits.
+/// Positions are offsets like any other, so they too must fit 32 bits.
 std::int64_t limit_for(const Operand& operand, const Target& target) {
   if (operand.place.kind == Place::Kind::position) return std::int64_t{1} << 31;
-  return target.binding_bytes - binding_alignment - ir::max_alignment;
+  return target.operand_bytes();
 }
 
 /// Halves `space`, each time along the axis among `axes` that adds most to the span of the operand
@@ -77,6 +76,14 @@ Space replace_by_copy(Space& space, Operand& operand, const std::vector<std::siz
 
 }  // namespace
 
+void require_bindable(std::string_view operation, std::string_view what, std::int64_t bytes,
+                      const Target& target) {
+  require<UnsupportedError>(
+      bytes <= target.operand_bytes(),
+      "{}: {} bytes of {} are needed at once, but this WebGPU device binds at most {}", operation,
+      bytes, what, target.binding_bytes);
+}
+
 void for_each_piece(std::string_view operation, Space space, Labels free, const Planning& planning,
                     const std::function<void(const Space&)>& visit) {
   const std::vector<std::size_t> free_axes = space.axes_of(free);
@@ -90,11 +97,7 @@ void for_each_piece(std::string_view operation, Space space, Labels free, const 
     const std::int64_t limit = limit_for(operand, planning.target);
     if (space.span(operand, fixed_axes) <= limit) continue;
     Space copy = replace_by_copy(space, operand, free_axes, fixed_axes, planning);
-    require<UnsupportedError>(space.span(operand, fixed_axes) <= limit,
-                              "{}: {} bytes of one operand are needed at once, but this WebGPU "
-                              "device binds at most {}",
-                              operation, space.span(operand, fixed_axes),
-                              planning.target.binding_bytes);
+    require_bindable(operation, "one operand", space.span(operand, fixed_axes), planning.target);
     if (operand.is_written) {
       copies_back.push_back(std::move(copy));
     } else {

@@ -4,7 +4,14 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "ir/operand.hpp"
+
 namespace tenslet::webgpu {
+
+// Some of the standard's defaults. No kernel gains from a device that goes past them.
+inline constexpr int max_threads = 256;
+inline constexpr std::int64_t max_grid_side = 65'535;
+inline constexpr std::int64_t binding_alignment = 256;
 
 /// The defaults are the standard's, which every device meets.
 struct Target {
@@ -26,16 +33,17 @@ struct Target {
   /// seconds after which a watchdog resets it. A discrete GPU gets eight times as many.
   double work_per_unit = 1.6e9;
 
+  /// The most that an operand may span. Its binding starts a little earlier, and ends a little
+  /// later.
+  std::int64_t operand_bytes() const {
+    return binding_bytes - binding_alignment - ir::max_alignment;
+  }
+
   double max_dispatch_work() const { return work_per_unit * compute_units; }
 
   /// How many threads it takes to hide the latency of memory.
   std::int64_t saturating_threads() const { return std::int64_t{compute_units} * 1024; }
 };
-
-// More of the standard's defaults. No kernel gains from a device that goes past them.
-inline constexpr int max_threads = 256;
-inline constexpr std::int64_t max_grid_side = 65'535;
-inline constexpr std::int64_t binding_alignment = 256;
 
 /// Mesa's software driver silently ends a thread's loops after 65,535 rounds in all. A planner
 /// keeps its main loops to this many, which leaves room for the lesser ones.

@@ -2,6 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <string_view>
+#include <vector>
 
 #include "backends/webgpu/plan/planning.hpp"
 #include "base/arithmetic.hpp"
@@ -60,6 +63,27 @@ GemmTile best_tile(std::int64_t products, std::int64_t rows, std::int64_t column
 /// Gives a step the constants of a tile, and a workgroup for each, which sums over `part_depth`.
 void use_tile(Step& step, const GemmTile& tile, std::int64_t products, std::int64_t rows,
               std::int64_t columns, std::int64_t part_depth);
+
+/// How one slice of a product's depth is multiplied.
+struct ProductMethod {
+  /// What one workgroup sums over.
+  std::int64_t part_depth = 0;
+  /// Appends the step for a piece, all but its epilogue.
+  std::function<Step&(const Space& piece)> add_step;
+};
+
+/// By the tiles of shaders/`stem`.wgsl, which is gemm.wgsl or is built on it.
+ProductMethod by_tiles(std::string_view stem, const Space& space, const Planning& planning);
+
+struct ProductSlice {
+  Space space;
+  ProductMethod method;
+};
+
+/// Appends the steps of a product, with split-K if its slices have several parts in all. It is cut
+/// along the `free` labels at need.
+void add_matmul(std::string_view operation, Space space, std::vector<ProductSlice> slices,
+                Labels free, const ir::Expr& epilogue, const Planning& planning);
 
 /// Adds up `partial` along "part", and runs the epilogue. `space` is that of the whole product.
 void add_split_k_reduce(Space space, Operand partial, const ir::Expr& epilogue,

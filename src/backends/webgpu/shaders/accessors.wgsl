@@ -6,7 +6,7 @@
 //
 // A load needs no guard: WebGPU keeps it within the binding, and what lies past an edge is merely
 // arbitrary. A store writes the first `count` elements, and never disturbs their neighbours.
-// Single elements can be reached unless the binding's unit is the packet.
+// Where the binding's unit is the packet, single elements can only be loaded, and only whole words.
 #let dtype = ${name}.dtype
 #let bytes = ${name}.bytes
 #let packing = ${name}.packing
@@ -52,6 +52,11 @@ fn load_${name}(at: u32) -> ${type} {
       #end
   return decode_${name}((word >> (index % ${per_word} * ${8 * bytes})) & ${mask}u);
     #end
+}
+  #elif bytes == 4
+fn load_${name}(at: u32) -> ${type} {
+  let index = p.${name}_start + at;
+  return decode_${name}(${buffer}[index / 4][index % 4]);
 }
   #end
 

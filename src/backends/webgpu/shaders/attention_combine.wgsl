@@ -1,24 +1,32 @@
-// Combines the partial results of split-KV, each of which was measured from its own maximum.
-#include "elements.wgsl"
-#include "online_softmax.wgsl"
+// Combines the partial results of split-KV, each of which was measured from its own maximum. A team
+// takes one packet of a row, and its members share out the parts.
+#include "attention_result.wgsl"
+#include "team_reduce.wgsl" name = "team_max", type = "f32", formula = "max(a, b)"
+#include "team_reduce.wgsl" name = "team_total", type = "f32", formula = "a + b"
+#include "team_reduce.wgsl" name = "team_sums", type = "vec4f", formula = "a + b"
 
-fn visit(at: Offsets, count: u32) {
-  var row_max = minus_infinity();
-  for (var part = 0u; part < p.part_count; part++) {
-    row_max = max(row_max, load_row_max(at.row_max + along_part(part).row_max));
-  }
+fn run(group: u32, thread: u32) {
+  let teammate = team_position(group, thread);
+  let row = teammate.team / packets_in(p.column_count);
+  let column = 4 * (teammate.team % packets_in(p.column_count));
+  let at = plus(along_row(min(row, p.row_count - 1)), along_column(column));
+
+  var own_max = minus_infinity();
   var sums = vec4f();
   var total = 0.0;
-  for (var part = 0u; part < p.part_count; part++) {
-    let own = plus(at, along_part(part));
-    let fade = weights_of(vec4f(load_row_max(own.row_max)), reference_of(vec4f(row_max)));
-    sums = fma(load4_partial(own.partial), fade, sums);
-    total = fma(load_total(own.total), fade.x, total);
+  for (var part = teammate.member; part < p.part_count; part += teammate.members) {
+    let next = plus(at, along_part(part));
+    let maxima = vec2f(own_max, load_row_max(next.row_max));
+    own_max = max(maxima.x, maxima.y);
+    let fades = weights_of(maxima.xyxy, reference_of(vec4f(own_max)));
+    sums = sums * fades.x + load4_partial(next.partial) * fades.y;
+    total = total * fades.x + load_total(next.total) * fades.y;
   }
-  store4_y(at.y, count, softmax_finalize(sums, total));
-#if has_statistics
-  if (count == p.column_count) {
-    store_statistics(at, row_max, total);
+  let row_max = team_max(thread, own_max);
+  let fade = weights_of(vec4f(own_max), reference_of(vec4f(row_max)));
+  sums = team_sums(thread, sums * fade);
+  total = team_total(thread, total * fade.x);
+  if ((teammate.member == 0) & (row < p.row_count)) {
+    store_result(at, column, p.column_count, sums, row_max, total);
   }
-#end
 }

@@ -9,6 +9,7 @@
 #include "tile.wgsl" name = "b_tile", outer = tile_columns, lanes = column_lanes
 #let depth_axis = "depth"
 #include "tile_loader.wgsl" name = "a", tile = "a_tile", outer = tile_rows, outer_axis = "row"
+#let has_own_fetch = b.unit == "position"
 #include "tile_loader.wgsl" name = "b", tile = "b_tile", outer = tile_columns, outer_axis = "column"
 #let left_blocks = tile_rows * depth / 16
 #let right_blocks = tile_columns * depth / 16

@@ -66,8 +66,10 @@ fn along_${label}(index: u32) -> Offsets {
 var<private> subgroup_width: u32;
 #end
 
-// The default for tile_loader.wgsl.
+// The defaults for tile_loader.wgsl.
 #let alias = ""
+#let has_own_fetch = 0
+#let corner_type = "u32"
 #include shader
 
 @compute @workgroup_size(${threads})

@@ -4,7 +4,7 @@
 #include "tile_loader.wgsl" name = name
 #let blocks = outer * depth / 16
 
-fn stage_${name}${alias}(thread: u32, corner: u32, lines: u32) {
+fn stage_${name}${alias}(thread: u32, corner: ${corner_type}, lines: u32) {
 #for round in (blocks + threads - 1) / threads
   let block${round} = (thread + ${threads - first_thread}) % ${threads} + ${round * threads};
   if (block${round} < ${blocks}) {

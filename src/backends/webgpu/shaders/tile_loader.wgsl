@@ -2,6 +2,8 @@
 // whichever axis the operand is contiguous in, and is transposed in registers if that is the depth.
 // Past the outer edge it holds anything at all, which only reaches results that are not stored.
 // To carry one operand into a second tile, set `alias`, which ends the names of these functions.
+// Where strides do not lead to a block, set `has_own_fetch`, and define `fetch_NAME(corner, block)`,
+// whose corner is a `corner_type`.
 #let is_transposed = ${name}.along == depth_axis
 
 /// The slab and the packet of a block. Neighbouring threads are neighbours in memory.
@@ -13,6 +15,7 @@ fn place_of_${name}${alias}(block: u32) -> vec2u {
 #end
 }
 
+#if !has_own_fetch
 fn fetch_${name}${alias}(corner: u32, block: u32) -> mat4x4f {
   let place = 4 * place_of_${name}${alias}(block);
   let at = corner + along_${depth_axis}(place.x).${name} + along_${outer_axis}(place.y).${name};
@@ -24,6 +27,7 @@ fn fetch_${name}${alias}(corner: u32, block: u32) -> mat4x4f {
   return mat4x4f(load4_${name}(at), load4_${name}(at + pitch), load4_${name}(at + 2 * pitch),
                  load4_${name}(at + 3 * pitch));
 }
+#end
 
 /// If the tile `is_ragged`, its lines from `lines` on become zeros.
 fn store_tile_${name}${alias}(stage: u32, block: u32, fetched: mat4x4f, is_ragged: bool, lines: u32) {

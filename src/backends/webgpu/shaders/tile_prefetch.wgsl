@@ -23,7 +23,7 @@ fn is_left${round}(thread: u32) -> bool {
 }
 #end
 
-fn fetch_tiles(thread: u32, left_corner: u32, right_corner: u32) -> Prefetched {
+fn fetch_tiles(thread: u32, left_corner: ${corner_type}, right_corner: ${corner_type}) -> Prefetched {
   var prefetched: Prefetched;
 #for round in rounds
   if (is_left${round}(thread)) {
