@@ -27,8 +27,9 @@ class ConfigFields {
  public:
   explicit ConfigFields(Json file = {}) : file_(std::move(file)) {}
 
-  /// Also refuses what no family supports, such as code that comes with the model. A
-  /// quantization_config is for the reader of the weights to check, if they `may_be_quantized`.
+  /// Also refuses what no family supports, such as code that comes with the model in place
+  /// of the architecture. A quantization_config is for the reader of the weights to check, if they
+  /// `may_be_quantized`.
   void model_type(std::string_view type, std::string_view architecture,
                   bool may_be_quantized = false);
 

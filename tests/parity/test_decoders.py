@@ -146,7 +146,11 @@ OLDER_SPELLINGS = {
         "rope_scaling": {"rope_type": "linear", "factor": 8.0},
         "sliding_window_pattern": 2,
     },
-    "phi3": {"rope_scaling": LONGROPE | {"rope_type": "su"}, "partial_rotary_factor": 0.75},
+    "phi3": {
+        "rope_scaling": LONGROPE | {"rope_type": "su"},
+        "partial_rotary_factor": 0.75,
+        "auto_map": {"AutoModelForCausalLM": "modeling_phi3.Phi3ForCausalLM"},
+    },
 }
 
 
@@ -167,6 +171,7 @@ def test_config_files_of_transformers_4(family, tmp_path, cpu):
         ("llama", {"rope_parameters": {"rope_type": "linear"}}, "factor"),
         ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ("llama", {"sliding_window": 4}, "sliding_window"),
+        ("llama", {"auto_map": {"AutoModelForCausalLM": "own.OwnForCausalLM"}}, "auto_map"),
         ("llama", {"rope_interleaved": True}, "rope_interleaved"),
         ("llama", {"hidden_act": "xielu"}, "hidden_act"),
         ("llama", {"head_dim": 2**30}, "head_dim"),
