@@ -156,6 +156,10 @@ void Space::remove_axes(Label label) {
   while (!axes_of({label}).empty()) erase_axis(last_of(label));
 }
 
+void Space::remove_operand(std::string_view name) {
+  std::erase_if(operands, [&](const Operand& each) { return each.name == name; });
+}
+
 std::size_t Space::last_of(Label label) const {
   const std::vector<std::size_t> numbers = axes_of({label});
   require<DeviceError>(!numbers.empty(), "webgpu: a plan has no axis {}", label);

@@ -94,6 +94,7 @@ class Space {
   /// Moves an axis after all the others.
   void move_to_end(std::size_t number);
   void remove_axes(Label label);
+  void remove_operand(std::string_view name);
 
  private:
   std::size_t last_of(Label label) const;
