@@ -2,14 +2,30 @@
 
 #include <fmt/core.h>
 
+#include <optional>
 #include <utility>
 
+#include <tenslet/error.hpp>
 #include <tenslet/hub.hpp>
+#include <tenslet/quantized_weight.hpp>
 
 #include "progress_bar.hpp"
 #include "terminal.hpp"
 
 namespace tenslet::cli {
+namespace {
+
+WeightFormat format_to_quantize(const std::string& name) {
+  try {
+    const WeightFormat format = parse_weight_format(name);
+    if (format == WeightFormat::q4_0 || format == WeightFormat::q8_0) return format;
+  } catch (const ArgumentError&) {
+    // The library's message lists formats that only a file can have.
+  }
+  throw UsageError(fmt::format("--quantize takes q4_0 or q8_0, but got '{}'", name));
+}
+
+}  // namespace
 
 std::vector<Option> ModelSource::options(const std::vector<Option>& others) {
   std::vector<Option> all{
@@ -41,6 +57,32 @@ void ModelSource::read(const std::function<void(const models::Checkpoint&)>& rea
     note("using the cached model, because " + reason);
   };
   hub::with_checkpoint(model, source, reader);
+}
+
+std::vector<Option> DecoderSource::options(std::vector<Option> others) {
+  others.insert(others.begin(), {"--quantize", "TYPE",
+                                 "q4_0 or q8_0 quantizes the weights as they load", &quantize});
+  std::vector<Option> all = ModelSource::options(others);
+  all.front().help = "A Hugging Face folder, a GGUF file, or an id on the hub (required)";
+  return all;
+}
+
+Decoder DecoderSource::load(const SharedOptions& shared,
+                            const std::function<void(const models::Tokenizer&)>& prepare) const {
+  models::LoadOptions how;
+  if (!quantize.empty()) how.quantize = format_to_quantize(quantize);
+  if (!shared.dtype_name.empty()) how.dtype = shared.dtype();
+  how.device = shared.device();
+  std::optional<Decoder> decoder;
+  read([&](const models::Checkpoint& checkpoint) {
+    models::task_of(checkpoint, models::Task::generate);
+    const models::Tokenizer tokenizer = models::Tokenizer::load(checkpoint);
+    if (prepare) prepare(tokenizer);
+    LoadingBar bar;
+    how.on_progress = [&](std::int64_t bytes, std::int64_t total) { bar.update(bytes, total); };
+    decoder = {tokenizer, models::CausalLM::load(checkpoint, how)};
+  });
+  return std::move(decoder).value();
 }
 
 }  // namespace tenslet::cli

@@ -2,10 +2,14 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include <tenslet/models/causal_lm.hpp>
 #include <tenslet/models/checkpoint.hpp>
+#include <tenslet/models/tokenizer.hpp>
 
 #include "command.hpp"
 
@@ -23,6 +27,24 @@ struct ModelSource {
 
   /// As `hub::with_checkpoint`, showing downloads and any fall back to the cache.
   void read(const std::function<void(const models::Checkpoint&)>& reader) const;
+};
+
+struct Decoder {
+  models::Tokenizer tokenizer;
+  std::shared_ptr<models::CausalLM> model;
+};
+
+/// For the commands that run a language model.
+struct DecoderSource : ModelSource {
+  std::string quantize;
+
+  /// --model, --revision and --quantize, and then `others`.
+  std::vector<Option> options(std::vector<Option> others);
+
+  /// Loads it as --device and --dtype say, and shows the progress of a long load. `prepare` gets
+  /// the tokenizer first, so that what it throws comes before the weights are read.
+  Decoder load(const SharedOptions& shared,
+               const std::function<void(const models::Tokenizer&)>& prepare = {}) const;
 };
 
 }  // namespace tenslet::cli

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
+#include <optional>
 
 #include <tenslet/hub.hpp>
 
@@ -18,6 +20,19 @@ class ProgressBar {
  private:
   StatusLine line_;
   std::chrono::steady_clock::time_point last_drawn_;
+};
+
+/// Shows the loading of weights on standard error, once it has lasted a while: a bar on a terminal,
+/// which is erased at the end, and a line every few seconds elsewhere.
+class LoadingBar {
+ public:
+  ~LoadingBar() { line_.erase(); }
+
+  void update(std::int64_t bytes, std::int64_t total);
+
+ private:
+  StatusLine line_;
+  std::optional<std::chrono::steady_clock::time_point> next_due_;
 };
 
 }  // namespace tenslet::cli
