@@ -28,6 +28,7 @@ foreach(folder autograd cases core cpu cuda webgpu embedding ops optim io progra
 endforeach()
 if(TENSLET_MODELS)
   add_subdirectory(bench)
+  add_subdirectory(engine)
   add_subdirectory(models)
   add_subdirectory(fuzz)
   add_subdirectory(oracle)

@@ -1,7 +1,19 @@
 target_sources(tenslet_models PRIVATE
-  cached_decoder.cpp
+  bans.cpp
+  batch.cpp
   causal_lm.cpp
+  decoder_model.cpp
+  engine.cpp
   generation_settings.cpp
-  logits_processor.cpp
+  kv_pool.cpp
+  logit_adjustments.cpp
+  page_allocator.cpp
+  paged_cache.cpp
   sampler.cpp
+  sampling.cpp
+  scheduler.cpp
+  scheduler_lease.cpp
+  sequence.cpp
+  sequence_decoder.cpp
+  step_runner.cpp
   whisper_decoder.cpp)

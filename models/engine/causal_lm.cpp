@@ -1,6 +1,6 @@
 #include <tenslet/models/causal_lm.hpp>
 
-#include "engine/cached_decoder.hpp"
+#include "engine/sequence_decoder.hpp"
 #include "fail.hpp"
 
 namespace tenslet::models {
@@ -14,27 +14,21 @@ Tensor CausalLM::operator()(const Tensor& ids) const {
   return logits(hidden_states(ids, {}));
 }
 
-CausalLM::IdleSchedulers::IdleSchedulers() = default;
+struct CausalLM::Decoder::State {
+  explicit State(const CausalLM& source) : model(source.share()), text(DecoderModel::of(*model)) {}
 
-CausalLM::IdleSchedulers& CausalLM::IdleSchedulers::operator=(const IdleSchedulers&) = default;
-
-struct CausalLM::Decoder::State : CachedDecoder {
-  using CachedDecoder::CachedDecoder;
+  std::shared_ptr<CausalLM> model;
+  SequenceDecoder text;
 };
 
-CausalLM::Decoder::Decoder(const CausalLM& model) {
-  const auto next = [shared = model.share()](const Tensor& ids, const KvCache& cache) {
-    return shared->logits(shared->hidden_states(ids, cache).slice(0, -1));
-  };
-  state_ = std::make_shared<State>(model.spec(), model.dtype(), model.device(), next);
-}
+CausalLM::Decoder::Decoder(const CausalLM& model) : state_(std::make_shared<State>(model)) {}
 
 Tensor CausalLM::Decoder::feed(std::span<const std::int32_t> tokens) {
-  return state_->feed(tokens);
+  return state_->text.feed(tokens);
 }
 
-std::int64_t CausalLM::Decoder::length() const { return state_->length(); }
+std::int64_t CausalLM::Decoder::length() const { return state_->text.length(); }
 
-void CausalLM::Decoder::rewind(std::int64_t length) { state_->rewind(length); }
+void CausalLM::Decoder::rewind(std::int64_t length) { state_->text.rewind(length); }
 
 }  // namespace tenslet::models

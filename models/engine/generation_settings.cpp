@@ -48,7 +48,7 @@ void refuse_other_searches(const Json& file) {
 
 void refuse_other_filters(const Json& file) {
   refuse_unless(file["typical_p"], 1);
-  for (const char* key : {"min_p", "top_h", "epsilon_cutoff", "eta_cutoff"}) {
+  for (const char* key : {"top_h", "epsilon_cutoff", "eta_cutoff"}) {
     refuse_unless(file[key], 0);
   }
 }
@@ -80,6 +80,11 @@ double top_p_in(const Json& value) {
   return value.number();
 }
 
+double min_p_in(const Json& value) {
+  if (value.number() < 0 || value.number() > 1) value.reject("from 0 to 1");
+  return value.number();
+}
+
 /// The message of what `read` throws, or an empty one.
 std::string failure_of(const std::function<void()>& read) {
   try {
@@ -107,6 +112,7 @@ GenerationSettings GenerationSettings::read(const Checkpoint& checkpoint) {
   read_default("temperature", settings.temperature, temperature_in);
   read_default("top_k", settings.top_k, count_in);
   read_default("top_p", settings.top_p, top_p_in);
+  read_default("min_p", settings.min_p, min_p_in);
   read_default("max_new_tokens", settings.max_new_tokens, count_in);
   read_default("max_length", settings.max_length, count_in);
   settings.refusal = failure_of([&] {

@@ -1,57 +1,40 @@
-#include <algorithm>
-#include <cmath>
-#include <numeric>
-
 #include <tenslet/models/generate.hpp>
 
+#include "engine/sampling.hpp"
 #include "fail.hpp"
-#include "random.hpp"
 
 namespace tenslet::models {
 
-Sampler::Sampler(const SamplingOptions& options)
-    : temperature_(options.temperature.value_or(1)),
-      top_k_(options.top_k.value_or(50)),
-      top_p_(options.top_p.value_or(1)),
-      seed_(options.seed) {
-  const bool valid =
-      temperature_ >= 0 && std::isfinite(temperature_) && top_k_ >= 0 && top_p_ > 0 && top_p_ <= 1;
-  if (!valid) {
+Sampler::Sampler(const SamplingOptions& options) : options_(options) {
+  options.validate();
+  if (adjusts_logits(options)) {
     fail<ArgumentError>(
-        "sampling: expected temperature >= 0, top-k >= 0 and 0 < top-p <= 1, but got {}, {} and {}",
-        temperature_, top_k_, top_p_);
+        "Sampler: it takes no penalty and no logit_bias. Apply them to the logits, or use "
+        "generate");
   }
 }
 
+std::int32_t Sampler::operator()(const Tensor& logits) {
+  if (logits.rank() != 1 || logits.size(0) == 0) {
+    fail<ArgumentError>("Sampler: expected logits [vocabulary], but got {}",
+                        to_string(logits.shape()));
+  }
+  const Device device = logits.device();
+  const Tensor& uploaded = std::get<0>(settings_);
+  if (!uploaded.defined() || uploaded.device() != device) {
+    const RowSampling row{.options = &options_};
+    settings_ = upload_sampling({&row, 1}, 1, device);
+  }
+  const Tensor draw = tensor(std::vector{static_cast<std::int32_t>(draws_)}, {}, device);
+  const auto token =
+      SamplingView(settings_).sample(logits.detach().unsqueeze(0), draw).item<std::int32_t>();
+  if (token < 0) throw logits_not_finite();
+  ++draws_;
+  return token;
+}
+
 std::int32_t Sampler::operator()(std::span<const float> logits) {
-  const auto best = std::ranges::max_element(logits);
-  if (best == logits.end() || !std::isfinite(*best) ||
-      std::ranges::any_of(logits, [](float logit) { return std::isnan(logit); })) {
-    fail<Error>(
-        "sampling: the logits are not finite. If they overflow float16, use bfloat16 or float32");
-  }
-  if (temperature_ == 0) return static_cast<std::int32_t>(best - logits.begin());
-
-  std::vector<std::int32_t> ids(logits.size());
-  std::iota(ids.begin(), ids.end(), 0);
-  const std::int64_t kept = top_k_ > 0 ? std::min(top_k_, std::ssize(ids)) : std::ssize(ids);
-  if (kept < std::ssize(ids) || top_p_ < 1) {
-    std::ranges::partial_sort(ids, ids.begin() + kept, [&](std::int32_t a, std::int32_t b) {
-      return logits[a] > logits[b] || (logits[a] == logits[b] && a < b);
-    });
-    ids.resize(kept);
-  }
-
-  std::vector<double> totals;
-  totals.reserve(ids.size());
-  double total = 0;
-  for (const std::int32_t id : ids) {
-    total += std::exp((static_cast<double>(logits[id]) - *best) / temperature_);
-    totals.push_back(total);
-  }
-  const double nucleus = *std::ranges::lower_bound(totals, top_p_ * total);
-  const double uniform = static_cast<double>(random_bits(seed_, draws_++) >> 11) * 0x1p-53;
-  return ids[std::ranges::upper_bound(totals, uniform * nucleus) - totals.begin()];
+  return (*this)(from_bytes(std::as_bytes(logits), {std::ssize(logits)}, float32, "cpu"));
 }
 
 }  // namespace tenslet::models

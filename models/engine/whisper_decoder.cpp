@@ -4,38 +4,35 @@
 #include <tenslet/compile.hpp>
 #include <tenslet/models/whisper.hpp>
 
-#include "engine/cached_decoder.hpp"
+#include "engine/sequence_decoder.hpp"
 #include "fail.hpp"
 #include "layers/parts.hpp"
 
 namespace tenslet::models {
-namespace {
-
-CausalLM::Spec spec_of(const WhisperConfig& config, std::int64_t vocabulary, std::int64_t layers) {
-  return {.vocabulary = vocabulary,
-          .positions = config.decoder.positions,
-          .layers = layers,
-          .heads = config.decoder.heads,
-          .kv_heads = config.decoder.heads,
-          .head_dim = config.width / config.decoder.heads};
-}
-
-}  // namespace
 
 struct Whisper::Decoder::State {
   explicit State(const Whisper& source)
-      : model(source),
-        text(spec_of(model.config_, tied_weight(model.words_).size(0),
-                     std::ssize(*model.decoder_blocks_)),
-             model.dtype(), model.device(), std::bind_front(&State::next_logits, this)),
-        cross_kv(model.decoder_blocks_->size()) {
+      : model(source), text(decoder_model()), cross_kv(model.decoder_blocks_->size()) {
     const Shape shape{1, model.config_.encoder.positions, 2 * model.config_.width};
     for (Tensor& layer : cross_kv) layer = empty(shape, model.dtype(), model.device());
   }
 
-  Tensor next_logits(const Tensor& ids, const KvCache& cache) const {
-    const Tensor hidden = model.decode(ids, {.cache = cache, .inference = true}, cross_kv);
-    return model.logits(hidden.slice(0, -1));
+  DecoderModel decoder_model() const {
+    const WhisperConfig::Stack& stack = model.config_.decoder;
+    return {.spec = {.vocabulary = tied_weight(model.words_).size(0),
+                     .positions = stack.positions,
+                     .layers = std::ssize(*model.decoder_blocks_),
+                     .heads = stack.heads,
+                     .kv_heads = stack.heads,
+                     .head_dim = model.config_.width / stack.heads},
+            .dtype = model.dtype(),
+            .device = model.device(),
+            .hidden_states = std::bind_front(&State::hidden_states, this),
+            .logits = std::bind_front(&Whisper::logits, &model)};
+  }
+
+  Tensor hidden_states(const Tensor& ids, const KvCache& cache) const {
+    return model.decode(ids, {.cache = cache, .inference = true}, cross_kv);
   }
 
   void fill_cross_kv(const Tensor& features) const {
@@ -53,7 +50,7 @@ struct Whisper::Decoder::State {
   }
 
   Whisper model;
-  CachedDecoder text;
+  SequenceDecoder text;
   /// Each window overwrites them, so that one compiled step serves all windows.
   std::vector<Tensor> cross_kv;
   bool has_window = false;
@@ -79,6 +76,8 @@ Tensor Whisper::Decoder::feed(std::span<const std::int32_t> tokens) {
   if (!state_->has_window) fail<ArgumentError>("feed: the decoder must listen first");
   return state_->text.feed(tokens);
 }
+
+DecoderModel Whisper::Decoder::decoder_model() const { return state_->decoder_model(); }
 
 std::int64_t Whisper::Decoder::length() const { return state_->text.length(); }
 

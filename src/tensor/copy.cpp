@@ -1,11 +1,14 @@
 // Copies, casts and transfers.
 #include <memory>
 
+#include <tenslet/download.hpp>
+
 #include "base/check.hpp"
 #include "base/shape.hpp"
 #include "graph/trace.hpp"
 #include "runtime/execute.hpp"
 #include "runtime/overlap.hpp"
+#include "runtime/readback.hpp"
 #include "tensor/dispatch.hpp"
 #include "tensor/history.hpp"
 #include "tensor/state.hpp"
@@ -81,6 +84,11 @@ std::size_t packed_bytes(const Tensor& tensor) {
   return static_cast<std::size_t>(tensor.numel()) * size_of(tensor.dtype());
 }
 
+void require_packed_size(std::string_view operation, const Tensor& tensor, std::size_t bytes) {
+  require(bytes == packed_bytes(tensor), "{}: shape {} of {} takes {} bytes, but got {}", operation,
+          tensor.shape(), tensor.dtype(), packed_bytes(tensor), bytes);
+}
+
 }  // namespace
 
 Tensor Tensor::contiguous() const {
@@ -124,9 +132,37 @@ const Tensor& Tensor::copy_(const Tensor& source) const {
 
 void Tensor::read(std::span<std::byte> bytes) const {
   require_readable("read", *this);
-  require(bytes.size() == packed_bytes(*this), "read: shape {} of {} takes {} bytes, but got {}",
-          shape(), dtype(), packed_bytes(*this), bytes.size());
+  require_packed_size("read", *this, bytes.size());
   runtime::download(view_of(contiguous()), bytes);
+}
+
+struct Download::State {
+  Tensor source;
+  std::uint64_t version = 0;
+  /// Null if there are no elements.
+  std::unique_ptr<runtime::Readback> readback;
+};
+
+Download::Download(const Tensor& tensor) : state_(std::make_unique<State>()) {
+  require_readable("Download", tensor);
+  state_->source = tensor.contiguous();
+  const runtime::View& view = view_of(state_->source);
+  state_->version = view.storage->version();
+  const auto bytes = static_cast<std::int64_t>(packed_bytes(tensor));
+  if (bytes > 0) state_->readback = runtime::start_readback(view, bytes);
+}
+
+Download::~Download() = default;
+
+void Download::read(std::span<std::byte> bytes) const {
+  const Tensor& source = state_->source;
+  require_packed_size("Download", source, bytes.size());
+  const runtime::Storage& storage = *view_of(source).storage;
+  require(storage.version() == state_->version,
+          "Download: the tensor's memory was written before it was read. Download a clone");
+  if (!state_->readback) return;
+  ++storage.context().counters().syncs;
+  state_->readback->read(bytes);
 }
 
 }  // namespace tenslet

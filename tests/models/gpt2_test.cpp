@@ -84,7 +84,7 @@ TEST_F(TinyGpt2, TheCacheGivesTheWholeModelsLogits) {
                 1e-4)
           << to_string(device) << " after " << decoder.length();
     };
-    // Single tokens start the text, cross a doubling of the slots, and fill the last position.
+    // Single tokens start the text, cross the edge of a page, and fill the last position.
     for (const std::int64_t count : {1, 1, 124, 1, 1, 1, 1, 29, 1}) feed(count);
     EXPECT_THROW(decoder.feed(Ids{1}), ArgumentError);
     decoder.rewind(5);
@@ -181,8 +181,9 @@ TEST_F(TinyGpt2, GenerationTakesItsDefaultsFromTheModelAndRefusesByName) {
   EXPECT_EQ(with(R"("top_k": 1)"), greedy);
   EXPECT_EQ(with(R"("top_k": 1, "do_sample": false)", {.top_k = 50}), with(""));
   EXPECT_EQ(with(R"("temperature": 3, "top_p": 0.5)"), with("", {.temperature = 3, .top_p = 0.5}));
-  EXPECT_EQ(with(R"("min_p": 0.1, "num_beams": 1)", {.temperature = 0}), greedy);
-  for (const std::string key : {"num_beams", "min_p", "forced_eos_token_id", "penalty_alpha"}) {
+  EXPECT_EQ(with(R"("min_p": 1)"), greedy);
+  EXPECT_EQ(with(R"("typical_p": 0.1, "num_beams": 1)", {.temperature = 0}), greedy);
+  for (const std::string key : {"num_beams", "typical_p", "forced_eos_token_id", "penalty_alpha"}) {
     EXPECT_TRUE(contains(message_of<UnsupportedError>([&] { with('"' + key + R"(": 2)"); }), key));
   }
 }

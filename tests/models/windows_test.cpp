@@ -35,7 +35,16 @@ TEST(TokenRules, TimestampsComeInOrderAndInPairs) {
   const auto allowed = [&](const Ids& generated, bool timestamps = true, float time_logit = -9) {
     std::vector<float> logits(5, 0);
     logits.resize(9, time_logit);
-    few.apply(logits, generated, timestamps);
+    const models::TokenFilter filter(few, 9, "cpu");
+    const auto one = [](std::int32_t value) { return tensor(Ids{value}, {}, "cpu"); };
+    const Tensor given = tensor(logits, Shape{1, 9}, "cpu");
+    // Whatever an earlier text has left is forgotten at the start of this one.
+    filter(given, one(8), one(1), timestamps);
+    Tensor filtered = filter(given, one(8), one(0), timestamps);
+    for (std::int32_t count = 0; const std::int32_t token : generated) {
+      filtered = filter(given, one(token), one(++count), timestamps);
+    }
+    logits = filtered.to_vector<float>();
     Ids ids;
     for (std::int32_t id = 0; id < 9; ++id) {
       if (std::isfinite(logits[id])) ids.push_back(id);

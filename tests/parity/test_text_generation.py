@@ -101,6 +101,29 @@ def test_sampling_repeats_and_a_callback_sees_stops_or_raises(saved, cpu):
         ts.models.generate(model, PROMPT, 37)
 
 
+def test_the_engine_streams_batches_and_cancels(saved, device):
+    folder, theirs = saved
+    model = ts.models.load(folder)
+    engine = ts.models.Engine(model, max_sequences=2)
+    options = {"seed": 3, "min_p": 0.05, "frequency_penalty": 0.5, "logit_bias": {END: -100}}
+    sampled = engine.submit(PROMPT, 8, **options)
+    scored = engine.submit(PROMPT[:2], temperature=0, logprobs=2)
+    assert scored.poll() is None and engine.step()
+
+    first = next(scored)
+    best = theirs(torch.tensor([PROMPT[:2]])).logits[0, -1].log_softmax(-1).topk(2)
+    assert [candidate.id for candidate in first.top] == best.indices.tolist()
+    assert first.logprob == pytest.approx(best.values[0].item(), abs=1e-4)
+    scored.cancel()
+    assert (scored.next(), scored.finish_reason) == (None, "cancelled")
+
+    assert [token.id for token in sampled] == ts.models.generate(model, PROMPT, 8, **options)
+    assert sampled.finish_reason == "length"
+    assert engine.stats().used_pages == 0
+    with pytest.raises(ts.ArgumentError, match="holds 40 tokens"):
+        engine.submit(list(range(40)))
+
+
 def test_the_tokenizer(saved):
     text = "a cab, süß 東京<|endoftext|>"
     tokenizer = ts.models.Tokenizer.load(saved[0])

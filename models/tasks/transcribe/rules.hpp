@@ -6,6 +6,8 @@
 #include <span>
 #include <vector>
 
+#include <tenslet/tensor.hpp>
+
 namespace tenslet::models {
 
 /// Ids run: text, `end`, the other special tokens, `no_timestamps`, and then the timestamps.
@@ -20,13 +22,30 @@ struct TokenRules {
 
   std::int32_t first_timestamp() const { return no_timestamps + 1; }
 
-  /// Sets to minus infinity the logits of what may not follow the tokens `generated` since the
-  /// prompt.
-  void apply(std::span<float> logits, std::span<const std::int32_t> generated,
-             bool timestamps) const;
-
   /// Whether the text says the same thing over and over, as greedy decoding is prone to.
   bool is_repetitive(std::span<const std::int32_t> generated) const;
+};
+
+/// Applies TokenRules on the device, to one text at a time. It is called for each token in turn,
+/// and remembers what it needs of the earlier ones.
+class TokenFilter {
+ public:
+  TokenFilter(const TokenRules& rules, std::int64_t vocabulary, Device device);
+
+  /// Sets to minus infinity the `logits` [1, vocabulary] of what may not come next. `generated` [1]
+  /// counts the tokens since the prompt, and `last` [1] is the latest token.
+  Tensor operator()(const Tensor& logits, const Tensor& last, const Tensor& generated,
+                    bool timestamps) const;
+
+ private:
+  Tensor order_timestamps(const Tensor& logits, const Tensor& last, const Tensor& generated) const;
+
+  TokenRules rules_;
+  /// For each token, how many must have been generated before it may be.
+  Tensor earliest_;
+  /// Whether the last call's token was text, and the latest timestamp so far or else zero.
+  Tensor was_text_;
+  Tensor latest_;
 };
 
 double log_sum_exp(std::span<const float> logits);

@@ -24,7 +24,25 @@ Transcriber::Shared::Shared(nn::Module& transcriber, const Checkpoint& checkpoin
       owner(transcriber),
       device(place) {}
 
-Whisper::Decoder Transcriber::Shared::borrow_decoder() {
+Transcriber::Shared::Decoder::Decoder(const Whisper& model, const TokenRules& rules)
+    : network(model),
+      // On a GPU, a prompt that goes a token at a time needs no kernels of its own.
+      scheduler(with_rules(rules, model.config().vocabulary),
+                {.max_sequences = 1,
+                 .step_tokens = model.device().kind() == DeviceKind::cpu ? page_size : 1,
+                 .reuse_prefixes = false}) {}
+
+DecoderModel Transcriber::Shared::Decoder::with_rules(const TokenRules& rules,
+                                                      std::int64_t vocabulary) const {
+  DecoderModel model = network.decoder_model();
+  model.rules = [filter = TokenFilter(rules, vocabulary, model.device), wanted = timestamps](
+                    const Tensor& logits, const Tensor& last, const Tensor& generated) {
+    return filter(logits, last, generated, wanted.get());
+  };
+  return model;
+}
+
+Transcriber::Shared::Borrowed Transcriber::Shared::borrow_decoder() {
   const std::scoped_lock lock(mutex);
   if (prepared.get() != model.get_if() || prepared_dtype != model->dtype() ||
       device != model->device()) {
@@ -34,14 +52,10 @@ Whisper::Decoder Transcriber::Shared::borrow_decoder() {
     prepared_dtype = model->dtype();
     device = model->device();
   }
-  if (idle.empty()) {
-    // Room for its return, which must not throw.
-    idle.reserve(idle.capacity() + 1);
-    return Whisper::Decoder(*model);
-  }
-  Whisper::Decoder decoder = std::move(idle.back());
-  idle.pop_back();
-  return decoder;
+  if (idle.empty()) idle.emplace_back(*model, generation.rules);
+  Borrowed borrowed;
+  borrowed.splice(borrowed.end(), idle, idle.begin());
+  return borrowed;
 }
 
 Transcriber::Transcriber(const Checkpoint& checkpoint, DType dtype, Device device) {

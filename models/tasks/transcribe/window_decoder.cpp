@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <exception>
+#include <memory>
 
-#include <tenslet/models/generate.hpp>
 #include <tenslet/models/interrupt.hpp>
 
 #include "fail.hpp"
@@ -15,25 +15,21 @@ Transcriber::WindowDecoder::WindowDecoder(Shared& shared, std::span<const float>
                                           const TranscribeOptions& options,
                                           const std::optional<LanguageGuess>& earlier)
     : shared_(shared),
-      decoder_(shared.borrow_decoder()),
-      timestamps_(options.timestamps),
+      borrowed_(shared.borrow_decoder()),
+      decoder_(borrowed_.front()),
       prompt_{shared.generation.start} {
   const GenerationConfig& config = shared.generation;
-  std::vector<float> padded(shared.model->config().window_samples());
-  std::ranges::copy(samples, padded.begin());
-  decoder_.listen(shared.features(tensor(padded, {}, shared.device)));
+  decoder_.timestamps.set(options.timestamps);
 
   // The token after the start would be the language, or that no one speaks.
-  first_logits_ = feed(config.start);
-  const double total = log_sum_exp(first_logits_);
-  const auto probability_of = [&](std::int32_t token) {
-    return std::exp(first_logits_[token] - total);
-  };
+  const std::vector<float> logits = listen(samples);
+  const double total = log_sum_exp(logits);
+  const auto probability_of = [&](std::int32_t token) { return std::exp(logits[token] - total); };
   may_be_silent_ = probability_of(config.no_speech()) > config.no_speech_threshold;
   if (options.language) {
     language_ = {*options.language, 1};
   } else {
-    const auto logit_of = [&](const auto& language) { return first_logits_[language.second]; };
+    const auto logit_of = [&](const auto& language) { return logits[language.second]; };
     const auto& [code, token] = *std::ranges::max_element(config.languages, {}, logit_of);
     language_ = {code, probability_of(token)};
     if (earlier && earlier->probability > language_.probability) language_ = *earlier;
@@ -43,21 +39,23 @@ Transcriber::WindowDecoder::WindowDecoder(Shared& shared, std::span<const float>
     prompt_.push_back(config.languages.at(language_.code));
     prompt_.push_back(config.tasks.at(options.task.value_or(SpeechTask::transcribe)));
   }
-  if (!timestamps_) prompt_.push_back(config.rules.no_timestamps);
-  // One at a time, they replay the compiled step and need no kernels of their own.
-  for (const std::int32_t token : std::span(prompt_).subspan(1)) first_logits_ = feed(token);
+  if (!options.timestamps) prompt_.push_back(config.rules.no_timestamps);
 }
 
 Transcriber::WindowDecoder::~WindowDecoder() {
   // After an error, what the decoder holds is not known.
   if (std::uncaught_exceptions() > 0) return;
   const std::scoped_lock lock(shared_.mutex);
-  shared_.idle.push_back(std::move(decoder_));
+  shared_.idle.splice(shared_.idle.begin(), borrowed_);
 }
 
-std::vector<float> Transcriber::WindowDecoder::feed(std::int32_t token) {
+std::vector<float> Transcriber::WindowDecoder::listen(std::span<const float> samples) {
   InterruptScope::poll();
-  std::vector<float> logits = decoder_.feed({&token, 1}).to_vector<float>();
+  std::vector<float> padded(shared_.model->config().window_samples());
+  std::ranges::copy(samples, padded.begin());
+  decoder_.network.listen(shared_.features(tensor(padded, {}, shared_.device)));
+  std::vector<float> logits =
+      decoder_.network.feed({&shared_.generation.start, 1}).to_vector<float>();
   // The last tokens are the timestamps, so a table of another size has no known meaning.
   const std::int64_t vocabulary = shared_.model->config().vocabulary;
   if (std::ssize(logits) != vocabulary) {
@@ -71,20 +69,22 @@ Transcriber::WindowDecoder::Hypothesis Transcriber::WindowDecoder::decode(double
                                                                           bool scored) {
   const GenerationConfig& config = shared_.generation;
   const std::int64_t room = shared_.model->config().decoder.positions - std::ssize(prompt_);
-  decoder_.rewind(std::ssize(prompt_));
-  Sampler sample({.temperature = temperature});
-  std::vector<float> logits = first_logits_;
+  const Request request{.prompt = prompt_,
+                        .max_tokens = std::min(room, config.max_tokens),
+                        .sampling = {.temperature = temperature},
+                        .logprobs = scored ? std::optional<std::int64_t>(0) : std::nullopt,
+                        .stop_tokens = {config.rules.end}};
   std::vector<std::int32_t> tokens;
   double score = 0;
-  while (true) {
-    config.rules.apply(logits, tokens, timestamps_);
-    const std::int32_t token = tokens.emplace_back(sample(logits));
-    if (scored) score += logits[token] - log_sum_exp(logits);
-    if (token == config.rules.end || std::ssize(tokens) == std::min(room, config.max_tokens)) break;
-    // A retry that repeats itself too will not be kept, so it need not fill the window.
-    if (temperature > 0 && config.is_too_repetitive(tokens)) break;
-    logits = feed(token);
-  }
+  Scheduler& scheduler = decoder_.scheduler;
+  scheduler.run_alone(std::make_shared<Sequence>(request, scheduler.model().spec),
+                      [&](const Token& token) {
+                        tokens.push_back(token.id);
+                        score += token.logprob.value_or(0);
+                        // A retry that repeats itself too will not be kept, so it need not fill the
+                        // window.
+                        return temperature == 0 || !config.is_too_repetitive(tokens);
+                      });
   const double mean = score / static_cast<double>(tokens.size());
   return {std::move(tokens), scored && mean < config.log_probability_threshold.value_or(-1)};
 }

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <functional>
+#include <list>
 #include <memory>
 #include <mutex>
 
 #include <tenslet/models/tokenizer.hpp>
 #include <tenslet/models/transcriber.hpp>
 
+#include "engine/scheduler.hpp"
 #include "tasks/transcribe/generation.hpp"
 
 namespace tenslet::models {
@@ -15,9 +17,24 @@ namespace tenslet::models {
 struct [[gnu::visibility("hidden")]] Transcriber::Shared {
   Shared(nn::Module & transcriber, const Checkpoint& checkpoint, DType dtype, Device place);
 
+  /// All that decodes one window at a time.
+  struct Decoder {
+    Decoder(const Whisper& model, const TokenRules& rules);
+
+    /// Encodes the window, and gives the logits that tell its language.
+    Whisper::Decoder network;
+    Watched<bool> timestamps{true};
+    Scheduler scheduler;
+
+   private:
+    DecoderModel with_rules(const TokenRules& rules, std::int64_t vocabulary) const;
+  };
+  /// Of one, so that giving it back takes no memory.
+  using Borrowed = std::list<Decoder>;
+
   /// An idle decoder or a new one. If the model has been replaced, cast or moved, it first drops
   /// all that was made for it.
-  Whisper::Decoder borrow_decoder();
+  Borrowed borrow_decoder();
 
   // The weights come last, so that a model that is refused is not downloaded first.
   GenerationConfig generation;
@@ -33,7 +50,7 @@ struct [[gnu::visibility("hidden")]] Transcriber::Shared {
 
   /// Decoders between two windows, whose compiled plans serve the next recording too.
   std::mutex mutex;
-  std::vector<Whisper::Decoder> idle;
+  std::list<Decoder> idle;
 };
 
 /// `probability` is that of there being speech, and of its being in this language.
@@ -68,17 +85,16 @@ class Transcriber::WindowDecoder {
     bool has_low_confidence = false;
   };
 
-  std::vector<float> feed(std::int32_t token);
+  /// Encodes the window, and gives the logits after the start token.
+  std::vector<float> listen(std::span<const float> samples);
   /// Scoring costs an exponential for each logit, so it is done only where it can matter.
   Hypothesis decode(double temperature, bool scored);
 
   Shared& shared_;
-  Whisper::Decoder decoder_;
-  bool timestamps_;
+  Shared::Borrowed borrowed_;
+  Shared::Decoder& decoder_;
   LanguageGuess language_;
   std::vector<std::int32_t> prompt_;
-  /// The logits after the prompt.
-  std::vector<float> first_logits_;
   bool may_be_silent_ = false;
 };
 

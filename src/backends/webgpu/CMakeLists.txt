@@ -26,7 +26,7 @@ add_library(tenslet_webgpu_headers INTERFACE)
 target_include_directories(tenslet_webgpu_headers SYSTEM INTERFACE ${TENSLET_WGPU_HEADERS})
 target_link_libraries(tenslet_webgpu PRIVATE tenslet_webgpu_headers)
 target_sources(tenslet_webgpu PRIVATE
-  backend.cpp configuration.cpp discover.cpp kernel.cpp session.cpp stopwatch.cpp
+  backend.cpp configuration.cpp discover.cpp kernel.cpp readback.cpp session.cpp stopwatch.cpp
   device/adapter.cpp device/batcher.cpp device/buffers.cpp device/gpu.cpp device/library.cpp
   device/pipelines.cpp device/vulkan_guard.cpp device/vulkan_hooks.cpp)
 set_source_files_properties(configuration.cpp PROPERTIES

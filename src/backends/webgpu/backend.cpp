@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backends/webgpu/kernel.hpp"
+#include "backends/webgpu/readback.hpp"
 #include "backends/webgpu/session.hpp"
 #include "backends/webgpu/stopwatch.hpp"
 #include "ir/indexer.hpp"
@@ -79,7 +80,9 @@ class Recording final : public runtime::Recording {
   std::vector<BoundLaunch> bound_;
 };
 
-class Backend final : public runtime::Backend, public runtime::StopwatchFactory {
+class Backend final : public runtime::Backend,
+                      public runtime::ReadbackFactory,
+                      public runtime::StopwatchFactory {
  public:
   Backend(Adapter adapter, const Configuration& configuration)
       : adapter_(std::move(adapter)), dump_folder_(configuration.dump_folder) {}
@@ -109,6 +112,11 @@ class Backend final : public runtime::Backend, public runtime::StopwatchFactory 
   void download(runtime::Queue& /*queue*/, runtime::Address from,
                 std::span<std::byte> bytes) override {
     session_->download(from, bytes);
+  }
+
+  std::unique_ptr<runtime::Readback> start_readback(runtime::Address from,
+                                                    std::int64_t bytes) override {
+    return webgpu::start_readback(session_, from, bytes);
   }
 
   bool supports(const ir::Problem& problem) const override {

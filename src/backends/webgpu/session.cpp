@@ -48,13 +48,13 @@ class OpenSessions {
   std::vector<std::weak_ptr<Session>> sessions_;
 };
 
+}  // namespace
+
 BufferRange whole_words(runtime::Address address, std::size_t bytes) {
   const std::int64_t lead = address.offset % 4;
   return {address.allocation, address.offset - lead,
           round_up(lead + static_cast<std::int64_t>(bytes), 4)};
 }
-
-}  // namespace
 
 Session::Lock::Lock(Session& session) {
   session.gpu.check_reachable();

@@ -22,6 +22,9 @@ struct BoundLaunch {
   std::vector<Dispatch> dispatches;
 };
 
+/// Only these are copied.
+BufferRange whole_words(runtime::Address address, std::size_t bytes);
+
 struct Session {
   /// Gives the use of `batcher` and `buffers`. Throws DeviceError in the child of a fork.
   class Lock {

@@ -43,8 +43,8 @@ struct Token {
 /// After an end or stop token, which is the last that is given; after `max_tokens`; or by `cancel`.
 enum class FinishReason : std::uint8_t { stop, length, cancelled };
 
-/// The stream of one request's tokens. Any thread may call it, and destroying it cancels the
-/// request.
+/// The stream of one request's tokens. Any thread may call it, and destroying its last copy cancels
+/// the request.
 class TENSLET_API Generation {
  public:
   /// Waits for the next token, and gives none after the last. Meanwhile it runs the engine's steps,

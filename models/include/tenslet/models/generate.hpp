@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <span>
+#include <tuple>
 #include <vector>
 
 #include <tenslet/export.hpp>
@@ -39,27 +40,29 @@ struct TENSLET_API SamplingOptions {
   void validate() const;
 };
 
-/// Picks tokens on the host. One seed and the same logits give the same tokens on any machine.
+/// Picks tokens as `generate` does, for a loop of your own.
 class TENSLET_API Sampler {
  public:
-  /// Throws ArgumentError if a setting is out of range.
+  /// Throws ArgumentError if a setting is out of range, or is a penalty or a bias.
   explicit Sampler(const SamplingOptions& options = {});
 
-  /// Throws Error if a logit is NaN, or the largest is not finite.
+  /// Draws from float logits [vocabulary], on their device. Throws Error if a logit is NaN, or the
+  /// largest is not finite.
+  std::int32_t operator()(const Tensor& logits);
   std::int32_t operator()(std::span<const float> logits);
 
  private:
-  double temperature_;
-  std::int64_t top_k_;
-  double top_p_;
-  std::uint64_t seed_;
-  std::uint64_t draws_ = 0;
+  SamplingOptions options_;
+  /// The options, as the last device was given them.
+  std::tuple<Tensor, Tensor> settings_;
+  std::uint32_t draws_ = 0;
 };
 
 /// Continues `prompt` by up to `max_tokens`, as the model's GenerationSettings say, and returns the
 /// new tokens. It stops after an end token, or when `on_token`, which sees each as it comes,
 /// returns false. Throws ArgumentError at once if they might not all fit the model's positions, and
-/// UnsupportedError if one of those settings is not implemented.
+/// UnsupportedError if one of those settings is not implemented. It is an Engine with one
+/// request, and the model keeps its compiled steps for the next call.
 TENSLET_API std::vector<std::int32_t> generate(
     const CausalLM& model, std::span<const std::int32_t> prompt, std::int64_t max_tokens,
     const SamplingOptions& sampling = {}, const std::function<bool(std::int32_t)>& on_token = {});

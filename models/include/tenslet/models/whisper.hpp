@@ -12,6 +12,8 @@
 
 namespace tenslet::models {
 
+struct DecoderModel;
+
 /// Whisper's features: the logarithm of the power in mel bands, a hundred times a second.
 class TENSLET_API LogMel {
  public:
@@ -92,8 +94,8 @@ class TENSLET_API Whisper : public Network {
     /// Encodes `features` [mel_bands, window_frames] in one compiled call, and forgets all tokens.
     void listen(const Tensor& features);
 
-    /// Appends tokens, and returns the float32 logits [vocabulary] of the one after them. A single
-    /// token replays a compiled step. Throws ArgumentError before `listen`, if there are none, if
+    /// Appends tokens, and returns the float32 logits [vocabulary] of the one after them. It
+    /// replays a compiled step. Throws ArgumentError before `listen`, if there are none, if
     /// one is not in the vocabulary, or if the text would pass the decoder's positions.
     Tensor feed(std::span<const std::int32_t> tokens);
 
@@ -102,7 +104,12 @@ class TENSLET_API Whisper : public Network {
     void rewind(std::int64_t length = 0);
 
    private:
+    friend class Transcriber;
     struct State;
+
+    /// For the engine. It attends to the window that this Decoder has last listened to.
+    DecoderModel decoder_model() const;
+
     std::shared_ptr<State> state_;
   };
 

@@ -79,22 +79,28 @@ void Batcher::upload(WGPUBuffer to, std::int64_t offset, std::span<const std::by
 }
 
 void Batcher::download(WGPUBuffer from, std::int64_t offset, std::span<std::byte> bytes) {
-  WGPUBuffer readback = readback_.buffer.get();
   while (!bytes.empty()) {
     // Only whole words are copied.
     const std::int64_t lead = offset % 4;
     const std::int64_t count = std::min(readback_bytes - lead, std::ssize(bytes));
     const std::int64_t copied = round_up(lead + count, 4);
-    wgpu_.copy(encoder(), from, offset - lead, readback, 0, copied);
-    readback_.submission = submit();
-    map(readback_, WGPUMapMode_Read, copied);
-    await_mapping(readback_);
-    const auto* memory = static_cast<const std::byte*>(wgpu_.get_const_range(readback, 0, copied));
-    std::memcpy(bytes.data(), memory + lead, count);
-    wgpu_.unmap_buffer(readback);
+    start_download(from, offset - lead, copied, readback_);
+    std::memcpy(bytes.data(), await_download(readback_, copied) + lead, count);
+    wgpu_.unmap_buffer(readback_.buffer.get());
     offset += count;
     bytes = bytes.subspan(count);
   }
+}
+
+void Batcher::start_download(WGPUBuffer from, std::int64_t offset, std::int64_t bytes, Page& to) {
+  wgpu_.copy(encoder(), from, offset, to.buffer.get(), 0, bytes);
+  to.submission = submit();
+  map(to, WGPUMapMode_Read, bytes);
+}
+
+const std::byte* Batcher::await_download(Page& page, std::int64_t bytes) {
+  await_mapping(page);
+  return static_cast<const std::byte*>(wgpu_.get_const_range(page.buffer.get(), 0, bytes));
 }
 
 void Batcher::stamp(WGPUQuerySet queries) {

@@ -30,6 +30,15 @@ struct Dispatch {
 
 class Batcher {
  public:
+  /// A buffer that the host sees between submits.
+  struct Page {
+    Owned<WGPUBuffer> buffer;
+    /// The last submit that used it.
+    std::uint64_t submission = 0;
+    /// Of the request to map it, once that is answered.
+    std::optional<WGPUMapAsyncStatus> status;
+  };
+
   explicit Batcher(Gpu& gpu);
   Batcher(const Batcher&) = delete;
   Batcher& operator=(const Batcher&) = delete;
@@ -45,6 +54,10 @@ class Batcher {
   void upload(WGPUBuffer to, std::int64_t offset, std::span<const std::byte> bytes);
   /// Waits.
   void download(WGPUBuffer from, std::int64_t offset, std::span<std::byte> bytes);
+  /// The two halves of that, for whole words and a page that the host may read. The second waits
+  /// for no later work, and leaves the page mapped.
+  void start_download(WGPUBuffer from, std::int64_t offset, std::int64_t bytes, Page& to);
+  const std::byte* await_download(Page& page, std::int64_t bytes);
   /// Has the device note the time in the first of `queries`, once the work so far is done.
   void stamp(WGPUQuerySet queries);
   /// Waits, and gives that time in the device's ticks.
@@ -60,15 +73,6 @@ class Batcher {
   void wait_at_exit() noexcept;
 
  private:
-  /// A buffer that the host sees between submits.
-  struct Page {
-    Owned<WGPUBuffer> buffer;
-    /// The last submit that used it.
-    std::uint64_t submission = 0;
-    /// Of the request to map it, once that is answered.
-    std::optional<WGPUMapAsyncStatus> status;
-  };
-
   struct Batch {
     Page* page;
     std::byte* memory;

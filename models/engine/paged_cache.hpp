@@ -1,0 +1,38 @@
+// The KV cache of many sequences: its pages, and when it grows for more.
+#pragma once
+
+#include <cstdint>
+
+#include "engine/kv_pool.hpp"
+#include "engine/page_allocator.hpp"
+
+namespace tenslet::models {
+
+class PagedCache {
+ public:
+  PagedCache(const DecoderModel& model, const EngineOptions& options);
+
+  const KvPool& pool() const { return pool_; }
+  PageAllocator& allocator() { return allocator_; }
+  const PageAllocator& allocator() const { return allocator_; }
+
+  /// Gives the list pages for that many tokens, if `spare` more are then still available.
+  bool try_extend(PageList& list, std::int64_t tokens, std::int64_t spare = 0);
+  /// For a list that has the cache to itself. Throws OutOfMemoryError.
+  void extend_alone(PageList& list, std::int64_t tokens);
+
+  /// With no page in use, frees the memory of a large cache.
+  void trim();
+
+ private:
+  void try_grow(std::int64_t needed);
+  void grow(std::int64_t pages);
+
+  KvPool pool_;
+  PageAllocator allocator_;
+  /// What the options allow, and what the device has been found to have room for.
+  std::int64_t limit_;
+  std::int64_t ceiling_;
+};
+
+}  // namespace tenslet::models

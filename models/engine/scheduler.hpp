@@ -1,0 +1,87 @@
+// Continuous batching: which sequences run in each step, and with how many of their tokens. One
+// thread uses it at a time.
+//
+// While the same sequences only decode, the device advances their batch itself, and on a GPU each
+// step is queued before the tokens of the one before it are read. For any other step, the host
+// first reads what is in flight, and then uploads a new batch.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "engine/paged_cache.hpp"
+#include "engine/sequence.hpp"
+#include "engine/step_runner.hpp"
+
+namespace tenslet::models {
+
+class Scheduler {
+ public:
+  /// Throws ArgumentError if an option is out of range.
+  Scheduler(DecoderModel model, const EngineOptions& options);
+
+  const DecoderModel& model() const { return model_; }
+
+  void add(std::shared_ptr<Sequence> sequence);
+  /// Frees its pages at once.
+  void cancel(Sequence& sequence);
+  /// Gives the tokens of one step to their sequences. False if there was nothing to do. If it
+  /// throws, the sequences that were running have ended with an error.
+  bool step();
+
+  /// Runs one sequence until it ends or `on_token` gives false. Throws what made it fail.
+  void run_alone(const std::shared_ptr<Sequence>& sequence,
+                 const std::function<bool(const Token&)>& on_token);
+
+  PagedCache& cache() { return cache_; }
+  EngineStats stats() const;
+
+ private:
+  struct Row {
+    std::shared_ptr<Sequence> sequence;
+    std::int64_t tokens = 0;
+    /// False for a chunk of a prompt that more follow.
+    bool draws = false;
+  };
+
+  bool run_step();
+  /// Queues the last batch again, one token on, if nothing speaks against that.
+  bool try_repeat();
+  bool can_repeat() const;
+  /// Queues a new batch, if there is any work.
+  bool schedule();
+  void make_room_to_decode();
+  bool try_admit();
+  bool awaits_prefix(const Sequence& sequence) const;
+  void add_row(const std::shared_ptr<Sequence>& sequence, std::int64_t most_tokens);
+  RowSampling prepare_sampling(Sequence& sequence);
+  void launch();
+  void deliver(const StepResult& result);
+
+  /// Takes a running sequence's pages and slot, and takes it off the list.
+  void retire(Sequence& sequence);
+  void fail_running(const std::exception_ptr& error);
+
+  DecoderModel model_;
+  EngineOptions options_;
+  PagedCache cache_;
+  LogitAdjustments adjustments_;
+  StepRunner runner_;
+
+  /// Both are in the order of arrival.
+  std::deque<std::shared_ptr<Sequence>> waiting_;
+  std::vector<std::shared_ptr<Sequence>> running_;
+  /// The last batch, and the result of its last step until that is read.
+  std::vector<Row> rows_;
+  Tensor in_flight_;
+  /// Whether `schedule` would choose that batch again: it only decodes, and no sequence has come or
+  /// gone since.
+  bool is_steady_ = false;
+  EngineStats totals_;
+};
+
+}  // namespace tenslet::models

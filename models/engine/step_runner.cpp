@@ -1,0 +1,95 @@
+#include "engine/step_runner.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include <tenslet/compile.hpp>
+#include <tenslet/ops.hpp>
+
+#include "engine/logit_adjustments.hpp"
+
+namespace tenslet::models {
+namespace {
+
+/// Each number of candidates needs a plan, so a step finds one of these.
+constexpr std::array<std::int64_t, 4> candidate_counts{0, 1, 5, Request::max_logprobs};
+
+/// As StepResult has it.
+Tensor with_logprobs(const Tensor& logits, const Tensor& sampled, std::int64_t candidates) {
+  const Tensor logprobs = log_softmax(logits);
+  const Tensor ids = arange(logits.size(1), int32, logits.device());
+  const Tensor drawn = sampled.unsqueeze(1);
+  std::vector columns{drawn.to(float32), gather(logprobs, 1, maximum(drawn, 0))};
+  Tensor rest = logprobs;
+  for (std::int64_t rank = 0; rank < candidates; ++rank) {
+    const Tensor best = argmax(rest, 1, true);
+    columns.insert(columns.end(), {best.to(float32), gather(rest, 1, best)});
+    rest = where(ids == best, -std::numeric_limits<float>::infinity(), rest);
+  }
+  return concat(columns, 1);
+}
+
+}  // namespace
+
+StepResult::StepResult(const Tensor& result)
+    : words_(result.numel()), width_(result.numel() / result.size(0)) {}
+
+Token StepResult::token(std::int64_t row, std::optional<std::int64_t> logprobs) const {
+  if (width_ == 1) return {.id = words_[row]};
+  const auto pair = [&](std::int64_t at) {
+    const auto number = [&](std::int64_t half) {
+      return std::bit_cast<float>(words_[row * width_ + 2 * at + half]);
+    };
+    return Candidate{.id = static_cast<std::int32_t>(number(0)), .logprob = number(1)};
+  };
+  Token token{.id = pair(0).id};
+  if (!logprobs) return token;
+  token.logprob = pair(0).logprob;
+  // Fewer tokens may be possible than were asked for.
+  for (std::int64_t at = 1; at <= *logprobs && std::isfinite(pair(at).logprob); ++at) {
+    token.top.push_back(pair(at));
+  }
+  return token;
+}
+
+StepRunner::StepRunner(const DecoderModel& model)
+    : model_(model),
+      batch_(model),
+      compiled_step_(compile(std::bind_front(&StepRunner::step, this))) {}
+
+void StepRunner::load(std::span<const Chunk> chunks, std::span<const RowSampling> sampling,
+                      std::optional<std::int64_t> logprobs) {
+  batch_.upload(chunks);
+  sampling_ = {};
+  sampling_ = upload_sampling(sampling, batch_.rows(), model_.device);
+  adjusts_ = std::ranges::any_of(
+      sampling, [](const RowSampling& row) { return row.slot != LogitAdjustments::no_slot; });
+  logprobs_.reset();
+  if (logprobs) logprobs_ = *std::ranges::lower_bound(candidate_counts, *logprobs);
+}
+
+Tensor StepRunner::run(const KvPool& pool, const Tensor& adjustments) const {
+  return compiled_step_(batch_.inputs(), pool.tensors(), sampling_,
+                        adjusts_ ? adjustments : Tensor(), logprobs_);
+}
+
+Tensor StepRunner::step(const Batch::Inputs& inputs, const std::vector<Tensor>& pool,
+                        const SamplingInputs& sampling, const Tensor& adjustments,
+                        std::optional<std::int64_t> logprobs) const {
+  const BatchView batch(inputs);
+  const SamplingView rows(sampling);
+  Tensor logits = batch.logits(model_, pool);
+  if (model_.rules) logits = model_.rules(logits, batch.last_tokens(), batch.generated());
+
+  const bool adjusts = adjustments.defined();
+  const Tensor sampled = rows.sample(
+      adjusts ? LogitAdjustments::apply(adjustments, rows, logits) : logits, batch.generated());
+  if (adjusts) LogitAdjustments::count(adjustments, rows, sampled);
+  batch.advance(sampled);
+  return logprobs ? with_logprobs(logits, sampled, *logprobs) : sampled;
+}
+
+}  // namespace tenslet::models

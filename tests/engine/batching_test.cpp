@@ -1,0 +1,260 @@
+// However requests share the engine, each gets the tokens that it gets alone.
+#include <thread>
+
+#include <tenslet/models/llama.hpp>
+
+#include "engine/tiny_lm.hpp"
+
+namespace tenslet::testing {
+namespace {
+
+using models::Engine;
+using models::FinishReason;
+using models::Generation;
+using models::Request;
+
+TEST_ON_EACH_DEVICE(Batching);
+
+/// Their prompts end on both sides of a page's edge, and their answers cross one.
+std::vector<Request> mixed_requests() {
+  return {
+      {text_of(1), 9, {.temperature = 0}},
+      {text_of(60, 1), 12, {.seed = 1}},
+      {text_of(64, 2), 5, {.top_p = 0.8, .seed = 2, .repetition_penalty = 1.5}},
+      {text_of(125, 3), 14, {.temperature = 2, .top_k = 5, .seed = 3, .frequency_penalty = 0.7}},
+      {text_of(65, 4), 7, {.seed = 1ULL << 40, .min_p = 0.1, .logit_bias = {{3, 2}}}},
+  };
+}
+
+void expect_as_alone(const TinyLm& model, Engine& engine, const std::vector<Request>& requests) {
+  std::vector<Generation> generations;
+  generations.reserve(requests.size());
+  for (const Request& request : requests) generations.push_back(engine.submit(request));
+  for (std::size_t at = 0; at < requests.size(); ++at) {
+    EXPECT_EQ(read_all(generations[at]), alone(model, requests[at])) << "request " << at;
+    EXPECT_EQ(generations[at].finish_reason(), FinishReason::length);
+  }
+  EXPECT_EQ(engine.stats().used_pages, 0);
+}
+
+TEST_P(Batching, GreedyTokensAreTheWholeModels) {
+  const TinyLm model;
+  const Ints prompt = text_of(58);
+  const Ints tokens = generate(model, prompt, 80, {.temperature = 0});
+  EXPECT_EQ(tokens, ints(argmax(all_logits(model, joined(prompt, tokens)).slice(0, 57, -1), 1)));
+}
+
+/// On CUDA its decoding step is a resident kernel.
+TEST_P(Batching, AHalfPrecisionLlamaGivesTheTokensOfALoopOfOnesOwn) {
+  const models::Llama model(
+      {.vocabulary = 96, .width = 128, .layers = 2, .heads = 2, .kv_heads = 1, .hidden = 128},
+      {.dtype = bfloat16});
+  const models::SamplingOptions sampling{.temperature = 0.2, .top_p = 0.9, .seed = 4};
+  const Ints prompt = text_of(58);
+  models::CausalLM::Decoder decoder(model);
+  models::Sampler sample(sampling);
+  Ints tokens{sample(decoder.feed(prompt))};
+  while (tokens.size() < 12) tokens.push_back(sample(decoder.feed(std::span(tokens).last(1))));
+  EXPECT_EQ(generate(model, prompt, 12, sampling), tokens);
+}
+
+TEST_P(Batching, RequestsShareSteps) {
+  const TinyLm model;
+  Engine engine(model, {.step_tokens = 512});
+  expect_as_alone(model, engine, mixed_requests());
+  EXPECT_EQ(engine.stats().steps, 14);
+  EXPECT_EQ(engine.stats().generated_tokens, 47);
+}
+
+TEST_P(Batching, PromptsComeInChunksAndRequestsWaitTheirTurn) {
+  const TinyLm model;
+  Engine engine(model, {.max_sequences = 3, .step_tokens = 16});
+  expect_as_alone(model, engine, mixed_requests());
+}
+
+TEST_P(Batching, ALongPromptDoesNotStallAStream) {
+  const TinyLm model;
+  Engine engine(model, {.step_tokens = 16});
+  Generation stream = engine.submit({text_of(2), 100});
+  stream.next();
+  Generation late = engine.submit({text_of(150, 1), 1});
+  for (int step = 0; step < 10; ++step) {
+    EXPECT_FALSE(late.poll());
+    engine.step();
+    EXPECT_TRUE(stream.poll());
+  }
+  EXPECT_TRUE(late.poll());
+}
+
+TEST_P(Batching, AFullCachePreemptsAndResumes) {
+  const TinyLm model;
+  for (const bool reuse_prefixes : {false, true}) {
+    Engine engine(model, {.cache_tokens = 4 * Engine::page_size, .reuse_prefixes = reuse_prefixes});
+    std::vector<Request> requests = mixed_requests();
+    for (int at = 0; at < 3; ++at) requests[at].prompt = text_of(62, at);
+    expect_as_alone(model, engine, requests);
+    EXPECT_GT(engine.stats().preemptions, 0);
+    EXPECT_EQ(engine.stats().allocated_pages, 4);
+  }
+}
+
+TEST_P(Batching, APrefixIsComputedOnce) {
+  const TinyLm model;
+  Engine engine(model);
+  std::vector<Request> requests;
+  for (int at = 0; at < 3; ++at) {
+    requests.push_back({joined(text_of(130), text_of(4, at)), 4, {.seed = 5}});
+  }
+  // The same second page, after another first one.
+  requests.push_back(requests[0]);
+  requests.back().prompt[0] = 0;
+  expect_as_alone(model, engine, requests);
+  EXPECT_EQ(engine.stats().reused_tokens, 2 * 128);
+  EXPECT_EQ(engine.stats().prefilled_tokens, 4 * 134 - 2 * 128);
+}
+
+TEST_P(Batching, AConversationKeepsItsCacheUntilItIsForgotten) {
+  const TinyLm model;
+  Engine engine(model);
+  Request request{text_of(56), 12};
+  const auto reused = [&] {
+    const Generation generation = engine.submit(request);
+    EXPECT_EQ(read_all(generation), alone(model, request));
+    return generation.reused_tokens();
+  };
+  EXPECT_EQ(reused(), 0);
+  request.prompt = joined(joined(request.prompt, alone(model, request)), text_of(60, 1));
+  EXPECT_EQ(reused(), 64);
+  // Both of its pages are now known, but its last token has to be computed.
+  EXPECT_EQ(reused(), 64);
+  request.prompt.push_back(1);
+  EXPECT_EQ(reused(), 128);
+  {
+    const NoGradScope no_grad;
+    model.words->weight() *= -1;
+  }
+  engine.forget_prefixes();
+  EXPECT_EQ(reused(), 0);
+}
+
+TEST_P(Batching, TheCacheGrowsUnderRunningRequests) {
+  const TinyLm model;
+  Engine engine(model, {.reserved_tokens = 64});
+  EXPECT_EQ(engine.stats().allocated_pages, 1);
+  expect_as_alone(model, engine, {{text_of(60), 10}});
+  EXPECT_GT(engine.stats().allocated_pages, 1);
+}
+
+TEST_P(Batching, ATextThatPassesTheOriginalPositionsIsComputedAgain) {
+  TinyLm model;
+  model.given.original_positions = 70;
+  Ints text = text_of(67);
+  models::CausalLM::Decoder decoder(model);
+  while (text.size() < 75) {
+    const Tensor expected = all_logits(model, text).select(0, -1);
+    const Tensor logits = decoder.feed(std::span(text).subspan(decoder.length())).to("cpu");
+    EXPECT_LT(max(abs(logits - expected)).item(), 1e-3) << text.size();
+    text.push_back(argmax(expected).item<int>());
+  }
+  Engine engine(model, {.step_tokens = 16});
+  for (const int length : {67, 72, 68}) {
+    const Ints prompt(text.begin(), text.begin() + length);
+    const Request request{prompt, 75 - std::ssize(prompt), {.temperature = 0}};
+    EXPECT_EQ(joined(prompt, read_all(engine.submit(request))), text) << length;
+  }
+}
+
+TEST_P(Batching, CancellingFreesPagesAndDisturbsNoOther) {
+  const TinyLm model;
+  Engine engine(model, {.max_sequences = 3});
+  const Request kept{text_of(5), 20};
+  Generation first = engine.submit({text_of(70, 1), 100});
+  Generation second = engine.submit(kept);
+  std::optional<Generation> dropped = engine.submit({text_of(70, 2), 100});
+  Generation waiting = engine.submit(kept);
+  for (int step = 0; step < 4; ++step) engine.step();
+  EXPECT_EQ(engine.stats().used_pages, 5);
+  EXPECT_EQ(engine.stats().waiting, 1);
+
+  first.cancel();
+  waiting.cancel();
+  dropped.reset();
+  EXPECT_EQ(engine.stats().used_pages, 1);
+  EXPECT_EQ(engine.stats().waiting, 0);
+  EXPECT_FALSE(first.next());
+  EXPECT_EQ(first.finish_reason(), FinishReason::cancelled);
+  const Request later{text_of(70, 3), 6};
+  EXPECT_EQ(read_all(engine.submit(later)), alone(model, later));
+  EXPECT_EQ(read_all(second), alone(model, kept));
+}
+
+TEST_P(Batching, ManyThreadsSubmitReadAndCancel) {
+  const TinyLm model;
+  Engine engine(model, {.cache_tokens = 6 * Engine::page_size, .step_tokens = 64});
+  const std::vector<Request> requests = mixed_requests();
+  std::vector<Ints> results(requests.size());
+  {
+    std::vector<std::jthread> threads;
+    threads.reserve(requests.size());
+    for (std::size_t at = 0; at < requests.size(); ++at) {
+      threads.emplace_back([&, at] {
+        engine.submit({text_of(30, 7), 50}).next();
+        results[at] = read_all(engine.submit(requests[at]));
+      });
+    }
+  }
+  for (std::size_t at = 0; at < requests.size(); ++at) {
+    EXPECT_EQ(results[at], alone(model, requests[at])) << "request " << at;
+  }
+  EXPECT_EQ(engine.stats().used_pages, 0);
+}
+
+TEST_P(Batching, ASteadyStepUploadsNothingAndASecondCallTracesNothing) {
+  const TinyLm model;
+  const Ints prompt = text_of(3);
+  const models::SamplingOptions sampling{.top_p = 0.9, .repetition_penalty = 1.2};
+  const Ints tokens = generate(model, prompt, 40, sampling);
+  const int passes = *model.passes;
+  std::vector<Stats> seen;
+  const auto note = [&](int) { return seen.push_back(stats()), true; };
+  EXPECT_EQ(generate(model, prompt, 40, sampling, note), tokens);
+  EXPECT_EQ(*model.passes, passes);
+  EXPECT_EQ(seen.back().uploads, seen[1].uploads);
+  EXPECT_EQ(seen.back().downloads, seen[1].downloads + 38);
+}
+
+TEST_P(Batching, GenerateFollowsAChangedModel) {
+  TinyLm model;
+  const Request request{text_of(70), 6};
+  const Ints before = alone(model, request);
+  {
+    const NoGradScope no_grad;
+    model.words->weight() *= -1;
+  }
+  const Ints after = alone(model, request);
+  EXPECT_NE(after, before);
+  EXPECT_EQ(after, read_all(Engine(model).submit(request)));
+  model.to(Device("cpu"));
+  EXPECT_EQ(alone(model, request), after);
+}
+
+TEST_P(Batching, AnFp8CacheIsSmallerAndNearlyTheSame) {
+  const TinyLm model;
+  const auto run = [&](DType dtype) {
+    release_cached_memory();
+    const std::int64_t before = stats().bytes_in_use;
+    Engine engine(model, {.cache_dtype = dtype, .reserved_tokens = 255 * Engine::page_size});
+    const std::int64_t bytes = stats().bytes_in_use - before;
+    Generation generation = engine.submit({text_of(70), 2, {.logit_bias = {{1, 100}}}, 0});
+    generation.next();
+    return std::pair(bytes, generation.next().value_or(models::Token{}).logprob.value_or(0));
+  };
+  const auto [full_bytes, full] = run(float32);
+  const auto [small_bytes, rounded] = run(float8_e4m3);
+  EXPECT_EQ(4 * small_bytes, full_bytes);
+  EXPECT_NE(rounded, full);
+  EXPECT_NEAR(rounded, full, 0.5);
+}
+
+}  // namespace
+}  // namespace tenslet::testing
