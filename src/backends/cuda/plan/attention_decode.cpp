@@ -61,9 +61,13 @@ double estimated_time(std::int64_t blocks, std::int64_t steps, const Target& tar
 
 bool is_decode(const AttentionPass& pass) {
   const int width = run_width(pass);
+  // The kernel steps through sixteen rows in 32 bits.
+  const auto suits = [&](const View& view) {
+    const bool is_near = view.shape[2] == 1 || (view.strides[2] >= 0 && view.strides[2] < 1 << 27);
+    return is_near && has_aligned_runs(view, width);
+  };
   return pass.rows() == 1 && !pass.generator && !pass.statistics &&
-         std::ranges::all_of(std::span(pass.operands).first(3),
-                             [&](const View& view) { return has_aligned_runs(view, width); });
+         std::ranges::all_of(std::span(pass.operands).first(3), suits);
 }
 
 void add_attention_decode(const AttentionPass& pass, KernelPath path, const Planning& planning) {
