@@ -20,6 +20,7 @@ import peer_encoders
 import peer_fp8
 import peer_gpt2
 import peer_llama
+import peer_paged
 import peer_resnet
 import torch
 import torch.nn.functional as F
@@ -42,6 +43,7 @@ KERNELS: dict[str, Callable[..., Tensor]] = {
     "batched": lambda x, weight: torch.bmm(x, weight.mT),
     "attention": lambda q, k, v: F.scaled_dot_product_attention(q, k, v),
     "causal_attention": lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True),
+    "grouped_attention": lambda q, k, v: F.scaled_dot_product_attention(q, k, v, enable_gqa=True),
     "layer_norm": lambda x, weight, bias: F.layer_norm(x, weight.shape, weight, bias),
     "softmax": lambda x: x.softmax(-1),
     "sum": lambda x: x.sum(),
@@ -115,6 +117,8 @@ def function_of(row: Json) -> Callable[..., Tensor]:
         return partial(optimize, row)
     if row["kind"].startswith("fp8_"):
         return peer_fp8.function_of(row)
+    if row["kind"].startswith("paged_"):
+        return peer_paged.function_of(row)
     return KERNELS[row["kind"]]
 
 
@@ -253,6 +257,8 @@ def measure_error(row: Json, tensors: Tensors) -> float:
         # A fresh model's losses all lie near the log of its vocabulary, which proves nothing.
         level = math.log(row["sizes"][3]) if row["kind"] == "gpt2_step" else 0
         return relative_error(got - level, peer_gpt2.expected(row, tensors) - level)
+    if row["kind"].startswith("paged_"):
+        return relative_error(got, peer_paged.expected(row, tensors))
     if row["kind"].startswith("llama_"):
         return relative_error(got, peer_llama.expected(row, tensors))
     if row["kind"].startswith("resnet"):

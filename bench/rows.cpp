@@ -25,6 +25,7 @@ const std::vector<Row>& table() {
   constexpr Device cpu(DeviceKind::cpu);
   constexpr Device webgpu(DeviceKind::webgpu);
   constexpr const char* floor = "reading the weights";
+  constexpr const char* fastest = "fastest attention";
   static const std::vector<Row> rows{
       {"gemm-8192", linear, {8192, 8192, 8192}, "cuBLAS", 1.0},
       {"gemm-4096", linear, {4096, 4096, 4096}, "cuBLAS", 1.0},
@@ -48,6 +49,20 @@ const std::vector<Row>& table() {
       {"attention-audio", attention, {8, 8, 1500, 64}, "cuDNN", 1.0},
       {"attention-short", attention, {64, 12, 128, 32}, "FlashAttention-2", 1.2},
       {"attention-mma", attention, {4, 16, 4096, 128}, "FlashAttention-2", 0.9, bfloat16, mma},
+      {"attention-gqa-1", grouped_attention, {1, 32, 8, 32768, 128}, fastest, 0.8},
+      {"attention-gqa-32", grouped_attention, {32, 32, 8, 2048, 128}, fastest, 0.8},
+      {"attention-gqa-128", grouped_attention, {128, 32, 8, 1024, 128}, fastest, 0.8},
+      {"attention-paged-1", paged_decode, {1, 32, 8, 32768, 128}, fastest, {}},
+      {"attention-paged-64", paged_decode, {64, 32, 8, 1024, 128}, fastest, {}},
+      {"attention-paged-fp8", paged_decode_fp8, {128, 32, 8, 1024, 128}, fastest, {}},
+      {"attention-prefill", paged_prefill, {1, 32, 8, 2048, 128}, fastest, {}},
+      {"attention-prefill-mma",
+       paged_prefill,
+       {1, 32, 8, 2048, 128},
+       "FlashAttention-2",
+       {},
+       bfloat16,
+       mma},
       {"memory-norm", layer_norm, {65536, 768}, "PyTorch", 2.2},
       {"memory-softmax", softmax, {16384, 4096}, "PyTorch", 2.7},
       {"memory-vocab", softmax, {8192, 50257}, "PyTorch", 1.4},
@@ -161,6 +176,7 @@ bool is_scaled(Kind kind, int position) {
   if (kind == attention || kind == causal_attention || kind == attention_step) {
     return position == 0 || position == 2;
   }
+  if (kind >= grouped_attention && kind <= paged_prefill) return position == 0 || position == 3;
   if (kind == resnet || kind == resnet_step) return position > 0;
   if (kind == llama_step || kind == llama_step_q4) return position == 4;
   if (kind == gpt2_step || kind == gpt2_token) return position >= 4;
@@ -196,6 +212,10 @@ std::string_view name_of(Kind kind) {
                              "batched",
                              "attention",
                              "causal_attention",
+                             "grouped_attention",
+                             "paged_decode",
+                             "paged_decode_fp8",
+                             "paged_prefill",
                              "convolution",
                              "conv_gradients",
                              "layer_norm",

@@ -93,6 +93,12 @@ Workload make_workload(const Row& row) {
       return attention_workload(sizes, Causal::none);
     case Kind::causal_attention:
       return attention_workload(sizes, Causal::top_left);
+    case Kind::grouped_attention:
+      return grouped_attention_workload(row);
+    case Kind::paged_decode:
+    case Kind::paged_decode_fp8:
+    case Kind::paged_prefill:
+      return paged_attention_workload(row);
     case Kind::adamw:
     case Kind::rmsprop:
       return optimizer_workload(row);

@@ -76,8 +76,10 @@ Workload fp8_linear_workload(const Row& row);
 Workload fp8_quantize_workload(const Row& row);
 Workload gpt2_step_workload(const Row& row);
 Workload gpt2_token_workload(const Row& row);
+Workload grouped_attention_workload(const Row& row);
 Workload llama_step_workload(const Row& row);
 Workload optimizer_workload(const Row& row);
+Workload paged_attention_workload(const Row& row);
 Workload resnet_workload(const Row& row);
 Workload whisper_encoder_workload(const Row& row);
 
