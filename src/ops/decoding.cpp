@@ -1,4 +1,4 @@
-// RoPE, and attention with a KV cache, with its composite.
+// RoPE, and attention with a KV cache.
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -9,7 +9,6 @@
 
 #include "autograd/record.hpp"
 #include "base/check.hpp"
-#include "ir/indexer.hpp"
 #include "ops/attention.hpp"
 #include "ops/checks.hpp"
 #include "ops/layout.hpp"
@@ -126,82 +125,14 @@ std::vector<Tensor> inputs_of(const Call& call) {
   return inputs;
 }
 
-/// Whether each of `indices` [count] is below `size`. The others are reported.
-Tensor check_indices(const Tensor& indices, std::int64_t size) {
-  const Tensor found = empty(indices.shape(), int32, indices.device());
-  const Tensor source = arange(size, int32, indices.device()).expand({indices.size(0), size});
-  dispatch(name, ir::Gather{}, std::array{source, indices}, {&found, 1},
-           std::array{static_cast<ir::Word>(ir::Indexer::kv_cache)});
-  return found == indices;
-}
-
-/// For a device without a kernel. It costs what the whole cache costs.
-void run_composite(const std::vector<Tensor>& inputs, const Tensor& result, float scale,
-                   std::int32_t window) {
-  using Input = ir::CachedAttention::Input;
-  const Tensor& table = inputs[Input::page_table];
-  const Device device = table.device();
-  const Shape& shape = inputs[Input::key_cache].shape();
-  const std::int64_t batch = table.size(0);
-  const std::int64_t tokens = result.size(0);
-  const std::int64_t capacity = table.size(1) * shape[2];
-  const bool is_packed = inputs.size() > Input::starts;
-  const Tensor starts = is_packed ? inputs[Input::starts] : arange(batch + 1, int32, device);
-  const Tensor first = starts.slice(0, 0, batch).unsqueeze(1);
-  const Tensor count = starts.slice(0, 1).unsqueeze(1) - first;
-  const Tensor lengths = inputs[Input::lengths].unsqueeze(1);
-  check_indices(concat({starts, count.squeeze(1), -starts.slice(0, 0, 1)}), tokens + 1);
-  const Tensor last = where(count > 0, where(lengths < 0, lengths, lengths + count - 1), 0);
-  const Tensor fits = logical_and(check_indices(last.squeeze(1), capacity).unsqueeze(1), count > 0);
-
-  // By sequence and slot: which new token it is for, and which row of the caches it is.
-  const Tensor slots = arange(capacity, int32, device);
-  const Tensor token = slots - lengths;
-  const Tensor is_live = logical_and(fits, logical_and(count > token, token > -window));
-  const Tensor pages = table.unsqueeze(2).expand({batch, table.size(1), shape[2]});
-  const Tensor live_pages = where(is_live.reshape(pages.shape()), pages, 0);
-  const Tensor exists = check_indices(live_pages.reshape({-1}), shape[0]).reshape(token.shape());
-  const Tensor all_rows = live_pages * shape[2] + arange(shape[2], int32, device);
-  const Tensor rows = where(exists, all_rows.reshape(token.shape()), 0);
-
-  // By sequence and token: whether it is that sequence's, and its slot.
-  const Tensor offset = arange(tokens, int32, device) - first;
-  const Tensor is_own = logical_and(fits, logical_and(offset >= 0, offset < count));
-  const Tensor positions = clamp(lengths + offset, 0, capacity - 1);
-  const Tensor targets = max(where(is_own, gather(where(exists, rows, -1), 1, positions), -1), 0);
-  const Tensor matches = arange(shape[0] * shape[2], int32, device).unsqueeze(1) == targets;
-  const Tensor sources = max(where(matches, arange(tokens, int32, device), -1), 1);
-  const auto update = [&](const Tensor& cache, const Tensor& fresh) {
-    const Tensor by_row = cache.transpose(1, 2);
-    const auto flat = [&] { return by_row.to(fresh.dtype()).reshape({sources.size(0), -1}); };
-    const Tensor added = embedding(maximum(sources, 0), fresh.reshape({tokens, -1}));
-    by_row.copy_(where(sources.unsqueeze(1) >= 0, added, flat()).reshape(by_row.shape()));
-    const Tensor live = where(is_live.unsqueeze(2), embedding(rows, flat()), 0);
-    return live.reshape({batch, capacity, shape[1], shape[3]}).transpose(1, 2);
-  };
-  const Tensor keys = update(inputs[Input::key_cache], inputs[Input::k]);
-  const Tensor values = update(inputs[Input::value_cache], inputs[Input::v]);
-
-  const Tensor age = positions.unsqueeze(2) - slots;
-  const Tensor mask = logical_and(is_own.unsqueeze(2), logical_and(age >= 0, age < window));
-  const Tensor q =
-      inputs[Input::q].transpose(0, 1).expand({batch, result.size(1), tokens, shape[3]});
-  const Tensor each = attention(q, keys, values, {.mask = mask.unsqueeze(1), .scale = scale});
-  result.copy_(sum(each, 0).transpose(0, 1));
-}
-
 Tensor attend(const Call& call, float scale, std::int32_t window) {
-  using Input = ir::CachedAttention::Input;
   const NoGradScope no_grad;
   const Tensor& q = call.q;
   if (call.batch() == 0 || q.numel() == 0) return zeros(q.shape(), q.dtype(), q.device());
   Tensor result = ops::empty_in_order(q.shape(), {0, 2, 1, 3}, q.dtype(), q.device());
-  const std::vector<Tensor> inputs = inputs_of(call);
-  const std::array outputs{by_token(result), inputs[Input::key_cache], inputs[Input::value_cache]};
-  if (!try_dispatch(name, ir::CachedAttention{current_settings().path}, inputs, outputs,
-                    std::array{ir::word(scale), ir::word(window)})) {
-    run_composite(inputs, outputs[0], scale, window);
-  }
+  dispatch(name, ir::CachedAttention{current_settings().path}, inputs_of(call),
+           std::array{by_token(result), call.key_cache, call.value_cache},
+           std::array{ir::word(scale), ir::word(window)});
   return result;
 }
 

@@ -308,7 +308,8 @@ struct AttentionDecode {
     }
     const auto row_of = [](const Stored* const(&halves)[2], const Heads& from, u32 key) {
       const bool is_late = Warp::keys > least_page_size && key >= least_page_size;
-      return (is_late ? halves[1] : halves[0]) + key % least_page_size * static_cast<u32>(from.row_stride);
+      return (is_late ? halves[1] : halves[0]) +
+             key % least_page_size * static_cast<u32>(from.row_stride);
     };
     Loaded loaded{first};
     Warp::load(

@@ -59,7 +59,6 @@ Plan make_plan(const ir::Problem& problem, const Target& target) {
 
 bool supports(const ir::Problem& problem, const Target& target) {
   if (std::holds_alternative<ir::Resident>(problem.primitive)) return false;
-  if (std::holds_alternative<ir::CachedAttention>(problem.primitive)) return true;
   const std::size_t operands = problem.inputs.size() + problem.outputs.size();
   if (std::holds_alternative<ir::Matmul>(problem.primitive) ||
       std::holds_alternative<ir::QuantizedMatmul>(problem.primitive) ||
