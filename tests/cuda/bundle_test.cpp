@@ -31,6 +31,15 @@ ir::Problem quantized_product(std::int64_t m, std::int64_t n, std::int64_t k) {
           {dense({m, n})}};
 }
 
+ir::Problem packed_attention() {
+  const ir::Operand q = dense({700, 32, 128});
+  const ir::Operand k = dense({700, 8, 128});
+  const ir::Operand cache = dense({100, 8, 64, 128});
+  return {ir::CachedAttention{},
+          {q, k, k, dense({5}, int32), dense({5, 40}, int32), cache, cache, dense({6}, int32)},
+          {q, cache, cache}};
+}
+
 class Bundles : public HostTest {
  protected:
   std::string write(const std::string& bytes) const {
@@ -122,6 +131,7 @@ TEST_F(Bundles, HoldAPlanForEveryCardOfAnArchitecture) {
                                           quantized_product(60, 6144, 4096),
                                           {sum, {dense({100, 1 << 16})}, {dense({100})}},
                                           {ir::Attention{}, {heads, heads, heads}, {heads}},
+                                          packed_attention(),
                                           {ir::AttentionGradient{},
                                            {heads, heads, statistics, heads, heads, heads},
                                            {heads, heads, heads}}};

@@ -118,6 +118,18 @@ TEST_P(PathKernels, Attention) {
   expect_family(family, attend(empty({1, 4, 500, 256}, float16), {.mask = empty({500, 500})}));
 }
 
+TEST_P(PathKernels, AttentionToAPagedCache) {
+  const auto attend = [](std::int64_t batch, std::int64_t tokens) {
+    const Tensor k = half({batch, 8, tokens, 128});
+    const Shape cache{1024, 8, 64, 128};
+    return attention_with_kv_cache(half({batch, 32, tokens, 128}), k, k, half(cache), half(cache),
+                                   empty({batch}, int32),
+                                   {.page_table = empty({batch, 64}, int32)});
+  };
+  expect_family("attention_paged_" + GetParam().name, attend(1, 2048));
+  expect_family("attention_decode", attend(64, 1));
+}
+
 INSTANTIATE_TEST_SUITE_P(
     , PathKernels,
     testing::Values(Path{KernelPath::sm90, "sm90", {"sm_90a"}},
