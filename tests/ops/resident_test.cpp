@@ -33,7 +33,9 @@ void expect_steps(const DecoderOptions& options, std::initializer_list<int> posi
   const Decoder reference(options, cpu, true);
   const auto step = compile(Decoder(options, default_device()));
   if (is_on_cuda()) expect_one_resident_kernel(step.dump(number(0), number(0)));
-  const float tolerance = 6 * (options.dtype == bfloat16 ? 0x1p-8F : 0x1p-11F);
+  float tolerance = 6 * (options.dtype == bfloat16 ? 0x1p-8F : 0x1p-11F);
+  // A key or value that is off by e rounds to the next FP8 number, 2^-3 away, once in 2^-3 / e.
+  if (options.has_fp8_cache) tolerance = std::sqrt(tolerance * 0x1p-3F);
   for (const int position : positions) {
     const auto [logits, hidden] = step(number(7 * position), number(position));
     const auto expected = reference(number(7 * position, cpu), number(position, cpu));

@@ -87,11 +87,6 @@ class MmaDecodeWarp {
   /// Any row will do for a head that is never stored.
   template <class QueryRow>
   TS_DEVICE explicit MmaDecodeWarp(QueryRow query_row) {
-    load_query(query_row);
-  }
-
-  template <class QueryRow>
-  TS_DEVICE void load_query(QueryRow query_row) {
 #pragma unroll
     for (int run = 0; run < key_runs; ++run) {
       load_run<dim>(query_[run], query_row(head_of(0)), (4 * run + lane() % 4) * width);

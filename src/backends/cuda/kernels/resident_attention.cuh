@@ -1,11 +1,11 @@
 // A phase of the resident kernel: one new token of each sequence goes into a paged KV cache, and
 // attends to it (split-KV). A block takes one split of one KV head's live keys, for all the query
-// heads of its group, so each key is read once. A warp takes a few keys of one page at a time, and
-// asks for its first ones before it waits for the queries. The warps' sums are joined in shared
-// memory, and the splits' by a warp for each 32 columns of a head.
+// heads of its group, so each key is read once. Keys and values come through the ring, as weights
+// do, and so are there before the queries. The warps take turns at a few keys each. Their sums are
+// joined in shared memory, and the splits' by a warp for each 32 columns of a head.
 //
-// Requires halves, a dim that is a multiple of 32, groups of at most eight heads, and rows aligned
-// to 16 bytes.
+// Requires halves, a dim that is a multiple of 32, groups of at most eight heads, and pages whose
+// rows have no gaps and are aligned to 16 bytes.
 #pragma once
 
 #include "attention_warp.cuh"
@@ -45,13 +45,22 @@ struct Attention {
   float scale;
 
   template <class Worker>
-  TS_DEVICE void produce(Worker& /*worker*/) const {}
+  TS_DEVICE void produce(Worker& worker) const {
+#pragma unroll 1
+    for (int task = block_index(); task < tasks; task += Worker::blocks) {
+      const Split split = split_of(task);
+#pragma unroll 1
+      for (int first = split.begin; first < split.end; first += stage_keys) {
+        fetch(worker.ring, split, first);
+      }
+    }
+  }
 
   template <class Worker>
   TS_DEVICE void consume(Worker& worker) const {
 #pragma unroll 1
-    for (int task = block_index(); task < batch * key_heads * splits; task += Worker::blocks) {
-      attend(task / splits, task % splits, *reinterpret_cast<Shared*>(worker.memory), worker.warp);
+    for (int task = block_index(); task < tasks; task += Worker::blocks) {
+      attend(worker, split_of(task), *reinterpret_cast<Shared*>(worker.memory));
     }
 #pragma unroll 1
     for (int task = worker.grid_warp(); task < batch * key_heads * group * head_warps;
@@ -66,6 +75,7 @@ struct Attention {
   static constexpr int key_heads = Config::key_heads;
   static constexpr int group = Config::group;
   static constexpr int splits = Config::splits;
+  static constexpr int tasks = batch * key_heads * splits;
   static constexpr int head_warps = dim / warp_size;
   static constexpr int run_length = 16 / sizeof(T);
   static constexpr int row_runs = dim / run_length;
@@ -75,7 +85,25 @@ struct Attention {
   static constexpr int value_dim = dim / value_warps;
   static constexpr int key_warps = warps / value_warps;
   using Warp = MmaDecodeWarp<T, Stored, dim, value_dim, 16 / sizeof(Stored)>;
-  static_assert(least_page_size % Warp::keys == 0);
+
+  /// A stage holds this many keys, and then their values.
+  static constexpr int stage_keys = Config::stage_keys;
+  static constexpr int stage_warps = stage_keys / Warp::keys;
+  static constexpr int row_bytes = dim * sizeof(Stored);
+  static_assert(stage_keys % least_page_size == 0 && key_warps % stage_warps == 0);
+
+  /// The keys of one task. It starts where a page might, and so perhaps before the window does.
+  struct Split {
+    /// Counts over the whole batch.
+    int key_head;
+    int number;
+    /// Of the new token, or -1 if there is no slot for it. It then attends to nothing.
+    int position;
+    int begin;
+    int end;
+
+    TS_DEVICE int sequence() const { return batch == 1 ? 0 : key_head / key_heads; }
+  };
 
   template <int count>
   struct Head {
@@ -95,82 +123,100 @@ struct Attention {
   static constexpr int memory_bytes = sizeof(Shared);
 
  private:
-  /// `key_head` counts over the whole batch.
-  TS_DEVICE void attend(int key_head, int split, Shared& shared, int warp) const {
-    const int sequence = batch == 1 ? 0 : key_head / key_heads;
-    const int head = key_head % key_heads;
-    // A token for which there is no slot attends to nothing.
-    int position = __shfl_sync(all_lanes, cache.lengths[sequence], 0);
-    if (position < 0 || position >= cache.capacity) {
-      if (thread_index() == 0) report(cache.fault, Indexer::kv_cache, position, cache.capacity);
-      position = -1;
-    }
-    const int earliest = cache.first_key(position);
-    const int start = earliest & -Warp::keys;
-    const int split_keys = ceil_div(position + 1 - start, splits * Warp::keys) * Warp::keys;
-    const int begin = start + split * split_keys;
-    const int end = min(begin + split_keys, position + 1);
+  TS_DEVICE Split split_of(int task) const {
+    Split split{.key_head = task / splits, .number = task % splits};
+    const int length = __shfl_sync(all_lanes, cache.lengths[split.sequence()], 0);
+    split.position = length >= 0 && length < cache.capacity ? length : -1;
+    const int start = cache.first_key(split.position) & -least_page_size;
+    const int each =
+        ceil_div(split.position + 1 - start, splits * least_page_size) * least_page_size;
+    split.begin = start + split.number * each;
+    split.end = min(split.begin + each, split.position + 1);
+    return split;
+  }
 
-    const int column = warp % value_warps * value_dim;
-    const auto load_cached = [&](int first) {
-      const int page = first < end ? cache.page_to_read(sequence, first) : 0;
-      const Stored* key_rows = row_of(keys, page, head, first);
-      const Stored* value_rows = row_of(values, page, head, first) + column;
-      typename Warp::Fragments fragments{};
-      Warp::load(
-          fragments,
-          [&](int key) { return first + key >= earliest && first + key < min(end, position); },
-          [&](int key) { return key_rows + key * Config::slot_stride; },
-          [&](int key) { return value_rows + key * Config::slot_stride; });
-      return fragments;
-    };
-    int first = begin + warp / value_warps * Warp::keys;
-    typename Warp::Fragments fragments = load_cached(first);
-    read_token(key_head, split == 0 ? position : -1, shared, warp);
-    sync_block();
+  TS_DEVICE static Stored* row_of(const Heads& heads, int page, int key_head, int slot) {
+    return heads.row_of<Stored>(page, key_head % key_heads, 0) + i64{slot} * dim;
+  }
 
-    const auto query_row = [&](int query) { return shared.queries[min(query, group - 1)]; };
-    Warp softmax(query_row);
+  /// Each lane looks up the page of one piece, so that the lookups are in flight together.
+  template <class Ring>
+  TS_DEVICE void fetch(Ring& ring, const Split& split, int first) const {
+    const int count = min(split.end - first, stage_keys);
+    const int own = first + min(lane_index() * least_page_size, count - 1);
+    const int pages = cache.page_to_read(split.sequence(), own);
+    ring.acquire(2 * count * row_bytes, 4);
 #pragma unroll 1
-    while (first < end) {
-      // Registers are too few to keep the queries in, unless they have had to be converted.
-      if constexpr (!is_fp8<Stored>) {
-        asm volatile("" ::: "memory");
-        softmax.load_query(query_row);
-      }
-      Warp::load(
-          fragments, [&](int key) { return first + key == position; },
-          [&](int) { return shared.token[0]; }, [&](int) { return shared.token[1] + column; });
-      softmax.update(fragments, [&](float dot, int at) {
-        const int key = first + Warp::key_of(at);
-        return key >= earliest && key < end ? dot * scale : -infinity();
-      });
-      first += key_warps * Warp::keys;
-      fragments = load_cached(first);
+    for (int key = 0; key < count; key += least_page_size) {
+      const int page = __shfl_sync(all_lanes, pages, key / least_page_size);
+      const int slot = cache.slot(first + key);
+      const int bytes = min(count - key, least_page_size) * row_bytes;
+      ring.copy(key * row_bytes, row_of(keys, page, split.key_head, slot), bytes);
+      ring.copy((stage_keys + key) * row_bytes, row_of(values, page, split.key_head, slot), bytes);
     }
-    const int part = warp / value_warps;
+    ring.commit();
+  }
+
+  template <class Worker>
+  TS_DEVICE void attend(Worker& worker, const Split& split, Shared& shared) const {
+    const int key_warp = worker.warp / value_warps;
+    const int column = worker.warp % value_warps * value_dim;
+    read_token(split, shared, worker.warp);
+    sync_block();
+
+    Warp softmax([&](int query) { return shared.queries[min(query, group - 1)]; });
+    const int earliest = cache.first_key(split.position);
+    int first = split.begin + key_warp * Warp::keys;
+#pragma unroll 1
+    for (int stage_first = split.begin; stage_first < split.end; stage_first += stage_keys) {
+      const auto* stage = reinterpret_cast<const Stored*>(worker.ring.next());
+      if (first < min(stage_first + stage_keys, split.end)) {
+        // The new token's rows serve for all that are not cached, since a slot may hold a NaN.
+        const auto row = [&](int key, int which) {
+          const int position = first + key;
+          return position >= earliest && position < split.position
+                     ? stage + (which * stage_keys + position - stage_first) * dim
+                     : +shared.token[which];
+        };
+        typename Warp::Fragments fragments{};
+        Warp::load(
+            fragments, [](int) { return true; }, [&](int key) { return row(key, 0); },
+            [&](int key) { return row(key, 1) + column; });
+        softmax.update(fragments, [&](float dot, int at) {
+          const int position = first + Warp::key_of(at);
+          return position >= earliest && position < split.end ? dot * scale : -infinity();
+        });
+        first += key_warps * Warp::keys;
+      }
+      worker.ring.release();
+    }
     softmax.store(
-        group, [&](int query) { return shared.heads[query].values[part] + column; },
-        [&](int query) -> Vector<float, 2>& { return shared.heads[query].statistics[part]; });
+        group, [&](int query) { return shared.heads[query].values[key_warp] + column; },
+        [&](int query) -> Vector<float, 2>& { return shared.heads[query].statistics[key_warp]; });
     sync_block();
-    join_warps(key_head, split, shared, warp);
-    if (warp == warps - 1 && begin < end)
-      cache.check_pages(sequence, begin, end, lane_index(), warp_size);
+    join_warps(split.key_head, split.number, shared, worker.warp);
     sync_block();
   }
 
-  TS_DEVICE Stored* row_of(const Heads& heads, int page, int head, int position) const {
-    return heads.row_of<Stored>(page, head, 0) + i64{cache.slot(position)} * Config::slot_stride;
+  /// For one warp.
+  TS_DEVICE void check(const Split& split) const {
+    if (split.position < 0) {
+      report(cache.fault, Indexer::kv_cache, cache.lengths[split.sequence()], cache.capacity);
+    } else if (split.begin < split.end) {
+      cache.check_pages(split.sequence(), split.begin, split.end, lane_index(), warp_size);
+    }
   }
 
-  /// The block's last threads wait for a run each, and write it to the cache if there is a
-  /// `position`.
-  TS_DEVICE void read_token(int key_head, int position, Shared& shared, int warp) const {
+  /// The block's last threads wait for a run each, and those of the first split write it to the
+  /// cache. Meanwhile its first warp looks for faults.
+  TS_DEVICE void read_token(const Split& split, Shared& shared, int warp) const {
+    const int key_head = split.key_head;
+    if (warp == 0) check(split);
     if ((warps - 1 - warp) * warp_size >= (group + 2) * row_runs) return;
     const int row = (threads - 1 - thread_index()) / row_runs;
     const int column = (threads - 1 - thread_index()) % row_runs * run_length;
-    const int page =
-        position < 0 ? -1 : cache.entry(key_head / key_heads, position >> cache.page_bits);
+    const bool writes = split.number == 0 && split.position >= 0;
+    const int page = writes ? cache.entry(split.sequence(), split.position >> cache.page_bits) : -1;
     Packed<T, run_length> elements;
     const auto try_load = [&](auto input, int head) {
       return Config::Inputs::template At<decltype(input)::value>::try_load(
@@ -189,7 +235,7 @@ struct Attention {
       *reinterpret_cast<Stores*>(&shared.token[row - group][column]) = stored;
       if (!cache.exists(page)) return;
       const auto row_in = [&](const Heads& heads) {
-        return row_of(heads, page, key_head % key_heads, position);
+        return row_of(heads, page, key_head, cache.slot(split.position));
       };
       *reinterpret_cast<Stores*>((row == group ? row_in(keys) : row_in(values)) + column) = stored;
     }

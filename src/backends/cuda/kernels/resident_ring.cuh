@@ -36,11 +36,12 @@ class Ring {
 
   // For the whole producer warp: `acquire`, copies of that many bytes in all, then `commit`.
 
-  TS_DEVICE void acquire(int bytes) const {
+  /// A poll queues behind the loads in flight, so `in_flight` is no more stages than it takes to
+  /// fill the bus.
+  TS_DEVICE void acquire(int bytes, int in_flight) const {
     wait(empty(stage_), parity_ ^ 1);
-    // A poll queues behind the loads in flight, so there are no more than it takes to fill the bus.
-    const bool wraps = stage_ < Config::stages_in_flight;
-    wait(full(stage_ - Config::stages_in_flight + (wraps ? stages : 0)), parity_ ^ wraps);
+    const int earlier = stage_ - min(in_flight, stages);
+    wait(full(earlier < 0 ? earlier + stages : earlier), parity_ ^ (earlier < 0));
     if constexpr (Config::has_tma) {
       __syncwarp();
       if (lane_index() == 0) full(stage_).arrive_expect_tx(bytes);

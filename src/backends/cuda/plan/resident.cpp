@@ -99,7 +99,6 @@ bool try_plan(const ir::Resident& resident, const Target& target, int inputs, Pl
   std::string names;
   int memory_bytes = 0;
   int stage_bytes = 0;
-  int stages_in_flight = 1;
   for (const auto& [phase, norm] : fuse_norms(resident.phases)) {
     const std::size_t start = step.parameters.size();
     const Code code = writer.write(*phase, norm);
@@ -120,7 +119,6 @@ static_assert(sizeof(Kind{0}) == {3} && Kind{0}::memory_bytes == {4});
                                     code.memory_bytes);
     memory_bytes = std::max(memory_bytes, code.memory_bytes);
     stage_bytes = std::max(stage_bytes, code.stage_bytes);
-    stages_in_flight = std::max(stages_in_flight, code.stages_in_flight);
   }
   const std::size_t phase_bytes = step.parameters.size();
   for (const std::uint32_t entry : program) step.parameters.add(entry);
@@ -135,7 +133,6 @@ static_assert(sizeof(Kind{0}) == {3} && Kind{0}::memory_bytes == {4});
   static constexpr int phases = {};
   static constexpr int phase_bytes = {};
   static constexpr int stages = {};
-  static constexpr int stages_in_flight = {};
   static constexpr int stage_bytes = {};
   static constexpr int ring_bytes = {};
   static constexpr bool has_tma = {};
@@ -143,8 +140,7 @@ static_assert(sizeof(Kind{0}) == {3} && Kind{0}::memory_bytes == {4});
 using Kernel = resident::Program<Config{}>;
 )",
                                   target.multiprocessors, program.size(), phase_bytes, stages,
-                                  std::min(stages, stages_in_flight), stage_bytes, ring_bytes,
-                                  has_tma(resident.phases, target), names);
+                                  stage_bytes, ring_bytes, has_tma(resident.phases, target), names);
 
   const bool fits = stages >= fewest_stages && kinds.size() <= most_kinds &&
                     step.parameters.size() <= Parameters::capacity;

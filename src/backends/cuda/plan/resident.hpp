@@ -23,8 +23,6 @@ struct Code {
   /// The shared memory that it works in, and that one stage of its weights takes.
   int memory_bytes = 0;
   int stage_bytes = 0;
-  /// How many stages the producer is to have asked for at once.
-  int stages_in_flight = 0;
 };
 
 /// Whether the phase has code in the kernel.

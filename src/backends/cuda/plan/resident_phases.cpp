@@ -18,6 +18,8 @@ using Input = ir::CachedAttention::Input;
 
 constexpr std::int64_t warp_size = 32;
 constexpr std::int64_t round_columns = warps * ir::quantized::slice_columns;
+/// Four rows of a round of halves.
+constexpr int usual_stage_bytes = 4 * round_columns * 2;
 /// Past these, a thread's part of a row no longer fits its registers.
 constexpr std::int64_t most_product_columns = 16 * round_columns;
 constexpr std::int64_t most_norm_columns = 8192;
@@ -66,13 +68,12 @@ bool can_run_attention(const Phase& phase, KernelPath path) {
     return has_runs(slot.layout, slot.layout.rank() - 1, run);
   };
   const std::int64_t dim = q.shape[2];
-  const std::int64_t slot_stride = inputs[Input::key_cache].layout.strides[2];
+  const auto has_no_gaps = [&](const Slot& slot) { return slot.layout.strides[2] == dim; };
   const std::int64_t capacity =
       inputs[Input::page_table].layout.shape[1] * inputs[Input::key_cache].layout.shape[2];
   return path != KernelPath::simt && inputs.size() == Input::starts && is_half(q.dtype) &&
          dim % warp_size == 0 && q.shape[1] <= most_group * inputs[Input::k].layout.shape[1] &&
-         capacity < std::int64_t{1} << 30 && slot_stride <= most_elements &&
-         slot_stride == inputs[Input::value_cache].layout.strides[2] &&
+         capacity < std::int64_t{1} << 30 && std::ranges::all_of(inputs.last(2), has_no_gaps) &&
          std::ranges::all_of(inputs.first(3), is_small) &&
          std::ranges::all_of(inputs.first(3), has_rows) &&
          std::ranges::all_of(inputs.last(2), has_rows) &&
@@ -218,15 +219,11 @@ Code PhaseWriter::write_product(const Phase& phase, const ir::Expr& epilogue, co
                               type_name(matmul->format), columns);
     code.memory_bytes += static_cast<int>(ceil_div(columns, round_columns)) * warps * slice_bytes;
     code.stage_bytes = warps * static_cast<int>(layout.block_bytes());
-    // An 8B Llama on an H200 takes 19% longer with one, and 4% longer with three.
-    code.stages_in_flight = 2;
   } else {
     parameters_.add(weights.strides[1]);
     code.config = fmt::format("  using Weights = resident::HalfWeights<{}, {}, {}>;\n",
                               type_name(weights.dtype), rows, columns);
-    code.stage_bytes = 4 * round_columns * 2;
-    // It waits less for its inputs, and takes 12% longer with two.
-    code.stages_in_flight = 4;
+    code.stage_bytes = usual_stage_bytes;
   }
   code.config += add_operands(
       "Row", norm != nullptr ? std::span(norm->inputs) : std::span(phase.inputs).first(1));
@@ -248,18 +245,23 @@ Code PhaseWriter::write_attention(const Phase& phase) {
       std::bit_floor(static_cast<std::uint64_t>(std::clamp<std::int64_t>(spare, 1, most_splits))));
   const std::int64_t part_bytes = 4 * (dim + 2);
   const std::int64_t key_warps = dim > 128 ? warps / 2 : warps;
-  const std::int64_t token_bytes = 2 * dim * (group + static_cast<int>(size_of(cache.dtype)));
+
+  const auto element_bytes = static_cast<std::int64_t>(size_of(cache.dtype));
+  const std::int64_t token_bytes = 2 * dim * (group + element_bytes);
+  const auto stage_keys = static_cast<std::int64_t>(
+      std::bit_floor(static_cast<std::uint64_t>(usual_stage_bytes / (2 * dim * element_bytes))));
 
   const std::span outputs(phase.outputs);
   Code code{.type = "Attention",
             .config = add_operands("Inputs", std::span(phase.inputs).first(3)),
-            .memory_bytes = static_cast<int>(token_bytes + group * key_warps * part_bytes)};
+            .memory_bytes = static_cast<int>(token_bytes + group * key_warps * part_bytes),
+            .stage_bytes = usual_stage_bytes};
   code.config += add_operands("Outputs", outputs.first(outputs.size() - 2), true) +
                  fmt::format("  using Element = {};\n  using Stored = {};\n", type_name(q.dtype),
                              type_name(cache.dtype)) +
                  constant("batch", batch) + constant("dim", dim) +
                  constant("key_heads", key_heads) + constant("group", group) +
-                 constant("splits", splits) + constant("slot_stride", cache.strides[2]);
+                 constant("splits", splits) + constant("stage_keys", stage_keys);
   for (const Slot& slot : outputs.last(2))
     add_heads(parameters_, {slot.layout, place_of(slot, true)});
   const auto input = [&](Input at) {
