@@ -44,6 +44,9 @@ void list_fields(ConfigFields& fields, LlamaConfig& config) {
   if (fields.has("bos_token_id")) config.start_token.reset();
   if (fields.has("eos_token_id")) config.end_tokens.clear();
   list_tokens(fields, config);
+  // Some files mark its absence by -1.
+  const Json pad = fields["pad_token_id"];
+  if (!pad.is_number() || pad.number() >= 0) fields.token("pad_token_id", config.pad_token);
   family.list_fields(fields, config);
 }
 

@@ -79,7 +79,7 @@ void bind_config(nb::module_& module) {
       Field{"attention_dropout", &LlamaConfig::attention_dropout},
       Field{"residual_dropout", &LlamaConfig::residual_dropout},
       Field{"start_token", &LlamaConfig::start_token},
-      Field{"end_tokens", &LlamaConfig::end_tokens});
+      Field{"end_tokens", &LlamaConfig::end_tokens}, Field{"pad_token", &LlamaConfig::pad_token});
 }
 
 }  // namespace

@@ -21,7 +21,7 @@ target_sources(cuda_card_test PRIVATE index_fault_test.cpp optimizer_test.cpp pr
 tenslet_configure_test(cuda_card_test)
 target_link_libraries(cuda_card_test PRIVATE tenslet fake_cuda)
 if(TENSLET_MODELS)
-  target_sources(cuda_card_test PRIVATE bert_test.cpp resnet_test.cpp)
+  target_sources(cuda_card_test PRIVATE bert_test.cpp llama_test.cpp resnet_test.cpp)
   target_link_libraries(cuda_card_test PRIVATE tenslet::models)
 endif()
 foreach(architecture 75 80 90 120)

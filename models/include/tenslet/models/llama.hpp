@@ -75,6 +75,8 @@ struct TENSLET_API LlamaConfig {
   /// The token that an empty prompt stands for, and those that end a text.
   std::optional<std::int32_t> start_token{};
   std::vector<std::int32_t> end_tokens{};
+  /// Only saved, since transformers' default may lie outside the vocabulary.
+  std::optional<std::int32_t> pad_token{};
   GenerationSettings generation{};
 
   /// Reads config.json and generation_config.json, with the defaults of the family that they name.
