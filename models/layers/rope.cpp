@@ -140,8 +140,10 @@ Rotation rotation_at(const Tensor& positions, const Tensor& text_lengths, const 
   };
   Tensor frequencies = upload(false);
   if (depends_on_length(rope)) {
-    frequencies =
-        where(text_lengths.unsqueeze(1) > rope.original_positions, upload(true), frequencies);
+    // At the angles' own shape, the comparison fuses with them.
+    const Tensor lengths =
+        text_lengths.unsqueeze(1).expand({positions.size(0), frequencies.size(0)});
+    frequencies = where(lengths > rope.original_positions, upload(true), frequencies);
   }
   const Tensor angles = positions.unsqueeze(1) * frequencies;
   const double factor = attention_factor_of(rope);

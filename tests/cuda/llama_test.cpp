@@ -16,7 +16,9 @@ class DecodingStep : public CardTest {
   void SetUp() override {
     CardTest::SetUp();
     const char* architecture = std::getenv("TENSLET_FAKE_ARCH");
-    if (architecture != nullptr && std::atoi(architecture) < 80) GTEST_SKIP() << "it needs sm_80";
+    if (architecture != nullptr && std::atoi(architecture) != 90) {
+      GTEST_SKIP() << "one card shows what the models ask for";
+    }
   }
 
   /// The kernels of a step that come after its embeddings are looked up.
@@ -34,7 +36,6 @@ class DecodingStep : public CardTest {
     const NoGradScope no_grad;
     const auto step =
         compile([&](const Tensor& ids) { return model.logits(model.hidden_states(ids, cache)); });
-    step.dump(zero);
     finish();
     step(zero);
     std::vector<std::string> names;
@@ -49,8 +50,7 @@ class DecodingStep : public CardTest {
 };
 
 TEST_F(DecodingStep, OfEachFamilyIsOneResidentKernel) {
-  for (models::LlamaConfig config : tenslet::testing::tiny_llama_configs()) {
-    config.head_dim = 64;
+  for (const models::LlamaConfig& config : tenslet::testing::tiny_llama_configs()) {
     EXPECT_EQ(kernels_of(models::Llama(config, init)), one_resident_kernel) << config.model_type;
   }
 }

@@ -6,7 +6,9 @@
 #include <utility>
 #include <vector>
 
+#include <tenslet/indexing.hpp>
 #include <tenslet/memory.hpp>
+#include <tenslet/quantized_layers.hpp>
 
 #include "io/scratch.hpp"
 #include "models/tiny_llama.hpp"
@@ -62,6 +64,7 @@ class Family : public ::testing::TestWithParam<int> {
 TEST_P(Family, DecodesInBfloat16AsItsForwardPassRunsInFloat32) {
   for (const Device device : devices()) {
     const auto loaded = CausalLM::load(Checkpoint(folder.path()), bfloat16, device);
+    ASSERT_EQ(loaded->dtype(), bfloat16);
     // About twenty roundings of 2^-9 lie between a token and its logits.
     expect_decoding_like(*loaded, model, 0.04F);
   }
@@ -104,6 +107,33 @@ TEST(Llama, GemmasResidualStreamMayPassWhatFloat16Holds) {
   model.save(folder.path());
   for (const Device device : devices()) {
     expect_decoding_like(*CausalLM::load(Checkpoint(folder.path()), float16, device), model, 0.01F);
+  }
+}
+
+TEST(Llama, APackedLayerHoldsPartsOfAnyFormatAndOrderOfColumns) {
+  const nn::Init init{.device = "cpu"};
+  const auto matrix = [](std::int64_t rows) { return randn({rows, 64}, float32, "cpu"); };
+  std::vector<std::int32_t> order(64);
+  for (int at = 0; at < 64; ++at) order[at] = (5 * at + 3) % 64;
+  const Tensor columns = tensor(order, {}, "cpu");
+  const Tensor floats = matrix(3);
+  const QuantizedWeight four = quantize_weight(matrix(20));
+  const QuantizedWeight eight = quantize_weight(matrix(7), WeightFormat::q8_0);
+  const Tensor reordered = index_copy(matrix(7), 1, columns, dequantize_weight(eight));
+
+  nn::Linear layer({.in = 64, .out = 30}, init);
+  EXPECT_THROW(layer.projection().set_parts({{floats}, {four}}), ArgumentError);
+  layer.projection().set_parts({{floats}, {four}, {eight, columns}});
+  const Tensor weight = concat({floats, dequantize_weight(four), reordered});
+  const Tensor x = matrix(5);
+  const Tensor expected = linear(x, weight, layer.bias()->detach());
+  for (const Device device : devices()) {
+    layer.to(device);
+    const Tensor input = x.to(device).detach().set_requires_grad();
+    const Tensor result = layer(input);
+    sum(result).backward();
+    EXPECT_LT(error_of(result.detach(), expected), 1e-4) << to_string(device);
+    EXPECT_LT(error_of(input.grad(), sum(weight, 0).expand({5, 64})), 1e-4) << to_string(device);
   }
 }
 
