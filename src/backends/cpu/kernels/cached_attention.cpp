@@ -1,5 +1,5 @@
 // Attention with a paged KV cache. A task has one head of keys, and all the heads of queries that
-// share it, so a block of keys is fetched and widened once for its group. Tasks are made at each
+// share it, so a block of keys is fetched once for its group. Tasks are made at each
 // call from the lengths, so only live keys cost anything.
 //
 // Prefill: a task has a run of a sequence's tokens. Their heads fill the lanes of panels, as in
@@ -176,7 +176,9 @@ class CachedAttentionKernel final : public Kernel {
       panel.start(all_rows.part(row, 0, panel.size(), dim_));
     });
     for (std::int64_t key = cache.first_key(position); key < position + tokens; key += block_keys) {
-      read_block(call, cache, job, head, key, position + tokens, worker);
+      const std::int64_t count = std::min(block_keys, position + tokens - key);
+      cache.read(Input::key_cache, job, head, key, count, key_block_.of(call, worker));
+      cache.read(Input::value_cache, job, head, key, count, value_block_.of(call, worker));
       for_each_panel([&](std::int64_t row, const QueryPanel& panel) {
         attend_to_block(call, cache, panel, position * group_ + row, key, worker);
       });
@@ -232,10 +234,14 @@ class CachedAttentionKernel final : public Kernel {
     const Partial result = partial(call, job.first_partial + head * job.parts + split);
     const std::int64_t first = cache.first_key(job.length) + split * job.split_keys;
     const std::int64_t end = std::min(job.end(), first + job.split_keys);
-    for (std::int64_t key = first; key < end; key += block_keys) {
-      const std::int64_t count = read_block(call, cache, job, head, key, end, worker);
-      const MatrixView keys = matrix_of(key_block_.of(call, worker), count, dim_);
-      const MatrixView values = matrix_of(value_block_.of(call, worker), count, dim_);
+    for (std::int64_t key = first; key < end;) {
+      const auto slots = [&](Input input, float* scratch) {
+        return multiplicand(cache.slots(input, job, head, key, std::min(block_keys, end - key)),
+                            scratch);
+      };
+      const MatrixView keys = slots(Input::key_cache, key_block_.of(call, worker));
+      const MatrixView values = slots(Input::value_cache, value_block_.of(call, worker));
+      const std::int64_t count = keys.rows;
       const Partial block = key == first ? result : partial(call, worker);
       simd_.multiply_skinny({group_, queries, pitch_, keys.transposed(), scores, block_keys});
       for (std::int64_t row = 0; row < group_; ++row) {
@@ -247,6 +253,7 @@ class CachedAttentionKernel final : public Kernel {
       }
       simd_.multiply_skinny({group_, scores, block_keys, values, block.output, pitch_});
       if (key > first) merge(block, result);
+      key += count;
     }
   }
 
@@ -274,14 +281,12 @@ class CachedAttentionKernel final : public Kernel {
     }
   }
 
-  /// Loads the keys and values of a block that stops by `end`, and returns their number.
-  std::int64_t read_block(const Call& call, const PagedCache& cache, const Job& job,
-                          std::int64_t head, std::int64_t first, std::int64_t end,
-                          int worker) const {
-    const std::int64_t count = std::min(block_keys, end - first);
-    cache.read(Input::key_cache, job, head, first, count, key_block_.of(call, worker));
-    cache.read(Input::value_cache, job, head, first, count, value_block_.of(call, worker));
-    return count;
+  /// A skinny product reads slots where they lie, and prefetches the next. But it needs contiguous
+  /// rows, and widens them again for every few heads, which is slow for FP8.
+  MatrixView multiplicand(const MatrixView& slots, float* scratch) const {
+    if (slots.column_stride == 1 && (size_of(slots.dtype) > 1 || group_ == 1)) return slots;
+    simd_.load(slots, scratch, pitch_);
+    return matrix_of(scratch, slots.rows, dim_);
   }
 
   Partial partial(const Call& call, std::int64_t number) const {

@@ -44,6 +44,10 @@ class PagedCache {
   MatrixView queries(std::int64_t token, std::int64_t head, std::int64_t heads) const;
   MatrixView results(std::int64_t token, std::int64_t head, std::int64_t heads) const;
 
+  /// The slots from a position on, up to `most` of them and the end of their page.
+  MatrixView slots(Input cache, const Sequence& sequence, std::int64_t head, std::int64_t position,
+                   std::int64_t most) const;
+
   /// Stores one head of a sequence's new keys and values, through `scratch`, which has `rows` rows.
   /// Here and in `read`, rows of floats have a `padded_pitch`.
   void write(const Sequence& sequence, std::int64_t head, float* scratch, std::int64_t rows) const;
@@ -64,9 +68,6 @@ class PagedCache {
   /// Of q, k, v or the result: `rows` steps along `axis`, from one token and head.
   MatrixView rows_of(std::size_t operand, std::int64_t token, std::int64_t head, int axis,
                      std::int64_t rows) const;
-  /// The slots from a position on, up to `most` of them and the end of their page.
-  MatrixView slots(Input cache, const Sequence& sequence, std::int64_t head, std::int64_t position,
-                   std::int64_t most) const;
 
   const Routines& simd_;
   std::span<const ir::Operand> operands_;
