@@ -6,6 +6,7 @@ add_executable(tenslet_cli
   bench.cpp
   bench_server.cpp
   bundle.cpp
+  chat.cpp
   classify.cpp
   demo.cpp
   demo_training.cpp
@@ -15,9 +16,11 @@ add_executable(tenslet_cli
   files.cpp
   finetune.cpp
   generate.cpp
+  generation.cpp
   loss_chart.cpp
   main.cpp
   media_library.cpp
+  message_reader.cpp
   model_source.cpp
   progress_bar.cpp
   run_folder.cpp

@@ -48,7 +48,7 @@ struct Option {
   std::string help;
   /// Left as it is if the option is absent. A bool makes a flag.
   std::variant<bool*, std::int64_t*, double*, std::optional<std::int64_t>*, std::optional<double>*,
-               std::string*, std::vector<std::string>*>
+               std::string*, std::optional<std::string>*, std::vector<std::string>*>
       value;
 };
 
@@ -71,6 +71,7 @@ Command demo_command();
 Command embed_command();
 Command classify_command();
 Command generate_command();
+Command chat_command();
 Command finetune_command();
 Command transcribe_command();
 Command bench_command();

@@ -1,45 +1,24 @@
 #include <fmt/format.h>
-#include <unistd.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <memory>
-#include <optional>
-#include <random>
+#include <string>
 #include <utility>
+#include <vector>
 
-#include <tenslet/models/generate.hpp>
-#include <tenslet/models/tokenizer.hpp>
-
-#include "model_source.hpp"
+#include "generation.hpp"
 #include "terminal.hpp"
 #include "texts.hpp"
 
 namespace tenslet::cli {
 namespace {
 
-struct Arguments {
-  ModelSource source;
+struct Arguments : GenerationArguments {
   std::string prompt;
   std::string file;
-  std::optional<std::int64_t> max_tokens;
-  models::SamplingOptions sampling;
-  std::int64_t seed = -1;
+  bool chat = false;
 };
-
-/// A file or a pipe gets the text as it is. A terminal gets no control character but line breaks
-/// and tabs.
-void show(std::string_view text) {
-  const bool is_terminal = isatty(STDOUT_FILENO) != 0;
-  while (is_terminal && !text.empty()) {
-    const std::string_view line = text.substr(0, text.find_first_of("\n\t"));
-    const std::string_view end = text.substr(line.size(), 1);
-    fmt::print("{}{}", printable(line), end);
-    text.remove_prefix(line.size() + end.size());
-  }
-  fmt::print("{}", text);
-  std::fflush(stdout);
-}
 
 std::string prompt_of(const Arguments& arguments) {
   if (arguments.file.empty()) return texts_from_arguments({arguments.prompt}).texts[0];
@@ -50,7 +29,7 @@ std::string prompt_of(const Arguments& arguments) {
   return text;
 }
 
-/// For a command line without --max-tokens.
+/// For a text that is continued without --max-tokens, since it may never come to an end.
 std::int64_t usual_max_tokens(const models::CausalLM::Spec& spec, std::int64_t prompt_length) {
   const models::GenerationSettings& settings = spec.generation;
   settings.require_valid("max_new_tokens");
@@ -66,69 +45,68 @@ std::int64_t usual_max_tokens(const models::CausalLM::Spec& spec, std::int64_t p
 
 int run(const Arguments& arguments, const SharedOptions& shared) {
   arguments.source.require("generate", "distilbert/distilgpt2");
+  if (arguments.system && !arguments.chat) throw UsageError("--system needs --chat");
   const std::string text = prompt_of(arguments);
-  models::SamplingOptions sampling = arguments.sampling;
-  sampling.seed = arguments.seed >= 0 ? arguments.seed : std::random_device()();
-  const models::Sampler check_settings(sampling);
+  if (arguments.chat && text.empty()) throw UsageError("--chat needs --prompt or --file");
+  models::Request request = arguments.request();
+  const models::EngineOptions options = arguments.engine_options();
+  std::vector<models::ChatMessage> messages = arguments.first_messages();
+  messages.push_back({.role = "user", .content = text});
 
-  std::optional<models::Tokenizer> tokenizer;
-  std::shared_ptr<models::CausalLM> model;
-  arguments.source.read([&](const models::Checkpoint& checkpoint) {
-    models::task_of(checkpoint, models::Task::generate);
-    tokenizer = models::Tokenizer::load(checkpoint);
-    model = models::CausalLM::load(checkpoint, shared.dtype(), shared.device());
+  const Decoder decoder = arguments.source.load(shared, [&](const models::Tokenizer& tokenizer) {
+    request.prompt = arguments.chat ? tokenizer.encode_chat(messages) : tokenizer.encode(text);
   });
-  const std::vector<std::int32_t> prompt = tokenizer->encode(text);
-  const std::int64_t max_tokens = arguments.max_tokens
-                                      ? *arguments.max_tokens
-                                      : usual_max_tokens(model->spec(), std::ssize(prompt));
-
-  if (shared.json) {
-    const std::vector<std::int32_t> tokens = models::generate(*model, prompt, max_tokens, sampling);
-    const nlohmann::ordered_json json{{"tokens", tokens}, {"text", tokenizer->decode(tokens)}};
-    fmt::print("{}\n", json.dump());
-    return exit_success;
+  if (!request.max_tokens && !arguments.chat) {
+    request.max_tokens = usual_max_tokens(decoder.model->spec(), std::ssize(request.prompt));
   }
-  models::Tokenizer::Stream stream(*tokenizer);
+  models::Engine engine(*decoder.model, options);
+  models::Generation generation = engine.submit(request);
+
+  AnswerText answer =
+      arguments.chat ? AnswerText::of_turn(decoder) : AnswerText::after(decoder, request.prompt);
   // The prompt waits for the first token, so that a refusal prints nothing.
-  std::string unshown = text;
-  models::generate(*model, prompt, max_tokens, sampling, [&](std::int32_t token) {
-    show(std::exchange(unshown, "") + stream.push(token));
-    return true;
-  });
-  show(unshown + stream.finish() + "\n");
+  std::string unshown = arguments.chat ? "" : text;
+  while (const auto token = generation.next()) {
+    const std::string piece = answer.push(token->id);
+    if (!shared.json) show(std::exchange(unshown, "") + piece);
+  }
+  const std::string rest = answer.finish();
+  if (shared.json) {
+    const nlohmann::ordered_json json{{"tokens", answer.tokens()}, {"text", answer.text()}};
+    fmt::print("{}\n", json.dump());
+  } else {
+    show(unshown + rest + "\n");
+  }
+  if (!request.max_tokens && generation.finish_reason() == models::FinishReason::length) {
+    note("the answer was cut at the model's limit of tokens");
+  }
   return exit_success;
 }
 
-constexpr const char* epilog = R"(Example:
+constexpr const char* epilog = R"(Examples:
   tenslet generate -m distilbert/distilgpt2 --prompt "The lighthouse keeper" --max-tokens 40
+  tenslet generate -m HuggingFaceTB/SmolLM2-135M-Instruct --chat --prompt "What is a lighthouse?"
 
-It prints the prompt and its continuation, which stops early at the model's end of text.
+It prints the prompt and its continuation, which stops early at the model's end of text. With
+--chat it prints the answer alone, and by default all of it.
 It follows the model's generation_config.json, whose settings replace the defaults above.
---json prints only what is new: {"tokens": [ids], "text": "..."}. The default --dtype is f32.)";
+--json prints only what is new: {"tokens": [ids], "text": "..."}.)";
 
 }  // namespace
 
 Command generate_command() {
   const auto arguments = std::make_shared<Arguments>();
-  models::SamplingOptions& sampling = arguments->sampling;
   return {
       .name = "generate",
-      .summary = "Continue a text with a GPT-2 model",
+      .summary = "Continue a text, or answer one message, with a language model",
       .epilog = epilog,
-      .options = arguments->source.options({
+      .options = arguments->options({
           {"-p,--prompt", "TEXT", "The text to continue (default: none)", &arguments->prompt},
           {"-f,--file", "FILE", "A UTF-8 file that holds it, or - for standard input",
            &arguments->file},
           {"-n,--max-tokens", "N", "The most tokens to add (default: 64)", &arguments->max_tokens},
-          {"--temperature", "T", "0 always takes the likeliest token (default: 1)",
-           &sampling.temperature},
-          {"--top-k", "K", "Draw from the K likeliest tokens; 0 for all (default: 50)",
-           &sampling.top_k},
-          {"--top-p", "P", "Draw from the fewest tokens that add up to P (default: 1)",
-           &sampling.top_p},
-          {"--seed", "N", "0 or more repeats a run (default: a new one each time)",
-           &arguments->seed},
+          {"--chat", "", "Take the text as a user's message, through the chat template",
+           &arguments->chat},
       }),
       .run = [arguments](const SharedOptions& shared) { return run(*arguments, shared); },
       .takes_fp8 = true,

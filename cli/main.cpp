@@ -15,9 +15,9 @@ namespace {
 
 std::vector<Command> all_commands() {
   return {
-      devices_command(),    demo_command(),     embed_command(),
-      classify_command(),   generate_command(), finetune_command(),
-      transcribe_command(), bench_command(),    bundle_command(),
+      devices_command(),  demo_command(),   embed_command(),    classify_command(),
+      generate_command(), chat_command(),   finetune_command(), transcribe_command(),
+      bench_command(),    bundle_command(),
   };
 }
 
@@ -52,7 +52,8 @@ void add_shared_options(CLI::App& app, SharedOptions& shared) {
   app.add_option("--device", shared.device_name,
                  "cpu, cuda[:N] or webgpu[:N] (default: the best present)")
       ->type_name("DEVICE");
-  app.add_option("--dtype", shared.dtype_name, "f32, f16 or bf16; embed and generate also take fp8")
+  app.add_option("--dtype", shared.dtype_name,
+                 "f32, f16 or bf16; embed, generate and chat also take fp8")
       ->type_name("DTYPE");
   app.add_flag("--json", shared.json, "Print one JSON value on standard output");
 }

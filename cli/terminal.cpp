@@ -1,6 +1,7 @@
 #include "terminal.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
 #include <utf8proc.h>
 
 #include <algorithm>
@@ -40,6 +41,18 @@ std::string printable(std::string_view text, std::size_t max_columns) {
     result += shown;
   }
   return result;
+}
+
+void show(std::string_view text) {
+  const bool is_terminal = isatty(STDOUT_FILENO) != 0;
+  while (is_terminal && !text.empty()) {
+    const std::string_view line = text.substr(0, text.find_first_of("\n\t"));
+    const std::string_view end = text.substr(line.size(), 1);
+    fmt::print("{}{}", printable(line), end);
+    text.remove_prefix(line.size() + end.size());
+  }
+  fmt::print("{}", text);
+  std::fflush(stdout);
 }
 
 void note(std::string_view message) {

@@ -14,6 +14,10 @@ namespace tenslet::cli {
 std::string printable(std::string_view text,
                       std::size_t max_columns = std::numeric_limits<std::size_t>::max());
 
+/// Writes a model's text to standard output, at once. A file or a pipe gets it as it is. A terminal
+/// gets no control character but line breaks and tabs.
+void show(std::string_view text);
+
 /// Writes "tenslet: message" to standard error. Only its line breaks are kept as they are.
 void note(std::string_view message);
 

@@ -78,11 +78,13 @@ void for_each_line(const std::string& path, Visit visit) {
 
 }  // namespace
 
+std::optional<std::string> text_fault(std::string_view bytes) { return scan(bytes).fault; }
+
 Texts texts_from_arguments(const std::vector<std::string>& arguments) {
   Texts result{.texts = arguments};
   for (const std::string& text : arguments) {
     result.numbers.push_back(std::ssize(result.numbers) + 1);
-    if (const auto fault = scan(text).fault) {
+    if (const auto fault = text_fault(text)) {
       throw UsageError(fmt::format("text {}: {}", result.numbers.back(), *fault));
     }
   }

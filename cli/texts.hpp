@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace tenslet::cli {
@@ -13,6 +15,9 @@ struct Texts {
   std::vector<std::int64_t> numbers;
   bool from_file = false;
 };
+
+/// Why the bytes are not UTF-8 text, if they are not.
+std::optional<std::string> text_fault(std::string_view bytes);
 
 /// Throws UsageError if one is not UTF-8.
 Texts texts_from_arguments(const std::vector<std::string>& arguments);
