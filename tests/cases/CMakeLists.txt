@@ -30,6 +30,7 @@ tenslet_test(tenslet_cases
     fp8.cpp
     gradients.cpp
     harness_test.cpp
+    indexed_write.cpp
     large.cpp
     matmul.cpp
     movement.cpp

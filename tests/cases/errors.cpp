@@ -29,7 +29,11 @@ void index_faults_are_reported_once() {
   const Lookup gathered = [&](const Tensor& ids) {
     return gather(table.tensor, 0, ids.unsqueeze(1).expand({3, 8}));
   };
-  for (const Lookup& lookup : {eager, gathered, Lookup(compile(eager))}) {
+  const Lookup written_back = [&](const Tensor& ids) {
+    const Tensor rows = eager(good.tensor);
+    return embedding(good.tensor, index_copy(table.tensor, 0, ids, rows));
+  };
+  for (const Lookup& lookup : {eager, gathered, written_back, Lookup(compile(eager))}) {
     // The last would pass for 1 if only its low half were read.
     for (const std::int64_t bad : {-1LL, 10LL, (1LL << 31) - 1, (1LL << 32) + 1}) {
       const Tensor wide = tensor<std::int64_t>({0, bad, 9});
@@ -57,6 +61,7 @@ void index_faults_name_their_operation() {
   const std::pair<std::string, Lookup> lookups[] = {
       {"embedding", [&](const Tensor& ids) { return embedding(ids, table); }},
       {"gather", [&](const Tensor& ids) { return gather(table.select(0, 0), 0, ids); }},
+      {"index_copy", [&](const Tensor& ids) { return index_copy(table, 0, ids, table); }},
       {"cross_entropy", [&](const Tensor& ids) { return cross_entropy(table, ids); }}};
   const Tensor ids = tensor<int>({0, 7, 2});
   for (const auto& [name, eager] : lookups) {

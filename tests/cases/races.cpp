@@ -42,6 +42,12 @@ std::vector<std::pair<std::string, Reader>> readers() {
   for (std::size_t at = 0, count = all.size(); at < count; ++at) {
     all.emplace_back(all[at].first + "'s gradient", gradient_of(all[at].second));
   }
+  all.emplace_back("index_copy",
+                   [](const Tensor& x) { return index_copy_(x + 1, 1, argmax(x, 0), x); });
+  all.emplace_back("sample", [](const Tensor& x) {
+    const Tensor rows = arange(64);
+    return sample(x, {ones({64}), rows, full({64}, 0.9), zeros({64}), zeros({64, 2}, int32), rows});
+  });
   return all;
 }
 
