@@ -187,6 +187,13 @@ TEST_P(Sampling, TopKTellsNeighbouringValuesApart) {
   }
 }
 
+/// The likeliest tokens share a few segments, so the segments' maxima tell little of the k-th.
+TEST_P(Sampling, TopKOfAscendingLogits) {
+  const Tensor row = arange(5000, float32) * 0x1p-12F;
+  EXPECT_EQ(tokens_drawn(row, {.top_k = 7}, 100),
+            (Tokens{4993, 4994, 4995, 4996, 4997, 4998, 4999}));
+}
+
 TEST_P(Sampling, EqualLogitsStayTogether) {
   const Tensor row = tensor<float>({0.0F, -1, 0.5F, -0.0F, 0.0F, -1});
   EXPECT_EQ(tokens_drawn(row, {.top_k = 2}), (Tokens{0, 2, 3, 4}));

@@ -1,8 +1,8 @@
 // The second of Sample's two kernels: the rounds of ir/sampling.hpp, on a block of 1,024 threads.
-// Thread s holds the maximum and the mass of segment s. In a pass, warp w loads segments w, w + 32
-// and so on, unless they lie below the floor.
+// Thread s holds the maximum and the mass of segment s. In a pass, a warp loads a segment at a
+// time.
 //
-// On flat logits, top-p skips no segment, and one multiprocessor would take 5 us for 128,000. So a
+// On flat logits, top-p skips no segment, and one multiprocessor takes 8 us for 128,000. So a
 // row has several blocks while the card has room. Each makes the same first draw, and weighs a
 // share of the segments. The last to finish goes on alone, and none waits for another. A segment's
 // mass is the same bits whichever block weighs it.
@@ -85,6 +85,9 @@ TS_DEVICE float radix_select(int k, ForEach for_each) {
   // Keys descend as values ascend, so the k-th largest value has the k-th smallest key.
   const auto flip = [](u32 bits) { return (bits & sign) != 0 ? bits : bits ^ ~sign; };
   __shared__ Vector<int, digits_per_lane> histograms[passes][warp_size];
+  // The digit of the k-th value, and its rank among the values that have that digit.
+  __shared__ u32 found_digit;
+  __shared__ int found_rank;
   if (threadIdx.x < passes * warp_size)
     histograms[threadIdx.x / warp_size][threadIdx.x % warp_size] = {};
   __syncthreads();
@@ -103,23 +106,24 @@ TS_DEVICE float radix_select(int k, ForEach for_each) {
     });
     __syncthreads();
 
-    const auto counts = histograms[pass][threadIdx.x % warp_size];
-    int own = 0;
+    if (threadIdx.x < warp_size) {
+      const auto counts = histograms[pass][threadIdx.x];
+      int own = 0;
 #pragma unroll
-    for (int at = 0; at < digits_per_lane; ++at) own += counts[at];
-    const int sums = inclusive_scan(own);
-    const int owner = __ffs(__ballot_sync(all_lanes, sums >= k)) - 1;
-    int left = k - (sums - own);
-    int digit = 0;
+      for (int at = 0; at < digits_per_lane; ++at) own += counts[at];
+      int left = k - (inclusive_scan(own) - own);
 #pragma unroll
-    for (int at = 0; at < digits_per_lane; ++at) {
-      if (digit == at && left > counts[at]) {
+      for (int at = 0; at < digits_per_lane; ++at) {
+        if (left > 0 && left <= counts[at]) {
+          found_digit = threadIdx.x * digits_per_lane + at;
+          found_rank = left;
+        }
         left -= counts[at];
-        ++digit;
       }
     }
-    k = __shfl_sync(all_lanes, left, owner);
-    prefix |= u32(owner * digits_per_lane + __shfl_sync(all_lanes, digit, owner)) << shift;
+    __syncthreads();
+    k = found_rank;
+    prefix |= found_digit << shift;
     unsettled >>= 8;
   }
   // The bits that follow those of minus infinity are NaNs.
@@ -167,17 +171,31 @@ class SampleRow {
   TS_DEVICE void keep_top(int k) {
     // The bytes of a float that tell two values of the type apart.
     constexpr int bytes = is_same<Element, bf16> ? 2 : is_same<Element, f16> ? 3 : 4;
+    __shared__ float candidates[sample_threads];
+    __shared__ int candidate_count;
+    const auto for_each_candidate = [&](auto body) {
+      for_each_segment(0, 1, [&](int, const Segment& segment) {
+        segment.for_each([&](float logit) {
+          if (logit >= floor_) body(logit);
+        });
+      });
+    };
     if (k <= rows_.segments) {
+      if (threadIdx.x == 0) candidate_count = 0;
       floor_ = radix_select<2>(k, [&](auto count) {
         if (threadIdx.x < rows_.segments) count(maximum_);
       });
-    }
-    floor_ = radix_select<bytes>(k, [&](auto count) {
-      for_each_segment(0, 1, [&](int, const Segment& segment) {
-        segment.for_each([&](float logit) {
-          if (logit >= floor_) count(logit);
-        });
+      // Few logits reach that bound as a rule, and then the row is read once and not for each byte.
+      for_each_candidate([&](float logit) {
+        const int at = atomicAdd(&candidate_count, 1);
+        if (at < sample_threads) candidates[at] = logit;
       });
+      __syncthreads();
+    }
+    const bool are_listed = k <= rows_.segments && candidate_count <= sample_threads;
+    floor_ = radix_select<bytes>(k, [&](auto count) {
+      if (!are_listed) return for_each_candidate(count);
+      if (threadIdx.x < candidate_count) count(candidates[threadIdx.x]);
     });
   }
 
@@ -200,28 +218,40 @@ class SampleRow {
  private:
   using Element = typename Segment::Element;
 
-  /// Two segments of halves are 32 KiB in flight for the block, which hides the latency of L2.
-  static constexpr int batch = Segment::packets == 1 ? 2 : 1;
+  /// The segments that a warp has in flight, as far as its registers go.
+  static constexpr int batch = Segment::packets <= 2 ? 2 : 1;
 
   TS_DEVICE static float* maxima() {
     __shared__ float values[sample_threads];
     return values;
   }
 
-  /// Calls `body(number, segment)` on a whole warp.
+  TS_DEVICE static int* live_segments() {
+    __shared__ int numbers[sample_threads];
+    return numbers;
+  }
+
+  /// Lists the segments that reach the floor, so that warps get equal parts. Returns their count.
+  TS_DEVICE int list_live_segments() const {
+    const bool is_live = threadIdx.x < rows_.segments && maximum_ >= floor_;
+    const u32 live = __ballot_sync(all_lanes, is_live);
+    const int ends = inclusive_scan(exchange_among_warps(__popc(live)));
+    const int end = __shfl_sync(all_lanes, ends, threadIdx.x / warp_size);
+    if (is_live) live_segments()[end - __popc(live >> threadIdx.x % warp_size)] = threadIdx.x;
+    __syncthreads();
+    return __shfl_sync(all_lanes, ends, warp_size - 1);
+  }
+
+  /// Calls `body(number, segment)` on a whole warp, for a share of those that reach the floor.
   template <class Body>
   TS_DEVICE void for_each_segment(int share, int shares, Body body) const {
-    const int warp = threadIdx.x / warp_size;
-    const int lane = threadIdx.x % warp_size;
-    const int own = lane * warp_size + warp;
-    const bool is_live = own < rows_.segments && lane % shares == share && maxima()[own] >= floor_;
-    for (u32 live = __ballot_sync(all_lanes, is_live); live != 0;) {
+    const int count = list_live_segments();
+    for (int next = share * warp_size + threadIdx.x / warp_size; next < count;) {
       int numbers[batch];
       Segment segments[batch];
 #pragma unroll
-      for (int at = 0; at < batch; ++at) {
-        numbers[at] = live != 0 ? (__ffs(live) - 1) * warp_size + warp : rows_.segments;
-        live &= live - 1;
+      for (int at = 0; at < batch; ++at, next += shares * warp_size) {
+        numbers[at] = next < count ? live_segments()[next] : rows_.segments;
         segments[at].load(rows_, row_, numbers[at]);
       }
 #pragma unroll
