@@ -1,6 +1,5 @@
 target_sources(tenslet_models PRIVATE
   bans.cpp
-  batch.cpp
   causal_lm.cpp
   decoder_model.cpp
   engine.cpp
@@ -15,5 +14,6 @@ target_sources(tenslet_models PRIVATE
   scheduler_lease.cpp
   sequence.cpp
   sequence_decoder.cpp
+  step_batch.cpp
   step_runner.cpp
   whisper_decoder.cpp)

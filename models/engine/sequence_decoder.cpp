@@ -13,8 +13,8 @@ SequenceDecoder::SequenceDecoder(DecoderModel model)
     : model_(std::move(model)),
       pool_(model_, model_.dtype),
       batch_(model_),
-      step_(compile([this](const Batch::Inputs& inputs, const std::vector<Tensor>& pool) {
-        return BatchView(inputs).logits(model_, pool).select(0, 0);
+      step_(compile([this](const StepBatch::Inputs& inputs, const std::vector<Tensor>& pool) {
+        return StepBatchView(inputs).logits(model_, pool).select(0, 0);
       })) {}
 
 Tensor SequenceDecoder::feed(std::span<const std::int32_t> tokens) {

@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "engine/batch.hpp"
 #include "engine/kv_pool.hpp"
+#include "engine/step_batch.hpp"
 
 namespace tenslet::models {
 
@@ -28,8 +28,8 @@ class SequenceDecoder {
 
   DecoderModel model_;
   KvPool pool_;
-  Batch batch_;
-  std::function<Tensor(const Batch::Inputs&, const std::vector<Tensor>&)> step_;
+  StepBatch batch_;
+  std::function<Tensor(const StepBatch::Inputs&, const std::vector<Tensor>&)> step_;
 
   std::vector<std::int32_t> text_;
   std::vector<std::int32_t> pages_;

@@ -76,10 +76,10 @@ Tensor StepRunner::run(const KvPool& pool, const Tensor& adjustments) const {
                         adjusts_ ? adjustments : Tensor(), logprobs_);
 }
 
-Tensor StepRunner::step(const Batch::Inputs& inputs, const std::vector<Tensor>& pool,
+Tensor StepRunner::step(const StepBatch::Inputs& inputs, const std::vector<Tensor>& pool,
                         const SamplingInputs& sampling, const Tensor& adjustments,
                         std::optional<std::int64_t> logprobs) const {
-  const BatchView batch(inputs);
+  const StepBatchView batch(inputs);
   const SamplingView rows(sampling);
   Tensor logits = batch.logits(model_, pool);
   if (model_.rules) logits = model_.rules(logits, batch.last_tokens(), batch.generated());

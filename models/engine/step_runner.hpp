@@ -10,9 +10,9 @@
 
 #include <tenslet/models/engine.hpp>
 
-#include "engine/batch.hpp"
 #include "engine/kv_pool.hpp"
 #include "engine/sampling.hpp"
+#include "engine/step_batch.hpp"
 
 namespace tenslet::models {
 
@@ -43,23 +43,23 @@ class StepRunner {
   /// Uploads a new batch. `logprobs` is the most that any row asks for.
   void load(std::span<const Chunk> chunks, std::span<const RowSampling> sampling,
             std::optional<std::int64_t> logprobs);
-  Batch& batch() { return batch_; }
+  StepBatch& batch() { return batch_; }
 
   /// Queues a step. After a decoding step, the batch is that of the next one. `adjustments` is the
   /// table of a LogitAdjustments, which only a batch that has slots in it reads.
   Tensor run(const KvPool& pool, const Tensor& adjustments) const;
 
  private:
-  Tensor step(const Batch::Inputs& inputs, const std::vector<Tensor>& pool,
+  Tensor step(const StepBatch::Inputs& inputs, const std::vector<Tensor>& pool,
               const SamplingInputs& sampling, const Tensor& adjustments,
               std::optional<std::int64_t> logprobs) const;
 
   const DecoderModel& model_;
-  Batch batch_;
+  StepBatch batch_;
   SamplingInputs sampling_;
   bool adjusts_ = false;
   std::optional<std::int64_t> logprobs_;
-  std::function<Tensor(const Batch::Inputs&, const std::vector<Tensor>&, const SamplingInputs&,
+  std::function<Tensor(const StepBatch::Inputs&, const std::vector<Tensor>&, const SamplingInputs&,
                        const Tensor&, std::optional<std::int64_t>)>
       compiled_step_;
 };

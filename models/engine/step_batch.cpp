@@ -4,7 +4,7 @@
 //     packed     ids, positions, text lengths                                         [tokens]
 //                generated, cached lengths, last tokens' places                       [rows]
 //                starts                                                               [rows + 1]
-#include "engine/batch.hpp"
+#include "engine/step_batch.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -93,10 +93,10 @@ std::int64_t usual_step_tokens(Device device) {
   return device.kind() == DeviceKind::cuda ? 2048 : 512;
 }
 
-Batch::Batch(const DecoderModel& model)
+StepBatch::StepBatch(const DecoderModel& model)
     : device_(model.device), most_pages_(pages_for(model.spec.positions)) {}
 
-void Batch::upload(std::span<const Chunk> chunks) {
+void StepBatch::upload(std::span<const Chunk> chunks) {
   std::int64_t tokens = 0;
   for (const Chunk& chunk : chunks) tokens += std::ssize(chunk.tokens);
   rows_ = std::ssize(chunks);
@@ -127,7 +127,7 @@ void Batch::upload(std::span<const Chunk> chunks) {
   update_page_table(chunks);
 }
 
-void Batch::update_page_table(std::span<const Chunk> chunks) {
+void StepBatch::update_page_table(std::span<const Chunk> chunks) {
   std::int64_t longest = 0;
   for (const Chunk& chunk : chunks) longest = std::max(longest, std::ssize(chunk.pages));
   const Shape shape{rows_, std::min(next_in_series(longest, narrowest_table), most_pages_)};
@@ -141,7 +141,7 @@ void Batch::update_page_table(std::span<const Chunk> chunks) {
   page_table_ = std::move(table);
 }
 
-BatchView::BatchView(const Batch::Inputs& inputs) {
+StepBatchView::StepBatchView(const StepBatch::Inputs& inputs) {
   const Tensor& integers = std::get<0>(inputs);
   const Tensor& page_table = cache_.page_table.emplace(std::get<1>(inputs));
   const std::int64_t packed = std::get<std::int64_t>(inputs);
@@ -168,7 +168,7 @@ BatchView::BatchView(const Batch::Inputs& inputs) {
   }
 }
 
-Tensor BatchView::logits(const DecoderModel& model, std::span<const Tensor> pool) const {
+Tensor StepBatchView::logits(const DecoderModel& model, std::span<const Tensor> pool) const {
   KvCache cache = cache_;
   const auto middle = pool.begin() + std::ssize(pool) / 2;
   cache.keys.assign(pool.begin(), middle);
@@ -177,9 +177,11 @@ Tensor BatchView::logits(const DecoderModel& model, std::span<const Tensor> pool
   return model.logits(last_.defined() ? embedding(last_, hidden) : hidden).to(float32);
 }
 
-Tensor BatchView::last_tokens() const { return last_.defined() ? gather(ids_, 0, last_) : ids_; }
+Tensor StepBatchView::last_tokens() const {
+  return last_.defined() ? gather(ids_, 0, last_) : ids_;
+}
 
-void BatchView::advance(const Tensor& sampled) const {
+void StepBatchView::advance(const Tensor& sampled) const {
   if (!state_.defined()) return;
   // Logits that are not finite give -1. The host learns of it only after the next step is queued.
   state_.copy_(where(increments_ == takes_token, maximum(sampled, 0), state_ + increments_));

@@ -26,13 +26,13 @@ std::int64_t usual_step_tokens(Device device);
 
 /// In a decoding step each sequence has one token, and the batch can advance on the device. Any
 /// other step is packed. On a GPU both are padded to one of a few sizes, since each needs a plan.
-class Batch {
+class StepBatch {
  public:
   /// What a compiled step takes: all the other integers, the page table, and how many tokens are
   /// packed, which is zero in a decoding step.
   using Inputs = std::tuple<Tensor, Tensor, std::int64_t>;
 
-  explicit Batch(const DecoderModel& model);
+  explicit StepBatch(const DecoderModel& model);
 
   void upload(std::span<const Chunk> chunks);
   /// Reads only the chunks' pages, and uploads the table only if it has changed.
@@ -53,9 +53,9 @@ class Batch {
 };
 
 /// A batch, as a compiled step sees it.
-class BatchView {
+class StepBatchView {
  public:
-  explicit BatchView(const Batch::Inputs& inputs);
+  explicit StepBatchView(const StepBatch::Inputs& inputs);
 
   /// Runs the model on `pool`, which is a KvPool's tensors. Gives the float32 logits [rows,
   /// vocabulary] after each sequence's last token.
