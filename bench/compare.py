@@ -4,7 +4,8 @@
 A ratio is the peer's time over Tenslet's, so above 1 is faster. Each side runs in a child process,
 so a row that fails, crashes or hangs is reported and the others still run. The exit code is 1 if
 any did. `tenslet bench --help` explains the patterns. Here "startup" is one too, for the rows of
-start-up, overhead and size, so a whole run is: compare.py '*' sweep startup
+start-up, overhead and size, and so is "language", for language models' whole jobs. So a whole run
+is: compare.py '*' sweep startup language
 
 Rows are checked and prepared several at a time, while torch.compile works on the whole models.
 Timed turns have the machine to themselves: the compilers are paused, and all else waits.
@@ -18,11 +19,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
+import language
 import startup
 import tables
 from ceilings import Ceilings
@@ -261,7 +263,9 @@ def save(path: Path | None, rows: list[Json]) -> None:
     """By rename, so that a run that is cut short leaves the rows that it finished."""
     if path:
         partial = path.with_name(path.name + ".partial")
-        finished = [row for row in rows if row["tenslet_us"] or {"error", "unit"} & row.keys()]
+        finished = [
+            row for row in rows if row["tenslet_us"] or {"error", "tenslet_value"} & row.keys()
+        ]
         partial.write_text(json.dumps(finished, indent=1) + "\n")
         partial.replace(path)
 
@@ -290,6 +294,7 @@ def parse_options() -> argparse.Namespace:
     add("--timeout", type=float, default=40, help="seconds for one step (default: %(default)s)")
     add("--jobs", type=int, help="rows to prepare at once (default: as cores and memory allow)")
     add("--tenslet", type=Path, default=FOLDER.parent / "build/bin/tenslet", help="the command")
+    add("--llama-bench", type=Path, metavar="FILE", help="llama.cpp's, as language models' peer")
     options = parser.parse_intermixed_args()
     if options.jobs is not None and options.jobs < 1:
         parser.error(f"--jobs must be at least 1, but is {options.jobs}")
@@ -303,19 +308,30 @@ def list_rows(options: argparse.Namespace) -> list[Json]:
     return [row | {"tenslet_us": None, "peer_us": None} for row in json.loads(listing.stdout)]
 
 
-def select_rows(options: argparse.Namespace) -> tuple[list[Json], list[Json]]:
-    """The rows that the command times, and those of start-up. Leaves the patterns of the first."""
-    names = dict.fromkeys(name for each in options.patterns for name in startup.matching(each))
-    options.patterns = [each for each in options.patterns if not startup.matching(each)]
-    if not names:
-        return list_rows(options), []
+def take_matches(options: argparse.Namespace, matching: Callable[[str], list[str]]) -> list[str]:
+    """The ids that some of the patterns match. Those patterns are removed."""
+    names = dict.fromkeys(name for each in options.patterns for name in matching(each))
+    options.patterns = [each for each in options.patterns if not matching(each)]
+    return list(names)
+
+
+def select_rows(options: argparse.Namespace) -> tuple[list[Json], list[Json], list[Json]]:
+    """The rows that `tenslet bench` times, whose patterns it leaves, and then the two others."""
+    names = take_matches(options, startup.matching)
+    jobs = take_matches(options, language.matching)
+    if not names and not jobs:
+        return list_rows(options), [], []
     if "startup-memory" in names:
         options.patterns.append("train-gpt2")
     rows = list_rows(options) if options.patterns else []
     # A row that follows --device, to say which device that is.
     place = list_rows(argparse.Namespace(**vars(options) | {"patterns": ["gemm-small"]}))[0]
-    common = {key: place[key] for key in ("on", "device", "tenslet_us", "peer_us")}
-    return rows, [{"id": name, "kind": "startup", "peer": "PyTorch"} | common for name in names]
+    common = {key: place[key] for key in ("on", "device", "memory_bytes", "tenslet_us", "peer_us")}
+    return (
+        rows,
+        [{"id": name, "kind": "startup", "peer": "PyTorch"} | common for name in names],
+        [{"id": name} | language.describe(name) | common for name in jobs],
+    )
 
 
 def measure_startup(
@@ -333,8 +349,8 @@ def measure_startup(
 
 def main() -> int:
     options = parse_options()
-    rows, startup_rows = select_rows(options)
-    everything = rows + startup_rows
+    rows, startup_rows, language_rows = select_rows(options)
+    everything = rows + startup_rows + language_rows
     if options.json and not os.access(options.json.parent, os.W_OK):
         raise PermissionError(f"cannot write to the folder of {options.json}")
 
@@ -350,6 +366,8 @@ def main() -> int:
             show(Comparison(options, rows, cleanup).run())
     if startup_rows:
         show(measure_startup(options, startup_rows, rows))
+    if language_rows:
+        show(language.measure(options, language_rows))
     print(tables.format_sweep(rows), end="")
     return int(any("error" in row or "peer_error" in row for row in everything))
 

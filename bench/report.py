@@ -20,10 +20,12 @@ from children import Json
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 
 MODELS = "Whole models"
+LANGUAGE = "Language models"
 SWEEP = "Random shapes"
 STARTUP = "Start-up, overhead and size"
 # A row goes under the first heading that lists the start of its id.
 SECTIONS = {
+    LANGUAGE: ("decode-1b", "decode-8b", "decode-gpt2-job", "prefill-"),
     "FP8": ("fp8-", "encoder-bert-32-fp8"),
     MODELS: ("encoder-", "resnet-", "train-gpt2", "train-resnet", "decode-"),
     "Decoding steps": ("step-",),
@@ -109,7 +111,7 @@ def sweep_tables(rows: list[Json]) -> list[str]:
     return [table("Shapes|Count:|Worst ratio:|Geometric mean:", lines), timed_table(failed + worst)]
 
 
-def startup_table(rows: list[Json]) -> str:
+def startup_table(rows: list[Json], *, has_peer: bool = True) -> str:
     def cells(row: Json) -> list[str]:
         ours, theirs, limit = (
             f"{value:,.{0 if value >= 100 else 2}f} {row['unit']}" if value else ""
@@ -119,9 +121,32 @@ def startup_table(rows: list[Json]) -> str:
             ours = "**failed**"
         elif row["limit"] and row["tenslet_value"] > row["limit"]:
             ours = f"**{ours}**"
-        return [row["what"], ours, theirs, limit]
+        return [row["what"], ours, *[theirs] * has_peer, limit]
 
-    return table("What|Tenslet:|PyTorch:|At most:", [cells(row) for row in rows])
+    return table(f"What|Tenslet:|{'PyTorch:|' * has_peer}At most:", [cells(row) for row in rows])
+
+
+def language_tables(rows: list[Json]) -> list[str]:
+    def cells(row: Json) -> list[str]:
+        ratio, rate, least = tables.ratio_of(row), row.get("rate"), row["target_rate"]
+        return [
+            row["id"],
+            f"{row['model']}, {tables.sizes_of(row)}",
+            "**failed**"
+            if not rate
+            else f"**{rate:,.0f}**"
+            if rate < (least or 0)
+            else f"{rate:,.0f}",
+            tables.peer_of(row) if ratio or "peer_error" in row else "",
+            "failed" if "peer_error" in row else f"{rate / ratio:,.0f}" if rate and ratio else "",
+            against(ratio, row["target"]),
+            f"{least:,}" if least else f"{row['target']:.2f}",
+        ]
+
+    headings = "Row|Model and sizes|Tokens a second:|Peer|Peer's:|Ratio:|Target:"
+    jobs = [cells(row) for row in rows if row["kind"] == "language"]
+    limits = [row for row in rows if row["kind"] == "startup"]
+    return [table(headings, jobs), *([startup_table(limits, has_peer=False)] if limits else [])]
 
 
 def ceilings_table(rows: list[Json]) -> str:
@@ -161,6 +186,8 @@ def write_page(page: str, rows: list[Json]) -> str:
                 )
         elif heading == SWEEP:
             page = with_tables(page, heading, sweep_tables(own))
+        elif heading == LANGUAGE:
+            page = with_tables(page, heading, language_tables(own))
         else:
             make = startup_table if heading == STARTUP else timed_table
             page = with_tables(page, heading, [make(own)])

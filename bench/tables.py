@@ -53,6 +53,9 @@ def format_row(row: Json) -> str:
     peer = peer_of(row) if ratio else "-"
     if is_sweep(row):
         peer += f" ({row['kind']} {sizes_of(row)})"
+    if "rate" in row:
+        target = f" of {row['target_rate']:,}" if row["target_rate"] else ""
+        peer += f" ({row['rate']:,.0f} tokens a second{target})"
     return line(
         row["id"],
         f"{row['tenslet_us']:.1f}",

@@ -27,6 +27,7 @@ add_executable(tenslet_cli
   status_line.cpp
   terminal.cpp
   texts.cpp
+  throughput.cpp
   transcribe.cpp
   transcript_text.cpp)
 tenslet_configure(tenslet_cli)

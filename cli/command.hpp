@@ -74,6 +74,7 @@ Command generate_command();
 Command chat_command();
 Command finetune_command();
 Command transcribe_command();
+Command throughput_command();
 Command bench_command();
 Command bundle_command();
 

@@ -114,3 +114,17 @@ def test_the_limit_is_the_longer_time_at_the_faster_sides_rates():
         ceilings.annotate(each)
     assert [each["bound"] for each in rows] == ["operations", "memory"]
     assert [each["share_of_limit"] for each in rows] == pytest.approx([0.8, 0.2])
+
+
+def test_a_language_models_rate_is_marked_where_it_misses_its_target(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(PAGE)
+    job = {"kind": "language", "model": "1b", "peer": "llama.cpp", "target": None}
+    rows = [
+        row("decode-1b", 1000, 4000, rate=1000, target_rate=1400, **job),
+        row("decode-1b-q4", 250, None, rate=4000, target_rate=2350, **job),
+    ]
+    assert report(tmp_path, rows).returncode == 0
+    text = page.read_text()
+    assert "| decode-1b | 1b, 8x16x32 | **1,000** | llama.cpp | 250 | 4.00 | 1,400 |" in text
+    assert "| decode-1b-q4 | 1b, 8x16x32 | 4,000 |  |  |  | 2,350 |" in text
