@@ -15,6 +15,7 @@ struct Operations {
   void bind_elementwise();
   void bind_reductions();
   void bind_products();
+  void bind_sampling();
   void bind_networks();
 
   nb::module_& module;
@@ -105,6 +106,17 @@ void Operations::bind_elementwise() {
 
   def(module, "concat", &concat, "Joins tensors along an axis.", "tensors"_a, "axis"_a = 0);
   both("gather", &gather, "out[i, j] = x[indices[i, j], j] for axis 0.", "axis"_a, "indices"_a);
+  both("index_copy", &index_copy,
+       "x with its slice index[i] along `axis` replaced by slice i of `source`. Of repeated\n"
+       "indices the last wins.",
+       "axis"_a, "index"_a, "source"_a);
+  both(
+      "index_copy_",
+      [](const Tensor& x, int axis, const Tensor& index, const Tensor& source) -> const Tensor& {
+        index_copy_(x, axis, index, source);
+        return x;
+      },
+      "index_copy in place. It gives x.", "axis"_a, "index"_a, "source"_a, nb::rv_policy::none);
 }
 
 void Operations::bind_reductions() {
@@ -125,6 +137,21 @@ void Operations::bind_products() {
       "x"_a, "weight"_a, "bias"_a = nb::none(), precision);
   def(module, "gemm", &gemm, "Writes alpha * a @ b + beta * c into c. With beta 0, c is not read.",
       "a"_a, "b"_a, "c"_a, "alpha"_a = 1, "beta"_a = 0, precision);
+}
+
+void Operations::bind_sampling() {
+  def(
+      module, "sample",
+      [](const Tensor& logits, const Tensor& temperature, const Tensor& top_k, const Tensor& top_p,
+         const Tensor& min_p, const Tensor& seed, const Tensor& counter) {
+        return sample(logits, {temperature, top_k, top_p, min_p, seed, counter});
+      },
+      "Draws a token for each row of logits [rows, vocabulary], as int32 [rows].\n\n"
+      "Each row has its own settings: temperature, top_p and min_p are float32 [rows], top_k and\n"
+      "counter are int32 [rows], and seed is int32 [rows, 2]. A row gives -1 if it has a NaN, if\n"
+      "its largest logit is not finite, or if one of its first four settings is negative or NaN.",
+      "logits"_a, nb::kw_only(), "temperature"_a, "top_k"_a, "top_p"_a, "min_p"_a, "seed"_a,
+      "counter"_a);
 }
 
 void Operations::bind_networks() {
@@ -164,6 +191,7 @@ void bind_operations(nb::module_& module, nb::class_<Tensor>& tensor) {
   operations.bind_elementwise();
   operations.bind_reductions();
   operations.bind_products();
+  operations.bind_sampling();
   operations.bind_networks();
 }
 

@@ -78,6 +78,21 @@ def indexed(draw):
     return [x, axis, draw.tensor(shape, kind, low=0, high=x.shape[axis])]
 
 
+def slices(draw):
+    """Without repeats, of which PyTorch lets any win."""
+    x, axis = along_axis(draw)
+    shape = list(x.shape)
+    index = draw.random.sample(range(shape[axis]), draw.random.randint(0, shape[axis]))
+    shape[axis] = len(index)
+    return [x, axis, torch.tensor(index, dtype=torch.int64), draw.tensor(shape)]
+
+
+def index_copy_(x, axis, index, source):
+    copy = x.clone()
+    assert copy.index_copy_(axis, index, source) is copy
+    return copy
+
+
 def lookup(draw):
     table = draw.tensor([draw.size(), draw.size()])
     return [draw.tensor(draw.shape(0, 2), torch.int32, low=0, high=len(table)), table]
@@ -211,6 +226,8 @@ CASES = [
     shared("transpose", lambda x, axis: x.transpose(0, axis).contiguous(), along_axis),
     Case("concat", ts.concat, torch.cat, pieces, NUMBERS),
     Case("gather", ts.gather, torch.gather, indexed, NUMBERS),
+    Case("index_copy", ts.index_copy, torch.index_copy, slices, NUMBERS),
+    shared("index_copy_", index_copy_, slices),
     Case("embedding", ts.embedding, F.embedding, lookup),
     Case("sum", ts.sum, torch.sum, reduction, NUMBERS),
     Case("sum_all", ts.sum, torch.sum, one, (torch.float32, torch.int32)),
