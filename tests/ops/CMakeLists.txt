@@ -6,6 +6,7 @@ tenslet_test(tenslet_ops_tests
     dtype_test.cpp
     error_test.cpp
     fp8_test.cpp
+    indexed_write_test.cpp
     layout_test.cpp
     module_test.cpp
     quantized_weight_test.cpp
