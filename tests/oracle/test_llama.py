@@ -14,8 +14,8 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 LICENCE = (Path(__file__).parents[2] / "LICENSE").read_text()
 
 
-def assert_same_tokenizer(probe, folder):
-    theirs = transformers.AutoTokenizer.from_pretrained(folder)
+def assert_same_tokenizer(probe, folder, kind=transformers.AutoTokenizer):
+    theirs = kind.from_pretrained(folder)
     chance = random.Random(0)
     pieces = [*" \n\t'sS12.é中😀▁\u0301", "  ", "the", " work", *theirs.all_special_tokens]
     texts = [*SENTENCES, LICENCE]
@@ -109,7 +109,8 @@ def answer(smollm2):
 
 @pytest.mark.other_checkpoints
 def test_smollm2s_token_ids(probe, smollm2):
-    assert_same_tokenizer(probe, smollm2)
+    # AutoTokenizer puts GPT-2's stages in place of the file's, and so does not split digits.
+    assert_same_tokenizer(probe, smollm2, transformers.PreTrainedTokenizerFast)
 
 
 @pytest.mark.other_checkpoints
