@@ -154,7 +154,7 @@ class Language:
         (result,) = json.loads(output_of(command, self.timeout))
         return {
             "peer_us": 1e6 / result["avg_ts"] * max(sizes[0], 1),
-            "mode": f"{result['backends']}, build {result['build_number']}",
+            "mode": result["backends"].split(",")[0],
         }
 
     def time(self, row: Json) -> None:
