@@ -184,7 +184,8 @@ Tensor StepBatchView::last_tokens() const {
 void StepBatchView::advance(const Tensor& sampled) const {
   if (!state_.defined()) return;
   // Logits that are not finite give -1. The host learns of it only after the next step is queued.
-  state_.copy_(where(increments_ == takes_token, maximum(sampled, 0), state_ + increments_));
+  const Tensor tokens = maximum(sampled.expand(state_.shape()), 0);
+  state_.copy_(where(increments_ == takes_token, tokens, state_ + increments_));
 }
 
 }  // namespace tenslet::models

@@ -1,4 +1,5 @@
 // However requests share the engine, each gets the tokens that it gets alone.
+#include <random>
 #include <thread>
 
 #include <tenslet/models/llama.hpp>
@@ -186,6 +187,34 @@ TEST_P(Batching, CancellingFreesPagesAndDisturbsNoOther) {
   const Request later{text_of(70, 3), 6};
   EXPECT_EQ(read_all(engine.submit(later)), alone(model, later));
   EXPECT_EQ(read_all(second), alone(model, kept));
+}
+
+TEST_P(Batching, RandomTrafficOnASmallCacheLosesNoTokenAndNoPage) {
+  TinyLm model;
+  model.given.end_tokens = {7};
+  model.given.original_positions = 135;
+  Engine engine(model,
+                {.cache_tokens = 5 * Engine::page_size, .max_sequences = 4, .step_tokens = 64});
+  std::mt19937 random(1);
+  const auto below = [&](unsigned count) { return static_cast<int>(random() % count); };
+  std::vector<std::pair<Request, Generation>> all;
+  for (std::uint64_t seed = 0; seed < 24; ++seed) {
+    const Request request{
+        joined(text_of(64 * below(2), below(2)), text_of(55 + below(12), below(2))),
+        1 + below(16),
+        {.temperature = 2, .seed = seed, .frequency_penalty = 0.5 * below(2)}};
+    all.emplace_back(request, engine.submit(request));
+    for (int steps = below(8); steps > 0; --steps) engine.step();
+    if (below(4) == 0) all[all.size() - 1 - below(3) % all.size()].second.cancel();
+  }
+  for (const auto& [request, generation] : all) {
+    if (generation.finish_reason() == FinishReason::cancelled) continue;
+    EXPECT_EQ(read_all(generation), alone(model, request)) << "seed " << request.sampling.seed;
+  }
+  const models::EngineStats totals = engine.stats();
+  EXPECT_EQ(totals.used_pages + totals.running + totals.waiting, 0);
+  EXPECT_GT(totals.preemptions, 0);
+  EXPECT_GT(totals.reused_tokens, 0);
 }
 
 TEST_P(Batching, ManyThreadsSubmitReadAndCancel) {

@@ -9,6 +9,15 @@
 #include <tenslet/ops.hpp>
 
 namespace tenslet::models {
+namespace {
+
+/// With timestamps, each rule forbids the kinds up to one of these. So it costs one comparison for
+/// each token, which matters on the CPU.
+constexpr std::int32_t suppressed_kind = 0;
+constexpr std::int32_t text_kind = 1;
+constexpr std::int32_t special_kind = 2;
+
+}  // namespace
 
 TokenFilter::TokenFilter(const TokenRules& rules, std::int64_t vocabulary, Device device)
     : rules_(rules), was_text_(zeros({1}, bool_, device)), latest_(zeros({1}, int32, device)) {
@@ -16,12 +25,18 @@ TokenFilter::TokenFilter(const TokenRules& rules, std::int64_t vocabulary, Devic
   for (const std::int32_t token : rules.suppressed_at_first) earliest[token] = 1;
   for (const std::int32_t token : rules.suppressed) earliest[token] = INT32_MAX;
   earliest_ = tensor(earliest, {}, device);
+
+  std::vector<std::int32_t> kinds(rules.first_timestamp(), suppressed_kind);
+  for (std::int32_t token = 0; token < rules.no_timestamps; ++token) {
+    if (earliest[token] != INT32_MAX) kinds[token] = token < rules.end ? text_kind : special_kind;
+  }
+  kinds_ = tensor(kinds, {}, device);
 }
 
 Tensor TokenFilter::operator()(const Tensor& logits, const Tensor& last, const Tensor& generated,
                                bool timestamps) const {
-  const Tensor allowed = where(earliest_ <= generated, logits, -INFINITY);
-  return timestamps ? order_timestamps(allowed, last, generated) : allowed;
+  if (timestamps) return order_timestamps(logits, last, generated);
+  return where(earliest_ <= generated, logits, -INFINITY);
 }
 
 /// A segment is a timestamp, text, and a later timestamp. The next may start where it ended.
@@ -35,22 +50,23 @@ Tensor TokenFilter::order_timestamps(const Tensor& logits, const Tensor& last,
   latest_.copy_(where(is_first, 0, where(is_time, last, latest_)));
   was_text_.copy_(logical_and(generated > 0, last < first_time));
 
-  // What is allowed is one range of the other tokens, and one of the timestamps.
   const std::int64_t last_opening =
       first_time + std::min(rules_.latest_first_timestamp.value_or(vocabulary), vocabulary);
-  const Tensor others_from = where(is_first, first_time, where(has_closed, rules_.end, 0));
-  const Tensor times_from = where(has_closed, latest_, where(is_time, vocabulary, latest_ + 1));
-  const Tensor times_to = where(is_first, last_opening, vocabulary);
-  const Tensor ids = arange(vocabulary, int32, logits.device());
+  const Tensor from = where(has_closed, latest_, where(is_time, vocabulary, latest_ + 1));
+  const Tensor to = where(is_first, last_opening, vocabulary);
+  const Tensor ids = arange(vocabulary - first_time, int32, logits.device()) + first_time;
   const Tensor is_allowed =
-      where(ids < first_time, logical_and(ids >= others_from, ids != rules_.no_timestamps),
-            logical_and(ids >= times_from, ids <= times_to));
-  const Tensor ordered = where(is_allowed, logits, -INFINITY);
+      logical_and(earliest_.slice(0, first_time) <= generated, logical_and(ids >= from, ids <= to));
+  const Tensor times = where(is_allowed, logits.slice(1, first_time), -INFINITY);
 
+  const auto others_above = [&](const Tensor& kind) {
+    return where(kinds_ > kind, logits.slice(1, 0, first_time), -INFINITY);
+  };
+  const Tensor forbidden =
+      where(is_first, special_kind, where(has_closed, text_kind, suppressed_kind));
   // The probability that a segment ends here is spread over many neighbouring times.
-  const Tensor best_other = max(ordered.slice(1, 0, first_time), 1);
-  const Tensor ends_here = sum(exp(ordered.slice(1, first_time) - best_other), 1) > 1;
-  return where(logical_and(ends_here, ids < first_time), -INFINITY, ordered);
+  const Tensor ends_here = sum(exp(times - max(others_above(forbidden), 1)), 1) > 1;
+  return concat({others_above(where(ends_here, special_kind, forbidden)), times}, 1);
 }
 
 bool TokenRules::is_repetitive(std::span<const std::int32_t> generated) const {

@@ -43,6 +43,8 @@ class TokenFilter {
   TokenRules rules_;
   /// For each token, how many must have been generated before it may be.
   Tensor earliest_;
+  /// For each token before the timestamps, whether it is suppressed, text or special.
+  Tensor kinds_;
   /// Whether the last call's token was text, and the latest timestamp so far or else zero.
   Tensor was_text_;
   Tensor latest_;
