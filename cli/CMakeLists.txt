@@ -22,7 +22,9 @@ add_executable(tenslet_cli
   media_library.cpp
   message_reader.cpp
   model_source.cpp
+  perplexity.cpp
   progress_bar.cpp
+  quantize.cpp
   run_folder.cpp
   status_line.cpp
   terminal.cpp

@@ -73,6 +73,8 @@ Command classify_command();
 Command generate_command();
 Command chat_command();
 Command finetune_command();
+Command quantize_command();
+Command perplexity_command();
 Command transcribe_command();
 Command throughput_command();
 Command bench_command();

@@ -61,7 +61,8 @@ SentenceEmbedder load_embedder(const Arguments& arguments,
       if (path) check_not_overwritten(arguments, *path);
       return path;
     };
-    embedder.emplace(models::Checkpoint(checkpoint.name(), find), options);
+    const bool is_folder = checkpoint.gguf() == nullptr;
+    embedder.emplace(is_folder ? models::Checkpoint(checkpoint.name(), find) : checkpoint, options);
   });
   return std::move(embedder).value();
 }

@@ -113,4 +113,11 @@ std::string text_from_file(const std::string& path) {
   return text;
 }
 
+std::string untrimmed_text_from_file(const std::string& path) {
+  std::string text;
+  for_each_line(
+      path, [&](std::string_view line, std::int64_t, bool) { text.append(line).push_back('\n'); });
+  return text;
+}
+
 }  // namespace tenslet::cli

@@ -28,5 +28,7 @@ Texts texts_from_file(const std::string& path);
 
 /// The whole of such a file, but for blank lines at its two ends, with each line ended by "\n".
 std::string text_from_file(const std::string& path);
+/// With those blank lines.
+std::string untrimmed_text_from_file(const std::string& path);
 
 }  // namespace tenslet::cli

@@ -278,14 +278,7 @@ bool is_revision(const std::string& revision) {
   });
 }
 
-}  // namespace
-
-void with_checkpoint(const std::string& folder_or_id, const Options& options, const Reader& read) {
-  std::error_code ignored;
-  if (fs::exists(folder_or_id, ignored) || !is_model_id(folder_or_id)) {
-    return read(models::Checkpoint(fs::path(folder_or_id)));
-  }
-  const std::string& id = folder_or_id;
+void read_repository(const std::string& id, const Options& options, const Reader& read) {
   if (options.cache.empty()) fail<ArgumentError>("hub: the options name no cache folder");
   if (!is_revision(options.revision)) {
     fail<ArgumentError>("hub: '{}' is not a branch, a tag or a commit", options.revision);
@@ -315,6 +308,31 @@ void with_checkpoint(const std::string& folder_or_id, const Options& options, co
       return;
     }
   }
+}
+
+/// Splits "owner/name/FILE.gguf" into the model's id and the file, which may be in a subfolder. Any
+/// other text is all id.
+std::pair<std::string, std::string> split_gguf_id(const std::string& text) {
+  const std::size_t slash = text.find('/', text.find('/') + 1);
+  if (slash == std::string::npos || !text.ends_with(".gguf")) return {text, ""};
+  return {text.substr(0, slash), text.substr(slash + 1)};
+}
+
+}  // namespace
+
+void with_checkpoint(const std::string& folder_or_id, const Options& options, const Reader& read) {
+  const auto [id, file] = split_gguf_id(folder_or_id);
+  std::error_code ignored;
+  // A mistyped path is not sent to the hub: it has no owner and name, or its folder is here.
+  const bool is_local_file =
+      folder_or_id.ends_with(".gguf") &&
+      (file.empty() || fs::exists(fs::path(folder_or_id).parent_path(), ignored));
+  if (fs::exists(folder_or_id, ignored) || !is_model_id(id) || is_local_file) {
+    return read(models::Checkpoint(fs::path(folder_or_id)));
+  }
+  read_repository(id, options, [&, &file = file](const models::Checkpoint& repository) {
+    read(file.empty() ? repository : repository.gguf_file(file));
+  });
 }
 
 }  // namespace tenslet::hub

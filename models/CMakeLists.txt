@@ -17,6 +17,7 @@ target_link_libraries(tenslet_models
 
 add_subdirectory(engine)
 add_subdirectory(families)
+add_subdirectory(gguf)
 add_subdirectory(layers)
 add_subdirectory(loading)
 add_subdirectory(tasks)

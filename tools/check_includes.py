@@ -40,6 +40,7 @@ PUBLIC_HEADERS = {
     "export": "base",
     "files": "io",
     "indexing": "ops",
+    "gguf": "io",
     "interop": "tensor",
     "media": "media",
     "memory": "base",

@@ -98,7 +98,7 @@ const DecoderFamily& decoder_family(const std::string& model_type) {
 }
 
 LlamaConfig LlamaConfig::read(const Checkpoint& checkpoint) {
-  ConfigFields fields(Json(checkpoint.require("config.json")));
+  ConfigFields fields(Json::required(checkpoint, "config.json"));
   const std::string type = fields["model_type"].string_or("llama");
   const auto has_type = [&](const DecoderFamily& one) { return one.defaults.model_type == type; };
   if (std::ranges::none_of(decoder_families(), has_type)) {

@@ -9,6 +9,7 @@ target_sources(tenslet_models PRIVATE
   loader.cpp
   name_table.cpp
   network.cpp
+  packed_weights.cpp
   registry.cpp
   rope_fields.cpp
   text_file.cpp)

@@ -10,6 +10,7 @@
 #include <tenslet/models/interrupt.hpp>
 
 #include "fail.hpp"
+#include "gguf/model.hpp"
 #include "loading/json.hpp"
 #include "loading/text_file.hpp"
 
@@ -40,6 +41,23 @@ void add_file(const Checkpoint& checkpoint, const std::string& name, ModelFiles&
   } catch (const FileError& error) {
     files.lost.emplace_back(error.what());
   }
+}
+
+/// A tokenizer that is damaged or not supported is no reason to refuse the weights.
+ModelFiles gguf_companions(const GgufModel& model) {
+  ModelFiles files;
+  // Such a model cannot be saved, and tokenizer.json takes a noticeable time to make.
+  if (model.is_quantized()) return files;
+  for (const char* name :
+       {config_file, "generation_config.json", "tokenizer_config.json", tokenizer_file}) {
+    try {
+      const nlohmann::json value = model.json_file(name);
+      if (!value.is_null()) files.contents[name] = value.dump();
+    } catch (const Error& error) {
+      files.lost.emplace_back(error.what());
+    }
+  }
+  return files;
 }
 
 /// The files that a reader of the folder would take for this model's, if it found them there.
@@ -85,7 +103,7 @@ void require_no_strays(const fs::path& folder, const ModelFiles& files) {
 TensorInfos tensors_in(const fs::path& folder) {
   try {
     return Checkpoint(folder).open_weights()->tensors();
-  } catch (const FileError&) {
+  } catch (const Error&) {
     return {};
   }
 }
@@ -131,6 +149,7 @@ void add_weights(FileTransaction& transaction, const fs::path& path, const Named
 }  // namespace
 
 ModelFiles read_companions(const Checkpoint& checkpoint) {
+  if (const GgufModel* model = checkpoint.gguf()) return gguf_companions(*model);
   ModelFiles files;
   add_file(checkpoint, config_file, files);
   add_file(checkpoint, tokenizer_file, files);

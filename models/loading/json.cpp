@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include <tenslet/files.hpp>
 
@@ -51,9 +52,11 @@ Json::Json(const std::filesystem::path& path, std::int64_t max_values) {
   document_ = std::move(document);
 }
 
-Json Json::if_present(const Checkpoint& checkpoint, const std::string& file) {
-  const auto path = checkpoint.find(file);
-  return path ? Json(*path) : Json();
+Json Json::of(nlohmann::json value, std::string name) {
+  Json result;
+  result.document_ = std::make_shared<Document>(Document{std::move(name), std::move(value)});
+  result.value_ = &result.document_->root;
+  return result;
 }
 
 Json Json::child(const nlohmann::json& value, std::string key) const {

@@ -29,8 +29,14 @@ class Json {
   /// Null, of no file.
   Json();
   explicit Json(const std::filesystem::path& path, std::int64_t max_values = max_setting_values);
-  /// Null if the checkpoint has no such file.
-  static Json if_present(const Checkpoint& checkpoint, const std::string& file);
+  /// A value that is not in a file. `name` stands for one in messages.
+  static Json of(nlohmann::json value, std::string name);
+  /// Null if the checkpoint has no such file. A GGUF file has those that its metadata stand for.
+  static Json if_present(const Checkpoint& checkpoint, const std::string& file,
+                         std::int64_t max_values = max_setting_values);
+  /// Throws FileError if it has none.
+  static Json required(const Checkpoint& checkpoint, const std::string& file,
+                       std::int64_t max_values = max_setting_values);
 
   Json operator[](const std::string& key) const;
   std::vector<Json> elements() const;

@@ -4,6 +4,7 @@ target_sources(tenslet_models PRIVATE
   embed.cpp
   generate.cpp
   image_processor.cpp
+  perplexity.cpp
   resize.cpp)
 
 add_subdirectory(transcribe)

@@ -35,6 +35,7 @@ class AddedTokenFinder {
   using Visitor = std::function<void(const TextView&, const AddedToken*)>;
 
   void add(std::string_view content, const AddedToken& token);
+  const std::vector<AddedToken>& tokens() const { return tokens_; }
 
   /// Gives the tokens in a text, leftmost and longest first, and what lies between them.
   void split(const TextView& text, const StaysText& stays_text, const Visitor& visit) const;

@@ -26,6 +26,7 @@ class ChatTemplates {
   ChatTemplates(const Checkpoint& checkpoint, const TokenizerConfig& config);
 
   bool has_default() const { return sources_.contains("default"); }
+  const std::map<std::string, std::string>& sources() const { return sources_; }
 
   RenderedChat render(std::span<const ChatMessage> messages, std::string_view tools,
                       bool add_generation_prompt, std::string_view variables) const;

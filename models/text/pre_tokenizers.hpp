@@ -3,12 +3,17 @@
 
 #include <cstddef>
 #include <functional>
+#include <string_view>
 #include <vector>
 
 #include "loading/json.hpp"
 #include "text/aligned_text.hpp"
 
 namespace tenslet::models {
+
+/// What ByteLevel splits by.
+inline constexpr std::string_view gpt2_pattern =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
 /// Takes a piece of text, which is not empty and lasts only for the call.
 using PieceVisitor = std::function<void(const TextView&)>;

@@ -34,7 +34,12 @@ class Merges {
 
   /// It ranks after all those before it.
   void add(std::int32_t left, std::int32_t right, std::int32_t result) {
-    table_[Table::key_of(left, right)] = {size_++, result};
+    add(left, right, {size_, result});
+  }
+
+  void add(std::int32_t left, std::int32_t right, Merge merge) {
+    table_[Table::key_of(left, right)] = merge;
+    ++size_;
   }
 
   const Merge* find(std::int32_t left, std::int32_t right) const {

@@ -1,4 +1,6 @@
-// Builds a pipeline from tokenizer.json, or from the older vocabulary files of BERT and GPT-2.
+// Builds a pipeline from tokenizer.json, the older vocabulary files of BERT and GPT-2, or GGUF.
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <filesystem>
 #include <initializer_list>
@@ -7,6 +9,7 @@
 #include <vector>
 
 #include "fail.hpp"
+#include "gguf/tokenizer.hpp"
 #include "loading/json.hpp"
 #include "loading/text_file.hpp"
 #include "text/pipeline.hpp"
@@ -27,7 +30,10 @@ class Reader {
       : checkpoint_(checkpoint), pipeline_(pipeline), vocabulary_(pipeline.vocabulary) {}
 
   void read(const TokenizerOptions& options) {
-    if (const auto whole = checkpoint_.find("tokenizer.json")) {
+    if (const GgufModel* model = checkpoint_.gguf()) {
+      read_tokenizer_json(
+          Json::of(gguf::StoredTokenizer(*model).stages_json(), checkpoint_.name()));
+    } else if (const auto whole = checkpoint_.find("tokenizer.json")) {
       read_tokenizer_json(Json(*whole, max_list_values));
     } else if (const auto lines = checkpoint_.find("vocab.txt")) {
       read_vocab_txt(*lines);
@@ -81,7 +87,12 @@ class Reader {
 
   void read_bpe(const Json& model) {
     model["dropout"].allow_only_unset();
-    read_bpe_vocabulary(model["vocab"]);
+    Merges merges;
+    if (const GgufModel* file = checkpoint_.gguf()) {
+      merges = gguf::StoredTokenizer(*file).fill(vocabulary_);
+    } else {
+      read_bpe_vocabulary(model["vocab"]);
+    }
     BpeOptions options{.fuse_unknown = model["fuse_unk"].boolean_or(false),
                        .byte_fallback = model["byte_fallback"].boolean_or(false),
                        .ignore_merges = model["ignore_merges"].boolean_or(false),
@@ -91,7 +102,6 @@ class Reader {
     if (const Json unknown = model["unk_token"]; !unknown.is_null()) {
       options.unknown = vocabulary_.find(unknown.string());
     }
-    Merges merges;
     for (const Json& merge : model["merges"].elements()) {
       if (merge.is_string()) {
         add_merge(merge.string(), options.prefix, merges);

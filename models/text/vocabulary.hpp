@@ -26,6 +26,7 @@ class Vocabulary {
   Vocabulary(Vocabulary&&) = default;
   Vocabulary& operator=(Vocabulary&&) = default;
 
+  void reserve(std::size_t tokens) { ids_.reserve(tokens); }
   /// A token that is added again takes the later id, and an id the later token.
   void add(std::string_view token, std::int32_t id);
 

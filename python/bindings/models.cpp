@@ -40,6 +40,7 @@ NB_MODULE(_models, module) {
   bind_generation(module);
   bind_gpt2(module);
   bind_llama(module);
+  bind_quantization(module);
   bind_resnet(module);
   bind_whisper(module);
   bind_transcription(module);
@@ -54,7 +55,7 @@ NB_MODULE(_models, module) {
               "progress: collections.abc.Callable[[str, int, int], object] | None = None, "
               "on_progress: collections.abc.Callable[[int, int], object] | None = None"
               ") -> typing.Any"),
-      "Loads a Hugging Face model from a folder, or by its id through the hub's cache.\n\n"
+      "Loads a Hugging Face model from a folder or a GGUF file, or by its id on the hub.\n\n"
       "By its task it is a SentenceEmbedder, a CausalLM, an ImageClassifier or a Transcriber.\n"
       "The default dtype is float32, but a Llama takes its checkpoint's. `quantize`, 'q4_0' or\n"
       "'q8_0', rounds a CausalLM's matrices as they are read.\n\n"

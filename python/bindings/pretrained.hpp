@@ -152,6 +152,7 @@ void bind_generation(nb::module_& module);
 void bind_gpt2(nb::module_& module);
 void bind_llama(nb::module_& module);
 void bind_networks(nb::module_& module);
+void bind_quantization(nb::module_& module);
 void bind_resnet(nb::module_& module);
 void bind_tokenizer(nb::module_& module);
 void bind_transcription(nb::module_& module);

@@ -22,12 +22,13 @@ def gguf_type(format):
     return gguf.GGMLQuantizationType[format.upper()]
 
 
-def random_blocks(format, rows, blocks):
+def random_blocks(format, rows, blocks, deviation=1.0):
     random = np.random.default_rng(rows)
     size = gguf.GGML_QUANT_SIZES[gguf_type(format)][1]
     data = random.integers(0, 256, (rows, blocks, size), dtype=np.uint8)
     for at in HALVES_AT[format]:
-        data[..., at : at + 2] = random.normal(size=(rows, blocks, 1)).astype("f2").view(np.uint8)
+        halves = random.normal(0, deviation, (rows, blocks, 1)).astype(np.float16)
+        data[..., at : at + 2] = halves.view(np.uint8)
     return data.reshape(rows, blocks * size)
 
 

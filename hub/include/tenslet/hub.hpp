@@ -59,11 +59,11 @@ struct TENSLET_API Options {
   static Options from_environment();
 };
 
-/// Calls `read` on a local folder, or if there is none of that name, on the hub's model
-/// "owner/name". Files are downloaded as `read` asks for them, all from one commit. If the hub
-/// fails, `read` is called again on the last copy that was cached, and if that will not do, after
-/// waiting for the hub. It must not keep the checkpoint for later use. Throws HubError, FileError
-/// and what `read` throws.
+/// Calls `read` on a local folder or GGUF file, or if there is none of that name, on the hub's
+/// model "owner/name" or its "owner/name/FILE.gguf". Files are downloaded as `read` asks for them,
+/// all from one commit. If the hub fails, `read` is called again on the last copy that was cached,
+/// and if that will not do, after waiting for the hub. It must not keep the checkpoint for later
+/// use. Throws HubError, FileError and what `read` throws.
 TENSLET_API void with_checkpoint(const std::string& folder_or_id, const Options& options,
                                  const std::function<void(const models::Checkpoint&)>& read);
 

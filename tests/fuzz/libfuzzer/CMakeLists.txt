@@ -14,10 +14,12 @@ pkg_check_modules(media REQUIRED IMPORTED_TARGET
 file(REAL_PATH ../../.. root)
 file(GLOB parsers CONFIGURE_DEPENDS
   ${root}/src/io/bounded_json.cpp
+  ${root}/src/io/gguf_reader.cpp
   ${root}/src/io/header.cpp
   ${root}/src/io/json_members.cpp
   ${root}/src/io/safetensors.cpp
   ${root}/src/io/file.cpp
+  ${root}/models/gguf/*.cpp
   ${root}/models/loading/*.cpp
   ${root}/models/text/*.cpp
   ${root}/models/text/jinja/*.cpp

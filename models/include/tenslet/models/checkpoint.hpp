@@ -32,16 +32,19 @@ class TENSLET_API WeightReader {
   virtual nn::WeightPart read_matrix(const std::string& name) { return {read(name)}; }
 };
 
-/// The files of a Hugging Face model, unconverted. A loader asks for each by name when it needs it,
-/// weights last, so a source that downloads them fetches nothing needlessly.
+class GgufModel;
+
+/// The files of a Hugging Face model, unconverted, or a GGUF file that stands for them. A loader
+/// asks for each by name when it needs it, weights last, so a source that downloads them fetches
+/// nothing needlessly.
 class TENSLET_API Checkpoint {
  public:
   /// Gives the local path of a file such as "1_Pooling/config.json", or nothing if the model has
   /// no such file. The paths must lie in one folder, under those names.
   using Finder = std::function<std::optional<std::filesystem::path>(const std::string& file)>;
 
-  /// Throws FileError if `folder` is not one.
-  explicit Checkpoint(const std::filesystem::path& folder);
+  /// A folder, or a file as `gguf_file` opens one. Throws FileError if it is neither.
+  explicit Checkpoint(const std::filesystem::path& path);
   /// `name` stands for the model in messages.
   Checkpoint(std::string name, Finder finder);
 
@@ -55,17 +58,25 @@ class TENSLET_API Checkpoint {
   /// The files below one folder of this model. An empty name gives the model itself.
   Checkpoint subfolder(const std::string& folder) const;
 
+  /// The model in one of these files, or in all the parts of a split file if it is one of them. Its
+  /// headers are read and checked at once. Throws FileError or UnsupportedError.
+  Checkpoint gguf_file(const std::string& file) const;
+  /// For the library's own use. Null for a folder.
+  const GgufModel* gguf() const { return gguf_.get(); }
+
   /// What config.json says that the model is, such as "gpt2". Empty if it does not say.
   std::string model_type() const;
 
-  /// Opens model.safetensors, or the shards that model.safetensors.index.json lists.
+  /// Opens the GGUF file, model.safetensors, or the shards that model.safetensors.index.json lists.
+  /// It follows config.json's quantization_config for AWQ and GPTQ, and refuses any other.
   std::unique_ptr<WeightReader> open_weights() const;
-  /// Reads all of them.
+  /// Reads all of them, and quantized ones as floats.
   NamedTensors load_weights(Device device) const;
 
  private:
   std::string name_;
   Finder finder_;
+  std::shared_ptr<const GgufModel> gguf_;
 };
 
 }  // namespace tenslet::models
