@@ -128,7 +128,7 @@ TEST_F(Bundles, HoldAPlanForEveryCardOfAnArchitecture) {
                                           product(1500, 1536, 384),
                                           product(384, 512, 100'000),
                                           quantized_product(3, 4096, 4096),
-                                          quantized_product(60, 6144, 4096),
+                                          quantized_product(200, 6144, 4096),
                                           {sum, {dense({100, 1 << 16})}, {dense({100})}},
                                           {ir::Attention{}, {heads, heads, heads}, {heads}},
                                           packed_attention(),
@@ -151,6 +151,10 @@ TEST_F(Bundles, HoldAPlanForEveryCardOfAnArchitecture) {
     }
   }
   EXPECT_GT(substitutes, 0);
+}
+
+TEST_F(Bundles, KeepTheQuantizedKernelsForHundredsOfRows) {
+  EXPECT_TRUE(all_cards_support(quantized_product(1024, 28672, 4096)));
 }
 
 TEST_F(Bundles, GiveAReferenceCardItsOwnBestPlan) {

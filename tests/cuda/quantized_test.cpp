@@ -44,7 +44,7 @@ TEST_F(Quantized, RowsAreMultipliedWithoutUnpackingTheMatrix) {
 
 TEST_F(Quantized, ManyRowsUnpackALargeMatrixInSlabs) {
   const QuantizedWeight weight = weight_of(WeightFormat::q6_k, 1696, 128 << 10, 2048);
-  quantized_linear(empty({1024, 2048}, bfloat16), weight);
+  quantized_linear(empty({4096, 2048}, bfloat16), weight);
   int slabs = 0;
   for (const fake_cuda::KernelRun& kernel : finish().kernels) slabs += kernel.name == "dequantize";
   EXPECT_EQ(slabs, 2);

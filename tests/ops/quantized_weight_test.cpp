@@ -268,7 +268,7 @@ TEST_P(QuantizedFormats, MultiplyFloats) {
 using QuantizedRows = OnEachDeviceWith<int>;
 INSTANTIATE_TEST_SUITE_P(, QuantizedRows,
                          ::testing::Combine(devices, ::testing::Values(1, 2, 4, 5, 8, 9, 16, 17, 32,
-                                                                       33, 64, 65, 129, 512, 513)),
+                                                                       33, 64, 65, 129, 257, 1024, 1025, 2048, 2049)),
                          [](const auto& test) {
                            return fmt::format("{}_{}", std::get<1>(test.param),
                                               std::get<0>(test.param));
@@ -276,8 +276,9 @@ INSTANTIATE_TEST_SUITE_P(, QuantizedRows,
 
 TEST_P(QuantizedRows, MultiplyOnEachPath) {
   // Few rows of weights and a long k make CUDA split it.
-  const RandomWeight matrix(WeightFormat::q4_k, which() > 65 ? 20 : 36, which() > 65 ? 1024 : 4096);
-  const Tensor x = randn({which(), matrix.weight.in}, bfloat16);
+  const std::int64_t in = which() <= 65 ? 4096 : which() <= 257 ? 1024 : 128;
+  const RandomWeight matrix(WeightFormat::q4_k, which() <= 65 ? 36 : 20, in);
+  const Tensor x = randn({which(), in}, bfloat16);
   for (const KernelPath path : paths()) {
     const SettingsScope scope(path);
     expect_linear(x, matrix);

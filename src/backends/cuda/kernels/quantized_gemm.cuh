@@ -206,7 +206,10 @@ class SharedSums {
   static constexpr int pitch = Config::tile_n + 4;
   static constexpr int row_threads = Config::tile_n / 4;
   static constexpr int row_step = threads / row_threads * cluster;
-  using Fragment = RowVectors<(tile_m > 2 * row_step ? 4 : ceil_div(tile_m, row_step)), row_step>;
+  /// A thread loads the epilogue's inputs for this many rows at once.
+  static constexpr int most_rows = Config::Inputs::size <= 2 && tile_m >= 128 ? 8 : 4;
+  static constexpr int own_rows = ceil_div(tile_m, row_step);
+  using Fragment = RowVectors<(own_rows < most_rows ? own_rows : most_rows), row_step>;
   static_assert(threads % row_threads == 0);
   static_assert(layers * tile_m * pitch * sizeof(float) <= Config::shared_bytes);
 

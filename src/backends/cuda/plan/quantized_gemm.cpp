@@ -1,4 +1,6 @@
 // Plans the products with quantized weights: kernels/quantized_gemm_*.cuh.
+#include <algorithm>
+#include <cstdint>
 #include <utility>
 #include <variant>
 
@@ -13,6 +15,15 @@ namespace {
 constexpr int slice_columns = ir::quantized::slice_columns;
 /// The results that a thread of the epilogue takes from each row.
 constexpr int epilogue_width = 4;
+
+// With more rows than these, Dequantize and Matmul are faster on an H200, for Llama's shapes.
+constexpr std::int64_t most_simt_rows = 64;
+constexpr std::int64_t most_mma_rows = 1024;
+constexpr std::int64_t most_wgmma_rows = 2048;
+/// Of n and k. It keeps the counts of blocks and of slices within 32 bits.
+constexpr std::int64_t most_size = std::int64_t{1} << 25;
+/// The halves in 256 MiB of workspace.
+constexpr std::int64_t most_unpacked = std::int64_t{1} << 27;
 
 KernelPath path_of(const ir::QuantizedMatmul& matmul, DType dtype, const Target& target) {
   return dtype == float32 ? KernelPath::simt : usable_path(matmul.path, target);
@@ -32,20 +43,20 @@ View in_unpacking_order(const View& x, int tile_m, const Planning& planning) {
   return copy;
 }
 
-void add_product(const Gemm& gemm, WeightFormat format, const QuantizedTile& tile, int cluster,
+void add_product(const Gemm& gemm, WeightFormat format, const QuantizedTile& tile,
                  const Planning& planning) {
   const GemmTile extents{tile.m, tile.n, slice_columns};
   ConfigPrinter config = gemm_config(gemm, extents, epilogue_width);
   config.type("Format", type_name(format))
       .number("warp_tiles", tile.warp_tiles)
       .number("layers", tile.layers)
-      .number("cluster", cluster)
+      .number("cluster", tile.cluster)
       .number("stages", tile.stages)
       .number("shared_bytes", tile.shared_bytes);
   Step step{.grid = {gemm.tiles(tile.m, tile.n) * tile.splits, 1, 1},
             .threads = tile.warps() * warp_threads,
             .resident_blocks = tile.resident,
-            .cluster = cluster,
+            .cluster = tile.cluster,
             .shared_bytes = tile.shared_bytes};
 
   const bool is_sm90 = tile.kernel == KernelPath::sm90;
@@ -61,7 +72,7 @@ void add_product(const Gemm& gemm, WeightFormat format, const QuantizedTile& til
   const char* const kernel = is_sm90 ? "sm90" : is_mma ? "mma" : "simt";
   step.name = fmt::format("quantized_gemm_{}_{}x{}x{}", kernel, tile.m, tile.n,
                           tile.layers * slice_columns);
-  if (cluster > 1) step.name += fmt::format("_split{}", cluster);
+  if (tile.cluster > 1) step.name += "_cluster";
   step.header = fmt::format("quantized_gemm_{}.cuh", kernel);
   step.definitions = config.instantiate(is_sm90  ? "quantized::GemmSm90"
                                         : is_mma ? "quantized::GemmMma"
@@ -99,10 +110,15 @@ bool suits_quantized_matmul(const ir::Problem& problem, const Target& target) {
   const ir::Operand& x = problem.inputs[0];
   const KernelPath path =
       path_of(std::get<ir::QuantizedMatmul>(problem.primitive), x.dtype, target);
-  const std::int64_t most_rows = path == KernelPath::simt ? 64 : 512;
-  const std::int64_t most_size = max_gemm_count / most_rows;
-  return x.shape[0] <= most_rows && x.shape[1] <= max_gemm_count &&
-         problem.outputs[0].shape[1] <= most_size * ir::quantized::tile_rows;
+  const std::int64_t n = problem.outputs[0].shape[1];
+  const std::int64_t k = x.shape[1];
+  // A kernel bundle takes only what every card supports. So a card without tensor cores takes as
+  // many rows of halves as the others do, if it can unpack the whole matrix for them.
+  const bool is_simt = path == KernelPath::simt && (x.dtype == float32 || n > most_unpacked / k);
+  const std::int64_t most_rows = is_simt                ? most_simt_rows
+                                 : suits_wgmma(path, k) ? most_wgmma_rows
+                                                        : most_mma_rows;
+  return x.shape[0] <= most_rows && std::max(n, k) <= most_size;
 }
 
 void add_steps(const ir::QuantizedMatmul& matmul, const Planning& planning) {
@@ -117,15 +133,18 @@ void add_steps(const ir::QuantizedMatmul& matmul, const Planning& planning) {
   gemm.b.strides = {gemm.k(), 1};
 
   const KernelPath path = path_of(matmul, gemm.a.dtype, planning.target);
-  const QuantizedTile tile = choose_quantized_tile(gemm, matmul.format, path, planning);
-  if (tile.splits == 1 || path == KernelPath::sm90) {
-    return add_product(gemm, matmul.format, tile, tile.splits, planning);
+  if (path == KernelPath::simt && gemm.m() > most_simt_rows) {
+    gemm.b = planning.plan.scratch(gemm.a.dtype, gemm.b.shape);
+    add_steps(ir::Dequantize{matmul.format}, planning.with({&planning.inputs[1], 1}, {&gemm.b, 1}));
+    return add_gemm(gemm, {.path = path}, planning);
   }
+  const QuantizedTile tile = choose_quantized_tile(gemm, matmul.format, path, planning);
+  if (tile.splits == tile.cluster) return add_product(gemm, matmul.format, tile, planning);
   const ir::Expr identity = ir::Expr::identity(ir::Type::f32);
   const View parts =
       aligned_scratch({{.dtype = float32, .shape = {tile.splits, gemm.m(), gemm.n()}}}, planning);
   add_product({.epilogue = &identity, .a = gemm.a, .b = gemm.b, .operands = {parts}}, matmul.format,
-              tile, 1, planning);
+              tile, planning);
   add_combination(gemm, parts, planning);
 }
 

@@ -18,6 +18,8 @@ struct QuantizedTile {
   /// The groups of warps, and the blocks, that divide k.
   int layers = 1;
   int splits = 1;
+  /// One, or all the splits. Splits that are no cluster leave their sums to a second step.
+  int cluster = 1;
   /// Blocks to a multiprocessor.
   int resident = 1;
   int stages = 0;
@@ -26,6 +28,9 @@ struct QuantizedTile {
   /// Those that multiply.
   int warps() const { return n / 16 / warp_tiles * layers; }
 };
+
+/// Whether the sm90 kernel may be chosen. Its copy of x moves whole slices.
+bool suits_wgmma(KernelPath path, std::int64_t k);
 
 /// The one that is expected to be fastest on that path, or the runner-up that the planning asks
 /// for.
