@@ -39,6 +39,7 @@ TRAINED = {"gpt2_step": peer_gpt2.gradients, "resnet_step": peer_resnet.gradient
 
 KERNELS: dict[str, Callable[..., Tensor]] = {
     "linear": lambda x, weight: F.linear(x, weight),
+    "quantized_linear": lambda x, weight: F.linear(x, weight),
     "linear_gelu": lambda x, weight, bias: F.gelu(F.linear(x, weight, bias)),
     "batched": lambda x, weight: torch.bmm(x, weight.mT),
     "attention": lambda q, k, v: F.scaled_dot_product_attention(q, k, v),

@@ -26,6 +26,7 @@ const std::vector<Row>& table() {
   constexpr Device webgpu(DeviceKind::webgpu);
   constexpr const char* floor = "reading the weights";
   constexpr const char* fastest = "fastest attention";
+  constexpr const char* unquantized = "cuBLAS, not quantized";
   static const std::vector<Row> rows{
       {"gemm-8192", linear, {8192, 8192, 8192}, "cuBLAS", 1.0},
       {"gemm-4096", linear, {4096, 4096, 4096}, "cuBLAS", 1.0},
@@ -84,6 +85,15 @@ const std::vector<Row>& table() {
       {"fp8-4096", fp8_linear, {4096, 4096, 4096}, "cuBLASLt", 0.9},
       {"fp8-8192", fp8_linear, {8192, 8192, 8192}, "cuBLASLt", 0.9},
       {"fp8-quantize", fp8_quantize, {1 << 27}, "PyTorch, eager", 5.0},
+      {"q4-2", quantized_linear, {2, 28672, 4096}, unquantized, {}},
+      {"q4-16", quantized_linear, {16, 28672, 4096}, unquantized, {}},
+      {"q4-64", quantized_linear, {64, 28672, 4096}, unquantized, {}},
+      {"q4-256", quantized_linear, {256, 28672, 4096}, unquantized, {}},
+      {"q4-2048", quantized_linear, {2048, 28672, 4096}, unquantized, {}},
+      {"q4-down-16", quantized_linear, {16, 4096, 14336}, unquantized, {}},
+      {"q4-down-64", quantized_linear, {64, 4096, 14336}, unquantized, {}},
+      {"q4-out-16", quantized_linear, {16, 4096, 4096}, unquantized, {}},
+      {"q4-16-mma", quantized_linear, {16, 28672, 4096}, unquantized, {}, bfloat16, mma},
       {"encoder-minilm-1", bert, {6, 384, 12, 1, 128}, "PyTorch", 1.3},
       {"encoder-minilm-64", bert, {6, 384, 12, 64, 128}, "PyTorch", 1.25},
       {"encoder-bert-1", bert, {12, 768, 12, 1, 128}, "PyTorch", 1.25},
@@ -178,6 +188,7 @@ bool is_scaled(Kind kind, int position) {
   }
   if (kind >= grouped_attention && kind <= paged_prefill) return position == 0 || position == 3;
   if (kind == resnet || kind == resnet_step) return position > 0;
+  if (kind == quantized_linear) return position < 2;
   if (kind == llama_step || kind == llama_step_q4) return position == 4;
   if (kind == gpt2_step || kind == gpt2_token) return position >= 4;
   return (kind != bert && kind != fp8_bert && kind != whisper_encoder) || position >= 3;
@@ -237,7 +248,8 @@ std::string_view name_of(Kind kind) {
                              "resnet_step",
                              "fp8_linear",
                              "fp8_quantize",
-                             "fp8_bert"};
+                             "fp8_bert",
+                             "quantized_linear"};
   return names.at(static_cast<std::size_t>(kind));
 }
 

@@ -47,6 +47,7 @@ enum class Kind : std::uint8_t {
   fp8_linear,         ///< m, n, k: E4M3 operands, with a scale each
   fp8_quantize,       ///< elements
   fp8_bert,           ///< as bert, after to_fp8
+  quantized_linear,   ///< m, n, k: Q4_0 weights
 };
 
 std::string_view name_of(Kind kind);

@@ -136,6 +136,8 @@ Workload make_workload(const Row& row) {
       return resnet_workload(row);
     case Kind::fp8_linear:
       return fp8_linear_workload(row);
+    case Kind::quantized_linear:
+      return quantized_linear_workload(row);
     case Kind::fp8_quantize:
       return fp8_quantize_workload(row);
     case Kind::bert:

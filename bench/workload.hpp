@@ -80,6 +80,7 @@ Workload grouped_attention_workload(const Row& row);
 Workload llama_step_workload(const Row& row);
 Workload optimizer_workload(const Row& row);
 Workload paged_attention_workload(const Row& row);
+Workload quantized_linear_workload(const Row& row);
 Workload resnet_workload(const Row& row);
 Workload whisper_encoder_workload(const Row& row);
 

@@ -82,6 +82,7 @@ def test_every_kind_of_row_is_checked_and_timed(tmp_path):
         "train-gemm:200x60x30",
         "fp8-4096:208x608x32",
         "fp8-quantize:70000",
+        "q4-16:3x600x64",
         "encoder-bert-32-fp8:2x32x2x4x10",
         "train-attention-gpt2:3x4x50x16",
     ]

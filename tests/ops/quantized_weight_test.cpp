@@ -268,7 +268,8 @@ TEST_P(QuantizedFormats, MultiplyFloats) {
 using QuantizedRows = OnEachDeviceWith<int>;
 INSTANTIATE_TEST_SUITE_P(, QuantizedRows,
                          ::testing::Combine(devices, ::testing::Values(1, 2, 4, 5, 8, 9, 16, 17, 32,
-                                                                       33, 64, 65, 129, 257, 1024, 1025, 2048, 2049)),
+                                                                       33, 64, 65, 129, 257, 1024,
+                                                                       1025, 2048, 2049)),
                          [](const auto& test) {
                            return fmt::format("{}_{}", std::get<1>(test.param),
                                               std::get<0>(test.param));

@@ -48,8 +48,8 @@ constexpr double stall_share = 1.7;
 constexpr double wgmma_tile_time = 10;
 /// Bytes a nanosecond.
 constexpr double l2_rate = 72;
-/// What a step waits for its copies if only one stage is in flight.
-constexpr double fetch_time = 7.5;
+/// From asking for a stage to having it, out of DRAM.
+constexpr double fetch_time = 720;
 /// A block's start and end, and each of its sums.
 constexpr double block_time = 1600;
 constexpr double sum_time = 0.071;
@@ -115,11 +115,12 @@ double estimated_time(const Gemm& gemm, const Tile& tile, std::int64_t block_byt
                                            wgmma_row_time * tile.m)
                               : (mma_word_time + mma_row_time * tile.m) *
                                     (1 + stall_share / (together * tile.warps() * tile.warp_tiles));
-  const double step = std::max(tile.layers * tile.n * word / 8,
-                               tile.layers * stage_bytes(tile, block_bytes) / l2_rate);
+  const double step = std::max({tile.layers * tile.n * word / 8,
+                                tile.layers * stage_bytes(tile, block_bytes) / l2_rate,
+                                fetch_time / (tile.stages - 1) / together});
   const std::int64_t slices = gemm.steps(slice_columns);
   const auto steps = static_cast<double>(ceil_div(slices, std::int64_t{tile.splits} * tile.layers));
-  const double loop = rounds * steps * (step + (tile.stages == 2 ? fetch_time / together : 0));
+  const double loop = rounds * steps * step;
 
   const double sums = tile.layers * tile.m * tile.n * sum_time;
   const double parts =
