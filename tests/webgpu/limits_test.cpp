@@ -49,6 +49,25 @@ TEST_F(SmallBindings, Gathers) {
                "index 1000 is out of range for an axis of size 1000");
 }
 
+TEST_F(SmallBindings, IndexedWrites) {
+  const Function write = [](auto& x) { return index_copy(x[0], 0, x[1], x[2]); };
+  const Tensor ids = (rand({700}, float32, cpu) * 1000).to(int64);
+  expect_cut(write, {whole({1000, 37}, bfloat16), ids, whole({700, 37}, bfloat16)});
+  expect_cut(write, {whole({37, 1000}).T(), ids, whole({700, 37})});
+  expect_cut(write,
+             {whole({40'000}), (rand({9000}, float32, cpu) * 40'000).to(int32), whole({9000})});
+}
+
+TEST_F(SmallBindings, Samples) {
+  const Function draw = [](auto& x) {
+    const Tensor rows = arange(40, int32, x[0].device());
+    const Tensor one = ones({40}, float32, x[0].device());
+    return sample(x[0], {one, rows, one * 0.9, one * 0, rows.unsqueeze(1).expand({40, 2}), rows});
+  };
+  expect_cut(draw, {normal({40, 600})});
+  expect_cut(draw, {normal({600, 40}).T()});
+}
+
 TEST_F(SmallBindings, Reductions) {
   const Tensor values = whole({203, 301});
   expect_cut([](auto& x) { return sum(x[0]); }, {values});
