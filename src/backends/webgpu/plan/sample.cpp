@@ -14,8 +14,8 @@ namespace sampling = ir::sampling;
 
 /// Small workgroups spread one row over many compute units.
 constexpr std::int64_t summary_threads = 32;
-/// The maxima and the weights of shaders/sample.wgsl, and a little for the rest.
-constexpr std::int64_t draw_bytes = 9 * sampling::max_segments + 512;
+/// The arrays of shaders/sample.wgsl, and a little for the rest.
+constexpr std::int64_t draw_bytes = 13 * sampling::max_segments + 512;
 /// What is allowed for in the estimate of work. Most rows take one or two.
 constexpr std::int64_t passes = 8;
 

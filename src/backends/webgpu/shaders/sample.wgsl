@@ -10,9 +10,11 @@ const group_size = 32u;
 const digits = 256u;
 
 var<workgroup> maxima: array<i32, capacity>;
-/// The segments' masses, relative to the largest logit, or else the weights of one segment's tokens.
+/// The segments' masses relative to the largest logit, or the weights of one segment's tokens.
 var<workgroup> weights: array<f32, capacity>;
 var<workgroup> group_weights: array<f32, capacity / group_size>;
+var<workgroup> candidates: array<i32, capacity>;
+var<workgroup> candidate_count: atomic<u32>;
 var<workgroup> histogram: array<atomic<u32>, digits>;
 var<workgroup> group_counts: array<atomic<u32>, digits / group_size>;
 var<workgroup> largest_so_far: atomic<i32>;
@@ -71,18 +73,46 @@ fn invert_cumulative_sum(thread: u32, count: u32, aim: f32) -> u32 {
 /// Keys descend as ranks ascend, so the k-th largest rank has the k-th smallest key.
 fn flip(bits: u32) -> u32 { return bits ^ ~sign_bit; }
 
-fn count_digit(rank: i32, floor: i32, prefix: u32, shift: u32) {
+fn count_digit(rank: i32, prefix: u32, shift: u32) {
   let key = flip(bitcast<u32>(rank));
-  if (rank >= floor && ((key ^ prefix) >> shift) < digits) {
+  if (((key ^ prefix) >> shift) < digits) {
     let digit = (key >> shift) % digits;
     atomicAdd(&histogram[digit], 1u);
     atomicAdd(&group_counts[digit / group_size], 1u);
   }
 }
 
-/// Radix selection of the k-th largest of the segments' maxima, or else of the logits. At least k of
-/// them reach the floor.
-fn radix_select(thread: u32, row: Offsets, of_maxima: bool, k: u32, floor: i32) -> i32 {
+/// Lists the logits that reach the floor as candidates, or else counts their digits.
+fn scan_row(thread: u32, row: Offsets, floor: i32, lists: bool, prefix: u32, shift: u32) {
+  for (var segment = thread; segment < p.segments; segment += ${threads}) {
+    if (maxima[segment] < floor) {
+      continue;
+    }
+    for (var column = segment * p.length; column < segment_end(segment); column += 16) {
+      var ranks: array<vec4i, 4>;
+#for packet in 4
+      ranks[${packet}] = load_ranks(row, column + ${4 * packet});
+#end
+      if (all(max(max(ranks[0], ranks[1]), max(ranks[2], ranks[3])) < vec4i(floor))) {
+        continue;
+      }
+#for i in 16
+      let rank${i} = ranks[${i / 4}][${i % 4}];
+      if (rank${i} >= floor) {
+        if (lists) {
+          candidates[atomicAdd(&candidate_count, 1u) % capacity] = rank${i};
+        } else {
+          count_digit(rank${i}, prefix, shift);
+        }
+      }
+#end
+    }
+  }
+}
+
+/// Radix selection of the k-th largest of `count` candidates. If they overflowed their list, they
+/// are read again: the logits that reach the floor.
+fn radix_select(thread: u32, row: Offsets, floor: i32, count: u32, k: u32) -> i32 {
   var prefix = 0u;
   var left = k;
   for (var byte = 0u; byte < 4; byte++) {
@@ -92,33 +122,23 @@ fn radix_select(thread: u32, row: Offsets, of_maxima: bool, k: u32, floor: i32) 
       atomicStore(&group_counts[thread], 0u);
     }
     workgroupBarrier();
-    for (var segment = thread; segment < p.segments; segment += ${threads}) {
-      if (of_maxima) {
-        count_digit(maxima[segment], floor, prefix, shift);
-      } else if (maxima[segment] >= floor) {
-        for (var column = segment * p.length; column < segment_end(segment); column += 16) {
-#for packet in 4
-          let ranks${packet} = load_ranks(row, column + ${4 * packet});
-#end
-          let peaks = max(max(ranks0, ranks1), max(ranks2, ranks3));
-          if (any(peaks >= vec4i(floor))) {
-#for packet in 4
-  #for i in 4
-            count_digit(ranks${packet}[${i}], floor, prefix, shift);
-  #end
-#end
-          }
-        }
+    if (count > capacity) {
+      scan_row(thread, row, floor, false, prefix, shift);
+    } else {
+      for (var at = thread; at < count; at += ${threads}) {
+        count_digit(candidates[at], prefix, shift);
       }
     }
     workgroupBarrier();
     var digit = 0u;
     if (thread == 0) {
-      for (; digit + group_size < digits && left > atomicLoad(&group_counts[digit / group_size]); digit += group_size) {
+      while (digit + group_size < digits && left > atomicLoad(&group_counts[digit / group_size])) {
         left -= atomicLoad(&group_counts[digit / group_size]);
+        digit += group_size;
       }
-      for (; digit + 1 < digits && left > atomicLoad(&histogram[digit]); digit++) {
+      while (digit + 1 < digits && left > atomicLoad(&histogram[digit])) {
         left -= atomicLoad(&histogram[digit]);
+        digit++;
       }
     }
     let found = broadcast(thread, vec2u(digit, left));
@@ -128,9 +148,27 @@ fn radix_select(thread: u32, row: Offsets, of_maxima: bool, k: u32, floor: i32) 
   return bitcast<i32>(flip(prefix));
 }
 
+/// The first turn bounds it by the k-th largest of the segments' maxima, which the candidates hold.
+/// The loop keeps the shader to one copy of the selection.
+fn kth_largest(thread: u32, row: Offsets, k: u32) -> i32 {
+  let has_bound = k <= p.segments;
+  var floor = -infinite_rank;
+  var count = select(capacity + 1, p.segments, has_bound);
+  for (var turn = u32(!has_bound); turn < 2; turn++) {
+    floor = radix_select(thread, row, floor, count, k);
+    if (turn == 0) {
+      scan_row(thread, row, floor, true, 0u, 0u);
+      workgroupBarrier();
+      count = broadcast(thread, vec2u(atomicLoad(&candidate_count))).x;
+    }
+  }
+  return floor;
+}
+
 /// Fills the weights with the masses that reach the floor, and returns their total. Those of the
 /// summary serve if `is_summarized`.
-fn weigh(thread: u32, row: Offsets, largest: i32, floor: i32, scale: f32, is_summarized: bool) -> f32 {
+fn weigh(thread: u32, row: Offsets, largest: i32, floor: i32, scale: f32,
+         is_summarized: bool) -> f32 {
   for (var segment = thread; segment < p.segments; segment += ${threads}) {
     let maximum = maxima[segment];
     var mass = 0.0;
@@ -154,8 +192,7 @@ fn draw(thread: u32, row: Offsets, floor: i32, scale: f32, aim: f32, token_share
   if (4 * thread < p.length) {
     let ranks = load_ranks(row, first + 4 * thread);
 #for i in 4
-    weights[4 * thread + ${i}] =
-        select(0.0, weight_of(ranks[${i}], maxima[segment], scale), ranks[${i}] >= floor);
+    weights[4 * thread + ${i}] = weight_from(floor, ranks[${i}], maxima[segment], scale);
 #end
   }
   let total = total_weight(thread, p.length);
@@ -167,10 +204,12 @@ fn is_valid(setting: f32) -> bool { return !is_nan(setting) && rank_of(setting) 
 fn sample(thread: u32, row: Offsets) -> i32 {
   if (thread == 0) {
     atomicStore(&largest_so_far, -infinite_rank);
+    atomicStore(&candidate_count, 0u);
   }
   workgroupBarrier();
   for (var segment = thread; segment < p.segments; segment += ${threads}) {
     maxima[segment] = load_summary(row.summary + 2 * segment);
+    candidates[segment] = maxima[segment];
     atomicMax(&largest_so_far, maxima[segment]);
   }
   let temperature = bitcast<f32>(load_summary(row.summary + 2 * p.segments));
@@ -192,11 +231,7 @@ fn sample(thread: u32, row: Offsets) -> i32 {
   if (is_greedy) {
     floor = largest;
   } else if (top_k > 0 && u32(top_k) < p.column_count) {
-    var bound = -infinite_rank;
-    for (var stage = u32(u32(top_k) > p.segments); stage < 2; stage++) {
-      bound = radix_select(thread, row, stage == 0, u32(top_k), bound);
-    }
-    floor = max(floor, bound);
+    floor = max(floor, kth_largest(thread, row, u32(top_k)));
   }
 
   // Each turn weighs what is left, judges the last token by that, and draws the next.

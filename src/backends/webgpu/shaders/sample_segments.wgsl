@@ -1,6 +1,6 @@
-// The segments of ir/sampling.hpp, each of which one thread loads and weighs. Logits are compared by
-// their ranks, since a shader cannot rely on infinities. A row's summary is each segment's greatest
-// rank and its mass relative to that, and then the row's temperature.
+// The segments of ir/sampling.hpp, each of which one thread loads and weighs. Logits are compared
+// by their ranks, since a shader cannot rely on infinities. A row's summary is each segment's
+// greatest rank and its mass relative to that, and then the row's temperature.
 
 const infinite_rank = i32(infinity_bits);
 /// Of the least finite float.
@@ -15,6 +15,11 @@ fn scale_of(temperature: f32) -> f32 { return log2_e / clamp(temperature, 0x1p-1
 fn weight_of(rank: i32, larger: i32, scale: f32) -> f32 {
   let exponent = opaque(from_rank(rank) - from_rank(larger)) * scale;
   return select(0.0, exp2(exponent), exponent > -126);
+}
+
+/// The same, or zero below the floor.
+fn weight_from(floor: i32, rank: i32, larger: i32, scale: f32) -> f32 {
+  return select(0.0, weight_of(rank, larger, scale), rank >= floor);
 }
 
 /// Of a packet of logits. NaN ranks as infinity, and what is past the row's end as minus infinity.
@@ -35,7 +40,7 @@ fn segment_mass(row: Offsets, segment: u32, maximum: i32, floor: i32, scale: f32
 #end
 #for packet in 4
   #for i in 4
-    sums[${i}] += select(0.0, weight_of(ranks${packet}[${i}], maximum, scale), ranks${packet}[${i}] >= floor);
+    sums[${i}] += weight_from(floor, ranks${packet}[${i}], maximum, scale);
   #end
 #end
   }
