@@ -50,7 +50,7 @@ int run(const Arguments& arguments, const SharedOptions& shared) {
   return exit_success;
 }
 
-constexpr const char* notes = R"(Example:
+constexpr const char* epilog = R"(Example:
   tenslet perplexity -m HuggingFaceTB/SmolLM2-135M-Instruct --quantize q4_0 --file README.md
 
 As llama.cpp's llama-perplexity does, it cuts the text into windows, leaves out a short last one,
@@ -64,7 +64,7 @@ Command perplexity_command() {
   return {
       .name = "perplexity",
       .summary = "Measure how well a language model predicts a text",
-      .notes = notes,
+      .epilog = epilog,
       .options = arguments->source.options({
           {"-f,--file", "FILE", "A UTF-8 text, or - for standard input (required)",
            &arguments->file},

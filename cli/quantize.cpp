@@ -64,7 +64,7 @@ int run(const Arguments& arguments, const SharedOptions& shared) {
   return exit_success;
 }
 
-constexpr const char* notes = R"(Example:
+constexpr const char* epilog = R"(Example:
   tenslet quantize -m HuggingFaceTB/SmolLM2-135M-Instruct --type q4_0 --out smollm2.gguf
 
 The file has the tokenizer and the chat template too, and llama.cpp runs it.
@@ -77,7 +77,7 @@ Command quantize_command() {
   return {
       .name = "quantize",
       .summary = "Write a language model as a GGUF file, in fewer bits",
-      .notes = notes,
+      .epilog = epilog,
       .options = arguments->source.options({
           {"--type", "TYPE", "q4_0, q8_0, f16, bf16 or f32 (default: q4_0)", &arguments->type},
           {"-o,--out", "FILE", "The GGUF file to write (required)", &arguments->out},
