@@ -135,8 +135,7 @@ class Runner {
       for (std::size_t at = 0; at < problem.inputs.size(); ++at) {
         launch.operands.push_back(take(problem.inputs[at].extent_bytes()));
         float range = is_gemm && at == 1 ? 3.5F / std::sqrt(depth) : 3.5F;
-        // A quantized weight is several times its scale.
-        if (problem.inputs[at].dtype == uint8) range /= 16;
+        if (problem.inputs[at].dtype == uint8) range /= weight_over_scale(problem);
         backend_.launch(*queue_,
                         {job.kernels[2 + at].get(), {launch.operands.back()}, {ir::word(range)}});
       }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 #include <sstream>
+#include <variant>
 
 #include "base/arithmetic.hpp"
 #include "base/check.hpp"
@@ -176,6 +177,16 @@ ir::Problem filling(const ir::Operand& operand, int seed) {
   const DType dtype = operand.dtype == uint8 ? float16 : operand.dtype;
   const std::int64_t count = operand.extent_bytes() / static_cast<std::int64_t>(size_of(dtype));
   return {ir::Map{body}, {}, {{dtype, {count}, {1}}}};
+}
+
+float weight_over_scale(const ir::Problem& problem) {
+  using ir::quantized::Scaling;
+  const auto* product = std::get_if<ir::QuantizedMatmul>(&problem.primitive);
+  if (product == nullptr) return 1;
+  const auto [bits, scaling] = ir::quantized::layout_of(product->format);
+  if (scaling == Scaling::zero_point) return 256;
+  const bool has_one_level = scaling == Scaling::symmetric || scaling == Scaling::offset;
+  return static_cast<float>((has_one_level ? 1 : 128) << bits);
 }
 
 ir::Problem largest_difference(const ir::Operand& operand) {

@@ -21,6 +21,9 @@ ir::Problem parse_problem(const std::string& text);
 /// Bytes are filled as float16, so that the scales of quantized weights are finite.
 ir::Problem filling(const ir::Operand& operand, int seed);
 
+/// About how many times its float16 scale a quantized weight of random bytes can be.
+float weight_over_scale(const ir::Problem& problem);
+
 /// The largest difference between two results laid out as `operand`, as one float32.
 ir::Problem largest_difference(const ir::Operand& operand);
 

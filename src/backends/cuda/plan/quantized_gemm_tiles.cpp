@@ -82,7 +82,9 @@ std::optional<Tile> fitted(Tile tile, std::int64_t block_bytes, const Target& ta
     const int budget = shared_budget(target, tile.resident) - barriers;
     tile.stages = std::min(most_stages, budget / bytes);
     tile.shared_bytes = std::max(tile.stages * bytes, sums_bytes(tile)) + barriers;
-    if (tile.stages >= (tile.resident > 1 ? 3 : 2) && sums_bytes(tile) <= budget) return tile;
+    // With two stages, wgmma takes a quarter longer.
+    const int least_stages = is_sm90 || tile.resident > 1 ? 3 : 2;
+    if (tile.stages >= least_stages && sums_bytes(tile) <= budget) return tile;
   }
   return std::nullopt;
 }
