@@ -59,10 +59,12 @@ void LogitAdjustments::release(std::int32_t slot) {
   if (slot != no_slot) free_.push_back(slot);
 }
 
-Tensor LogitAdjustments::apply(const Tensor& table, const SamplingView& rows,
-                               const Tensor& logits) {
-  const Tensor own = embedding(rows.slots, table.reshape({table.size(0), -1}))
-                         .reshape({-1, fields, table.size(2)});
+Tensor LogitAdjustments::look_up(const Tensor& table, const SamplingView& rows) {
+  return embedding(rows.slots, table.reshape({table.size(0), -1}))
+      .reshape({-1, fields, table.size(2)});
+}
+
+Tensor LogitAdjustments::apply(const Tensor& own, const SamplingView& rows, const Tensor& logits) {
   const Tensor counts = own.select(1, counts_field);
   const Tensor generated = floor(counts);
   const Tensor factor = where(counts > 0, rows.repetition_penalty.unsqueeze(1), 1);

@@ -31,7 +31,9 @@ class LogitAdjustments {
 
   // These are for the step.
 
-  static Tensor apply(const Tensor& table, const SamplingView& rows, const Tensor& logits);
+  /// The rows' own slots, which `apply` takes.
+  static Tensor look_up(const Tensor& table, const SamplingView& rows);
+  static Tensor apply(const Tensor& own, const SamplingView& rows, const Tensor& logits);
   static void count(const Tensor& table, const SamplingView& rows, const Tensor& sampled);
 
  private:

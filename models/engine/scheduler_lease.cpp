@@ -24,8 +24,8 @@ struct CausalLM::IdleSchedulers::State {
 
 CausalLM::IdleSchedulers::IdleSchedulers() : state(std::make_shared<State>()) {}
 
-CausalLM::IdleSchedulers& CausalLM::IdleSchedulers::operator=(const IdleSchedulers&) {
-  state = std::make_shared<State>();
+CausalLM::IdleSchedulers& CausalLM::IdleSchedulers::operator=(const IdleSchedulers& other) {
+  if (this != &other) state = std::make_shared<State>();
   return *this;
 }
 

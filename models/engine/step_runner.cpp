@@ -81,12 +81,14 @@ Tensor StepRunner::step(const StepBatch::Inputs& inputs, const std::vector<Tenso
                         std::optional<std::int64_t> logprobs) const {
   const StepBatchView batch(inputs);
   const SamplingView rows(sampling);
+  const bool adjusts = adjustments.defined();
+  // Any later, the look-up would come between the blocks and the head, and end a resident kernel.
+  const Tensor own = adjusts ? LogitAdjustments::look_up(adjustments, rows) : Tensor();
   Tensor logits = batch.logits(model_, pool);
   if (model_.rules) logits = model_.rules(logits, batch.last_tokens(), batch.generated());
 
-  const bool adjusts = adjustments.defined();
-  const Tensor sampled = rows.sample(
-      adjusts ? LogitAdjustments::apply(adjustments, rows, logits) : logits, batch.generated());
+  const Tensor sampled =
+      rows.sample(adjusts ? LogitAdjustments::apply(own, rows, logits) : logits, batch.generated());
   if (adjusts) LogitAdjustments::count(adjustments, rows, sampled);
   batch.advance(sampled);
   return logprobs ? with_logprobs(logits, sampled, *logprobs) : sampled;

@@ -69,9 +69,10 @@ Transcriber::WindowDecoder::Hypothesis Transcriber::WindowDecoder::decode(double
                                                                           bool scored) {
   const GenerationConfig& config = shared_.generation;
   const std::int64_t room = shared_.model->config().decoder.positions - std::ssize(prompt_);
+  const SamplingOptions sampling{.temperature = temperature};
   const Request request{.prompt = prompt_,
                         .max_tokens = std::min(room, config.max_tokens),
-                        .sampling = {.temperature = temperature},
+                        .sampling = sampling,
                         .logprobs = scored ? std::optional<std::int64_t>(0) : std::nullopt,
                         .stop_tokens = {config.rules.end}};
   std::vector<std::int32_t> tokens;
