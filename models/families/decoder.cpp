@@ -43,6 +43,7 @@ BlockOptions block_of(const LlamaConfig& config) {
 NameTable names_of(const LlamaConfig& config, const BlockOptions& block) {
   NameTable table{.base_prefix = "model.",
                   .ignored = {"layers.#.self_attn.rotary_emb.", "rotary_emb."},
+                  .compare_tied = true,
                   .token_embedding = "embed_tokens"};
   if (!decoder_family(config.model_type).is_stored_packed) {
     table.rules = {{"layers.#.self_attn.qkv_proj.",

@@ -202,6 +202,17 @@ std::int64_t total_bytes(const std::vector<Target>& targets) {
   return total;
 }
 
+/// What the targets take of the device now, and give back as they are replaced.
+std::int64_t bytes_held(const std::vector<Target>& targets, Device device) {
+  std::int64_t total = 0;
+  for (const Target& target : targets) {
+    const Tensor& tensor = target.tensor;
+    const bool is_placeholder = std::ranges::count(tensor.strides(), 0) > 0;
+    if (tensor.device() == device && !is_placeholder) total += bytes_of(tensor, tensor.dtype());
+  }
+  return total;
+}
+
 void fill_targets(nn::Module& module, const std::vector<Target>& targets, const Loader& loader,
                   const LoadOptions& options) {
   std::vector<std::int64_t> host_bytes;
@@ -239,7 +250,7 @@ void fill(nn::Module module, const Loader& loader, const LoadOptions& options) {
                         loader.model_name(), group_columns);
   }
   const std::int64_t total = total_bytes(targets);
-  require_room(loader.model_name(), total, options.device);
+  require_room(loader.model_name(), total - bytes_held(targets, options.device), options.device);
   fill_targets(module, targets, loader, options);
   if (total > 64 * mebibyte) release_cached_memory("cpu");
 }

@@ -44,6 +44,7 @@ Loader::Loader(const Checkpoint& checkpoint, NameTable table, const NamedTensors
     : model_name_(checkpoint.name()), table_(std::move(table)), reader_(checkpoint.open_weights()) {
   index_names();
   check(state);
+  if (table_.compare_tied) compare_copies();
 }
 
 void Loader::index_names() {
@@ -55,7 +56,25 @@ void Loader::index_names() {
     }
   }
   for (const auto& [copy, original] : table_.tied) {
-    if (const auto found = names_.extract(copy)) names_.emplace(original, found.mapped());
+    const auto found = names_.extract(copy);
+    if (found && !names_.emplace(original, found.mapped()).second) {
+      copies_.emplace_back(found.mapped(), names_.at(original));
+    }
+  }
+}
+
+// Fine-tuning often unties a head and leaves config.json as it was.
+void Loader::compare_copies() const {
+  for (const auto& [copy, original] : copies_) {
+    const TensorInfo& info = reader_->tensors().at(copy);
+    if (is_float(info.dtype) && info.shape == reader_->tensors().at(original).shape &&
+        !max(reader_->read(copy) != reader_->read(original).to(info.dtype)).item<bool>()) {
+      continue;
+    }
+    fail<FileError>(
+        "{}: {} differs from {}, but config.json ties them. To use it, set tie_word_embeddings to "
+        "false",
+        model_name_, copy, original);
   }
 }
 

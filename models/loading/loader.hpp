@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <tenslet/models/weights.hpp>
@@ -16,7 +17,8 @@ namespace tenslet::models {
 /// Several threads may use one at once.
 class Loader {
  public:
-  /// Holds the stored tensors against `state`, and reads none. Throws a FileError that lists every
+  /// Holds the stored tensors against `state`, and reads only tied ones that the table has it
+  /// compare. Throws a FileError that lists every
   /// one that is missing, unknown, misshapen or not a float.
   Loader(const Checkpoint& checkpoint, NameTable table, const NamedTensors& state);
 
@@ -47,6 +49,7 @@ class Loader {
  private:
   void index_names();
   void check(const NamedTensors& state);
+  void compare_copies() const;
   /// Its name in the file, or null if it is not there.
   const std::string* find(const StoredForm::Part& part) const;
   /// Those of a tensor's parts that are there.
@@ -57,6 +60,8 @@ class Loader {
   std::unique_ptr<WeightReader> reader_;
   /// From canonical names to those in the file.
   std::map<std::string, std::string> names_;
+  /// The stored names of each tied tensor and its original, where the file has both.
+  std::vector<std::pair<std::string, std::string>> copies_;
 };
 
 }  // namespace tenslet::models

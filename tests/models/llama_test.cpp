@@ -198,6 +198,29 @@ TEST_F(LlamaFolder, AModelThatDoesNotFitSaysSoBeforeItLoads) {
   EXPECT_FALSE(has_started);
 }
 
+TEST_F(LlamaFolder, WeightsThatAreReplacedLeaveTheirRoom) {
+  const Llama model =
+      tiny_llama({.vocabulary = 64, .width = 128, .layers = 40, .heads = 2, .hidden = 128});
+  model.save(folder.path());
+  release_cached_memory("cpu");
+  // The model is 18 MiB.
+  set_memory_limit(reserved_bytes("cpu") + (8 << 20), "cpu");
+  EXPECT_NO_THROW(load_weights(model, checkpoint(), model.name_table(), "cpu"));
+  set_memory_limit(std::nullopt, "cpu");
+}
+
+TEST_F(LlamaFolder, ATiedHeadThatIsStoredMustBeTheEmbedding) {
+  tiny_llama(tiny_llama_configs().at(2)).save(folder.path());
+  NamedTensors weights = load(folder / "model.safetensors", "cpu");
+  const Tensor head = weights["lm_head.weight"] = weights.at("model.embed_tokens.weight").clone();
+  save(folder / "model.safetensors", weights);
+  EXPECT_NO_THROW(Llama::load(checkpoint(), {.device = "cpu"}));
+  head.select(0, 299) += 1;
+  save(folder / "model.safetensors", weights);
+  EXPECT_TRUE(contains(message_of<FileError>([&] { Llama::load(checkpoint(), {.device = "cpu"}); }),
+                       "tie_word_embeddings"));
+}
+
 TEST_F(LlamaFolder, QuantizingNeverHoldsTheFloatModel) {
   LlamaConfig config = tiny_llama_configs().front();
   config.layers = 24;

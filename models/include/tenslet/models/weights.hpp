@@ -42,6 +42,8 @@ struct NameTable {
   std::vector<std::string> inert{};
   /// A stored name, and the one that it is a copy of and may stand in for, as a tied head does.
   std::vector<std::pair<std::string, std::string>> tied{};
+  /// Whether a checkpoint that has both of such a pair is refused if they differ.
+  bool compare_tied = false;
   /// The module's child, an `Embedding`, that a `QuantizedEmbedding` may take the place of.
   std::string token_embedding{};
 };
