@@ -39,6 +39,7 @@ std::vector<Target> all_targets() {
   };
 #ifdef TENSLET_FUZZ_MODELS
   for (const auto& group : {weight_targets(), tokenizer_targets(), model_targets()}) add(group);
+  add(gguf_targets());
 #endif
 #ifdef TENSLET_FUZZ_MEDIA
   for (const auto& group : {picture_targets(), recording_targets()}) add(group);

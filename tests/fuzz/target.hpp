@@ -43,6 +43,8 @@ std::vector<Target> weight_targets();
 std::vector<Target> tokenizer_targets();
 /// Whole models, whose configuration varies.
 std::vector<Target> model_targets();
+/// A model and its tokenizer in one GGUF file.
+std::vector<Target> gguf_targets();
 /// Pictures, with their EXIF data.
 std::vector<Target> picture_targets();
 /// Audio, with its mixing of channels and its resampling.

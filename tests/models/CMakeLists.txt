@@ -10,6 +10,7 @@ tenslet_test(models_tests
     command_test.cpp
     embedder_test.cpp
     finetune_test.cpp
+    gguf_test.cpp
     gpt2_test.cpp
     hostile_test.cpp
     hub_test.cpp

@@ -7,8 +7,10 @@
 
 #include <tenslet/hub.hpp>
 #include <tenslet/models/embedder.hpp>
+#include <tenslet/models/tokenizer.hpp>
 
 #include "models/mock_hub.hpp"
+#include "models/tiny_gguf.hpp"
 #include "models/tiny_model.hpp"
 
 namespace tenslet::testing {
@@ -84,6 +86,37 @@ TEST_F(Hub, FetchesOnlyWhatIsNeededIntoTheUsualLayout) {
   }
   EXPECT_EQ(read_file(cached("refs/main")), server.commit());
   EXPECT_TRUE(fs::exists(cached(".no_exist") / server.commit() / "tokenizer.json"));
+}
+
+TEST_F(Hub, AnIdNamesOneGgufFileOfARepository) {
+  fs::create_directory(source / "q4");
+  write_tiny_gguf(source / "q4/tiny.gguf");
+  source.write("unwanted.gguf", "unwanted");
+  const auto encode = [&](const std::string& id) {
+    std::vector<std::int32_t> ids;
+    hub::with_checkpoint(id, options, [&](const models::Checkpoint& checkpoint) {
+      EXPECT_EQ(checkpoint.name(), id);
+      EXPECT_EQ(checkpoint.model_type(), "llama");
+      EXPECT_TRUE(checkpoint.open_weights()->tensors().contains("model.norm.weight"));
+      ids = models::Tokenizer::load(checkpoint).encode("ab");
+    });
+    return ids;
+  };
+  const auto refusal = [&](const std::string& id) {
+    return message_of<FileError>([&] { encode(id); });
+  };
+  EXPECT_EQ(encode("owner/tiny/q4/tiny.gguf"), (std::vector{1, 7}));
+  for (const Request& request : server.front.take_requests()) {
+    EXPECT_TRUE(request.path.ends_with("/q4/tiny.gguf")) << request.path;
+  }
+  EXPECT_TRUE(contains(refusal("owner/tiny/absent.gguf"), "owner/tiny: has no absent.gguf"));
+
+  server.front.take_requests();
+  EXPECT_TRUE(contains(refusal("owner/tiny/../tiny.gguf"), "not a file inside"));
+  EXPECT_TRUE(contains(refusal("models/mistyped.gguf"), "No such file"));
+  options.offline = true;
+  EXPECT_EQ(encode("owner/tiny/q4/tiny.gguf"), (std::vector{1, 7}));
+  EXPECT_TRUE(server.front.take_requests().empty());
 }
 
 TEST_F(Hub, WarmCacheCostsOneQuestionOrNone) {

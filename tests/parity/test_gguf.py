@@ -59,10 +59,17 @@ def test_a_file_runs_as_its_folder_does_and_becomes_one_again(family, tmp_path, 
             assert (tokenizer.encode(text), tokenizer.decode(ids)) == (ids, want.decode(ids))
 
 
-def run_llama_cpp(*command):
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert done.returncode == 0, done.stderr[-2000:]
-    return done.stdout + done.stderr
+def window_losses(folder, text, context):
+    """[windows, tokens], for what the second half of each window predicts."""
+    tokenizer = ts.models.Tokenizer.load(folder)
+    ids = tokenizer.encode(text)
+    windows = np.array(ids[: len(ids) // context * context], np.int32).reshape(-1, context)
+    for start in tokenizer.encode(""):
+        windows[:, 0] = start
+    with ts.no_grad():
+        scores = ts.log_softmax(ts.models.load(folder)(ts.tensor(windows))).numpy()
+    half = context // 2
+    return -np.take_along_axis(scores[:, half:-1], windows[:, half + 1 :, None], 2)[..., 0]
 
 
 @needs_llama_cpp
@@ -73,15 +80,15 @@ def test_llama_cpp_scores_a_text_with_the_file_as_we_do_with_the_folder(family, 
     folder, file = converted(tmp_path, family, **settings)
     text = TEXT[:700] + "."
     (tmp_path / "text").write_text(text, encoding="utf-8")
-    exact = ["-ctk", "f32", "-ctv", "f32", "-fa", "off", "-dev", "none", "-t", "1"]
-    report = run_llama_cpp(
-        "llama-perplexity", "-m", file, "-f", tmp_path / "text", "-c", "64", "-b", "64", *exact
-    )
-    value, error = map(float, re.search(r"PPL = ([\d.]+) \+/- ([\d.]+)", report).groups())
-    model, tokenizer = ts.models.load(folder), ts.models.Tokenizer.load(folder)
-    ours = ts.models.perplexity(model, tokenizer, text, context=64)
-    assert (ours.value, ours.standard_error) == pytest.approx((value, error), rel=1e-3)
-    assert ours.tokens == 31 * ours.windows
+    command = ["llama-perplexity", "-m", file, "-f", tmp_path / "text", "-c", "64", "-b", "64"]
+    command += ["-ctk", "f32", "-ctv", "f32", "-fa", "off", "-dev", "none", "-t", "1"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    # It prints the perplexity so far after each window, but may exit before the last is out.
+    theirs = [float(value) for value in re.findall(r"\[\d+\]([\d.]+),", done.stdout)]
+    assert done.returncode == 0 and len(theirs) >= 2, done.stderr[-2000:]
+    losses = window_losses(folder, text, 64)
+    ours = [np.exp(losses[: count + 1].mean()) for count in range(len(theirs))]
+    assert ours == pytest.approx(theirs, rel=1e-3)
 
 
 @pytest.mark.parametrize("type", ["f16", "q8_0", "q4_0"])
@@ -247,12 +254,16 @@ def test_a_setting_that_gguf_cannot_hold_is_refused_by_name(family, settings, tm
         converted(tmp_path, family, **settings)
 
 
+def keep_one_merge_for_each_token(root):
+    root["model"]["merges"] = [*{"".join(pair): pair for pair in root["model"]["merges"]}.values()]
+
+
 @pytest.mark.parametrize(
     "family, change, cause",
     [
         ("llama", lambda root: root.update(normalizer={"type": "NFKC"}), "NFKC"),
         ("qwen2", lambda root: root["model"].update(ignore_merges=True), "has no name"),
-        ("phi3", lambda root: root["model"]["merges"].remove(["t", "he"]), "merges"),
+        ("phi3", keep_one_merge_for_each_token, "merges, which lack a way"),
     ],
 )
 def test_a_tokenizer_that_gguf_cannot_hold_is_refused(family, change, cause, tmp_path):
@@ -289,15 +300,12 @@ def test_the_defaults_for_sampling_come_along(tmp_path, cpu):
 def test_perplexity_is_that_of_the_second_half_of_each_window(tmp_path, device):
     write_decoder(tmp_path, "mistral")
     model, tokenizer = ts.models.load(tmp_path), ts.models.Tokenizer.load(tmp_path)
-    ids = tokenizer.encode(TEXT[:100])
-    windows = np.array(ids[: len(ids) // 21 * 21], np.int32).reshape(-1, 21)
-    windows[:, 0] = 1
-    with ts.no_grad():
-        scores = ts.log_softmax(model(ts.tensor(windows))).numpy()
-    losses = -np.take_along_axis(scores[:, 10:-1], windows[:, 11:, None], 2)
+    losses = window_losses(tmp_path, TEXT[:100], 21)
     got = ts.models.perplexity(model, tokenizer, TEXT[:100], context=21)
-    assert (got.windows, got.tokens) == (len(windows), losses.size)
+    assert (got.windows, got.tokens) == (len(losses), losses.size)
     assert got.value == pytest.approx(np.exp(losses.mean()), rel=1e-4)
+    error = got.value * losses.std(ddof=1) / losses.size**0.5
+    assert got.standard_error == pytest.approx(error, rel=1e-3)
     with pytest.raises(ts.ArgumentError, match="but a window has 200"):
         ts.models.perplexity(model, tokenizer, "Too short.", context=200)
     with pytest.raises(ts.ArgumentError, match="the model's 256, but got 512"):

@@ -33,7 +33,7 @@ def random_blocks(format, rows, blocks, deviation=1.0):
 
 
 def on_cpu(array):
-    return ts.tensor(array, device="cpu")
+    return ts.tensor(array, dtype=getattr(ts, array.dtype.name), device="cpu")
 
 
 def moved(weight, device):
@@ -81,7 +81,7 @@ def test_codes_with_zero_points(device, group):
 
 
 def test_bad_arguments_are_named(cpu):
-    codes = ts.tensor(np.full((2, 64), 16, np.uint8))
+    codes = on_cpu(np.full((2, 64), 16, np.uint8))
     scales, zero_points = ts.ones((2, 2), dtype=ts.float16), codes[:, :2]
     weight = ts.quantize_weight(ts.zeros((2, 64)))
     for call, message in [

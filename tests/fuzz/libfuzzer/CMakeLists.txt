@@ -37,7 +37,7 @@ list(APPEND parsers ${media_sources})
 set(targets ../models.cpp ../pictures.cpp ../recordings.cpp ../target.cpp ../tokenizers.cpp
   ../weights.cpp ${root}/tests/models/tiny_gpt2.cpp ${root}/tests/models/tiny_model.cpp
   ${root}/tests/models/tiny_whisper.cpp)
-list(APPEND targets linked_codecs.cpp ${root}/tests/media/ffmpeg_command.cpp)
+list(APPEND targets ../gguf.cpp linked_codecs.cpp ${root}/tests/media/ffmpeg_command.cpp)
 set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
 
 add_executable(tenslet_fuzz main.cpp ${parsers} ${targets})

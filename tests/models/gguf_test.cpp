@@ -1,0 +1,67 @@
+// What tests/parity/test_gguf.py cannot reach from Python.
+#include <tenslet/gguf.hpp>
+#include <tenslet/models/checkpoint.hpp>
+#include <tenslet/models/tokenizer.hpp>
+
+#include "io/scratch.hpp"
+#include "models/tiny_gguf.hpp"
+
+namespace tenslet::testing {
+namespace {
+
+TEST(Gguf, MetadataAndRowsComeBackAsTheyWereWritten) {
+  const Scratch folder;
+  write_tiny_gguf(folder / "tiny.gguf");
+  const GgufReader reader(folder / "tiny.gguf");
+  GgufMetadata want = tiny_gguf_metadata();
+  want["llama.attention.layer_norm_rms_epsilon"] = double{1e-5F};
+  EXPECT_EQ(reader.metadata(), want);
+
+  const std::string name = "token_embd.weight";
+  EXPECT_EQ(reader.read(name).shape(), (Shape{8, 34}));
+  EXPECT_EQ(reader.read(name, 3, 5).to_vector<std::uint8_t>(),
+            reader.read(name).slice(0, 3, 5).to_vector<std::uint8_t>());
+  EXPECT_THROW(reader.read(name, 9), ArgumentError);
+  EXPECT_THROW(reader.read("absent"), FileError);
+}
+
+TEST(Gguf, WhatTheFormatCannotHoldIsRefusedAndLeavesNoFile) {
+  const Scratch folder;
+  const auto refusal = [&](const GgufMetadata& metadata, const GgufTensorInfo& info) {
+    const auto make = [](const std::string&) { return zeros({2, 32}, float32, "cpu"); };
+    return message_of<ArgumentError>([&] {
+      write_gguf(folder / "bad.gguf", metadata, {{"t", info}}, make);
+    });
+  };
+  EXPECT_TRUE(contains(refusal({{"n", std::int64_t{-1}}}, {float32, {2, 32}}), "cannot hold -1"));
+  EXPECT_TRUE(contains(refusal({}, {WeightFormat::uint4, {2, 32}}), "lacks the type"));
+  EXPECT_TRUE(contains(refusal({}, {WeightFormat::q4_k, {2, 32}}), "whole blocks of 256"));
+  EXPECT_TRUE(contains(refusal({}, {float16, {2, 32}}), "was to be float16"));
+  EXPECT_TRUE(fs::is_empty(folder.path()));
+}
+
+TEST(Gguf, AMatrixOfSeveralSlabsIsJoined) {
+  const Scratch folder;
+  constexpr std::int64_t rows = 131'072 + 21;
+  write_tiny_gguf(folder / "tall.gguf", tiny_gguf_metadata(), rows);
+  const nn::WeightPart part = models::Checkpoint(folder / "tall.gguf")
+                                  .open_weights()
+                                  ->read_matrix("model.embed_tokens.weight");
+  const Tensor stored = GgufReader(folder / "tall.gguf").read("token_embd.weight");
+  EXPECT_TRUE(to_gguf_blocks(std::get<QuantizedWeight>(part.matrix)).to_vector<std::uint8_t>() ==
+              stored.to_vector<std::uint8_t>());
+}
+
+TEST(Gguf, OfMergesWithEqualScoresTheLeftmostGoesFirst) {
+  const Scratch folder;
+  GgufMetadata metadata = tiny_gguf_metadata();
+  std::get<std::vector<std::string>>(metadata["tokenizer.ggml.tokens"]).back() = "ba";
+  std::get<std::vector<double>>(metadata["tokenizer.ggml.scores"]).back() = -1;
+  write_tiny_gguf(folder / "tiny.gguf", metadata);
+  const auto tokenizer = models::Tokenizer::load(models::Checkpoint(folder / "tiny.gguf"));
+  EXPECT_EQ(tokenizer.encode("aba"), (std::vector{1, 3, 6, 4}));
+  EXPECT_EQ(tokenizer.encode("bab"), (std::vector{1, 3, 7, 5}));
+}
+
+}  // namespace
+}  // namespace tenslet::testing
