@@ -47,9 +47,9 @@ struct WithSampling {
     const Unlocked unlocked;
     return self.submit({prompt,
                         max_tokens,
+                        stop_tokens,
                         {settings..., bias.value_or(Bias())},
                         logprobs,
-                        stop_tokens,
                         ignore_end_tokens});
   }
 };

@@ -19,11 +19,17 @@ TEST_ON_EACH_DEVICE(Batching);
 /// Their prompts end on both sides of a page's edge, and their answers cross one.
 std::vector<Request> mixed_requests() {
   return {
-      {text_of(1), 9, {.temperature = 0}},
-      {text_of(60, 1), 12, {.seed = 1}},
-      {text_of(64, 2), 5, {.top_p = 0.8, .seed = 2, .repetition_penalty = 1.5}},
-      {text_of(125, 3), 14, {.temperature = 2, .top_k = 5, .seed = 3, .frequency_penalty = 0.7}},
-      {text_of(65, 4), 7, {.seed = 1ULL << 40, .min_p = 0.1, .logit_bias = {{3, 2}}}},
+      {.prompt = text_of(1), .max_tokens = 9, .sampling = {.temperature = 0}},
+      {.prompt = text_of(60, 1), .max_tokens = 12, .sampling = {.seed = 1}},
+      {.prompt = text_of(64, 2),
+       .max_tokens = 5,
+       .sampling = {.top_p = 0.8, .seed = 2, .repetition_penalty = 1.5}},
+      {.prompt = text_of(125, 3),
+       .max_tokens = 14,
+       .sampling = {.temperature = 2, .top_k = 5, .seed = 3, .frequency_penalty = 0.7}},
+      {.prompt = text_of(65, 4),
+       .max_tokens = 7,
+       .sampling = {.seed = 1ULL << 40, .min_p = 0.1, .logit_bias = {{3, 2}}}},
   };
 }
 
@@ -104,7 +110,8 @@ TEST_P(Batching, APrefixIsComputedOnce) {
   Engine engine(model);
   std::vector<Request> requests;
   for (int at = 0; at < 3; ++at) {
-    requests.push_back({joined(text_of(130), text_of(4, at)), 4, {.seed = 5}});
+    requests.push_back(
+        {.prompt = joined(text_of(130), text_of(4, at)), .max_tokens = 4, .sampling = {.seed = 5}});
   }
   // The same second page, after another first one.
   requests.push_back(requests[0]);
@@ -160,7 +167,8 @@ TEST_P(Batching, ATextThatPassesTheOriginalPositionsIsComputedAgain) {
   Engine engine(model, {.step_tokens = 16});
   for (const int length : {67, 72, 68}) {
     const Ints prompt(text.begin(), text.begin() + length);
-    const Request request{prompt, 75 - std::ssize(prompt), {.temperature = 0}};
+    const Request request{
+        .prompt = prompt, .max_tokens = 75 - std::ssize(prompt), .sampling = {.temperature = 0}};
     EXPECT_EQ(joined(prompt, read_all(engine.submit(request))), text) << length;
   }
 }
@@ -200,9 +208,9 @@ TEST_P(Batching, RandomTrafficOnASmallCacheLosesNoTokenAndNoPage) {
   std::vector<std::pair<Request, Generation>> all;
   for (std::uint64_t seed = 0; seed < 24; ++seed) {
     const Request request{
-        joined(text_of(64 * below(2), below(2)), text_of(55 + below(12), below(2))),
-        1 + below(16),
-        {.temperature = 2, .seed = seed, .frequency_penalty = 0.5 * below(2)}};
+        .prompt = joined(text_of(64 * below(2), below(2)), text_of(55 + below(12), below(2))),
+        .max_tokens = 1 + below(16),
+        .sampling = {.temperature = 2, .seed = seed, .frequency_penalty = 0.5 * below(2)}};
     all.emplace_back(request, engine.submit(request));
     for (int steps = below(8); steps > 0; --steps) engine.step();
     if (below(4) == 0) all[all.size() - 1 - below(3) % all.size()].second.cancel();
@@ -274,7 +282,10 @@ TEST_P(Batching, AnFp8CacheIsSmallerAndNearlyTheSame) {
     const std::int64_t before = stats().bytes_in_use;
     Engine engine(model, {.cache_dtype = dtype, .reserved_tokens = 255 * Engine::page_size});
     const std::int64_t bytes = stats().bytes_in_use - before;
-    Generation generation = engine.submit({text_of(70), 2, {.logit_bias = {{1, 100}}}, 0});
+    Generation generation = engine.submit({.prompt = text_of(70),
+                                           .max_tokens = 2,
+                                           .sampling = {.logit_bias = {{1, 100}}},
+                                           .logprobs = 0});
     generation.next();
     return std::pair(bytes, generation.next().value_or(models::Token{}).logprob.value_or(0));
   };

@@ -81,9 +81,10 @@ TEST_P(Requests, LogProbabilitiesAreTheModelsOwn) {
   Engine engine(model);
   const Ints prompt = text_of(9);
   const SamplingOptions sampling{.temperature = 3, .presence_penalty = 1};
-  Generation three = engine.submit({prompt, 6, sampling, 3});
-  Generation none = engine.submit({prompt, 6, sampling});
-  const Ints tokens = alone(model, {prompt, 6, sampling});
+  Generation three =
+      engine.submit({.prompt = prompt, .max_tokens = 6, .sampling = sampling, .logprobs = 3});
+  Generation none = engine.submit({.prompt = prompt, .max_tokens = 6, .sampling = sampling});
+  const Ints tokens = alone(model, {.prompt = prompt, .max_tokens = 6, .sampling = sampling});
   const Tensor expected = log_softmax(all_logits(model, joined(prompt, tokens))).slice(0, 8);
   for (int at = 0; at < 6; ++at) {
     const models::Token token = three.next().value_or(models::Token{});
@@ -134,11 +135,13 @@ TEST_P(Requests, LogitsThatAreNotFiniteFailThatRequestAlone) {
     model.words->weight().select(0, 0).copy_(full({}, NAN));
   }
   Engine engine(model);
-  const Request sound{text_of(5), 12, {.logit_bias = {{0, -INFINITY}}}};
+  const Request sound{
+      .prompt = text_of(5), .max_tokens = 12, .sampling = {.logit_bias = {{0, -INFINITY}}}};
   // It draws 1, 2 and then 0, whose embedding spoils the next step.
   const SamplingOptions doomed{
       .temperature = 0, .presence_penalty = 1e3, .logit_bias = {{1, 300}, {2, 200}, {0, 100}}};
-  Generation failing = engine.submit({text_of(5, 1), 12, doomed});
+  Generation failing =
+      engine.submit({.prompt = text_of(5, 1), .max_tokens = 12, .sampling = doomed});
   EXPECT_EQ(read_all(engine.submit(sound)), alone(model, sound));
   for (const int id : {1, 2, 0}) EXPECT_EQ(failing.next().value_or(models::Token{-1}).id, id);
   EXPECT_TRUE(contains(message_of<Error>([&] { failing.next(); }), "not finite"));
@@ -226,12 +229,15 @@ TEST(Engine, RefusesWhatIsOutOfRangeByName) {
            {{text_of(300), 21}, "holds 320 tokens"},
            {{{1}, INT64_MAX}, "holds 320 tokens"},
            {{{37}, 1}, "tokens in [0, 37)"},
-           {{{1}, 1, {.min_p = 1.5}}, "min-p"},
-           {{{1}, 1, {.repetition_penalty = 0}}, "repetition penalty"},
-           {{{1}, 1, {.frequency_penalty = NAN}}, "frequency penalty"},
-           {{{1}, 1, {.logit_bias = {{1, INFINITY}}}}, "logit bias"},
-           {{{1}, 1, {.logit_bias = {{37, 1}}}}, "logit_bias"},
-           {{{1}, 1, {}, 21}, "logprobs"},
+           {{.prompt = {1}, .max_tokens = 1, .sampling = {.min_p = 1.5}}, "min-p"},
+           {{.prompt = {1}, .max_tokens = 1, .sampling = {.repetition_penalty = 0}},
+            "repetition penalty"},
+           {{.prompt = {1}, .max_tokens = 1, .sampling = {.frequency_penalty = NAN}},
+            "frequency penalty"},
+           {{.prompt = {1}, .max_tokens = 1, .sampling = {.logit_bias = {{1, INFINITY}}}},
+            "logit bias"},
+           {{.prompt = {1}, .max_tokens = 1, .sampling = {.logit_bias = {{37, 1}}}}, "logit_bias"},
+           {{.prompt = {1}, .max_tokens = 1, .logprobs = 21}, "logprobs"},
            {{.prompt = {1}, .stop_tokens = {-1}}, "stop_tokens"},
        }) {
     const auto submit = [&, given = request] { Engine(model).submit(given); };

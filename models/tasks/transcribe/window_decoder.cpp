@@ -69,12 +69,11 @@ Transcriber::WindowDecoder::Hypothesis Transcriber::WindowDecoder::decode(double
                                                                           bool scored) {
   const GenerationConfig& config = shared_.generation;
   const std::int64_t room = shared_.model->config().decoder.positions - std::ssize(prompt_);
-  const SamplingOptions sampling{.temperature = temperature};
   const Request request{.prompt = prompt_,
                         .max_tokens = std::min(room, config.max_tokens),
-                        .sampling = sampling,
-                        .logprobs = scored ? std::optional<std::int64_t>(0) : std::nullopt,
-                        .stop_tokens = {config.rules.end}};
+                        .stop_tokens = {config.rules.end},
+                        .sampling = {.temperature = temperature},
+                        .logprobs = scored ? std::optional<std::int64_t>(0) : std::nullopt};
   std::vector<std::int32_t> tokens;
   double score = 0;
   Scheduler& scheduler = decoder_.scheduler;

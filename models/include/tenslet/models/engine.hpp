@@ -19,11 +19,12 @@ struct Request {
   std::vector<std::int32_t> prompt{};
   /// By default what the model's GenerationSettings say, or else as many as there is room for.
   std::optional<std::int64_t> max_tokens{};
+  /// These end the text, as the model's end tokens do.
+  std::vector<std::int32_t> stop_tokens{};
   SamplingOptions sampling{};
   /// Asks for each token's log-probability, and for this many of the likeliest tokens with theirs.
   std::optional<std::int64_t> logprobs{};
-  /// These end the text, as the model's end tokens do unless they are ignored.
-  std::vector<std::int32_t> stop_tokens{};
+  /// Goes on past the model's end tokens.
   bool ignore_end_tokens = false;
 };
 
