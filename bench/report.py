@@ -30,6 +30,7 @@ SECTIONS = {
     MODELS: ("encoder-", "resnet-", "train-gpt2", "train-resnet", "decode-"),
     "Decoding steps": ("step-",),
     "Matrix products": ("gemm-", "train-gemm"),
+    "Quantized products": ("q4-",),
     "Attention": ("attention-", "train-attention"),
     "Convolution": ("conv-",),
     "Memory-bound kernels and optimizers": ("memory-", "train-adamw", "train-rmsprop"),
