@@ -52,9 +52,9 @@ LIMITS = {
     "decode-8b-q4-device-memory": ("Its device memory beyond weights and KV cache", "GB", 1.0),
 }
 KV_BYTES_PER_TOKEN = 32 * 2 * 8 * 128 * 2
-# As for compare.py's other models in bfloat16.
-TOLERANCE = 4e-2
-CHECKED_TOKENS = 16
+# Tenslet's error may be this many times PyTorch's in the same dtype. A wrong layer gives about 1.
+ERROR_FACTOR = 2
+CHECKED_TOKENS = 48
 # What a row takes of a card at most, with its check.
 BYTES_PER_JOB = 30e9
 
@@ -129,8 +129,8 @@ class Language:
             job = JOBS[row["id"]]
             flags = (f"--tokens={CHECKED_TOKENS}", "--repeats=1", "--log-probabilities")
             request = {"do": "check", "text": self.throughput(job, *flags)["text"]}
-            row["difference"] = self.ask(peer, job.model, request)["difference"]
-            if not row["difference"] <= TOLERANCE:
+            row.update(self.ask(peer, job.model, request))
+            if not row["difference"] <= ERROR_FACTOR * row["peer_difference"]:
                 raise RowError(f"wrong log-probabilities: off by {row['difference']:.2g}")
 
     def compile_peer(self, row: Json) -> None:

@@ -72,35 +72,52 @@ def layer_weights(model: Llama, layer: int) -> list[Tensor]:
     ]
 
 
-def llama_logits(model: Llama, ids: Tensor, count: int) -> Tensor:
-    """Of the last `count` tokens. Products are float16, eight times finer than bfloat16."""
+def llama_logits(model: Llama, ids: Tensor, count: int, dtype: torch.dtype) -> Tensor:
+    """Of the last `count` tokens."""
     kind = model.type_of("token_embd")
     rows = model.stored("token_embd", kind)[ids.cpu().numpy()]
-    x = torch.from_numpy(gguf.dequantize(rows, kind)).to(DEVICE)[None]
+    x = torch.from_numpy(gguf.dequantize(rows, kind)).to(DEVICE, dtype)[None]
     turns = rotations(torch.arange(len(ids), device=DEVICE), model.width // HEADS)
-    with torch.autocast(DEVICE, torch.float16):
-        for layer in range(model.layers):
-            x = block(x, layer_weights(model, layer), turns)
+    for layer in range(model.layers):
+        x = block(x, [weight.to(dtype) for weight in layer_weights(model, layer)], turns)
     norm, head = (
-        values(model, name, model.type_of(name))
+        values(model, name, model.type_of(name)).to(dtype)
         for name in ("output_norm", "token_embd" if model.is_tied else "output")
     )
     return F.linear(F.rms_norm(x[0, -count:], x.shape[-1:], norm, EPSILON), head)
 
 
-def check(name: str, path: Path, text: Json) -> float:
-    """The root-mean-square error of the new tokens' log-probabilities, over the logits' spread."""
-    ids = torch.tensor(text["prompt"] + text["tokens"], device=DEVICE)
-    count = len(text["tokens"])
+def log_probabilities(name: str, path: Path, ids: Tensor, count: int, dtype: torch.dtype) -> Tensor:
     if name in MODELS:
-        logits = llama_logits(MODELS[name], ids[:-1], count)
+        logits = llama_logits(MODELS[name], ids, count, dtype)
     else:
         from transformers import GPT2LMHeadModel
 
-        logits = GPT2LMHeadModel.from_pretrained(path)(ids[None, :-1].cpu()).logits[0, -count:]
-    expected = logits.to(DEVICE).log_softmax(-1).gather(1, ids[-count:, None])[:, 0]
-    error = expected - torch.tensor(text["log_probabilities"], device=DEVICE)
-    return float(error.square().mean().sqrt() / logits.std())
+        model = GPT2LMHeadModel.from_pretrained(path).to(DEVICE, dtype)
+        logits = model(ids[None]).logits[0, -count:]
+    return logits.float().log_softmax(-1)
+
+
+def check(name: str, path: Path, text: Json) -> Json:
+    """The errors of Tenslet's log-probabilities, and of PyTorch's own in bfloat16.
+
+    Each is a root mean square, over the logits' spread. The reference is float16, which is eight
+    times finer, and in which the longest text's attention takes a second.
+    """
+    ids = torch.tensor(text["prompt"] + text["tokens"], device=DEVICE)
+    count = len(text["tokens"])
+    expected, coarse = (
+        log_probabilities(name, path, ids[:-1], count, dtype)
+        for dtype in (torch.float16, torch.bfloat16)
+    )
+    ours = torch.tensor(text["log_probabilities"], device=DEVICE)
+    errors = {
+        "difference": ours - expected.gather(1, ids[-count:, None])[:, 0],
+        "peer_difference": coarse - expected,
+    }
+    return {
+        key: float(each.square().mean().sqrt() / expected.std()) for key, each in errors.items()
+    }
 
 
 def prepare(model: Llama, batch: int, tokens: int, cached: int) -> Callable[[], float]:
@@ -153,7 +170,7 @@ def main() -> None:
         if request["do"] == "write":
             write(name, path)
         elif request["do"] == "check":
-            answer["difference"] = check(name, path, request["text"])
+            answer = check(name, path, request["text"])
         elif request["do"] == "prepare":
             timers.append(prepare(MODELS[name], **request["sizes"]))
         else:
