@@ -353,6 +353,16 @@ TEST_P(Decoding, ACompiledStepFollowsItsLengthsStartsAndPages) {
   EXPECT_TRUE(is_close(run({20, 8, 7}, {1, 2}, {0, 2}, {0, 1, 2}), tensor(Floats{15, 4, 0})));
 }
 
+TEST_P(Decoding, ACompiledStepMakesNoPageTableOfItsOwn) {
+  const Tensor cache = zeros({2, 3, 1, 16, 8});
+  const auto step = compile([&](const Tensor& x, const Tensor& lengths) {
+    return attention_with_kv_cache(x, x, x, cache.select(0, 0), cache.select(0, 1), lengths);
+  });
+  const std::string plan = step.dump(ones({3, 1, 1, 8}), zeros({3}, int32));
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "attention_with_kv_cache", plan);
+  EXPECT_PRED_FORMAT2(testing::IsNotSubstring, "arange", plan);
+}
+
 TEST_P(Decoding, ASequenceThatDoesNotFitIsAnErrorAndKeepsItsCache) {
   for (const int tokens : {1, 3}) {
     const Tensor x = ones({2, 1, tokens, 64}, float16);

@@ -56,7 +56,7 @@ struct QueryHeads {
 /// The task that a block starts and does not finish. The blocks that follow have its other parts.
 struct CutTask {
   QueryHeads heads;
-  int parts;
+  u32 parts;
 };
 
 template <class Config>
@@ -118,7 +118,7 @@ struct AttentionDecode {
     int begin;
     int end;
     /// Of each task. A sequence without keys still takes one, to write its zeros.
-    int steps;
+    u32 steps;
 
     /// Where the first step starts, so that a warp's keys lie in no more than two pages.
     TS_DEVICE int origin() const { return begin & -least_page_size; }
@@ -147,10 +147,10 @@ struct AttentionDecode {
   /// A block's steps. `offset` counts those of the sequence that come before them.
   struct Share {
     int sequence;
-    i64 offset;
-    i64 steps;
+    u32 offset;
+    u32 steps;
     /// The steps of every block but the last few.
-    i64 quota;
+    u32 quota;
   };
 
   /// Every warp works it out alike. A lane counts the steps of a range of sequences.
@@ -158,27 +158,27 @@ struct AttentionDecode {
     const int batch = parameters.problem.batches;
     const int range = ceil_div(batch, warp_size);
     const auto steps_of = [&](int index) {
-      return i64{live_keys(parameters, index).steps} * tasks_per_sequence(parameters);
+      return live_keys(parameters, index).steps * tasks_per_sequence(parameters);
     };
     int sequence = lane_index() * range;
-    i64 own = 0;
-#pragma unroll 4
+    u32 own = 0;
+#pragma unroll 2
     for (int at = sequence; at < min(sequence + range, batch); ++at) own += steps_of(at);
-    i64 through = own;
+    u32 through = own;
 #pragma unroll
     for (int distance = 1; distance < warp_size; distance *= 2) {
-      const i64 earlier = __shfl_up_sync(all_lanes, through, distance);
+      const u32 earlier = __shfl_up_sync(all_lanes, through, distance);
       if (lane_index() >= distance) through += earlier;
     }
 
-    const i64 total = __shfl_sync(all_lanes, through, warp_size - 1);
-    const i64 quota = ceil_div<u64>(total, gridDim.x);
-    const i64 first = block * quota;
+    const u32 total = __shfl_sync(all_lanes, through, warp_size - 1);
+    const u32 quota = ceil_div(total, gridDim.x);
+    const u32 first = block * quota;
     if (first >= total) return {};
     const int owner = __popc(__ballot_sync(all_lanes, through <= first));
-    i64 offset = first - (through - own);
+    u32 offset = first - (through - own);
     if (lane_index() == owner) {
-      while (offset >= steps_of(sequence)) offset -= steps_of(sequence++);
+      for (u32 steps; offset >= (steps = steps_of(sequence)); ++sequence) offset -= steps;
     }
     return {__shfl_sync(all_lanes, sequence, owner), __shfl_sync(all_lanes, offset, owner),
             min(quota, total - first), quota};
@@ -189,20 +189,19 @@ struct AttentionDecode {
     if (threadIdx.x == 0) parameters.cuts[block].parts = 0;
     if (share.steps == 0) return;
     LiveKeys live = live_keys(parameters, share.sequence);
-    int task = share.offset / live.steps;
-    int first = share.offset - i64{task} * live.steps;
+    u32 task = share.offset / live.steps;
+    u32 first = share.offset % live.steps;
 #pragma unroll 1
     while (true) {
-      const int count = min(share.steps, i64{live.steps - first});
+      const u32 count = min(share.steps, live.steps - first);
       const bool is_cut = count < live.steps;
       if (is_cut && first == 0 && threadIdx.x == 0) {
-        const u32 quota = min(share.quota, i64{live.steps});
         parameters.cuts[block] = {heads_of(parameters, live, task),
-                                  1 + static_cast<int>(ceil_div<u32>(live.steps - count, quota))};
+                                  1 + ceil_div(live.steps - count, share.quota)};
       }
+      share.steps -= count;
       attend(parameters, live, task, first, count,
              is_cut ? parameters.parts[2 * block + (first == 0)] : nullptr);
-      share.steps -= count;
       if (share.steps == 0) return;
       first = 0;
       if (++task < tasks_per_sequence(parameters)) continue;
@@ -229,13 +228,15 @@ struct AttentionDecode {
     const int begin = live.origin() + first_step * step_keys;
     const int end = min(begin + count * step_keys, live.end);
     const int warp = warp_index();
-    if constexpr (Config::is_paged) prepare_cache(parameters, live, key_head, begin, end);
+    // The new token is written while the first keys are on their way, unless it is among them.
+    if (count == 1) write_token(parameters, live, key_head, end);
     // Loads end the loop, or the compiler would put some behind the wait for others.
     Loaded loaded = load(parameters, live, heads, key_head, begin + warp * Warp::keys, end);
     Warp softmax([&](int head) {
       return parameters.q.template row_of<T>(heads.sequence,
                                              heads.first + min(head, heads.count - 1), heads.token);
     });
+    if (count > 1) write_token(parameters, live, key_head, end);
 #pragma unroll 1
     while (loaded.first < end) {
       update(softmax, loaded, live, parameters.problem.scale);
@@ -260,25 +261,32 @@ struct AttentionDecode {
         store(parameters, heads, head, sums);
       }
     }
+    check(parameters, live, begin, end);
     if constexpr (Config::splits) __syncthreads();
   }
 
   /// Whichever block reads the new token's slot fills it first.
-  TS_DEVICE static void prepare_cache(const Parameters& parameters, const LiveKeys& live,
-                                      int key_head, int begin, int end) {
-    const KvCache& cache = parameters.problem.cache;
-    if (cache.is_packed()) return;
-    if (live.end == 0) {
-      if (threadIdx.x == 0) cache.check_sequence(live.sequence);
-      return;
-    }
-    if (end == live.end) {
+  TS_DEVICE static void write_token(const Parameters& parameters, const LiveKeys& live,
+                                    int key_head, int end) {
+    if constexpr (Config::is_paged) {
+      const KvCache& cache = parameters.problem.cache;
+      if (cache.is_packed() || end != live.end || end == 0) return;
       parameters.fresh.template write<T, Stored, Config::width>(
           cache, parameters.k, parameters.v, live.sequence, live.token, end - 1, key_head, 1,
           parameters.problem.dim);
+      __syncthreads();
     }
-    cache.check_pages(live.sequence, begin, end);
-    __syncthreads();
+  }
+
+  /// Packed sequences have been checked already.
+  TS_DEVICE static void check(const Parameters& parameters, const LiveKeys& live, int begin,
+                              int end) {
+    if constexpr (Config::is_paged) {
+      const KvCache& cache = parameters.problem.cache;
+      if (cache.is_packed()) return;
+      if (end == 0 && threadIdx.x == 0) cache.check_sequence(live.sequence);
+      cache.check_pages(live.sequence, begin, end);
+    }
   }
 
   /// A warp's keys of one step, from `first` on, with their values and masks.
@@ -306,16 +314,15 @@ struct AttentionDecode {
       keys[half] = parameters.k.template row_of<Stored>(page, key_head, slot);
       values[half] = parameters.v.template row_of<Stored>(page, key_head, slot);
     }
-    const auto row_of = [](const Stored* const(&halves)[2], const Heads& from, u32 key) {
+    const auto row_of = [](const Stored* const(&halves)[2], i64 pitch, int key) {
       const bool is_late = Warp::keys > least_page_size && key >= least_page_size;
-      return (is_late ? halves[1] : halves[0]) +
-             key % least_page_size * static_cast<u32>(from.row_stride);
+      return (is_late ? halves[1] : halves[0]) + key % least_page_size * pitch;
     };
     Loaded loaded{first};
     Warp::load(
         loaded.fragments, [&](int key) { return first + key >= live.begin && first + key < end; },
-        [&](int key) { return row_of(keys, parameters.k, key); },
-        [&](int key) { return row_of(values, parameters.v, key); });
+        [&](int key) { return row_of(keys, Config::key_pitch, key); },
+        [&](int key) { return row_of(values, Config::value_pitch, key); });
     if constexpr (!is_same<Mask, void>) {
 #pragma unroll
       for (int at = 0; at < Warp::scores; ++at) {
@@ -357,17 +364,20 @@ struct AttentionCombine {
     launch_dependents();
     grid_dependency_wait();
     const CutTask cut = parameters.cuts[blockIdx.x];
+    const auto read = [&](u32 part) {
+      return parameters.parts[2 * (blockIdx.x + part) + (part == 0)][head].read();
+    };
+    // The first part is asked for together with the count, and dropped if there is none.
+    const u32 warp = threadIdx.x / warp_size;
+    Sums sums = read(min(warp, gridDim.x - 1 - blockIdx.x));
+    if (warp >= cut.parts) sums = {};
     if (cut.parts == 0 || head >= cut.heads.count) return;
-
-    Sums sums;
 #pragma unroll 1
-    for (int first = threadIdx.x / warp_size; first < cut.parts; first += in_flight * warps) {
+    for (u32 first = warp + warps; first < cut.parts; first += in_flight * warps) {
       Sums parts[in_flight];
 #pragma unroll
       for (int at = 0; at < in_flight; ++at) {
-        const int part = first + at * warps;
-        const u32 place = 2 * (blockIdx.x + part) + (part == 0);
-        if (part < cut.parts) parts[at] = parameters.parts[place][head].read();
+        if (first + at * warps < cut.parts) parts[at] = read(first + at * warps);
       }
 #pragma unroll
       for (const Sums& part : parts) sums = Sums::merged(sums, part);

@@ -164,9 +164,21 @@ class MmaDecodeWarp {
 
   TS_DEVICE static u32 pair_of(const Run<Stored, width>& run, int pair) {
     if constexpr (is_fp8<Stored>) {
-      return widen_pair<Stored>(run[pair / 2] >> pair % 2 * 16);
+      return widen_half<Stored>(run[pair / 2], pair % 2);
     } else {
       return run[pair];
+    }
+  }
+
+  /// One column of two values.
+  TS_DEVICE static u32 column_of(const Run<Stored, width>& first, const Run<Stored, width>& second,
+                                 int column) {
+    if constexpr (is_fp8<Stored>) {
+      const int word = column / 4;
+      const u32 columns = __byte_perm(first[word], second[word], column % 4 < 2 ? 0x5140 : 0x7362);
+      return widen_half<Stored>(columns, column % 2);
+    } else {
+      return __byte_perm(first[column / 2], second[column / 2], column % 2 == 0 ? 0x5410 : 0x7632);
     }
   }
 
@@ -214,7 +226,7 @@ class MmaDecodeWarp {
                             float factor) {
     const float factors[2] = {__shfl_sync(all_lanes, factor, lane() % 4 * 8),
                               __shfl_sync(all_lanes, factor, lane() % 4 * 8 + 4)};
-    u32 b[octets + 1] = {};
+    u32 b[octets];
 #pragma unroll
     for (int octet = 0; octet < octets; ++octet) {
       b[octet] = pack_pair<Half>(weights[2 * octet], weights[2 * octet + 1]);
@@ -226,16 +238,15 @@ class MmaDecodeWarp {
         float* sums = sums_[run][pair];
 #pragma unroll
         for (int at = 0; at < 4; ++at) sums[at] *= factors[at % 2];
-        u32 a[2 * octets + 2] = {};
+        u32 a[scores];
 #pragma unroll
-        for (int at = 0; at < scores; at += 2) {
-          const u32 first = pair_of(fragments.values[at][run], pair);
-          const u32 second = pair_of(fragments.values[at + 1][run], pair);
-          a[at] = __byte_perm(first, second, 0x5410);
-          a[at + 1] = __byte_perm(first, second, 0x7632);
+        for (int at = 0; at < scores; ++at) {
+          const auto* values = &fragments.values[at / 2 * 2];
+          a[at] = column_of(values[0][run], values[1][run], 2 * pair + at % 2);
         }
+        if constexpr (octets == 1) mma_sync_k8<Half>(sums, a, b[0]);
 #pragma unroll
-        for (int octet = 0; octet < octets; octet += 2) {
+        for (int octet = 0; octet + 1 < octets; octet += 2) {
           mma_sync<Half>(sums, &a[2 * octet], &b[octet]);
         }
       }

@@ -31,6 +31,14 @@ TS_DEVICE void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
 }
 
+/// `widen_pair` of a register's lower or upper half, which unlike a shift takes no instruction.
+template <class T>
+TS_DEVICE u32 widen_half(u32 word, int half) {
+  u16 halves[2];
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(word));
+  return widen_pair<T>(halves[half]);
+}
+
 /// The block's copy into a SharedTile, from MatrixLines or PatchLines that are contiguous and
 /// 16-byte aligned. What they lack of the tile becomes zero.
 template <class Tile, int threads>
@@ -92,7 +100,7 @@ class TileCopy {
 #pragma unroll
       for (int pass = 0; pass < passes; ++pass) {
         const auto pair = [&](int at) {
-          const u32 halves = widen_pair<Narrow>(bytes[pass][at / 2] >> at % 2 * 16);
+          const u32 halves = widen_half<Narrow>(bytes[pass][at / 2], at % 2);
           if constexpr (is_same<T, f16>) return halves;
           const auto both = bit_cast<Vector<f16, 2>>(halves);
           return pack_pair<T>(to_float(both[0]), to_float(both[1]));
@@ -189,7 +197,23 @@ TS_DEVICE void mma_sync(float* sums, const u32* a, const u32* b) {
 #undef TS_MMA
 }
 
-/// The same for FP8, as two multiplies of f16. A register's four values of k become the two pairs
+/// The same for halves and half the depth: two registers of a, and one of b.
+template <class T>
+TS_DEVICE void mma_sync_k8(float* sums, const u32* a, u32 b) {
+#define TS_MMA(type)                                               \
+  asm("mma.sync.aligned.m16n8k8.row.col.f32." type "." type        \
+      ".f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"   \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
+      : "r"(a[0]), "r"(a[1]), "r"(b))
+  if constexpr (is_same<T, f16>) {
+    TS_MMA("f16");
+  } else {
+    TS_MMA("bf16");
+  }
+#undef TS_MMA
+}
+
+/// `mma_sync` for FP8, as two multiplies of f16. A register's four values of k become the two pairs
 /// that a lane supplies: the order of k is scrambled, but alike in a and b.
 template <class A, class B>
 TS_DEVICE void mma_sync_fp8(float* sums, const u32* a, const u32* b) {

@@ -1,5 +1,7 @@
 // Plans kernels/attention_decode.cuh.
 #include <bit>
+#include <limits>
+#include <utility>
 
 #include "backends/cuda/plan/attention.hpp"
 #include "backends/cuda/plan/print.hpp"
@@ -15,6 +17,8 @@ constexpr std::int64_t most_heads = 8;
 constexpr std::int64_t cut_bytes = 20;
 /// Cutting tasks, with the second launch that it takes, costs as much as this many steps.
 constexpr double split_cost = 3;
+
+enum class Schedule : std::uint8_t { whole, split };
 
 /// A class of kernels/attention_warp.cuh.
 struct Warp {
@@ -38,7 +42,8 @@ Warp warp_of(const AttentionPass& pass, KernelPath path, std::int64_t group) {
     // 8 KiB of keys and values are 64 registers.
     const std::int64_t row_bytes = widest * static_cast<std::int64_t>(size_of(stored));
     const std::int64_t keys = row_bytes <= 128 ? 32 : row_bytes <= 256 ? 16 : 8;
-    return {fmt::format("MmaDecodeWarp<{}, {}>", heads, keys), keys, widest <= 128 ? 3 : 2};
+    // On an H200, a third block makes 128 halves 4% slower, and 128 of FP8 2% faster.
+    return {fmt::format("MmaDecodeWarp<{}, {}>", heads, keys), keys, keys == 32 ? 3 : 2};
   }
   const int width = run_width(pass);
   const auto runs = static_cast<std::uint64_t>(std::max<std::int64_t>(widest / width, 4));
@@ -61,10 +66,9 @@ double estimated_time(std::int64_t blocks, std::int64_t steps, const Target& tar
 
 bool is_decode(const AttentionPass& pass) {
   const int width = run_width(pass);
-  // The kernel steps through sixteen rows in 32 bits.
   const auto suits = [&](const View& view) {
-    const bool is_near = view.shape[2] == 1 || (view.strides[2] >= 0 && view.strides[2] < 1 << 27);
-    return is_near && has_aligned_runs(view, width);
+    // The distance between rows is an int among the kernel's constants.
+    return std::in_range<int>(view.strides[2]) && has_aligned_runs(view, width);
   };
   return pass.rows() == 1 && !pass.generator && !pass.statistics &&
          std::ranges::all_of(std::span(pass.operands).first(3), suits);
@@ -80,21 +84,26 @@ void add_attention_decode(const AttentionPass& pass, KernelPath path, const Plan
   const std::int64_t places = std::int64_t{target.multiprocessors} * warp.resident;
   const std::int64_t shares = std::min(places, tasks * steps);
 
-  const bool splits =
-      choose(std::vector{0, 1}, planning, [&](int is_split) {
-        if (is_split != 0) {
-          return estimated_time(shares, ceil_div(tasks * steps, shares), target) + split_cost;
-        }
-        // The lengths in a KV cache are not known here, and one may be far longer than the others.
-        const auto straggler = static_cast<double>(pass.paging && steps > 4 ? tasks * steps : 0);
-        return estimated_time(tasks - tasks % places, steps, target) +
-               estimated_time(tasks % places, steps, target) + straggler;
-      }) != 0;
+  const auto cost = [&](Schedule schedule) {
+    if (schedule == Schedule::split) {
+      return estimated_time(shares, ceil_div(tasks * steps, shares), target) + split_cost;
+    }
+    // The lengths in a KV cache are not known here, and one may be far longer than the others.
+    if (pass.paging && steps > 4) return std::numeric_limits<double>::infinity();
+    return estimated_time(tasks - tasks % places, steps, target) +
+           estimated_time(tasks % places, steps, target);
+  };
+  std::vector schedules{Schedule::whole};
+  // The kernel counts all steps in 32 bits.
+  if (tasks * steps < std::int64_t{1} << 31) schedules.push_back(Schedule::split);
+  const bool splits = choose(schedules, planning, cost) == Schedule::split;
 
   ConfigPrinter config = attention_config(pass, 1, static_cast<int>(warps * warp.keys));
   config.type("Warp", warp.type)
       .number("threads", std::int64_t{warps} * warp_threads)
       .number("group", group)
+      .number("key_pitch", pass.operands[1].strides[2])
+      .number("value_pitch", pass.operands[2].strides[2])
       .flag("splits", splits);
   if (pass.paging) config.number("width", write_width(pass));
   Step step{.name = "attention_decode",
