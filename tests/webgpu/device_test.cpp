@@ -91,21 +91,24 @@ TEST_F(Devices, AFaultBelongsToItsStream) {
 TEST_F(Devices, ASubmitHoldsBoundedWork) {
   const ir::Operand operand{uint32, {64}, {1}};
   const Plan plan = make_plan({ir::Copy{}, {operand}, {operand}}, adapter.target);
-  const auto submits_for_twelve_copies = [&] {
+  const auto submits_for_copies = [&](std::size_t copies) {
     const auto session = Session::open(adapter, {});
     const Kernel kernel(plan, adapter.target, session->pipelines, [] {});
     const BoundLaunch launch = session->bind(
         {&kernel, {{session->buffers.allocate(256)}, {session->buffers.allocate(256)}}});
     session->run({&launch, 1}, Session::Submit::now);
+    session->download({}, {});
     const std::uint64_t before = session->batcher.submit();
-    session->run(std::vector(12, launch), Session::Submit::now);
+    session->run(std::vector(copies, launch), Session::Submit::now);
     const std::uint64_t after = session->batcher.submit();
     session->download({}, {});
     return after - before;
   };
-  EXPECT_EQ(submits_for_twelve_copies(), 1);
+  EXPECT_EQ(submits_for_copies(12), 1);
+  // An idle device is given the first 16, 32 and 64 of a long replay early.
+  EXPECT_EQ(submits_for_copies(100), 4);
   adapter.target.work_per_unit = 3.5 * plan.steps.front().work() / adapter.target.compute_units;
-  EXPECT_EQ(submits_for_twelve_copies(), 4);
+  EXPECT_EQ(submits_for_copies(12), 4);
 }
 
 /// Faults of the kinds that a new planner or shader could have.

@@ -7,6 +7,7 @@
 
 #include "backends/webgpu/plan/bindings.hpp"
 #include "base/shape.hpp"
+#include "ir/quantized.hpp"
 #include "ir/work.hpp"
 
 namespace tenslet::webgpu {
@@ -38,9 +39,28 @@ Problem attention(std::int64_t queries, std::int64_t keys, std::int64_t dim) {
   return {ir::Attention{}, {q, k, k}, {q}};
 }
 
+Problem quantized_linear(std::int64_t m, std::int64_t n, std::int64_t k) {
+  constexpr WeightFormat format = WeightFormat::q6_k;
+  const ir::Operand b =
+      dense({n / 16, k / 128, ir::quantized::layout_of(format).block_bytes()}, uint8);
+  return {ir::QuantizedMatmul{.format = format}, {dense({m, k}), b}, {dense({m, n})}};
+}
+
+/// Packed sequences with 8 KV heads, which may each have 131,072 tokens.
+Problem cached_attention(std::int64_t batch, std::int64_t tokens, std::int64_t group,
+                         std::int64_t dim) {
+  const ir::Operand q = dense({tokens, 8 * group, dim}, float16);
+  const ir::Operand k = dense({tokens, 8, dim}, float16);
+  const ir::Operand cache = dense({256, 8, 64, dim}, float16);
+  return {ir::CachedAttention{},
+          {q, k, k, dense({batch}, int32), dense({batch, 2048}, int32), cache, cache,
+           dense({batch + 1}, int32)},
+          {q, cache, cache}};
+}
+
 /// Each operand at the worst alignment, in a buffer of its own.
 runtime::Launch launch_of(const Problem& problem) {
-  runtime::Launch launch{.scalars = {0}, .workspace = {.allocation = 1}};
+  runtime::Launch launch{.scalars = {0, 0}, .workspace = {.allocation = 1}};
   for (std::size_t at = 0; at < problem.inputs.size() + problem.outputs.size(); ++at) {
     launch.operands.push_back({.allocation = 2 + at, .offset = binding_alignment - 16});
   }
@@ -163,12 +183,33 @@ TEST(Plans, EveryHeadSizeFitsTheStandardsWorkgroupMemory) {
   }
 }
 
+TEST(Plans, ADecoderKeepsToTheStandardsLimits) {
+  for (const std::int64_t tokens : {1, 7, 512}) {
+    checked_plan(quantized_linear(tokens, 49'152, 4096), baseline);
+    for (const std::int64_t dim : {1, 80, 256}) {
+      for (const std::int64_t group : {1, 8, 9}) {
+        checked_plan(cached_attention(4, tokens, group, dim), baseline);
+      }
+    }
+  }
+}
+
+TEST(Plans, EachDispatchOfALongPrefillFillsADiscreteGpu) {
+  Target discrete = roomy;
+  discrete.compute_units = 128;
+  const Plan plan = checked_plan(cached_attention(1, 2048, 4, 128), discrete);
+  EXPECT_GT(plan.steps.size(), 20U);
+  for (const Step& step : plan.steps) EXPECT_GE(step.grid()[0], 1024U) << step.name();
+}
+
 TEST(Plans, TheNumberOfTokensMakesNoNewShader) {
   const auto constants = [](const Problem& problem) {
     return make_plan(problem, roomy).steps.front().constants();
   };
   EXPECT_EQ(constants(linear(8192, 768, 768)), constants(linear(9001, 768, 768)));
   EXPECT_EQ(constants(attention(512, 512, 64)), constants(attention(333, 777, 64)));
+  EXPECT_EQ(constants(quantized_linear(8192, 768, 768)),
+            constants(quantized_linear(9001, 768, 768)));
 }
 
 TEST(Plans, FusionStaysWithinTheBindings) {

@@ -1,5 +1,6 @@
 #include "backends/webgpu/session.hpp"
 
+#include <bit>
 #include <cstdlib>
 #include <exception>
 #include <utility>
@@ -10,6 +11,9 @@
 
 namespace tenslet::webgpu {
 namespace {
+
+/// The launches in the first submit of a replay that starts early.
+constexpr std::size_t first_submit = 16;
 
 /// A software driver that is still at work when its static objects are destroyed crashes.
 class OpenSessions {
@@ -109,8 +113,11 @@ void Session::run(std::span<const BoundLaunch> launches, Submit when,
                   const std::function<void(bool is_end)>& between) {
   const Session::Lock lock(*this);
   try {
-    for (const BoundLaunch& launch : launches) {
-      for (const Dispatch& dispatch : launch.dispatches) {
+    // An idle device starts on a long replay while the rest is encoded, in submits that grow.
+    const bool starts_early = !between && launches.size() >= 4 * first_submit && batcher.is_idle();
+    for (std::size_t at = 0; at < launches.size(); ++at) {
+      if (starts_early && at >= first_submit && std::has_single_bit(at)) batcher.submit();
+      for (const Dispatch& dispatch : launches[at].dispatches) {
         if (between) between(false);
         batcher.dispatch(dispatch);
       }

@@ -68,6 +68,8 @@ class Batcher {
   /// Submits if so much has been gathered that the device should not be kept from it.
   void submit_if_worthwhile();
   bool is_done(std::uint64_t submission);
+  /// Whether all that has been submitted is done.
+  bool is_idle() { return is_done(last_submission_); }
   void wait(std::uint64_t submission);
   /// Waits for all the work so far, or on a lost device for what it had been given.
   void wait_at_exit() noexcept;

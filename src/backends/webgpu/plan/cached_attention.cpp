@@ -146,8 +146,9 @@ void add_tiles(const Space& space, const Planning& planning) {
   const std::int64_t dim = space.count("dim");
   const std::int64_t heads = space.count("member");
   const std::int64_t capacity = capacity_of(space);
+  // With pages to keep track of too, eight rows to a thread were slower than four on an H200.
   const AttentionTile tile = choose_attention_tile(
-      heads * (has_starts(planning) ? space.count("token") : 1), dim, dim <= 128, target);
+      heads * (has_starts(planning) ? space.count("token") : 1), dim, false, target);
   // As `first_tile_of` in shaders/sequences.wgsl counts them.
   const auto query_tiles = [&](const Space& piece) {
     return piece.count("token") * heads / tile.queries + piece.count("sequence") + 1;

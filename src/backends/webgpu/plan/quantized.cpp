@@ -23,8 +23,9 @@ using ir::quantized::tile_rows;
 constexpr std::array scaling_names{"symmetric", "offset", "zero_point", "two_level",
                                    "two_level_symmetric"};
 
-/// Up to this many rows, shaders/quantized_gemv.wgsl is faster than tiles.
-constexpr std::int64_t max_few_rows = 16;
+/// Up to this many rows, shaders/quantized_gemv.wgsl is faster than tiles. On an H200 they tie
+/// at 64.
+constexpr std::int64_t max_few_rows = 32;
 /// The threads that read one block together.
 constexpr std::int64_t block_threads = 32;
 
@@ -107,12 +108,11 @@ struct Gemv {
 
 Gemv choose_gemv(const Space& space, const Slab& slab, const Target& target) {
   const std::int64_t rows = power_of_two(space.count("row"), 4);
-  // The sums of a tile take a thread each at the end.
-  if (target.is_software) return {rows, 1, 1, std::max(block_threads, rows * tile_rows)};
-  const std::int64_t tiles = rows > 1 ? 2 : 1;
-  const std::int64_t threads =
-      block_threads * power_of_two(slab.slices, max_threads / block_threads);
-  return {rows, tiles, 1, std::max(threads, rows * tiles * tile_rows)};
+  if (target.is_software) return {rows, 1, 1, block_threads};
+  const std::int64_t warps = power_of_two(slab.slices, max_threads / block_threads);
+  // For one row on an H200, two blocks at a time were up to 14% faster than four.
+  const std::int64_t unroll = rows < 4 && slab.slices > warps ? 2 : 1;
+  return {rows, rows > 1 ? 2 : 1, unroll, warps * block_threads};
 }
 
 ProductMethod by_gemv(const Space& space, const Slab& slab, const Planning& planning) {
@@ -131,7 +131,7 @@ ProductMethod by_gemv(const Space& space, const Slab& slab, const Planning& plan
     step.add_parameter("part_depth", rounds * gemv.round());
     step.set_main_loop_work(gemv.round_work() * static_cast<double>(rounds));
     step.set_grid(strips * across * piece.count("part"), gemv.threads,
-                  8 * gemv.threads * gemv.rows * gemv.tiles);
+                  16 * gemv.threads * gemv.rows * gemv.unroll);
     return step;
   };
   return {rounds * gemv.round(), add};

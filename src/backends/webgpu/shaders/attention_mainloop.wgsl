@@ -1,6 +1,10 @@
 // Statements that take the queries through the keys from `first` to `end`, and `finish` them. The file
 // that includes this defines that function, `scores_of`, and the corners of the three operands' tiles.
+// If it fetches those itself, it is told of each tile of keys by `begin_keys`.
 for (var key = first; key < end; key += ${tile_keys}) {
+#if has_own_fetch
+  begin_keys(key);
+#end
 #for i in rows
   var score${i}_0 = vec4f();
 #end

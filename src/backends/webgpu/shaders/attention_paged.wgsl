@@ -15,6 +15,22 @@ var<private> keys: KeyRange;
 /// Of the sequence's tokens in this step.
 var<private> first_token: u32;
 var<private> query_count: u32;
+/// The first key of the tile at hand, and the page of each 16 of its keys.
+var<private> tile_start: u32;
+var<private> tile_pages: vec4u;
+
+fn begin_keys(key: u32) {
+  tile_start = key;
+#for i in (tile_keys + 15) / 16
+  tile_pages[${i}] = page_at(sequence, (key + ${16 * i}) >> p.page_bits);
+#end
+}
+
+fn along_key(key: u32) -> Offsets {
+  let sixteen = (key - tile_start) / 16;
+  let two = select(tile_pages.xy, tile_pages.zw, sixteen >= 2);
+  return slot_in(select(two.x, two.y, sixteen % 2 == 1), key);
+}
 
 fn along_query(query: u32) -> Offsets {
   return plus(along_token(first_token + query / ${heads}), along_member(query % ${heads}));
@@ -36,7 +52,7 @@ fn fetch_q(corner: vec3u, block: u32) -> mat4x4f {
 
 fn fetch_k(corner: vec3u, block: u32) -> mat4x4f {
   let place = corner.yz + 4 * place_of_k(block).yx;
-  let at = corner.x + slot_of(sequence, place.x).k + along_dim(place.y).k;
+  let at = corner.x + along_key(place.x).k + along_dim(place.y).k;
   var packets: mat4x4f;
 #for i in 4
   packets[${i}] = load4_k(at + along_slot(${i}).k);
@@ -46,7 +62,7 @@ fn fetch_k(corner: vec3u, block: u32) -> mat4x4f {
 
 fn fetch_v(corner: vec3u, block: u32) -> mat4x4f {
   let place = corner.yz + 4 * place_of_v(block);
-  let at = corner.x + slot_of(sequence, place.x).v + along_dim(place.y).v;
+  let at = corner.x + along_key(place.x).v + along_dim(place.y).v;
   var packets: mat4x4f;
 #for i in 4
   packets[${i}] = select(vec4f(), load4_v(at + along_slot(${i}).v),
@@ -57,9 +73,10 @@ fn fetch_v(corner: vec3u, block: u32) -> mat4x4f {
 
 /// Scales and masks one query's products with four keys. It sees no key from `end` on.
 fn scores_of(products: vec4f, origin: Offsets, query: u32, key: u32, end: u32) -> vec4f {
-  let position = position_of(sequence, first_token + query / ${heads});
   let each = key + vec4u(0, 1, 2, 3);
-  let are_seen = (each >= vec4u(window_start(position))) & (each < vec4u(min(position + 1, end)));
+  // That of a later key wraps around, and so is past any window.
+  let ages = position_of(sequence, first_token + query / ${heads}) - each;
+  let are_seen = (ages < vec4u(p.scalar1)) & (each < vec4u(end));
   return select(vec4f(minus_infinity()), products * bitcast<f32>(p.scalar0), are_seen);
 }
 

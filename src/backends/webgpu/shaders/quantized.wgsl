@@ -44,27 +44,27 @@ fn scaling_of(scales: vec2u, half: u32) -> Scaling {
 #end
 }
 
-/// The codes of one row in a lane's word `i`, one to a byte. `low` is that word of section 1, and
-/// `high` is the word of section 2 that goes with it.
-fn codes_of(low: u32, high: u32, i: u32, upper: u32) -> u32 {
-#if bits == 8
-  return select(low, high, upper == 1);
-#else
-  var codes = (low >> (4 * upper)) & 0x0f0f0f0f;
-  #if bits > 4
-  codes |= ((high >> (${bits - 4} * i % 4 + 4 * upper)) << 4) & (${(1 << bits - 4) - 1} * 0x10101010);
-  #end
-  return codes;
-#end
+/// The codes that start at bit `shift` of each byte, less the zero point. Converting an integer is slow
+/// on many GPUs, so a code stays where it is, in the fraction of a float in which that bit counts one.
+/// Held in a register, that float's bits join the mask in one instruction.
+fn centred(bytes: u32, shift: u32, zero_point: f32) -> vec4f {
+  let shifts = vec2u(shift, shift + 8);
+  let codes = vec2u(bytes, bytes >> 16).xxyy & (vec2u(${(1 << bits) - 1}) << shifts).xyxy;
+  let bases = (150 - shifts) << vec2u(23);
+  return bitcast<vec4f>(codes | (bases ^ vec2u(p.zero)).xyxy) - (bitcast<vec2f>(bases) + zero_point).xyxy;
 }
 
-/// Four codes, less the zero point. Converting an integer is slow on many GPUs, so each byte is put
-/// in the fraction of a float in which it counts whole numbers. Held in a register, that float's
-/// bits join the mask in one instruction.
-fn centred(codes: u32, zero_point: f32) -> vec4f {
-  let bytes = vec2u(codes, codes >> 16).xxyy & vec2u(0xff, 0xff00).xyxy;
-  const bases = vec2f(0x1p23f, 0x1p15f);
-  return bitcast<vec4f>(bytes | (bitcast<vec2u>(bases) ^ vec2u(p.zero)).xyxy) - (bases + zero_point).xyxy;
+/// The codes of one row in a lane's word `i`, less the zero point. `low` is that word of section 1, and
+/// `high` is the word of section 2 that goes with it.
+fn codes_of(low: u32, high: u32, i: u32, upper: u32, zero_point: f32) -> vec4f {
+#if bits == 4
+  return centred(low, 4 * upper, zero_point);
+#elif bits == 8
+  return centred(select(low, high, upper == 1), 0, zero_point);
+#else
+  let tops = (high >> (${bits - 4} * i % 4 + 4 * upper)) << 4;
+  return centred(((low >> (4 * upper)) & 0x0f0f0f0f) | (tops & 0xf0f0f0f0), 0, zero_point);
+#end
 }
 
 /// Four weights of a tile's `row`, from a `column` that is a multiple of four.
@@ -73,19 +73,18 @@ fn load4_unpacked(tile: u32, row: u32, column: u32) -> vec4f {
   let lane = row % 8 * 4 + column / 32 % 4;
   let upper = row / 8;
   let i = column / 4 % 8;
-  let low = block + i / 4 * 128 + 4 * lane + i % 4;
-#if bits == 8
-  let codes = load_weights(low + 256 * upper);
-#elif bits == 4
-  let codes = codes_of(load_weights(low), 0, i, upper);
-#else
+  // With 8 bits, the row's own word serves as both.
+  let low = load_weights(block + i / 4 * 128 + 4 * lane + i % 4 + ${bits / 8 * 256} * upper);
+#if bits == 5 || bits == 6
   let high = load_weights(block + 256 + ${2 * (bits - 4)} * lane + ${bits - 4} * i / 4);
-  let codes = codes_of(load_weights(low), high, i, upper);
+#else
+  let high = low;
 #end
   let scaling = scaling_of(load_scales(block, lane, upper), i / 4);
+  let scaled = scaling.scale * codes_of(low, high, i, upper, scaling.zero_point);
 #if has_offsets
-  return scaling.scale * centred(codes, scaling.zero_point) + scaling.offset;
+  return scaled + scaling.offset;
 #else
-  return scaling.scale * centred(codes, scaling.zero_point);
+  return scaled;
 #end
 }

@@ -1,15 +1,15 @@
 // The product of few rows with quantized weights, where the time goes on reading those once. A
-// workgroup takes `rows` rows of a and `tiles` tiles of the weights, over one part of the depth. Each
-// 32 of its threads read whole blocks, `unroll` of each tile at a time, in the order in which they
-// lie. A thread so has one group of two rows of each, and scales its sums once for 16 weights.
+// workgroup takes `rows` rows of a and one or two `tiles` of the weights, over one part of the depth.
+// In a round, each 32 threads read `unroll` whole blocks of each tile, in the order in which they lie,
+// and pass those blocks' columns of a to one another through workgroup memory. A thread has one group
+// of two rows of each block, and scales its sums once for 16 weights.
 #include "apply.wgsl"
 #include "quantized.wgsl"
 #let stride = 4 * threads
-#let members = threads / 8
-#let results = rows * tiles * 16
+#let warps = threads / 32
 
-/// The sums of each member, which is the eight threads that have the same groups.
-var<workgroup> exchange: array<array<f32, ${results}>, ${members}>;
+/// For each block, the 8 packets of its 4 groups of a. At the end it passes on the sums.
+var<workgroup> staged: array<array<array<array<array<vec4f, 4>, 8>, ${warps}>, ${unroll}>, ${rows}>;
 
 /// A lane's share of a block, as `codes_of` and `scaling_of` take it.
 struct Group {
@@ -44,30 +44,42 @@ fn run(group: u32, thread: u32) {
   let tile = group / p.strips % p.tiles_across * ${tiles};
   let part = group / p.strips / p.tiles_across;
   let origin = plus(along_part(part), along_row(row));
+  let warp = thread / 32;
   let lane = thread % 32;
-  let member = thread / 32 * 4 + thread % 4;
 
-  // Set s is the lower or the upper eight rows of tile s / 2.
+  // Element s is for the lower or the upper eight rows of tile s / 2.
 #for i in rows
-  #for s in 2 * tiles
-  var sum${i}_${s} = 0.0;
-  #end
+  var sums${i} = vec4f();
 #end
   let first = part * p.part_depth;
   let end = min(first + p.part_depth, p.depth_count);
-  for (var line = first + 32 * member; line < end; line += ${unroll * stride}) {
+  for (var line = first; line < end; line += ${unroll * stride}) {
+    // Past the end, a is zero and the last block is read again, which costs no traffic.
 #for u in unroll
+    let line${u} = line + ${u * stride} + 128 * warp;
   #for t in tiles
-    let group${u}_${t} = load_group(block_at(tile + ${t}, min(line + ${u * stride}, end - 1)), lane);
+    let group${u}_${t} = load_group(block_at(tile + ${t}, min(line${u}, end - 1)), lane);
   #end
 #end
+#for u in unroll
+    let column${u} = line${u} + lane % 4 * 32 + lane / 4 * 4;
+  #for i in rows
+    let a${i}_${u} = load4_a(origin.a + along_row(${i}).a + along_depth(column${u}).a);
+  #end
+#end
+#for u in unroll
+  #for i in rows
+    staged[${i}][${u}][warp][lane / 4][lane % 4] = select(vec4f(), a${i}_${u}, column${u} < end);
+  #end
+#end
+    workgroupBarrier();
+
 #for u in unroll
   #for half in 2
     {
     #for i in rows
-      let a${i} = origin.a + along_row(${i}).a + along_depth(line + ${u * stride + 16 * half}).a;
       #for w in 4
-      let x${i}_${w} = load4_a(a${i} + along_depth(${4 * w}).a);
+      let x${i}_${w} = staged[${i}][${u}][warp][${4 * half + w}][lane % 4];
       #end
       #if has_offsets
       let total${i} = dot((x${i}_0 + x${i}_1) + (x${i}_2 + x${i}_3), vec4f(1));
@@ -77,47 +89,48 @@ fn run(group: u32, thread: u32) {
       #let own = "group${u}_${s / 2}"
       let scaling${s} = scaling_of(${own}.scales[${s % 2}], ${half});
       #for w in 4
-      let codes${s}_${w} = centred(
-          codes_of(${own}.low[${half}][${w}], ${own}.high[${half}][${w}], ${4 * half + w}, ${s % 2}),
-          scaling${s}.zero_point);
+      let codes${s}_${w} = codes_of(${own}.low[${half}][${w}], ${own}.high[${half}][${w}],
+                                    ${4 * half + w}, ${s % 2}, scaling${s}.zero_point);
       #end
       #for i in rows
       var dot${i}_${s} = 0.0;
         #for w in 4
       dot${i}_${s} = add_dot(dot${i}_${s}, x${i}_${w}, codes${s}_${w});
         #end
-      dot${i}_${s} *= scaling${s}.scale;
+      sums${i}[${s}] = fma(dot${i}_${s}, scaling${s}.scale, sums${i}[${s}]);
         #if has_offsets
-      dot${i}_${s} = fma(total${i}, scaling${s}.offset, dot${i}_${s});
+      sums${i}[${s}] = fma(total${i}, scaling${s}.offset, sums${i}[${s}]);
         #end
-      sum${i}_${s} += select(0, dot${i}_${s}, line + ${u * stride} < end);
       #end
     #end
     }
   #end
 #end
+    workgroupBarrier();
   }
 
 #for i in rows
-  #for s in 2 * tiles
-  exchange[member][${16 * tiles * i + 8 * s} + lane / 4] = sum${i}_${s};
-  #end
+  staged[${i}][0][warp][lane / 4][lane % 4] = sums${i};
 #end
   workgroupBarrier();
-  if (thread < ${results}) {
-    var sum = 0.0;
-#for other in members
-    sum += exchange[${other}][thread];
+  if (thread < ${8 * rows}) {
+    var sums = vec4f();
+#for other in warps
+    let four${other} = staged[thread / 8][0][${other}][thread % 8];
+    sums += (four${other}[0] + four${other}[1]) + (four${other}[2] + four${other}[3]);
 #end
-    exchange[0][thread] = sum;
+    staged[thread / 8][0][0][thread % 8][0] = sums;
   }
   workgroupBarrier();
 
-  let at = 4 * thread;
-  let below = at / ${16 * tiles};
-  let column = 16 * tile + at % ${16 * tiles};
-  if ((at < ${results}) & (row + below < p.row_count) & (column < p.column_count)) {
-    apply(plus(origin, plus(along_row(below), along_column(column))), p.column_count - column,
-          vec4f(exchange[0][at], exchange[0][at + 1], exchange[0][at + 2], exchange[0][at + 3]));
+  let below = thread / ${4 * tiles};
+  let within = 4 * (thread % ${4 * tiles});
+  let column = 16 * tile + within;
+  if ((below < ${rows}) & (row + below < p.row_count) & (column < p.column_count)) {
+    var sums: vec4f;
+#for j in 4
+    sums[${j}] = staged[below][0][0][within % 8 + ${j}][0][within / 8];
+#end
+    apply(plus(origin, plus(along_row(below), along_column(column))), p.column_count - column, sums);
   }
 }

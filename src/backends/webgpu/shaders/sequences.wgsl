@@ -72,8 +72,11 @@ fn page_at(sequence: Sequence, entry: u32) -> u32 {
   return bitcast<u32>(load_page_table(along_sequence(sequence.number).page_table + along_entry(entry).page_table));
 }
 
+fn slot_in(page: u32, position: u32) -> Offsets {
+  return plus(along_page(page), along_slot(position & ((1u << p.page_bits) - 1)));
+}
+
 /// Where a position lies in the caches. The 16 from a multiple of 16 are in one page.
 fn slot_of(sequence: Sequence, position: u32) -> Offsets {
-  let entry = position >> p.page_bits;
-  return plus(along_page(page_at(sequence, entry)), along_slot(position - (entry << p.page_bits)));
+  return slot_in(page_at(sequence, position >> p.page_bits), position);
 }
