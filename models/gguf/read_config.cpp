@@ -192,15 +192,19 @@ class ConfigReader {
 
   void read_scaling(nlohmann::json& rope, const std::string& type,
                     std::int64_t original_positions) {
-    keys_.expect("rope.scaling.attn_factor", 1);
     Json factor = keys_.take("rope.scaling.factor");
     if (const Json older = keys_.take("rope.scale_linear"); factor.is_null()) factor = older;
+    if (type != "yarn" || !factor.is_set()) keys_.expect("rope.scaling.attn_factor", 1);
     if (type == "none" || !factor.is_set()) return;
     rope["rope_type"] = type;
     rope["factor"] = factor.number();
     if (type != "yarn") return;
     rope["original_max_position_embeddings"] = original_positions;
-    keys_.copy("rope.scaling.yarn_attn_factor", rope, "attention_factor");
+    // Both multiply the factor that YaRN gives the attention.
+    for (const char* key : {"rope.scaling.attn_factor", "rope.scaling.yarn_attn_factor"}) {
+      const Json value = keys_.take(key);
+      if (!value.is_null()) rope["attn_factor"] = rope.value("attn_factor", 1.0) * value.number();
+    }
     keys_.copy("rope.scaling.yarn_beta_fast", rope, "beta_fast");
     keys_.copy("rope.scaling.yarn_beta_slow", rope, "beta_slow");
     keys_.expect("rope.scaling.yarn_ext_factor", 1);

@@ -103,7 +103,9 @@ class ConfigWriter {
     const RopeConfig usual;
     if (rope.beta_fast != usual.beta_fast) set("rope.scaling.yarn_beta_fast", rope.beta_fast);
     if (rope.beta_slow != usual.beta_slow) set("rope.scaling.yarn_beta_slow", rope.beta_slow);
-    if (rope.attention_factor) set("rope.scaling.yarn_attn_factor", *rope.attention_factor);
+    if (rope.attention_factor) {
+      set("rope.scaling.attn_factor", *rope.attention_factor / yarn_attention_factor(rope.factor));
+    }
   }
 
   void write_factors(const RopeConfig& rope) {

@@ -44,9 +44,11 @@ void ConfigFields::note(const std::string& key, const Value& value) {
 void ConfigFields::model_type(std::string_view type, std::string_view architecture,
                               bool may_be_quantized) {
   file_["model_type"].allow_only({type});
-  // Phi-3's folders still hold the code that has since become transformers' own.
-  const std::string own_code = file_["auto_map"]["AutoModelForCausalLM"].string_or("");
-  if (own_code != fmt::format("modeling_{}.{}", type, architecture)) refuse_if_set({"auto_map"});
+  // Phi-3's folders still hold the code that has since become transformers' own. Those of its
+  // fine-tunes point to that code, as "owner/name--module.Class".
+  const std::string code = file_["auto_map"]["AutoModelForCausalLM"].string_or("");
+  const std::string usual = fmt::format("modeling_{}.{}", type, architecture);
+  if (code != usual && !code.ends_with(fmt::format("--{}", usual))) refuse_if_set({"auto_map"});
   refuse_if_set({"pruned_heads"});
   if (!may_be_quantized) refuse_if_set({"quantization_config"});
   note("model_type", type);

@@ -24,7 +24,7 @@ constexpr std::array<std::string_view, 5> scaling_names{"default", "linear", "ll
 constexpr auto known_keys = std::to_array<std::string_view>(
     {"rope_type", "type", "rope_theta", share_key, "factor", original_key, "low_freq_factor",
      "high_freq_factor", "beta_fast", "beta_slow", "truncate", "attention_factor", "mscale",
-     "mscale_all_dim", "short_factor", "long_factor", "finetuned"});
+     "mscale_all_dim", "short_factor", "long_factor", "finetuned", "attn_factor"});
 
 const Json& first_given(const Json& preferred, const Json& other) {
   return preferred.is_null() ? other : preferred;
@@ -64,9 +64,19 @@ void read_yarn(const Json& parameters, RopeConfig& rope) {
   rope.truncate = parameters["truncate"].boolean_or(true);
   const Json above = parameters["mscale"];
   const Json below = parameters["mscale_all_dim"];
-  if (rope.attention_factor || !above.is_set() || !below.is_set()) return;
-  rope.attention_factor = yarn_attention_factor(rope.factor, positive(above)) /
-                          yarn_attention_factor(rope.factor, positive(below));
+  const Json multiplier = parameters["attn_factor"];
+  if (rope.attention_factor) {
+    if (!multiplier.is_null()) multiplier.refuse(" beside attention_factor");
+    return;
+  }
+  if (above.is_set() && below.is_set()) {
+    rope.attention_factor = yarn_attention_factor(rope.factor, positive(above)) /
+                            yarn_attention_factor(rope.factor, positive(below));
+  }
+  // This key is from YaRN's own code. DeepSeek's Qwen3 has it, to bring the product back to 1.
+  if (!multiplier.is_null()) {
+    rope.attention_factor = attention_factor_of(rope) * positive(multiplier);
+  }
 }
 
 void read_scaling(const ConfigFields& fields, const Json& parameters, std::int64_t positions,

@@ -165,6 +165,18 @@ TEST_F(LlamaFolder, TheDefaultDtypeIsTheCheckpoints) {
   EXPECT_EQ(CausalLM::load(checkpoint(), float32, "cpu")->dtype(), float32);
 }
 
+TEST_F(LlamaFolder, AFineTuneOfPhi3MayPointToItsCode) {
+  folder.write("config.json", R"({"model_type": "phi3", "auto_map":
+      {"AutoModelForCausalLM": "microsoft/Phi-4-mini-instruct--modeling_phi3.Phi3ForCausalLM"}})");
+  EXPECT_EQ(LlamaConfig::read(checkpoint()).model_type, "phi3");
+}
+
+TEST_F(LlamaFolder, YarnsAttnFactorMultipliesItsOwn) {
+  folder.write("config.json", R"({"model_type": "qwen3", "rope_scaling":
+      {"rope_type": "yarn", "factor": 4.0, "attn_factor": 0.8782488562869419}})");
+  EXPECT_NEAR(LlamaConfig::read(checkpoint()).rope.attention_factor.value_or(0), 1, 1e-12);
+}
+
 TEST_F(LlamaFolder, TensorsThatAreReadOnOtherThreadsArriveWithTheirProgress) {
   const Llama model = tiny_llama(
       {.vocabulary = 1024, .width = 512, .layers = 3, .heads = 8, .kv_heads = 2, .hidden = 512});
