@@ -33,10 +33,6 @@ void check_arguments(const Arguments& arguments, const SharedOptions& shared) {
     throw UsageError(
         fmt::format("--type takes {}, but got '{}'", fmt::join(types, ", "), arguments.type));
   }
-  std::error_code ignored;
-  if (std::filesystem::equivalent(arguments.source.model, arguments.out, ignored)) {
-    throw UsageError("--out is the model itself, whose weights would be lost");
-  }
   check_writable(arguments.out);
 }
 

@@ -318,9 +318,7 @@ std::pair<std::string, std::string> split_gguf_id(const std::string& text) {
   return {text.substr(0, slash), text.substr(slash + 1)};
 }
 
-}  // namespace
-
-void with_checkpoint(const std::string& folder_or_id, const Options& options, const Reader& read) {
+void read_source(const std::string& folder_or_id, const Options& options, const Reader& read) {
   const auto [id, file] = split_gguf_id(folder_or_id);
   std::error_code ignored;
   // A mistyped path is not sent to the hub: it has no owner and name, or its folder is here.
@@ -333,6 +331,28 @@ void with_checkpoint(const std::string& folder_or_id, const Options& options, co
   read_repository(id, options, [&, &file = file](const models::Checkpoint& repository) {
     read(file.empty() ? repository : repository.gguf_file(file));
   });
+}
+
+/// By custom, a repository of GGUF files is named as in "owner/name-GGUF".
+bool is_named_for_gguf_files(const std::string& folder_or_id) {
+  std::error_code ignored;
+  if (folder_or_id.ends_with(".gguf") || fs::is_regular_file(folder_or_id, ignored)) return false;
+  const std::string name = fs::path(folder_or_id).filename();
+  return name.find("-GGUF") != std::string::npos || name.find("-gguf") != std::string::npos;
+}
+
+}  // namespace
+
+void with_checkpoint(const std::string& folder_or_id, const Options& options, const Reader& read) {
+  try {
+    read_source(folder_or_id, options, read);
+  } catch (const HubError&) {
+    throw;
+  } catch (const FileError& error) {
+    if (!is_named_for_gguf_files(folder_or_id)) throw;
+    fail<FileError>("{}. To open a GGUF file, name the file itself: {}/FILE.gguf", error.what(),
+                    folder_or_id.substr(0, folder_or_id.find(':')));
+  }
 }
 
 }  // namespace tenslet::hub

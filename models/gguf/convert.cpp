@@ -2,8 +2,10 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <filesystem>
 #include <limits>
 #include <string>
+#include <system_error>
 #include <utility>
 #include <variant>
 
@@ -59,6 +61,18 @@ float limit_of(const Type& type) {
 
 const Architecture& architecture_for(const LlamaConfig& config) {
   return *std::ranges::find(architectures(), config.model_type, &Architecture::model_type);
+}
+
+/// Whether `path` is a part of a GGUF model, or holds a folder's weights or settings.
+bool is_file_of(const Checkpoint& checkpoint, const std::filesystem::path& path) {
+  const auto is_path = [&](const std::filesystem::path& file) {
+    std::error_code ignored;
+    return std::filesystem::equivalent(file, path, ignored);
+  };
+  if (const GgufModel* model = checkpoint.gguf())
+    return std::ranges::any_of(model->paths(), is_path);
+  return (path.extension() == ".safetensors" || path.extension() == ".json") &&
+         is_path(checkpoint.name() / path.filename());
 }
 
 class Converter {
@@ -130,6 +144,9 @@ class Converter {
 
 void convert_to_gguf(const Checkpoint& checkpoint, const std::filesystem::path& path,
                      const ConversionOptions& options) {
+  if (is_file_of(checkpoint, path)) {
+    fail<ArgumentError>("{}: is a file of the model itself, and would be lost", path.string());
+  }
   task_of(checkpoint, Task::generate);
   const std::string type = checkpoint.model_type();
   if (std::ranges::count(architectures(), type, &Architecture::model_type) == 0) {

@@ -50,7 +50,7 @@ std::string part_suffix(std::int64_t number, std::int64_t count) {
 }  // namespace
 
 GgufModel::GgufModel(std::string name, const Checkpoint& folder, const std::string& file)
-    : name_(std::move(name)), parts_{GgufReader(folder.require(file))} {
+    : name_(std::move(name)), paths_{folder.require(file)}, parts_{GgufReader(paths_.front())} {
   metadata_ = metadata_of(parts_.front(), name_);
   if (metadata_["split.count"].is_set()) open_parts(folder, file);
   for (const GgufReader& part : parts_) {
@@ -78,7 +78,8 @@ void GgufModel::open_parts(const Checkpoint& folder, const std::string& file) {
   std::int64_t found = 0;
   for (std::int64_t number = 0; number < count; ++number) {
     const std::string name = stem + part_suffix(number, count);
-    parts_.push_back(number == given ? opened : GgufReader(folder.require(name)));
+    if (number != given) paths_.push_back(folder.require(name));
+    parts_.push_back(number == given ? opened : GgufReader(paths_.back()));
     const Json stated = metadata_of(parts_.back(), name);
     found += std::ssize(parts_.back().tensors());
     if (stated["split.no"].integer(0) != number || stated["split.count"].integer(0) != count ||

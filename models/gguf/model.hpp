@@ -6,6 +6,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include <cstdint>
+#include <filesystem>
 #include <map>
 #include <memory>
 #include <optional>
@@ -30,6 +31,8 @@ class GgufModel {
   GgufModel(std::string name, const Checkpoint& folder, const std::string& file);
 
   const std::string& name() const { return name_; }
+  /// Where its parts are.
+  const std::vector<std::filesystem::path>& paths() const { return paths_; }
 
   /// Every key but the tokenizer's long lists.
   const Json& metadata() const { return metadata_; }
@@ -55,6 +58,7 @@ class GgufModel {
   void open_parts(const Checkpoint& folder, const std::string& file);
 
   std::string name_;
+  std::vector<std::filesystem::path> paths_;
   std::vector<GgufReader> parts_;
   Json metadata_;
   GgufTensorInfos tensors_;

@@ -114,6 +114,7 @@ TEST_F(Hub, AnIdNamesOneGgufFileOfARepository) {
   server.front.take_requests();
   EXPECT_TRUE(contains(refusal("owner/tiny/../tiny.gguf"), "not a file inside"));
   EXPECT_TRUE(contains(refusal("models/mistyped.gguf"), "No such file"));
+  EXPECT_TRUE(contains(refusal("owner/tiny-GGUF:Q4_0"), "itself: owner/tiny-GGUF/FILE.gguf"));
   options.offline = true;
   EXPECT_EQ(encode("owner/tiny/q4/tiny.gguf"), (std::vector{1, 7}));
   EXPECT_TRUE(server.front.take_requests().empty());

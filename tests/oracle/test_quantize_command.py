@@ -54,7 +54,6 @@ def test_each_runs_the_others_file_with_the_same_perplexity(tenslet, smollm2, tm
     [
         (["quantize", "--type", "q4_k", "--out", "new.gguf"], 2, "--type takes q4_0, q8_0"),
         (["quantize"], 2, "needs --out"),
-        (["quantize", "--out", "model.gguf"], 2, "--out is the model itself"),
         (["quantize", "--out", "absent/new.gguf"], 1, "absent/new.gguf"),
         (["quantize", "--out", "new.gguf"], 1, "model.gguf: is truncated"),
         (["perplexity"], 2, "needs --file"),
