@@ -3,6 +3,7 @@
 // rules of `ir::Resident`.
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <optional>
 #include <span>
 #include <utility>
@@ -21,7 +22,7 @@ using Slot = ir::Resident::Slot;
 
 /// With fewer, the launch of a resident kernel costs more than the gaps that it closes.
 constexpr std::ptrdiff_t fewest_products = 8;
-/// Keeps the addresses within what a kernel's parameters hold.
+/// About as many addresses as a kernel's parameters hold.
 constexpr std::size_t most_operands = 3000;
 /// Of a buffer that passes between phases. It is enough for the logits of any vocabulary.
 constexpr std::int64_t most_passed_bytes = 1 << 21;
@@ -57,8 +58,8 @@ void for_each_element(const ir::Operand& layout, std::int64_t offset, const Visi
 
 class Stretch {
  public:
-  Stretch(const Graph& graph, std::size_t first) : graph_(graph), first_(first) {
-    while (end() < graph.nodes.size() && admit(graph.nodes[end()])) {
+  Stretch(const Graph& graph, std::size_t first, std::size_t limit) : graph_(graph), first_(first) {
+    while (end() < limit && admit(graph.nodes[end()])) {
     }
   }
 
@@ -182,25 +183,33 @@ class Stretch {
   RefSet caches_{graph_};
 };
 
+/// Appends the stretch that starts at `first`, lowered if it can be, and gives its end. Phases that
+/// each fit a kernel may not fit one together, so a stretch that is refused is halved.
+std::size_t append_stretch(std::vector<Node>& nodes, const Graph& graph,
+                           std::span<const LiveRange> ranges, std::size_t first) {
+  std::size_t end = first + 1;
+  for (std::size_t limit = graph.nodes.size();;) {
+    const Stretch stretch(graph, first, limit);
+    end = std::max(end, stretch.end());
+    if (std::ranges::count_if(stretch.nodes(), is_row_product) < fewest_products) break;
+    Node lowered = stretch.lower(ranges);
+    if (graph.context->backend().supports(lowered.problem())) {
+      nodes.push_back(std::move(lowered));
+      return stretch.end();
+    }
+    limit = std::midpoint(first, stretch.end());
+  }
+  for (std::size_t at = first; at < end; ++at) nodes.push_back(graph.nodes[at]);
+  return end;
+}
+
 }  // namespace
 
 void lower_decoding_steps(Graph& graph) {
   if (std::ranges::count_if(graph.nodes, is_row_product) < fewest_products) return;
   const std::vector<LiveRange> ranges = live_ranges_of(graph, schedule_of(graph));
   std::vector<Node> nodes;
-  for (std::size_t at = 0; at < graph.nodes.size();) {
-    const Stretch stretch(graph, at);
-    std::optional<Node> lowered;
-    if (std::ranges::count_if(stretch.nodes(), is_row_product) >= fewest_products) {
-      lowered = stretch.lower(ranges);
-    }
-    const std::size_t end = std::max(stretch.end(), at + 1);
-    if (lowered && graph.context->backend().supports(lowered->problem())) {
-      nodes.push_back(std::move(*lowered));
-      at = end;
-    }
-    for (; at < end; ++at) nodes.push_back(graph.nodes[at]);
-  }
+  for (std::size_t at = 0; at < graph.nodes.size();) at = append_stretch(nodes, graph, ranges, at);
   graph.nodes = std::move(nodes);
 }
 

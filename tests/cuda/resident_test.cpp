@@ -25,6 +25,17 @@ TEST_F(Resident, TakesAWholeStepButItsEmbedding) {
   EXPECT_EQ(names, (std::vector<std::string>{"gather", "resident_clear", "resident"}));
 }
 
+TEST_F(Resident, HalvesAStretchThatOutgrowsAKernelsParameters) {
+  if (!has_resident_kernels()) GTEST_SKIP() << "it needs sm_80";
+  const Tensor weight = empty({64, 64}, float16);
+  const auto chain = compile([&](Tensor x) {
+    for (int at = 0; at < 700; ++at) x = linear(x, weight);
+    return x;
+  });
+  // Each half clears its scratch memory first.
+  EXPECT_TRUE(chain.dump(empty({1, 64}, float16)).starts_with("4 launches"));
+}
+
 TEST_F(Resident, NeverWaitsForElementsThatNoPhaseWrites) {
   if (!has_resident_kernels()) GTEST_SKIP() << "it needs sm_80";
   const Tensor weight = empty({64, 64}, float16);
