@@ -30,6 +30,7 @@ PUBLIC_HEADERS = {
     "convolution": "ops",
     "convolution_layers": "nn",
     "decoding": "ops",
+    "dependencies": "tensor",
     "quantize": "ops",
     "quantized_layers": "nn",
     "quantized_weight": "ops",

@@ -12,6 +12,7 @@
 #include <tenslet/models/interrupt.hpp>
 
 #include "engine/scheduler.hpp"
+#include "fail.hpp"
 
 namespace tenslet::models {
 namespace {
@@ -32,6 +33,16 @@ struct Channel {
   std::exception_ptr error{};
   std::int64_t reused_tokens = 0;
 };
+
+/// The KV cache has the dtype and the device that the model had.
+void require_in_place(const CausalLM& model, const DecoderModel& before) {
+  if (model.dtype() == before.dtype && model.device() == before.device) return;
+  fail<ArgumentError>(
+      "submit: the Engine was made for a model in {} on {}, which is now in {} on {}. Make a new "
+      "Engine",
+      to_string(before.dtype), to_string(before.device), to_string(model.dtype()),
+      to_string(model.device()));
+}
 
 }  // namespace
 
@@ -69,7 +80,6 @@ struct Engine::State {
   /// this is left to the thread that runs it.
   void exchange() {
     if (is_stepping) return;
-    if (std::exchange(forgets_prefixes, false)) scheduler.cache().allocator().forget_prefixes();
     take_arrivals();
     for (const std::shared_ptr<Channel>& channel : open) update(*channel);
     std::erase_if(open, [](const auto& channel) { return channel->sequence == nullptr; });
@@ -104,7 +114,6 @@ struct Engine::State {
   std::mutex mutex;
   std::condition_variable step_ended;
   bool is_stepping = false;
-  bool forgets_prefixes = false;
   /// Those that the scheduler has yet to be given, and those that it has.
   std::deque<std::shared_ptr<Channel>> arrivals;
   std::vector<std::shared_ptr<Channel>> open;
@@ -177,6 +186,7 @@ Engine::Engine(const CausalLM& model, const EngineOptions& options)
     : state_(std::make_shared<State>(model, options)) {}
 
 Generation Engine::submit(const Request& request) {
+  require_in_place(*state_->model, state_->scheduler.model());
   const auto sequence =
       std::make_shared<Sequence>(request, state_->scheduler.model().spec, state_->cache_tokens);
   const auto channel = std::make_shared<Channel>(
@@ -193,12 +203,6 @@ bool Engine::step() {
   state_->step_ended.wait(lock, [&] { return !state_->is_stepping; });
   // A request may have come while the scheduler found nothing to do.
   return state_->step(lock) || !state_->open.empty();
-}
-
-void Engine::forget_prefixes() {
-  const Lock lock(state_->mutex);
-  state_->forgets_prefixes = true;
-  state_->exchange();
 }
 
 EngineStats Engine::stats() const {

@@ -100,6 +100,8 @@ bool Scheduler::step() {
 
 bool Scheduler::run_step() {
   const NoGradScope no_grad;
+  // Rules may keep state, which a step that ran twice would spoil.
+  if (notice_change() && in_flight_.defined() && !model_.rules) withdraw_step();
   if (!in_flight_.defined() && !try_repeat() && !schedule()) return false;
   const Tensor tokens = std::exchange(in_flight_, {});
   StepResult result(tokens);
@@ -107,12 +109,30 @@ bool Scheduler::run_step() {
   if (model_.device.kind() != DeviceKind::cpu && can_repeat()) {
     const Download download(tokens);
     try_repeat();
+    // What the model writes itself as it runs is no reason to withdraw that step.
+    notice_change();
     download.read(result.bytes());
   } else {
     tokens.read(result.bytes());
   }
   deliver(result);
   return true;
+}
+
+bool Scheduler::notice_change() {
+  if (!runner_.poll_model()) return false;
+  cache_.allocator().forget_prefixes();
+  return true;
+}
+
+void Scheduler::withdraw_step() {
+  in_flight_ = {};
+  is_steady_ = false;
+  for (const Row& row : rows_) {
+    row.sequence->cached -= row.tokens;
+    // Its slot has counted the token that is dropped.
+    adjustments_.release(std::exchange(row.sequence->slot, LogitAdjustments::no_slot));
+  }
 }
 
 bool Scheduler::can_repeat() const {

@@ -49,6 +49,10 @@ class Scheduler {
   };
 
   bool run_step();
+  /// Whether the model has changed since the last call. If so, no prefix is reused any more.
+  bool notice_change();
+  /// Drops the step that was queued ahead, so that it is scheduled again.
+  void withdraw_step();
   /// Queues the last batch again, one token on, if nothing speaks against that.
   bool try_repeat();
   bool can_repeat() const;

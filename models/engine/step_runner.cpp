@@ -78,13 +78,14 @@ Tensor StepRunner::run(const KvPool& pool, const Tensor& adjustments) const {
 
 Tensor StepRunner::step(const StepBatch::Inputs& inputs, const std::vector<Tensor>& pool,
                         const SamplingInputs& sampling, const Tensor& adjustments,
-                        std::optional<std::int64_t> logprobs) const {
+                        std::optional<std::int64_t> logprobs) {
   const StepBatchView batch(inputs);
   const SamplingView rows(sampling);
   const bool adjusts = adjustments.defined();
   // Any later, the look-up would come between the blocks and the head, and end a resident kernel.
   const Tensor own = adjusts ? LogitAdjustments::look_up(adjustments, rows) : Tensor();
   Tensor logits = batch.logits(model_, pool);
+  dependencies_.record();
   if (model_.rules) logits = model_.rules(logits, batch.last_tokens(), batch.generated());
 
   const Tensor sampled =

@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include <tenslet/dependencies.hpp>
 #include <tenslet/models/engine.hpp>
 
 #include "engine/kv_pool.hpp"
@@ -49,12 +50,16 @@ class StepRunner {
   /// table of a LogitAdjustments, which only a batch that has slots in it reads.
   Tensor run(const KvPool& pool, const Tensor& adjustments) const;
 
+  /// Whether the model's weights or layers have changed since this was last asked.
+  bool poll_model() { return dependencies_.poll(); }
+
  private:
   Tensor step(const StepBatch::Inputs& inputs, const std::vector<Tensor>& pool,
               const SamplingInputs& sampling, const Tensor& adjustments,
-              std::optional<std::int64_t> logprobs) const;
+              std::optional<std::int64_t> logprobs);
 
   const DecoderModel& model_;
+  Dependencies dependencies_;
   StepBatch batch_;
   SamplingInputs sampling_;
   bool adjusts_ = false;

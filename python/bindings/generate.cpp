@@ -164,8 +164,6 @@ void bind_engine(nb::module_& module) {
       "of the likeliest tokens. The other options are as `generate` takes them.");
   def(engine, "step", &Engine::step, nb::call_guard<TaskScope>(),
       "Runs one step for all requests. Gives False if there was nothing to do.");
-  def(engine, "forget_prefixes", &Engine::forget_prefixes,
-      "Keeps later requests from reusing what is in the cache. Call it after changing the model.");
   def(engine, "stats", &Engine::stats);
 }
 

@@ -233,6 +233,13 @@ void EffectRecorder::reread(const std::shared_ptr<WatchedCell>& cell) {
   if (watch.before) watch.before = cell->load();
 }
 
+std::vector<std::shared_ptr<WatchedCell>> EffectRecorder::cells() const {
+  std::vector<std::shared_ptr<WatchedCell>> cells;
+  cells.reserve(effects_.watches_.size());
+  for (const Effects::Watch& watch : effects_.watches_) cells.push_back(watch.cell);
+  return cells;
+}
+
 Effects EffectRecorder::finish(std::vector<runtime::View>& results) {
   for (std::size_t at = 0; at < entries_.size(); ++at) {
     const Entry& entry = entries_[at];

@@ -107,6 +107,8 @@ class EffectRecorder {
   void set(const std::shared_ptr<WatchedCell>& cell, detail::WatchedValue::Value value);
   /// For a cell whose real value the trace itself has changed.
   void reread(const std::shared_ptr<WatchedCell>& cell);
+  /// All that it has read or set so far.
+  std::vector<std::shared_ptr<WatchedCell>> cells() const;
 
   /// Appends the further results.
   Effects finish(std::vector<runtime::View>& results);

@@ -63,6 +63,14 @@ TEST_P(Batching, AHalfPrecisionLlamaGivesTheTokensOfALoopOfOnesOwn) {
   Ints tokens{sample(decoder.feed(prompt))};
   while (tokens.size() < 12) tokens.push_back(sample(decoder.feed(std::span(tokens).last(1))));
   EXPECT_EQ(generate(model, prompt, 12, sampling), tokens);
+
+  // No step of its own counts as a change of the model.
+  Engine engine(model);
+  EXPECT_EQ(read_all(engine.submit({.prompt = prompt, .max_tokens = 12, .sampling = sampling})),
+            tokens);
+  const Generation next = engine.submit({joined(prompt, tokens), 1});
+  read_all(next);
+  EXPECT_EQ(next.reused_tokens(), 64);
 }
 
 TEST_P(Batching, RequestsShareSteps) {
@@ -121,7 +129,7 @@ TEST_P(Batching, APrefixIsComputedOnce) {
   EXPECT_EQ(engine.stats().prefilled_tokens, 4 * 134 - 2 * 128);
 }
 
-TEST_P(Batching, AConversationKeepsItsCacheUntilItIsForgotten) {
+TEST_P(Batching, AConversationKeepsItsCache) {
   const TinyLm model;
   Engine engine(model);
   Request request{text_of(56), 12};
@@ -137,12 +145,87 @@ TEST_P(Batching, AConversationKeepsItsCacheUntilItIsForgotten) {
   EXPECT_EQ(reused(), 64);
   request.prompt.push_back(1);
   EXPECT_EQ(reused(), 128);
-  {
-    const NoGradScope no_grad;
-    model.words->weight() *= -1;
+}
+
+/// Its option lies on the host.
+struct ScaledWords : nn::Module {
+  Tensor operator()(const Tensor& ids) const { return table(ids) * scale.get(); }
+
+  nn::Child<nn::Embedding> table =
+      add_child("table", nn::Embedding({TinyLm::vocabulary, TinyLm::width}));
+  Watched<double> scale{1};
+};
+
+TEST_P(Batching, NoPrefixOutlivesAChangeOfTheModel) {
+  const NoGradScope no_grad;
+  TinyLm model;
+  Engine engine(model);
+  const Request request{text_of(66), 2};
+  const auto expect_computed_again = [&](const char* change) {
+    const Ints expected = alone(model, request);
+    for (const int reused : {0, 64}) {
+      const Generation generation = engine.submit(request);
+      EXPECT_EQ(read_all(generation), expected) << change;
+      EXPECT_EQ(generation.reused_tokens(), reused) << change;
+    }
+  };
+  expect_computed_again("none");
+  model.words->weight() *= -1;
+  expect_computed_again("a write");
+  model.words->weight().set_data(model.words->weight() * -1);
+  expect_computed_again("set_data");
+  const ScaledWords words;
+  model.replace_module("words", words);
+  expect_computed_again("a new layer");
+  compile([&] { words.table->weight() *= -1; })();
+  expect_computed_again("a compiled write to the new layer");
+  words.scale.set(2);
+  expect_computed_again("an option");
+}
+
+TEST_P(Batching, ARequestThatRunsDuringAChangeLeavesNoPrefix) {
+  const NoGradScope no_grad;
+  const TinyLm model;
+  Engine engine(model, {.step_tokens = 32});
+  const Request request{text_of(66), 2};
+  const Generation running = engine.submit(request);
+  engine.step();
+  model.words->weight() *= -1;
+  const Generation later = engine.submit(request);
+  EXPECT_EQ(read_all(later), alone(model, request));
+  EXPECT_EQ(later.reused_tokens(), 0);
+}
+
+TEST_P(Batching, AChangeBetweenTwoTokensReachesTheSecond) {
+  const NoGradScope no_grad;
+  const TinyLm model;
+  const Ints prompt = text_of(5);
+  const auto change = [&] { model.words->weight() *= -1; };
+  // On a GPU, the step after each of these tokens is queued before the change.
+  const Ints tokens = models::generate(
+      model, prompt, 10, {.temperature = 0, .frequency_penalty = 1}, [&](std::int32_t) {
+        change();
+        return true;
+      });
+  ASSERT_EQ(tokens.size(), 10);
+
+  models::CausalLM::Decoder decoder(model);
+  std::vector<float> penalties(TinyLm::vocabulary);
+  Ints next = prompt;
+  for (const std::int32_t token : tokens) {
+    const Tensor logits = decoder.feed(next) - tensor(penalties, {}, model.device());
+    EXPECT_EQ(token, models::Sampler({.temperature = 0})(logits));
+    ++penalties[token];
+    next = {token};
+    change();
   }
-  engine.forget_prefixes();
-  EXPECT_EQ(reused(), 0);
+}
+
+TEST_P(Batching, AModelThatWasCastNeedsANewEngine) {
+  TinyLm model;
+  Engine engine(model);
+  model.to(bfloat16);
+  EXPECT_THROW(engine.submit({text_of(3), 1}), ArgumentError);
 }
 
 TEST_P(Batching, TheCacheGrowsUnderRunningRequests) {

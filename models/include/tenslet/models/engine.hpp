@@ -110,7 +110,8 @@ struct EngineStats {
 
 /// It has no thread of its own: steps run on whichever thread waits for a token, or calls `step`.
 /// Copies name the same engine, and any number of threads may call it. It shares the model's
-/// parameters, and never applies dropout.
+/// parameters, and never applies dropout. Once they or its layers change, no request reuses what
+/// was computed before.
 class TENSLET_API Engine {
  public:
   /// The tokens in a page of the KV cache. Prefixes are shared in whole pages.
@@ -119,17 +120,15 @@ class TENSLET_API Engine {
   /// Throws ArgumentError if an option is out of range.
   explicit Engine(const CausalLM& model, const EngineOptions& options = {});
 
-  /// Queues a request. Throws ArgumentError if a setting or a token is out of range, or if the
-  /// prompt and `max_tokens` together pass the model's positions or `cache_tokens`. Throws
-  /// UnsupportedError if one of the model's GenerationSettings is not implemented.
+  /// Queues a request. Throws ArgumentError if a setting or a token is out of range, if the prompt
+  /// and `max_tokens` together pass the model's positions or `cache_tokens`, or if the model has
+  /// been moved or cast. Throws UnsupportedError if one of its GenerationSettings is not
+  /// implemented.
   Generation submit(const Request& request);
 
   /// Runs one step for all requests, for a caller who reads them with `poll`. Gives false if there
   /// was nothing to do. If the step fails, so do the requests that were running.
   bool step();
-
-  /// Keeps later requests from reusing what is in the cache now. Call it after changing the model.
-  void forget_prefixes();
 
   EngineStats stats() const;
 
