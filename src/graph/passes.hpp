@@ -14,6 +14,9 @@ void drop_dead_nodes(Graph& graph);
 /// Joins a cross-entropy to its gradient, and a norm's gradient to the sum of its rows.
 void fuse_row_kernels(Graph& graph);
 
+/// Splits a product whose two halves Maps go on to combine, so that `fuse` can take those in.
+void split_gated_products(Graph& graph);
+
 /// Map into Map, Map into an epilogue, Map into Reduce, and a residual add into Norm.
 void fuse(Graph& graph);
 

@@ -73,7 +73,9 @@ Plan::Plan(Graph graph, Arguments arguments) : graph_(std::move(graph)) {
   // Fusion may drop a write that is overwritten through an alias, so aliases are found first.
   is_written_ = graph_.written_buffers();
   fuse_row_kernels(graph_);
+  split_gated_products(graph_);
   fuse(graph_);
+  join_maps(graph_);
   lower_decoding_steps(graph_);
   join_sums(graph_);
   batch_small_maps(graph_);

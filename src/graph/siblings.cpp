@@ -1,5 +1,5 @@
-// Horizontal fusion, of nodes that do not feed one another: sums that read the same input share a
-// pass over it, and small Maps with the same body share a launch.
+// Horizontal fusion, of nodes that do not feed one another: sums or Maps that read the same input
+// share a pass over it, and small Maps with the same body share a launch.
 #include "graph/siblings.hpp"
 
 #include <algorithm>
@@ -52,6 +52,32 @@ std::optional<Node> joined_sums(const Graph& graph, const Node& first, const Nod
   joined->name = first.name + " beside " + second.name;
   if (!graph.context->backend().supports(joined->problem())) return std::nullopt;
   return joined;
+}
+
+/// For two that read the very same inputs, as the halves of a rotation do.
+std::optional<Node> joined_maps(const Graph& graph, const Node& first, const Node& second) {
+  if (!first.is<ir::Map>() || !second.is<ir::Map>() || first.inputs.empty() ||
+      !std::ranges::is_permutation(first.inputs, second.inputs) ||
+      writes_operand_of(graph, first, second) || writes_operand_of(graph, second, first)) {
+    return std::nullopt;
+  }
+  std::optional<Node> joined =
+      merge_expressions(graph, {first, second, std::vector(first.outputs.size(), true)});
+  if (!joined || !graph.context->backend().supports(joined->problem())) return std::nullopt;
+  joined->name = first.name + " beside " + second.name;
+  return joined;
+}
+
+template <class Join>
+void join_neighbours(Graph& graph, const Join& join) {
+  std::vector<Node> nodes;
+  for (Node& node : graph.nodes) {
+    std::optional<Node> joined;
+    if (!nodes.empty()) joined = join(graph, nodes.back(), node);
+    if (joined) nodes.pop_back();
+    nodes.push_back(std::move(joined ? *joined : node));
+  }
+  graph.nodes = std::move(nodes);
 }
 
 /// Maps that may run at once, or any one node.
@@ -157,16 +183,9 @@ Node as_for_each(const Batch& batch) {
 
 }  // namespace
 
-void join_sums(Graph& graph) {
-  std::vector<Node> nodes;
-  for (Node& node : graph.nodes) {
-    std::optional<Node> joined;
-    if (!nodes.empty()) joined = joined_sums(graph, nodes.back(), node);
-    if (joined) nodes.pop_back();
-    nodes.push_back(std::move(joined ? *joined : node));
-  }
-  graph.nodes = std::move(nodes);
-}
+void join_maps(Graph& graph) { join_neighbours(graph, joined_maps); }
+
+void join_sums(Graph& graph) { join_neighbours(graph, joined_sums); }
 
 void batch_small_maps(Graph& graph) {
   if (graph.nodes.empty() || !graph.context->backend().runs_for_each()) return;

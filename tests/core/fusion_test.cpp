@@ -46,6 +46,20 @@ TEST_F(Fusion, JoinsMaps) {
   EXPECT_LAUNCHES(1, return {x + ones({2, 3, 8}, float32, cpu)});
 }
 
+TEST_F(Fusion, JoinsTheHalvesOfARotation) {
+  EXPECT_LAUNCHES(1, return {rope(x, bias.slice(0, 0, 4), bias.slice(0, 4))});
+}
+
+TEST_F(Fusion, SplitsAGatedProductSoThatAnEpilogueCombinesItsHalves) {
+  const Function gated = [&](const Tensor& x) -> Tensors {
+    const Tensor both = linear(x, weight, bias);
+    return {silu(both.slice(-1, 0, 4)) * both.slice(-1, 4)};
+  };
+  const Tensor x = wave({2, 600, 8});
+  EXPECT_EQ(fused_launches(gated, x), 2);
+  EXPECT_NE(compile(gated).dump(x).find("linear, silu, multiply"), std::string::npos);
+}
+
 TEST_F(Fusion, KeepsAnIntermediateThatOthersRead) {
   EXPECT_LAUNCHES(1, const Tensor y = x + 1; return {y, y * y});
   EXPECT_LAUNCHES(2, const Tensor y = x + 1; const Tensor z = softmax(y); return {z, y * 2});
