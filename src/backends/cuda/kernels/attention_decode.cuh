@@ -319,7 +319,7 @@ struct AttentionDecode {
       return (is_late ? halves[1] : halves[0]) + key % least_page_size * pitch;
     };
     Loaded loaded{first};
-    Warp::load(
+    Warp::template load<Config::reads_keys_once>(
         loaded.fragments, [&](int key) { return first + key >= live.begin && first + key < end; },
         [&](int key) { return row_of(keys, Config::key_pitch, key); },
         [&](int key) { return row_of(values, Config::value_pitch, key); });

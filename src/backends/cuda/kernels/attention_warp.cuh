@@ -52,9 +52,17 @@ template <class T, int width>
 using Run = Vector<u32, width * sizeof(T) / 4>;
 
 /// Loads the run that starts at `column`, if a row of `length` has it.
-template <int length, class T, int words>
+/// With `is_streamed` the row is in global memory, and the caches are to evict it first.
+template <int length, bool is_streamed = false, class T, int words>
 TS_DEVICE void load_run(Vector<u32, words>& to, const T* row, int column) {
-  if (column < length) to = *reinterpret_cast<const Vector<u32, words>*>(row + column);
+  if (column >= length) return;
+  if constexpr (is_streamed && words == 4) {
+    asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "l"(row + column));
+  } else {
+    to = *reinterpret_cast<const Vector<u32, words>*>(row + column);
+  }
 }
 
 /// On the tensor cores, for up to eight heads and 8, 16 or 32 keys. Keys are the B of q k^T, and
@@ -94,7 +102,7 @@ class MmaDecodeWarp {
     if constexpr (!is_same<Half, T>) convert_query();
   }
 
-  template <class IsWanted, class KeyRow, class ValueRow>
+  template <bool is_streamed = false, class IsWanted, class KeyRow, class ValueRow>
   TS_DEVICE static void load(Fragments& to, IsWanted is_wanted, KeyRow key_row,
                              ValueRow value_row) {
 #pragma unroll
@@ -103,7 +111,8 @@ class MmaDecodeWarp {
       if (!is_wanted(key)) continue;
 #pragma unroll
       for (int run = 0; run < key_runs; ++run) {
-        load_run<dim>(to.keys[octet][run], key_row(key), (4 * run + lane() % 4) * width);
+        load_run<dim, is_streamed>(to.keys[octet][run], key_row(key),
+                                   (4 * run + lane() % 4) * width);
       }
     }
 #pragma unroll
@@ -111,7 +120,8 @@ class MmaDecodeWarp {
       if (!is_wanted(key_of(at))) continue;
 #pragma unroll
       for (int run = 0; run < value_runs; ++run) {
-        load_run<value_dim>(to.values[at][run], value_row(key_of(at)), value_column(run));
+        load_run<value_dim, is_streamed>(to.values[at][run], value_row(key_of(at)),
+                                         value_column(run));
       }
     }
   }
@@ -294,14 +304,14 @@ class SimtDecodeWarp {
     }
   }
 
-  template <class IsWanted, class KeyRow, class ValueRow>
+  template <bool is_streamed = false, class IsWanted, class KeyRow, class ValueRow>
   TS_DEVICE static void load(Fragments& to, IsWanted is_wanted, KeyRow key_row,
                              ValueRow value_row) {
 #pragma unroll
     for (int at = 0; at < in_flight; ++at) {
       if (!is_wanted(key_of(at))) continue;
-      load_run<dim>(to.keys[at], key_row(key_of(at)), column());
-      load_run<value_dim>(to.values[at], value_row(key_of(at)), column());
+      load_run<dim, is_streamed>(to.keys[at], key_row(key_of(at)), column());
+      load_run<value_dim, is_streamed>(to.values[at], value_row(key_of(at)), column());
     }
   }
 

@@ -25,7 +25,7 @@ TS_DEVICE Coordinates corner_in(const Matrix& matrix, const BatchIndex& batch, i
 /// Fills OperandTiles, of which only the first `present` along m or n may exist. Each of `shares`
 /// blocks fetches its share of a panel's rows, for all of them. Only in a pair may a block have
 /// nothing to fetch.
-template <class Tile, int rank, int shares, bool may_be_empty>
+template <class Tile, int rank, int shares, bool may_be_empty, bool is_read_once = false>
 struct OperandMaps {
   static constexpr int share_rows = Tile::rows / shares;
 
@@ -58,7 +58,9 @@ struct OperandMaps {
 #pragma unroll
     for (int panel = 0; panel < Tile::panels; ++panel) {
       if ((panel > 0 || may_be_empty) && panel * Tile::panel_columns >= present) break;
-      if constexpr (shares == 1) {
+      if constexpr (is_read_once) {
+        for_rows(present).load_once(to, corner, done);
+      } else if constexpr (shares == 1) {
         for_rows(present).load(to, corner, done);
       } else {
         for_rows(present).multicast(to, corner, done, (1 << shares) - 1);
@@ -78,7 +80,7 @@ struct GemmMaps {
 
   OperandMaps<TileA, Config::a_is_patches ? 4 : matrix_rank, 1, Config::pair> a;
   OperandMaps<TileB, Config::a_is_patches || Config::b_is_patches ? 4 : matrix_rank, multicast,
-              Config::pair && TileB::k_major>
+              Config::pair && TileB::k_major, Config::streams_b>
       b;
 
   /// One tile's way through its operands.

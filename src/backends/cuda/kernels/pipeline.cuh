@@ -5,6 +5,13 @@
 
 namespace tenslet {
 
+/// A cache policy of L2, for what is read only once. Code and small operands then outlast it.
+TS_DEVICE u64 evict_first() {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
 inline constexpr int warpgroup_warps = 4;
 inline constexpr int warpgroup_size = warpgroup_warps * warp_size;
 

@@ -55,10 +55,9 @@ class Ring {
       if (lane_index() > 0) return;
       // Weights are read once, so L2 is to evict them first. That saves 3% on an H200.
       asm volatile(
-          "{.reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
-          " cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-          " [%0], [%1], %2, [%3], policy;}" ::"r"(to),
-          "l"(from), "r"(bytes), "r"(full(stage_).address)
+          "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+          " [%0], [%1], %2, [%3], %4;" ::"r"(to),
+          "l"(from), "r"(bytes), "r"(full(stage_).address), "l"(evict_first())
           : "memory");
     } else {
       // With that hint, CUDA 13.0 assembles some of these to an illegal instruction for sm_90.

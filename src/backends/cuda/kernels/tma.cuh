@@ -43,6 +43,13 @@ struct alignas(64) TensorMap {
                      ".shared::cluster.global.mbarrier::complete_tx::bytes [%5], [%6, ", "], [%7];",
                      "r"(to), "l"(this), "r"(done.address))}
 
+  /// The same for a box that nothing will read again, and that L2 is therefore to evict first.
+  TS_DEVICE void load_once(u32 to, const Coordinates& corner, Barrier done) const {
+      TS_TENSOR_COPY("cp.async.bulk.tensor",
+                     ".shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+                     " [%5], [%6, ",
+                     "], [%7], %8;", "r"(to), "l"(this), "r"(done.address), "l"(evict_first()))}
+
   /// Loads to the same address, and signals the same barrier, in each block of `blocks`' bits.
   TS_DEVICE void multicast(u32 to, const Coordinates& corner, Barrier done, u16 blocks) const {
       TS_TENSOR_COPY("cp.async.bulk.tensor",

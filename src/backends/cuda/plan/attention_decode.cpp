@@ -104,6 +104,7 @@ void add_attention_decode(const AttentionPass& pass, KernelPath path, const Plan
       .number("group", group)
       .number("key_pitch", pass.operands[1].strides[2])
       .number("value_pitch", pass.operands[2].strides[2])
+      .flag("reads_keys_once", tasks_per_key_head == 1)
       .flag("splits", splits);
   if (pass.paging) config.number("width", write_width(pass));
   Step step{.name = "attention_decode",

@@ -77,6 +77,14 @@ bool is_better_flipped(const Gemm& gemm, const Sm90Tile& tile) {
          gemm.steps(sm90_step_depth(gemm)) >= 64;
 }
 
+/// Whether b is a large matrix that is read once, as the weights of a decoding step are. When they
+/// and the KV cache are evicted first, a step of 64 sequences of an 8B Llama is 6% faster on an
+/// H200.
+bool streams_b(const Gemm& gemm, const Sm90Tile& tile, const Target& target) {
+  return !gemm.patches && !tile.pair && gemm.batches() == 1 && gemm.m() <= tile.m &&
+         gemm.b.extent_bytes() >= target.l2_bytes / 8;
+}
+
 std::string name_of(const Gemm& gemm, const Sm90Tile& tile) {
   return fmt::format("{}_sm90_{}x{}{}{}{}{}", gemm_kind(gemm), tile.m, tile.n,
                      tile.pingpong        ? "_pingpong"
@@ -164,6 +172,7 @@ void add_gemm_sm90(const Gemm& gemm, const Planning& planning) {
       .roles(roles)
       .flag("pingpong", tile.pingpong)
       .flag("pair", tile.pair)
+      .flag("streams_b", streams_b(gemm, tile, target))
       .number("splits", tile.splits)
       .number("stages", layout.stages)
       .number("piece_n", layout.piece_n)
