@@ -173,8 +173,11 @@ Tensor StepBatchView::logits(const DecoderModel& model, std::span<const Tensor> 
   const auto middle = pool.begin() + std::ssize(pool) / 2;
   cache.keys.assign(pool.begin(), middle);
   cache.values.assign(middle, pool.end());
-  const Tensor hidden = model.hidden_states(ids_, cache);
-  return model.logits(last_.defined() ? embedding(last_, hidden) : hidden).to(float32);
+  if (last_.defined() && last_.size(0) < ids_.size(0)) cache.wanted = last_;
+  Tensor hidden = model.hidden_states(ids_, cache);
+  // A model with blocks of its own may give every token's.
+  if (last_.defined() && hidden.size(0) == ids_.size(0)) hidden = embedding(last_, hidden);
+  return model.logits(hidden).to(float32);
 }
 
 Tensor StepBatchView::last_tokens() const {

@@ -109,6 +109,10 @@ Tensor TransformerBlock::operator()(const Tensor& x, const BlockContext& context
   };
   add(attention_norm_, attention_result_norm_, attention_);
   if (options_.cross_attention) add(cross_attention_norm_, {}, cross_attention_);
+  if (const std::optional<KvCache>& cache = context.cache;
+      cache && cache->wanted && context.layer + 1 == std::ssize(cache->keys)) {
+    stream = embedding(*cache->wanted, stream);
+  }
   add(mlp_norm_, mlp_result_norm_, [&](const Tensor& input, const BlockContext&) {
     // What takes an MLP's place needs no context.
     if (!options_.names.mlp.empty()) return mlp_.get_if<Mlp>() ? mlp_(input, context) : mlp_(input);

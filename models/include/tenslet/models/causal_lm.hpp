@@ -81,6 +81,7 @@ class TENSLET_API CausalLM : public Network {
 
   virtual Spec spec() const = 0;
   /// The last block's result for `ids` [batch, length], or with a cache, for new tokens [length].
+  /// It may then hold only the rows that the cache calls `wanted`.
   virtual Tensor hidden_states(const Tensor& ids, const std::optional<KvCache>& cache) const = 0;
   /// The final norm and the head.
   virtual Tensor logits(const Tensor& hidden) const = 0;

@@ -97,6 +97,9 @@ struct KvCache {
   /// one page.
   std::vector<Tensor> keys{};
   std::vector<Tensor> values{};
+  /// int32 [fewer than the tokens]: those whose hidden states are wanted, if not all are. The last
+  /// layer's block gives only theirs, and so saves the others' MLP.
+  std::optional<Tensor> wanted{};
 };
 
 /// The cosines and sines by which RoPE turns each token's queries and keys: [length, pairs].
