@@ -40,7 +40,7 @@ def rotations(positions: Tensor, dim: int) -> Tensor:
     return torch.stack([angles.cos(), angles.sin()])
 
 
-def block(x: Tensor, weights: list[Tensor], turns: Tensor, cache: Tensor | None = None) -> Tensor:
+def block(x: Tensor, weights: list[Tensor], turns: Tensor, cache: list[Tensor]) -> Tensor:
     """x is [batch, tokens, width]. With a cache, each sequence's one token takes its last slot."""
     attention_norm, qkv, out, mlp_norm, gate_up, down = weights
     heads = F.linear(F.rms_norm(x, x.shape[-1:], attention_norm, EPSILON), qkv)
@@ -50,10 +50,11 @@ def block(x: Tensor, weights: list[Tensor], turns: Tensor, cache: Tensor | None 
     turned = torch.stack([even * turns[0] - odd * turns[1], odd * turns[0] + even * turns[1]], -1)
     q, k = turned.flatten(-2).to(heads.dtype).split([HEADS, KV_HEADS], 1)
     v = heads[:, -KV_HEADS:]
-    if cache is not None:
-        cache[0, :, :, -1:], cache[1, :, :, -1:] = k, v
-        k, v = cache[0], cache[1]
-    attended = F.scaled_dot_product_attention(q, k, v, is_causal=cache is None, enable_gqa=True)
+    if cache:
+        # Unlike a store to a slice, this stays in place under torch.compile.
+        slot = torch.full((1,), cache[0].shape[2] - 1, device=DEVICE)
+        k, v = cache[0].index_copy_(2, slot, k), cache[1].index_copy_(2, slot, v)
+    attended = F.scaled_dot_product_attention(q, k, v, is_causal=not cache, enable_gqa=True)
     x = x + F.linear(attended.transpose(1, 2).flatten(2), out)
     gate, up = F.linear(F.rms_norm(x, x.shape[-1:], mlp_norm, EPSILON), gate_up).chunk(2, -1)
     return x + F.linear(F.silu(gate) * up, down)
@@ -79,7 +80,7 @@ def llama_logits(model: Llama, ids: Tensor, count: int, dtype: torch.dtype) -> T
     x = torch.from_numpy(gguf.dequantize(rows, kind)).to(DEVICE, dtype)[None]
     turns = rotations(torch.arange(len(ids), device=DEVICE), model.width // HEADS)
     for layer in range(model.layers):
-        x = block(x, [weight.to(dtype) for weight in layer_weights(model, layer)], turns)
+        x = block(x, [weight.to(dtype) for weight in layer_weights(model, layer)], turns, [])
     norm, head = (
         values(model, name, model.type_of(name)).to(dtype)
         for name in ("output_norm", "token_embd" if model.is_tied else "output")
@@ -129,7 +130,7 @@ def prepare(model: Llama, batch: int, tokens: int, cached: int) -> Callable[[], 
     dim = model.width // HEADS
     first = [weight.bfloat16() for weight in layer_weights(model, 0)]
     layers = [[weight.clone() for weight in first] for _ in range(model.layers)]
-    caches = [random(2, batch, KV_HEADS, cached, dim) if cached else None for _ in layers]
+    caches = [[random(batch, KV_HEADS, cached, dim) for _ in range(2) if cached] for _ in layers]
     head = random(VOCABULARY, model.width)
     start = random(batch, tokens, model.width)
     turns = rotations(max(cached - 1, 0) + torch.arange(tokens, device=DEVICE), dim)

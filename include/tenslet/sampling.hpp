@@ -24,7 +24,8 @@ struct SampleSettings {
 
 /// Draws a token for each row of float `logits` [rows, vocabulary], as int32 [rows]. Tokens with
 /// equal logits are kept or dropped together. A row's token depends on that row alone. It is -1 if
-/// the row has a NaN, or its largest logit is not finite.
+/// the row has a NaN, or its largest logit is not finite, or one of its first four settings is
+/// negative or NaN. The vocabulary has at most 2^20 tokens.
 TENSLET_API Tensor sample(const Tensor& logits, const SampleSettings& settings);
 
 }  // namespace tenslet
