@@ -29,18 +29,10 @@ std::string prompt_of(const Arguments& arguments) {
   return text;
 }
 
-/// For a text that is continued without --max-tokens, since it may never come to an end.
-std::int64_t usual_max_tokens(const models::CausalLM::Spec& spec, std::int64_t prompt_length) {
-  const models::GenerationSettings& settings = spec.generation;
-  settings.require_valid("max_new_tokens");
-  if (!settings.max_new_tokens) settings.require_valid("max_length");
-  if (settings.max_new_tokens || !settings.max_length) return settings.max_new_tokens.value_or(64);
-  // An empty prompt stands for the start token.
-  const std::int64_t room =
-      std::min(*settings.max_length, spec.positions) - std::max<std::int64_t>(prompt_length, 1);
-  if (room > 0) return room;
-  throw UsageError(fmt::format("the prompt fills the model's max_length of {}: give --max-tokens",
-                               *settings.max_length));
+/// Whether the engine is to take `max_tokens` from the model, or to say what is wrong with it.
+bool limits_tokens(const models::GenerationSettings& settings) {
+  return settings.max_new_tokens || settings.max_length ||
+         settings.invalid.contains("max_new_tokens") || settings.invalid.contains("max_length");
 }
 
 int run(const Arguments& arguments, const SharedOptions& shared) {
@@ -56,8 +48,8 @@ int run(const Arguments& arguments, const SharedOptions& shared) {
   const Decoder decoder = arguments.source.load(shared, [&](const models::Tokenizer& tokenizer) {
     request.prompt = arguments.chat ? tokenizer.encode_chat(messages) : tokenizer.encode(text);
   });
-  if (!request.max_tokens && !arguments.chat) {
-    request.max_tokens = usual_max_tokens(decoder.model->spec(), std::ssize(request.prompt));
+  if (!request.max_tokens && !arguments.chat && !limits_tokens(decoder.model->spec().generation)) {
+    request.max_tokens = 64;
   }
   models::Engine engine(*decoder.model, options);
   models::Generation generation = engine.submit(request);

@@ -73,11 +73,36 @@ bool can_reserve(std::int64_t bytes, Device device) {
   return true;
 }
 
+/// For a device that does not tell its memory: how much of `bytes` it is willing to allocate.
+std::int64_t try_allocating(std::int64_t bytes, Device device) {
+  constexpr std::int64_t piece_bytes = 64 * mebibyte;
+  std::vector<Tensor> pieces;
+  std::int64_t granted = 0;
+  try {
+    for (; granted + piece_bytes <= bytes; granted += piece_bytes) {
+      pieces.push_back(empty({piece_bytes}, uint8, device));
+    }
+    granted = bytes;
+  } catch (const OutOfMemoryError&) {
+    // What was granted so far is the answer.
+  }
+  pieces.clear();
+  release_cached_memory(device);
+  return granted;
+}
+
 void require_room(const std::string& model, std::int64_t bytes, Device device) {
   const std::int64_t memory = describe(device).memory_bytes;
   const std::optional<std::int64_t> limit = memory_limit(device);
   const bool is_limited = limit && (memory == 0 || *limit < memory);
-  if (!is_limited && memory == 0) return;
+  if (!is_limited && memory == 0) {
+    const std::int64_t room = bytes < 256 * mebibyte ? bytes : try_allocating(bytes, device);
+    if (room == bytes) return;
+    fail<OutOfMemoryError>(
+        "{}: its weights need {}, but {} has room for {}. A narrower dtype or quantized weights "
+        "need less",
+        model, readable(bytes), to_string(device), readable(room));
+  }
   const std::int64_t total = is_limited ? *limit : memory;
   const std::int64_t used = stats(device).bytes_in_use;
   const bool is_too_large = bytes > total - used;

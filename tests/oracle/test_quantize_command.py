@@ -31,7 +31,7 @@ def llama_perplexity(*arguments):
 @pytest.mark.skipif(
     not shutil.which("llama-quantize"), reason="llama.cpp's programs are not on the PATH"
 )
-def test_each_runs_the_others_file_with_the_same_perplexity(tenslet, smollm2, tmp_path):
+def test_we_and_llama_cpp_run_each_others_file_to_the_same_perplexity(tenslet, smollm2, tmp_path):
     text = tmp_path / "text"
     licence = (Path(__file__).parents[2] / "LICENSE").read_text(encoding="utf-8")
     text.write_text(licence[:2500] + ".\n", encoding="utf-8")
