@@ -13,6 +13,8 @@ namespace {
 
 /// On an H200, an 8B Llama's prefill of 2,048 tokens gains 1 to 3%, and one of 512 nothing.
 constexpr std::int64_t fewest_rows = 1024;
+/// Halves are whole tiles, so that splitting wastes nothing.
+constexpr std::int64_t tile_columns = 128;
 
 /// One half of a matrix's columns.
 Ref half_of(Ref matrix, int half) {
@@ -49,7 +51,8 @@ bool is_gated(const Graph& graph, const Node& node, std::span<const Uses> uses) 
   const Ref& result = node.outputs.front();
   const Shape& shape = result.layout.shape;
   const Uses& own = uses[result.buffer];
-  if (shape.size() != 2 || shape[0] < fewest_rows || shape[1] % 2 != 0) return false;
+  if (shape.size() != 2 || shape[0] < fewest_rows || shape[1] % (2 * tile_columns) != 0)
+    return false;
   if (graph.buffers[result.buffer].kind != Buffer::Kind::temporary || own.writes != 1 ||
       own.reads.size() != 2 || !own.is_read_by_maps_alone) {
     return false;

@@ -51,9 +51,11 @@ TEST_F(Fusion, JoinsTheHalvesOfARotation) {
 }
 
 TEST_F(Fusion, SplitsAGatedProductSoThatAnEpilogueCombinesItsHalves) {
+  weight = wave({256, 8}, 1);
+  bias = wave({256}, 2);
   const Function gated = [&](const Tensor& x) -> Tensors {
     const Tensor both = linear(x, weight, bias);
-    return {silu(both.slice(-1, 0, 4)) * both.slice(-1, 4)};
+    return {silu(both.slice(-1, 0, 128)) * both.slice(-1, 128)};
   };
   const Tensor x = wave({2, 600, 8});
   EXPECT_EQ(fused_launches(gated, x), 2);

@@ -37,8 +37,8 @@ void expect_steps(const DecoderOptions& options, std::initializer_list<int> posi
   // A key or value that is off by e rounds to the next FP8 number, 2^-3 away, once in 2^-3 / e.
   if (options.has_fp8_cache) tolerance = std::sqrt(tolerance * 0x1p-3F);
   for (const int position : positions) {
-    const auto [logits, hidden] = step(number(7 * position), number(position));
-    const auto expected = reference(number(7 * position, cpu), number(position, cpu));
+    const auto [logits, hidden] = step(number(7 * position % 256), number(position));
+    const auto expected = reference(number(7 * position % 256, cpu), number(position, cpu));
     EXPECT_LT(relative_error(logits, expected.first), tolerance) << "at " << position;
     EXPECT_LT(relative_error(hidden, expected.second), tolerance) << "at " << position;
   }
@@ -65,6 +65,7 @@ TEST_P(DecodingSteps, AttendThroughPagesWithAnyHeadSizeAndCache) {
   for (const std::int64_t dim : {64, 96, 128, 256}) {
     expect_steps({.heads = 4, .dim = dim, .capacity = 144, .is_paged = true}, {0, 15, 16, 139});
   }
+  expect_steps({.heads = 16, .dim = 128, .capacity = 2064, .is_paged = true}, {0, 2050});
   expect_steps({.is_paged = true, .has_fp8_cache = true}, {0, 16, 47});
 }
 

@@ -83,14 +83,16 @@ struct Attention {
   /// A wide head's values are divided between two warps, so that the sums fit their registers.
   static constexpr int value_warps = dim > 128 ? 2 : 1;
   static constexpr int value_dim = dim / value_warps;
-  static constexpr int key_warps = warps / value_warps;
+  /// Each has sums in shared memory, so with a large group some warps stay idle.
+  static constexpr int key_warps = Config::key_warps;
   using Warp = MmaDecodeWarp<T, Stored, dim, value_dim, 16 / sizeof(Stored)>;
 
   /// A stage holds this many keys, and then their values.
   static constexpr int stage_keys = Config::stage_keys;
   static constexpr int stage_warps = stage_keys / Warp::keys;
   static constexpr int row_bytes = dim * sizeof(Stored);
-  static_assert(stage_keys % least_page_size == 0 && key_warps % stage_warps == 0);
+  static_assert(stage_keys % least_page_size == 0 && key_warps % stage_warps == 0 &&
+                key_warps * value_warps <= warps);
 
   /// The keys of one task. It starts where a page might, and so perhaps before the window does.
   struct Split {
@@ -166,7 +168,8 @@ struct Attention {
 
     Warp softmax([&](int query) { return shared.queries[min(query, group - 1)]; });
     const int earliest = cache.first_key(split.position);
-    int first = split.begin + key_warp * Warp::keys;
+    const bool is_idle = key_warp >= key_warps;
+    int first = is_idle ? split.end : split.begin + key_warp * Warp::keys;
 #pragma unroll 1
     for (int stage_first = split.begin; stage_first < split.end; stage_first += stage_keys) {
       const auto* stage = reinterpret_cast<const Stored*>(worker.ring.next());
@@ -190,9 +193,11 @@ struct Attention {
       }
       worker.ring.release();
     }
-    softmax.store(
-        group, [&](int query) { return shared.heads[query].values[key_warp] + column; },
-        [&](int query) -> Vector<float, 2>& { return shared.heads[query].statistics[key_warp]; });
+    if (!is_idle) {
+      softmax.store(
+          group, [&](int query) { return shared.heads[query].values[key_warp] + column; },
+          [&](int query) -> Vector<float, 2>& { return shared.heads[query].statistics[key_warp]; });
+    }
     sync_block();
     join_warps(split.key_head, split.number, shared, worker.warp);
     sync_block();

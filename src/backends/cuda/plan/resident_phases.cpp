@@ -28,6 +28,8 @@ constexpr std::int64_t most_elements = 1 << 18;
 constexpr std::size_t most_product_operands = 12;
 constexpr std::int64_t most_group = 8;
 constexpr std::int64_t most_splits = 32;
+/// Of attention's sums in shared memory. It leaves a card with 99 KiB room for its ring.
+constexpr std::int64_t most_part_bytes = 36 << 10;
 
 bool is_half(DType dtype) { return dtype == float16 || dtype == bfloat16; }
 
@@ -244,7 +246,8 @@ Code PhaseWriter::write_attention(const Phase& phase) {
   const auto splits = static_cast<std::int64_t>(
       std::bit_floor(static_cast<std::uint64_t>(std::clamp<std::int64_t>(spare, 1, most_splits))));
   const std::int64_t part_bytes = 4 * (dim + 2);
-  const std::int64_t key_warps = dim > 128 ? warps / 2 : warps;
+  std::int64_t key_warps = dim > 128 ? warps / 2 : warps;
+  if (group * key_warps * part_bytes > most_part_bytes) key_warps /= 2;
 
   const auto element_bytes = static_cast<std::int64_t>(size_of(cache.dtype));
   const std::int64_t token_bytes = 2 * dim * (group + element_bytes);
@@ -261,7 +264,8 @@ Code PhaseWriter::write_attention(const Phase& phase) {
                              type_name(cache.dtype)) +
                  constant("batch", batch) + constant("dim", dim) +
                  constant("key_heads", key_heads) + constant("group", group) +
-                 constant("splits", splits) + constant("stage_keys", stage_keys);
+                 constant("splits", splits) + constant("stage_keys", stage_keys) +
+                 constant("key_warps", key_warps);
   for (const Slot& slot : outputs.last(2))
     add_heads(parameters_, {slot.layout, place_of(slot, true)});
   const auto input = [&](Input at) {
