@@ -24,8 +24,8 @@ Names ids(const Names& patterns, Device device = "cuda") {
 TEST(Rows, AreSelectedByIdPrefixOrGlob) {
   EXPECT_EQ(ids({"gemm-row"}), Names{"gemm-row"});
   EXPECT_EQ(ids({"gemm-ro", "gemm-row"}), (Names{"gemm-row", "gemm-rows"}));
-  EXPECT_EQ(ids({"*-mma"}),
-            (Names{"gemm-mma", "attention-mma", "attention-prefill-mma", "step-8b-q4-mma"}));
+  EXPECT_EQ(ids({"*-mma"}), (Names{"gemm-mma", "attention-mma", "attention-prefill-mma",
+                                   "q4-16-mma", "step-8b-q4-mma"}));
   EXPECT_EQ(ids({}, "cpu"), ids({"cpu-"}));
   EXPECT_EQ(ids({}).size() + ids({}, "cpu").size() + ids({}, "webgpu").size(), ids({"*"}).size());
 }

@@ -18,6 +18,8 @@ TEST_F(Resident, TakesAWholeStepButItsEmbedding) {
   if (!has_resident_kernels()) GTEST_SKIP() << "it needs sm_80";
   const auto step = compile(Decoder({.width = 64, .hidden = 96, .layers = 2}, default_device()));
   const Tensor zero = zeros({1}, int32);
+  // The trace makes the page table of a cache that has none.
+  step(zero, zero);
   finish();
   step(zero, zero);
   std::vector<std::string> names;
