@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <functional>
 #include <utility>
 
 #include "base/check.hpp"
@@ -115,13 +116,15 @@ void Effects::finish(std::span<const Tensor> arguments, std::span<const Tensor> 
     if (variable.role_after) change_role(tensor, *variable.role_after);
     const bool is_kept = variable.gradient == Gradient::kept;
     if (is_kept && !variable.leaves_sum) continue;
-    autograd::update_gradient(tensor.state(), [&](const Tensor& present) {
+    const auto update = [&](const Tensor& present) {
       Tensor left = is_kept ? present : Tensor();
       if (variable.gradient == Gradient::replaced) left = *next++;
       const Tensor sum = variable.leaves_sum ? *next++ : Tensor();
       if (left.defined()) left.state().float32_sum = sum;
       return left;
-    });
+    };
+    // By reference it takes no allocation, which could fail when the step has run already.
+    autograd::update_gradient(tensor.state(), std::cref(update));
   }
   for (auto watch = watches_.rbegin(); watch != watches_.rend() && watch->after; ++watch) {
     watch->cell->store(watch->after);

@@ -26,7 +26,7 @@ class Readback final : public runtime::Readback {
       page_.reset();
     } catch (const Error&) {
       // The device is lost or out of reach, and a callback may still point at the page.
-      static_cast<void>(page_.release());
+      [[maybe_unused]] const Batcher::Page* const abandoned = page_.release();
     }
   }
 
