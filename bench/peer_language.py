@@ -44,11 +44,11 @@ def block(x: Tensor, weights: list[Tensor], turns: Tensor, cache: list[Tensor]) 
     """x is [batch, tokens, width]. With a cache, each sequence's one token takes its last slot."""
     attention_norm, qkv, out, mlp_norm, gate_up, down = weights
     heads = F.linear(F.rms_norm(x, x.shape[-1:], attention_norm, EPSILON), qkv)
-    heads = heads.unflatten(-1, (HEADS + 2 * KV_HEADS, -1)).transpose(1, 2)
+    heads = torch.unflatten(heads, -1, (HEADS + 2 * KV_HEADS, -1)).transpose(1, 2)
     # In a GGUF file, neighbouring columns turn together.
     even, odd = heads[:, :-KV_HEADS].unflatten(-1, (-1, 2)).unbind(-1)
     turned = torch.stack([even * turns[0] - odd * turns[1], odd * turns[0] + even * turns[1]], -1)
-    q, k = turned.flatten(-2).to(heads.dtype).split([HEADS, KV_HEADS], 1)
+    q, k = torch.split(turned.flatten(-2).to(heads.dtype), [HEADS, KV_HEADS], 1)
     v = heads[:, -KV_HEADS:]
     if cache:
         # Unlike a store to a slice, this stays in place under torch.compile.

@@ -32,7 +32,7 @@ def expected(row: Json, tensors: dict[str, Tensor]) -> Tensor:
     batch, _, _, keys, _ = row["sizes"]
 
     def live(cache: Tensor, fresh: Tensor) -> Tensor:
-        slots = cache.flip(0).unflatten(0, (batch, -1)).transpose(2, 3).flatten(1, 2)
+        slots = torch.unflatten(cache.flip(0), 0, (batch, -1)).transpose(2, 3).flatten(1, 2)
         if row["kind"] == "paged_decode_fp8":
             fresh = fresh.to(torch.float8_e4m3fn).to(fresh.dtype)
         return torch.cat([slots[:, : keys - fresh.shape[1]], fresh], 1).transpose(1, 2)

@@ -81,7 +81,8 @@ class RandomWeight {
     write_byte(at, block_[at] | (code & 15) << 4 * lower);
     const std::int64_t extra = layout_.bits - 4;
     const std::int64_t shift = extra * (column / 4);
-    const std::int64_t high = layout_.high_bits_at + (lane * 2 * extra + shift / 4) * 4 + column % 4;
+    const std::int64_t high =
+        layout_.high_bits_at + (lane * 2 * extra + shift / 4) * 4 + column % 4;
     if (extra > 0) write_byte(high, block_[high] | code >> 4 << (shift % 4 + 4 * lower));
   }
 

@@ -83,7 +83,7 @@ class Codes {
   static constexpr int half_bytes = warp_size * 16;
   using Words = Vector<u32, count / halves>;
   using HighWords =
-      Vector<u32, is_bytes ? count / halves : at_least_one<ceil_div(extra_bits * count, 4)>>;
+      Vector<u32, is_bytes ? count / halves : at_least_one<ceil_div(extra_bits* count, 4)>>;
 
   Words low_[halves];
   HighWords high_[is_bytes ? halves : 1];
