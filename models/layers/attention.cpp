@@ -40,7 +40,7 @@ std::optional<Tensor> within_window(const std::optional<Tensor>& mask, const Ten
   const std::int64_t length = queries.size(2);
   if (!window || *window >= length) return mask;
   const Tensor positions = arange(length, int32, queries.device());
-  const Tensor is_near = positions.unsqueeze(1) - positions < *window;
+  Tensor is_near = positions.unsqueeze(1) - positions < *window;
   if (!mask) return is_near;
   if (mask->dtype() == bool_) return logical_and(*mask, is_near);
   return where(is_near, *mask, -std::numeric_limits<double>::infinity());

@@ -20,7 +20,8 @@ using Arrays = std::vector<reference::Array>;
 struct Program {
   /// One generic lambda serves both sides: `[](auto& x) { return relu(x[0]) + x[1]; }`.
   template <class Function>
-  Program(std::string name, Function function) : Program(std::move(name), function, function) {}
+  Program(std::string name, const Function& function)
+      : Program(std::move(name), function, function) {}
 
   template <class Run, class Expect>
   Program(std::string name, Run running, Expect expecting)
