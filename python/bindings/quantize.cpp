@@ -60,6 +60,9 @@ void bind_quantized_weights(nb::module_& module) {
   def(module, "dequantize_weight", &dequantize_weight,
       "The matrix [out, in] that a QuantizedWeight stands for, in a float dtype.", "weight"_a,
       "dtype"_a = float32);
+  def(module, "quantized_embedding", &quantized_embedding,
+      "The rows of a QuantizedWeight that `ids` name, in a float dtype.", "ids"_a, "weight"_a,
+      "dtype"_a = float32);
   def(module, "quantized_linear", &quantized_linear,
       "x @ weight.T + bias, for a float x [..., in] and a QuantizedWeight [out, in].", "x"_a,
       "weight"_a, "bias"_a = nb::none());
