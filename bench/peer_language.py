@@ -46,7 +46,7 @@ def block(x: Tensor, weights: list[Tensor], turns: Tensor, cache: list[Tensor]) 
     heads = F.linear(F.rms_norm(x, x.shape[-1:], attention_norm, EPSILON), qkv)
     heads = torch.unflatten(heads, -1, (HEADS + 2 * KV_HEADS, -1)).transpose(1, 2)
     # In a GGUF file, neighbouring columns turn together.
-    even, odd = heads[:, :-KV_HEADS].unflatten(-1, (-1, 2)).unbind(-1)
+    even, odd = torch.unflatten(heads[:, :-KV_HEADS], -1, (-1, 2)).unbind(-1)
     turned = torch.stack([even * turns[0] - odd * turns[1], odd * turns[0] + even * turns[1]], -1)
     q, k = torch.split(turned.flatten(-2).to(heads.dtype), [HEADS, KV_HEADS], 1)
     v = heads[:, -KV_HEADS:]
