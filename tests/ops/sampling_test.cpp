@@ -212,7 +212,7 @@ TEST_P(Sampling, TemperatureZeroTakesTheFirstLargest) {
 }
 
 TEST_P(Sampling, GivesMinusOneWhereThereIsNoDistribution) {
-  const Tensor logits = full({5, 600}, -infinity);
+  const Tensor logits = full({5, 600}, -std::numeric_limits<double>::infinity());
   const auto set = [&](int row, int token, float logit) {
     logits.select(0, row).select(0, token).copy_(full({}, logit));
   };
