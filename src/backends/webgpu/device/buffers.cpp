@@ -54,7 +54,13 @@ BindGroup Buffers::bind(WGPUBindGroupLayout layout, std::vector<BufferRange> ran
       .layout = layout, .entryCount = entries.size(), .entries = entries.data()};
   BindGroup group(gpu_.wgpu().create_group(gpu_.device(), &descriptor),
                   Releaser(gpu_.wgpu().release_group));
-  gpu_.check("binding buffers");
+  try {
+    gpu_.check("binding buffers");
+  } catch (const DeviceError& error) {
+    // wgpu gives up a device that has no room for a bind group, but reports no loss.
+    gpu_.lose(error.what());
+    throw;
+  }
   if (groups_.size() >= max_cached_groups) groups_.clear();
   groups_.emplace(std::move(key), group);
   return group;
