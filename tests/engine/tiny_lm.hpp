@@ -26,7 +26,7 @@ class TinyLm : public models::CausalLM {
                        const std::optional<models::KvCache>& cache) const override {
     ++*passes;
     const Tensor places = cache ? cache->positions : arange(ids.size(1), int32, ids.device());
-    const auto length = static_cast<double>(ids.size(1));
+    const auto length = static_cast<double>(ids.size(-1));
     const Tensor lengths = cache ? cache->text_lengths : full({1}, length, int32, ids.device());
     const Tensor sign = where(lengths > given.original_positions.value_or(INT32_MAX), -1, 1);
     const Tensor x = words(ids) + positions_(places) * sign.unsqueeze(1);
