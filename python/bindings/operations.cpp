@@ -1,25 +1,16 @@
-// The operations. `def` makes a function of the package, and `both` a method of Tensor too.
-#include "binding.hpp"
+// The operations of ops.hpp.
+#include "operations.hpp"
 
 namespace tenslet::python {
 namespace {
 
-struct Operations {
-  template <class Function, class... Extras>
-  void both(const char* name, Function function, const char* doc, const Extras&... extras) {
-    def(module, name, function, doc, "x"_a, extras...);
-    def(tensor, name, function, doc, extras...);
-  }
-
+struct BasicOperations : Operations {
   void bind_creation();
   void bind_elementwise();
   void bind_reductions();
   void bind_products();
   void bind_sampling();
   void bind_networks();
-
-  nb::module_& module;
-  nb::class_<Tensor>& tensor;
 };
 
 /// As in NumPy, integers give integers.
@@ -55,7 +46,7 @@ Tensor create_full(const Shape& shape, std::variant<std::int64_t, double> value,
   return filled(shape, number, dtype, device).set_requires_grad(requires_grad);
 }
 
-void Operations::bind_creation() {
+void BasicOperations::bind_creation() {
   const auto grad = "requires_grad"_a = false;
   const auto dtype = "dtype"_a = float32;
   const auto device = "device"_a = nb::none();
@@ -75,7 +66,7 @@ void Operations::bind_creation() {
   def(module, "manual_seed", &manual_seed, "Restarts every device's generator.", "seed"_a);
 }
 
-void Operations::bind_elementwise() {
+void BasicOperations::bind_elementwise() {
   both("abs", &abs, "The magnitude of each element.");
   both("sign", &sign, "-1, 0 or 1.");
   both("floor", &floor, "Rounds down.");
@@ -119,7 +110,7 @@ void Operations::bind_elementwise() {
       "index_copy in place. It gives x.", "axis"_a, "index"_a, "source"_a, nb::rv_policy::none);
 }
 
-void Operations::bind_reductions() {
+void BasicOperations::bind_reductions() {
   const auto axis = "axis"_a = nb::none();
   const auto keepdims = "keepdims"_a = false;
   both("sum", &sum, "The sum over some axes, or all. bool gives int32.", axis, keepdims);
@@ -129,7 +120,7 @@ void Operations::bind_reductions() {
   both("argmax", &argmax, "The int32 position of the first maximum or NaN.", axis, keepdims);
 }
 
-void Operations::bind_products() {
+void BasicOperations::bind_products() {
   const auto precision = "precision"_a = nb::none();
   def(module, "matmul", &matmul, "[..., m, k] by [..., k, n], whose leading axes broadcast.", "a"_a,
       "b"_a, precision);
@@ -139,7 +130,7 @@ void Operations::bind_products() {
       "a"_a, "b"_a, "c"_a, "alpha"_a = 1, "beta"_a = 0, precision);
 }
 
-void Operations::bind_sampling() {
+void BasicOperations::bind_sampling() {
   def(
       module, "sample",
       [](const Tensor& logits, const Tensor& temperature, const Tensor& top_k, const Tensor& top_p,
@@ -154,7 +145,7 @@ void Operations::bind_sampling() {
       "counter"_a);
 }
 
-void Operations::bind_networks() {
+void BasicOperations::bind_networks() {
   const auto weight = "weight"_a = nb::none();
   const auto bias = "bias"_a = nb::none();
   both("softmax", &softmax, "exp(x) / sum(exp(x)) along an axis.", "axis"_a = -1);
@@ -186,7 +177,7 @@ Tensor filled(const Shape& shape, const Number& value, DType dtype, Device devic
 }
 
 void bind_operations(nb::module_& module, nb::class_<Tensor>& tensor) {
-  Operations operations{module, tensor};
+  BasicOperations operations{{module, tensor}};
   operations.bind_creation();
   operations.bind_elementwise();
   operations.bind_reductions();

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "binding.hpp"
+
+namespace tenslet::python {
+
+/// Where operations are bound. `def` makes a function of the package, and `both` a method too.
+struct Operations {
+  /// The function's first parameter is named x.
+  template <class Function, class... Extras>
+  void both(const char* name, Function function, const char* doc, const Extras&... extras) const {
+    def(module, name, function, doc, "x"_a, extras...);
+    def(tensor, name, function, doc, extras...);
+  }
+
+  nb::module_& module;
+  nb::class_<Tensor>& tensor;
+};
+
+}  // namespace tenslet::python
