@@ -22,6 +22,7 @@
 #include <tenslet/sampling.hpp>
 #include <tenslet/settings.hpp>
 #include <tenslet/shape.hpp>
+#include <tenslet/sorting.hpp>
 #include <tenslet/stream.hpp>
 #include <tenslet/tensor.hpp>
 #include <tenslet/warm_up.hpp>

@@ -15,6 +15,7 @@
 
 #include "arguments.hpp"
 #include "gil.hpp"
+#include "named_tuple.hpp"
 
 namespace tenslet::python {
 
@@ -79,6 +80,7 @@ void bind_tensor(nb::class_<Tensor>& tensor);
 void bind_indexing(nb::class_<Tensor>& tensor);
 void bind_exchange(nb::module_& module, nb::class_<Tensor>& tensor);
 void bind_operations(nb::module_& module, nb::class_<Tensor>& tensor);
+void bind_sorting(nb::module_& module, nb::class_<Tensor>& tensor);
 void bind_autograd(nb::module_& module, nb::class_<Tensor>& tensor);
 void bind_compile(nb::module_& module);
 void bind_quantize(nb::module_& module);

@@ -6,6 +6,7 @@ import typing as _typing
 from tenslet import _nvrtc
 from tenslet import nn as nn
 from tenslet import optim as optim
+from tenslet import return_types as return_types
 from tenslet._compile import Compiled as Compiled
 from tenslet._compile import compile as compile
 from tenslet._core import *  # noqa: F403

@@ -73,6 +73,31 @@ struct IndexedWrite {
   friend bool operator==(const IndexedWrite&, const IndexedWrite&) = default;
 };
 
+/// Sorts the one input [rows..., n] along its last axis, and keeps the first k <= n of each row.
+/// The outputs are [rows..., k]: the elements, and their int32 positions, so n is below 2^31. The
+/// dtype is a float, int32, int64 or bool. NaN is greater than every number, all NaNs are equal,
+/// and so are the two zeros. Equal elements keep their order, in either direction.
+struct Sort {
+  bool descending = false;
+
+  friend bool operator==(const Sort&, const Sort&) = default;
+};
+
+/// The inclusive scan of one input [rows..., n] along its last axis, into an output of its shape.
+/// n is below 2^31. Both are floats, which are combined in f32 and in an order that the layouts
+/// fix. Or each is int32, int64 or bool, and they are combined as the output's integers, which wrap
+/// and are no narrower than the input's. Under `max` and `min` NaN wins. `logsumexp` is of floats,
+/// and an output of bool is for `max` and `min`.
+struct Scan {
+  enum class Kind : std::uint8_t { sum, prod, max, min, logsumexp };
+
+  Kind kind = Kind::sum;
+  /// Whether it runs from the last element to the first, as gradients do.
+  bool reverse = false;
+
+  friend bool operator==(const Scan&, const Scan&) = default;
+};
+
 /// Multiplies inputs a [batch..., m, k] and b [batch..., k, n] of one float dtype, or each of
 /// either FP8 dtype, with k > 0, and runs `epilogue` on each element. Its input 0 is the f32
 /// product, and its input 1 + i is the primitive's input 2 + i. Those inputs and the outputs are
@@ -288,10 +313,10 @@ struct Resident {
 };
 
 using Primitive =
-    std::variant<Map, ForEach, Copy, Reduce, Gather, Scatter, IndexedWrite, Matmul, QuantizedMatmul,
-                 Dequantize, Conv, ConvInputGradient, ConvWeightGradient, Pool, PoolGradient,
-                 Softmax, Sample, Norm, Quantize, NormGradient, CrossEntropy, Attention,
-                 AttentionGradient, CachedAttention, Resident>;
+    std::variant<Map, ForEach, Copy, Reduce, Gather, Scatter, IndexedWrite, Sort, Scan, Matmul,
+                 QuantizedMatmul, Dequantize, Conv, ConvInputGradient, ConvWeightGradient, Pool,
+                 PoolGradient, Softmax, Sample, Norm, Quantize, NormGradient, CrossEntropy,
+                 Attention, AttentionGradient, CachedAttention, Resident>;
 
 /// The body, prologue or epilogue of a primitive, const or not. Null if it has none.
 template <class AnyPrimitive>

@@ -17,6 +17,9 @@ void require_indices(std::string_view operation, const Tensor& indices, std::int
 /// That x [..., in], a weight of shape [out, in] and a float bias [out] belong together.
 void require_linear(std::string_view operation, const Tensor& x, const Shape& weight,
                     const std::optional<Tensor>& bias);
+/// For an operation whose result has a size that depends on the data: that no trace is under way.
+/// It throws UnsupportedError, which says what to use `instead`.
+void require_eager(std::string_view operation, std::string_view instead);
 
 /// The shape that both broadcast to, if there is one.
 std::optional<Shape> broadcast_shape(const Shape& a, const Shape& b);

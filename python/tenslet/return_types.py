@@ -1,0 +1,12 @@
+"""The named tuples that operations with several results give."""
+
+from typing import NamedTuple
+
+from tenslet._core import Tensor
+
+
+class ValuesAndIndices(NamedTuple):
+    """Elements of a tensor, and the int32 positions that they come from."""
+
+    values: Tensor
+    indices: Tensor
