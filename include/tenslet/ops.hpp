@@ -198,16 +198,25 @@ TENSLET_API Tensor rms_norm(const Tensor& x, const std::optional<Tensor>& weight
 
 // Losses, of float tensors. They are float32, whatever the operands' dtype.
 
-enum class Reduction : std::uint8_t { mean, sum, none };
+/// `batchmean` divides the sum by the size of the first axis. Only kl_div takes it.
+enum class Reduction : std::uint8_t { mean, sum, none, batchmean };
 
 struct CrossEntropyOptions {
   /// A target of this value has no loss and no gradient, and the mean does not count it.
   std::int32_t ignore_index = -100;
   Reduction reduction = Reduction::mean;
+  /// A float for each class, which multiplies its loss. The mean over indices then divides by the
+  /// sum of their weights.
+  std::optional<Tensor> weight{};
+  /// The share of each target, in [0, 1], that is spread evenly over all the classes.
+  double label_smoothing = 0;
+  /// Where the classes are. By default that is the last axis, and not PyTorch's second.
+  std::optional<int> axis{};
 };
 
-/// -log_softmax(logits)[target], for logits [..., classes] and indices `targets` [...]. The classes
-/// are the last axis, not PyTorch's second. The mean of no targets is NaN, with zero gradients.
+/// -log_softmax(logits)[target], for logits [..., classes] and indices `targets` [...]. The mean of
+/// no targets is NaN, with zero gradients. Float targets are probabilities, in the logits' shape.
+/// That shape does not tell where the classes are, so beyond two axes they need an `axis`.
 TENSLET_API Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
                                  const CrossEntropyOptions& options = {});
 /// (x - target)^2, for operands of one shape.
