@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tenslet/activations.hpp>
 #include <tenslet/bundle.hpp>
 #include <tenslet/compile.hpp>
 #include <tenslet/convolution.hpp>
@@ -11,6 +12,8 @@
 #include <tenslet/indexing.hpp>
 #include <tenslet/interop.hpp>
 #include <tenslet/io.hpp>
+#include <tenslet/losses.hpp>
+#include <tenslet/math.hpp>
 #include <tenslet/memory.hpp>
 #include <tenslet/nn.hpp>
 #include <tenslet/ops.hpp>
