@@ -18,6 +18,12 @@ class TENSLET_API ArgumentError : public Error {
   using Error::Error;
 };
 
+/// A subscript that does not fit the tensor's shape, or is of the wrong kind.
+class TENSLET_API IndexingError : public ArgumentError {
+ public:
+  using ArgumentError::ArgumentError;
+};
+
 /// A request that makes sense, but that this build or device does not implement.
 class TENSLET_API UnsupportedError : public Error {
  public:

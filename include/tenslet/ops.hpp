@@ -137,7 +137,7 @@ TENSLET_API Tensor gelu(const Tensor& x, Approximate approximate = Approximate::
 // Joining and indexing. Indices are int32 or int64, in [0, size). One outside that throws
 // ArgumentError, from the call or from the stream's next synchronisation.
 
-/// Joins tensors of one dtype, whose shapes differ only along `axis`.
+/// Joins tensors whose shapes differ only along `axis`, or are [0]. Their dtypes promote.
 TENSLET_API Tensor concat(const std::vector<Tensor>& tensors, int axis = 0);
 /// out[i, j] = x[indices[i, j], j] for axis 0, and likewise for others. The ranks are equal.
 TENSLET_API Tensor gather(const Tensor& x, int axis, const Tensor& indices);

@@ -5,6 +5,7 @@
 #include <tenslet/compile.hpp>
 #include <tenslet/convolution.hpp>
 #include <tenslet/convolution_layers.hpp>
+#include <tenslet/creation.hpp>
 #include <tenslet/decoding.hpp>
 #include <tenslet/device.hpp>
 #include <tenslet/dtype.hpp>
@@ -25,6 +26,7 @@
 #include <tenslet/sampling.hpp>
 #include <tenslet/settings.hpp>
 #include <tenslet/shape.hpp>
+#include <tenslet/shaping.hpp>
 #include <tenslet/sorting.hpp>
 #include <tenslet/stream.hpp>
 #include <tenslet/tensor.hpp>

@@ -17,6 +17,8 @@ void set_error(const char* error, std::string_view message) {
 void translate(const std::exception_ptr& thrown, void*) {
   try {
     std::rethrow_exception(thrown);
+  } catch (const IndexingError& error) {
+    set_error("IndexingError", error.what());
   } catch (const ArgumentError& error) {
     set_error("ArgumentError", error.what());
   } catch (const UnsupportedError& error) {
