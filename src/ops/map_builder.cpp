@@ -5,6 +5,7 @@
 #include "base/check.hpp"
 #include "ops/checks.hpp"
 #include "ops/layout.hpp"
+#include "ops/reduction.hpp"
 #include "tensor/dispatch.hpp"
 
 namespace tenslet::ops {
@@ -44,7 +45,7 @@ ir::Value MapBuilder::add_scalar(ir::Word bits, ir::Type type) {
   return body().scalar(static_cast<int>(scalar_count_++), type);
 }
 
-Tensor MapBuilder::evaluate(ir::Value result, DType dtype) {
+void MapBuilder::broadcast_inputs() {
   require(input_count_ > 0, "{}: at least one operand must be a tensor", operation_);
   Shape shape = inputs_[0].shape();
   for (const Tensor& input : inputs().subspan(1)) {
@@ -53,6 +54,18 @@ Tensor MapBuilder::evaluate(ir::Value result, DType dtype) {
     shape = *common;
   }
   expand_inputs(shape);
+}
+
+Tensor MapBuilder::reduce(ir::Reduce::Kind kind, ir::Value result, const Axes& axes, bool keepdims,
+                          DType dtype) {
+  broadcast_inputs();
+  body().results = {result};
+  return reduce_expression(operation_, kind, std::move(body()), inputs(),
+                           {scalars_.data(), scalar_count_}, axes, keepdims, dtype);
+}
+
+Tensor MapBuilder::evaluate(ir::Value result, DType dtype) {
+  broadcast_inputs();
   const Dims order = memory_order(inputs());
   Tensor output = empty_like(inputs(), order, dtype);
   run(result, output, order);

@@ -37,6 +37,9 @@ class MapBuilder {
   Tensor evaluate(ir::Value result, DType dtype);
   /// Into `output`, which the operands broadcast to.
   void store(ir::Value result, const Tensor& output);
+  /// Into a Reduce along `axes`, so that the elements are never stored.
+  Tensor reduce(ir::Reduce::Kind kind, ir::Value result, const Axes& axes, bool keepdims,
+                DType dtype);
 
  private:
   static constexpr std::size_t max_operands = 6;
@@ -44,6 +47,7 @@ class MapBuilder {
   std::span<Tensor> inputs() { return {inputs_.data(), input_count_}; }
   ir::Value add_input(const Tensor& tensor);
   ir::Value add_scalar(ir::Word bits, ir::Type type);
+  void broadcast_inputs();
   void expand_inputs(const Shape& shape);
   void run(ir::Value result, const Tensor& output, const Dims& order);
 

@@ -52,14 +52,25 @@ ir::Expr prologue(Kind kind, DType dtype, bool of_magnitudes) {
   return expr;
 }
 
-Tensor reduce(std::string_view name, Kind kind, const Tensor& x, const Axes& axes, bool keepdims,
-              bool of_magnitudes = false) {
-  ops::require_arithmetic(name, x.dtype());
-  const Shape& shape = x.shape();
+}  // namespace
+
+Dims ops::reduced_axes(std::string_view operation, const Axes& axes, const Shape& shape) {
+  const AxisSet is_reduced(operation, axes, shape);
+  Dims reduced;
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    if (is_reduced.contains(axis)) reduced.push_back(axis);
+  }
+  return reduced;
+}
+
+Tensor ops::reduce_expression(std::string_view name, Kind kind, ir::Expr expression,
+                              std::span<Tensor> inputs, std::span<const ir::Word> scalars,
+                              const Axes& axes, bool keepdims, DType dtype) {
+  const Shape shape = inputs[0].shape();
   const AxisSet is_reduced(name, axes, shape);
 
   // The primitive wants the kept axes and then the reduced ones. Each group goes in memory order.
-  const Dims memory_order = ops::memory_order({&x, 1});
+  const Dims memory_order = ops::memory_order(inputs);
   Dims order;
   Dims reduced;
   Shape result_shape = shape;
@@ -78,8 +89,7 @@ Tensor reduce(std::string_view name, Kind kind, const Tensor& x, const Axes& axe
     std::sort(reduced.begin(), reduced.end());
   }
 
-  Tensor result =
-      ops::empty_in_order(result_shape, memory_order, result_dtype(kind, x.dtype()), x.device());
+  Tensor result = ops::empty_in_order(result_shape, memory_order, dtype, inputs[0].device());
   const auto view_along = [&](const Dims& kept) {
     Shape sizes = kept;
     Strides strides = kept;
@@ -92,14 +102,26 @@ Tensor reduce(std::string_view name, Kind kind, const Tensor& x, const Axes& axe
   Dims kept = order;
   Tensor output = view_along(kept);
   for (const std::int64_t axis : reduced) order.push_back(axis);
-  const Tensor input = ops::is_row_major(order) ? x : x.permute(order);
-  dispatch(name, ir::Reduce{kind, reduced.size(), prologue(kind, x.dtype(), of_magnitudes)},
-           {&input, 1}, {&output, 1});
+  if (!ops::is_row_major(order)) {
+    for (Tensor& input : inputs) input = input.permute(order);
+  }
+  dispatch(name, ir::Reduce{kind, reduced.size(), std::move(expression)}, inputs, {&output, 1},
+           scalars);
 
   if (keepdims) return result;
   if (ops::is_row_major(kept)) return output;
   std::sort(kept.begin(), kept.end());
   return view_along(kept);
+}
+
+namespace {
+
+Tensor reduce(std::string_view name, Kind kind, Tensor x, const Axes& axes, bool keepdims,
+              bool of_magnitudes = false) {
+  const DType dtype = x.dtype();
+  ops::require_arithmetic(name, dtype);
+  return ops::reduce_expression(name, kind, prologue(kind, dtype, of_magnitudes), {&x, 1}, {}, axes,
+                                keepdims, result_dtype(kind, dtype));
 }
 
 /// Elements that tie for a maximum or a minimum share its gradient equally.
