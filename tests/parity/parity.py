@@ -107,10 +107,11 @@ class Draw:
         return (low + (high - low) * torch.rand(shape, **options)).to(dtype)
 
 
-def assert_close(actual, expected, *, roundings=0):
+def assert_close(actual, expected, *, roundings=0, elementwise=False):
     """Allows a result one step of its dtype, and float32's noise at the scale of the largest.
 
     `roundings` counts the intermediate values that are themselves rounded to the result's dtype.
+    With `elementwise`, no element depends on another, so each has the noise of its own scale.
     """
     actual = to_torch(actual) if isinstance(actual, ts.Tensor) else actual
     assert actual.shape == expected.shape
@@ -124,8 +125,9 @@ def assert_close(actual, expected, *, roundings=0):
     expected = torch.where(overflows, expected.sign() * math.inf, expected)
     finite = expected[expected.isfinite()].abs()
     scale = max(1.0, finite.max().item()) if finite.numel() > 0 else 1.0
-    noise = scale * (1e-5 + roundings * step / 2)
-    torch.testing.assert_close(actual.double(), expected, rtol=step, atol=noise, equal_nan=True)
+    noise = 1e-5 + roundings * step / 2
+    rtol, atol = (step + noise, noise) if elementwise else (step, scale * noise)
+    torch.testing.assert_close(actual.double(), expected, rtol=rtol, atol=atol, equal_nan=True)
 
 
 @dataclass(frozen=True)

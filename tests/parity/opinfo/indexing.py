@@ -1,0 +1,7 @@
+"""Indexing, shapes and creation."""
+
+from opinfo.row import rows
+
+ROWS = rows(
+    "gather index_copy __getitem__",
+)
