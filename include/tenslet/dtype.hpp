@@ -9,9 +9,9 @@
 
 namespace tenslet {
 
-/// The type of a tensor's elements. The first five take part in arithmetic. The rest are storage
-/// types: they can be loaded, saved, viewed, copied, gathered and cast. FP8 also has the operations
-/// of quantize.hpp.
+/// The type of a tensor's elements. The first five and int64 take part in arithmetic. The rest are
+/// storage types: they can be loaded, saved, viewed, copied, gathered and cast. FP8 also has the
+/// operations of quantize.hpp.
 enum class DType : std::uint8_t {
   float32,
   float16,
@@ -53,10 +53,15 @@ constexpr std::size_t size_of(DType dtype) {
 }
 
 /// Whether operations compute on this dtype, rather than only move it.
-constexpr bool is_arithmetic(DType dtype) { return dtype <= bool_; }
+constexpr bool is_arithmetic(DType dtype) { return dtype <= bool_ || dtype == int64; }
 
 /// Whether this is float32, float16 or bfloat16.
 constexpr bool is_float(DType dtype) { return dtype <= bfloat16; }
+
+/// Whether this is a signed or unsigned integer of any width. bool is not.
+constexpr bool is_integer(DType dtype) {
+  return dtype == int32 || (dtype >= int64 && dtype <= uint8);
+}
 
 /// Whether this is float8_e4m3 or float8_e5m2.
 constexpr bool is_fp8(DType dtype) { return dtype >= float8_e4m3; }

@@ -16,20 +16,31 @@
 namespace tenslet {
 
 /// A number from the host. It reaches a kernel as an argument, so a new value compiles nothing.
-using Number = std::variant<bool, std::int64_t, double>;
+struct Number : std::variant<bool, std::int64_t, double> {
+  Number(bool number) : variant(number) {}
+  template <std::integral T>
+  Number(T number) : variant(static_cast<std::int64_t>(number)) {
+    // Past the largest int64, it would turn negative.
+    if (number > 0 && static_cast<std::int64_t>(number) < 0) {
+      emplace<double>(static_cast<double>(number));
+    }
+  }
+  template <std::floating_point T>
+  Number(T number) : variant(static_cast<double>(number)) {}
+
+  /// The number, as static_cast converts it.
+  template <class T>
+  T as() const {
+    return std::visit([](auto value) { return static_cast<T>(value); }, *this);
+  }
+};
 
 /// A tensor or a number.
 class TensorOrNumber {
  public:
   TensorOrNumber(Tensor tensor) : value_(std::move(tensor)) {}
-  TensorOrNumber(bool number) : value_(Number(number)) {}
-  template <std::integral T>
-  TensorOrNumber(T number) : value_(Number(static_cast<std::int64_t>(number))) {
-    // Past the largest int64, it would turn negative.
-    if (number > 0 && static_cast<std::int64_t>(number) < 0) value_ = static_cast<double>(number);
-  }
-  template <std::floating_point T>
-  TensorOrNumber(T number) : value_(Number(static_cast<double>(number))) {}
+  template <std::convertible_to<Number> T>
+  TensorOrNumber(T number) : value_(Number(number)) {}
 
   const Tensor* tensor() const { return std::get_if<Tensor>(&value_); }
   const Number* number() const { return std::get_if<Number>(&value_); }
@@ -45,13 +56,13 @@ TENSLET_API Tensor zeros(const Shape& shape, DType dtype = float32,
 TENSLET_API Tensor ones(const Shape& shape, DType dtype = float32,
                         Device device = default_device());
 /// Throws if an integer dtype cannot hold `value` exactly.
-TENSLET_API Tensor full(const Shape& shape, double value, DType dtype = float32,
+TENSLET_API Tensor full(const Shape& shape, const Number& value, DType dtype = float32,
                         Device device = default_device());
-/// 0, 1, ... up to `stop`, which is left out. The dtype is a float, or int32 or int64 with values
-/// that fit in int32.
+/// 0, 1, ... up to `stop`, which is left out. The dtype is a float, or int32 or int64, which must
+/// hold every value exactly.
 TENSLET_API Tensor arange(std::int64_t stop, DType dtype = int32, Device device = default_device());
-TENSLET_API Tensor arange(double start, double stop, double step = 1, DType dtype = float32,
-                          Device device = default_device());
+TENSLET_API Tensor arange(const Number& start, const Number& stop, const Number& step = 1,
+                          DType dtype = float32, Device device = default_device());
 
 /// Restarts every device's generator. One seed gives the same uniform numbers on all of them.
 /// The seed is 0 at first, and draws repeat after 2^32 calls. Inside `compile` this throws.
@@ -71,8 +82,8 @@ TENSLET_API Tensor randn(const Shape& shape, DType dtype = float32,
 TENSLET_API Tensor dropout(const Tensor& x, double p = 0.5, bool training = true);
 
 // Element by element. Operands broadcast, and at least one is a tensor. Dtypes promote along
-// bool < int32 < float16, bfloat16 < float32, and the two halves together give float32. A number
-// raises the kind (to int32 or float32) but never the width. int32 arithmetic wraps, but a
+// bool < int32 < int64 < float16, bfloat16 < float32, and the two halves together give float32. A
+// number raises the kind (to int32 or float32) but never the width. Integer arithmetic wraps, but a
 // number that is to be an int32 must fit. Results inherit their operands' order of axes in memory.
 
 TENSLET_API Tensor operator+(const TensorOrNumber& a, const TensorOrNumber& b);
@@ -81,20 +92,65 @@ TENSLET_API Tensor operator*(const TensorOrNumber& a, const TensorOrNumber& b);
 /// True division: integers give float32.
 TENSLET_API Tensor operator/(const TensorOrNumber& a, const TensorOrNumber& b);
 TENSLET_API Tensor operator-(const Tensor& x);
-/// In float: integers give float32.
+
+/// Whether a quotient is kept as it is, or rounded toward zero or down to a whole number.
+enum class RoundingMode : std::uint8_t { none, trunc, floor };
+/// With a rounding mode integers stay integers, and an integer divided by zero gives zero.
+TENSLET_API Tensor div(const TensorOrNumber& a, const TensorOrNumber& b,
+                       RoundingMode rounding_mode = RoundingMode::none);
+/// Python's a // b, which is `div` rounding down.
+TENSLET_API Tensor floor_divide(const TensorOrNumber& a, const TensorOrNumber& b);
+/// What `floor_divide` leaves, with the sign of b. An integer divisor of zero gives zero.
+TENSLET_API Tensor remainder(const TensorOrNumber& a, const TensorOrNumber& b);
+/// `remainder`, as in Python and PyTorch, and unlike C++'s % of integers.
+TENSLET_API Tensor operator%(const TensorOrNumber& a, const TensorOrNumber& b);
+/// As `remainder`, but with the sign of a.
+TENSLET_API Tensor fmod(const TensorOrNumber& a, const TensorOrNumber& b);
+
+/// Two integers give an integer. Then a negative exponent throws if it is a number, and in a tensor
+/// it gives zero, unless the base is 1 or -1.
 TENSLET_API Tensor pow(const TensorOrNumber& a, const TensorOrNumber& b);
 /// NaN in either operand gives NaN.
 TENSLET_API Tensor maximum(const TensorOrNumber& a, const TensorOrNumber& b);
 TENSLET_API Tensor minimum(const TensorOrNumber& a, const TensorOrNumber& b);
-TENSLET_API Tensor clamp(const Tensor& x, const TensorOrNumber& low, const TensorOrNumber& high);
+/// Either bound may be left out, but not both. Where they cross, `high` wins.
+TENSLET_API Tensor clamp(const Tensor& x, const std::optional<TensorOrNumber>& low,
+                         const std::optional<TensorOrNumber>& high = {});
+TENSLET_API Tensor clamp_min(const Tensor& x, const TensorOrNumber& low);
+TENSLET_API Tensor clamp_max(const Tensor& x, const TensorOrNumber& high);
+
+/// Of integers or bools. Each operator is the function above it.
+TENSLET_API Tensor bitwise_and(const TensorOrNumber& a, const TensorOrNumber& b);
+TENSLET_API Tensor operator&(const TensorOrNumber& a, const TensorOrNumber& b);
+TENSLET_API Tensor bitwise_or(const TensorOrNumber& a, const TensorOrNumber& b);
+TENSLET_API Tensor operator|(const TensorOrNumber& a, const TensorOrNumber& b);
+TENSLET_API Tensor bitwise_xor(const TensorOrNumber& a, const TensorOrNumber& b);
+TENSLET_API Tensor operator^(const TensorOrNumber& a, const TensorOrNumber& b);
+TENSLET_API Tensor bitwise_not(const Tensor& x);
+TENSLET_API Tensor operator~(const Tensor& x);
+/// Of integers. A count that is negative, or the dtype's width or more, shifts every bit out. A
+/// shift to the right copies the sign bit.
+TENSLET_API Tensor bitwise_left_shift(const TensorOrNumber& a, const TensorOrNumber& b);
+TENSLET_API Tensor operator<<(const TensorOrNumber& a, const TensorOrNumber& b);
+TENSLET_API Tensor bitwise_right_shift(const TensorOrNumber& a, const TensorOrNumber& b);
+TENSLET_API Tensor operator>>(const TensorOrNumber& a, const TensorOrNumber& b);
 
 /// In place. `b` broadcasts to `a` and may overlap it. The result must be of `a`'s kind or lower.
 TENSLET_API const Tensor& operator+=(const Tensor& a, const TensorOrNumber& b);
 TENSLET_API const Tensor& operator-=(const Tensor& a, const TensorOrNumber& b);
 TENSLET_API const Tensor& operator*=(const Tensor& a, const TensorOrNumber& b);
 TENSLET_API const Tensor& operator/=(const Tensor& a, const TensorOrNumber& b);
+TENSLET_API const Tensor& operator%=(const Tensor& a, const TensorOrNumber& b);
+TENSLET_API const Tensor& operator&=(const Tensor& a, const TensorOrNumber& b);
+TENSLET_API const Tensor& operator|=(const Tensor& a, const TensorOrNumber& b);
+TENSLET_API const Tensor& operator^=(const Tensor& a, const TensorOrNumber& b);
+TENSLET_API const Tensor& operator<<=(const Tensor& a, const TensorOrNumber& b);
+TENSLET_API const Tensor& operator>>=(const Tensor& a, const TensorOrNumber& b);
+TENSLET_API const Tensor& floor_divide_(const Tensor& a, const TensorOrNumber& b);
+TENSLET_API const Tensor& pow_(const Tensor& a, const TensorOrNumber& b);
 
-/// These give bool. A number is first rounded to the dtype that it is compared in.
+/// These give bool. A number is first rounded to the float dtype that it is compared in. Integers
+/// are compared exactly, whatever their size.
 TENSLET_API Tensor operator==(const TensorOrNumber& a, const TensorOrNumber& b);
 TENSLET_API Tensor operator!=(const TensorOrNumber& a, const TensorOrNumber& b);
 TENSLET_API Tensor operator<(const TensorOrNumber& a, const TensorOrNumber& b);
@@ -103,6 +159,7 @@ TENSLET_API Tensor operator>(const TensorOrNumber& a, const TensorOrNumber& b);
 TENSLET_API Tensor operator>=(const TensorOrNumber& a, const TensorOrNumber& b);
 TENSLET_API Tensor logical_and(const Tensor& a, const Tensor& b);
 TENSLET_API Tensor logical_or(const Tensor& a, const Tensor& b);
+TENSLET_API Tensor logical_xor(const Tensor& a, const Tensor& b);
 TENSLET_API Tensor logical_not(const Tensor& x);
 TENSLET_API Tensor isnan(const Tensor& x);
 TENSLET_API Tensor isfinite(const Tensor& x);
@@ -160,16 +217,26 @@ class Axes {
   std::optional<Dims> list_;
 };
 
-/// Keeps the dtype, except that bool gives int32. The sum of nothing is zero.
-TENSLET_API Tensor sum(const Tensor& x, const Axes& axis = {}, bool keepdims = false);
-/// int32 and bool give float32. The mean of nothing is NaN.
-TENSLET_API Tensor mean(const Tensor& x, const Axes& axis = {}, bool keepdims = false);
+/// Keeps a float dtype, and gives int64 for integers and bool. With `dtype`, x is cast to that
+/// first, and the result has it. The sum of nothing is zero, and the product of nothing is one.
+TENSLET_API Tensor sum(const Tensor& x, const Axes& axis = {}, bool keepdims = false,
+                       std::optional<DType> dtype = {});
+TENSLET_API Tensor prod(const Tensor& x, const Axes& axis = {}, bool keepdims = false,
+                        std::optional<DType> dtype = {});
+/// Integers and bool give float32. `dtype` is a float. The mean of nothing is NaN.
+TENSLET_API Tensor mean(const Tensor& x, const Axes& axis = {}, bool keepdims = false,
+                        std::optional<DType> dtype = {});
+/// Whether any element, or every one, is other than zero, as bool. Of nothing, false and true.
+TENSLET_API Tensor any(const Tensor& x, const Axes& axis = {}, bool keepdims = false);
+TENSLET_API Tensor all(const Tensor& x, const Axes& axis = {}, bool keepdims = false);
 /// NaN wins. Reducing nothing throws.
 TENSLET_API Tensor max(const Tensor& x, const Axes& axis = {}, bool keepdims = false);
 TENSLET_API Tensor min(const Tensor& x, const Axes& axis = {}, bool keepdims = false);
 /// The int32 position of the first maximum or NaN, row-major over the reduced axes. Reducing
 /// nothing, or more elements than int32 can count, throws.
 TENSLET_API Tensor argmax(const Tensor& x, const Axes& axis = {}, bool keepdims = false);
+/// Likewise, of the first minimum or NaN.
+TENSLET_API Tensor argmin(const Tensor& x, const Axes& axis = {}, bool keepdims = false);
 
 // Matrix products, of one float dtype. `precision` defaults to the thread's setting.
 

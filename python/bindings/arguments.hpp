@@ -91,6 +91,14 @@ struct Form<Axes> {
 };
 
 template <>
+struct Form<Number> {
+  using Type = std::variant<bool, std::int64_t, double>;
+  static Number take(const Type& given) {
+    return std::visit([](auto value) { return Number(value); }, given);
+  }
+};
+
+template <>
 struct Form<TensorOrNumber> {
   using Type = std::variant<Tensor, bool, std::int64_t, double>;
   static TensorOrNumber take(const Type& given) {

@@ -29,17 +29,17 @@ struct Map {
 };
 
 /// Copies one input to one output of its shape, casting as `Tensor::to` describes. It serves the
-/// storage dtypes, which do not fit an expression's 32 bits. Between equal dtypes it keeps every
-/// bit.
+/// storage dtypes, which an expression cannot load. Between equal dtypes it keeps every bit.
 struct Copy {
   friend bool operator==(const Copy&, const Copy&) = default;
 };
 
 /// Reduces the one result of `prologue` over the last `axes` axes of the inputs, which number one
 /// or more and share a shape. The one output has the leading axes alone. `axes` may be zero, and
-/// under `sum` and `mean` the reduced axes may be empty. `mean` is of f32 only.
+/// under `sum`, `mean` and `prod` the reduced axes may be empty. `mean` is of f32 only. Values are
+/// combined in the result's type.
 struct Reduce {
-  enum class Kind : std::uint8_t { sum, mean, max, min, argmax };
+  enum class Kind : std::uint8_t { sum, mean, max, min, argmax, prod };
 
   Kind kind;
   int axes;

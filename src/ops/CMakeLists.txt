@@ -11,6 +11,7 @@ target_sources(tenslet_objects PRIVATE
   map_builder.cpp
   matmul.cpp
   normalization.cpp
+  promotion.cpp
   quantize.cpp
   quantize_weight.cpp
   quantized_weight.cpp

@@ -20,8 +20,9 @@ bool needs_gradient(const TensorOrNumber* operand) {
   return operand->tensor() != nullptr && autograd::needs(*operand->tensor());
 }
 
-TensorOrNumber as_operand(const Number& number) {
-  return std::visit([](auto value) { return TensorOrNumber(value); }, number);
+/// Whether a division toward zero that leaves `rest` has rounded up.
+Term rounds_up(Term rest, Term divisor) {
+  return both(not_equal(rest, 0), not_equal(less(rest, 0), less(divisor, 0)));
 }
 
 void apply_formulas(std::string_view operation, const std::vector<Operand>& operands,
@@ -29,7 +30,7 @@ void apply_formulas(std::string_view operation, const std::vector<Operand>& oper
   std::vector<TensorOrNumber> values;
   for (std::size_t at = 0; at < operands.size(); ++at) {
     const std::optional<Number>& number = operands[at].number;
-    values.push_back(number ? as_operand(*number) : backward.saved(at));
+    values.push_back(number ? TensorOrNumber(*number) : backward.saved(at));
   }
   const Tensor& gradient = backward.gradient();
   values.emplace_back(backward.saved(operands.size()));
@@ -47,6 +48,29 @@ void apply_formulas(std::string_view operation, const std::vector<Operand>& oper
 }
 
 }  // namespace
+
+Term Term::constant(const Number& number) const {
+  ir::Expr& body = map->body();
+  if (type() == ir::Type::f32) return {map, body.constant(number.as<float>())};
+  if (type() == ir::Type::i32) return {map, body.constant(number.as<std::int32_t>())};
+  return {map, body.constant(number.as<std::int64_t>())};
+}
+
+Term floor_quotient(Term a, Term b) {
+  const Term rest = a % b;
+  const Term excess = rounds_up(rest, b).to(a.type());
+  if (a.type() != ir::Type::f32) return a / b - excess;
+  // The rounded a / b may be a whole number that the true quotient falls short of. This one is
+  // within a rounding of the right one.
+  const Term whole = ((a - rest) / b - excess)(ir::Op::round);
+  const Term quotient = a / b;
+  return select(equal(b, 0), quotient, select(equal(whole, 0), 0 * quotient, whole));
+}
+
+Term floor_remainder(Term a, Term b) {
+  const Term rest = a % b;
+  return select(rounds_up(rest, b), rest + b, rest);
+}
 
 Term Point::operand(std::size_t number) {
   if (!is_read_[number]) loaded_.at(number) = map_.load(values_[number], ir::Type::f32);

@@ -18,21 +18,23 @@ MapBuilder::MapBuilder(std::string_view operation) : operation_(operation) {
 ir::Value MapBuilder::load(const Tensor& tensor, ir::Type type) {
   const DType dtype = tensor.dtype();
   require_arithmetic(operation_, dtype);
-  const ir::Value value = add_input(tensor);
-  return ir::type_of(dtype) == type ? value : apply(ir::Op::convert, value);
+  return body().convert(add_input(tensor), type);
 }
 
 ir::Value MapBuilder::load(const TensorOrNumber& operand, ir::Type type) {
   if (operand.tensor()) return load(*operand.tensor(), type);
   const Number& number = *operand.number();
-  if (type == ir::Type::f32) {
-    return scalar(std::visit([](auto value) { return static_cast<float>(value); }, number));
-  }
-  const auto integer =
-      std::visit([](auto value) { return static_cast<std::int64_t>(value); }, number);
+  if (type == ir::Type::f32) return scalar(number.as<float>());
+  const auto integer = number.as<std::int64_t>();
+  if (type == ir::Type::i64) return scalar(integer);
   require(std::in_range<std::int32_t>(integer), "{}: {} does not fit in int32", operation_,
           integer);
   return scalar(static_cast<std::int32_t>(integer));
+}
+
+ir::Value MapBuilder::scalar(std::int64_t value) {
+  const ir::Value low = scalar(static_cast<std::int32_t>(value));
+  return apply(ir::Op::join, low, scalar(static_cast<std::int32_t>(value >> 32)));
 }
 
 ir::Value MapBuilder::add_input(const Tensor& tensor) {
@@ -60,16 +62,31 @@ Tensor MapBuilder::reduce(ir::Reduce::Kind kind, ir::Value result, const Axes& a
                           DType dtype) {
   broadcast_inputs();
   body().results = {result};
-  return reduce_expression(operation_, kind, std::move(body()), inputs(),
-                           {scalars_.data(), scalar_count_}, axes, keepdims, dtype);
+  return reduce_expression(operation_, kind, std::move(body()), inputs(), scalars(), axes, keepdims,
+                           dtype);
 }
 
 Tensor MapBuilder::evaluate(ir::Value result, DType dtype) {
   broadcast_inputs();
   const Dims order = memory_order(inputs());
   Tensor output = empty_like(inputs(), order, dtype);
-  run(result, output, order);
+  body().results = {result};
+  Tensor destination = output;
+  run({&destination, 1}, order);
   return output;
+}
+
+std::vector<Tensor> MapBuilder::evaluate(std::initializer_list<Result> results) {
+  broadcast_inputs();
+  const Dims order = memory_order(inputs());
+  std::vector<Tensor> outputs;
+  for (const auto& [value, dtype] : results) {
+    body().results.push_back(value);
+    outputs.push_back(empty_like(inputs(), order, dtype));
+  }
+  std::vector<Tensor> destinations = outputs;
+  run(destinations, order);
+  return outputs;
 }
 
 void MapBuilder::store(ir::Value result, const Tensor& output) {
@@ -80,7 +97,9 @@ void MapBuilder::store(ir::Value result, const Tensor& output) {
             shape);
   }
   expand_inputs(shape);
-  run(result, output, memory_order({&output, 1}));
+  body().results = {result};
+  Tensor destination = output;
+  run({&destination, 1}, memory_order({&output, 1}));
 }
 
 void MapBuilder::expand_inputs(const Shape& shape) {
@@ -89,15 +108,13 @@ void MapBuilder::expand_inputs(const Shape& shape) {
   }
 }
 
-void MapBuilder::run(ir::Value result, const Tensor& output, const Dims& order) {
-  body().results = {result};
-  Tensor destination = output;
+void MapBuilder::run(std::span<Tensor> outputs, const Dims& order) {
   // A position is row-major over the axes as dispatched, so a body that reads it keeps them.
   if (!is_row_major(order) && !body().uses_position()) {
     for (Tensor& input : inputs()) input = input.permute(order);
-    destination = output.permute(order);
+    for (Tensor& output : outputs) output = output.permute(order);
   }
-  dispatch(operation_, primitive_, inputs(), {&destination, 1}, {scalars_.data(), scalar_count_});
+  dispatch(operation_, primitive_, inputs(), outputs, scalars());
 }
 
 }  // namespace tenslet::ops

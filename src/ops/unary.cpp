@@ -7,6 +7,7 @@
 #include "base/check.hpp"
 #include "ops/formula.hpp"
 #include "ops/map_builder.hpp"
+#include "ops/promotion.hpp"
 
 namespace tenslet {
 namespace {
@@ -14,13 +15,12 @@ namespace {
 using ir::Op;
 using ir::Type;
 using ir::Value;
+using ops::as_float;
 using ops::Formula;
 using ops::MapBuilder;
 using ops::Point;
 using ops::Term;
 using ops::with_gradient;
-
-DType as_float(DType dtype) { return is_float(dtype) ? dtype : float32; }
 
 Tensor unary(std::string_view name, Op op, const Tensor& x, DType dtype, Formula gradient) {
   MapBuilder map(name);
@@ -41,7 +41,7 @@ Term times(Point& at) {
 Tensor to_whole_number(std::string_view name, Op op, const Tensor& x) {
   if (is_float(x.dtype())) return in_float(name, op, x, nullptr);
   MapBuilder map(name);
-  return map.evaluate(map.load(x, Type::i32), x.dtype());
+  return map.evaluate(map.load(x, ir::type_of(x.dtype())), x.dtype());
 }
 
 }  // namespace
@@ -58,7 +58,7 @@ Tensor sign(const Tensor& x) {
   const Value positive = map.apply(Op::less, map.zero(type), value);
   const Value negative = map.apply(Op::less, value, map.zero(type));
   const Value result = map.apply(Op::subtract, positive, negative);
-  const Value typed = type == Type::f32 ? map.apply(Op::convert, result) : result;
+  const Value typed = map.body().convert(result, type);
   return with_gradient("sign", map.evaluate(typed, x.dtype()), x, nullptr);
 }
 
