@@ -10,6 +10,7 @@
 #include <tenslet/device.hpp>
 #include <tenslet/dtype.hpp>
 #include <tenslet/error.hpp>
+#include <tenslet/image_layers.hpp>
 #include <tenslet/indexing.hpp>
 #include <tenslet/interop.hpp>
 #include <tenslet/io.hpp>
@@ -17,12 +18,14 @@
 #include <tenslet/math.hpp>
 #include <tenslet/memory.hpp>
 #include <tenslet/nn.hpp>
+#include <tenslet/normalization.hpp>
 #include <tenslet/ops.hpp>
 #include <tenslet/optim.hpp>
 #include <tenslet/profile.hpp>
 #include <tenslet/quantize.hpp>
 #include <tenslet/quantized_layers.hpp>
 #include <tenslet/quantized_weight.hpp>
+#include <tenslet/resampling.hpp>
 #include <tenslet/sampling.hpp>
 #include <tenslet/settings.hpp>
 #include <tenslet/shape.hpp>

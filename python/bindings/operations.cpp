@@ -146,14 +146,8 @@ void BasicOperations::bind_sampling() {
 }
 
 void BasicOperations::bind_networks() {
-  const auto weight = "weight"_a = nb::none();
-  const auto bias = "bias"_a = nb::none();
   both("softmax", &softmax, "exp(x) / sum(exp(x)) along an axis.", "axis"_a = -1);
   both("log_softmax", &log_softmax, "The logarithm of softmax, without overflow.", "axis"_a = -1);
-  def(module, "layer_norm", &layer_norm, "Gives the last axis mean 0 and variance 1, then scales.",
-      "x"_a, weight, bias, "eps"_a = 1e-5);
-  def(module, "rms_norm", &rms_norm, "Divides the last axis by its root mean square, then scales.",
-      "x"_a, weight, "eps"_a = 1e-6);
   def(module, "embedding", &embedding, "The rows of `table` that `ids` name.", "ids"_a, "table"_a);
   def(module, "attention", &attend,
       "softmax(q @ k.mT * scale + mask) @ v over [batch, heads, length, dim], in linear memory.\n\n"
