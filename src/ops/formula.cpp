@@ -47,6 +47,43 @@ void apply_formulas(std::string_view operation, const std::vector<Operand>& oper
   }
 }
 
+Tensor record_formulas(std::string_view operation, Tensor result,
+                       std::span<const TensorOrNumber* const> operands,
+                       std::span<const Formula> formulas) {
+  if (std::ranges::none_of(operands, needs_gradient) || !is_float(result.dtype())) return result;
+
+  std::vector<TensorOrNumber> values;
+  std::vector<Tensor> inputs;
+  std::vector<Operand> described;
+  for (const TensorOrNumber* operand : operands) {
+    const Number* number = operand->number();
+    described.push_back({values.size() < formulas.size() ? formulas[values.size()] : nullptr,
+                         number != nullptr ? std::optional(*number) : std::nullopt});
+    inputs.push_back(number != nullptr ? Tensor() : *operand->tensor());
+    values.push_back(*operand);
+  }
+  values.insert(values.end(), 2, result);
+
+  // A dry run shows what the formulas read.
+  MapBuilder unused(operation);
+  Point point(unused, values);
+  for (std::size_t at = 0; at < inputs.size(); ++at) {
+    if (described[at].formula != nullptr && autograd::needs(inputs[at]))
+      described[at].formula(point);
+  }
+  std::vector<Tensor> saved = inputs;
+  saved.push_back(result);
+  for (std::size_t at = 0; at < saved.size(); ++at) {
+    if (!point.has_read(at)) saved[at] = {};
+  }
+
+  autograd::record(operation, result, inputs, saved,
+                   [operation, described = std::move(described)](autograd::Backward& backward) {
+                     apply_formulas(operation, described, backward);
+                   });
+  return result;
+}
+
 }  // namespace
 
 Term Term::constant(const Number& number) const {
@@ -81,44 +118,28 @@ Term Point::operand(std::size_t number) {
 Tensor with_gradient(std::string_view operation, Tensor result,
                      std::initializer_list<const TensorOrNumber*> operands,
                      std::initializer_list<Formula> formulas) {
-  if (std::ranges::none_of(operands, needs_gradient) || !is_float(result.dtype())) return result;
-
-  std::vector<TensorOrNumber> values;
-  std::vector<Tensor> inputs;
-  std::vector<Operand> described;
-  for (const TensorOrNumber* operand : operands) {
-    const Number* number = operand->number();
-    described.push_back({std::data(formulas)[values.size()],
-                         number != nullptr ? std::optional(*number) : std::nullopt});
-    inputs.push_back(number != nullptr ? Tensor() : *operand->tensor());
-    values.push_back(*operand);
-  }
-  values.insert(values.end(), 2, result);
-
-  // A dry run shows what the formulas read.
-  MapBuilder unused(operation);
-  Point point(unused, values);
-  for (std::size_t at = 0; at < inputs.size(); ++at) {
-    if (described[at].formula != nullptr && autograd::needs(inputs[at]))
-      described[at].formula(point);
-  }
-  std::vector<Tensor> saved = inputs;
-  saved.push_back(result);
-  for (std::size_t at = 0; at < saved.size(); ++at) {
-    if (!point.has_read(at)) saved[at] = {};
-  }
-
-  autograd::record(operation, result, inputs, saved,
-                   [operation, described = std::move(described)](autograd::Backward& backward) {
-                     apply_formulas(operation, described, backward);
-                   });
-  return result;
+  return record_formulas(operation, std::move(result), operands, formulas);
 }
 
 Tensor with_gradient(std::string_view operation, Tensor result, const Tensor& x, Formula formula) {
   if (!autograd::needs(x)) return result;
   const TensorOrNumber operand = x;
   return with_gradient(operation, std::move(result), {&operand}, {formula});
+}
+
+Tensor pointwise(std::string_view operation, DType dtype,
+                 std::initializer_list<TensorOrNumber> operands, Formula forward,
+                 std::initializer_list<Formula> gradients) {
+  MapBuilder map(operation);
+  Point point(map, operands);
+  // They are loaded in order, since the first has most say in the result's layout.
+  std::array<const TensorOrNumber*, Point::max_operands> addresses{};
+  for (std::size_t at = 0; at < operands.size(); ++at) {
+    addresses.at(at) = std::data(operands) + at;
+    point.operand(at);
+  }
+  return record_formulas(operation, map.evaluate(forward(point).value, dtype),
+                         std::span(addresses).first(operands.size()), gradients);
 }
 
 }  // namespace tenslet::ops

@@ -131,4 +131,10 @@ Tensor with_gradient(std::string_view operation, Tensor result,
 
 Tensor with_gradient(std::string_view operation, Tensor result, const Tensor& x, Formula formula);
 
+/// A whole operation: one Map of the formula `forward`, which reads only operands, and a gradient
+/// for each of the first operands. Those after them must be numbers.
+Tensor pointwise(std::string_view operation, DType dtype,
+                 std::initializer_list<TensorOrNumber> operands, Formula forward,
+                 std::initializer_list<Formula> gradients);
+
 }  // namespace tenslet::ops
