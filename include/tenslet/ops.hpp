@@ -198,8 +198,10 @@ TENSLET_API Tensor gelu(const Tensor& x, Approximate approximate = Approximate::
 TENSLET_API Tensor concat(const std::vector<Tensor>& tensors, int axis = 0);
 /// out[i, j] = x[indices[i, j], j] for axis 0, and likewise for others. The ranks are equal.
 TENSLET_API Tensor gather(const Tensor& x, int axis, const Tensor& indices);
-/// Rows of `table` [count, width] for `ids` of any shape. Gives [..., width].
-TENSLET_API Tensor embedding(const Tensor& ids, const Tensor& table);
+/// Rows of `table` [count, width] for `ids` of any shape. Gives [..., width]. The row
+/// `padding_idx`, which may count from the end, is read as any other but gets no gradient.
+TENSLET_API Tensor embedding(const Tensor& ids, const Tensor& table,
+                             std::optional<std::int64_t> padding_idx = {});
 
 // Reductions.
 

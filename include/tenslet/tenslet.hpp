@@ -1,12 +1,14 @@
 #pragma once
 
 #include <tenslet/activations.hpp>
+#include <tenslet/autograd.hpp>
 #include <tenslet/bundle.hpp>
 #include <tenslet/compile.hpp>
 #include <tenslet/convolution.hpp>
 #include <tenslet/convolution_layers.hpp>
 #include <tenslet/creation.hpp>
 #include <tenslet/decoding.hpp>
+#include <tenslet/deepcopy.hpp>
 #include <tenslet/device.hpp>
 #include <tenslet/dtype.hpp>
 #include <tenslet/error.hpp>
@@ -17,6 +19,7 @@
 #include <tenslet/losses.hpp>
 #include <tenslet/math.hpp>
 #include <tenslet/memory.hpp>
+#include <tenslet/module.hpp>
 #include <tenslet/nn.hpp>
 #include <tenslet/normalization.hpp>
 #include <tenslet/ops.hpp>
@@ -25,12 +28,14 @@
 #include <tenslet/quantize.hpp>
 #include <tenslet/quantized_layers.hpp>
 #include <tenslet/quantized_weight.hpp>
+#include <tenslet/recurrent.hpp>
 #include <tenslet/resampling.hpp>
 #include <tenslet/sampling.hpp>
 #include <tenslet/settings.hpp>
 #include <tenslet/shape.hpp>
 #include <tenslet/shaping.hpp>
 #include <tenslet/sorting.hpp>
+#include <tenslet/stateless.hpp>
 #include <tenslet/stream.hpp>
 #include <tenslet/tensor.hpp>
 #include <tenslet/warm_up.hpp>

@@ -148,7 +148,8 @@ void BasicOperations::bind_sampling() {
 void BasicOperations::bind_networks() {
   both("softmax", &softmax, "exp(x) / sum(exp(x)) along an axis.", "axis"_a = -1);
   both("log_softmax", &log_softmax, "The logarithm of softmax, without overflow.", "axis"_a = -1);
-  def(module, "embedding", &embedding, "The rows of `table` that `ids` name.", "ids"_a, "table"_a);
+  def(module, "embedding", &embedding, "The rows of `table` that `ids` name.", "ids"_a, "table"_a,
+      "padding_idx"_a = nb::none());
   def(module, "attention", &attend,
       "softmax(q @ k.mT * scale + mask) @ v over [batch, heads, length, dim], in linear memory.\n\n"
       "Keys may have fewer heads than queries. `mask` broadcasts, and is either bool, where True\n"

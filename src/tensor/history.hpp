@@ -12,13 +12,12 @@
 #include <string_view>
 #include <vector>
 
+#include <tenslet/autograd.hpp>
 #include <tenslet/settings.hpp>
 
 #include "tensor/state.hpp"
 
 namespace tenslet::autograd {
-
-class Backward;
 
 /// Some elements of a base, as strides and an offset into a tensor of the base's layout.
 struct Part {
@@ -76,9 +75,6 @@ struct Node {
 
 /// A node that makes `backward` throw UnsupportedError, with a literal that says why.
 std::shared_ptr<Node> refusal(std::string_view reason);
-
-/// Whether gradients are enabled, and the tensor is defined and requires one.
-bool needs(const Tensor& input);
 
 /// Leads nowhere unless `needs(input)`.
 Edge edge_to(const Tensor& input);
