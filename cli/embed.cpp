@@ -82,7 +82,7 @@ void note_truncation(const Texts& input, const std::vector<std::int64_t>& trunca
 }
 
 void check_finite(const Tensor& vectors, DType dtype) {
-  if (sum(logical_not(isfinite(vectors))).item<std::int32_t>() == 0) return;
+  if (all(isfinite(vectors)).item<bool>()) return;
   throw Error(dtype == float16
                   ? "the model's values overflow float16: use --dtype bf16 or f32"
                   : "the model gave values that are not finite: its weights may be damaged");

@@ -100,7 +100,7 @@ double accuracy(const Network& network, const Dataset& data) {
     return ts::sum(ts::argmax(network(images), 1) == labels);
   });
   const std::int64_t size = data.labels.size(0);
-  const ts::Tensor right = ts::zeros({}, ts::int32);
+  const ts::Tensor right = ts::zeros({}, ts::int64);
   for (std::int64_t at = 0; at < size; at += batch) {
     right +=
         count_right(data.images.slice(0, at, at + batch), data.labels.slice(0, at, at + batch));

@@ -150,7 +150,7 @@ TENSLET_API const Tensor& floor_divide_(const Tensor& a, const TensorOrNumber& b
 TENSLET_API const Tensor& pow_(const Tensor& a, const TensorOrNumber& b);
 
 /// These give bool. A number is first rounded to the float dtype that it is compared in. Integers
-/// are compared exactly, whatever their size.
+/// are compared exactly, so here a number need not fit in int32.
 TENSLET_API Tensor operator==(const TensorOrNumber& a, const TensorOrNumber& b);
 TENSLET_API Tensor operator!=(const TensorOrNumber& a, const TensorOrNumber& b);
 TENSLET_API Tensor operator<(const TensorOrNumber& a, const TensorOrNumber& b);

@@ -55,7 +55,7 @@ struct ImageClassifier::State {
       batch.select(0, at).copy_(pictures[at].permute({1, 2, 0}));
     }
     Tensor logits = forward(batch.to(model->device()).permute({0, 3, 1, 2})).to("cpu").to(float32);
-    if (sum(logical_not(isfinite(logits))).item<std::int32_t>() > 0) {
+    if (!all(isfinite(logits)).item<bool>()) {
       throw Error(dtype == float16
                       ? "classify: the model's values overflow float16: use bfloat16 or float32"
                       : "classify: the model gave values that are not finite: its weights may be "

@@ -116,6 +116,8 @@ inline constexpr char words<KernelPath>[] = "'sm90', 'mma', 'simt'";
 template <>
 inline constexpr char words<Approximate>[] = "'none', 'tanh'";
 template <>
+inline constexpr char words<RoundingMode>[] = "'none', 'trunc', 'floor'";
+template <>
 inline constexpr char words<Causal>[] = "'none', 'top_left', 'bottom_right'";
 template <>
 inline constexpr char words<Reduction>[] = "'mean', 'sum', 'none'";

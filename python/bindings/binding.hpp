@@ -70,9 +70,6 @@ void def_init(Class& scope, Made (*make)(Parameters...), const Extras&... extras
 /// Raises one of the classes in tenslet/errors.py.
 [[noreturn]] void raise(const char* error, const std::string& message);
 
-/// As `full`, but an integer keeps the bits that a double cannot hold.
-Tensor filled(const Shape& shape, const Number& value, DType dtype, Device device);
-
 // Each part of the package has a file of its own.
 void bind_errors();
 void bind_runtime(nb::module_& module);

@@ -62,7 +62,7 @@ void assign(const Tensor& tensor, nb::handle key, Given<TensorOrNumber> given) {
   const TensorOrNumber value = take<TensorOrNumber>(given);
   Tensor source = value.tensor() != nullptr
                       ? *value.tensor()
-                      : filled({}, *value.number(), target.dtype(), target.device());
+                      : full({}, *value.number(), target.dtype(), target.device());
   while (source.rank() > target.rank() && source.size(0) == 1) source = source.squeeze(0);
   target.copy_(source);
 }

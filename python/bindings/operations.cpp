@@ -7,25 +7,33 @@ namespace {
 struct BasicOperations : Operations {
   void bind_creation();
   void bind_elementwise();
+  void bind_arithmetic();
   void bind_reductions();
   void bind_products();
   void bind_sampling();
   void bind_networks();
+
+  /// A function of which either operand may be a number, and its method.
+  template <Tensor (*operation)(const TensorOrNumber&, const TensorOrNumber&)>
+  void binary(const char* name, const char* doc) const {
+    const auto method = [](const Tensor& a, const TensorOrNumber& b) { return operation(a, b); };
+    def(module, name, operation, doc, "a"_a, "b"_a);
+    def(tensor, name, method, doc, "other"_a);
+  }
 };
 
+template <class Dividend>
+Tensor divided(const Dividend& a, const TensorOrNumber& b, std::optional<RoundingMode> mode) {
+  return div(a, b, mode.value_or(RoundingMode::none));
+}
+
 /// As in NumPy, integers give integers.
-Tensor range(std::variant<std::int64_t, double> start,
-             std::optional<std::variant<std::int64_t, double>> stop,
-             std::variant<std::int64_t, double> step, std::optional<DType> dtype, Device device) {
-  bool is_integral = true;
-  const auto real = [&](const auto& number) {
-    is_integral &= std::holds_alternative<std::int64_t>(number);
-    return std::visit([](auto value) { return static_cast<double>(value); }, number);
-  };
-  const double first = stop ? real(start) : 0;
-  const double last = real(stop.value_or(start));
-  const double stride = real(step);
-  return arange(first, last, stride, dtype.value_or(is_integral ? int32 : float32), device);
+Tensor range(const Number& start, const std::optional<Number>& stop, const Number& step,
+             std::optional<DType> dtype, Device device) {
+  const auto is_real = [](const Number& number) { return std::holds_alternative<double>(number); };
+  const Number last = stop.value_or(start);
+  const DType usual = is_real(start) || is_real(last) || is_real(step) ? float32 : int32;
+  return arange(stop ? start : 0, last, step, dtype.value_or(usual), device);
 }
 
 Tensor attend(const Tensor& q, const Tensor& k, const Tensor& v, const std::optional<Tensor>& mask,
@@ -40,10 +48,9 @@ Tensor create(const Shape& shape, DType dtype, Device device, bool requires_grad
   return make(shape, dtype, device).set_requires_grad(requires_grad);
 }
 
-Tensor create_full(const Shape& shape, std::variant<std::int64_t, double> value, DType dtype,
-                   Device device, bool requires_grad) {
-  const Number number = std::visit([](auto given) { return Number(given); }, value);
-  return filled(shape, number, dtype, device).set_requires_grad(requires_grad);
+Tensor create_full(const Shape& shape, const Number& value, DType dtype, Device device,
+                   bool requires_grad) {
+  return full(shape, value, dtype, device).set_requires_grad(requires_grad);
 }
 
 void BasicOperations::bind_creation() {
@@ -89,10 +96,7 @@ void BasicOperations::bind_elementwise() {
   both("logical_not", &logical_not, "Where the elements are zero.");
   both("logical_and", &logical_and, "Where neither is zero.", "other"_a);
   both("logical_or", &logical_or, "Where either is not zero.", "other"_a);
-  both("clamp", &clamp, "Limits the elements to [low, high].", "low"_a, "high"_a);
-  def(module, "pow", &pow, "a to the power of b, in float.", "a"_a, "b"_a);
-  def(module, "maximum", &maximum, "The greater of each pair. NaN wins.", "a"_a, "b"_a);
-  def(module, "minimum", &minimum, "The lesser of each pair. NaN wins.", "a"_a, "b"_a);
+  both("logical_xor", &logical_xor, "Where exactly one is zero.", "other"_a);
   def(module, "where", &where, "a where `condition` holds, else b.", "condition"_a, "a"_a, "b"_a);
 
   def(module, "concat", &concat, "Joins tensors along an axis.", "tensors"_a, "axis"_a = 0);
@@ -110,14 +114,49 @@ void BasicOperations::bind_elementwise() {
       "index_copy in place. It gives x.", "axis"_a, "index"_a, "source"_a, nb::rv_policy::none);
 }
 
+void BasicOperations::bind_arithmetic() {
+  binary<pow>("pow", "a to the power of b. Two integers give an integer.");
+  binary<maximum>("maximum", "The greater of each pair. NaN wins.");
+  binary<minimum>("minimum", "The lesser of each pair. NaN wins.");
+  binary<floor_divide>("floor_divide", "a // b. An integer divided by zero gives zero.");
+  binary<remainder>("remainder", "a % b, which has the sign of b.");
+  binary<fmod>("fmod", "What a division toward zero leaves, which has the sign of a.");
+  binary<bitwise_and>("bitwise_and", "a & b, of integers or bools.");
+  binary<bitwise_or>("bitwise_or", "a | b, of integers or bools.");
+  binary<bitwise_xor>("bitwise_xor", "a ^ b, of integers or bools.");
+  binary<bitwise_left_shift>("bitwise_left_shift", "a << b, of integers.");
+  binary<bitwise_right_shift>("bitwise_right_shift", "a >> b, of integers. It keeps the sign.");
+  both("bitwise_not", &bitwise_not, "~x, of integers or bools.");
+
+  const char* const quotient = "a / b, perhaps rounded toward zero or down. Then integers stay so.";
+  const auto rounding_mode = "rounding_mode"_a = nb::none();
+  def(module, "div", &divided<TensorOrNumber>, quotient, "a"_a, "b"_a, nb::kw_only(),
+      rounding_mode);
+  def(tensor, "div", &divided<Tensor>, quotient, "other"_a, nb::kw_only(), rounding_mode);
+
+  const char* const limits = "Limits the elements from below, from above, or both.";
+  both("clamp", &clamp, limits, "min"_a = nb::none(), "max"_a = nb::none());
+  both("clamp", &clamp, limits, "low"_a = nb::none(), "high"_a = nb::none());
+  both("clamp_min", &clamp_min, "Limits the elements from below.", "min"_a);
+  both("clamp_max", &clamp_max, "Limits the elements from above.", "max"_a);
+}
+
 void BasicOperations::bind_reductions() {
   const auto axis = "axis"_a = nb::none();
   const auto keepdims = "keepdims"_a = false;
-  both("sum", &sum, "The sum over some axes, or all. bool gives int32.", axis, keepdims);
-  both("mean", &mean, "The mean over some axes, or all. Integers give float32.", axis, keepdims);
+  const auto dtype = "dtype"_a = nb::none();
+  both("sum", &sum, "The sum over some axes, or all. Integers and bool give int64.", axis, keepdims,
+       dtype);
+  both("prod", &prod, "The product over some axes, or all. Integers and bool give int64.", axis,
+       keepdims, dtype);
+  both("mean", &mean, "The mean over some axes, or all. Integers give float32.", axis, keepdims,
+       dtype);
+  both("any", &any, "Whether any element is other than zero.", axis, keepdims);
+  both("all", &all, "Whether every element is other than zero.", axis, keepdims);
   both("max", &max, "The greatest over some axes, or all. NaN wins.", axis, keepdims);
   both("min", &min, "The least over some axes, or all. NaN wins.", axis, keepdims);
   both("argmax", &argmax, "The int32 position of the first maximum or NaN.", axis, keepdims);
+  both("argmin", &argmin, "The int32 position of the first minimum or NaN.", axis, keepdims);
 }
 
 void BasicOperations::bind_products() {
@@ -162,19 +201,11 @@ void BasicOperations::bind_networks() {
 
 }  // namespace
 
-Tensor filled(const Shape& shape, const Number& value, DType dtype, Device device) {
-  const auto* integer = std::get_if<std::int64_t>(&value);
-  if (integer != nullptr && (dtype == int64 || (dtype == uint64 && *integer >= 0))) {
-    return empty(shape, dtype, device).copy_(tensor(std::vector{*integer}, Shape{}, device));
-  }
-  const double real = std::visit([](auto given) { return static_cast<double>(given); }, value);
-  return full(shape, real, dtype, device);
-}
-
 void bind_operations(nb::module_& module, nb::class_<Tensor>& tensor) {
   BasicOperations operations{{module, tensor}};
   operations.bind_creation();
   operations.bind_elementwise();
+  operations.bind_arithmetic();
   operations.bind_reductions();
   operations.bind_products();
   operations.bind_sampling();

@@ -125,40 +125,29 @@ void bind_operator(nb::class_<Tensor>& tensor, const std::string& name) {
       [](const Tensor& self, Operand other) { return operation(self, other); }, nb::is_operator());
 }
 
-template <Tensor (*operation)(Operand, Operand)>
+template <Tensor (*operation)(Operand, Operand), const Tensor& (*update)(const Tensor&, Operand)>
 void bind_arithmetic(nb::class_<Tensor>& tensor, const std::string& name) {
   bind_operator<operation>(tensor, name);
   def(
       tensor, ("__r" + name + "__").c_str(),
       [](const Tensor& self, Operand other) { return operation(other, self); }, nb::is_operator());
+  // Without this, Python would bind the name to a new tensor, and leave the old one's views behind.
+  def(tensor, ("__i" + name + "__").c_str(), update, nb::is_operator(), nb::rv_policy::none);
 }
-
-/// On other dtypes Python's users expect bits, which Tenslet does not compute on.
-const Tensor& boolean(const Tensor& operand) {
-  if (operand.dtype() == bool_) return operand;
-  throw ArgumentError(fmt::format("&, | and ~ take bool, but got {}", to_string(operand.dtype())));
-}
-
-/// Without these, Python would bind the name to a new tensor, and leave the old one's views behind.
-template <auto operation, class Other>
-const Tensor& in_place(const Tensor& self, Other other) {
-  const Tensor result = operation(self, other);
-  if (is_float(result.dtype()) && !is_float(self.dtype())) {
-    throw ArgumentError(fmt::format("cannot write a float into {}", to_string(self.dtype())));
-  }
-  return self.copy_(result);
-}
-
-Tensor both(const Tensor& a, const Tensor& b) { return logical_and(boolean(a), boolean(b)); }
-
-Tensor either(const Tensor& a, const Tensor& b) { return logical_or(boolean(a), boolean(b)); }
 
 void bind_operators(nb::class_<Tensor>& tensor) {
-  bind_arithmetic<(operator+)>(tensor, "add");
-  bind_arithmetic<(operator-)>(tensor, "sub");
-  bind_arithmetic<(operator*)>(tensor, "mul");
-  bind_arithmetic<(operator/)>(tensor, "truediv");
-  bind_arithmetic<pow>(tensor, "pow");
+  bind_arithmetic<(operator+), (operator+=)>(tensor, "add");
+  bind_arithmetic<(operator-), (operator-=)>(tensor, "sub");
+  bind_arithmetic<(operator*), (operator*=)>(tensor, "mul");
+  bind_arithmetic<(operator/), (operator/=)>(tensor, "truediv");
+  bind_arithmetic<(operator%), (operator%=)>(tensor, "mod");
+  bind_arithmetic<(operator&), (operator&=)>(tensor, "and");
+  bind_arithmetic<(operator|), (operator|=)>(tensor, "or");
+  bind_arithmetic<(operator^), (operator^=)>(tensor, "xor");
+  bind_arithmetic<(operator<<), (operator<<=)>(tensor, "lshift");
+  bind_arithmetic<(operator>>), (operator>>=)>(tensor, "rshift");
+  bind_arithmetic<floor_divide, floor_divide_>(tensor, "floordiv");
+  bind_arithmetic<pow, pow_>(tensor, "pow");
   bind_operator<(operator==)>(tensor, "eq");
   bind_operator<(operator!=)>(tensor, "ne");
   // Python would go on to compare identities, and answer False.
@@ -178,20 +167,11 @@ void bind_operators(nb::class_<Tensor>& tensor) {
   bind_operator<(operator<=)>(tensor, "le");
   bind_operator<(operator>)>(tensor, "gt");
   bind_operator<(operator>=)>(tensor, "ge");
-  def(tensor, "__iadd__", &(operator+=), nb::is_operator(), nb::rv_policy::none);
-  def(tensor, "__isub__", &(operator-=), nb::is_operator(), nb::rv_policy::none);
-  def(tensor, "__imul__", &(operator*=), nb::is_operator(), nb::rv_policy::none);
-  def(tensor, "__itruediv__", &(operator/=), nb::is_operator(), nb::rv_policy::none);
 
   using Value = const Tensor&;
   def(
       tensor, "__matmul__", [](Value a, Value b) { return matmul(a, b); }, nb::is_operator());
-  def(tensor, "__and__", &both, nb::is_operator());
-  def(tensor, "__or__", &either, nb::is_operator());
-  def(tensor, "__iand__", &in_place<both, Value>, nb::is_operator(), nb::rv_policy::none);
-  def(tensor, "__ior__", &in_place<either, Value>, nb::is_operator(), nb::rv_policy::none);
-  def(tensor, "__ipow__", &in_place<pow, Operand>, nb::is_operator(), nb::rv_policy::none);
-  def(tensor, "__invert__", [](Value x) { return logical_not(boolean(x)); });
+  def(tensor, "__invert__", &bitwise_not);
   def(tensor, "__neg__", [](Value x) { return -x; });
   def(tensor, "__abs__", [](Value x) { return abs(x); });
   tensor.def("__hash__", [](nb::handle self) { return reinterpret_cast<Py_hash_t>(self.ptr()); });

@@ -121,7 +121,7 @@ std::optional<Node> merge_expressions(const Graph& graph, Pair pair) {
   expr.results = std::move(results);
   drop_dead_code(fused);
 
-  if (has_epilogue(fused) && expr.uses_position()) return std::nullopt;
+  if (has_epilogue(fused) && (expr.uses_position() || expr.uses_i64())) return std::nullopt;
   if (const auto* reduce = std::get_if<ir::Reduce>(&consumer.primitive)) {
     if (fused.outputs.size() != 1 || fused.inputs.empty()) return std::nullopt;
     fused.primitive = ir::Reduce{reduce->kind, reduce->axes, std::move(expr)};

@@ -34,6 +34,9 @@ bool is_row_product(const Node& node) {
 }
 
 std::optional<Phase> phase_of(const Node& node) {
+  const ir::Primitive primitive = (is_elementwise(node) ? with_copy_as_map(node) : node).primitive;
+  const ir::Expr* const expr = ir::expression_of(primitive);
+  if (expr != nullptr && expr->uses_i64()) return std::nullopt;
   return std::visit(
       [](const auto& alternative) -> std::optional<Phase> {
         if constexpr (requires { Phase{.primitive = alternative}; }) {
@@ -41,7 +44,7 @@ std::optional<Phase> phase_of(const Node& node) {
         }
         return std::nullopt;
       },
-      (is_elementwise(node) ? with_copy_as_map(node) : node).primitive);
+      primitive);
 }
 
 /// Calls `visit` with the offset in its buffer of each element of a view, from `axis` inwards.

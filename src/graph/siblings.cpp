@@ -85,7 +85,8 @@ using Batch = std::vector<Node>;
 
 bool is_small_map(const Graph& graph, const Node& node) {
   const auto* map = std::get_if<ir::Map>(&node.primitive);
-  if (map == nullptr || node.inputs.empty() || map->body.uses_position()) return false;
+  if (map == nullptr || node.inputs.empty()) return false;
+  if (map->body.uses_position() || map->body.uses_i64()) return false;
   const auto suits = [&](const Ref& ref) {
     const ir::Operand& layout = ref.layout;
     return graph.buffers[ref.buffer].bytes <= small_bytes && layout.dtype != bool_ &&

@@ -1,6 +1,7 @@
 target_sources(tenslet_objects PRIVATE
   attention.cpp
   checks.cpp
+  comparison.cpp
   creation.cpp
   decoding.cpp
   elementwise.cpp

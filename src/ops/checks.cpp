@@ -6,7 +6,8 @@ namespace tenslet::ops {
 
 void require_arithmetic(std::string_view operation, DType dtype) {
   require(is_arithmetic(dtype),
-          "{}: {} is only for storage; cast it to float32, float16, bfloat16, int32 or bool first",
+          "{}: {} is only for storage; cast it to float32, float16, bfloat16, int32, int64 or "
+          "bool first",
           operation, dtype);
 }
 

@@ -16,19 +16,9 @@
 namespace tenslet {
 namespace {
 
-/// A cast to a half rounds by itself, and not only through its store, which fusion may remove.
 ir::Expr cast_expression(DType from, DType to) {
-  ir::Expr expr;
-  ir::Value value = expr.input(0, ir::type_of(from));
-  if (to == bool_ && from != bool_) {
-    const ir::Value zero = expr.emit({.op = ir::Op::constant, .type = ir::type_of(from)});
-    value = expr.apply(ir::Op::not_equal, value, zero);
-  } else if (ir::type_of(from) != ir::type_of(to)) {
-    value = expr.apply(ir::Op::convert, value);
-  }
-  if (to == float16) value = expr.apply(ir::Op::round_f16, value);
-  if (to == bfloat16) value = expr.apply(ir::Op::round_bf16, value);
-  expr.results = {value};
+  ir::Expr expr = ir::Expr::identity(ir::type_of(from));
+  if (from != to) expr.results[0] = expr.cast(expr.results[0], to);
   return expr;
 }
 
@@ -38,7 +28,9 @@ void copy_elements(std::string_view operation, const Tensor& source, const Tenso
   const DType to = target.dtype();
   // A narrow float that passed through f32 could lose the payload of a NaN.
   const bool moves_bits = from == to && (size_of(to) == 2 || is_fp8(to));
-  if (ir::is_loadable(from) && ir::is_loadable(to) && !moves_bits) {
+  // An expression would round an int64 twice on its way to bfloat16, and copy it no faster.
+  const bool keeps_width = from == int64 && (to == int64 || to == bfloat16);
+  if (ir::is_loadable(from) && ir::is_loadable(to) && !moves_bits && !keeps_width) {
     dispatch(operation, ir::Map{cast_expression(from, to)}, {&source, 1}, {&target, 1});
   } else {
     dispatch(operation, ir::Copy{}, {&source, 1}, {&target, 1});

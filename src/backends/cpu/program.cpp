@@ -1,6 +1,7 @@
 #include "backends/cpu/program.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/arithmetic.hpp"
 #include "base/check.hpp"
@@ -57,7 +58,7 @@ Allocation allocate_registers(const ir::Expr& expr) {
 
 /// Whether the routines, which work in whole vectors of words, can use a matrix where it lies.
 bool is_block(const MatrixView& matrix) {
-  return size_of(matrix.dtype) == sizeof(Word) && matrix.is_dense() &&
+  return size_of(matrix.dtype) >= sizeof(Word) && matrix.is_dense() &&
          matrix.rows * matrix.columns % max_lanes == 0;
 }
 
@@ -66,24 +67,38 @@ void write_positions(const Positions& positions, ir::Type type, Word* to) {
     for (std::int64_t column = 0; column < positions.columns; ++column) {
       const std::int64_t position =
           positions.first + row * positions.row_stride + column * positions.column_stride;
-      *to++ = type == ir::Type::f32 ? ir::word(static_cast<float>(position))
+      if (type == ir::Type::i64) {
+        std::memcpy(to, &position, sizeof(position));
+      } else {
+        *to = type == ir::Type::f32 ? ir::word(static_cast<float>(position))
                                     : static_cast<Word>(position);
+      }
+      to += words_in(type);
     }
   }
+}
+
+/// Every register has room for the widest value.
+std::int64_t words_per_value(const ir::Expr& expr) {
+  return words_in(expr.uses_i64() ? ir::Type::i64 : ir::Type::i32);
 }
 
 }  // namespace
 
 bool Program::fits(const ir::Expr& expr) {
-  return expr.code.size() <= max_registers || allocate_registers(expr).count <= max_registers;
+  const std::int64_t most = max_registers / words_per_value(expr);
+  return std::ssize(expr.code) <= most || allocate_registers(expr).count <= most;
 }
 
 Program::Program(const ir::Expr& expr, const Routines& simd) : simd_(simd) {
   const Allocation allocation = allocate_registers(expr);
-  require<UnsupportedError>(allocation.count <= max_registers,
+  const std::int64_t words = words_per_value(expr);
+  require<UnsupportedError>(allocation.count <= max_registers / words,
                             "cpu: an expression may keep {} values at once, but this one keeps {}",
-                            max_registers, allocation.count);
-  capacity_ = std::min(max_capacity, storage_words / allocation.count / max_lanes * max_lanes);
+                            max_registers / words, allocation.count);
+  capacity_ =
+      std::min(max_capacity, storage_words / words / allocation.count / max_lanes * max_lanes);
+  register_words_ = capacity_ * words;
 
   const auto register_of = [&](std::size_t value) {
     return static_cast<ir::Value>(allocation.registers[value]);
@@ -91,15 +106,20 @@ Program::Program(const ir::Expr& expr, const Routines& simd) : simd_(simd) {
   for (std::size_t at = 0; at < expr.code.size(); ++at) {
     if (allocation.registers[at] == Allocation::unused) continue;
     ir::Instruction instruction = expr.code[at];
-    const BlockOperation operation =
-        simd.operation(instruction.op, expr.code[instruction.arguments[0]].type);
+    const ir::Type type = expr.operand_type(instruction);
+    const BlockOperation operation = instruction.op == Op::convert
+                                         ? simd.conversion(type, instruction.type)
+                                         : simd.operation(instruction.op, type);
     for (int number = 0; number < ir::arity(instruction.op); ++number) {
       instruction.arguments[number] = register_of(instruction.arguments[number]);
     }
     (is_uniform(instruction) ? setup_ : steps_)
         .push_back({instruction, register_of(at), operation});
   }
-  for (const ir::Value result : expr.results) results_.push_back(register_of(result));
+  for (const ir::Value result : expr.results) {
+    results_.push_back(register_of(result));
+    result_types_.push_back(expr.code[result].type);
+  }
 }
 
 Interpreter::Interpreter(const Program& program, const Bindings& bindings,
@@ -133,7 +153,8 @@ void Interpreter::read_input(const MatrixView& input, ir::Value target, bool may
   } else {
     // Stale words in the last vector could be subnormal or huge, which some ops are slow on.
     const std::int64_t count = input.rows * input.columns;
-    std::fill(storage(target) + count, storage(target) + round_up(count, max_lanes), 0);
+    const std::int64_t words = words_in(ir::type_of(input.dtype));
+    std::fill_n(storage(target) + count * words, (round_up(count, max_lanes) - count) * words, 0);
     program_.simd_.load(input, storage(target), input.columns);
     registers_[target] = {storage(target), Argument::varying};
   }
@@ -173,7 +194,12 @@ void Interpreter::execute(const Tile& tile, const MatrixView* first, Word* desti
 const Word* Interpreter::result(std::size_t number, std::int64_t count) {
   const ir::Value source = program_.results_[number];
   if (registers_[source].mask == Argument::uniform) {
-    std::fill_n(storage(source), count, Word{*storage(source)});
+    // It holds a vector of copies already.
+    Word* const copies = storage(source);
+    const std::int64_t words = count * words_in(program_.result_types_[number]);
+    for (std::int64_t at = max_lanes; at < words; at += max_lanes) {
+      std::memcpy(copies + at, copies, max_lanes * sizeof(Word));
+    }
   }
   return registers_[source].data;
 }

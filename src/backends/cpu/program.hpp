@@ -46,7 +46,10 @@ class Program {
   std::vector<Step> setup_;
   std::vector<Step> steps_;
   std::vector<ir::Value> results_;
+  std::vector<ir::Type> result_types_;
   std::int64_t capacity_;
+  /// Twice the capacity if any value is an i64.
+  std::int64_t register_words_;
 };
 
 /// The operands of an expression, all of one shape.
@@ -75,7 +78,7 @@ class Interpreter {
   const Word* result(std::size_t number, std::int64_t count);
 
  private:
-  Word* storage(ir::Value target) { return &storage_[target * program_.capacity_]; }
+  Word* storage(ir::Value target) { return &storage_[target * program_.register_words_]; }
   MatrixView matrix(const Tile& tile, int operand) const;
   Positions positions(const Tile& tile) const;
   void read_input(const MatrixView& input, ir::Value target, bool may_borrow);

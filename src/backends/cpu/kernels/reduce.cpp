@@ -6,6 +6,10 @@
 // whose results are then combined in order. The cut depends on the shape alone.
 #include <bit>
 #include <cmath>
+#include <functional>
+#include <limits>
+#include <numeric>
+#include <type_traits>
 
 #include "backends/cpu/kernel.hpp"
 #include "backends/cpu/program.hpp"
@@ -22,17 +26,29 @@ constexpr std::int64_t wanted_tasks = 256;
 /// The fewest tiles in a part, so that combining the parts costs little.
 constexpr std::int64_t min_part_tiles = 64;
 
-/// The running results of a tile's outputs, each array with an element for each.
-struct Partials {
-  /// For sums of floats.
-  double* sums;
-  /// For everything else.
-  Word* values;
-  /// For argmax.
-  Word* positions;
-};
+ir::Op folding_op(Kind kind) {
+  if (kind == Kind::sum) return ir::Op::add;
+  if (kind == Kind::prod) return ir::Op::multiply;
+  return kind == Kind::min ? ir::Op::minimum : ir::Op::maximum;
+}
 
+/// `Bits` is the unsigned integer that holds a value.
+template <class Bits>
 class ReduceKernel final : public Kernel {
+  using Integer = std::make_signed_t<Bits>;
+  /// The routines that fold vectors take words alone.
+  static constexpr bool is_word = std::is_same_v<Bits, Word>;
+
+  /// The running results of a tile's outputs, each array with an element for each.
+  struct Partials {
+    /// For sums of floats.
+    double* sums;
+    /// For everything else.
+    Bits* values;
+    /// For argmax.
+    Word* positions;
+  };
+
  public:
   ReduceKernel(const Machine& machine, const ir::Reduce& reduce, const ir::Problem& problem)
       : Kernel(machine, "reduce_rows"),
@@ -40,9 +56,7 @@ class ReduceKernel final : public Kernel {
         kind_(reduce.kind),
         type_(reduce.prologue.code[reduce.prologue.results[0]].type),
         sums_floats_(type_ == ir::Type::f32 && (kind_ == Kind::sum || kind_ == Kind::mean)),
-        op_(kind_ == Kind::sum   ? ir::Op::add
-            : kind_ == Kind::min ? ir::Op::minimum
-                                 : ir::Op::maximum),
+        op_(folding_op(kind_)),
         operands_(operands_of(problem)),
         output_(static_cast<int>(problem.inputs.size())) {
     arrange(reduce);
@@ -51,7 +65,7 @@ class ReduceKernel final : public Kernel {
     if (parts_ > 1) {
       const std::int64_t count = outputs_.count() * parts_ * outputs_.tile_size();
       sums_ = reserve<double>(count);
-      values_ = reserve<Word>(count);
+      values_ = reserve<Bits>(count);
       positions_ = reserve<Word>(count);
     }
   }
@@ -62,7 +76,7 @@ class ReduceKernel final : public Kernel {
     pool_.split(outputs_.count() * parts_, grain, [&](std::int64_t begin, std::int64_t end, int) {
       Interpreter interpreter(program_, bindings, call.scalars);
       alignas(line_bytes) std::array<double, Program::max_capacity> sums;
-      alignas(line_bytes) std::array<Word, Program::max_capacity> values;
+      alignas(line_bytes) std::array<Bits, Program::max_capacity> values;
       alignas(line_bytes) std::array<Word, Program::max_capacity> positions;
       const Partials partials{sums.data(), values.data(), positions.data()};
       for (std::int64_t task = begin; task < end; ++task) {
@@ -128,10 +142,12 @@ class ReduceKernel final : public Kernel {
   }
 
   /// What the fold starts from.
-  Word identity() const {
+  Bits identity() const {
     if (op_ == ir::Op::add) return 0;
+    if (op_ == ir::Op::multiply) return type_ == ir::Type::f32 ? ir::word(1.0F) : 1;
     if (type_ == ir::Type::f32) return ir::word(op_ == ir::Op::maximum ? -INFINITY : INFINITY);
-    return ir::word(op_ == ir::Op::maximum ? INT32_MIN : INT32_MAX);
+    using Limits = std::numeric_limits<Integer>;
+    return op_ == ir::Op::maximum ? Limits::min() : Limits::max();
   }
 
   void reduce_part(Interpreter& interpreter, Tile tile, std::int64_t part,
@@ -146,7 +162,7 @@ class ReduceKernel final : public Kernel {
     const std::int64_t end = steps_.count() * (part + 1) / parts_;
     for (std::int64_t step = steps_.count() * part / parts_; step < end; ++step) {
       steps_.place(step, tile);
-      const Word* values = interpreter.evaluate(tile);
+      const auto* values = reinterpret_cast<const Bits*>(interpreter.evaluate(tile));
       const std::int64_t first =
           kind_ == Kind::argmax ? tile.offset(operands_.back()) % reduced_ : 0;
       const std::int64_t columns = tile.columns.length;
@@ -160,43 +176,69 @@ class ReduceKernel final : public Kernel {
     }
   }
 
-  void fold_into_each(const Word* values, std::int64_t count, std::int64_t position,
+  void fold_into_each(const Bits* values, std::int64_t count, std::int64_t position,
                       const Partials& partials) const {
-    if (sums_floats_) return simd_.add_to(values, count, partials.sums);
-    if (kind_ != Kind::argmax) return simd_.fold_into(op_, type_, values, count, partials.values);
-    simd_.keep_best(type_, values, count, static_cast<Word>(position), partials.values,
-                    partials.positions);
+    if constexpr (is_word) {
+      if (sums_floats_) return simd_.add_to(values, count, partials.sums);
+      if (kind_ != Kind::argmax) return simd_.fold_into(op_, type_, values, count, partials.values);
+      simd_.keep_best(type_, values, count, static_cast<Word>(position), partials.values,
+                      partials.positions);
+    } else if (op_ == ir::Op::add) {
+      std::transform(values, values + count, partials.values, partials.values, std::plus());
+    } else {
+      for (std::int64_t at = 0; at < count; ++at) fold_value(values[at], position, partials, at);
+    }
   }
 
-  void fold_into_one(const Word* values, std::int64_t count, std::int64_t first,
+  void fold_into_one(const Bits* values, std::int64_t count, std::int64_t first,
                      const Partials& partials, std::int64_t output) const {
+    if constexpr (is_word) {
+      if (op_ != ir::Op::multiply) return fold_vectors(values, count, first, partials, output);
+    }
+    if (op_ == ir::Op::add) {
+      partials.values[output] += std::accumulate(values, values + count, Bits{0});
+      return;
+    }
+    for (std::int64_t at = 0; at < count; ++at)
+      fold_value(values[at], first + at, partials, output);
+  }
+
+  void fold_vectors(const Word* values, std::int64_t count, std::int64_t first,
+                    const Partials& partials, std::int64_t output) const {
     if (sums_floats_) {
       partials.sums[output] += simd_.sum(values, count);
       return;
     }
     const Word folded = simd_.fold(op_, type_, values, count);
-    if (kind_ == Kind::argmax) {
-      if (!beats(folded, partials.values[output])) return;
-      const std::int64_t position = first + simd_.find_maximum(type_, values, count, folded);
+    const bool leads = kind_ == Kind::argmax && beats(folded, partials.values[output]);
+    const std::int64_t place = leads ? simd_.find_maximum(type_, values, count, folded) : 0;
+    fold_value(folded, first + place, partials, output);
+  }
+
+  void fold_value(Bits value, std::int64_t position, const Partials& partials,
+                  std::int64_t output) const {
+    Bits& total = partials.values[output];
+    if (op_ == ir::Op::add) {
+      total += value;
+    } else if (op_ == ir::Op::multiply) {
+      total = type_ == ir::Type::f32 ? ir::word(real(total) * real(value)) : total * value;
+    } else if (beats(value, total)) {
+      total = value;
       partials.positions[output] = static_cast<Word>(position);
     }
-    partials.values[output] = fold_pair(partials.values[output], folded);
   }
+
+  static float real(Bits bits) { return std::bit_cast<float>(static_cast<Word>(bits)); }
 
   /// Whether `challenger` replaces `holder`, as the extreme that is sought. NaN beats any number.
-  bool beats(Word challenger, Word holder) const {
+  bool beats(Bits challenger, Bits holder) const {
     const auto is_beyond = [&](auto a, auto b) { return op_ == ir::Op::maximum ? a > b : a < b; };
-    if (type_ == ir::Type::i32) {
-      return is_beyond(static_cast<std::int32_t>(challenger), static_cast<std::int32_t>(holder));
+    if (type_ != ir::Type::f32) {
+      return is_beyond(static_cast<Integer>(challenger), static_cast<Integer>(holder));
     }
-    const auto a = std::bit_cast<float>(challenger);
-    const auto b = std::bit_cast<float>(holder);
+    const float a = real(challenger);
+    const float b = real(holder);
     return is_beyond(a, b) || (std::isnan(a) && !std::isnan(b));
-  }
-
-  Word fold_pair(Word earlier, Word later) const {
-    if (op_ == ir::Op::add) return earlier + later;
-    return beats(later, earlier) ? later : earlier;
   }
 
   Partials saved(const Call& call, std::int64_t task) const {
@@ -222,10 +264,9 @@ class ReduceKernel final : public Kernel {
       for (std::int64_t at = 0; at < tile.size(); ++at) {
         if (sums_floats_) {
           all.sums[at] += next.sums[at];
-          continue;
+        } else {
+          fold_value(next.values[at], next.positions[at], all, at);
         }
-        if (beats(next.values[at], all.values[at])) all.positions[at] = next.positions[at];
-        all.values[at] = fold_pair(all.values[at], next.values[at]);
       }
     }
     finish(call, tile, all);
@@ -238,8 +279,9 @@ class ReduceKernel final : public Kernel {
         partials.values[at] = ir::word(static_cast<float>(partials.sums[at] / divisor));
       }
     }
-    simd_.store(kind_ == Kind::argmax ? partials.positions : partials.values, tile.columns.length,
-                tile.of(operands_[output_], call.operands[output_]));
+    const void* results = partials.values;
+    if (kind_ == Kind::argmax) results = partials.positions;
+    simd_.store(results, tile.columns.length, tile.of(operands_[output_], call.operands[output_]));
   }
 
   Program program_;
@@ -258,7 +300,7 @@ class ReduceKernel final : public Kernel {
   Grid steps_;
   std::int64_t parts_ = 1;
   Buffer<double> sums_;
-  Buffer<Word> values_;
+  Buffer<Bits> values_;
   Buffer<Word> positions_;
 };
 
@@ -266,7 +308,10 @@ class ReduceKernel final : public Kernel {
 
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const ir::Reduce& reduce,
                                     const ir::Problem& problem) {
-  return std::make_unique<ReduceKernel>(machine, reduce, problem);
+  if (reduce.prologue.code[reduce.prologue.results[0]].type == ir::Type::i64) {
+    return std::make_unique<ReduceKernel<std::uint64_t>>(machine, reduce, problem);
+  }
+  return std::make_unique<ReduceKernel<Word>>(machine, reduce, problem);
 }
 
 }  // namespace tenslet::cpu

@@ -114,6 +114,37 @@ HWY_INLINE Floats log(Floats x) {
   return hn::IfThenElse(x == splat(0), splat(-infinity), y);
 }
 
+/// Near zero, where e^x - 1 would cancel, it is the Taylor series.
+HWY_INLINE Floats expm1(Floats x) {
+  const Floats series = polynomial(x, 1.0F, 1.0F / 2, 1.0F / 6, 1.0F / 24, 1.0F / 120, 1.0F / 720,
+                                   1.0F / 5040, 1.0F / 40320, 1.0F / 362880);
+  return hn::IfThenElse(hn::Abs(x) < splat(0.7F), x * series, exp(x) - splat(1));
+}
+
+/// The logarithm of the rounded 1 + x, plus its slope times what that rounding took.
+HWY_INLINE Floats log1p(Floats x) {
+  const Floats sum = x + splat(1);
+  const auto is_ordinary = hn::And(sum > splat(0), sum < splat(infinity));
+  const Floats correction = hn::IfThenElseZero(is_ordinary, (x - (sum - splat(1))) / sum);
+  return hn::IfThenElse(sum == splat(1), x, log(sum) + correction);
+}
+
+HWY_INLINE Floats atan2(Floats y, Floats x) {
+  const Floats low = hn::Min(hn::Abs(x), hn::Abs(y));
+  const Floats high = hn::Max(hn::Abs(x), hn::Abs(y));
+  // Two zeros lie on an axis, and two infinities on a diagonal.
+  const Floats t =
+      hn::IfThenZeroElse(low == splat(0), hn::IfThenElse(low == high, splat(1), low / high));
+  const Floats z = t * t;
+  const Floats rest = polynomial(z, -0.33333153F, 0.19993773F, -0.14211054F, 0.10666002F,
+                                 -0.075522095F, 0.0432118F, -0.016367886F, 0.002920681F);
+  Floats angle = hn::MulAdd(t * z, rest, t);
+  angle = hn::IfThenElse(hn::Abs(y) > hn::Abs(x), splat(1.57079633F) - angle, angle);
+  const auto is_left = hn::RebindMask(f32, hn::BitCast(i32, x) < hn::Zero(i32));
+  angle = hn::IfThenElse(is_left, splat(3.14159265F) - angle, angle);
+  return hn::IfThenElse(hn::Or(hn::IsNaN(x), hn::IsNaN(y)), x + y, hn::CopySignToAbs(angle, y));
+}
+
 /// Past this, the products in `sine` are no longer exact.
 constexpr float largest_angle = 1e6F;
 

@@ -10,13 +10,12 @@
 #include <bit>
 #include <numeric>
 
+#include "backends/cpu/simd/integers-inl.hpp"
 #include "backends/cpu/simd/math-inl.hpp"
 #include "backends/cpu/simd/transfer-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace tenslet::cpu::HWY_NAMESPACE {
-
-using ir::Op;
 
 template <class Format>
 HWY_INLINE Floats round_to(Floats x) {
@@ -41,13 +40,17 @@ HWY_INLINE auto apply(Vector a, [[maybe_unused]] Vector b, [[maybe_unused]] Vect
   if constexpr (op == Op::abs && !is_float) return hn::Min(x, hn::Zero(u32) - x);
   if constexpr (op == Op::convert && is_float) return to_integer(a);
   if constexpr (op == Op::convert && !is_float) return hn::ConvertTo(f32, a);
+  if constexpr (op == Op::bitcast) return a;
   if constexpr (op == Op::round_f16) return round_to<Float16Format>(a);
   if constexpr (op == Op::round_bf16) return round_to<BFloat16Format>(a);
   if constexpr (op == Op::floor) return hn::CopySign(hn::Floor(a), a);
   if constexpr (op == Op::ceil) return hn::CopySign(hn::Ceil(a), a);
+  if constexpr (op == Op::trunc) return hn::CopySign(hn::Trunc(a), a);
   if constexpr (op == Op::round) return round(a);
   if constexpr (op == Op::exp) return exp(a);
+  if constexpr (op == Op::expm1) return expm1(a);
   if constexpr (op == Op::log) return log(a);
+  if constexpr (op == Op::log1p) return log1p(a);
   if constexpr (op == Op::sqrt) return hn::Sqrt(a);
   if constexpr (op == Op::rsqrt) return splat(1) / hn::Sqrt(a);
   if constexpr (op == Op::tanh) return tanh(a);
@@ -61,6 +64,10 @@ HWY_INLINE auto apply(Vector a, [[maybe_unused]] Vector b, [[maybe_unused]] Vect
   if constexpr (op == Op::subtract) return x - y;
   if constexpr (op == Op::multiply) return x * y;
   if constexpr (op == Op::divide) return a / b;
+  if constexpr (op == Op::atan2) return atan2(a, b);
+  if constexpr (op == Op::bit_and) return hn::And(a, b);
+  if constexpr (op == Op::bit_or) return hn::Or(a, b);
+  if constexpr (op == Op::bit_xor) return hn::Xor(a, b);
   if constexpr (op == Op::maximum) return maximum(a, b);
   if constexpr (op == Op::minimum) return minimum(a, b);
   if constexpr (op == Op::equal) return to_bool(a == b);
@@ -102,6 +109,38 @@ void sine_block(Argument a, Argument, Argument, std::int64_t count, Word* to) {
   }
 }
 
+/// Of i32. Their quotient as a double is never rounded up to a whole number.
+template <Op op>
+void division_block(Argument a, Argument b, Argument, std::int64_t count, Word* to) {
+  const hn::Rebind<std::int32_t, decltype(f64)> integers;
+  for (std::int64_t at = 0; at < count; at += double_lanes) {
+    const Doubles x = hn::PromoteTo(f64, read(integers, a.data + (at & a.mask)));
+    const Doubles y = hn::PromoteTo(f64, read(integers, b.data + (at & b.mask)));
+    const Doubles quotient = hn::Trunc(x / y);
+    const auto wraps = quotient == hn::Set(f64, 0x1p31);
+    const Doubles result = op == Op::divide ? hn::IfThenElse(wraps, x, quotient) : x - quotient * y;
+    write(hn::DemoteTo(integers, hn::IfThenZeroElse(y == hn::Zero(f64), result)), to + at);
+  }
+}
+
+/// In doubles, x - trunc(x / y) * y is exact while the quotient has at most 28 bits.
+inline void fmod_block(Argument a, Argument b, Argument, std::int64_t count, Word* to) {
+  for (std::int64_t at = 0; at < count; at += double_lanes) {
+    const Doubles x = hn::PromoteTo(f64, read(f32_of_f64, a.data + (at & a.mask)));
+    const Doubles y = hn::PromoteTo(f64, read(f32_of_f64, b.data + (at & b.mask)));
+    const Doubles quotient = hn::Trunc(x / y);
+    const Doubles rest = x - quotient * y;
+    const auto is_exact = hn::AndNot(hn::IsNaN(rest), hn::Abs(quotient) < hn::Set(f64, 0x1p28));
+    if (HWY_LIKELY(hn::AllTrue(f64, is_exact))) {
+      write(hn::DemoteTo(f32_of_f64, hn::CopySign(rest, x)), to + at);
+      continue;
+    }
+    for (std::int64_t lane = at; lane < at + double_lanes; ++lane) {
+      to[lane] = ir::word(std::fmod(element(a, lane), element(b, lane)));
+    }
+  }
+}
+
 inline void power_block(Argument a, Argument b, Argument c, std::int64_t count, Word* to) {
   if (b.mask == Argument::uniform && element(b, 0) == 2) {
     return block<Op::multiply, decltype(f32)>(a, a, c, count, to);
@@ -117,19 +156,25 @@ BlockOperation for_type(ir::Type type) {
 }
 
 inline BlockOperation operation(Op op, ir::Type type) {
+  if (type == ir::Type::i64) return wide_operation(op);
   using F32 = decltype(f32);
+  using I32 = decltype(i32);
+  const bool is_real = type == ir::Type::f32;
   // clang-format off
   switch (op) {
     case Op::negate: return for_type<Op::negate>(type);
     case Op::abs: return for_type<Op::abs>(type);
-    case Op::convert: return for_type<Op::convert>(type);
+    case Op::bitcast: return block<Op::bitcast, I32>;
     case Op::round_f16: return block<Op::round_f16, F32>;
     case Op::round_bf16: return block<Op::round_bf16, F32>;
     case Op::floor: return block<Op::floor, F32>;
     case Op::ceil: return block<Op::ceil, F32>;
+    case Op::trunc: return block<Op::trunc, F32>;
     case Op::round: return block<Op::round, F32>;
     case Op::exp: return block<Op::exp, F32>;
+    case Op::expm1: return block<Op::expm1, F32>;
     case Op::log: return block<Op::log, F32>;
+    case Op::log1p: return block<Op::log1p, F32>;
     case Op::sqrt: return block<Op::sqrt, F32>;
     case Op::rsqrt: return block<Op::rsqrt, F32>;
     case Op::sin: return sine_block<false>;
@@ -144,19 +189,40 @@ inline BlockOperation operation(Op op, ir::Type type) {
     case Op::add: return for_type<Op::add>(type);
     case Op::subtract: return for_type<Op::subtract>(type);
     case Op::multiply: return for_type<Op::multiply>(type);
-    case Op::divide: return block<Op::divide, F32>;
-    case Op::power: return power_block;
+    case Op::divide: return is_real ? block<Op::divide, F32> : division_block<Op::divide>;
+    case Op::fmod: return is_real ? fmod_block : division_block<Op::fmod>;
+    case Op::power: return is_real ? power_block : integer_block<Op::power, std::int32_t>;
+    case Op::atan2: return block<Op::atan2, F32>;
+    case Op::bit_and: return block<Op::bit_and, I32>;
+    case Op::bit_or: return block<Op::bit_or, I32>;
+    case Op::bit_xor: return block<Op::bit_xor, I32>;
+    case Op::shift_left: return integer_block<Op::shift_left, std::int32_t>;
+    case Op::shift_right: return integer_block<Op::shift_right, std::int32_t>;
+    case Op::join: return integer_block<Op::join, std::int32_t>;
     case Op::maximum: return for_type<Op::maximum>(type);
     case Op::minimum: return for_type<Op::minimum>(type);
     case Op::equal: return for_type<Op::equal>(type);
     case Op::not_equal: return for_type<Op::not_equal>(type);
     case Op::less: return for_type<Op::less>(type);
     case Op::less_equal: return for_type<Op::less_equal>(type);
-    case Op::select: return block<Op::select, decltype(i32)>;
-    case Op::input: case Op::scalar: case Op::constant: case Op::index: case Op::random: break;
+    case Op::select: return block<Op::select, I32>;
+    case Op::input: case Op::scalar: case Op::constant: case Op::index:
+    case Op::convert: case Op::random: break;
   }
   // clang-format on
   return nullptr;
+}
+
+inline BlockOperation conversion(ir::Type from, ir::Type to) {
+  if (to == ir::Type::i64) {
+    return from == ir::Type::f32 ? wide_conversion_block<float, std::int64_t>
+                                 : wide_conversion_block<std::int32_t, std::int64_t>;
+  }
+  if (from == ir::Type::i64) {
+    return to == ir::Type::f32 ? wide_conversion_block<std::int64_t, float>
+                               : wide_conversion_block<std::int64_t, std::int32_t>;
+  }
+  return for_type<Op::convert>(from);
 }
 
 /// The high halves of the 64-bit products of each lane with `factor`.

@@ -30,6 +30,7 @@ const Routines* routines() {
       .load = load,
       .store = store,
       .operation = operation,
+      .conversion = conversion,
       .random = random,
       .random_bits = random_bits,
       .sum = sum,

@@ -43,7 +43,10 @@ struct MatrixView {
   }
 };
 
-/// A block of 32-bit values that an operation reads. Element i is `data[i & mask]`.
+/// How many words a value takes in a block.
+constexpr std::int64_t words_in(ir::Type type) { return type == ir::Type::i64 ? 2 : 1; }
+
+/// A block of values that an operation reads. Element i is the value numbered `i & mask`.
 struct Argument {
   static constexpr std::int64_t varying = -1;
   /// For `max_lanes` copies of one value.
@@ -187,8 +190,9 @@ struct Routines {
   /// The reverse.
   void (*store)(const void* from, std::int64_t pitch, const MatrixView& to);
 
-  /// For any op with arguments but `random`. `type` is that of the first argument.
+  /// For any op with arguments but `convert` and `random`. `type` is `Expr::operand_type`.
   BlockOperation (*operation)(ir::Op op, ir::Type type);
+  BlockOperation (*conversion)(ir::Type from, ir::Type to);
   /// `ir::Op::random`, taking Philox's word number `word`. It pads as an operation does.
   void (*random)(const Argument* arguments, const Positions& positions, Word word, Word* to);
   /// All the bits of word 0 at consecutive positions, for three arguments. It pads likewise.
@@ -197,7 +201,8 @@ struct Routines {
   double (*sum)(const Word* values, std::int64_t count);
   /// Adds each f32 value to its own total.
   void (*add_to)(const Word* values, std::int64_t count, double* totals);
-  /// Folds one or more values with `maximum`, `minimum` or, for i32, `add`.
+  /// Folds one or more values with `maximum`, `minimum` or, for i32, `add`. Like the next three,
+  /// it takes no i64.
   Word (*fold)(ir::Op op, ir::Type type, const Word* values, std::int64_t count);
   /// Folds each value into its own result.
   void (*fold_into)(ir::Op op, ir::Type type, const Word* values, std::int64_t count,

@@ -1,4 +1,4 @@
-// Moves strided matrices of any loadable dtype to and from rows of 32-bit values.
+// Moves strided matrices of any loadable dtype to and from rows of an expression's values.
 #if defined(TENSLET_CPU_TRANSFER_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef TENSLET_CPU_TRANSFER_INL
 #undef TENSLET_CPU_TRANSFER_INL
@@ -327,12 +327,30 @@ HWY_INLINE void with_matrix(const MatrixView& matrix, const Body& body) {
   }
 }
 
+/// Between two matrices of int64, which needs no format.
+inline void copy_wide(const MatrixView& from, const MatrixView& to) {
+  for (std::int64_t row = 0; row < to.rows; ++row) {
+    const auto* source = reinterpret_cast<const std::int64_t*>(from.at(row, 0));
+    auto* target = reinterpret_cast<std::int64_t*>(to.at(row, 0));
+    for (std::int64_t column = 0; column < to.columns; ++column) {
+      target[column * to.column_stride] = source[column * from.column_stride];
+    }
+  }
+}
+
+inline MatrixView wide_rows(const void* data, std::int64_t pitch, const MatrixView& like) {
+  return {
+      static_cast<std::byte*>(const_cast<void*>(data)), int64, like.rows, like.columns, pitch, 1};
+}
+
 inline void load(const MatrixView& from, void* to, std::int64_t pitch) {
+  if (from.dtype == int64) return copy_wide(from, wide_rows(to, pitch, from));
   const Matrix<WordFormat> words{static_cast<Word*>(to), pitch};
   with_matrix(from, [&](auto matrix) { transfer(matrix, words, from.rows, from.columns); });
 }
 
 inline void store(const void* from, std::int64_t pitch, const MatrixView& to) {
+  if (to.dtype == int64) return copy_wide(wide_rows(from, pitch, to), to);
   const Matrix<WordFormat> words{static_cast<Word*>(const_cast<void*>(from)), pitch};
   with_matrix(to, [&](auto matrix) { transfer(words, matrix, to.rows, to.columns); });
 }

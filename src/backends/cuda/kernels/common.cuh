@@ -30,6 +30,8 @@ struct e5m2 {
 
 /// The bits of an f32 or an i32: what an expression takes and gives.
 using Word = u32;
+/// What it takes in place of that if any input is an i64, and likewise gives.
+using WideWord = u64;
 
 inline constexpr int warp_size = 32;
 inline constexpr u32 all_lanes = 0xffffffff;
@@ -241,10 +243,15 @@ TS_DEVICE Word to_word(T x) {
   }
 }
 
-template <class T>
-TS_DEVICE T from_word(Word word) {
-  if constexpr (is_same<T, bool> || is_same<T, i32>) {
-    return static_cast<T>(word);
+TS_DEVICE WideWord to_word(i64 x) { return x; }
+
+/// A narrower value lies in the low half of a wide word.
+template <class T, class AnyWord>
+TS_DEVICE T from_word(AnyWord word) {
+  if constexpr (is_same<T, i64>) {
+    return static_cast<i64>(word);
+  } else if constexpr (is_same<T, bool> || is_same<T, i32>) {
+    return static_cast<T>(static_cast<Word>(word));
   } else {
     return from_float<T>(__uint_as_float(word));
   }

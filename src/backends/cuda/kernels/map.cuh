@@ -14,7 +14,7 @@ struct Evaluate {
 
   TS_DEVICE static void apply(const typename Operands::Location& location, const Packet* inputs,
                               const Word* scalars, Packet* outputs) {
-    Word results[Operands::width][Operands::outputs];
+    typename Expr::Output results[Operands::width][Operands::outputs];
 #pragma unroll
     for (int at = 0; at < Operands::width; ++at) {
       Operands::template evaluate<Expr>(location, inputs, at, scalars, results[at]);

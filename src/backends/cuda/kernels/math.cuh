@@ -6,14 +6,60 @@
 
 namespace tenslet::math {
 
+template <class T>
+concept Integer = is_same<T, i32> || is_same<T, i64>;
+
+template <Integer T>
+using Unsigned = typename TypeList<u32, u64>::template At<is_same<T, i64>>;
+
 // Signed overflow is undefined in C++, and wraps in an expression.
-TS_DEVICE i32 negate(i32 x) { return 0U - x; }
-TS_DEVICE i32 abs(i32 x) { return x < 0 ? negate(x) : x; }
-TS_DEVICE i32 add(i32 a, i32 b) { return static_cast<u32>(a) + b; }
-TS_DEVICE i32 subtract(i32 a, i32 b) { return static_cast<u32>(a) - b; }
-TS_DEVICE i32 multiply(i32 a, i32 b) { return static_cast<u32>(a) * b; }
-TS_DEVICE i32 maximum(i32 a, i32 b) { return a > b ? a : b; }
-TS_DEVICE i32 minimum(i32 a, i32 b) { return a < b ? a : b; }
+// clang-format off
+template <Integer T> TS_DEVICE T negate(T x) { return Unsigned<T>{0} - x; }
+template <Integer T> TS_DEVICE T abs(T x) { return x < 0 ? negate(x) : x; }
+template <Integer T> TS_DEVICE T add(T a, T b) { return static_cast<Unsigned<T>>(a) + b; }
+template <Integer T> TS_DEVICE T subtract(T a, T b) { return static_cast<Unsigned<T>>(a) - b; }
+template <Integer T> TS_DEVICE T multiply(T a, T b) { return static_cast<Unsigned<T>>(a) * b; }
+template <Integer T> TS_DEVICE T maximum(T a, T b) { return a > b ? a : b; }
+template <Integer T> TS_DEVICE T minimum(T a, T b) { return a < b ? a : b; }
+// clang-format on
+
+template <Integer T>
+TS_DEVICE T divide(T a, T b) {
+  if (b == 0) return 0;
+  return b == -1 ? negate(a) : a / b;
+}
+
+template <Integer T>
+TS_DEVICE T fmod(T a, T b) {
+  return b == 0 || b == -1 ? 0 : a % b;
+}
+
+template <Integer T>
+TS_DEVICE T power(T base, T exponent) {
+  if (exponent < 0 && base != 1 && base != -1) return 0;
+  T result = 1;
+  for (Unsigned<T> bits = exponent; bits != 0; bits /= 2) {
+    if (bits % 2 != 0) result = multiply(result, base);
+    base = multiply(base, base);
+  }
+  return result;
+}
+
+template <Integer T>
+TS_DEVICE T shift_left(T x, T count) {
+  return static_cast<Unsigned<T>>(count) < 8 * sizeof(T) ? static_cast<Unsigned<T>>(x) << count : 0;
+}
+
+template <Integer T>
+TS_DEVICE T shift_right(T x, T count) {
+  constexpr T most = 8 * sizeof(T) - 1;
+  return x >> (count < 0 || count > most ? most : count);
+}
+
+TS_DEVICE i64 join(u32 low, u32 high) { return u64{high} << 32 | low; }
+
+/// The instruction saturates, but it would make the least i64 of NaN.
+TS_DEVICE i64 to_i64(float x) { return x != x ? 0 : __float2ll_rz(x); }
 
 TS_DEVICE float negate(float x) { return -x; }
 TS_DEVICE float abs(float x) { return fabsf(x); }

@@ -52,7 +52,7 @@ struct Accessor {
   }
 
   /// An element as an expression's value.
-  TS_DEVICE static Word word(const Packet& packet, int at) {
+  TS_DEVICE static auto word(const Packet& packet, int at) {
     if constexpr (is_same<T, bf16> && access == Access::vector) {
       return at % 2 == 0 ? packet.words[at / 2] << 16 : packet.words[at / 2] & 0xffff0000;
     } else if constexpr (is_fp8<T> && access == Access::vector) {
@@ -252,8 +252,8 @@ struct Operands {
   /// Runs a printed expression on element `at` of the inputs' packets.
   template <class Expr>
   TS_DEVICE static void evaluate(const Location& location, const Packet* packets, int at,
-                                 const Word* scalars, Word* results) {
-    Word words[at_least_one<inputs>];
+                                 const Word* scalars, typename Expr::Output* results) {
+    typename Expr::Input words[at_least_one<inputs>];
     static_for<inputs>(
         [&](auto number) { words[number] = Input<number.value>::word(packets[number], at); });
     Expr::apply(words, scalars, location.offsets[position] + at * location.steps[position],

@@ -13,6 +13,8 @@ template <class T>
 TS_DEVICE T lowest() {
   if constexpr (is_same<T, float>) {
     return -infinity();
+  } else if constexpr (is_same<T, i64>) {
+    return -0x7fffffffffffffffLL - 1;
   } else {
     return -0x7fffffff - 1;
   }
@@ -26,6 +28,16 @@ struct Sum {
 
   TS_DEVICE static Sum identity() { return {0}; }
   TS_DEVICE static Sum combine(Sum a, Sum b) { return {math::add(a.value, b.value)}; }
+};
+
+template <class T>
+struct Product {
+  T value;
+
+  TS_DEVICE static Product identity() { return {1}; }
+  TS_DEVICE static Product combine(Product a, Product b) {
+    return {math::multiply(a.value, b.value)};
+  }
 };
 
 /// Several sums of floats, in one pass over their inputs.
@@ -53,7 +65,7 @@ template <class T>
 struct Min {
   T value;
 
-  /// Infinity, or the highest i32.
+  /// Infinity, or the highest integer.
   TS_DEVICE static Min identity() { return {-(lowest<T>() + 1)}; }
   TS_DEVICE static Min combine(Min a, Min b) { return {math::minimum(a.value, b.value)}; }
 };
@@ -61,7 +73,8 @@ struct Min {
 /// NaN beats any number, and the lower label wins a tie.
 template <class T>
 struct Argmax {
-  i32 label;
+  /// It fills a word, which is wide beside an i64.
+  typename TypeList<i32, i64>::template At<is_same<T, i64>> label;
   T value;
 
   TS_DEVICE static Argmax identity() { return {0x7fffffff, lowest<T>()}; }
@@ -81,7 +94,9 @@ template <class Operands, class Prologue, class Reducer, Along along, int kept_r
 struct Reduce {
   using Index = typename Operands::Index;
   using Location = typename Operands::Location;
-  using Words = Scalars<sizeof(Reducer) / sizeof(Word)>;
+  struct Words {
+    typename Prologue::Output words[sizeof(Reducer) / sizeof(typename Prologue::Output)];
+  };
   static constexpr int teams = threads / members;
   static constexpr int kept_width = along == Along::kept ? Operands::width : 1;
   static constexpr int reduced_width = Operands::width / kept_width;

@@ -46,9 +46,15 @@ std::vector<Need> needs_of(const ir::Expr& expr, std::span<const View> outputs) 
   return needs;
 }
 
+std::string_view conversion_of(Type from, Type to) {
+  if (to == Type::f32) return from == Type::i32 ? "__int2float_rn(v{0})" : "__ll2float_rn(v{0})";
+  if (from != Type::f32) return "v{0}";
+  return to == Type::i32 ? "__float2int_rz(v{0})" : "math::to_i64(v{0})";
+}
+
 /// The C++ for an instruction, in which {0} to {2} stand for its arguments and {3} for its
 /// immediate.
-std::string_view pattern_of(const ir::Instruction& instruction, Need need) {
+std::string_view pattern_of(const ir::Instruction& instruction, Type operand, Need need) {
   const bool fast = need != Need::exact;
   const bool real = instruction.type == Type::f32;
   // clang-format off
@@ -59,14 +65,18 @@ std::string_view pattern_of(const ir::Instruction& instruction, Need need) {
     case Op::index:      return "position";
     case Op::negate:     return "math::negate(v{0})";
     case Op::abs:        return "math::abs(v{0})";
-    case Op::convert:    return real ? "__int2float_rn(v{0})" : "__float2int_rz(v{0})";
+    case Op::convert:    return conversion_of(operand, instruction.type);
+    case Op::bitcast:    return real ? "__int_as_float(v{0})" : "__float_as_int(v{0})";
     case Op::round_f16:  return "math::round_to<f16>(v{0})";
     case Op::round_bf16: return "math::round_to<bf16>(v{0})";
     case Op::floor:      return "floorf(v{0})";
     case Op::ceil:       return "ceilf(v{0})";
+    case Op::trunc:      return "truncf(v{0})";
     case Op::round:      return "rintf(v{0})";
     case Op::exp:        return fast ? "math::fast_exp(v{0})" : "expf(v{0})";
+    case Op::expm1:      return "expm1f(v{0})";
     case Op::log:        return "logf(v{0})";
+    case Op::log1p:      return "log1pf(v{0})";
     case Op::sqrt:       return "sqrtf(v{0})";
     case Op::rsqrt:      return "rsqrtf(v{0})";
     case Op::sin:        return "sinf(v{0})";
@@ -83,8 +93,18 @@ std::string_view pattern_of(const ir::Instruction& instruction, Need need) {
     case Op::add:        return "math::add(v{0}, v{1})";
     case Op::subtract:   return "math::subtract(v{0}, v{1})";
     case Op::multiply:   return "math::multiply(v{0}, v{1})";
-    case Op::divide:     return need == Need::half ? "math::fast_divide(v{0}, v{1})" : "v{0} / v{1}";
-    case Op::power:      return "powf(v{0}, v{1})";
+    case Op::divide:
+      if (!real) return "math::divide(v{0}, v{1})";
+      return need == Need::half ? "math::fast_divide(v{0}, v{1})" : "v{0} / v{1}";
+    case Op::fmod:       return real ? "fmodf(v{0}, v{1})" : "math::fmod(v{0}, v{1})";
+    case Op::power:      return real ? "powf(v{0}, v{1})" : "math::power(v{0}, v{1})";
+    case Op::atan2:      return "atan2f(v{0}, v{1})";
+    case Op::bit_and:    return "v{0} & v{1}";
+    case Op::bit_or:     return "v{0} | v{1}";
+    case Op::bit_xor:    return "v{0} ^ v{1}";
+    case Op::shift_left: return "math::shift_left(v{0}, v{1})";
+    case Op::shift_right: return "math::shift_right(v{0}, v{1})";
+    case Op::join:       return "math::join(v{0}, v{1})";
     case Op::maximum:    return "math::maximum(v{0}, v{1})";
     case Op::minimum:    return "math::minimum(v{0}, v{1})";
     case Op::equal:      return "v{0} == v{1}";
@@ -124,29 +144,36 @@ std::string_view type_name(DType dtype) {
 
 std::string print_expr(std::string_view name, const ir::Expr& expr, std::span<const View> outputs) {
   const std::vector<Need> needs = needs_of(expr, outputs);
+  std::string_view input = "Word";
+  std::string_view output = "Word";
   std::string body;
   for (std::size_t at = 0; at < expr.code.size(); ++at) {
     if (needs[at] == Need::unused) continue;
     const ir::Instruction& instruction = expr.code[at];
     const auto& [a, b, c] = instruction.arguments;
-    const std::string_view pattern = pattern_of(instruction, needs[at]);
-    body += fmt::format("    const {} v{} = {};\n", instruction.type == Type::f32 ? "float" : "i32",
-                        at, fmt::format(fmt::runtime(pattern), a, b, c, instruction.immediate));
+    const std::string_view pattern =
+        pattern_of(instruction, expr.operand_type(instruction), needs[at]);
+    if (instruction.op == Op::input && instruction.type == Type::i64) input = "WideWord";
+    body += fmt::format("    const {} v{} = {};\n", type_name(ir::dtype_of(instruction.type)), at,
+                        fmt::format(fmt::runtime(pattern), a, b, c, instruction.immediate));
   }
   for (std::size_t at = 0; at < expr.results.size(); ++at) {
     const ir::Value value = expr.results[at];
+    if (expr.code[value].type == Type::i64) output = "WideWord";
     body += expr.code[value].type == Type::f32
                 ? fmt::format("    outputs[{}] = __float_as_uint(v{});\n", at, value)
                 : fmt::format("    outputs[{}] = v{};\n", at, value);
   }
   return fmt::format(R"(struct {} {{
+  using Input = {};
+  using Output = {};
   static constexpr int scalar_count = {};
-  TS_DEVICE static void apply(const Word* inputs, const Word* scalars, i64 position,
-                              Word* outputs) {{
+  TS_DEVICE static void apply(const Input* inputs, const Word* scalars, i64 position,
+                              Output* outputs) {{
 {}  }}
 }};
 )",
-                     name, expr.scalar_count(), body);
+                     name, input, output, expr.scalar_count(), body);
 }
 
 }  // namespace tenslet::cuda

@@ -15,9 +15,11 @@ std::string_view type_name(DType dtype);
 /// Prints `expr` as a struct that needs kernels/math.cuh:
 ///
 ///     struct NAME {
+///       using Input = ...;   // Word, or WideWord if any is an i64
+///       using Output = ...;  // Likewise
 ///       static constexpr int scalar_count = ...;
-///       TS_DEVICE static void apply(const Word* inputs, const Word* scalars, i64 position,
-///                                   Word* outputs);
+///       TS_DEVICE static void apply(const Input* inputs, const Word* scalars, i64 position,
+///                                   Output* outputs);
 ///     };
 ///
 /// `outputs` are the views that receive the results. Where a function's value only becomes a half,

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <optional>
 #include <utility>
@@ -120,7 +121,11 @@ Tiling choose_tiling(const Pass& pass, const Target& target) {
   Tiling tiling;
   tiling.leader = static_cast<int>(std::ranges::max_element(pass.inputs, {}, &View::extent_bytes) -
                                    pass.inputs.begin());
-  const Space space = pass.space(pass.outputs);
+  // Outputs are few, so an int64 does not narrow the loads. A packet has room for four, which are
+  // then stored one by one.
+  std::vector<View> outputs = pass.outputs;
+  if (outputs.front().dtype == int64) outputs.front().dtype = int32;
+  const Space space = pass.space(std::move(outputs));
   const Axes kept = space.axes(0, pass.kept_shape().size(), tiling.leader);
   const Axes reduced = space.axes(pass.kept_shape().size(), space.rank(), tiling.leader);
 
@@ -148,13 +153,11 @@ Tiling choose_tiling(const Pass& pass, const Target& target) {
 
 std::string reducer_of(const Pass& pass) {
   if (pass.outputs.size() > 1) return fmt::format("Sums<{}>", pass.outputs.size());
-  const std::string_view type =
-      pass.type_of(pass.prologue.results.size() - 1) == ir::Type::f32 ? "float" : "i32";
-  const std::string_view name = pass.kind == Kind::max      ? "Max"
-                                : pass.kind == Kind::min    ? "Min"
-                                : pass.kind == Kind::argmax ? "Argmax"
-                                                            : "Sum";
-  return fmt::format("{}<{}>", name, type);
+  // In the order of the enumeration.
+  constexpr std::array names{"Sum", "Sum", "Max", "Min", "Argmax", "Product"};
+  const ir::Type type = pass.type_of(pass.prologue.results.size() - 1);
+  return fmt::format("{}<{}>", names[static_cast<std::size_t>(pass.kind)],
+                     type_name(ir::dtype_of(type)));
 }
 
 Step make_step(const Pass& pass, const Tiling& tiling, const std::vector<View>& outputs,
@@ -210,7 +213,7 @@ void add_passes(const Pass& pass, const Planning& planning) {
   std::vector<View> first_split;
   for (std::size_t result = 0; result < pass.prologue.results.size(); ++result) {
     const ir::Type type = pass.type_of(result);
-    View partials = planning.plan.scratch(type == ir::Type::f32 ? float32 : int32, shape, strides);
+    View partials = planning.plan.scratch(ir::dtype_of(type), shape, strides);
     next.inputs.push_back(partials);
     next.prologue.results.push_back(next.prologue.input(static_cast<int>(result), type));
     partials.shape = pass.kept_shape();

@@ -86,10 +86,10 @@ void add_steps(const ir::Map& map, const Planning& planning) {
   const Space::Run rows{"row", shape.size()};
   Space space;
   for (std::size_t at = 0; at < planning.inputs.size(); ++at) {
-    space.read(numbered("input", at), planning.inputs[at], {rows});
+    add_values(space, numbered("input", at), planning.inputs[at], {rows});
   }
   for (std::size_t at = 0; at < planning.outputs.size(); ++at) {
-    space.write(numbered("output", at), planning.outputs[at], {rows});
+    add_values(space, numbered("output", at), planning.outputs[at], {rows}, true);
   }
   if (map.body.uses_position()) space.read("position", positions_in(shape), {rows});
   arrange_elements(space, "output0");

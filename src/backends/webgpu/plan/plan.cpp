@@ -63,8 +63,9 @@ bool supports(const ir::Problem& problem, const Target& target) {
   if (std::holds_alternative<ir::Matmul>(problem.primitive) ||
       std::holds_alternative<ir::QuantizedMatmul>(problem.primitive) ||
       std::holds_alternative<ir::Conv>(problem.primitive)) {
-    return operands <= max_matmul_operands &&
-           ir::expression_of(problem.primitive)->code.size() <= max_epilogue_length;
+    const ir::Expr& epilogue = *ir::expression_of(problem.primitive);
+    return operands <= max_matmul_operands && epilogue.code.size() <= max_epilogue_length &&
+           loop_rounds(epilogue) == 0;
   }
   if (const auto* norm = std::get_if<ir::NormGradient>(&problem.primitive)) {
     return !norm->wants_sums && !norm->wants_result;
@@ -72,10 +73,12 @@ bool supports(const ir::Problem& problem, const Target& target) {
   if (const auto* loss = std::get_if<ir::CrossEntropy>(&problem.primitive)) {
     return !loss->wants_gradient;
   }
-  const bool reduces = std::holds_alternative<ir::Reduce>(problem.primitive);
-  if (reduces && problem.outputs.size() > 1) return false;
-  // A partial argmax writes one more than the whole does.
-  const std::size_t spare = reduces ? 1 : 0;
+  // A partial argmax writes its values beside its positions, and those of i64 as two operands.
+  std::size_t spare = 0;
+  if (const auto* reduce = std::get_if<ir::Reduce>(&problem.primitive)) {
+    if (problem.outputs.size() > 1) return false;
+    spare = reduce->prologue.uses_i64() ? 2 : 1;
+  }
   return operands + spare <= std::min<std::size_t>(max_fused_operands, target.storage_buffers);
 }
 

@@ -84,6 +84,15 @@ Step& add_row_step(std::string name, std::string_view shader, const Space& piece
 /// "input0" for ("input", 0).
 std::string numbered(std::string_view stem, std::size_t number);
 
+/// Adds an operand that an expression loads or stores. An int64 becomes two, as shaders/i64.wgsl
+/// has it.
+void add_values(Space& space, const std::string& name, const View& view, Space::Runs runs,
+                bool is_written = false);
+
+/// The most rounds that loops take when an expression runs on one packet. They count towards
+/// `max_rounds`.
+std::int64_t loop_rounds(const ir::Expr& expr);
+
 /// Gives a step what shaders/expression.wgsl needs. The expression's inputs are the operands
 /// "input0" and so on, except that `is_given` makes input 0 an argument. Positions are read from
 /// the operand "position".

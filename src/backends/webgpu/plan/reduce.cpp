@@ -14,8 +14,9 @@ namespace {
 
 using Kind = ir::Reduce::Kind;
 
-/// In the order of the enumeration.
-constexpr std::array kind_names{"sum", "mean", "max", "min", "argmax"};
+// In the order of their enumerations.
+constexpr std::array kind_names{"sum", "mean", "max", "min", "argmax", "prod"};
+constexpr std::array type_names{"f32", "i32", "i64"};
 
 /// The most items that a thread adds one after another, so that a sum does not stall.
 constexpr std::int64_t max_items_per_thread = 2048;
@@ -48,7 +49,10 @@ std::int64_t outputs_of(const Space& space, bool keeps_columns) {
   return space.count("kept") * (keeps_columns ? packets_in(space.count("column")) : 1);
 }
 
-Division divide(const Space& slice, bool keeps_columns, const Target& target) {
+Division divide(const Space& slice, const ir::Expr& prologue, bool keeps_columns,
+                const Target& target) {
+  const std::int64_t most_items =
+      std::clamp<std::int64_t>(max_rounds / (1 + loop_rounds(prologue)), 1, max_items_per_thread);
   const std::int64_t outputs = outputs_of(slice, keeps_columns);
   const std::int64_t items =
       slice.count("reduced") * (keeps_columns ? 1 : packets_in(slice.count("column")));
@@ -57,7 +61,7 @@ Division divide(const Space& slice, bool keeps_columns, const Target& target) {
   const std::int64_t to_saturate = ceil_div(target.saturating_threads(), outputs * members);
   const std::int64_t parts =
       std::max(std::min(to_saturate, items / (2 * min_items_per_thread * members)),
-               ceil_div(items, members * max_items_per_thread));
+               ceil_div(items, members * most_items));
   return {.teams = {members, spacing},
           .items = items,
           .part_items = round_up(ceil_div(items, parts), members)};
@@ -70,7 +74,7 @@ void add_pass(const Space& slice, const Reduction& reduction, const Division& di
     Step& step =
         add_step(keeps_columns ? "reduce_columns" : "reduce", "reduce.wgsl", piece, planning);
     step.define("kind", kind_names[static_cast<std::size_t>(reduction.kind)]);
-    step.define("type", reduction.type() == ir::Type::f32 ? "f32" : "i32");
+    step.define("type", type_names[static_cast<std::size_t>(reduction.type())]);
     step.define("keeps_columns", keeps_columns);
     step.define("is_last", is_last);
     add_expression(step, reduction.prologue);
@@ -85,7 +89,7 @@ void add_pass(const Space& slice, const Reduction& reduction, const Division& di
   for_each_piece("reduce", slice, {"kept", keeps_columns ? "column" : ""}, planning, add_piece);
 }
 
-/// The space has the axes "kept" and "reduced", and one written operand.
+/// The space has the axes "kept" and "reduced", and the written operands of one output.
 void add_reduction(Space space, const Reduction& reduction, const Planning& planning) {
   const std::string leader = std::ranges::max(space.operands, {}, [&](const Operand& operand) {
                                return operand.name.starts_with("input") ? space.span(operand) : 0;
@@ -104,15 +108,18 @@ void add_reduction(Space space, const Reduction& reduction, const Planning& plan
   std::vector<Division> divisions;
   std::int64_t parts = 0;
   for (const Space& slice : slices) {
-    parts += divisions.emplace_back(divide(slice, keeps_columns, planning.target)).parts();
+    divisions.push_back(divide(slice, reduction.prologue, keeps_columns, planning.target));
+    parts += divisions.back().parts();
   }
   if (parts == 1) return add_pass(space, reduction, divisions[0], keeps_columns, true, planning);
 
   space.axis("part").size = parts;
   const std::vector<std::size_t> layout =
       keeps_columns ? space.axes_of({"part", "kept", "column"}) : space.axes_of({"kept", "part"});
-  const DType dtype = reduction.type() == ir::Type::f32 ? float32 : int32;
+  const bool is_wide = reduction.type() == ir::Type::i64;
+  const DType dtype = is_wide ? uint32 : ir::dtype_of(reduction.type());
   std::vector<Operand> partials{scratch_operand(space, "result", dtype, layout, planning)};
+  if (is_wide) partials.push_back(scratch_operand(space, "result_high", dtype, layout, planning));
   if (reduction.kind == Kind::argmax) {
     partials.push_back(scratch_operand(space, "winner", uint32, layout, planning));
   }
@@ -128,7 +135,9 @@ void add_reduction(Space space, const Reduction& reduction, const Planning& plan
 
   std::erase_if(space.operands, std::not_fn(&Operand::is_written));
   for (Operand& partial : partials) {
-    partial.name = partial.name == "result" ? "input0" : "place";
+    partial.name = partial.name == "winner"   ? "place"
+                   : partial.name == "result" ? "input0"
+                                              : "input0_high";
     partial.is_written = false;
     space.operands.push_back(std::move(partial));
   }
@@ -140,12 +149,12 @@ void add_reduction(Space space, const Reduction& reduction, const Planning& plan
                 planning);
 }
 
-/// The sum of nothing is zero, and its mean is NaN.
+/// The sum of nothing is zero, its product is one, and its mean is NaN.
 void add_empty_reduction(const Reduction& reduction, const Planning& planning) {
-  const float real = reduction.kind == Kind::mean ? std::numeric_limits<float>::quiet_NaN() : 0;
+  float value = reduction.kind == Kind::prod ? 1 : 0;
+  if (reduction.kind == Kind::mean) value = std::numeric_limits<float>::quiet_NaN();
   ir::Map fill;
-  fill.body.results = {reduction.type() == ir::Type::f32 ? fill.body.constant(real)
-                                                         : fill.body.constant(0)};
+  fill.body.results = {fill.body.convert(fill.body.constant(value), reduction.type())};
   add_steps(fill, planning.with({}, planning.outputs));
 }
 
@@ -157,7 +166,7 @@ void add_steps(const ir::Reduce& reduce, const Planning& planning) {
   const Space::Run reduced{"reduced", reduce.axes};
   Space space;
   for (std::size_t at = 0; at < planning.inputs.size(); ++at) {
-    space.read(numbered("input", at), planning.inputs[at], {kept, reduced});
+    add_values(space, numbered("input", at), planning.inputs[at], {kept, reduced});
   }
   const float gain = ir::mean_gain(space.count("reduced"));
   const Reduction reduction{reduce.kind, reduce.prologue,
@@ -174,7 +183,7 @@ void add_steps(const ir::Reduce& reduce, const Planning& planning) {
   if (reduce.kind == Kind::argmax) {
     space.write("winner", words_of(output).front(), {kept});
   } else {
-    space.write("result", output, {kept});
+    add_values(space, "result", output, {kept}, true);
   }
   add_reduction(std::move(space), reduction, planning);
 }

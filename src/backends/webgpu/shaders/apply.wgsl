@@ -3,7 +3,7 @@
 
 fn apply(at: Offsets, count: u32, given: vec4f) {
   let results = evaluate(at, given);
-#for i in outputs
-  store4_output${i}(at.output${i}, count, results.output${i});
+#for output in outputs
+  store4_${output}(at.${output}, count, results.${output});
 #end
 }

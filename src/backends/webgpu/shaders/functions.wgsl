@@ -1,6 +1,7 @@
 // Elementary functions to a few units in the last place. The built-in ones promise far less: `log`
 // and `tanh` only an absolute error, and `pow` nothing for a negative base. Each polynomial is a
 // minimax fit, and its comment gives the error before rounding.
+#include "arithmetic.wgsl"
 
 /// exp(r) for |r| <= 0.35, to 5e-9.
 fn exp_near_zero(r: f32) -> f32 {
@@ -56,6 +57,44 @@ fn logarithm(x: f32) -> f32 {
   result = select(result, x, !is_finite(x));
   result = select(result, not_a_number(), is_negative(x));
   return select(result, minus_infinity(), magnitude_bits(x) == 0);
+}
+
+/// Near zero, where exp(x) - 1 would cancel, it is the Taylor series.
+fn exponential_minus_one(x: f32) -> f32 {
+  var sum = 1.0 / 362880;
+#for factorial in "40320 5040 720 120 24 6 2 1"
+  sum = fma(sum, x, 1.0 / ${factorial});
+#end
+  let near = with_sign_of(sum * x, x);
+  return select(exponential(x) - 1, near, magnitude_bits(x) < bitcast<u32>(0.7f));
+}
+
+/// The logarithm of the rounded 1 + x, plus its slope times what that rounding took.
+fn logarithm_of_one_plus(x: f32) -> f32 {
+  let sum = opaque(1 + x);
+  let is_inexact = (rank_of(sum) > 0) & (rank_of(sum) < rank_of(0x1p25f));
+  let correction = select(0.0, opaque(x - opaque(sum - 1)) / sum, is_inexact);
+  return select(logarithm(sum) + correction, x, bitcast<u32>(sum) == bitcast<u32>(1.0f));
+}
+
+fn arctangent(y: f32, x: f32) -> f32 {
+  let low = min(magnitude_bits(x), magnitude_bits(y));
+  let high = max(magnitude_bits(x), magnitude_bits(y));
+  // Two zeros lie on an axis, and two infinities on a diagonal.
+  let t = select(select(divide(from_bits(low), from_bits(high)), 1.0, low == high), 0.0, low == 0);
+  // atan(t) / t - 1, to 2e-8.
+  let z = t * t;
+  var sum = fma(0.002920681, z, -0.016367886);
+  sum = fma(sum, z, 0.0432118);
+  sum = fma(sum, z, -0.075522095);
+  sum = fma(sum, z, 0.10666002);
+  sum = fma(sum, z, -0.14211054);
+  sum = fma(sum, z, 0.19993773);
+  sum = fma(sum, z, -0.33333153);
+  var angle = fma(sum * z, t, t);
+  angle = select(angle, 1.57079633 - angle, magnitude_bits(y) > magnitude_bits(x));
+  angle = select(angle, 3.14159265 - angle, is_negative(x));
+  return select(with_sign_of(angle, y), not_a_number(), high > infinity_bits);
 }
 
 fn hyperbolic_tangent(x: f32) -> f32 {

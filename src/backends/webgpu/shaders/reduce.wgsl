@@ -1,53 +1,15 @@
 // A team reduces one part of the items of one output. Packets lie along "column", which is a kept
 // axis if `keeps_columns`, so that a team makes four outputs, and otherwise a reduced one.
 //
-// Extremes are found among keys: unsigned integers that order as the values do, with NaN on top.
-// For argmax, `place` tells each element's position, and the least among the best wins.
+// A `State` holds four running results, and the file that defines it says how they are merged. For
+// argmax, `place` tells each element's position, and the least among the best wins.
 #include "expression.wgsl"
 #include "arithmetic.wgsl"
-#let adds = kind == "sum" || kind == "mean"
-
-#if adds
-alias State = vec4<${type}>;
-  #if kind == "mean"
-fn state_of(values: vec4f) -> State { return values * bitcast<f32>(p.gain); }
-  #else
-fn state_of(values: vec4<${type}>) -> State { return values; }
-  #end
-fn value_of(state: State) -> vec4<${type}> { return state; }
-fn merged(a: State, b: State) -> State { return a + b; }
+#if type == "i64"
+  #include "reduce_state_i64.wgsl"
 #else
-alias State = vec4u;
-  #if kind == "min"
-const inversion = State(0xffffffffu);
-  #else
-const inversion = State();
-  #end
-
-fn state_of(values: vec4<${type}>) -> State {
-  #if type == "f32"
-  let ranks = vec4i(rank_of(values.x), rank_of(values.y), rank_of(values.z), rank_of(values.w));
-  let are_nan = abs(ranks) > vec4i(i32(infinity_bits));
-  return select(bitcast<State>(ranks) ^ State(sign_bit) ^ inversion, ~State(), are_nan);
-  #else
-  return bitcast<State>(values) ^ State(sign_bit) ^ inversion;
-  #end
-}
-
-fn value_of(state: State) -> vec4<${type}> {
-  let ranks = bitcast<vec4i>(state ^ State(sign_bit) ^ inversion);
-  #if type == "f32"
-  let bits = bitcast<State>(abs(ranks)) | (bitcast<State>(ranks) & State(sign_bit));
-  return bitcast<vec4f>(select(bits, State(0x7fc00000u), state == ~State()));
-  #else
-  return ranks;
-  #end
-}
-
-fn merged(a: State, b: State) -> State { return max(a, b); }
+  #include "reduce_state.wgsl"
 #end
-
-#include "team_reduce.wgsl" name = "team_merged", type = "State", formula = "merged(a, b)"
 #if kind == "argmax"
   #include "team_reduce.wgsl" name = "team_least", type = "vec4u", formula = "min(a, b)"
 #end
@@ -67,7 +29,7 @@ fn run(group: u32, thread: u32) {
 #end
   let origin = plus(kept, along_part(part));
 
-  var state = State();
+  var state = identity;
   var places = ~vec4u();
   let first = part * p.part_items;
   let end = select(0u, min(first + p.part_items, p.items), part < p.part_count);
@@ -84,23 +46,22 @@ fn run(group: u32, thread: u32) {
     let at = plus(origin, plus(along_reduced(line), along_column(column)));
     let are_real = first_of_four(p.column_count - column);
 #end
-    let next = select(State(), state_of(evaluate(at, vec4f()).output0), are_real);
+    let next = terms_of(evaluate(at, vec4f()), are_real);
 #if kind == "argmax"
     let next_places = select(~vec4u(), load4_place(at.place), are_real);
-    let wins = (next > state) | ((next == state) & (next_places < places));
+    let wins = beats(next, state) | (ties(next, state) & (next_places < places));
     places = select(places, next_places, wins);
 #end
     state = merged(state, next);
   }
 
-  var total = state;
-#if !keeps_columns
-  total = merged(total, total.yxwz);
-  total = merged(total, total.zwxy);
+#if keeps_columns
+  let total = team_merged(thread, state);
+#else
+  let total = team_merged(thread, merged_across(state));
 #end
-  total = team_merged(thread, total);
 #if kind == "argmax"
-  places = select(~vec4u(), places, state == total);
+  places = select(~vec4u(), places, ties(state, total));
   #if !keeps_columns
   places = min(places, places.yxwz);
   places = min(places, places.zwxy);
@@ -114,9 +75,7 @@ fn run(group: u32, thread: u32) {
 #if kind == "argmax"
   store4_winner(origin.winner, count, places);
 #end
-#if kind == "mean" && is_last
-  store4_result(origin.result, count, total / bitcast<f32>(p.divisor));
-#elif kind != "argmax" || !is_last
-  store4_result(origin.result, count, value_of(total));
+#if kind != "argmax" || !is_last
+  store_state(origin, count, total);
 #end
 }
