@@ -40,6 +40,7 @@ tenslet_extension(_core
   bindings/convolution.cpp
   bindings/core.cpp
   bindings/decoding.cpp
+  bindings/deepcopy.cpp
   bindings/errors.cpp
   bindings/exchange.cpp
   bindings/indexing.cpp
@@ -50,8 +51,10 @@ tenslet_extension(_core
   bindings/operations.cpp
   bindings/optim.cpp
   bindings/quantize.cpp
+  bindings/recurrent.cpp
   bindings/runtime.cpp
-  bindings/tensor.cpp)
+  bindings/tensor.cpp
+  bindings/traversal.cpp)
 set_source_files_properties(bindings/core.cpp PROPERTIES
   COMPILE_DEFINITIONS TENSLET_VERSION="${PROJECT_VERSION}")
 

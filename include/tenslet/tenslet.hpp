@@ -36,6 +36,7 @@
 #include <tenslet/shaping.hpp>
 #include <tenslet/sorting.hpp>
 #include <tenslet/stateless.hpp>
+#include <tenslet/stateless_layers.hpp>
 #include <tenslet/stream.hpp>
 #include <tenslet/tensor.hpp>
 #include <tenslet/warm_up.hpp>

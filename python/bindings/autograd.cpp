@@ -1,5 +1,5 @@
 // Gradients, and the operations that only training uses.
-#include "binding.hpp"
+#include "callback.hpp"
 #include "scope.hpp"
 
 namespace tenslet::python {
@@ -10,6 +10,44 @@ using OptionalTensor = const std::optional<Tensor>&;
 std::optional<Tensor> get_grad(const Tensor& self) {
   Tensor gradient = self.grad();
   return gradient.defined() ? std::optional(std::move(gradient)) : std::nullopt;
+}
+
+using OptionalTensors = std::vector<std::optional<Tensor>>;
+
+Tensors as_tensors(const OptionalTensors& given) {
+  Tensors tensors;
+  for (const std::optional<Tensor>& tensor : given) tensors.push_back(tensor.value_or(Tensor()));
+  return tensors;
+}
+
+nb::list as_list(const Tensors& tensors) {
+  nb::list list;
+  for (const Tensor& tensor : tensors)
+    list.append(tensor.defined() ? nb::cast(tensor) : nb::none());
+  return list;
+}
+
+/// The function takes and gives lists, in which None stands for an undefined tensor.
+auto over_lists(nb::handle function) {
+  return [held = share(function)](const auto&... lists) {
+    const Locked locked;
+    return as_tensors(
+        nb::cast<OptionalTensors>(call_back(held.get(), nb::make_tuple(as_list(lists)...))));
+  };
+}
+
+Tensors call_custom(nb::handle forward, nb::handle rule, const OptionalTensors& inputs) {
+  const CustomForward function = custom_gradient(over_lists(forward), over_lists(rule));
+  const Unlocked unlocked;
+  return function(as_tensors(inputs));
+}
+
+nb::object call_checkpointed(nb::handle function) {
+  const autograd::CheckpointScope scope([held = share(function)] {
+    const Locked locked;
+    call_back(held.get(), nb::tuple());
+  });
+  return call_back(function, nb::tuple());
 }
 
 void set_grad(const Tensor& self, OptionalTensor gradient) {
@@ -52,6 +90,7 @@ void bind_autograd(nb::module_& module, nb::class_<Tensor>& tensor) {
       "gradient"_a = nb::none(), "retain_graph"_a = false);
   def(tensor, "detach", &Tensor::detach, "A view of the same elements, without their history.");
 
+  module.def("_call_custom", &call_custom).def("_call_checkpointed", &call_checkpointed);
   def(module, "is_grad_enabled", &is_grad_enabled, "Whether this thread records histories.");
   def(module, "no_grad", &scope_of<NoGradScope>, "A scope in which no history is recorded.");
   def(

@@ -6,7 +6,7 @@
 #include <bit>
 #include <span>
 
-#include "binding.hpp"
+#include "callback.hpp"
 
 namespace tenslet::python {
 namespace {
@@ -19,10 +19,7 @@ PlanCache::Body body_of(nb::handle trace) {
   return [trace](std::span<const Tensor> placeholders) -> PlanCache::Results {
     const Locked locked;
     const nb::object given = nb::cast(std::vector(placeholders.begin(), placeholders.end()));
-    // Through Python's own API, so that no destructor lies between it and the guard.
-    const nb::object returned = nb::steal(
-        without_being_unwound([&] { return PyObject_CallOneArg(trace.ptr(), given.ptr()); }));
-    if (!returned.is_valid()) throw nb::python_error();
+    const nb::object returned = call_back(trace, nb::make_tuple(given));
     auto [tensors, number] = nb::cast<Results>(returned);
     return {std::move(tensors), std::make_shared<std::int64_t>(number)};
   };

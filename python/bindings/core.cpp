@@ -26,6 +26,7 @@ NB_MODULE(_core, module) {
   nb::module_ nn = module.def_submodule("_nn");
   bind_module(nn);
   bind_layers(nn);
+  bind_recurrent(nn);
   bind_convolution(module, nn);
 
   nb::module_ optim = module.def_submodule("_optim");

@@ -24,42 +24,82 @@ void bind_simple_layers(nb::module_& nn) {
       "weight"_a, "bias"_a = nb::none(),
       "Adopts existing tensors, which is how a head is tied to an embedding.");
 
-  auto layer_norm = layer(
-      nn, "LayerNorm", "Normalises the last axis. Parameters: weight and bias [width].",
-      [](int64_t width, float eps, bool bias, DType dtype, Device device) {
-        return nn::LayerNorm({.width = width, .eps = eps, .bias = bias}, {dtype, device});
+  auto prelu = layer(
+      nn, "PReLU", "leaky_relu with learned slopes. Parameter: weight [num_parameters].",
+      [](int64_t count, double init, DType dtype, Device device) {
+        return nn::PReLU({.num_parameters = count, .init = init}, {dtype, device});
       },
-      "width"_a, "eps"_a = 1e-5, "bias"_a = true);
-  def_forward(layer_norm);
-  def_bias(layer_norm);
-  def_fixed(layer_norm, "width", &nn::LayerNorm::Options::width);
-  def_option(layer_norm, "eps", &nn::LayerNorm::Options::eps);
-
-  auto rms_norm = layer(
-      nn, "RMSNorm", "Divides the last axis by its root mean square. Parameter: weight [width].",
-      [](int64_t width, float eps, DType dtype, Device device) {
-        return nn::RMSNorm({.width = width, .eps = eps}, {dtype, device});
-      },
-      "width"_a, "eps"_a = 1e-6);
-  def_forward(rms_norm);
-  def_fixed(rms_norm, "width", &nn::RMSNorm::Options::width);
-  def_option(rms_norm, "eps", &nn::RMSNorm::Options::eps);
-
-  auto embedding = layer(
-      nn, "Embedding", "Looks up integer ids. Parameter: weight [count, width].",
-      [](int64_t count, int64_t width, DType dtype, Device device) {
-        return nn::Embedding({.count = count, .width = width}, {dtype, device});
-      },
-      "count"_a, "width"_a);
-  def_forward(embedding);
-  def_fixed(embedding, "count", &nn::Embedding::Options::count);
-  def_fixed(embedding, "width", &nn::Embedding::Options::width);
+      "num_parameters"_a = 1, "init"_a = 0.25);
+  def_forward(prelu);
+  def_fixed(prelu, "num_parameters", &nn::PReLU::Options::num_parameters);
 
   nb::class_<nn::Dropout, nn::Module> dropout(nn, "Dropout", "Dropout, in training mode only.");
   def_init(
       dropout, +[](double p) { return nn::Dropout(p); }, "p"_a = 0.5);
   def_forward(dropout);
+  allow_deepcopy<nn::Dropout>();
   dropout.def_prop_rw("p", &nn::Dropout::p, &nn::Dropout::set_p);
+}
+
+/// A second constructor, whose first arguments have other names.
+template <class Bound, class Make, class... Extras>
+void def_other_names(Bound& bound, Make make, const Extras&... extras) {
+  def_init(bound, +make, extras..., nb::kw_only(), "dtype"_a = float32, "device"_a = nb::none());
+}
+
+template <class Norm>
+void def_norm_attributes(nb::class_<Norm, nn::Module>& norm) {
+  def_forward(norm);
+  def_tensor(norm, "weight");
+  def_fixed(norm, "width", &Norm::Options::width);
+  def_fixed(norm, "normalized_shape", &Norm::Options::normalized_shape);
+  def_fixed(norm, "elementwise_affine", &Norm::Options::elementwise_affine);
+  def_option(norm, "eps", &Norm::Options::eps);
+}
+
+void bind_norms(nb::module_& nn) {
+  const auto affine = "elementwise_affine"_a = true;
+  const auto make_layer_norm = [](const Shape& shape, float eps, bool has_parameters, bool bias,
+                                  DType dtype, Device device) {
+    return nn::LayerNorm(
+        {.eps = eps, .bias = bias, .elementwise_affine = has_parameters, .normalized_shape = shape},
+        {dtype, device});
+  };
+  auto layer_norm = layer(
+      nn, "LayerNorm", "Normalises the last axes. Parameters: weight and bias, of their shape.",
+      make_layer_norm, "normalized_shape"_a, "eps"_a = 1e-5, affine, "bias"_a = true);
+  def_other_names(layer_norm, make_layer_norm, "width"_a, "eps"_a = 1e-5, affine, "bias"_a = true);
+  def_norm_attributes(layer_norm);
+  def_bias(layer_norm);
+
+  const auto make_rms_norm = [](const Shape& shape, float eps, bool has_parameters, DType dtype,
+                                Device device) {
+    return nn::RMSNorm(
+        {.eps = eps, .elementwise_affine = has_parameters, .normalized_shape = shape},
+        {dtype, device});
+  };
+  auto rms_norm =
+      layer(nn, "RMSNorm", "Divides the last axes by their root mean square. Parameter: weight.",
+            make_rms_norm, "normalized_shape"_a, "eps"_a = 1e-6, affine);
+  def_other_names(rms_norm, make_rms_norm, "width"_a, "eps"_a = 1e-6, affine);
+  def_norm_attributes(rms_norm);
+}
+
+void bind_embedding(nb::module_& nn) {
+  using Options = nn::Embedding::Options;
+  const auto make = [](int64_t count, int64_t width, std::optional<int64_t> padding_idx,
+                       DType dtype, Device device) {
+    return nn::Embedding({.count = count, .width = width, .padding_idx = padding_idx},
+                         {dtype, device});
+  };
+  const auto padding = "padding_idx"_a = nb::none();
+  auto embedding = layer(nn, "Embedding", "Looks up integer ids. Parameter: weight [count, width].",
+                         make, "num_embeddings"_a, "embedding_dim"_a, padding);
+  def_other_names(embedding, make, "count"_a, "width"_a, padding);
+  def_forward(embedding);
+  for (const char* name : {"count", "num_embeddings"}) def_fixed(embedding, name, &Options::count);
+  for (const char* name : {"width", "embedding_dim"}) def_fixed(embedding, name, &Options::width);
+  def_option(embedding, "padding_idx", &Options::padding_idx);
 }
 
 void bind_quantized_layers(nb::module_& nn) {
@@ -146,6 +186,8 @@ void bind_transformer(nb::module_& nn) {
 
 void bind_layers(nb::module_& nn) {
   bind_simple_layers(nn);
+  bind_norms(nn);
+  bind_embedding(nn);
   bind_quantized_layers(nn);
   bind_transformer(nn);
 }

@@ -5,18 +5,36 @@
 
 #include <any>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
+#include <typeindex>
 
 #include "binding.hpp"
 
 namespace tenslet::python {
 
+/// For each type that `copy.deepcopy` takes, what constructs a layer like a given one in place.
+inline std::map<std::type_index, void (*)(void*, const nn::Module&)>& rebuilders() {
+  static std::map<std::type_index, void (*)(void*, const nn::Module&)> by_type;
+  return by_type;
+}
+
+template <class Layer>
+void allow_deepcopy() {
+  rebuilders()[typeid(Layer)] = [](void* place, const nn::Module& like) {
+    const std::shared_ptr<Layer> made = nn::rebuilt(dynamic_cast<const Layer&>(like));
+    if (!made) throw UnsupportedError("deepcopy: this type of layer cannot be copied");
+    new (place) Layer(*made);
+  };
+}
+
 /// `make` takes the layer's own arguments, which `extras` name, and then a dtype and a device.
-template <class Make, class... Extras>
+template <class Base = nn::Module, class Make, class... Extras>
 auto layer(nb::module_& nn, const char* name, const char* doc, Make make, const Extras&... extras) {
   using Layer = typename decltype(std::function(make))::result_type;
-  nb::class_<Layer, nn::Module> bound(nn, name, doc);
+  nb::class_<Layer, Base> bound(nn, name, doc);
+  allow_deepcopy<Layer>();
   def_init(bound, +make, extras..., nb::kw_only(), "dtype"_a = float32, "device"_a = nb::none());
   return bound;
 }
@@ -87,19 +105,25 @@ void def_fixed(nb::class_<Layer, nn::Module>& bound, const char* name, Value Opt
       });
 }
 
-/// An attribute for a bias, which may be None.
+/// An attribute for a parameter that a layer may lack, and that is then None.
 template <class Layer>
-void def_bias(nb::class_<Layer, nn::Module>& bound) {
+void def_tensor(nb::class_<Layer, nn::Module>& bound, const char* name) {
   bound.def_prop_rw(
-      "bias", [](const Layer& self) { return self.bias(); },
-      [](Layer& self, const std::optional<Tensor>& bias) {
-        if (!bias) return self.remove("bias");
-        const std::optional<Tensor>& present = self.bias();
-        if (!present || &present->state() != &bias->state()) self.replace_tensor("bias", *bias);
+      name, [name](nn::Module& self) { return self.parameter(name).get(); },
+      [name](nn::Module& self, const std::optional<Tensor>& tensor) {
+        if (!tensor) return self.remove(name);
+        const std::optional<Tensor> present = self.parameter(name).get();
+        if (!present || &present->state() != &tensor->state()) self.replace_tensor(name, *tensor);
       },
       nb::for_setter("value"_a.none()));
 }
 
+template <class Layer>
+void def_bias(nb::class_<Layer, nn::Module>& bound) {
+  def_tensor(bound, "bias");
+}
+
+void bind_recurrent(nb::module_& nn);
 void bind_convolution(nb::module_& module, nb::module_& nn);
 
 }  // namespace tenslet::python

@@ -13,6 +13,7 @@
 #include <set>
 #include <string_view>
 
+#include "callback.hpp"
 #include "layers.hpp"
 
 namespace tenslet::python {
@@ -47,15 +48,6 @@ Tensor find_tensor(const Module& module, const std::string& name) {
   Tensor parameter = module.find_parameter(name);
   if (parameter.defined()) return parameter;
   return module.find_buffer(name);
-}
-
-/// A reference that any thread may drop.
-std::shared_ptr<PyObject> share(nb::handle object) {
-  return {object.inc_ref().ptr(), [](PyObject* held) {
-            if (!nb::is_alive()) return;
-            const Locked locked;
-            Py_DECREF(held);
-          }};
 }
 
 /// Only those that differ from their defaults, so that a child need not take the others.
@@ -108,10 +100,7 @@ Tensor call_child(nb::handle child, const Tensor& x, const std::any& context) {
   const nb::tuple arguments = options != nullptr || !context.has_value()
                                   ? nb::make_tuple(x)
                                   : nb::make_tuple(x, Context{context});
-  // Through Python's own API, so that no destructor lies between it and the guard.
-  const nb::object result = nb::steal(without_being_unwound(
-      [&] { return PyObject_Call(caller.ptr(), arguments.ptr(), keywords.ptr()); }));
-  if (!result.is_valid()) throw nb::python_error();
+  const nb::object result = call_back(caller, arguments, keywords);
   if (nb::isinstance<Tensor>(result)) return nb::cast<Tensor>(result);
   throw ArgumentError(fmt::format("a built-in module needs a tensor from its child {}, but got {}",
                                   nb::inst_name(child).c_str(), nb::inst_name(result).c_str()));
@@ -184,23 +173,31 @@ void require_no_hidden_modules(const Module& owner, const std::string& name, nb:
   }
 }
 
-/// The attributes that `add_buffer` made. A tensor assigned to one of them is a buffer again.
+/// The attributes that `add_buffer` made, and whether each is persistent. A tensor assigned to one
+/// of them is a buffer again.
 constexpr const char* buffer_names = "_buffer_names";
 
-bool is_buffer(nb::handle self, const nb::str& key) {
-  const nb::object names = nb::inst_dict(self).get(buffer_names, nb::handle());
-  return names.is_valid() && nb::cast<nb::set>(names).contains(key);
+/// Nothing unless the attribute is a buffer.
+std::optional<bool> persistence_of(nb::handle self, const nb::str& key) {
+  const nb::object names = nb::inst_dict(self).get(buffer_names, nb::dict());
+  return nb::cast<std::optional<bool>>(names.attr("get")(key));
 }
 
-void register_member(Module& module, const std::string& name, nb::handle value, bool as_buffer) {
-  if (!value.is_valid() || (name.starts_with('_') && !as_buffer)) return;
-  if (nb::isinstance<Tensor>(value) && as_buffer) {
-    module.add_buffer(name, nb::cast<const Tensor&>(value));
-  } else if (nb::isinstance<Tensor>(value)) {
+/// What takes the place of a member keeps its position. Anything else removes it.
+void register_member(Module& module, const std::string& name, nb::handle value,
+                     std::optional<bool> persistence) {
+  const bool is_hidden = !value.is_valid() || (name.starts_with('_') && !persistence);
+  if (!is_hidden && nb::isinstance<Module>(value)) return refer_to_child(module, name, value);
+  const bool is_tensor = !is_hidden && nb::isinstance<Tensor>(value);
+  if (is_tensor && find_tensor(module, name).defined()) {
+    return module.replace_tensor(name, nb::cast<const Tensor&>(value));
+  }
+  module.remove(name);
+  if (is_tensor && persistence) {
+    module.add_buffer(name, nb::cast<const Tensor&>(value), *persistence);
+  } else if (is_tensor) {
     module.add_parameter(name, nb::cast<const Tensor&>(value));
-  } else if (nb::isinstance<Module>(value)) {
-    refer_to_child(module, name, value);
-  } else {
+  } else if (!is_hidden) {
     require_no_hidden_modules(module, name, value);
   }
 }
@@ -300,34 +297,50 @@ void set_attribute(nb::handle self, const nb::str& key, nb::handle value) {
   const bool is_registered = tensor.defined() || module.find_module(name) != nullptr;
   const bool is_member = value.is_valid() && !name.starts_with('_') &&
                          (nb::isinstance<Module>(value) || nb::isinstance<Tensor>(value));
-  if (is_registered ? !previous.is_valid() : is_member && !is_defined_in_python(self)) {
+  const std::optional<bool> persistence = persistence_of(self, key);
+  if (is_registered ? !previous.is_valid()
+                    : is_member && !persistence && !is_defined_in_python(self)) {
     return set_built_in_member(self, key, value);
   }
   if (previous.is_valid() && (previous.is(value) || is_same_tensor(value, tensor))) return;
 
-  const bool as_buffer = is_buffer(self, key);
-  module.remove(name);
   try {
-    register_member(module, name, value, as_buffer);
+    register_member(module, name, value, persistence);
     set_plainly(self, key, value);
   } catch (...) {
-    module.remove(name);
-    register_member(module, name, previous, as_buffer);
+    const bool is_kept = find_tensor(module, name).defined() || module.find_module(name) != nullptr;
+    if (!is_kept) register_member(module, name, previous, persistence);
     throw;
   }
-  if (as_buffer && !value.is_valid()) nb::inst_dict(self)[buffer_names].attr("discard")(key);
+  if (persistence && !value.is_valid()) nb::inst_dict(self)[buffer_names].attr("pop")(key);
 }
 
-nb::handle_t<Tensor> add_buffer(nb::handle self, const nb::str& key, nb::handle_t<Tensor> buffer) {
+void register_buffer(nb::handle self, const nb::str& key, const std::optional<Tensor>& buffer,
+                     bool persistent) {
   Module& module = module_of(self);
+  const bool is_again = persistence_of(self, key).has_value();
+  if (!is_again && !nb::getattr(self, key, nb::none()).is_none()) {
+    throw ArgumentError(fmt::format("add_buffer: the name '{}' is taken", key.c_str()));
+  }
+  if (is_again) set_attribute(self, key, nb::none());
+  if (buffer) module.add_buffer(key.c_str(), *buffer, persistent);
+  const nb::dict members = nb::inst_dict(self);
+  members.attr("setdefault")(buffer_names, nb::dict())[key] = persistent;
+  members[key] = buffer;
+}
+
+nb::handle_t<Tensor> add_buffer(nb::handle self, const nb::str& key, nb::handle_t<Tensor> buffer,
+                                bool persistent) {
   if (nb::hasattr(self, key)) {
     throw ArgumentError(fmt::format("add_buffer: the name '{}' is taken", key.c_str()));
   }
-  module.add_buffer(key.c_str(), nb::cast<const Tensor&>(buffer));
-  const nb::dict members = nb::inst_dict(self);
-  members.attr("setdefault")(buffer_names, nb::set()).attr("add")(key);
-  members[key] = buffer;
+  register_buffer(self, key, nb::cast<const Tensor&>(buffer), persistent);
+  nb::inst_dict(self)[key] = buffer;
   return buffer;
+}
+
+void adopt_child(Module& parent, const std::string& name, nb::handle child, bool is_in_dict) {
+  (is_in_dict ? refer_to_child : own_child)(parent, name, child);
 }
 
 void bind_task_scope(nb::module_& nn) {

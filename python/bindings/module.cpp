@@ -6,6 +6,13 @@
 
 #include "layers.hpp"
 #include "members.hpp"
+#include "named_tuple.hpp"
+
+template <>
+struct nanobind::detail::type_caster<tenslet::nn::IncompatibleKeys>
+    : tenslet::python::NamedTupleCaster<"IncompatibleKeys", tenslet::nn::IncompatibleKeys,
+                                        &tenslet::nn::IncompatibleKeys::missing_keys,
+                                        &tenslet::nn::IncompatibleKeys::unexpected_keys> {};
 
 namespace tenslet::python {
 namespace {
@@ -46,7 +53,7 @@ Module subtree(const Module& self, const std::string& prefix) {
     if (const std::shared_ptr<Module> child = self.find_module(name)) {
       group.add_module(rest, Module(*child));
     } else if (const Tensor buffer = self.find_buffer(name); buffer.defined()) {
-      group.add_buffer(rest, buffer);
+      group.add_buffer(rest, buffer, self.state_dict().contains(name));
     } else {
       group.add_parameter(rest, self.find_parameter(name));
     }
@@ -71,6 +78,15 @@ void require_module(const char* operation, nb::handle value) {
   if (nb::isinstance<Module>(value)) return;
   throw ArgumentError(
       fmt::format("{}: expected a Module, but got {}", operation, nb::inst_name(value).c_str()));
+}
+
+void add_module(nb::handle self, const nb::str& name, nb::handle_t<Module> child) {
+  if (std::string_view(name.c_str()).starts_with('_') || nb::hasattr(self.type(), name)) {
+    throw ArgumentError(
+        fmt::format("add_module: '{}' starts with an underscore, or is an attribute of the class",
+                    name.c_str()));
+  }
+  set_attribute(self, name, child);
 }
 
 void append(nb::handle self, nb::handle child) {
@@ -101,6 +117,10 @@ void bind_list(nb::module_& nn) {
            nb::sig("def __init__(self, modules: collections.abc.Iterable[Module] = ()) -> None"))
       .def("append", &append, "module"_a.none(),
            nb::sig("def append(self, module: Module) -> None"))
+      .def(
+          "extend", [](nb::handle self, nb::handle modules) { edit_list(self, "extend", modules); },
+          "modules"_a,
+          nb::sig("def extend(self, modules: collections.abc.Iterable[Module]) -> None"))
       .def(
           "insert",
           [](nb::handle self, std::int64_t index, nb::handle child) {
@@ -141,16 +161,22 @@ void bind_module(nb::module_& nn) {
            [](nb::handle self, const nb::str& name) { set_attribute(self, name, {}); })
       .def("__repr__", &repr)
       .def("_subtree", &subtree)
-      .def("add_buffer", &add_buffer, "name"_a, "buffer"_a,
+      .def("_member_names", [](nb::handle self) { return module_of(self).member_names(); })
+      .def("add_module", &add_module, "name"_a, "module"_a, "Assigns a child to an attribute.")
+      .def("add_buffer", &add_buffer, "name"_a, "buffer"_a, "persistent"_a = true,
            "Makes an attribute of state that is not trained, such as a running mean. It is in\n"
-           "`state_dict` but not in `parameters`, and moves with the module but keeps its dtype.");
-  def(module, "parameters", &Module::parameters, "Each parameter of the tree, once.");
+           "`state_dict` if it is persistent, and moves with the module but keeps its dtype.")
+      .def("register_buffer", &register_buffer, "name"_a, "tensor"_a.none(), "persistent"_a = true,
+           "As `add_buffer`, but it also takes None, and may replace a buffer.");
+  bind_traversal(module);
+  bind_deepcopy(nn, module);
   def(module, "state_dict", &Module::state_dict,
       "The parameters and buffers themselves, under all names.");
   def(module, "load_state_dict", &Module::load_state_dict,
       "Copies values into the parameters. If any keys are missing, extra or misshapen, raises an\n"
-      "ArgumentError that lists them all, and changes nothing.",
-      "values"_a);
+      "ArgumentError that lists them all, and changes nothing. Unless it is strict, missing and\n"
+      "extra keys are returned instead.",
+      "values"_a, "strict"_a = true);
   module.def_prop_ro("training", &Module::is_training, "Whether dropout is on.");
   def(module, "train", &Module::train, "Sets the mode of the whole tree.", "mode"_a = true,
       nb::rv_policy::none, nb::sig("def train(self, mode: bool = True) -> typing.Self"));
@@ -172,6 +198,8 @@ void bind_module(nb::module_& nn) {
       "buffer\n"
       "beside a `weight_scale`, unless it is tied to another parameter.",
       nb::rv_policy::none, nb::sig("def to_fp8(self) -> typing.Self"));
+  allow_deepcopy<Module>();
+  allow_deepcopy<nn::ModuleList>();
   bind_list(nn);
   bind_task_scope(nn);
   nb::class_<Context>(nn, "Context",

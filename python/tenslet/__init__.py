@@ -7,6 +7,8 @@ from tenslet import _nvrtc
 from tenslet import nn as nn
 from tenslet import optim as optim
 from tenslet import return_types as return_types
+from tenslet._autograd import checkpoint as checkpoint
+from tenslet._autograd import custom_gradient as custom_gradient
 from tenslet._compile import Compiled as Compiled
 from tenslet._compile import compile as compile
 from tenslet._core import *  # noqa: F403

@@ -22,11 +22,12 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tenslet import _state
+from tenslet import _autograd, _state
 from tenslet._core import Tensor, _first_failure
 from tenslet._core._nn import Module, ModuleList
 from tenslet._reads import Item, Path, Reads, Step, reads_of
 from tenslet._state import MISSING, VALUES, namespace
+from tenslet._stateless import Stateless
 from tenslet.errors import UnsupportedError
 
 # The key is one of a dict, None for a closure's cell, or a function of the owner.
@@ -122,6 +123,10 @@ class _Recorder:
             self.importer = frame
         elif event == "call" and not _is_library(frame):
             self.enter(frame)
+        elif event == "call" and frame.f_code is Stateless.forward.__code__:
+            layer = frame.f_locals["self"]
+            for name in layer._options if self.is_outside(layer) else ():
+                self.follow(layer, (name,), self.reflective)
         elif event == "call" and frame.f_code in REFLECTIVE_CODE:
             self.explore(frame.f_locals[frame.f_code.co_varnames[0]], self.reflective)
         elif event == "return" and frame.f_back is not None:
@@ -181,6 +186,9 @@ class _Recorder:
         if isinstance(value, types.FunctionType):
             self.functions.setdefault(value.__code__, []).append(value)
             parts = *(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()
+            if value.__globals__ is vars(_autograd):
+                # Its own reads are not recorded, but those of the functions that it calls are.
+                parts = [cell.cell_contents for cell in value.__closure__ or ()]
         elif isinstance(value, types.MethodType):
             parts = value.__func__, value.__self__
         elif isinstance(value, functools.partial):

@@ -2,21 +2,19 @@
 
 from typing import Any
 
+from tenslet._containers import ModuleDict as ModuleDict
+from tenslet._containers import ParameterList as ParameterList
+from tenslet._containers import Sequential as Sequential
+from tenslet._core import Tensor
 from tenslet._core._nn import *  # noqa: F403
 from tenslet._core._nn import Module as Module
 from tenslet._core._nn import ModuleList as ModuleList
+from tenslet._stateless_layers import *  # noqa: F403
 
 
-class Sequential(ModuleList):
-    """Calls its children in turn, each on the result of the one before."""
-
-    def __init__(self, *modules: Module) -> None:
-        super().__init__(modules)
-
-    def forward(self, x: Any) -> Any:
-        for module in self:
-            x = module(x)
-        return x
+def Parameter(data: Tensor, requires_grad: bool = True) -> Tensor:  # noqa: N802
+    """A leaf with the elements of `data`, which stays frozen in a module if it is made so."""
+    return data.detach().requires_grad_().requires_grad_(requires_grad)
 
 
 class _Prefix:

@@ -5,6 +5,13 @@ from typing import NamedTuple
 from tenslet._core import Tensor
 
 
+class IncompatibleKeys(NamedTuple):
+    """The keys that `load_state_dict` could not match."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
 class ValuesAndIndices(NamedTuple):
     """Elements of a tensor, and the int32 positions that they come from."""
 

@@ -1,1 +1,2 @@
-target_sources(tenslet_objects PRIVATE arithmetic.cpp engine.cpp sum.cpp)
+target_sources(tenslet_objects PRIVATE
+  arithmetic.cpp engine.cpp record.cpp sum.cpp)

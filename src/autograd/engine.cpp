@@ -4,6 +4,7 @@
 #include <functional>
 #include <mutex>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "autograd/arithmetic.hpp"
@@ -12,6 +13,7 @@
 #include "base/check.hpp"
 #include "graph/trace.hpp"
 #include "runtime/overlap.hpp"
+#include "tensor/checkpoint.hpp"
 
 namespace tenslet::autograd {
 namespace {
@@ -20,20 +22,23 @@ namespace {
 struct Task {
   std::shared_ptr<Node> node;
   std::vector<Edge> inputs;
-  std::vector<Saved> saved;
+  SavedTensors saved;
+  Rule rule;
 };
 
 class Sums {
  public:
-  /// Whether the edge is the first to lead where it does.
-  bool expect(const Edge& edge) {
-    const auto [entry, is_first] = sums_.try_emplace(key_of(edge), edge);
-    entry->second.expect(edge);
-    return is_first;
+  void expect(const Edge& edge) {
+    sums_.try_emplace(key_of(edge), edge).first->second.expect(edge);
   }
 
   Sum& of(const Edge& edge) { return sums_.at(key_of(edge)); }
-  Sum take(const Node& node) { return std::move(sums_.extract(&node).mapped()); }
+
+  /// Nothing if no edge leads to that result.
+  std::optional<Sum> take(const Node& node, std::size_t result) {
+    auto entry = sums_.extract(&node.results[result]);
+    return entry ? std::optional(std::move(entry.mapped())) : std::nullopt;
+  }
 
   /// Once a leaf has all its terms it gets their sum, so that the memory goes early.
   void count_down(const Edge& edge) {
@@ -52,7 +57,7 @@ class Sums {
 
  private:
   static const void* key_of(const Edge& edge) {
-    return edge.node ? static_cast<const void*>(edge.node.get()) : edge.leaf.get();
+    return edge.node ? static_cast<const void*>(&edge.node->results[edge.result]) : edge.leaf.get();
   }
 
   std::unordered_map<const void*, Sum> sums_;
@@ -62,14 +67,25 @@ class Sums {
 /// rule may not yet have written what it claimed for the other.
 class Step final : public Backward {
  public:
-  Step(const Task& task, Tensor gradient, Sums& sums)
-      : task_(task), gradient_(std::move(gradient)), sums_(sums), terms_(task.inputs.size()) {}
+  Step(const Task& task, std::vector<Tensor> gradients, Sums& sums)
+      : task_(task), gradients_(std::move(gradients)), sums_(sums), terms_(task.inputs.size()) {}
 
-  const Tensor& gradient() const override { return gradient_; }
-  const Tensor& saved(std::size_t number) const override { return task_.saved.at(number).tensor(); }
-  bool needs(std::size_t input) const override { return task_.inputs.at(input).is_needed(); }
+  const Tensor& gradient(std::size_t result) const override {
+    return numbered("result", gradients_, result);
+  }
+  const Tensor& saved(std::size_t number) const override {
+    return numbered("saved tensor", task_.saved.tensors, number).tensor();
+  }
+  bool needs(std::size_t input) const override { return edge_of(input).is_needed(); }
 
-  void add(std::size_t input, const Tensor& gradient) override { terms_.at(input) = gradient; }
+  void add(std::size_t input, const Tensor& gradient) override {
+    if (!needs(input) || !gradient.defined()) return;
+    require(Sum::accepts(edge_of(input), gradient),
+            "backward: the rule of {} must give input {} a float gradient {}, but gave {} {}",
+            task_.node->operation, input, edge_of(input).layout().shape, gradient.dtype(),
+            gradient.shape());
+    terms_[input] = gradient;
+  }
 
   Tensor destination(std::size_t input) override { return claim(input, false, false).destination; }
 
@@ -89,8 +105,22 @@ class Step final : public Backward {
   }
 
  private:
+  template <class Item>
+  const Item& numbered(std::string_view kind, const std::vector<Item>& items,
+                       std::size_t number) const {
+    require(number < items.size(), "backward: the rule of {} asked for {} {}, but recorded only {}",
+            task_.node->operation, kind, number, items.size());
+    return items[number];
+  }
+
+  const Edge& edge_of(std::size_t input) const { return numbered("input", task_.inputs, input); }
+
   Accumulation claim(std::size_t input, bool can_add, bool in_place) {
-    const Edge& edge = task_.inputs.at(input);
+    const Edge& edge = edge_of(input);
+    require(
+        edge.is_needed(),
+        "backward: the rule of {} asked where to write the gradient of input {}, which needs none",
+        task_.node->operation, input);
     if (auto claimed = sums_.of(edge).claim(edge, can_add, in_place)) {
       terms_[input] = Tensor();
       return *claimed;
@@ -99,7 +129,7 @@ class Step final : public Backward {
   }
 
   const Task& task_;
-  Tensor gradient_;
+  std::vector<Tensor> gradients_;
   Sums& sums_;
   /// For each input that the rule has served, what is still to be added, if anything.
   std::vector<std::optional<Tensor>> terms_;
@@ -128,7 +158,7 @@ void require_passable(const Edge& edge) {
           "backward: the history of {} was freed by an earlier backward; compute it again, or ask "
           "that call to retain_graph",
           node.operation);
-  for (const Saved& saved : node.saved) require_unchanged(node.operation, saved);
+  for (const Saved& saved : node.saved.tensors) require_unchanged(node.operation, saved);
 }
 
 /// All the nodes behind `root`, the latest last.
@@ -137,11 +167,17 @@ std::vector<Task> take_history(const Edge& root, bool retain, Sums& sums) {
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   std::vector<Task> tasks;
+  std::unordered_set<const void*> seen;
   const auto follow = [&](const Edge& edge) {
     if (!edge.is_needed()) return;
-    const bool is_first = sums.expect(edge);
-    if (is_first || edge.leaf) require_passable(edge);
-    if (is_first && edge.node) tasks.push_back({.node = edge.node});
+    if (edge.leaf) require_passable(edge);
+    if (edge.node && seen.insert(edge.node.get()).second) {
+      require_passable(edge);
+      const Checkpoint* checkpoint = edge.node->saved.checkpoint.get();
+      if (checkpoint != nullptr && seen.insert(checkpoint).second) checkpoint->require_unchanged();
+      tasks.push_back({.node = edge.node});
+    }
+    sums.expect(edge);
   };
   follow(root);
   std::size_t visited = 0;
@@ -150,6 +186,7 @@ std::vector<Task> take_history(const Edge& root, bool retain, Sums& sums) {
     Node& node = *task.node;
     task.inputs = retain ? node.inputs : std::exchange(node.inputs, {});
     task.saved = retain ? node.saved : std::exchange(node.saved, {});
+    task.rule = retain ? node.rule : std::exchange(node.rule, {});
     node.is_freed = !retain;
   }
   std::ranges::sort(tasks, {}, [](const Task& task) { return task.node->number; });
@@ -169,23 +206,33 @@ void undo_write(const Task& task, Sum& sum, Sums& sums) {
   if (source.is_needed()) sums.of(source).add(source, term);
 }
 
-void run(const Task& task, Sums& sums) {
+void run_rule(Task& task, Sums& sums) {
   const Node& node = *task.node;
-  Sum sum = sums.take(node);
-  if (node.written) {
-    undo_write(task, sum, sums);
+  if (const auto checkpoint = std::move(task.saved.checkpoint)) {
+    task.saved.tensors = checkpoint->take(task.saved.position);
+  }
+  // A saved tensor may be a gradient that this very pass has added to.
+  for (const Saved& saved : task.saved.tensors) require_unchanged(node.operation, saved);
+  std::vector<Tensor> gradients(node.results.size());
+  for (std::size_t result = 0; result < gradients.size(); ++result) {
+    if (const std::optional<Sum> sum = sums.take(node, result)) gradients[result] = sum->total();
+  }
+  const SettingsScope precision(node.settings.precision);
+  const SettingsScope path(node.settings.path);
+  Step step(task, std::move(gradients), sums);
+  if (task.rule) {
+    task.rule(step);
   } else {
-    // A saved tensor may be a gradient that this very pass has added to.
-    for (const Saved& saved : task.saved) require_unchanged(node.operation, saved);
-    const SettingsScope precision(node.settings.precision);
-    const SettingsScope path(node.settings.path);
-    Step step(task, sum.total(), sums);
-    if (node.rule) {
-      node.rule(step);
-    } else {
-      step.add(0, step.gradient());
-    }
-    step.finish();
+    step.add(0, step.gradient(0));
+  }
+  step.finish();
+}
+
+void run(Task& task, Sums& sums) {
+  if (!task.node->written) {
+    run_rule(task, sums);
+  } else if (std::optional<Sum> sum = sums.take(*task.node, 0)) {
+    undo_write(task, *sum, sums);
   }
   for (const Edge& edge : task.inputs) {
     if (edge.is_needed()) sums.count_down(edge);
@@ -193,6 +240,9 @@ void run(const Task& task, Sums& sums) {
 }
 
 Edge edge_to_root(const Tensor& root, const Tensor& gradient) {
+  require<UnsupportedError>(
+      !Checkpoint::is_running(),
+      "backward: cannot be called inside a checkpointed function, which runs twice");
   require(root.requires_grad(),
           "backward: this tensor {} requires no gradient: nothing that it was computed from does, "
           "or gradients were disabled",
@@ -212,17 +262,6 @@ Edge edge_to_root(const Tensor& root, const Tensor& gradient) {
 }
 
 }  // namespace
-
-void record(std::string_view operation, const Tensor& result, const std::vector<Tensor>& inputs,
-            const std::vector<Tensor>& saved, Rule rule) {
-  auto node = std::make_shared<Node>(operation);
-  node->inputs.reserve(inputs.size());
-  for (const Tensor& input : inputs) node->inputs.push_back(edge_to(input));
-  node->saved = std::vector<Saved>(saved.begin(), saved.end());
-  node->rule = std::move(rule);
-  set_history(result, std::move(node));
-}
-
 }  // namespace tenslet::autograd
 
 namespace tenslet {

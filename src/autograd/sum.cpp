@@ -133,6 +133,13 @@ bool Sum::borrow(const std::optional<Part>& part, const Tensor& term) {
   return true;
 }
 
+bool Sum::accepts(const Edge& edge, const Tensor& term) {
+  const std::optional<Part> part = without_repeats(edge.part);
+  const Shape& shape = part ? part->layout.shape : edge.base.shape;
+  return is_float(term.dtype()) &&
+         (term.numel() == element_count(shape) || broadcasts_to(shape, term.shape()));
+}
+
 void Sum::add(const Edge& edge, Tensor term) {
   term = term.to(device_);
   const std::optional<Part> part = without_repeats(edge.part);

@@ -24,6 +24,9 @@ class Sum {
   std::optional<Backward::Accumulation> claim(const Edge& edge, bool can_add, bool in_place);
   void release() { is_claimed_ = false; }
 
+  /// Whether `add` could take the term.
+  static bool accepts(const Edge& edge, const Tensor& term);
+
   /// Takes a term as `Backward::add` does.
   void add(const Edge& edge, Tensor term);
 

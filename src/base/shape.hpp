@@ -11,6 +11,8 @@ namespace tenslet {
 /// The product of the sizes, for a shape that has already been checked.
 std::int64_t element_count(const Shape& shape);
 
+bool broadcasts_to(const Shape& from, const Shape& to);
+
 Strides contiguous_strides(const Shape& shape);
 
 /// The strides that show the same elements in the same row-major order as `new_shape`, if any do.

@@ -103,6 +103,9 @@ class Fuser {
   bool join(const Rule& rule, Position producer, const Ref& output, Position consumer,
             const Ref& input) {
     if (graph_.position(output) != graph_.position(input)) return false;
+    // Nothing else orders a recomputation after the forward pass, into which this would pull it.
+    const std::uint64_t recomputation = consumer->recomputation;
+    if (recomputation != 0 && producer->recomputation != recomputation) return false;
     if (producer->is<ir::Copy>() && consumer->is<ir::Copy>()) return false;
 
     Pair pair{with_copy_as_map(*producer), with_copy_as_map(*consumer)};
@@ -122,6 +125,7 @@ class Fuser {
     if (!graph_.context->backend().supports(fused->problem())) return false;
 
     fused->name = producer->name + ", " + consumer->name;
+    fused->recomputation = recomputation;
     count_reads(*producer, -1);
     count_reads(*consumer, -1);
     count_reads(*fused, 1);

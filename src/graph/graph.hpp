@@ -60,6 +60,8 @@ struct Node {
   std::vector<Ref> inputs;
   std::vector<Ref> outputs;
   std::vector<ir::Word> scalars;
+  /// Unless it is zero, which of the recomputations of checkpoints it belongs to.
+  std::uint64_t recomputation = 0;
   /// These two are filled in by the passes that prepare kernels and plan memory.
   std::shared_ptr<const runtime::Kernel> kernel;
   Ref workspace;

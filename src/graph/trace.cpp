@@ -100,7 +100,8 @@ void Trace::record(std::string_view operation, const ir::Primitive& primitive,
                    std::span<const ir::Word> scalars) {
   Node node{.name = std::string(operation),
             .primitive = primitive,
-            .scalars = {scalars.begin(), scalars.end()}};
+            .scalars = {scalars.begin(), scalars.end()},
+            .recomputation = recomputation_};
   for (std::size_t at = 0; at < operands.size(); ++at) {
     (at < inputs ? node.inputs : node.outputs).push_back(ref_to(operation, *operands[at]));
   }

@@ -64,6 +64,11 @@ class Trace {
               std::span<const runtime::View* const> operands, std::size_t inputs,
               std::span<const ir::Word> scalars);
 
+  /// Gives the nodes that follow this `Node::recomputation`, and returns the one before.
+  std::uint64_t exchange_recomputation(std::uint64_t number) {
+    return std::exchange(recomputation_, number);
+  }
+
   /// What has been recorded so far.
   const Graph& graph() const { return graph_; }
 
@@ -87,6 +92,7 @@ class Trace {
 
   Trace* outer_ = nullptr;
   Graph graph_;
+  std::uint64_t recomputation_ = 0;
   std::vector<runtime::View> placeholders_;
   std::vector<Constant> constants_;
   /// Keeps the storages alive, so that no later one takes the address of an earlier.

@@ -14,17 +14,17 @@ namespace {
 
 std::string name_of(const std::shared_ptr<Slot>& slot) { return slot ? slot->name : ""; }
 
-std::string name_of(const std::type_info& type) {
-  const std::unique_ptr<char, decltype(&std::free)> readable(
-      abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr), &std::free);
-  return readable ? readable.get() : type.name();
-}
-
 [[noreturn]] void fail_as_missing(std::string_view kind, const std::shared_ptr<Slot>& slot) {
   fail("a module needs its {} '{}', but has none of that name", kind, name_of(slot));
 }
 
 }  // namespace
+
+std::string name_of(const std::type_info& type) {
+  const std::unique_ptr<char, decltype(&std::free)> readable(
+      abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr), &std::free);
+  return readable ? readable.get() : type.name();
+}
 
 const std::optional<Tensor>& Parameter::get() const {
   static const std::optional<Tensor> none;
@@ -87,6 +87,12 @@ std::vector<Child<>> ModuleList::items() const {
   children.reserve(members_->entries.size());
   for (std::size_t at = 0; at < count; ++at) children.push_back((*this)[at]);
   return children;
+}
+
+Tensor Sequential::operator()(const Tensor& x) const {
+  Tensor result = x;
+  for (const Child<>& layer : items()) result = layer(result);
+  return result;
 }
 
 }  // namespace tenslet::nn

@@ -135,8 +135,10 @@ Slot& Module::Members::clear(const std::string& name) {
   return *held;
 }
 
-void Module::Members::put(const std::string& name, const Tensor& tensor, bool is_buffer) {
+void Module::Members::put(const std::string& name, const Tensor& tensor, bool is_buffer,
+                          bool is_persistent) {
   Slot& held = clear(name);
+  held.is_persistent = is_persistent;
   held.tensor = tensor;
   held.is_buffer = is_buffer;
   held.module.reset();
@@ -144,13 +146,14 @@ void Module::Members::put(const std::string& name, const Tensor& tensor, bool is
   tie_equal_views(handles());
 }
 
-void Module::Members::put(const std::string& name, std::shared_ptr<Module> module,
-                          Forward forward) {
+void Module::Members::put(const std::string& name, std::shared_ptr<Module> module, Forward forward,
+                          Rebuild rebuild) {
   auto shared = std::make_shared<const Forward>(std::move(forward));
   Slot& held = clear(name);
   // The old child is destroyed only once the tree is whole again, since that may run any code.
   held.module.swap(module);
   held.forward.swap(shared);
+  held.rebuild = rebuild;
   tie_equal_views(handles());
 }
 
@@ -178,8 +181,8 @@ void Module::Members::collect(std::vector<Members*>& found) {
 std::vector<Tensor> Module::Members::handles(bool with_buffers) const {
   std::set<const detail::TensorState*> seen;
   std::vector<Tensor> found;
-  walk([&](const std::string&, const Tensor& parameter, bool is_buffer) {
-    if (is_buffer && !with_buffers) return;
+  walk([&](const std::string&, const Tensor& parameter, const Slot& held) {
+    if (held.is_buffer && !with_buffers) return;
     for (const Tensor& handle : {owner_of(parameter), parameter}) {
       if (seen.insert(&handle.state()).second) found.push_back(handle);
     }
@@ -199,10 +202,10 @@ Tensor Module::add_parameter(const std::string& name, const Tensor& parameter) {
   return added;
 }
 
-Tensor Module::add_buffer(const std::string& name, const Tensor& buffer) {
+Tensor Module::add_buffer(const std::string& name, const Tensor& buffer, bool persistent) {
   require_buffer(name, buffer);
   require_free("add_buffer", name);
-  members_->put(name, buffer, true);
+  members_->put(name, buffer, true, persistent);
   return buffer;
 }
 
@@ -219,14 +222,8 @@ Projection Module::add_projection(const std::string& prefix, const Tensor& weigh
   add_parameter(prefix + "weight", weight);
   if (bias) add_parameter(prefix + "bias", *bias);
   Projection added;
-  added.state_ = std::make_shared<Projection::State>(
-      Projection::State{.owner = members_,
-                        .prefix = prefix,
-                        .weight = parameter(prefix + "weight"),
-                        .bias = parameter(prefix + "bias"),
-                        .weight_scale = parameter(prefix + "weight_scale"),
-                        .input_scale = parameter(prefix + "input_scale"),
-                        .order = order});
+  added.state_ = Projection::State::make(*this, prefix);
+  added.state_->order = order;
   std::erase_if(members_->projections, [&](const auto& old) { return old->prefix == prefix; });
   members_->projections.push_back(added.state_);
   return added;
@@ -257,22 +254,24 @@ Parameter Module::parameter(const std::string& name) {
 }
 
 void Module::replace_module(const std::string& name, const std::shared_ptr<Module>& layer,
-                            Forward forward) {
+                            Forward forward, Rebuild rebuild) {
   require(layer != nullptr && forward != nullptr, "add_module: the module for '{}' is null", name);
   require(!layer->members_->contains(*members_),
           "add_module: '{}' contains the module that it is added to", name);
   members_->require_free("add_module", name, true);
   members_->require_unused(name);
-  members_->put(name, layer, std::move(forward));
+  members_->put(name, layer, std::move(forward), rebuild);
 }
 
 void Module::replace_tensor(const std::string& name, const Tensor& tensor) {
   require(tensor.defined(), "replace_tensor: the tensor for '{}' is not defined", name);
   members_->require_free("replace_tensor", name, true);
   members_->require_unused(name);
-  const bool is_buffer = members_->slot(name)->is_buffer;
+  const Slot& held = *members_->slot(name);
+  const bool is_buffer = held.is_buffer;
   if (is_buffer) require_buffer(name, tensor);
-  members_->put(name, is_buffer ? Tensor(tensor) : as_parameter(name, tensor), is_buffer);
+  members_->put(name, is_buffer ? Tensor(tensor) : as_parameter(name, tensor), is_buffer,
+                held.is_persistent);
 }
 
 std::vector<std::string> Module::member_names() const {

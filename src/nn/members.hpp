@@ -27,9 +27,13 @@ struct Slot {
   std::string name;
   std::optional<Tensor> tensor;
   bool is_buffer = false;
+  /// False for a buffer that `state_dict` leaves out.
+  bool is_persistent = true;
   std::shared_ptr<Module> module;
   /// A call holds it, so that a child may replace itself while it runs.
   std::shared_ptr<const Forward> forward;
+  /// Null for a child that only a language binding can copy.
+  Rebuild rebuild = nullptr;
   /// Advances when the slot is filled or emptied, and when its module leaves a parent.
   Revision revision;
   /// The number of the last recorder under which its module ran.
@@ -58,20 +62,22 @@ struct [[gnu::visibility("hidden")]] Module::Members {
   void require_unused(const std::string& name) const;
 
   /// These take the place of what the name holds. They check nothing.
-  void put(const std::string& name, const Tensor& tensor, bool is_buffer);
-  void put(const std::string& name, std::shared_ptr<Module> module, Forward forward);
+  void put(const std::string& name, const Tensor& tensor, bool is_buffer,
+           bool is_persistent = true);
+  void put(const std::string& name, std::shared_ptr<Module> module, Forward forward,
+           Rebuild rebuild);
   void remove(const std::string& name);
 
   bool contains(const Members& other) const;
 
-  /// Calls visit(name, tensor, is_buffer) under every name in the tree, in the order of
+  /// Calls visit(name, tensor, slot) under every name in the tree, in the order of
   /// registration.
   template <class Visit>
   void walk(const Visit& visit, const std::string& prefix = "") const {
     revision.watch();
     for (const std::shared_ptr<Slot>& entry : entries) {
       if (const std::optional<Tensor>& tensor = entry->tensor) {
-        visit(prefix + entry->name, *tensor, entry->is_buffer);
+        visit(prefix + entry->name, *tensor, *entry);
       } else {
         entry->module->members_->walk(visit, prefix + entry->name + ".");
       }
@@ -94,6 +100,9 @@ struct [[gnu::visibility("hidden")]] Module::Members {
 inline const runtime::Storage* storage_of(const Tensor& tensor) {
   return view_of(tensor).storage.get();
 }
+
+/// As it is written in the source.
+std::string name_of(const std::type_info& type);
 
 bool same_view(const Tensor& a, const Tensor& b);
 

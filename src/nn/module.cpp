@@ -61,21 +61,25 @@ void convert(const std::vector<Tensor>& parameters, Target target) {
   for (const auto& [parameter, gradient] : gradients) parameter.set_grad(gradient);
 }
 
-void require_match(const NamedTensors& parameters, const NamedTensors& values) {
+IncompatibleKeys match(const NamedTensors& parameters, const NamedTensors& values, bool strict) {
   const auto is_given = [&](const Tensor& parameter) {
     return std::ranges::any_of(parameters, [&](const auto& other) {
       return same_view(parameter, other.second) && values.contains(other.first);
     });
   };
 
+  IncompatibleKeys keys;
   std::string faults;
   for (const auto& [name, parameter] : parameters) {
-    if (!values.contains(name) && !is_given(parameter)) faults += "\n  missing: " + name;
+    if (values.contains(name) || is_given(parameter)) continue;
+    keys.missing_keys.push_back(name);
+    if (strict) faults += "\n  missing: " + name;
   }
   for (const auto& [name, value] : values) {
     const auto found = parameters.find(name);
     if (found == parameters.end()) {
-      faults += "\n  extra: " + name;
+      keys.unexpected_keys.push_back(name);
+      if (strict) faults += "\n  extra: " + name;
       continue;
     }
     const Tensor& parameter = found->second;
@@ -91,6 +95,7 @@ void require_match(const NamedTensors& parameters, const NamedTensors& values) {
     }
   }
   require(faults.empty(), "load_state_dict: the keys do not match the module's:{}", faults);
+  return keys;
 }
 
 }  // namespace
@@ -99,26 +104,17 @@ Module::Module() : members_(std::make_shared<Members>()) {}
 
 Module::~Module() = default;
 
-std::vector<Tensor> Module::parameters() const {
-  std::vector<Tensor> distinct;
-  for (const Tensor& handle : members_->handles()) {
-    if (&owner_of(handle).state() != &handle.state()) continue;
-    const auto is_same = [&](const Tensor& other) { return same_view(handle, other); };
-    if (std::ranges::none_of(distinct, is_same)) distinct.push_back(handle);
-  }
-  return distinct;
-}
-
 NamedTensors Module::state_dict() const {
   NamedTensors named;
-  members_->walk(
-      [&](const std::string& name, const Tensor& tensor, bool) { named.emplace(name, tensor); });
+  members_->walk([&](const std::string& name, const Tensor& tensor, const Slot& held) {
+    if (held.is_persistent) named.emplace(name, tensor);
+  });
   return named;
 }
 
-void Module::load_state_dict(const NamedTensors& values) {
+IncompatibleKeys Module::load_state_dict(const NamedTensors& values, bool strict) {
   const NamedTensors parameters = state_dict();
-  require_match(parameters, values);
+  IncompatibleKeys keys = match(parameters, values, strict);
   const NoGradScope no_grad;
 
   std::set<const void*> overwritten;
@@ -126,6 +122,7 @@ void Module::load_state_dict(const NamedTensors& values) {
     overwritten.insert(storage_of(parameter)->region());
   std::vector<std::pair<Tensor, Tensor>> copies;
   for (const auto& [name, value] : values) {
+    if (!parameters.contains(name)) continue;
     const Tensor& parameter = parameters.at(name);
     if (same_view(value, parameter)) continue;
     // Values cross devices one at a time, which spares a second copy of the model. Asking for the
@@ -137,6 +134,7 @@ void Module::load_state_dict(const NamedTensors& values) {
     copies.emplace_back(parameter, is_overwritten ? value.clone() : value);
   }
   for (const auto& [parameter, value] : copies) parameter.copy_(value);
+  return keys;
 }
 
 Module& Module::to(DType dtype) {

@@ -33,6 +33,16 @@ Tensor output_bound(const LayerNorm& norm, const Tensor& weight,
 
 }  // namespace
 
+std::shared_ptr<Projection::State> Projection::State::make(Module& owner,
+                                                           const std::string& prefix) {
+  return std::make_shared<State>(State{.owner = owner.members_,
+                                       .prefix = prefix,
+                                       .weight = owner.parameter(prefix + "weight"),
+                                       .bias = owner.parameter(prefix + "bias"),
+                                       .weight_scale = owner.parameter(prefix + "weight_scale"),
+                                       .input_scale = owner.parameter(prefix + "input_scale")});
+}
+
 std::uint64_t Projection::State::revisions(const Source& promise) const {
   const State& previous = *promise.previous.state_;
   std::uint64_t total = 0;
@@ -107,7 +117,8 @@ Tensor Projection::part(const Tensor& x, std::int64_t first, std::int64_t last) 
 void Projection::bound_input(const LayerNorm& norm, const Projection& previous, double gain) const {
   const Shape first = previous.shape();
   const Shape second = shape();
-  require(previous.state_ != state_ && norm.weight().size(0) == first[1] && first[0] == second[1],
+  require(previous.state_ != state_ && norm.weight().shape() == Shape{first[1]} &&
+              first[0] == second[1],
           "bound_input: expected a norm, and then another layer that leads to this one, but the "
           "norm has width {}, and the layers' [out, in] are {} and {}",
           norm.weight().size(0), first, second);

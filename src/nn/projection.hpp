@@ -47,12 +47,15 @@ struct [[gnu::visibility("hidden")]] Projection::State {
   Parameter bias;
   Parameter weight_scale;
   Parameter input_scale;
-  Order order;
+  Order order = Order::out_in;
   std::optional<Source> source{};
   Watched<bool> is_promised{false};
   std::vector<Part> parts{};
   /// The [out, in] that they add up to.
   Shape parts_shape{};
+
+  /// For the members of `owner` whose names start with `prefix`.
+  static std::shared_ptr<State> make(Module & owner, const std::string& prefix);
 
   /// A view of the weight or of its scale as [out, in] or [out, 1], or the way back.
   Tensor oriented(const Tensor& tensor) const {

@@ -17,6 +17,7 @@ target_sources(tenslet_objects PRIVATE
   quantize_weight.cpp
   quantized_weight.cpp
   random.cpp
+  recurrence.cpp
   reduction.cpp
   sampling.cpp
   unary.cpp

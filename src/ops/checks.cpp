@@ -28,6 +28,15 @@ void require_indices(std::string_view operation, const Tensor& indices, std::int
           operation);
 }
 
+std::optional<std::int64_t> padding_row(std::string_view operation,
+                                        std::optional<std::int64_t> padding_idx,
+                                        std::int64_t count) {
+  if (!padding_idx) return std::nullopt;
+  require(-count <= *padding_idx && *padding_idx < count,
+          "{}: padding_idx must be in [{}, {}), but is {}", operation, -count, count, *padding_idx);
+  return *padding_idx < 0 ? *padding_idx + count : *padding_idx;
+}
+
 void require_linear(std::string_view operation, const Tensor& x, const Shape& weight,
                     const std::optional<Tensor>& bias) {
   require(x.rank() > 0 && weight.size() == 2,

@@ -14,6 +14,10 @@ void require_float(std::string_view operation, std::string_view argument, DType 
 void require_same_device(std::string_view operation, const Tensor& a, const Tensor& b);
 /// That they are integers which could index an axis of that size.
 void require_indices(std::string_view operation, const Tensor& indices, std::int64_t size);
+/// An embedding's `padding_idx`, counted from the front of `count` rows.
+std::optional<std::int64_t> padding_row(std::string_view operation,
+                                        std::optional<std::int64_t> padding_idx,
+                                        std::int64_t count);
 /// That x [..., in], a weight of shape [out, in] and a float bias [out] belong together.
 void require_linear(std::string_view operation, const Tensor& x, const Shape& weight,
                     const std::optional<Tensor>& bias);

@@ -71,9 +71,10 @@ void gather_gradient(autograd::Backward& backward, int axis) {
   scatter_into(reached, axis, indices, backward.gradient());
 }
 
-void embedding_gradient(autograd::Backward& backward) {
-  const Tensor& gradient = backward.gradient();
+void embedding_gradient(autograd::Backward& backward, std::optional<std::int64_t> padding) {
+  Tensor gradient = backward.gradient();
   if (gradient.numel() == 0) return;
+  if (padding) gradient = where((backward.saved(0) == *padding).unsqueeze(-1), 0, gradient);
   const auto [destination, addend] = backward.accumulation(0, true);
   const std::array inputs{gradient.reshape({-1, gradient.size(-1)}),
                           backward.saved(0).reshape({-1}), addend};
@@ -206,18 +207,21 @@ Tensor gather(const Tensor& x, int axis, const Tensor& indices) {
   return result;
 }
 
-Tensor embedding(const Tensor& ids, const Tensor& table) {
+Tensor embedding(const Tensor& ids, const Tensor& table, std::optional<std::int64_t> padding_idx) {
   require(table.rank() == 2, "embedding: the table must be [count, width], but is {}",
           table.shape());
   ops::require_indices("embedding", ids, table.size(0));
   ops::require_same_device("embedding", ids, table);
+  const auto padding = ops::padding_row("embedding", padding_idx, table.size(0));
   require(ids.rank() < max_rank, "embedding: ids may have at most {} axes, but are {}",
           max_rank - 1, ids.shape());
   Shape shape = ids.shape();
   shape.push_back(table.size(1));
   Tensor result = empty(shape, table.dtype(), table.device());
   if (autograd::needs(table)) {
-    autograd::record("embedding", result, {table}, {ids}, embedding_gradient);
+    autograd::record("embedding", result, {table}, {ids}, [padding](autograd::Backward& backward) {
+      embedding_gradient(backward, padding);
+    });
   }
   if (result.numel() == 0) return result;
 

@@ -16,6 +16,7 @@
 #include "ops/checks.hpp"
 #include "ops/formula.hpp"
 #include "ops/map_builder.hpp"
+#include "tensor/checkpoint.hpp"
 #include "tensor/dispatch.hpp"
 
 namespace tenslet {
@@ -154,7 +155,9 @@ class Sampler : public ops::MapBuilder {
 
 }  // namespace
 
-Tensor ops::next_draw(Device device) { return Generators::instance().take(device); }
+Tensor ops::next_draw(Device device) {
+  return autograd::Checkpoint::draw([device] { return Generators::instance().take(device); });
+}
 
 void ops::require_dropout(std::string_view operation, double p) {
   require(p >= 0 && p <= 1, "{}: the probability of dropout must be in [0, 1], but is {}",

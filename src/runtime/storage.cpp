@@ -28,6 +28,11 @@ Storage::Storage(Context& context, std::int64_t bytes, Borrowed borrowed)
   home_.timeline = &context.current_timeline();
 }
 
+std::uint64_t Storage::next_number() {
+  static std::atomic<std::uint64_t> count = 1;
+  return count.fetch_add(1, std::memory_order_relaxed);
+}
+
 Storage::~Storage() {
   if (block_ != nullptr) {
     context_.allocator().free(block_, home_.next);

@@ -69,6 +69,9 @@ class Storage {
   Address address() const { return address_; }
   std::int64_t bytes() const { return bytes_; }
   int alignment() const { return alignment_; }
+  /// Later storages have larger numbers. Each call of `next_number` uses one up.
+  std::uint64_t number() const { return number_; }
+  static std::uint64_t next_number();
   bool is_placeholder() const { return home_.timeline == nullptr; }
   bool is_borrowed() const { return !trackers_.empty(); }
 
@@ -134,6 +137,7 @@ class Storage {
   Context& context_;
   Address address_;
   std::int64_t bytes_;
+  std::uint64_t number_ = next_number();
   /// What owns the memory, if the allocator does.
   Allocator::Block* block_ = nullptr;
   int alignment_ = ir::max_alignment;

@@ -4,6 +4,7 @@
 #include "base/check.hpp"
 #include "graph/plan_store.hpp"
 #include "graph/trace.hpp"
+#include "tensor/checkpoint.hpp"
 #include "tensor/effect_recorder.hpp"
 #include "tensor/history.hpp"
 #include "tensor/state.hpp"
@@ -122,6 +123,9 @@ PlanCache::PlanCache() : state_(std::make_shared<State>()) {}
 PlanCache::Results PlanCache::call(std::span<const Tensor> tensors, std::string_view key,
                                    const Body& body) const {
   if (graph::Trace::current() == nullptr) {
+    require<UnsupportedError>(!autograd::Checkpoint::is_running(),
+                              "compile: checkpoint cannot repeat a replay's random numbers and "
+                              "writes; compile the step that calls checkpoint instead");
     Request request(tensors, key, body);
     return request.finish(as_metadata(state_->plans.run(request).get()));
   }

@@ -55,14 +55,6 @@ Tensor copy_as(std::string_view operation, const Tensor& source, DType dtype) {
   return result;
 }
 
-bool broadcasts_to(const Shape& from, const Shape& to) {
-  if (from.size() > to.size()) return false;
-  for (int axis = -from.size(); axis < 0; ++axis) {
-    if (from[axis] != 1 && from[axis] != to[axis]) return false;
-  }
-  return true;
-}
-
 void require_readable(std::string_view operation, const Tensor& tensor) {
   require<UnsupportedError>(graph::Trace::current() == nullptr,
                             "{}: a compiled function cannot read a tensor on the host or move it "
@@ -82,6 +74,21 @@ void require_packed_size(std::string_view operation, const Tensor& tensor, std::
 }
 
 }  // namespace
+
+std::shared_ptr<runtime::Storage> copy_storage(const Tensor& tensor) {
+  runtime::View whole = view_of(tensor);
+  whole.advance(-whole.offset);
+  whole.layout.shape = {whole.storage->bytes() /
+                        static_cast<std::int64_t>(size_of(tensor.dtype()))};
+  whole.layout.strides = {1};
+  return view_of(make_tensor(std::move(whole)).clone()).storage;
+}
+
+Tensor same_view_in(std::shared_ptr<runtime::Storage> storage, const Tensor& tensor) {
+  runtime::View view{.storage = std::move(storage), .layout = view_of(tensor).layout};
+  view.advance(view_of(tensor).offset);
+  return make_tensor(std::move(view));
+}
 
 Tensor Tensor::contiguous() const {
   if (is_contiguous()) return *this;

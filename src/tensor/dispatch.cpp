@@ -8,6 +8,7 @@
 #include "graph/trace.hpp"
 #include "runtime/execute.hpp"
 #include "runtime/overlap.hpp"
+#include "tensor/checkpoint.hpp"
 #include "tensor/state.hpp"
 
 namespace tenslet {
@@ -99,6 +100,9 @@ std::vector<std::size_t> endangered_items(std::string_view operation, const ir::
 void dispatch(std::string_view operation, const ir::Primitive& primitive,
               std::span<const Tensor> inputs, std::span<const Tensor> outputs,
               std::span<const ir::Word> scalars) {
+  if (autograd::Checkpoint::is_running()) {
+    return autograd::Checkpoint::dispatch(operation, primitive, inputs, outputs, scalars);
+  }
   std::vector<const View*> operands;
   operands.reserve(inputs.size() + outputs.size());
   for (const Tensor& input : inputs) operands.push_back(&view_of(input));

@@ -8,6 +8,7 @@
 #include "base/shape.hpp"
 #include "graph/trace.hpp"
 #include "runtime/overlap.hpp"
+#include "tensor/checkpoint.hpp"
 #include "tensor/effect_recorder.hpp"
 
 namespace tenslet {
@@ -77,16 +78,21 @@ autograd::Edge edge_to_base(TensorState& base) {
   autograd::Edge edge{.device = base.view.storage->context().device(), .base = base.view.layout};
   if (base.role == Role::leaf) edge.leaf = base.shared_from_this();
   if (base.role != Role::computed) return edge;
-  const bool is_replaced = base.history->refusal.empty() && base.history->result != edge.base;
-  edge.node =
-      is_replaced ? autograd::refusal("a tensor that set_data gave another layout") : base.history;
+  if (base.history->refusal.empty() && base.history->results[base.result] != edge.base) {
+    edge.node = autograd::refusal("a tensor that set_data gave another layout");
+    return edge;
+  }
+  edge.node = base.history;
+  edge.result = base.result;
   return edge;
 }
 
-void give_history(TensorState& base, std::shared_ptr<autograd::Node> node) {
-  node->result = base.view.layout;
+void give_history(TensorState& base, std::shared_ptr<autograd::Node> node, std::size_t number = 0) {
+  if (node->results.size() <= number) node->results.resize(number + 1);
+  node->results[number] = base.view.layout;
   base.role = Role::computed;
   base.history = std::move(node);
+  base.result = number;
 }
 
 /// The floats that no arithmetic is done in could carry a gradient in principle, unlike integers.
@@ -160,10 +166,10 @@ Edge edge_to(const Tensor& input) {
   return edge;
 }
 
-void set_history(const Tensor& result, std::shared_ptr<Node> node) {
+void set_history(const Tensor& result, std::shared_ptr<Node> node, std::size_t number) {
   TensorState& state = working(result.state());
   state.leave_base();
-  give_history(state, std::move(node));
+  give_history(state, std::move(node), number);
 }
 
 void record_copy(std::string_view operation, const Tensor& source, const Tensor& result) {
@@ -186,6 +192,11 @@ void record_write(std::string_view operation, const Tensor& source, const Tensor
   const DType dtype = destination.dtype();
   const bool brings_history = needs(source) && (is_float(dtype) || is_stored_float(dtype));
   if (!tracks_writes(operation, destination) && !brings_history) return write();
+  require<UnsupportedError>(
+      !Checkpoint::is_from_outside(destination),
+      "{}: inside checkpoint, a write to an argument or to another tensor from "
+      "outside cannot have a gradient; write to a clone",
+      operation);
 
   TensorState& state = working(destination.state());
   TensorState* base = &base_of(destination);

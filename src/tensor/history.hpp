@@ -28,6 +28,7 @@ struct Part {
 /// Where an input's gradient goes: to the node that computed the input's base, or to a leaf.
 struct Edge {
   std::shared_ptr<Node> node;
+  std::size_t result = 0;
   std::shared_ptr<detail::TensorState> leaf;
   Device device{DeviceKind::cpu};
   ir::Operand base;
@@ -51,6 +52,14 @@ class Saved {
   std::uint64_t version_ = 0;
 };
 
+/// The tensors that a rule reads or, in their place, the checkpoint that can make them again.
+struct SavedTensors {
+  std::vector<Saved> tensors;
+  std::shared_ptr<Checkpoint> checkpoint;
+  /// Among the checkpoint's operations.
+  std::size_t position = 0;
+};
+
 /// One operation. Without a rule it is a copy of input 0 into its result or, if `written` says so,
 /// into a part of it. The rest of the result is then what input 1 was.
 struct Node {
@@ -63,10 +72,10 @@ struct Node {
   /// Later nodes have larger numbers.
   std::uint64_t number;
   Settings settings = current_settings();
-  ir::Operand result;
+  std::vector<ir::Operand> results;
   std::vector<Edge> inputs;
-  std::vector<Saved> saved;
-  std::function<void(Backward&)> rule;
+  SavedTensors saved;
+  Rule rule;
   std::optional<Part> written;
   /// Why no gradient can pass, if none can.
   std::string_view refusal;
@@ -79,8 +88,8 @@ std::shared_ptr<Node> refusal(std::string_view reason);
 /// Leads nowhere unless `needs(input)`.
 Edge edge_to(const Tensor& input);
 
-/// Makes a new tensor its own base, with this history.
-void set_history(const Tensor& result, std::shared_ptr<Node> node);
+/// Makes a new tensor its own base, and that result of this history.
+void set_history(const Tensor& result, std::shared_ptr<Node> node, std::size_t number = 0);
 
 /// Notes that a new tensor is a copy of `source`, on any device and in any dtype.
 void record_copy(std::string_view operation, const Tensor& source, const Tensor& result);

@@ -51,6 +51,8 @@ struct detail::TensorState : std::enable_shared_from_this<TensorState> {
 
   Role role = Role::constant;
   std::shared_ptr<autograd::Node> history;
+  /// Which of that node's results it is.
+  std::size_t result = 0;
   Tensor gradient;
   /// Of a half gradient that several backward calls have added to: their sum before rounding.
   Tensor float32_sum;
@@ -66,6 +68,12 @@ Tensor make_tensor(runtime::View view);
 
 /// A tensor of some of `source`'s elements, through which gradients flow to it.
 Tensor make_view(const Tensor& source, runtime::View view);
+
+/// A new storage with the contents of all of the one that `tensor` views.
+std::shared_ptr<runtime::Storage> copy_storage(const Tensor& tensor);
+
+/// A tensor without a history, which lies in `storage` just where `tensor` does in its own.
+Tensor same_view_in(std::shared_ptr<runtime::Storage> storage, const Tensor& tensor);
 
 /// Throws, naming `operation`, if a size is negative or there are too many elements.
 void check_shape(std::string_view operation, const Shape& shape);
