@@ -1,23 +1,54 @@
-"""The processes that compare.py drives, and how their failures are kept to one row."""
+"""The processes that compare.py drives, their turns, and how a failure is kept to one row."""
 
 import json
 import os
 import select
 import signal
+import statistics
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
 
+# Against float64. Storing a result costs up to 2^-8 in bfloat16 and 2^-11 in float16, and attention
+# rounds its weights too. TF32 drops up to 2^-10 of each operand.
+TOLERANCES = {"bfloat16": 1e-2, "float16": 1.5e-3, "tf32": 2e-3, "float32": 2e-5}
 # A paused process may have left work on the GPU. None that a peer queues at once takes this long.
 DRAIN_SECONDS = 0.1
 
 
 class RowError(Exception):
     """Ends one row, and leaves the others to run."""
+
+
+def require_within(what: str, difference: float, tolerance: float) -> None:
+    if not difference <= tolerance:
+        raise RowError(f"wrong {what}: off by {difference:.2g}, where {tolerance:.2g} is allowed")
+
+
+def package_path(tenslet: Path) -> dict[str, str]:
+    """The variables under which Python finds the package that was built with this command."""
+    paths = [os.environ.get("PYTHONPATH"), str(tenslet.resolve().parents[1] / "python")]
+    return {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+
+
+def time_in_turns(sides: Sequence[Callable[[], float]], seconds: float, on: str) -> list[float]:
+    """The median of each side's times. Taking turns, they meet the same clocks and heat."""
+    turns: list[list[float]] = []
+    deadline = time.monotonic() + seconds
+    while len(turns) < 5 or time.monotonic() < deadline:
+        turns.append([])
+        for side in sides:
+            if on == "cpu":
+                # Lets the other side's threads stop spinning.
+                time.sleep(0.05)
+            turns[-1].append(side())
+    # The first quarter is the warm-up.
+    return [statistics.median(times) for times in zip(*turns[len(turns) // 4 :], strict=True)]
 
 
 class Child:

@@ -4,8 +4,9 @@
 A ratio is the peer's time over Tenslet's, so above 1 is faster. Each side runs in a child process,
 so a row that fails, crashes or hangs is reported and the others still run. The exit code is 1 if
 any did. `tenslet bench --help` explains the patterns. Here "startup" is one too, for the rows of
-start-up, overhead and size, and so is "language", for language models' whole jobs. So a whole run
-is: compare.py '*' sweep startup language
+start-up, overhead and size. So are "language", for language models' whole jobs, and "wide", for all
+families of operations through the Python package, of which 'wide-sort*' selects some. So a whole
+run is: compare.py '*' sweep startup language wide
 
 Rows are checked and prepared several at a time, while torch.compile works on the whole models.
 Timed turns have the machine to themselves: the compilers are paused, and all else waits.
@@ -14,27 +15,34 @@ Timed turns have the machine to themselves: the compilers are paused, and all el
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 
 import language
 import startup
 import tables
+import wide
 from ceilings import Ceilings
-from children import Child, Json, RowError, paused, recording_failure
+from children import (
+    TOLERANCES,
+    Child,
+    Json,
+    RowError,
+    paused,
+    recording_failure,
+    require_within,
+    time_in_turns,
+)
 
 FOLDER = Path(__file__).resolve().parent
 
-# Against float64. Storing a result costs up to 2^-8 in bfloat16 and 2^-11 in float16, and attention
-# rounds its weights too. TF32 drops up to 2^-10 of each operand. A model's layers add up.
-TOLERANCES = {"bfloat16": 1e-2, "float16": 1.5e-3, "tf32": 2e-3, "float32": 2e-5}
+# A model's layers add up.
 MODEL_TOLERANCE_FACTOR = 4
 # The reference has the same weights, but does not round activations to E4M3, which costs up to 2^-4
 # of each. BERT-base on the CPU is off by 0.044.
@@ -69,27 +77,12 @@ def tolerance_of(row: Json) -> float:
     return TOLERANCES[precision] * (MODEL_TOLERANCE_FACTOR if is_model else 1)
 
 
-def require_within(what: str, difference: float, tolerance: float) -> None:
-    if not difference <= tolerance:
-        raise RowError(f"wrong {what}: off by {difference:.2g}, where {tolerance:.2g} is allowed")
-
-
-def time_in_turns(row: Json, sides: list[Child], seconds: float) -> list[float]:
-    """The median microseconds of each side. Taking turns, they meet the same clocks and heat."""
-    turns: list[list[float]] = []
-    deadline = time.monotonic() + seconds
-    while len(turns) < 5 or time.monotonic() < deadline:
-        turns.append([])
-        for side in sides:
-            if row["on"] == "cpu":
-                # Lets the other side's threads stop spinning.
-                time.sleep(0.05)
-            answer = side.ask({"do": "time"})
-            turns[-1].append(answer.pop("us"))
-            # A peer that had several kernels to choose from says which it took.
-            row.update(answer)
-    # The first quarter is the warm-up.
-    return [statistics.median(times) for times in zip(*turns[len(turns) // 4 :], strict=True)]
+def take_turn(row: Json, side: Child) -> float:
+    answer = side.ask({"do": "time"})
+    microseconds: float = answer.pop("us")
+    # A peer that had several kernels to choose from says which it took.
+    row.update(answer)
+    return microseconds
 
 
 def start_tenslet(options: argparse.Namespace, timeout_factor: float = 1) -> Child:
@@ -169,7 +162,8 @@ class Worker:
             self.prepare_peer(row)
         sides = [self.tenslet, self.peer] if self.peer else [self.tenslet]
         share = SWEEP_SHARE_OF_SECONDS if tables.is_sweep(row) else 1
-        times = time_in_turns(row, sides, self.options.seconds * share)
+        timers = [partial(take_turn, row, side) for side in sides]
+        times = time_in_turns(timers, self.options.seconds * share, row["on"])
         row["tenslet_us"] = times[0]
         row["peer_us"] = times[1] if self.peer else None
 
@@ -262,12 +256,12 @@ def default_jobs(rows: list[Json]) -> int:
 def save(path: Path | None, rows: list[Json]) -> None:
     """By rename, so that a run that is cut short leaves the rows that it finished."""
     if path:
-        partial = path.with_name(path.name + ".partial")
+        draft = path.with_name(path.name + ".partial")
         finished = [
             row for row in rows if row["tenslet_us"] or {"error", "tenslet_value"} & row.keys()
         ]
-        partial.write_text(json.dumps(finished, indent=1) + "\n")
-        partial.replace(path)
+        draft.write_text(json.dumps(finished, indent=1) + "\n")
+        draft.replace(path)
 
 
 def bench_command(options: argparse.Namespace, *flags: str) -> list[str]:
@@ -290,6 +284,7 @@ def parse_options() -> argparse.Namespace:
     add("--device", help="cpu, cuda, webgpu, or one such as cuda:1 (default: the best present)")
     add("--dtype", help="f32, f16 or bf16 (default: each row's own)")
     add("--scale", type=float, help="multiply the sizes, in steps of 8")
+    add("--seed", type=int, default=0, help="draws the wide rows' sizes (default: %(default)s)")
     add("--seconds", type=float, default=0.6, help="to time a row for (default: %(default)s)")
     add("--timeout", type=float, default=40, help="seconds for one step (default: %(default)s)")
     add("--jobs", type=int, help="rows to prepare at once (default: as cores and memory allow)")
@@ -298,6 +293,8 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_intermixed_args()
     if options.jobs is not None and options.jobs < 1:
         parser.error(f"--jobs must be at least 1, but is {options.jobs}")
+    if options.dtype and any(map(wide.matching, options.patterns)):
+        parser.error("wide rows have their own dtypes: select one with a pattern, as 'wide-*-f32*'")
     return options
 
 
@@ -315,22 +312,25 @@ def take_matches(options: argparse.Namespace, matching: Callable[[str], list[str
     return list(names)
 
 
-def select_rows(options: argparse.Namespace) -> tuple[list[Json], list[Json], list[Json]]:
-    """The rows that `tenslet bench` times, whose patterns it leaves, and then the two others."""
+def select_rows(options: argparse.Namespace) -> tuple[list[Json], ...]:
+    """The rows that `tenslet bench` times, whose patterns it leaves, and then the three others."""
     names = take_matches(options, startup.matching)
     jobs = take_matches(options, language.matching)
-    if not names and not jobs:
-        return list_rows(options), [], []
+    operations = take_matches(options, wide.matching)
+    if not (names or jobs or operations):
+        return list_rows(options), [], [], []
     if "startup-memory" in names:
         options.patterns.append("train-gpt2")
     rows = list_rows(options) if options.patterns else []
     # A row that follows --device, to say which device that is.
     place = list_rows(argparse.Namespace(**vars(options) | {"patterns": ["gemm-small"]}))[0]
-    common = {key: place[key] for key in ("on", "device", "memory_bytes", "tenslet_us", "peer_us")}
+    keys = ("on", "device", "memory_bytes", "compute_units", "tenslet_us", "peer_us")
+    common = {key: place[key] for key in keys}
     return (
         rows,
         [{"id": name, "kind": "startup", "peer": "PyTorch"} | common for name in names],
         [{"id": name} | language.describe(name) | common for name in jobs],
+        [{"id": name} | wide.describe(name, options) | common for name in operations],
     )
 
 
@@ -349,8 +349,8 @@ def measure_startup(
 
 def main() -> int:
     options = parse_options()
-    rows, startup_rows, language_rows = select_rows(options)
-    everything = rows + startup_rows + language_rows
+    rows, startup_rows, language_rows, wide_rows = select_rows(options)
+    everything = rows + startup_rows + language_rows + wide_rows
     if options.json and not os.access(options.json.parent, os.W_OK):
         raise PermissionError(f"cannot write to the folder of {options.json}")
 
@@ -368,7 +368,9 @@ def main() -> int:
         show(measure_startup(options, startup_rows, rows))
     if language_rows:
         show(language.measure(options, language_rows))
-    print(tables.format_sweep(rows), end="")
+    if wide_rows:
+        show(wide.measure(options, wide_rows))
+    print(tables.format_sweep(rows), wide.format_summary(wide_rows), sep="", end="")
     return int(any("error" in row or "peer_error" in row for row in everything))
 
 

@@ -411,19 +411,18 @@ class Peer:
         return {"peer": "PyTorch"} if row["peer"] in BACKENDS and not forced else {}
 
 
-def main() -> None:
+def serve(answer_to: Callable[[Json], Json]) -> None:
     # Whatever a library prints goes to standard error, and not among the answers.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     torch.set_grad_enabled(False)
-    peer = Peer()
     for line in sys.stdin:
         try:
-            answer = peer.answer(json.loads(line))
+            answer = answer_to(json.loads(line))
         except Exception as error:
             answer = {"error": f"{type(error).__name__}: {error}"}
         print(json.dumps(answer), file=answers, flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    serve(Peer().answer)

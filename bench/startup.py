@@ -13,7 +13,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from children import Child, Json, RowError
+from children import Child, Json, RowError, package_path
 
 # By id: what it is, its unit, and the most that it should be.
 ROWS: dict[str, tuple[str, str, float | None]] = {
@@ -106,8 +106,7 @@ class Startup:
     def run_program(self, library: str, on: str) -> tuple[float, float]:
         """Seconds to its first result, and microseconds for an operation."""
         start = time.perf_counter()
-        paths = [str(self.tenslet.resolve().parents[1] / "python"), os.environ.get("PYTHONPATH")]
-        variables = {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+        variables = package_path(self.tenslet)
         command = [sys.executable, "-c", PROGRAM, library, on]
         with closing(Child(library, command, 3 * self.timeout, variables)) as program:
             program.read_line()

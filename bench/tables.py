@@ -34,7 +34,7 @@ def summary(message: str) -> str:
 
 
 def line(*cells: str) -> str:
-    return "{:<26} {:>11} {:>11} {:>6} {:>6} {:>8} {:>8}  {}".format(*cells)
+    return "{:<32} {:>11} {:>11} {:>6} {:>6} {:>8} {:>8}  {}".format(*cells)
 
 
 HEADINGS = line("id", "Tenslet us", "peer us", "ratio", "target", "of limit", "error", "peer")
@@ -42,17 +42,19 @@ HEADINGS = line("id", "Tenslet us", "peer us", "ratio", "target", "of limit", "e
 
 def format_row(row: Json) -> str:
     if "error" in row:
-        return f"{row['id']:<26} FAILED  {summary(row['error'])}"
+        return f"{row['id']:<32} FAILED  {summary(row['error'])}"
     if row["kind"] == "startup":
         ours, theirs, limit = (
             f"{row[key]:.4g} {row['unit']}" if row[key] else "-"
             for key in ("tenslet_value", "peer_value", "limit")
         )
-        return f"{row['id']:<26} {ours:>11} {theirs:>11}  at most {limit:<9} {row['what']}"
+        return f"{row['id']:<32} {ours:>11} {theirs:>11}  at most {limit:<9} {row['what']}"
     ratio = ratio_of(row)
     peer = peer_of(row) if ratio else "-"
     if is_sweep(row):
         peer += f" ({row['kind']} {sizes_of(row)})"
+    if row["kind"] == "wide":
+        peer += f" ({sizes_of(row)})"
     if "rate" in row:
         target = f" of {row['target_rate']:,}" if row["target_rate"] else ""
         peer += f" ({row['rate']:,.0f} tokens a second{target})"

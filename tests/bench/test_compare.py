@@ -44,9 +44,9 @@ for line in sys.stdin:
 """
 
 
-def compare(folder, *arguments):
+def compare(folder, *arguments, bench=ROOT / "bench"):
     path = folder / "rows.json"
-    command = [sys.executable, ROOT / "bench/compare.py", "--device=cpu", "--seconds=0"]
+    command = [sys.executable, bench / "compare.py", "--device=cpu", "--seconds=0"]
     command += ["--json", path, *arguments]
     # On busy cores, PyTorch's threads would spin for far longer than they work.
     variables = os.environ | {"OMP_WAIT_POLICY": "passive"}
