@@ -31,6 +31,7 @@ tenslet_test(tenslet_cases
     gradients.cpp
     harness_test.cpp
     indexed_write.cpp
+    integers.cpp
     large.cpp
     matmul.cpp
     movement.cpp

@@ -59,6 +59,7 @@ void add_unary(Table& table, DType dtype) {
                       {"relu", [](auto& x) { return relu(x[0]); }},
                       {"floor", [](auto& x) { return floor(x[0]); }},
                       {"ceil", [](auto& x) { return ceil(x[0]); }},
+                      {"trunc", [](auto& x) { return trunc(x[0]); }},
                       {"round", [](auto& x) { return round(x[0]); }},
                       {"isnan", [](auto& x) { return isnan(x[0]); }},
                       {"isfinite", [](auto& x) { return isfinite(x[0]); }},
@@ -97,10 +98,10 @@ void add_binary(Table& table, DType dtype) {
   Programs arithmetic{{"add", [](auto& x) { return x[0] + x[1]; }},
                       {"multiply", [](auto& x) { return x[0] * x[1]; }},
                       {"divide", [](auto& x) { return x[0] / x[1]; }},
-                      {"pow", [](auto& x) { return pow(x[0], x[1]); }},
                       {"maximum", [](auto& x) { return maximum(x[0], x[1]); }},
                       {"minimum", [](auto& x) { return minimum(x[0], x[1]); }}};
   if (dtype != bool_) arithmetic.emplace_back("subtract", [](auto& x) { return x[0] - x[1]; });
+  if (is_float(dtype)) arithmetic.emplace_back("pow", [](auto& x) { return pow(x[0], x[1]); });
   table.add(name("binary", dtype, "arithmetic"), each(arithmetic, all_pairs(dtype)));
 
   table.add(name("binary", dtype, "comparisons"),
@@ -120,6 +121,23 @@ void add_binary(Table& table, DType dtype) {
               {{{8, 257}, bool_}, x_input, x_input}},
              {{"clamp", [](auto& x) { return clamp(x[0], x[1], x[2]); }},
               {x_input, {{257}, dtype}, {{8, 1}, dtype}}}});
+}
+
+/// These are computed in float32 whatever the dtype, so one half stands for both.
+void add_rarer_functions(Table& table, DType dtype) {
+  std::vector<double> specials = special_values(dtype);
+  specials.insert(specials.end(), {-0.999, 0.69, -0.69, 0.71, -0.71, 88.5});
+  Cases cases = each({{"expm1", [](auto& x) { return expm1(x[0]); }},
+                      {"log1p", [](auto& x) { return log1p(x[0]); }}},
+                     {all_sorts(dtype, specials)});
+  const Cases pairs = each({{"atan2", [](auto& x) { return atan2(x[0], x[1]); }},
+                            {"fmod", [](auto& x) { return fmod(x[0], x[1]); }},
+                            {"remainder", [](auto& x) { return remainder(x[0], x[1]); }},
+                            {"floor_divide", [](auto& x) { return floor_divide(x[0], x[1]); }}},
+                           all_pairs(dtype));
+  cases.insert(cases.end(), pairs.begin(), pairs.end());
+  for (Case& test : cases) test.signed_zeros = test.program.label != "floor_divide";
+  table.add(name("binary", dtype, "rarer_functions"), cases);
 }
 
 void add_promotion(Table& table) {
@@ -275,8 +293,10 @@ void add_elementwise(Table& table) {
     add_creation(table, dtype);
   }
   // Addressing depends only on the width of an element.
-  for (const DType dtype : {float32, bfloat16, bool_}) add_views(table, dtype);
+  for (const DType dtype : {float32, bfloat16, bool_, int64}) add_views(table, dtype);
   for (const DType dtype : float_dtypes) add_chains(table, dtype);
+  for (const DType dtype : {float32, bfloat16}) add_rarer_functions(table, dtype);
+  add_creation(table, int64);
   add_promotion(table);
   add_in_place(table);
   add_promises(table);

@@ -1,4 +1,4 @@
-// Sum, mean, max, min and argmax.
+// Sum, mean, max, min and argmax, and the reductions that are made of them.
 #include "cases/harness/table.hpp"
 
 namespace tenslet::cases {
@@ -26,7 +26,7 @@ Program reducing(Kind kind, const Axes& axes = {}, bool keepdims = false) {
 Values telling_values(Kind kind, DType dtype, std::int64_t length) {
   if (kind == Kind::sum || kind == Kind::mean) {
     if (dtype == bool_) return integers(0, 1);
-    return length > 2000 || dtype == int32 ? whole_units() : units();
+    return length > 2000 || is_integer(dtype) ? whole_units() : units();
   }
   if (dtype == bool_) return kind == Kind::min ? peaked(constant(1), 0) : peaked(constant(0), 1);
   // All on one side of zero, which must not pass for the identity.
@@ -94,6 +94,30 @@ void add_kinds(Table& table, DType dtype) {
   table.add(name("reduce", dtype, "kinds"), cases);
 }
 
+void add_products_and_truths(Table& table) {
+  const auto product = [](int axis) {
+    return Program("prod", [=](auto& x) { return prod(x[0], axis); });
+  };
+  const Values signs = sprinkled(constant(1), -1, 0.5);
+  table.add("reduce.prod",
+            {{product(1), {{{67, 21}, float32}}},
+             {product(0), {{{5003, 8}, bfloat16, dense(), sprinkled(signs, 2, 0.002)}}},
+             {product(1), {{{2, 70'001}, int32, dense(), peaked(signs, 0x1p30)}}},
+             {product(1), {{{3, 0}}}, Answer{{1}}}});
+
+  const Program truths{"any, all", [](auto& x) { return std::vector{any(x[0], 1), all(x[0], 1)}; }};
+  table.add("reduce.any_all",
+            {{truths, {{{67, 131}, bool_, dense(), sprinkled(constant(0), 1, 0.005)}}},
+             {truths, {{{67, 131}, float32, dense(), sprinkled(constant(not_a_number), 0, 0.005)}}},
+             {truths, {{{3, 0}}}}});
+
+  const Program least{"argmin", [](auto& x) { return argmin(x[0], 1); }};
+  table.add(
+      "reduce.argmin",
+      {{least, {{{67, 131}, float32, dense(), sprinkled(whole_units(), not_a_number, 0.005)}}},
+       {least, {{{67, 131}, int32, dense(), peaked(whole_units(), -0x1p31)}}}});
+}
+
 void add_fused(Table& table, DType dtype) {
   const Program squares{"sum of squares", [](auto& x) { return sum(x[0] * x[0], -1); }};
   const Program pooled{"masked mean", [](auto& x) {
@@ -122,7 +146,7 @@ void add_promises(Table& table) {
              {reducing(Kind::argmax), {{{2}, float32, dense(), listed({-0.0, 0.0})}}, Answer{{0}}},
              {reducing(Kind::sum), {filled(6000, float16, 1)}, Answer{{6000}}},
              {reducing(Kind::mean), {filled(200, float16, 60'000)}, Answer{{60'000}}},
-             {reducing(Kind::sum), {filled(3, int32, 0x1p30)}, Answer{{-0x1p30}}},
+             {reducing(Kind::sum), {filled(3, int32, 0x1p30)}, Answer{{3 * 0x1p30}}},
              {reducing(Kind::max), {filled(3, int32, -0x1p31)}, Answer{{-0x1p31}}},
              {reducing(Kind::argmax),
               {{{2}, int32, dense(), listed({0x1p24, 0x1p24 + 1})}},
@@ -153,6 +177,7 @@ void add_reductions(Table& table) {
   add_shapes(table, Kind::min, int32);
   for (const DType dtype : arithmetic_dtypes) add_kinds(table, dtype);
   for (const DType dtype : float_dtypes) add_fused(table, dtype);
+  add_products_and_truths(table);
   add_promises(table);
 }
 

@@ -12,14 +12,15 @@ TEST_ON_EACH_DEVICE(Dtypes);
 /// Without elements, so that no kernel has to be built.
 Tensor of(DType dtype) { return empty({0}, dtype); }
 
-constexpr std::array arithmetic{bool_, int32, float16, bfloat16, float32};
+constexpr std::array arithmetic{bool_, int32, int64, float16, bfloat16, float32};
 
 TEST_P(Dtypes, TensorsPromote) {
-  constexpr DType expected[5][5] = {{bool_, int32, float16, bfloat16, float32},
-                                    {int32, int32, float16, bfloat16, float32},
-                                    {float16, float16, float16, float32, float32},
-                                    {bfloat16, bfloat16, float32, bfloat16, float32},
-                                    {float32, float32, float32, float32, float32}};
+  constexpr DType expected[6][6] = {{bool_, int32, int64, float16, bfloat16, float32},
+                                    {int32, int32, int64, float16, bfloat16, float32},
+                                    {int64, int64, int64, float16, bfloat16, float32},
+                                    {float16, float16, float16, float16, float32, float32},
+                                    {bfloat16, bfloat16, bfloat16, float32, bfloat16, float32},
+                                    {float32, float32, float32, float32, float32, float32}};
   for (std::size_t row = 0; row < arithmetic.size(); ++row) {
     for (std::size_t column = 0; column < arithmetic.size(); ++column) {
       const Tensor a = of(arithmetic[row]);
@@ -49,7 +50,8 @@ TEST_P(Dtypes, FunctionsAndReductions) {
     const DType floating = is_float(dtype) ? dtype : float32;
     EXPECT_EQ(round(x).dtype(), dtype);
     EXPECT_EQ(gelu(x).dtype(), floating);
-    EXPECT_EQ(sum(x, 1).dtype(), dtype == bool_ ? int32 : dtype);
+    EXPECT_EQ(sum(x, 1).dtype(), is_float(dtype) ? dtype : int64);
+    EXPECT_EQ(sum(x, 1, false, int32).dtype(), int32);
     EXPECT_EQ(mean(x, 1).dtype(), floating);
     EXPECT_EQ(min(x, 1).dtype(), dtype);
     EXPECT_EQ(argmax(x, 1).dtype(), int32);

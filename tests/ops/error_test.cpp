@@ -16,8 +16,11 @@ TEST_P(Errors, Elementwise) {
   EXPECT_REFUSED(-flags, "negate: x is bool");
   EXPECT_REFUSED(where(x, 1, 2), "where: the condition must be bool, but is float32");
   EXPECT_REFUSED(empty({3}, int32) + 2147483648, "add: 2147483648 does not fit in int32");
-  EXPECT_REFUSED(floats(empty({3}, int32) < -2147483649),
-                 "less: -2147483649 does not fit in int32");
+  EXPECT_REFUSED(x & 1, "bitwise_and: expected integers, but got float32");
+  EXPECT_REFUSED(flags << flags, "bitwise_left_shift: both operands are bool");
+  EXPECT_REFUSED(pow(empty({3}, int32), -1), "pow: int32 to the power of -1 is no integer");
+  EXPECT_REFUSED(clamp(x, {}), "clamp: expected a lower or an upper bound");
+  EXPECT_REFUSED(mean(x, {}, false, int32), "mean: dtype must be float32");
   const Tensor one = empty({1, 1});
   EXPECT_REFUSED(one.expand({1LL << 40, 1}) * one.expand({1, 1LL << 40}), "too many elements");
 }
@@ -33,9 +36,9 @@ TEST_P(Errors, InPlaceChangesNothing) {
 
 TEST_P(Errors, StorageDtypesAreToBeCast) {
   const Tensor wide = empty({2, 2}, int64);
-  EXPECT_REFUSED(wide + 1, "add: int64 is only for storage; cast it");
+  EXPECT_REFUSED(empty({2}, uint8) + 1, "add: uint8 is only for storage; cast it");
   EXPECT_REFUSED(floor(empty({2}, float64)), "floor: float64 is only for storage; cast it");
-  EXPECT_REFUSED(sum(wide), "sum: int64 is only for storage; cast it");
+  EXPECT_REFUSED(sum(empty({2}, int16)), "sum: int16 is only for storage; cast it");
   EXPECT_REFUSED(softmax(wide), "but is int64; cast it first");
   EXPECT_REFUSED(matmul(wide, wide), "but is int64; cast it first");
 }
@@ -47,7 +50,7 @@ TEST_P(Errors, Creation) {
   EXPECT_REFUSED(full({1}, NAN, int64), "full: int64 cannot hold nan");
   EXPECT_REFUSED(full({1}, -1, uint8), "full: uint8 cannot hold -1");
   EXPECT_REFUSED(arange(-1), "arange: stop must not be negative");
-  EXPECT_REFUSED(arange(1LL << 32), "fit in int32");
+  EXPECT_REFUSED(arange(1LL << 32), "arange: int32 cannot hold 0 to 4294967295");
   EXPECT_REFUSED(arange(0, 1, 0), "arange: steps of 0 do not lead from 0 to 1");
   EXPECT_REFUSED(arange(0, 5, -1), "arange: steps of -1 do not lead from 0 to 5");
   EXPECT_REFUSED(arange(0, 5, 0.5, int32), "arange: int32 needs whole numbers");

@@ -231,7 +231,7 @@ CASES = [
     Case("embedding", ts.embedding, F.embedding, lookup),
     Case("sum", ts.sum, torch.sum, reduction, NUMBERS),
     Case("sum_all", ts.sum, torch.sum, one, (torch.float32, torch.int32)),
-    Case("count", ts.sum, torch.sum, reduction, BOOL, torch.int32),
+    Case("count", ts.sum, torch.sum, reduction, BOOL),
     Case("mean", ts.mean, torch.mean, reduction),
     Case("max", ts.max, torch.amax, reduction, NUMBERS),
     Case("min", ts.min, torch.amin, reduction, NUMBERS),

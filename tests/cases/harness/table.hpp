@@ -44,6 +44,7 @@ inline std::string name(std::string_view family, DType dtype, std::string_view t
 }
 
 void add_elementwise(Table& table);
+void add_integers(Table& table);
 void add_movement(Table& table);
 void add_indexed_writes(Table& table);
 void add_reductions(Table& table);

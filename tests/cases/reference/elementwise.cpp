@@ -26,7 +26,7 @@ constexpr Accuracy periodic{4 * ulp, ulp / 2};
 
 int kind_of(DType dtype) {
   if (dtype == bool_) return 0;
-  return dtype == int32 ? 1 : 2;
+  return is_integer(dtype) ? 1 : 2;
 }
 
 DType promote(const Array& a, const Array& b) {
@@ -34,7 +34,8 @@ DType promote(const Array& a, const Array& b) {
     return kind_of(a.dtype()) > kind_of(b.dtype()) ? a.dtype() : b.dtype();
   }
   if (a.is_number() != b.is_number()) return a.is_number() ? b.dtype() : a.dtype();
-  return a.dtype() == b.dtype() ? a.dtype() : float32;
+  if (a.dtype() == b.dtype()) return a.dtype();
+  return is_float(a.dtype()) ? float32 : int64;
 }
 
 DType floating(DType dtype) { return is_float(dtype) ? dtype : float32; }
@@ -99,6 +100,11 @@ Array real(const Array& x, Function function, Accuracy accuracy = library) {
   return map({x}, floating(x.dtype()), function, accuracy);
 }
 
+double floored_rest(const Arguments& x) {
+  const double rest = std::fmod(x[0], x[1]);
+  return rest != 0 && (rest < 0) != (x[1] < 0) ? rest + x[1] : rest;
+}
+
 double logistic(double x) { return 1 / (1 + std::exp(-x)); }
 
 }  // namespace
@@ -112,7 +118,7 @@ Array operator-(const Array& a, const Array& b) {
 }
 
 Array operator*(const Array& a, const Array& b) {
-  if (is_float(promote(a, b))) return binary(a, b, [](auto& x) { return x[0] * x[1]; });
+  if (promote(a, b) != int32) return binary(a, b, [](auto& x) { return x[0] * x[1]; });
   // The low bits of such a product are past a double's reach.
   return binary(a, b, [](auto& x) {
     const auto product = static_cast<std::int64_t>(x[0]) * static_cast<std::int64_t>(x[1]);
@@ -129,9 +135,34 @@ Array operator-(const Array& x) {
   return keeping(x, [](auto& v) { return -v[0]; });
 }
 
+Array floor_divide(const Array& a, const Array& b) {
+  const Function floored = [](auto& x) {
+    if (x[1] == 0) return x[0] / x[1];
+    const double rest = std::fmod(x[0], x[1]);
+    return std::round((x[0] - rest) / x[1]) - (floored_rest(x) != rest ? 1 : 0);
+  };
+  if (is_float(promote(a, b))) return map({a, b}, promote(a, b), floored, library);
+  return binary(a, b, [](auto& x) { return x[1] == 0 ? 0 : std::floor(x[0] / x[1]); });
+}
+
+Array remainder(const Array& a, const Array& b) {
+  if (is_float(promote(a, b))) return binary(a, b, floored_rest);
+  return binary(a, b, [](auto& x) { return x[1] == 0 ? 0 : floored_rest(x); });
+}
+
+Array fmod(const Array& a, const Array& b) {
+  if (is_float(promote(a, b))) return binary(a, b, [](auto& x) { return std::fmod(x[0], x[1]); });
+  return binary(a, b, [](auto& x) { return x[1] == 0 ? 0 : std::fmod(x[0], x[1]); });
+}
+
 Array pow(const Array& a, const Array& b) {
+  // Of integers, only powers that a double holds are right.
+  if (!is_float(promote(a, b))) {
+    return binary(
+        a, b, [](auto& x) { return x[1] < 0 && std::abs(x[0]) != 1 ? 0 : std::pow(x[0], x[1]); });
+  }
   const Function power = [](auto& x) { return std::pow(x[0], x[1]); };
-  return map({a, b}, floating(promote(a, b)), power, library);
+  return map({a, b}, promote(a, b), power, library);
 }
 
 Array maximum(const Array& a, const Array& b) {
@@ -200,6 +231,10 @@ Array ceil(const Array& x) {
   return keeping(x, [](auto& v) { return std::ceil(v[0]); });
 }
 
+Array trunc(const Array& x) {
+  return keeping(x, [](auto& v) { return std::trunc(v[0]); });
+}
+
 Array round(const Array& x) {
   return keeping(x, [](auto& v) { return std::nearbyint(v[0]); });
 }
@@ -212,6 +247,19 @@ Array exp(const Array& x) {
 
 Array log(const Array& x) {
   return real(x, [](auto& v) { return std::log(v[0]); });
+}
+
+Array expm1(const Array& x) {
+  return real(x, [](auto& v) { return std::expm1(v[0]); });
+}
+
+Array log1p(const Array& x) {
+  return real(x, [](auto& v) { return std::log1p(v[0]); });
+}
+
+Array atan2(const Array& y, const Array& x) {
+  const Function angle = [](auto& v) { return std::atan2(v[0], v[1]); };
+  return map({y, x}, floating(promote(y, x)), angle, library);
 }
 
 Array sqrt(const Array& x) {

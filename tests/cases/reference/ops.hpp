@@ -1,5 +1,6 @@
 // Tenslet's operations in plain float64. Each also bounds the error that a right implementation
-// may have, from its operands' values, errors and dtypes. Arguments are assumed to be valid.
+// may have, from its operands' values, errors and dtypes. Arguments are assumed to be valid,
+// and an int64 to be small enough for a double.
 #pragma once
 
 #include <optional>
@@ -16,6 +17,9 @@ Array operator-(const Array& a, const Array& b);
 Array operator*(const Array& a, const Array& b);
 Array operator/(const Array& a, const Array& b);
 Array operator-(const Array& x);
+Array floor_divide(const Array& a, const Array& b);
+Array remainder(const Array& a, const Array& b);
+Array fmod(const Array& a, const Array& b);
 Array pow(const Array& a, const Array& b);
 Array maximum(const Array& a, const Array& b);
 Array minimum(const Array& a, const Array& b);
@@ -43,10 +47,14 @@ Array abs(const Array& x);
 Array sign(const Array& x);
 Array floor(const Array& x);
 Array ceil(const Array& x);
+Array trunc(const Array& x);
 Array round(const Array& x);
 Array relu(const Array& x);
 Array exp(const Array& x);
+Array expm1(const Array& x);
 Array log(const Array& x);
+Array log1p(const Array& x);
+Array atan2(const Array& y, const Array& x);
 Array sqrt(const Array& x);
 Array rsqrt(const Array& x);
 Array sin(const Array& x);
@@ -64,11 +72,15 @@ Array embedding(const Array& ids, const Array& table);
 Array gather_gradient(const Shape& shape, int axis, const Array& indices, const Array& gradient);
 
 Array sum(const Array& x, const Axes& axis = {}, bool keepdims = false);
+Array prod(const Array& x, const Axes& axis = {}, bool keepdims = false);
+Array any(const Array& x, const Axes& axis = {}, bool keepdims = false);
+Array all(const Array& x, const Axes& axis = {}, bool keepdims = false);
 Array mean(const Array& x, const Axes& axis = {}, bool keepdims = false);
 Array max(const Array& x, const Axes& axis = {}, bool keepdims = false);
 Array min(const Array& x, const Axes& axis = {}, bool keepdims = false);
 /// Of exact values only.
 Array argmax(const Array& x, const Axes& axis = {}, bool keepdims = false);
+Array argmin(const Array& x, const Axes& axis = {}, bool keepdims = false);
 
 Array softmax(const Array& x, int axis = -1);
 Array log_softmax(const Array& x, int axis = -1);

@@ -58,10 +58,15 @@ Real float_sum(Row row) {
 
 Real integer_sum(Row row) {
   Real total;
-  for (const auto [value, error] : row) {
-    total = {wrapped(total.value + value, int32), total.error + error};
-  }
+  for (const auto [value, error] : row) total = {total.value + value, total.error + error};
   return total;
+}
+
+/// Of exact values, no part of whose product overflows.
+double product(Row row) {
+  double result = 1;
+  for (const Real factor : row) result *= factor.value;
+  return result;
 }
 
 Real average(Row row) {
@@ -200,11 +205,29 @@ Array embedding(const Array& ids, const Array& table) {
 }
 
 Array sum(const Array& x, const Axes& axis, bool keepdims) {
-  if (!is_float(x.dtype())) return reduce(x, axis, keepdims, int32, integer_sum);
+  if (!is_float(x.dtype())) return reduce(x, axis, keepdims, int64, integer_sum);
   return reduce(x, axis, keepdims, x.dtype(), [](Row row) {
     const auto [value, error] = float_sum(row);
     return computed(value, error);
   });
+}
+
+Array prod(const Array& x, const Axes& axis, bool keepdims) {
+  if (!is_float(x.dtype())) {
+    return reduce(x, axis, keepdims, int64, [](Row row) { return Real{product(row) + 0.0}; });
+  }
+  return reduce(x, axis, keepdims, x.dtype(), [](Row row) {
+    const double value = product(row);
+    return computed(value, summation_error(std::ssize(row)) * std::abs(value));
+  });
+}
+
+Array any(const Array& x, const Axes& axis, bool keepdims) {
+  return sum(x.to(bool_), axis, keepdims) > 0;
+}
+
+Array all(const Array& x, const Axes& axis, bool keepdims) {
+  return logical_not(any(logical_not(x), axis, keepdims));
 }
 
 Array mean(const Array& x, const Axes& axis, bool keepdims) {
@@ -227,6 +250,11 @@ Array min(const Array& x, const Axes& axis, bool keepdims) {
 Array argmax(const Array& x, const Axes& axis, bool keepdims) {
   return reduce(x, axis, keepdims, int32,
                 [](Row row) { return Real{static_cast<double>(best(row, 1))}; });
+}
+
+Array argmin(const Array& x, const Axes& axis, bool keepdims) {
+  return reduce(x, axis, keepdims, int32,
+                [](Row row) { return Real{static_cast<double>(best(row, -1))}; });
 }
 
 Array softmax(const Array& x, int axis) {
