@@ -1,6 +1,8 @@
 // Operations that work element by element, and creation.
 #include <cmath>
 
+#include <tenslet/math.hpp>
+
 #include "cases/harness/table.hpp"
 
 namespace tenslet::cases {

@@ -21,7 +21,7 @@ std::int64_t wrapped(Exact value, DType dtype) {
 }
 
 Tensor on_device(const Longs& values, DType dtype) {
-  return tensor(values, {std::ssize(values)}, "cpu").to(dtype).to(default_device());
+  return tensor(values, Shape{std::ssize(values)}, Device("cpu")).to(dtype).to(default_device());
 }
 
 void expect_integers(const Tensor& got, const Longs& want, std::string_view label) {
