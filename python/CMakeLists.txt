@@ -34,6 +34,7 @@ function(tenslet_extension name)
 endfunction()
 
 tenslet_extension(_core
+  bindings/activations.cpp
   bindings/arguments.cpp
   bindings/autograd.cpp
   bindings/compile.cpp
@@ -46,6 +47,8 @@ tenslet_extension(_core
   bindings/indexing.cpp
   bindings/kernels.cpp
   bindings/layers.cpp
+  bindings/losses.cpp
+  bindings/math.cpp
   bindings/members.cpp
   bindings/module.cpp
   bindings/operations.cpp
@@ -53,6 +56,7 @@ tenslet_extension(_core
   bindings/quantize.cpp
   bindings/recurrent.cpp
   bindings/runtime.cpp
+  bindings/spectral.cpp
   bindings/tensor.cpp
   bindings/traversal.cpp)
 set_source_files_properties(bindings/core.cpp PROPERTIES

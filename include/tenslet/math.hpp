@@ -32,6 +32,8 @@ TENSLET_API Tensor asinh(const Tensor& x);
 TENSLET_API Tensor acosh(const Tensor& x);
 TENSLET_API Tensor atanh(const Tensor& x);
 
+/// Rounds toward zero, and keeps the dtype.
+TENSLET_API Tensor trunc(const Tensor& x);
 /// x * x. It keeps the dtype, except that bool gives int32.
 TENSLET_API Tensor square(const Tensor& x);
 /// Where x is infinite, of either sign, as bool.
@@ -110,7 +112,8 @@ TENSLET_API Tensor vector_norm(const Tensor& x, double ord = 2, const Axes& axis
 /// vector_norm. As in torch.norm, several axes count as one vector, and not as a matrix.
 TENSLET_API Tensor norm(const Tensor& x, double p = 2, const Axes& axis = {},
                         bool keepdims = false);
-/// x / max(vector_norm(x, p, axis), eps). The default axis is PyTorch's, the second.
+/// x / max(vector_norm(x, p, axis), eps). The default axis is PyTorch's, the second. Here and in
+/// cosine_similarity, the norm itself must fit float32.
 TENSLET_API Tensor normalize(const Tensor& x, double p = 2, const Axes& axis = 1,
                              double eps = 1e-12);
 /// The sum along `axis` of normalize(a) * normalize(b), for operands that broadcast.

@@ -35,6 +35,7 @@
 #include <tenslet/shape.hpp>
 #include <tenslet/shaping.hpp>
 #include <tenslet/sorting.hpp>
+#include <tenslet/spectral.hpp>
 #include <tenslet/stateless.hpp>
 #include <tenslet/stateless_layers.hpp>
 #include <tenslet/stream.hpp>

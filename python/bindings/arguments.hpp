@@ -120,7 +120,7 @@ inline constexpr char words<RoundingMode>[] = "'none', 'trunc', 'floor'";
 template <>
 inline constexpr char words<Causal>[] = "'none', 'top_left', 'bottom_right'";
 template <>
-inline constexpr char words<Reduction>[] = "'mean', 'sum', 'none'";
+inline constexpr char words<Reduction>[] = "'mean', 'sum', 'none', 'batchmean'";
 
 template <class Enum>
 struct Word {

@@ -63,11 +63,6 @@ void backward(const Tensor& self, OptionalTensor gradient, bool retain_graph) {
   self.backward(gradient.value_or(Tensor()), retain_graph);
 }
 
-Tensor entropy(const Tensor& logits, const Tensor& targets, std::int32_t ignore_index,
-               Reduction reduction) {
-  return cross_entropy(logits, targets, {.ignore_index = ignore_index, .reduction = reduction});
-}
-
 }  // namespace
 
 void bind_autograd(nb::module_& module, nb::class_<Tensor>& tensor) {
@@ -97,15 +92,9 @@ void bind_autograd(nb::module_& module, nb::class_<Tensor>& tensor) {
       module, "enable_grad", [] { return scope_of<GradScope>(true); },
       "A scope that undoes `no_grad`.");
 
-  const auto reduction = "reduction"_a = "mean";
   def(module, "dropout", &dropout,
       "Zeroes each element with probability p, and divides the rest by 1 - p.", "x"_a, "p"_a = 0.5,
       "training"_a = true);
-  def(module, "cross_entropy", &entropy,
-      "The float32 loss of logits [..., classes] against integer targets [...].", "logits"_a,
-      "targets"_a, "ignore_index"_a = -100, reduction);
-  def(module, "mse_loss", &mse_loss, "The float32 squared error between tensors of one shape.",
-      "x"_a, "target"_a, reduction);
 }
 
 }  // namespace tenslet::python

@@ -17,6 +17,10 @@ NB_MODULE(_core, module) {
   bind_indexing(tensor);
   bind_exchange(module, tensor);
   bind_operations(module, tensor);
+  bind_math(module, tensor);
+  bind_activations(module, tensor);
+  bind_losses(module);
+  bind_spectral(module, tensor);
   bind_autograd(module, tensor);
   bind_compile(module);
   bind_quantize(module);

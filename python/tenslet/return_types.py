@@ -17,3 +17,17 @@ class ValuesAndIndices(NamedTuple):
 
     values: Tensor
     indices: Tensor
+
+
+class VarMean(NamedTuple):
+    """What `var_mean` gives."""
+
+    var: Tensor
+    mean: Tensor
+
+
+class StdMean(NamedTuple):
+    """What `std_mean` gives."""
+
+    std: Tensor
+    mean: Tensor

@@ -23,3 +23,6 @@ target_sources(tenslet_objects PRIVATE
   unary.cpp
   weight_packing.cpp)
 target_sources(tenslet_objects PRIVATE batch_norm.cpp convolution.cpp pooling.cpp windows.cpp)
+target_sources(tenslet_objects PRIVATE
+  activations.cpp contraction.cpp cross_entropy.cpp einsum.cpp math.cpp spectral.cpp statistics.cpp
+  vector_norm.cpp)

@@ -21,6 +21,13 @@ void require_same_device(std::string_view operation, const Tensor& a, const Tens
           operation, a.device(), b.device());
 }
 
+void require_factors(std::string_view operation, const Tensor& a, const Tensor& b) {
+  require_float(operation, "each operand", a.dtype());
+  require(a.dtype() == b.dtype(), "{}: operands must have one dtype, but have {} and {}; cast one",
+          operation, a.dtype(), b.dtype());
+  require_same_device(operation, a, b);
+}
+
 void require_indices(std::string_view operation, const Tensor& indices, std::int64_t size) {
   require(indices.dtype() == int32 || indices.dtype() == int64,
           "{}: indices must be int32 or int64, but are {}", operation, indices.dtype());

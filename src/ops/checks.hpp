@@ -12,6 +12,8 @@ namespace tenslet::ops {
 void require_arithmetic(std::string_view operation, DType dtype);
 void require_float(std::string_view operation, std::string_view argument, DType dtype);
 void require_same_device(std::string_view operation, const Tensor& a, const Tensor& b);
+/// That they have one float dtype and one device, as the operands of a matrix product must.
+void require_factors(std::string_view operation, const Tensor& a, const Tensor& b);
 /// That they are integers which could index an axis of that size.
 void require_indices(std::string_view operation, const Tensor& indices, std::int64_t size);
 /// An embedding's `padding_idx`, counted from the front of `count` rows.

@@ -1,162 +1,144 @@
-// Losses. Each records the gradient of its terms, and leaves the rest to `sum` and `mean`.
+// Losses of one element at a time. Each records the gradient of its terms, and leaves the rest to
+// `sum` and `mean`.
+#include "ops/loss.hpp"
+
 #include <array>
 #include <cmath>
-#include <utility>
-#include <vector>
 
-#include <tenslet/ops.hpp>
+#include <tenslet/losses.hpp>
 
-#include "autograd/record.hpp"
 #include "base/check.hpp"
 #include "ir/mean.hpp"
 #include "ops/checks.hpp"
-#include "ops/formula.hpp"
-#include "runtime/context.hpp"
-#include "tensor/dispatch.hpp"
-#include "tensor/state.hpp"
+#include "ops/elementary.hpp"
 
 namespace tenslet {
+
+void ops::require_plain_reduction(std::string_view operation, Reduction reduction) {
+  require(reduction != Reduction::batchmean,
+          "{}: the reduction must be mean, sum or none, but is batchmean", operation);
+}
+
+Tensor ops::reduce_losses(const Tensor& losses, Reduction reduction) {
+  if (reduction == Reduction::none) return losses;
+  return reduction == Reduction::mean ? mean(losses) : sum(losses);
+}
+
 namespace {
 
+using namespace ops::elementary;
 using ir::Op;
 using ops::MapBuilder;
 using ops::Point;
 using ops::Term;
 
-/// What cross-entropy saves, in order. The last is undefined unless the mean needed it.
-enum Slot : std::uint8_t {
-  logits_slot,
-  targets_slot,
-  losses_slot,
-  largest_slot,
-  log_total_slot,
-  counted_slot
-};
-
-constexpr std::string_view gradient_name = "cross_entropy gradient";
-
-/// The losses, the largest logits and the logs of the totals.
-std::vector<Tensor> row_results(const Tensor& targets) {
-  const auto for_each_row = [&] { return empty(targets.shape(), float32, targets.device()); };
-  return {for_each_row(), for_each_row(), for_each_row()};
+void require_pair(std::string_view name, const Tensor& x, const Tensor& target,
+                  Reduction reduction) {
+  ops::require_plain_reduction(name, reduction);
+  ops::require_float(name, "x", x.dtype());
+  ops::require_float(name, "target", target.dtype());
+  require(x.shape() == target.shape(), "{}: x {} and target {} must have one shape", name,
+          x.shape(), target.shape());
 }
 
-/// Whether a row's target is a class, and not the ignored one. A GPU reports a target that is out
-/// of range only at the next wait, and what is queued until then must not learn from its row.
-Tensor counted_rows(const Tensor& targets, const Tensor& logits, std::int32_t ignored) {
-  MapBuilder map("cross_entropy count");
-  const auto scalar = [&](std::int64_t value) {
-    return Term{&map, map.scalar(static_cast<std::int32_t>(value))};
-  };
-  const Term number = load(map, targets.to(int32));
-  Term is_class = both(less(scalar(-1), number), less(number, scalar(logits.size(-1))));
-  if (targets.dtype() == int64) {
-    // The cast to int32 wraps, and this one shows where it did.
-    const Term whole = load(map, targets.to(float32));
-    const Term fits =
-        both(at_most(whole.constant(0), whole), at_most(whole, whole.constant(0x1p31F)));
-    is_class = both(is_class, fits);
-  }
-  return map.evaluate(both(is_class, number(Op::not_equal, scalar(ignored))).value, bool_);
+/// A weight that broadcasts to x, or else one.
+TensorOrNumber weight_for(std::string_view name, std::string_view argument, const Tensor& x,
+                          const std::optional<Tensor>& weight) {
+  if (!weight) return 1.0;
+  require(ops::broadcast_shape(x.shape(), weight->shape()) == x.shape(),
+          "{}: {} {} does not broadcast to x {}", name, argument, weight->shape(), x.shape());
+  return *weight;
 }
 
-/// Where the back end holds a row on the chip, finding its total again costs no traffic. A compiled
-/// function then takes the losses from this kernel too, and reads the logits only once.
-bool try_gradient_by_rows(autograd::Backward& backward, std::int32_t ignored,
-                          const Tensor& destination) {
-  const std::array inputs{backward.saved(logits_slot), backward.saved(targets_slot),
-                          backward.gradient()};
-  std::vector<Tensor> outputs = row_results(inputs[1]);
-  outputs.push_back(destination);
-  ir::Problem problem{.primitive = ir::CrossEntropy{.ignored = ignored, .wants_gradient = true}};
-  for (const Tensor& input : inputs) problem.inputs.push_back(view_of(input).layout);
-  for (const Tensor& output : outputs) problem.outputs.push_back(view_of(output).layout);
-  if (!view_of(destination).storage->context().backend().supports(problem)) return false;
-  dispatch(gradient_name, problem.primitive, inputs, outputs);
-  return true;
-}
+// In each formula, the first two operands are x and the target.
 
-/// (softmax - one-hot) times each row's gradient, as one pass over the logits. All that depends
-/// only on the row is worked out first, so that an element costs one exponential.
-void cross_entropy_gradient(autograd::Backward& backward, std::int32_t ignored) {
-  const Tensor destination = backward.destination(0);
-  if (try_gradient_by_rows(backward, ignored, destination)) return;
-
-  const Tensor& logits = backward.saved(logits_slot);
-  const Tensor& targets = backward.saved(targets_slot);
-  Tensor counted = backward.saved(counted_slot);
-  if (!counted.defined()) counted = counted_rows(targets, logits, ignored);
-  MapBuilder scaling(gradient_name);
-  const Term counts = load(scaling, counted);
-  const Tensor scale =
-      scaling.evaluate(only_where(counts, load(scaling, backward.gradient())).value, float32);
-  const Tensor at_target = (exp(-backward.saved(losses_slot)) - 1) * scale;
-
-  // Positions wrap in 32 bits, but no two in one row are equal.
-  MapBuilder rows(gradient_name);
-  const Term row{&rows, rows.index(ir::Type::i32)};
-  const Term classes{&rows, rows.scalar(static_cast<std::int32_t>(logits.size(-1)))};
-  const Term first = row * classes;
-  const Tensor target_position =
-      rows.evaluate((first + load(rows, targets.to(int32))).value, int32);
-
-  MapBuilder map(gradient_name);
-  const auto for_row = [&](const Tensor& values) { return load(map, values.unsqueeze(-1)); };
-  const Term logit = load(map, logits);
-  const Term shifted = logit - for_row(backward.saved(largest_slot));
-  const Term probability = (shifted - for_row(backward.saved(log_total_slot)))(Op::exp);
-  const Term factor = for_row(scale);
-  const Term elsewhere = except_where(equal(factor, factor.constant(0)), probability * factor);
-  const Term position{&map, map.index(ir::Type::i32)};
-  const Term is_target = equal(position, for_row(target_position));
-  map.store(select(is_target, for_row(at_target), elsewhere).value, destination);
-}
-
-/// The operands are x, the target and the gain.
-Term twice_the_error(Point& at) {
+Term error_of(Point& at) {
   const Term x = at.operand(0);
-  const Term error = x - at.operand(1);
+  return x - at.operand(1);
+}
+
+/// The third operand is the gain.
+Term twice_the_error(Point& at) {
+  const Term error = error_of(at);
   return 2 * (error * at.operand(2)) * at.gradient();
 }
 
-}  // namespace
-
-Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
-                     const CrossEntropyOptions& options) {
-  ops::require_float("cross_entropy", "logits", logits.dtype());
-  require(targets.dtype() == int32 || targets.dtype() == int64,
-          "cross_entropy: targets must be int32 or int64, but are {}", targets.dtype());
-  ops::require_same_device("cross_entropy", logits, targets);
-  require(logits.rank() > 0 && logits.shape().slice(0, -1) == targets.shape(),
-          "cross_entropy: expected logits [..., classes] and targets [...], but got {} and {}",
-          logits.shape(), targets.shape());
-  require(logits.size(-1) > 0 && std::in_range<std::int32_t>(logits.size(-1)),
-          "cross_entropy: expected from 1 to 2^31 - 1 classes, but logits are {}", logits.shape());
-
-  const std::vector<Tensor> outputs = row_results(targets);
-  const std::int32_t ignored = options.ignore_index;
-  dispatch("cross_entropy", ir::CrossEntropy{ignored}, std::array{logits, targets}, outputs);
-  const Tensor& losses = outputs[0];
-  const bool is_mean = options.reduction == Reduction::mean;
-  const Tensor counted = is_mean ? counted_rows(targets, logits, ignored) : Tensor();
-  if (autograd::needs(logits)) {
-    autograd::record(
-        "cross_entropy", losses, {logits},
-        {logits, targets, losses, outputs[1], outputs[2], counted},
-        [ignored](autograd::Backward& backward) { cross_entropy_gradient(backward, ignored); });
-  }
-
-  if (options.reduction == Reduction::none) return losses;
-  if (options.reduction == Reduction::sum) return sum(losses);
-  // A ratio of means, since the sum of the losses may overflow.
-  return mean(losses) / mean(counted);
+/// The next two are where the parabola ends, and the slope from there on.
+Term huber_gradient(Point& at) {
+  const Term error = error_of(at);
+  const Term slope = select(less(abs(error), at.operand(2)), error / at.operand(2), sign(error));
+  return slope * at.operand(3) * at.gradient();
 }
 
+Tensor huber(std::string_view name, const Tensor& x, const Tensor& target, Reduction reduction,
+             double knee, double slope) {
+  require_pair(name, x, target, reduction);
+  const auto forward = [](Point& at) {
+    const Term size = abs(error_of(at));
+    const Term end = at.operand(2);
+    return select(less(size, end), 0.5F * size * (size / end), size - 0.5F * end) * at.operand(3);
+  };
+  const Tensor losses = ops::pointwise(name, float32, {x, target, knee, slope}, forward,
+                                       {huber_gradient, [](Point& at) { return -huber_gradient(at); }});
+  return ops::reduce_losses(losses, reduction);
+}
+
+// PyTorch's bounds, which keep the loss of a certain mistake finite, and its gradient too.
+constexpr float least_logarithm = -100;
+constexpr float least_variance = 1e-12F;
+
+Term log_of_yes(Point& at) { return log(at.operand(0))(Op::maximum, least_logarithm); }
+Term log_of_no(Point& at) { return log1p(-at.operand(0))(Op::maximum, least_logarithm); }
+
+Term unweighted_entropy(Point& at) {
+  const Term target = at.operand(1);
+  return (target - 1) * log_of_no(at) - target * log_of_yes(at);
+}
+
+/// The fourth operand is the weight of the positive class.
+Term unweighted_logit_entropy(Point& at) {
+  const Term logit = at.operand(0);
+  const Term target = at.operand(1);
+  return (1 - target) * softplus(logit) - at.operand(3) * target * logsigmoid(logit);
+}
+
+/// The third operand is the weight.
+Term weighted_gradient(Point& at) {
+  const Term gradient = at.gradient();
+  return gradient * at.operand(2);
+}
+
+/// What kl_div needs of its target, in whichever form that is given.
+template <bool is_log>
+struct Divergence {
+  static Term probability(Point& at) { return is_log ? exp(at.operand(1)) : at.operand(1); }
+  static Term log_ratio(Point& at) {
+    const Term logarithm = is_log ? at.operand(1) : log(at.operand(1));
+    return logarithm - at.operand(0);
+  }
+
+  static Term forward(Point& at) {
+    return except_where(equal(probability(at), 0), probability(at) * log_ratio(at));
+  }
+  static Term of_x(Point& at) {
+    const Term weight = probability(at);
+    return -weight * at.gradient();
+  }
+  static Term of_target(Point& at) {
+    const Term by_probability = log_ratio(at) + 1;
+    const Term slope = is_log ? by_probability * probability(at) : by_probability;
+    return except_where(equal(probability(at), 0), slope * at.gradient());
+  }
+
+  static Tensor losses(const Tensor& x, const Tensor& target) {
+    return ops::pointwise("kl_div", float32, {x, target}, forward, {of_x, of_target});
+  }
+};
+
+}  // namespace
+
 Tensor mse_loss(const Tensor& x, const Tensor& target, Reduction reduction) {
-  ops::require_float("mse_loss", "x", x.dtype());
-  ops::require_float("mse_loss", "target", target.dtype());
-  require(x.shape() == target.shape(), "mse_loss: x {} and target {} must have one shape",
-          x.shape(), target.shape());
+  require_pair("mse_loss", x, target, reduction);
   MapBuilder map("mse_loss");
   const Term value = load(map, x);
   const Term error = value - load(map, target);
@@ -171,9 +153,77 @@ Tensor mse_loss(const Tensor& x, const Tensor& target, Reduction reduction) {
   Tensor squares = ops::with_gradient(
       "mse_loss", map.evaluate(square.value, float32), {&operands[0], &operands[1], &operands[2]},
       {twice_the_error, [](Point& at) { return -twice_the_error(at); }, nullptr});
-  if (reduction == Reduction::none) return squares;
-  if (reduction == Reduction::sum) return sum(squares);
+  if (reduction != Reduction::mean) return ops::reduce_losses(squares, reduction);
   return sum(squares) / (static_cast<double>(x.numel()) * gain);
+}
+
+Tensor l1_loss(const Tensor& x, const Tensor& target, Reduction reduction) {
+  return huber("l1_loss", x, target, reduction, 0, 1);
+}
+
+Tensor smooth_l1_loss(const Tensor& x, const Tensor& target, Reduction reduction, double beta) {
+  require(beta >= 0, "smooth_l1_loss: beta must not be negative, but is {}", beta);
+  return huber("smooth_l1_loss", x, target, reduction, beta, 1);
+}
+
+Tensor huber_loss(const Tensor& x, const Tensor& target, Reduction reduction, double delta) {
+  require(delta > 0, "huber_loss: delta must be positive, but is {}", delta);
+  return huber("huber_loss", x, target, reduction, delta, delta);
+}
+
+Tensor binary_cross_entropy(const Tensor& x, const Tensor& target,
+                            const BinaryCrossEntropyOptions& options) {
+  constexpr std::string_view name = "binary_cross_entropy";
+  require_pair(name, x, target, options.reduction);
+  const auto forward = [](Point& at) { return unweighted_entropy(at) * at.operand(2); };
+  const auto of_x = [](Point& at) {
+    const Term error = error_of(at);
+    const Term variance = at.operand(0) * (1 - at.operand(0));
+    return weighted_gradient(at) * error / variance(Op::maximum, least_variance);
+  };
+  const auto of_target = [](Point& at) {
+    return weighted_gradient(at) * (log_of_no(at) - log_of_yes(at));
+  };
+  const auto of_weight = [](Point& at) { return at.gradient() * unweighted_entropy(at); };
+  const Tensor losses =
+      ops::pointwise(name, float32, {x, target, weight_for(name, "weight", x, options.weight)},
+                     forward, {of_x, of_target, of_weight});
+  return ops::reduce_losses(losses, options.reduction);
+}
+
+Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target,
+                                        const BinaryCrossEntropyWithLogitsOptions& options) {
+  constexpr std::string_view name = "binary_cross_entropy_with_logits";
+  require_pair(name, logits, target, options.reduction);
+  const auto forward = [](Point& at) { return unweighted_logit_entropy(at) * at.operand(2); };
+  const auto of_logit = [](Point& at) {
+    const Term logit = at.operand(0);
+    const Term yes = at.operand(1);
+    const Term slope = (1 - yes) * sigmoid(logit) - at.operand(3) * yes * sigmoid(-logit);
+    return weighted_gradient(at) * slope;
+  };
+  const auto of_target = [](Point& at) {
+    const Term logit = at.operand(0);
+    return -weighted_gradient(at) * (softplus(logit) + at.operand(3) * logsigmoid(logit));
+  };
+  const auto of_weight = [](Point& at) { return at.gradient() * unweighted_logit_entropy(at); };
+  const auto of_pos_weight = [](Point& at) {
+    return -weighted_gradient(at) * at.operand(1) * logsigmoid(at.operand(0));
+  };
+  const Tensor losses = ops::pointwise(name, float32,
+                                       {logits, target, weight_for(name, "weight", logits, options.weight),
+                                        weight_for(name, "pos_weight", logits, options.pos_weight)},
+                                       forward, {of_logit, of_target, of_weight, of_pos_weight});
+  return ops::reduce_losses(losses, options.reduction);
+}
+
+Tensor kl_div(const Tensor& x, const Tensor& target, const KlDivOptions& options) {
+  ops::require_float("kl_div", "x", x.dtype());
+  ops::require_float("kl_div", "target", target.dtype());
+  const Tensor losses = options.log_target ? Divergence<true>::losses(x, target)
+                                           : Divergence<false>::losses(x, target);
+  const Tensor result = ops::reduce_losses(losses, options.reduction);
+  return options.reduction == Reduction::batchmean && x.rank() > 0 ? result / x.size(0) : result;
 }
 
 }  // namespace tenslet

@@ -1,8 +1,9 @@
-// matmul, linear, gemm and their scaled forms: one Matmul each, which differ in their epilogues. So
-// is each gradient, whose operands are transposed views and never copies.
+// matmul, linear, gemm, addmm and the scaled forms: one Matmul each, which differ in their epilogues.
+// So is each gradient, whose operands are transposed views and never copies.
 #include <array>
 #include <utility>
 
+#include <tenslet/math.hpp>
 #include <tenslet/ops.hpp>
 
 #include "autograd/record.hpp"
@@ -21,6 +22,7 @@ namespace {
 using ir::Op;
 using ir::Type;
 using ir::Value;
+using ops::require_factors;
 
 /// result = alpha * (a b) * a_scale * b_scale + beta * addend. What is absent is left out of the
 /// kernel.
@@ -39,13 +41,6 @@ struct Product {
   /// What the epilogue reads after the product itself, in order.
   std::array<Tensor*, 3> extras() { return {&addend, &a_scale, &b_scale}; }
 };
-
-void require_factors(std::string_view name, const Tensor& a, const Tensor& b) {
-  ops::require_float(name, "each operand", a.dtype());
-  require(a.dtype() == b.dtype(), "{}: operands must have one dtype, but have {} and {}; cast one",
-          name, a.dtype(), b.dtype());
-  ops::require_same_device(name, a, b);
-}
 
 Shape batch_of(const Tensor& x) { return x.shape().slice(0, std::max(x.rank() - 2, 0)); }
 
@@ -266,6 +261,32 @@ Tensor run_scaled(std::string_view name, Product product, const Shape& shape, DT
   return result;
 }
 
+/// That both have `rank` axes, and agree in those before the last two.
+void require_matrices(std::string_view name, const Tensor& a, const Tensor& b, int rank) {
+  require_factors(name, a, b);
+  require(a.rank() == rank && b.rank() == rank && batch_of(a) == batch_of(b) && a.size(-1) == b.size(-2),
+          "{0}: expected a [{1}m, k] and b [{1}k, n], but got {2} and {3}", name,
+          rank == 3 ? "batch, " : "", a.shape(), b.shape());
+}
+
+Tensor product_plus(std::string_view name, const Tensor& x, const Tensor& a, const Tensor& b,
+                    const AddmmOptions& options) {
+  ops::require_float(name, "x", x.dtype());
+  ops::require_same_device(name, x, a);
+  const Shape shape = product_shape(name, a, b);
+  require(ops::broadcast_shape(shape, x.shape()) == shape,
+          "{}: x {} does not broadcast to the product's {}", name, x.shape(), shape);
+  Product product{.a = a, .b = b, .result = ops::empty_padded(shape, a.dtype(), a.device())};
+  if (options.alpha != 1 || options.beta != 1) {
+    product.factors = {static_cast<float>(options.alpha), static_cast<float>(options.beta)};
+  }
+  if (options.beta != 0) product.addend = x.expand(shape);
+  run(name, product, std::nullopt);
+  product.addend = x;
+  record_product(name, product, std::nullopt);
+  return product.result;
+}
+
 }  // namespace
 
 Tensor scaled_matmul(const Quantized& a, const Quantized& b, DType dtype) {
@@ -321,6 +342,21 @@ Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>
   if (bias) product.addend = *bias;
   record_product("linear", product, precision);
   return result;
+}
+
+Tensor bmm(const Tensor& a, const Tensor& b) {
+  require_matrices("bmm", a, b, 3);
+  return matmul(a, b);
+}
+
+Tensor addmm(const Tensor& x, const Tensor& a, const Tensor& b, const AddmmOptions& options) {
+  require_matrices("addmm", a, b, 2);
+  return product_plus("addmm", x, a, b, options);
+}
+
+Tensor baddbmm(const Tensor& x, const Tensor& a, const Tensor& b, const AddmmOptions& options) {
+  require_matrices("baddbmm", a, b, 3);
+  return product_plus("baddbmm", x, a, b, options);
 }
 
 void gemm(const Tensor& a, const Tensor& b, const Tensor& c, float alpha, float beta,

@@ -2,6 +2,7 @@
 #include <numbers>
 #include <utility>
 
+#include <tenslet/math.hpp>
 #include <tenslet/ops.hpp>
 
 #include "base/check.hpp"
@@ -83,6 +84,7 @@ Tensor abs(const Tensor& x) {
 
 Tensor floor(const Tensor& x) { return to_whole_number("floor", Op::floor, x); }
 Tensor ceil(const Tensor& x) { return to_whole_number("ceil", Op::ceil, x); }
+Tensor trunc(const Tensor& x) { return to_whole_number("trunc", Op::trunc, x); }
 Tensor round(const Tensor& x) { return to_whole_number("round", Op::round, x); }
 
 Tensor exp(const Tensor& x) {
