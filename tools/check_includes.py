@@ -25,6 +25,7 @@ HEIGHT = {layer: height for height, group in enumerate(GROUPS) for layer in grou
 
 # The public headers that are not named after their layer.
 PUBLIC_HEADERS = {
+    "activations": "ops",
     "autograd": "tensor",
     "bundle": "io",
     "compile": "tensor",
@@ -45,6 +46,8 @@ PUBLIC_HEADERS = {
     "indexing": "ops",
     "gguf": "io",
     "interop": "tensor",
+    "losses": "ops",
+    "math": "ops",
     "media": "media",
     "memory": "base",
     "module": "nn",
@@ -54,6 +57,7 @@ PUBLIC_HEADERS = {
     "settings": "base",
     "sha256": "base",
     "shape": "base",
+    "spectral": "ops",
     "stateless": "nn",
     "stateless_layers": "nn",
     "stream": "runtime",

@@ -6,6 +6,7 @@
 #include <array>
 #include <limits>
 
+#include <tenslet/math.hpp>
 #include <tenslet/nn.hpp>
 
 namespace tenslet::models {
@@ -90,8 +91,6 @@ void check_works_on_sentences(const Json& config) {
 
 NameTable dense_names() { return {.rules = {{"", {"linear."}}}}; }
 
-Tensor normalize(const Tensor& x) { return x / maximum(sqrt(sum(x * x, 1, true)), 1e-12); }
-
 }  // namespace
 
 std::string module_class(const Json& module) {
@@ -115,7 +114,7 @@ SentenceHead::SentenceHead(nn::Module& owner, const Checkpoint& checkpoint,
       dense_folders_.emplace_back(module["path"].string(), shapes_of(layer.state_dict()));
     } else if (kind == "Normalize") {
       check_works_on_sentences(Json::if_present(folder, "config.json"));
-      steps_.emplace_back(normalize);
+      steps_.emplace_back([](const Tensor& x) { return normalize(x); });
       description_ += ", normalized";
     } else {
       module["type"].refuse(" here: only Dense and Normalize may follow Pooling");

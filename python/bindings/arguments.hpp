@@ -121,6 +121,8 @@ template <>
 inline constexpr char words<Causal>[] = "'none', 'top_left', 'bottom_right'";
 template <>
 inline constexpr char words<Reduction>[] = "'mean', 'sum', 'none', 'batchmean'";
+template <>
+inline constexpr char words<PadMode>[] = "'constant', 'reflect', 'replicate', 'circular'";
 
 template <class Enum>
 struct Word {

@@ -52,7 +52,9 @@ void MathOperations::bind_functions() const {
   both(
       "nan_to_num",
       [](const Tensor& x, std::optional<double> nan, std::optional<double> posinf,
-         std::optional<double> neginf) { return nan_to_num(x, {nan.value_or(0), posinf, neginf}); },
+         std::optional<double> neginf) {
+        return nan_to_num(x, {nan.value_or(0), posinf, neginf});
+      },
       "Replaces NaN, and the infinities, by default with the dtype's extremes.",
       "nan"_a.none() = 0.0, "posinf"_a = nb::none(), "neginf"_a = nb::none());
 }
@@ -69,7 +71,8 @@ auto with_tolerances(const Tensor& a, const Tensor& b, double rtol, double atol,
 
 void MathOperations::bind_combinations() const {
   both("atan2", &of_tensor<atan2>, "The angle of the point (other, x).", "other"_a);
-  both("logaddexp", &of_tensor<logaddexp>, "log(exp(x) + exp(other)), without overflow.", "other"_a);
+  both("logaddexp", &of_tensor<logaddexp>, "log(exp(x) + exp(other)), without overflow.",
+       "other"_a);
   const char* const xlogy_doc = "x * log(other), and zero where x is zero.";
   def(module, "xlogy", &xlogy, xlogy_doc, "x"_a, "other"_a);
   def(tensor, "xlogy", &of_tensor<xlogy>, xlogy_doc, "other"_a);
@@ -108,7 +111,8 @@ void bind_variance(const Operations& operations, const char* name, const char* d
 }
 
 void MathOperations::bind_statistics() const {
-  bind_variance<var>(*this, "var", "The variance. Its divisor is the count less `correction`, or 1.");
+  bind_variance<var>(*this, "var",
+                     "The variance. Its divisor is the count less `correction`, or 1.");
   bind_variance<stddev>(*this, "std", "The standard deviation, which is the root of `var`.");
   bind_variance<var_mean>(*this, "var_mean", "The variance and the mean.");
   bind_variance<std_mean>(*this, "std_mean", "The standard deviation and the mean.");
@@ -127,7 +131,8 @@ Tensor named_norm(const Tensor& x, const std::optional<std::variant<double, std:
   if (name != nullptr && *name != "fro") {
     throw UnsupportedError("norm: p must be a number or 'fro', but is '" + *name + "'");
   }
-  return norm(dtype ? x.to(*dtype) : x, p && name == nullptr ? std::get<double>(*p) : 2, axis, keepdims);
+  return norm(dtype ? x.to(*dtype) : x, p && name == nullptr ? std::get<double>(*p) : 2, axis,
+              keepdims);
 }
 
 void MathOperations::bind_norms() const {
@@ -138,8 +143,9 @@ void MathOperations::bind_norms() const {
       "x"_a, "ord"_a = 2, axis, keepdims, nb::kw_only(), dtype);
   both("norm", &named_norm, "vector_norm. Several axes count as one vector, so 'fro' is 2.",
        "p"_a.none() = 2, axis, keepdims, nb::kw_only(), dtype);
-  def(module, "normalize", &normalize, "x over its norm along an axis, or over eps if that is more.",
-      "x"_a, "p"_a = 2, "axis"_a.none() = 1, "eps"_a = 1e-12);
+  def(module, "normalize", &normalize,
+      "x over its norm along an axis, or over eps if that is more.", "x"_a, "p"_a = 2,
+      "axis"_a.none() = 1, "eps"_a = 1e-12);
   def(module, "cosine_similarity", &cosine_similarity,
       "The cosine of the angle between the vectors along an axis.", "a"_a, "b"_a, "axis"_a = 1,
       "eps"_a = 1e-8);
@@ -183,7 +189,8 @@ void MathOperations::bind_products() const {
       "Sums products over the last `axes` axes of a and the first of b, or over two lists of axes.",
       "a"_a, "b"_a, "axes"_a = 2);
   module.def("einsum", &contract_operands,
-             nb::sig("def einsum(equation: str, *operands: Tensor | collections.abc.Sequence[Tensor]) -> Tensor"),
+             nb::sig("def einsum(equation: str, *operands: Tensor | "
+                     "collections.abc.Sequence[Tensor]) -> Tensor"),
              "Sums products in Einstein's notation, as in einsum('bqd,bkd->bqk', q, k).");
 }
 

@@ -13,8 +13,9 @@ Tensor transform(const Tensor& x, std::int64_t n_fft, std::optional<std::int64_t
         "stft: there is no complex dtype, so leave out return_complex; the last axis then has the "
         "real and the imaginary part");
   }
-  return stft(x, n_fft,
-              {hop_length, win_length, window, center, pad_mode, normalized, onesided.value_or(true)});
+  return stft(
+      x, n_fft,
+      {hop_length, win_length, window, center, pad_mode, normalized, onesided.value_or(true)});
 }
 
 }  // namespace

@@ -35,7 +35,8 @@ Tensor exponential_linear(std::string_view name, const Tensor& x, double slope, 
                           double rate) {
   const auto forward = [](Point& at) {
     const Term value = at.operand(0);
-    return select(less(0, value), at.operand(1) * value, at.operand(2) * expm1(at.operand(3) * value));
+    return select(less(0, value), at.operand(1) * value,
+                  at.operand(2) * expm1(at.operand(3) * value));
   };
   const auto gradient = [](Point& at) {
     const Term value = at.operand(0);
@@ -180,7 +181,8 @@ Tensor prelu(const Tensor& x, const Tensor& weight) {
   ops::require_float("prelu", "weight", weight.dtype());
   const std::int64_t channels = x.rank() > 1 ? x.size(1) : 1;
   require(weight.rank() <= 1 && (weight.numel() == 1 || weight.numel() == channels),
-          "prelu: x {} needs a weight [1] or [{}], but got {}", x.shape(), channels, weight.shape());
+          "prelu: x {} needs a weight [1] or [{}], but got {}", x.shape(), channels,
+          weight.shape());
   Shape shape = Shape::filled(x.rank(), 1);
   if (x.rank() > 1) shape[1] = weight.numel();
   return leaky("prelu", x, weight.reshape(shape));

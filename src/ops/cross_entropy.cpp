@@ -88,8 +88,9 @@ bool try_gradient_by_rows(autograd::Backward& backward, std::int32_t ignored,
   return true;
 }
 
-/// The softmax times each row's `factor`, but `at_target` for the target, as a pass over the logits.
-/// All that depends only on the row is worked out first, so that an element costs one exponential.
+/// The softmax times each row's `factor`, but `at_target` for the target, as a pass over the
+/// logits. All that depends only on the row is worked out first, so that an element costs one
+/// exponential.
 Term scaled_softmax(MapBuilder& map, const autograd::Backward& backward, const Tensor& factor,
                     const Tensor& at_target) {
   const Tensor& logits = backward.saved(logits_slot);
@@ -162,8 +163,9 @@ Tensor smoothed_losses(const std::vector<Tensor>& saved, double smoothing) {
   const Term mixed = first + loss.scalar(smoothing) * load(rows, uniform);
   Tensor losses = rows.evaluate(only_where(load(rows, saved[counted_slot]), mixed).value, float32);
   if (autograd::needs(saved[logits_slot])) {
-    autograd::record(name, losses, {saved[logits_slot]}, saved,
-                     [smoothing](autograd::Backward& backward) { smoothed_gradient(backward, smoothing); });
+    autograd::record(
+        name, losses, {saved[logits_slot]}, saved,
+        [smoothing](autograd::Backward& backward) { smoothed_gradient(backward, smoothing); });
   }
   return losses;
 }
@@ -184,9 +186,8 @@ Tensor with_classes_last(std::string_view name, const Tensor& scores, const Tens
       rows.erase(along);
       return rows == targets.shape();
     };
-    require(fits(axis),
-            "{}: expected scores [..., classes] and targets [...], but got {} and {}{}", name,
-            scores.shape(), targets.shape(),
+    require(fits(axis), "{}: expected scores [..., classes] and targets [...], but got {} and {}{}",
+            name, scores.shape(), targets.shape(),
             scores.rank() > 1 && fits(1) ? "; the classes seem to be second, so give axis=1" : "");
   }
   require(classes > 0 && std::in_range<std::int32_t>(classes),
@@ -221,7 +222,8 @@ Tensor against_indices(const Tensor& logits, const Tensor& targets,
   const bool is_smoothed = options.label_smoothing > 0;
   const bool counts = is_smoothed || options.weight || options.reduction == Reduction::mean;
   const Tensor counted = counts ? counted_rows(targets, logits, ignored) : Tensor();
-  const Tensor weights = options.weight ? row_weights_of(targets, counted, *options.weight) : Tensor();
+  const Tensor weights =
+      options.weight ? row_weights_of(targets, counted, *options.weight) : Tensor();
   const Tensor& shares = options.weight ? weights : counted;
   std::vector<Tensor> saved{logits, targets, losses, outputs[1], outputs[2], counted};
   if (is_smoothed) {
@@ -229,8 +231,9 @@ Tensor against_indices(const Tensor& logits, const Tensor& targets,
     return reduce_rows(smoothed_losses(saved, options.label_smoothing), shares, options.reduction);
   }
   if (autograd::needs(logits)) {
-    autograd::record(name, losses, {logits}, saved,
-                     [ignored](autograd::Backward& backward) { plain_gradient(backward, ignored); });
+    autograd::record(name, losses, {logits}, saved, [ignored](autograd::Backward& backward) {
+      plain_gradient(backward, ignored);
+    });
   }
   return reduce_rows(options.weight ? losses * weights : losses, shares, options.reduction);
 }
@@ -274,7 +277,8 @@ Tensor nll_loss(const Tensor& x, const Tensor& targets, const NllLossOptions& op
   require_hard_targets(name, targets, options.weight);
   const Tensor rows = with_classes_last(name, x, targets, options);
   const Tensor counted = counted_rows(targets, rows, options.ignore_index);
-  const Tensor shares = options.weight ? row_weights_of(targets, counted, *options.weight) : counted;
+  const Tensor shares =
+      options.weight ? row_weights_of(targets, counted, *options.weight) : counted;
   // A target that is out of range is left as it is, so that `gather` reports it.
   const Tensor indices = where(targets == options.ignore_index, 0, targets);
   const Tensor picked = gather(rows, -1, indices.unsqueeze(-1)).squeeze(-1);
@@ -285,7 +289,8 @@ Tensor nll_loss(const Tensor& x, const Tensor& targets, const NllLossOptions& op
   const auto gradient = [](Point& at) {
     return except_where(equal(at.operand(1), 0), -at.gradient() * at.operand(1));
   };
-  const Tensor losses = ops::pointwise(name, float32, {picked, shares}, forward, {gradient, nullptr});
+  const Tensor losses =
+      ops::pointwise(name, float32, {picked, shares}, forward, {gradient, nullptr});
   return reduce_rows(losses, shares, options.reduction);
 }
 

@@ -34,8 +34,9 @@ class Subscripts {
 
   /// With `unnamed` axes for the ellipsis, which are aligned at the right so that they broadcast.
   Dims labels(int unnamed) const {
-    require(named_axes() + unnamed <= max_rank, "einsum: the result would have {} axes, not at most {}",
-            named_axes() + unnamed, max_rank);
+    require(named_axes() + unnamed <= max_rank,
+            "einsum: the result would have {} axes, not at most {}", named_axes() + unnamed,
+            max_rank);
     Dims labels;
     for (const char letter : letters_) labels.push_back(static_cast<int>(letters.find(letter)));
     for (int at = 0; at < unnamed; ++at) {
@@ -112,13 +113,14 @@ Tensor einsum(std::string_view equation, const std::vector<Tensor>& operands) {
     note_uses(equation, labelled.back(), uses);
   }
 
-  const Subscripts result(equation,
-                          arrow == std::string::npos ? implicit_output(uses) : text.substr(arrow + 2));
+  const Subscripts result(
+      equation, arrow == std::string::npos ? implicit_output(uses) : text.substr(arrow + 2));
   const Dims output = result.labels(result.has_ellipsis() ? most_unnamed : 0);
   for (const std::int64_t label : output) {
-    require(uses[static_cast<std::size_t>(label)].count > 0 && std::ranges::count(output, label) == 1,
-            "einsum: in '{}', the output's '{}' must appear there once, and in an operand",
-            equation, spelling(label));
+    require(
+        uses[static_cast<std::size_t>(label)].count > 0 && std::ranges::count(output, label) == 1,
+        "einsum: in '{}', the output's '{}' must appear there once, and in an operand", equation,
+        spelling(label));
   }
   return ops::contract("einsum", std::move(labelled), output);
 }

@@ -78,8 +78,9 @@ Tensor huber(std::string_view name, const Tensor& x, const Tensor& target, Reduc
     const Term end = at.operand(2);
     return select(less(size, end), 0.5F * size * (size / end), size - 0.5F * end) * at.operand(3);
   };
-  const Tensor losses = ops::pointwise(name, float32, {x, target, knee, slope}, forward,
-                                       {huber_gradient, [](Point& at) { return -huber_gradient(at); }});
+  const Tensor losses =
+      ops::pointwise(name, float32, {x, target, knee, slope}, forward,
+                     {huber_gradient, [](Point& at) { return -huber_gradient(at); }});
   return ops::reduce_losses(losses, reduction);
 }
 
@@ -210,10 +211,11 @@ Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targ
   const auto of_pos_weight = [](Point& at) {
     return -weighted_gradient(at) * at.operand(1) * logsigmoid(at.operand(0));
   };
-  const Tensor losses = ops::pointwise(name, float32,
-                                       {logits, target, weight_for(name, "weight", logits, options.weight),
-                                        weight_for(name, "pos_weight", logits, options.pos_weight)},
-                                       forward, {of_logit, of_target, of_weight, of_pos_weight});
+  const Tensor losses =
+      ops::pointwise(name, float32,
+                     {logits, target, weight_for(name, "weight", logits, options.weight),
+                      weight_for(name, "pos_weight", logits, options.pos_weight)},
+                     forward, {of_logit, of_target, of_weight, of_pos_weight});
   return ops::reduce_losses(losses, options.reduction);
 }
 

@@ -51,7 +51,8 @@ Term half_exp(Term x) {
 
 Term hyperbolic_sine(Term x) {
   const Term excess = expm1(abs(x));
-  return odd(x, select(less(abs(x), 16), 0.5F * (excess + excess / (excess + 1)), half_exp(abs(x))));
+  return odd(x,
+             select(less(abs(x), 16), 0.5F * (excess + excess / (excess + 1)), half_exp(abs(x))));
 }
 
 Term hyperbolic_cosine(Term x) {
@@ -104,7 +105,8 @@ Tensor closeness(std::string_view name, const Tensor& a, const Tensor& b,
   const Term wanted = load_real(map, b);
   const Term error = abs(actual - wanted);
   const Term relative = error.scalar(options.rtol) * abs(wanted);
-  const Term is_within = both(isfinite(error), at_most(error, error.scalar(options.atol) + relative));
+  const Term is_within =
+      both(isfinite(error), at_most(error, error.scalar(options.atol) + relative));
   Term is_close = either(equal(actual, wanted), is_within);
   if (options.equal_nan) is_close = either(is_close, both(isnan(actual), isnan(wanted)));
   return map.evaluate(is_close.value, bool_);
@@ -238,7 +240,9 @@ Tensor nan_to_num(const Tensor& x, const NanToNumOptions& options) {
     const Term limit = select(less(0, value), at.operand(2), at.operand(3));
     return select(isfinite(value), value, select(isnan(value), at.operand(1), limit));
   };
-  const auto gradient = [](Point& at) { return only_where(isfinite(at.operand(0)), at.gradient()); };
+  const auto gradient = [](Point& at) {
+    return only_where(isfinite(at.operand(0)), at.gradient());
+  };
   const double greatest = greatest_finite(x.dtype());
   return real_function("nan_to_num", x, forward, gradient, options.nan,
                        options.posinf.value_or(greatest), options.neginf.value_or(-greatest));
@@ -283,10 +287,11 @@ Tensor lerp(const Tensor& start, const Tensor& end, const TensorOrNumber& weight
     return select(less(abs(share), 0.5F), at.operand(0) + share * way,
                   at.operand(1) - (1 - share) * way);
   };
-  return ops::pointwise("lerp", dtype, {first, last, weight}, forward,
-                        {[](Point& at) { return at.gradient() * (1 - at.operand(2)); },
-                         [](Point& at) { return at.gradient() * at.operand(2); },
-                         [](Point& at) { return at.gradient() * (at.operand(1) - at.operand(0)); }});
+  return ops::pointwise(
+      "lerp", dtype, {first, last, weight}, forward,
+      {[](Point& at) { return at.gradient() * (1 - at.operand(2)); },
+       [](Point& at) { return at.gradient() * at.operand(2); },
+       [](Point& at) { return at.gradient() * (at.operand(1) - at.operand(0)); }});
 }
 
 Tensor isclose(const Tensor& a, const Tensor& b, const IsCloseOptions& options) {

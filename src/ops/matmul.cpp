@@ -1,5 +1,5 @@
-// matmul, linear, gemm, addmm and the scaled forms: one Matmul each, which differ in their epilogues.
-// So is each gradient, whose operands are transposed views and never copies.
+// matmul, linear, gemm, addmm and the scaled forms: one Matmul each, which differ in their
+// epilogues. So is each gradient, whose operands are transposed views and never copies.
 #include <array>
 #include <utility>
 
@@ -264,7 +264,8 @@ Tensor run_scaled(std::string_view name, Product product, const Shape& shape, DT
 /// That both have `rank` axes, and agree in those before the last two.
 void require_matrices(std::string_view name, const Tensor& a, const Tensor& b, int rank) {
   require_factors(name, a, b);
-  require(a.rank() == rank && b.rank() == rank && batch_of(a) == batch_of(b) && a.size(-1) == b.size(-2),
+  require(a.rank() == rank && b.rank() == rank && batch_of(a) == batch_of(b) &&
+              a.size(-1) == b.size(-2),
           "{0}: expected a [{1}m, k] and b [{1}k, n], but got {2} and {3}", name,
           rank == 3 ? "batch, " : "", a.shape(), b.shape());
 }

@@ -114,14 +114,16 @@ Tensor variance(std::string_view name, const Tensor& x, const Axes& axes,
   const Deviations deviations = deviations_of(reducer, x);
 
   // With this power of two, the sum of the squares is no greater than the variance.
-  const double gain = ir::mean_gain(static_cast<std::int64_t>(std::sqrt(std::min(freedom, 0x1p62))) + 1);
+  const double gain =
+      ir::mean_gain(static_cast<std::int64_t>(std::sqrt(std::min(freedom, 0x1p62))) + 1);
   MapBuilder squares(name);
   const Term deviation = deviations.deviation(squares);
   const Tensor total = reducer.sum(square(deviation * deviation.scalar(gain / fraction)));
 
   MapBuilder quotient(name);
   const Term sum = load(quotient, total);
-  const Tensor result = quotient.evaluate((sum / sum.scalar(freedom * gain * gain)).value, x.dtype());
+  const Tensor result =
+      quotient.evaluate((sum / sum.scalar(freedom * gain * gain)).value, x.dtype());
   if (autograd::needs(x)) {
     autograd::record(name, result, {x}, {x, deviations.first, deviations.mean_offset},
                      [freedom](autograd::Backward& backward) {
@@ -168,9 +170,11 @@ Tensor standard_deviation(std::string_view name, const Tensor& x, const Axes& ax
   const Tensor result =
       root.evaluate((scaled * unit_for_squares(load(root, extent))).value, x.dtype());
   if (autograd::needs(x)) {
-    autograd::record(
-        name, result, {x}, {x, deviations.first, deviations.mean_offset, extent, total},
-        [freedom](autograd::Backward& backward) { standard_deviation_gradient(backward, freedom); });
+    autograd::record(name, result, {x},
+                     {x, deviations.first, deviations.mean_offset, extent, total},
+                     [freedom](autograd::Backward& backward) {
+                       standard_deviation_gradient(backward, freedom);
+                     });
   }
   return reducer.finish(result, options.keepdims);
 }

@@ -68,7 +68,9 @@ Tensor measure(const Reducer& reducer, const Vectors& vectors, double order) {
   return map.evaluate((is_in_range ? root : root * unit(map)).value, float32);
 }
 
-Term is_extreme(Term element, Term norm) { return either(equal(abs(element), norm), isnan(element)); }
+Term is_extreme(Term element, Term norm) {
+  return either(equal(abs(element), norm), isnan(element));
+}
 
 /// The derivative of a norm by one element. It is zero where either is zero.
 Term slope_of(MapBuilder& map, const Vectors& vectors, const Tensor& norms, double order) {
@@ -215,7 +217,8 @@ Tensor cosine_similarity(const Tensor& a, const Tensor& b, int axis, double eps)
   const auto norms = [&](const Tensor& x) {
     Shape shape = x.shape();
     while (shape.size() < whole->size()) shape.insert(0, 1);
-    for (const std::int64_t along : reducer.axes()) shape[static_cast<int>(along)] = reducer.count();
+    for (const std::int64_t along : reducer.axes())
+      shape[static_cast<int>(along)] = reducer.count();
     return measure(reducer, {x.detach().expand(shape)}, 2);
   };
   const Tensor a_norms = norms(a);

@@ -8,6 +8,7 @@ tenslet_test(tenslet_ops_tests
     fp8_test.cpp
     indexed_write_test.cpp
     layout_test.cpp
+    math_test.cpp
     module_test.cpp
     quantized_weight_test.cpp
     random_test.cpp
