@@ -10,6 +10,7 @@ tenslet_test(tenslet_ops_tests
     layout_test.cpp
     math_test.cpp
     module_test.cpp
+    module_tree_test.cpp
     quantized_weight_test.cpp
     random_test.cpp
     replacement_test.cpp

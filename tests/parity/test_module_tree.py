@@ -1,0 +1,202 @@
+"""Walking, loading and copying trees of modules, and the layers without state."""
+
+import copy
+from collections import OrderedDict
+
+import pytest
+import tenslet as ts
+import torch
+from parity import to_tenslet
+from twins import assert_twins
+
+
+def tree(package):
+    nn = package.nn
+    root, shared = nn.Module(), nn.Linear(2, 2)
+    root.register_buffer("table", package.ones(2), persistent=False)
+    root.register_buffer("absent", None)
+    root.words = nn.Embedding(3, 2)
+    root.body = nn.Sequential(OrderedDict(first=shared, act=nn.ReLU(), again=shared))
+    root.heads = nn.ModuleDict({"b": nn.Linear(2, 3, bias=False), "a": nn.BatchNorm2d(2)})
+    root.heads["b"].weight = root.words.weight
+    root.gains = nn.ParameterList([nn.Parameter(package.ones(1)) for _ in range(2)])
+    root.body[1] = nn.PReLU()
+    return root
+
+
+@pytest.mark.parametrize("method", ["parameters", "buffers", "modules", "children"])
+def test_members_have_pytorchs_names_and_order(cpu, method):
+    ours, theirs = tree(ts), tree(torch)
+    named = getattr(ours, f"named_{method}")()
+    assert [name for name, _ in named] == list(dict(getattr(theirs, f"named_{method}")()))
+    assert len(getattr(ours, method)()) == len(named)
+    assert sorted(ours.state_dict()) == sorted(theirs.state_dict())
+
+
+def test_modules_are_the_very_objects(cpu):
+    root, seen, expected = tree(ts), [], []
+    assert root.get_submodule("body.again") is dict(root.named_modules())["body.first"]
+    assert root.apply(lambda module: seen.append(type(module).__name__)) is root
+    tree(torch).apply(lambda module: expected.append(type(module).__name__))
+    assert seen == expected
+    assert root.named_parameters(recurse=False) == []
+    assert (len(root.body), list(root.heads), len(root.body[1:])) == (3, ["b", "a"], 2)
+    with pytest.raises(ts.ArgumentError, match="'body' has no child 'third'"):
+        root.get_submodule("body.third")
+
+
+def test_a_buffer_stays_out_of_the_state_when_it_is_replaced(cpu):
+    root = tree(ts)
+    root.table, root.absent = ts.zeros(3), ts.zeros(1)
+    assert [name for name, _ in root.named_buffers(recurse=False)] == ["table", "absent"]
+    assert ("table" in root.state_dict(), "absent" in root.state_dict()) == (False, True)
+
+
+def test_loading_that_is_not_strict(cpu):
+    layer = ts.nn.Linear(2, 2)
+    keys = layer.load_state_dict({"bias": ts.ones(2), "other": ts.ones(1)}, strict=False)
+    assert (keys.missing_keys, keys.unexpected_keys) == (["weight"], ["other"])
+    assert layer.bias.tolist() == [1, 1]
+    with pytest.raises(ts.ArgumentError, match="misshapen: bias"):
+        layer.load_state_dict({"bias": ts.ones(3)}, strict=False)
+
+
+def test_a_deep_copy_shares_within_itself_and_nothing_with_the_original(cpu):
+    root = tree(ts).eval()
+    root.settings = {"sizes": [1]}
+    root.body.first.bias.requires_grad = False
+    root.heads["a"].eps = 0.5
+    made = copy.deepcopy(root)
+    before = {name: value.tolist() for name, value in root.state_dict().items()}
+    assert {name: value.tolist() for name, value in made.state_dict().items()} == before
+    assert made.body.first is made.body.again is not root.body.first
+    assert [(name, each.requires_grad) for name, each in made.named_parameters()] == [
+        (name, each.requires_grad) for name, each in root.named_parameters()
+    ]
+    assert (made.heads["a"].eps, made.heads["a"].training) == (0.5, False)
+
+    with ts.no_grad():
+        for each in *made.parameters(), *made.buffers():
+            each += 1
+    made.settings["sizes"].append(2)
+    made.heads["a"].eps = 0.25
+    assert made.heads["b"].weight.tolist() == made.words.weight.tolist()
+    assert {name: value.tolist() for name, value in root.state_dict().items()} == before
+    assert (root.settings, root.heads["a"].eps, root.table.tolist()) == (
+        {"sizes": [1]},
+        0.5,
+        [1, 1],
+    )
+
+
+class Doubled(ts.nn.Linear):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda block: None,
+        lambda block: setattr(block, "linear1", Doubled(32, 64)),
+        lambda block: block.to_fp8(),
+        lambda block: ts.nn.quantize(block, "q8_0"),
+    ],
+    ids=["plain", "python child", "fp8", "quantized"],
+)
+def test_a_deep_copy_of_a_built_in_block_computes_the_same(cpu, change):
+    block, x = ts.nn.EncoderBlock(32, 2, 64), ts.randn((3, 32))
+    change(block)
+    with ts.no_grad():
+        expected, made = block(x).tolist(), copy.deepcopy(block)
+        block.load_state_dict({"linear2.bias": ts.ones(32)}, strict=False)
+        assert made(x).tolist() == expected
+
+
+def test_deep_copies_of_tensors_keep_their_views(device):
+    x = ts.tensor([1.0, 2.0, 3.0], requires_grad=True)
+    base, view = copy.deepcopy((x, x[1:]))
+    view.sum().backward()
+    assert (base.grad.tolist(), view.tolist(), x.grad) == ([0, 1, 1], [2, 3], None)
+    with pytest.raises(ts.ArgumentError, match="has a history"):
+        copy.deepcopy(x * 2)
+
+
+def labels():
+    return torch.tensor([0, 3, 1])
+
+
+def floats():
+    return torch.rand(3, 4)
+
+
+# A class, its positional arguments, its keywords, and what makes a target.
+LAYERS = [
+    *((name, (), {}, None) for name in "Identity Flatten ReLU ReLU6 GELU SiLU Mish SELU Sigmoid LogSigmoid Tanh Tanhshrink Softsign Hardsigmoid Hardswish GLU".split()),  # noqa: E501, SIM905
+    *((name, (0.3,), {}, None) for name in "LeakyReLU ELU CELU Hardshrink Softshrink".split()),  # noqa: SIM905
+    *((name, (0,), {}, None) for name in ("Softmax", "LogSoftmax", "Softmin")),
+    ("GELU", ("tanh",), {}, None),
+    ("Softplus", (2, 1), {}, None),
+    ("Hardtanh", (-0.5, 0.25), {}, None),
+    ("Threshold", (0.1, 5), {}, None),
+    ("Unflatten", (1, (2, 2)), {}, None),
+    ("PReLU", (4, 0.1), {}, None),
+    ("LayerNorm", ((3, 4),), {"bias": False}, None),
+    ("LayerNorm", (4, 1e-3, False), {}, None),
+    ("RMSNorm", ([3, 4], 1e-3), {}, None),
+    ("RMSNorm", (4, 1e-3), {"elementwise_affine": False}, None),
+    ("CosineSimilarity", (0,), {}, floats),
+    ("MSELoss", (), {"reduction": "none"}, floats),
+    ("L1Loss", (), {"reduction": "sum"}, floats),
+    ("SmoothL1Loss", (), {"beta": 0.5}, floats),
+    ("HuberLoss", ("sum", 0.5), {}, floats),
+    ("KLDivLoss", (), {"reduction": "batchmean", "log_target": True}, floats),
+    ("BCEWithLogitsLoss", (), {"pos_weight": torch.arange(4.0)}, floats),
+    ("NLLLoss", (torch.arange(4.0),), {"ignore_index": 1}, labels),
+    ("CrossEntropyLoss", (torch.arange(4.0),), {"label_smoothing": 0.1}, labels),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("name", "args", "kwargs", "target"), LAYERS, ids=[x[0] for x in LAYERS])
+def test_a_layer_is_pytorchs(cpu, name, args, kwargs, target):
+    def converted(value):
+        return to_tenslet(value) if isinstance(value, torch.Tensor) else value
+
+    torch.manual_seed(0)
+    ours = getattr(ts.nn, name)(
+        *map(converted, args), **{k: converted(v) for k, v in kwargs.items()}
+    )
+    arguments = torch.randn(3, 4), *([target()] if target else [])
+    assert_twins(copy.deepcopy(ours), getattr(torch.nn, name)(*args, **kwargs), *arguments)
+
+
+def test_binary_cross_entropy_of_probabilities(cpu):
+    torch.manual_seed(0)
+    assert_twins(ts.nn.BCELoss(), torch.nn.BCELoss(), floats(), floats())
+
+
+@pytest.mark.parametrize("padding_idx", [1, -1])
+def test_the_padding_row_is_zero_and_gets_no_gradient(device, padding_idx):
+    ours = ts.nn.Embedding(num_embeddings=4, embedding_dim=2, padding_idx=padding_idx)
+    assert (ours.padding_idx, ours.weight[padding_idx].tolist()) == (padding_idx % 4, [0, 0])
+    assert_twins(ours, torch.nn.Embedding(4, 2, padding_idx), torch.tensor([[1, 3], [0, 1]]))
+    with pytest.raises(ts.ArgumentError, match=r"padding_idx must be in \[-4, 4\)"):
+        ours.padding_idx = 4
+
+
+def test_inplace_writes_to_the_input(cpu):
+    x = ts.tensor([-1.0, 2.0], requires_grad=True)
+    y = x * 1
+    ts.nn.LeakyReLU(0.5, inplace=True)(y)
+    y.sum().backward()
+    assert (y.tolist(), x.grad.tolist()) == ([-0.5, 2], [0.5, 1])
+
+
+def test_a_replay_follows_options_and_containers(cpu):
+    layers = ts.nn.ModuleDict({"act": ts.nn.Sequential(ts.nn.LeakyReLU(0.5))})
+    run, x = ts.compile(lambda x: layers["act"](x)), ts.tensor(-1.0)
+    seen = [run(x).item()]
+    layers["act"][0].negative_slope = 0.25
+    seen.append(run(x).item())
+    layers["act"] = ts.nn.Identity()
+    assert [*seen, run(x).item()] == [-0.5, -0.25, -1]
