@@ -51,11 +51,13 @@ tenslet_extension(_core
   bindings/math.cpp
   bindings/members.cpp
   bindings/module.cpp
+  bindings/numerics.cpp
   bindings/operations.cpp
   bindings/optim.cpp
   bindings/quantize.cpp
   bindings/recurrent.cpp
   bindings/runtime.cpp
+  bindings/shorthands.cpp
   bindings/spectral.cpp
   bindings/tensor.cpp
   bindings/traversal.cpp)

@@ -22,6 +22,7 @@
 #include <tenslet/module.hpp>
 #include <tenslet/nn.hpp>
 #include <tenslet/normalization.hpp>
+#include <tenslet/numerics.hpp>
 #include <tenslet/ops.hpp>
 #include <tenslet/optim.hpp>
 #include <tenslet/profile.hpp>
@@ -34,6 +35,7 @@
 #include <tenslet/settings.hpp>
 #include <tenslet/shape.hpp>
 #include <tenslet/shaping.hpp>
+#include <tenslet/shorthands.hpp>
 #include <tenslet/sorting.hpp>
 #include <tenslet/spectral.hpp>
 #include <tenslet/stateless.hpp>

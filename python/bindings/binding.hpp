@@ -76,6 +76,8 @@ void bind_runtime(nb::module_& module);
 void bind_tensor(nb::class_<Tensor>& tensor);
 void bind_indexing(nb::class_<Tensor>& tensor);
 void bind_exchange(nb::module_& module, nb::class_<Tensor>& tensor);
+void bind_shorthands(nb::module_& module, nb::class_<Tensor>& tensor);
+void bind_numerics(nb::module_& module, nb::class_<Tensor>& tensor);
 void bind_operations(nb::module_& module, nb::class_<Tensor>& tensor);
 void bind_sorting(nb::module_& module, nb::class_<Tensor>& tensor);
 void bind_math(nb::module_& module, nb::class_<Tensor>& tensor);

@@ -8,7 +8,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(nb::cast<bool>(nb::module_::import_("sys").attr("flags").attr("dev_mode")));
   module.attr("__version__") = TENSLET_VERSION;
   nb::class_<tenslet::Tensor> tensor(
-      module, "Tensor", nb::is_weak_referenceable(),
+      module, "Tensor", nb::is_weak_referenceable(), nb::sig("class Tensor(_Casts)"),
       "A strided view of memory on one device. Operations on it are queued, and only reading it\n"
       "on the host waits.");
   bind_errors();
@@ -16,6 +16,9 @@ NB_MODULE(_core, module) {
   bind_tensor(tensor);
   bind_indexing(tensor);
   bind_exchange(module, tensor);
+  bind_numerics(module, tensor);
+  // max(x, other) comes before max(x, axes), which would try to read a tensor as a list of axes.
+  bind_shorthands(module, tensor);
   bind_operations(module, tensor);
   bind_math(module, tensor);
   bind_activations(module, tensor);

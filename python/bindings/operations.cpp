@@ -12,14 +12,6 @@ struct BasicOperations : Operations {
   void bind_products();
   void bind_sampling();
   void bind_networks();
-
-  /// A function of which either operand may be a number, and its method.
-  template <Tensor (*operation)(const TensorOrNumber&, const TensorOrNumber&)>
-  void binary(const char* name, const char* doc) const {
-    const auto method = [](const Tensor& a, const TensorOrNumber& b) { return operation(a, b); };
-    def(module, name, operation, doc, "a"_a, "b"_a);
-    def(tensor, name, method, doc, "other"_a);
-  }
 };
 
 template <class Dividend>
@@ -41,6 +33,11 @@ Tensor attend(const Tensor& q, const Tensor& k, const Tensor& v, const std::opti
   return attention(
       q, k, v,
       {.mask = mask, .causal = take_causal(causal, q, k), .scale = scale, .dropout = dropout});
+}
+
+template <Tensor (*operation)(const Tensor&, int)>
+Tensor after_cast(const Tensor& x, int axis, std::optional<DType> dtype) {
+  return operation(x.to(dtype.value_or(x.dtype())), axis);
 }
 
 template <Tensor (*make)(const Shape&, DType, Device)>
@@ -185,8 +182,11 @@ void BasicOperations::bind_sampling() {
 }
 
 void BasicOperations::bind_networks() {
-  both("softmax", &softmax, "exp(x) / sum(exp(x)) along an axis.", "axis"_a = -1);
-  both("log_softmax", &log_softmax, "The logarithm of softmax, without overflow.", "axis"_a = -1);
+  const auto dtype = "dtype"_a = nb::none();
+  both("softmax", &after_cast<softmax>, "exp(x) / sum(exp(x)) along an axis, of x cast to `dtype`.",
+       "axis"_a = -1, dtype);
+  both("log_softmax", &after_cast<log_softmax>, "The logarithm of softmax, without overflow.",
+       "axis"_a = -1, dtype);
   def(module, "embedding", &embedding, "The rows of `table` that `ids` name.", "ids"_a, "table"_a,
       "padding_idx"_a = nb::none());
   def(module, "attention", &attend,

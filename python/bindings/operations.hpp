@@ -13,6 +13,14 @@ struct Operations {
     def(tensor, name, function, doc, extras...);
   }
 
+  /// A function of which either operand may be a number, and its method.
+  template <Tensor (*operation)(const TensorOrNumber&, const TensorOrNumber&)>
+  void binary(const char* name, const char* doc) const {
+    const auto method = [](const Tensor& a, const TensorOrNumber& b) { return operation(a, b); };
+    def(module, name, operation, doc, "a"_a, "b"_a);
+    def(tensor, name, method, doc, "other"_a);
+  }
+
   nb::module_& module;
   nb::class_<Tensor>& tensor;
 };

@@ -12,6 +12,13 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
+class MinMax(NamedTuple):
+    """What `aminmax` gives."""
+
+    min: Tensor
+    max: Tensor
+
+
 class ValuesAndIndices(NamedTuple):
     """Elements of a tensor, and the int32 positions that they come from."""
 

@@ -12,6 +12,7 @@ target_sources(tenslet_objects PRIVATE
   map_builder.cpp
   matmul.cpp
   normalization.cpp
+  numerics.cpp
   promotion.cpp
   quantize.cpp
   quantize_weight.cpp
@@ -20,6 +21,7 @@ target_sources(tenslet_objects PRIVATE
   recurrence.cpp
   reduction.cpp
   sampling.cpp
+  shorthands.cpp
   unary.cpp
   weight_packing.cpp)
 target_sources(tenslet_objects PRIVATE batch_norm.cpp convolution.cpp pooling.cpp windows.cpp)

@@ -13,6 +13,12 @@ Dims memory_order(std::span<const Tensor> tensors);
 
 inline bool is_row_major(const Dims& order) { return std::is_sorted(order.begin(), order.end()); }
 
+/// A view with at least `rank` axes, of which the new ones come first.
+inline Tensor with_rank(Tensor x, int rank) {
+  while (x.rank() < rank) x = x.unsqueeze(0);
+  return x;
+}
+
 /// Without gaps, and with its axes in `order`.
 Tensor empty_in_order(const Shape& shape, const Dims& order, DType dtype, Device device);
 

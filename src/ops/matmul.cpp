@@ -236,8 +236,7 @@ void record_product(std::string_view name, const Product& product,
 /// An operand's scale with as many axes as its data. `summed` is the product's k.
 Tensor factor_scale(std::string_view name, std::string_view argument, const Quantized& x,
                     int summed) {
-  Tensor scale = x.scale;
-  while (scale.rank() < x.data.rank()) scale = scale.unsqueeze(0);
+  Tensor scale = ops::with_rank(x.scale, x.data.rank());
   require(scale.size(summed) == 1,
           "{}: the scale of {} is {}, which varies along the axis that is summed; quantize it with "
           "axis {}, or with none",

@@ -55,6 +55,7 @@ void norm_gradient(autograd::Backward& backward, bool centred, float eps) {
 
 Tensor run_softmax(std::string_view name, ir::Softmax primitive, const Tensor& x, int axis) {
   ops::require_float(name, "x", x.dtype());
+  if (x.rank() == 0) return run_softmax(name, primitive, x.unsqueeze(0), axis).squeeze(0);
   axis = checked_axis(name, axis, x.rank());
   Dims order = ops::memory_order({&x, 1});
   Tensor result = ops::empty_like({&x, 1}, order, x.dtype());
