@@ -152,9 +152,10 @@ void require_no_hidden_modules(const Module& owner, const std::string& name, nb:
   std::set<const PyObject*> seen;
   const auto examine = [&](nb::handle item) {
     if (nb::isinstance<Module>(item)) {
-      throw ArgumentError(fmt::format(
-          "'{}' holds modules, which a plain container does not register; use nn.ModuleList",
-          name));
+      throw ArgumentError(
+          fmt::format("'{}' holds modules, which a plain container does not register; use "
+                      "nn.ModuleList or nn.ModuleDict",
+                      name));
     }
     if (nb::isinstance<nb::dict>(item) || nb::isinstance<nb::list>(item) ||
         nb::isinstance<nb::tuple>(item)) {

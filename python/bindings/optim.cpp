@@ -10,7 +10,6 @@ namespace {
 
 using optim::LossScaler;
 using optim::Optimizer;
-using Tensors = std::vector<Tensor>;
 using Group = std::optional<std::size_t>;
 
 optim::StepOptions step_options(std::optional<double> max_grad_norm,

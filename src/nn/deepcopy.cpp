@@ -10,7 +10,7 @@
 namespace tenslet::nn {
 
 /// The originals are held too, so that nothing else takes their addresses.
-struct Copier::State {
+struct [[gnu::visibility("hidden")]] Copier::State {
   struct Layer {
     std::shared_ptr<Module> module;
     Forward forward;

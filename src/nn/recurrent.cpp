@@ -17,7 +17,7 @@ namespace tenslet::nn {
 using ops::Cell;
 
 /// What follows from a layer's kind and options.
-struct RNNBase::Form : Options {
+struct [[gnu::visibility("hidden")]] RNNBase::Form : Options {
   Form(Kind kind, const Options& options) : Options(options), is_cell(kind >= Kind::rnn_cell) {
     constexpr std::array names{"RNN", "GRU", "LSTM", "RNNCell", "GRUCell", "LSTMCell"};
     name = names.at(static_cast<std::size_t>(kind));

@@ -8,7 +8,6 @@
 namespace tenslet::testing {
 namespace {
 
-using Tensors = std::vector<Tensor>;
 using Function = std::function<Tensors(const Tensor&)>;
 
 /// Checks the results, and what becomes of the argument, against eager. Returns the launches.

@@ -8,8 +8,6 @@
 namespace tenslet::testing {
 namespace {
 
-using Tensors = std::vector<Tensor>;
-
 constexpr unsigned program_count = 1000;
 
 /// What a program does depends only on its seed and on shapes. Its values stay of modest size.

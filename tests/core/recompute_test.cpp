@@ -10,7 +10,6 @@
 namespace tenslet::testing {
 namespace {
 
-using Tensors = std::vector<Tensor>;
 using Function = std::function<Tensors(const Tensor&)>;
 
 constexpr graph::RecomputeLimits anything{.least_bytes = 1, .time_share = 100, .least_return = 0};

@@ -132,8 +132,13 @@ def floats():
 
 # A class, its positional arguments, its keywords, and what makes a target.
 LAYERS = [
-    *((name, (), {}, None) for name in "Identity Flatten ReLU ReLU6 GELU SiLU Mish SELU Sigmoid LogSigmoid Tanh Tanhshrink Softsign Hardsigmoid Hardswish GLU".split()),  # noqa: E501, SIM905
-    *((name, (0.3,), {}, None) for name in "LeakyReLU ELU CELU Hardshrink Softshrink".split()),  # noqa: SIM905
+    *((name, (), {}, None) for name in ("Identity", "Flatten", "ReLU", "ReLU6", "GELU", "SiLU")),
+    *((name, (), {}, None) for name in ("Mish", "SELU", "Sigmoid", "LogSigmoid", "Tanh", "GLU")),
+    *((name, (), {}, None) for name in ("Tanhshrink", "Softsign", "Hardsigmoid", "Hardswish")),
+    *(
+        (name, (0.3,), {}, None)
+        for name in ("LeakyReLU", "ELU", "CELU", "Hardshrink", "Softshrink")
+    ),
     *((name, (0,), {}, None) for name in ("Softmax", "LogSoftmax", "Softmin")),
     ("GELU", ("tanh",), {}, None),
     ("Softplus", (2, 1), {}, None),
@@ -154,7 +159,7 @@ LAYERS = [
     ("BCEWithLogitsLoss", (), {"pos_weight": torch.arange(4.0)}, floats),
     ("NLLLoss", (torch.arange(4.0),), {"ignore_index": 1}, labels),
     ("CrossEntropyLoss", (torch.arange(4.0),), {"label_smoothing": 0.1}, labels),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(("name", "args", "kwargs", "target"), LAYERS, ids=[x[0] for x in LAYERS])

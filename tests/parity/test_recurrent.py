@@ -9,8 +9,18 @@ from twins import assert_twins, skip_unless_thorough
 LAYERS = {
     "lstm": ("LSTM", {}, (4, 3, 5), [(1, 3, 6), (1, 3, 6)]),
     "gru": ("GRU", {}, (4, 3, 5), [(1, 3, 6)]),
-    "lstm-deep": ("LSTM", {"num_layers": 2, "bidirectional": True, "batch_first": True}, (3, 4, 5), []),
-    "lstm-projected": ("LSTM", {"num_layers": 2, "bidirectional": True, "proj_size": 2}, (4, 3, 5), [(4, 3, 2), (4, 3, 6)]),
+    "lstm-deep": (
+        "LSTM",
+        {"num_layers": 2, "bidirectional": True, "batch_first": True},
+        (3, 4, 5),
+        [],
+    ),
+    "lstm-projected": (
+        "LSTM",
+        {"num_layers": 2, "bidirectional": True, "proj_size": 2},
+        (4, 3, 5),
+        [(4, 3, 2), (4, 3, 6)],
+    ),
     "lstm-unbatched": ("LSTM", {"bias": False, "batch_first": True}, (9, 5), [(1, 6), (1, 6)]),
     "gru-deep": ("GRU", {"num_layers": 2, "bidirectional": True}, (4, 3, 5), [(4, 3, 6)]),
     "gru-one-step": ("GRU", {"bias": False}, (1, 5), []),
@@ -19,7 +29,7 @@ LAYERS = {
     "lstm-cell": ("LSTMCell", {}, (3, 5), [(3, 6), (3, 6)]),
     "gru-cell": ("GRUCell", {}, (5,), [(6,)]),
     "rnn-cell": ("RNNCell", {"nonlinearity": "relu"}, (3, 5), []),
-}  # fmt: skip
+}
 
 
 def check(name, dtype, **options):
@@ -91,13 +101,16 @@ def test_an_empty_batch(cpu):
     [
         (lambda: ts.nn.LSTM(5, 6)(ts.zeros((4, 3, 7))), r"LSTM: expected x \[length, batch, 5\]"),
         (lambda: ts.nn.GRU(5, 6)(ts.zeros((0, 3, 5))), "at least one step"),
-        (lambda: ts.nn.GRU(5, 6)(ts.zeros((4, 3, 5)), ts.zeros((3, 6))), r"h must be .* \[1, 3, 6\]"),
+        (
+            lambda: ts.nn.GRU(5, 6)(ts.zeros((4, 3, 5)), ts.zeros((3, 6))),
+            r"h must be .* \[1, 3, 6\]",
+        ),
         (lambda: ts.nn.RNN(5, 6)(ts.zeros((4, 5), ts.float16)), "weight_ih_l0 must be float16"),
         (lambda: ts.nn.LSTMCell(5, 6)(ts.zeros((4, 3, 5))), r"LSTMCell: expected x \[batch, 5\]"),
         (lambda: ts.nn.LSTM(5, 6, proj_size=6), r"proj_size must be in \[0, 6\)"),
         (lambda: setattr(ts.nn.GRUCell(5, 6), "dropout", 0.5), "a cell takes no"),
     ],
-)  # fmt: skip
+)
 def test_bad_calls(cpu, call, message):
     with pytest.raises(ts.ArgumentError, match=message):
         call()
