@@ -7,6 +7,9 @@ tenslet_test(tenslet_programs
     check.cpp
     elementwise_steps.cpp
     evaluation.cpp
+    formula_steps.cpp
+    indexing_steps.cpp
+    linear_steps.cpp
     movement_steps.cpp
     planted_test.cpp
     product_steps.cpp
@@ -16,7 +19,8 @@ tenslet_test(tenslet_programs
     window_steps.cpp
   LIBRARIES tenslet_reference)
 # These touch every element.
-set_source_files_properties(bounds.cpp evaluation.cpp PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(bounds.cpp evaluation.cpp formula_steps.cpp
+  PROPERTIES COMPILE_OPTIONS -O2)
 
 set_property(TEST tenslet_programs APPEND PROPERTY ENVIRONMENT "GTEST_FILTER=-*/webgpu")
 add_test(NAME webgpu_programs COMMAND tenslet_programs --gtest_brief=1 --gtest_filter=*/webgpu)

@@ -7,8 +7,6 @@
 namespace tenslet::programs {
 namespace {
 
-constexpr std::int64_t most_elements = 6000;
-
 /// Operands are kept below this, so that no one step can overflow float16.
 constexpr double tame = 8;
 

@@ -13,6 +13,8 @@
 
 namespace tenslet::programs {
 
+inline constexpr std::int64_t most_elements = 6000;
+
 /// The result of a step.
 struct Value {
   std::size_t step;
@@ -125,18 +127,28 @@ void add_reshape(Builder& builder);
 void add_cast(Builder& builder);
 void add_join(Builder& builder);
 void add_lookup(Builder& builder);
+void add_rearrangement(Builder& builder);
+void add_indexed_read(Builder& builder);
+void add_indexed_write(Builder& builder);
+void add_ordering(Builder& builder);
+void add_formula(Builder& builder);
+void add_integer_formula(Builder& builder);
 void add_function(Builder& builder);
 void add_arithmetic(Builder& builder);
 void add_choice(Builder& builder);
 void add_update(Builder& builder);
 void add_reduction(Builder& builder);
+void add_statistic(Builder& builder);
+void add_running_sum(Builder& builder);
 void add_softmax(Builder& builder);
 void add_norm(Builder& builder);
 void add_loss(Builder& builder);
+void add_mean_loss(Builder& builder);
 void add_product(Builder& builder);
 void add_attention(Builder& builder);
 void add_convolution(Builder& builder);
 void add_pooling(Builder& builder);
+void add_resizing(Builder& builder);
 
 // Pieces that families share.
 
@@ -147,5 +159,7 @@ Value fitted(Builder& builder, const Value& x, const Shape& shape);
 Value split(Builder& builder, const Value& x);
 Value cast(Builder& builder, const Value& x, DType dtype);
 Value scaled(Builder& builder, const Value& x, double factor);
+/// |x| + 1/2, which no bound that passed can take to zero.
+Value positive(Builder& builder, const Value& x);
 
 }  // namespace tenslet::programs

@@ -82,15 +82,6 @@ Value applied(Builder& builder, const Value& x, const Function& function) {
   });
 }
 
-/// |x| + 1/2, which no bound that passed can take to zero.
-Value positive(Builder& builder, const Value& x) {
-  const Value size = applied(builder, x, functions_of_anything().front());
-  const auto expect = [](const Arrays& in) -> Array { return away_from_zero(in[0] + 0.5); };
-  return builder.compute(
-      {size}, {"add 0.5", [](const Tensors& in) { return in[0] + 0.5; }, expect},
-      [](auto&, auto&, auto& g) { return Arrays{g}; }, Saves::nothing);
-}
-
 Arrays of_sum(const Arrays& /*x*/, const Array& /*y*/, const Array& g) { return {g, g}; }
 
 Arrays of_difference(const Arrays& /*x*/, const Array& /*y*/, const Array& g) { return {g, -g}; }
@@ -149,6 +140,14 @@ cases::Program update(const char* label, Run run, Expect expect) {
 }
 
 }  // namespace
+
+Value positive(Builder& builder, const Value& x) {
+  const Value size = applied(builder, x, functions_of_anything().front());
+  const auto expect = [](const Arrays& in) -> Array { return away_from_zero(in[0] + 0.5); };
+  return builder.compute(
+      {size}, {"add 0.5", [](const Tensors& in) { return in[0] + 0.5; }, expect},
+      [](auto&, auto&, auto& g) { return Arrays{g}; }, Saves::nothing);
+}
 
 Value scaled(Builder& builder, const Value& x, double factor) {
   return builder.compute(

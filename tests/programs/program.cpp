@@ -1,17 +1,56 @@
 #include "programs/builder.hpp"
 
 namespace tenslet::programs {
+namespace {
+
+/// Those that fuse with their neighbours are named more than once.
+constexpr void (*families[])(Builder&) = {add_view,
+                                          add_reshape,
+                                          add_cast,
+                                          add_join,
+                                          add_lookup,
+                                          add_rearrangement,
+                                          add_rearrangement,
+                                          add_indexed_read,
+                                          add_indexed_write,
+                                          add_indexed_write,
+                                          add_ordering,
+                                          add_function,
+                                          add_function,
+                                          add_function,
+                                          add_formula,
+                                          add_formula,
+                                          add_integer_formula,
+                                          add_arithmetic,
+                                          add_arithmetic,
+                                          add_arithmetic,
+                                          add_arithmetic,
+                                          add_choice,
+                                          add_update,
+                                          add_update,
+                                          add_update,
+                                          add_reduction,
+                                          add_reduction,
+                                          add_statistic,
+                                          add_running_sum,
+                                          add_softmax,
+                                          add_norm,
+                                          add_norm,
+                                          add_loss,
+                                          add_mean_loss,
+                                          add_product,
+                                          add_product,
+                                          add_attention,
+                                          add_convolution,
+                                          add_pooling,
+                                          add_resizing};
+
+}  // namespace
 
 Program generate(std::uint64_t seed) {
   Builder builder(seed);
   for (std::int64_t left = builder.between(2, builder.one_in(5) ? 24 : 9); left > 0; --left) {
-    // The families that fuse with their neighbours are named more than once.
-    builder.attempt(builder.one_of(
-        {add_view,       add_reshape,   add_cast,      add_join,        add_lookup,
-         add_function,   add_function,  add_function,  add_arithmetic,  add_arithmetic,
-         add_arithmetic, add_choice,    add_update,    add_update,      add_update,
-         add_reduction,  add_reduction, add_softmax,   add_norm,        add_loss,
-         add_product,    add_product,   add_attention, add_convolution, add_pooling}));
+    builder.attempt(families[builder.below(std::ssize(families))]);
   }
   return builder.finish();
 }

@@ -1,5 +1,6 @@
 // Steps along axes: reductions, softmax, norms and losses.
-#include <tenslet/convolution.hpp>
+#include <tenslet/math.hpp>
+#include <tenslet/normalization.hpp>
 
 #include "programs/builder.hpp"
 
@@ -104,6 +105,40 @@ void add_batch_norm(Builder& builder, float eps) {
     return terms;
   };
   builder.compute(operands, {fmt::format("batch_norm eps={}", eps), run, expect}, rule);
+}
+
+void add_group_norm(Builder& builder, float eps) {
+  Values operands{builder.any_float(3, 4)};
+  const Shape shape = operands[0].shape;
+  if (operands[0].numel() <= shape[0] * shape[1]) throw Unbounded();
+  std::int64_t groups = builder.between(1, shape[1]);
+  while (shape[1] % groups != 0) --groups;
+  for (std::int64_t more = builder.below(3); more > 0; --more) {
+    operands.push_back(builder.shaped({shape[1]}, builder.float_dtype()));
+  }
+  const Shape by_group{shape[0], groups, -1};
+  const Shape by_channel{shape[0], shape[1], -1};
+  const auto spread = [](const Array& vector) { return vector.unsqueeze(1); };
+  const auto run = [=](const Tensors& x) {
+    return group_norm(x[0], groups, operand(x, 1), operand(x, 2), eps);
+  };
+  const auto expect = [=](const Arrays& x) {
+    const Normalised rows(x[0].to(float32).reshape(by_group), true, eps);
+    const Array y = affine(rows.values().reshape(by_channel), x, spread);
+    return unrounded(y.reshape(shape), x[0].dtype());
+  };
+  const auto rule = [=](const Arrays& x, const Array&, const Array& g) {
+    const Normalised rows(x[0].reshape(by_group), true, eps);
+    const Array given = g.reshape(by_channel);
+    const Array weighted = x.size() > 1 ? given * spread(x[1]) : given;
+    Arrays terms{rows.gradient(weighted.reshape(by_group)).reshape(shape),
+                 (given * rows.values().reshape(by_channel)).transpose(1, 2),
+                 given.transpose(1, 2)};
+    while (terms.size() > x.size()) terms.pop_back();
+    return terms;
+  };
+  const std::string label = fmt::format("group_norm groups={} eps={}", groups, eps);
+  builder.compute(operands, {label, run, expect}, rule);
 }
 
 /// With running statistics, as it follows a convolution at inference.
@@ -218,6 +253,40 @@ void add_reduction(Builder& builder) {
   }
 }
 
+void add_statistic(Builder& builder) {
+  const Value x = builder.any_float(1, 5);
+  const int axis = builder.axis_of(x);
+  if (x.numel() == 0) throw Unbounded();
+  const auto label = [=](const char* name) { return fmt::format("{} axis={}", name, axis); };
+  const auto centred = [=](const Array& in) { return in - mean(in, axis, true); };
+  const auto count = static_cast<int>(x.size(axis));
+  const std::int64_t kind = builder.below(5);
+  if (kind < 2) {
+    const auto expect = [=](const Arrays& in) {
+      const Array deviations = centred(in[0].to(float32));
+      return unrounded(mean(deviations * deviations, axis, true), x.dtype);
+    };
+    const auto run = [=](const Tensors& in) {
+      return var(in[0], axis, {.correction = 0, .keepdims = true});
+    };
+    builder.compute({x}, {label("var"), run, expect}, [=](auto& in, auto&, auto& g) {
+      return Arrays{centred(in[0]) * g * 2 / count};
+    });
+  } else if (kind < 4) {
+    const auto expect = [=](const Arrays& in) {
+      const Array exact = in[0].to(float32);
+      return unrounded(max(exact, axis, true) - max(log_softmax(exact, axis), axis, true), x.dtype);
+    };
+    const auto run = [=](const Tensors& in) { return logsumexp(in[0], axis, true); };
+    builder.compute({x}, {label("logsumexp"), run, expect},
+                    [](auto& in, auto& y, auto& g) { return Arrays{g * exp(in[0] - y)}; });
+  } else {
+    builder.compute(
+        {x}, {label("any above 0.5"), [=](const Tensors& in) { return any(in[0] > 0.5, axis); },
+              [=](const Arrays& in) { return max(in[0] > 0.5, axis); }});
+  }
+}
+
 void add_softmax(Builder& builder) {
   const Value x = builder.any_float(1, 5);
   const int axis = builder.one_in(2) ? -1 : builder.axis_of(x);
@@ -236,6 +305,7 @@ void add_softmax(Builder& builder) {
 
 void add_norm(Builder& builder) {
   const float eps = builder.one_of({1e-5F, 0.01F, 0.5F});
+  if (builder.one_in(3)) return add_group_norm(builder, eps);
   if (builder.one_in(4)) return add_batch_norm(builder, eps);
   if (builder.one_in(4)) return add_frozen_batch_norm(builder, eps);
   add_row_norm(builder, eps);

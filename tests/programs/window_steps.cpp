@@ -138,6 +138,40 @@ void add_max_pool(Builder& builder, const Value& x, const Window& window) {
   builder.compute({x}, {window.label("max_pool2d"), run, expect}, rule);
 }
 
+/// The reference is the gradient of the convolution that would give x's shape.
+void add_transposed_convolution(Builder& builder, const Value& x, const Window& window,
+                                std::int64_t groups) {
+  const std::int64_t filters = builder.between(1, groups == 1 ? 9 : 2);
+  const Size2d extra{builder.below(window.stride.height), builder.below(window.stride.width)};
+  Shape shape{x.size(0), groups * filters};
+  for (const auto side : {&Size2d::height, &Size2d::width}) {
+    shape.push_back((x.size(shape.size()) - 1) * window.stride.*side - 2 * window.padding.*side +
+                    (window.size.*side - 1) * window.dilation.*side + extra.*side + 1);
+  }
+  if (shape[2] < 1 || shape[3] < 1 || reference::count_of(shape) > most_elements) throw Unbounded();
+  const Value weight =
+      builder.shaped({x.size(1), filters, window.size.height, window.size.width}, x.dtype);
+  const Value bias = builder.shaped({shape[1]}, builder.float_dtype());
+
+  const Conv2dOptions options{window.stride, window.padding, window.dilation, groups};
+  const auto run = [=](const Tensors& in) {
+    return conv_transpose2d(in[0], in[1], in[2],
+                            {window.stride, window.padding, extra, groups, window.dilation});
+  };
+  const auto expect = [=](const Arrays& in) {
+    const Array y =
+        conv2d_gradients(Array(shape, float32), in[1].to(float32), in[0].to(float32), options)[0];
+    // The bias may be added to a result that was stored.
+    return unrounded(rounded(y, x.dtype) + in[2].unsqueeze(1).unsqueeze(1), x.dtype);
+  };
+  const auto rule = [=](const Arrays& in, const Array&, const Array& g) {
+    return Arrays{conv2d(g, in[1], {}, options), conv2d_gradients(g, in[1], in[0], options)[1],
+                  g.transpose(1, 3)};
+  };
+  const std::string label = window.label(fmt::format("conv_transpose2d groups={}", groups));
+  builder.compute({x, weight, bias}, {label, run, expect}, rule);
+}
+
 }  // namespace
 
 void add_convolution(Builder& builder) {
@@ -147,6 +181,7 @@ void add_convolution(Builder& builder) {
   if (builder.one_in(6)) return add_im2col(builder, x, window);
   std::int64_t groups = builder.one_in(2) ? 1 : builder.between(1, x.size(1));
   while (x.size(1) % groups != 0) ++groups;
+  if (builder.one_in(3)) return add_transposed_convolution(builder, x, window, groups);
   const std::int64_t filters = groups * builder.size(groups == 1 ? 24 : 2);
   const Shape shape{filters, x.size(1) / groups, window.size.height, window.size.width};
   Values operands{x, builder.shaped(shape, x.dtype)};
