@@ -40,6 +40,7 @@ tenslet_extension(_core
   bindings/compile.cpp
   bindings/convolution.cpp
   bindings/core.cpp
+  bindings/creation.cpp
   bindings/decoding.cpp
   bindings/deepcopy.cpp
   bindings/errors.cpp
@@ -58,7 +59,9 @@ tenslet_extension(_core
   bindings/recurrent.cpp
   bindings/runtime.cpp
   bindings/shorthands.cpp
+  bindings/shaping.cpp
   bindings/spectral.cpp
+  bindings/subscripts.cpp
   bindings/tensor.cpp
   bindings/traversal.cpp)
 set_source_files_properties(bindings/core.cpp PROPERTIES

@@ -45,6 +45,8 @@ PUBLIC_HEADERS = {
     "export": "base",
     "files": "io",
     "indexing": "ops",
+    "creation": "ops",
+    "shaping": "ops",
     "gguf": "io",
     "interop": "tensor",
     "losses": "ops",

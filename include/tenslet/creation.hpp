@@ -14,11 +14,12 @@ namespace tenslet {
 /// [rows, columns], square by default, with ones on the diagonal and zeros elsewhere.
 TENSLET_API Tensor eye(std::int64_t rows, std::optional<std::int64_t> columns = {},
                        DType dtype = float32, Device device = default_device());
-/// `steps` evenly spaced values from `start` to `end`, both included. They are computed in float32,
-/// and an integer dtype truncates them.
+/// `steps` evenly spaced values from `start` to `end`, both included. For int32 or int64, the two
+/// ends and then the values are truncated.
 TENSLET_API Tensor linspace(double start, double end, std::int64_t steps, DType dtype = float32,
                             Device device = default_device());
-/// Integers drawn uniformly from [low, high). One seed gives the same on every device.
+/// Integers drawn uniformly from [low, high), which spans less than 2^63. One seed gives the same
+/// on every device.
 TENSLET_API Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
                            DType dtype = int32, Device device = default_device());
 

@@ -1,15 +1,13 @@
 // Reading and writing the places that indices and masks name, with PyTorch's meaning and gradients.
 //
 // Indices are int32 or int64, in [0, size). One outside that reads zero or writes nothing, and is
-// an ArgumentError, from the call or from the stream's next synchronisation. Where indices repeat,
+// an IndexingError, from the call or from the stream's next synchronisation. Where indices repeat,
 // the last write wins and sums have a fixed order, so each run gives the same bits. A source has
 // x's dtype. A function whose name ends in an underscore works in place, and gives x.
 #pragma once
 
-#include <concepts>
 #include <cstdint>
 #include <optional>
-#include <utility>
 #include <variant>
 #include <vector>
 
@@ -32,9 +30,9 @@ TENSLET_API Tensor index_copy_(const Tensor& x, int axis, const Tensor& index,
 
 /// x, with `alpha` times slice i of `source` added to its slice `index[i]`. Integers add exactly.
 TENSLET_API Tensor index_add(const Tensor& x, int axis, const Tensor& index, const Tensor& source,
-                             double alpha = 1);
+                             const Number& alpha = 1);
 TENSLET_API Tensor index_add_(const Tensor& x, int axis, const Tensor& index, const Tensor& source,
-                              double alpha = 1);
+                              const Number& alpha = 1);
 
 /// x, with a number or a tensor of no axes in the slices that `index` names. Here an index may
 /// count from the end.

@@ -95,7 +95,7 @@ enum class PadMode : std::uint8_t { constant, reflect, replicate, circular };
 struct PadOptions {
   PadMode mode = PadMode::constant;
   /// Any mode but `constant` throws unless it is zero.
-  double value = 0;
+  Number value = 0;
 };
 
 /// `amounts` has a pair, before and after, for the last axis, then for the one before it, and so
@@ -104,7 +104,8 @@ struct PadOptions {
 TENSLET_API Tensor pad(const Tensor& x, const std::vector<std::int64_t>& amounts,
                        const PadOptions& options = {});
 
-/// Matrices [..., rows, columns], with zeros above or below the elements [i, i + diagonal].
+/// Matrices [..., rows, columns], with zeros above or below the elements [i, i + diagonal]. These
+/// two do not take storage dtypes.
 TENSLET_API Tensor tril(const Tensor& x, std::int64_t diagonal = 0);
 TENSLET_API Tensor triu(const Tensor& x, std::int64_t diagonal = 0);
 /// Square matrices along two axes of the result, zero but for x's last axis on a diagonal.

@@ -1,6 +1,8 @@
 #include "arguments.hpp"
 
 #include <fmt/core.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
 
 #include <algorithm>
 
@@ -10,6 +12,15 @@ void require_rank(std::string_view operation, std::size_t rank) {
   if (rank <= max_rank) return;
   throw ArgumentError(
       fmt::format("{}: a tensor has at most {} axes, but got {}", operation, max_rank, rank));
+}
+
+Dims take_dims(const nanobind::args& given, std::string_view operation) {
+  Form<Dims>::Type dims;
+  if (!nanobind::try_cast(given.size() == 1 ? nanobind::handle(given[0]) : nanobind::handle(given),
+                          dims)) {
+    throw nanobind::type_error("expected integers, or one sequence of them");
+  }
+  return take<Dims>(dims, operation);
 }
 
 int position_of(const std::string& word, std::string_view choices) {

@@ -83,6 +83,9 @@ decltype(auto) take(std::remove_reference_t<Given<T>>& given, std::string_view o
   return take<T>(given);
 }
 
+/// Takes `f(2, 3)` as well as `f((2, 3))`.
+Dims take_dims(const nanobind::args& given, std::string_view operation);
+
 /// None is all of them.
 template <>
 struct Form<Axes> {

@@ -74,7 +74,10 @@ void def_init(Class& scope, Made (*make)(Parameters...), const Extras&... extras
 void bind_errors();
 void bind_runtime(nb::module_& module);
 void bind_tensor(nb::class_<Tensor>& tensor);
-void bind_indexing(nb::class_<Tensor>& tensor);
+void bind_subscripts(nb::module_& module, nb::class_<Tensor>& tensor);
+void bind_indexing(nb::module_& module, nb::class_<Tensor>& tensor);
+void bind_shaping(nb::module_& module, nb::class_<Tensor>& tensor);
+void bind_creation(nb::module_& module, nb::class_<Tensor>& tensor);
 void bind_exchange(nb::module_& module, nb::class_<Tensor>& tensor);
 void bind_shorthands(nb::module_& module, nb::class_<Tensor>& tensor);
 void bind_numerics(nb::module_& module, nb::class_<Tensor>& tensor);

@@ -14,7 +14,10 @@ NB_MODULE(_core, module) {
   bind_errors();
   bind_runtime(module);
   bind_tensor(tensor);
-  bind_indexing(tensor);
+  bind_subscripts(module, tensor);
+  bind_indexing(module, tensor);
+  bind_shaping(module, tensor);
+  bind_creation(module, tensor);
   bind_exchange(module, tensor);
   bind_numerics(module, tensor);
   // max(x, other) comes before max(x, axes), which would try to read a tensor as a list of axes.

@@ -1,92 +1,72 @@
-// NumPy's basic indexing, which gives views: integers, slices, None and Ellipsis.
-#include <fmt/core.h>
-
-#include "binding.hpp"
+// The operations of indexing.hpp, but for subscripts.
+#include "in_place.hpp"
+#include "operations.hpp"
 
 namespace tenslet::python {
-namespace {
 
-bool is_ellipsis(nb::handle part) { return part.is(Py_Ellipsis); }
+template <>
+inline constexpr char words<ScatterReduction>[] = "'sum', 'mean', 'amax', 'amin'";
 
-std::int64_t checked_position(nb::handle part, std::int64_t size, int axis) {
-  if (PyBool_Check(part.ptr()) || !PyIndex_Check(part.ptr()) || PySequence_Check(part.ptr())) {
-    raise("IndexingError",
-          fmt::format("an index is an int, a slice, None or ..., but got {}; to index by a tensor, "
-                      "use gather, embedding or where",
-                      nb::inst_name(part).c_str()));
-  }
-  const Py_ssize_t position = PyNumber_AsSsize_t(part.ptr(), nullptr);
-  if (position == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
-  if (position < -size || position >= size) {
-    raise("IndexingError",
-          fmt::format("index {} is out of range for axis {} of size {}", position, axis, size));
-  }
-  return position;
-}
+void bind_indexing(nb::module_& module, nb::class_<Tensor>& tensor) {
+  const Operations operations{module, tensor};
+  const auto axis = "axis"_a;
+  const auto index = "index"_a;
+  const auto source = "source"_a;
+  const auto mask = "mask"_a;
+  const auto value = "value"_a;
+  const auto alpha = "alpha"_a = 1;
+  const char* in_place = "The same in place. It gives x.";
 
-Tensor view_at(const Tensor& tensor, nb::handle key) {
-  const nb::tuple parts =
-      nb::isinstance<nb::tuple>(key) ? nb::borrow<nb::tuple>(key) : nb::make_tuple(key);
-  int named_axes = 0;
-  int ellipses = 0;
-  for (const nb::handle part : parts) {
-    if (!part.is_none()) ++(is_ellipsis(part) ? ellipses : named_axes);
-  }
-  if (ellipses > 1) raise("IndexingError", "an index can have only one ...");
-  if (named_axes > tensor.rank()) {
-    raise("IndexingError", fmt::format("{} indices are too many for shape {}", named_axes,
-                                       to_string(tensor.shape())));
-  }
+  operations.both("gather", &gather, "out[i, j] = x[indices[i, j], j] for axis 0.", axis,
+                  "indices"_a);
+  operations.both("take_along_dim", &take_along_dim,
+                  "As gather, but x and `indices` broadcast. Without an axis both are flattened.",
+                  "indices"_a, "axis"_a = nb::none());
+  operations.both("index_select", &index_select, "The slices along `axis` that `index` names.",
+                  axis, index);
 
-  Tensor view = tensor;
-  int axis = 0;
-  for (const nb::handle part : parts) {
-    if (part.is_none()) {
-      view = view.unsqueeze(axis++);
-    } else if (is_ellipsis(part)) {
-      axis += tensor.rank() - named_axes;
-    } else if (nb::isinstance<nb::slice>(part)) {
-      const auto [start, stop, step, length] = nb::borrow<nb::slice>(part).compute(view.size(axis));
-      view = view.slice(axis++, start, stop, step);
-    } else {
-      const int original_axis = tensor.rank() - (view.rank() - axis);
-      view = view.select(axis, checked_position(part, view.size(axis), original_axis));
-    }
-  }
-  return view;
-}
+  operations.both("index_copy", &index_copy,
+                  "x with its slice index[i] along `axis` replaced by slice i of `source`. Of\n"
+                  "repeated indices the last wins.",
+                  axis, index, source);
+  def_in_place<index_copy_>(tensor, "index_copy_", in_place, axis, index, source);
+  def(module, "index_copy_", giving_self_as<index_copy_>(index_copy_), "index_copy in place.",
+      "x"_a, axis, index, source, nb::rv_policy::none);
+  operations.both("index_add", &index_add,
+                  "x with alpha times slice i of `source` added to its slice index[i].", axis,
+                  index, source, nb::kw_only(), alpha);
+  def_in_place<index_add_>(tensor, "index_add_", in_place, axis, index, source, nb::kw_only(),
+                           alpha);
+  operations.both("index_fill", &index_fill, "x with `value` in the slices that `index` names.",
+                  axis, index, value);
+  def_in_place<index_fill_>(tensor, "index_fill_", in_place, axis, index, value);
 
-void assign(const Tensor& tensor, nb::handle key, Given<TensorOrNumber> given) {
-  const Tensor target = view_at(tensor, key);
-  const Unlocked unlocked;
-  const TensorOrNumber value = take<TensorOrNumber>(given);
-  Tensor source = value.tensor() != nullptr
-                      ? *value.tensor()
-                      : full({}, *value.number(), target.dtype(), target.device());
-  while (source.rank() > target.rank() && source.size(0) == 1) source = source.squeeze(0);
-  target.copy_(source);
-}
+  operations.both("scatter", &scatter,
+                  "x, but out[index[i, j], j] = source[i, j] for axis 0. Of repeated indices the\n"
+                  "last wins.",
+                  axis, index, source);
+  def_in_place<scatter_>(tensor, "scatter_", in_place, axis, index, source);
+  operations.both("scatter_add", &scatter_add, "As scatter, with += in place of =.", axis, index,
+                  source);
+  def_in_place<scatter_add_>(tensor, "scatter_add_", in_place, axis, index, source);
+  operations.both("scatter_reduce", &scatter_reduce,
+                  "As scatter, but all that reaches one element is reduced.", axis, index, source,
+                  "reduce"_a, nb::kw_only(), "include_self"_a = true);
 
-std::int64_t length(const Tensor& tensor) {
-  if (tensor.rank() == 0) throw nb::type_error("a tensor of no axes has no length");
-  return tensor.size(0);
-}
+  operations.both("masked_fill", &masked_fill, "x with `value` where `mask` holds.", mask, value);
+  def_in_place<masked_fill_>(tensor, "masked_fill_", in_place, mask, value);
+  operations.both("masked_scatter", &masked_scatter,
+                  "x with the first elements of `source` where `mask` holds.", mask, source);
+  def_in_place<masked_scatter_>(tensor, "masked_scatter_", in_place, mask, source);
+  operations.both("masked_select", &masked_select,
+                  "Waits, and gives the elements where `mask` holds, as a vector.", mask);
 
-nb::typed<nb::iterator, Tensor> iterate(nb::handle_t<Tensor> self) {
-  length(nb::cast<const Tensor&>(self));
-  return nb::steal<nb::iterator>(PySeqIter_New(self.ptr()));
-}
-
-}  // namespace
-
-void bind_indexing(nb::class_<Tensor>& tensor) {
-  tensor
-      .def("__getitem__", &view_at, "key"_a.none(),
-           nb::sig("def __getitem__(self, key: _Key, /) -> Tensor"))
-      .def("__setitem__", &assign, "key"_a.none(), "value"_a,
-           nb::sig("def __setitem__(self, key: _Key, value: Tensor | float, /) -> None"))
-      .def("__len__", &length)
-      .def("__iter__", &iterate);
+  def(module, "one_hot", &one_hot,
+      "int32 [..., num_classes], with a one at each index. With -1 it waits to count the classes.",
+      "indices"_a, "num_classes"_a = -1);
+  operations.both("bincount", &bincount,
+                  "Waits, and counts each of 0, 1, ... in x, or sums their `weights`.",
+                  "weights"_a = nb::none(), "minlength"_a = 0);
 }
 
 }  // namespace tenslet::python

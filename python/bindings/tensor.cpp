@@ -9,15 +9,11 @@ namespace {
 using Operand = const TensorOrNumber&;
 using Place = std::variant<DType, Device, std::string>;
 
-/// Takes `f(2, 3)` as well as `f((2, 3))`.
 auto with_dims(Tensor (Tensor::*method)(const Dims&) const, const char* name) {
   return [=](const Tensor& self, const nb::args& given) {
-    Form<Dims>::Type dims;
-    if (!nb::try_cast(given.size() == 1 ? nb::handle(given[0]) : nb::handle(given), dims)) {
-      throw nb::type_error("expected integers, or one sequence of them");
-    }
+    const Dims dims = take_dims(given, name);
     const Unlocked unlocked;
-    return (self.*method)(take<Dims>(dims, name));
+    return (self.*method)(dims);
   };
 }
 
@@ -85,7 +81,6 @@ void bind_views(nb::class_<Tensor>& tensor) {
            nb::sig("def expand(self, *shape: int | collections.abc.Sequence[int]) -> Tensor"),
            "A view broadcast to `shape`, in which -1 keeps a size.");
   def(tensor, "transpose", &Tensor::transpose, "A view with two axes swapped.", "a"_a, "b"_a);
-  def(tensor, "squeeze", &Tensor::squeeze, "A view without an axis of size one.", "axis"_a);
   def(tensor, "unsqueeze", &Tensor::unsqueeze, "A view with a new axis of size one.", "axis"_a);
   def(tensor, "as_strided", &Tensor::as_strided,
       "Any layout in the same storage, counted in elements from this view's first.", "shape"_a,

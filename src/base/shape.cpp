@@ -60,6 +60,13 @@ bool broadcasts_to(const Shape& from, const Shape& to) {
   return true;
 }
 
+Dims spliced(const Dims& dims, int first, int last, const Dims& middle) {
+  Dims result = dims.slice(0, first);
+  for (const std::int64_t value : middle) result.push_back(value);
+  for (int at = last; at < dims.size(); ++at) result.push_back(dims[at]);
+  return result;
+}
+
 Strides contiguous_strides(const Shape& shape) {
   Strides strides = shape;
   std::int64_t stride = 1;

@@ -13,6 +13,9 @@ std::int64_t element_count(const Shape& shape);
 
 bool broadcasts_to(const Shape& from, const Shape& to);
 
+/// `dims`, with `middle` in place of its entries [first, last).
+Dims spliced(const Dims& dims, int first, int last, const Dims& middle);
+
 Strides contiguous_strides(const Shape& shape);
 
 /// The strides that show the same elements in the same row-major order as `new_shape`, if any do.

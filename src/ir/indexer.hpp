@@ -1,6 +1,8 @@
 // Who used an index that was out of range. The error may come long after the call, so it must say.
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
 #include <string_view>
 #include <variant>
@@ -20,27 +22,44 @@ inline bool checks_indices(const Primitive& primitive) {
          std::holds_alternative<Resident>(primitive);
 }
 
-/// A Gather's scalar 0 is one of these. A Scatter is always the gradient of one of the first two.
+/// A Gather's scalar 0 is one of these. A Scatter always reports as `scatter`, and an IndexedWrite
+/// as `index_copy`.
 enum class Indexer : std::uint8_t {
   gather,
   embedding,
   cross_entropy,
   scatter,
   kv_cache,
-  index_copy
+  index_copy,
+  index_select,
+  take_along_dim,
+  subscript,
+  masked_scatter,
+  repeat_interleave,
+  flip,
 };
 
 constexpr std::string_view name_of(Indexer indexer) {
-  if (indexer == Indexer::gather) return "gather";
-  if (indexer == Indexer::embedding) return "embedding";
-  if (indexer == Indexer::kv_cache) return "attention_with_kv_cache";
-  if (indexer == Indexer::index_copy) return "index_copy";
-  return indexer == Indexer::cross_entropy ? "cross_entropy" : "gather or embedding gradient";
+  constexpr std::array names{"gather",
+                             "embedding",
+                             "cross_entropy",
+                             "scatter_add, index_add, or the gradient of a read by index",
+                             "attention_with_kv_cache",
+                             "scatter, one_hot, index_fill, index_put or index_copy",
+                             "index_select",
+                             "take_along_dim",
+                             "index",
+                             "masked_scatter",
+                             "repeat_interleave",
+                             "flip"};
+  static_assert(names.size() == static_cast<std::size_t>(Indexer::flip) + 1);
+  return names[static_cast<std::size_t>(indexer)];
 }
 
-/// Throws the ArgumentError that every back end gives for it.
+/// Throws the IndexingError that every back end gives for it.
 [[noreturn]] inline void refuse_index(Indexer indexer, std::int64_t index, std::int64_t size) {
-  fail("{}: index {} is out of range for an axis of size {}", name_of(indexer), index, size);
+  fail<IndexingError>("{}: index {} is out of range for an axis of size {}", name_of(indexer),
+                      index, size);
 }
 
 }  // namespace tenslet::ir

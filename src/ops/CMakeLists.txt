@@ -5,24 +5,33 @@ target_sources(tenslet_objects PRIVATE
   creation.cpp
   decoding.cpp
   elementwise.cpp
+  filling.cpp
   formula.cpp
+  gather_scatter.cpp
   indexing.cpp
+  joining.cpp
   layout.cpp
   loss.cpp
   map_builder.cpp
+  masking.cpp
   matmul.cpp
   normalization.cpp
   numerics.cpp
+  padding.cpp
   promotion.cpp
   quantize.cpp
   quantize_weight.cpp
   quantized_weight.cpp
   random.cpp
   recurrence.cpp
+  rearranging.cpp
   reduction.cpp
   sampling.cpp
   shorthands.cpp
+  scatter.cpp
+  subscripts.cpp
   unary.cpp
+  views.cpp
   weight_packing.cpp)
 target_sources(tenslet_objects PRIVATE batch_norm.cpp convolution.cpp pooling.cpp windows.cpp)
 target_sources(tenslet_objects PRIVATE

@@ -1,6 +1,9 @@
 #include "ops/checks.hpp"
 
+#include <algorithm>
+
 #include "base/check.hpp"
+#include "tensor/state.hpp"
 
 namespace tenslet::ops {
 
@@ -57,6 +60,17 @@ void require_linear(std::string_view operation, const Tensor& x, const Shape& we
   require(bias->rank() == 1 && bias->size(0) == weight[0],
           "{}: weight {} needs a bias [{}], but got {}", operation, weight, weight[0],
           bias->shape());
+}
+
+Dims checked_axes(std::string_view operation, const Dims& axes, int rank) {
+  Dims checked;
+  for (const std::int64_t given : axes) {
+    const int axis = checked_axis(operation, given, std::max(rank, 1));
+    require(std::ranges::count(checked, axis) == 0, "{}: {} names axis {} twice", operation, axes,
+            axis);
+    checked.push_back(axis);
+  }
+  return checked;
 }
 
 std::optional<Shape> broadcast_shape(const Shape& a, const Shape& b) {

@@ -27,6 +27,10 @@ void require_linear(std::string_view operation, const Tensor& x, const Shape& we
 /// It throws UnsupportedError, which says what to use `instead`.
 void require_eager(std::string_view operation, std::string_view instead);
 
+/// The axes counted from the front, in their order. None may come twice. As in PyTorch, a tensor of
+/// no axes takes axis 0 or -1.
+Dims checked_axes(std::string_view operation, const Dims& axes, int rank);
+
 /// The shape that both broadcast to, if there is one.
 std::optional<Shape> broadcast_shape(const Shape& a, const Shape& b);
 

@@ -7,6 +7,7 @@
 #include <tenslet/ops.hpp>
 
 #include "base/check.hpp"
+#include "ops/filling.hpp"
 #include "ops/formula.hpp"
 #include "tensor/dispatch.hpp"
 
@@ -93,6 +94,11 @@ std::optional<std::int64_t> count_steps(const Number& start, const Number& stop,
 
 }  // namespace
 
+void ops::require_holds(std::string_view operation, DType dtype, const Number& number) {
+  if (!is_integer(dtype) || integer_holds(dtype, number)) return;
+  fail("{}: {} cannot hold {}", operation, dtype, to_string(number));
+}
+
 Tensor zeros(const Shape& shape, DType dtype, Device device) {
   return full(shape, 0, dtype, device);
 }
@@ -102,9 +108,7 @@ Tensor ones(const Shape& shape, DType dtype, Device device) {
 }
 
 Tensor full(const Shape& shape, const Number& value, DType dtype, Device device) {
-  if (is_integer(dtype) && !integer_holds(dtype, value)) {
-    fail("full: {} cannot hold {}", dtype, to_string(value));
-  }
+  ops::require_holds("full", dtype, value);
   Tensor result = empty(shape, dtype, device);
   if (!is_arithmetic(dtype)) return result.copy_(upload_value(value, device));
 

@@ -1,75 +1,25 @@
-// Joining and indexing. These only move elements, so they take storage dtypes too.
+// Reading through indices, writing whole slices, and counting.
 #include <algorithm>
 #include <array>
-#include <limits>
-#include <vector>
+#include <string_view>
 
 #include <tenslet/indexing.hpp>
 #include <tenslet/ops.hpp>
+#include <tenslet/shaping.hpp>
 
-#include "autograd/arithmetic.hpp"
 #include "autograd/record.hpp"
 #include "base/check.hpp"
 #include "base/shape.hpp"
-#include "ir/indexer.hpp"
 #include "ops/checks.hpp"
-#include "ops/layout.hpp"
+#include "ops/filling.hpp"
+#include "ops/gather_scatter.hpp"
 #include "tensor/dispatch.hpp"
 #include "tensor/state.hpp"
 
 namespace tenslet {
 namespace {
 
-/// For `indices` of the result's shape, and an `x` of its rank.
-void gather_into(ir::Indexer indexer, const Tensor& x, int axis, const Tensor& indices,
-                 const Tensor& result) {
-  if (x.rank() == max_rank) {
-    // The primitive needs one more axis, so another is walked on the host.
-    const int other = axis == 0 ? 1 : 0;
-    for (std::int64_t at = 0; at < result.size(other); ++at) {
-      gather_into(indexer, x.select(other, at), std::max(axis - 1, 0), indices.select(other, at),
-                  result.select(other, at));
-    }
-    return;
-  }
-  Shape shape = result.shape();
-  Strides strides = x.strides();
-  shape.push_back(x.size(axis));
-  strides.push_back(strides[axis]);
-  strides[axis] = 0;
-  dispatch(name_of(indexer), ir::Gather{}, std::array{x.as_strided(shape, strides), indices},
-           {&result, 1}, std::array{static_cast<ir::Word>(indexer)});
-}
-
-/// Overwrites `x` with the sums that `gather_into` is the transpose of. Off `axis`, all three have
-/// one shape.
-void scatter_into(const Tensor& x, int axis, const Tensor& indices, const Tensor& source) {
-  if (x.rank() == max_rank) {
-    const int other = axis == 0 ? 1 : 0;
-    for (std::int64_t at = 0; at < x.size(other); ++at) {
-      scatter_into(x.select(other, at), std::max(axis - 1, 0), indices.select(other, at),
-                   source.select(other, at));
-    }
-    return;
-  }
-  const auto as_rows = [&](const Tensor& tensor) {
-    return tensor.transpose(axis, -1).unsqueeze(-1);
-  };
-  dispatch("gather gradient", ir::Scatter{},
-           std::array{as_rows(source), indices.transpose(axis, -1)}, std::array{as_rows(x)});
-}
-
-void gather_gradient(autograd::Backward& backward, int axis) {
-  const Tensor& indices = backward.saved(0);
-  if (indices.numel() == 0) return;
-  const Tensor whole = backward.destination(0);
-  Tensor reached = whole;
-  for (int other = 0; other < whole.rank(); ++other) {
-    if (other != axis) reached = reached.slice(other, 0, indices.size(other));
-  }
-  if (reached.shape() != whole.shape()) autograd::fill(whole, 0);
-  scatter_into(reached, axis, indices, backward.gradient());
-}
+using ops::at_least_1d;
 
 void embedding_gradient(autograd::Backward& backward, std::optional<std::int64_t> padding) {
   Tensor gradient = backward.gradient();
@@ -82,129 +32,98 @@ void embedding_gradient(autograd::Backward& backward, std::optional<std::int64_t
            {&destination, 1});
 }
 
-/// Returns the axis, counted from the front.
-int check_index_copy(const Tensor& x, int axis, const Tensor& index, const Tensor& source) {
-  axis = checked_axis("index_copy", axis, x.rank());
-  ops::require_indices("index_copy", index, x.size(axis));
-  ops::require_same_device("index_copy", x, index);
-  ops::require_same_device("index_copy", x, source);
-  constexpr std::int64_t max_count = std::numeric_limits<std::int32_t>::max();
-  require(index.rank() == 1 && index.size(0) <= max_count,
-          "index_copy: the index must be [count], with at most {} entries, but is {}", max_count,
-          index.shape());
-  Shape shape = x.shape();
-  shape[axis] = index.size(0);
-  require(
-      source.dtype() == x.dtype() && source.shape() == shape,
-      "index_copy: the source must be {} {} for x {} and {} indices along axis {}, but is {} {}",
-      x.dtype(), shape, x.shape(), index.size(0), axis, source.dtype(), source.shape());
-  return axis;
-}
-
-void write_slices(const Tensor& x, int axis, const Tensor& index, const Tensor& source) {
-  if (source.numel() == 0) return;
-  const auto as_rows = [&](const Tensor& tensor) {
-    return (tensor.rank() == 1 ? tensor.unsqueeze(1) : tensor).transpose(axis, -2);
-  };
-  const Tensor from = as_rows(source);
-  const Tensor to = as_rows(x);
-  dispatch("index_copy", ir::IndexedWrite{},
-           std::array{from, index.expand(from.shape().slice(0, -1)), to}, {&to, 1});
-}
-
-void index_copy_gradient(autograd::Backward& backward, int axis) {
-  const Tensor& gradient = backward.gradient();
-  const Tensor& index = backward.saved(0);
-  const Device device = gradient.device();
-  Shape shape = gradient.shape();
-  shape[axis] = index.size(0);
-  if (backward.needs(0)) {
-    const Tensor kept = backward.destination(0);
-    kept.copy_(gradient);
-    write_slices(kept, axis, index, zeros({}, kept.dtype(), device).expand(shape));
+/// The checked arguments of an operation on whole slices.
+struct Slices {
+  Slices(std::string_view name, const Tensor& whole, int given_axis, const Tensor& given_index)
+      : operation(name), x(at_least_1d(whole)), axis(checked_axis(name, given_axis, x.rank())) {
+    ops::require_indices(operation, given_index, x.size(axis));
+    ops::require_same_device(operation, x, given_index);
+    require(given_index.rank() <= 1, "{}: the index must be [count], but is {}", operation,
+            given_index.shape());
+    index = ops::along_axis(given_index, axis, x.rank());
   }
-  if (!backward.needs(1) || element_count(shape) == 0) return;
 
-  // A slice that a later one overwrote has no part in the result.
-  const Tensor numbers = arange(index.size(0), int32, device);
-  const Tensor writers = empty({gradient.size(axis)}, int32, device);
-  const Tensor last = empty(index.shape(), int32, device);
-  write_slices(writers, 0, index, numbers);
-  gather_into(ir::Indexer::index_copy, writers, 0, index, last);
+  Tensor checked_source(const Tensor& given) const {
+    ops::require_same_device(operation, x, given);
+    Tensor source = at_least_1d(given);
+    Shape shape = x.shape();
+    shape[axis] = index.numel();
+    require(source.dtype() == x.dtype() && source.shape() == shape,
+            "{}: the source must be {} {} for x {} and {} indices along axis {}, but is {} {}",
+            operation, x.dtype(), shape, x.shape(), index.numel(), axis, given.dtype(),
+            given.shape());
+    return source;
+  }
 
-  Shape along_axis = Shape::filled(shape.size(), 1);
-  along_axis[axis] = index.size(0);
-  const Tensor slices = empty(shape, gradient.dtype(), device);
-  gather_into(ir::Indexer::index_copy, gradient, axis, index.reshape(along_axis).expand(shape),
-              slices);
-  backward.add(1, where((last == numbers).reshape(along_axis), slices, 0));
+  std::string_view operation;
+  Tensor x;
+  int axis;
+  Tensor index;
+};
+
+Tensor copy_slices(std::string_view operation, const Tensor& x, int axis, const Tensor& index,
+                   const Tensor& source) {
+  const Slices slices(operation, x, axis, index);
+  ops::write_along(operation, slices.x, slices.axis, slices.index, slices.checked_source(source));
+  return x;
 }
 
-void record_index_copy(const Tensor& result, const Tensor& x, int axis, const Tensor& index,
-                       const Tensor& source) {
-  if (!autograd::needs(x) && !autograd::needs(source)) return;
-  autograd::record("index_copy", result, {x, source}, {index},
-                   [axis](autograd::Backward& backward) { index_copy_gradient(backward, axis); });
+Tensor add_slices(std::string_view operation, const Tensor& x, int axis, const Tensor& index,
+                  const Tensor& source, const Number& alpha) {
+  const Slices slices(operation, x, axis, index);
+  Tensor terms = slices.checked_source(source);
+  if (alpha.as<double>() != 1) {
+    terms = is_float(x.dtype()) ? terms.to(float32) * alpha
+                                : terms * ops::as_element(operation, x, alpha);
+  }
+  ops::add_along(operation, slices.x, slices.axis, slices.index, terms);
+  return x;
+}
+
+Tensor fill_slices(std::string_view operation, const Tensor& x, int axis, const Tensor& index,
+                   const TensorOrNumber& value) {
+  const Slices slices(operation, x, axis, index);
+  ops::write_along(operation, slices.x, slices.axis,
+                   ops::from_front(operation, slices.index, slices.x.size(slices.axis)),
+                   ops::as_scalar(operation, x, value));
+  return x;
+}
+
+/// One more than the largest index, for which it waits.
+std::int64_t count_classes(std::string_view operation, const Tensor& indices) {
+  const auto range = stack({min(indices), max(indices)}).to_vector<std::int64_t>();
+  require(range[0] >= 0 && range[1] < max_extent, "{}: indices from {} to {} are out of range",
+          operation, range[0], range[1]);
+  return range[1] + 1;
 }
 
 }  // namespace
 
-Tensor concat(const std::vector<Tensor>& tensors, int axis) {
-  require(!tensors.empty(), "concat: expected at least one tensor, but got none");
-  const Tensor& first = tensors.front();
-  axis = checked_axis("concat", axis, first.rank());
-  Shape shape = first.shape();
-  std::int64_t total = 0;
-  for (const Tensor& part : tensors) {
-    ops::require_same_device("concat", first, part);
-    require(part.dtype() == first.dtype(),
-            "concat: tensors must have one dtype, but have {} and {}", first.dtype(), part.dtype());
-    if (part.rank() == first.rank()) shape[axis] = part.size(axis);
-    require(part.shape() == shape,
-            "concat: shapes may differ only along axis {}, but are {} and {}", axis, first.shape(),
-            part.shape());
-    require(!__builtin_add_overflow(total, shape[axis], &total),
-            "concat: the sizes along axis {} add up to more than can be counted", axis);
-  }
-  shape[axis] = total;
-
-  Tensor result =
-      ops::empty_in_order(shape, ops::memory_order(tensors), first.dtype(), first.device());
-  std::vector<std::int64_t> starts{0};
-  for (const Tensor& part : tensors) {
-    const NoGradScope no_grad;
-    const std::int64_t start = starts.back();
-    starts.push_back(start + part.size(axis));
-    result.slice(axis, start, starts.back()).copy_(part);
-  }
-  if (std::ranges::any_of(tensors, [](const Tensor& part) { return autograd::needs(part); })) {
-    autograd::record("concat", result, tensors, {}, [axis, starts](autograd::Backward& backward) {
-      for (std::size_t at = 0; at + 1 < starts.size(); ++at) {
-        backward.add(at, backward.gradient().slice(axis, starts[at], starts[at + 1]));
-      }
-    });
-  }
-  return result;
+Tensor gather(const Tensor& x, int axis, const Tensor& indices) {
+  if (x.rank() == 0) return gather(x.unsqueeze(0), axis, indices);
+  axis = checked_axis("gather", axis, x.rank());
+  if (x.rank() == 1 && indices.rank() == 0) return gather(x, 0, indices.unsqueeze(0)).squeeze(0);
+  return ops::gather_along(ir::Indexer::gather, ops::reached_by("gather", x, axis, indices), axis,
+                           indices);
 }
 
-Tensor gather(const Tensor& x, int axis, const Tensor& indices) {
-  axis = checked_axis("gather", axis, x.rank());
-  ops::require_indices("gather", indices, x.size(axis));
-  ops::require_same_device("gather", x, indices);
-  require(indices.rank() == x.rank(), "gather: indices {} must have the rank of x {}",
-          indices.shape(), x.shape());
-  for (int other = 0; other < x.rank(); ++other) {
-    require(other == axis || indices.size(other) <= x.size(other),
-            "gather: indices {} may be larger than x {} only along axis {}", indices.shape(),
-            x.shape(), axis);
+Tensor take_along_dim(const Tensor& x, const Tensor& indices, std::optional<int> axis) {
+  constexpr std::string_view operation = "take_along_dim";
+  if (!axis) return take_along_dim(flatten(x), flatten(indices), 0);
+  const int along = checked_axis(operation, *axis, x.rank());
+  const std::int64_t size = x.size(along);
+  ops::require_indices(operation, indices, size);
+  ops::require_same_device(operation, x, indices);
+  std::optional<Shape> shape;
+  if (indices.rank() == x.rank()) {
+    shape = ops::broadcast_shape(x.shape(), spliced(indices.shape(), along, along + 1, {1}));
   }
-  Tensor result = empty(indices.shape(), x.dtype(), x.device());
-  if (result.numel() > 0) gather_into(ir::Indexer::gather, x, axis, indices, result);
-  if (autograd::needs(x)) {
-    autograd::record("gather", result, {x}, {indices},
-                     [axis](autograd::Backward& backward) { gather_gradient(backward, axis); });
+  if (!shape) {
+    fail("{}: x {} and indices {} must have one rank, and broadcast off axis {}", operation,
+         x.shape(), indices.shape(), along);
   }
-  return result;
+  return ops::gather_along(ir::Indexer::take_along_dim, x.expand(*shape), along,
+                           ops::from_front(operation, indices, size));
 }
 
 Tensor embedding(const Tensor& ids, const Tensor& table, std::optional<std::int64_t> padding_idx) {
@@ -230,26 +149,79 @@ Tensor embedding(const Tensor& ids, const Tensor& table, std::optional<std::int6
   const Tensor rows = single ? result.unsqueeze(0) : result;
   Shape table_shape = rows.shape();
   table_shape[-2] = table.size(0);
-  gather_into(ir::Indexer::embedding, table.expand(table_shape), rows.rank() - 2,
-              ids.unsqueeze(-1).expand(rows.shape()), rows);
+  ops::gather_into(ir::Indexer::embedding, table.expand(table_shape), rows.rank() - 2,
+                   ids.unsqueeze(-1).expand(rows.shape()), rows);
   return result;
+}
+
+Tensor index_select(const Tensor& x, int axis, const Tensor& index) {
+  const Slices slices("index_select", x, axis, index);
+  require(x.rank() > 0 || index.numel() == 1,
+          "index_select: a tensor of no axes takes one index, but got {}", index.shape());
+  const Tensor result =
+      ops::gather_along(ir::Indexer::index_select, slices.x, slices.axis, slices.index);
+  return x.rank() == 0 ? result.squeeze(0) : result;
 }
 
 Tensor index_copy(const Tensor& x, int axis, const Tensor& index, const Tensor& source) {
-  axis = check_index_copy(x, axis, index, source);
-  Tensor result = x.detach().clone();
-  write_slices(result, axis, index, source);
-  record_index_copy(result, x, axis, index, source);
-  return result;
+  return copy_slices("index_copy", x.clone(), axis, index, source);
 }
 
 Tensor index_copy_(const Tensor& x, int axis, const Tensor& index, const Tensor& source) {
-  axis = check_index_copy(x, axis, index, source);
-  // To the history of x's base, the result is a new tensor that is copied into x.
-  const Tensor result = x.detach();
-  record_index_copy(result, x, axis, index, source);
-  autograd::record_write("index_copy_", result, x, [&] { write_slices(x, axis, index, source); });
-  return x;
+  return copy_slices("index_copy_", x, axis, index, source);
+}
+
+Tensor index_add(const Tensor& x, int axis, const Tensor& index, const Tensor& source,
+                 const Number& alpha) {
+  return add_slices("index_add", x.clone(), axis, index, source, alpha);
+}
+
+Tensor index_add_(const Tensor& x, int axis, const Tensor& index, const Tensor& source,
+                  const Number& alpha) {
+  return add_slices("index_add_", x, axis, index, source, alpha);
+}
+
+Tensor index_fill(const Tensor& x, int axis, const Tensor& index, const TensorOrNumber& value) {
+  return fill_slices("index_fill", x.clone(), axis, index, value);
+}
+
+Tensor index_fill_(const Tensor& x, int axis, const Tensor& index, const TensorOrNumber& value) {
+  return fill_slices("index_fill_", x, axis, index, value);
+}
+
+Tensor one_hot(const Tensor& indices, std::int64_t num_classes) {
+  require(num_classes > 0 || (num_classes == -1 && indices.numel() > 0),
+          "one_hot: num_classes must be positive, or -1 if there are indices, but is {}",
+          num_classes);
+  ops::require_indices("one_hot", indices, 1);
+  if (num_classes == -1) {
+    ops::require_eager("one_hot", "num_classes");
+    num_classes = count_classes("one_hot", indices);
+  }
+  const int rank = indices.rank();
+  Tensor result =
+      zeros(spliced(indices.shape(), rank, rank, {num_classes}), int32, indices.device());
+  ops::write_along("one_hot", result, rank, indices.unsqueeze(-1),
+                   ones({}, int32, indices.device()));
+  return result;
+}
+
+Tensor bincount(const Tensor& indices, const std::optional<Tensor>& weights,
+                std::int64_t minlength) {
+  ops::require_indices("bincount", indices, 1);
+  require(indices.rank() == 1, "bincount: indices must be [count], but are {}", indices.shape());
+  require(minlength >= 0, "bincount: minlength must not be negative, but is {}", minlength);
+  if (weights) {
+    ops::require_same_device("bincount", indices, *weights);
+    require(weights->shape() == indices.shape(), "bincount: weights must be {}, but are {}",
+            indices.shape(), weights->shape());
+  }
+  ops::require_eager("bincount", "index_add");
+  const std::int64_t classes = indices.numel() > 0 ? count_classes("bincount", indices) : 0;
+  const Tensor terms = weights ? weights->to(float32) : ones({}, int64, indices.device());
+  Tensor bins = zeros({std::max(classes, minlength)}, terms.dtype(), indices.device());
+  ops::add_along("bincount", bins, 0, indices, terms);
+  return bins;
 }
 
 }  // namespace tenslet

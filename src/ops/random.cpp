@@ -8,12 +8,14 @@
 #include <mutex>
 #include <numbers>
 
+#include <tenslet/creation.hpp>
 #include <tenslet/ops.hpp>
 
 #include "autograd/record.hpp"
 #include "base/check.hpp"
 #include "graph/trace.hpp"
 #include "ops/checks.hpp"
+#include "ops/filling.hpp"
 #include "ops/formula.hpp"
 #include "ops/map_builder.hpp"
 #include "tensor/checkpoint.hpp"
@@ -121,7 +123,7 @@ Tensor drop(const Tensor& x, double p, const Tensor& draw) {
   const ops::Term uniform{
       &map,
       map.body().emit({.op = Op::random, .type = Type::f32, .arguments = load_draw(map, draw)})};
-  const ops::Term is_dropped = less(uniform, {&map, map.scalar(static_cast<float>(p))});
+  const ops::Term is_dropped = less(uniform, uniform.scalar(p));
   return map.evaluate(except_where(is_dropped, kept).value, x.dtype());
 }
 
@@ -130,8 +132,6 @@ class Sampler : public ops::MapBuilder {
  public:
   Sampler(std::string_view operation, const Shape& shape, DType dtype, Device device)
       : MapBuilder(operation) {
-    require(is_float(dtype), "{}: the dtype must be float32, float16 or bfloat16, but is {}",
-            operation, dtype);
     // Allocated first, so that a call that fails uses up no draw.
     result_ = empty(shape, dtype, device);
     arguments_ = load_draw(*this, ops::next_draw(device));
@@ -152,6 +152,12 @@ class Sampler : public ops::MapBuilder {
   Tensor result_;
   std::array<Value, 3> arguments_{};
 };
+
+DType checked_float(std::string_view operation, DType dtype) {
+  require(is_float(dtype), "{}: the dtype must be float32, float16 or bfloat16, but is {}",
+          operation, dtype);
+  return dtype;
+}
 
 }  // namespace
 
@@ -180,7 +186,7 @@ void manual_seed(std::uint64_t seed) {
 }
 
 Tensor rand(const Shape& shape, DType dtype, Device device) {
-  Sampler sampler("rand", shape, dtype, device);
+  Sampler sampler("rand", shape, checked_float("rand", dtype), device);
   const Value uniform = sampler.uniform(0);
   if (dtype == float32) return sampler.fill(uniform);
   // Rounding would carry the largest values up to 1.
@@ -189,7 +195,7 @@ Tensor rand(const Shape& shape, DType dtype, Device device) {
 }
 
 Tensor randn(const Shape& shape, DType dtype, Device device) {
-  Sampler sampler("randn", shape, dtype, device);
+  Sampler sampler("randn", shape, checked_float("randn", dtype), device);
   const auto times = [&](float factor, Value value) {
     return sampler.apply(Op::multiply, value, sampler.constant(factor));
   };
@@ -199,6 +205,25 @@ Tensor randn(const Shape& shape, DType dtype, Device device) {
   const Value radius = sampler.apply(Op::sqrt, times(-2, sampler.apply(Op::log, positive)));
   const Value angle = times(2 * std::numbers::pi_v<float>, sampler.uniform(1));
   return sampler.fill(sampler.apply(Op::multiply, radius, sampler.apply(Op::cos, angle)));
+}
+
+Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape, DType dtype,
+               Device device) {
+  std::int64_t span = 0;
+  require(low < high && !__builtin_sub_overflow(high, low, &span),
+          "randint: expected low < high, less than 2^63 apart, but got {} and {}", low, high);
+  require(dtype != bool_ || (low >= 0 && high <= 2), "randint: bool cannot hold [{}, {})", low,
+          high);
+  for (const std::int64_t bound : {low, high - 1}) ops::require_holds("randint", dtype, bound);
+  const DType drawn = is_arithmetic(dtype) ? dtype : int64;
+  Sampler sampler("randint", shape, drawn, device);
+  // 63 bits from three words, so that the remainder has no bias to speak of.
+  ops::Term bits{&sampler, sampler.zero(Type::i64)};
+  for (ir::Word word = 0; word < 3; ++word) {
+    const ops::Term part = ops::Term{&sampler, sampler.uniform(word)} * 0x1p21F;
+    bits = bits(Op::shift_left, 21)(Op::bit_or, part.to(Type::i32).to(Type::i64));
+  }
+  return sampler.fill((bits % bits.scalar(span) + bits.scalar(low)).to(drawn).value).to(dtype);
 }
 
 Tensor dropout(const Tensor& x, double p, bool training) {

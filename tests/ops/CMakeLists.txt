@@ -7,6 +7,7 @@ tenslet_test(tenslet_ops_tests
     error_test.cpp
     fp8_test.cpp
     indexed_write_test.cpp
+    indexing_test.cpp
     layout_test.cpp
     math_test.cpp
     module_test.cpp

@@ -64,7 +64,7 @@ TEST_P(Errors, JoiningAndIndexing) {
   EXPECT_REFUSED(concat({x, x}, 2), "concat: axis 2 is out of range");
   EXPECT_REFUSED(concat({x, x.T()}), "only along axis 0, but are [2, 3] and [3, 2]");
   EXPECT_REFUSED(concat({x, empty({3})}, 1), "only along axis 1, but are [2, 3] and [3]");
-  EXPECT_REFUSED(concat({x, empty({2, 3}, float16)}), "one dtype, but have float32 and float16");
+  EXPECT_REFUSED(concat({x, empty({2, 3}, uint8)}), "float32 and uint8 do not promote");
   EXPECT_REFUSED(gather(x, 0, x), "gather: indices must be int32 or int64, but are float32");
   EXPECT_REFUSED(gather(x, 0, empty({2}, int32)), "indices [2] must have the rank of x [2, 3]");
   EXPECT_REFUSED(gather(x, 0, empty({2, 4}, int32)), "larger than x [2, 3] only along axis 0");

@@ -114,7 +114,7 @@ def test_reading_and_assigning_through_a_key(number, device):
     assert_close(ours, theirs)
 
 
-@pytest.mark.parametrize("key", [2, -3, 2**80, (0, 0, 0), (..., ...), True, 1.0, [0], "a"])
+@pytest.mark.parametrize("key", [2, -3, 2**80, (0, 0, 0), (..., ...), 1.0, "a"])
 def test_a_bad_key_is_an_index_error(key, cpu):
     with pytest.raises(IndexError):
         ts.zeros((2, 2))[key]
@@ -134,7 +134,7 @@ def test_python_protocols(cpu):
     with pytest.raises(ts.ArgumentError, match="one element"):
         bool(x)
     with pytest.raises(ts.ArgumentError, match="step"):
-        x[::-1]
+        x[::0]
 
 
 def test_repr(cpu):
