@@ -39,6 +39,7 @@ tenslet_extension(_core
   bindings/autograd.cpp
   bindings/compile.cpp
   bindings/convolution.cpp
+  bindings/convolution_layers.cpp
   bindings/core.cpp
   bindings/creation.cpp
   bindings/decoding.cpp
@@ -53,10 +54,12 @@ tenslet_extension(_core
   bindings/members.cpp
   bindings/module.cpp
   bindings/numerics.cpp
+  bindings/normalization.cpp
   bindings/operations.cpp
   bindings/optim.cpp
   bindings/quantize.cpp
   bindings/recurrent.cpp
+  bindings/resampling.cpp
   bindings/runtime.cpp
   bindings/shorthands.cpp
   bindings/shaping.cpp

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -11,28 +10,15 @@
 #include <tenslet/nn.hpp>
 #include <tenslet/resampling.hpp>
 #include <tenslet/shaping.hpp>
+#include <tenslet/stateless.hpp>
 
 namespace tenslet::nn {
 
-/// Calls function(x, arguments...).
-template <auto function, class... Arguments>
-class FunctionLayer : public Module {
- public:
-  explicit FunctionLayer(Arguments... arguments) : arguments_(std::move(arguments)...) {}
-
-  Tensor operator()(const Tensor& x) const {
-    return std::apply([&](const auto&... each) { return function(x, each...); }, arguments_);
-  }
-
- private:
-  std::tuple<Arguments...> arguments_;
-};
-
 /// Calls function(x, size, options).
 template <auto function, class Size, class Options>
-struct WindowLayer : FunctionLayer<function, Size, Options> {
+struct TENSLET_API WindowLayer : Stateless<function, Size, Options> {
   explicit WindowLayer(Size size, const Options& options = {})
-      : FunctionLayer<function, Size, Options>(size, options) {}
+      : Stateless<function, Size, Options>(size, options) {}
 };
 
 using MaxPool1d = WindowLayer<max_pool1d, std::int64_t, MaxPool1dOptions>;
@@ -45,30 +31,30 @@ using Unfold =
     WindowLayer<static_cast<Tensor (*)(const Tensor&, Size2d, const Im2colOptions&)>(unfold),
                 Size2d, Im2colOptions>;
 
-struct Fold : FunctionLayer<fold, Size2d, Size2d, Im2colOptions> {
+struct TENSLET_API Fold : Stateless<fold, Size2d, Size2d, Im2colOptions> {
   Fold(Size2d output_size, Size2d size, const Im2colOptions& options = {})
-      : FunctionLayer(output_size, size, options) {}
+      : Stateless(output_size, size, options) {}
 };
 
-using AdaptiveAvgPool1d = FunctionLayer<adaptive_avg_pool1d, std::int64_t>;
-using AdaptiveAvgPool2d = FunctionLayer<adaptive_avg_pool2d, Size2d>;
-using AdaptiveAvgPool3d = FunctionLayer<adaptive_avg_pool3d, Size3d>;
-using AdaptiveMaxPool1d = FunctionLayer<adaptive_max_pool1d, std::int64_t>;
-using AdaptiveMaxPool2d = FunctionLayer<adaptive_max_pool2d, Size2d>;
-using AdaptiveMaxPool3d = FunctionLayer<adaptive_max_pool3d, Size3d>;
-using Upsample = FunctionLayer<interpolate, InterpolateOptions>;
-using PixelShuffle = FunctionLayer<pixel_shuffle, std::int64_t>;
-using PixelUnshuffle = FunctionLayer<pixel_unshuffle, std::int64_t>;
+using AdaptiveAvgPool1d = Stateless<adaptive_avg_pool1d, std::int64_t>;
+using AdaptiveAvgPool2d = Stateless<adaptive_avg_pool2d, Size2d>;
+using AdaptiveAvgPool3d = Stateless<adaptive_avg_pool3d, Size3d>;
+using AdaptiveMaxPool1d = Stateless<adaptive_max_pool1d, std::int64_t>;
+using AdaptiveMaxPool2d = Stateless<adaptive_max_pool2d, Size2d>;
+using AdaptiveMaxPool3d = Stateless<adaptive_max_pool3d, Size3d>;
+using Upsample = Stateless<interpolate, InterpolateOptions>;
+using PixelShuffle = Stateless<pixel_shuffle, std::int64_t>;
+using PixelUnshuffle = Stateless<pixel_unshuffle, std::int64_t>;
 
 /// `pad`, which stands for PyTorch's ZeroPad2d, ReflectionPad1d and all their kin.
-struct Pad : FunctionLayer<pad, std::vector<std::int64_t>, PadOptions> {
+struct TENSLET_API Pad : Stateless<pad, std::vector<std::int64_t>, PadOptions> {
   explicit Pad(std::vector<std::int64_t> amounts, const PadOptions& options = {})
-      : FunctionLayer(std::move(amounts), options) {}
+      : Stateless(std::move(amounts), options) {}
 };
 
 /// Drops whole channels in training mode, and does nothing otherwise.
 template <auto function>
-struct ChannelDropout : Dropout {
+struct TENSLET_API ChannelDropout : Dropout {
   using Dropout::Dropout;
 
   Tensor operator()(const Tensor& x) const { return function(x, p(), is_training()); }

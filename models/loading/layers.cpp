@@ -24,12 +24,14 @@ std::vector<double> hidden_options(const nn::Module* layer) {
   if (const auto* norm = dynamic_cast<const nn::BatchNorm2d*>(layer)) return {norm->options().eps};
   if (const auto* convolution = dynamic_cast<const nn::Conv1d*>(layer)) {
     const nn::Conv1d::Options options = convolution->options();
-    return as_numbers(options.stride, options.padding, options.dilation);
+    return as_numbers(options.stride, options.padding, options.dilation, options.padding_mode,
+                      options.same_padding);
   }
   if (const auto* convolution = dynamic_cast<const nn::Conv2d*>(layer)) {
     const nn::Conv2d::Options options = convolution->options();
     return as_numbers(options.stride.height, options.stride.width, options.padding.height,
-                      options.padding.width, options.dilation.height, options.dilation.width);
+                      options.padding.width, options.dilation.height, options.dilation.width,
+                      options.padding_mode, options.same_padding);
   }
   if (const auto* attention = dynamic_cast<const SelfAttention*>(layer)) {
     const BlockOptions& options = attention->options();

@@ -1,16 +1,25 @@
-// Convolution, pooling and batch norm, with PyTorch's arguments in PyTorch's order.
-#include <nanobind/stl/pair.h>
-
+// The functions of convolution.hpp, with PyTorch's arguments in PyTorch's order.
 #include "layers.hpp"
+#include "named_tuple.hpp"
+#include "sizes.hpp"
 
 namespace tenslet::python {
 
+/// The size of an adaptive pool's result, in which None keeps a size.
+struct OutputSize {
+  Dims sizes;
+};
+
 template <>
-struct Form<Size2d> {
-  using Type = std::variant<std::int64_t, std::pair<std::int64_t, std::int64_t>>;
-  static Size2d take(const Type& given) {
-    if (const auto* both = std::get_if<0>(&given)) return *both;
-    return {std::get<1>(given).first, std::get<1>(given).second};
+struct Form<OutputSize> {
+  using Type = std::variant<std::int64_t, std::vector<std::optional<std::int64_t>>>;
+  static OutputSize take(const Type& given) {
+    if (const auto* all = std::get_if<0>(&given)) return {Dims{*all}};
+    Dims sizes;
+    for (const std::optional<std::int64_t>& size : std::get<1>(given)) {
+      sizes.push_back(size.value_or(-1));
+    }
+    return {sizes};
   }
 };
 
@@ -18,109 +27,186 @@ namespace {
 
 using std::int64_t;
 using OptionalTensor = const std::optional<Tensor>&;
+using OptionalDims = const std::optional<Dims>&;
+using Pooled = std::variant<Tensor, ValuesAndIndices>;
 
-void bind_functions(nb::module_& module) {
+template <int N, auto plain, auto transposed>
+void bind_convolutions(nb::module_& module, const char* name, const char* transposed_name) {
   const auto bias = "bias"_a = nb::none();
+  const auto precision = "precision"_a = nb::none();
+  def(
+      module, name,
+      [](const Tensor& x, const Tensor& weight, OptionalTensor addend, const Dims& stride,
+         const ConvPadding& padding, const Dims& dilation, int64_t groups,
+         std::optional<Precision> mode) {
+        const auto read = SizeReader<N>::of_family("conv");
+        return plain(x, weight, addend,
+                     {read("stride", stride), read("padding", padding.amounts),
+                      read("dilation", dilation), groups, mode, padding.is_same});
+      },
+      "Correlates x [batch, channels, ...] with weight [filters, channels / groups, taps...].\n"
+      "The result is channels-last in memory.",
+      "x"_a, "weight"_a, bias, "stride"_a = 1, "padding"_a = 0, "dilation"_a = 1, "groups"_a = 1,
+      precision);
+  def(
+      module, transposed_name,
+      [](const Tensor& x, const Tensor& weight, OptionalTensor addend, const Dims& stride,
+         const Dims& padding, const Dims& output_padding, int64_t groups, const Dims& dilation,
+         std::optional<Precision> mode) {
+        const auto read = SizeReader<N>::of_family("conv_transpose");
+        return transposed(
+            x, weight, addend,
+            {read("stride", stride), read("padding", padding),
+             read("output_padding", output_padding), groups, read("dilation", dilation), mode});
+      },
+      "The adjoint of a convolution, for weight [channels, filters / groups, taps...]. The\n"
+      "result is channels-last in memory.",
+      "x"_a, "weight"_a, bias, "stride"_a = 1, "padding"_a = 0, "output_padding"_a = 0,
+      "groups"_a = 1, "dilation"_a = 1, precision);
+}
+
+Im2colOptions window_options(const SizeReader<2>& read, const Dims& stride, const Dims& padding,
+                             const Dims& dilation) {
+  return {read("stride", stride), read("padding", padding), read("dilation", dilation)};
+}
+
+void bind_columns(nb::module_& module) {
   const auto stride = "stride"_a = 1;
   const auto padding = "padding"_a = 0;
   const auto dilation = "dilation"_a = 1;
-  const auto precision = "precision"_a = nb::none();
-  def(
-      module, "conv2d",
-      [](const Tensor& x, const Tensor& weight, OptionalTensor addend, Size2d step, Size2d margin,
-         Size2d spacing, int64_t groups, std::optional<Precision> mode) {
-        return conv2d(x, weight, addend, {step, margin, spacing, groups, mode});
-      },
-      "Correlates x [batch, channels, height, width] with weight [filters, channels / groups,\n"
-      "rows, columns]. The result is channels-last in memory.",
-      "x"_a, "weight"_a, bias, stride, padding, dilation, "groups"_a = 1, precision);
-  def(
-      module, "conv1d",
-      [](const Tensor& x, const Tensor& weight, OptionalTensor addend, int64_t step, int64_t margin,
-         int64_t spacing, int64_t groups, std::optional<Precision> mode) {
-        return conv1d(x, weight, addend, {step, margin, spacing, groups, mode});
-      },
-      "Correlates x [batch, channels, length] with weight [filters, channels / groups, taps].",
-      "x"_a, "weight"_a, bias, stride, padding, dilation, "groups"_a = 1, precision);
   def(
       module, "im2col",
-      [](const Tensor& x, Size2d size, Size2d step, Size2d margin, Size2d spacing) {
-        return im2col(x, size, {step, margin, spacing});
+      [](const Tensor& x, const Dims& size, const Dims& step, const Dims& margin, const Dims& gap) {
+        const SizeReader<2> read{"im2col"};
+        return im2col(x, read("kernel_size", size), window_options(read, step, margin, gap));
       },
       "The windows of x, as the columns of [channels * rows * columns, batch * height * width].",
       "x"_a, "kernel_size"_a, stride, padding, dilation);
   def(
-      module, "max_pool2d",
-      [](const Tensor& x, Size2d size, std::optional<Size2d> step, Size2d margin, Size2d spacing,
-         bool ceil_mode) {
-        return max_pool2d(x, size, {step, margin, spacing, ceil_mode});
+      module, "unfold",
+      [](const Tensor& x, const Dims& size, const Dims& gap, const Dims& margin, const Dims& step) {
+        const SizeReader<2> read{"unfold"};
+        return unfold(x, read("kernel_size", size), window_options(read, step, margin, gap));
       },
-      "The greatest element of each window. The stride is the window's size by default.", "x"_a,
-      "kernel_size"_a, "stride"_a = nb::none(), padding, dilation, "ceil_mode"_a = false);
+      "The windows of each image, as the columns of [batch, channels * rows * columns, windows].",
+      "x"_a, "kernel_size"_a, dilation, padding, stride);
   def(
-      module, "avg_pool2d",
-      [](const Tensor& x, Size2d size, std::optional<Size2d> step, Size2d margin, bool ceil_mode,
-         bool counts_padding) {
-        return avg_pool2d(x, size, {step, margin, ceil_mode, counts_padding});
+      module, "fold",
+      [](const Tensor& x, const Dims& image, const Dims& size, const Dims& gap, const Dims& margin,
+         const Dims& step) {
+        const SizeReader<2> read{"fold"};
+        return fold(x, read("output_size", image), read("kernel_size", size),
+                    window_options(read, step, margin, gap));
       },
-      "The mean of each window. The stride is the window's size by default.", "x"_a,
-      "kernel_size"_a, "stride"_a = nb::none(), padding, "ceil_mode"_a = false,
-      "count_include_pad"_a = true);
-  def(module, "global_avg_pool2d", &global_avg_pool2d,
-      "The mean of each channel of each image: [batch, channels].", "x"_a);
-  def(
-      module, "batch_norm",
-      [](const Tensor& x, OptionalTensor centre, OptionalTensor variance, OptionalTensor weight,
-         OptionalTensor shift, bool training, float momentum, float eps) {
-        return batch_norm(x, centre, variance, weight, shift, {training, momentum, eps});
-      },
-      "Normalises each channel of x [batch, channels, ...] by the running statistics or, in\n"
-      "training, by the batch's own, which then update the running ones in place.",
-      "x"_a, "running_mean"_a.none(), "running_var"_a.none(), "weight"_a = nb::none(), bias,
-      "training"_a = false, "momentum"_a = 0.1, "eps"_a = 1e-5);
+      "The adjoint of `unfold`, which adds columns into images.", "x"_a, "output_size"_a,
+      "kernel_size"_a, dilation, padding, stride);
 }
 
-template <class Layer, class Size>
-void bind_convolution_layer(nb::module_& nn, const char* name, const char* doc) {
-  auto bound = layer(
-      nn, name, doc,
-      [](int64_t in, int64_t out, Size size, Size stride, Size padding, Size dilation,
-         int64_t groups, bool bias, DType dtype, Device device) {
-        return Layer({in, out, size, stride, padding, dilation, groups, bias}, {dtype, device});
+/// As in PyTorch, an empty stride is the default one.
+template <int N>
+std::optional<SizeNd<N>> pool_stride(const SizeReader<N>& read, OptionalDims stride) {
+  if (!stride || stride->empty()) return std::nullopt;
+  return read("stride", *stride);
+}
+
+template <int N, auto function>
+auto max_pool(const Tensor& x, const Dims& size, OptionalDims stride, const Dims& padding,
+              const Dims& dilation, bool ceil_mode) {
+  const auto read = SizeReader<N>::of_family("max_pool");
+  return function(
+      x, read("kernel_size", size),
+      {pool_stride(read, stride), read("padding", padding), read("dilation", dilation), ceil_mode});
+}
+
+template <int N, auto function>
+auto adaptive_max_pool(const Tensor& x, const OutputSize& size) {
+  return function(x, SizeReader<N>::of_family("adaptive_max_pool")("output_size", size.sizes));
+}
+
+/// The overload without `return_indices` tells a type checker that the result is a tensor.
+template <auto plain, auto indexed, class... Parameters, class... Extras>
+void def_pool(nb::module_& module, const char* name, const char* indexed_name,
+              Tensor (* /*signature*/)(Parameters...), const char* doc, const Extras&... extras) {
+  const auto either = [](Parameters... given, bool return_indices) -> Pooled {
+    if (return_indices) return indexed(given...);
+    return plain(given...);
+  };
+  def(module, name, plain, doc, extras...);
+  def(module, name, either, extras..., "return_indices"_a = false);
+  def(module, indexed_name, indexed,
+      "The maxima, and their int32 positions in x's flattened spatial axes.", extras...);
+}
+
+template <int N, auto plain, auto indexed>
+void bind_max_pool(nb::module_& module, const char* name, const char* indexed_name) {
+  constexpr auto values = max_pool<N, plain>;
+  def_pool<values, max_pool<N, indexed>>(
+      module, name, indexed_name, values,
+      "The greatest element of each window. The stride is the window's size by default.", "x"_a,
+      "kernel_size"_a, "stride"_a = nb::none(), "padding"_a = 0, "dilation"_a = 1,
+      "ceil_mode"_a = false);
+}
+
+template <int N, auto plain, auto indexed>
+void bind_adaptive_max_pool(nb::module_& module, const char* name, const char* indexed_name) {
+  constexpr auto values = adaptive_max_pool<N, plain>;
+  def_pool<values, adaptive_max_pool<N, indexed>>(
+      module, name, indexed_name, values,
+      "A max pool to `output_size`, in which None keeps a size.", "x"_a, "output_size"_a);
+}
+
+template <int N, auto plain, auto adaptive>
+void bind_avg_pools(nb::module_& module, const char* name, const char* adaptive_name) {
+  def(
+      module, name,
+      [](const Tensor& x, const Dims& size, OptionalDims stride, const Dims& padding,
+         bool ceil_mode, bool counts_padding, std::optional<int64_t> divisor) {
+        const auto read = SizeReader<N>::of_family("avg_pool");
+        return plain(x, read("kernel_size", size),
+                     {pool_stride(read, stride), read("padding", padding), ceil_mode,
+                      counts_padding, divisor});
       },
-      "in_channels"_a, "out_channels"_a, "kernel_size"_a, "stride"_a = 1, "padding"_a = 0,
-      "dilation"_a = 1, "groups"_a = 1, "bias"_a = true);
-  def_forward(bound);
-  def_bias(bound);
-  def_fixed(bound, "in_channels", &Layer::Options::in);
-  def_fixed(bound, "out_channels", &Layer::Options::out);
-  def_fixed(bound, "kernel_size", &Layer::Options::size);
-  def_fixed(bound, "groups", &Layer::Options::groups);
-  def_option(bound, "stride", &Layer::Options::stride);
-  def_option(bound, "padding", &Layer::Options::padding);
-  def_option(bound, "dilation", &Layer::Options::dilation);
+      "The mean of each window. The stride is the window's size by default.", "x"_a,
+      "kernel_size"_a, "stride"_a = nb::none(), "padding"_a = 0, "ceil_mode"_a = false,
+      "count_include_pad"_a = true, "divisor_override"_a = nb::none());
+  def(
+      module, adaptive_name,
+      [](const Tensor& x, const OutputSize& size) {
+        return adaptive(x,
+                        SizeReader<N>::of_family("adaptive_avg_pool")("output_size", size.sizes));
+      },
+      "An average pool to `output_size`, in which None keeps a size.", "x"_a, "output_size"_a);
 }
 
 }  // namespace
 
-void bind_convolution(nb::module_& module, nb::module_& nn) {
-  bind_functions(module);
-  bind_convolution_layer<nn::Conv2d, Size2d>(
-      nn, "Conv2d", "Parameters: weight [out, in / groups, rows, columns] and bias [out].");
-  bind_convolution_layer<nn::Conv1d, int64_t>(
-      nn, "Conv1d", "Parameters: weight [out, in / groups, taps] and bias [out].");
-  auto norm = layer(
-      nn, "BatchNorm2d",
-      "Normalises each channel of an image. Parameters: weight and bias. Its running statistics\n"
-      "are in state_dict, and are always float32.",
-      [](int64_t channels, float eps, float momentum, DType dtype, Device device) {
-        return nn::BatchNorm2d({channels, eps, momentum}, {dtype, device});
-      },
-      "num_features"_a, "eps"_a = 1e-5, "momentum"_a = 0.1);
-  def_forward(norm);
-  def_fixed(norm, "num_features", &nn::BatchNorm2d::Options::channels);
-  def_option(norm, "eps", &nn::BatchNorm2d::Options::eps);
-  def_option(norm, "momentum", &nn::BatchNorm2d::Options::momentum);
+void bind_convolution(nb::module_& module) {
+  bind_convolutions<1, conv1d, conv_transpose1d>(module, "conv1d", "conv_transpose1d");
+  bind_convolutions<2, conv2d, conv_transpose2d>(module, "conv2d", "conv_transpose2d");
+  bind_convolutions<3, conv3d, conv_transpose3d>(module, "conv3d", "conv_transpose3d");
+  bind_max_pool<1, max_pool1d, max_pool1d_with_indices>(module, "max_pool1d",
+                                                        "max_pool1d_with_indices");
+  bind_max_pool<2, max_pool2d, max_pool2d_with_indices>(module, "max_pool2d",
+                                                        "max_pool2d_with_indices");
+  bind_max_pool<3, max_pool3d, max_pool3d_with_indices>(module, "max_pool3d",
+                                                        "max_pool3d_with_indices");
+  bind_adaptive_max_pool<1, adaptive_max_pool1d, adaptive_max_pool1d_with_indices>(
+      module, "adaptive_max_pool1d", "adaptive_max_pool1d_with_indices");
+  bind_adaptive_max_pool<2, adaptive_max_pool2d, adaptive_max_pool2d_with_indices>(
+      module, "adaptive_max_pool2d", "adaptive_max_pool2d_with_indices");
+  bind_adaptive_max_pool<3, adaptive_max_pool3d, adaptive_max_pool3d_with_indices>(
+      module, "adaptive_max_pool3d", "adaptive_max_pool3d_with_indices");
+  bind_avg_pools<1, avg_pool1d, adaptive_avg_pool1d>(module, "avg_pool1d", "adaptive_avg_pool1d");
+  bind_avg_pools<2, avg_pool2d, adaptive_avg_pool2d>(module, "avg_pool2d", "adaptive_avg_pool2d");
+  bind_avg_pools<3, avg_pool3d, adaptive_avg_pool3d>(module, "avg_pool3d", "adaptive_avg_pool3d");
+  def(module, "global_avg_pool2d", &global_avg_pool2d,
+      "The mean of each channel of each image: [batch, channels].", "x"_a);
+  bind_columns(module);
+  for (const auto& [name, function] :
+       {std::pair("dropout1d", &dropout1d), {"dropout2d", &dropout2d}, {"dropout3d", &dropout3d}}) {
+    def(module, name, function, "`dropout` of whole channels.", "x"_a, "p"_a = 0.5,
+        "training"_a = true);
+  }
 }
 
 }  // namespace tenslet::python

@@ -37,7 +37,10 @@ NB_MODULE(_core, module) {
   bind_module(nn);
   bind_layers(nn);
   bind_recurrent(nn);
-  bind_convolution(module, nn);
+  bind_convolution(module);
+  bind_convolution_layers(nn);
+  bind_normalization(module, nn);
+  bind_resampling(module);
 
   nb::module_ optim = module.def_submodule("_optim");
   bind_optim(optim);

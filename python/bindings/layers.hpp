@@ -81,6 +81,14 @@ inline nb::typed<nb::tuple, int, int> shown(const Size2d& value) {
   return nb::make_tuple(value.height, value.width);
 }
 
+inline nb::typed<nb::tuple, int, int, int> shown(const Size3d& value) {
+  return nb::make_tuple(value.depth, value.height, value.width);
+}
+
+inline std::optional<double> shown(std::optional<float> value) {
+  return value ? std::optional(shown(*value)) : std::nullopt;
+}
+
 /// An attribute for an option that `set_options` changes.
 template <class Layer, class Options, class Value>
 void def_option(nb::class_<Layer, nn::Module>& bound, const char* name, Value Options::*field) {
@@ -124,6 +132,9 @@ void def_bias(nb::class_<Layer, nn::Module>& bound) {
 }
 
 void bind_recurrent(nb::module_& nn);
-void bind_convolution(nb::module_& module, nb::module_& nn);
+void bind_convolution(nb::module_& module);
+void bind_convolution_layers(nb::module_& nn);
+void bind_normalization(nb::module_& module, nb::module_& nn);
+void bind_resampling(nb::module_& module);
 
 }  // namespace tenslet::python

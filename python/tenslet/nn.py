@@ -9,6 +9,7 @@ from tenslet._core import Tensor
 from tenslet._core._nn import *  # noqa: F403
 from tenslet._core._nn import Module as Module
 from tenslet._core._nn import ModuleList as ModuleList
+from tenslet._image_layers import *  # noqa: F403
 from tenslet._stateless_layers import *  # noqa: F403
 
 

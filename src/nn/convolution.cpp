@@ -1,39 +1,42 @@
+#include <array>
 #include <cmath>
+#include <tuple>
+#include <vector>
 
 #include <tenslet/convolution_layers.hpp>
 
 #include "base/shape.hpp"
 #include "nn/initial.hpp"
-#include "ops/batch_norm.hpp"
 #include "ops/windows.hpp"
 
 namespace tenslet::nn {
 namespace {
 
-/// [out, in / groups, taps...], with the channels innermost in memory.
-Tensor initial_filters(std::string_view module, std::int64_t in, std::int64_t out,
-                       std::int64_t groups, Shape taps, const Init& init) {
-  require_positive(module, "in", in);
-  require_positive(module, "out", out);
-  require_positive(module, "groups", groups);
-  require(in % groups == 0 && out % groups == 0,
-          "{}: groups must divide in and out, but {} does not divide both {} and {}", module,
-          groups, in, out);
-  taps.push_back(in / groups);
-  const double bound = 1 / std::sqrt(static_cast<double>(element_count(taps)));
-  taps.insert(0, out);
-  const Dims order = taps.size() == 3 ? Dims{0, 2, 1} : Dims{0, 3, 1, 2};
-  return initial_uniform(taps, bound, init).permute(order).detach();
-}
+template <int N>
+constexpr std::string_view conv_name = std::array{"Conv1d", "Conv2d", "Conv3d"}[N - 1];
+template <int N>
+constexpr std::string_view transposed_name =
+    std::array{"ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"}[N - 1];
 
-Tensor initial_bias(const Tensor& weight, const Init& init) {
-  const std::int64_t filter_size = weight.numel() / weight.size(0);
-  return initial_uniform({weight.size(0)}, 1 / std::sqrt(static_cast<double>(filter_size)), init);
+template <class Options>
+ops::Sliding sliding_of(const Options& options) {
+  using ops::per_axis;
+  return {per_axis(options.size), per_axis(options.stride), per_axis(options.padding),
+          per_axis(options.dilation)};
 }
 
 template <class Options>
 const Options& checked(std::string_view module, const Options& options) {
-  ops::checked_window(module, {options.size, options.stride, options.padding, options.dilation});
+  require_positive(module, "in", options.in);
+  require_positive(module, "out", options.out);
+  require_positive(module, "groups", options.groups);
+  require(options.in % options.groups == 0 && options.out % options.groups == 0,
+          "{}: groups must divide in and out, but {} does not divide both {} and {}", module,
+          options.groups, options.in, options.out);
+  ops::require_window(module, sliding_of(options));
+  if constexpr (requires { options.same_padding; }) {
+    if (options.same_padding) ops::same_padding(module, sliding_of(options));
+  }
   return options;
 }
 
@@ -48,64 +51,104 @@ void change(std::string_view module, const Watched<Options>& watched, const Opti
   watched.set(checked(module, options));
 }
 
-const BatchNorm2d::Options& checked(const BatchNorm2d::Options& options) {
-  require_positive("BatchNorm2d", "channels", options.channels);
-  require_eps("BatchNorm2d", options.eps);
-  require(options.momentum >= 0 && options.momentum <= 1,
-          "BatchNorm2d: momentum must be in [0, 1], but is {}", options.momentum);
-  return options;
+/// Adds a weight [outer, inner, size...], with `inner` innermost in memory, and perhaps a bias.
+template <class Options>
+void add_filters(Module& module, std::int64_t outer, std::int64_t inner, const Options& options,
+                 const Init& init) {
+  Shape stored = ops::per_axis(options.size);
+  stored.push_back(inner);
+  const double bound = 1 / std::sqrt(static_cast<double>(element_count(stored)));
+  stored.insert(0, outer);
+  module.add_parameter("weight", movedim(initial_uniform(stored, bound, init), -1, 1).detach());
+  if (options.bias) module.add_parameter("bias", initial_uniform({options.out}, bound, init));
+}
+
+/// For `pad`, which starts at the last axis.
+std::vector<std::int64_t> amounts_of(const ops::Sliding& sliding, bool is_same) {
+  std::vector<std::int64_t> amounts;
+  for (int axis = sliding.axes() - 1; axis >= 0; --axis) {
+    const std::int64_t total = is_same ? sliding.reach(axis) - 1 : 2 * sliding.padding[axis];
+    amounts.insert(amounts.end(), {total / 2, total - total / 2});
+  }
+  return amounts;
+}
+
+template <int N>
+Tensor run_transposed(const ConvTransposeNd<N>& layer, const Tensor& x, SizeNd<N> output_padding) {
+  const auto now = layer.options();
+  constexpr auto function =
+      std::get<N - 1>(std::tuple(&conv_transpose1d, &conv_transpose2d, &conv_transpose3d));
+  return function(x, layer.weight(), layer.bias(),
+                  {now.stride, now.padding, output_padding, now.groups, now.dilation});
 }
 
 }  // namespace
 
-Conv2d::Conv2d(const Options& options, const Init& init) : options_(checked("Conv2d", options)) {
-  add_parameter("weight", initial_filters("Conv2d", options.in, options.out, options.groups,
-                                          {options.size.height, options.size.width}, init));
-  if (options.bias) add_parameter("bias", initial_bias(weight(), init));
+template <int N>
+ConvNd<N>::ConvNd(const Options& options, const Init& init)
+    : options_(checked(conv_name<N>, options)) {
+  add_filters(*this, options.out, options.in / options.groups, options, init);
 }
 
-void Conv2d::set_options(const Options& options) const { change("Conv2d", options_, options); }
+template <int N>
+void ConvNd<N>::set_options(const Options& options) const {
+  change(conv_name<N>, options_, options);
+}
 
-Tensor Conv2d::operator()(const Tensor& x) const {
+template <int N>
+Tensor ConvNd<N>::operator()(const Tensor& x) const {
+  constexpr auto function = std::get<N - 1>(std::tuple(&conv1d, &conv2d, &conv3d));
   const Options now = options();
-  return conv2d(x, weight(), bias(), {now.stride, now.padding, now.dilation, now.groups});
+  if (now.padding_mode == PadMode::constant) {
+    return function(x, weight(), bias(),
+                    {now.stride, now.padding, now.dilation, now.groups, {}, now.same_padding});
+  }
+  ops::require_image(conv_name<N>, x, N);
+  const Tensor padded = pad(x, amounts_of(sliding_of(now), now.same_padding), {now.padding_mode});
+  return function(padded, weight(), bias(), {now.stride, 0, now.dilation, now.groups});
 }
 
-Conv1d::Conv1d(const Options& options, const Init& init) : options_(checked("Conv1d", options)) {
-  add_parameter("weight", initial_filters("Conv1d", options.in, options.out, options.groups,
-                                          {options.size}, init));
-  if (options.bias) add_parameter("bias", initial_bias(weight(), init));
+template <int N>
+ConvTransposeNd<N>::ConvTransposeNd(const Options& options, const Init& init)
+    : options_(checked(transposed_name<N>, options)) {
+  add_filters(*this, options.in, options.out / options.groups, options, init);
 }
 
-void Conv1d::set_options(const Options& options) const { change("Conv1d", options_, options); }
-
-Tensor Conv1d::operator()(const Tensor& x) const {
-  const Options now = options();
-  return conv1d(x, weight(), bias(), {now.stride, now.padding, now.dilation, now.groups});
+template <int N>
+void ConvTransposeNd<N>::set_options(const Options& options) const {
+  change(transposed_name<N>, options_, options);
 }
 
-BatchNorm2d::BatchNorm2d(const Options& options, const Init& init) : options_(checked(options)) {
-  const Shape shape{options.channels};
-  add_parameter("weight", initial_constant(shape, 1, init));
-  add_parameter("bias", initial_constant(shape, 0, init));
-  const Init wide{.device = init.device, .fill = init.fill, .allocate = init.allocate};
-  add_buffer("running_mean", initial_constant(shape, 0, wide));
-  add_buffer("running_var", initial_constant(shape, 1, wide));
-  add_buffer("num_batches_tracked",
-             needs_filling(init) ? zeros({}, int32, init.device) : empty({}, int32, init.device));
+template <int N>
+Tensor ConvTransposeNd<N>::operator()(const Tensor& x) const {
+  return run_transposed(*this, x, options().output_padding);
 }
 
-void BatchNorm2d::set_options(const Options& options) const {
-  require_same("BatchNorm2d", "channels", options_.get().channels, options.channels);
-  options_.set(checked(options));
+template <int N>
+Tensor ConvTransposeNd<N>::to_size(const Tensor& x, const Shape& output_size) const {
+  ops::require_image(transposed_name<N>, x, N);
+  require(output_size.size() == N || output_size.size() == x.rank(),
+          "{}: output_size must have {} or {} numbers, but is {}", transposed_name<N>, N, x.rank(),
+          output_size);
+  const ops::Sliding sliding = sliding_of(options());
+  std::array<std::int64_t, N> extra{};
+  for (int axis = 0; axis < N; ++axis) {
+    const std::int64_t least = sliding.span(axis, x.size(axis - N));
+    const std::int64_t most = least + sliding.stride[axis] - 1;
+    const std::int64_t wanted = output_size[axis - N];
+    require(wanted >= least && wanted <= most,
+            "{}: an axis of {} can become from {} to {}, but output_size has {}",
+            transposed_name<N>, x.size(axis - N), least, most, wanted);
+    extra.at(axis) = wanted - least;
+  }
+  return run_transposed(*this, x, std::make_from_tuple<SizeNd<N>>(extra));
 }
 
-Tensor BatchNorm2d::operator()(const Tensor& x) const {
-  ops::require_image("BatchNorm2d", x);
-  const Options now = options();
-  return ops::counted_batch_norm(
-      x, running_mean_.get(), running_var_.get(), weight_.get(), bias_.get(),
-      {.training = is_training(), .momentum = now.momentum, .eps = now.eps}, batches_.get());
-}
+template class ConvNd<1>;
+template class ConvNd<2>;
+template class ConvNd<3>;
+template class ConvTransposeNd<1>;
+template class ConvTransposeNd<2>;
+template class ConvTransposeNd<3>;
 
 }  // namespace tenslet::nn

@@ -9,8 +9,6 @@
 #include <tuple>
 #include <vector>
 
-#include <tenslet/convolution.hpp>
-
 #include "autograd/record.hpp"
 #include "base/arithmetic.hpp"
 #include "base/check.hpp"
@@ -26,10 +24,6 @@ using ir::Op;
 using ops::Term;
 
 constexpr std::string_view name = "batch_norm";
-
-/// Moments are taken about the mean of one part in this many of the batch. That lies within eight
-/// deviations of the whole batch's mean, so the variance cancels six bits at worst.
-constexpr std::int64_t pivot_parts = 64;
 
 /// Training normalises x times this, which gives the same result. No two of those elements are too
 /// far apart to subtract, and one over their deviation is not subnormal, which a GPU may flush.
@@ -172,7 +166,7 @@ struct Moments {
 };
 
 Moments moments_of(const Tensor& x) {
-  const Tensor part = x.slice(0, 0, ceil_div(x.size(0), pivot_parts));
+  const Tensor part = x.slice(0, 0, ceil_div(x.size(0), ops::pivot_parts));
   ir::Expr scaled;
   scaled.results = {product(scaled, scaled.input(0, ir::Type::f32), scaled.constant(fraction))};
   const Tensor pivot = reduce_channels(ir::Reduce::Kind::mean, std::move(scaled), {part});
@@ -197,27 +191,13 @@ Tensor are_finite(const Tensor& a, const Tensor& b) {
   return min(where(abs(a) <= largest, where(abs(b) <= largest, 1.0F, 0.0F), 0.0F)) > 0;
 }
 
-/// `share` is the batch's statistic times the momentum, which may be finite where the statistic is
-/// not.
-void blend_into(const Tensor& running, const Tensor& share, float momentum,
-                const Tensor& is_taken) {
-  const Tensor before = running.to(float32);
-  running.copy_(where(is_taken, before * (1 - momentum) + share, before));
-}
-
 Tensor training(const Tensor& x, const std::optional<Tensor>& running_mean,
                 const std::optional<Tensor>& running_var, const std::optional<Tensor>& weight,
                 const std::optional<Tensor>& bias, const BatchNormOptions& options,
-                const std::optional<Tensor>& batches) {
+                const std::optional<ops::BatchCount>& counter) {
   const auto count = static_cast<double>(values_per_channel(x));
   require(count > 1, "batch_norm: training needs more than one value in each channel, but x is {}",
           x.shape());
-  // Checked before either is updated, so that a bad call changes neither.
-  for (const std::optional<Tensor>& running : {running_mean, running_var}) {
-    require(!running || running->size(0) == 1 || running->strides()[0] != 0,
-            "batch_norm: training updates the running statistics, so their elements must not "
-            "share an address");
-  }
   Tensor result;
   std::vector<Tensor> saved;
   {
@@ -238,13 +218,19 @@ Tensor training(const Tensor& x, const std::optional<Tensor>& running_mean,
     if (running_mean && running_var) {
       const double gain = options.momentum / fraction;
       const double unbiased_gain = gain / fraction * count / (count - 1);
-      const Tensor mean_share = centre * gain;
-      const Tensor variance_share = variance * unbiased_gain / unit / unit;
-      // A batch that overflowed would spoil the statistics for ever, so all channels skip it.
-      const Tensor is_taken = are_finite(mean_share, variance_share);
-      blend_into(*running_mean, mean_share, options.momentum, is_taken);
-      blend_into(*running_var, variance_share, options.momentum, is_taken);
-      if (batches) *batches += is_taken.to(int32);
+      // A share may be finite where the statistic is not.
+      Tensor mean_share = centre * gain;
+      Tensor variance_share = variance * unbiased_gain / unit / unit;
+      TensorOrNumber kept = 1 - options.momentum;
+      if (counter && counter->is_cumulative) {
+        const Tensor part = 1 / (counter->batches + 1);
+        mean_share = mean_share * part;
+        variance_share = variance_share * part;
+        kept = 1 - part * options.momentum;
+      }
+      const Tensor is_taken =
+          ops::update_running(*running_mean, *running_var, mean_share, variance_share, kept);
+      if (counter) counter->batches += is_taken.to(int32);
     }
   }
   if (autograd::needs(x) || autograd::needs(weight) || autograd::needs(bias)) {
@@ -256,36 +242,64 @@ Tensor training(const Tensor& x, const std::optional<Tensor>& running_mean,
 
 }  // namespace
 
-Tensor ops::counted_batch_norm(const Tensor& x, const std::optional<Tensor>& running_mean,
+void ops::require_channel_norm(std::string_view operation, const Tensor& x,
+                               const std::optional<Tensor>& running_mean,
                                const std::optional<Tensor>& running_var,
                                const std::optional<Tensor>& weight,
-                               const std::optional<Tensor>& bias, const BatchNormOptions& options,
-                               const std::optional<Tensor>& batches) {
-  ops::require_float(name, "x", x.dtype());
-  require(x.rank() >= 2, "batch_norm: expected x [batch, channels, ...], but got {}", x.shape());
+                               const std::optional<Tensor>& bias, const BatchNormOptions& options) {
+  require_float(operation, "x", x.dtype());
+  require(x.rank() >= 2, "{}: expected x [batch, channels, ...], but got {}", operation, x.shape());
   require(std::isfinite(options.eps) && options.eps >= 0,
-          "batch_norm: eps must be finite and not negative, but is {}", options.eps);
+          "{}: eps must be finite and not negative, but is {}", operation, options.eps);
   require(options.momentum >= 0 && options.momentum <= 1,
-          "batch_norm: momentum must be in [0, 1], but is {}", options.momentum);
+          "{}: momentum must be in [0, 1], but is {}", operation, options.momentum);
   const auto require_vector = [&](std::string_view argument, const std::optional<Tensor>& vector) {
     if (!vector) return;
-    ops::require_float(name, argument, vector->dtype());
-    ops::require_same_device(name, x, *vector);
-    require(vector->shape() == Shape{x.size(1)}, "batch_norm: x {} needs a {} [{}], but got {}",
+    require_float(operation, argument, vector->dtype());
+    require_same_device(operation, x, *vector);
+    require(vector->shape() == Shape{x.size(1)}, "{}: x {} needs a {} [{}], but got {}", operation,
             x.shape(), argument, x.size(1), vector->shape());
   };
   require_vector("running_mean", running_mean);
   require_vector("running_var", running_var);
   require_vector("weight", weight);
   require_vector("bias", bias);
+  require(running_mean.has_value() == running_var.has_value() && (running_mean || options.training),
+          "{}: needs both running_mean and running_var or, in training, neither", operation);
+  if (!options.training || x.numel() == 0) return;
+  // Checked before either is updated, so that a bad call changes neither.
+  for (const std::optional<Tensor>& running : {running_mean, running_var}) {
+    require(!running || running->size(0) == 1 || running->strides()[0] != 0,
+            "{}: training updates the running statistics, so their elements must not share an "
+            "address",
+            operation);
+  }
+}
 
+Tensor ops::update_running(const Tensor& running_mean, const Tensor& running_var,
+                           const Tensor& mean_share, const Tensor& variance_share,
+                           const TensorOrNumber& kept) {
+  Tensor is_taken = are_finite(mean_share, variance_share);
+  const auto blend = [&](const Tensor& running, const Tensor& share) {
+    const Tensor before = running.to(float32);
+    running.copy_(where(is_taken, before * kept + share, before));
+  };
+  blend(running_mean, mean_share);
+  blend(running_var, variance_share);
+  return is_taken;
+}
+
+Tensor ops::counted_batch_norm(const Tensor& x, const std::optional<Tensor>& running_mean,
+                               const std::optional<Tensor>& running_var,
+                               const std::optional<Tensor>& weight,
+                               const std::optional<Tensor>& bias, const BatchNormOptions& options,
+                               const std::optional<BatchCount>& count) {
+  require_channel_norm(name, x, running_mean, running_var, weight, bias, options);
   if (!options.training && running_mean && running_var) {
     return frozen(x, *running_mean, *running_var, weight, bias, options.eps);
   }
-  require(options.training && running_mean.has_value() == running_var.has_value(),
-          "batch_norm: needs both running_mean and running_var or, in training, neither");
-  if (x.numel() > 0) return training(x, running_mean, running_var, weight, bias, options, batches);
-  if (batches) *batches += 1;
+  if (x.numel() > 0) return training(x, running_mean, running_var, weight, bias, options, count);
+  if (count) count->batches += 1;
   // An empty batch has no statistics, and any will do.
   const Tensor any = ones({x.size(1)}, float32, x.device());
   return frozen(x, any, any, weight, bias, options.eps);

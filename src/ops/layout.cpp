@@ -75,6 +75,12 @@ Dims memory_order(std::span<const Tensor> tensors) {
   return order;
 }
 
+Dims inverse_order(const Dims& order) {
+  Dims inverse = order;
+  for (int at = 0; at < order.size(); ++at) inverse[static_cast<int>(order[at])] = at;
+  return inverse;
+}
+
 Tensor empty_in_order(const Shape& shape, const Dims& order, DType dtype, Device device) {
   if (is_row_major(order)) return empty(shape, dtype, device);
   return empty_strided(shape, strides_in_order(shape, order), dtype, device);

@@ -19,6 +19,14 @@ inline Tensor with_rank(Tensor x, int rank) {
   return x;
 }
 
+/// The permutation that undoes `order`.
+Dims inverse_order(const Dims& order);
+
+/// As `contiguous`, but never x itself.
+inline Tensor row_major_copy(const Tensor& x) {
+  return x.is_contiguous() ? x.clone() : x.contiguous();
+}
+
 /// Without gaps, and with its axes in `order`.
 Tensor empty_in_order(const Shape& shape, const Dims& order, DType dtype, Device device);
 

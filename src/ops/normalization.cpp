@@ -1,9 +1,12 @@
 // Softmax and the norms, each with its gradient and its composite.
 #include <array>
 #include <cmath>
+#include <limits>
 #include <vector>
 
+#include <tenslet/normalization.hpp>
 #include <tenslet/ops.hpp>
+#include <tenslet/shaping.hpp>
 
 #include "autograd/record.hpp"
 #include "base/check.hpp"
@@ -108,6 +111,24 @@ Tensor run_norm(std::string_view name, bool centred, const Tensor& x,
   return result;
 }
 
+Tensor run_norm_over(std::string_view name, bool centred, const Tensor& x, const Shape& shape,
+                     const std::optional<Tensor>& weight, const std::optional<Tensor>& bias,
+                     float eps) {
+  const int axes = shape.size();
+  require(axes > 0 && axes <= x.rank() && x.shape().slice(-axes, x.rank()) == shape,
+          "{}: x {} must end in normalized_shape, which is {} and must not be empty", name,
+          x.shape(), shape);
+  const auto flat = [&](std::string_view argument, const std::optional<Tensor>& given) {
+    if (!given) return given;
+    require(given->shape() == shape, "{}: x {} needs a {} {}, but got {}", name, x.shape(),
+            argument, shape, given->shape());
+    return std::optional(flatten(*given));
+  };
+  const Tensor rows =
+      run_norm(name, centred, flatten(x, -axes), flat("weight", weight), flat("bias", bias), eps);
+  return axes == 1 ? rows : rows.reshape(x.shape());
+}
+
 Tensor below_maximum(const Tensor& x, int axis) {
   const Tensor wide = x.to(float32);
   return wide - max(wide, axis, true);
@@ -138,6 +159,12 @@ Tensor layer_norm(const Tensor& x, const std::optional<Tensor>& weight,
   return run_norm("layer_norm", true, x, weight, bias, eps);
 }
 
+Tensor layer_norm(const Tensor& x, const NormalizedShape& shape,
+                  const std::optional<Tensor>& weight, const std::optional<Tensor>& bias,
+                  float eps) {
+  return run_norm_over("layer_norm", true, x, shape.sizes, weight, bias, eps);
+}
+
 Tensor composite::layer_norm(const Tensor& x, const std::optional<Tensor>& weight,
                              const std::optional<Tensor>& bias, float eps) {
   const Tensor wide = x.to(float32);
@@ -147,6 +174,12 @@ Tensor composite::layer_norm(const Tensor& x, const std::optional<Tensor>& weigh
 
 Tensor rms_norm(const Tensor& x, const std::optional<Tensor>& weight, float eps) {
   return run_norm("rms_norm", false, x, weight, std::nullopt, eps);
+}
+
+Tensor rms_norm(const Tensor& x, const NormalizedShape& shape, const std::optional<Tensor>& weight,
+                std::optional<float> eps) {
+  return run_norm_over("rms_norm", false, x, shape.sizes, weight, std::nullopt,
+                       eps.value_or(std::numeric_limits<float>::epsilon()));
 }
 
 Tensor composite::rms_norm(const Tensor& x, const std::optional<Tensor>& weight, float eps) {

@@ -131,7 +131,7 @@ TEST_P(Convolution, FrozenNormResidualAndReluRideInTheEpilogue) {
 TEST_P(Convolution, RefusesBadArguments) {
   const Tensor x = zeros({1, 4, 3, 3});
   const Tensor weight = zeros({2, 4, 2, 2});
-  EXPECT_REFUSED(conv2d(x.squeeze(0), weight), "expected x [batch, channels, height, width]");
+  EXPECT_REFUSED(conv2d(x.reshape({4, 9}), weight), "expected x [batch, channels, height, width]");
   EXPECT_REFUSED(conv2d(x, weight.to(float16)), "one dtype");
   EXPECT_REFUSED(conv2d(x, weight, zeros({3})), "needs a bias [2]");
   EXPECT_REFUSED(conv2d(x, weight, {}, {.groups = 2}), "has 4 channels");

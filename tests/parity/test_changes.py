@@ -395,7 +395,7 @@ def test_an_option_that_cannot_change_is_refused_by_name(cpu):
         (block.linear1, "in_features", 3),
         (block.linear1, "forward", ts.relu),
         (conv, "kernel_size", 1),
-        (conv, "padding_mode", "reflect"),
+        (conv, "output_padding", 1),
     ]:
         with pytest.raises(ts.ArgumentError, match=name):
             setattr(layer, name, value)
