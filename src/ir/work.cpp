@@ -52,6 +52,8 @@ class Describer {
   Work operator()(const Copy&) const { return work("copy", {}); }
   Work operator()(const Reduce&) const { return work("reduce", {0}); }
   Work operator()(const Scatter&) const { return work("scatter", {0}); }
+  Work operator()(const Sort&) const { return work("sort", {0}); }
+  Work operator()(const Scan&) const { return work("scan", {}); }
   Work operator()(const Pool&) const { return work("pool", {0}); }
   Work operator()(const PoolGradient&) const { return work("pool gradient", {0}); }
   Work operator()(const Softmax&) const { return work("softmax", {}); }

@@ -36,6 +36,8 @@ class Hasher {
   void operator()(const ir::Copy&) {}
   void operator()(const ir::Gather&) {}
   void operator()(const ir::IndexedWrite&) {}
+  void operator()(const ir::Sort& sort) { mix(sort.descending); }
+  void operator()(const ir::Scan& scan) { mix(scan.kind, scan.reverse); }
   void operator()(const ir::Sample&) {}
   void operator()(const ir::Dequantize& dequantize) { mix(dequantize.format); }
   void operator()(const ir::Softmax& softmax) { mix(softmax.log); }

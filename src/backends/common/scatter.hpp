@@ -5,18 +5,12 @@
 #include <bit>
 #include <cstdint>
 
-#include "base/arithmetic.hpp"
-
 namespace tenslet::common {
 
 struct ScatterGeometry {
-  // The kernels and the shaders have these two as constants of their own.
-  static constexpr int digit_bits = 8;
-  /// Each node of the tree sums 2^fan_bits of the level below.
+  /// Each node of the tree sums 2^fan_bits of the level below. The kernels and the shaders have this as a constant of their own.
   static constexpr int fan_bits = 4;
 
-  /// Each block of the sort reads the histograms of all.
-  static constexpr std::int64_t max_sort_blocks = 256;
   /// The tree grows until no run can have more nodes than this at its top.
   static constexpr std::int64_t max_top_nodes = 64;
 
@@ -28,11 +22,6 @@ struct ScatterGeometry {
   }
 
   std::int64_t nodes_at(int level) const { return entries >> level * fan_bits; }
-
-  /// The entries that one block sorts: a multiple of `tile`.
-  std::int64_t entries_per_block(std::int64_t tile) const {
-    return round_up(ceil_div(entries, max_sort_blocks), tile);
-  }
 
   /// The source's rows, over all batches.
   std::int64_t entries;

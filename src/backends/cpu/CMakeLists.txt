@@ -8,6 +8,7 @@ target_sources(tenslet_objects PRIVATE
   simd/routines.cpp)
 target_sources(tenslet_objects PRIVATE kernels/for_each.cpp kernels/quantize.cpp)
 target_sources(tenslet_objects PRIVATE kernels/indexed_write.cpp kernels/sample.cpp)
+target_sources(tenslet_objects PRIVATE kernels/scan.cpp kernels/sort.cpp)
 target_sources(tenslet_objects PRIVATE
   kernels/convolution.cpp kernels/convolution_weights.cpp kernels/patches.cpp kernels/pooling.cpp)
 target_sources(tenslet_objects PRIVATE

@@ -86,6 +86,8 @@ std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Reduce&, const ir:
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Gather&, const ir::Problem&);
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Scatter&, const ir::Problem&);
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::IndexedWrite&, const ir::Problem&);
+std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Sort&, const ir::Problem&);
+std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Scan&, const ir::Problem&);
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Sample&, const ir::Problem&);
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Matmul&, const ir::Problem&);
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Softmax&, const ir::Problem&);

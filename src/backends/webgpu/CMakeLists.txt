@@ -8,6 +8,7 @@ add_library(tenslet_webgpu STATIC
   plan/attention_gradient.cpp plan/indexed_write.cpp plan/sample.cpp plan/scatter.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/embedded_shaders.cpp)
 target_sources(tenslet_webgpu PRIVATE plan/cached_attention.cpp plan/quantized.cpp plan/windows.cpp)
+target_sources(tenslet_webgpu PRIVATE plan/radix_sort.cpp plan/scan.cpp plan/sort.cpp)
 tenslet_configure(tenslet_webgpu)
 target_include_directories(tenslet_webgpu PRIVATE
   ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)

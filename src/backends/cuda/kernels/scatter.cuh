@@ -27,16 +27,16 @@ struct ScatterProblem {
 };
 
 /// The sort's first launch.
-template <class Operands, int rank>
+template <class Operands, int rank, class Pass>
 struct ScatterEntries {
   using Index = typename Operands::Index;
   using Indices = typename Operands::template Input<1>::Element;
 
   struct Parameters {
     ScatterProblem<Operands, rank> problem;
-    SortPass<Index> pass;
     IndexFault* fault;
     Divisor<Index> count;
+    Pass pass;
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
@@ -44,7 +44,7 @@ struct ScatterEntries {
     const auto& problem = parameters.problem;
     const auto* indices = static_cast<const Indices*>(problem.operands.addresses[1]);
     i64 stray = 0;
-    parameters.pass.count_digits([&](Index batch) {
+    parameters.pass.template count_digits<true>([&](Index batch) {
       const Index row = parameters.count.split(batch);
       const i64 index =
           indices[problem.batches.locate(batch).offsets[1] + row * problem.row_strides[1]];

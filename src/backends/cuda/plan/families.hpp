@@ -14,6 +14,8 @@ void add_steps(const ir::Reduce& reduce, const Planning& planning);
 void add_steps(const ir::Gather& gather, const Planning& planning);
 void add_steps(const ir::Scatter& scatter, const Planning& planning);
 void add_steps(const ir::IndexedWrite& write, const Planning& planning);
+void add_steps(const ir::Sort& sort, const Planning& planning);
+void add_steps(const ir::Scan& scan, const Planning& planning);
 void add_steps(const ir::Sample& sample, const Planning& planning);
 void add_steps(const ir::Matmul& matmul, const Planning& planning);
 void add_steps(const ir::QuantizedMatmul& matmul, const Planning& planning);

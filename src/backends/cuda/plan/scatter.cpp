@@ -5,6 +5,7 @@
 #include "backends/common/lowering.hpp"
 #include "backends/common/scatter.hpp"
 #include "backends/cuda/plan/families.hpp"
+#include "backends/cuda/plan/radix_sort.hpp"
 #include "backends/cuda/plan/space.hpp"
 #include "base/arithmetic.hpp"
 #include "base/check.hpp"
@@ -15,9 +16,8 @@ namespace {
 
 using common::ScatterGeometry;
 
-// As kernels/sort.cuh has them.
-constexpr std::int64_t digit_values = 1 << ScatterGeometry::digit_bits;
-constexpr std::int64_t sort_tile = 4 * digit_values;
+/// Small tiles spread even a few thousand indices over several blocks.
+constexpr RadixSort::Tiling sort_tiling{.items = 4, .max_blocks = 256, .scans_counts = false};
 
 constexpr int threads = 256;
 constexpr int resident_blocks = 4;
@@ -42,7 +42,8 @@ void add_fill(const Planning& planning) {
 class ScatterPlanner {
  public:
   explicit ScatterPlanner(const Planning& planning)
-      : plan_(planning.plan),
+      : planning_(planning),
+        plan_(planning.plan),
         count_(planning.inputs[0].shape[-2]),
         size_(planning.outputs[0].shape[-2]),
         geometry_(element_count(planning.inputs[1].shape) / count_, count_, size_),
@@ -56,35 +57,15 @@ class ScatterPlanner {
 
   /// Sorting by a key's low digits is enough: batches are in order already, and stay so.
   Place add_sort() {
-    const std::int64_t share = geometry_.entries_per_block(sort_tile);
-    const std::int64_t blocks = ceil_div(geometry_.entries, share);
-    const std::int64_t words = geometry_.entries * (space_.is_wide() ? 4 : 2);
-    Place from = plan_.scratch(int32, {words}).place;
-    Place to = plan_.scratch(int32, {words}).place;
-    const Place counts = plan_.scratch(int32, {blocks * digit_values}).place;
-
-    for (int shift = 0; shift < geometry_.index_bits; shift += ScatterGeometry::digit_bits) {
-      const auto with_pass = [&](Step step) {
-        step.threads = digit_values;
-        step.grid[0] = blocks;
-        for (const Place& place : {from, to, counts}) step.parameters.add_address(place);
-        for (const std::int64_t value : {geometry_.entries, share, std::int64_t{shift}}) {
-          space_.add_index(step, value);
-        }
-        return step;
-      };
-      if (shift == 0) {
-        Step step = with_pass(begin_step("scatter_entries", "ScatterEntries", ""));
-        step.parameters.add_address({.kind = Place::Kind::fault});
-        space_.add_divisor(step, count_);
-        plan_.steps.push_back(std::move(step));
-      } else {
-        plan_.steps.push_back(with_pass(sort_step("sort_count", "CountDigits")));
-      }
-      plan_.steps.push_back(with_pass(sort_step("sort_place", "PlaceEntries")));
-      std::swap(from, to);
+    RadixSort sort(planning_, 1, geometry_.entries, space_.is_wide(), sort_tiling);
+    Step first = begin_step("scatter_entries", "ScatterEntries", ", " + sort.pass_type());
+    first.parameters.add_address({.kind = Place::Kind::fault});
+    space_.add_divisor(first, count_);
+    sort.add_pass(std::move(first), sort.place_step());
+    while (sort.sorted_bits() < geometry_.index_bits) {
+      sort.add_pass(sort.count_step(), sort.place_step());
     }
-    return from;
+    return sort.entries();
   }
 
   void add_sums(const Place& sorted) {
@@ -147,13 +128,7 @@ class ScatterPlanner {
     return step;
   }
 
-  Step sort_step(const char* name, const char* kernel) const {
-    return {.name = name,
-            .header = "sort.cuh",
-            .definitions =
-                fmt::format("using Kernel = {}<{}>;", kernel, space_.is_wide() ? "u64" : "u32")};
-  }
-
+  const Planning& planning_;
   Plan& plan_;
   std::int64_t count_;
   std::int64_t size_;

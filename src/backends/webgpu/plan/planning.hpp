@@ -29,6 +29,8 @@ void add_steps(const ir::Reduce& reduce, const Planning& planning);
 void add_steps(const ir::Gather& gather, const Planning& planning);
 void add_steps(const ir::Scatter& scatter, const Planning& planning);
 void add_steps(const ir::IndexedWrite& write, const Planning& planning);
+void add_steps(const ir::Sort& sort, const Planning& planning);
+void add_steps(const ir::Scan& scan, const Planning& planning);
 void add_steps(const ir::Sample& sample, const Planning& planning);
 void add_steps(const ir::Matmul& matmul, const Planning& planning);
 void add_steps(const ir::QuantizedMatmul& matmul, const Planning& planning);
@@ -50,7 +52,8 @@ void require_bindable(std::string_view operation, std::string_view what, std::in
 
 /// Cuts along the `free` labels until every operand fits a binding, and visits the pieces. An
 /// operand that is too spread out along the other axes passes through a compact copy. If even that
-/// does not fit, it throws UnsupportedError, naming `operation`.
+/// does not fit, it throws UnsupportedError, naming `operation`. The scratch memory that one visit
+/// reserves serves the next again.
 void for_each_piece(std::string_view operation, Space space, Labels free, const Planning& planning,
                     const std::function<void(const Space&)>& visit);
 

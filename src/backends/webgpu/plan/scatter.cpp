@@ -6,6 +6,7 @@
 #include "backends/common/lowering.hpp"
 #include "backends/common/scatter.hpp"
 #include "backends/webgpu/plan/planning.hpp"
+#include "backends/webgpu/plan/radix_sort.hpp"
 #include "base/arithmetic.hpp"
 #include "base/shape.hpp"
 #include "ir/indexer.hpp"
@@ -15,12 +16,6 @@ namespace {
 
 using common::ScatterGeometry;
 
-// As shaders/sort_scatter.wgsl has them.
-static_assert(1 << ScatterGeometry::digit_bits == max_threads);
-constexpr std::int64_t sort_bytes = std::int64_t{4} * max_threads * (1 + max_threads / 32);
-
-constexpr std::int64_t min_sort_share = std::int64_t{2} * max_threads;
-
 /// Plans one piece, in which everything fits a binding.
 class PieceScatter {
  public:
@@ -28,15 +23,9 @@ class PieceScatter {
       : planning_(planning),
         space_(std::move(piece)),
         geometry_(space_.count("batch"), space_.count("row"), space_.count("picked")),
-        share_(std::max(min_sort_share, geometry_.entries_per_block(max_threads))) {
-    space_.add_axis("entry", geometry_.entries);
-    space_.add_axis("digit", ceil_div(geometry_.entries, share_) * max_threads);
+        sort_(1, geometry_.entries, planning) {
     space_.add_axis("node", 1 + geometry_.tree_nodes);
-    space_.add_axis("single");
-    for (const char* name : {"keys", "values", "sorted_keys", "sorted_values"}) {
-      add_list(name, "entry");
-    }
-    add_list("counts", "digit");
+    sort_.add_lists(space_);
     space_.operands.push_back(
         scratch_operand(space_, "tree", float32, space_.axes_of({"node", "column"}), planning));
   }
@@ -54,19 +43,9 @@ class PieceScatter {
 
   /// Sorting by a key's low digits is enough: batches are in order already, and stay so.
   void add_sort() {
-    for (int shift = 0; shift < geometry_.index_bits; shift += ScatterGeometry::digit_bits) {
-      const auto finish = [&](Step& step) {
-        step.add_parameter("share", share_);
-        step.add_parameter("shift", shift);
-        step.set_packets_per_thread(share_ / max_threads + ScatterGeometry::max_sort_blocks);
-        step.set_grid(ceil_div(geometry_.entries, share_), max_threads, sort_bytes);
-      };
-      finish(add_pass("sort_histogram", {"keys"}, {"counts"}));
-      finish(
-          add_pass("sort_scatter", {"keys", "values", "counts"}, {"sorted_keys", "sorted_values"}));
-      std::swap(space_.operand("keys").place, space_.operand("sorted_keys").place);
-      std::swap(space_.operand("values").place, space_.operand("sorted_values").place);
-    }
+    sort_.add_passes(geometry_.index_bits);
+    for (const char* name : {"keys", "values"}) space_.remove_operand(name);
+    sort_.add_lists(space_);
   }
 
   void add_sums() const {
@@ -90,30 +69,14 @@ class PieceScatter {
   }
 
  private:
-  /// An array that shaders reach an element at a time.
-  void add_list(const char* name, Label label) {
-    Operand list = scratch_operand(space_, name, uint32, space_.axes_of({label}), planning_);
-    list.along = "single";
-    space_.operands.push_back(std::move(list));
-  }
-
-  /// A step with those of the named operands that exist.
   Step& add_pass(const std::string& name, Labels read, Labels written) const {
-    Space own{.axes = space_.axes};
-    for (Operand operand : space_.operands) {
-      operand.is_written = std::ranges::count(written, operand.name) > 0;
-      if (operand.is_written || std::ranges::count(read, operand.name) > 0) {
-        own.operands.push_back(std::move(operand));
-      }
-    }
-    return add_step(name, name + ".wgsl", own, planning_);
+    return add_step(name, name + ".wgsl", space_.with_only(read, written), planning_);
   }
 
   const Planning& planning_;
   Space space_;
   ScatterGeometry geometry_;
-  /// The entries of one workgroup of the sort.
-  std::int64_t share_;
+  RadixSort sort_;
 };
 
 /// `addend` may be null.
@@ -137,18 +100,12 @@ Space space_of(const Planning& planning, const View* addend, const View& output)
 }
 
 void add_slice(const Space& slice, const Planning& planning) {
-  std::int64_t most_bytes = 0;
-  for_each_piece(
-      "scatter", slice, {"batch", "picked", "column"}, planning, [&](const Space& piece) {
-        const std::int64_t shared_bytes = planning.plan.workspace_bytes;
-        PieceScatter scatter(piece, planning);
-        scatter.add_entries(slice.count("picked"));
-        scatter.add_sort();
-        scatter.add_sums();
-        most_bytes =
-            std::max(most_bytes, std::exchange(planning.plan.workspace_bytes, shared_bytes));
-      });
-  planning.plan.workspace_bytes = std::max(planning.plan.workspace_bytes, most_bytes);
+  for_each_piece("scatter", slice, {"batch", "picked", "column"}, planning, [&](const Space& piece) {
+    PieceScatter scatter(piece, planning);
+    scatter.add_entries(slice.count("picked"));
+    scatter.add_sort();
+    scatter.add_sums();
+  });
 }
 
 }  // namespace

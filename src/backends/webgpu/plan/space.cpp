@@ -60,6 +60,16 @@ Operand& Space::write(std::string name, const View& view, Runs runs) {
   return added;
 }
 
+Operand& Space::add_list(Label name, const View& scratch) {
+  if (axes_of({"single"}).empty()) add_axis("single");
+  const View words{{.dtype = uint32, .shape = {scratch.extent_bytes() / 4}, .strides = {1}},
+                   scratch.place};
+  remove_axes(name);
+  Operand& list = read(std::string(name), words, {{name}});
+  list.along = "single";
+  return list;
+}
+
 void Space::add_axis(Label label, std::int64_t size) {
   axes.push_back({.label = label, .size = size});
   for (Operand& each : operands) each.strides.push_back(0);
@@ -158,6 +168,22 @@ void Space::remove_axes(Label label) {
 
 void Space::remove_operand(std::string_view name) {
   std::erase_if(operands, [&](const Operand& each) { return each.name == name; });
+}
+
+Space Space::with_only(Labels read, Labels written) const {
+  Space own{.axes = axes};
+  for (Operand each : operands) {
+    each.is_written = std::ranges::count(written, each.name) > 0;
+    if (each.is_written || std::ranges::count(read, each.name) > 0) {
+      own.operands.push_back(std::move(each));
+    }
+  }
+  return own;
+}
+
+void Space::use_single_elements() {
+  if (axes_of({"single"}).empty()) add_axis("single");
+  for (Operand& each : operands) each.along = "single";
 }
 
 std::size_t Space::last_of(Label label) const {

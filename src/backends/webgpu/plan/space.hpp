@@ -65,6 +65,9 @@ class Space {
   /// Adds an operand, and any of its axes that are new. A label always gets at least one axis.
   Operand& read(std::string name, const View& view, Runs runs);
   Operand& write(std::string name, const View& view, Runs runs);
+  /// Adds contiguous scratch memory as 32-bit words that shaders reach one at a time, by number.
+  /// Its axis has its name.
+  Operand& add_list(Label name, const View& scratch);
   /// Adds an axis that no operand moves along so far.
   void add_axis(Label label, std::int64_t size = 1);
 
@@ -95,6 +98,10 @@ class Space {
   void move_to_end(std::size_t number);
   void remove_axes(Label label);
   void remove_operand(std::string_view name);
+  /// For one step of several: the same axes, with those of the named operands that exist.
+  Space with_only(Labels read, Labels written) const;
+  /// Has shaders reach every operand an element at a time, and not in packets.
+  void use_single_elements();
 
  private:
   std::size_t last_of(Label label) const;

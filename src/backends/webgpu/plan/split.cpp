@@ -112,7 +112,14 @@ void for_each_piece(std::string_view operation, Space space, Labels free, const 
   };
   std::vector<Space> pieces;
   halve(operation, space, free_axes, find_oversize, pieces);
-  for (const Space& piece : pieces) visit(piece);
+  const std::int64_t shared_bytes = planning.plan.workspace_bytes;
+  std::int64_t most_bytes = shared_bytes;
+  for (const Space& piece : pieces) {
+    planning.plan.workspace_bytes = shared_bytes;
+    visit(piece);
+    most_bytes = std::max(most_bytes, planning.plan.workspace_bytes);
+  }
+  planning.plan.workspace_bytes = most_bytes;
   for (Space& copy : copies_back) add_copy(std::move(copy), planning);
 }
 

@@ -5,7 +5,7 @@
 
 fn run(group: u32, thread: u32) {
   let entry = group * ${threads} + thread;
-  if (entry >= p.entry_count) {
+  if (entry >= p.keys_count) {
     return;
   }
   let batch = entry / p.row_count;

@@ -10,7 +10,7 @@
 fn start_of(level: u32) -> u32 {
   var start = 0u;
   for (var lower = 1u; lower < level; lower++) {
-    start += p.entry_count >> (lower * ${fan_bits});
+    start += p.keys_count >> (lower * ${fan_bits});
   }
   return start;
 }
@@ -32,7 +32,7 @@ fn sum_of(at: Offsets, level: u32, begin: u32, end: u32) -> vec4f {
 }
 
 #if finishes
-fn holds(entry: u32, key: u32) -> bool { return entry < p.entry_count && load_keys(entry) == key; }
+fn holds(entry: u32, key: u32) -> bool { return entry < p.keys_count && load_keys(entry) == key; }
 
 /// Gallops, and then bisects.
 fn end_of_run(start: u32, key: u32) -> u32 {

@@ -1,10 +1,11 @@
 // The second half: moves each entry after all those with a lower digit, and all the earlier ones
 // with its own. In each round a thread takes one entry, and marks a bit in its digit's set. Its rank
 // is then the number of bits below, whatever order the threads ran in.
+#include "sort_range.wgsl"
 #let words = threads / 32
 
 var<workgroup> sets: array<array<atomic<u32>, ${threads}>, ${words}>;
-/// For each digit: first its count over all the entries, and then where the next such entry goes.
+/// For each digit: first its count over the whole row, and then where the next such entry goes.
 var<workgroup> places: array<u32, ${threads}>;
 
 /// How many of the threads below `end` have this digit.
@@ -18,9 +19,10 @@ fn count_below(digit: u32, end: u32) -> u32 {
 }
 
 fn run(group: u32, thread: u32) {
-  var next = 0u;
+  let range = range_of(group);
+  var next = range.row * p.length;
   var total = 0u;
-  for (var other = 0u; other < p.groups; other++) {
+  for (var other = range.row * p.blocks; other < (range.row + 1) * p.blocks; other++) {
     let count = load_counts(other * ${threads} + thread);
     total += count;
     next += select(0u, count, other < group);
@@ -31,8 +33,7 @@ fn run(group: u32, thread: u32) {
     next += places[lower];
   }
 
-  let end = min((group + 1) * p.share, p.entry_count);
-  for (var first = group * p.share; first < end; first += ${threads}) {
+  for (var first = range.begin; first < range.end; first += ${threads}) {
     workgroupBarrier();
     places[thread] = next;
 #for word in words
@@ -45,7 +46,7 @@ fn run(group: u32, thread: u32) {
     let digit = (key >> p.shift) % ${threads};
     atomicOr(&sets[thread / 32][digit], 1u << (thread % 32));
     workgroupBarrier();
-    if (entry < end) {
+    if (entry < range.end) {
       let place = places[digit] + count_below(digit, thread);
       store_sorted_keys(place, key);
       store_sorted_values(place, load_values(entry));
