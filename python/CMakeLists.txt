@@ -64,6 +64,7 @@ tenslet_extension(_core
   bindings/shorthands.cpp
   bindings/shaping.cpp
   bindings/spectral.cpp
+  bindings/sorting.cpp
   bindings/subscripts.cpp
   bindings/tensor.cpp
   bindings/traversal.cpp)

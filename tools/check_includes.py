@@ -64,6 +64,7 @@ PUBLIC_HEADERS = {
     "spectral": "ops",
     "stateless": "nn",
     "stateless_layers": "nn",
+    "sorting": "ops",
     "stream": "runtime",
     "tenslet": "umbrella",
     "warm_up": "tensor",

@@ -27,6 +27,7 @@ NB_MODULE(_core, module) {
   bind_activations(module, tensor);
   bind_losses(module);
   bind_spectral(module, tensor);
+  bind_sorting(module, tensor);
   bind_autograd(module, tensor);
   bind_compile(module);
   bind_quantize(module);

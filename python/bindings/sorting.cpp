@@ -37,7 +37,8 @@ Results find_distinct(const Tensor& x, bool return_inverse, bool return_counts,
                       std::optional<int> axis) {
   const Unique found = [&] {
     const Unlocked unlocked;
-    return find(x, {.return_inverse = return_inverse, .return_counts = return_counts, .axis = axis});
+    return find(x,
+                {.return_inverse = return_inverse, .return_counts = return_counts, .axis = axis});
   }();
   std::vector all{found.values};
   if (found.inverse) all.push_back(*found.inverse);
@@ -45,12 +46,13 @@ Results find_distinct(const Tensor& x, bool return_inverse, bool return_counts,
   return all.size() > 1 ? tuple_of(all) : found.values;
 }
 
-Tensor search(const Tensor& sorted_sequence, const TensorOrNumber& values, bool out_int32, bool right,
-              std::optional<Side> side, const std::optional<Tensor>& sorter) {
+Tensor search(const Tensor& sorted_sequence, const TensorOrNumber& values, bool out_int32,
+              bool right, std::optional<Side> side, const std::optional<Tensor>& sorter) {
   if (right && side == Side::left) {
     throw ArgumentError("searchsorted: right=True and side='left' contradict each other");
   }
-  return searchsorted(sorted_sequence, values, {.right = right || side == Side::right, .sorter = sorter})
+  return searchsorted(sorted_sequence, values,
+                      {.right = right || side == Side::right, .sorter = sorter})
       .to(out_int32 ? int32 : int64);
 }
 
@@ -61,22 +63,27 @@ void bind_order(const Operations& operations) {
   // PyTorch's flags permit an unstable or unsorted result, and never ask for one.
   const auto stable = "stable"_a = true;
   operations.both(
-      "sort", [](const Tensor& x, int axis, bool reversed, bool) { return sort(x, axis, reversed); },
-      "The values in order along an axis, and their int32 indices. It is always stable, and NaN is\n"
+      "sort",
+      [](const Tensor& x, int axis, bool reversed, bool) { return sort(x, axis, reversed); },
+      "The values in order along an axis, and their int32 indices. It is always stable, and NaN "
+      "is\n"
       "the greatest.",
       last_axis, descending, stable);
   operations.both(
-      "argsort", [](const Tensor& x, int axis, bool reversed, bool) { return argsort(x, axis, reversed); },
+      "argsort",
+      [](const Tensor& x, int axis, bool reversed, bool) { return argsort(x, axis, reversed); },
       "The int32 indices of `sort`.", last_axis, descending, stable);
   operations.both(
       "topk",
-      [](const Tensor& x, std::int64_t k, int axis, bool largest, bool) { return topk(x, k, axis, largest); },
+      [](const Tensor& x, std::int64_t k, int axis, bool largest, bool) {
+        return topk(x, k, axis, largest);
+      },
       "The k largest or smallest values along an axis, and their int32 indices. They are always\n"
       "sorted, and of equal values the earlier comes first.",
       "k"_a, last_axis, "largest"_a = true, "sorted"_a = true);
   operations.both("kthvalue", &kthvalue,
-                  "The k-th smallest value along an axis, counted from 1, and its int32 index.", "k"_a,
-                  last_axis, keepdims);
+                  "The k-th smallest value along an axis, counted from 1, and its int32 index.",
+                  "k"_a, last_axis, keepdims);
   operations.both("median", nb::overload_cast<const Tensor&>(&median),
                   "The middle of all the values, or the lower of two. NaN wins.");
   operations.both("median", nb::overload_cast<const Tensor&, int, bool>(&median),
@@ -87,8 +94,8 @@ void bind_order(const Operations& operations) {
          Interpolation interpolation) {
         return quantile(x, q, {.axis = axis, .keepdims = keeps, .interpolation = interpolation});
       },
-      "The q-th quantiles along an axis, or of all the values. A vector q adds a first axis.", "q"_a,
-      "axis"_a = nb::none(), keepdims, "interpolation"_a = "linear");
+      "The q-th quantiles along an axis, or of all the values. A vector q adds a first axis.",
+      "q"_a, "axis"_a = nb::none(), keepdims, "interpolation"_a = "linear");
 }
 
 void bind_scans(const Operations& operations) {
@@ -96,10 +103,14 @@ void bind_scans(const Operations& operations) {
   operations.both("cumsum", &cumsum, "The running sum along an axis. Integers and bool give int64.",
                   "axis"_a, dtype);
   operations.both("cumprod", &cumprod,
-                  "The running product along an axis. Integers and bool give int64.", "axis"_a, dtype);
-  operations.both("cummax", &cummax, "The running maximum along an axis, and its int32 indices.", "axis"_a);
-  operations.both("cummin", &cummin, "The running minimum along an axis, and its int32 indices.", "axis"_a);
-  operations.both("logcumsumexp", &logcumsumexp, "log(cumsum(exp(x))), without overflow.", "axis"_a);
+                  "The running product along an axis. Integers and bool give int64.", "axis"_a,
+                  dtype);
+  operations.both("cummax", &cummax, "The running maximum along an axis, and its int32 indices.",
+                  "axis"_a);
+  operations.both("cummin", &cummin, "The running minimum along an axis, and its int32 indices.",
+                  "axis"_a);
+  operations.both("logcumsumexp", &logcumsumexp, "log(cumsum(exp(x))), without overflow.",
+                  "axis"_a);
 }
 
 void bind_searches(nb::module_& module) {
@@ -127,16 +138,18 @@ void bind_data_dependent(const Operations& operations) {
   const auto inverse = "return_inverse"_a = false;
   const auto counts = "return_counts"_a = false;
   const auto axis = "axis"_a = nb::none();
-  both("nonzero", &find_nonzero,
-       "The int32 positions of the elements that are not zero: [count, rank], or a vector for each\n"
-       "axis. It waits for the device, and `compile` refuses it.",
-       "as_tuple"_a = false);
+  both(
+      "nonzero", &find_nonzero,
+      "The int32 positions of the elements that are not zero: [count, rank], or a vector for each\n"
+      "axis. It waits for the device, and `compile` refuses it.",
+      "as_tuple"_a = false);
   both(
       "unique",
       [](const Tensor& x, bool, bool return_inverse, bool return_counts, std::optional<int> along) {
         return find_distinct<unique>(x, return_inverse, return_counts, along);
       },
-      "The distinct values, or slices along an axis, always sorted. If asked, a tuple adds where each\n"
+      "The distinct values, or slices along an axis, always sorted. If asked, a tuple adds where "
+      "each\n"
       "of x's is among them, and how often each occurs. It waits for the device, and `compile`\n"
       "refuses it.",
       "sorted"_a = true, inverse, counts, axis);

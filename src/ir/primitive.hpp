@@ -84,10 +84,10 @@ struct Sort {
 };
 
 /// The inclusive scan of one input [rows..., n] along its last axis, into an output of its shape.
-/// n is below 2^31. Both are floats, which are combined in f32 and in an order that the layouts
-/// fix. Or each is int32, int64 or bool, and they are combined as the output's integers, which wrap
-/// and are no narrower than the input's. Under `max` and `min` NaN wins. `logsumexp` is of floats,
-/// and an output of bool is for `max` and `min`.
+/// n is below 2^31. Both are floats, which are combined in f32 or better and in an order that the
+/// layouts fix. Or each is int32, int64 or bool, and they are combined as the output's integers,
+/// which wrap and are no narrower than the input's. Under `max` and `min` NaN wins. `logsumexp` is
+/// of floats, and an output of bool is for `max` and `min`.
 struct Scan {
   enum class Kind : std::uint8_t { sum, prod, max, min, logsumexp };
 

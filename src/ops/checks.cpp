@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/check.hpp"
+#include "graph/trace.hpp"
 #include "tensor/state.hpp"
 
 namespace tenslet::ops {
@@ -71,6 +72,14 @@ Dims checked_axes(std::string_view operation, const Dims& axes, int rank) {
     checked.push_back(axis);
   }
   return checked;
+}
+
+void require_eager(std::string_view operation, std::string_view instead) {
+  require<UnsupportedError>(
+      graph::Trace::current() == nullptr,
+      "{}: the size of its result depends on the data, so it cannot be called "
+      "inside compile; call it outside, or use {}",
+      operation, instead);
 }
 
 std::optional<Shape> broadcast_shape(const Shape& a, const Shape& b) {

@@ -28,7 +28,8 @@ Tensor largest_weights(const Tensor& weights) {
   const Term weight = load(map, weights);
   const Term checked = select(less(weight, 0), std::numeric_limits<float>::quiet_NaN(), weight);
   const Tensor largest = map.reduce(ir::Reduce::Kind::max, checked.value, -1, true, float32);
-  return ops::validated(ir::Indexer::multinomial, largest, logical_and(largest > 0, isfinite(largest)));
+  return ops::validated(ir::Indexer::multinomial, largest,
+                        logical_and(largest > 0, isfinite(largest)));
 }
 
 /// Inverts the cumulative distribution.
@@ -47,8 +48,8 @@ Tensor with_replacement(const Tensor& shares, std::int64_t count) {
 Tensor without_replacement(const Tensor& weights, const Tensor& largest, std::int64_t count) {
   MapBuilder map("multinomial");
   // Zero would tie with the weights that are zero.
-  const Term uniform =
-      load(map, rand(weights.shape(), float32, weights.device()))(Op::maximum, 0.5F / uniform_values);
+  const Term uniform = load(map, rand(weights.shape(), float32, weights.device()))(
+      Op::maximum, 0.5F / uniform_values);
   const Term log_share = load(map, weights)(Op::log) - load(map, largest)(Op::log);
   const Tensor keys = map.evaluate((log_share - (-uniform(Op::log))(Op::log)).value, float32);
   return ops::sort_along("multinomial", keys, keys.rank() - 1, count, true).indices;
@@ -59,9 +60,11 @@ Tensor without_replacement(const Tensor& weights, const Tensor& largest, std::in
 Tensor multinomial(const Tensor& weights, std::int64_t num_samples, bool replacement) {
   ops::require_float("multinomial", "the weights", weights.dtype());
   require((weights.rank() == 1 || weights.rank() == 2) && weights.size(-1) > 0,
-          "multinomial: the weights must be [n] or [rows, n] with n > 0, but are {}", weights.shape());
+          "multinomial: the weights must be [n] or [rows, n] with n > 0, but are {}",
+          weights.shape());
   ops::checked_length("multinomial", weights, -1);
-  require(num_samples >= 0, "multinomial: num_samples must not be negative, but is {}", num_samples);
+  require(num_samples >= 0, "multinomial: num_samples must not be negative, but is {}",
+          num_samples);
   require(replacement || num_samples <= weights.size(-1),
           "multinomial: without replacement, weights {} give at most {} samples, but not {}",
           weights.shape(), weights.size(-1), num_samples);
@@ -72,7 +75,8 @@ Tensor multinomial(const Tensor& weights, std::int64_t num_samples, bool replace
 }
 
 Tensor randperm(std::int64_t n, DType dtype, Device device) {
-  require(n >= 0 && std::in_range<std::int32_t>(n), "randperm: n must be in [0, 2^31), but is {}", n);
+  require(n >= 0 && std::in_range<std::int32_t>(n), "randperm: n must be in [0, 2^31), but is {}",
+          n);
   require(dtype == int32 || dtype == int64, "randperm: the dtype must be int32 or int64, but is {}",
           dtype);
   // Equal keys would stay in order, so each takes two random numbers.

@@ -25,7 +25,9 @@ using Kind = ir::Scan::Kind;
 Tensor operand_for(std::string_view operation, const Tensor& x, DType dtype) {
   ops::require_arithmetic(operation, dtype);
   require(dtype != bool_, "{}: the dtype must be a float, int32 or int64, but is bool", operation);
-  const bool widens = is_float(x.dtype()) ? dtype == float32 : dtype == int64 || (dtype == int32 && x.dtype() == bool_);
+  const bool widens = is_float(x.dtype())
+                          ? dtype == float32
+                          : dtype == int64 || (dtype == int32 && x.dtype() == bool_);
   return widens ? x : x.to(dtype);
 }
 
@@ -38,8 +40,8 @@ Tensor cumprod_gradient(const Tensor& x, const Tensor& gradient, int axis) {
   const Tensor products = scan_along(name, {Kind::prod}, where(is_first_zero, 1, x), axis, float32);
   const Tensor terms = gradient * products;
   const Tensor is_before = zeros_so_far == 0;
-  const Tensor later =
-      scan_along(name, {.kind = Kind::sum, .reverse = true}, where(is_before, terms, 0), axis, float32);
+  const Tensor later = scan_along(name, {.kind = Kind::sum, .reverse = true},
+                                  where(is_before, terms, 0), axis, float32);
   const Tensor at_zero = sum(where(is_before, 0, terms), axis, true);
   return where(is_before, later / x, where(is_first_zero, at_zero, 0));
 }
@@ -72,7 +74,8 @@ Tensor scan_with_rule(std::string_view operation, Kind kind, const Tensor& x, in
   if (autograd::needs(x)) {
     autograd::record(operation, result, {x}, {x}, [=](autograd::Backward& backward) {
       const Tensor& input = backward.saved(0);
-      const Tensor made = rule(ops::at_least_1d(input), ops::at_least_1d(backward.gradient()), axis);
+      const Tensor made =
+          rule(ops::at_least_1d(input), ops::at_least_1d(backward.gradient()), axis);
       backward.add(0, made.reshape(input.shape()));
     });
   }
@@ -83,9 +86,9 @@ Tensor scan_with_rule(std::string_view operation, Kind kind, const Tensor& x, in
 ValuesAndIndices running_extreme(std::string_view operation, Kind kind, const Tensor& x, int axis) {
   axis = ops::checked_length(operation, x, axis);
   const Tensor values = scan_along(operation, {kind}, x, axis, x.dtype());
-  const Tensor positions = x.rank() == 0
-                               ? zeros({}, int32, x.device())
-                               : ops::along_axis(arange(x.size(axis), int32, x.device()), axis, x.rank());
+  const Tensor positions =
+      x.rank() == 0 ? zeros({}, int32, x.device())
+                    : ops::along_axis(arange(x.size(axis), int32, x.device()), axis, x.rank());
   MapBuilder map(operation);
   const Term element = load(map, x);
   const Term leads = either(equal(element, load(map, values)), not_equal(element, element));
@@ -102,11 +105,11 @@ Tensor cumsum(const Tensor& x, int axis, std::optional<DType> dtype) {
   const Tensor terms = operand_for("cumsum", x, result_dtype);
   Tensor result = scan_along("cumsum", {Kind::sum}, terms, axis, result_dtype);
   if (autograd::needs(terms)) {
-    autograd::record("cumsum", result, {terms}, {},
-                     [axis, given = terms.dtype()](autograd::Backward& backward) {
-                       backward.add(0, scan_along("cumsum gradient", {.kind = Kind::sum, .reverse = true},
-                                                  backward.gradient(), axis, given));
-                     });
+    autograd::record(
+        "cumsum", result, {terms}, {}, [axis, given = terms.dtype()](autograd::Backward& backward) {
+          backward.add(0, scan_along("cumsum gradient", {.kind = Kind::sum, .reverse = true},
+                                     backward.gradient(), axis, given));
+        });
   }
   return result;
 }

@@ -39,8 +39,8 @@ class Search {
   Tensor run() const {
     const std::int64_t length = sequence_.size(1);
     const std::int64_t probes = std::max(min_probes, cheap_comparisons / values_.numel());
-    const auto spacing =
-        static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(ceil_div(length, probes))));
+    const auto spacing = static_cast<std::int64_t>(
+        std::bit_ceil(static_cast<std::uint64_t>(ceil_div(length, probes))));
     Tensor low = count_passed(sequence_.slice(1, spacing - 1, length, spacing));
     if (spacing == 1) return low;
 
@@ -86,21 +86,24 @@ Tensor search(std::string_view operation, const Tensor& sequence, const TensorOr
   const int last = ops::checked_length(operation, sequence, -1);
   const TensorOrNumber operand(sequence);
   const DType dtype = ops::common_dtype(operation, {&operand, &given});
-  const Tensor values =
-      given.tensor() != nullptr ? *given.tensor() : full({}, *given.number(), dtype, sequence.device());
+  const Tensor values = given.tensor() != nullptr
+                            ? *given.tensor()
+                            : full({}, *given.number(), dtype, sequence.device());
   ops::require_same_device(operation, sequence, values);
   const Shape leading = sequence.shape().slice(0, last);
-  require(last == 0 || (values.rank() == sequence.rank() && values.shape().slice(0, last) == leading),
-          "{}: the values must have the leading axes of the sequence {}, but are {}", operation,
-          sequence.shape(), values.shape());
+  require(
+      last == 0 || (values.rank() == sequence.rank() && values.shape().slice(0, last) == leading),
+      "{}: the values must have the leading axes of the sequence {}, but are {}", operation,
+      sequence.shape(), values.shape());
   if (options.sorter) {
     ops::require_indices(operation, *options.sorter, sequence.size(last));
     ops::require_same_device(operation, sequence, *options.sorter);
     require(options.sorter->shape() == sequence.shape(),
-            "{}: the sorter must have the sequence's shape {}, but is {}", operation, sequence.shape(),
-            options.sorter->shape());
+            "{}: the sorter must have the sequence's shape {}, but is {}", operation,
+            sequence.shape(), options.sorter->shape());
   }
-  if (sequence.numel() == 0 || values.numel() == 0) return zeros(values.shape(), int32, values.device());
+  if (sequence.numel() == 0 || values.numel() == 0)
+    return zeros(values.shape(), int32, values.device());
 
   const NoGradScope no_grad;
   const Tensor sorted = options.sorter ? gather(sequence, last, *options.sorter) : sequence;

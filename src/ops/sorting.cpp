@@ -98,8 +98,8 @@ Tensor argsort(const Tensor& x, int axis, bool descending) {
 ValuesAndIndices topk(const Tensor& x, std::int64_t k, int axis, bool largest) {
   axis = ops::checked_length("topk", x, axis);
   require(k >= 0 && k <= length_of(x, axis),
-          "topk: k must be in [0, {}] along axis {} of shape {}, but is {}", length_of(x, axis), axis,
-          x.shape(), k);
+          "topk: k must be in [0, {}] along axis {} of shape {}, but is {}", length_of(x, axis),
+          axis, x.shape(), k);
   return first_in_order("topk", x, axis, k, largest);
 }
 

@@ -50,7 +50,8 @@ Unique distinct(std::string_view operation, const Tensor& x, const UniqueOptions
   const int axis = ops::checked_length(operation, source, options.axis.value_or(0));
   const Tensor slices = movedim(source, axis, 0);
   const std::int64_t count = slices.size(0);
-  const Tensor rows = slices.reshape({count, element_count(slices.shape().slice(1, slices.rank()))});
+  const Tensor rows =
+      slices.reshape({count, element_count(slices.shape().slice(1, slices.rank()))});
 
   const Tensor order = sorts ? lexicographic_order(operation, rows) : Tensor();
   const Tensor starts = run_starts(sorts ? index_select(rows, 0, order) : rows);

@@ -40,6 +40,7 @@ tenslet_test(tenslet_cases
     races.cpp
     reductions.cpp
     scenarios.cpp
+    sorting.cpp
     walks.cpp
     windows.cpp
   LIBRARIES tenslet_reference rapidcheck)

@@ -44,6 +44,10 @@ std::vector<std::pair<std::string, Reader>> readers() {
   }
   all.emplace_back("index_copy",
                    [](const Tensor& x) { return index_copy_(x + 1, 1, argmax(x, 0), x); });
+  all.emplace_back("sort", [](const Tensor& x) { return sort(x).values; });
+  all.emplace_back("long sort", [](const Tensor& x) { return sort(x.reshape({-1})).values; });
+  all.emplace_back("topk", [](const Tensor& x) { return topk(x.reshape({-1}), 9).values; });
+  all.emplace_back("scan", [](const Tensor& x) { return cumsum(x, 1); });
   all.emplace_back("sample", [](const Tensor& x) {
     const Tensor rows = arange(64);
     return sample(x, {ones({64}), rows, full({64}, 0.9), zeros({64}), zeros({64, 2}, int32), rows});

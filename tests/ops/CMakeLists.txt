@@ -17,6 +17,7 @@ tenslet_test(tenslet_ops_tests
     replacement_test.cpp
     resident_test.cpp
     sampling_test.cpp
+    sorting_test.cpp
     transformer_test.cpp
   LIBRARIES tenslet_objects)
 

@@ -58,6 +58,12 @@ TEST_F(SmallBindings, IndexedWrites) {
              {whole({40'000}), (rand({9000}, float32, cpu) * 40'000).to(int32), whole({9000})});
 }
 
+TEST_F(SmallBindings, SortsAndScans) {
+  expect_cut([](auto& x) { return argsort(x[0]); }, {whole({9, 2100}, bfloat16)});
+  expect_cut([](auto& x) { return topk(x[0], 5, 0).indices; }, {whole({600, 40})});
+  expect_cut([](auto& x) { return cumsum(x[0], 0); }, {whole({300, 70}, int32)});
+}
+
 TEST_F(SmallBindings, Samples) {
   const Function draw = [](auto& x) {
     const Tensor rows = arange(40, int32, x[0].device());

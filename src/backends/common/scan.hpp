@@ -23,8 +23,10 @@ struct ScanGeometry {
                std::int64_t saturating_threads) {
     if (!are_rows_adjacent) {
       // A team reads at least a whole sector of 32 bytes.
-      const std::int64_t wanted = std::max(ceil_div(length, items), std::min<std::int64_t>(length, 8));
-      members = std::min<std::int64_t>(threads, static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(wanted))));
+      const std::int64_t wanted =
+          std::max(ceil_div(length, items), std::min<std::int64_t>(length, 8));
+      members = std::min<std::int64_t>(
+          threads, static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(wanted))));
     }
     const std::int64_t tiles = ceil_div(length, members * items);
     std::int64_t each = std::min(tiles, max_tiles);

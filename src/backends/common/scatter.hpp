@@ -8,7 +8,8 @@
 namespace tenslet::common {
 
 struct ScatterGeometry {
-  /// Each node of the tree sums 2^fan_bits of the level below. The kernels and the shaders have this as a constant of their own.
+  /// Each node of the tree sums 2^fan_bits of the level below. The kernels and the shaders have
+  /// this as a constant of their own.
   static constexpr int fan_bits = 4;
 
   /// The tree grows until no run can have more nodes than this at its top.

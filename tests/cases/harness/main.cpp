@@ -168,11 +168,16 @@ int main(int argc, char** argv) {
   using namespace tenslet::cases;
   testing::InitGoogleTest(&argc, argv);
   Table table;
-  for (const auto add :
-       {add_elementwise, add_integers, add_movement, add_indexed_writes, add_reductions,
-        add_normalisation, add_matmul, add_attention, add_attention_gradients, add_gradients,
-        add_extremes, add_large, add_scenarios, add_errors, add_races, add_walks, add_properties,
-        add_windows, add_fp8}) {
+  for (const auto add : {add_elementwise,   add_integers,
+                         add_movement,      add_indexed_writes,
+                         add_sorting,       add_reductions,
+                         add_normalisation, add_matmul,
+                         add_attention,     add_attention_gradients,
+                         add_gradients,     add_extremes,
+                         add_large,         add_scenarios,
+                         add_errors,        add_races,
+                         add_walks,         add_properties,
+                         add_windows,       add_fp8}) {
     add(table);
   }
   register_tests(table);

@@ -47,6 +47,7 @@ void add_elementwise(Table& table);
 void add_integers(Table& table);
 void add_movement(Table& table);
 void add_indexed_writes(Table& table);
+void add_sorting(Table& table);
 void add_reductions(Table& table);
 void add_normalisation(Table& table);
 void add_matmul(Table& table);

@@ -82,6 +82,19 @@ Array min(const Array& x, const Axes& axis = {}, bool keepdims = false);
 Array argmax(const Array& x, const Axes& axis = {}, bool keepdims = false);
 Array argmin(const Array& x, const Axes& axis = {}, bool keepdims = false);
 
+struct ValuesAndIndices {
+  Array values;
+  Array indices;
+};
+
+// These take exact inputs.
+ValuesAndIndices topk(const Array& x, std::int64_t k, int axis, bool largest);
+ValuesAndIndices cummax(const Array& x, int axis);
+ValuesAndIndices cummin(const Array& x, int axis);
+Array cumsum(const Array& x, int axis, bool from_end = false);
+Array cumprod(const Array& x, int axis);
+Array logcumsumexp(const Array& x, int axis);
+
 Array softmax(const Array& x, int axis = -1);
 Array log_softmax(const Array& x, int axis = -1);
 Array layer_norm(const Array& x, const std::optional<Array>& weight = {},

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <numeric>
 #include <span>
 
 #include "cases/reference/ops.hpp"
@@ -101,6 +102,60 @@ Array change_rows(const Array& x, int axis, DType dtype, Change change) {
     change(row);
   }
   return result.transpose(axis, -1);
+}
+
+/// Replaces each element with `step` of the last result and that element.
+template <class Step>
+Array scan(const Array& x, int axis, DType dtype, Step step) {
+  return change_rows(x, axis, dtype, [&](Row row) {
+    for (std::size_t at = 1; at < row.size(); ++at) row[at] = step(row[at - 1], row[at]);
+  });
+}
+
+/// Sums of integers are exact, as are those of small whole floats.
+void sum_in_turn(Row row, bool are_floats) {
+  double total = 0;
+  double magnitude = 0;
+  bool is_whole = true;
+  std::int64_t count = 0;
+  for (Real& element : row) {
+    total += element.value;
+    magnitude += std::abs(element.value);
+    is_whole = is_whole && element.value == std::trunc(element.value);
+    const bool is_exact = !are_floats || (is_whole && magnitude <= 0x1p24);
+    ++count;
+    element = {total, is_exact ? 0 : summation_error(count, true) * magnitude};
+  }
+}
+
+/// NaN is the greatest.
+bool is_below(double a, double b) { return std::isnan(b) ? !std::isnan(a) : a < b; }
+
+/// `choose` fills in the positions that it takes from a row.
+template <class Choose>
+ValuesAndIndices chosen_by(const Array& x, int axis, Choose choose) {
+  const auto picked = [&](DType dtype, bool gives_values) {
+    return change_rows(x, axis, dtype, [&](Row row) {
+      const std::vector<Real> given(row.begin(), row.end());
+      std::vector<std::size_t> positions(row.size());
+      std::iota(positions.begin(), positions.end(), 0);
+      choose(given, positions);
+      for (std::size_t at = 0; at < row.size(); ++at) {
+        row[at] = {gives_values ? given[positions[at]].value : static_cast<double>(positions[at])};
+      }
+    });
+  };
+  return {picked(x.dtype(), true), picked(int32, false)};
+}
+
+ValuesAndIndices running_best(const Array& x, int axis, double direction) {
+  return chosen_by(x, axis, [&](const auto& row, auto& positions) {
+    for (std::size_t at = 1; at < row.size(); ++at) {
+      const std::size_t leader = positions[at - 1];
+      if (is_below(direction * row[at].value, direction * row[leader].value))
+        positions[at] = leader;
+    }
+  });
 }
 
 void softmax_row(Row row, bool is_log) {
@@ -272,6 +327,47 @@ Array layer_norm(const Array& x, const std::optional<Array>& weight,
 
 Array rms_norm(const Array& x, const std::optional<Array>& weight, float eps) {
   return norm(x, weight, {}, false, eps);
+}
+
+ValuesAndIndices topk(const Array& x, std::int64_t k, int axis, bool largest) {
+  const auto [values, indices] = chosen_by(x, axis, [&](const auto& row, auto& positions) {
+    std::ranges::stable_sort(positions, [&](std::size_t a, std::size_t b) {
+      return largest ? is_below(row[b].value, row[a].value) : is_below(row[a].value, row[b].value);
+    });
+  });
+  return {values.slice(axis, 0, k), indices.slice(axis, 0, k)};
+}
+
+ValuesAndIndices cummax(const Array& x, int axis) { return running_best(x, axis, 1); }
+ValuesAndIndices cummin(const Array& x, int axis) { return running_best(x, axis, -1); }
+
+Array cumsum(const Array& x, int axis, bool from_end) {
+  const bool are_floats = is_float(x.dtype());
+  return change_rows(x, axis, are_floats ? x.dtype() : int64, [&](Row row) {
+    if (from_end) std::ranges::reverse(row);
+    sum_in_turn(row, are_floats);
+    if (from_end) std::ranges::reverse(row);
+  });
+}
+
+Array cumprod(const Array& x, int axis) {
+  const bool are_floats = is_float(x.dtype());
+  return scan(x, axis, are_floats ? x.dtype() : int64, [&](Real product, Real factor) {
+    const double value = product.value * factor.value;
+    const bool is_exact = !are_floats || static_cast<float>(value) == value;
+    return Real{value,
+                product.error * std::abs(factor.value) + (is_exact ? 0 : unit * std::abs(value))};
+  });
+}
+
+Array logcumsumexp(const Array& x, int axis) {
+  return scan(x, axis, x.dtype(), [](Real total, Real term) {
+    const double peak = std::max(total.value, term.value);
+    if (std::isinf(peak)) return Real{peak};
+    const double value = peak + std::log1p(std::exp(-std::abs(total.value - term.value)));
+    // The roundings of a long row add up like a random walk.
+    return Real{value, std::hypot(total.error, 4 * unit * (1 + std::abs(value)))};
+  });
 }
 
 }  // namespace tenslet::reference

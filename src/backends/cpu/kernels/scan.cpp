@@ -65,10 +65,12 @@ class ScanKernel final : public Kernel {
     if (axis > 0) {
       const bool are_adjacent = input.strides[axis - 1] < input.strides[axis];
       const std::int64_t wanted = are_adjacent ? max_band : capacity / length;
-      band = {axis - 1, std::clamp<std::int64_t>(wanted, 1, std::min(max_band, input.shape[axis - 1]))};
+      band = {axis - 1,
+              std::clamp<std::int64_t>(wanted, 1, std::min(max_band, input.shape[axis - 1]))};
     }
     bands_ = Grid(input.shape, 0, axis, band);
-    tiles_ = Grid(input.shape, axis, axis + 1, {}, {axis, std::min(length, capacity / band.length)});
+    tiles_ =
+        Grid(input.shape, axis, axis + 1, {}, {axis, std::min(length, capacity / band.length)});
   }
 
   void run(const Call& call) const override {
@@ -96,7 +98,8 @@ class ScanKernel final : public Kernel {
     if constexpr (is_real) {
       simd_.store(from, to.columns, to);
     } else {
-      for_each_integer(to, [&]<class T>(T& element, std::int64_t at) { element = static_cast<T>(from[at]); });
+      for_each_integer(
+          to, [&]<class T>(T& element, std::int64_t at) { element = static_cast<T>(from[at]); });
     }
   }
 

@@ -59,7 +59,8 @@ Entry<Bits>* radix_sort(Entry<Bits>* entries, Entry<Bits>* spare, std::int64_t c
     auto& places = counts[byte];
     if (places[digit(entries[0], byte)] == count) continue;
     std::exclusive_scan(places.begin(), places.end(), places.begin(), 0U);
-    for (const Entry<Bits>& entry : std::span(entries, count)) spare[places[digit(entry, byte)]++] = entry;
+    for (const Entry<Bits>& entry : std::span(entries, count))
+      spare[places[digit(entry, byte)]++] = entry;
     std::swap(entries, spare);
   }
   return entries;

@@ -36,7 +36,9 @@ struct SortPass {
   u32 shift;
 
   TS_DEVICE u32 row() const { return blockIdx.x / blocks; }
-  TS_DEVICE Entry<Index>* row_of(Entry<Index>* entries) const { return entries + u64{row()} * length; }
+  TS_DEVICE Entry<Index>* row_of(Entry<Index>* entries) const {
+    return entries + u64{row()} * length;
+  }
 
   /// The first launch's work: counts the digits of `entry_at(position)` over the block's range. It
   /// writes those entries to `from` if it `keeps` them.

@@ -18,7 +18,8 @@ TS_DEVICE bool precedes(const Entry<u32>& a, const Entry<u32>& b) {
 }
 
 TS_DEVICE bool precedes(const Entry<u64>& a, const Entry<u64>& b) {
-  return (a.key < b.key) | ((a.key == b.key) & (static_cast<u32>(a.value) < static_cast<u32>(b.value)));
+  return (a.key < b.key) |
+         ((a.key == b.key) & (static_cast<u32>(a.value) < static_cast<u32>(b.value)));
 }
 
 /// The operands are the input, the values and the indices.

@@ -74,7 +74,8 @@ class BitonicNetwork {
     if (members <= warp_size || mask < warp_size) {
 #pragma unroll
       for (int item = 0; item < items; ++item) {
-        theirs[item] = {shuffle_xor(held[item].key, mask), shuffle_xor<u32>(held[item].value, mask)};
+        theirs[item] = {shuffle_xor(held[item].key, mask),
+                        shuffle_xor<u32>(held[item].value, mask)};
       }
     } else {
 #pragma unroll
@@ -96,7 +97,8 @@ class BitonicNetwork {
 
   TS_DEVICE static void transpose(Held& held, Entry<Key>* exchange) {
 #pragma unroll
-    for (int item = 0; item < items; ++item) exchange[padded(threadIdx.x * items + item)] = held[item];
+    for (int item = 0; item < items; ++item)
+      exchange[padded(threadIdx.x * items + item)] = held[item];
     __syncthreads();
     const int first = threadIdx.x / members * (members * items) + threadIdx.x % members;
 #pragma unroll

@@ -32,7 +32,8 @@ Place RadixSort::reserve_entries() const {
 }
 
 std::string RadixSort::pass_type() const {
-  return fmt::format("SortPass<{}, {}, {}>", is_wide_ ? "u64" : "u32", tiling_.items, scans_counts_);
+  return fmt::format("SortPass<{}, {}, {}>", is_wide_ ? "u64" : "u32", tiling_.items,
+                     scans_counts_);
 }
 
 Step RadixSort::plain_step(const char* name, const char* kernel) const {

@@ -28,16 +28,17 @@ void add_steps(const ir::Scan& scan, const Planning& planning) {
                               saturating_threads * planning.target.multiprocessors);
   const auto add = [&](bool reduces, const Place& totals) {
     Step step = along.begin_step(reduces ? "scan_totals" : "scan", "scan.cuh");
-    step.definitions += fmt::format(
-        "using Kernel = ScanSegments<Rows, {}, ScanKind::{}, {}, {}, {}, {}>;",
-        type_name(ir::dtype_of(ir::type_of(output.dtype))), ir::name_of(scan.kind), reduces,
-        ScanGeometry::threads, geometry.members, ScanGeometry::items);
+    step.definitions +=
+        fmt::format("using Kernel = ScanSegments<Rows, {}, ScanKind::{}, {}, {}, {}, {}>;",
+                    type_name(ir::dtype_of(ir::type_of(output.dtype))), ir::name_of(scan.kind),
+                    reduces, ScanGeometry::threads, geometry.members, ScanGeometry::items);
     step.parameters.add_address(totals);
     step.parameters.add(static_cast<std::uint32_t>(geometry.segments));
     step.parameters.add(static_cast<std::uint32_t>(geometry.share));
     step.parameters.add(static_cast<std::uint32_t>(scan.reverse));
     step.threads = ScanGeometry::threads;
-    step.grid = grid_of(ceil_div(along.rows() * geometry.segments, step.threads / geometry.members));
+    step.grid =
+        grid_of(ceil_div(along.rows() * geometry.segments, step.threads / geometry.members));
     planning.plan.steps.push_back(std::move(step));
   };
 

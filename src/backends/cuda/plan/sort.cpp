@@ -140,8 +140,9 @@ class SortPlanner {
     while (sort.sorted_bits() < key_bits_) {
       const bool is_first = sort.sorted_bits() == 0;
       const bool is_last = sort.sorted_bits() + common::RadixGeometry::digit_bits == key_bits_;
-      Step count = is_first ? begin_step("sort_count", "sort_keys.cuh", "CountElements", sort.pass_type())
-                            : sort.count_step();
+      Step count =
+          is_first ? begin_step("sort_count", "sort_keys.cuh", "CountElements", sort.pass_type())
+                   : sort.count_step();
       Step place = is_first || is_last
                        ? begin_step("sort_place", "sort_keys.cuh", "PlaceElements",
                                     fmt::format("{}, {}, {}", sort.pass_type(), is_first, is_last))
@@ -159,6 +160,8 @@ class SortPlanner {
 
 }  // namespace
 
-void add_steps(const ir::Sort& sort, const Planning& planning) { SortPlanner(sort, planning).add(); }
+void add_steps(const ir::Sort& sort, const Planning& planning) {
+  SortPlanner(sort, planning).add();
+}
 
 }  // namespace tenslet::cuda

@@ -100,12 +100,13 @@ Space space_of(const Planning& planning, const View* addend, const View& output)
 }
 
 void add_slice(const Space& slice, const Planning& planning) {
-  for_each_piece("scatter", slice, {"batch", "picked", "column"}, planning, [&](const Space& piece) {
-    PieceScatter scatter(piece, planning);
-    scatter.add_entries(slice.count("picked"));
-    scatter.add_sort();
-    scatter.add_sums();
-  });
+  for_each_piece("scatter", slice, {"batch", "picked", "column"}, planning,
+                 [&](const Space& piece) {
+                   PieceScatter scatter(piece, planning);
+                   scatter.add_entries(slice.count("picked"));
+                   scatter.add_sort();
+                   scatter.add_sums();
+                 });
 }
 
 }  // namespace

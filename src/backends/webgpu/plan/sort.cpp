@@ -80,8 +80,9 @@ class PieceSort {
   }
 
   void add_network(const Network& network) const {
-    Space space = network.level ? piece_.with_only({}, {})
-                                : piece_.with_only({"input0", "input1"}, {"output0", "output1", "indices"});
+    Space space = network.level
+                      ? piece_.with_only({}, {})
+                      : piece_.with_only({"input0", "input1"}, {"output0", "output1", "indices"});
     if (network.level) space.add_list("level", *network.level);
     if (network.winners) space.add_list("winners", *network.winners);
     if (network.result) space.add_list("result", *network.result).is_written = true;
@@ -106,7 +107,8 @@ class PieceSort {
     for (int level = 1; level <= top; ++level) {
       const std::int64_t length = tournament.length_at(level);
       const View entries = reserve_entries(length);
-      Space space = level == 1 ? piece_.with_only({"input0", "input1"}, {}) : piece_.with_only({}, {});
+      Space space =
+          level == 1 ? piece_.with_only({"input0", "input1"}, {}) : piece_.with_only({}, {});
       if (const std::optional<View>& below = levels.back()) space.add_list("level", *below);
       space.add_list("result", entries).is_written = true;
       Step& step = add_pass("sort_tournament", space);
@@ -142,7 +144,8 @@ class PieceSort {
       step.set_grid(ceil_div(rows_ * length_, max_threads), max_threads);
       sort.add_passes(std::min(32, 8 * static_cast<int>(size_of(dtype_))));
     }
-    add_pass("sort_results", with_lists({"input0", "input1", "values"}, {"output0", "output1", "indices"}))
+    add_pass("sort_results",
+             with_lists({"input0", "input1", "values"}, {"output0", "output1", "indices"}))
         .set_grid(ceil_div(rows_ * kept_, max_threads), max_threads);
   }
 
@@ -166,7 +169,8 @@ void add_steps(const ir::Sort& sort, const Planning& planning) {
   add_words(space, "output", planning.outputs[0], {rows, {"kept"}});
   space.write("indices", planning.outputs[1], {rows, {"kept"}});
   // No step reads this. It has the pieces cut so that their lists fit too.
-  const View room{{.dtype = uint32, .shape = input.shape, .strides = contiguous_strides(input.shape)}, {}};
+  const View room{
+      {.dtype = uint32, .shape = input.shape, .strides = contiguous_strides(input.shape)}, {}};
   space.read("room", room, {rows, {"column"}});
   space.simplify("row", "room");
   for_each_piece("sort", space, {"row"}, planning, [&](Space piece) {
