@@ -99,12 +99,15 @@ Cases scans(const Shape& shape, DType dtype, int axis) {
                          }};
   const Program product{fmt::format("cumprod axis={}", axis),
                         [=](auto& in) { return cumprod(in[0], axis); }};
+  const double rarely = 1 / static_cast<double>(shape[axis]);
   const Values terms = dtype == int64 ? integers(-(1LL << 36), 1LL << 36) : Values();
   // A few factors of three keep a product finite, and exact.
   const auto odd = [signs = integers(0, 1)](const Place& place) { return 2 * signs(place) - 1; };
-  const Values factors = sprinkled(odd, 3, 1.0 / static_cast<double>(shape[axis]));
+  const Values factors = sprinkled(odd, 3, rarely);
+  const Values candidates =
+      is_float(dtype) ? sprinkled(integers(-200, 200), not_a_number, rarely / 2) : keys(dtype);
   Cases all{summing({shape, dtype, dense(), terms}, axis),
-            {extremes, {{shape, dtype, dense(), keys(dtype)}}},
+            {extremes, {{shape, dtype, dense(), candidates}}},
             {product, {{shape, dtype, dense(), factors}}}};
   if (!is_float(dtype)) return all;
   const Program logarithms{fmt::format("logcumsumexp axis={}", axis),

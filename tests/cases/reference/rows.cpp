@@ -124,7 +124,7 @@ void sum_in_turn(Row row, bool are_floats) {
     is_whole = is_whole && element.value == std::trunc(element.value);
     const bool is_exact = !are_floats || (is_whole && magnitude <= 0x1p24);
     ++count;
-    element = {total, is_exact ? 0 : summation_error(count, true) * magnitude};
+    element = {total, is_exact ? 0 : summation_error(count) * magnitude};
   }
 }
 
