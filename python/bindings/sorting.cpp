@@ -1,7 +1,8 @@
 // Sorting, scans, and what is built on them.
-#include <vector>
+#include <variant>
 
 #include "operations.hpp"
+#include "parts.hpp"
 
 namespace tenslet::python {
 namespace {
@@ -18,32 +19,23 @@ inline constexpr char words<Interpolation>[] = "'linear', 'lower', 'higher', 'mi
 namespace {
 
 /// What an operation gives whose flags decide between one tensor and several.
-using Results = std::variant<Tensor, nb::typed<nb::tuple, Tensor, nb::ellipsis>>;
-
-Results tuple_of(const std::vector<Tensor>& tensors) {
-  return Results(std::in_place_index<1>, nb::tuple(nb::cast(tensors)));
-}
+using Results = std::variant<Tensor, Parts>;
 
 Results find_nonzero(const Tensor& x, bool as_tuple) {
-  const Tensor positions = [&] {
-    const Unlocked unlocked;
-    return nonzero(as_tuple && x.rank() == 0 ? x.unsqueeze(0) : x);
-  }();
-  return as_tuple ? tuple_of(unbind(positions, 1)) : positions;
+  if (!as_tuple) return nonzero(x);
+  return Parts{unbind(nonzero(x.rank() == 0 ? x.unsqueeze(0) : x), 1)};
 }
 
 template <Unique (*find)(const Tensor&, const UniqueOptions&)>
 Results find_distinct(const Tensor& x, bool return_inverse, bool return_counts,
                       std::optional<int> axis) {
-  const Unique found = [&] {
-    const Unlocked unlocked;
-    return find(x,
-                {.return_inverse = return_inverse, .return_counts = return_counts, .axis = axis});
-  }();
-  std::vector all{found.values};
-  if (found.inverse) all.push_back(*found.inverse);
-  if (found.counts) all.push_back(*found.counts);
-  return all.size() > 1 ? tuple_of(all) : found.values;
+  const Unique found =
+      find(x, {.return_inverse = return_inverse, .return_counts = return_counts, .axis = axis});
+  if (!return_inverse && !return_counts) return found.values;
+  Parts all{{found.values}};
+  if (found.inverse) all.tensors.push_back(*found.inverse);
+  if (found.counts) all.tensors.push_back(*found.counts);
+  return all;
 }
 
 Tensor search(const Tensor& sorted_sequence, const TensorOrNumber& values, bool out_int32,
@@ -129,21 +121,16 @@ void bind_searches(nb::module_& module) {
       "searchsorted(boundaries, x).", "x"_a, "boundaries"_a, nb::kw_only(), out_int32, right);
 }
 
-/// These make their tuples under the GIL, and release it themselves.
 void bind_data_dependent(const Operations& operations) {
-  const auto both = [&](const char* name, auto function, const char* doc, const auto&... extras) {
-    operations.module.def(name, function, doc, "x"_a, extras...);
-    operations.tensor.def(name, function, doc, extras...);
-  };
   const auto inverse = "return_inverse"_a = false;
   const auto counts = "return_counts"_a = false;
   const auto axis = "axis"_a = nb::none();
-  both(
+  operations.both(
       "nonzero", &find_nonzero,
       "The int32 positions of the elements that are not zero: [count, rank], or a vector for each\n"
       "axis. It waits for the device, and `compile` refuses it.",
       "as_tuple"_a = false);
-  both(
+  operations.both(
       "unique",
       [](const Tensor& x, bool, bool return_inverse, bool return_counts, std::optional<int> along) {
         return find_distinct<unique>(x, return_inverse, return_counts, along);
@@ -153,8 +140,9 @@ void bind_data_dependent(const Operations& operations) {
       "of x's is among them, and how often each occurs. It waits for the device, and `compile`\n"
       "refuses it.",
       "sorted"_a = true, inverse, counts, axis);
-  both("unique_consecutive", &find_distinct<unique_consecutive>,
-       "As `unique`, but it only joins neighbours that are equal.", inverse, counts, axis);
+  operations.both("unique_consecutive", &find_distinct<unique_consecutive>,
+                  "As `unique`, but it only joins neighbours that are equal.", inverse, counts,
+                  axis);
 }
 
 }  // namespace

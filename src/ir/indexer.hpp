@@ -37,6 +37,9 @@ enum class Indexer : std::uint8_t {
   masked_scatter,
   repeat_interleave,
   flip,
+  // These two turn a bad value into a bad index, so that it is reported without a wait.
+  multinomial,
+  quantile,
 };
 
 constexpr std::string_view name_of(Indexer indexer) {
@@ -51,13 +54,20 @@ constexpr std::string_view name_of(Indexer indexer) {
                              "index",
                              "masked_scatter",
                              "repeat_interleave",
-                             "flip"};
-  static_assert(names.size() == static_cast<std::size_t>(Indexer::flip) + 1);
+                             "flip",
+                             "multinomial",
+                             "quantile"};
+  static_assert(names.size() == static_cast<std::size_t>(Indexer::quantile) + 1);
   return names[static_cast<std::size_t>(indexer)];
 }
 
-/// Throws the IndexingError that every back end gives for it.
+/// Throws the error that every back end gives for it.
 [[noreturn]] inline void refuse_index(Indexer indexer, std::int64_t index, std::int64_t size) {
+  require(
+      indexer != Indexer::multinomial,
+      "multinomial: each row of weights must be finite and not negative, and have one above zero");
+  require(indexer != Indexer::quantile,
+          "quantile: q must be in [0, 1], but one of its values is not");
   fail<IndexingError>("{}: index {} is out of range for an axis of size {}", name_of(indexer),
                       index, size);
 }
