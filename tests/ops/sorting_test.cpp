@@ -79,7 +79,7 @@ TEST_P(Sorting, CompiledDrawsRepeatEagerOnes) {
 TEST_P(Sorting, APermutationIsTheSameOnEveryDevice) {
   Ints drawn = ints(randperm(300));
   manual_seed(0);
-  EXPECT_EQ(drawn, ints(randperm(300, int64, cpu)));
+  EXPECT_EQ(drawn, ints(randperm(300, int64, Device("cpu"))));
   EXPECT_FALSE(std::ranges::is_sorted(drawn));
   std::ranges::sort(drawn);
   EXPECT_EQ(drawn, ints(arange(300)));
