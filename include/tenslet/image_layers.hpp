@@ -58,6 +58,7 @@ struct TENSLET_API ChannelDropout : Dropout {
   using Dropout::Dropout;
 
   Tensor operator()(const Tensor& x) const { return function(x, p(), is_training()); }
+  ChannelDropout rebuild() const { return ChannelDropout(p()); }
 };
 
 using Dropout1d = ChannelDropout<dropout1d>;

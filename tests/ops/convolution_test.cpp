@@ -128,6 +128,26 @@ TEST_P(Convolution, FrozenNormResidualAndReluRideInTheEpilogue) {
   EXPECT_EQ(launches_of(block), launches_of([&](const Tensor& x) { return layer(x); }) + 1);
 }
 
+TEST_P(Convolution, LayersWithoutParametersRunAsChildren) {
+  nn::ModuleList layers;
+  layers.append(nn::Pad({1, 1, 0, 0}, {.mode = PadMode::reflect}));
+  layers.append(nn::Upsample({.scale_factor = {2}}));
+  layers.append(nn::MaxPool2d(2, {.stride = Size2d(2, 4)}));
+  layers.append(nn::Dropout2d(1));
+  layers.append(nn::AdaptiveAvgPool2d({1, -1}));
+  layers.eval();
+  Tensor x = arange(6, float32).reshape({1, 1, 2, 3});
+  for (const nn::Child<>& layer : layers.items()) x = layer(x);
+  EXPECT_EQ(floats(x), (Floats{2.5, 2.5, 2.5}));
+}
+
+TEST_P(Convolution, EmptyBracesAreAWeightAndNotAShape) {
+  const Tensor x = randn({2, 3, 4});
+  const Tensor bias = randn({4});
+  EXPECT_TRUE(is_close(layer_norm(x, {}, bias), layer_norm(x) + bias));
+  EXPECT_TRUE(is_close(layer_norm(x, {3, 4}), group_norm(x, 1)));
+}
+
 TEST_P(Convolution, RefusesBadArguments) {
   const Tensor x = zeros({1, 4, 3, 3});
   const Tensor weight = zeros({2, 4, 2, 2});
