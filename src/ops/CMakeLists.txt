@@ -1,44 +1,63 @@
 target_sources(tenslet_objects PRIVATE
+  activations.cpp
+  adaptive_pooling.cpp
+  along_axis.cpp
   attention.cpp
+  batch_norm.cpp
+  channel_dropout.cpp
   checks.cpp
   comparison.cpp
+  contraction.cpp
+  convolution.cpp
   creation.cpp
+  cross_entropy.cpp
   decoding.cpp
+  draws.cpp
+  einsum.cpp
   elementwise.cpp
   filling.cpp
+  filtering.cpp
   formula.cpp
   gather_scatter.cpp
+  grid_sample.cpp
+  group_norm.cpp
   indexing.cpp
+  interpolate.cpp
   joining.cpp
   layout.cpp
   loss.cpp
   map_builder.cpp
   masking.cpp
+  math.cpp
   matmul.cpp
   normalization.cpp
   numerics.cpp
   padding.cpp
+  pixel_shuffle.cpp
+  pooling.cpp
   promotion.cpp
   quantize.cpp
   quantize_weight.cpp
   quantized_weight.cpp
   random.cpp
-  recurrence.cpp
   rearranging.cpp
+  recurrence.cpp
   reduction.cpp
   sampling.cpp
-  shorthands.cpp
+  scan.cpp
   scatter.cpp
+  searching.cpp
+  shorthands.cpp
+  sorting.cpp
+  spectral.cpp
+  statistics.cpp
   subscripts.cpp
+  taps.cpp
+  transposed_convolution.cpp
   unary.cpp
+  unfold.cpp
+  unique.cpp
+  vector_norm.cpp
   views.cpp
-  weight_packing.cpp)
-target_sources(tenslet_objects PRIVATE
-  adaptive_pooling.cpp batch_norm.cpp channel_dropout.cpp convolution.cpp filtering.cpp
-  grid_sample.cpp group_norm.cpp interpolate.cpp pixel_shuffle.cpp pooling.cpp taps.cpp
-  transposed_convolution.cpp unfold.cpp windows.cpp)
-  along_axis.cpp draws.cpp scan.cpp searching.cpp sorting.cpp unique.cpp)
-target_sources(tenslet_objects PRIVATE batch_norm.cpp convolution.cpp pooling.cpp windows.cpp)
-target_sources(tenslet_objects PRIVATE
-  activations.cpp contraction.cpp cross_entropy.cpp einsum.cpp math.cpp spectral.cpp statistics.cpp
-  vector_norm.cpp)
+  weight_packing.cpp
+  windows.cpp)
