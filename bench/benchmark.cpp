@@ -43,12 +43,7 @@ Tensor sampled(Tensor tensor, const Argument& argument) {
     std::vector<std::int64_t> positions;
     positions.reserve(count);
     for (std::int64_t at = 0; at < count; ++at) positions.push_back(at * (size - 1) / (count - 1));
-    Shape along_axis = Shape::filled(tensor.rank(), 1);
-    Shape shape = tensor.shape();
-    along_axis[axis] = count;
-    shape[axis] = count;
-    tensor =
-        gather(tensor, axis, tenslet::tensor(positions, along_axis, tensor.device()).expand(shape));
+    tensor = index_select(tensor, axis, tenslet::tensor(positions, {}, tensor.device()));
   }
   return tensor;
 }

@@ -19,6 +19,7 @@
 #include <utility>
 #include <vector>
 
+#include <tenslet/indexing.hpp>
 #include <tenslet/interop.hpp>
 #include <tenslet/ops.hpp>
 
@@ -185,7 +186,7 @@ class UnpackingReader : public WeightReader {
     const std::vector<std::int32_t> columns = part.columns->to_vector<std::int32_t>();
     std::vector<std::int32_t> places(columns.size());
     for (std::int32_t at = 0; at < std::ssize(columns); ++at) places[columns[at]] = at;
-    return gather(values, 1, tensor(places, {}, "cpu").expand(values.shape()));
+    return index_select(values, 1, tensor(places, {}, "cpu"));
   }
 
   std::optional<std::int64_t> quantized_bytes(const std::string& name) const override {

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include <tenslet/indexing.hpp>
 #include <tenslet/quantized_layers.hpp>
 
 #include "base/check.hpp"
@@ -42,7 +43,7 @@ void require_parts(const std::vector<WeightPart>& parts, const Shape& whole) {
 }
 
 Tensor multiply(const Tensor& x, const WeightPart& part, const std::optional<Tensor>& bias) {
-  const Tensor input = part.columns ? gather(x, -1, part.columns->expand(x.shape())) : x;
+  const Tensor input = part.columns ? index_select(x, -1, *part.columns) : x;
   if (const auto* weight = std::get_if<QuantizedWeight>(&part.matrix)) {
     return quantized_linear(input, *weight, bias);
   }

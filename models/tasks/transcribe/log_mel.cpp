@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include <tenslet/indexing.hpp>
 #include <tenslet/models/whisper.hpp>
 
 #include "fail.hpp"
@@ -72,8 +73,7 @@ Tensor frames_of(const Tensor& clips) {
   const Tensor centres = arange(frames, int32, clips.device()).unsqueeze(1) * LogMel::hop;
   const Tensor places = centres + (arange(taps, int32, clips.device()) - taps / 2);
   const Tensor mirrored = last - abs(last - abs(places));
-  return gather(clips, 1, mirrored.reshape({1, -1}).expand({clips.size(0), -1}))
-      .reshape({clips.size(0), frames, taps});
+  return index_select(clips, 1, mirrored.reshape({-1})).reshape({clips.size(0), frames, taps});
 }
 
 }  // namespace
