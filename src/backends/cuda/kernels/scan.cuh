@@ -26,16 +26,16 @@ struct ScanOperator {
 
   TS_DEVICE static Value combine(Value a, Value b) {
     if constexpr (kind == ScanKind::sum) {
-      return add(a, b);
+      return math::add(a, b);
     } else if constexpr (kind == ScanKind::prod) {
-      return multiply(a, b);
+      return math::multiply(a, b);
     } else if constexpr (kind == ScanKind::max) {
-      return maximum(a, b);
+      return math::maximum(a, b);
     } else if constexpr (kind == ScanKind::min) {
-      return minimum(a, b);
+      return math::minimum(a, b);
     } else {
       // The difference of two equal infinities would be NaN.
-      return maximum(a, b) + log1pf(a == b ? 1 : expf(-fabsf(a - b)));
+      return math::maximum(a, b) + log1pf(a == b ? 1 : expf(-fabsf(a - b)));
     }
   }
 };
