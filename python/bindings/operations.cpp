@@ -97,6 +97,33 @@ void BasicOperations::bind_elementwise() {
   def(module, "where", &where, "a where `condition` holds, else b.", "condition"_a, "a"_a, "b"_a);
 }
 
+void BasicOperations::bind_arithmetic() {
+  binary<pow>("pow", "a to the power of b. Two integers give an integer.");
+  binary<maximum>("maximum", "The greater of each pair. NaN wins.");
+  binary<minimum>("minimum", "The lesser of each pair. NaN wins.");
+  binary<floor_divide>("floor_divide", "a // b. An integer divided by zero gives zero.");
+  binary<remainder>("remainder", "a % b, which has the sign of b.");
+  binary<fmod>("fmod", "What a division toward zero leaves, which has the sign of a.");
+  binary<bitwise_and>("bitwise_and", "a & b, of integers or bools.");
+  binary<bitwise_or>("bitwise_or", "a | b, of integers or bools.");
+  binary<bitwise_xor>("bitwise_xor", "a ^ b, of integers or bools.");
+  binary<bitwise_left_shift>("bitwise_left_shift", "a << b, of integers.");
+  binary<bitwise_right_shift>("bitwise_right_shift", "a >> b, of integers. It keeps the sign.");
+  both("bitwise_not", &bitwise_not, "~x, of integers or bools.");
+
+  const char* const quotient = "a / b, perhaps rounded toward zero or down. Then integers stay so.";
+  const auto rounding_mode = "rounding_mode"_a = nb::none();
+  def(module, "div", &divided<TensorOrNumber>, quotient, "a"_a, "b"_a, nb::kw_only(),
+      rounding_mode);
+  def(tensor, "div", &divided<Tensor>, quotient, "other"_a, nb::kw_only(), rounding_mode);
+
+  const char* const limits = "Limits the elements from below, from above, or both.";
+  both("clamp", &clamp, limits, "min"_a = nb::none(), "max"_a = nb::none());
+  both("clamp", &clamp, limits, "low"_a = nb::none(), "high"_a = nb::none());
+  both("clamp_min", &clamp_min, "Limits the elements from below.", "min"_a);
+  both("clamp_max", &clamp_max, "Limits the elements from above.", "max"_a);
+}
+
 void BasicOperations::bind_reductions() {
   const auto axis = "axis"_a = nb::none();
   const auto keepdims = "keepdims"_a = false;
