@@ -4,6 +4,7 @@ It holds each row that it has prepared until that row is timed. The two sides ha
 in the same layouts, and the same number of calls in a graph, each call with inputs of its own.
 """
 
+import gc
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -290,9 +291,12 @@ class Worker:
         finally:
             if request["do"] == "prepare":
                 # Other processes share the card, and a check in float64 takes gigabytes.
+                gc.collect()
                 ts.release_cached_memory(row["on"])
                 torch.cuda.empty_cache()
 
 
 if __name__ == "__main__":
+    # A collection that freed a plan or a graph would spoil the capture that it interrupted.
+    gc.disable()
     peer.serve(Worker().answer)
