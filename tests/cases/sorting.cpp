@@ -54,7 +54,7 @@ void add_sorts(Table& table, DType dtype) {
                                   {20'000, 1025}}) {
     switches.push_back(selecting({{3, length}, dtype}, k, k % 2 == 0));
   }
-  switches.push_back(sorting({{131'072}, dtype}));
+  switches.push_back(sorting({{114'688}, dtype}));
   switches.push_back(sorting({{262'145}, dtype}, true));
   table.add(name("sort", dtype, "large_switches"), switches);
 }

@@ -117,7 +117,8 @@ struct SortPass {
         staged[starts[warp][digit_of(held[item])] + ranks[item]] = held[item];
       }
       __syncthreads();
-#pragma unroll
+// Unrolled further, the stores' addresses would spill.
+#pragma unroll 4
       for (int item = 0; item < items; ++item) {
         const u32 at = item * digit_values + threadIdx.x;
         const Entry<Index> entry = staged[at];

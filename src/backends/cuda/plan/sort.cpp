@@ -18,7 +18,7 @@ namespace {
 
 using common::Tournament;
 
-/// What a block's entries take of shared memory. With the rest, that stays under 48 KiB.
+/// What a network's entries take of shared memory. With the rest, that stays under 48 KiB.
 constexpr std::int64_t tile_bytes = 32 << 10;
 constexpr int max_network_items = 8;
 constexpr int min_network_threads = 128;
@@ -130,10 +130,11 @@ class SortPlanner {
   }
 
   void add_radix_sort() const {
-    // The blocks make one wave, so that each reads the counts only once. Three fit the registers.
+    // The blocks make one wave, so that each reads the counts only once. With three on a
+    // multiprocessor, 16 entries to a thread spill on sm_90.
     constexpr int resident_blocks = 3;
     RadixSort sort(planning_, along_.rows(), along_.length(), key_bits_ > 32,
-                   {.items = static_cast<int>(capacity() / common::RadixGeometry::digit_values),
+                   {.items = key_bits_ > 32 ? 7 : 14,
                     .max_blocks = std::int64_t{resident_blocks} * planning_.target.multiprocessors,
                     .scans_counts = true,
                     .resident_blocks = resident_blocks});
