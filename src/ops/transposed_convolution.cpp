@@ -19,14 +19,13 @@ using ops::as_image;
 
 /// Whether all phases have as many taps and as many pixels, and one view can interleave them. A
 /// padding that the stride does not divide starts some phases a pixel later, which strides can
-/// express for two phases only.
+/// express only if those are half of them.
 bool has_equal_phases(const ir::Filtering& filtering, const Tensor& weight, const Tensor& result) {
   const ir::Window& window = filtering.window;
   const auto suits = [&](int axis) {
     const int stride = window.stride[axis];
     return window.dilation[axis] == 1 && weight.size(2 + axis) % stride == 0 &&
-           result.size(2 + axis) % stride == 0 &&
-           (window.padding[axis] % stride == 0 || stride == 2);
+           result.size(2 + axis) % stride == 0 && 2 * window.padding[axis] % stride == 0;
   };
   return filtering.groups == 1 && window.stride != std::array{1, 1} && suits(0) && suits(1);
 }
@@ -46,26 +45,36 @@ void run_phases_at_once(std::string_view name, ir::Filtering filtering, const Te
                              .contiguous()
                              .reshape({filters * down * across, rows, columns, x.size(1)});
 
-  const Shape split{x.size(0), filters, result.size(2) / down, down, result.size(3) / across,
-                    across};
-  const Tensor phases = ops::empty_channels_last(x, stacked.size(0),
-                                                 {split[2] + top % down, split[4] + left % across});
+  const auto pixels = [&](int axis, int stride, int padding) {
+    return result.size(axis) / stride + (padding % stride == 0 ? 0 : 1);
+  };
+  const Tensor phases =
+      ops::empty_channels_last(x, stacked.size(0), {pixels(2, down, top), pixels(3, across, left)});
   filtering.window = {.padding = {-(top / down), -(left / across)}, .dilation = {-1, -1}};
   ops::run_convolution(name, filtering, x, stacked.permute({0, 3, 1, 2}), {}, phases);
 
-  const Strides& by = phases.strides();
-  Strides strides{by[0], 1, by[2], filters * across, by[3], filters};
+  // Each axis of the result splits into the pixel of a phase, and the phase's half and place in it.
+  Shape split{x.size(0), filters};
+  Strides strides{phases.strides()[0], 1};
   std::int64_t offset = 0;
-  const auto start_at_second_phase = [&](int axis) {
-    offset += strides[axis];
-    strides[axis] = strides[axis - 1] - strides[axis];
+  const auto add_axis = [&](int axis, int stride, int padding, std::int64_t next_phase) {
+    const std::int64_t halves = padding % stride == 0 ? 1 : 2;
+    const std::int64_t next_pixel = phases.strides()[axis];
+    const std::int64_t skipped = padding % stride * next_phase;
+    for (const std::int64_t size : {result.size(axis) / stride, halves, stride / halves}) {
+      split.push_back(size);
+    }
+    for (const std::int64_t step : {next_pixel, next_pixel - skipped, next_phase}) {
+      strides.push_back(step);
+    }
+    offset += skipped;
   };
-  if (top % down != 0) start_at_second_phase(3);
-  if (left % across != 0) start_at_second_phase(5);
+  add_axis(2, down, top, filters * across);
+  add_axis(3, across, left, filters);
 
   ops::MapBuilder map(name);
   ops::Term value = load(map, phases.as_strided(split, strides, offset));
-  if (bias) value = value + load(map, bias->reshape({filters, 1, 1, 1, 1}));
+  if (bias) value = value + load(map, bias->reshape({filters, 1, 1, 1, 1, 1, 1}));
   map.store(value.value, result.reshape(split));
 }
 

@@ -58,6 +58,11 @@ CALLS = [
     ("conv_transpose2d", [IMAGE, (4, 3, 3, 4)], {"stride": (1, 2), "padding": (1, 3)}),
     ("conv_transpose2d", [IMAGE, (4, 1, 3, 3)], {"stride": 2, "output_padding": 1, "groups": 4}),
     ("conv_transpose1d", [(2, 4, 5), (4, 3, 8), (3,)], {"stride": 4, "padding": 2}),
+    (
+        "conv_transpose1d",
+        [(2, 4, 5), (4, 3, 8), (3,)],
+        {"stride": 4, "padding": 1, "output_padding": 2},
+    ),
     ("conv_transpose3d", [VOLUME, (4, 3, 2, 2, 2), (6,)], {"stride": 2, "groups": 2}),
     ("conv3d", [VOLUME, (6, 2, 3, 2, 3), (6,)], {"stride": (2, 1, 2), "padding": 1, "groups": 2}),
     ("max_pool3d", [VOLUME], {"kernel_size": 2, "padding": 1}),
