@@ -41,7 +41,8 @@ def custom_gradient(
     def customized(*args: Any, **kwargs: Any) -> Any:
         call = _CustomCall(forward, backward, args, kwargs)
         tensors = [each if isinstance(each, Tensor) else None for each in args]
-        return call.as_result(_call_custom(call.run_forward, call.run_backward, tensors))
+        outputs = _call_custom(call.run_forward, call.run_backward, tensors)
+        return call.as_result(outputs)
 
     return customized
 

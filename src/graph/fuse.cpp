@@ -59,7 +59,11 @@ class Fuser {
         nodes_(std::move_iterator(graph.nodes.begin()), std::move_iterator(graph.nodes.end())),
         is_region_written_(graph.buffers.size()),
         reads_(graph.buffers.size()) {
-    for (const Node& node : nodes_) {
+    // Nothing is joined across the start of a checkpoint's recomputation. That would pull it into the
+    // forward pass, or delay an earlier one's gradients, and so keep the results of both live.
+    std::uint64_t latest = 0;
+    for (Node& node : nodes_) {
+      node.recomputation = latest = std::max(latest, node.recomputation);
       count_reads(node, 1);
       for (const Ref& output : node.outputs) is_region_written_[graph.region(output)] = true;
     }
@@ -103,9 +107,7 @@ class Fuser {
   bool join(const Rule& rule, Position producer, const Ref& output, Position consumer,
             const Ref& input) {
     if (graph_.position(output) != graph_.position(input)) return false;
-    // Nothing else orders a recomputation after the forward pass, into which this would pull it.
-    const std::uint64_t recomputation = consumer->recomputation;
-    if (recomputation != 0 && producer->recomputation != recomputation) return false;
+    if (producer->recomputation != consumer->recomputation) return false;
     if (producer->is<ir::Copy>() && consumer->is<ir::Copy>()) return false;
 
     Pair pair{with_copy_as_map(*producer), with_copy_as_map(*consumer)};
@@ -125,7 +127,6 @@ class Fuser {
     if (!graph_.context->backend().supports(fused->problem())) return false;
 
     fused->name = producer->name + ", " + consumer->name;
-    fused->recomputation = recomputation;
     count_reads(*producer, -1);
     count_reads(*consumer, -1);
     count_reads(*fused, 1);

@@ -94,7 +94,7 @@ def test_the_peak_of_memory_falls(cpu, run, kind):
 
     gate = ts.ones(16).requires_grad_()
     blocks = [nn.EncoderBlock(16, 2, 64) if kind == "products" else gated for _ in range(12)]
-    x = ts.randn((32, 8, 16))
+    x = ts.randn((16, 8, 16))
 
     def measure(wrap):
         def step():
