@@ -116,6 +116,13 @@ def test_variations(row, device):
     tally.assert_no_faults()
 
 
+def test_what_is_a_method_in_pytorch_is_one_here():
+    names = {row.operation for row in ROWS if row.ours is None}
+    assert not {
+        name for name in names if hasattr(torch.Tensor, name) and not hasattr(ts.Tensor, name)
+    }
+
+
 def test_totals(cpu):
     assert len({row.name for row in ROWS}) == len(ROWS), "a name has two rows"
     ran, offered = Counter(), Counter()
