@@ -59,8 +59,8 @@ class Fuser {
         nodes_(std::move_iterator(graph.nodes.begin()), std::move_iterator(graph.nodes.end())),
         is_region_written_(graph.buffers.size()),
         reads_(graph.buffers.size()) {
-    // Nothing is joined across the start of a checkpoint's recomputation. That would pull it into the
-    // forward pass, or delay an earlier one's gradients, and so keep the results of both live.
+    // Nothing is joined across the start of a checkpoint's recomputation. That would pull it into
+    // the forward pass, or delay an earlier one's gradients, and so keep the results of both live.
     std::uint64_t latest = 0;
     for (Node& node : nodes_) {
       node.recomputation = latest = std::max(latest, node.recomputation);
