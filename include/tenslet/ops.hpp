@@ -6,6 +6,7 @@
 #include <concepts>
 #include <cstdint>
 #include <optional>
+#include <type_traits>
 #include <variant>
 #include <vector>
 
@@ -15,10 +16,21 @@
 
 namespace tenslet {
 
+namespace detail {
+
+/// An integer or an unscoped enumerator, but not a bool.
+template <class T>
+concept WholeNumber =
+    std::is_scalar_v<T> && std::convertible_to<T, std::int64_t> && !std::floating_point<T> &&
+    !std::same_as<T, bool>;
+
+}  // namespace detail
+
 /// A number from the host. It reaches a kernel as an argument, so a new value compiles nothing.
 struct Number : std::variant<bool, std::int64_t, double> {
-  Number(bool number) : variant(number) {}
-  template <std::integral T>
+  template <std::same_as<bool> T>
+  Number(T number) : variant(number) {}
+  template <detail::WholeNumber T>
   Number(T number) : variant(static_cast<std::int64_t>(number)) {
     // Past the largest int64, it would turn negative.
     if (number > 0 && static_cast<std::int64_t>(number) < 0) {

@@ -16,6 +16,11 @@ namespace {
 
 TEST_ON_EACH_DEVICE(Math);
 
+TEST_P(Math, AnEnumeratorIsItsNumber) {
+  enum : std::uint8_t { three = 3 };
+  EXPECT_EQ(floats(full({2}, three) * three), (Floats{9, 9}));
+}
+
 TEST_P(Math, OptionsAndResultsAreStructs) {
   const Tensor x = tensor<float>({1, 3, 5, 11}, Shape{2, 2});
   const auto [variance, centre] = var_mean(x, -1, {.correction = 0, .keepdims = true});
