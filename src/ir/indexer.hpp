@@ -22,8 +22,7 @@ inline bool checks_indices(const Primitive& primitive) {
          std::holds_alternative<Resident>(primitive);
 }
 
-/// A Gather's scalar 0 is one of these. A Scatter always reports as `scatter`, and an IndexedWrite
-/// as `index_copy`.
+/// Scalar 0 of a Gather or an IndexedWrite is one of these. A Scatter always reports as `scatter`.
 enum class Indexer : std::uint8_t {
   gather,
   embedding,
@@ -31,6 +30,10 @@ enum class Indexer : std::uint8_t {
   scatter,
   kv_cache,
   index_copy,
+  index_fill,
+  index_put,
+  one_hot,
+  scatter_write,
   index_select,
   take_along_dim,
   subscript,
@@ -42,23 +45,38 @@ enum class Indexer : std::uint8_t {
   quantile,
 };
 
+inline constexpr std::array indexer_names{
+    "gather",
+    "embedding",
+    "cross_entropy",
+    "scatter_add, index_add, or the gradient of a read by index",
+    "attention_with_kv_cache",
+    "index_copy",
+    "index_fill",
+    "index_put",
+    "one_hot",
+    "scatter",
+    "index_select",
+    "take_along_dim",
+    "index",
+    "masked_scatter",
+    "repeat_interleave",
+    "flip",
+    "multinomial",
+    "quantile"};
+static_assert(indexer_names.size() == static_cast<std::size_t>(Indexer::quantile) + 1);
+
 constexpr std::string_view name_of(Indexer indexer) {
-  constexpr std::array names{"gather",
-                             "embedding",
-                             "cross_entropy",
-                             "scatter_add, index_add, or the gradient of a read by index",
-                             "attention_with_kv_cache",
-                             "scatter, one_hot, index_fill, index_put or index_copy",
-                             "index_select",
-                             "take_along_dim",
-                             "index",
-                             "masked_scatter",
-                             "repeat_interleave",
-                             "flip",
-                             "multinomial",
-                             "quantile"};
-  static_assert(names.size() == static_cast<std::size_t>(Indexer::quantile) + 1);
-  return names[static_cast<std::size_t>(indexer)];
+  return indexer_names[static_cast<std::size_t>(indexer)];
+}
+
+/// By the name of an operation, or of its form in place. Sums and gradients are all `scatter`.
+constexpr Indexer indexer_of(std::string_view operation) {
+  if (operation.ends_with('_')) operation.remove_suffix(1);
+  for (std::size_t at = 0; at < indexer_names.size(); ++at) {
+    if (operation == indexer_names[at]) return static_cast<Indexer>(at);
+  }
+  return Indexer::scatter;
 }
 
 /// Throws the error that every back end gives for it.

@@ -100,7 +100,7 @@ void write_rows(std::string_view operation, const Tensor& x, int axis, const Ten
           operation, max_count, index.size(axis));
   as_rows(x, axis, index, source, [&](const Rows& rows) {
     dispatch(operation, ir::IndexedWrite{}, std::array{rows.source, rows.index, rows.target},
-             {&rows.target, 1});
+             {&rows.target, 1}, std::array{static_cast<ir::Word>(ir::indexer_of(operation))});
   });
 }
 

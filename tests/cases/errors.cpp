@@ -62,6 +62,8 @@ void index_faults_name_their_operation() {
       {"embedding", [&](const Tensor& ids) { return embedding(ids, table); }},
       {"gather", [&](const Tensor& ids) { return gather(table.select(0, 0), 0, ids); }},
       {"index_copy", [&](const Tensor& ids) { return index_copy(table, 0, ids, table); }},
+      {"index_fill", [&](const Tensor& ids) { return index_fill(table, 0, ids, 1); }},
+      {"one_hot", [&](const Tensor& ids) { return one_hot(ids, 3); }},
       {"cross_entropy", [&](const Tensor& ids) { return cross_entropy(table, ids); }}};
   const Tensor ids = tensor<int>({0, 7, 2});
   for (const auto& [name, eager] : lookups) {

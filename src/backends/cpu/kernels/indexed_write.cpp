@@ -72,7 +72,9 @@ class IndexedWriteKernel final : public Kernel {
       std::int32_t* noted = writers_.of(call) + batches[batch].offset(notes_);
       for (std::int32_t row = 0; row < chosen_.shape[-2]; ++row) {
         const std::int64_t named = index(call, first + row * chosen_.strides[-2]);
-        if (named < 0 || named >= size_) ir::refuse_index(ir::Indexer::index_copy, named, size_);
+        if (named < 0 || named >= size_) {
+          ir::refuse_index(static_cast<ir::Indexer>(call.scalars[0]), named, size_);
+        }
         noted[named] = row;
       }
     }

@@ -263,8 +263,8 @@ TS_DEVICE float fast_exp2(float x) {
   return x;
 }
 
-/// As `ir::Indexer`.
-enum class Indexer : u32 { gather, embedding, cross_entropy, scatter, kv_cache, index_copy };
+/// The first values of `ir::Indexer`. The others reach a kernel as a scalar.
+enum class Indexer : u32 { gather, embedding, cross_entropy, scatter, kv_cache };
 
 /// Where a kernel reports an index out of range. It lies in host memory.
 struct IndexFault {

@@ -44,6 +44,7 @@ struct IndexedWrite {
   struct Parameters {
     Operands operands;
     IndexFault* fault;
+    Indexer indexer;
     u64 size;
     Index row_stride;
     typename Operands::template Layout<rank> layout;
@@ -59,7 +60,7 @@ struct IndexedWrite {
     const Packet read = operands.template load<0>(location);
     const i64 index = Operands::template Input<1>::get(operands.template load<1>(location), 0);
     if (static_cast<u64>(index) >= parameters.size) {
-      return report(parameters.fault, Indexer::index_copy, index, parameters.size);
+      return report(parameters.fault, parameters.indexer, index, parameters.size);
     }
     if constexpr (may_repeat) {
       const int* notes = static_cast<const int*>(operands.addresses[2]) + location.offsets[2];

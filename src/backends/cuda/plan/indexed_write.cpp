@@ -51,6 +51,7 @@ void add_second_pass(const Write& write, const View& writers, Plan& plan) {
   step.grid = grid_of(ceil_div(axes.packets(width), threads));
   step.threads = threads;
   step.parameters.add_address({.kind = Place::Kind::fault});
+  step.parameters.add_scalar(0);
   step.parameters.add(write.size);
   space.add_index(step, write.row_stride);
   space.add_layout(step, axes, width);

@@ -5,7 +5,6 @@
 #include <string_view>
 
 #include "backends/webgpu/plan/planning.hpp"
-#include "ir/indexer.hpp"
 
 namespace tenslet::webgpu {
 namespace {
@@ -73,7 +72,7 @@ class WritePlanner {
         step.define("may_repeat", write_.may_repeat());
         step.define("words", std::ssize(words_of(write_.source)));
         step.define("index_words", std::ssize(words_of(write_.indices)));
-        step.define("indexer", static_cast<std::int64_t>(ir::Indexer::index_copy));
+        step.add_scalars(1);
         step.add_parameter("size", write_.size);
         step.add_parameter("first_picked", piece.axis("picked").first);
         step.add_fault();

@@ -7,7 +7,7 @@
 fn visit(at: Offsets, count: u32) {
   let index = load_index(at);
   if (index.y != 0 || index.x >= p.size) {
-    report_fault(${indexer}u, index, p.size);
+    report_fault(p.scalar0, index, p.size);
     return;
   }
   let picked = index.x - p.first_picked;
