@@ -15,7 +15,8 @@ TEST_P(IndexedWrites, EachBatchMayHaveItsOwnIndices) {
   const Tensor x = zeros({2, 2, 3, 1}, int32);
   const Tensor source = arange(1, 13, 1, int32).reshape({2, 2, 3, 1});
   const Tensor indices = tensor<int>({2, 0, 2, 1, 1, 2}, Shape{2, 1, 3}).expand({2, 2, 3});
-  dispatch("test", ir::IndexedWrite{}, std::array{source, indices, x}, {&x, 1});
+  dispatch("test", ir::IndexedWrite{}, std::array{source, indices, x}, {&x, 1},
+           std::array{ir::Word{0}});
   EXPECT_EQ(ints(x), (Ints{2, 0, 3, 5, 0, 6, 0, 8, 9, 0, 11, 12}));
 }
 
