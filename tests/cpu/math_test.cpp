@@ -53,8 +53,11 @@ class Math : public EachTarget {
     const auto* x = reinterpret_cast<const Word*>(samples().data());
     const Memory y(max_lanes, ir::word(second));
     Memory results(samples().size());
-    simd().operation(op, ir::Type::f32)({x, Argument::varying}, {y.data(), Argument::uniform}, {},
-                                        std::ssize(results), results.data());
+    const BlockOperation operation = op == Op::convert
+                                         ? simd().conversion(ir::Type::f32, ir::Type::i32)
+                                         : simd().operation(op, ir::Type::f32);
+    operation({x, Argument::varying}, {y.data(), Argument::uniform}, {}, std::ssize(results),
+              results.data());
     return results;
   }
 
