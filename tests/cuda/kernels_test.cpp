@@ -34,7 +34,8 @@ TEST_F(Kernels, Maps) {
 }
 
 TEST_F(Kernels, CopiesAndGathers) {
-  expect_family("copy", empty({1000, 100}, int64).to(float32));
+  expect_family("copy", empty({1000, 100}, int64).to(bfloat16));
+  expect_family("map", empty({1000, 100}, int64).to(float32));
   expect_family("gather", embedding(empty({64, 128}, int32), half({30522, 384})));
   expect_family("gather", gather(empty({100, 50}), 1, empty({100, 7}, int64)));
 }
