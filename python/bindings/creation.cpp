@@ -53,6 +53,25 @@ void def_new(nb::class_<Tensor>& tensor, const char* name,
              "A new tensor, by default of this one's dtype and on its device.");
 }
 
+/// The overload that takes `zeros(2, 3)` for `zeros((2, 3))`.
+void def_with_sizes(nb::module_& module, const char* name,
+                    Tensor (*make)(const Shape&, DType, Device)) {
+  const std::string signature = fmt::format(
+      "def {}(first: int, second: int, /, *others: int, dtype: DType = ..., "
+      "device: Device | str | None = None, requires_grad: bool = False) -> Tensor",
+      name);
+  const auto function = [=](std::int64_t first, std::int64_t second, const nb::args& others,
+                            DType dtype, MaybeDevice device, bool requires_grad) {
+    const Shape shape =
+        take_dims(nb::borrow<nb::args>(nb::make_tuple(first, second) + others), name);
+    const Unlocked unlocked;
+    return make(shape, dtype, Form<Device>::take(device)).set_requires_grad(requires_grad);
+  };
+  module.def(name, function, "first"_a, "second"_a, "others"_a, "dtype"_a = float32,
+             "device"_a = nb::none(), "requires_grad"_a = false, nb::sig(signature.c_str()),
+             "With each size of the shape as an argument.");
+}
+
 Tensor new_full(const Tensor& x, const Shape& shape, const Number& value, MaybeDType dtype,
                 MaybeDevice device, bool requires_grad) {
   const Device place = device ? Form<Device>::take(device) : x.device();
@@ -104,6 +123,12 @@ void bind_creation(nb::module_& module, nb::class_<Tensor>& tensor) {
         return full_like(x, value, like(x, type, place)).set_requires_grad(requires_grad);
       },
       "value"_a);
+
+  def_with_sizes(module, "empty", &empty);
+  def_with_sizes(module, "zeros", &zeros);
+  def_with_sizes(module, "ones", &ones);
+  def_with_sizes(module, "rand", &rand);
+  def_with_sizes(module, "randn", &randn);
 
   def_new(tensor, "new_empty", &empty);
   def_new(tensor, "new_zeros", &zeros);

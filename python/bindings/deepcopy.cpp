@@ -18,6 +18,15 @@ Copier& copier_in(const nb::dict& memo) {
   return nb::cast<Copier&>(memo[key]);
 }
 
+/// A history cannot be copied, so a tensor that has one becomes a leaf with elements of its own.
+Tensor copy_tensor(const Tensor& self, const nb::dict& memo) {
+  try {
+    return copier_in(memo).copy(self);
+  } catch (const ArgumentError&) {
+    return self.detach().clone().set_requires_grad(self.requires_grad());
+  }
+}
+
 nb::object copy_module(nb::handle self, const nb::dict& memo) {
   const Module& source = module_of(self);
   const auto rebuilder = rebuilders().find(typeid(source));
@@ -57,11 +66,7 @@ void bind_deepcopy(nb::module_& nn, nb::class_<Module>& module) {
   const auto signature =
       nb::sig("def __deepcopy__(self, memo: dict[typing.Any, typing.Any], /) -> typing.Self");
   module.def("__deepcopy__", &copy_module, signature);
-  nb::borrow<nb::class_<Tensor>>(nb::type<Tensor>())
-      .def(
-          "__deepcopy__",
-          [](const Tensor& self, const nb::dict& memo) { return copier_in(memo).copy(self); },
-          signature);
+  nb::borrow<nb::class_<Tensor>>(nb::type<Tensor>()).def("__deepcopy__", &copy_tensor, signature);
 }
 
 }  // namespace tenslet::python

@@ -1,6 +1,8 @@
 // The built-in layers. Their parameters and children become attributes by name, through Module.
 #include "layers.hpp"
 
+#include <limits>
+
 namespace tenslet::python {
 namespace {
 
@@ -72,16 +74,18 @@ void bind_norms(nb::module_& nn) {
   def_norm_attributes(layer_norm);
   def_bias(layer_norm);
 
-  const auto make_rms_norm = [](const Shape& shape, float eps, bool has_parameters, DType dtype,
-                                Device device) {
-    return nn::RMSNorm(
-        {.eps = eps, .elementwise_affine = has_parameters, .normalized_shape = shape},
-        {dtype, device});
+  const auto make_rms_norm = [](const Shape& shape, std::optional<float> eps, bool has_parameters,
+                                DType dtype, Device device) {
+    return nn::RMSNorm({.eps = eps.value_or(std::numeric_limits<float>::epsilon()),
+                        .elementwise_affine = has_parameters,
+                        .normalized_shape = shape},
+                       {dtype, device});
   };
-  auto rms_norm =
-      layer(nn, "RMSNorm", "Divides the last axes by their root mean square. Parameter: weight.",
-            make_rms_norm, "normalized_shape"_a, "eps"_a = 1e-6, affine);
-  def_other_names(rms_norm, make_rms_norm, "width"_a, "eps"_a = 1e-6, affine);
+  auto rms_norm = layer(nn, "RMSNorm",
+                        "Divides the last axes by their root mean square. Parameter: weight.\n"
+                        "An `eps` of None is the machine epsilon of float32.",
+                        make_rms_norm, "normalized_shape"_a, "eps"_a.none() = 1e-6, affine);
+  def_other_names(rms_norm, make_rms_norm, "width"_a, "eps"_a.none() = 1e-6, affine);
   def_norm_attributes(rms_norm);
 }
 

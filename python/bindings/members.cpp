@@ -3,6 +3,9 @@
 // A module that Python defines also keeps its members in its __dict__, and C++ refers to those
 // children weakly, so that the collector sees any cycle. A built-in module may outlive its Python
 // object, so it owns its children, and they are found by name.
+//
+// An attribute that is assigned again is registered last. That must not change, since an
+// optimizer's saved state finds its parameters by their positions in `parameters()`.
 #include "members.hpp"
 
 #include <fmt/core.h>
@@ -10,6 +13,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <set>
 #include <string_view>
 
@@ -184,21 +188,16 @@ std::optional<bool> persistence_of(nb::handle self, const nb::str& key) {
   return nb::cast<std::optional<bool>>(names.attr("get")(key));
 }
 
-/// What takes the place of a member keeps its position. Anything else removes it.
 void register_member(Module& module, const std::string& name, nb::handle value,
                      std::optional<bool> persistence) {
-  const bool is_hidden = !value.is_valid() || (name.starts_with('_') && !persistence);
-  if (!is_hidden && nb::isinstance<Module>(value)) return refer_to_child(module, name, value);
-  const bool is_tensor = !is_hidden && nb::isinstance<Tensor>(value);
-  if (is_tensor && find_tensor(module, name).defined()) {
-    return module.replace_tensor(name, nb::cast<const Tensor&>(value));
-  }
-  module.remove(name);
-  if (is_tensor && persistence) {
+  if (!value.is_valid() || (name.starts_with('_') && !persistence)) return;
+  if (nb::isinstance<Tensor>(value) && persistence) {
     module.add_buffer(name, nb::cast<const Tensor&>(value), *persistence);
-  } else if (is_tensor) {
+  } else if (nb::isinstance<Tensor>(value)) {
     module.add_parameter(name, nb::cast<const Tensor&>(value));
-  } else if (!is_hidden) {
+  } else if (nb::isinstance<Module>(value)) {
+    refer_to_child(module, name, value);
+  } else {
     require_no_hidden_modules(module, name, value);
   }
 }
@@ -212,6 +211,22 @@ void set_plainly(nb::handle self, const nb::str& key, nb::handle value) {
   if (PyObject_GenericSetAttr(self.ptr(), key.ptr(), value.ptr()) != 0) throw nb::python_error();
 }
 
+/// In the __dict__ of a built-in module: the members that it did not come with.
+constexpr const char* added_names = "_added_names";
+
+/// Calls `put`, which replaces a member in its place. Only the module's own members stay there.
+template <class Put>
+void put_built_in_member(nb::handle self, const nb::str& key, bool is_new, const Put& put) {
+  const nb::dict attributes = nb::inst_dict(self);
+  put();
+  if (is_new) {
+    attributes.attr("setdefault")(added_names, nb::set()).attr("add")(key);
+  } else if (nb::cast<nb::set>(attributes.get(added_names, nb::set())).contains(key)) {
+    module_of(self).remove(key.c_str());
+    put();
+  }
+}
+
 /// For a member that only the C++ module holds.
 void set_built_in_member(nb::handle self, const nb::str& key, nb::handle value) {
   Module& module = module_of(self);
@@ -223,11 +238,12 @@ void set_built_in_member(nb::handle self, const nb::str& key, nb::handle value) 
     module.remove(name);
   } else if (nb::isinstance<Module>(value) && !tensor.defined()) {
     if (child.get() == &module_of(value)) return;
-    own_child(module, name, value);
+    put_built_in_member(self, key, !child, [&] { own_child(module, name, value); });
   } else if (nb::isinstance<Tensor>(value) && !child) {
     // `layer.weight += 1` ends by assigning the weight to itself.
     if (is_same_tensor(value, tensor)) return;
-    module.replace_tensor(name, nb::cast<const Tensor&>(value));
+    put_built_in_member(self, key, !tensor.defined(),
+                        [&] { module.replace_tensor(name, nb::cast<const Tensor&>(value)); });
   } else {
     throw ArgumentError(fmt::format("'{}' of {} takes a {} or None, but got {}", name,
                                     nb::inst_name(self).c_str(), child ? "Module" : "Tensor",
@@ -268,6 +284,17 @@ Module& module_of(nb::handle self) {
   return nb::cast<Module&>(self);
 }
 
+std::vector<std::string> member_names_of(nb::handle self) {
+  std::vector<std::string> names = module_of(self).member_names();
+  // A key of a __dict__ keeps its place when it is assigned again. Built-in members come first.
+  std::map<std::string, std::size_t> places;
+  for (const auto [key, value] : nb::dict(nb::inst_dict(self))) {
+    places.emplace(nb::str(key).c_str(), places.size() + 1);
+  }
+  std::ranges::stable_sort(names, {}, [&](const std::string& name) { return places[name]; });
+  return names;
+}
+
 nb::object get_member(nb::handle self, const std::string& name) {
   const Module& module = module_of(self);
   if (const std::shared_ptr<Module> child = module.find_module(name)) {
@@ -305,12 +332,13 @@ void set_attribute(nb::handle self, const nb::str& key, nb::handle value) {
   }
   if (previous.is_valid() && (previous.is(value) || is_same_tensor(value, tensor))) return;
 
+  module.remove(name);
   try {
     register_member(module, name, value, persistence);
     set_plainly(self, key, value);
   } catch (...) {
-    const bool is_kept = find_tensor(module, name).defined() || module.find_module(name) != nullptr;
-    if (!is_kept) register_member(module, name, previous, persistence);
+    module.remove(name);
+    register_member(module, name, previous, persistence);
     throw;
   }
   if (persistence && !value.is_valid()) nb::inst_dict(self)[buffer_names].attr("pop")(key);

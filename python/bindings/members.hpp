@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "binding.hpp"
 
@@ -9,6 +10,9 @@ namespace tenslet::python {
 
 /// Raises AttributeError if `self` has not been initialised.
 nn::Module& module_of(nb::handle self);
+
+/// In the order in which they were first assigned, which is not that of `parameters()`.
+std::vector<std::string> member_names_of(nb::handle self);
 
 /// For a name that Python's own look-up has not found.
 nb::object get_member(nb::handle self, const std::string& name);

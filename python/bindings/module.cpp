@@ -27,7 +27,7 @@ std::string describe_member(nb::handle member) {
 /// A line for each member of a tree, and one line in all for a leaf.
 std::string repr(nb::handle self) {
   const Module& module = module_of(self);
-  const std::vector<std::string> names = module.member_names();
+  const std::vector<std::string> names = member_names_of(self);
   const bool is_tree = std::ranges::any_of(
       names, [&](const std::string& name) { return module.find_module(name) != nullptr; });
   std::string text;
@@ -40,8 +40,11 @@ std::string repr(nb::handle self) {
                      is_tree ? ",\n" : "");
 }
 
-Module& to(Module& self, const std::variant<DType, Device, std::string>& target) {
-  return std::visit([&](const auto& place) -> Module& { return self.to(place); }, target);
+Module& to(Module& self, const std::optional<std::variant<DType, Device, std::string>>& target,
+           std::optional<DType> dtype, const Form<Device>::Type& device) {
+  if (target) std::visit([&](const auto& place) { self.to(place); }, *target);
+  if (device) self.to(Form<Device>::take(device));
+  return dtype ? self.to(*dtype) : self;
 }
 
 /// A module of the members whose dotted names start with `prefix`, under the rest of their names.
@@ -161,7 +164,7 @@ void bind_module(nb::module_& nn) {
            [](nb::handle self, const nb::str& name) { set_attribute(self, name, {}); })
       .def("__repr__", &repr)
       .def("_subtree", &subtree)
-      .def("_member_names", [](nb::handle self) { return module_of(self).member_names(); })
+      .def("_member_names", &member_names_of)
       .def("add_module", &add_module, "name"_a, "module"_a, "Assigns a child to an attribute.")
       .def("add_buffer", &add_buffer, "name"_a, "buffer"_a, "persistent"_a = true,
            "Makes an attribute of state that is not trained, such as a running mean. It is in\n"
@@ -189,10 +192,13 @@ void bind_module(nb::module_& nn) {
         "requires_grad"_a = true, nb::rv_policy::none, nb::sig(signature.c_str()));
   }
   def(module, "zero_grad", &Module::zero_grad, "Clears the gradients of all the parameters.");
-  def(module, "to", &to, "Casts the float parameters, or moves them all, in place.", "target"_a,
+  def(module, "to", &to, "Casts the float parameters, or moves them all, in place.",
+      "target"_a = nb::none(), "dtype"_a = nb::none(), nb::kw_only(), "device"_a = nb::none(),
       nb::rv_policy::none,
       nb::sig(
-          "def to(self, target: tenslet._core.DType | tenslet._core.Device | str) -> typing.Self"));
+          "def to(self, target: tenslet._core.DType | tenslet._core.Device | str | None = None, "
+          "dtype: tenslet._core.DType | None = None, *, "
+          "device: tenslet._core.Device | str | None = None) -> typing.Self"));
   def(module, "to_fp8", &Module::to_fp8,
       "Turns the linear layers to FP8, in place, for inference. Each weight becomes an E4M3 "
       "buffer\n"

@@ -80,8 +80,8 @@ nb::typed<nb::iterator, Tensor> iterate(nb::handle_t<Tensor> self) {
 }
 
 std::int64_t as_index(const Tensor& tensor) {
-  if (!is_integer(tensor.dtype()) || tensor.numel() != 1) {
-    throw nb::type_error("only a tensor of one integer can stand for an int");
+  if (!is_integer(tensor.dtype()) || tensor.rank() != 0) {
+    throw nb::type_error("only an integer tensor of no axes can stand for an int");
   }
   const Unlocked unlocked;
   return tensor.item<std::int64_t>();

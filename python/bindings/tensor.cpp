@@ -89,7 +89,13 @@ void bind_views(nb::class_<Tensor>& tensor) {
 
 void bind_copies(nb::class_<Tensor>& tensor) {
   def(tensor, "to", &to, "Moves and casts. Where nothing changes, nothing is copied.",
-      "target"_a = nb::none(), nb::kw_only(), "dtype"_a = nb::none(), "device"_a = nb::none());
+      "target"_a = nb::none(), "dtype"_a = nb::none(), nb::kw_only(), "device"_a = nb::none());
+  def(
+      tensor, "to",
+      [](const Tensor& self, const Tensor& other) {
+        return self.to(other.device()).to(other.dtype());
+      },
+      "To the device and the dtype of `other`.", "other"_a);
   def(tensor, "contiguous", &Tensor::contiguous, "In row-major order, copied only if need be.");
   def(tensor, "clone", &Tensor::clone, "A copy with elements of its own.");
   def(tensor, "copy_", &Tensor::copy_,
@@ -103,10 +109,6 @@ void bind_copies(nb::class_<Tensor>& tensor) {
   def(tensor, "__repr__", &repr);
   tensor.def("__float__", [](nb::handle self) { return nb::float_(self.attr("item")()); })
       .def("__int__", [](nb::handle self) { return nb::int_(self.attr("item")()); })
-      .def("__deepcopy__",
-           [](const Tensor& self, nb::handle) {
-             return self.detach().clone().set_requires_grad(self.requires_grad());
-           })
       .def("__format__", [](nb::handle_t<Tensor> self, const nb::str& format) {
         if (PyUnicode_GetLength(format.ptr()) == 0) return nb::repr(self);
         return nb::str(self.attr("item")().attr("__format__")(format));

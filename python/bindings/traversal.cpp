@@ -2,6 +2,7 @@
 #include <nanobind/stl/pair.h>
 
 #include <ranges>
+#include <set>
 
 #include "members.hpp"
 
@@ -20,19 +21,33 @@ ModuleObject object_at(nb::handle self, const std::string& path) {
   return found;
 }
 
-Named<ModuleObject> objects_of(nb::handle self, const Named<Module*>& modules) {
-  Named<ModuleObject> objects;
-  objects.reserve(modules.size());
-  for (const auto& [path, module] : modules) objects.emplace_back(path, object_at(self, path));
-  return objects;
+Named<ModuleObject> named_children(nb::handle self) {
+  const Named<Module*> distinct = module_of(self).named_children();
+  const auto names = std::views::keys(distinct);
+  const std::set<std::string> listed(names.begin(), names.end());
+  Named<ModuleObject> children;
+  for (const std::string& name : member_names_of(self)) {
+    if (listed.contains(name)) children.emplace_back(name, object_at(self, name));
+  }
+  return children;
 }
 
-Named<ModuleObject> named_children(nb::handle self) {
-  return objects_of(self, module_of(self).named_children());
+/// Appends those of a tree that C++ has `listed`, which is each module once.
+void collect(nb::handle self, const std::string& path, const std::set<std::string>& listed,
+             Named<ModuleObject>& found) {
+  if (!listed.contains(path)) return;
+  found.emplace_back(path, nb::borrow(self));
+  const std::string prefix = path.empty() ? "" : path + ".";
+  for (const auto& [name, child] : named_children(self))
+    collect(child, prefix + name, listed, found);
 }
 
 Named<ModuleObject> named_modules(nb::handle self) {
-  return objects_of(self, module_of(self).named_modules());
+  const Named<Module*> distinct = module_of(self).named_modules();
+  const auto paths = std::views::keys(distinct);
+  Named<ModuleObject> found;
+  collect(self, "", {paths.begin(), paths.end()}, found);
+  return found;
 }
 
 template <class Member>

@@ -14,6 +14,8 @@ from tenslet._compile import compile as compile
 from tenslet._core import *  # noqa: F403
 from tenslet._core import DType as DType
 from tenslet._core import __version__ as __version__
+from tenslet._limits import finfo as finfo
+from tenslet._limits import iinfo as iinfo
 from tenslet._quantize import Quantized as Quantized
 from tenslet._quantize import QuantizedWeight as QuantizedWeight
 from tenslet._quantize import from_gguf_blocks as from_gguf_blocks

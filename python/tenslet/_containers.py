@@ -20,6 +20,12 @@ def _children_of(module: Module) -> dict[str, Module]:
     return {name: member for name, member in members.items() if isinstance(member, Module)}
 
 
+def _checked(module: object) -> Module:
+    if not isinstance(module, Module):
+        raise ArgumentError(f"Sequential: expected a Module, but got {type(module).__name__}")
+    return module
+
+
 class Sequential(ModuleList):
     """Calls its children in turn, each on the result of the one before. A dict names them."""
 
@@ -41,17 +47,56 @@ class Sequential(ModuleList):
         return len(_children_of(self))
 
     def __iter__(self) -> Iterator[Module]:
-        return iter(_children_of(self).values())
+        return iter([module for _, module in self._in_turn()])
 
     def __getitem__(self, key: int | slice, /) -> Any:
-        named = list(_children_of(self).items())
-        return Sequential(dict(named[key])) if isinstance(key, slice) else named[key][1]
+        named = self._in_turn()
+        if not isinstance(key, slice):
+            return named[key][1]
+        # Under their own numbers, the children of a reversed slice would run forwards again.
+        is_reversed = (key.step or 1) < 0
+        return Sequential(_renumbered(named[key]) if is_reversed else dict(named[key]))
 
-    def __setitem__(self, key: Any, module: Any, /) -> None:
-        if isinstance(key, slice) or not isinstance(module, Module):
-            super().__setitem__(key, module)
+    def __setitem__(self, key: Any, value: Any, /) -> None:
+        named = self._in_turn()
+        if isinstance(key, slice):
+            named[key] = [("0", _checked(module)) for module in value]
+            self._refill(named)
         else:
-            setattr(self, list(_children_of(self))[key], module)
+            setattr(self, named[key][0], _checked(value))
+
+    def __delitem__(self, key: Any, /) -> None:
+        """As in PyTorch, all that remain are numbered from 0, even those that had names."""
+        modules = list(self)
+        del modules[key]
+        self._refill([("0", module) for module in modules])
+
+    def insert(self, index: int, module: Module) -> None:
+        self[index:index] = [module]
+
+    def extend(self, modules: Iterable[Module]) -> None:
+        for module in [_checked(each) for each in modules]:
+            self.append(module)
+
+    def _in_turn(self) -> list[tuple[str, Module]]:
+        """The children with their names. Those that are numbered are in the order of that."""
+        children = _children_of(self)
+        numbers = iter(sorted(filter(str.isdecimal, children), key=int))
+        names = [next(numbers) if name.isdecimal() else name for name in children]
+        return [(name, children[name]) for name in names]
+
+    def _refill(self, named: list[tuple[str, Module]]) -> None:
+        if any(self in module.modules() for _, module in named):
+            raise ArgumentError("Sequential: a child cannot contain the module that it is added to")
+        for name in _children_of(self):
+            delattr(self, name)
+        for name, module in _renumbered(named).items():
+            setattr(self, name, module)
+
+
+def _renumbered(named: Iterable[tuple[str, Module]]) -> dict[str, Module]:
+    """Gives each child whose name is a number that of its position instead."""
+    return {str(at) if name.isdecimal() else name: each for at, (name, each) in enumerate(named)}
 
 
 class ModuleDict(Module):

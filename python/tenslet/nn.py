@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tenslet import _init
 from tenslet._containers import ModuleDict as ModuleDict
 from tenslet._containers import ParameterList as ParameterList
 from tenslet._containers import Sequential as Sequential
@@ -11,6 +12,8 @@ from tenslet._core._nn import Module as Module
 from tenslet._core._nn import ModuleList as ModuleList
 from tenslet._image_layers import *  # noqa: F403
 from tenslet._stateless_layers import *  # noqa: F403
+
+init = _init
 
 
 def Parameter(data: Tensor, requires_grad: bool = True) -> Tensor:  # noqa: N802

@@ -35,7 +35,9 @@ Tensor Copier::copy(const Tensor& tensor) {
     return found->second;
   }
   const Tensor owner = original->is_detached ? tensor : owner_of(tensor);
-  require(owner.is_leaf(),
+  // A view of a leaf has a history too, which is of use only beside the copy of that leaf.
+  const bool has_copied_owner = state_->tensors.contains(owner.state().shared_from_this());
+  require(owner.is_leaf() && (tensor.is_leaf() || has_copied_owner),
           "deepcopy: this tensor {} has a history, which cannot be copied; detach it, or clone it",
           tensor.shape());
   std::shared_ptr<runtime::Storage>& storage = state_->storages[original->view.storage];
@@ -74,6 +76,7 @@ void Copier::copy_members(const Module& source, Module* target, const CopyChild&
   for (const std::string& name : source.member_names()) {
     const Slot& held = *source.members_->slots.at(name);
     if (held.tensor) {
+      if (!held.tensor->is_leaf()) copy(owner_of(*held.tensor));
       members.put(name, copy(*held.tensor), held.is_buffer, held.is_persistent);
       continue;
     }

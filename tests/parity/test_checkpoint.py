@@ -188,9 +188,12 @@ def test_a_custom_gradient_of_several_inputs_and_outputs(device, run, wrap):
 def test_a_result_that_is_an_input_gets_elements_of_its_own(cpu):
     x = leaf(1, 2)
     y = ts.custom_gradient(lambda x: x, lambda inputs, y, gradient: -gradient)(x)
+    (3 * y).sum().backward(retain_graph=True)
     y *= 3
-    y.sum().backward()
     assert (x.tolist(), x.grad.tolist()) == ([1, 2], [-3, -3])
+    # The rule is given the result, so it cannot run once that has changed.
+    with pytest.raises(ts.ArgumentError, match="changed in place"):
+        y.sum().backward()
 
 
 @both_modes

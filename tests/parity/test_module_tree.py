@@ -33,6 +33,127 @@ def test_members_have_pytorchs_names_and_order(cpu, method):
     assert sorted(ours.state_dict()) == sorted(theirs.state_dict())
 
 
+def names_of(members):
+    return [name for name, _ in members]
+
+
+def test_what_is_assigned_again_comes_last_among_the_parameters(cpu):
+    """Optimizers' saved states depend on this order, which commit f540084 had."""
+    nn = ts.nn
+    root = nn.Module()
+    root.gain, root.head = ts.ones(1), nn.Embedding(1, 1)
+    root.body = nn.Sequential(nn.Embedding(1, 1), nn.Linear(1, 1))
+    root.body[1].a, root.body[1].b = ts.ones(1), ts.ones(1)
+    root.head, root.gain, root.body[1].a = nn.Embedding(1, 1), ts.ones(1), ts.ones(1)
+    setattr(root.body, "0", nn.Embedding(1, 1))
+    body = [f"body.{name}" for name in ("1.weight", "1.bias", "1.b", "1.a", "0.weight")]
+    for module in root, copy.deepcopy(root):
+        assert names_of(module.named_parameters()) == [*body, "head.weight", "gain"]
+        assert names_of(module.named_modules()) == ["", "head", "body", "body.0", "body.1"]
+        assert [type(layer) for layer in module.body] == [nn.Embedding, nn.Linear]
+
+
+def test_an_optimizers_state_finds_the_parameters_of_a_swapped_head(cpu):
+    def stepped(parameters_of):
+        root = ts.nn.Module()
+        root.head, root.body = ts.zeros(2), ts.zeros(2)
+        root.head = ts.ones(2)
+        optimizer = ts.optim.AdamW(parameters_of(root))
+        (root.head + 2 * root.body).sum().backward()
+        optimizer.step()
+        return {name: value.tolist() for name, value in optimizer.state_dict().items()}
+
+    assert stepped(ts.nn.Module.parameters) == stepped(lambda root: [root.body, root.head])
+
+
+class Digit(ts.nn.Module):
+    def __init__(self, digit):
+        super().__init__()
+        self.digit = digit
+
+    def forward(self, x):
+        return 10 * x + self.digit
+
+
+@pytest.mark.parametrize(
+    ("edit", "digits", "names"),
+    [
+        (lambda s: s.insert(0, Digit(9)), 9123, "0 a b c"),
+        (lambda s: s.insert(-1, Digit(9)), 1293, "a b 2 c"),
+        (lambda s: s.extend([Digit(8), Digit(9)]), 12389, "a b c 0 1"),
+        (lambda s: s.__delitem__(1), 13, "0 1"),
+        (lambda s: s.__delitem__(slice(2)), 3, "0"),
+        (lambda s: s.__setitem__(0, Digit(9)), 923, "a b c"),
+        (lambda s: s.__setitem__(slice(2), [Digit(9)]), 93, "0 c"),
+        (lambda s: setattr(s, "b", Digit(9)), 193, "a b c"),
+    ],
+)
+def test_editing_a_sequential_of_named_children(cpu, edit, digits, names):
+    layers = ts.nn.Sequential({"a": Digit(1), "b": Digit(2), "c": Digit(3)})
+    run, x = ts.compile(layers), ts.tensor(0)
+    assert run(x).item() == 123
+    edit(layers)
+    assert (layers(x).item(), run(x).item()) == (digits, digits)
+    assert names_of(layers.named_children()) == names.split()
+
+
+def test_editing_a_sequential_of_numbered_children(cpu):
+    layers = ts.nn.Sequential(Digit(1), Digit(2), Digit(3))
+    part = layers[1:]
+    part.append(Digit(4))
+    del part[0]
+    part.insert(1, Digit(5))
+    assert (part(0), names_of(part.named_children())) == (354, ["0", "1", "2"])
+    assert (layers(0), layers[::-1](0)) == (123, 321)
+    delattr(layers, "0")
+    setattr(layers, "0", Digit(9))
+    for child, message in (1, "expected a Module"), (layers, "cannot contain"):
+        with pytest.raises(ts.ArgumentError, match=message):
+            layers.insert(1, child)
+    assert layers(0) == 923
+
+
+def test_a_module_moves_and_is_cast_in_one_call(device):
+    for arguments, keywords in [
+        ((device, ts.float16), {}),
+        ((), {"device": device, "dtype": ts.float16}),
+    ]:
+        layer = ts.nn.Linear(2, 2, device="cpu")
+        assert layer.to(*arguments, **keywords) is layer
+        assert (layer.weight.dtype, layer.weight.device) == (ts.float16, device)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("zeros_", ()),
+        ("ones_", ()),
+        ("constant_", (0.5,)),
+        ("uniform_", (-1, 3)),
+        ("normal_", (1, 0.5)),
+        ("trunc_normal_", (0, 0.02)),
+        ("trunc_normal_", (1, 2, -1, 2)),
+        ("xavier_uniform_", (2,)),
+        ("xavier_normal_", ()),
+        ("kaiming_uniform_", (5**0.5,)),
+        ("kaiming_normal_", (0, "fan_out", "relu")),
+    ],
+)
+def test_an_initializer_draws_from_pytorchs_distribution(cpu, name, arguments):
+    ts.manual_seed(0)
+    torch.manual_seed(0)
+    weight = ts.nn.Conv2d(32, 128, 3).weight
+    assert getattr(ts.nn.init, name)(weight, *arguments) is weight
+    assert (weight.is_leaf, weight.requires_grad) == (True, True)
+    theirs = getattr(torch.nn.init, name)(torch.empty(weight.shape), *arguments)
+    ours, levels = torch.tensor(weight.detach().numpy()), torch.linspace(0.05, 0.95, 7)
+    # Five standard errors of the difference between the outermost quantiles of normal samples.
+    tolerance = 0.08 * theirs.std().item()
+    torch.testing.assert_close(
+        ours.quantile(levels), theirs.quantile(levels), rtol=0, atol=tolerance
+    )
+
+
 def test_modules_are_the_very_objects(cpu):
     root, seen, expected = tree(ts), [], []
     assert root.get_submodule("body.again") is dict(root.named_modules())["body.first"]
@@ -118,8 +239,35 @@ def test_deep_copies_of_tensors_keep_their_views(device):
     base, view = copy.deepcopy((x, x[1:]))
     view.sum().backward()
     assert (base.grad.tolist(), view.tolist(), x.grad) == ([0, 1, 1], [2, 3], None)
-    with pytest.raises(ts.ArgumentError, match="has a history"):
-        copy.deepcopy(x * 2)
+
+
+def test_a_deep_copy_of_a_tensor_with_a_history_is_a_new_leaf(device):
+    x = ts.tensor([1.0, 2.0], requires_grad=True)
+    for original in x * 2, x[1:]:
+        made = copy.deepcopy(original)
+        made.sum().backward()
+        assert (made.is_leaf, made.tolist(), x.grad) == (True, original.tolist(), None)
+        assert made.grad.tolist() == [1] * len(made)
+
+
+def test_the_tensor_attributes_of_a_deep_copy_are_its_members(cpu):
+    root, whole = ts.nn.Module(), ts.ones((2, 2), requires_grad=True)
+    root.row, root.gain = whole[0], ts.ones(2)
+    root.register_buffer("mean", ts.zeros(1))
+    root._alias, root._last = root.gain, root.gain * 2
+    made = copy.deepcopy(root)
+    (made.row + made.gain + made._alias + made._last).sum().backward()
+    made.mean += 1
+    assert [each.grad.tolist() for each in made.parameters()] == [[[1, 1], [0, 0]], [2, 2]]
+    assert made.state_dict()["mean"].tolist() == [1]
+    assert (whole.grad, root.gain.grad, root.mean.tolist()) == (None, None, [0])
+
+
+def test_an_rms_norm_without_eps_takes_pytorchs(cpu):
+    torch.manual_seed(0)
+    # The twin runs in float64, whose own epsilon it would take.
+    theirs = torch.nn.RMSNorm(4, eps=torch.finfo(torch.float32).eps)
+    assert_twins(ts.nn.RMSNorm(4, eps=None), theirs, 1e-3 * torch.randn(3, 4))
 
 
 def labels():

@@ -168,7 +168,7 @@ def test_errors_are_typed(cpu, tmp_path):
 def test_what_could_be_misread_is_a_type_error(cpu):
     x = ts.ones(2)
     for call in [
-        lambda: ts.zeros(2, 3),
+        lambda: ts.zeros((2,), 3),
         lambda: x.to(1),
         lambda: ts.tensor([1], "float32"),
         lambda: x + np.ones(2),
@@ -176,6 +176,43 @@ def test_what_could_be_misread_is_a_type_error(cpu):
     ]:
         with pytest.raises(TypeError):
             call()
+
+
+def test_only_a_tensor_of_no_axes_stands_for_an_int(cpu):
+    array = np.arange(6).reshape(3, 2)
+    assert array[ts.tensor([1])].tolist() == [[2, 3]]
+    assert array[ts.tensor(1)].tolist() == [2, 3]
+    assert list(range(ts.tensor(2))) == [0, 1]
+    with pytest.raises(TypeError, match="no axes"):
+        range(ts.tensor([2]))
+
+
+@pytest.mark.parametrize("make", [ts.empty, ts.zeros, ts.ones, ts.rand, ts.randn])
+def test_each_size_may_be_an_argument(cpu, make):
+    x = make(2, 3, 4, dtype=ts.float16, requires_grad=True)
+    assert (x.shape, x.dtype, x.requires_grad) == ((2, 3, 4), ts.float16, True)
+    assert (make(2, 3).shape, make(2, 3).dtype) == ((2, 3), ts.float32)
+    assert (make(2, ts.float16).shape, make(2, ts.float16).dtype) == ((2,), ts.float16)
+
+
+def test_to_takes_a_device_and_a_dtype_or_another_tensor(device):
+    x = ts.ones(2, device="cpu")
+    for moved in x.to(device, ts.float16), x.to(ts.ones(1, ts.float16)):
+        assert (moved.dtype, moved.device, moved.tolist()) == (ts.float16, device, [1, 1])
+
+
+def test_the_limits_of_dtypes(cpu):
+    for name, dtype in ts.DType.__members__.items():
+        theirs = getattr(torch, name.replace("e4m3", "e4m3fn"))
+        if theirs.is_floating_point:
+            for field in "bits", "eps", "max", "min", "tiny", "smallest_normal":
+                assert getattr(ts.finfo(dtype), field) == getattr(torch.finfo(theirs), field)
+        elif name != "bool":
+            for field in "bits", "max", "min":
+                assert getattr(ts.iinfo(dtype), field) == getattr(torch.iinfo(theirs), field)
+    for limits in ts.finfo, ts.iinfo:
+        with pytest.raises(ts.ArgumentError, match="but got"):
+            limits(ts.bool)
 
 
 def test_files(device, tmp_path):
