@@ -15,6 +15,7 @@ import tenslet as ts
 import torch
 import torch.nn.functional as F
 from children import Json, RowError, require_within, time_in_turns
+from torch.utils.dlpack import from_dlpack
 from wide_rows import ROWS, Row
 
 Timer = Callable[[], float]
@@ -64,7 +65,7 @@ def to_tenslet(x: torch.Tensor, device: str, count: int = 1) -> list[ts.Tensor]:
 
 
 def to_torch(x: ts.Tensor, device: str) -> torch.Tensor:
-    return torch.from_dlpack(x.detach().to("cpu")).to(device)
+    return from_dlpack(x.detach().to("cpu")).to(device)
 
 
 def error_of(got: torch.Tensor, want: torch.Tensor) -> float:
@@ -126,7 +127,7 @@ class TensletCall:
         results = as_list(self.function(*operands))
         # A loss is float32 here, whatever it is of.
         results[0].backward(inputs[-1].to(results[0].dtype))
-        gradients = [x.grad for x in operands if x.requires_grad]
+        gradients: list[Any] = [x.grad for x in operands if x.requires_grad]
         for parameter in self.parameters:
             gradients.append(parameter.grad)
             parameter.grad = None
