@@ -14,13 +14,13 @@ FAULTY_ROWS = """
 import os
 
 def wrong_gradient(f, x):
-    return x * 1 if hasattr(f, "DType") else 2 * x - x.detach()
+    return x * 1 if f.__name__ == "tenslet" else 2 * x - x.detach()
 
 FAULTS = {
     "lost": lambda f, x: x * 2,
     "crash": lambda f, x: os._exit(3),
-    "refused": lambda f, x: x.reshape(7) if hasattr(f, "DType") else x * 1,
-    "value": lambda f, x: x * (1.001 if hasattr(f, "DType") else 1),
+    "refused": lambda f, x: x.reshape(7) if f.__name__ == "tenslet" else x * 1,
+    "value": lambda f, x: x * (1.001 if f.__name__ == "tenslet" else 1),
     "gradient": wrong_gradient,
 }
 ROWS = {
