@@ -14,6 +14,7 @@
 #include "base/check.hpp"
 #include "base/shape.hpp"
 #include "ops/checks.hpp"
+#include "ops/promotion.hpp"
 #include "ops/statistics.hpp"
 #include "tensor/state.hpp"
 
@@ -258,7 +259,8 @@ Tensor tensordot(const Tensor& a, const Tensor& b, const Dims& a_axes, const Dim
       if (!has(summed, label)) output.push_back(label);
     }
   }
-  return ops::contract(name, {left, right}, output);
+  // A sum of integers widens, but a product of them does not.
+  return ops::contract(name, {left, right}, output).to(ops::promote(a.dtype(), b.dtype()));
 }
 
 }  // namespace tenslet

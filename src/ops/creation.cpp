@@ -138,8 +138,10 @@ Tensor arange(const Number& start, const Number& stop, const Number& step, DType
     fail("arange: {} needs whole numbers that it can hold, but got {} to {} in steps of {}", dtype,
          to_string(start), to_string(stop), to_string(step));
   }
-  return counted_in_integers(start.as<std::int64_t>(), step.as<std::int64_t>(), *count, dtype,
-                             device);
+  // As in PyTorch, int64 alone drops the fraction of `stop`.
+  const Number end = dtype == int64 ? Number(stop.as<std::int64_t>()) : stop;
+  return counted_in_integers(start.as<std::int64_t>(), step.as<std::int64_t>(),
+                             count_steps(start, end, step).value_or(0), dtype, device);
 }
 
 }  // namespace tenslet

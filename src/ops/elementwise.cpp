@@ -1,4 +1,5 @@
 // Arithmetic, with its gradients. Where an operation has no derivative, its gradient is PyTorch's.
+#include <limits>
 #include <optional>
 
 #include <tenslet/ops.hpp>
@@ -48,7 +49,10 @@ Term of_divisor(Point& at) { return -of_dividend(at) * (at.operand(0) / at.opera
 
 template <Term (*quotient)(Term, Term)>
 Term of_modulus(Point& at) {
-  return -at.gradient() * quotient(at.operand(0), at.operand(1));
+  const Term whole = quotient(at.operand(0), at.operand(1));
+  // Where the quotient overflows, its product with a small gradient need not.
+  const Term is_finite = less(whole(Op::abs), std::numeric_limits<float>::infinity());
+  return -select(is_finite, at.gradient() * whole, at.gradient() * at.operand(0) / at.operand(1));
 }
 
 Term of_base(Point& at) {

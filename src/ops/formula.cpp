@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "autograd/record.hpp"
+#include "ops/statistics.hpp"
 
 namespace tenslet::ops {
 namespace {
@@ -14,6 +15,7 @@ namespace {
 struct Operand {
   Formula formula;
   std::optional<Number> number;
+  Shape shape;
 };
 
 bool needs_gradient(const TensorOrNumber* operand) {
@@ -41,9 +43,17 @@ void apply_formulas(std::string_view operation, const std::vector<Operand>& oper
     if (!backward.needs(at) || operands[at].formula == nullptr) continue;
     MapBuilder map(name);
     Point point(map, values);
-    const ir::Value value = operands[at].formula(point).value;
-    const bool passes_on = map.body().code[value].op == ir::Op::input;
-    backward.add(at, passes_on ? gradient : map.evaluate(value, gradient.dtype()));
+    const Term term = operands[at].formula(point);
+    const Shape& shape = operands[at].shape;
+    if (map.body().code[term.value].op == ir::Op::input) {
+      backward.add(at, gradient);
+    } else if (gradient.dtype() != float32 && shape != gradient.shape() &&
+               point.has_read(values.size() - 1)) {
+      // The terms of a broadcast operand are summed before they are rounded to a half.
+      add_term(backward, at, shape, gradient.shape(), term);
+    } else {
+      backward.add(at, map.evaluate(term.value, gradient.dtype()));
+    }
   }
 }
 
@@ -58,7 +68,8 @@ Tensor record_formulas(std::string_view operation, Tensor result,
   for (const TensorOrNumber* operand : operands) {
     const Number* number = operand->number();
     described.push_back({values.size() < formulas.size() ? formulas[values.size()] : nullptr,
-                         number != nullptr ? std::optional(*number) : std::nullopt});
+                         number != nullptr ? std::optional(*number) : std::nullopt,
+                         number != nullptr ? Shape() : operand->tensor()->shape()});
     inputs.push_back(number != nullptr ? Tensor() : *operand->tensor());
     values.push_back(*operand);
   }

@@ -217,13 +217,21 @@ Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape, DType dt
   for (const std::int64_t bound : {low, high - 1}) ops::require_holds("randint", dtype, bound);
   const DType drawn = is_arithmetic(dtype) ? dtype : int64;
   Sampler sampler("randint", shape, drawn, device);
-  // 63 bits from three words, so that the remainder has no bias to speak of.
-  ops::Term bits{&sampler, sampler.zero(Type::i64)};
-  for (ir::Word word = 0; word < 3; ++word) {
-    const ops::Term part = ops::Term{&sampler, sampler.uniform(word)} * 0x1p21F;
-    bits = bits(Op::shift_left, 21)(Op::bit_or, part.to(Type::i32).to(Type::i64));
+  // floor(span * u), where u has four digits of 24 bits: with fewer, a span near 2^63 would favour
+  // some values. It is multiplied a digit at a time, from the last, so that nothing overflows.
+  constexpr int digit_bits = 24;
+  constexpr std::int64_t base = 1 << digit_bits;
+  ops::Term offset{&sampler, sampler.zero(Type::i64)};
+  const ops::Term span_high = offset.scalar(span / base);
+  const ops::Term span_low = offset.scalar(span % base);
+  for (ir::Word word = 0; word < 4; ++word) {
+    const ops::Term uniform{&sampler, sampler.uniform(word)};
+    const ops::Term digit = (uniform * base).to(Type::i32).to(Type::i64);
+    const ops::Term carry = offset(Op::bit_and, base - 1) + span_low * digit;
+    offset = span_high * digit + offset(Op::shift_right, digit_bits) +
+             carry(Op::shift_right, digit_bits);
   }
-  return sampler.fill((bits % bits.scalar(span) + bits.scalar(low)).to(drawn).value).to(dtype);
+  return sampler.fill((offset + offset.scalar(low)).to(drawn).value).to(dtype);
 }
 
 Tensor dropout(const Tensor& x, double p, bool training) {

@@ -1,5 +1,5 @@
 // Scans. Their gradients are scans in reverse.
-#include <limits>
+#include <cstdint>
 #include <string_view>
 
 #include <tenslet/sorting.hpp>
@@ -46,25 +46,37 @@ Tensor cumprod_gradient(const Tensor& x, const Tensor& gradient, int axis) {
   return where(is_before, later / x, where(is_first_zero, at_zero, 0));
 }
 
-/// The sum over later j of gradient[j] * exp(x - y[j]). It is taken in logarithms, as y is, and so
-/// once for each sign.
+/// value * exp(low - high) in float32, where equal infinities are no distance apart.
+Tensor decayed(const Tensor& value, const Tensor& low, const Tensor& high) {
+  MapBuilder map("logcumsumexp gradient");
+  const Term from = load(map, low);
+  const Term to = load(map, high);
+  const Term factor = select(equal(from, to), 1, (from - to)(Op::exp));
+  return map.evaluate((load(map, value) * factor).value, float32);
+}
+
+/// Running sums in place, in which a term decays by as much as `peaks` rises between its position
+/// and the sum's. Each pass doubles the distance that is covered.
+void accumulate_decayed(const Tensor& terms, const Tensor& peaks, int axis, bool reverse) {
+  const std::int64_t length = terms.size(axis);
+  for (std::int64_t step = 1; step < length; step *= 2) {
+    const auto earlier = [&](const Tensor& row) { return row.slice(axis, 0, length - step); };
+    const auto later = [&](const Tensor& row) { return row.slice(axis, step, length); };
+    const Tensor from = reverse ? later(terms) : earlier(terms);
+    Tensor to = reverse ? earlier(terms) : later(terms);
+    to += decayed(from, earlier(peaks), later(peaks));
+  }
+}
+
+/// The sum over later j of gradient[j] * exp(x - y[j]). exp would magnify the rounding of a large
+/// y, so y is held as the running maximum, which is exact, and a sum in units of that.
 Tensor logcumsumexp_gradient(const Tensor& x, const Tensor& gradient, int axis) {
-  constexpr std::string_view name = "logcumsumexp gradient";
-  // The saved result may have been rounded to a half, which exp would magnify.
-  const Tensor y = scan_along(name, {Kind::logsumexp}, x, axis, float32);
-  const auto later_sums = [&](float sign) {
-    MapBuilder map(name);
-    const Term share = load(map, gradient) * Term{&map, map.scalar(sign)};
-    const Term term = select(at_most(share, 0), -std::numeric_limits<float>::infinity(),
-                             share(Op::log) - load(map, y));
-    return scan_along(name, {.kind = Kind::logsumexp, .reverse = true},
-                      map.evaluate(term.value, float32), axis, float32);
-  };
-  MapBuilder map(name);
-  const Term input = load(map, x);
-  const Term gains = (input + load(map, later_sums(1)))(Op::exp);
-  const Term losses = (input + load(map, later_sums(-1)))(Op::exp);
-  return map.evaluate((gains - losses).value, x.dtype());
+  const Tensor peaks = scan_along("logcumsumexp gradient", {Kind::max}, x, axis, x.dtype());
+  const Tensor totals = decayed(ones({}, float32, x.device()), x, peaks);
+  accumulate_decayed(totals, peaks, axis, false);
+  const Tensor shares = gradient / totals;
+  accumulate_decayed(shares, peaks, axis, true);
+  return decayed(shares, x, peaks).to(x.dtype());
 }
 
 /// Scans x into `dtype`, and records `rule` as what gives x's gradient from x and the result's.
