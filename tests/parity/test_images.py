@@ -3,15 +3,12 @@
 import copy
 import itertools
 import math
-import os
 
 import pytest
 import tenslet as ts
 import torch
 import torch.nn.functional as F
 from parity import Draw, assert_close, to_tenslet, to_torch, widen
-
-THOROUGH = os.environ.get("TENSLET_THOROUGH") == "1"
 
 
 def channels_last(x):
@@ -30,9 +27,10 @@ def check(name, *tensors, compiled=False, **options):
     expected = getattr(F, name)(*theirs, **options)
     gradient = normal(*expected.shape)
     expected.backward(widen(gradient))
+    function = getattr(ts, name)
 
     def run(sent):
-        result = getattr(ts, name)(*ours, **options)
+        result = function(*ours, **options)
         result.backward(sent)
         return result.detach()
 
@@ -40,14 +38,13 @@ def check(name, *tensors, compiled=False, **options):
     assert_close(result, expected)
     for leaf, reference in zip(ours, theirs, strict=True):
         assert_close(leaf.grad, reference.grad)
-    return to_torch(result)
+    return result
 
 
 IMAGE = (2, 4, 5, 6)
 VOLUME = (2, 4, 3, 4, 5)
 GRID = (2, 3, 4, 2)
 
-# The first few run on every device, and the rest on a GPU only when thorough.
 CALLS = [
     ("conv_transpose2d", [IMAGE, (4, 3, 4, 4), (3,)], {"stride": 2, "padding": 1}),
     ("interpolate", [IMAGE], {"scale_factor": 2, "mode": "bilinear"}),
@@ -93,8 +90,6 @@ CALLS = [
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("number", range(len(CALLS)), ids=lambda at: f"{CALLS[at][0]}-{at}")
 def test_channels_last_stays_so(number, device):
-    if number >= 4 and not device.startswith("cpu") and not THOROUGH:
-        pytest.skip("each case compiles several kernels")
     name, shapes, options = CALLS[number]
     x, *others = [normal(*shape) for shape in shapes]
     result = check(name, channels_last(x), *others, compiled=number % 2 == 1, **options)

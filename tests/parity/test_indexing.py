@@ -187,9 +187,12 @@ def test_repeated_indices_give_the_same_bits(device):
     "function",
     [
         lambda x, index, y: x.scatter_(0, index.expand(2, 3), y),
-        lambda x, index, y: x.scatter_add_(0, index, y),
+        lambda x, index, y: x.scatter_add_(0, index.expand(2, 3), y),
         lambda x, index, y: x.index_add_(0, index[:, 0], y, alpha=3),
-        lambda x, index, y: x.index_fill_(0, -index[:, 0], y[0, 0]),
+        # PyTorch's own gradient fails on a negative index.
+        lambda x, index, y: x.index_fill_(
+            0, -index[:, 0] % 3 if torch.is_tensor(x) else -index[:, 0], y[0, 0]
+        ),
         lambda x, index, y: x.index_put_([index[:, 0]], y, accumulate=True),
         lambda x, index, y: x.masked_fill_(x > 0, y[0, 0]),
         lambda x, index, y: x.masked_scatter_(x[:, :1] > x[:, :1].mean(), y),

@@ -97,10 +97,15 @@ def test_norms_of_extremes_and_of_zero(order, device):
 
 def test_directions_of_zero_and_of_extremes(device):
     a = torch.tensor([[0, 0], [3e30, 4e30], [1e-9, 0], [1, 2]])
-    b = torch.tensor([[1, 2], [-4e30, 1e30], [1, 1], [0, 0]])
+    b = torch.tensor([[1, 2], [-4e30, 1e30], [1, -1], [0, 0]])
     pairs = both(ts.cosine_similarity, F.cosine_similarity, a, b)
     for pair in [*pairs, *both(ts.normalize, F.normalize, b)]:
         assert_relatively_close(*pair)
+
+
+def test_logcumsumexp_far_from_zero(device):
+    x = torch.tensor([[0, 1, 1e4, 1e4 + 1, 3], [1e4, 1e4 - 1, 0, 1e4, 2e4], [2, -INF, 1, -1e4, 0]])
+    compare(lambda x: x.logcumsumexp(1), lambda x: x.logcumsumexp(1), x)
 
 
 def test_logsumexp_of_extremes(device):
@@ -222,6 +227,14 @@ def test_hann_window(periodic, device):
     for length in (0, 1, 2, 401):
         expected = torch.hann_window(length, periodic, dtype=torch.float64)
         assert_close(ts.hann_window(length, periodic), expected)
+
+
+def test_a_broadcast_half_sums_its_gradient_before_rounding(device):
+    weight = ts.ones((), ts.bfloat16, requires_grad=True)
+    near_one = 1 + 2**-7
+    x = ts.tensor([near_one, 1 + 2**-6], ts.bfloat16)
+    (x * weight).backward(ts.tensor([near_one, -1], ts.bfloat16))
+    assert weight.grad.item() == 2**-14
 
 
 def test_python_forms(cpu):

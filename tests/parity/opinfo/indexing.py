@@ -1,6 +1,7 @@
 """Indexing, shapes and creation."""
 
 import tenslet as ts
+import torch
 
 from opinfo.row import Row, any_number, between, rows
 
@@ -18,7 +19,8 @@ ROWS = rows(
     Row("__getitem__", eager_only=True),
     Row("masked_select", eager_only=True),
     Row("nn.functional.one_hot", eager_only=True),
-    Row("bincount", eager_only=True),
+    # PyTorch sums integer weights in float64.
+    Row("bincount", eager_only=True, gives=torch.float32),
     "view view_as reshape_as expand_as broadcast_to broadcast_tensors squeeze flatten unflatten",
     "movedim diagonal meshgrid split chunk unbind",
     Row("unfold", lambda x, *window: x.unfold(*window)),

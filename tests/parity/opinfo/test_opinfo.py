@@ -93,16 +93,19 @@ def test_variations(row, device):
     """A seeded share of the samples: in other dtypes, compiled, strided, and through methods."""
     kind = device.partition(":")[0]
     draw = random.Random(seed_of(row.name, kind))
-    samples = functools.cache(samples_of)
+    samples = {}
     variants = [op for op in variants_of(row) if main_dtype(op)]
     tally = Tally()
     for _ in range(int(VARIATIONS[kind] + draw.random())):
         op = draw.choice(variants)
         others = [dtype for dtype in OTHER_DTYPES if dtype in op.supported_dtypes("cpu")]
         dtype = draw.choice(others) if others and draw.random() < 0.6 else main_dtype(op)
-        if not samples(op, dtype):
+        key = label(op), dtype
+        if key not in samples:
+            samples[key] = samples_of(op, dtype)
+        if not samples[key]:
             continue
-        sample = draw.choice(samples(op, dtype))
+        sample = draw.choice(samples[key])
         mode = Mode(
             compiled=draw.random() < 0.5 and not row.eager_only,
             noncontiguous=draw.random() < 0.5,
