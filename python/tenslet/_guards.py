@@ -123,10 +123,11 @@ class _Recorder:
             self.importer = frame
         elif event == "call" and not _is_library(frame):
             self.enter(frame)
-        elif event == "call" and frame.f_code is Stateless.forward.__code__:
-            layer = frame.f_locals["self"]
-            for name in layer._options if self.is_outside(layer) else ():
-                self.follow(layer, (name,), self.reflective)
+        elif event == "call" and frame.f_code.co_name == "forward":
+            layer = frame.f_locals.get("self")
+            if isinstance(layer, Stateless) and self.is_outside(layer):
+                for name in layer._options:
+                    self.follow(layer, (name,), self.reflective)
         elif event == "call" and frame.f_code in REFLECTIVE_CODE:
             self.explore(frame.f_locals[frame.f_code.co_varnames[0]], self.reflective)
         elif event == "return" and frame.f_back is not None:

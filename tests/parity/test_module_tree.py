@@ -353,3 +353,13 @@ def test_a_replay_follows_options_and_containers(cpu):
     seen.append(run(x).item())
     layers["act"] = ts.nn.Identity()
     assert [*seen, run(x).item()] == [-0.5, -0.25, -1]
+
+
+def test_a_replay_follows_the_options_of_padding(cpu):
+    layer = ts.nn.ConstantPad1d(1, 0.0)
+    run, x = ts.compile(layer), ts.ones(1)
+    assert run(x).tolist() == [0, 1, 0]
+    layer.padding = (2, 0)
+    assert run(x).tolist() == [0, 0, 1]
+    layer.value = 5.0
+    assert run(x).tolist() == [5, 5, 1]
