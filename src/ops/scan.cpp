@@ -63,7 +63,7 @@ void accumulate_decayed(const Tensor& terms, const Tensor& peaks, int axis, bool
     const auto earlier = [&](const Tensor& row) { return row.slice(axis, 0, length - step); };
     const auto later = [&](const Tensor& row) { return row.slice(axis, step, length); };
     const Tensor from = reverse ? later(terms) : earlier(terms);
-    Tensor to = reverse ? earlier(terms) : later(terms);
+    const Tensor to = reverse ? earlier(terms) : later(terms);
     to += decayed(from, earlier(peaks), later(peaks));
   }
 }
