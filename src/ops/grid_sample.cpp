@@ -58,8 +58,10 @@ AxisTap axis_tap(Term coordinate, Term size, Term tap, const GridSampleOptions& 
   const Term unbounded = (coordinate + 1) * half_span;
   const Dual source{options.align_corners ? unbounded : unbounded - 0.5F, half_span};
   if (options.mode == GridSampleMode::bicubic) {
-    const Term pixel = source.value(Op::floor) + (tap - 1);
-    const Term distance = source.value - pixel;
+    const Term whole = source.value(Op::floor);
+    const Term pixel = whole + (tap - 1);
+    // Far outside, the four pixels round to one float, but their weights must still sum to one.
+    const Term distance = (source.value - whole) - (tap - 1);
     return {padded({pixel, half_span}, size, options).value,
             {cubic_weight(distance, ops::sharp_cubic),
              cubic_slope(distance, ops::sharp_cubic) * source.slope}};

@@ -116,6 +116,12 @@ def test_affine_grid(size, align_corners, cpu):
     check("affine_grid", theta, size=size, align_corners=align_corners)
 
 
+def test_bicubic_sampling_far_outside_gives_the_border(device):
+    x, grid = ts.tensor([[[[1.0, 2.0], [3.0, 4.0]]]]), ts.tensor([[[[1e8, 1e8], [-1e30, 1e8]]]])
+    result = ts.grid_sample(x, grid, mode="bicubic", padding_mode="border")
+    assert result.flatten().tolist() == pytest.approx([4, 3])
+
+
 @pytest.mark.parametrize("side", [8, 368], ids=["small", "large"])
 def test_group_norm_survives_a_large_mean(side, device):
     x = channels_last(
