@@ -1,8 +1,9 @@
 """tenslet.custom_gradient and tenslet.checkpoint."""
 
 import functools
+import types
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar
 
 from tenslet._core import Tensor, _call_checkpointed, _call_custom
 from tenslet.errors import ArgumentError
@@ -11,19 +12,36 @@ Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 
+class Wrapper:
+    """A function made of others. Unlike a closure's, its deep copy calls copies of them."""
+
+    def __init__(self, run: Callable[..., Any], *functions: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, functions[0], updated=())
+        self.run = run
+        self.functions = functions
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.run(*self.functions, args, kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
+        return self if instance is None else types.MethodType(self, instance)
+
+
 def checkpoint(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Gives a function with the same results and gradients, which keeps only its arguments.
 
     `backward` calls `function` a second time for the rest. That call draws the same random numbers,
     and changes no tensor from outside, such as a batch norm's statistics. If it would read other
-    values than the first did, `backward` raises ArgumentError.
+    tensors than the first did, `backward` raises ArgumentError. Pass a number that changes
+    meanwhile, such as a loop's variable, as an argument.
     """
+    return Wrapper(_run_checkpointed, function)
 
-    @functools.wraps(function, updated=())
-    def checkpointed(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        return cast("Result", _call_checkpointed(functools.partial(function, *args, **kwargs)))
 
-    return checkpointed
+def _run_checkpointed(
+    function: Callable[..., Any], args: Sequence[object], kwargs: dict[str, Any]
+) -> Any:
+    return _call_checkpointed(functools.partial(function, *args, **kwargs))
 
 
 def custom_gradient(
@@ -36,15 +54,19 @@ def custom_gradient(
     form, and any keywords. It returns a gradient or None for each positional argument. Any other
     tensor that `forward` uses gets its ordinary gradient.
     """
+    return Wrapper(_run_custom, forward, backward)
 
-    @functools.wraps(forward, updated=())
-    def customized(*args: Any, **kwargs: Any) -> Any:
-        call = _CustomCall(forward, backward, args, kwargs)
-        tensors = [each if isinstance(each, Tensor) else None for each in args]
-        outputs = _call_custom(call.run_forward, call.run_backward, tensors)
-        return call.as_result(outputs)
 
-    return customized
+def _run_custom(
+    forward: Callable[..., Any],
+    backward: Callable[..., Any],
+    args: Sequence[object],
+    kwargs: dict[str, Any],
+) -> Any:
+    call = _CustomCall(forward, backward, args, kwargs)
+    tensors = [each if isinstance(each, Tensor) else None for each in args]
+    outputs = _call_custom(call.run_forward, call.run_backward, tensors)
+    return call.as_result(outputs)
 
 
 class _CustomCall:

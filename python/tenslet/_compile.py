@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -130,6 +131,10 @@ class Compiled(Generic[Parameters, Result]):
             methods[key] = Compiled(functools.partial(self._function, instance))
         method: Compiled[..., Result] = methods[key]
         return method
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Compiled[Parameters, Result]:
+        """It starts with no plans, since these hold the original's tensors."""
+        return Compiled(copy.deepcopy(self._function, memo))
 
     def __repr__(self) -> str:
         return f"compile({self._function!r})"

@@ -187,9 +187,9 @@ class _Recorder:
         if isinstance(value, types.FunctionType):
             self.functions.setdefault(value.__code__, []).append(value)
             parts = *(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()
-            if value.__globals__ is vars(_autograd):
-                # Its own reads are not recorded, but those of the functions that it calls are.
-                parts = [cell.cell_contents for cell in value.__closure__ or ()]
+        elif isinstance(value, _autograd.Wrapper):
+            # Its own reads are not recorded, but those of the functions that it calls are.
+            parts = value.functions
         elif isinstance(value, types.MethodType):
             parts = value.__func__, value.__self__
         elif isinstance(value, functools.partial):

@@ -234,6 +234,36 @@ def test_a_deep_copy_of_a_built_in_block_computes_the_same(cpu, change):
         assert made(x).tolist() == expected
 
 
+@pytest.mark.parametrize(
+    "wrap",
+    [ts.checkpoint, ts.compile, lambda f: ts.custom_gradient(f, lambda *_: None)],
+    ids=["checkpoint", "compile", "custom_gradient"],
+)
+def test_the_wrappers_in_a_deep_copy_run_its_own_layers(cpu, wrap):
+    class Model(ts.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = ts.nn.PReLU(init=0.5)
+            self.of_child = wrap(self.layer)
+            self.of_method = wrap(self.forward)
+
+        def forward(self, x):
+            return self.layer(x)
+
+        decorated = wrap(forward)
+
+        def results(self):
+            with ts.no_grad():
+                runs = self.of_child, self.of_method, self.decorated
+                return [run(ts.tensor([-1.0])).item() for run in runs]
+
+    model = Model()
+    assert model.results() == [-0.5] * 3
+    made = copy.deepcopy(model)
+    ts.nn.init.constant_(made.layer.weight, 2)
+    assert (model.results(), made.results()) == ([-0.5] * 3, [-2] * 3)
+
+
 def test_deep_copies_of_tensors_keep_their_views(device):
     x = ts.tensor([1.0, 2.0, 3.0], requires_grad=True)
     base, view = copy.deepcopy((x, x[1:]))
