@@ -3,6 +3,7 @@
 import math
 
 import tenslet as ts
+import torch
 
 from opinfo.row import Row, any_number, rows
 
@@ -47,5 +48,8 @@ ROWS = rows(
         "nn.functional.scaled_dot_product_attention",
         random=lambda sample: (-math.inf, math.inf) if sample.kwargs["dropout_p"] else None,
         roundings=1,
+        # With operands up to 9, a score's gradient is a difference of sums near 30, one of them
+        # over the rounded result. float32 gets what test_gradients.py allows it.
+        cancellation=lambda dtype: 95 if dtype == torch.float32 else 32,
     ),
 )

@@ -188,7 +188,7 @@ def check_gradients(row, tensors, gradients, references, sent):
         assert actual.dtype == tensor.dtype, f"gradient {at} is {actual.dtype}"
         if torch.finfo(coarsest).eps > torch.finfo(actual.dtype).eps:
             actual = actual.to(coarsest)
-        roundings = row.roundings + GRADIENT_ROUNDINGS
+        roundings = row.roundings + GRADIENT_ROUNDINGS + row.cancellation(actual.dtype)
         assert_matches(f"gradient {at}", actual, wanted.to_dense(), roundings=roundings)
 
 

@@ -43,6 +43,8 @@ class Row:
     gives: torch.dtype | None = None
     # How many intermediate values are themselves rounded to the result's dtype.
     roundings: int = 0
+    # Takes a dtype, and gives more of them for a gradient that is a difference of larger terms.
+    cancellation: Callable = lambda dtype: 0
 
     @property
     def operation(self):
