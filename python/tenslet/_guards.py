@@ -361,7 +361,12 @@ class _Recorder:
         if reads.is_reflective and not isinstance(value, types.FunctionType):
             self.guard(own, tuple)
             for name in (*own, *getattr(type(value), "__dataclass_fields__", ())):
-                if name not in OWN_ATTRIBUTES and not name.startswith("__"):
+                if name in OWN_ATTRIBUTES or name.startswith("__"):
+                    continue
+                if all(isinstance(each, types.ModuleType) for each in (value, own.get(name))):
+                    # Through its imports it would reach every module of the process.
+                    self.guard(own, name, name)
+                else:
                     self.follow(value, (name,), reads)
 
     def finish(self) -> Iterator[tuple[tuple[int, Any], Guard]]:

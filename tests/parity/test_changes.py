@@ -166,6 +166,20 @@ def test_a_compiled_function_sees_what_it_read_change(cpu, name):
     assert len(traces) == 4
 
 
+def test_a_computed_name_in_a_python_module_leaves_its_imports_alone(cpu):
+    settings, imported, traces = types.ModuleType("settings"), types.ModuleType("imported"), []
+    settings.gain, settings.imported, imported.count = 1, imported, 0
+
+    @ts.compile
+    def function(x):
+        traces.append(None)
+        return getattr(ts, "".join("relu"))(x * getattr(settings, "".join("gain")))
+
+    for imported.count, settings.gain in enumerate((1, 1, 5)):
+        assert function(ts.ones(1)).item() == settings.gain
+    assert len(traces) == 2
+
+
 def test_a_compiled_module_sees_its_attributes_and_globals(cpu, monkeypatch):
     module = Scale()
     run, by_global = ts.compile(module), ts.compile(lambda layer, x: layer(x) * GAIN)
