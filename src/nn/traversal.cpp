@@ -1,6 +1,7 @@
 // Listing the members of a tree.
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "base/check.hpp"
@@ -71,8 +72,8 @@ Named<Module*> Module::named_modules() {
     if (!seen.insert(module->members_.get()).second) continue;
     found.emplace_back(path, module);
     const Named<Module*> children = module->named_children();
-    for (auto child = children.rbegin(); child != children.rend(); ++child) {
-      waiting.emplace_back(path.empty() ? child->first : path + "." + child->first, child->second);
+    for (const auto& [name, child] : children | std::views::reverse) {
+      waiting.emplace_back(path.empty() ? name : path + "." + name, child);
     }
   }
   return found;
