@@ -73,7 +73,7 @@ Named<Module*> Module::named_modules() {
     found.emplace_back(path, module);
     const Named<Module*> children = module->named_children();
     for (const auto& [name, child] : children | std::views::reverse) {
-      waiting.emplace_back(path.empty() ? name : path + "." + name, child);
+      waiting.emplace_back(path.empty() ? name : fmt::format("{}.{}", path, name), child);
     }
   }
   return found;

@@ -94,7 +94,7 @@ const std::vector<Operation> operations{
     alike("!=", std::not_equal_to()),
     alike("<", std::less()),
     alike("<=", std::less_equal()),
-    alike("-a ^ ~b", [](auto a, auto b) { return -a ^ ~b; }),
+    alike("-a ^ ~b", [](const auto& a, const auto& b) { return -a ^ ~b; }),
     {"abs", [](auto& a, auto&) { return abs(a); }, [](Exact a, Exact) { return a < 0 ? -a : a; }},
     {"maximum", [](auto& a, auto& b) { return maximum(a, b); },
      [](Exact a, Exact b) { return std::max(a, b); }},
@@ -189,7 +189,8 @@ void reductions(std::int64_t outputs, std::int64_t length, bool by_columns) {
     // Of equal extremes the first counts.
     if (least != end - 1) end[-1] = *greatest;
     const auto folded = [&](std::uint64_t start, auto fold) {
-      return static_cast<std::int64_t>(std::accumulate(row, end, start, fold));
+      for (auto at = row; at != end; ++at) start = fold(start, static_cast<std::uint64_t>(*at));
+      return static_cast<std::int64_t>(start);
     };
     const Longs results{folded(0, std::plus()),
                         folded(1, std::multiplies()),
