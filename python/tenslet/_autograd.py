@@ -31,9 +31,9 @@ def checkpoint(function: Callable[Parameters, Result]) -> Callable[Parameters, R
     """Gives a function with the same results and gradients, which keeps only its arguments.
 
     `backward` calls `function` a second time for the rest. That call draws the same random numbers,
-    and changes no tensor from outside, such as a batch norm's statistics. If it would read other
-    tensors than the first did, `backward` raises ArgumentError. Pass a number that changes
-    meanwhile, such as a loop's variable, as an argument.
+    and changes no tensor from outside, such as a batch norm's statistics. If it would use other
+    tensors, numbers or indices than the first did, `backward` raises ArgumentError. So pass what
+    changes meanwhile, such as a loop's variable, as an argument.
     """
     return Wrapper(_run_checkpointed, function)
 

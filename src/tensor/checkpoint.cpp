@@ -51,6 +51,14 @@ class RecomputationMark {
 
 std::uint64_t storage_number(const Tensor& tensor) { return view_of(tensor).storage->number(); }
 
+/// Adds a value to a hash, by SplitMix64's step.
+std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
+  hash = (hash ^ value) + 0x9e3779b97f4a7c15;
+  hash = (hash ^ (hash >> 30)) * 0xbf58476d1ce4e5b9;
+  hash = (hash ^ (hash >> 27)) * 0x94d049bb133111eb;
+  return hash ^ (hash >> 31);
+}
+
 void require_repeated(bool is_repeated) {
   require(is_repeated,
           "backward: a checkpointed function ran other operations than it did the first time; its "
@@ -87,6 +95,7 @@ void Checkpoint::save(Node& node, const std::vector<Tensor>& tensors) {
   }
   if (first != nullptr) {
     saved = {.checkpoint = first->shared_from_this(), .position = first->operations_.size()};
+    operation.hash = first->hash_of(tensors);
     first->operations_.push_back(operation);
   }
   if (again == nullptr) {
@@ -94,8 +103,15 @@ void Checkpoint::save(Node& node, const std::vector<Tensor>& tensors) {
     return;
   }
   const std::size_t position = again->recomputed_.size();
-  require_repeated(position < again->operations_.size() &&
-                   again->operations_[position] == operation);
+  require_repeated(position < again->operations_.size());
+  const Operation& original = again->operations_[position];
+  require_repeated(original.name == operation.name && original.shapes == operation.shapes);
+  require(
+      original.hash == again->hash_of(tensors),
+      "backward: a checkpointed function computed what {} needs in another way than it did the "
+      "first time; a number, an index or a mode has changed, as a loop's variable does, so pass "
+      "it as an argument",
+      operation.name);
   again->recomputed_.emplace_back(std::move(saved));
   node.refusal = "a tensor that a checkpointed function left behind when it ran the second time";
 }
@@ -122,6 +138,71 @@ void Checkpoint::dispatch(std::string_view operation, const ir::Primitive& primi
     return used;
   };
   tenslet::dispatch(operation, primitive, actual(inputs, false), actual(outputs, true), scalars);
+  for (Checkpoint* run : {runs.recomputation, runs.first}) {
+    if (run == nullptr) continue;
+    std::uint64_t work = mix(0, run->number_of(primitive));
+    for (const ir::Word scalar : scalars) work = mix(work, scalar);
+    run->note_write(work, inputs, outputs);
+  }
+}
+
+void Checkpoint::note_upload(std::span<const std::byte> bytes, const Tensor& result) {
+  if (!is_running()) return;
+  const std::uint64_t work =
+      std::hash<std::string_view>()({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+  for (Checkpoint* run : {thread_runs.recomputation, thread_runs.first}) {
+    if (run != nullptr) run->note_write(work, {}, {&result, 1});
+  }
+}
+
+void Checkpoint::note_transfer(const Tensor& source, const Tensor& result) {
+  if (!is_running()) return;
+  for (Checkpoint* run : {thread_runs.recomputation, thread_runs.first}) {
+    if (run != nullptr) run->note_write(0, {&source, 1}, {&result, 1});
+  }
+}
+
+std::uint64_t Checkpoint::hash_of(std::span<const Tensor> tensors) const {
+  std::uint64_t hash = 0;
+  for (const Tensor& tensor : tensors) {
+    if (!tensor.defined() || tensor.numel() == 0) continue;
+    const runtime::View& view = view_of(tensor);
+    hash = mix(hash, hash_of_storage(view.storage->number()));
+    hash = mix(mix(hash, static_cast<std::uint64_t>(view.layout.dtype)), view.offset);
+    for (int axis = 0; axis < view.layout.rank(); ++axis) {
+      hash = mix(mix(hash, view.layout.shape[axis]), view.layout.strides[axis]);
+    }
+  }
+  return hash;
+}
+
+std::uint64_t Checkpoint::hash_of_storage(std::uint64_t number) const {
+  const bool is_outside = number < begin_;
+  const auto rewritten = recomputation_.hashes.find(number);
+  if (rewritten != recomputation_.hashes.end()) return rewritten->second;
+  // A recomputation starts from what the first run found outside, and from what it left inside.
+  if (is_outside && recomputation_.begin != 0) return number;
+  const auto written = hashes_.find(number);
+  if (written != hashes_.end()) return written->second;
+  return is_outside ? number : 0;
+}
+
+void Checkpoint::note_write(std::uint64_t work, std::span<const Tensor> inputs,
+                            std::span<const Tensor> outputs) {
+  // The outputs' old contents count too, since a write may cover only a part of a storage.
+  std::uint64_t hash = mix(mix(work, hash_of(inputs)), hash_of(outputs));
+  auto& hashes = recomputation_.begin != 0 ? recomputation_.hashes : hashes_;
+  for (const Tensor& output : outputs) {
+    hash = mix(hash, 0);
+    if (output.numel() != 0) hashes[storage_number(output)] = hash;
+  }
+}
+
+std::uint64_t Checkpoint::number_of(const ir::Primitive& primitive) {
+  const auto found = std::ranges::find(primitives_, primitive);
+  if (found != primitives_.end()) return found - primitives_.begin();
+  primitives_.push_back(primitive);
+  return primitives_.size() - 1;
 }
 
 Tensor Checkpoint::use(const Checkpoint* again, Checkpoint* first, std::string_view operation,

@@ -9,6 +9,7 @@
 #include "runtime/execute.hpp"
 #include "runtime/overlap.hpp"
 #include "runtime/readback.hpp"
+#include "tensor/checkpoint.hpp"
 #include "tensor/dispatch.hpp"
 #include "tensor/history.hpp"
 #include "tensor/state.hpp"
@@ -114,6 +115,7 @@ Tensor Tensor::to(Device device) const {
   const auto staging = std::make_unique_for_overwrite<std::byte[]>(size);
   source.read({staging.get(), size});
   runtime::upload(*view_of(result).storage, {staging.get(), size});
+  autograd::Checkpoint::note_transfer(source, result);
   autograd::record_copy("to", *this, result);
   return result;
 }

@@ -5,6 +5,7 @@
 #include "base/shape.hpp"
 #include "graph/trace.hpp"
 #include "runtime/execute.hpp"
+#include "tensor/checkpoint.hpp"
 #include "tensor/dispatch.hpp"
 #include "tensor/effect_recorder.hpp"
 #include "tensor/state.hpp"
@@ -157,7 +158,9 @@ Tensor from_bytes(std::span<const std::byte> bytes, const Shape& shape, DType dt
                      .layout = layout};
   runtime::upload(*view.storage, bytes);
   graph::Trace* trace = graph::Trace::current();
-  return make_tensor(trace != nullptr ? trace->constant(view) : std::move(view));
+  Tensor result = make_tensor(trace != nullptr ? trace->constant(view) : std::move(view));
+  autograd::Checkpoint::note_upload(bytes, result);
+  return result;
 }
 
 std::int64_t row_alignment(Device device) {

@@ -1,5 +1,6 @@
 """checkpoint and custom_gradient. A checkpoint's oracle is the same function without it."""
 
+import functools
 import types
 
 import pytest
@@ -145,6 +146,64 @@ def test_a_loop_variable_that_has_moved_on_is_an_error(cpu):
         x = ts.checkpoint(lambda x: layer(x))(x)  # noqa: B023
     with pytest.raises(ts.ArgumentError, match="did not use the first time"):
         x.sum().backward()
+
+
+@both_modes
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda y, k: y * (k + 2.0),
+        lambda y, k: y[k] + y,
+        lambda y, k: y[[k]] + y,
+        lambda y, k: y * ts.tensor(k + 2.0),
+        lambda y, k: y.sort(descending=k == 1).values,
+    ],
+    ids=["scale", "view", "list", "upload", "option"],
+)
+def test_a_number_that_has_moved_on_is_an_error(cpu, run, use):
+    def gradient(wrap, is_argument):
+        x = leaf(1, 2)
+
+        def step():
+            y = x
+            for k in 0, 1:
+                if is_argument:
+                    y = wrap(lambda y, k: use(y, k).sin())(y, k)
+                else:
+                    y = wrap(lambda y: use(y, k).sin())(y)  # noqa: B023
+            y.sum().backward()
+
+        run(step)()
+        return x.grad.tolist()
+
+    assert gradient(ts.checkpoint, True) == pytest.approx(gradient(lambda f: f, True))
+    with pytest.raises(ts.ArgumentError, match="a number, an index or a mode has changed"):
+        gradient(ts.checkpoint, False)
+
+
+def test_a_number_is_followed_between_devices(device):
+    x, k = leaf(1, 2), 2
+    y = ts.checkpoint(lambda x: (x * k).cpu().sin())(x).sum()
+    k = 3
+    with pytest.raises(ts.ArgumentError, match="a number, an index or a mode has changed"):
+        y.backward()
+
+
+def test_the_first_run_may_fill_a_cache(cpu):
+    x, table = leaf(1, 2), functools.cache(lambda: ts.arange(2.0) + 3)
+    ts.checkpoint(lambda x: x * table() * x)(x).sum().backward()
+    assert x.grad.tolist() == [6, 16]
+
+
+@both_modes
+def test_an_lstm_agrees(cpu, run):
+    def gradient(wrap):
+        ts.manual_seed(1)
+        lstm, x = nn.LSTM(2, 2, 2, dropout=0.5), ts.randn((3, 2, 2)).requires_grad_()
+        run(lambda: wrap(lstm)(x)[0].sum().backward())()
+        return x.grad.numpy()
+
+    assert gradient(ts.checkpoint) == pytest.approx(gradient(lambda f: f), abs=1e-6)
 
 
 def test_a_changed_mode_is_an_error(cpu):
