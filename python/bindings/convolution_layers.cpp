@@ -60,7 +60,7 @@ void bind_layer(nb::module_& nn, const char* name) {
   auto bound = layer(
       nn, name, "Parameters: weight [out, in / groups, kernel_size...] and bias [out].",
       [](int64_t in, int64_t out, const Dims& size, const Dims& stride, const ConvPadding& padding,
-         const Dims& dilation, int64_t groups, bool bias, PaddingMode mode, DType dtype,
+         const Dims& dilation, int64_t groups, bool bias, PaddingMode mode, DTypeOr<float32> dtype,
          Device device) {
         const auto read = SizeReader<N>::of_family("Conv");
         return nn::ConvNd<N>({in, out, read("kernel_size", size), read("stride", stride),
@@ -82,7 +82,7 @@ void bind_transposed_layer(nb::module_& nn, const char* name) {
       nn, name, "Parameters: weight [in, out / groups, kernel_size...] and bias [out].",
       [](int64_t in, int64_t out, const Dims& size, const Dims& stride, const Dims& padding,
          const Dims& output_padding, int64_t groups, bool bias, const Dims& dilation,
-         PaddingMode mode, DType dtype, Device device) {
+         PaddingMode mode, DTypeOr<float32> dtype, Device device) {
         const auto read = SizeReader<N>::of_family("ConvTranspose");
         if (mode != PaddingMode::zeros) {
           throw ArgumentError(read.operation + ": padding_mode must be 'zeros'");

@@ -1,6 +1,7 @@
 // The operations of creation.hpp, and the methods that make a tensor like their own.
 #include <fmt/core.h>
 
+#include "default_dtype.hpp"
 #include "in_place.hpp"
 
 namespace tenslet::python {
@@ -19,12 +20,12 @@ Tensor make_like(const Tensor& x, MaybeDType dtype, MaybeDevice device, bool req
   return make(x, like(x, dtype, device)).set_requires_grad(requires_grad);
 }
 
-Tensor draw(std::int64_t low, std::int64_t high, const Shape& shape, DType dtype, Device device,
-            bool requires_grad) {
+Tensor draw(std::int64_t low, std::int64_t high, const Shape& shape, DTypeOr<int32> dtype,
+            Device device, bool requires_grad) {
   return randint(low, high, shape, dtype, device).set_requires_grad(requires_grad);
 }
 
-Tensor draw_from_zero(std::int64_t high, const Shape& shape, DType dtype, Device device,
+Tensor draw_from_zero(std::int64_t high, const Shape& shape, DTypeOr<int32> dtype, Device device,
                       bool requires_grad) {
   return draw(0, high, shape, dtype, device, requires_grad);
 }
@@ -57,17 +58,18 @@ void def_new(nb::class_<Tensor>& tensor, const char* name,
 void def_with_sizes(nb::module_& module, const char* name,
                     Tensor (*make)(const Shape&, DType, Device)) {
   const std::string signature = fmt::format(
-      "def {}(first: int, second: int, /, *others: int, dtype: DType = ..., "
+      "def {}(first: int, second: int, /, *others: int, dtype: DType | None = None, "
       "device: Device | str | None = None, requires_grad: bool = False) -> Tensor",
       name);
   const auto function = [=](std::int64_t first, std::int64_t second, const nb::args& others,
-                            DType dtype, MaybeDevice device, bool requires_grad) {
+                            MaybeDType dtype, MaybeDevice device, bool requires_grad) {
     const Shape shape =
         take_dims(nb::borrow<nb::args>(nb::make_tuple(first, second) + others), name);
     const Unlocked unlocked;
-    return make(shape, dtype, Form<Device>::take(device)).set_requires_grad(requires_grad);
+    return make(shape, take<DTypeOr<float32>>(dtype), take<Device>(device))
+        .set_requires_grad(requires_grad);
   };
-  module.def(name, function, "first"_a, "second"_a, "others"_a, "dtype"_a = float32,
+  module.def(name, function, "first"_a, "second"_a, "others"_a, "dtype"_a = nb::none(),
              "device"_a = nb::none(), "requires_grad"_a = false, nb::sig(signature.c_str()),
              "With each size of the shape as an argument.");
 }
@@ -87,24 +89,23 @@ void bind_creation(nb::module_& module, nb::class_<Tensor>& tensor) {
   const auto grad = "requires_grad"_a = false;
   def(
       module, "eye",
-      [](std::int64_t rows, std::optional<std::int64_t> columns, DType type, Device place,
-         bool requires_grad) {
+      [](std::int64_t rows, std::optional<std::int64_t> columns, DTypeOr<float32> type,
+         Device place, bool requires_grad) {
         return eye(rows, columns, type, place).set_requires_grad(requires_grad);
       },
-      "A matrix with ones on its diagonal.", "rows"_a, "columns"_a = nb::none(), keywords,
-      "dtype"_a = float32, device, grad);
+      "A matrix with ones on its diagonal.", "rows"_a, "columns"_a = nb::none(), keywords, dtype,
+      device, grad);
   def(
       module, "linspace",
-      [](double start, double end, std::int64_t steps, DType type, Device place,
+      [](double start, double end, std::int64_t steps, DTypeOr<float32> type, Device place,
          bool requires_grad) {
         return linspace(start, end, steps, type, place).set_requires_grad(requires_grad);
       },
       "Evenly spaced values from `start` to `end`, both included.", "start"_a, "end"_a, "steps"_a,
-      keywords, "dtype"_a = float32, device, grad);
+      keywords, dtype, device, grad);
   def(module, "randint", &draw, "Integers drawn uniformly from [low, high).", "low"_a, "high"_a,
-      "shape"_a, keywords, "dtype"_a = int32, device, grad);
-  def(module, "randint", &draw_from_zero, "high"_a, "shape"_a, keywords, "dtype"_a = int32, device,
-      grad);
+      "shape"_a, keywords, dtype, device, grad);
+  def(module, "randint", &draw_from_zero, "high"_a, "shape"_a, keywords, dtype, device, grad);
 
   const auto def_like = [&](const char* name, auto function, const auto&... extras) {
     def(module, name, function, "A tensor of x's shape, and by default of its dtype and device.",

@@ -12,7 +12,7 @@ using OptionalTensor = const std::optional<Tensor>&;
 void bind_simple_layers(nb::module_& nn) {
   auto linear = layer(
       nn, "Linear", "x @ weight.T + bias. Parameters: weight [out, in] and bias [out].",
-      [](int64_t in, int64_t out, bool bias, DType dtype, Device device) {
+      [](int64_t in, int64_t out, bool bias, DTypeOr<float32> dtype, Device device) {
         return nn::Linear({.in = in, .out = out, .bias = bias}, {dtype, device});
       },
       "in_features"_a, "out_features"_a, "bias"_a = true);
@@ -28,7 +28,7 @@ void bind_simple_layers(nb::module_& nn) {
 
   auto prelu = layer(
       nn, "PReLU", "leaky_relu with learned slopes. Parameter: weight [num_parameters].",
-      [](int64_t count, double init, DType dtype, Device device) {
+      [](int64_t count, double init, DTypeOr<float32> dtype, Device device) {
         return nn::PReLU({.num_parameters = count, .init = init}, {dtype, device});
       },
       "num_parameters"_a = 1, "init"_a = 0.25);
@@ -46,7 +46,7 @@ void bind_simple_layers(nb::module_& nn) {
 /// A second constructor, whose first arguments have other names.
 template <class Bound, class Make, class... Extras>
 void def_other_names(Bound& bound, Make make, const Extras&... extras) {
-  def_init(bound, +make, extras..., nb::kw_only(), "dtype"_a = float32, "device"_a = nb::none());
+  def_init(bound, +make, extras..., nb::kw_only(), "dtype"_a = nb::none(), "device"_a = nb::none());
 }
 
 template <class Norm>
@@ -62,7 +62,7 @@ void def_norm_attributes(nb::class_<Norm, nn::Module>& norm) {
 void bind_norms(nb::module_& nn) {
   const auto affine = "elementwise_affine"_a = true;
   const auto make_layer_norm = [](const Shape& shape, float eps, bool has_parameters, bool bias,
-                                  DType dtype, Device device) {
+                                  DTypeOr<float32> dtype, Device device) {
     return nn::LayerNorm(
         {.eps = eps, .bias = bias, .elementwise_affine = has_parameters, .normalized_shape = shape},
         {dtype, device});
@@ -75,7 +75,7 @@ void bind_norms(nb::module_& nn) {
   def_bias(layer_norm);
 
   const auto make_rms_norm = [](const Shape& shape, std::optional<float> eps, bool has_parameters,
-                                DType dtype, Device device) {
+                                DTypeOr<float32> dtype, Device device) {
     return nn::RMSNorm({.eps = eps.value_or(std::numeric_limits<float>::epsilon()),
                         .elementwise_affine = has_parameters,
                         .normalized_shape = shape},
@@ -92,7 +92,7 @@ void bind_norms(nb::module_& nn) {
 void bind_embedding(nb::module_& nn) {
   using Options = nn::Embedding::Options;
   const auto make = [](int64_t count, int64_t width, std::optional<int64_t> padding_idx,
-                       DType dtype, Device device) {
+                       DTypeOr<float32> dtype, Device device) {
     return nn::Embedding({.count = count, .width = width, .padding_idx = padding_idx},
                          {dtype, device});
   };
@@ -139,7 +139,7 @@ void bind_transformer(nb::module_& nn) {
       "Attention over [batch, length, width], with the parameters of PyTorch's. `mask` and\n"
       "`causal` are those of tenslet.attention: in a bool mask, True attends.",
       [](int64_t width, int64_t heads, std::optional<int64_t> key_heads, bool bias, double dropout,
-         DType dtype, Device device) {
+         DTypeOr<float32> dtype, Device device) {
         return nn::MultiHeadAttention({.width = width,
                                        .heads = heads,
                                        .key_heads = key_heads,
@@ -163,7 +163,7 @@ void bind_transformer(nb::module_& nn) {
       "Self-attention and a GELU network, each with a residual and a layer norm. Its children are\n"
       "those of PyTorch's TransformerEncoderLayer.",
       [](int64_t width, int64_t heads, int64_t hidden, bool norm_first, Approximate gelu, float eps,
-         double dropout, DType dtype, Device device) {
+         double dropout, DTypeOr<float32> dtype, Device device) {
         return nn::EncoderBlock({.width = width,
                                  .heads = heads,
                                  .hidden = hidden,

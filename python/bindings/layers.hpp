@@ -11,6 +11,7 @@
 #include <typeindex>
 
 #include "binding.hpp"
+#include "default_dtype.hpp"
 
 namespace tenslet::python {
 
@@ -29,13 +30,13 @@ void allow_deepcopy() {
   };
 }
 
-/// `make` takes the layer's own arguments, which `extras` name, and then a dtype and a device.
+/// `make` takes the layer's own arguments, which `extras` name, then a `DTypeOr` and a device.
 template <class Base = nn::Module, class Make, class... Extras>
 auto layer(nb::module_& nn, const char* name, const char* doc, Make make, const Extras&... extras) {
   using Layer = typename decltype(std::function(make))::result_type;
   nb::class_<Layer, Base> bound(nn, name, doc);
   allow_deepcopy<Layer>();
-  def_init(bound, +make, extras..., nb::kw_only(), "dtype"_a = float32, "device"_a = nb::none());
+  def_init(bound, +make, extras..., nb::kw_only(), "dtype"_a = nb::none(), "device"_a = nb::none());
   return bound;
 }
 

@@ -81,7 +81,7 @@ void bind_channel_norm(nb::module_& nn, const char* name) {
       "Normalises each channel. Parameters, if affine: weight and bias. Running statistics are\n"
       "in state_dict, and are always float32.",
       [](int64_t channels, float eps, std::optional<float> momentum, bool affine, bool tracks,
-         DType dtype, Device device) {
+         DTypeOr<float32> dtype, Device device) {
         return Layer({channels, eps, momentum, affine, tracks}, {dtype, device});
       },
       "num_features"_a, "eps"_a = 1e-5, "momentum"_a.none() = 0.1, "affine"_a = Options().affine,
@@ -105,7 +105,8 @@ void bind_normalization(nb::module_& module, nb::module_& nn) {
   bind_channel_norm<nn::InstanceNorm3d>(nn, "InstanceNorm3d");
   auto group = layer(
       nn, "GroupNorm", "Normalises groups of channels. Parameters, if affine: weight and bias.",
-      [](int64_t groups, int64_t channels, float eps, bool affine, DType dtype, Device device) {
+      [](int64_t groups, int64_t channels, float eps, bool affine, DTypeOr<float32> dtype,
+         Device device) {
         return nn::GroupNorm({groups, channels, eps, affine}, {dtype, device});
       },
       "num_groups"_a, "num_channels"_a, "eps"_a = 1e-5, "affine"_a = true);

@@ -1,5 +1,6 @@
 // The operations of ops.hpp.
 #include "operations.hpp"
+#include "default_dtype.hpp"
 
 namespace tenslet::python {
 namespace {
@@ -41,18 +42,18 @@ Tensor after_cast(const Tensor& x, int axis, std::optional<DType> dtype) {
 }
 
 template <Tensor (*make)(const Shape&, DType, Device)>
-Tensor create(const Shape& shape, DType dtype, Device device, bool requires_grad) {
+Tensor create(const Shape& shape, DTypeOr<float32> dtype, Device device, bool requires_grad) {
   return make(shape, dtype, device).set_requires_grad(requires_grad);
 }
 
-Tensor create_full(const Shape& shape, const Number& value, DType dtype, Device device,
+Tensor create_full(const Shape& shape, const Number& value, DTypeOr<float32> dtype, Device device,
                    bool requires_grad) {
   return full(shape, value, dtype, device).set_requires_grad(requires_grad);
 }
 
 void BasicOperations::bind_creation() {
   const auto grad = "requires_grad"_a = false;
-  const auto dtype = "dtype"_a = float32;
+  const auto dtype = "dtype"_a = nb::none();
   const auto device = "device"_a = nb::none();
   def(module, "empty", &create<empty>, "A tensor of unspecified contents.", "shape"_a, dtype,
       device, grad);

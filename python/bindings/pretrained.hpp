@@ -107,10 +107,10 @@ nb::class_<Family, Base> bind_network(nb::module_& module, const char* name, con
   nb::class_<Family, Base> network(module, name, doc);
   def_init(
       network,
-      +[](Config config, DType dtype, Device device) {
+      +[](Config config, DTypeOr<float32> dtype, Device device) {
         return Family(config, {dtype, device});
       },
-      "config"_a, nb::kw_only(), "dtype"_a = float32, "device"_a = nb::none());
+      "config"_a, nb::kw_only(), "dtype"_a = nb::none(), "device"_a = nb::none());
   network.def_prop_ro("config", &Family::config);
   return network;
 }

@@ -60,7 +60,7 @@ Pair step_lstm(const nn::LSTMCell& self, const Tensor& x, const std::optional<Pa
 }
 
 template <class Cell>
-Cell make_cell(int64_t in, int64_t hidden, bool bias, DType dtype, Device device) {
+Cell make_cell(int64_t in, int64_t hidden, bool bias, DTypeOr<float32> dtype, Device device) {
   return Cell({.input_size = in, .hidden_size = hidden, .bias = bias}, {dtype, device});
 }
 
@@ -80,44 +80,44 @@ void bind_recurrent(nb::module_& nn) {
     def(bound, "forward", forward, "x"_a, "hx"_a = nb::none());
   };
 
-  def_call(layer<RNNBase>(
-               nn, "RNN", "An Elman network over [length, batch, input_size]. Gives (output, h).",
-               [](int64_t in, int64_t hidden, int64_t layers, Nonlinearity activation, bool bias,
-                  bool is_batch_first, double p, bool both_ways, DType dtype, Device device) {
-                 return nn::RNN(
-                     {in, hidden, layers, bias, is_batch_first, p, both_ways, 0, activation},
-                     {dtype, device});
-               },
-               input_size, hidden_size, num_layers, nonlinearity, has_bias, batch_first, dropout,
-               bidirectional),
-           &run<nn::RNN>);
+  def_call(
+      layer<RNNBase>(
+          nn, "RNN", "An Elman network over [length, batch, input_size]. Gives (output, h).",
+          [](int64_t in, int64_t hidden, int64_t layers, Nonlinearity activation, bool bias,
+             bool is_batch_first, double p, bool both_ways, DTypeOr<float32> dtype, Device device) {
+            return nn::RNN({in, hidden, layers, bias, is_batch_first, p, both_ways, 0, activation},
+                           {dtype, device});
+          },
+          input_size, hidden_size, num_layers, nonlinearity, has_bias, batch_first, dropout,
+          bidirectional),
+      &run<nn::RNN>);
   def_call(
       layer<RNNBase>(
           nn, "GRU", "Gated recurrent units over [length, batch, input_size]. Gives (output, h).",
           [](int64_t in, int64_t hidden, int64_t layers, bool bias, bool is_batch_first, double p,
-             bool both_ways, DType dtype, Device device) {
+             bool both_ways, DTypeOr<float32> dtype, Device device) {
             return nn::GRU({in, hidden, layers, bias, is_batch_first, p, both_ways},
                            {dtype, device});
           },
           input_size, hidden_size, num_layers, has_bias, batch_first, dropout, bidirectional),
       &run<nn::GRU>);
-  def_call(layer<RNNBase>(
-               nn, "LSTM",
-               "Long short-term memory over [length, batch, input_size]. Gives (output, (h, c)).",
-               [](int64_t in, int64_t hidden, int64_t layers, bool bias, bool is_batch_first,
-                  double p, bool both_ways, int64_t projected, DType dtype, Device device) {
-                 return nn::LSTM(
-                     {in, hidden, layers, bias, is_batch_first, p, both_ways, projected},
-                     {dtype, device});
-               },
-               input_size, hidden_size, num_layers, has_bias, batch_first, dropout, bidirectional,
-               "proj_size"_a = 0),
-           &run_lstm);
+  def_call(
+      layer<RNNBase>(
+          nn, "LSTM",
+          "Long short-term memory over [length, batch, input_size]. Gives (output, (h, c)).",
+          [](int64_t in, int64_t hidden, int64_t layers, bool bias, bool is_batch_first, double p,
+             bool both_ways, int64_t projected, DTypeOr<float32> dtype, Device device) {
+            return nn::LSTM({in, hidden, layers, bias, is_batch_first, p, both_ways, projected},
+                            {dtype, device});
+          },
+          input_size, hidden_size, num_layers, has_bias, batch_first, dropout, bidirectional,
+          "proj_size"_a = 0),
+      &run_lstm);
 
   def_call(
       layer<RNNBase>(
           nn, "RNNCell", "One step of an RNN. Gives h.",
-          [](int64_t in, int64_t hidden, bool bias, Nonlinearity activation, DType dtype,
+          [](int64_t in, int64_t hidden, bool bias, Nonlinearity activation, DTypeOr<float32> dtype,
              Device device) {
             return nn::RNNCell(
                 {.input_size = in, .hidden_size = hidden, .bias = bias, .nonlinearity = activation},

@@ -1,6 +1,7 @@
 // Sorting, scans, and what is built on them.
 #include <variant>
 
+#include "default_dtype.hpp"
 #include "operations.hpp"
 #include "parts.hpp"
 
@@ -156,8 +157,10 @@ void bind_sorting(nb::module_& module, nb::class_<Tensor>& tensor) {
   operations.both("multinomial", &multinomial,
                   "Draws int32 positions along the last axis, in proportion to the weights.",
                   "num_samples"_a, "replacement"_a = false);
-  def(module, "randperm", &randperm, "0 to n - 1 in a random order.", "n"_a, "dtype"_a = int32,
-      "device"_a = nb::none());
+  def(
+      module, "randperm",
+      [](std::int64_t n, DTypeOr<int32> type, Device device) { return randperm(n, type, device); },
+      "0 to n - 1 in a random order.", "n"_a, "dtype"_a = nb::none(), "device"_a = nb::none());
 }
 
 }  // namespace tenslet::python

@@ -1,4 +1,5 @@
 // The operations of spectral.hpp.
+#include "default_dtype.hpp"
 #include "operations.hpp"
 
 namespace tenslet::python {
@@ -21,8 +22,13 @@ Tensor transform(const Tensor& x, std::int64_t n_fft, std::optional<std::int64_t
 }  // namespace
 
 void bind_spectral(nb::module_& module, nb::class_<Tensor>& tensor) {
-  def(module, "hann_window", &hann_window, "The Hann window. It is symmetric unless `periodic`.",
-      "length"_a, "periodic"_a = true, "dtype"_a = float32, "device"_a = nb::none());
+  def(
+      module, "hann_window",
+      [](std::int64_t length, bool periodic, DTypeOr<float32> dtype, Device device) {
+        return hann_window(length, periodic, dtype, device);
+      },
+      "The Hann window. It is symmetric unless `periodic`.", "length"_a, "periodic"_a = true,
+      "dtype"_a = nb::none(), "device"_a = nb::none());
   Operations{module, tensor}.both(
       "stft", &transform,
       "The short-time Fourier transform of x [..., samples], as [..., bins, frames, 2].\n\n"

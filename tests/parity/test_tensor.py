@@ -74,6 +74,20 @@ def test_creation(device):
         assert_close(ts.arange(*bounds), torch.arange(*bounds))
 
 
+def test_a_dtype_of_none_is_the_default(cpu):
+    none = {"device": None, "dtype": None}
+    makers = ts.zeros, ts.ones, ts.empty, ts.rand, ts.randn, ts.eye
+    made = [make(*sizes, **none) for make in makers for sizes in [(2,), (2, 3)]]
+    made += [ts.full([2], 1, **none), ts.linspace(0, 1, 2, **none), ts.hann_window(2, **none)]
+    for layer in ts.nn.Linear, ts.nn.Embedding, ts.nn.GroupNorm, ts.nn.LSTM, ts.nn.GRUCell:
+        made += layer(2, 2, **none).parameters()
+    for layer in ts.nn.LayerNorm, ts.nn.BatchNorm2d:
+        made += layer(2, **none).parameters()
+    made += ts.nn.Conv2d(1, 1, 1, **none).parameters()
+    assert {each.dtype for each in made} == {ts.float32}
+    assert ts.randint(2, [2], **none).dtype == ts.randperm(2, **none).dtype == ts.int32
+
+
 def test_random_numbers_follow_the_seed(device):
     ts.manual_seed(7)
     normal, uniform = ts.randn(10_000).numpy(), ts.rand(10_000).numpy()
