@@ -1,6 +1,8 @@
 // Subscripts. A key is only parsed here, and indexing.hpp gives it its meaning.
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "binding.hpp"
 
 namespace tenslet::python {
@@ -69,6 +71,23 @@ Tensor put_item(const Tensor& x, nb::handle key, Given<TensorOrNumber> value, bo
   return put(x, entries, take<TensorOrNumber>(value), accumulate);
 }
 
+bool holds_tensor(nb::handle data, int depth = max_rank) {
+  if (nb::isinstance<Tensor>(data)) return true;
+  if (depth == 0 || !(PyList_Check(data.ptr()) || PyTuple_Check(data.ptr()))) return false;
+  return std::any_of(data.begin(), data.end(),
+                     [=](nb::handle item) { return holds_tensor(item, depth - 1); });
+}
+
+/// x[key] = a list or an array, which is uploaded straight in x's dtype.
+void put_data(const Tensor& x, nb::handle key, const nb::sequence& data) {
+  if (nb::isinstance<nb::str>(data)) throw nb::next_overload();
+  if (holds_tensor(data)) {
+    throw nb::type_error("tensors in an assigned list would lose their gradients; stack them");
+  }
+  const nb::object make = nb::module_::import_("tenslet").attr("tensor");
+  put_item<index_put_>(x, key, nb::cast<Tensor>(make(data, x.dtype(), x.device())), false);
+}
+
 std::int64_t length(const Tensor& tensor) {
   if (tensor.rank() == 0) throw nb::type_error("a tensor of no axes has no length");
   return tensor.size(0);
@@ -101,6 +120,8 @@ void bind_subscripts(nb::module_& module, nb::class_<Tensor>& tensor) {
           },
           "key"_a.none(), "value"_a,
           nb::sig("def __setitem__(self, key: _Key, value: Tensor | float, /) -> None"))
+      .def("__setitem__", &put_data, "key"_a.none(), "value"_a,
+           nb::sig("def __setitem__(self, key: _Key, value: Sequence[Any] | _Array, /) -> None"))
       .def("__len__", &length)
       .def("__iter__", &iterate)
       .def("__index__", &as_index);

@@ -151,6 +151,17 @@ def test_a_bad_index_is_an_index_error(key, cpu):
     assert x.tolist() == [[0, 0], [0, 0]]
 
 
+def test_a_list_or_an_array_is_assigned_in_the_dtype_of_the_tensor(device):
+    x = ts.zeros((3, 2), ts.int64)
+    x[0] = [1, 2**53 + 1]
+    x[[1]] = np.array([[3.5, 4]])
+    x[2] = np.float32(5)
+    assert x.tolist() == [[1, 2**53 + 1], [3, 4], [5, 5]]
+    for value in "12", [[x[0, 0], 1]]:
+        with pytest.raises(TypeError):
+            x[:1] = value
+
+
 def test_unusual_keys(cpu):
     theirs = torch.arange(24).reshape(2, 3, 4)
     ours, one = to_tenslet(theirs), torch.tensor(1)
