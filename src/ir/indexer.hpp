@@ -40,6 +40,7 @@ enum class Indexer : std::uint8_t {
   masked_scatter,
   repeat_interleave,
   flip,
+  nll_loss,
   // These two turn a bad value into a bad index, so that it is reported without a wait.
   multinomial,
   quantile,
@@ -62,6 +63,7 @@ inline constexpr std::array indexer_names{
     "masked_scatter",
     "repeat_interleave",
     "flip",
+    "nll_loss",
     "multinomial",
     "quantile"};
 static_assert(indexer_names.size() == static_cast<std::size_t>(Indexer::quantile) + 1);

@@ -61,8 +61,12 @@ Tensor leaky(std::string_view name, const Tensor& x, const TensorOrNumber& slope
 }
 
 /// A parameter for integer elements, which is truncated as in PyTorch.
-std::int64_t whole(std::string_view name, double number) {
+std::int64_t whole(std::string_view name, const Tensor& x, double number) {
   require(std::abs(number) < 0x1p63, "{}: x holds integers, but {} is beyond them", name, number);
+  require(x.dtype() != int64 || std::abs(number) < 0x1p53,
+          "{}: {} may have been rounded, since a parameter for int64 is exact only below 2^53 in "
+          "magnitude; use clamp or where",
+          name, number);
   return static_cast<std::int64_t>(number);
 }
 
@@ -70,7 +74,7 @@ Tensor limited(std::string_view name, const Tensor& x, double low, double high) 
   require(low <= high, "{}: min_val must not be above max_val, but they are {} and {}", name, low,
           high);
   ops::require_arithmetic(name, x.dtype());
-  if (!is_float(x.dtype())) return clamp(x, whole(name, low), whole(name, high));
+  if (!is_float(x.dtype())) return clamp(x, whole(name, x, low), whole(name, x, high));
   const auto forward = [](Point& at) {
     return minimum(maximum(at.operand(0), at.operand(1)), at.operand(2));
   };
@@ -212,7 +216,7 @@ Tensor hardswish(const Tensor& x) {
 Tensor threshold(const Tensor& x, double threshold, double value) {
   constexpr std::string_view name = "threshold";
   ops::require_arithmetic(name, x.dtype());
-  if (!is_float(x.dtype())) return where(x <= whole(name, threshold), whole(name, value), x);
+  if (!is_float(x.dtype())) return where(x <= whole(name, x, threshold), whole(name, x, value), x);
   const auto forward = [](Point& at) {
     return select(at_most(at.operand(0), at.operand(1)), at.operand(2), at.operand(0));
   };

@@ -12,6 +12,7 @@
 #include "base/check.hpp"
 #include "ops/checks.hpp"
 #include "ops/elementary.hpp"
+#include "ops/gather_scatter.hpp"
 #include "ops/loss.hpp"
 #include "runtime/context.hpp"
 #include "tensor/dispatch.hpp"
@@ -279,9 +280,12 @@ Tensor nll_loss(const Tensor& x, const Tensor& targets, const NllLossOptions& op
   const Tensor counted = counted_rows(targets, rows, options.ignore_index);
   const Tensor shares =
       options.weight ? row_weights_of(targets, counted, *options.weight) : counted;
-  // A target that is out of range is left as it is, so that `gather` reports it.
-  const Tensor indices = where(targets == options.ignore_index, 0, targets);
-  const Tensor picked = gather(rows, -1, indices.unsqueeze(-1)).squeeze(-1);
+  // A target that is out of range is left as it is, so that reading by it reports it.
+  const Tensor indices = where(targets == options.ignore_index, 0, targets).unsqueeze(-1);
+  const int last = rows.rank() - 1;
+  const Tensor reached = ops::reached_by(name, rows, last, indices);
+  const Tensor picked =
+      ops::gather_along(ir::Indexer::nll_loss, reached, last, indices).squeeze(-1);
 
   const auto forward = [](Point& at) {
     return except_where(equal(at.operand(1), 0), -at.operand(0) * at.operand(1));

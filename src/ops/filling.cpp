@@ -110,8 +110,14 @@ Tensor linspace(double start, double end, std::int64_t steps, DType dtype, Devic
   if (is_float(dtype)) {
     map.store(spaced_floats(map, start, end, intervals).value, result);
   } else {
-    for (const double bound : {start, end})
+    for (const double bound : {start, end}) {
       ops::require_holds("linspace", dtype, std::trunc(bound));
+      require(
+          std::abs(bound) < 0x1p53,
+          "linspace: {} may have been rounded, since a bound for int64 is exact only below 2^53 "
+          "in magnitude; use arange, or add an offset to the result",
+          bound);
+    }
     map.store(spaced_integers(map, start, end, intervals).to(dtype).value, result);
   }
   return result;

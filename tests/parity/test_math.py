@@ -237,6 +237,26 @@ def test_a_broadcast_half_sums_its_gradient_before_rounding(device):
     assert weight.grad.item() == 2**-14
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda n: ts.hardtanh(ts.tensor([2**60], ts.int64), 0, n),
+        lambda n: -ts.hardtanh(ts.tensor([-(2**60)], ts.int64), -n, 0),
+        lambda n: ts.threshold(ts.tensor([0], ts.int64), 1, n),
+        lambda n: ts.linspace(0, n, 2, dtype=ts.int64)[1],
+    ],
+)
+def test_an_int64_parameter_is_exact_or_refused(call, cpu):
+    assert call(2**53 - 1).item() == 2**53 - 1
+    with pytest.raises(ts.ArgumentError, match="may have been rounded"):
+        call(2**53 + 1)
+
+
+def test_nll_loss_reports_a_bad_target_by_its_own_name(device):
+    with pytest.raises(ts.IndexingError, match="nll_loss: index 3 is out of range"):
+        ts.nll_loss(ts.zeros((2, 3)), ts.tensor([0, 3])).item()
+
+
 def test_python_forms(cpu):
     x = ts.tensor([[1.0, 3.0], [5.0, 11.0]])
     assert x.var(1, unbiased=False).tolist() == x.var(1, correction=0).tolist() == [1, 9]
