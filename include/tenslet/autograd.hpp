@@ -121,10 +121,10 @@ TENSLET_API CustomForward custom_gradient(CustomForward forward, CustomBackward 
 /// - The second call draws the same random numbers. Where the first wrote to a tensor from outside,
 ///   as batch norm does, the second works on a copy of what that held before.
 /// - `backward` throws ArgumentError if a tensor that the first call read has been changed in
-///   place, or if the second reads other tensors or runs other operations.
+///   place, or if the second reads other tensors, uses other numbers or indices, or runs other
+///   operations.
 /// - Inside it, `backward`, a write that gives a history to a tensor from outside, and the replay
-/// of
-///   a compiled function throw UnsupportedError.
+///   of a compiled function throw UnsupportedError.
 template <class Function>
 auto checkpoint(Function function) {
   return [kept = std::make_shared<Function>(std::move(function))](const auto&... arguments) {
