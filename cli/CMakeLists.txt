@@ -7,6 +7,7 @@ add_executable(tenslet_cli
   bench_server.cpp
   bundle.cpp
   chat.cpp
+  ctrl_c.cpp
   classify.cpp
   demo.cpp
   demo_training.cpp

@@ -4,9 +4,7 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <chrono>
-#include <csignal>
 #include <cstdio>
 #include <memory>
 #include <string>
@@ -16,6 +14,7 @@
 #include <tenslet/error.hpp>
 #include <tenslet/models/interrupt.hpp>
 
+#include "ctrl_c.hpp"
 #include "generation.hpp"
 #include "message_reader.hpp"
 #include "terminal.hpp"
@@ -25,19 +24,10 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-std::atomic<bool> ctrl_c_pressed{false};
-
-void catch_ctrl_c() {
-  struct sigaction action {};
-  action.sa_handler = [](int) { ctrl_c_pressed = true; };
-  action.sa_flags = SA_RESTART;
-  sigaction(SIGINT, &action, nullptr);
-}
-
 struct Stopped {};
 
 void stop_on_ctrl_c() {
-  if (ctrl_c_pressed) throw Stopped();
+  if (is_ctrl_c_pressed()) throw Stopped();
 }
 
 struct Turn {
@@ -181,7 +171,6 @@ int run(const GenerationArguments& arguments, const SharedOptions& shared) {
   nlohmann::ordered_json turns = nlohmann::ordered_json::array();
   bool has_refused = false;
   while (const auto message = reader.read()) {
-    ctrl_c_pressed = false;
     if (message->text == "/exit") break;
     if (message->text == "/clear") {
       conversation.clear();

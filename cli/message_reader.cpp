@@ -12,6 +12,7 @@
 
 #include <tenslet/error.hpp>
 
+#include "ctrl_c.hpp"
 #include "files.hpp"
 #include "terminal.hpp"
 #include "texts.hpp"
@@ -25,10 +26,7 @@ constexpr std::size_t max_terminal_line_bytes = 4095;
 /// Nobody types a line this soon after the last.
 constexpr int paste_milliseconds = 20;
 
-int poll_input(int milliseconds) {
-  pollfd input{.fd = STDIN_FILENO, .events = POLLIN, .revents = 0};
-  return ::poll(&input, 1, milliseconds);
-}
+pollfd when_readable(int descriptor) { return {.fd = descriptor, .events = POLLIN, .revents = 0}; }
 
 }  // namespace
 
@@ -39,6 +37,7 @@ std::optional<MessageReader::Message> MessageReader::read() {
   const bool may_be_pasted = is_terminal_ && !has_input(0);
   Message message;
   std::string& text = message.text;
+  forget_ctrl_c();
   prompt("> ");
   while (true) {
     const std::size_t start = text.size();
@@ -96,18 +95,25 @@ MessageReader::Wait MessageReader::append_line(std::string& text) {
 }
 
 bool MessageReader::fill() {
-  // A signal ends `poll`, where `read` would start again.
+  std::array events{when_readable(STDIN_FILENO), when_readable(ctrl_c_descriptor())};
+  while (::poll(events.data(), events.size(), -1) < 0) {
+    if (errno != EINTR) fail_to("read", "standard input");
+  }
+  if (is_ctrl_c_pressed()) {
+    forget_ctrl_c();
+    return false;
+  }
   std::array<char, 1 << 14> block{};
-  const ssize_t count = poll_input(-1) < 0 ? -1 : ::read(STDIN_FILENO, block.data(), block.size());
-  if (count < 0 && errno != EINTR) fail_to("read", "standard input");
-  if (count < 0) return false;
+  const ssize_t count = ::read(STDIN_FILENO, block.data(), block.size());
+  if (count < 0) fail_to("read", "standard input");
   has_ended_ = count == 0;
   buffer_.append(block.data(), count);
   return true;
 }
 
 bool MessageReader::has_input(int milliseconds) const {
-  return !buffer_.empty() || (!has_ended_ && poll_input(milliseconds) > 0);
+  pollfd input = when_readable(STDIN_FILENO);
+  return !buffer_.empty() || (!has_ended_ && ::poll(&input, 1, milliseconds) > 0);
 }
 
 void MessageReader::prompt(const char* text) const {

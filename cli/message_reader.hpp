@@ -31,7 +31,7 @@ class MessageReader {
 
   /// Waits for a line, and appends it to `text` without its end.
   Wait append_line(std::string& text);
-  /// Adds what standard input has to `buffer_`. Returns false if a signal came first.
+  /// Adds what standard input has to `buffer_`. Returns false if Ctrl-C came first.
   bool fill();
   /// Whether more can be read within that time.
   bool has_input(int milliseconds) const;

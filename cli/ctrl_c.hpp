@@ -1,0 +1,16 @@
+// Ctrl-C as an event that can be asked for, or waited for beside input.
+#pragma once
+
+namespace tenslet::cli {
+
+/// From now on, Ctrl-C does not end the process.
+void catch_ctrl_c();
+
+/// Whether it has been pressed since it was last forgotten.
+bool is_ctrl_c_pressed();
+void forget_ctrl_c();
+
+/// Is readable while `is_ctrl_c_pressed`, so a `poll` that starts after the signal still sees it.
+int ctrl_c_descriptor();
+
+}  // namespace tenslet::cli
