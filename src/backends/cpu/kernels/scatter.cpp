@@ -16,6 +16,11 @@ constexpr std::int64_t capacity = 1024;
 
 enum Input : std::uint8_t { source, indices, addend };
 
+/// The same elements in the same order. The routines take a vector at a time only along a row.
+MatrixView with_long_rows(const MatrixView& matrix) {
+  return matrix.columns == 1 ? matrix.transposed() : matrix;
+}
+
 class ScatterKernel final : public Kernel {
  public:
   ScatterKernel(const Machine& machine, const ir::Problem& problem)
@@ -88,7 +93,8 @@ class ScatterKernel final : public Kernel {
     const std::int64_t columns = tile.columns.length;
     float sums[capacity];
     if (adds) {
-      simd_.load(tile.of(operands_[addend], call.operands[addend]), sums, columns);
+      const MatrixView before = with_long_rows(tile.of(operands_[addend], call.operands[addend]));
+      simd_.load(before, sums, before.columns);
     } else {
       std::fill_n(sums, tile.size(), 0.0F);
     }
@@ -98,13 +104,24 @@ class ScatterKernel final : public Kernel {
       double totals[capacity];
       std::copy_n(sums, tile.size(), totals);
       for (const std::int64_t row : rows) {
-        Word terms[capacity];
-        simd_.load(from.part(row, 0, 1, columns), terms, 0);
-        simd_.add_to(terms, columns, totals + (index_at(chosen, row) - first_row) * columns);
+        add_row(from.part(row, 0, 1, columns),
+                totals + (index_at(chosen, row) - first_row) * columns);
       }
       std::copy_n(totals, tile.size(), sums);
     }
-    simd_.store(sums, columns, tile.of(operands_[output_], call.operands[output_]));
+    const MatrixView after = with_long_rows(tile.of(operands_[output_], call.operands[output_]));
+    simd_.store(sums, after.columns, after);
+  }
+
+  void add_row(const MatrixView& row, double* totals) const {
+    // For one element, the calls would cost far more than the sum.
+    if (row.columns == 1 && row.dtype == float32) {
+      *totals += *reinterpret_cast<const float*>(row.data);
+      return;
+    }
+    Word terms[capacity];
+    simd_.load(row, terms, 0);
+    simd_.add_to(terms, row.columns, totals);
   }
 
   std::vector<ir::Operand> operands_;
