@@ -133,10 +133,13 @@ CrossAttention::CrossAttention(const BlockOptions& options, const nn::Init& init
                      output_layer(query_width(options), options.bias, options, init))) {}
 
 Tensor CrossAttention::operator()(const Tensor& x, const BlockContext& context) const {
+  const std::int64_t dim = head_dim_of(options_);
+  if (context.cross_attend) {
+    return out_(merge_heads(context.cross_attend(split_heads(queries_(x), dim), context.layer), x));
+  }
   if (!context.cross_kv && !context.memory) {
     fail<ArgumentError>("CrossAttention: the context has no encoder's states to attend to");
   }
-  const std::int64_t dim = head_dim_of(options_);
   const Tensor kv =
       split_heads(context.cross_kv ? *context.cross_kv : cross_kv(*context.memory), dim);
   const std::int64_t kv_heads = kv.size(1) / 2;

@@ -115,6 +115,9 @@ struct BlockContext {
   /// What cross-attention reads: an encoder's states, or this block's `cross_kv` of them.
   std::optional<Tensor> memory{};
   std::optional<Tensor> cross_kv{};
+  /// For a caller that keeps those keys and values itself. It is given a layer's queries [batch,
+  /// heads, length, dim], and returns their attention.
+  std::function<Tensor(const Tensor& queries, std::int64_t layer)> cross_attend{};
   std::optional<KvCache> cache{};
   std::optional<Rotation> rotation{};
   /// What the sublayers of a `norm_first` block compute in, if the residual stream is wider.
@@ -161,7 +164,7 @@ class TENSLET_API CrossAttention : public nn::Module {
  public:
   explicit CrossAttention(const BlockOptions& options, const nn::Init& init = {});
 
-  /// Throws ArgumentError if the context has neither `memory` nor `cross_kv`.
+  /// Throws ArgumentError if the context has no `memory`, `cross_kv` or `cross_attend`.
   Tensor operator()(const Tensor& x, const BlockContext& context) const;
   /// The keys and values of an encoder's states, side by side.
   Tensor cross_kv(const Tensor& memory) const { return kv_(memory); }
