@@ -5,6 +5,8 @@ target_sources(tenslet_models PRIVATE
   generate.cpp
   image_processor.cpp
   perplexity.cpp
+  pipeline.cpp
+  predictions.cpp
   resize.cpp)
 
 add_subdirectory(transcribe)

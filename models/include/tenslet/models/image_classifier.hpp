@@ -9,6 +9,7 @@
 
 #include <tenslet/export.hpp>
 #include <tenslet/models/image_network.hpp>
+#include <tenslet/models/predictions.hpp>
 #include <tenslet/models/resnet.hpp>
 
 namespace tenslet::models {
@@ -46,16 +47,6 @@ class TENSLET_API ImageProcessor {
   /// For each channel, what each byte becomes.
   std::array<std::array<float, 256>, 3> levels_{};
 };
-
-struct Prediction {
-  std::int64_t index = 0;
-  std::string label;
-  /// The softmax of the logits. With one label, or if several may hold at once, their sigmoid.
-  float score = 0;
-};
-
-/// The likeliest first.
-using Predictions = std::vector<Prediction>;
 
 /// Names what pictures show, with its child `model`, an ImageNetwork. Copies share the model, and
 /// many threads may use one.
