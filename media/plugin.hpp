@@ -8,11 +8,12 @@
 #include <string>
 
 #include <tenslet/error.hpp>
+#include <tenslet/files.hpp>
 #include <tenslet/media.hpp>
 
 namespace tenslet::media {
 
-/// What libtenslet_media.so exports as `tenslet_media_plugin`, for the command.
+/// What libtenslet_media.so exports as `tenslet_media_plugin`, for the command and for Python.
 struct MediaPlugin {
   decltype(&media::read_picture) read_picture;
   decltype(&media::open_audio) open_audio;
@@ -34,6 +35,15 @@ const Table& load_plugin(const void* neighbour, const char* file, const char* sy
     throw UnsupportedError(purpose + " needs " + file + ", which cannot be loaded: " + dlerror());
   }
   return *static_cast<const Table*>(table);
+}
+
+/// Loads the media library at the first call, so that whoever reads no media needs none of it.
+inline const MediaPlugin& media_library() {
+  // It lies beside the core library, of which any function will do.
+  static const auto& loaded =
+      load_plugin<MediaPlugin>(reinterpret_cast<const void*>(&write_file), "libtenslet_media.so",
+                               "tenslet_media_plugin", "reading pictures and audio");
+  return loaded;
 }
 
 }  // namespace tenslet::media

@@ -1,14 +1,22 @@
 target_sources(tenslet_models PRIVATE
   bert.cpp
+  convnext.cpp
   decoder.cpp
   decoder_config.cpp
+  distilbert.cpp
+  encoder.cpp
   families.cpp
   gemma3.cpp
   gpt2.cpp
+  image_family.cpp
   llama.cpp
   mistral.cpp
+  modern_bert.cpp
+  mpnet.cpp
   phi3.cpp
   qwen2.cpp
   qwen3.cpp
   resnet.cpp
+  roberta.cpp
+  vit.cpp
   whisper.cpp)

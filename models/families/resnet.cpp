@@ -5,7 +5,7 @@
 #include <tenslet/models/resnet.hpp>
 
 #include "fail.hpp"
-#include "loading/config_fields.hpp"
+#include "families/image_family.hpp"
 #include "loading/registry.hpp"
 
 namespace tenslet::models {
@@ -170,10 +170,7 @@ ResNet ResNet::load(const Checkpoint& checkpoint, DType dtype, Device device,
 }
 
 Tensor ResNet::features(const Tensor& pixels) const {
-  if (pixels.rank() != 4 || pixels.size(1) != config_.channels || !is_float(pixels.dtype())) {
-    fail<ArgumentError>("ResNet: expected float pixels [batch, {}, height, width], but got {} {}",
-                        config_.channels, to_string(pixels.dtype()), to_string(pixels.shape()));
-  }
+  check_pixels("ResNet", pixels, config_.channels);
   return global_avg_pool2d(backbone_(pixels.to(dtype())));
 }
 

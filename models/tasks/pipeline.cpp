@@ -20,6 +20,8 @@ namespace {
 
 /// Some are being prepared, some are on the device, and some are being finished.
 constexpr std::size_t max_chunks = 8;
+/// Enough that the other threads have work while the calling thread waits for the device.
+constexpr std::ptrdiff_t max_chunks_to_prepare = 3;
 /// One runs, and two more cover the time that the calling thread spends on reading and writing.
 constexpr std::size_t max_chunks_on_gpu = 3;
 /// Tokenizing that much takes a few times as long as starting a thread.
@@ -149,6 +151,9 @@ class Pipeline {
 
   bool read(Lock& lock) {
     if (has_ended_ || slots_.size() == max_chunks) return false;
+    if (std::ranges::count(slots_, Stage::preparing, &Slot::stage) == max_chunks_to_prepare) {
+      return false;
+    }
     bool is_ready = slots_.empty();
     std::unique_ptr<Work> work;
     unlocked(lock, [&] {
@@ -306,9 +311,7 @@ std::exception_ptr first_that_fits(const Error& error, const std::string& messag
 void run_pipeline(const WorkSource& source, Device device) { Pipeline(source, device).run(); }
 
 void require_finite(std::span<const float> values, DType dtype) {
-  // A count, unlike a search, is vectorized.
-  const auto is_finite = [](float value) { return std::isfinite(value); };
-  if (std::ranges::count_if(values, is_finite) == std::ssize(values)) return;
+  if (std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) return;
   throw Error(dtype == float16
                   ? "the model's values overflow float16: use the dtype bf16 or f32"
                   : "the model gave values that are not finite: its weights may be damaged");

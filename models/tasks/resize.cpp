@@ -1,11 +1,14 @@
-// Models are trained and scored on Pillow's pixels, so this follows its arithmetic: rows before
-// columns, weights in fixed point, and bytes between the two passes.
+// Models are trained and scored on Pillow's pixels, so this follows its arithmetic: a pass for each
+// axis, weights in fixed point, and bytes between the two passes.
 #include "tasks/resize.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <cstring>
 #include <numbers>
 #include <numeric>
+#include <vector>
 
 namespace tenslet::models {
 namespace {
@@ -16,6 +19,11 @@ constexpr std::int64_t channels = 3;
 /// A sum has 8 bits for its byte, and two for a filter's overshoot.
 constexpr int fraction_bits = 22;
 constexpr std::int32_t half = 1 << (fraction_bits - 1);
+/// Narrowing several rows at once shares each weight, and keeps several sums under way.
+constexpr std::int64_t rows_at_once = 4;
+
+/// A pixel's three channels, and a lane that is of no account.
+using Pixel = std::int32_t __attribute__((vector_size(16)));
 
 double radius_of(Filter filter) {
   if (filter == Filter::bilinear) return 1;
@@ -35,81 +43,186 @@ double weight_at(Filter filter, double distance) {
   return -0.5 * (((distance - 5) * distance + 8) * distance - 4);
 }
 
-/// The neighbours in the source that make one position of the result.
-struct Taps {
-  std::int64_t first = 0;
-  std::vector<std::int32_t> weights;
-};
-
-std::vector<Taps> taps_along(std::int64_t length, const Cut& cut, Filter filter) {
-  const double scale = static_cast<double>(length) / static_cast<double>(cut.resized);
-  // Shrinking widens the filter, which is what keeps it from aliasing.
-  const double spread = std::max(scale, 1.0);
-  const double radius = radius_of(filter) * spread;
-  const auto nearest_edge = [&](double place) {
-    return std::clamp<std::int64_t>(std::llround(place), 0, length);
-  };
-
-  std::vector<Taps> all;
-  for (std::int64_t position = cut.first; position < cut.first + cut.count; ++position) {
-    const double centre = (static_cast<double>(position) + 0.5) * scale;
-    Taps& taps = all.emplace_back(Taps{.first = nearest_edge(centre - radius)});
-    std::vector<double> weights;
-    for (std::int64_t at = taps.first; at < nearest_edge(centre + radius); ++at) {
-      weights.push_back(
-          weight_at(filter, std::abs(static_cast<double>(at) - centre + 0.5) / spread));
-    }
-    const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
-    for (const double weight : weights) {
-      taps.weights.push_back(
-          static_cast<std::int32_t>(std::lround(std::ldexp(weight / total, fraction_bits))));
+/// For each position of the result, the neighbours in the source that make it.
+class Taps {
+ public:
+  Taps(std::int64_t length, const Cut& cut, Filter filter) {
+    const double scale = static_cast<double>(length) / static_cast<double>(cut.resized);
+    // Shrinking widens the filter, which is what keeps it from aliasing.
+    const double spread = std::max(scale, 1.0);
+    const double radius = radius_of(filter) * spread;
+    const auto nearest_edge = [&](double place) {
+      return std::clamp<std::int64_t>(std::llround(place), 0, length);
+    };
+    std::vector<double> exact;
+    for (std::int64_t position = cut.first; position < cut.first + cut.count; ++position) {
+      const double centre = (static_cast<double>(position) + 0.5) * scale;
+      const std::int64_t end = nearest_edge(centre + radius);
+      firsts_.push_back(nearest_edge(centre - radius));
+      exact.clear();
+      for (std::int64_t at = firsts_.back(); at < end; ++at) {
+        exact.push_back(
+            weight_at(filter, std::abs(static_cast<double>(at) - centre + 0.5) / spread));
+      }
+      const double total = std::accumulate(exact.begin(), exact.end(), 0.0);
+      for (const double weight : exact) {
+        weights_.push_back(
+            static_cast<std::int32_t>(std::lround(weight / total * (1 << fraction_bits))));
+      }
+      starts_.push_back(weights_.size());
     }
   }
-  return all;
-}
 
-/// Blends items of a byte for each of `sums`, which lie one after another, into one.
-template <std::size_t size>
-void blend(const std::uint8_t* source, const Taps& taps, std::span<std::int32_t, size> sums,
-           std::vector<std::uint8_t>& result) {
+  std::int64_t size() const { return std::ssize(firsts_); }
+  std::int64_t first(std::int64_t at) const { return firsts_[at]; }
+  std::int64_t end(std::int64_t at) const { return first(at) + std::ssize(weights(at)); }
+  std::span<const std::int32_t> weights(std::int64_t at) const {
+    return {weights_.data() + starts_[at], weights_.data() + starts_[at + 1]};
+  }
+
+ private:
+  std::vector<std::int64_t> firsts_;
+  std::vector<std::size_t> starts_{0};
+  std::vector<std::int32_t> weights_;
+};
+
+/// The pass along the rows.
+class Narrower {
+ public:
+  Narrower(const Picture& picture, const Cut& across, Filter filter)
+      : picture_(picture),
+        columns_(picture.width, across, filter),
+        left_(columns_.first(0)),
+        length_((columns_.end(across.count - 1) - left_) * channels),
+        wide_(rows_at_once * length_ + 1) {}
+
+  /// Appends `rows_at_once` rows from the source's row `top` on. Its last row stands in for any
+  /// that lie below it.
+  void append(std::int64_t top, std::vector<std::uint8_t>& narrow) {
+    for (std::int64_t row = 0; row < rows_at_once; ++row) {
+      const std::int64_t start = std::min(top + row, picture_.height - 1) * picture_.width + left_;
+      std::copy_n(&picture_.rgb[start * channels], length_, &wide_[row * length_]);
+    }
+    const std::int64_t row_bytes = columns_.size() * channels;
+    narrow.resize(narrow.size() + rows_at_once * row_bytes);
+    std::uint8_t* result = &narrow.back() + 1 - rows_at_once * row_bytes;
+    for (std::int64_t column = 0; column < columns_.size(); ++column) {
+      const std::array<Pixel, rows_at_once> sums = blend(column);
+      for (std::int64_t row = 0; row < rows_at_once; ++row) {
+        store(sums[row], result + row * row_bytes + column * channels);
+      }
+    }
+  }
+
+ private:
+  std::array<Pixel, rows_at_once> blend(std::int64_t column) const {
+    std::array<Pixel, rows_at_once> sums{};
+    const std::int32_t* source = &wide_[(columns_.first(column) - left_) * channels];
+    for (const std::int32_t weight : columns_.weights(column)) {
+      for (std::int64_t row = 0; row < rows_at_once; ++row) {
+        Pixel pixel;
+        std::memcpy(&pixel, source + row * length_, sizeof(pixel));
+        sums[row] += pixel * weight;
+      }
+      source += channels;
+    }
+    return sums;
+  }
+
+  static void store(Pixel sum, std::uint8_t* result) {
+    Pixel levels = (sum + half) >> fraction_bits;
+    levels = levels < 0 ? 0 : levels;
+    levels = levels > 255 ? 255 : levels;
+    for (int channel = 0; channel < channels; ++channel) {
+      result[channel] = static_cast<std::uint8_t>(levels[channel]);
+    }
+  }
+
+  const Picture& picture_;
+  Taps columns_;
+  /// The first pixel of a row that is read, and how many bytes from there are.
+  std::int64_t left_;
+  std::int64_t length_;
+  std::vector<std::int32_t> wide_;
+};
+
+/// The pass down the columns: blends rows, which lie one after another, into one.
+void blend_rows(const std::uint8_t* source, std::span<const std::int32_t> weights,
+                std::span<std::int32_t> sums, std::uint8_t* result) {
   std::ranges::fill(sums, half);
-  for (const std::int32_t weight : taps.weights) {
+  for (const std::int32_t weight : weights) {
     for (std::int32_t& sum : sums) sum += weight * *source++;
   }
   for (const std::int32_t sum : sums) {
-    result.push_back(static_cast<std::uint8_t>(std::clamp(sum >> fraction_bits, 0, 255)));
+    *result++ = static_cast<std::uint8_t>(std::clamp(sum >> fraction_bits, 0, 255));
   }
 }
 
-}  // namespace
+struct Resizing {
+  const Picture& picture;
+  const Cut& across;
+  const Cut& down;
+  Filter filter;
+  std::span<std::uint8_t> result;
+};
 
-std::vector<std::uint8_t> resize(const Picture& picture, const Cut& across, const Cut& down,
-                                 Filter filter) {
-  const std::vector<Taps> columns = taps_along(picture.width, across, filter);
-  const std::vector<Taps> rows = taps_along(picture.height, down, filter);
-  const std::int64_t top = rows.front().first;
-  const std::int64_t row_bytes = across.count * channels;
-
+void narrow_first(const Resizing& work, const Taps& rows) {
+  Narrower narrower(work.picture, work.across, work.filter);
+  const std::int64_t row_bytes = work.across.count * channels;
   // A row of the source is narrowed when it is first needed, and dropped when no later row of the
   // result reads it.
   std::vector<std::uint8_t> narrow;
-  std::int64_t first_held = top;
-  std::int64_t next = top;
-  std::array<std::int32_t, channels> pixel_sums{};
-  std::vector<std::int32_t> row_sums(row_bytes);
-  std::vector<std::uint8_t> result;
-  for (const Taps& row : rows) {
-    for (; next < row.first + std::ssize(row.weights); ++next) {
-      for (const Taps& column : columns) {
-        const std::int64_t start = (next * picture.width + column.first) * channels;
-        blend(picture.rgb.data() + start, column, std::span(pixel_sums), narrow);
-      }
-    }
-    narrow.erase(narrow.begin(), narrow.begin() + (row.first - first_held) * row_bytes);
-    first_held = row.first;
-    blend(narrow.data(), row, std::span(row_sums), result);
+  std::int64_t first_held = rows.first(0);
+  std::int64_t next = first_held;
+  std::vector<std::int32_t> sums(row_bytes);
+  for (std::int64_t row = 0; row < rows.size(); ++row) {
+    for (; next < rows.end(row); next += rows_at_once) narrower.append(next, narrow);
+    narrow.erase(narrow.begin(), narrow.begin() + (rows.first(row) - first_held) * row_bytes);
+    first_held = rows.first(row);
+    blend_rows(narrow.data(), rows.weights(row), sums, &work.result[row * row_bytes]);
   }
-  return result;
+}
+
+void shorten_first(const Resizing& work, const Taps& rows) {
+  const std::int64_t row_bytes = work.picture.width * channels;
+  std::vector<std::uint8_t> bytes(rows.size() * row_bytes);
+  std::vector<std::int32_t> sums(row_bytes);
+  for (std::int64_t row = 0; row < rows.size(); ++row) {
+    blend_rows(&work.picture.rgb[rows.first(row) * row_bytes], rows.weights(row), sums,
+               &bytes[row * row_bytes]);
+  }
+  const Picture shortened{bytes, work.picture.width, rows.size()};
+  Narrower narrower(shortened, work.across, work.filter);
+  std::vector<std::uint8_t> narrow;
+  for (std::int64_t row = 0; row < rows.size(); row += rows_at_once) narrower.append(row, narrow);
+  std::copy_n(narrow.begin(), work.result.size(), work.result.begin());
+}
+
+void run_passes(const Resizing& work) {
+  const Taps rows(work.picture.height, work.down, work.filter);
+  // The order shows in the rounding between the passes. This is how Pillow 13 chooses it.
+  const std::int64_t lost_rows = work.picture.height - work.down.resized;
+  const std::int64_t lost_columns = work.picture.width - work.across.resized;
+  if (lost_rows > 0 && lost_rows > 2 * lost_columns) return shorten_first(work, rows);
+  narrow_first(work, rows);
+}
+
+#ifdef __x86_64__
+/// The baseline instruction set cannot multiply vectors of 32-bit integers.
+[[gnu::target("avx2"), gnu::flatten]] void run_passes_in_avx2(const Resizing& work) {
+  run_passes(work);
+}
+#endif
+
+}  // namespace
+
+void resize(const Picture& picture, const Cut& across, const Cut& down, Filter filter,
+            std::span<std::uint8_t> result) {
+  const Resizing work{picture, across, down, filter, result};
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) return run_passes_in_avx2(work);
+#endif
+  run_passes(work);
 }
 
 }  // namespace tenslet::models

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
+#include <span>
 
-#include <tenslet/models/image_classifier.hpp>
+#include <tenslet/models/image_processor.hpp>
 
 namespace tenslet::models {
 
@@ -14,9 +14,9 @@ struct Cut {
   std::int64_t count = 0;
 };
 
-/// The bytes that Pillow's `resize` and then `crop` give. Only what is kept is computed, so a
-/// picture of extreme proportions costs no more than any other.
-std::vector<std::uint8_t> resize(const Picture& picture, const Cut& across, const Cut& down,
-                                 ImageProcessor::Filter filter);
+/// Writes the bytes that Pillow's `resize` and then `crop` give. Only what is kept is computed, so
+/// a picture of extreme proportions costs no more than any other.
+void resize(const Picture& picture, const Cut& across, const Cut& down,
+            ImageProcessor::Filter filter, std::span<std::uint8_t> result);
 
 }  // namespace tenslet::models

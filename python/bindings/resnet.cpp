@@ -1,8 +1,8 @@
-// ResNet, and the classifier around it.
-#include <fmt/core.h>
-#include <nanobind/ndarray.h>
-
-#include <tenslet/models/image_classifier.hpp>
+// The networks of pictures.
+#include <tenslet/models/convnext.hpp>
+#include <tenslet/models/layer_scale.hpp>
+#include <tenslet/models/resnet.hpp>
+#include <tenslet/models/vit.hpp>
 
 #include "pretrained.hpp"
 
@@ -10,43 +10,11 @@ namespace tenslet::python {
 namespace {
 
 using models::Chain;
-using models::ImageClassifier;
 using models::ImageNetwork;
-using models::ImageProcessor;
-using models::Prediction;
-using models::Predictions;
 using models::ResNet;
 using models::ResNetConfig;
 using Sizes = std::vector<std::int64_t>;
 using Labels = std::vector<std::string>;
-
-Tensor preprocess(const ImageProcessor& self, nb::handle picture) {
-  using Array =
-      nb::ndarray<const std::uint8_t, nb::shape<-1, -1, 3>, nb::c_contig, nb::device::cpu>;
-  const auto rgb =
-      nb::cast<Array>(nb::module_::import_("tenslet._pictures").attr("rgb_of")(picture));
-  const Unlocked unlocked;
-  return self({.rgb = {rgb.data(), rgb.size()},
-               .width = static_cast<std::int64_t>(rgb.shape(1)),
-               .height = static_cast<std::int64_t>(rgb.shape(0))});
-}
-
-/// A batch at a time, so that a long list of files takes little memory.
-nb::object classify(const ImageClassifier& self, nb::handle pictures, std::int64_t top) {
-  const bool is_list = nb::isinstance<nb::list>(pictures) || nb::isinstance<nb::tuple>(pictures);
-  std::vector<Predictions> results;
-  std::vector<Tensor> pixels;
-  const auto run = [&] {
-    const Interruptible interruptible;
-    std::ranges::move(self.classify(std::exchange(pixels, {}), top), std::back_inserter(results));
-  };
-  for (const nb::handle picture : is_list ? nb::tuple(pictures) : nb::make_tuple(pictures)) {
-    pixels.push_back(preprocess(self.processor(), picture));
-    if (std::ssize(pixels) == ImageClassifier::batch_size) run();
-  }
-  run();
-  return is_list ? nb::cast(results) : nb::cast(results.front());
-}
 
 ResNet load(const std::filesystem::path& folder_or_id, DType dtype, Given<Device> device,
             const std::optional<Labels>& labels, const std::string& revision,
@@ -124,9 +92,10 @@ void bind_model(nb::module_& module) {
   bind_part<models::Stem>(module, "Stem", "A convolution and its norm, a ReLU and a max pool.");
   bind_part<models::ResidualLayer>(module, "ResidualLayer", "relu(layer(x) + shortcut(x)).");
   nb::class_<ImageNetwork, models::Network> network(module, "ImageNetwork",
-                                                    "Gives a logit for each label of a picture.");
+                                                    "Gives a picture's logits, or its vector.");
   def(network, "forward", &ImageNetwork::operator(), "pixels"_a,
-      "[batch, channels, height, width] gives the logits, [batch, labels].");
+      "[batch, channels, height, width] gives [batch, labels] or, without a head, [batch, width].");
+  network.def_prop_ro("labels", [](const ImageNetwork& self) { return self.spec().labels; });
 
   auto model = bind_network<ResNet, ImageNetwork>(module, "ResNet",
                                                   "With transformers' names for its weights.");
@@ -138,38 +107,15 @@ void bind_model(nb::module_& module) {
   def(model, "features", &ResNet::features, "pixels"_a, "What the head reads, [batch, width].");
 }
 
-void bind_classifier(nb::module_& module) {
-  nb::class_<ImageProcessor> processor(module, "ImageProcessor",
-                                       "Resizes, crops and normalises as a model's folder says.");
-  def_load(processor, "Reads preprocessor_config.json.",
-           [](const models::Checkpoint& checkpoint) { return ImageProcessor(checkpoint); });
-  processor
-      .def("__call__", &preprocess, "picture"_a,
-           "float32 [3, side, side] on the CPU. A picture is as `ImageClassifier.classify` takes.")
-      .def_prop_ro("side", &ImageProcessor::side);
-
-  nb::class_<Prediction>(module, "Prediction")
-      .def_ro("index", &Prediction::index)
-      .def_ro("label", &Prediction::label)
-      .def_ro("score", &Prediction::score)
-      .def("__repr__", [](const Prediction& self) {
-        return fmt::format("<Prediction {:.3f}: {}>", self.score,
-                           nb::repr(nb::cast(self.label)).c_str());
-      });
-
-  nb::class_<ImageClassifier, models::Model> classifier(module, "ImageClassifier",
-                                                        "Names what pictures show.");
-  def_load(classifier, "Reads a ResNet with its processor and labels.",
-           [](const models::Checkpoint& checkpoint, DType dtype, Device device) {
-             return ImageClassifier(checkpoint, dtype, device);
-           });
-  classifier
-      .def("classify", &classify, "pictures"_a, nb::kw_only(), "top"_a = 5,
-           nb::sig("def classify(self, pictures: object, *, top: int = 5) -> typing.Any"),
-           "The likeliest `Prediction`s for a picture or, given a list, a list of those for each.\n"
-           "A picture is a uint8 array [height, width] or [height, width, 1, 3 or 4], a Pillow\n"
-           "image, or a file's path. What is transparent is laid over white.")
-      .def_prop_ro("processor", &ImageClassifier::processor);
+void bind_other_families(nb::module_& module) {
+  const char* load_doc = "Gives the network alone, in evaluation mode.";
+  bind_part<models::LayerScale>(module, "LayerScale", "Scales a residual branch's channels.");
+  nb::class_<models::Vit, ImageNetwork> vit(module, "Vit", "A ViT or a DINOv2.");
+  def_load(vit, load_doc, &models::Vit::load);
+  def(vit, "hidden_states", &models::Vit::hidden_states, "pixels"_a,
+      "Those of the class token and then of each patch, [batch, 1 + patches, width].");
+  nb::class_<models::ConvNext, ImageNetwork> convnext(module, "ConvNext");
+  def_load(convnext, load_doc, &models::ConvNext::load);
 }
 
 }  // namespace
@@ -177,7 +123,7 @@ void bind_classifier(nb::module_& module) {
 void bind_resnet(nb::module_& module) {
   bind_config(module);
   bind_model(module);
-  bind_classifier(module);
+  bind_other_families(module);
 }
 
 }  // namespace tenslet::python

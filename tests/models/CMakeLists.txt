@@ -30,6 +30,10 @@ add_dependencies(models_tests tenslet_cli)
 
 tenslet_test(llama_test SOURCES llama_test.cpp LIBRARIES tenslet_models)
 
+find_package(fmt REQUIRED)
+tenslet_test(pipeline_test SOURCES pipeline_test.cpp LIBRARIES tenslet_models Threads::Threads)
+target_include_directories(pipeline_test PRIVATE ${PROJECT_SOURCE_DIR}/models)
+
 set(transcription ${PROJECT_SOURCE_DIR}/models/tasks/transcribe)
 tenslet_test(speech_tests
   SOURCES
@@ -39,11 +43,12 @@ tenslet_test(speech_tests
     tiny_whisper.cpp
     whisper_test.cpp
     windows_test.cpp
+    ${transcription}/cutter.cpp
     ${transcription}/pauses.cpp
     ${transcription}/rules.cpp
     ${transcription}/voice_activity.cpp
     ${transcription}/windows.cpp
-  LIBRARIES tenslet_models Threads::Threads)
+  LIBRARIES tenslet_models fmt::fmt Threads::Threads)
 target_include_directories(speech_tests PRIVATE ${PROJECT_SOURCE_DIR}/models)
 
 # A program of its own, because a command starts out with its parent's peak of memory.

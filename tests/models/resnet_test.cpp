@@ -129,7 +129,7 @@ TEST_F(TinyResNet, RefusesByName) {
   }
   for (const std::string setting :
        {R"("resample": 0)", R"("do_center_crop": true)", R"("size": {"height": 8, "width": 8})",
-        R"("image_processor_type": "ViTImageProcessor")"}) {
+        R"("image_processor_type": "CLIPImageProcessor")"}) {
     folder.write("preprocessor_config.json", "{" + setting + "}");
     const auto read = [&] { ImageProcessor{Checkpoint(folder.path())}; };
     EXPECT_TRUE(contains(message_of<UnsupportedError>(read), setting.substr(1, 4)));

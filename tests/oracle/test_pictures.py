@@ -82,7 +82,8 @@ def test_the_processor_gives_pillows_pixels(settings, tmp_path):
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(settings))
     ours = ts.models.ImageProcessor.load(tmp_path)
     theirs = transformers.ConvNextImageProcessorPil.from_pretrained(tmp_path)
-    for size in (333, 250), (250, 333), (256, 256), (1500, 997), (17, 9), (1, 1), (5, 200):
+    sizes = (333, 250), (250, 333), (256, 256), (1500, 997), (17, 9), (1, 1), (5, 200), (300, 900)
+    for size in sizes:
         image = scene(*size)
         # One step of a byte is a thousand times this.
         want = theirs(image).pixel_values[0]
