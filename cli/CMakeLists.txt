@@ -13,25 +13,34 @@ add_executable(tenslet_cli
   demo_training.cpp
   devices.cpp
   embed.cpp
-  embed_output.cpp
   files.cpp
   finetune.cpp
   generate.cpp
   generation.cpp
+  job.cpp
+  job_input.cpp
+  line_reader.cpp
   loss_chart.cpp
   main.cpp
-  media_library.cpp
   message_reader.cpp
   model_source.cpp
   perplexity.cpp
   progress_bar.cpp
   quantize.cpp
+  records.cpp
+  rerank.cpp
   run_folder.cpp
+  similarities.cpp
+  spool.cpp
   status_line.cpp
+  tag.cpp
   terminal.cpp
   texts.cpp
   throughput.cpp
+  vector_file.cpp
   transcribe.cpp
+  transcribe_output.cpp
+  transcribe_raw.cpp
   transcript_text.cpp)
 tenslet_configure(tenslet_cli)
 # It loads the media library only when it reads media, so it takes the headers alone.

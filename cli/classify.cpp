@@ -4,119 +4,88 @@
 #include <memory>
 #include <optional>
 
-#include <tenslet/error.hpp>
 #include <tenslet/models/image_classifier.hpp>
+#include <tenslet/models/text_classifier.hpp>
 
-#include "command.hpp"
+#include "inference_dtype.hpp"
+#include "job.hpp"
 #include "media_library.hpp"
 #include "model_source.hpp"
+#include "records.hpp"
 #include "terminal.hpp"
 
 namespace tenslet::cli {
 namespace {
 
-using models::ImageClassifier;
-using Json = nlohmann::ordered_json;
+using models::Predictions;
 
 struct Arguments {
-  std::vector<std::string> files;
   ModelSource source;
+  JobOptions job;
   std::int64_t top = 5;
 };
 
-/// A file has either predictions or an error.
-struct Outcome {
-  std::string file;
-  models::Predictions predictions;
-  std::string error;
-};
-
-std::vector<Outcome> classify_batch(const ImageClassifier& classifier,
-                                    std::span<const std::string> files, std::int64_t top) {
-  std::vector<Outcome> outcomes;
-  std::vector<Tensor> pixels;
-  for (const std::string& file : files) {
-    Outcome& outcome = outcomes.emplace_back(Outcome{.file = file});
-    try {
-      const media::Bitmap bitmap = media_library().read_picture(file, media::max_picture_pixels);
-      pixels.push_back(classifier.processor()({bitmap.rgb, bitmap.width, bitmap.height}));
-    } catch (const FileError& error) {
-      outcome.error = error.what();
-    } catch (const UnsupportedError& error) {
-      outcome.error = error.what();
-    }
+std::string as_json(const Predictions& predictions) {
+  nlohmann::ordered_json labels;
+  for (const auto& [index, label, score] : predictions) {
+    labels.push_back({{"index", index}, {"label", label}, {"score", score}});
   }
-  std::vector<models::Predictions> results = classifier.classify(pixels, top);
-  auto result = results.begin();
-  for (Outcome& outcome : outcomes) {
-    if (outcome.error.empty()) outcome.predictions = std::move(*result++);
-  }
-  return outcomes;
+  return dump(labels);
 }
 
-Json as_json(const Outcome& outcome) {
-  Json json{{"file", outcome.file}};
-  if (!outcome.error.empty()) json["error"] = outcome.error;
-  for (const auto& [index, label, score] : outcome.predictions) {
-    json["labels"].push_back({{"index", index}, {"label", label}, {"score", score}});
+std::string as_text(std::string heading, const Predictions& predictions) {
+  std::string text = std::move(heading) + '\n';
+  for (const auto& [index, label, score] : predictions) {
+    text += fmt::format("{:7.1f}%  {}\n", 100 * score, printable(label));
   }
-  return json;
-}
-
-void print_labels(const Outcome& outcome) {
-  fmt::print("{}\n", printable(outcome.file));
-  for (const auto& [index, label, score] : outcome.predictions) {
-    fmt::print("{:7.1f}%  {}\n", 100 * score, printable(label));
-  }
+  return text;
 }
 
 int run(const Arguments& arguments, const SharedOptions& shared) {
   arguments.source.require("classify", "microsoft/resnet-50");
-  if (arguments.files.empty()) throw UsageError("classify needs at least one picture");
+  arguments.job.check("classify", "pictures, texts", shared);
   if (arguments.top < 1) throw UsageError("--top must be at least 1");
-  // Its absence shows before a model is downloaded.
-  media_library();
-  std::optional<ImageClassifier> loaded;
+  JobInput input(arguments.job);
+  const models::TextModelOptions options{inference_dtype(shared), shared.device()};
+  std::optional<models::TextClassifier> texts;
+  std::optional<models::ImageClassifier> pictures;
   arguments.source.read([&](const models::Checkpoint& checkpoint) {
-    loaded.emplace(checkpoint, shared.dtype(), shared.device());
-  });
-  const ImageClassifier classifier = std::move(loaded).value();
-
-  Json images = Json::array();
-  bool has_failed = false;
-  for (std::span rest(arguments.files); !rest.empty();) {
-    const std::int64_t count = std::min(ImageClassifier::batch_size, std::ssize(rest));
-    for (const Outcome& outcome : classify_batch(classifier, rest.first(count), arguments.top)) {
-      if (!outcome.error.empty()) {
-        has_failed = true;
-        std::fflush(stdout);
-        note(printable(outcome.error));
-      }
-      if (shared.json) {
-        images.push_back(as_json(outcome));
-      } else if (outcome.error.empty()) {
-        print_labels(outcome);
-      }
+    if (models::task_of(checkpoint) == models::Task::classify_texts) {
+      input.set_kind(ItemKind::text);
+      texts.emplace(checkpoint, options);
+    } else {
+      input.set_kind(ItemKind::picture);
+      // Its absence shows before the weights are downloaded.
+      media_library();
+      pictures.emplace(checkpoint, options.dtype, options.device);
     }
-    std::fflush(stdout);
-    rest = rest.subspan(count);
+  });
+
+  Records records(input, arguments.job, shared, texts ? "texts" : "images");
+  const auto format = [&](Item& item, const Predictions& predictions) {
+    item.printed = records.is_json()
+                       ? records.record(item, "labels", as_json(predictions))
+                       : as_text(texts ? excerpt(item.text) : printable(item.text), predictions);
+  };
+  if (texts) {
+    CommandJob<std::string_view, Predictions> job(input, {&records}, format);
+    texts->classify(job, arguments.top);
+    return job.finish(texts->max_length());
   }
-  if (shared.json) {
-    // A file's name need not be UTF-8.
-    fmt::print("{}\n",
-               Json{{"images", images}}.dump(1, ' ', false, Json::error_handler_t::replace));
-  }
-  return has_failed ? exit_failure : exit_success;
+  CommandJob<models::OwnedPicture, Predictions> job(input, {&records}, format);
+  pictures.value().classify(job, arguments.top);
+  return job.finish();
 }
 
-constexpr const char* epilog = R"(Example:
-  tenslet classify -m microsoft/resnet-50 cat.jpg holiday/*.png
+constexpr const char* epilog = R"(Examples:
+  tenslet classify -m microsoft/resnet-50 cat.jpg holiday/
+  tenslet classify -m distilbert/distilbert-base-uncased-finetuned-sst-2-english "What a film!"
 
-A picture is a JPEG, PNG, WebP, GIF, BMP, TIFF or Netpbm file of at most {} million pixels.
-The default --dtype is f32.
-A file that cannot be decoded is reported, the others still run, and the exit code is then 1.
+The model decides whether the inputs are texts or pictures. A picture is a JPEG, PNG, WebP, GIF, BMP,
+TIFF or Netpbm file of at most {} million pixels, and a folder stands for the pictures below it.
 --json prints {{"images": [{{"file", "labels": [{{"index", "label", "score"}}]}}]}}, in the order of
-the files. One that failed has "error" in place of "labels".)";
+the files, or {{"texts": [...]}} with "line" or "argument". One that failed has "error" instead.
+{})";
 
 }  // namespace
 
@@ -124,13 +93,12 @@ Command classify_command() {
   const auto arguments = std::make_shared<Arguments>();
   return {
       .name = "classify",
-      .summary = "Name what pictures show, with a ResNet model",
-      .epilog = fmt::format(epilog, media::max_picture_pixels / 1'000'000),
-      .options = arguments->source.options({
-          {"images", "IMAGE", "The pictures", &arguments->files},
-          {"--top", "N", fmt::format("How many labels to give each (default: {})", arguments->top),
-           &arguments->top},
-      }),
+      .summary = "Label pictures or texts",
+      .epilog = fmt::format(epilog, media::max_picture_pixels / 1'000'000, job_epilog),
+      .options = arguments->source.options(arguments->job.options(
+          "INPUT", "The pictures, folders of pictures, or texts",
+          {{"--top", "N", fmt::format("How many labels to give each (default: {})", arguments->top),
+            &arguments->top}})),
       .run = [arguments](const SharedOptions& shared) { return run(*arguments, shared); },
   };
 }

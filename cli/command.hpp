@@ -70,6 +70,8 @@ Command devices_command();
 Command demo_command();
 Command embed_command();
 Command classify_command();
+Command rerank_command();
+Command tag_command();
 Command generate_command();
 Command chat_command();
 Command finetune_command();

@@ -13,4 +13,12 @@ void forget_ctrl_c();
 /// Is readable while `is_ctrl_c_pressed`, so a `poll` that starts after the signal still sees it.
 int ctrl_c_descriptor();
 
+/// Unwinds a command that caught Ctrl-C only to clean up. `main` then ends as the signal would
+/// have.
+struct Interrupted {};
+
+inline void throw_if_ctrl_c_pressed() {
+  if (is_ctrl_c_pressed()) throw Interrupted();
+}
+
 }  // namespace tenslet::cli

@@ -1,41 +1,74 @@
-#include <fmt/format.h>
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <filesystem>
 #include <memory>
 
-#include <tenslet/io.hpp>
 #include <tenslet/models/embedder.hpp>
-#include <tenslet/ops.hpp>
+#include <tenslet/models/image_embedder.hpp>
+#include <tenslet/models/interrupt.hpp>
 
-#include "command.hpp"
-#include "embed_output.hpp"
+#include "ctrl_c.hpp"
 #include "files.hpp"
+#include "inference_dtype.hpp"
+#include "job.hpp"
+#include "media_library.hpp"
 #include "model_source.hpp"
+#include "records.hpp"
+#include "similarities.hpp"
+#include "spool.hpp"
 #include "terminal.hpp"
-#include "texts.hpp"
+#include "vector_file.hpp"
 
 namespace tenslet::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using models::SentenceEmbedder;
+using Vector = std::span<const float>;
 
 struct Arguments {
-  std::vector<std::string> texts;
   ModelSource source;
-  std::string file;
+  JobOptions job;
   std::string out;
-  std::int64_t batch_tokens = SentenceEmbedder::Options{.device = "cpu"}.batch_tokens;
+  std::optional<std::string> prompt_name;
+  std::optional<std::int64_t> batch_tokens;
 };
 
-void check_arguments(const Arguments& arguments) {
-  arguments.source.require("embed", "sentence-transformers/all-MiniLM-L6-v2");
-  if (arguments.texts.empty() == arguments.file.empty()) {
-    throw UsageError("embed takes either texts or --file");
+/// What --json prints: the vectors, and then the lines or files that they came from.
+class EmbeddingsJson final : public JobOutput {
+ public:
+  explicit EmbeddingsJson(const JobInput& input) : input_(input) {}
+
+  void write(std::span<const Item> items, Vector /*values*/) override {
+    for (const Item& item : items) {
+      const bool is_first = !std::exchange(has_printed_, true);
+      fmt::print("{}\n{}", is_first ? R"({"embeddings": [)" : ",",
+                 item.error.empty() ? std::string_view(item.printed) : "null");
+      const char* separator = is_first ? "" : ", ";
+      if (input_.is_from_file()) lines_.append(separator + std::to_string(item.number));
+      if (input_.kind() == ItemKind::picture) files_.append(separator + dump(item.text));
+    }
   }
-  if (arguments.batch_tokens < 1) throw UsageError("--batch-tokens must be at least 1");
-}
+
+  void finish() override {
+    const auto print_list = [](const char* key, Spool& list) {
+      fmt::print(",\n\"{}\": [", key);
+      list.drain([](std::string_view piece) { fmt::print("{}", piece); });
+      fmt::print("]");
+    };
+    fmt::print("\n]");
+    if (input_.is_from_file()) print_list("lines", lines_);
+    if (input_.kind() == ItemKind::picture) print_list("files", files_);
+    fmt::print("}}\n");
+  }
+
+ private:
+  const JobInput& input_;
+  Spool lines_;
+  Spool files_;
+  bool has_printed_ = false;
+};
 
 void check_not_overwritten(const Arguments& arguments, const fs::path& input) {
   std::error_code ignored;
@@ -46,93 +79,125 @@ void check_not_overwritten(const Arguments& arguments, const fs::path& input) {
 
 /// Finds out before the work, not after it, that the result has nowhere to go.
 void check_destination(const Arguments& arguments) {
-  if (arguments.out == "-")
-    throw UsageError("--out needs a file. --json writes to standard output");
-  check_not_overwritten(arguments, arguments.file == "-" ? "/dev/stdin" : arguments.file);
+  if (arguments.out == "-") {
+    throw UsageError("--out needs a file. --json and --jsonl write to standard output");
+  }
+  check_not_overwritten(arguments, arguments.job.file == "-" ? "/dev/stdin" : arguments.job.file);
   check_writable(arguments.out);
 }
 
-SentenceEmbedder load_embedder(const Arguments& arguments,
-                               const SentenceEmbedder::Options& options) {
-  std::optional<SentenceEmbedder> embedder;
-  arguments.source.read([&](const models::Checkpoint& checkpoint) {
+/// One of the two is set.
+struct Embedder {
+  std::optional<models::SentenceEmbedder> texts;
+  std::optional<models::ImageEmbedder> pictures;
+};
+
+Embedder load(const Arguments& arguments, const SharedOptions& shared, JobInput& input) {
+  const DType dtype = inference_dtype(shared);
+  Embedder embedder;
+  arguments.source.read([&](const models::Checkpoint& given) {
     const auto find = [&](const std::string& file) {
-      std::optional<fs::path> path = checkpoint.find(file);
+      std::optional<fs::path> path = given.find(file);
       if (path) check_not_overwritten(arguments, *path);
       return path;
     };
-    const bool is_folder = checkpoint.gguf() == nullptr;
-    embedder.emplace(is_folder ? models::Checkpoint(checkpoint.name(), find) : checkpoint, options);
+    const models::Checkpoint checkpoint =
+        given.gguf() == nullptr ? models::Checkpoint(given.name(), find) : given;
+    if (models::task_of(checkpoint) != models::Task::embed_pictures) {
+      input.set_kind(ItemKind::text);
+      embedder.texts.emplace(
+          checkpoint, models::TextModelOptions{dtype, shared.device(), arguments.batch_tokens});
+      return;
+    }
+    if (arguments.prompt_name || arguments.batch_tokens) {
+      throw UsageError(
+          "--prompt-name and --batch-tokens are for texts, but the model embeds pictures");
+    }
+    for (const std::string& path : arguments.job.arguments) check_not_overwritten(arguments, path);
+    input.set_kind(ItemKind::picture);
+    media_library();
+    embedder.pictures.emplace(checkpoint, dtype, shared.device());
   });
-  return std::move(embedder).value();
+  return embedder;
 }
 
-void note_truncation(const Texts& input, const std::vector<std::int64_t>& truncated,
-                     std::int64_t max_length) {
-  constexpr std::size_t max_listed = 10;
-  if (truncated.empty()) return;
-  std::vector<std::int64_t> listed(
-      truncated.begin(),
-      truncated.begin() + std::ptrdiff_t(std::min(truncated.size(), max_listed)));
-  for (std::int64_t& text : listed) text = input.numbers[text];
-  note(fmt::format("{} truncated to the model's limit of {} tokens: {}{} {}{}",
-                   count_of(std::ssize(truncated), "text"), max_length,
-                   input.from_file ? "line" : "text", truncated.size() > 1 ? "s" : "",
-                   fmt::join(listed, ", "), truncated.size() > max_listed ? ", ..." : ""));
-}
+/// `embed` runs the job, and gives the most tokens of a text. `head` describes the vectors.
+template <class Input, class Embed>
+int run_job(const Arguments& arguments, const SharedOptions& shared, JobInput& input,
+            std::int64_t width, const std::string& head, const Embed& embed) {
+  const std::string dtype(to_string(inference_dtype(shared)));
+  std::vector<JobOutput*> outputs;
+  std::optional<VectorFile> file;
+  if (!arguments.out.empty()) {
+    // So that the unfinished file is removed.
+    catch_ctrl_c();
+    const Metadata metadata{{"model", printable(arguments.source.model)}, {"computed_in", dtype}};
+    outputs.push_back(&file.emplace(arguments.out, width, input.is_from_file(), metadata));
+  }
+  const models::InterruptScope interruptible(throw_if_ctrl_c_pressed);
+  EmbeddingsJson json(input);
+  Records records(input, arguments.job, shared, "");
+  Similarities similarities(input, width);
+  if (shared.json) outputs.push_back(&json);
+  if (arguments.job.jsonl) outputs.push_back(&records);
+  if (outputs.empty()) outputs.push_back(&similarities);
 
-void check_finite(const Tensor& vectors, DType dtype) {
-  if (all(isfinite(vectors)).item<bool>()) return;
-  throw Error(dtype == float16
-                  ? "the model's values overflow float16: use --dtype bf16 or f32"
-                  : "the model gave values that are not finite: its weights may be damaged");
-}
+  const auto format = [&](Item& item, Vector vector) {
+    std::ranges::copy(vector, item.values.begin());
+    if (shared.json) item.printed = json_list(vector);
+    if (!arguments.job.jsonl) return;
+    item.printed = file ? records.record(item, "out", dump(arguments.out))
+                        : records.record(item, "embedding", json_list(vector));
+  };
+  CommandJob<Input, Vector> job(input, outputs, format, width);
+  const int code = job.finish(embed(job));
+  if (records.is_json() || job.failures() == job.count()) return code;
 
-void save_embeddings(const Arguments& arguments, const Texts& input, const Tensor& vectors,
-                     DType dtype) {
-  NamedTensors tensors{{"embeddings", vectors}};
-  if (input.from_file) tensors["lines"] = tensor(input.numbers, {}, "cpu");
-  save(arguments.out, tensors,
-       {{"model", printable(arguments.source.model)},
-        {"computed_in", std::string(to_string(dtype))}});
+  fmt::print("{}, {} dimensions ({}), in {} on {}\n", count_of(job.count(), input.noun()), width,
+             head, dtype, to_string(shared.device()));
+  if (file) {
+    fmt::print("Wrote {}\n", printable(arguments.out));
+  } else {
+    fmt::print("\n");
+    similarities.print();
+  }
+  return code;
 }
 
 int run(const Arguments& arguments, const SharedOptions& shared) {
-  check_arguments(arguments);
+  arguments.source.require("embed", "sentence-transformers/all-MiniLM-L6-v2");
+  arguments.job.check("embed", "texts", shared);
+  if (arguments.batch_tokens.value_or(1) < 1) throw UsageError("--batch-tokens must be at least 1");
   if (!arguments.out.empty()) check_destination(arguments);
-  const Texts input = arguments.file.empty() ? texts_from_arguments(arguments.texts)
-                                             : texts_from_file(arguments.file);
-  const SentenceEmbedder::Options options{shared.dtype(), shared.device(), arguments.batch_tokens};
-  const SentenceEmbedder embedder = load_embedder(arguments, options);
+  JobInput input(arguments.job);
+  const Embedder embedder = load(arguments, shared, input);
 
-  const auto [vectors, truncated] = embedder.embed(input.texts);
-  check_finite(vectors, options.dtype);
-  note_truncation(input, truncated, embedder.max_length());
-  if (!arguments.out.empty()) save_embeddings(arguments, input, vectors, options.dtype);
-
-  if (shared.json) {
-    print_embeddings_json(input, vectors);
-    return exit_success;
+  if (const auto& model = embedder.pictures) {
+    return run_job<models::OwnedPicture>(arguments, shared, input, model->dimensions(),
+                                         "not normalized", [&](auto& job) {
+                                           model->embed(job);
+                                           return 0;
+                                         });
   }
-  fmt::print("{}, {} dimensions ({}), in {} on {}\n", count_of(vectors.size(0), "text"),
-             vectors.size(1), embedder.describe_head(), to_string(options.dtype),
-             to_string(options.device));
-  if (arguments.out.empty()) {
-    fmt::print("\n");
-    print_similarities(input, vectors);
-  } else {
-    fmt::print("Wrote {}\n", printable(arguments.out));
-  }
-  return exit_success;
+  const models::SentenceEmbedder& model = embedder.texts.value();
+  return run_job<std::string_view>(arguments, shared, input, model.dimensions(),
+                                   model.describe_head(), [&](auto& job) {
+                                     model.embed(job, arguments.prompt_name);
+                                     return model.max_length();
+                                   });
 }
 
 constexpr const char* epilog = R"(Examples:
   tenslet embed -m sentence-transformers/all-MiniLM-L6-v2 "A cat sleeps." "A kitten naps."
-  tenslet embed -m ./my-model --file sentences.txt --out vectors.safetensors
+  tenslet embed -m ./my-model --file sentences.txt --out vectors.npy
+  tenslet embed -m facebook/dinov2-small photos/ --jsonl
 
-Put -- before texts that start with a dash. The default --dtype is f32.
---out writes "embeddings", float32 [texts, dimensions], and --json prints {"embeddings": [[...]]}.
-With --file, both also hold "lines": the line, counted from 1, that each row came from.
+Put -- before texts that start with a dash. A model of pictures takes their paths, or folders.
+--out writes float32 [inputs, dimensions]: a NumPy file for *.npy, or else safetensors with
+"embeddings". --json prints {{"embeddings": [[...]]}}. With --file, those two also hold "lines": the
+line, counted from 1, that each row came from. An input that fails has NaN, or null, for its row.
+--jsonl prints {{"line", "embedding"}}, or with --out the place of each row without its vector.
+{}
 A hub model goes into the Hugging Face cache. HF_HOME, HF_TOKEN, HF_HUB_OFFLINE and the like apply.)";
 
 }  // namespace
@@ -141,18 +206,15 @@ Command embed_command() {
   const auto arguments = std::make_shared<Arguments>();
   return {
       .name = "embed",
-      .summary = "Turn texts into vectors with a BERT model, and compare them",
-      .epilog = epilog,
-      .options = arguments->source.options({
-          {"texts", "TEXT", "The texts, one to an argument", &arguments->texts},
-          {"-f,--file", "FILE", "A UTF-8 file with a text on each line, or - for standard input",
-           &arguments->file},
-          {"-o,--out", "FILE", "Write the vectors to a safetensors file", &arguments->out},
-          {"--batch-tokens", "N",
-           fmt::format("The most tokens in a batch; fewer need less memory (default: {})",
-                       arguments->batch_tokens),
-           &arguments->batch_tokens},
-      }),
+      .summary = "Turn texts or pictures into vectors, and compare them",
+      .epilog = fmt::format(epilog, job_epilog),
+      .options = arguments->source.options(arguments->job.options(
+          "TEXT", "The texts or pictures, one to an argument",
+          {{"-o,--out", "FILE", "Write the vectors to a .npy or safetensors file", &arguments->out},
+           {"--prompt-name", "NAME", "Put this one of the model's prompts before each text",
+            &arguments->prompt_name},
+           {"--batch-tokens", "N", "The most tokens in a batch; fewer need less memory",
+            &arguments->batch_tokens}})),
       .run = [arguments](const SharedOptions& shared) { return run(*arguments, shared); },
       .takes_fp8 = true,
   };

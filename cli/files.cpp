@@ -23,6 +23,14 @@ File open_to_read(const std::string& path) {
   return file;
 }
 
+std::string lowercase_extension(const fs::path& path) {
+  std::string extension = path.extension();
+  for (char& letter : extension) {
+    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+  }
+  return extension;
+}
+
 void check_writable(const fs::path& path) {
   const auto fail = [&](std::string_view reason) {
     throw FileError(fmt::format("{}: cannot write it: {}", path.string(), reason));

@@ -23,6 +23,9 @@ using File = std::unique_ptr<std::FILE, CloseFile>;
 
 File open_to_read(const std::string& path);
 
+/// ".jpg" for "A.JPG".
+std::string lowercase_extension(const std::filesystem::path& path);
+
 /// Finds now what would otherwise show only after all the work.
 void check_writable(const std::filesystem::path& path);
 

@@ -21,7 +21,10 @@ struct Arguments : GenerationArguments {
 };
 
 std::string prompt_of(const Arguments& arguments) {
-  if (arguments.file.empty()) return texts_from_arguments({arguments.prompt}).texts[0];
+  if (arguments.file.empty()) {
+    check_texts({arguments.prompt});
+    return arguments.prompt;
+  }
   if (!arguments.prompt.empty()) throw UsageError("generate takes either --prompt or --file");
   std::string text = text_from_file(arguments.file);
   // The model is to go on with the last line, whether or not an editor ended it.

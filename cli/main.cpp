@@ -1,5 +1,6 @@
 #include <CLI/CLI.hpp>
 
+#include <csignal>
 #include <cstdio>
 #include <exception>
 #include <new>
@@ -8,6 +9,7 @@
 #include <tenslet/error.hpp>
 
 #include "command.hpp"
+#include "ctrl_c.hpp"
 #include "terminal.hpp"
 
 namespace tenslet::cli {
@@ -15,10 +17,10 @@ namespace {
 
 std::vector<Command> all_commands() {
   return {
-      devices_command(),    demo_command(),       embed_command(),      classify_command(),
-      generate_command(),   chat_command(),       finetune_command(),   quantize_command(),
-      perplexity_command(), transcribe_command(), throughput_command(), bench_command(),
-      bundle_command(),
+      devices_command(),    demo_command(),     embed_command(),      classify_command(),
+      rerank_command(),     tag_command(),      generate_command(),   chat_command(),
+      finetune_command(),   quantize_command(), perplexity_command(), transcribe_command(),
+      throughput_command(), bench_command(),    bundle_command(),
   };
 }
 
@@ -140,6 +142,10 @@ int main(int argc, char** argv) {
     return code;
   } catch (const UsageError& error) {
     return report(std::string(error.what()) + "\nTry --help.", exit_usage);
+  } catch (const Interrupted&) {
+    std::signal(SIGINT, SIG_DFL);
+    std::raise(SIGINT);
+    return exit_failure;
   } catch (const std::bad_alloc&) {
     return report("out of memory", exit_failure);
   } catch (const std::exception& error) {

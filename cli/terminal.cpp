@@ -43,6 +43,11 @@ std::string printable(std::string_view text, std::size_t max_columns) {
   return result;
 }
 
+std::string excerpt(std::string_view text, std::size_t max_columns) {
+  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
+  return printable(text, max_columns);
+}
+
 void show(std::string_view text) {
   const bool is_terminal = isatty(STDOUT_FILENO) != 0;
   while (is_terminal && !text.empty()) {

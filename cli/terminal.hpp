@@ -14,6 +14,9 @@ namespace tenslet::cli {
 std::string printable(std::string_view text,
                       std::size_t max_columns = std::numeric_limits<std::size_t>::max());
 
+/// The start of a text as `printable` gives it, without its indentation.
+std::string excerpt(std::string_view text, std::size_t max_columns = 96);
+
 /// Writes a model's text to standard output, at once. A file or a pipe gets it as it is. A terminal
 /// gets no control character but line breaks and tabs.
 void show(std::string_view text);

@@ -56,6 +56,7 @@ PUBLIC_HEADERS = {
     "memory": "base",
     "normalization": "ops",
     "module": "nn",
+    "output_file": "io",
     "profile": "base",
     "resampling": "ops",
     "recurrent": "nn",

@@ -176,6 +176,11 @@ void ReplacementFile::write(std::span<const std::byte> bytes) {
   }
 }
 
+void ReplacementFile::rewind() {
+  if (::lseek(descriptor_.number(), 0, SEEK_SET) != 0) fail_to("write", name_);
+  size_ = 0;
+}
+
 void ReplacementFile::sync() {
   if (::fsync(descriptor_.number()) != 0) fail_to("write", name_);
 }

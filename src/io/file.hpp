@@ -49,6 +49,8 @@ class ReplacementFile {
   ~ReplacementFile();
 
   void write(std::span<const std::byte> bytes);
+  /// The next write goes over the file's start.
+  void rewind();
 
   /// Makes the contents durable, which is where a full disk may first show.
   void sync();

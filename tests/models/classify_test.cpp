@@ -79,7 +79,7 @@ TEST_F(Classify, NamesEachBadFileAndRunsTheOthers) {
   const std::string hollow = std::string(huge).replace(7, 4, "\x3a\x98\x3a\x98");
   const std::vector<std::pair<std::string, std::string>> faults{
       {work / "absent.png", "cannot open it"},
-      {work.path(), "cannot read it"},
+      {model.path(), "holds no pictures"},
       {work.write("empty.png", ""), "is empty"},
       {work.write("page.jpg", "<html>"), "is not a JPEG, PNG, WebP"},
       {work.write("cut.png", read_file(picture).substr(0, 200)), "cut short"},

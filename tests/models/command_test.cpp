@@ -112,8 +112,9 @@ TEST_F(Command, ReadsFilesAsPeopleSaveThem) {
 }
 
 TEST_F(Command, NamesTheLineAndCauseInABadFile) {
-  expect_failure(embed({"-f", "-"}, "cat\n\ncaf\xE9\n"), 1,
-                 "line 3: byte 4 (0xE9) is not valid UTF-8");
+  const Outcome outcome = embed({"-f", "-"}, "cat\n\ncaf\xE9\n");
+  EXPECT_EQ(outcome.code, 1);
+  EXPECT_TRUE(contains(outcome.err, "line 3: byte 4 (0xE9) is not valid UTF-8"));
   expect_failure(embed({"-f", "-"}, "\xFF\xFEx\0"s), 1, "UTF-16");
   expect_failure(embed({"-f", "-"}, "x\0y\0"s), 1, "UTF-16");
   expect_failure(embed({"-f", "-"}, "\n \n"), 1, "holds no text");
@@ -179,7 +180,11 @@ TEST_F(Command, OverflowIsAnError) {
   NamedTensors weights = tiny_weights();
   weights["embeddings.LayerNorm.bias"] = tensor(std::vector<float>(tiny_width, 1e6), {}, "cpu");
   save(model / "model.safetensors", weights);
-  expect_failure(embed({"cat", "--json", "--dtype", "f16"}), 1, "overflow float16");
+  expect_failure(embed({"cat", "--out", work / "out", "--dtype", "f16"}), 1, "overflow float16");
+  EXPECT_FALSE(fs::exists(work / "out"));
+  const Outcome outcome = embed({"cat", "--json", "--dtype", "f16"});
+  EXPECT_EQ(outcome.code, 1);
+  EXPECT_TRUE(Json::parse(outcome.out)["embeddings"].at(0).is_null());
 }
 
 TEST_F(Command, DownloadsThenWorksOffline) {

@@ -1,5 +1,5 @@
-// At ten times the input, `embed` and `finetune` need more memory only for that input and its
-// result, and launch no more than ten times the kernels.
+// At ten times the input, `embed` needs no more memory, and `finetune` only that for the input.
+// They launch no more than ten times the kernels.
 #include <fstream>
 #include <functional>
 
@@ -69,23 +69,15 @@ class ProcessGrowth : public Growth {
 
 // The commands come first, while this process is still smaller than they are.
 
-TEST_F(ProcessGrowth, EmbedKeepsOnlyTextsTokensAndVectors) {
-  constexpr std::int64_t lines = 3000;
-  const Strings embed{"embed",
-                      "--model",
-                      bert.path(),
-                      "--file",
-                      work / "data.txt",
-                      "--out",
-                      work / "vectors.safetensors"};
-  const std::int64_t few_bytes = write_lines(lines);
+TEST_F(ProcessGrowth, EmbedKeepsNothing) {
+  // Enough to fill the pipeline.
+  constexpr std::int64_t lines = 10'000;
+  const Strings embed{"embed",           "--model", bert.path(),  "--file",
+                      work / "data.txt", "--out",   work / "out", "--batch-tokens=1024"};
+  write_lines(lines);
   const std::int64_t few = peak_of(embed);
-  const std::int64_t text = write_lines(10 * lines) - few_bytes;
-  const std::int64_t many = peak_of(embed);
-  const std::int64_t vectors = 9 * lines * tiny_width * 4;
-  // Each text also has its tokens, which take as many bytes, and a few records that describe it.
-  EXPECT_LT(many - few, 3 * (text + vectors) + 9 * lines * 128 + noise);
-  EXPECT_GT(many, few);
+  write_lines(10 * lines);
+  EXPECT_LT(peak_of(embed) - few, 2 * noise);
 }
 
 TEST_F(ProcessGrowth, FinetuneKeepsOnlyTheTextAndItsTokens) {
