@@ -21,11 +21,13 @@ DOCS = Path(__file__).resolve().parents[1] / "docs"
 
 MODELS = "Whole models"
 LANGUAGE = "Language models"
+JOBS = "Other jobs"
 SWEEP = "Random shapes"
 STARTUP = "Start-up, overhead and size"
 # A row goes under the first heading that lists the start of its id.
 SECTIONS = {
     LANGUAGE: ("decode-1b", "decode-8b", "decode-gpt2-job", "prefill-"),
+    JOBS: ("job-",),
     "FP8": ("fp8-", "encoder-bert-32-fp8"),
     MODELS: ("encoder-", "resnet-", "train-gpt2", "train-resnet", "decode-"),
     "Decoding steps": ("step-",),
@@ -127,12 +129,12 @@ def startup_table(rows: list[Json], *, has_peer: bool = True) -> str:
     return table(f"What|Tenslet:|{'PyTorch:|' * has_peer}At most:", [cells(row) for row in rows])
 
 
-def language_tables(rows: list[Json]) -> list[str]:
+def job_tables(rows: list[Json], rate_heading: str) -> list[str]:
     def cells(row: Json) -> list[str]:
         ratio, rate, least = tables.ratio_of(row), row.get("rate"), row["target_rate"]
         return [
             row["id"],
-            f"{row['model']}, {tables.sizes_of(row)}",
+            ", ".join([row["model"], tables.sizes_of(row), *filter(None, [row.get("unit")])]),
             "**failed**"
             if not rate
             else f"**{rate:,.0f}**"
@@ -144,8 +146,8 @@ def language_tables(rows: list[Json]) -> list[str]:
             f"{least:,}" if least else f"{row['target']:.2f}",
         ]
 
-    headings = "Row|Model and sizes|Tokens a second:|Peer|Peer's:|Ratio:|Target:"
-    jobs = [cells(row) for row in rows if row["kind"] == "language"]
+    headings = f"Row|Model and sizes|{rate_heading}:|Peer|Peer's:|Ratio:|Target:"
+    jobs = [cells(row) for row in rows if row["kind"] != "startup"]
     limits = [row for row in rows if row["kind"] == "startup"]
     return [table(headings, jobs), *([startup_table(limits, has_peer=False)] if limits else [])]
 
@@ -188,7 +190,9 @@ def write_page(page: str, rows: list[Json]) -> str:
         elif heading == SWEEP:
             page = with_tables(page, heading, sweep_tables(own))
         elif heading == LANGUAGE:
-            page = with_tables(page, heading, language_tables(own))
+            page = with_tables(page, heading, job_tables(own, "Tokens a second"))
+        elif heading == JOBS:
+            page = with_tables(page, heading, job_tables(own, "A second"))
         else:
             make = startup_table if heading == STARTUP else timed_table
             page = with_tables(page, heading, [make(own)])

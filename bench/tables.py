@@ -57,7 +57,7 @@ def format_row(row: Json) -> str:
         peer += f" ({sizes_of(row)})"
     if "rate" in row:
         target = f" of {row['target_rate']:,}" if row["target_rate"] else ""
-        peer += f" ({row['rate']:,.0f} tokens a second{target})"
+        peer += f" ({row['rate']:,.0f} {row.get('unit', 'tokens')} a second{target})"
     return line(
         row["id"],
         f"{row['tenslet_us']:.1f}",
