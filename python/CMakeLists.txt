@@ -82,10 +82,12 @@ add_dependencies(tenslet_python _core_stubs)
 if(TARGET tenslet_hub)
   tenslet_extension(_models
     bindings/arguments.cpp bindings/bert.cpp bindings/generate.cpp bindings/gpt2.cpp
-    bindings/llama.cpp bindings/quantization.cpp
+    bindings/llama.cpp bindings/pictures.cpp bindings/quantization.cpp bindings/text_tasks.cpp
     bindings/models.cpp bindings/networks.cpp bindings/resnet.cpp bindings/tokenizer.cpp
     bindings/transcribe.cpp bindings/whisper.cpp)
-  target_link_libraries(_models PRIVATE tenslet_hub)
+  # It loads the media library only when it reads media, so it takes the headers alone.
+  target_include_directories(_models PRIVATE ../media ../media/include)
+  target_link_libraries(_models PRIVATE tenslet_hub ${CMAKE_DL_LIBS})
   nanobind_add_stub(_models_stubs MODULE tenslet._models
     OUTPUT ${package}/_models.pyi
     PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR}

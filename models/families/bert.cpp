@@ -1,27 +1,13 @@
-#include <tenslet/models/bert.hpp>
-
-#include "layers/parts.hpp"
-#include "loading/config_fields.hpp"
-#include "loading/registry.hpp"
+// BERT, whose keys and names most of its kin share.
+#include "families/bert_family.hpp"
 
 namespace tenslet::models {
 namespace {
 
 void list_fields(ConfigFields& fields, BertConfig& config) {
-  fields.model_type("bert", "BertModel");
-  fields["position_embedding_type"].allow_only({"absolute"});
-  fields.refuse_if_set({"is_decoder", "add_cross_attention"});
-  fields.size("vocab_size", config.vocabulary);
-  fields.size("max_position_embeddings", config.positions);
+  list_bert_sizes(fields, config);
   fields.size("type_vocab_size", config.token_types);
-  fields.size("hidden_size", config.width);
-  fields.size("num_hidden_layers", config.layers, max_layers);
-  fields.heads("num_attention_heads", config.heads, config.width);
-  fields.size("intermediate_size", config.hidden);
-  fields.gelu("hidden_act", config.gelu);
-  fields.fraction("layer_norm_eps", config.eps);
-  fields.fraction("hidden_dropout_prob", config.hidden_dropout);
-  fields.fraction("attention_probs_dropout_prob", config.attention_dropout);
+  list_classifier_dropout(fields, "classifier_dropout", config);
 }
 
 NameTable names() {
@@ -44,46 +30,30 @@ NameTable names() {
       .kept = {"pooler."}};
 }
 
-BlockOptions block_of(const BertConfig& config) {
-  return {.width = config.width,
-          .heads = config.heads,
-          .hidden = config.hidden,
-          .norm_first = false,
-          .eps = config.eps,
-          .activation = activation_of(config.gelu),
-          .attention_dropout = config.attention_dropout,
-          .residual_dropout = config.hidden_dropout,
-          .names = encoder_layer_names()};
+HeadLayout text_head(const BertConfig&) {
+  return {.dense = "bert.pooler.dense.", .activation = [](const Tensor& x) { return tanh(x); }};
 }
 
 }  // namespace
 
-BertConfig BertConfig::read(const Checkpoint& checkpoint) {
-  return read_config(checkpoint, list_fields);
+void list_bert_sizes(ConfigFields& fields, BertConfig& config) {
+  fields.size("hidden_size", config.width);
+  fields.size("num_hidden_layers", config.layers, max_layers);
+  fields.heads("num_attention_heads", config.heads, config.width);
+  fields.size("intermediate_size", config.hidden);
+  fields.gelu("hidden_act", config.gelu);
+  fields.fraction("layer_norm_eps", config.eps);
+  fields.fraction("hidden_dropout_prob", config.hidden_dropout);
+  fields.fraction("attention_probs_dropout_prob", config.attention_dropout);
 }
 
-Bert::Bert(const BertConfig& config, const nn::Init& init)
-    : config_(config),
-      words_(add_child("words", normal_embedding(config.vocabulary, config.width, init))),
-      positions_(add_child("positions", normal_embedding(config.positions, config.width, init))),
-      token_types_(
-          add_child("token_types", normal_embedding(config.token_types, config.width, init))),
-      norm_(add_child("norm", nn::LayerNorm({config.width, config.eps}, init))),
-      blocks_(add_child("blocks", make_blocks(config.layers, block_of(config), init))) {
-  set_format(settings_of(config, list_fields), names());
+void list_classifier_dropout(ConfigFields& fields, const std::string& key, BertConfig& config) {
+  if (!fields[key].is_null()) config.classifier_dropout.emplace();
+  if (config.classifier_dropout) fields.fraction(key, *config.classifier_dropout);
 }
 
-Bert Bert::load(const Checkpoint& checkpoint, DType dtype, Device device) {
-  return load_network<Bert>(checkpoint, BertConfig::read(checkpoint), dtype, device);
-}
-
-Tensor Bert::encode(const Tensor& ids, const std::optional<Tensor>& mask,
-                    const std::optional<Tensor>& token_types) const {
-  const Tensor types = token_types ? token_types_(*token_types)
-                                   : first_rows(token_types_, 1, ids.device()).select(0, 0);
-  const Tensor x = norm_(words_(ids) + types + embed_positions(positions_, ids, {}));
-  return run_blocks(*blocks_, dropout(x, live_dropout(config_.hidden_dropout, *this)),
-                    {.mask = mask});
+BertFamily bert_family() {
+  return {.name = "Bert", .list_fields = list_fields, .names = names(), .text_head = text_head};
 }
 
 }  // namespace tenslet::models

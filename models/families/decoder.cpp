@@ -134,7 +134,24 @@ CausalLM::Spec Llama::spec() const {
 }
 
 Tensor Llama::hidden_states(const Tensor& ids, const std::optional<KvCache>& cache) const {
-  BlockContext context{.cache = cache, .inference = cache.has_value()};
+  const std::int64_t length = ids.size(-1);
+  const Tensor positions = cache ? cache->positions : arange(length, int32, ids.device());
+  const Tensor text_lengths =
+      cache ? cache->text_lengths : full({1}, static_cast<double>(length), int32, ids.device());
+  return run_layers(ids, positions, text_lengths, {.cache = cache, .inference = cache.has_value()});
+}
+
+Tensor Llama::encode(const EncoderInput& input) const {
+  const Tensor& ids = input.ids;
+  const Tensor positions =
+      input.positions ? *input.positions : arange(ids.size(-1), int32, ids.device());
+  const double length = input.positions ? 0 : static_cast<double>(ids.size(-1));
+  return norm_(
+      run_layers(ids, positions, full({1}, length, int32, ids.device()), {.mask = input.mask}));
+}
+
+Tensor Llama::run_layers(const Tensor& ids, const Tensor& positions, const Tensor& text_lengths,
+                         BlockContext context) const {
   Tensor x = embed_tokens(words_, ids, dtype());
   if (decoder_family(config_.model_type).scales_embeddings) {
     const double factor = std::sqrt(static_cast<double>(config_.width));
@@ -148,10 +165,6 @@ Tensor Llama::hidden_states(const Tensor& ids, const std::optional<KvCache>& cac
 
   // Every block has one of two rotations, so the angles are computed once for all of them.
   const std::int64_t head_dim = config_.head_dim.value_or(config_.width / config_.heads);
-  const std::int64_t length = ids.size(-1);
-  const Tensor positions = cache ? cache->positions : arange(length, int32, ids.device());
-  const Tensor text_lengths =
-      cache ? cache->text_lengths : full({1}, static_cast<double>(length), int32, ids.device());
   const Rotation usual = rotation_at(positions, text_lengths, config_.rope, head_dim);
   const Rotation sliding =
       config_.sliding_rope ? rotation_at(positions, text_lengths, *config_.sliding_rope, head_dim)

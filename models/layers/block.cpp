@@ -14,12 +14,6 @@ void add_mlp_layers(nn::Module& owner, const BlockOptions& options, const nn::In
   owner.add_module(options.names.down, output_layer(options.hidden, options.bias, options, init));
 }
 
-Tensor activate(const Tensor& x, Activation activation) {
-  if (activation == Activation::relu) return relu(x);
-  if (activation == Activation::silu) return silu(x);
-  return gelu(x, activation == Activation::gelu_tanh ? Approximate::tanh : Approximate::none);
-}
-
 Tensor run_mlp(const nn::Child<>& up, const nn::Child<>& down, const Tensor& x,
                const BlockOptions& options, double p) {
   const Tensor wide = up(x);
@@ -60,7 +54,8 @@ Tensor Mlp::operator()(const Tensor& x, const BlockContext& context) const {
 TransformerBlock::TransformerBlock(const BlockOptions& options, const nn::Init& init)
     : options_(checked(options)) {
   const BlockNames& names = options.names;
-  const auto norm = [&](const std::string& name) {
+  const auto norm = [&](const std::string& name) -> nn::Child<> {
+    if (name.empty()) return {};
     return add_norm(*this, name, options.width, options, init);
   };
   if (!names.norms_last) attention_norm_ = norm(names.attention_norm);
@@ -102,7 +97,8 @@ Tensor TransformerBlock::operator()(const Tensor& x, const BlockContext& context
       stream = norm(stream + dropout(sublayer(stream, context), p));
       return;
     }
-    const Tensor input = norm(stream);
+    const bool has_norm = &norm != &attention_norm_ || !options_.names.attention_norm.empty();
+    const Tensor input = has_norm ? norm(stream) : stream;
     Tensor result = sublayer(input.to(context.sublayer_dtype.value_or(input.dtype())), context);
     if (options_.sandwich_norm) result = result_norm(result.to(stream.dtype()));
     stream = stream + dropout(result, p);

@@ -36,6 +36,9 @@ const BlockOptions& checked(const BlockOptions& options) {
   if (options.sandwich_norm && (!options.norm_first || options.cross_attention)) {
     fail<ArgumentError>("TransformerBlock: sandwich_norm needs norm_first, and no cross_attention");
   }
+  if (options.names.attention_norm.empty() && !options.norm_first) {
+    fail<ArgumentError>("TransformerBlock: only with norm_first may attention have no norm");
+  }
   return options;
 }
 

@@ -56,7 +56,13 @@ nn::Child<> add_norm(nn::Module& owner, const std::string& name, std::int64_t wi
     case Norm::layer:
       break;
   }
-  return owner.add_child(name, nn::LayerNorm({width, options.eps}, init));
+  return owner.add_child(name, nn::LayerNorm({width, options.eps, options.norm_bias}, init));
+}
+
+Tensor activate(const Tensor& x, Activation activation) {
+  if (activation == Activation::relu) return relu(x);
+  if (activation == Activation::silu) return silu(x);
+  return gelu(x, activation == Activation::gelu_tanh ? Approximate::tanh : Approximate::none);
 }
 
 BlockNames encoder_layer_names() {

@@ -16,6 +16,8 @@ inline Activation activation_of(Approximate gelu) {
   return gelu == Approximate::tanh ? Activation::gelu_tanh : Activation::gelu;
 }
 
+Tensor activate(const Tensor& x, Activation activation);
+
 /// The probability that applies now: none outside training mode.
 inline double live_dropout(double p, const nn::Module& module, const BlockContext& context = {}) {
   return p > 0 && !context.inference && module.is_training() ? p : 0;

@@ -142,10 +142,12 @@ Rotation rotation_at(const Tensor& positions, const Tensor& text_lengths, const 
   if (depends_on_length(rope)) {
     // At the angles' own shape, the comparison fuses with them.
     const Tensor lengths =
-        text_lengths.unsqueeze(1).expand({positions.size(0), frequencies.size(0)});
+        text_lengths.unsqueeze(1).expand({positions.size(-1), frequencies.size(0)});
     frequencies = where(lengths > rope.original_positions, upload(true), frequencies);
   }
-  const Tensor angles = positions.unsqueeze(1) * frequencies;
+  // A row's angles serve all its heads.
+  const Tensor angles =
+      (positions.rank() == 2 ? positions.unsqueeze(1) : positions).unsqueeze(-1) * frequencies;
   const double factor = attention_factor_of(rope);
   if (factor == 1) return {cos(angles), sin(angles)};
   return {cos(angles) * factor, sin(angles) * factor};

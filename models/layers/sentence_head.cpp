@@ -4,64 +4,29 @@
 
 #include <algorithm>
 #include <array>
-#include <limits>
 
 #include <tenslet/math.hpp>
 #include <tenslet/nn.hpp>
 
+#include "loading/sentence_files.hpp"
+
 namespace tenslet::models {
 namespace {
-
-// Each takes float32 states [batch, length, width] and a bool `keep` [batch, length, 1].
-
-Tensor masked_sum(const Tensor& values, const Tensor& keep) {
-  return sum(where(keep, values, 0), 1);
-}
-
-Tensor token_count(const Tensor& keep) { return maximum(sum(keep.to(float32), 1), 1); }
-
-/// 1, 2, 3... as [length, 1].
-Tensor ordinals(const Tensor& keep) {
-  return arange(keep.size(1), float32, keep.device()).unsqueeze(1) + 1;
-}
-
-Tensor pool_first(const Tensor& states, const Tensor&) { return states.select(1, 0); }
-
-Tensor pool_max(const Tensor& states, const Tensor& keep) {
-  return max(where(keep, states, std::numeric_limits<float>::lowest()), 1);
-}
-
-Tensor pool_mean(const Tensor& states, const Tensor& keep) {
-  return masked_sum(states, keep) / token_count(keep);
-}
-
-Tensor pool_root_mean(const Tensor& states, const Tensor& keep) {
-  return masked_sum(states, keep) / sqrt(token_count(keep));
-}
-
-Tensor pool_weighted_mean(const Tensor& states, const Tensor& keep) {
-  const Tensor count = token_count(keep);
-  return masked_sum(states * ordinals(keep), keep) / (count * (count + 1) / 2);
-}
-
-Tensor pool_last(const Tensor& states, const Tensor& keep) {
-  return masked_sum(states, ordinals(keep) == token_count(keep).unsqueeze(1));
-}
 
 struct Mode {
   const char* name;
   /// Older configurations have a flag for each mode, and join them in the order of this table.
   const char* flag;
-  Tensor (*pool)(const Tensor&, const Tensor&);
+  Pooling pooling;
 };
 
 constexpr std::array<Mode, 6> modes{{
-    {"cls", "pooling_mode_cls_token", pool_first},
-    {"max", "pooling_mode_max_tokens", pool_max},
-    {"mean", "pooling_mode_mean_tokens", pool_mean},
-    {"mean_sqrt_len_tokens", "pooling_mode_mean_sqrt_len_tokens", pool_root_mean},
-    {"weightedmean", "pooling_mode_weightedmean_tokens", pool_weighted_mean},
-    {"lasttoken", "pooling_mode_lasttoken", pool_last},
+    {"cls", "pooling_mode_cls_token", Pooling::first},
+    {"max", "pooling_mode_max_tokens", Pooling::max},
+    {"mean", "pooling_mode_mean_tokens", Pooling::mean},
+    {"mean_sqrt_len_tokens", "pooling_mode_mean_sqrt_len_tokens", Pooling::mean_sqrt_length},
+    {"weightedmean", "pooling_mode_weightedmean_tokens", Pooling::weighted_mean},
+    {"lasttoken", "pooling_mode_lasttoken", Pooling::last},
 }};
 
 const Mode* find_mode(std::string_view name) { return std::ranges::find(modes, name, &Mode::name); }
@@ -93,12 +58,6 @@ NameTable dense_names() { return {.rules = {{"", {"linear."}}}}; }
 
 }  // namespace
 
-std::string module_class(const Json& module) {
-  const std::string& type = module["type"].string();
-  if (!type.starts_with("sentence_transformers.")) module["type"].refuse();
-  return type.substr(type.rfind('.') + 1);
-}
-
 SentenceHead::SentenceHead(nn::Module& owner, const Checkpoint& checkpoint,
                            const std::vector<Json>& modules, std::int64_t width, Device device)
     : dense_(owner.add_child("dense", nn::ModuleList())), dimensions_(width) {
@@ -125,7 +84,7 @@ SentenceHead::SentenceHead(nn::Module& owner, const Checkpoint& checkpoint,
 void SentenceHead::read_pooling(const Json& config) {
   for (const Mode* mode : chosen_modes(config)) {
     description_ += fmt::format("{}{}", pools_.empty() ? "" : " and ", mode->name);
-    pools_.push_back(mode->pool);
+    pools_.push_back(mode->pooling);
   }
   description_ += " pooling";
   dimensions_ *= std::ssize(pools_);
@@ -169,10 +128,10 @@ void SentenceHead::truncate(std::int64_t dimensions) {
   dimensions_ = std::min(dimensions_, dimensions);
 }
 
-Tensor SentenceHead::operator()(const Tensor& states, const Tensor& keep) const {
+Tensor SentenceHead::operator()(const Tensor& states, const TextSpans& spans) const {
   std::vector<Tensor> pooled;
   pooled.reserve(pools_.size());
-  for (const Pool pool : pools_) pooled.push_back(pool(states.to(float32), keep.unsqueeze(2)));
+  for (const Pooling pooling : pools_) pooled.push_back(pool(states, spans, pooling));
   Tensor x = pooled.size() == 1 ? pooled[0] : concat(pooled, 1);
   for (const auto& step : steps_) x = step(x);
   return x.slice(1, 0, dimensions_).contiguous();

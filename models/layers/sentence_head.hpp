@@ -9,14 +9,11 @@
 
 #include <tenslet/models/model.hpp>
 
+#include "layers/pooling.hpp"
 #include "loading/folder.hpp"
 #include "loading/json.hpp"
 
 namespace tenslet::models {
-
-/// The class that an entry of modules.json names, without its package, which moves between
-/// versions. Refuses a class from outside sentence-transformers.
-std::string module_class(const Json& module);
 
 class SentenceHead {
  public:
@@ -28,9 +25,8 @@ class SentenceHead {
   /// Keeps at most this many leading dimensions of the result.
   void truncate(std::int64_t dimensions);
 
-  /// States [batch, length, width] and a bool `keep` [batch, length], whose padding is on the
-  /// right, give float32 [batch, dimensions].
-  Tensor operator()(const Tensor& states, const Tensor& keep) const;
+  /// States [rows, length, width] give float32 [rows * texts in a row, dimensions].
+  Tensor operator()(const Tensor& states, const TextSpans& spans) const;
 
   /// Puts the dense layers' weights, as they are now, in their folders.
   void add_weights(ModelFiles& files) const;
@@ -39,8 +35,6 @@ class SentenceHead {
   const std::string& description() const { return description_; }
 
  private:
-  using Pool = Tensor (*)(const Tensor& states, const Tensor& keep);
-
   void read_pooling(const Json& config);
   nn::Linear read_dense(const Checkpoint& folder, Device device);
 
@@ -48,7 +42,7 @@ class SentenceHead {
   /// For each dense layer, its folder and the shapes that its config.json stands for.
   std::vector<std::pair<std::string, Shapes>> dense_folders_;
   /// Their results are joined.
-  std::vector<Pool> pools_;
+  std::vector<Pooling> pools_;
   std::vector<std::function<Tensor(const Tensor&)>> steps_;
   std::int64_t dimensions_;
   std::string description_;

@@ -12,4 +12,5 @@ target_sources(tenslet_models PRIVATE
   packed_weights.cpp
   registry.cpp
   rope_fields.cpp
+  sentence_files.cpp
   text_file.cpp)

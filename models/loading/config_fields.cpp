@@ -140,7 +140,10 @@ void ConfigFields::labels(std::vector<std::string>& names, bool& multi_label) {
   choice("problem_type", multi_label, "multi_label_classification", "single_label_classification");
   // Left open, transformers picks the loss by the number of labels.
   if (!multi_label) settings_.erase("problem_type");
+  labels(names);
+}
 
+void ConfigFields::labels(std::vector<std::string>& names) {
   read_labels(file_, names);
   std::map<std::string, std::string> by_id;
   std::map<std::string, std::size_t> by_name;

@@ -51,7 +51,9 @@ class ConfigFields {
   void token(const std::string& key, std::optional<std::int32_t>& value);
   /// One token, or a list of them.
   void tokens(const std::string& key, std::vector<std::int32_t>& values);
-  /// id2label, label2id and problem_type.
+  /// id2label and label2id.
+  void labels(std::vector<std::string>& names);
+  /// And problem_type.
   void labels(std::vector<std::string>& names, bool& multi_label);
 
   void refuse_if_set(std::initializer_list<const char*> keys) const;

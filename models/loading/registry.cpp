@@ -10,15 +10,19 @@
 #include <tenslet/models/causal_lm.hpp>
 #include <tenslet/models/embedder.hpp>
 #include <tenslet/models/image_classifier.hpp>
+#include <tenslet/models/image_embedder.hpp>
+#include <tenslet/models/text_classifier.hpp>
 #include <tenslet/models/transcriber.hpp>
 
 #include "loading/json.hpp"
+#include "loading/sentence_files.hpp"
 
 namespace tenslet::models {
 namespace {
 
 /// In the order of Task.
-constexpr std::array task_names{"embed", "generate", "classify", "transcribe"};
+constexpr std::array task_names{"embed",          "generate", "classify", "transcribe",
+                                "classify texts", "rerank",   "tag",      "embed pictures"};
 
 /// How the name of an architecture ends if it has a head, and what that makes the model.
 constexpr std::array<std::pair<std::string_view, std::string_view>, 6> heads{{
@@ -41,59 +45,112 @@ std::string supported() {
   return text;
 }
 
-const Family& find_family(const Json& config, std::optional<Task> wanted) {
-  const Json type = config["model_type"];
-  const auto found = std::ranges::find_if(families(), [&](const Family& family) {
-    return type.is_null() ? wanted.value_or(family.task) == family.task
-                          : type.string() == family.model_type;
-  });
-  if (found == families().end()) type.refuse(". " + supported());
-  return *found;
-}
-
 bool has_one_label(const Json& config) {
   const Json labels = config["id2label"];
   if (!labels.is_null()) return labels["1"].is_null();
   return config["num_labels"].is_number() && config["num_labels"].number() == 1;
 }
 
+/// What the architecture's name says that the model is. Empty if it says nothing.
+std::string_view purpose_of(const std::string& architecture, const Json& config) {
+  for (const auto& [ending, purpose] : heads) {
+    if (!architecture.ends_with(ending)) continue;
+    const bool reranks = ending == heads.front().first && has_one_label(config);
+    return reranks ? "a reranker, which scores a query with a text" : purpose;
+  }
+  return {};
+}
+
 /// A name that transformers does not have is let through, for the model's weights to decide.
 void require_supported_head(const Json& config, const Family& family) {
   for (const Json& entry : config["architectures"].elements()) {
-    const std::string& name = entry.string();
-    if (std::ranges::count(family.architectures, name) > 0) continue;
-    for (const auto& [ending, purpose] : heads) {
-      if (!name.ends_with(ending)) continue;
-      const bool reranks = ending == heads.front().first && has_one_label(config);
-      entry.refuse(fmt::format(": the model is {}, and not one to {} with. {}",
-                               reranks ? "a reranker, which scores a query with a text" : purpose,
-                               name_of(family.task), supported()));
-    }
+    const std::string_view purpose = purpose_of(entry.string(), config);
+    if (purpose.empty() || std::ranges::count(family.architectures, entry.string()) > 0) continue;
+    entry.refuse(fmt::format(": the model is {}, and not one to {} with. {}", purpose,
+                             name_of(family.task), supported()));
   }
 }
 
-/// Its pooling takes the place of any head that the model had when its training began.
-bool is_sentence_model(const Checkpoint& checkpoint) {
-  const std::vector<Json> modules = Json::if_present(checkpoint, "modules.json").elements();
-  return modules.size() > 1 && modules[1]["type"].string_or("").ends_with("Pooling");
+const Family& first_of_type(const Json& config, std::optional<Task> wanted) {
+  const Json type = config["model_type"];
+  const Task task = wanted == Task::rerank ? Task::classify_texts : wanted.value_or(Task::embed);
+  const auto usual = std::ranges::find(families(), task, &Family::task);
+  const std::string name =
+      type.string_or(usual == families().end() ? "" : std::string(usual->model_type));
+  const auto found = std::ranges::find(families(), name, &Family::model_type);
+  if (found == families().end()) type.refuse(". " + supported());
+  return *found;
+}
+
+/// An offline cache may not know whether a decoder has modules.json. Only an embedder needs it.
+bool embeds_as_decoder(const Checkpoint& checkpoint, std::optional<Task> wanted) {
+  try {
+    return wanted != Task::generate && is_sentence_model(checkpoint);
+  } catch (const FileError&) {
+    if (wanted == Task::embed) throw;
+    return false;
+  }
+}
+
+struct Identity {
+  const Family* family;
+  Task task;
+  /// Whether sentence-transformers' pooling takes the place of any head.
+  bool is_pooled = false;
+};
+
+Identity identify(const Checkpoint& checkpoint, const Json& config, std::optional<Task> wanted) {
+  const Family& first = first_of_type(config, wanted);
+  if (first.can_embed ? embeds_as_decoder(checkpoint, wanted)
+                      : first.task == Task::embed && is_sentence_model(checkpoint)) {
+    return {&first, Task::embed, true};
+  }
+  for (const Json& entry : config["architectures"].elements()) {
+    for (const Family& family : families()) {
+      if (family.model_type != first.model_type ||
+          std::ranges::count(family.architectures, entry.string()) == 0) {
+        continue;
+      }
+      const bool reranks = family.task == Task::classify_texts && has_one_label(config);
+      return {&family, reranks ? Task::rerank : family.task};
+    }
+  }
+  return {&first, first.task};
+}
+
+void require_task(const Checkpoint& checkpoint, const Json& config, const Identity& found,
+                  std::optional<Task> wanted) {
+  if (!wanted || found.task == wanted) return;
+  const std::vector<Json> names = config["architectures"].elements();
+  const bool has_head = !found.is_pooled && found.task != Task::generate && !names.empty();
+  const std::string_view purpose = has_head ? purpose_of(names[0].string(), config) : "";
+  const auto name_beside = [](Task task, Task other) {
+    if (task == Task::classify && other == Task::classify_texts) return "classify pictures";
+    return task == Task::embed && other == Task::embed_pictures ? "embed texts" : name_of(task);
+  };
+  fail<UnsupportedError>(
+      "{}: model_type is \"{}\", {} a model to {} with, and not to {}", checkpoint.name(),
+      found.family->model_type,
+      purpose.empty() ? "which is" : fmt::format("and its head makes it {}:", purpose),
+      name_beside(found.task, *wanted), name_beside(*wanted, found.task));
 }
 
 }  // namespace
 
 const Family& family_of(const Checkpoint& checkpoint, std::optional<Task> wanted) {
   const Json config = Json::if_present(checkpoint, "config.json");
-  const Family& family = find_family(config, wanted);
-  if (wanted && family.task != wanted) {
-    fail<UnsupportedError>("{}: model_type is \"{}\", which is a model to {} with, and not to {}",
-                           checkpoint.name(), family.model_type, name_of(family.task),
-                           name_of(*wanted));
-  }
-  return family;
+  const Identity found = identify(checkpoint, config, wanted);
+  require_task(checkpoint, config, found, wanted);
+  return *found.family;
+}
+
+const Family& first_family_of(const Checkpoint& checkpoint) {
+  return first_of_type(Json::if_present(checkpoint, "config.json"), {});
 }
 
 DType dtype_for(const Checkpoint& checkpoint, const LoadOptions& options) {
   if (options.dtype) return *options.dtype;
-  if (!family_of(checkpoint, {}).keeps_dtype) return float32;
+  if (!first_family_of(checkpoint).keeps_dtype) return float32;
   const Json config = Json::if_present(checkpoint, "config.json");
   const std::string stored = config["dtype"].string_or(config["torch_dtype"].string_or(""));
   if (stored == "float16") return float16;
@@ -116,11 +173,11 @@ nn::Init skeleton_init(DType dtype) {
 }
 
 Task task_of(const Checkpoint& checkpoint, std::optional<Task> wanted) {
-  const Family& family = family_of(checkpoint, wanted);
-  if (family.task != Task::embed || !is_sentence_model(checkpoint)) {
-    require_supported_head(Json::if_present(checkpoint, "config.json"), family);
-  }
-  return family.task;
+  const Json config = Json::if_present(checkpoint, "config.json");
+  const Identity found = identify(checkpoint, config, wanted);
+  if (!found.is_pooled) require_supported_head(config, *found.family);
+  require_task(checkpoint, config, found, wanted);
+  return found.task;
 }
 
 std::shared_ptr<CausalLM> CausalLM::load(const Checkpoint& checkpoint, const LoadOptions& options) {
@@ -143,12 +200,20 @@ std::shared_ptr<Model> load(const Checkpoint& checkpoint, const LoadOptions& opt
       return CausalLM::load(checkpoint, options);
     case Task::classify:
       return std::make_shared<ImageClassifier>(checkpoint, dtype, device);
+    case Task::embed_pictures:
+      return std::make_shared<ImageEmbedder>(checkpoint, dtype, device);
     case Task::transcribe:
       return std::make_shared<Transcriber>(checkpoint, dtype, device);
+    case Task::classify_texts:
+      return std::make_shared<TextClassifier>(checkpoint, TextModelOptions{dtype, device});
+    case Task::rerank:
+      return std::make_shared<Reranker>(checkpoint, TextModelOptions{dtype, device});
+    case Task::tag:
+      return std::make_shared<Tagger>(checkpoint, TextModelOptions{dtype, device});
     case Task::embed:
       break;
   }
-  return std::make_shared<SentenceEmbedder>(checkpoint, SentenceEmbedder::Options{dtype, device});
+  return std::make_shared<SentenceEmbedder>(checkpoint, TextModelOptions{dtype, device});
 }
 
 }  // namespace tenslet::models

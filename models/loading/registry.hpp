@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -17,18 +18,23 @@ struct Family {
   using Make = std::shared_ptr<Network> (*)(const Checkpoint&, DType);
 
   std::string_view model_type;
-  std::vector<std::string_view> architectures;
+  std::vector<std::string> architectures;
   Task task;
   Make make;
   /// Whether its default dtype is the checkpoint's, and not float32.
   bool keeps_dtype = false;
+  /// Whether it is a Llama, which embeds if it comes with sentence-transformers' files.
+  bool can_embed = false;
 };
 
-/// The first is taken for a checkpoint that names no `model_type`.
+/// Of the rows with one `model_type`, a checkpoint takes the one that lists its architecture, or
+/// else the first. Without a `model_type`, it takes that of the first row for the wanted task.
 const std::vector<Family>& families();
 
-/// By `model_type` alone. Throws as `task_of` does.
+/// Throws as `task_of` does, but lets through a head that no row has.
 const Family& family_of(const Checkpoint& checkpoint, std::optional<Task> wanted);
+/// By `model_type` alone.
+const Family& first_family_of(const Checkpoint& checkpoint);
 
 /// The dtype that the options say, or else the family's default.
 DType dtype_for(const Checkpoint& checkpoint, const LoadOptions& options);

@@ -1,84 +1,23 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 
-#include <tenslet/compile.hpp>
+#include <tenslet/interop.hpp>
 #include <tenslet/models/embedder.hpp>
-#include <tenslet/models/interrupt.hpp>
-#include <tenslet/models/text_encoder.hpp>
+#include <tenslet/models/llama.hpp>
 
 #include "fail.hpp"
+#include "layers/padded_input.hpp"
 #include "layers/sentence_head.hpp"
 #include "loading/folder.hpp"
-#include "loading/json.hpp"
 #include "loading/name_table.hpp"
 #include "loading/registry.hpp"
-#include "tasks/batches.hpp"
+#include "loading/sentence_files.hpp"
+#include "tasks/text_runner.hpp"
+#include "text/utf8.hpp"
 
 namespace tenslet::models {
 namespace {
-
-/// Tokenizing that many takes a few milliseconds.
-constexpr std::size_t texts_between_polls = 256;
-
-/// What sentence-transformers' own files say about a model.
-struct Pipeline {
-  /// Where the encoder and its tokenizer are.
-  Checkpoint transformer;
-  std::string transformer_folder;
-  /// The entries of modules.json after that one.
-  std::vector<Json> head;
-  std::optional<std::int64_t> max_length;
-  std::optional<std::int64_t> max_dimensions;
-  bool lowercase = false;
-  /// Goes before every text.
-  std::string prompt;
-};
-
-void read_transformer_settings(const Json& config, Pipeline& pipeline) {
-  config["transformer_task"].allow_only({"feature-extraction"});
-  config["module_output_name"].allow_only({"token_embeddings"});
-  config["modality_config"]["text"]["method_output_name"].allow_only({"last_hidden_state"});
-  for (const char* key :
-       {"model_args", "tokenizer_args", "config_args", "model_kwargs", "processor_kwargs",
-        "config_kwargs", "processing_kwargs", "tokenizer_name_or_path"}) {
-    config[key].allow_only_unset();
-  }
-  if (const Json limit = config["max_seq_length"]; !limit.is_null()) {
-    pipeline.max_length = limit.integer(1);
-  }
-  pipeline.lowercase = config["do_lower_case"].boolean_or(false);
-}
-
-void read_model_settings(const Json& config, Pipeline& pipeline) {
-  config["model_type"].allow_only({"SentenceTransformer"});
-  if (const Json name = config["default_prompt_name"]; name.is_set()) {
-    pipeline.prompt = config["prompts"][name.string()].string();
-  }
-  if (const Json limit = config["truncate_dim"]; !limit.is_null()) {
-    pipeline.max_dimensions = limit.integer(1);
-  }
-}
-
-Pipeline read_pipeline(const Checkpoint& checkpoint) {
-  const Json list = Json::if_present(checkpoint, "modules.json");
-  if (list.is_null()) return {checkpoint};
-  const std::vector<Json> modules = list.elements();
-  if (!modules.empty() && module_class(modules[0]) != "Transformer") modules[0]["type"].refuse();
-  if (modules.size() < 2) list.reject("a Transformer and then a Pooling module");
-  if (modules.size() > max_modules) list.reject(fmt::format("at most {} modules", max_modules));
-
-  Pipeline pipeline{checkpoint.subfolder(modules[0]["path"].string()),
-                    modules[0]["path"].string(),
-                    {modules.begin() + 1, modules.end()}};
-  read_transformer_settings(Json::if_present(pipeline.transformer, "sentence_bert_config.json"),
-                            pipeline);
-  read_model_settings(Json::if_present(checkpoint, "config_sentence_transformers.json"), pipeline);
-  if (!pipeline.prompt.empty()) {
-    const Json pooling =
-        Json::if_present(checkpoint.subfolder(modules[1]["path"].string()), "config.json");
-    if (!pooling["include_prompt"].boolean_or(true)) pooling["include_prompt"].refuse();
-  }
-  return pipeline;
-}
 
 /// Without modules.json, a head in the weights is what the model is for, whatever it is called.
 void require_no_head(const Checkpoint& checkpoint, const NameTable& table) {
@@ -92,105 +31,114 @@ void require_no_head(const Checkpoint& checkpoint, const NameTable& table) {
   }
 }
 
-std::shared_ptr<TextEncoder> encoder_skeleton(const Pipeline& pipeline, DType dtype) {
-  const Checkpoint& folder = pipeline.transformer;
-  return std::static_pointer_cast<TextEncoder>(family_of(folder, Task::embed).make(folder, dtype));
+std::shared_ptr<Network> encoder_skeleton(const Checkpoint& folder, DType dtype) {
+  const Family& family = first_family_of(folder);
+  if (!family.can_embed) {
+    // The encoder may lie in a folder of its own, which has not been looked at.
+    if (family.task != Task::embed) task_of(folder, Task::embed);
+    return family.make(folder, dtype);
+  }
+  LlamaConfig config = LlamaConfig::read(folder);
+  // It is usually stored without its head, which no result here depends on.
+  config.tied_head |= !folder.open_weights()->tensors().contains("lm_head.weight");
+  return std::make_shared<Llama>(skeleton<Llama>(folder, config, dtype));
+}
+
+TextEncoder::Spec spec_of(const nn::Child<Network>& encoder) {
+  const auto* decoder = encoder.get_if<Llama>();
+  if (decoder == nullptr) return nn::Child<TextEncoder>(encoder)->spec();
+  const CausalLM::Spec spec = decoder->spec();
+  return {.vocabulary = spec.vocabulary,
+          .positions = std::min(spec.positions, spec.original_positions.value_or(INT64_MAX)),
+          .width = decoder->config().width};
+}
+
+/// As sentence-transformers counts them: with the special tokens before it, but not one after.
+std::int64_t count_prompt_tokens(const Tokenizer& tokenizer, const std::string& prompt) {
+  const std::vector<Offsets> offsets = tokenizer.tokenize(prompt, {.offsets = true}).offsets;
+  return std::ssize(offsets) - (!offsets.empty() && offsets.back().sequence < 0 ? 1 : 0);
+}
+
+/// A chat that is too long keeps the tokens with which the template ends any text.
+Tokens tokenize_chat(const TextRunner& runner, const std::string& prompt, std::string_view text) {
+  const auto encode = [&](std::string_view content) {
+    std::vector<ChatMessage> messages{{"system", prompt}, {"user", std::string(content)}};
+    if (prompt.empty()) messages.erase(messages.begin());
+    return runner.tokenizer().encode_chat(messages, {}, /*add_generation_prompt=*/false);
+  };
+  std::vector<std::int32_t> ids = encode(text);
+  const std::int64_t excess = std::ssize(ids) - runner.max_length();
+  if (excess > 0) {
+    const std::vector<std::int32_t> one = encode("a");
+    const std::vector<std::int32_t> other = encode("1");
+    const std::int64_t ending =
+        std::mismatch(one.rbegin(), one.rend(), other.rbegin(), other.rend()).first - one.rbegin();
+    const auto end = ids.end() - std::min(ending, runner.max_length());
+    ids.erase(end - excess, end);
+  }
+  return {.ids = ids, .type_ids = std::vector<std::int32_t>(ids.size()), .truncated = excess > 0};
 }
 
 }  // namespace
 
 struct SentenceEmbedder::State {
   // Members are made in this order, so all the small files are checked before the weights are read.
-  State(nn::Module& owner, const Checkpoint& checkpoint, const Pipeline& pipeline,
-        const Options& options)
-      : batch_tokens(options.batch_tokens),
-        prompt(pipeline.prompt),
-        encoder_folder(pipeline.transformer_folder),
-        encoder(owner.add_child("encoder", encoder_skeleton(pipeline, options.dtype))),
-        spec(encoder->spec()),
-        tokenizer(Tokenizer::load(pipeline.transformer, {.force_lowercase = pipeline.lowercase})),
-        max_length(std::min(
-            spec.positions,
-            pipeline.max_length.value_or(tokenizer.stated_max_length().value_or(spec.positions)))),
-        head(owner, checkpoint, pipeline.head, spec.width, options.device) {
-    if (pipeline.max_dimensions) head.truncate(*pipeline.max_dimensions);
-    if (pipeline.head.empty()) require_no_head(checkpoint, encoder->name_table());
-    encoder->load_checkpoint(pipeline.transformer,
+  State(nn::Module& owner, const Checkpoint& checkpoint, const Options& options)
+      : settings(SentenceFiles::read(checkpoint)),
+        encoder(owner.add_child("encoder", encoder_skeleton(settings.transformer, options.dtype))),
+        spec(spec_of(encoder)),
+        runner({encoder, spec, std::bind_front(&State::forward, this)},
+               Tokenizer::load(settings.transformer, {.force_lowercase = settings.lowercase}),
+               settings.max_length, options.batch_tokens),
+        head(owner, checkpoint, settings.head, spec.width, options.device) {
+    if (settings.max_dimensions) head.truncate(*settings.max_dimensions);
+    if (settings.head.empty()) require_no_head(checkpoint, encoder->name_table());
+    encoder->load_checkpoint(settings.transformer,
                              {.dtype = options.dtype, .device = options.device});
-    if (!encoder_folder.empty()) add_sentence_files(checkpoint, outer_files);
+    if (!settings.transformer_folder.empty()) add_sentence_files(checkpoint, outer_files);
   }
 
-  Tensor forward(const Tensor& ids, const Tensor& keep) const {
-    return head((*encoder)(ids, keep), keep);
+  Tensor forward(const EncoderInput& input, const TextSpans& spans) const {
+    const auto* decoder = encoder.get_if<Llama>();
+    return head(decoder != nullptr ? decoder->encode(input)
+                                   : nn::Child<TextEncoder>(encoder)->encode(input),
+                spans);
   }
 
-  Tokens tokenize(const std::string& text, std::size_t position) const {
-    Tokens tokens;
-    try {
-      tokens = tokenizer.tokenize(prompt + text, {.max_length = max_length});
-      // A single text has one segment, and every text's tokens are held at once.
-      tokens.type_ids = std::vector<std::int32_t>();
-    } catch (const ArgumentError& error) {
-      fail<ArgumentError>("embed: the text at index {}: {}", position, error.what());
-    }
-    for (const std::int32_t id : tokens.ids) {
-      if (id < spec.vocabulary) continue;
-      fail<ArgumentError>("embed: the text at index {} has token {}, but the model knows only {}",
-                          position, id, spec.vocabulary);
-    }
-    return tokens;
+  const std::string& prompt(const std::optional<std::string>& name) const {
+    if (!name) return settings.default_prompt;
+    const auto found = settings.prompts.find(*name);
+    if (found != settings.prompts.end()) return found->second;
+    std::vector<std::string_view> names;
+    for (const auto& [known, text] : settings.prompts) names.push_back(known);
+    fail<ArgumentError>("embed: the model has no prompt named '{:.80}'. It has {:.400}", *name,
+                        names.empty() ? "none" : fmt::format("{}", fmt::join(names, ", ")));
   }
 
-  /// A row of `dimensions` values for each row of the batch.
-  std::vector<float> run(const Batch& batch, const std::vector<Tokens>& texts) const {
-    const Shape shape{batch.rows, batch.length};
-    std::vector<std::int32_t> ids(batch.rows * batch.length);
-    std::vector<bool> keep(ids.size());
-    for (std::int64_t row = 0; row < std::ssize(batch.texts); ++row) {
-      const std::vector<std::int32_t>& text = texts[batch.texts[row]].ids;
-      std::ranges::copy(text, ids.begin() + row * batch.length);
-      std::fill_n(keep.begin() + row * batch.length, text.size(), true);
-    }
-    const Device device = encoder->device();
-    return compiled(tensor(ids, shape, device), tensor(keep, shape, device)).to_vector<float>();
-  }
-
-  std::int64_t batch_tokens;
-  std::string prompt;
-  std::string encoder_folder;
-  nn::Child<TextEncoder> encoder;
+  SentenceFiles settings;
+  nn::Child<Network> encoder;
   TextEncoder::Spec spec;
-  Tokenizer tokenizer;
-  std::int64_t max_length;
+  TextRunner runner;
   SentenceHead head;
   /// sentence-transformers' files, if they are not in the encoder's folder.
   ModelFiles outer_files;
-  std::function<Tensor(const Tensor&, const Tensor&)> compiled =
-      compile([this](const Tensor& ids, const Tensor& keep) {
-        const NoGradScope no_grad;
-        return forward(ids, keep);
-      });
 };
 
 SentenceEmbedder::SentenceEmbedder(const Checkpoint& checkpoint, const Options& options) {
-  if (options.batch_tokens < 1) {
-    fail<ArgumentError>("SentenceEmbedder: expected a positive batch_tokens, but got {}",
-                        options.batch_tokens);
-  }
-  // An absent device is reported before anything is read, or downloaded.
-  describe(options.device);
+  TextRunner::require_valid(options);
   task_of(checkpoint, Task::embed);
-  state_ = std::make_shared<const State>(*this, checkpoint, read_pipeline(checkpoint), options);
+  state_ = std::make_shared<const State>(*this, checkpoint, options);
   eval();
 }
 
 Tensor SentenceEmbedder::operator()(const Tensor& ids, const Tensor& keep) const {
-  return state_->forward(ids, keep);
+  const EncoderInput input = padded_input(state_->spec, ids, keep, {});
+  return state_->forward(input, TextSpans::of_padded(ids, keep));
 }
 
 ModelFiles SentenceEmbedder::files() const {
   const ModelFiles inner = state_->encoder->files();
-  const std::string& folder = state_->encoder_folder;
+  const std::string& folder = state_->settings.transformer_folder;
   ModelFiles all = state_->outer_files;
   for (const auto& [name, text] : inner.contents) all.contents[file_in(folder, name)] = text;
   for (const auto& [name, tensors] : inner.weights) all.weights[file_in(folder, name)] = tensors;
@@ -200,39 +148,55 @@ ModelFiles SentenceEmbedder::files() const {
   return all;
 }
 
-Embeddings SentenceEmbedder::embed(const std::vector<std::string>& texts) const {
-  if (state_->encoder->is_training()) {
-    fail<ArgumentError>("embed: the model is in training mode; call its eval() first");
-  }
-  Embeddings result;
-  std::vector<Tokens> tokens;
-  std::vector<std::int64_t> lengths;
-  for (const std::string& text : texts) {
-    if (tokens.size() % texts_between_polls == 0) InterruptScope::poll();
-    tokens.push_back(state_->tokenize(text, tokens.size()));
-    if (tokens.back().truncated) result.truncated.push_back(std::ssize(lengths));
-    lengths.push_back(std::ssize(tokens.back().ids));
-  }
+void SentenceEmbedder::embed(TextJob<std::span<const float>>& job,
+                             const std::optional<std::string>& prompt_name) const {
+  const TextRunner& runner = state_->runner;
+  const std::string& prompt = state_->prompt(prompt_name);
+  const bool is_chat = state_->settings.is_chat;
+  const bool skips_prompt = !prompt.empty() && !state_->settings.pools_prompt;
+  const std::int64_t unpooled = skips_prompt ? count_prompt_tokens(tokenizer(), prompt) : 0;
+  const auto split = [&](std::string_view text) {
+    if (prompt.empty() && !is_chat) return runner.tokenize(text);
+    // So that a bad byte's position is the one in the text.
+    utf8::require_valid(text);
+    if (is_chat) return TokenSequences{{tokenize_chat(runner, prompt, text)}};
+    TokenSequences sequences = runner.tokenize(std::string(prompt).append(text));
+    sequences[0].unpooled = unpooled;
+    return sequences;
+  };
+  runner.run("embed", job, split,
+             [](std::string_view, const TokenSequences& sequences) { return sequences[0].values; });
+}
 
+Embeddings SentenceEmbedder::embed(const std::vector<std::string>& texts,
+                                   const std::optional<std::string>& prompt_name) const {
   const std::int64_t width = dimensions();
-  std::vector<float> vectors(texts.size() * width);
-  for (const Batch& batch : plan_batches(lengths, max_length(), state_->batch_tokens)) {
-    InterruptScope::poll();
-    const std::vector<float> rows = state_->run(batch, tokens);
-    for (std::int64_t row = 0; row < std::ssize(batch.texts); ++row) {
-      std::copy_n(rows.begin() + row * width, width, vectors.begin() + batch.texts[row] * width);
+  const Tensor vectors = empty({std::ssize(texts), width}, float32, "cpu");
+  const SharedView memory = lend(vectors);
+  std::vector<char> is_truncated(texts.size());
+  const auto store = [&](std::size_t at, const TextResult<std::span<const float>>& result) {
+    if (std::ssize(result.value) != width) {
+      fail<ArgumentError>("the model has {} dimensions, but its layers give {}", width,
+                          result.value.size());
     }
-  }
-  result.vectors = tensor(vectors, Shape{std::ssize(texts), width}, "cpu");
-  return result;
+    std::ranges::copy(result.value, static_cast<float*>(memory.data) + at * width);
+    is_truncated[at] = static_cast<char>(result.truncated);
+  };
+  auto job = list_job<std::span<const float>>("embed: the text", texts, store);
+  embed(job, prompt_name);
+  return {vectors, positions_of(is_truncated)};
 }
 
 std::int64_t SentenceEmbedder::dimensions() const { return state_->head.dimensions(); }
 
-std::int64_t SentenceEmbedder::max_length() const { return state_->max_length; }
+std::int64_t SentenceEmbedder::max_length() const { return state_->runner.max_length(); }
 
 std::string SentenceEmbedder::describe_head() const { return state_->head.description(); }
 
-const Tokenizer& SentenceEmbedder::tokenizer() const { return state_->tokenizer; }
+const Tokenizer& SentenceEmbedder::tokenizer() const { return state_->runner.tokenizer(); }
+
+const std::map<std::string, std::string>& SentenceEmbedder::prompts() const {
+  return state_->settings.prompts;
+}
 
 }  // namespace tenslet::models

@@ -1,6 +1,7 @@
 // Llama and its kin.
 #include <tenslet/models/llama.hpp>
 
+#include "fields.hpp"
 #include "pretrained.hpp"
 
 namespace tenslet::python {
@@ -9,30 +10,6 @@ namespace {
 using models::Llama;
 using models::LlamaConfig;
 using models::RopeConfig;
-
-template <class Config, class Value>
-struct Field {
-  const char* name;
-  Value Config::*member;
-};
-
-template <class Config, class Value>
-Field(const char*, Value Config::*) -> Field<Config, Value>;
-
-/// A class whose fields are keyword arguments, with the defaults of C++, and then can only be read.
-template <class Config, class... Values>
-void bind_fields(nb::module_& module, const char* name, const char* doc,
-                 Field<Config, Values>... fields) {
-  const Config usual;
-  const auto construct = [=](Config* self, const Values&... values) {
-    new (self) Config();
-    ((self->*fields.member = values), ...);
-  };
-  nb::class_<Config> config(module, name, doc);
-  config.def("__init__", construct, nb::kw_only(),
-             (nb::arg(fields.name) = usual.*fields.member)...);
-  (config.def_ro(fields.name, fields.member), ...);
-}
 
 void bind_rope(nb::module_& module) {
   using models::RopeScaling;

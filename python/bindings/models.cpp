@@ -36,12 +36,14 @@ NB_MODULE(_models, module) {
   nb::module_::import_("tenslet._core");
   bind_tokenizer(module);
   bind_networks(module);
-  bind_bert(module);
   bind_generation(module);
   bind_gpt2(module);
   bind_llama(module);
+  bind_bert(module);
+  bind_text_tasks(module);
   bind_quantization(module);
   bind_resnet(module);
+  bind_picture_tasks(module);
   bind_whisper(module);
   bind_transcription(module);
   module.def(
@@ -56,7 +58,7 @@ NB_MODULE(_models, module) {
               "on_progress: collections.abc.Callable[[int, int], object] | None = None"
               ") -> typing.Any"),
       "Loads a Hugging Face model from a folder or a GGUF file, or by its id on the hub.\n\n"
-      "By its task it is a SentenceEmbedder, a CausalLM, an ImageClassifier or a Transcriber.\n"
+      "It is the model for its task, such as a SentenceEmbedder, a Reranker or a CausalLM.\n"
       "The default dtype is float32, but a Llama takes its checkpoint's. `quantize`, 'q4_0' or\n"
       "'q8_0', rounds a CausalLM's matrices as they are read.\n\n"
       "While a file downloads, `progress` is called with its name, bytes so far and size. As a\n"

@@ -1,9 +1,12 @@
 // What all models have in common, and the layers that their children are.
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <array>
 #include <filesystem>
 #include <string>
 
+#include <tenslet/models/causal_lm.hpp>
 #include <tenslet/models/transformer.hpp>
 
 #include "pretrained.hpp"
@@ -43,10 +46,30 @@ void save(nb::pointer_and_handle<models::Model> self, const std::filesystem::pat
   self.p->save(folder);
 }
 
+/// Python calls it for a name that the class lacks. If that is another task's, it says the model's.
+nb::object get_member(nb::handle self, const std::string& name) {
+  constexpr std::array tasks{"embed", "rerank", "classify", "tag", "transcribe"};
+  try {
+    return nb::type<nn::Module>().attr("__getattr__")(self, name);
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_AttributeError) || std::ranges::count(tasks, name) == 0) throw;
+    const auto* const own = std::ranges::find_if(
+        tasks, [&](const char* task) { return nb::hasattr(self.type(), task); });
+    if (own == tasks.end() && !nb::isinstance<models::CausalLM>(self)) throw;
+    const std::string message =
+        fmt::format("{}: is a model to {} with, and not to {}", nb::inst_name(self).c_str(),
+                    own == tasks.end() ? "generate" : *own, name);
+    PyErr_SetString(nb::module_::import_("tenslet.errors").attr("TaskError").ptr(),
+                    message.c_str());
+    throw nb::python_error();
+  }
+}
+
 }  // namespace
 
 void bind_networks(nb::module_& module) {
   nb::class_<models::Model, nn::Module>(module, "Model", "A module that has a Hugging Face folder.")
+      .def("__getattr__", &get_member, nb::sig("def __getattr__(self, name: str) -> typing.Any"))
       .def(
           "save", &save, "folder"_a,
           "Writes a folder that both `load` and transformers open. A failure leaves it as it was.");

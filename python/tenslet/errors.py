@@ -17,6 +17,10 @@ class UnsupportedError(Error, NotImplementedError):
     """A request that makes sense, but that this build or device does not implement."""
 
 
+class TaskError(UnsupportedError, AttributeError):
+    """A model was asked for a task that it is not for. The message names the right one."""
+
+
 class ExchangeError(UnsupportedError, BufferError):
     """Memory that cannot be shared through DLPack."""
 

@@ -1,7 +1,9 @@
 // A full-size model's launches and memory, which the double can count without holding either.
 #include <tenslet/models/bert.hpp>
+#include <tenslet/models/embedder.hpp>
 
 #include "cuda/card.hpp"
+#include "io/scratch.hpp"
 
 namespace tenslet {
 namespace {
@@ -33,6 +35,27 @@ TEST_F(Bert, BaseOnAFullBatchNeedsNoMoreMemoryThanOneBlock) {
   const std::int64_t activation = batch * length * config.width * 2;
   EXPECT_GE(stats().peak_bytes - weights, 6 * activation);
   EXPECT_LE(stats().peak_bytes - weights, 7 * activation);
+}
+
+TEST_F(Bert, EmbeddingABatchIsOneUploadOneReplayAndOneDownload) {
+  const models::BertConfig config{
+      .vocabulary = 5, .width = 384, .layers = 1, .heads = 12, .hidden = 1536};
+  const testing::Scratch folder;
+  models::Bert(config, {.device = "cpu"}).save(folder.path());
+  folder.write("vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\n");
+  const models::SentenceEmbedder embedder(models::Checkpoint(folder.path()), {.dtype = float16});
+  // A text has a row to itself, and then many share theirs.
+  for (const int count : {1, 200}) {
+    const std::vector<std::string> texts(count, "a short text");
+    embedder.embed(texts);
+    finish();
+    embedder.embed(texts);
+    const fake_cuda::Activity activity = fake_cuda::take_activity();
+    EXPECT_EQ(activity.uploads, 1);
+    EXPECT_EQ(activity.graph_launches, 1);
+    EXPECT_EQ(activity.downloads, 1);
+    EXPECT_EQ(activity.waits, 1);
+  }
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <tenslet/models/bert.hpp>
 #include <tenslet/models/embedder.hpp>
 #include <tenslet/models/interrupt.hpp>
+#include <tenslet/models/text_classifier.hpp>
 #include <tenslet/tenslet.hpp>
 
 #include "models/tiny_model.hpp"
@@ -119,6 +120,83 @@ TEST_F(Embedder, BatchesEqualTextsAloneInEveryDTypeOnEveryDevice) {
   }
 }
 
+/// Keeps what becomes of each text, in chunks of three.
+class RecordingJob final : public models::TextJob<std::span<const float>> {
+ public:
+  using Result = models::TextResult<std::span<const float>>;
+
+  explicit RecordingJob(std::vector<std::string> texts) : texts_(std::move(texts)) {}
+
+  std::unique_ptr<models::Chunk<std::string_view, Result>> read(
+      const models::ChunkLimits&) override {
+    if (next_ == texts_.size()) return nullptr;
+    const std::size_t first = std::exchange(next_, std::min(next_ + 3, texts_.size()));
+    return std::make_unique<Part>(*this, first, next_ - first);
+  }
+
+ private:
+  struct Part final : models::Chunk<std::string_view, Result> {
+    Part(RecordingJob& whole, std::size_t start, std::size_t length)
+        : job(whole), first(start), count(length) {}
+
+    std::size_t size() const override { return count; }
+    std::string_view input(std::size_t at) override { return job.texts_[first + at]; }
+    void output(std::size_t at, Result result) override {
+      job.vectors[first + at].assign(result.value.begin(), result.value.end());
+      job.tokens[first + at] = result.tokens;
+    }
+    void reject(std::size_t at, const Error& error) override {
+      job.errors[first + at] = error.what();
+    }
+    void deliver() override {}
+
+    RecordingJob& job;
+    std::size_t first;
+    std::size_t count;
+  };
+
+  std::vector<std::string> texts_;
+  std::size_t next_ = 0;
+
+ public:
+  std::vector<std::vector<float>> vectors{texts_.size()};
+  std::vector<std::int64_t> tokens = std::vector<std::int64_t>(texts_.size());
+  std::vector<std::string> errors{texts_.size()};
+};
+
+TEST_F(Embedder, AJobGoesOnPastTheTextsThatItRejects) {
+  folder.write("added_tokens.json", R"({"novel": 25})");
+  NamedTensors weights = tiny_weights();
+  weights["embeddings.word_embeddings.weight"].select(0, 7).copy_(full({}, NAN, float32, "cpu"));
+  save(folder / "model.safetensors", weights);
+
+  RecordingJob job({"cat", "\xFF", "the cat", "novel", "\xFF", "novel", "dog", "sat", "cat"});
+  open().embed(job);
+  EXPECT_LT(distance(job.vectors[0], embed("cat")), 2e-5);
+  EXPECT_LT(distance(job.vectors[2], embed("the cat")), 2e-5);
+  EXPECT_EQ(job.tokens, (std::vector<std::int64_t>{3, 0, 4, 0, 0, 0, 0, 3, 3}));
+  EXPECT_TRUE(contains(job.errors[1], "UTF-8"));
+  EXPECT_TRUE(contains(job.errors[3], "token 25"));
+  EXPECT_TRUE(contains(job.errors[6], "not finite"));
+  // These two shared its row.
+  EXPECT_EQ(job.vectors[7], embed("sat"));
+  EXPECT_EQ(job.vectors[8], embed("cat"));
+}
+
+TEST_F(Embedder, ABatchTakesOneUploadAndOneDownload) {
+  for (const Device device : devices()) {
+    const SentenceEmbedder embedder = open({.device = device});
+    for (const int count : {1, 50}) {
+      const std::vector<std::string> texts(count, "the cat");
+      embedder.embed(texts);
+      const Stats before = stats(device);
+      embedder.embed(texts);
+      EXPECT_EQ(stats(device).uploads - before.uploads, 1) << to_string(device);
+      EXPECT_EQ(stats(device).downloads - before.downloads, 1) << to_string(device);
+    }
+  }
+}
+
 TEST_F(Embedder, ThreadsMayShareOne) {
   const SentenceEmbedder embedder = open();
   std::vector<std::future<std::vector<float>>> results;
@@ -161,6 +239,17 @@ TEST_F(Embedder, SaysWhatAModelWithAHeadIsFor) {
   folder.write("config.json", tiny_config(scorer));
   pool_by("");
   expect_embedding(mean(states(), 0));
+}
+
+TEST_F(Embedder, IsNamedToThoseWhoAskForAnotherTask) {
+  const Checkpoint checkpoint(folder.path());
+  EXPECT_TRUE(contains(message_of<UnsupportedError>([&] { const models::Reranker no(checkpoint); }),
+                       "a model to embed with, and not to rerank"));
+  folder.write("config.json", tiny_config(R"("architectures": ["BertForTokenClassification"])"));
+  EXPECT_EQ(models::task_of(checkpoint), models::Task::tag);
+  EXPECT_TRUE(
+      contains(message_of<UnsupportedError>([&] { const models::TextClassifier no(checkpoint); }),
+               "a model to tag with, and not to classify texts"));
 }
 
 TEST_F(Embedder, SavesAllThatWasTrainedWhereverItsEncoderLies) {

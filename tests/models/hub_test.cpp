@@ -447,7 +447,7 @@ TEST_F(Hub, SaysWhyAModelIsNotAvailable) {
 }
 
 TEST_F(Hub, UnsupportedModelCostsNoWeights) {
-  source.write("config.json", tiny_config(R"("model_type": "llama")"));
+  source.write("config.json", tiny_config(R"("model_type": "novel")"));
   EXPECT_THROW(embed(), UnsupportedError);
   EXPECT_TRUE(server.store.take_requests().empty());
 }

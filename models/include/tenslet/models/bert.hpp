@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include <tenslet/export.hpp>
 #include <tenslet/models/text_encoder.hpp>
@@ -22,14 +23,23 @@ struct TENSLET_API BertConfig {
   /// In training mode: of the embeddings and each sublayer's result, and of attention's weights.
   double hidden_dropout = 0.1;
   double attention_dropout = 0.1;
+  /// "bert", "roberta", "xlm-roberta", "distilbert" or "mpnet". The last two have no token types.
+  std::string model_type = "bert";
+  /// Only for RoBERTa, XLM-RoBERTa and MPNet, whose positions start after this id.
+  std::int32_t pad_token = 1;
+  /// In training mode, of a head's input. By default it is `hidden_dropout`.
+  std::optional<double> classifier_dropout{};
 
-  /// Reads config.json. Throws FileError, or an UnsupportedError that names the setting.
+  /// Reads config.json, with the defaults of the family that it names. Throws FileError, or an
+  /// UnsupportedError that names the setting.
   static BertConfig read(const Checkpoint& checkpoint);
 };
 
-/// BERT's encoder, without a head. Children: words, positions, token_types, norm and blocks.N.
+/// The encoder of any of those families, without a head. Children: words, positions, norm,
+/// blocks.N, and token_types or MPNet's relative_bias if the family has them.
 class TENSLET_API Bert : public TextEncoder {
  public:
+  /// Throws ArgumentError if a setting is out of range, or is not one that the family has.
   explicit Bert(const BertConfig& config, const nn::Init& init = {});
 
   /// Loads the encoder of a BertModel, or of any BertFor... model, in evaluation mode. It is saved
@@ -40,16 +50,16 @@ class TENSLET_API Bert : public TextEncoder {
 
   const BertConfig& config() const { return config_; }
 
-  Spec spec() const override { return {config_.vocabulary, config_.positions, config_.width}; }
+  Spec spec() const override;
+  Tensor encode(const EncoderInput& input) const override;
+  HeadLayout head_layout(bool per_token) const override;
 
  private:
-  Tensor encode(const Tensor& ids, const std::optional<Tensor>& mask,
-                const std::optional<Tensor>& token_types) const override;
-
   BertConfig config_;
   nn::Child<> words_;
   nn::Child<nn::Embedding> positions_;
   nn::Child<nn::Embedding> token_types_;
+  nn::Child<> relative_bias_;
   nn::Child<> norm_;
   nn::Child<nn::ModuleList> blocks_;
 };

@@ -1,12 +1,16 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include <tenslet/export.hpp>
 #include <tenslet/models/model.hpp>
+#include <tenslet/models/text_job.hpp>
 #include <tenslet/models/tokenizer.hpp>
 #include <tenslet/tensor.hpp>
 
@@ -22,17 +26,11 @@ struct Embeddings {
 
 /// Turns texts into vectors as sentence-transformers does: an encoder, pooling, then any Dense and
 /// Normalize modules in modules.json. Without that file it takes the mean over the tokens. All that
-/// follows the encoder is in float32. Children: `encoder`, a TextEncoder, and the list `dense`.
-/// Copies share the model, and many threads may use one.
+/// follows the encoder is in float32. Children: `encoder`, a TextEncoder or a Llama, and the list
+/// `dense`. Copies share the model, and many threads may use one.
 class TENSLET_API SentenceEmbedder : public Model {
  public:
-  struct Options {
-    /// As `load` takes it.
-    DType dtype = float32;
-    Device device = default_device();
-    /// The most tokens in one batch, padding included. A text that is longer runs alone.
-    std::int64_t batch_tokens = 8192;
-  };
+  using Options = TextModelOptions;
 
   /// Throws FileError, or an UnsupportedError that names what is not implemented, or says what the
   /// model is for if it has a head.
@@ -40,10 +38,15 @@ class TENSLET_API SentenceEmbedder : public Model {
       : SentenceEmbedder(checkpoint, Options()) {}
   SentenceEmbedder(const Checkpoint& checkpoint, const Options& options);
 
-  /// Throws ArgumentError if a text is not UTF-8, or if the model is in training mode.
-  Embeddings embed(const std::vector<std::string>& texts) const;
-  /// For training. Takes what TextEncoder does, with any padding on the right, and gives float32
-  /// [batch, dimensions] on the model's device.
+  /// `prompt_name` is one of the `prompts`, which then goes before each text in place of the
+  /// model's default. Throws ArgumentError if it is not, or if the model is in training mode. The
+  /// first form throws the error of the first text that a job would reject, with its index.
+  Embeddings embed(const std::vector<std::string>& texts,
+                   const std::optional<std::string>& prompt_name = {}) const;
+  void embed(TextJob<std::span<const float>>& job,
+             const std::optional<std::string>& prompt_name = {}) const;
+  /// For training. Takes what TextEncoder does, with any padding at the ends of the rows, and gives
+  /// float32 [batch, dimensions] on the model's device.
   Tensor operator()(const Tensor& ids, const Tensor& keep) const;
 
   ModelFiles files() const override;
@@ -54,6 +57,8 @@ class TENSLET_API SentenceEmbedder : public Model {
   /// What follows the encoder, for people to read: "mean pooling, normalized".
   std::string describe_head() const;
   const Tokenizer& tokenizer() const;
+  /// By their names, such as "query".
+  const std::map<std::string, std::string>& prompts() const;
 
  private:
   struct State;

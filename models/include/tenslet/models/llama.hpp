@@ -10,6 +10,7 @@
 #include <tenslet/export.hpp>
 #include <tenslet/models/causal_lm.hpp>
 #include <tenslet/models/generate.hpp>
+#include <tenslet/models/text_encoder.hpp>
 
 namespace tenslet::models {
 
@@ -107,7 +108,15 @@ class TENSLET_API Llama : public CausalLM {
   Tensor logits(const Tensor& hidden) const override;
   std::shared_ptr<CausalLM> share() const override { return std::make_shared<Llama>(*this); }
 
+  /// For embedding: the states after the final norm, as a TextEncoder gives them. Texts that are
+  /// given `positions` must lie within longrope's original context.
+  Tensor encode(const EncoderInput& input) const;
+
  private:
+  /// `positions` are [length], or have the shape of `ids`.
+  Tensor run_layers(const Tensor& ids, const Tensor& positions, const Tensor& text_lengths,
+                    BlockContext context) const;
+
   LlamaConfig config_;
   nn::Child<nn::Embedding> words_;
   nn::Child<nn::ModuleList> blocks_;

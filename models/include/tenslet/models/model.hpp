@@ -90,14 +90,24 @@ class TENSLET_API Network : public Model {
   std::shared_ptr<Format> format_;
 };
 
-enum class Task : std::uint8_t { embed, generate, classify, transcribe };
+/// `embed` is for texts, and `classify` for pictures.
+enum class Task : std::uint8_t {
+  embed,
+  generate,
+  classify,
+  transcribe,
+  classify_texts,
+  rerank,
+  tag,
+  embed_pictures
+};
 
 /// What a checkpoint is for, by the `model_type` and `architectures` of its config.json. Throws an
 /// UnsupportedError that names what it found, and lists what is supported. If it is for another
 /// task than the `wanted` one, the error says which.
 TENSLET_API Task task_of(const Checkpoint& checkpoint, std::optional<Task> wanted = {});
 
-/// By its task, a SentenceEmbedder, a CausalLM, an ImageClassifier or a Transcriber, in evaluation
+/// The model for its task, such as a SentenceEmbedder, a Reranker or a CausalLM, in evaluation
 /// mode. Throws as `task_of` and they do.
 TENSLET_API std::shared_ptr<Model> load(const Checkpoint& checkpoint,
                                         const LoadOptions& options = {});

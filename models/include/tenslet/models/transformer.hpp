@@ -17,6 +17,7 @@ enum class Activation : std::uint8_t { gelu, gelu_tanh, relu, silu };
 
 /// What a block's children are called, so that each family has its own state_dict.
 struct BlockNames {
+  /// If it is empty, self-attention has no norm.
   std::string attention_norm = "input_layernorm";
   std::string attention = "self_attn";
   /// With an underscore at its end, it starts the names of two parameters, and is no child.
@@ -54,6 +55,8 @@ struct BlockOptions {
   bool qk_norm = false;
   Norm norm = Norm::layer;
   float eps = 1e-5F;
+  /// Whether a layer norm has one.
+  bool norm_bias = true;
   Activation activation = Activation::gelu;
   /// Whether the MLP is activation(gate) * up. The rows of `up` are then the gate's, and its own.
   bool gated = false;
