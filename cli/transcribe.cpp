@@ -2,25 +2,38 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <array>
+#include <deque>
 #include <filesystem>
 #include <map>
 #include <memory>
 
-#include <tenslet/files.hpp>
 #include <tenslet/models/transcriber.hpp>
 
+#include "audio_file.hpp"
 #include "files.hpp"
+#include "inference_dtype.hpp"
 #include "media_library.hpp"
 #include "model_source.hpp"
-#include "status_line.hpp"
 #include "terminal.hpp"
-#include "transcript_text.hpp"
+#include "transcribe_output.hpp"
+#include "transcribe_raw.hpp"
 
 namespace tenslet::cli {
 namespace {
 
 namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;
+
+struct FormatName {
+  TranscriptFormat format;
+  const char* name;
+  const char* extension;
+};
+
+constexpr std::array format_names{FormatName{TranscriptFormat::text, "text", ".txt"},
+                                  FormatName{TranscriptFormat::srt, "srt", ".srt"},
+                                  FormatName{TranscriptFormat::vtt, "vtt", ".vtt"}};
 
 struct Arguments {
   ModelSource source;
@@ -32,28 +45,38 @@ struct Arguments {
   std::string out_folder;
   bool no_timestamps = false;
   bool no_vad = false;
+  bool word_timestamps = false;
+  bool is_raw = false;
 
-  bool is_srt() const {
+  const FormatName& chosen_format() const {
     const std::string extension = fs::path(out).extension().string();
-    return format.empty() ? strcasecmp(extension.c_str(), ".srt") == 0 : format == "srt";
+    for (const FormatName& known : format_names) {
+      if (format.empty() ? strcasecmp(extension.c_str(), known.extension) == 0
+                         : format == known.name) {
+        return known;
+      }
+    }
+    if (format.empty()) return format_names[0];
+    throw UsageError(fmt::format("--format takes text, srt or vtt, but got '{}'", format));
   }
 };
 
-void check_usage(const Arguments& arguments) {
+void check_usage(const Arguments& arguments, const SharedOptions& shared) {
   arguments.source.require("transcribe", "openai/whisper-tiny");
-  const auto check_choice = [](const char* option, const std::string& given, const char* first,
-                               const char* second) {
-    if (given.empty() || given == first || given == second) return;
-    throw UsageError(fmt::format("{} takes {} or {}, but got '{}'", option, first, second, given));
-  };
-  check_choice("--format", arguments.format, "text", "srt");
-  check_choice("--task", arguments.task, "transcribe", "translate");
+  const TranscriptFormat format = arguments.chosen_format().format;
+  const std::string& task = arguments.task;
+  if (!task.empty() && task != "transcribe" && task != "translate") {
+    throw UsageError(fmt::format("--task takes transcribe or translate, but got '{}'", task));
+  }
+  if (arguments.word_timestamps && format != TranscriptFormat::vtt && !shared.json) {
+    throw UsageError("--word-timestamps needs --format vtt or --json, which have a place for them");
+  }
   if (arguments.recordings.empty()) throw UsageError("transcribe needs an audio file");
   if (!arguments.out.empty() && !arguments.out_folder.empty()) {
     throw UsageError("give --out or --out-dir, but not both");
   }
   if (arguments.recordings.size() > 1 && arguments.out_folder.empty() &&
-      (!arguments.out.empty() || arguments.is_srt())) {
+      (!arguments.out.empty() || format != TranscriptFormat::text)) {
     throw UsageError("several recordings need a file each: give --out-dir");
   }
 }
@@ -79,7 +102,7 @@ std::vector<fs::path> plan_outputs(const Arguments& arguments) {
     const fs::path recording = arguments.recordings[at];
     if (!arguments.out_folder.empty()) {
       outputs[at] = arguments.out_folder / (recording == "-" ? "stdin" : recording.stem());
-      outputs[at] += arguments.is_srt() ? ".srt" : ".txt";
+      outputs[at] += arguments.chosen_format().extension;
     }
     const auto [other, is_free] =
         taken.emplace(place_of(outputs[at]), "is also for " + recording.string());
@@ -95,164 +118,82 @@ std::vector<fs::path> plan_outputs(const Arguments& arguments) {
   return outputs;
 }
 
-/// Shows the seconds done: all the time on a terminal, and now and then elsewhere.
-class Progress {
- public:
-  Progress(std::string_view name, std::optional<double> total)
-      : name_(printable(name, line_.is_terminal() ? 40 : name.npos)), total_(total) {
-    if (line_.is_terminal()) show(0);
-  }
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
-  ~Progress() { clear(); }
-
-  void show(double done) {
-    constexpr double longest_wait = 600;
-    const double interval = std::min(total_.value_or(INFINITY) / 10, longest_wait);
-    if (!line_.is_terminal() && done <= last_shown_ + interval) return;
-    last_shown_ = done;
-    const auto brief = [](double seconds) {
-      const std::string time = clock_time(seconds);
-      return time.substr(0, time.find(','));
-    };
-    std::string line = name_ + ": " + brief(done);
-    if (total_ && *total_ > done) {
-      line += fmt::format(" of {} ({:.0f}%)", brief(*total_), 100 * done / *total_);
-    }
-    if (line_.is_terminal()) {
-      line_.show(line);
-    } else {
-      note(line);
-    }
-  }
-
-  void clear() { line_.erase(); }
-
- private:
-  StatusLine line_;
-  std::string name_;
-  std::optional<double> total_;
-  double last_shown_ = 0;
-};
-
-struct Job {
-  models::Transcriber transcriber;
-  models::TranscribeOptions options;
-  bool is_srt;
-  bool is_json;
-  /// Whether standard output holds several transcripts, which then need their names.
-  bool has_headings;
-};
-
-/// Writes the transcript, and returns its entry for --json.
-Json transcribe(const Job& job, const std::string& recording, const fs::path& output) {
-  const auto audio = media_library().open_audio(recording, models::LogMel::sample_rate);
-  models::Transcriber::Stream stream(job.transcriber, job.options);
-  const bool prints = output.empty() && !job.is_json;
-  if (prints && job.has_headings) fmt::print("==> {} <==\n", printable(recording));
-  std::fflush(stdout);
-
-  Progress progress(recording, audio->seconds());
-  models::Transcript transcript;
-  std::string text;
-  const auto take = [&](std::vector<models::Segment> segments) {
-    progress.clear();
-    for (models::Segment& segment : segments) {
-      const std::string line = line_of(segment);
-      if (line.empty()) continue;
-      const std::string cue =
-          job.is_srt ? cue_of(segment, std::ssize(transcript.segments) + 1) : line + "\n";
-      if (prints) fmt::print("{}", cue);
-      text += cue;
-      transcript.segments.push_back(std::move(segment));
-    }
-    std::fflush(stdout);
-  };
-  for (auto piece = audio->read(); !piece.empty(); piece = audio->read()) {
-    const double before = stream.seconds_done();
-    std::vector<models::Segment> segments = stream.push(piece);
-    if (stream.seconds_done() == before) continue;
-    take(std::move(segments));
-    progress.show(stream.seconds_done());
-  }
-  take(stream.finish());
-  if (!output.empty()) write_file(output, text);
-
-  const std::string warning = audio->warning();
-  if (!warning.empty()) note(printable(warning));
-  const std::optional<std::string> language = stream.language();
-  note(
-      fmt::format("{}: {} in {:.1f} seconds{}{}", printable(recording),
-                  text.empty() ? "no speech" : count_of(std::ssize(transcript.segments), "segment"),
-                  stream.seconds_done(), language ? ", language " + *language : "",
-                  output.empty() ? "" : ", written to " + printable(output.string())));
-  if (!job.is_json) return {};
-  Json segments = Json::array();
-  for (const auto& [start, end, words, tokens] : transcript.segments) {
-    segments.push_back({{"start", start}, {"end", end}, {"text", words}, {"tokens", tokens}});
-  }
-  Json entry{{"file", recording},
-             {"seconds", stream.seconds_done()},
-             {"language", language ? Json(*language) : Json()},
-             {"text", transcript.text()},
-             {"segments", std::move(segments)}};
-  if (!warning.empty()) entry["warning"] = warning;
-  return entry;
-}
-
-Job prepare(const Arguments& arguments, const SharedOptions& shared) {
+models::TranscribeOptions options_of(const Arguments& arguments) {
   models::TranscribeOptions options{.timestamps = !arguments.no_timestamps,
-                                    .vad = !arguments.no_vad};
+                                    .vad = !arguments.no_vad,
+                                    .word_timestamps = arguments.word_timestamps};
   if (!arguments.language.empty()) options.language = arguments.language;
   if (arguments.task == "translate") options.task = models::SpeechTask::translate;
   if (arguments.task == "transcribe") options.task = models::SpeechTask::transcribe;
+  return options;
+}
 
+models::Transcriber load(const Arguments& arguments, const SharedOptions& shared) {
   std::optional<models::Transcriber> transcriber;
   arguments.source.read([&](const models::Checkpoint& checkpoint) {
-    transcriber.emplace(checkpoint, shared.dtype(), shared.device());
+    transcriber.emplace(checkpoint, inference_dtype(shared), shared.device());
   });
-  Job job{std::move(transcriber).value(), options, arguments.is_srt(), shared.json,
-          arguments.recordings.size() > 1};
   try {
-    const models::Transcriber::Stream check_options(job.transcriber, options);
+    const models::Transcriber::Stream check_options(transcriber.value(), options_of(arguments));
   } catch (const ArgumentError& error) {
     throw UsageError(error.what());
   }
-  return job;
+  return std::move(transcriber).value();
+}
+
+/// With the recording's name in front, where the media library has not put a name.
+std::string message_of(const Error& error, const std::string& recording) {
+  const bool is_named = dynamic_cast<const FileError*>(&error) != nullptr ||
+                        dynamic_cast<const UnsupportedError*>(&error) != nullptr;
+  return is_named ? error.what() : recording + ": " + error.what();
 }
 
 int run(const Arguments& arguments, const SharedOptions& shared) {
-  check_usage(arguments);
-  // Its absence shows before a model is downloaded.
-  media_library();
-  const std::vector<fs::path> outputs = plan_outputs(arguments);
-  const Job job = prepare(arguments, shared);
+  check_usage(arguments, shared);
+  // The media library's absence shows before a model is downloaded.
+  const media::AudioFile::Open open =
+      arguments.is_raw ? open_raw_audio : media_library().open_audio;
+  const std::vector<fs::path> paths = plan_outputs(arguments);
+  const models::Transcriber transcriber = load(arguments, shared);
 
+  const std::vector<std::string>& names = arguments.recordings;
+  std::deque<media::AudioFile> sources;
+  std::vector<models::Recording> recordings;
+  for (const std::string& name : names) {
+    media::AudioFile& source = sources.emplace_back(open, name, models::LogMel::sample_rate);
+    recordings.push_back({[&source] { return source.read(); }, source.is_live()});
+  }
+
+  const OutputStyle style{arguments.chosen_format().format, shared.json, names.size() > 1};
+  std::optional<TranscriptOutput> output(std::in_place, style, names[0], paths[0]);
   Json files = Json::array();
   std::int64_t failures = 0;
-  for (std::size_t at = 0; at < outputs.size(); ++at) {
-    const std::string& recording = arguments.recordings[at];
-    const auto report = [&](const std::string& message) {
-      note(printable(message));
-      files.push_back({{"file", recording}, {"error", message}});
-      ++failures;
-    };
+  const auto on_update = [&](models::TranscriptUpdate update) {
+    const std::size_t at = update.recording;
+    if (!update.is_last) return output->take(std::move(update), sources[at].seconds());
+    sources[at].close();
     try {
-      files.push_back(transcribe(job, recording, outputs[at]));
-    } catch (const FileError& error) {
-      report(error.what());
-    } catch (const UnsupportedError& error) {
-      report(error.what());
+      if (update.error) std::rethrow_exception(update.error);
+      output->take(std::move(update), std::nullopt);
+      Json entry = output->finish(sources[at].warning());
+      if (shared.json) files.push_back(std::move(entry));
     } catch (const Error& error) {
-      report(recording + ": " + error.what());
+      output.reset();
+      const std::string message = message_of(error, names[at]);
+      note(printable(message));
+      files.push_back({{"file", names[at]}, {"error", message}});
+      ++failures;
     }
-  }
+    if (at + 1 < names.size()) output.emplace(style, names[at + 1], paths[at + 1]);
+  };
+  transcriber.transcribe_many(recordings, on_update, options_of(arguments));
+
   if (shared.json) {
     // A file's name need not be UTF-8.
     fmt::print("{}\n", Json{{"files", files}}.dump(-1, ' ', false, Json::error_handler_t::replace));
   }
-  if (failures > 0 && outputs.size() > 1) {
-    note(fmt::format("{} of {} recordings failed", failures, outputs.size()));
+  if (failures > 0 && names.size() > 1) {
+    note(fmt::format("{} of {} recordings failed", failures, names.size()));
   }
   return failures > 0 ? exit_failure : exit_success;
 }
@@ -260,13 +201,14 @@ int run(const Arguments& arguments, const SharedOptions& shared) {
 constexpr const char* epilog = R"(Examples:
   tenslet transcribe -m openai/whisper-tiny talk.mp3
   tenslet transcribe -m openai/whisper-base --language de --out film.srt film.flac
+  tenslet transcribe -m openai/whisper-base --format vtt --word-timestamps --out-dir text *.m4a
 
 It reads WAV, FLAC, Ogg, MP3, M4A and the sound of videos, of any length. "-" is standard input. If
 a recording fails, the others still run, and the exit code is 1. One that is cut short or damaged
 gives its text and a warning. A file is written only once its transcript is whole.
 --json prints {"files": [{"file", "seconds", "language", "text", "segments"} or {"file", "error"}]},
-with a "warning" where there is one.
-The default --dtype is f32.)";
+with a "warning" where there is one. --word-timestamps gives each segment its "words".
+The default --dtype is f16 on a GPU with tensor cores, and else f32.)";
 
 }  // namespace
 
@@ -282,11 +224,15 @@ Command transcribe_command() {
            &arguments->language},
           {"--task", "TASK", "transcribe, or translate into English (default: transcribe)",
            &arguments->task},
-          {"--format", "FORMAT", "text or srt (default: srt if --out ends so, or else text)",
+          {"--format", "FORMAT", "text, srt or vtt (default: as --out ends, or else text)",
            &arguments->format},
           {"-o,--out", "FILE", "Write one recording's transcript here", &arguments->out},
-          {"--out-dir", "FOLDER", "Write NAME.txt or NAME.srt here for each recording",
+          {"--out-dir", "FOLDER", "Write NAME.txt, .srt or .vtt here for each recording",
            &arguments->out_folder},
+          {"--word-timestamps", "", "Give each word its times, in vtt or --json",
+           &arguments->word_timestamps},
+          {"--raw", "", "The audio has no header, and is 16-bit little-endian mono at 16 kHz",
+           &arguments->is_raw},
           {"--no-timestamps", "", "For a model that was tuned without timestamps",
            &arguments->no_timestamps},
           {"--no-vad", "", "Turn off voice activity detection, so that the model gets all sound",

@@ -29,12 +29,22 @@ std::string without_markup(std::string_view line) {
   return text;
 }
 
-}  // namespace
+/// This also keeps "-->" from ending the cue.
+std::string escaped_for_vtt(std::string_view line) {
+  std::string text;
+  for (const char letter : line) {
+    text += letter == '&'   ? "&amp;"
+            : letter == '<' ? "&lt;"
+            : letter == '>' ? "&gt;"
+                            : std::string(1, letter);
+  }
+  return text;
+}
 
-std::string line_of(const models::Segment& segment) {
+std::string on_one_line(std::string_view rest) {
   std::string line;
   bool needs_space = false;
-  for (std::string_view rest = segment.text; !rest.empty();) {
+  while (!rest.empty()) {
     utf8proc_int32_t code = 0;
     const utf8proc_ssize_t used = utf8proc_iterate(
         reinterpret_cast<const utf8proc_uint8_t*>(rest.data()), std::ssize(rest), &code);
@@ -50,15 +60,41 @@ std::string line_of(const models::Segment& segment) {
   return line;
 }
 
+std::int64_t milliseconds(double seconds) { return std::llround(seconds * 1000); }
+
+}  // namespace
+
+std::string line_of(const models::Segment& segment) { return on_one_line(segment.text); }
+
 std::string cue_of(const models::Segment& segment, std::int64_t number) {
   return fmt::format("{}\n{} --> {}\n{}\n\n", number, clock_time(segment.start),
                      clock_time(segment.end), without_markup(line_of(segment)));
 }
 
-std::string clock_time(double seconds) {
-  const std::int64_t time = std::llround(seconds * 1000);
-  return fmt::format("{:02}:{:02}:{:02},{:03}", time / 3'600'000, time / 60'000 % 60,
-                     time / 1000 % 60, time % 1000);
+std::string vtt_cue_of(const models::Segment& segment) {
+  std::string text;
+  std::int64_t latest = milliseconds(segment.start);
+  for (const models::TimedWord& word : segment.words) {
+    const std::string letters = on_one_line(word.text);
+    if (letters.empty()) continue;
+    if (!text.empty() && !word.text.starts_with(letters[0])) text += ' ';
+    // The times in a cue must rise, and lie inside it.
+    const std::int64_t start = milliseconds(word.start);
+    if (start > latest && start < milliseconds(segment.end)) {
+      text += fmt::format("<{}>", clock_time(word.start, '.'));
+      latest = start;
+    }
+    text += escaped_for_vtt(letters);
+  }
+  return fmt::format("{} --> {}\n{}\n\n", clock_time(segment.start, '.'),
+                     clock_time(segment.end, '.'),
+                     segment.words.empty() ? escaped_for_vtt(line_of(segment)) : text);
+}
+
+std::string clock_time(double seconds, char decimal_mark) {
+  const std::int64_t time = milliseconds(seconds);
+  return fmt::format("{:02}:{:02}:{:02}{}{:03}", time / 3'600'000, time / 60'000 % 60,
+                     time / 1000 % 60, decimal_mark, time % 1000);
 }
 
 }  // namespace tenslet::cli

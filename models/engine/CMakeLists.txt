@@ -1,6 +1,7 @@
 target_sources(tenslet_models PRIVATE
   bans.cpp
   causal_lm.cpp
+  cross_kv_cache.cpp
   decoder_model.cpp
   engine.cpp
   generation_settings.cpp

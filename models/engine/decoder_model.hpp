@@ -10,7 +10,9 @@
 
 namespace tenslet::models {
 
-/// Its functions are traced, so what they read must change only in place.
+struct Sequence;
+
+/// Its functions but `on_batch` are traced, so what they read must change only in place.
 struct DecoderModel {
   CausalLM::Spec spec;
   DType dtype = float32;
@@ -22,6 +24,11 @@ struct DecoderModel {
   /// If there is one, it applies the model's own rules to float32 logits before they are sampled.
   /// For each row it is given the last token, and how many have been generated.
   std::function<Tensor(const Tensor& logits, const Tensor& last, const Tensor& generated)> rules{};
+  /// If there is one, it is told the sequence in each row before a new batch runs, so that it can
+  /// upload what the functions above keep for each row. All their tokens are known by then.
+  std::function<void(std::span<const Sequence* const> rows)> on_batch{};
+  /// Whether prompts too go a token at a time, so that every step has one token in each row.
+  bool one_token_per_step = false;
 
   /// The result refers to `model`, which must outlive it.
   static DecoderModel of(const CausalLM& model);

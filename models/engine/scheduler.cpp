@@ -172,7 +172,7 @@ bool Scheduler::schedule() {
   std::int64_t room = std::max(step_tokens - std::ssize(rows_), (step_tokens + 1) / 2);
   const std::size_t decoding = rows_.size();
   const auto prefill = [&](const std::shared_ptr<Sequence>& sequence) {
-    add_row(sequence, room);
+    add_row(sequence, model_.one_token_per_step ? 1 : room);
     room -= rows_.back().tokens;
   };
   for (const std::shared_ptr<Sequence>& sequence : running_) {
@@ -180,6 +180,11 @@ bool Scheduler::schedule() {
   }
   while (room > 0 && totals_.preemptions == preemptions && try_admit()) prefill(running_.back());
   if (rows_.empty()) return false;
+  if (model_.on_batch) {
+    std::vector<const Sequence*> sequences;
+    for (const Row& row : rows_) sequences.push_back(row.sequence.get());
+    model_.on_batch(sequences);
+  }
 
   std::vector<Chunk> chunks;
   std::vector<RowSampling> sampling;

@@ -16,6 +16,20 @@ TEST(TranscriptText, WhatWasSaidStaysText) {
   EXPECT_EQ(cli::cue_of(segment, 7),
             "7\n01:02:03,450 --> 01:02:04,000\n"
             "a 2 0 --\u2060> 1 <\u2060i>{\u2060\\\u2060b} &\u2060lt; R&D é\n\n");
+  EXPECT_EQ(cli::vtt_cue_of(segment),
+            "01:02:03.450 --> 01:02:04.000\n"
+            "a 2 0 --&gt; 1 &lt;i&gt;{\\b} &amp;lt; R&amp;D é\n\n");
+}
+
+TEST(TranscriptText, TheTimesOfWordsRiseInsideTheirCue) {
+  const models::Segment segment{
+      .start = 1,
+      .end = 3,
+      .text = " a <b> c字 d",
+      .tokens = {},
+      .words = {{1, 2, " a"}, {2, 2, " <b>"}, {2, 2.5, " c"}, {2.5, 3, "字"}, {3, 3, "\nd"}}};
+  EXPECT_EQ(cli::vtt_cue_of(segment),
+            "00:00:01.000 --> 00:00:03.000\na <00:00:02.000>&lt;b&gt; c<00:00:02.500>字 d\n\n");
 }
 
 class Transcribe : public ::testing::Test {
@@ -36,10 +50,12 @@ TEST_F(Transcribe, PrintsAndWritesWhatTheLibraryGives) {
   const models::Transcriber transcriber(models::Checkpoint(model.path()), float32, "cpu");
   std::string text;
   std::string cues;
+  std::string web_cues = "WEBVTT\n\n";
   int count = 0;
   for (const auto& segment : transcriber.transcribe(warble(8), {.language = "de"}).segments) {
     text += segment.text + "\n";
     cues += cli::cue_of(segment, ++count);
+    web_cues += cli::vtt_cue_of(segment);
   }
   ASSERT_GT(count, 2);
 
@@ -52,6 +68,29 @@ TEST_F(Transcribe, PrintsAndWritesWhatTheLibraryGives) {
   EXPECT_EQ(run({"-l", "de", "--out", "-", talk}).out, text);
   EXPECT_EQ(run({"-l", "de", "--out", work / "talk.SRT", talk}).out, "");
   EXPECT_EQ(read_file(work / "talk.SRT"), cues);
+  EXPECT_EQ(run({"-l", "de", "--out", work / "talk.vtt", talk}).out, "");
+  EXPECT_EQ(read_file(work / "talk.vtt"), web_cues);
+}
+
+TEST_F(Transcribe, WordTimestampsAreInTheJson) {
+  EXPECT_TRUE(contains(run({"--json", "--word-timestamps", talk}).out, R"("words":[{"start":)"));
+  EXPECT_EQ(run({"--format", "srt", "--word-timestamps", talk}).code, 2);
+}
+
+TEST_F(Transcribe, RawSamplesGiveWhatTheirWavFileGives) {
+  std::vector<float> samples = warble(8);
+  std::string bytes;
+  for (float& sample : samples) {
+    const auto integer = static_cast<std::int16_t>(sample * 32768);
+    bytes.append({static_cast<char>(integer), static_cast<char>(integer >> 8)});
+    sample = static_cast<float>(integer) / 32768;
+  }
+  const std::string text = run({"-"}, wav_of(samples)).out;
+  EXPECT_EQ(run({"--raw", "-"}, bytes).out, text);
+  const Outcome odd = run({"--raw", work.write("talk.raw", bytes + "x")});
+  EXPECT_EQ(odd.out, text);
+  EXPECT_TRUE(contains(odd.err, "talk.raw: it ends in the middle of a 16-bit sample"));
+  EXPECT_TRUE(contains(run({"--raw", talk}).err, "talk.wav: it is a WAV file"));
 }
 
 TEST_F(Transcribe, ARecordingThatFailsIsNamedAndSparesTheOthersAndItsOldTranscript) {

@@ -8,6 +8,8 @@
 #include <random>
 #include <vector>
 
+#include "tasks/transcribe/cutter.hpp"
+
 namespace tenslet::models {
 namespace {
 
@@ -83,6 +85,84 @@ TEST(Pauses, APhraseLosesTheSilenceAtItsEnds) {
   phrase = {5 * second, 6 * second};
   trim_to_activity(phrase, activity);
   EXPECT_EQ(phrase, (Phrase{5 * second, 6 * second}));
+}
+
+TEST(Pauses, AWordKeepsToItsSideOfOne) {
+  const Interval before = spoken_part({7 * second, 20 * second + 4000}, 7 * second, activity);
+  EXPECT_EQ(before, (Interval{7 * second, 8 * second}));
+  const Interval after = spoken_part({20 * second + 4000, 21 * second}, before.end, activity);
+  EXPECT_EQ(after, (Interval{20 * second, 21 * second}));
+  const Interval next{21 * second, 22 * second};
+  EXPECT_EQ(spoken_part(next, after.end, activity), next);
+}
+
+TEST(Pauses, ActivityAfterTheLastPhraseIsDecodedAgain) {
+  const auto advance_after = [](std::int64_t end) {
+    Finalized finalized{{{0, end * second}}, 25 * second};
+    keep_unheard_activity(finalized, activity, second);
+    return finalized.advance;
+  };
+  EXPECT_EQ(advance_after(3), 3 * second);
+  EXPECT_EQ(advance_after(7), 8 * second + activity_margin);
+  EXPECT_EQ(advance_after(23), 25 * second);
+}
+
+std::vector<Window> windows_of(std::span<const float> samples, std::size_t piece_size,
+                               bool timestamps = true) {
+  WindowCutter cutter({.capacity = 30 * second, .timestamps = timestamps});
+  std::vector<Window> windows;
+  for (std::size_t at = 0; at < samples.size(); at += piece_size) {
+    std::span piece = samples.subspan(at, std::min(piece_size, samples.size() - at));
+    while (auto window = cutter.next(piece)) windows.push_back(std::move(*window));
+  }
+  while (auto window = cutter.flush()) windows.push_back(std::move(*window));
+  EXPECT_EQ(windows.back().end(), std::ssize(samples));
+  std::erase_if(windows, [](const Window& window) { return window.samples.empty(); });
+  return windows;
+}
+
+TEST(WindowCutter, CutsOnlyInPausesAndLeavesOutOnlySilence) {
+  std::mt19937 random(3);
+  std::vector<float> samples(200 * second);
+  std::vector<Interval> sentences;
+  for (std::int64_t start = 5 * second; start < 190 * second;) {
+    sentences.push_back({start, start + static_cast<std::int64_t>(2 + random() % 7) * second});
+    add_syllables(samples, sentences.back(), 0.1);
+    start = sentences.back().end + (sentences.size() % 8 == 0 ? 35 * second : second * 3 / 4);
+  }
+  for (const bool timestamps : {true, false}) {
+    const std::vector<Window> windows = windows_of(samples, samples.size(), timestamps);
+    EXPECT_LE(windows.size(), 7U);
+    for (const Interval& sentence : sentences) {
+      const auto holds = [&](const Window& window) {
+        return window.start <= sentence.start && sentence.end <= window.end();
+      };
+      EXPECT_EQ(std::ranges::count_if(windows, holds), 1) << sentence.start / second;
+    }
+    const std::vector<Window> from_pieces = windows_of(samples, 7001, timestamps);
+    ASSERT_EQ(from_pieces.size(), windows.size());
+    for (std::size_t at = 0; at < windows.size(); ++at) {
+      EXPECT_LE(std::ssize(windows[at].samples), 30 * second);
+      EXPECT_LE(windows[at].activity.front().start, second);
+      EXPECT_EQ(from_pieces[at].start, windows[at].start);
+      EXPECT_TRUE(std::ranges::equal(
+          from_pieces[at].samples,
+          std::span(samples).subspan(windows[at].start, windows[at].samples.size())));
+    }
+  }
+}
+
+TEST(WindowCutter, WithoutAPauseItCutsAtTheQuietestPointOfTheLastSeconds) {
+  std::vector<float> samples(40 * second);
+  add_syllables(samples, {0, 40 * second}, 0.1);
+  std::fill_n(samples.begin() + 27 * second, 3200, 0.0F);
+  // A gap as short as one between words does not count, though it is later.
+  std::fill_n(samples.begin() + 29 * second, 1600, 0.0F);
+  const std::vector<Window> windows = windows_of(samples, second);
+  ASSERT_EQ(windows.size(), 2U);
+  EXPECT_EQ(windows[0].end(), 27 * second + 1600);
+  EXPECT_EQ(windows[0].end() + std::ssize(windows[0].overrun), 30 * second);
+  EXPECT_EQ(windows[1].start, windows[0].end());
 }
 
 }  // namespace

@@ -68,7 +68,7 @@ void write_generation_config(const Scratch& folder, const std::string& extra) {
       "lang_to_id": {"<|en|>": 261, "<|de|>": 262}, "no_timestamps_token_id": 266,
       "task_to_id": {"translate": 263, "transcribe": 264}, "max_initial_timestamp_index": 5,
       "forced_decoder_ids": [[1, null], [2, 264]], "begin_suppress_tokens": [259],
-      "suppress_tokens": [)" +
+      "alignment_heads": [[0, 3], [1, 0]], "suppress_tokens": [)" +
                    suppressed + "]" + (extra.empty() ? "" : ", ") + extra + "}");
 }
 

@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <future>
+#include <utility>
 
 #include <tenslet/models/interrupt.hpp>
 #include <tenslet/models/transcriber.hpp>
@@ -231,15 +233,125 @@ TEST_F(TinyWhisper, WhatTheModelTakesForNoSpeechIsLeftOut) {
   EXPECT_NE(transcriber().transcribe(warble(7)).text(), "");
 }
 
-TEST_F(TinyWhisper, ALongerRecordingCompilesNothingAndTakesNoMoreMemory) {
+TEST_F(TinyWhisper, ALongerRecordingTakesNoMoreMemory) {
+  for (const Device device : devices()) {
+    // The first already has more windows than there are slots.
+    const double seconds = device.kind() == DeviceKind::cuda ? 300 : 27;
+    const Transcriber model(checkpoint(), float32, device);
+    model.transcribe(warble(seconds));
+    const Stats before = stats(device);
+    model.transcribe(warble(2 * seconds));
+    EXPECT_GT(stats(device).launches, before.launches);
+    // A batch of a new size may need a plan, and that a few bytes.
+    EXPECT_LT(stats(device).bytes_in_use, before.bytes_in_use * 5 / 4);
+  }
+}
+
+models::Recording recording_of(std::span<const float> samples, bool is_live = false) {
+  return {[samples]() mutable {
+            const std::span piece = samples.first(std::min<std::size_t>(samples.size(), 5000));
+            samples = samples.subspan(piece.size());
+            return piece;
+          },
+          is_live};
+}
+
+TEST_F(TinyWhisper, WindowsShareTheirStepsAndGiveTheTextThatTheyGiveAlone) {
+  const std::vector<float> samples = warble(25);
   for (const Device device : devices()) {
     const Transcriber model(checkpoint(), float32, device);
-    model.transcribe(warble(4));
-    const Stats before = stats(device);
-    model.transcribe(warble(9));
-    EXPECT_GT(stats(device).launches, before.launches);
-    EXPECT_EQ(stats(device).compiles, before.compiles);
-    EXPECT_EQ(stats(device).bytes_in_use, before.bytes_in_use);
+    const std::int64_t start = stats(device).downloads;
+    Transcriber::Stream stream(model);
+    std::vector<Segment> alone = stream.push(samples);
+    std::ranges::copy(stream.finish(), std::back_inserter(alone));
+    const std::int64_t middle = stats(device).downloads;
+    EXPECT_EQ(model.transcribe(samples).segments, alone) << to_string(device);
+    EXPECT_LT(3 * (stats(device).downloads - middle), middle - start);
+  }
+}
+
+TEST_F(TinyWhisper, RecordingsComeOutInOrderAndABadOneSparesTheOthers) {
+  const std::vector<float> sound = warble(30);
+  std::vector<float> spoiled = sound;
+  spoiled[20 * 16'000] = NAN;
+  const std::vector<std::span<const float>> good{
+      std::span(sound).first(20'000), sound, {}, std::span(sound).last(100'000)};
+  const std::vector<models::Recording> recordings{
+      recording_of(good[0]),
+      recording_of(good[1]),
+      recording_of(good[2]),
+      recording_of(good[3], true),
+      {[]() -> std::span<const float> { throw FileError("a.wav: it is empty"); }},
+      recording_of(spoiled),
+      recording_of(good[0])};
+  const Transcriber model = transcriber();
+  std::vector<models::Transcript> transcripts(1);
+  std::vector<std::string> errors;
+  model.transcribe_many(recordings, [&](const models::TranscriptUpdate& update) {
+    ASSERT_EQ(update.recording + 1, transcripts.size());
+    std::ranges::copy(update.segments, std::back_inserter(transcripts.back().segments));
+    transcripts.back().language = update.language;
+    if (update.is_last) transcripts.emplace_back();
+    if (!update.error) return;
+    errors.push_back(std::to_string(update.recording) + " " +
+                     message_of<Error>([&] { std::rethrow_exception(update.error); }));
+  });
+  ASSERT_EQ(transcripts.size(), recordings.size() + 1);
+  for (const std::size_t at : {0, 1, 2, 3, 6}) {
+    const models::Transcript alone = model.transcribe(good[at % 6]);
+    EXPECT_EQ(transcripts[at].segments, alone.segments) << at;
+    EXPECT_EQ(transcripts[at].language, alone.language) << at;
+  }
+  EXPECT_EQ(errors,
+            (std::vector<std::string>{"4 a.wav: it is empty",
+                                      "5 transcribe: the audio is not finite at 20.00 seconds"}));
+}
+
+TEST_F(TinyWhisper, ReadingStaysNearTheTextAndStopsWhenTheCallerThrows) {
+  const std::vector<float> second = warble(1);
+  for (const bool is_live : {true, false}) {
+    std::atomic<int> seconds_read = 0;
+    const models::Recording endless{[&] {
+                                      ++seconds_read;
+                                      return std::span(second);
+                                    },
+                                    is_live};
+    const auto check = [&](const models::TranscriptUpdate& update) {
+      // A window is three seconds. Eight are decoded, eight are ahead, and some wait for their
+      // turn.
+      EXPECT_LE(seconds_read - update.seconds_done, is_live ? 4 : 120);
+      if (update.seconds_done > (is_live ? 10 : 150)) throw std::runtime_error("enough");
+    };
+    EXPECT_THROW(transcriber().transcribe_many({&endless, 1}, check), std::runtime_error);
+  }
+}
+
+TEST_F(TinyWhisper, WordsMakeUpTheirSegmentInOrder) {
+  for (const Device device : devices()) {
+    const Transcriber model(checkpoint(), float32, device);
+    const models::Transcript transcript = model.transcribe(warble(9), {.word_timestamps = true});
+    EXPECT_EQ(transcript.text(), model.transcribe(warble(9)).text());
+    double time = 0;
+    for (const Segment& segment : transcript.segments) {
+      std::string text;
+      for (const models::TimedWord& word : segment.words) {
+        EXPECT_TRUE(time <= word.start && word.start <= word.end && word.end <= segment.end);
+        time = word.end;
+        text += word.text;
+      }
+      EXPECT_EQ(text, segment.text);
+    }
+    EXPECT_GT(time, 6);
+  }
+}
+
+TEST_F(TinyWhisper, WithoutItsAlignmentHeadsAModelRefusesOnlyWordTimestamps) {
+  for (const std::string heads : {"null", "[[2, 0]]", "[[0]]"}) {
+    write_generation_config(folder, R"("alignment_heads": )" + heads);
+    const Transcriber model = transcriber();
+    EXPECT_NE(model.transcribe(warble(1)).text(), "");
+    const auto with_words = [&] { model.transcribe(warble(1), {.word_timestamps = true}); };
+    EXPECT_TRUE(contains(message_of<ArgumentError>(with_words), "alignment_heads"));
   }
 }
 

@@ -14,17 +14,15 @@ using Ids = std::vector<std::int32_t>;
 
 constexpr std::int32_t end = 100;
 constexpr std::int64_t second = 16'000;
-constexpr Window middle{30 * second, 30 * second, true};
-constexpr Window last{30 * second, 20 * second, false};
 
 const TokenRules rules{.end = end, .no_timestamps = 102};
 
 /// The timestamp of a whole second.
 constexpr std::int32_t at(int seconds) { return 103 + 50 * seconds; }
 
-void expect_finalized(const Ids& generated, const Window& window,
-                      const std::vector<Phrase>& phrases, std::int64_t advance) {
-  const Finalized finalized = finalize(generated, rules, window).value_or(Finalized{});
+void expect_finalized(const Ids& generated, const std::vector<Phrase>& phrases,
+                      std::int64_t advance) {
+  const Finalized finalized = finalize(generated, rules, 20 * second, second);
   EXPECT_EQ(finalized.phrases, phrases);
   EXPECT_EQ(finalized.advance, advance);
 }
@@ -35,16 +33,25 @@ TEST(TokenRules, TimestampsComeInOrderAndInPairs) {
   const auto allowed = [&](const Ids& generated, bool timestamps = true, float time_logit = -9) {
     std::vector<float> logits(5, 0);
     logits.resize(9, time_logit);
-    const models::TokenFilter filter(few, 9, "cpu");
-    const auto one = [](std::int32_t value) { return tensor(Ids{value}, {}, "cpu"); };
-    const Tensor given = tensor(logits, Shape{1, 9}, "cpu");
-    // Whatever an earlier text has left is forgotten at the start of this one.
-    filter(given, one(8), one(1), timestamps);
-    Tensor filtered = filter(given, one(8), one(0), timestamps);
-    for (std::int32_t count = 0; const std::int32_t token : generated) {
-      filtered = filter(given, one(token), one(++count), timestamps);
+    const models::TokenFilter filter(few, 9, 2, "cpu");
+    // The first row is another text, which must change nothing in the second.
+    const Ids other{5, 0, 8};
+    const Tensor given = tensor(logits, Shape{1, 9}, "cpu").expand({2, 9});
+    const auto step = [&](std::int32_t count) {
+      const Tensor last = tensor(Ids{8, count > 0 ? generated[count - 1] : 8}, {}, "cpu");
+      return filter(given, last, tensor(Ids{3, count}, {}, "cpu"), timestamps).select(0, 1);
+    };
+    // It makes no difference after how many of its tokens the text joins the batch.
+    const auto size = static_cast<std::int32_t>(generated.size());
+    for (std::int32_t joined = 0; joined <= size; ++joined) {
+      filter.load(std::vector{std::span(other), std::span(generated).first(joined)});
+      for (std::int32_t count = joined; count < size; ++count) step(count);
+      const std::vector<float> filtered = step(size).to_vector<float>();
+      if (joined > 0) {
+        EXPECT_EQ(filtered, logits);
+      }
+      logits = filtered;
     }
-    logits = filtered.to_vector<float>();
     Ids ids;
     for (std::int32_t id = 0; id < 9; ++id) {
       if (std::isfinite(logits[id])) ids.push_back(id);
@@ -71,37 +78,30 @@ TEST(TokenRules, ALoopIsToldFromSpeechWhateverItsTimestamps) {
   EXPECT_TRUE(rules.is_repetitive(loop));
 }
 
-TEST(Finalize, APhraseThatTheEdgeMayHaveCutIsDecodedAgain) {
+TEST(Finalize, APhraseThatIsNotEndedIsDecodedAgain) {
   const std::vector<Phrase> first{{0, 12 * second, {1, 2}}};
-  expect_finalized({at(0), 1, 2, at(12), at(13), end}, middle, first, 12 * second);
-  expect_finalized({at(0), 1, 2, at(12), at(13), 3}, middle, first, 12 * second);
-  expect_finalized({at(0), 1, 2, at(12), at(12), 3, at(30), end}, middle, first, 12 * second);
-  expect_finalized({at(0), 1, 2, at(12), at(13), end}, last, first, 12 * second);
+  expect_finalized({at(0), 1, 2, at(12), at(13), end}, first, 12 * second);
+  expect_finalized({at(0), 1, 2, at(12), at(13), 3}, first, 12 * second);
+  expect_finalized({at(0), 1, 2, at(12), end}, first, 20 * second);
+  expect_finalized({}, {}, 20 * second);
 }
 
 TEST(Finalize, ALateTimestampDoesNotCutTheNextWord) {
   std::vector<float> samples(30 * second, 0.5F);
   std::fill_n(samples.begin() + 12 * second - 4800, 1600, 0.0F);
   Finalized finalized{{{0, 12 * second, {1}}}, 12 * second};
-  move_to_pause(finalized, samples, middle);
+  move_to_pause(finalized, samples, second);
   EXPECT_EQ(finalized.advance, 12 * second - 4000);
   EXPECT_EQ(finalized.phrases[0].end, finalized.advance);
 }
 
-TEST(Finalize, SilenceIsTrustedExceptNearTheEdge) {
-  expect_finalized({at(0), 1, at(2), end}, middle, {{0, 2 * second, {1}}}, 25 * second);
-  expect_finalized({at(0), 1, at(28), end}, middle, {{0, 28 * second, {1}}}, 28 * second);
-  expect_finalized({}, middle, {}, 25 * second);
-  expect_finalized({}, last, {}, 20 * second);
+TEST(Finalize, APhraseEndsWithTheWindowAtTheLatest) {
+  expect_finalized({at(0), 1, end}, {{0, 20 * second, {1}}}, 20 * second);
+  expect_finalized({at(0), 1, at(22), at(22), 2, at(25), end}, {{0, 20 * second, {1}}},
+                   20 * second);
 }
 
-TEST(Finalize, APhraseAsLongAsTheWindowAsksForAPause) {
-  EXPECT_FALSE(finalize(Ids{at(0), 1, at(30), end}, rules, middle));
-  EXPECT_FALSE(finalize(Ids{at(0), 1, end}, rules, middle));
-  expect_finalized({at(0), 1, end}, last, {{0, 20 * second, {1}}}, 20 * second);
-  expect_finalized({at(0), 1, at(22), at(22), 2, at(25), end}, last, {{0, 20 * second, {1}}},
-                   20 * second);
-
+TEST(Finalize, APauseIsTheQuietestPlaceThatIsLateEnough) {
   std::vector<float> samples(second, 0.5F);
   std::fill_n(samples.begin() + 1600, 1600, 0.0F);
   std::fill_n(samples.begin() + 9600, 1600, 0.1F);
@@ -114,20 +114,18 @@ TEST(Finalize, AnyTokensMoveOnByASecondOrToTheEnd) {
     return static_cast<std::int32_t>(random() % limit);
   };
   for (int draw = 0; draw < 20'000; ++draw) {
-    const Window window = draw % 2 == 0 ? middle : Window{30 * second, 1 + below(30 * second)};
+    const std::int64_t length = 1 + below(30 * second);
     Ids generated(below(9));
     for (std::int32_t& token : generated) token = below(2) == 0 ? below(110) : at(0) + below(1501);
-    const std::optional<Finalized> finalized = finalize(generated, rules, window);
-    ASSERT_TRUE(finalized || window.is_truncated);
-    if (!finalized) continue;
-    ASSERT_GE(finalized->advance, std::min(second, window.length));
-    ASSERT_LE(finalized->advance, window.length);
+    const Finalized finalized = finalize(generated, rules, length, second);
+    ASSERT_GE(finalized.advance, std::min(second, length));
+    ASSERT_LE(finalized.advance, length);
     std::int64_t time = 0;
-    for (const Phrase& phrase : finalized->phrases) {
+    for (const Phrase& phrase : finalized.phrases) {
       ASSERT_TRUE(time <= phrase.start && phrase.start < phrase.end);
       time = phrase.end;
     }
-    ASSERT_LE(time, finalized->advance);
+    ASSERT_LE(time, finalized.advance);
   }
 }
 

@@ -244,3 +244,47 @@ def test_two_minutes_lose_no_words_at_the_edges(ts, whisper):
         runs = matcher.get_matching_blocks()
         assert any(run.a < edge < run.a + run.size for run in runs), heard[edge - 3 : edge + 3]
     assert matcher.ratio() > 0.9
+
+
+def test_batches_give_the_text_of_a_stream(ts, whisper, device):
+    if ts.describe(device).is_software:
+        pytest.skip("whole windows are too slow on a software adapter")
+    recordings = [samples_of(speak(STORY[:700])), samples_of(speak(FRENCH, "fr"))]
+    model = ts.models.load(whisper, device=device)
+    for samples, transcript in zip(recordings, model.transcribe_many(recordings), strict=True):
+        stream = ts.models.Transcriber.Stream(model)
+        assert transcript.segments == stream.push(samples) + stream.finish()
+        assert transcript.language == stream.language
+
+
+def test_word_timestamps_are_transformers(ts, whisper):
+    samples = samples_of(speak(ENGLISH))
+    extractor = WhisperFeatureExtractor.from_pretrained(whisper)
+    inputs = extractor(samples, sampling_rate=RATE, return_tensors="pt", return_attention_mask=True)
+    theirs = WhisperForConditionalGeneration.from_pretrained(whisper, attn_implementation="eager")
+    result = theirs.generate(
+        **inputs, return_token_timestamps=True, force_unique_generate_call=True
+    )
+    tokens, ends = result["sequences"][0, 4:-1].tolist(), result["token_timestamps"][0, 4:-1]
+    pieces = AutoTokenizer.from_pretrained(whisper).batch_decode([[token] for token in tokens])
+    # A token's time there is its end, and so the start of the word that follows it.
+    starts = [ends[at - 1].item() for at in range(1, len(tokens)) if pieces[at].startswith(" ")]
+
+    options = {"timestamps": False, "vad": False, "word_timestamps": True}
+    (segment,) = ts.models.load(whisper).transcribe(samples, **options).segments
+    assert segment.tokens == tokens
+    assert [word.text.strip() for word in segment.words] == "".join(pieces).split()
+    # transformers aligns no token with the first word, so that one ends at zero there.
+    assert [word.start for word in segment.words[2:]] == pytest.approx(starts[1:], abs=0.041)
+
+
+def test_a_word_starts_with_its_sound_after_a_pause(ts, whisper):
+    phrases = ["My family lives in a small house.", "They gave us flowers.", "We walked for hours."]
+    samples, starts = numpy.zeros(0), []
+    for phrase, pause in zip(phrases, [4, 1.5, 40], strict=True):
+        starts.append(len(samples) / RATE + pause)
+        samples = numpy.hstack([samples, numpy.zeros(int(pause * RATE)), samples_of(speak(phrase))])
+    segments = ts.models.load(whisper).transcribe(samples, word_timestamps=True).segments
+    words = {word.text.strip(): word for segment in segments for word in segment.words}
+    assert [words[each].start for each in ("My", "They", "We")] == pytest.approx(starts, abs=0.2)
+    assert max(word.end - word.start for word in words.values()) < 1.2

@@ -112,7 +112,35 @@ GenerationConfig::Prompt read_forced_ids(const Json& list, const WhisperConfig& 
   return prompt;
 }
 
+/// A decoder that was cut down often keeps the heads of the whole one, and still transcribes. So a
+/// fault here refuses only word timestamps.
+void read_alignment(const Json& json, const Json& model_json, const WhisperConfig& model,
+                    GenerationConfig& config) {
+  constexpr std::int64_t widest_filter = 15;
+  try {
+    const Json heads = json["alignment_heads"];
+    if (!heads.is_set()) heads.reject("a list of [layer, head]");
+    for (const Json& entry : heads.elements()) {
+      const std::vector<Json> pair = entry.elements();
+      if (pair.size() != 2) entry.reject("a layer and a head");
+      config.alignment_heads.push_back({pair[0].integer(0, model.decoder.layers - 1),
+                                        pair[1].integer(0, model.decoder.heads - 1)});
+    }
+    if (const Json width = model_json["median_filter_width"]; !width.is_null()) {
+      config.median_filter_width = width.integer(1, widest_filter);
+      if (config.median_filter_width % 2 == 0) width.reject("an odd number");
+    }
+  } catch (const FileError& error) {
+    config.alignment_fault = error.what();
+  }
+}
+
 }  // namespace
+
+LanguageGuess surer_of(const std::optional<LanguageGuess>& earlier, const LanguageGuess& later) {
+  const bool stays = earlier && (earlier->is_likely() || earlier->probability > later.probability);
+  return stays ? *earlier : later;
+}
 
 GenerationConfig GenerationConfig::read(const Checkpoint& checkpoint, const WhisperConfig& model) {
   if (model.decoder.positions <= longest_prompt || model.window_samples() < LogMel::sample_rate) {
@@ -135,6 +163,8 @@ GenerationConfig GenerationConfig::read(const Checkpoint& checkpoint, const Whis
   config.compression_ratio_threshold = number_if_present(json["compression_ratio_threshold"]);
   config.token_bytes = 1;
   while (model.vocabulary >> (8 * config.token_bytes) > 0) ++config.token_bytes;
+  const Json model_json(checkpoint.require("config.json"));
+  read_alignment(json, model_json, model, config);
 
   if (!json["is_multilingual"].boolean_or(json["lang_to_id"].is_set())) {
     config.defaults.language = "en";
@@ -143,9 +173,8 @@ GenerationConfig GenerationConfig::read(const Checkpoint& checkpoint, const Whis
   read_languages_and_tasks(json, model, config);
   if (!config.defaults.language && !config.defaults.task) {
     const Json forced = json["forced_decoder_ids"];
-    config.forced = read_forced_ids(
-        forced.is_null() ? Json(checkpoint.require("config.json"))["forced_decoder_ids"] : forced,
-        model, config);
+    config.forced = read_forced_ids(forced.is_null() ? model_json["forced_decoder_ids"] : forced,
+                                    model, config);
   }
   return config;
 }
@@ -164,6 +193,9 @@ bool GenerationConfig::is_too_repetitive(std::span<const std::int32_t> tokens) c
 }
 
 TranscribeOptions GenerationConfig::resolve(TranscribeOptions options) const {
+  if (options.word_timestamps && !alignment_fault.empty()) {
+    fail<ArgumentError>("transcribe: this model cannot give word timestamps: {}", alignment_fault);
+  }
   const bool is_named = options.language || options.task || defaults.language || defaults.task;
   const auto& [language, task] = is_named ? defaults : forced;
   if (!options.task) options.task = task;
@@ -183,6 +215,18 @@ TranscribeOptions GenerationConfig::resolve(TranscribeOptions options) const {
   }
   options.language = code;
   return options;
+}
+
+std::vector<std::int32_t> GenerationConfig::prompt(const std::string& language,
+                                                   std::optional<SpeechTask> task,
+                                                   bool timestamps) const {
+  std::vector tokens{start};
+  if (!languages.empty()) {
+    tokens.push_back(languages.at(language));
+    tokens.push_back(tasks.at(task.value_or(SpeechTask::transcribe)));
+  }
+  if (!timestamps) tokens.push_back(rules.no_timestamps);
+  return tokens;
 }
 
 }  // namespace tenslet::models

@@ -6,12 +6,31 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include <tenslet/models/transcriber.hpp>
 
 #include "tasks/transcribe/rules.hpp"
 
 namespace tenslet::models {
+
+/// A head of the decoder's cross-attention that follows the speech as it goes.
+struct AlignmentHead {
+  std::int64_t layer = 0;
+  std::int64_t head = 0;
+};
+
+/// `probability` is that of there being speech, and of its being in this language.
+struct LanguageGuess {
+  std::string code;
+  double probability = 0;
+
+  /// Words made up for music come with a language too, but with a lower probability.
+  bool is_likely() const { return probability > 0.5; }
+};
+
+/// The earlier guess if it was likely, or else the likelier of the two.
+LanguageGuess surer_of(const std::optional<LanguageGuess>& earlier, const LanguageGuess& later);
 
 struct GenerationConfig {
   struct Prompt {
@@ -39,6 +58,10 @@ struct GenerationConfig {
   std::optional<double> compression_ratio_threshold;
   /// How many bytes stand for a token in that.
   int token_bytes = 2;
+  /// For word timestamps. If `alignment_fault` is not empty, it says why there can be none.
+  std::vector<AlignmentHead> alignment_heads;
+  std::int64_t median_filter_width = 7;
+  std::string alignment_fault;
 
   std::int32_t no_speech() const { return rules.no_timestamps - 1; }
 
@@ -46,8 +69,11 @@ struct GenerationConfig {
   bool is_too_repetitive(std::span<const std::int32_t> tokens) const;
 
   /// With the defaults filled in, and the language as its code. Throws ArgumentError if the model
-  /// lacks the language or the task.
+  /// lacks the language, the task or alignment heads.
   TranscribeOptions resolve(TranscribeOptions options) const;
+
+  std::vector<std::int32_t> prompt(const std::string& language, std::optional<SpeechTask> task,
+                                   bool timestamps) const;
 
   static GenerationConfig read(const Checkpoint& checkpoint, const WhisperConfig& model);
 };

@@ -8,12 +8,16 @@ namespace {
 /// One second.
 constexpr std::int64_t timestamp_error = 16'000;
 
+/// Its length is negative if they lie apart.
+Interval overlap(Interval a, Interval b) {
+  return {std::max(a.start, b.start), std::min(a.end, b.end)};
+}
+
 /// From the first to the last activity of which the phrase holds more than a stray edge.
 std::optional<Interval> activity_of(const Phrase& phrase, std::span<const Interval> activity) {
   std::optional<Interval> found;
   for (const Interval& interval : activity) {
-    const Interval shared{std::max(phrase.start, interval.start),
-                          std::min(phrase.end, interval.end)};
+    const Interval shared = overlap({phrase.start, phrase.end}, interval);
     const std::int64_t shorter = std::min(interval.length(), phrase.end - phrase.start);
     if (shared.length() <= std::min(timestamp_error, shorter / 2)) continue;
     found = Interval{found.value_or(interval).start, interval.end};
@@ -47,6 +51,27 @@ void trim_to_activity(Phrase& phrase, std::span<const Interval> activity) {
   if (!spoken) return;
   phrase.start = std::max(phrase.start, spoken->start - activity_margin / 2);
   phrase.end = std::min(phrase.end, spoken->end + activity_margin);
+}
+
+Interval spoken_part(Interval word, std::int64_t previous_end, std::span<const Interval> activity) {
+  const auto shared_length = [&](Interval interval) { return overlap(word, interval).length(); };
+  const auto nearest = std::ranges::max_element(activity, {}, shared_length);
+  if (nearest == activity.end() || shared_length(*nearest) <= 0) return word;
+  if (previous_end <= nearest->start) word.start -= activity_margin;
+  return overlap(word, *nearest);
+}
+
+void keep_unheard_activity(Finalized& finalized, std::span<const Interval> activity,
+                           std::int64_t least_advance) {
+  if (finalized.phrases.empty()) return;
+  const std::int64_t end = finalized.phrases.back().end;
+  const std::int64_t cut = std::max(end, next_long_pause(activity, end).value_or(INT64_MAX));
+  finalized.advance = std::min(finalized.advance, cut);
+  std::int64_t unheard = 0;
+  for (const Interval& interval : activity) {
+    unheard += std::max<std::int64_t>(overlap({end, finalized.advance}, interval).length(), 0);
+  }
+  if (unheard >= 2 * timestamp_error && end >= least_advance) finalized.advance = end;
 }
 
 }  // namespace tenslet::models

@@ -27,4 +27,14 @@ std::optional<std::int64_t> pause_within(std::span<const Phrase> phrases,
 /// Takes the silence off both ends of a phrase.
 void trim_to_activity(Phrase& phrase, std::span<const Interval> activity);
 
+/// The part of a word that lies in the activity which it overlaps most, if it overlaps any. If the
+/// word before it ended before that activity, it also takes up to half a second of its start.
+Interval spoken_part(Interval word, std::int64_t previous_end, std::span<const Interval> activity);
+
+/// If two seconds of activity follow the last phrase, the model has stopped early, and the rest of
+/// the window starts there. It also starts at the latest in the next long pause, which the model
+/// may have taken for the end of the speech.
+void keep_unheard_activity(Finalized& finalized, std::span<const Interval> activity,
+                           std::int64_t least_advance);
+
 }  // namespace tenslet::models

@@ -19,8 +19,11 @@ constexpr std::int32_t special_kind = 2;
 
 }  // namespace
 
-TokenFilter::TokenFilter(const TokenRules& rules, std::int64_t vocabulary, Device device)
-    : rules_(rules), was_text_(zeros({1}, bool_, device)), latest_(zeros({1}, int32, device)) {
+TokenFilter::TokenFilter(const TokenRules& rules, std::int64_t vocabulary, std::int64_t most_rows,
+                         Device device)
+    : rules_(rules),
+      was_text_(zeros({most_rows, 1}, bool_, device)),
+      latest_(zeros({most_rows, 1}, int32, device)) {
   std::vector<std::int32_t> earliest(vocabulary);
   for (const std::int32_t token : rules.suppressed_at_first) earliest[token] = 1;
   for (const std::int32_t token : rules.suppressed) earliest[token] = INT32_MAX;
@@ -33,10 +36,23 @@ TokenFilter::TokenFilter(const TokenRules& rules, std::int64_t vocabulary, Devic
   kinds_ = tensor(kinds, {}, device);
 }
 
+void TokenFilter::load(std::span<const std::span<const std::int32_t>> generated) const {
+  std::vector<bool> was_text(was_text_.numel());
+  std::vector<std::int32_t> latest(latest_.numel());
+  for (std::size_t row = 0; row < generated.size(); ++row) {
+    for (std::size_t at = 0; at + 1 < generated[row].size(); ++at) {
+      was_text[row] = generated[row][at] < rules_.first_timestamp();
+      if (!was_text[row]) latest[row] = generated[row][at];
+    }
+  }
+  was_text_.copy_(tensor(was_text, was_text_.shape(), was_text_.device()));
+  latest_.copy_(tensor(latest, latest_.shape(), latest_.device()));
+}
+
 Tensor TokenFilter::operator()(const Tensor& logits, const Tensor& last, const Tensor& generated,
                                bool timestamps) const {
-  if (timestamps) return order_timestamps(logits, last, generated);
-  return where(earliest_ <= generated, logits, -INFINITY);
+  if (timestamps) return order_timestamps(logits, last.unsqueeze(1), generated.unsqueeze(1));
+  return where(earliest_ <= generated.unsqueeze(1), logits, -INFINITY);
 }
 
 /// A segment is a timestamp, text, and a later timestamp. The next may start where it ended.
@@ -46,13 +62,15 @@ Tensor TokenFilter::order_timestamps(const Tensor& logits, const Tensor& last,
   const std::int32_t first_time = rules_.first_timestamp();
   const Tensor is_first = generated == 0;
   const Tensor is_time = logical_and(generated > 0, last >= first_time);
-  const Tensor has_closed = logical_and(is_time, was_text_);
-  latest_.copy_(where(is_first, 0, where(is_time, last, latest_)));
-  was_text_.copy_(logical_and(generated > 0, last < first_time));
+  const Tensor was_text = was_text_.slice(0, 0, logits.size(0));
+  const Tensor latest = latest_.slice(0, 0, logits.size(0));
+  const Tensor has_closed = logical_and(is_time, was_text);
+  latest.copy_(where(is_time, last, latest));
+  was_text.copy_(logical_and(generated > 0, last < first_time));
 
   const std::int64_t last_opening =
       first_time + std::min(rules_.latest_first_timestamp.value_or(vocabulary), vocabulary);
-  const Tensor from = where(has_closed, latest_, where(is_time, vocabulary, latest_ + 1));
+  const Tensor from = where(has_closed, latest, where(is_time, vocabulary, latest + 1));
   const Tensor to = where(is_first, last_opening, vocabulary);
   const Tensor ids = arange(vocabulary - first_time, int32, logits.device()) + first_time;
   const Tensor is_allowed =
@@ -65,7 +83,7 @@ Tensor TokenFilter::order_timestamps(const Tensor& logits, const Tensor& last,
   const Tensor forbidden =
       where(is_first, special_kind, where(has_closed, text_kind, suppressed_kind));
   // The probability that a segment ends here is spread over many neighbouring times.
-  const Tensor ends_here = sum(exp(times - max(others_above(forbidden), 1)), 1) > 1;
+  const Tensor ends_here = sum(exp(times - max(others_above(forbidden), 1, true)), 1, true) > 1;
   return concat({others_above(where(ends_here, special_kind, forbidden)), times}, 1);
 }
 
@@ -81,14 +99,6 @@ bool TokenRules::is_repetitive(std::span<const std::int32_t> generated) const {
     runs.insert({text[at - 2], text[at - 1], text[at]});
   }
   return 3 * runs.size() < text.size();
-}
-
-double log_sum_exp(std::span<const float> logits) {
-  const float largest = logits.empty() ? -INFINITY : std::ranges::max(logits);
-  if (!std::isfinite(largest)) return largest;
-  double total = 0;
-  for (const float logit : logits) total += std::exp(logit - largest);
-  return largest + std::log(total);
 }
 
 }  // namespace tenslet::models

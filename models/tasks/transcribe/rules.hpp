@@ -26,14 +26,18 @@ struct TokenRules {
   bool is_repetitive(std::span<const std::int32_t> generated) const;
 };
 
-/// Applies TokenRules on the device, to one text at a time. It is called for each token in turn,
-/// and remembers what it needs of the earlier ones.
+/// Applies TokenRules on the device, to a batch of texts. It is called for each step in turn, and
+/// remembers what it needs of each row's earlier tokens.
 class TokenFilter {
  public:
-  TokenFilter(const TokenRules& rules, std::int64_t vocabulary, Device device);
+  TokenFilter(const TokenRules& rules, std::int64_t vocabulary, std::int64_t most_rows,
+              Device device);
 
-  /// Sets to minus infinity the `logits` [1, vocabulary] of what may not come next. `generated` [1]
-  /// counts the tokens since the prompt, and `last` [1] is the latest token.
+  /// Starts a new batch, from the tokens that each row has generated so far.
+  void load(std::span<const std::span<const std::int32_t>> generated) const;
+
+  /// Sets to minus infinity the `logits` [rows, vocabulary] of what may not come next. `generated`
+  /// [rows] counts the tokens since the prompt, and `last` [rows] is the latest token.
   Tensor operator()(const Tensor& logits, const Tensor& last, const Tensor& generated,
                     bool timestamps) const;
 
@@ -45,11 +49,10 @@ class TokenFilter {
   Tensor earliest_;
   /// For each token before the timestamps, whether it is suppressed, text or special.
   Tensor kinds_;
-  /// Whether the last call's token was text, and the latest timestamp so far or else zero.
+  /// [most rows, 1]. Of the tokens before `last`: whether the latest is text, and the latest
+  /// timestamp or else zero.
   Tensor was_text_;
   Tensor latest_;
 };
-
-double log_sum_exp(std::span<const float> logits);
 
 }  // namespace tenslet::models

@@ -1,66 +1,17 @@
 #include <algorithm>
-#include <cmath>
 #include <iterator>
+#include <utility>
 
-#include <tenslet/compile.hpp>
+#include <tenslet/models/interrupt.hpp>
 
 #include "fail.hpp"
-#include "tasks/transcribe/window_decoder.hpp"
+#include "tasks/transcribe/speech_model.hpp"
 
 namespace tenslet::models {
 
-void require_finite(std::span<const float> samples, std::int64_t first) {
-  const auto bad = std::ranges::find_if(samples, [](float x) { return !std::isfinite(x); });
-  if (bad == samples.end()) return;
-  fail<ArgumentError>("transcribe: the audio is not finite at {:.2f} seconds",
-                      static_cast<double>(first + (bad - samples.begin())) / LogMel::sample_rate);
-}
-
-Transcriber::Shared::Shared(nn::Module& transcriber, const Checkpoint& checkpoint, DType dtype,
-                            Device place)
-    : generation(GenerationConfig::read(checkpoint, WhisperConfig::read(checkpoint))),
-      tokenizer(Tokenizer::load(checkpoint)),
-      model(transcriber.add_child("model", Whisper::load(checkpoint, dtype, place))),
-      owner(transcriber),
-      device(place) {}
-
-Transcriber::Shared::Decoder::Decoder(const Whisper& model, const TokenRules& rules)
-    : network(model),
-      // On a GPU, a prompt that goes a token at a time needs no kernels of its own.
-      scheduler(with_rules(rules, model.config().vocabulary),
-                {.max_sequences = 1,
-                 .step_tokens = model.device().kind() == DeviceKind::cpu ? page_size : 1,
-                 .reuse_prefixes = false}) {}
-
-DecoderModel Transcriber::Shared::Decoder::with_rules(const TokenRules& rules,
-                                                      std::int64_t vocabulary) const {
-  DecoderModel model = network.decoder_model();
-  model.rules = [filter = TokenFilter(rules, vocabulary, model.device), wanted = timestamps](
-                    const Tensor& logits, const Tensor& last, const Tensor& generated) {
-    return filter(logits, last, generated, wanted.get());
-  };
-  return model;
-}
-
-Transcriber::Shared::Borrowed Transcriber::Shared::borrow_decoder() {
-  const std::scoped_lock lock(mutex);
-  if (prepared.get() != model.get_if() || prepared_dtype != model->dtype() ||
-      device != model->device()) {
-    idle.clear();
-    features = compile(LogMel(model->config().mel_bands, model->device()));
-    prepared = owner.find_module("model");
-    prepared_dtype = model->dtype();
-    device = model->device();
-  }
-  if (idle.empty()) idle.emplace_back(*model, generation.rules);
-  Borrowed borrowed;
-  borrowed.splice(borrowed.end(), idle, idle.begin());
-  return borrowed;
-}
-
 Transcriber::Transcriber(const Checkpoint& checkpoint, DType dtype, Device device) {
   task_of(checkpoint, Task::transcribe);
-  shared_ = std::make_shared<Shared>(*this, checkpoint, dtype, device);
+  shared_ = std::make_shared<SpeechModel>(*this, checkpoint, dtype, device);
   eval();
 }
 
@@ -68,10 +19,15 @@ ModelFiles Transcriber::files() const { return shared_->model->files(); }
 
 Transcript Transcriber::transcribe(std::span<const float> samples,
                                    const TranscribeOptions& options) const {
-  Stream stream(*this, options);
-  std::vector<Segment> segments = stream.push(samples);
-  std::ranges::move(stream.finish(), std::back_inserter(segments));
-  return {stream.language(), std::move(segments)};
+  const Recording recording{[&] { return std::exchange(samples, {}); }};
+  Transcript transcript;
+  const auto keep = [&](TranscriptUpdate update) {
+    if (update.error) std::rethrow_exception(update.error);
+    transcript.language = std::move(update.language);
+    std::ranges::move(update.segments, std::back_inserter(transcript.segments));
+  };
+  transcribe_many({&recording, 1}, keep, options);
+  return transcript;
 }
 
 std::vector<std::int32_t> Transcriber::greedy_tokens(std::span<const float> samples,
@@ -82,10 +38,22 @@ std::vector<std::int32_t> Transcriber::greedy_tokens(std::span<const float> samp
                         samples.size());
   }
   require_finite(samples, 0);
-  WindowDecoder decoder(*shared_, samples, shared_->generation.resolve(options));
-  std::vector<std::int32_t> tokens = decoder.prompt();
-  std::ranges::copy(decoder.decode_greedily(), std::back_inserter(tokens));
-  return tokens;
+  const TranscribeOptions resolved = shared_->generation.resolve(options);
+  constexpr std::int32_t slot = 0;
+  SpeechModel::Lease decoder(*shared_, 1);
+  decoder->use_timestamps(resolved.timestamps);
+  InterruptScope::poll();
+  decoder->encode({&samples, 1}, {&slot, 1});
+  const std::string language = resolved.language.value_or(decoder->detections()[0].language.code);
+  decoder->start(slot, shared_->generation.prompt(language, resolved.task, resolved.timestamps), 0,
+                 false);
+  const Sequence& sequence = decoder->sequence(slot);
+  while (!sequence.has_ended()) {
+    InterruptScope::poll();
+    decoder->step();
+  }
+  if (sequence.error) std::rethrow_exception(sequence.error);
+  return sequence.tokens;
 }
 
 std::vector<std::string> Transcriber::languages() const {

@@ -1,104 +1,82 @@
-// What a Transcriber holds, and the decoding of one window.
+// Turns windows into segments, with continuous batching: a window takes a slot as soon as one is
+// free, and is decoded again, hotter or in parts, while the others go on. Which windows share a
+// step depends only on their order and their tokens, never on timing.
 #pragma once
 
+#include <cstdint>
+#include <deque>
+#include <exception>
 #include <functional>
-#include <list>
 #include <memory>
-#include <mutex>
+#include <optional>
+#include <vector>
 
-#include <tenslet/models/tokenizer.hpp>
-#include <tenslet/models/transcriber.hpp>
-
-#include "engine/scheduler.hpp"
-#include "tasks/transcribe/generation.hpp"
+#include "tasks/transcribe/speech_model.hpp"
+#include "tasks/transcribe/windows.hpp"
 
 namespace tenslet::models {
 
-struct [[gnu::visibility("hidden")]] Transcriber::Shared {
-  Shared(nn::Module & transcriber, const Checkpoint& checkpoint, DType dtype, Device place);
+/// A window on its way to text.
+struct WindowJob {
+  /// What is left of it.
+  Window window;
+  /// The recording's, which its windows refine in their order.
+  std::shared_ptr<std::optional<LanguageGuess>> recording_language;
 
-  /// All that decodes one window at a time.
-  struct Decoder {
-    Decoder(const Whisper& model, const TokenRules& rules);
+  std::vector<Segment> segments{};
+  /// What the segments were decoded as.
+  std::optional<LanguageGuess> language{};
+  std::exception_ptr error{};
 
-    /// Encodes the window, and gives the logits that tell its language.
-    Whisper::Decoder network;
-    Watched<bool> timestamps{true};
-    Scheduler scheduler;
-
-   private:
-    DecoderModel with_rules(const TokenRules& rules, std::int64_t vocabulary) const;
-  };
-  /// Of one, so that giving it back takes no memory.
-  using Borrowed = std::list<Decoder>;
-
-  /// An idle decoder or a new one. If the model has been replaced, cast or moved, it first drops
-  /// all that was made for it.
-  Borrowed borrow_decoder();
-
-  // The weights come last, so that a model that is refused is not downloaded first.
-  GenerationConfig generation;
-  Tokenizer tokenizer;
-  nn::Child<Whisper> model;
-  nn::Module owner;
-
-  /// What the members below were made for.
-  std::shared_ptr<nn::Module> prepared;
-  DType prepared_dtype = float32;
-  Device device;
-  std::function<Tensor(const Tensor&)> features;
-
-  /// Decoders between two windows, whose compiled plans serve the next recording too.
-  std::mutex mutex;
-  std::list<Decoder> idle;
+  bool is_done() const { return window.samples.empty() || error; }
 };
 
-/// `probability` is that of there being speech, and of its being in this language.
-struct LanguageGuess {
-  std::string code;
-  double probability = 0;
-};
-
-/// Encodes one window, and decodes its text with a decoder that it borrows.
-class Transcriber::WindowDecoder {
+class WindowDecoder {
  public:
-  /// `options` are resolved. If they name no language, it is the surer of this window's guess and
-  /// the `earlier` one.
-  WindowDecoder(Shared& shared, std::span<const float> samples, const TranscribeOptions& options,
-                const std::optional<LanguageGuess>& earlier = {});
-  WindowDecoder(const WindowDecoder&) = delete;
-  WindowDecoder& operator=(const WindowDecoder&) = delete;
-  ~WindowDecoder();
+  /// Gives a job that is not done and that outlives its decoding, or null if there is none now.
+  using NextJob = std::function<WindowJob*()>;
 
-  const LanguageGuess& language() const { return language_; }
-  const std::vector<std::int32_t>& prompt() const { return prompt_; }
+  /// `options` are resolved, and `slots` is a power of two.
+  WindowDecoder(SpeechModel& shared, TranscribeOptions options, std::int64_t slots);
 
-  /// The likeliest token at each step after the prompt.
-  std::vector<std::int32_t> decode_greedily() { return decode(0, false).tokens; }
-  /// The same, with temperature fallback if the text repeats itself, and nothing if no one speaks.
-  std::optional<std::vector<std::int32_t>> decode_with_fallback();
+  /// Fills the free slots, and runs one step.
+  void step(const NextJob& next_job);
 
  private:
-  struct Hypothesis {
-    std::vector<std::int32_t> tokens;
-    /// Whether it was scored, and its mean log probability is under the threshold.
-    bool has_low_confidence = false;
+  /// The decoding of the first `length` samples that are left of a job's window.
+  struct Attempt {
+    WindowJob* job = nullptr;
+    std::int64_t length = 0;
+    bool may_be_silent = false;
+    /// How many texts have been sampled after the greedy one.
+    int retries = 0;
+    std::vector<std::int32_t> greedy{};
   };
 
-  /// Encodes the window, and gives the logits after the start token.
-  std::vector<float> listen(std::span<const float> samples);
-  /// Scoring costs an exponential for each logit, so it is done only where it can matter.
-  Hypothesis decode(double temperature, bool scored);
+  std::optional<Attempt> next_attempt(const NextJob& next_job);
+  void admit(const NextJob& next_job);
+  BatchDecoder::Detection confirm(std::int32_t slot, const BatchDecoder::Detection& detection);
+  void start(std::int32_t slot, const BatchDecoder::Detection& detection);
+  void start_text(std::int32_t slot);
+  /// The window's tokens, or nothing if it has started another text instead.
+  std::optional<std::vector<std::int32_t>> choose_text(std::int32_t slot);
+  void conclude(std::int32_t slot, std::vector<std::int32_t> tokens);
+  std::vector<Segment> segments_of(std::int32_t slot, const Finalized& finalized,
+                                   std::span<const Interval> activity);
 
-  Shared& shared_;
-  Shared::Borrowed borrowed_;
-  Shared::Decoder& decoder_;
-  LanguageGuess language_;
-  std::vector<std::int32_t> prompt_;
-  bool may_be_silent_ = false;
+  SpeechModel& shared_;
+  const GenerationConfig& config_;
+  TranscribeOptions options_;
+  SpeechModel::Lease decoder_;
+  std::int64_t encoder_batch_;
+  /// A free slot has no job.
+  std::vector<Attempt> slots_;
+  /// For the rests of windows, which come before new ones.
+  std::deque<Attempt> waiting_;
 };
 
-/// Throws ArgumentError if a sample is not finite. The first has the number `first`.
-void require_finite(std::span<const float> samples, std::int64_t first);
+inline double seconds_of(std::int64_t samples) {
+  return static_cast<double>(samples) / LogMel::sample_rate;
+}
 
 }  // namespace tenslet::models

@@ -2,13 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <optional>
 #include <utility>
 
 namespace tenslet::models {
 namespace {
-
-/// 20 ms.
-constexpr std::int64_t samples_per_timestamp = 320;
 
 struct Phrases {
   std::vector<Phrase> closed;
@@ -40,58 +39,50 @@ Phrases parse(std::span<const std::int32_t> generated, const TokenRules& rules,
 
 }  // namespace
 
-std::optional<Finalized> finalize(std::span<const std::int32_t> generated, const TokenRules& rules,
-                                  const Window& window) {
-  auto [phrases, open] = parse(generated, rules, window.length);
-  // The model may close a phrase at the edge only because its audio stops there.
-  while (window.is_truncated && !phrases.empty() &&
-         phrases.back().end > window.length - window.margin()) {
-    open = std::move(phrases.back());
-    phrases.pop_back();
-  }
-
-  const std::int64_t last_end = phrases.empty() ? 0 : phrases.back().end;
-  std::int64_t advance = window.length;
-  if (!open) {
-    // The model found no more speech, which can be trusted everywhere but near a cut.
-    if (window.is_truncated) advance = std::max(last_end, window.length - window.tail());
-  } else if (last_end >= window.margin()) {
-    advance = last_end;
-  } else if (window.is_truncated) {
-    return std::nullopt;
-  } else {
+Finalized finalize(std::span<const std::int32_t> generated, const TokenRules& rules,
+                   std::int64_t length, std::int64_t least_advance) {
+  auto [phrases, open] = parse(generated, rules, length);
+  std::int64_t advance = length;
+  if (open && !phrases.empty() && phrases.back().end >= least_advance) {
+    advance = phrases.back().end;
+  } else if (open) {
     phrases.push_back(std::move(*open));
   }
   // A phrase without length lies wholly in the padding, where nothing was said.
   std::erase_if(phrases, [](const Phrase& phrase) {
     return phrase.tokens.empty() || phrase.start == phrase.end;
   });
-  return Finalized{std::move(phrases), advance};
+  return {std::move(phrases), advance};
 }
 
-void move_to_pause(Finalized& finalized, std::span<const float> samples, const Window& window) {
+void move_to_pause(Finalized& finalized, std::span<const float> samples,
+                   std::int64_t least_advance) {
   // 0.4 and 0.15 seconds.
   constexpr std::int64_t before = 6400;
   constexpr std::int64_t after = 2400;
-  if (finalized.phrases.empty() || finalized.advance == window.length) return;
+  if (finalized.phrases.empty() || finalized.advance == std::ssize(samples)) return;
   Phrase& last = finalized.phrases.back();
   if (last.end != finalized.advance) return;
-  finalized.advance = find_pause(samples.first(std::min(last.end + after, window.length)),
-                                 std::max({last.end - before, last.start, window.margin()}));
+  finalized.advance = find_pause(samples.first(std::min(last.end + after, std::ssize(samples))),
+                                 std::max({last.end - before, last.start, least_advance}));
   last.end = std::min(last.end, finalized.advance);
 }
 
-std::int64_t find_pause(std::span<const float> samples, std::int64_t earliest) {
-  constexpr std::int64_t span = 1600;
+std::int64_t find_pause(std::span<const float> samples, std::int64_t earliest, std::int64_t span) {
   constexpr std::int64_t step = 160;
+  std::vector<double> energies;
+  for (std::int64_t start = earliest; start + step <= std::ssize(samples); start += step) {
+    double& energy = energies.emplace_back();
+    for (const double sample : samples.subspan(start, step)) energy += sample * sample;
+  }
   std::int64_t pause = std::ssize(samples);
   double least = INFINITY;
-  for (std::int64_t start = earliest; start + span <= std::ssize(samples); start += step) {
-    double energy = 0;
-    for (const double sample : samples.subspan(start, span)) energy += sample * sample;
+  for (std::int64_t at = 0; at + span / step <= std::ssize(energies); ++at) {
+    const auto first = energies.begin() + at;
+    const double energy = std::accumulate(first, first + span / step, 0.0);
     if (energy <= least) {
       least = energy;
-      pause = start + span / 2;
+      pause = earliest + at * step + span / 2;
     }
   }
   return pause;

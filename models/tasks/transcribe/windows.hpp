@@ -1,14 +1,16 @@
-// How far a window's text carries a long recording. Times count samples from the window's start.
+// How much of a window its text accounts for. Times count samples from the window's start.
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <vector>
 
 #include "tasks/transcribe/rules.hpp"
 
 namespace tenslet::models {
+
+/// 20 ms, which is also what a position of the encoder stands for.
+inline constexpr std::int64_t samples_per_timestamp = 320;
 
 struct Phrase {
   std::int64_t start = 0;
@@ -18,36 +20,26 @@ struct Phrase {
   friend bool operator==(const Phrase&, const Phrase&) = default;
 };
 
-struct Window {
-  /// What the model takes at once, and how much of that is audio and not padding.
-  std::int64_t capacity = 0;
-  std::int64_t length = 0;
-  /// Whether it ends at an arbitrary place, which may be in the middle of a word.
-  bool is_truncated = false;
-
-  /// The last five seconds of thirty, where a cut may have kept a word from being recognised.
-  std::int64_t tail() const { return capacity / 6; }
-  /// One second of thirty: the least that a recording moves on by, and about a timestamp's error.
-  std::int64_t margin() const { return capacity / 30; }
-};
-
 struct Finalized {
   /// In order, not empty, and within `advance`.
   std::vector<Phrase> phrases;
-  /// Where the next window starts. It is at least the margin, or else the whole length.
+  /// Where the rest of the window starts, which is decoded again.
   std::int64_t advance = 0;
 };
 
-/// Keeps the phrases that the window's edge cannot have cut. Gives nothing if the window is cut and
-/// its timestamps offer no place to go on from: it must then be decoded again, cut at a pause.
-std::optional<Finalized> finalize(std::span<const std::int32_t> generated, const TokenRules& rules,
-                                  const Window& window);
+/// Keeps the phrases that the model has ended, in a window of `length` samples. `advance` is at
+/// least `least_advance`, or else the whole length.
+Finalized finalize(std::span<const std::int32_t> generated, const TokenRules& rules,
+                   std::int64_t length, std::int64_t least_advance);
 
-/// If the next window would start at a timestamp, starts it in the pause nearby instead. Timestamps
-/// are often a tenth or two of a second late, which is enough to cut off a "the".
-void move_to_pause(Finalized& finalized, std::span<const float> samples, const Window& window);
+/// If the rest would start at a timestamp, starts it in the pause nearby instead. Timestamps are
+/// often a tenth or two of a second late, which is enough to cut off a "the".
+void move_to_pause(Finalized& finalized, std::span<const float> samples,
+                   std::int64_t least_advance);
 
-/// The middle of the quietest tenth of a second from `earliest` on.
-std::int64_t find_pause(std::span<const float> samples, std::int64_t earliest);
+/// The middle of the quietest `span` samples from `earliest` on, which by default are a tenth of a
+/// second. `span` is a multiple of 160.
+std::int64_t find_pause(std::span<const float> samples, std::int64_t earliest,
+                        std::int64_t span = 1600);
 
 }  // namespace tenslet::models

@@ -1,7 +1,10 @@
 // Speech to text with Whisper. Samples are mono, at 16 kHz, and within about -1 to 1.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <exception>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -12,6 +15,8 @@
 #include <tenslet/models/whisper.hpp>
 
 namespace tenslet::models {
+
+class SpeechModel;
 
 /// `translate` writes English, whatever is spoken.
 enum class SpeechTask : std::uint8_t { transcribe, translate };
@@ -27,6 +32,19 @@ struct TranscribeOptions {
   /// Voice activity detection. Without it, the model also gets pauses and steady noise, for which
   /// it makes up words, and the speech after a pause may be given too early a time.
   bool vad = true;
+  /// Fills each segment's `words`, and takes its times from theirs. The checkpoint must name its
+  /// `alignment_heads`.
+  bool word_timestamps = false;
+};
+
+/// With the space in front of it and its punctuation. In a language that is written without spaces,
+/// it is the characters of one token, or of as few as make whole characters.
+struct TimedWord {
+  double start = 0;
+  double end = 0;
+  std::string text;
+
+  friend bool operator==(const TimedWord&, const TimedWord&) = default;
 };
 
 struct Segment {
@@ -36,6 +54,8 @@ struct Segment {
   /// As the model wrote it, usually with a space in front.
   std::string text;
   std::vector<std::int32_t> tokens;
+  /// With `word_timestamps`. Together they are `text`.
+  std::vector<TimedWord> words{};
 
   friend bool operator==(const Segment&, const Segment&) = default;
 };
@@ -49,25 +69,55 @@ struct TENSLET_API Transcript {
   std::string text() const;
 };
 
-/// A Whisper, its child `model`, with its tokenizer and its rules of decoding. Copies share them,
-/// and any thread may use them. The same samples give the same text on every run.
-class TENSLET_API Transcriber : public Model {
-  struct Shared;
+/// A source of samples, so that a recording's length costs no memory.
+struct Recording {
+  /// Gives the next piece, which must last until the next call, and an empty one at the end. Unless
+  /// the recording is live, another thread calls it, ahead of the device.
+  std::function<std::span<const float>()> read;
+  /// Whether `read` may wait for sound that is still to come. The text of each window is then
+  /// delivered before the next is read, so its windows are not batched.
+  bool is_live = false;
+};
 
+/// What has become final in one of several recordings.
+struct TranscriptUpdate {
+  /// Its place among them.
+  std::size_t recording = 0;
+  /// Those that follow the last update's. There may be none.
+  std::vector<Segment> segments{};
+  std::optional<std::string> language{};
+  double seconds_done = 0;
+  /// Each recording has one last update, after which its `read` is not called.
+  bool is_last = false;
+  /// In a last update: the Error at which the recording stopped, if it did.
+  std::exception_ptr error{};
+};
+
+/// A Whisper, its child `model`, with its tokenizer and its rules of decoding. Copies share them,
+/// and any thread may use them. The same call gives the same text on every run.
+class TENSLET_API Transcriber : public Model {
  public:
   /// Throws FileError, or an UnsupportedError that names the setting.
   explicit Transcriber(const Checkpoint& checkpoint, DType dtype = float32,
                        Device device = default_device());
 
-  /// Throws ArgumentError if the model lacks the language or the task, or a sample is not finite.
+  /// Cuts the recording at its pauses, and decodes its windows in batches. Throws ArgumentError if
+  /// the model lacks what the options ask for, or a sample is not finite.
   Transcript transcribe(std::span<const float> samples,
                         const TranscribeOptions& options = {}) const;
 
-  /// Transcribes a recording as it comes, holding one window of it. How it is cut into pieces does
-  /// not change the result.
+  /// The same for several recordings, whose windows share the batches. `on_update` is called on
+  /// this thread, in the order of the recordings and of time. A recording whose `read` throws an
+  /// Error, or whose samples or logits are not finite, ends with that error, and the others go on.
+  void transcribe_many(std::span<const Recording> recordings,
+                       const std::function<void(TranscriptUpdate)>& on_update,
+                       const TranscribeOptions& options = {}) const;
+
+  /// Transcribes a recording as it comes, a window at a time, and holds only that one. How it is
+  /// cut into pieces does not change the result.
   class TENSLET_API Stream {
    public:
-    /// Throws ArgumentError if the model lacks the language or the task.
+    /// Throws ArgumentError if the model lacks what the options ask for.
     explicit Stream(const Transcriber& transcriber, const TranscribeOptions& options = {});
 
     /// Returns the segments that these samples make final. If one is not finite, it throws
@@ -98,9 +148,7 @@ class TENSLET_API Transcriber : public Model {
   ModelFiles files() const override;
 
  private:
-  class [[gnu::visibility("hidden")]] WindowDecoder;
-
-  std::shared_ptr<Shared> shared_;
+  std::shared_ptr<SpeechModel> shared_;
 };
 
 }  // namespace tenslet::models

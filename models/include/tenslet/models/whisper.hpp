@@ -12,8 +12,6 @@
 
 namespace tenslet::models {
 
-struct DecoderModel;
-
 /// Whisper's features: the logarithm of the power in mel bands, a hundred times a second.
 class TENSLET_API LogMel {
  public:
@@ -104,16 +102,14 @@ class TENSLET_API Whisper : public Network {
     void rewind(std::int64_t length = 0);
 
    private:
-    friend class Transcriber;
     struct State;
-
-    /// For the engine. It attends to the window that this Decoder has last listened to.
-    DecoderModel decoder_model() const;
 
     std::shared_ptr<State> state_;
   };
 
  private:
+  friend class WhisperPasses;
+
   Tensor run_encoder(const Tensor& features, const BlockContext& context) const;
   /// The last block's result, before its norm.
   Tensor decode(const Tensor& ids, const BlockContext& context,
