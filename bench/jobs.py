@@ -35,6 +35,9 @@ JOBS = {
         "job_embed.py", "BERT-base", "tokens", "sentence-transformers", 2_500_000
     ),
     "job-classify": Job("job_classify.py", "ResNet-50", "pictures", "PyTorch", ratio=2.0),
+    "job-transcribe": Job(
+        "job_transcribe.py", "large-v3-turbo", "seconds of sound", "transformers", ratio=2.0
+    ),
 }
 LATENCY = "job-embed-minilm-latency"
 REPEATS = 3
