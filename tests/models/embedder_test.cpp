@@ -1,3 +1,4 @@
+#include <cmath>
 #include <future>
 
 #include <tenslet/models/bert.hpp>

@@ -233,6 +233,16 @@ def test_words_are_joined_as_their_prefixes_say(tmp_path, cpu):
     assert model.tag(["", " "]) == [[], []]
 
 
+def test_words_end_where_a_tokenizer_that_splits_at_spaces_goes_on(tmp_path, cpu):
+    labels = {"▁a": "O", "▁cat": "B-X", "s": "O", ",": "O", "▁": "O", "中": "B-Y", "文": "O"}
+    lookup_tagger(tmp_path, list(labels.values()))
+    by_spaces = Tokenizer(models.Unigram([(piece, -1.0) for piece in [*SPECIAL, *labels]], 3))
+    by_spaces.pre_tokenizer = pre_tokenizers.Metaspace()
+    by_spaces.save(str(tmp_path / "tokenizer.json"))
+    found = ts.models.load(tmp_path).tag("a cats, 文中文")
+    assert spans(found) == [("X", 2, 6), ("Y", 9, 10)]
+
+
 def test_a_long_text_is_tagged_whole(tmp_path, cpu):
     model = lookup_tagger(tmp_path, ["O", "B-X", "I-X"])
     sentence = "a cats sat sat "
