@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <cstring>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -12,6 +12,12 @@
 
 namespace tenslet::cli {
 namespace {
+
+/// Of WAV, FLAC, Ogg, MP3 or MP4.
+bool has_header(std::string_view start) {
+  return start.starts_with("RIFF") || start.starts_with("fLaC") || start.starts_with("OggS") ||
+         start.starts_with("ID3") || start.substr(0, 8).ends_with("ftyp");
+}
 
 class RawAudio final : public media::AudioReader {
  public:
@@ -29,8 +35,9 @@ class RawAudio final : public media::AudioReader {
   std::span<const float> read() override {
     const std::size_t bytes = std::fread(integers_.data(), 1, 2 * integers_.size(), file_.get());
     if (std::ferror(file_.get()) != 0) fail_to("read", name_);
-    if (std::exchange(is_first_, false) && std::memcmp(integers_.data(), "RIFF", 4) == 0) {
-      throw FileError(name_ + ": it is a WAV file, and not raw samples: leave out --raw");
+    if (std::exchange(is_first_, false) &&
+        has_header({reinterpret_cast<const char*>(integers_.data()), bytes})) {
+      throw FileError(name_ + ": it has a header, and is not raw samples: leave out --raw");
     }
     is_cut_short_ |= bytes % 2 != 0;
     std::ranges::transform(std::span(integers_).first(bytes / 2), samples_.begin(),

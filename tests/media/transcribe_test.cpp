@@ -90,7 +90,7 @@ TEST_F(Transcribe, RawSamplesGiveWhatTheirWavFileGives) {
   const Outcome odd = run({"--raw", work.write("talk.raw", bytes + "x")});
   EXPECT_EQ(odd.out, text);
   EXPECT_TRUE(contains(odd.err, "talk.raw: it ends in the middle of a 16-bit sample"));
-  EXPECT_TRUE(contains(run({"--raw", talk}).err, "talk.wav: it is a WAV file"));
+  EXPECT_TRUE(contains(run({"--raw", talk}).err, "talk.wav: it has a header"));
 }
 
 TEST_F(Transcribe, ARecordingThatFailsIsNamedAndSparesTheOthersAndItsOldTranscript) {

@@ -273,7 +273,7 @@ TEST_F(TinyWhisper, WindowsShareTheirStepsAndGiveTheTextThatTheyGiveAlone) {
 TEST_F(TinyWhisper, RecordingsComeOutInOrderAndABadOneSparesTheOthers) {
   const std::vector<float> sound = warble(30);
   std::vector<float> spoiled = sound;
-  spoiled[20 * 16'000] = NAN;
+  spoiled[320'000] = NAN;
   const std::vector<std::span<const float>> good{
       std::span(sound).first(20'000), sound, {}, std::span(sound).last(100'000)};
   const std::vector<models::Recording> recordings{

@@ -288,3 +288,11 @@ def test_a_word_starts_with_its_sound_after_a_pause(ts, whisper):
     words = {word.text.strip(): word for segment in segments for word in segment.words}
     assert [words[each].start for each in ("My", "They", "We")] == pytest.approx(starts, abs=0.2)
     assert max(word.end - word.start for word in words.values()) < 1.2
+
+
+def test_a_language_without_spaces_is_split_between_characters(ts, whisper):
+    samples = samples_of(speak("ni3 hao3, wo3 shi4 zhong1 guo2 ren2. xie4 xie4 da4 jia1.", "cmn"))
+    transcript = ts.models.load(whisper).transcribe(samples, language="zh", word_timestamps=True)
+    words = [word.text for segment in transcript.segments for word in segment.words]
+    assert "".join(words).strip() == transcript.text
+    assert len(words) > 3 and all(word.strip()[0].isalnum() for word in words), words

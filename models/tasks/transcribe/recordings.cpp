@@ -43,7 +43,7 @@ class Transcription {
     const std::int64_t slots = !sees_all                ? most_slots_
                                : unstarted_.size() == 1 ? 1
                                                         : std::min(few_slots, most_slots_);
-    WindowDecoder decoder(shared_, options_, slots);
+    WindowDecoder decoder = decoder_with(slots);
     while (!entries_.empty() || !reader_.has_ended()) {
       decoder.step([this] { return next_job(); });
       deliver();
@@ -57,6 +57,16 @@ class Transcription {
     std::int64_t end;
     bool is_last;
   };
+
+  /// Or with fewer, if other work has taken the device's memory.
+  WindowDecoder decoder_with(std::int64_t slots) const {
+    try {
+      return {shared_, options_, slots};
+    } catch (const OutOfMemoryError&) {
+      if (slots == 1) throw;
+    }
+    return decoder_with(slots > few_slots ? few_slots : 1);
+  }
 
   /// Reads up to the next window that has sound. A live recording is read only once all the text so
   /// far has been delivered.

@@ -34,6 +34,8 @@ class WindowReader::Source {
     constexpr std::size_t part_samples = 1 << 16;
     while (!is_at_end_) {
       if (std::optional<Window> window = cutter_.next(checked_)) return window;
+      // A live recording may take half a minute to fill a window.
+      InterruptScope::poll();
       if (piece_.empty()) piece_ = reader_.recordings_[index_].read();
       is_at_end_ = piece_.empty();
       checked_ = piece_.first(std::min(piece_.size(), part_samples));
