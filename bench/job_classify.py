@@ -22,8 +22,8 @@ PICTURES = 24_000
 DISTINCT_PICTURES = 500
 CHECKED_PICTURES = 32
 PEER_BATCH = 64
-# Of the logarithm of a score, in half precision.
-TOLERANCE = 5e-2
+# Of the logarithm of a score, in half precision. Two pictures differ by ten times as much.
+TOLERANCE = 1e-2
 MEAN, DEVIATION = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
 

@@ -112,7 +112,7 @@ class Embed(JobWorker):
     def embed_file(self) -> None:
         self.run("embed", "--file", self.folder / "texts.txt", "--out", self.folder / "out.npy")
 
-    def check(self, vectors: NDArray[np.float32]) -> Json:
+    def check(self, vectors: NDArray[Any]) -> Json:
         difference = float(np.linalg.norm(vectors[self.checked] - self.expected, axis=1).max())
         require_within("vectors", difference, TOLERANCE)
         return {"difference": difference}

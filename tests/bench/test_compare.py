@@ -132,3 +132,10 @@ def test_the_sweep_and_the_start_up_rows(tmp_path):
         assert row["tenslet_value"] > 0 and row["peer_value"] > 0
     assert rows[-2]["limit"] == rows[-2]["peer_value"]
     assert 1 < rows[-1]["tenslet_value"] <= (ROOT / "build/lib/libtenslet.so").stat().st_size / 1e6
+
+
+def test_a_job_is_checked_and_gets_a_rate(tmp_path):
+    done, (row,) = compare(tmp_path, "--scale=1e-5", "--no-peer", "job-embed-minilm-python")
+    assert done.returncode == 0, done.stdout
+    assert row["sizes"][0] == 10 and row["difference"] < 1e-5
+    assert row["rate"] > 0 and "tokens a second of 10,000,000" in done.stdout

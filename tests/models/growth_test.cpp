@@ -42,7 +42,8 @@ class Growth : public ::testing::Test {
 
   std::int64_t peak_of(Strings arguments) const {
     arguments.insert(arguments.end(), {"--device", "cpu"});
-    const Outcome outcome = Process(work, arguments).finish();
+    // With more threads, their timing would decide how many chunks are alive at the peak.
+    const Outcome outcome = Process(work, arguments, "", {"TENSLET_THREADS=1"}).finish();
     EXPECT_EQ(outcome.code, 0) << outcome.err;
     return outcome.peak_bytes;
   }

@@ -55,7 +55,8 @@ def test_command(tenslet, minilm, minilm_expected, device, tmp_path):
     rows = [0, 6, 13, len(SENTENCES) - 1]
     lines = "\n\n".join(SENTENCES[row] for row in rows).encode()
     out = tmp_path / "out.safetensors"
-    printed = tenslet("embed", "-m", minilm, "--device", device, "-f", "-", "-o", out, input=lines)
+    options = ["--device", device, "--dtype=f32", "-f", "-", "-o", out]
+    printed = tenslet("embed", "-m", minilm, *options, input=lines)
     saved = load_file(out)
     assert_matches(saved["embeddings"], minilm_expected[rows])
     assert np.array_equal(np.array(printed["embeddings"], np.float32), saved["embeddings"])

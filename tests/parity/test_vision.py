@@ -74,7 +74,7 @@ def test_classify(kind, tmp_path, device):
 
 @pytest.mark.parametrize("kind", KINDS)
 @torch.no_grad()
-def test_without_a_head_it_embeds(kind, tmp_path, cpu):
+def test_without_a_head_it_embeds(kind, tmp_path, device):
     theirs, processor = save_random(tmp_path, kind, "Model")
     # More than a batch, of both files and arrays.
     images = pictures(40)
