@@ -193,7 +193,11 @@ void JobInput::parse(Item& item) const {
       throw ArgumentError(*fault + ". Save it as UTF-8");
     }
   }
-  if (field_) item.text = FieldReader(*field_).read(item.text);
+  if (field_) {
+    item.text = FieldReader(*field_).read(item.text);
+  } else if (kind_ == ItemKind::picture) {
+    item.text.erase(item.text.find_last_not_of(" \t") + 1);
+  }
   if (kind_ == ItemKind::picture && item.text.find('\0') != std::string::npos) {
     throw ArgumentError("a path cannot hold a zero byte");
   }

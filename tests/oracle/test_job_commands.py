@@ -214,7 +214,7 @@ def test_a_folder_stands_for_its_pictures(models, tmp_path):
     assert "53 more" in run("embed", models / "picture_vectors", tmp_path)[0]
 
     by_folder = records("classify", models / "pictures", tmp_path)
-    listed = "\n".join([*files, "absent.png"]).encode()
+    listed = " \n".join([*files, "absent.png"]).encode()
     by_list = records("classify", models / "pictures", "-f", "-", given=listed, code=1)
     assert "line 74: absent.png: cannot open it" in by_list.pop()["error"]
     for one, other in zip(by_folder, by_list, strict=True):
