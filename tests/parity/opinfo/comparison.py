@@ -57,7 +57,9 @@ def wide(dtype):
 
 
 def call_pytorch(row, op, call):
-    result = op(*call.arguments, **call.keywords)
+    # Where PyTorch sees a card, some samples ask for it.
+    on_host = {"device": "cpu"} if "device" in call.keywords else {}
+    result = op(*call.arguments, **call.keywords | on_host)
     return flatten(row.expect(result) if row.expect else result)
 
 
