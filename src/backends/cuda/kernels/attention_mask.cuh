@@ -34,6 +34,8 @@ class ScoreMask {
         const int key = min(first_column + word * warp_size + lane_index(), problem.keys - 1);
         attends_[word] = reinterpret_cast<const u8*>(mask_)[key * problem.mask.column_stride];
       }
+    } else if constexpr (is_paired) {
+      load_pairs();
     }
   }
 
@@ -57,6 +59,12 @@ class ScoreMask {
     }
     if constexpr (is_padding) {
       apply_padding(scores);
+    } else if constexpr (is_paired) {
+#pragma unroll
+      for (int at = 0; at < count; ++at) {
+        const Pair pair = pairs_[Config::mask_has_one_row ? at / 4 * 2 : at / 2];
+        apply_element(scores[at], bit_cast<Vector<Element, 2>>(pair)[at % 2]);
+      }
     } else if constexpr (!is_same<Mask, void>) {
       apply_elements(scores);
     }
@@ -78,6 +86,9 @@ class ScoreMask {
   /// A boolean for each column, the same in every row.
   static constexpr bool is_padding =
       is_same<Mask, bool> && Config::mask_has_one_row && !keys_as_rows;
+  /// Whether a thread's two neighbouring elements take one aligned load, and one register.
+  static constexpr bool is_paired = Config::mask_has_pairs;
+  using Pair = typename TypeList<u32, u16>::template At<sizeof(Element) == 1>;
   static constexpr int words = ceil_div(2 * count, warp_size);
 
   TS_DEVICE int key_limit(int query) const {
@@ -94,6 +105,30 @@ class ScoreMask {
       for (int at = 16 * word; at < min(16 * word + 16, count); ++at) {
         if ((bits >> column_of_score(at) % warp_size & 1) == 0) scores[at] = -infinity();
       }
+    }
+  }
+
+  TS_DEVICE void load_pairs() {
+    const int first = first_column_ + own_column();
+#pragma unroll
+    for (int row = 0; row < (Config::mask_has_one_row ? 1 : 2); ++row) {
+      const int query = min(first_row_ + own_row(row), problem_.queries - 1);
+      const Element* line =
+          mask_ + (Config::mask_has_one_row ? 0 : query * problem_.mask.row_stride) + first;
+#pragma unroll
+      for (int at = 2 * row; at < count; at += 4) {
+        const int column = column_of_score(at);
+        pairs_[at / 2] =
+            column < problem_.keys - first ? reinterpret_cast<const Pair&>(line[column]) : 0;
+      }
+    }
+  }
+
+  TS_DEVICE static void apply_element(float& score, Element element) {
+    if constexpr (is_additive) {
+      score += to_float(element);
+    } else {
+      if (to_word(element) == 0) score = -infinity();
     }
   }
 
@@ -114,12 +149,7 @@ class ScoreMask {
     for (int at = 0; at < count; ++at) {
       const int column = column_of_score(at);
       const bool inside = (keys_as_rows && Config::mask_has_one_row) || column < columns_left;
-      const Word value = inside ? to_word(rows[row_of_score(at)][column * across]) : 0;
-      if constexpr (is_additive) {
-        scores[at] += __uint_as_float(value);
-      } else {
-        if (value == 0) scores[at] = -infinity();
-      }
+      apply_element(scores[at], inside ? rows[row_of_score(at)][column * across] : Element{});
     }
   }
 
@@ -151,6 +181,7 @@ class ScoreMask {
   int key_end_;
   int window_;
   u32 attends_[words];
+  Pair pairs_[count / 2];
 };
 
 }  // namespace tenslet

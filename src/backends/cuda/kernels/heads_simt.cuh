@@ -7,7 +7,7 @@
 #pragma once
 
 #include "attention_problem.cuh"
-#include "lines.cuh"
+#include "warp_mma.cuh"
 
 namespace tenslet {
 
@@ -17,6 +17,8 @@ struct SimtEngine {
   using Quad = Vector<float, 4>;
   static constexpr int blocks = Config::warp_rows / 16;
   static constexpr int threads = Config::tile_rows / Config::warp_rows * warp_size;
+  /// Whether tiles of f32 come by cp.async, while the block multiplies.
+  static constexpr bool is_asynchronous = __CUDA_ARCH__ >= 800 && Config::dense;
 
   template <int rows, int width>
   struct Buffer {
@@ -44,6 +46,11 @@ struct SimtEngine {
         const int column = static_cast<int>(index % quads) * 4;
         const auto [source, exists] = lines.line(row);
         const int left = exists ? lines.length - column : 0;
+        if constexpr (is_asynchronous && is_same<Element, float>) {
+          cp_async(shared_base() + offset + row * sizeof(Row) + column * sizeof(float),
+                   source + column, left > 0);
+          continue;
+        }
         Vector<Element, 4> vector{};
         if (Config::dense && left > 0)
           vector = reinterpret_cast<const Vector<Element, 4>&>(source[column]);
@@ -55,6 +62,7 @@ struct SimtEngine {
         }
         data()[row][column / 4] = values;
       }
+      if constexpr (is_asynchronous) cp_async_commit();
     }
 
     TS_DEVICE void finish() const {}
@@ -65,7 +73,10 @@ struct SimtEngine {
     }
   };
 
-  TS_DEVICE static void await() { __syncthreads(); }
+  TS_DEVICE static void await() {
+    if constexpr (is_asynchronous) cp_async_wait<0>();
+    __syncthreads();
+  }
 
   template <int rows, int columns, int width>
   TS_DEVICE static void add_dots(float (&dots)[blocks][columns / 2], const Buffer<rows, width>& a,

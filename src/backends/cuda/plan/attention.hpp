@@ -65,6 +65,8 @@ struct AttentionPass {
   int sums() const { return (wants_rows ? dim() : 0) + (wants_values ? value_dim() : 0); }
   /// Whether the mask is loaded element by element, which takes registers.
   bool has_costly_mask() const;
+  /// Whether such a mask's elements load two to a register, ahead of the scores.
+  bool has_paired_mask() const;
   /// How many of a tile's columns lie in one page.
   int page_rows(int tile_columns) const;
   /// How many steps the tile of rows of that rank takes.

@@ -26,6 +26,11 @@ bool AttentionPass::has_costly_mask() const {
   return mask && !(has_one_row(*mask) && (keys_as_rows || mask->dtype == bool_));
 }
 
+bool AttentionPass::has_paired_mask() const {
+  return mask && has_costly_mask() && !terms && size_of(mask->dtype) <= 2 &&
+         has_aligned_runs(*mask, 2);
+}
+
 int AttentionPass::page_rows(int tile_columns) const {
   if (!paging || paging->table.shape[1] == 1) return tile_columns;
   return static_cast<int>(std::min<std::int64_t>(operands[1].shape[2], tile_columns));
@@ -60,6 +65,7 @@ ConfigPrinter attention_config(const AttentionPass& pass, int tile_rows, int til
       .flag("dropout", pass.primitive.dropout)
       .type("Mask", mask ? type_name(mask->dtype) : "void")
       .flag("mask_has_one_row", mask && has_one_row(*mask))
+      .flag("mask_has_pairs", pass.has_paired_mask())
       .flag("mask_is_dense", mask && mask->strides[3] == 1);
   if (pass.terms) {
     config.flag("wants_rows", pass.wants_rows).flag("wants_values", pass.wants_values);

@@ -75,8 +75,11 @@ bool fits(const AttentionPass& pass, const Tile& tile, const Target& target) {
   if (pass.paging && !std::has_single_bit(static_cast<unsigned>(tile.columns))) return false;
   // Scores and their gradient or packed weights, sums, and then addresses and other state.
   const int scores = pass.terms ? tile.columns : tile.columns * 3 / 4;
-  const int rest = 32 + (pass.has_costly_mask() ? (pass.terms ? 16 : tile.columns / 2) : 0) +
-                   (pass.primitive.dropout ? 8 : 0);
+  const int mask = pass.has_paired_mask()    ? tile.columns / 4
+                   : !pass.has_costly_mask() ? 0
+                   : pass.terms              ? 16
+                                             : tile.columns / 2;
+  const int rest = 32 + mask + (pass.primitive.dropout ? 8 : 0);
   return scores + pass.sums() / 2 + rest <= tile.roles().consumer_registers() &&
          shared_bytes(pass, tile, {}) <= shared_budget(target, tile.resident);
 }
