@@ -135,12 +135,14 @@ class TensletCall:
 
 
 class Replay:
-    """Some calls as one compiled function, which has run once."""
+    """Some calls as one compiled function, which has run already."""
 
     def __init__(self, call: TensletCall, calls: Sequence[Sequence[ts.Tensor]]) -> None:
         self.run = ts.compile(lambda: [call(*inputs) for inputs in calls])
         self.count = len(calls)
         self.device = calls[0][0].device
+        # The first run may also launch what is done once, such as seeding a generator.
+        self.run()
         before = ts.stats(self.device).launches
         self.run()
         self.launches = ts.stats(self.device).launches - before

@@ -1,5 +1,5 @@
 // Horizontal fusion, of nodes that do not feed one another: sums or Maps that read the same input
-// share a pass over it, and small Maps with the same body share a launch.
+// share a pass over it. Small Maps with the same body share a launch, as do the parts of a tensor.
 #include "graph/siblings.hpp"
 
 #include <algorithm>
@@ -9,6 +9,8 @@
 
 #include "base/shape.hpp"
 #include "graph/merge.hpp"
+#include "graph/schedule.hpp"
+#include "ir/words.hpp"
 
 namespace tenslet::graph {
 namespace {
@@ -54,11 +56,9 @@ std::optional<Node> joined_sums(const Graph& graph, const Node& first, const Nod
   return joined;
 }
 
-/// For two that read the very same inputs, as the halves of a rotation do.
-std::optional<Node> joined_maps(const Graph& graph, const Node& first, const Node& second) {
-  if (!first.is<ir::Map>() || !second.is<ir::Map>() || first.inputs.empty() ||
-      !std::ranges::is_permutation(first.inputs, second.inputs) ||
-      writes_operand_of(graph, first, second) || writes_operand_of(graph, second, first)) {
+/// For two Maps of one shape, if they are independent.
+std::optional<Node> side_by_side(const Graph& graph, const Node& first, const Node& second) {
+  if (writes_operand_of(graph, first, second) || writes_operand_of(graph, second, first)) {
     return std::nullopt;
   }
   std::optional<Node> joined =
@@ -66,6 +66,53 @@ std::optional<Node> joined_maps(const Graph& graph, const Node& first, const Nod
   if (!joined || !graph.context->backend().supports(joined->problem())) return std::nullopt;
   joined->name = first.name + " beside " + second.name;
   return joined;
+}
+
+/// For two that read the very same inputs, as the halves of a rotation do.
+std::optional<Node> joined_maps(const Graph& graph, const Node& first, const Node& second) {
+  if (!first.is<ir::Map>() || !second.is<ir::Map>() || first.inputs.empty() ||
+      !std::ranges::is_permutation(first.inputs, second.inputs)) {
+    return std::nullopt;
+  }
+  return side_by_side(graph, first, second);
+}
+
+/// A Map as it is, or a Copy between equal dtypes as a Map of words.
+std::optional<Node> as_map(Node node) {
+  if (node.is<ir::Map>()) return node;
+  ir::Operand& from = node.inputs.front().layout;
+  ir::Operand& to = node.outputs.front().layout;
+  if (from.dtype != to.dtype) return std::nullopt;
+  for (int axis = 0; axis < to.rank(); ++axis) {
+    const std::optional<ir::Operand> read = ir::as_words(from, axis);
+    const std::optional<ir::Operand> written = ir::as_words(to, axis);
+    if (!read || !written) continue;
+    from = *read;
+    to = *written;
+    return with_copy_as_map(std::move(node));
+  }
+  return std::nullopt;
+}
+
+/// For two that write parts of one tensor that are alike, as in a concatenation.
+std::optional<Node> joined_parts(const Graph& graph, const Node& first, const Node& second) {
+  const auto suits = [&](const Node& node) {
+    return node.is<ir::Map>() || (node.is<ir::Copy>() && !reads_fault_flag(graph, node));
+  };
+  if (!suits(first) || !suits(second) ||
+      first.outputs.front().buffer != second.outputs.front().buffer ||
+      first.outputs.size() + second.outputs.size() > ir::parts_per_map) {
+    return std::nullopt;
+  }
+  const std::optional<Node> a = as_map(first);
+  const std::optional<Node> b = as_map(second);
+  if (!a || !b) return std::nullopt;
+  const ir::Operand& part = a->outputs.front().layout;
+  const ir::Operand& next = b->outputs.front().layout;
+  if (part.dtype != next.dtype || part.shape != next.shape || part.strides != next.strides) {
+    return std::nullopt;
+  }
+  return side_by_side(graph, *a, *b);
 }
 
 template <class Join>
@@ -185,6 +232,8 @@ Node as_for_each(const Batch& batch) {
 }  // namespace
 
 void join_maps(Graph& graph) { join_neighbours(graph, joined_maps); }
+
+void join_parts(Graph& graph) { join_neighbours(graph, joined_parts); }
 
 void join_sums(Graph& graph) { join_neighbours(graph, joined_sums); }
 

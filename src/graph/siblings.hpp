@@ -8,6 +8,9 @@ namespace tenslet::graph {
 /// Joins neighbouring Maps that have the same inputs into one with several results.
 void join_maps(Graph& graph);
 
+/// Likewise for Maps and Copies that write parts of one tensor, where those have one shape.
+void join_parts(Graph& graph);
+
 /// Makes neighbouring f32 sums with an input in common one Reduce, with a result and an output for
 /// each. Nothing else makes such a Reduce, so a back end that cannot run one need only veto it.
 void join_sums(Graph& graph);

@@ -22,18 +22,22 @@ inline bool checks_indices(const Primitive& primitive) {
          std::holds_alternative<Resident>(primitive);
 }
 
-/// Scalar 0 of a Gather or an IndexedWrite is one of these. A Scatter always reports as `scatter`.
+/// Scalar 0 of a Gather, a Scatter or an IndexedWrite is one of these.
 enum class Indexer : std::uint8_t {
   gather,
   embedding,
   cross_entropy,
-  scatter,
+  gradient,
   kv_cache,
   index_copy,
   index_fill,
   index_put,
   one_hot,
-  scatter_write,
+  scatter,
+  scatter_add,
+  scatter_reduce,
+  index_add,
+  bincount,
   index_select,
   take_along_dim,
   subscript,
@@ -46,39 +50,47 @@ enum class Indexer : std::uint8_t {
   quantile,
 };
 
-inline constexpr std::array indexer_names{
-    "gather",
-    "embedding",
-    "cross_entropy",
-    "scatter_add, index_add, or the gradient of a read by index",
-    "attention_with_kv_cache",
-    "index_copy",
-    "index_fill",
-    "index_put",
-    "one_hot",
-    "scatter",
-    "index_select",
-    "take_along_dim",
-    "index",
-    "masked_scatter",
-    "repeat_interleave",
-    "flip",
-    "nll_loss",
-    "multinomial",
-    "quantile"};
+inline constexpr std::array indexer_names{"gather",
+                                          "embedding",
+                                          "cross_entropy",
+                                          "the gradient of an operation with indices",
+                                          "attention_with_kv_cache",
+                                          "index_copy",
+                                          "index_fill",
+                                          "index_put",
+                                          "one_hot",
+                                          "scatter",
+                                          "scatter_add",
+                                          "scatter_reduce",
+                                          "index_add",
+                                          "bincount",
+                                          "index_select",
+                                          "take_along_dim",
+                                          "index",
+                                          "masked_scatter",
+                                          "repeat_interleave",
+                                          "flip",
+                                          "nll_loss",
+                                          "multinomial",
+                                          "quantile"};
 static_assert(indexer_names.size() == static_cast<std::size_t>(Indexer::quantile) + 1);
 
 constexpr std::string_view name_of(Indexer indexer) {
   return indexer_names[static_cast<std::size_t>(indexer)];
 }
 
-/// By the name of an operation, or of its form in place. Sums and gradients are all `scatter`.
+/// By the name of an operation, or of its form in place. Any other name is a gradient's.
 constexpr Indexer indexer_of(std::string_view operation) {
   if (operation.ends_with('_')) operation.remove_suffix(1);
   for (std::size_t at = 0; at < indexer_names.size(); ++at) {
     if (operation == indexer_names[at]) return static_cast<Indexer>(at);
   }
-  return Indexer::scatter;
+  return Indexer::gradient;
+}
+
+/// The scalars of a launch that reports under the operation's name.
+constexpr std::array<Word, 1> indexer_scalars(std::string_view operation) {
+  return {static_cast<Word>(indexer_of(operation))};
 }
 
 /// Throws the error that every back end gives for it.

@@ -56,11 +56,20 @@ struct Gather {
   friend bool operator==(const Gather&, const Gather&) = default;
 };
 
+/// out[i...] is the sum over t, in f32 and in that order, of weights[i..., t] times source[i...,
+/// indices[i..., t]], for inputs (source, indices, weights). Each has the output's shape with one
+/// more axis, which is not empty. The source and the output are of any float dtypes, the indices
+/// are int32 and in range, and the weights are f32. Unless there are just two terms, one whose
+/// weight is zero is left out, even if it is not finite. It is optional, whatever the operands.
+struct Resample {
+  friend bool operator==(const Resample&, const Resample&) = default;
+};
+
 /// out[i..., r, c] is the sum, in f32 and in a fixed order, of source[i..., j, c] over the j for
 /// which indices[i..., j] is r. Inputs are a float source [batch..., count, width], indices
 /// [batch..., count] as Gather's, and perhaps a float tensor of the output's shape that the sums
 /// are added to, which the output may be. The output is [batch..., size, width], of any float
-/// dtype. count > 0. A row whose index is out of range is left out, and is a fault.
+/// dtype. count > 0. A row whose index is out of range is left out, and is a fault as Gather's.
 struct Scatter {
   friend bool operator==(const Scatter&, const Scatter&) = default;
 };
@@ -81,6 +90,16 @@ struct Sort {
   bool descending = false;
 
   friend bool operator==(const Sort&, const Sort&) = default;
+};
+
+/// For inputs (sequence [rows, n], values [rows, count]) of one arithmetic dtype, the int32 output
+/// [rows, count] says how many elements of its row come before each value. Rows ascend as Sort
+/// leaves them, and n is in [1, 2^31). It is optional.
+struct Search {
+  /// Whether the elements that equal a value come before it.
+  bool right = false;
+
+  friend bool operator==(const Search&, const Search&) = default;
 };
 
 /// The inclusive scan of one input [rows..., n] along its last axis, into an output of its shape.
@@ -312,11 +331,11 @@ struct Resident {
   friend bool operator==(const Resident&, const Resident&) = default;
 };
 
-using Primitive =
-    std::variant<Map, ForEach, Copy, Reduce, Gather, Scatter, IndexedWrite, Sort, Scan, Matmul,
-                 QuantizedMatmul, Dequantize, Conv, ConvInputGradient, ConvWeightGradient, Pool,
-                 PoolGradient, Softmax, Sample, Norm, Quantize, NormGradient, CrossEntropy,
-                 Attention, AttentionGradient, CachedAttention, Resident>;
+using Primitive = std::variant<Map, ForEach, Copy, Reduce, Gather, Resample, Scatter, IndexedWrite,
+                               Sort, Search, Scan, Matmul, QuantizedMatmul, Dequantize, Conv,
+                               ConvInputGradient, ConvWeightGradient, Pool, PoolGradient, Softmax,
+                               Sample, Norm, Quantize, NormGradient, CrossEntropy, Attention,
+                               AttentionGradient, CachedAttention, Resident>;
 
 /// The body, prologue or epilogue of a primitive, const or not. Null if it has none.
 template <class AnyPrimitive>
@@ -327,6 +346,12 @@ auto* expression_of(AnyPrimitive& primitive) {
   if (auto* matmul = std::get_if<QuantizedMatmul>(&primitive)) return &matmul->epilogue;
   auto* conv = std::get_if<Conv>(&primitive);
   return conv != nullptr ? &conv->epilogue : nullptr;
+}
+
+/// Whether it only saves launches or traffic, so that a back end may refuse all its problems.
+inline bool is_optional(const Primitive& primitive) {
+  return std::holds_alternative<Resample>(primitive) || std::holds_alternative<Search>(primitive) ||
+         std::holds_alternative<Resident>(primitive);
 }
 
 /// Whether an output may be the very same view as input number `input`.

@@ -51,8 +51,10 @@ class Describer {
   Work operator()(const Map&) const { return work("map", {}); }
   Work operator()(const Copy&) const { return work("copy", {}); }
   Work operator()(const Reduce&) const { return work("reduce", {0}); }
+  Work operator()(const Resample&) const { return work("resample", {}); }
   Work operator()(const Scatter&) const { return work("scatter", {0}); }
   Work operator()(const Sort&) const { return work("sort", {0}); }
+  Work operator()(const Search&) const { return work("search", {0}); }
   Work operator()(const Scan&) const { return work("scan", {}); }
   Work operator()(const Pool&) const { return work("pool", {0}); }
   Work operator()(const PoolGradient&) const { return work("pool gradient", {0}); }

@@ -18,14 +18,12 @@ template <int N>
 constexpr std::string_view transposed_name =
     std::array{"ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"}[N - 1];
 
-template <class Options>
-ops::Sliding sliding_of(const Options& options) {
-  using ops::per_axis;
-  return {per_axis(options.size), per_axis(options.stride), per_axis(options.padding),
-          per_axis(options.dilation)};
+template <int N, class Options>
+ops::Sliding window_in(const Options& options) {
+  return ops::sliding_of<N>(options.size, options.stride, options.padding, options.dilation);
 }
 
-template <class Options>
+template <int N, class Options>
 const Options& checked(std::string_view module, const Options& options) {
   require_positive(module, "in", options.in);
   require_positive(module, "out", options.out);
@@ -33,14 +31,14 @@ const Options& checked(std::string_view module, const Options& options) {
   require(options.in % options.groups == 0 && options.out % options.groups == 0,
           "{}: groups must divide in and out, but {} does not divide both {} and {}", module,
           options.groups, options.in, options.out);
-  ops::require_window(module, sliding_of(options));
+  ops::require_window(module, window_in<N>(options));
   if constexpr (requires { options.same_padding; }) {
-    if (options.same_padding) ops::same_padding(module, sliding_of(options));
+    if (options.same_padding) ops::same_padding(module, window_in<N>(options));
   }
   return options;
 }
 
-template <class Options>
+template <int N, class Options>
 void change(std::string_view module, const Watched<Options>& watched, const Options& options) {
   const Options now = watched.get();
   require_same(module, "in", now.in, options.in);
@@ -48,7 +46,7 @@ void change(std::string_view module, const Watched<Options>& watched, const Opti
   require_same(module, "size", now.size, options.size);
   require_same(module, "groups", now.groups, options.groups);
   require_same(module, "bias", now.bias, options.bias);
-  watched.set(checked(module, options));
+  watched.set(checked<N>(module, options));
 }
 
 /// Adds a weight [outer, inner, size...], with `inner` innermost in memory, and perhaps a bias.
@@ -86,13 +84,13 @@ Tensor run_transposed(const ConvTransposeNd<N>& layer, const Tensor& x, SizeNd<N
 
 template <int N>
 ConvNd<N>::ConvNd(const Options& options, const Init& init)
-    : options_(checked(conv_name<N>, options)) {
+    : options_(checked<N>(conv_name<N>, options)) {
   add_filters(*this, options.out, options.in / options.groups, options, init);
 }
 
 template <int N>
 void ConvNd<N>::set_options(const Options& options) const {
-  change(conv_name<N>, options_, options);
+  change<N>(conv_name<N>, options_, options);
 }
 
 template <int N>
@@ -104,19 +102,19 @@ Tensor ConvNd<N>::operator()(const Tensor& x) const {
                     {now.stride, now.padding, now.dilation, now.groups, {}, now.same_padding});
   }
   ops::require_image(conv_name<N>, x, N);
-  const Tensor padded = pad(x, amounts_of(sliding_of(now), now.same_padding), {now.padding_mode});
+  const Tensor padded = pad(x, amounts_of(window_in<N>(now), now.same_padding), {now.padding_mode});
   return function(padded, weight(), bias(), {now.stride, 0, now.dilation, now.groups});
 }
 
 template <int N>
 ConvTransposeNd<N>::ConvTransposeNd(const Options& options, const Init& init)
-    : options_(checked(transposed_name<N>, options)) {
+    : options_(checked<N>(transposed_name<N>, options)) {
   add_filters(*this, options.in, options.out / options.groups, options, init);
 }
 
 template <int N>
 void ConvTransposeNd<N>::set_options(const Options& options) const {
-  change(transposed_name<N>, options_, options);
+  change<N>(transposed_name<N>, options_, options);
 }
 
 template <int N>
@@ -130,7 +128,7 @@ Tensor ConvTransposeNd<N>::to_size(const Tensor& x, const Shape& output_size) co
   require(output_size.size() == N || output_size.size() == x.rank(),
           "{}: output_size must have {} or {} numbers, but is {}", transposed_name<N>, N, x.rank(),
           output_size);
-  const ops::Sliding sliding = sliding_of(options());
+  const ops::Sliding sliding = window_in<N>(options());
   std::array<std::int64_t, N> extra{};
   for (int axis = 0; axis < N; ++axis) {
     const std::int64_t least = sliding.span(axis, x.size(axis - N));

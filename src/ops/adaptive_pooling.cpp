@@ -141,8 +141,8 @@ Tensor ops::adaptive_avg_pool(std::string_view operation, const Tensor& x, const
   for (int at = 0; at < uneven.size(); ++at) {
     const auto axis = static_cast<int>(uneven[at]);
     const AdaptiveAxis along{x.size(axis), shape[axis]};
-    result = resample(operation, result, axis, along.indices(operation, x.device()),
-                      along.weights(operation, x.device()),
+    result = resample(operation, result, axis,
+                      {along.indices(operation, x.device()), along.weights(operation, x.device())},
                       at + 1 == uneven.size() ? x.dtype() : float32);
   }
   return result;

@@ -100,7 +100,7 @@ void write_rows(std::string_view operation, const Tensor& x, int axis, const Ten
           operation, max_count, index.size(axis));
   as_rows(x, axis, index, source, [&](const Rows& rows) {
     dispatch(operation, ir::IndexedWrite{}, std::array{rows.source, rows.index, rows.target},
-             {&rows.target, 1}, std::array{static_cast<ir::Word>(ir::indexer_of(operation))});
+             {&rows.target, 1}, ir::indexer_scalars(operation));
   });
 }
 
@@ -112,7 +112,7 @@ void add_integers(std::string_view operation, const Tensor& x, int axis, const T
   const Shape shape = selection_shape(x, axis, index);
   if (element_count(shape) == 0) return;
   const auto at = [&](const Tensor& tensor, const Tensor& places) {
-    return gather_along(Indexer::scatter, tensor, axis, places);
+    return gather_along(ir::indexer_of(operation), tensor, axis, places);
   };
   const auto [sorted, order] = sort(index, axis);
   const Tensor runs = sorted.transpose(axis, -1);
@@ -125,11 +125,7 @@ void add_integers(std::string_view operation, const Tensor& x, int axis, const T
 
 void gather_gradient(autograd::Backward& backward, int axis) {
   if (backward.gradient().numel() == 0) return;
-  as_rows(backward.destination(0), axis, backward.saved(0), backward.gradient(),
-          [](const Rows& rows) {
-            dispatch("gather gradient", ir::Scatter{}, std::array{rows.source, rows.index},
-                     {&rows.target, 1});
-          });
+  scatter_into(backward.gradient(), axis, backward.saved(0), backward.destination(0));
 }
 
 void write_gradient(std::string_view operation, autograd::Backward& backward, int axis) {
@@ -157,7 +153,7 @@ void add_gradient(autograd::Backward& backward, int axis) {
   const Tensor& gradient = backward.gradient();
   if (backward.needs(0)) backward.add(0, gradient);
   if (backward.needs(1)) {
-    backward.add(1, gather_along(Indexer::scatter, gradient, axis, backward.saved(0)));
+    backward.add(1, gather_along(Indexer::gradient, gradient, axis, backward.saved(0)));
   }
 }
 
@@ -175,6 +171,14 @@ void record_update(std::string_view operation, const Tensor& x, const Tensor& in
 
 }  // namespace
 
+Tensor as_source(const Tensor& x, int axis, Shape shape) {
+  Strides strides = x.strides();
+  shape.push_back(x.size(axis));
+  strides.push_back(strides[axis]);
+  strides[axis] = 0;
+  return x.as_strided(shape, strides);
+}
+
 void gather_into(Indexer indexer, const Tensor& x, int axis, const Tensor& index,
                  const Tensor& result) {
   if (result.numel() == 0) return;
@@ -188,13 +192,16 @@ void gather_into(Indexer indexer, const Tensor& x, int axis, const Tensor& index
     }
     return;
   }
-  Shape shape = result.shape();
-  Strides strides = x.strides();
-  shape.push_back(x.size(axis));
-  strides.push_back(strides[axis]);
-  strides[axis] = 0;
-  dispatch(name_of(indexer), ir::Gather{}, std::array{x.as_strided(shape, strides), indices},
+  dispatch(name_of(indexer), ir::Gather{}, std::array{as_source(x, axis, result.shape()), indices},
            {&result, 1}, std::array{static_cast<ir::Word>(indexer)});
+}
+
+void scatter_into(const Tensor& source, int axis, const Tensor& index, const Tensor& result) {
+  constexpr std::string_view name = "gather gradient";
+  as_rows(result, axis, index, source, [&](const Rows& rows) {
+    dispatch(name, ir::Scatter{}, std::array{rows.source, rows.index}, {&rows.target, 1},
+             ir::indexer_scalars(name));
+  });
 }
 
 void reverse_into(const Tensor& x, int axis, const Tensor& result) {
@@ -231,7 +238,7 @@ void add_along(std::string_view operation, const Tensor& x, int axis, const Tens
   if (!is_float(x.dtype())) return add_integers(operation, x, axis, index, source);
   const auto add_rows = [&](const Rows& rows) {
     dispatch(operation, ir::Scatter{}, std::array{rows.source, rows.index, rows.target},
-             {&rows.target, 1});
+             {&rows.target, 1}, ir::indexer_scalars(operation));
   };
   record_update(
       operation, x, index, source,

@@ -22,6 +22,13 @@ Tensor gather_along(ir::Indexer indexer, const Tensor& x, int axis, const Tensor
 void gather_into(ir::Indexer indexer, const Tensor& x, int axis, const Tensor& index,
                  const Tensor& result);
 
+/// x as the source of a Gather or a Resample along `axis`, whose result has this shape.
+Tensor as_source(const Tensor& x, int axis, Shape shape);
+
+/// The adjoint of `gather_into`: each element of `result` becomes the sum of the elements of a
+/// float source that name it. The source is not empty.
+void scatter_into(const Tensor& source, int axis, const Tensor& index, const Tensor& result);
+
 /// Copies x into `result`, of its shape, reversed along `axis`. There is no gradient.
 void reverse_into(const Tensor& x, int axis, const Tensor& result);
 

@@ -10,6 +10,7 @@
 #include "autograd/record.hpp"
 #include "base/check.hpp"
 #include "base/shape.hpp"
+#include "ir/indexer.hpp"
 #include "ops/checks.hpp"
 #include "ops/layout.hpp"
 #include "ops/taps.hpp"
@@ -21,6 +22,7 @@ namespace {
 
 using ir::Op;
 using ir::Type;
+using ops::Tap;
 using ops::Term;
 
 constexpr std::string_view name = "grid_sample";
@@ -97,13 +99,17 @@ class Sampling {
 
   /// [batch, channels, points].
   Tensor result() const {
-    return ops::weighted_sum(name, gathered(), weights_, 2, pixels_.dtype());
+    if (!ops::has_resample_kernel(pixels_)) {
+      return ops::weighted_sum(name, gathered(), weights_, 2, pixels_.dtype());
+    }
+    Tensor samples = empty_like_pixels(points_.size(2));
+    ops::resample_into(name, pixels_, 2, {indices_.reshape(weights_.shape()), weights_}, samples);
+    return samples;
   }
 
   /// From the gradient [batch, channels, points], to [batch, channels, pixels].
   Tensor x_gradient(const Tensor& gradient) const {
-    const Dims order = is_channels_last_ ? Dims{0, 2, 1} : Dims{0, 1, 2};
-    Tensor sums = ops::empty_in_order(pixels_.shape(), order, pixels_.dtype(), pixels_.device());
+    Tensor sums = empty_like_pixels(pixels_.size(2));
     // A row of channels is what a Scatter adds, so those are innermost.
     const Tensor terms =
         empty({gradient.size(0), taps_.size(0), gradient.size(2), gradient.size(1)}, float32,
@@ -113,7 +119,7 @@ class Sampling {
     const Term weight = load(map, weights_);
     map.store(except_where(equal(weight, 0), given * weight).value, terms.permute({0, 3, 1, 2}));
     dispatch("grid_sample gradient", ir::Scatter{}, std::array{flatten(terms, 1, 2), indices_},
-             std::array{sums.transpose(1, 2)});
+             std::array{sums.transpose(1, 2)}, ir::indexer_scalars("grid_sample gradient"));
     return sums;
   }
 
@@ -136,18 +142,20 @@ class Sampling {
   }
 
  private:
-  /// Both are zero for a tap outside x.
-  struct Tap {
-    Term index;
-    Term weight;
-  };
+  /// [batch, channels, count], in x's dtype and order.
+  Tensor empty_like_pixels(std::int64_t count) const {
+    return ops::empty_in_order({pixels_.size(0), pixels_.size(1), count},
+                               is_channels_last_ ? Dims{0, 2, 1} : Dims{0, 1, 2}, pixels_.dtype(),
+                               pixels_.device());
+  }
 
   int taps_along() const {
     if (options_.mode == GridSampleMode::nearest) return 1;
     return options_.mode == GridSampleMode::bilinear ? 2 : 4;
   }
 
-  /// With `slope_by`, the weight is instead its derivative by that coordinate.
+  /// Both its parts are zero outside x. With `slope_by`, the weight is instead its derivative by
+  /// that coordinate.
   Tap tap_of(ops::MapBuilder& map, std::optional<int> slope_by) const {
     Term number = load(map, taps_);
     Term is_inside = number.constant(1);

@@ -28,8 +28,9 @@ void embedding_gradient(autograd::Backward& backward, std::optional<std::int64_t
   const auto [destination, addend] = backward.accumulation(0, true);
   const std::array inputs{gradient.reshape({-1, gradient.size(-1)}),
                           backward.saved(0).reshape({-1}), addend};
-  dispatch("embedding gradient", ir::Scatter{}, {inputs.data(), addend.defined() ? 3U : 2U},
-           {&destination, 1});
+  constexpr std::string_view name = "embedding gradient";
+  dispatch(name, ir::Scatter{}, {inputs.data(), addend.defined() ? 3U : 2U}, {&destination, 1},
+           ir::indexer_scalars(name));
 }
 
 /// The checked arguments of an operation on whole slices.

@@ -21,6 +21,8 @@ namespace {
 using ir::Op;
 using ir::Type;
 using Mode = InterpolateMode;
+using ops::Tap;
+using ops::TapTable;
 using ops::Term;
 
 constexpr std::string_view name = "interpolate";
@@ -151,12 +153,7 @@ Tensor nearest(Tensor x, const std::vector<Resize>& resizes, bool is_exact) {
   return is_copied && std::ranges::max(factors) == 1 ? x : repeat_pixels(x, factors);
 }
 
-/// A tap: the pixel of x that it reads, which may lie outside, and its weight.
-struct Tap {
-  Term index;
-  Term weight;
-};
-
+/// Its pixel may lie outside x.
 Tap plain_tap(const Resize& resize, const InterpolateOptions& options, Term tap, Term pixel) {
   const Term at = pixel.to(Type::f32);
   const Term source =
@@ -180,20 +177,101 @@ Tap widened_tap(const Resize& resize, const InterpolateOptions& options, Term ta
   return {index, only_where(less(index, index.scalar(resize.from)), weight_at(distance, options))};
 }
 
-Tensor filter(const Tensor& x, const Resize& resize, const InterpolateOptions& options,
-              DType dtype) {
+std::vector<TapTable> forward_tables(const std::vector<Resize>& resizes,
+                                     const InterpolateOptions& options, Device device) {
+  std::vector<Shape> shapes;
+  for (const Resize& resize : resizes) {
+    const auto widened =
+        static_cast<std::int64_t>(std::ceil(2 * support_of(resize, options.mode))) + 1;
+    shapes.push_back({options.antialias ? widened : taps_of(options.mode), resize.to});
+  }
   const auto tap_at = options.antialias ? widened_tap : plain_tap;
-  const auto widened =
-      static_cast<std::int64_t>(std::ceil(2 * support_of(resize, options.mode))) + 1;
-  const Shape shape{options.antialias ? widened : taps_of(options.mode), resize.to};
-  const Tensor indices = ops::tabulate(name, shape, int32, x.device(), [&](Term tap, Term pixel) {
-    return resize.clamp(tap_at(resize, options, tap, pixel).index);
-  });
-  Tensor weights = ops::tabulate(name, shape, float32, x.device(), [&](Term tap, Term pixel) {
-    return tap_at(resize, options, tap, pixel).weight;
-  });
-  if (options.antialias) weights = weights / sum(weights, 0, true);
-  return ops::resample(name, x, resize.axis, indices, weights, dtype);
+  std::vector<TapTable> tables =
+      ops::tabulate_taps(name, shapes, device, [&](std::size_t at, Term number, Term pixel) {
+        const Tap tap = tap_at(resizes[at], options, number, pixel);
+        return Tap{resizes[at].clamp(tap.index), tap.weight};
+      });
+  if (options.antialias) {
+    for (TapTable& table : tables) table.weights = table.weights / sum(table.weights, 0, true);
+  }
+  return tables;
+}
+
+/// How many pixels of the result float32's rounding may move a position by.
+std::int64_t slack_of(const Resize& resize) { return 1 + (resize.to >> 21); }
+
+/// The transpose of `plain_tap`: a pixel of the result that this pixel of x may have reached.
+Tap transposed_tap(const Resize& resize, const InterpolateOptions& options, Term tap, Term pixel) {
+  const float half = options.align_corners ? 0 : 0.5F;
+  const Term start = pixel.to(Type::f32) + (half - static_cast<float>(taps_of(options.mode)) / 2);
+  const Term before = start * start.scalar(resize.scale > 0 ? 1 / resize.scale : 0) - half;
+  const Term first = before(Op::floor).to(Type::i32) + pixel.scalar(1 - slack_of(resize));
+  const Term reached = first(Op::maximum, 0) + tap;
+  // At an edge of x, several taps fall on one pixel.
+  Term weight = start.constant(0);
+  for (std::int64_t number = 0; number < taps_of(options.mode); ++number) {
+    const Tap forward = plain_tap(resize, options, tap.constant(number), reached);
+    weight = weight + only_where(equal(resize.clamp(forward.index), pixel), forward.weight);
+  }
+  const Term last = pixel.scalar(resize.to - 1);
+  return {reached(Op::minimum, last), only_where(at_most(reached, last), weight)};
+}
+
+std::vector<TapTable> transposed_tables(const std::vector<Resize>& resizes,
+                                        const InterpolateOptions& options, Device device) {
+  std::vector<Shape> shapes;
+  for (const Resize& resize : resizes) {
+    std::int64_t taps = resize.to;
+    if (resize.scale > 0) {
+      const double reach = std::ceil(static_cast<double>(taps_of(options.mode)) / resize.scale);
+      taps = std::min(taps, static_cast<std::int64_t>(reach) + 2 * slack_of(resize));
+    }
+    shapes.push_back({taps, resize.from});
+  }
+  return ops::tabulate_taps("interpolate gradient", shapes, device,
+                            [&](std::size_t at, Term tap, Term pixel) {
+                              return transposed_tap(resizes[at], options, tap, pixel);
+                            });
+}
+
+/// Resamples the first `count` axes. What is left for further axes stays float32.
+Tensor apply_tables(std::string_view operation, const Tensor& x, const std::vector<Resize>& resizes,
+                    const std::vector<TapTable>& tables, std::size_t count) {
+  Tensor result = x;
+  for (std::size_t at = 0; at < count; ++at) {
+    const DType dtype = at + 1 == resizes.size() ? x.dtype() : float32;
+    result = ops::resample(operation, result, resizes[at].axis, tables[at], dtype);
+  }
+  return result;
+}
+
+/// The gradient of a plain filter is a resampling too, by its transpose, and so needs no Scatter.
+void filter_gradient(autograd::Backward& backward, std::vector<Resize> resizes,
+                     const InterpolateOptions& options) {
+  constexpr std::string_view operation = "interpolate gradient";
+  const Tensor& gradient = backward.gradient();
+  std::ranges::reverse(resizes);
+  const std::vector<TapTable> tables = transposed_tables(resizes, options, gradient.device());
+  if (!ops::has_resample_kernel(gradient)) {
+    return backward.add(0, apply_tables(operation, gradient, resizes, tables, resizes.size()));
+  }
+  ops::resample_into(operation,
+                     apply_tables(operation, gradient, resizes, tables, resizes.size() - 1),
+                     resizes.back().axis, tables.back(), backward.destination(0));
+}
+
+Tensor filter(const Tensor& x, const std::vector<Resize>& resizes,
+              const InterpolateOptions& options) {
+  const std::vector<TapTable> tables = forward_tables(resizes, options, x.device());
+  // With antialiasing, each pass records its own gradient.
+  Tensor result =
+      apply_tables(name, options.antialias ? x : x.detach(), resizes, tables, resizes.size());
+  if (!options.antialias && autograd::needs(x)) {
+    autograd::record(name, result, {x}, {}, [resizes, options](autograd::Backward& backward) {
+      filter_gradient(backward, resizes, options);
+    });
+  }
+  return result;
 }
 
 /// Each pixel of the padded x sums the window of the result's gradient that it reached.
@@ -213,9 +291,9 @@ void even_gradient(autograd::Backward& backward, const Resize& resize, Mode mode
                                     gradient.rank(), dtype));
 }
 
-/// Upsamples by an even factor, without a gather. The first half of the pixels that one of x's
-/// becomes share their taps, and the second half have the next ones, so all the taps are a view.
-/// x is padded along the axis by half the taps.
+/// Upsamples by an even factor without a gather, for a device that would store its taps. The first
+/// half of the pixels that one of x's becomes share their taps, and the second half have the next
+/// ones, so all the taps are a view. x is padded along the axis by half the taps.
 Tensor upsample_evenly(const Tensor& x, const Resize& resize, Mode mode, DType dtype) {
   const int axis = resize.axis;
   const std::int64_t factor = resize.factor();
@@ -256,25 +334,23 @@ Tensor filtered(const Tensor& x, std::vector<Resize> resizes, const InterpolateO
     return !options.antialias && !options.align_corners && resize.factor() > 0 &&
            resize.factor() % 2 == 0;
   };
-  const bool are_even = std::ranges::all_of(resizes, is_even);
+  if (ops::has_resample_kernel(x) || !std::ranges::all_of(resizes, is_even)) {
+    return filter(x, resizes, options);
+  }
+
+  std::vector<std::int64_t> amounts(2 * static_cast<std::size_t>(x.rank() - 2));
+  for (const Resize& resize : resizes) {
+    const std::size_t at = 2 * static_cast<std::size_t>(x.rank() - 1 - resize.axis);
+    amounts[at] = amounts[at + 1] = taps_of(options.mode) / 2;
+  }
   // With x's axes in their order in memory, each pass is row-major.
   const Dims order = ops::memory_order({&x, 1});
   const Dims inverse = ops::inverse_order(order);
-  Tensor result = x;
-  if (are_even) {
-    std::vector<std::int64_t> amounts(2 * static_cast<std::size_t>(x.rank() - 2));
-    for (const Resize& resize : resizes) {
-      const std::size_t at = 2 * static_cast<std::size_t>(x.rank() - 1 - resize.axis);
-      amounts[at] = amounts[at + 1] = taps_of(options.mode) / 2;
-    }
-    result = pad(x, amounts, {.mode = PadMode::replicate});
-  }
-  result = result.permute(order);
+  Tensor result = pad(x, amounts, {.mode = PadMode::replicate}).permute(order);
   for (Resize& resize : resizes) {
     resize.axis = static_cast<int>(inverse[resize.axis]);
     const DType dtype = &resize == &resizes.back() ? x.dtype() : float32;
-    result = are_even ? upsample_evenly(result, resize, options.mode, dtype)
-                      : filter(result, resize, options, dtype);
+    result = upsample_evenly(result, resize, options.mode, dtype);
   }
   return result.permute(inverse);
 }

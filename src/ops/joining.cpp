@@ -11,6 +11,7 @@
 #include "autograd/record.hpp"
 #include "base/check.hpp"
 #include "graph/trace.hpp"
+#include "ir/words.hpp"
 #include "ops/checks.hpp"
 #include "ops/layout.hpp"
 #include "ops/promotion.hpp"
@@ -20,36 +21,23 @@
 namespace tenslet {
 namespace {
 
-/// One Map copies this many parts. Their operands fit WebGPU's eight bindings and a CUDA thread's
-/// registers, and with one number there is one kernel to compile.
-constexpr std::size_t parts_per_launch = 4;
+using ir::parts_per_map;
 
-/// The same bytes as int32, which a Map moves without changing a bit. Narrower elements are packed
-/// along `axis`, if the layout allows.
 std::optional<Tensor> as_words(const Tensor& tensor, int axis) {
-  constexpr std::size_t word_bytes = size_of(int32);
-  runtime::View words = view_of(tensor);
-  ir::Operand& layout = words.layout;
-  const auto packed = static_cast<std::int64_t>(word_bytes / size_of(layout.dtype));
-  if (packed == 0 || std::cmp_less(layout.alignment, word_bytes)) return std::nullopt;
-  if (packed > 1 && layout.strides[axis] != 1) return std::nullopt;
-  for (int at = 0; at < layout.rank(); ++at) {
-    if (at != axis && layout.shape[at] == 1) continue;
-    std::int64_t& elements = at == axis ? layout.shape[at] : layout.strides[at];
-    if (elements % packed != 0) return std::nullopt;
-    elements /= packed;
-  }
-  layout.dtype = int32;
-  return make_tensor(std::move(words));
+  runtime::View view = view_of(tensor);
+  const std::optional<ir::Operand> words = ir::as_words(view.layout, axis);
+  if (!words) return std::nullopt;
+  view.layout = *words;
+  return make_tensor(std::move(view));
 }
 
 /// Copies parts of one shape and dtype in one launch. Says whether it could.
 bool copy_together(std::string_view operation, std::span<const Tensor> parts,
                    std::span<const Tensor> places, int innermost) {
-  std::array<Tensor, parts_per_launch> inputs;
-  std::array<Tensor, parts_per_launch> outputs;
+  std::array<Tensor, parts_per_map> inputs;
+  std::array<Tensor, parts_per_map> outputs;
   ir::Map map;
-  for (std::size_t at = 0; at < parts_per_launch; ++at) {
+  for (std::size_t at = 0; at < parts_per_map; ++at) {
     if (parts[at].shape() != parts[0].shape() || parts[at].dtype() != places[at].dtype()) {
       return false;
     }
@@ -64,13 +52,14 @@ bool copy_together(std::string_view operation, std::span<const Tensor> parts,
 }
 
 /// Inside `compile` each part is a node of its own, which fuses with what computes the part.
+/// The graph's passes join those that are left.
 void copy_parts(std::string_view operation, std::span<const Tensor> parts,
                 std::span<const Tensor> places, int innermost) {
   const bool is_eager = graph::Trace::current() == nullptr;
   for (std::size_t at = 0; at < parts.size();) {
-    if (is_eager && parts.size() - at >= parts_per_launch &&
+    if (is_eager && parts.size() - at >= parts_per_map &&
         copy_together(operation, parts.subspan(at), places.subspan(at), innermost)) {
-      at += parts_per_launch;
+      at += parts_per_map;
     } else {
       places[at].copy_(parts[at]);
       ++at;

@@ -102,6 +102,11 @@ void MapBuilder::store(ir::Value result, const Tensor& output) {
   run({&destination, 1}, memory_order({&output, 1}));
 }
 
+void MapBuilder::generate(std::vector<ir::Value> results, std::span<const Tensor> outputs) {
+  body().results = std::move(results);
+  dispatch(operation_, primitive_, {}, outputs, scalars());
+}
+
 void MapBuilder::expand_inputs(const Shape& shape) {
   for (Tensor& input : inputs()) {
     if (input.shape() != shape) input = input.expand(shape);

@@ -50,6 +50,8 @@ class MapBuilder {
   std::vector<Tensor> evaluate(std::initializer_list<Result> results);
   /// Into `output`, which the operands broadcast to. There need be none.
   void store(ir::Value result, const Tensor& output);
+  /// Into outputs of one shape, for a body that has no operands.
+  void generate(std::vector<ir::Value> results, std::span<const Tensor> outputs);
   /// Reduces the result over `axes` of the operands' shape, in the same pass and without a
   /// gradient. The body does not use positions. Throws as `sum`, `max` and `argmax` do.
   Tensor reduce(ir::Reduce::Kind kind, ir::Value result, const Axes& axes, bool keepdims,

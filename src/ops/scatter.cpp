@@ -67,7 +67,7 @@ class Scattering {
 
   /// For each element of the source, the one of `target` that it goes to.
   Tensor read(const Tensor& target) const {
-    return ops::gather_along(ir::Indexer::scatter, reached(target), axis_, index_);
+    return ops::gather_along(ir::indexer_of(operation_), reached(target), axis_, index_);
   }
 
   int axis() const { return axis_; }

@@ -1,6 +1,8 @@
-// searchsorted and bucketize. One Reduce compares each value with evenly spaced elements of its
-// sequence, and a binary search, of two launches to a bit, does whatever is left.
+// searchsorted and bucketize. On a device without a Search, one Reduce compares each value with
+// evenly spaced elements of its sequence, and a binary search, of two launches to a bit, does
+// whatever is left.
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <string_view>
 #include <utility>
@@ -15,6 +17,7 @@
 #include "ops/checks.hpp"
 #include "ops/formula.hpp"
 #include "ops/promotion.hpp"
+#include "tensor/dispatch.hpp"
 
 namespace tenslet {
 namespace {
@@ -28,15 +31,22 @@ constexpr std::int64_t cheap_comparisons = std::int64_t{1} << 20;
 
 class Search {
  public:
-  /// For a sequence [rows, n] and values [rows, count], which are compared as `dtype`.
-  Search(std::string_view operation, Tensor sequence, Tensor values, DType dtype, bool right)
+  /// For a sequence [rows, n] and values [rows, count] of one dtype.
+  Search(std::string_view operation, Tensor sequence, Tensor values, bool right)
       : operation_(operation),
         sequence_(std::move(sequence)),
         values_(std::move(values)),
-        dtype_(dtype),
         right_(right) {}
 
   Tensor run() const {
+    const Tensor counts = empty(values_.shape(), int32, values_.device());
+    const bool has_kernel =
+        try_dispatch(operation_, ir::Search{right_}, std::array{sequence_, values_}, {&counts, 1});
+    return has_kernel ? counts : composite();
+  }
+
+ private:
+  Tensor composite() const {
     const std::int64_t length = sequence_.size(1);
     const std::int64_t probes = std::max(min_probes, cheap_comparisons / values_.numel());
     const auto spacing = static_cast<std::int64_t>(
@@ -54,14 +64,10 @@ class Search {
     return low;
   }
 
- private:
   /// Whether a value goes after an element.
   Term passes(MapBuilder& map, const Tensor& values, const Tensor& elements) const {
-    const auto compared = [&](const Tensor& x) {
-      return x.dtype() == dtype_ ? load(map, x) : load(map, x).to(dtype_);
-    };
-    const Term value = compared(values);
-    const Term element = compared(elements);
+    const Term value = load(map, values);
+    const Term element = load(map, elements);
     const Term is_nan = not_equal(value, value);
     return right_ ? either(at_most(element, value), is_nan)
                   : either(less(element, value), both(is_nan, equal(element, element)));
@@ -76,7 +82,6 @@ class Search {
   std::string_view operation_;
   Tensor sequence_;
   Tensor values_;
-  DType dtype_;
   bool right_;
 };
 
@@ -108,7 +113,8 @@ Tensor search(std::string_view operation, const Tensor& sequence, const TensorOr
   const NoGradScope no_grad;
   const Tensor sorted = options.sorter ? gather(sequence, last, *options.sorter) : sequence;
   const Shape as_rows{element_count(leading), -1};
-  return Search(operation, sorted.reshape(as_rows), values.reshape(as_rows), dtype, options.right)
+  return Search(operation, sorted.to(dtype).reshape(as_rows), values.to(dtype).reshape(as_rows),
+                options.right)
       .run()
       .reshape(values.shape());
 }

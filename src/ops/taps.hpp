@@ -1,7 +1,10 @@
 // Resampling, in which each element of a result is a weighted sum of a few of x's, its taps.
 #pragma once
 
+#include <functional>
+#include <span>
 #include <string_view>
+#include <vector>
 
 #include <tenslet/tensor.hpp>
 
@@ -28,11 +31,28 @@ Tensor tabulate(std::string_view operation, const Shape& shape, DType dtype, Dev
   return table;
 }
 
+/// A tap: the element of x that it reads, and its weight.
+struct Tap {
+  Term index;
+  Term weight;
+};
+
+/// The int32 indices and the float32 weights of taps, each [taps, results].
+struct TapTable {
+  Tensor indices;
+  Tensor weights;
+};
+
+/// A table of each shape, all in one launch, of formula(the table's number, tap, result).
+std::vector<TapTable> tabulate_taps(std::string_view operation, std::span<const Shape> shapes,
+                                    Device device,
+                                    const std::function<Tap(std::size_t, Term, Term)>& formula);
+
 /// `index_select` that keeps x's order of axes in memory, with the axes of `indices` for `axis`.
 Tensor gather_taps(const Tensor& x, int axis, const Tensor& indices);
 
 /// The sum of taps * weights along `axis`, as `dtype` and laid out like the taps, to which the
-/// float32 weights broadcast. Only the taps get a gradient. Among more than two, a tap whose weight
+/// float32 weights broadcast. There is no gradient. Unless there are just two, a tap whose weight
 /// is zero is left out even if it is not finite, so such taps can fill a table.
 Tensor weighted_sum(std::string_view operation, const Tensor& taps, const Tensor& weights, int axis,
                     DType dtype);
@@ -40,8 +60,16 @@ Tensor weighted_sum(std::string_view operation, const Tensor& taps, const Tensor
 /// Gives `weights` axes of size one at its end, until its first is `axis` of a tensor of `rank`.
 Tensor aligned_to(Tensor weights, int axis, int rank);
 
-/// Along one axis, by tables of indices and weights [taps, results].
-Tensor resample(std::string_view operation, const Tensor& x, int axis, const Tensor& indices,
-                const Tensor& weights, DType dtype);
+/// Whether x's device can sum taps as it gathers them.
+bool has_resample_kernel(const Tensor& x);
+
+/// Does that along `axis`, into `result` and without a gradient. The table may also have the
+/// result's axes before and after its own two, and then broadcasts along them.
+void resample_into(std::string_view operation, const Tensor& x, int axis, const TapTable& table,
+                   const Tensor& result);
+
+/// Along one axis, on any device, and with a gradient for x.
+Tensor resample(std::string_view operation, const Tensor& x, int axis, const TapTable& table,
+                DType dtype);
 
 }  // namespace tenslet::ops

@@ -35,8 +35,10 @@ class Hasher {
   void operator()(const ir::Map& map) { (*this)(map.body); }
   void operator()(const ir::Copy&) {}
   void operator()(const ir::Gather&) {}
+  void operator()(const ir::Resample&) {}
   void operator()(const ir::IndexedWrite&) {}
   void operator()(const ir::Sort& sort) { mix(sort.descending); }
+  void operator()(const ir::Search& search) { mix(search.right); }
   void operator()(const ir::Scan& scan) { mix(scan.kind, scan.reverse); }
   void operator()(const ir::Sample&) {}
   void operator()(const ir::Dequantize& dequantize) { mix(dequantize.format); }

@@ -58,10 +58,13 @@ std::string refusal_of(const std::function<void()>& call) {
 void index_faults_name_their_operation() {
   using Lookup = std::function<Tensor(const Tensor&)>;
   const Tensor table = zeros({3, 3});
+  const Tensor row = table.select(0, 0);
   const std::pair<std::string, Lookup> lookups[] = {
       {"embedding", [&](const Tensor& ids) { return embedding(ids, table); }},
-      {"gather", [&](const Tensor& ids) { return gather(table.select(0, 0), 0, ids); }},
+      {"gather", [&](const Tensor& ids) { return gather(row, 0, ids); }},
       {"index_copy", [&](const Tensor& ids) { return index_copy(table, 0, ids, table); }},
+      {"index_add", [&](const Tensor& ids) { return index_add(table, 0, ids, table); }},
+      {"scatter_add", [&](const Tensor& ids) { return scatter_add(row, 0, ids, row); }},
       {"index_fill", [&](const Tensor& ids) { return index_fill(table, 0, ids, 1); }},
       {"one_hot", [&](const Tensor& ids) { return one_hot(ids, 3); }},
       {"cross_entropy", [&](const Tensor& ids) { return cross_entropy(table, ids); }}};

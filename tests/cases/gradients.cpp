@@ -1,5 +1,8 @@
 // The gradients that have kernels of their own, but for attention's: the norms, cross-entropy,
-// embedding and gather, and the layouts that a product's gradients take.
+// embedding, gather and resampling, and the layouts that a product's gradients take.
+#include <algorithm>
+#include <cmath>
+
 #include <gtest/gtest.h>
 
 #include <tenslet/tenslet.hpp>
@@ -283,6 +286,104 @@ void add_scatters(Table& table) {
   table.add("gather_gradient.axes",
             {gather_case({{300, 5}}, 1, {300, 9}), gather_case({{7, 40}}, 0, {200, 40}),
              gather_case({{3, 300, 4}, bfloat16, column_major()}, 1, {2, 100, 3}, repeated(0))});
+  Cases counts;
+  for (const std::int64_t count : {1, 2, 5, 31, 32, 33, 64, 253, 256, 257}) {
+    counts.push_back(gather_case({{count < 9 ? 700 : 11, 50}}, 1, {count < 9 ? 700 : 11, count}));
+  }
+  table.add("gather_gradient.counts", counts);
+  table.add("gather_gradient.sorted_axes",
+            {gather_case({{7, 40}}, 0, {300, 40}),
+             gather_case({{3, 300, 4}, bfloat16, column_major()}, 1, {2, 270, 3}, repeated(0))});
+}
+
+double filter_at(double distance, InterpolateMode mode) {
+  const double d = std::abs(distance);
+  if (mode != InterpolateMode::bicubic) return std::max(1 - d, 0.0);
+  if (d < 1) return (1.25 * d - 2.25) * d * d + 1;
+  return d < 2 ? -0.75 * (((d - 5) * d + 8) * d - 4) : 0;
+}
+
+/// [from, to]: the share of each pixel of x in each of the result.
+Array shares_of(std::int64_t from, std::int64_t to, InterpolateMode mode, bool align_corners) {
+  const auto old_size = static_cast<double>(from);
+  const auto size = static_cast<double>(to);
+  Array shares({from, to}, float32);
+  for (std::int64_t pixel = 0; pixel < to; ++pixel) {
+    const auto at = static_cast<double>(pixel);
+    const double place = align_corners ? at * (old_size - 1) / std::max(size - 1, 1.0)
+                                       : (at + 0.5) * old_size / size - 0.5;
+    for (std::int64_t tap = std::lround(place) - 2; tap <= std::lround(place) + 2; ++tap) {
+      reference::Real& share =
+          shares.data()[std::clamp<std::int64_t>(tap, 0, from - 1) * to + pixel];
+      share.value += filter_at(static_cast<double>(tap) - place, mode);
+      share.error += (place + 3) * 0x1p-21;
+    }
+  }
+  return shares;
+}
+
+Case resizing(const Input& x, const Shape& size, InterpolateMode mode, bool align_corners = false) {
+  const auto function = [=](const Tensors& in) {
+    return interpolate(
+        in[0], {.size = {size.begin(), size.end()}, .mode = mode, .align_corners = align_corners});
+  };
+  const auto expect = [=](const Arrays& in) {
+    Array result = in[0].to(float32);
+    Array gradient = in[1].to(float32);
+    for (int axis = -size.size(); axis < 0; ++axis) {
+      const Array shares = shares_of(x.shape[axis], size[axis], mode, align_corners);
+      result = matmul(result.transpose(axis, -1), shares).transpose(axis, -1);
+      gradient = matmul(gradient.transpose(axis, -1), shares.T()).transpose(axis, -1);
+    }
+    return Arrays{result.to(x.dtype), gradient.to(x.dtype)};
+  };
+  Shape shape = x.shape;
+  for (int axis = -size.size(); axis < 0; ++axis) shape[axis] = size[axis];
+  return {differentiated(fmt::format("interpolate mode={} align_corners={}", static_cast<int>(mode),
+                                     align_corners),
+                         1, function, expect),
+          {x, {shape, x.dtype, x.layout}}};
+}
+
+/// At the centres of pixels, or wholly outside the image, a sample is exact.
+Case sampling(const Input& x, std::int64_t points, GridSampleMode mode) {
+  const auto function = [=](const Tensors& in) {
+    const Tensor grid = (2 * in[1] + 1) / x.shape[-1] - 1;
+    return grid_sample(in[0], grid, {.mode = mode});
+  };
+  const auto expect = [=](const Arrays& in) {
+    const int side = static_cast<int>(x.shape[-1]);
+    const Array across = in[1].select(-1, 0);
+    const Array down = in[1].select(-1, 1);
+    const Shape shape{x.shape[0], x.shape[1], points};
+    const Array pixels = (minimum(down, side - 1) * side + across).expand(shape);
+    const Array found = gather(in[0].reshape({x.shape[0], x.shape[1], -1}), 2, pixels);
+    return where(down < side, found, 0).unsqueeze(2);
+  };
+  const auto places = [side = x.shape[-1]](const Place& place) {
+    return integers(0, side - 1 + 2 * place.column)(place);
+  };
+  return {{fmt::format("grid_sample mode={}", static_cast<int>(mode)), function, expect},
+          {x, {{x.shape[0], 1, points, 2}, int32, dense(), places}}};
+}
+
+void add_resampling(Table& table) {
+  using enum InterpolateMode;
+  const Layout channels_last = transposed(dense(), 1, -1);
+  table.add("resample.rows", {resizing({{2, 3, 9, 11}}, {13, 17}, bicubic),
+                              resizing({{2, 3, 9, 12}}, {18, 24}, bilinear),
+                              resizing({{2, 3, 29, 31}}, {4, 9}, bicubic, true)});
+  table.add("resample.channels_last",
+            {resizing({{1, 24, 7, 7}, float32, channels_last}, {14, 14}, bilinear),
+             resizing({{5, 16, 6, 5}, bfloat16, channels_last}, {9, 4}, bilinear, true)});
+  table.add("resample.edges", {resizing({{2, 3, 1, 2}}, {21, 1}, bilinear, true),
+                               resizing({{2, 3, 1, 2}}, {5, 37}, bicubic),
+                               resizing({{1, 2, 301}, float16, odd_pitch()}, {1000}, linear)});
+  table.add("resample.volumes", {resizing({{1, 2, 3, 4, 5}}, {7, 3, 9}, trilinear)});
+  table.add("resample.grids",
+            {sampling({{2, 7, 8, 8}}, 150, GridSampleMode::bilinear),
+             sampling({{2, 24, 4, 4}, bfloat16, channels_last}, 33, GridSampleMode::bicubic),
+             sampling({{1, 2, 8, 8}}, 70, GridSampleMode::nearest)});
 }
 
 /// x [rows, in] times a weight that is stored [out, in], or else [in, out]. Between them and their
@@ -320,6 +421,7 @@ void add_gradients(Table& table) {
   add_norms(table);
   add_cross_entropy(table);
   add_scatters(table);
+  add_resampling(table);
   add_products(table);
 }
 

@@ -129,6 +129,10 @@ void add_indexing(Table& table, DType dtype) {
              {joining(-1), {{{9, 3}, dtype}, {{9, 64}, dtype}, {{9, 1}, dtype}}},
              {joining(1), {{{2, 3, 16}, dtype}, {{2, 5, 16}, dtype, repeated(0)}}},
              {joining(1), {{{0, 3}, dtype}, {{0, 2}, dtype}}}});
+  const Input part{{9, 24}, dtype};
+  table.add(name("concat", dtype, "equal_parts"),
+            {{joining(1), std::vector(7, part)},
+             {joining(0), {part, {{9, 24}, dtype, padded()}, {{9, 24}, dtype, transposed()}}}});
 
   const Input source{{5, 33, 18}, dtype};
   const auto indices = [](const Shape& shape, std::int64_t count, DType index_dtype = int32,

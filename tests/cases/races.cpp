@@ -47,6 +47,8 @@ std::vector<std::pair<std::string, Reader>> readers() {
   all.emplace_back("sort", [](const Tensor& x) { return sort(x).values; });
   all.emplace_back("long sort", [](const Tensor& x) { return sort(x.reshape({-1})).values; });
   all.emplace_back("topk", [](const Tensor& x) { return topk(x.reshape({-1}), 9).values; });
+  all.emplace_back("search", [](const Tensor& x) { return searchsorted(x, x); });
+  all.emplace_back("resample", [](const Tensor& x) { return adaptive_avg_pool1d(x, 100); });
   all.emplace_back("scan", [](const Tensor& x) { return cumsum(x, 1); });
   all.emplace_back("sample", [](const Tensor& x) {
     const Tensor rows = arange(64);

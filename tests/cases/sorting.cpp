@@ -1,4 +1,4 @@
-// Sort and Scan, on both sides of each switch between their kernels.
+// Sort, Search and Scan, on both sides of each switch between their kernels.
 #include <tenslet/sorting.hpp>
 
 #include "cases/harness/table.hpp"
@@ -31,6 +31,33 @@ Case selecting(Input x, std::int64_t k, bool largest = true, int axis = -1) {
 
 Case sorting(const Input& x, bool descending = false, int axis = -1) {
   return selecting(x, x.shape[axis], descending, axis);
+}
+
+/// Looks for the elements of one row, or of each, in that row sorted, of which it takes every
+/// `step`th.
+Case searching(DType dtype, const Shape& shape, bool right, std::int64_t step = 1) {
+  const auto function = [=](const Tensors& in) {
+    return searchsorted(sort(in[0]).values.slice(-1, 0, shape[-1], step), in[0], {.right = right});
+  };
+  const auto expect = [=](const Arrays& in) {
+    const auto sorted = topk(in[0], shape[-1], -1, false).values;
+    const auto elements = sorted.slice(-1, 0, shape[-1], step).unsqueeze(-2);
+    const auto values = in[0].unsqueeze(-1);
+    const auto is_less = [](const auto& a, const auto& b) {
+      return logical_or(a < b, logical_and(a == a, b != b));
+    };
+    const auto precedes =
+        right ? logical_not(is_less(values, elements)) : is_less(elements, values);
+    return sum(precedes, -1).to(int32);
+  };
+  return {{fmt::format("searchsorted right={} step={}", right, step), function, expect},
+          {{shape, dtype, dense(), keys(dtype)}}};
+}
+
+void add_searches(Table& table, DType dtype) {
+  table.add(name("searchsorted", dtype, "lengths"),
+            {searching(dtype, {700}, false), searching(dtype, {1100}, true, 3),
+             searching(dtype, {9, 64}, true), searching(dtype, {9, 65}, false, 100)});
 }
 
 void add_sorts(Table& table, DType dtype) {
@@ -144,6 +171,7 @@ void add_scan_layouts(Table& table) {
 void add_sorting(Table& table) {
   for (const DType dtype : {float32, float16, bfloat16, int32, int64, bool_}) {
     add_sorts(table, dtype);
+    add_searches(table, dtype);
     add_scans(table, dtype);
   }
   add_sort_layouts(table);

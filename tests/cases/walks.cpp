@@ -28,6 +28,11 @@ std::vector<std::pair<std::string, Walker>> walkers() {
   return {
       {"map", [](const Tensor& x) { return x * x.select(0, 0).select(0, 0); }},
       {"norm", [](const Tensor& x) { return layer_norm(x); }},
+      {"sum", [](const Tensor& x) { return sum(x, -1); }},
+      {"resample",
+       [](const Tensor& x) {
+         return interpolate(x, {.size = {300}, .mode = InterpolateMode::linear});
+       }},
       {"softmax", [](const Tensor& x) { return softmax(x); }},
       {"quantize", [](const Tensor& x) { return quantize(x, float8_e4m3, -1).data.to(float32); }},
       {"linear", [](const Tensor& x) { return linear(x, x.select(0, 0).slice(0, 0, 136)); }},
@@ -47,7 +52,7 @@ void either_way_gives_the_same_bits() {
   if (default_device().kind() != DeviceKind::cuda) GTEST_SKIP() << "only CUDA's kernels turn";
   const Tensor x = randn({batch, 150, 192}, bfloat16);
   for (const auto& [what, walk] : walkers()) {
-    // A sum always goes forwards, and so the Map after it backwards.
+    // A sum of all the elements always goes forwards, and so the Map after it backwards.
     sum(x);
     const Tensor first = walk(x);
     sum(x);

@@ -49,6 +49,13 @@ TEST_F(Fusion, JoinsTheHalvesOfARotation) {
   EXPECT_LAUNCHES(1, return {rope(x, bias.slice(0, 0, 4), bias.slice(0, 4))});
 }
 
+TEST_F(Fusion, JoinsThePartsOfATensor) {
+  EXPECT_LAUNCHES(1, return {stack({x.select(0, 1), x.select(0, 0), x.select(0, 1)})});
+  EXPECT_LAUNCHES(2, return {stack(unbind(x, -1))});
+  // The middle, and then both borders of each axis. The second axis reads those of the first.
+  EXPECT_LAUNCHES(3, return {pad(x, {1, 1, 1, 1}, {.mode = PadMode::reflect})});
+}
+
 TEST_F(Fusion, SplitsAGatedProductSoThatAnEpilogueCombinesItsHalves) {
   weight = wave({256, 8}, 1);
   bias = wave({256}, 2);

@@ -125,10 +125,12 @@ TEST_P(Threads, NormGradientAndCrossEntropy) {
 }
 
 TEST_P(Threads, Scatter) {
-  expect_same_bits({ir::Scatter{}, {dense({500, 300}), dense({500}, int32)}, {dense({120, 300})}});
+  expect_same_bits({ir::Scatter{}, {dense({500, 300}), dense({500}, int32)}, {dense({120, 300})}},
+                   {0});
   expect_same_bits({ir::Scatter{},
                     {dense({70, 500, 2}), dense({70, 500}, int32), dense({70, 600, 2}, bfloat16)},
-                    {dense({70, 600, 2})}});
+                    {dense({70, 600, 2})}},
+                   {0});
 }
 
 TENSLET_ON_EACH_TARGET(Threads);

@@ -248,3 +248,13 @@ def test_randint_is_uniform_and_the_same_on_every_device(device):
     for counts in np.bincount(drawn % 6), np.bincount((drawn >> 60) + 4):
         # Five standard deviations.
         assert len(counts) == 6 and abs(counts - 1000).max() < 145
+
+
+@pytest.mark.parametrize("reduce", ["amax", "amin"])
+@pytest.mark.parametrize(("include_self", "share"), [(True, 1 / 3), (False, 1 / 2)])
+def test_equal_extremes_share_the_whole_gradient(device, reduce, include_self, share):
+    x, source = ts.ones((1,)).requires_grad_(), ts.ones((2,)).requires_grad_()
+    result = x.scatter_reduce(0, ts.tensor([0, 0]), source, reduce, include_self=include_self)
+    result.sum().backward()
+    assert source.grad.tolist() == pytest.approx([share, share])
+    assert x.grad.item() == pytest.approx(1 - 2 * share)

@@ -105,7 +105,7 @@ class Backend final : public runtime::Backend {
   }
 
   bool supports(const ir::Problem& problem) const override {
-    if (std::holds_alternative<ir::Resident>(problem.primitive)) return false;
+    if (ir::is_optional(problem.primitive)) return false;
     if (std::holds_alternative<ir::Reduce>(problem.primitive) && problem.outputs.size() > 1) {
       return false;
     }

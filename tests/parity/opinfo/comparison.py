@@ -156,7 +156,8 @@ def check(row, op, sample, mode=EAGER):
 
     bounds = row.random(sample) if row.random else None
     is_ambiguous = row.ties and has_ties(sample.input)
-    gradients = {} if is_ambiguous else draw_gradients(expected, dtypes)
+    has_reference = not is_ambiguous and not row.lacks_reference_gradient(sample)
+    gradients = draw_gradients(expected, dtypes) if has_reference else {}
     results, tensors, our_gradients = call_tenslet(row, sample, gradients, mode)
 
     assert len(results) == len(expected), f"{len(results)} results, and not {len(expected)}"

@@ -12,10 +12,21 @@ def drawn_integers(sample):
     return (low[0] if low else 0, high - 1)
 
 
+def ties_with_excluded_self(sample):
+    """PyTorch gives such an element a share of the gradient, and then drops that share."""
+    axis, index, source, _ = sample.args
+    if sample.kwargs.get("include_self", True) or index.numel() == 0:
+        return False
+    reached = source[tuple(map(slice, index.shape))]
+    return bool((sample.input.gather(axis, index) == reached).any())
+
+
 ROWS = rows(
     "gather take_along_dim index_select index_copy index_add index_fill index_put",
     "scatter scatter_add scatter_reduce/sum scatter_reduce/mean",
-    "scatter_reduce/amax scatter_reduce/amin masked_fill masked_scatter",
+    Row("scatter_reduce/amax", lacks_reference_gradient=ties_with_excluded_self),
+    Row("scatter_reduce/amin", lacks_reference_gradient=ties_with_excluded_self),
+    "masked_fill masked_scatter",
     Row("__getitem__", eager_only=True),
     Row("masked_select", eager_only=True),
     Row("nn.functional.one_hot", eager_only=True),

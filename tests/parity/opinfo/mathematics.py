@@ -23,13 +23,23 @@ def as_real(z):
     return torch.view_as_real(z) if z.is_complex() else z
 
 
+def multiplies_close_points(sample):
+    """In float32, |a|^2 + |b|^2 - 2ab then loses over two digits, as it does in PyTorch."""
+    other, p, mode = sample.args
+    if p != 2 or mode != "use_mm_for_euclid_dist":
+        return False
+    a, b = sample.input.double().unsqueeze(-2), other.double().unsqueeze(-3)
+    return bool((100 * (a - b).square().sum(-1) < (a.square() + b.square()).sum(-1)).any())
+
+
 ROWS = rows(
     "log1p expm1 log2 log10 exp2 square reciprocal trunc tan asin acos atan atan2",
     "sinh cosh asinh acosh atanh isinf lerp logaddexp xlogy",
     Row("nan_to_num", same_dtype=True),
     Row("isclose", same_dtype=True),
     Row("allclose", same_dtype=True, eager_only=True),
-    "var std var_mean std_mean logsumexp norm linalg.vector_norm cdist",
+    "var std var_mean std_mean logsumexp norm linalg.vector_norm",
+    Row("cdist", lacks_reference_gradient=multiplies_close_points),
     *functional("normalize cosine_similarity"),
     "outer dot bmm addmm baddbmm",
     Row("tensordot", keywords={"dims": "axes"}, roundings=1),

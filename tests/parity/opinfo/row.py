@@ -35,6 +35,8 @@ class Row:
     uninitialized: bool = False
     # Any of several equal elements may be picked, so among those only the values are compared.
     ties: bool = False
+    # Takes a SampleInput, and says whether PyTorch's float64 gradient is no standard for it.
+    lacks_reference_gradient: Callable = lambda sample: False
     # It reads values on the host, so `compile` refuses it.
     eager_only: bool = False
     # Its meaning depends on the dtype, so the reference is computed in that and not in float64.

@@ -51,7 +51,7 @@ class ScatterKernel final : public Kernel {
       for (std::int64_t number = begin; number < end; ++number) sum(call, number);
     };
     pool_.split(tiles_.count(), grain_for(tiles_.tile_size() * ceil_div(count_, size_)), sum_tiles);
-    check.report(ir::Indexer::scatter);
+    check.report(static_cast<ir::Indexer>(call.scalars[0]));
   }
 
  private:
@@ -103,9 +103,15 @@ class ScatterKernel final : public Kernel {
       const MatrixView chosen = rows_for(call, indices, tile);
       double totals[capacity];
       std::copy_n(sums, tile.size(), totals);
-      for (const std::int64_t row : rows) {
-        add_row(from.part(row, 0, 1, columns),
-                totals + (index_at(chosen, row) - first_row) * columns);
+      const auto totals_of = [&](std::int64_t row) {
+        return totals + (index_at(chosen, row) - first_row) * columns;
+      };
+      if (columns > 1) {
+        for (const std::int64_t row : rows) add_row(from.part(row, 0, 1, columns), totals_of(row));
+      } else if (from.dtype == float32) {
+        add_elements<std::uint32_t>(from, rows, totals_of);
+      } else {
+        add_elements<std::uint16_t>(from, rows, totals_of);
       }
       std::copy_n(totals, tile.size(), sums);
     }
@@ -114,14 +120,26 @@ class ScatterKernel final : public Kernel {
   }
 
   void add_row(const MatrixView& row, double* totals) const {
-    // For one element, the calls would cost far more than the sum.
-    if (row.columns == 1 && row.dtype == float32) {
-      *totals += *reinterpret_cast<const float*>(row.data);
-      return;
-    }
     Word terms[capacity];
     simd_.load(row, terms, 0);
     simd_.add_to(terms, row.columns, totals);
+  }
+
+  /// For rows of one element, calls would cost far more than the sum, so many are widened at once.
+  template <class Bits, class TotalsOf>
+  void add_elements(const MatrixView& from, std::span<const std::int64_t> rows,
+                    const TotalsOf& totals_of) const {
+    for (std::int64_t first = 0; first < std::ssize(rows); first += capacity) {
+      const std::int64_t count = std::min(capacity, std::ssize(rows) - first);
+      Bits elements[capacity];
+      for (std::int64_t at = 0; at < count; ++at) {
+        elements[at] = reinterpret_cast<const Bits*>(from.data)[rows[first + at] * from.row_stride];
+      }
+      float terms[capacity];
+      simd_.load({reinterpret_cast<std::byte*>(elements), from.dtype, 1, count, count, 1}, terms,
+                 0);
+      for (std::int64_t at = 0; at < count; ++at) *totals_of(rows[first + at]) += terms[at];
+    }
   }
 
   std::vector<ir::Operand> operands_;

@@ -264,7 +264,7 @@ TS_DEVICE float fast_exp2(float x) {
 }
 
 /// The first values of `ir::Indexer`. The others reach a kernel as a scalar.
-enum class Indexer : u32 { gather, embedding, cross_entropy, scatter, kv_cache };
+enum class Indexer : u32 { gather, embedding, cross_entropy, gradient, kv_cache };
 
 /// Where a kernel reports an index out of range. It lies in host memory.
 struct IndexFault {

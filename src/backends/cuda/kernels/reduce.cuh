@@ -107,6 +107,7 @@ struct Reduce {
     typename Operands::template Layout<reduced_rank> reduced;
     /// From one split's outputs to the next one's.
     Index split_stride;
+    Traversal traversal;
     /// These make a sum of floats a mean, or are one. Each term is multiplied by the first.
     float gain;
     float divisor;
@@ -138,8 +139,8 @@ struct Reduce {
     constexpr int stride = along == Along::kept ? teams : 1;
     const int member = threadIdx.x / stride % members;
     const int team = along == Along::kept ? threadIdx.x % teams : threadIdx.x / members;
-    const Location kept =
-        parameters.kept.template locate<kept_width>(block_index<Index>() * teams + team);
+    const Location kept = parameters.kept.template locate<kept_width>(
+        block_index<Index>(parameters.traversal) * teams + team);
     grid_dependency_wait();
 
     Packets<Operands::inputs> constants{};

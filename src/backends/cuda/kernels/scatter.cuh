@@ -4,6 +4,8 @@
 // So that a long run is not left to those few threads, a tree of partial sums lies over the sorted
 // rows. A node of level l covers 16^l of them, and is worked out only if they lie in one run. A run
 // is then at most 30 nodes from each level but the top.
+//
+// Few rows to a batch need no sort: each compares its index with all the others.
 #pragma once
 
 #include "operands.cuh"
@@ -17,6 +19,10 @@ namespace tenslet {
 template <class Operands, int rank>
 struct ScatterProblem {
   using Index = typename Operands::Index;
+  using Location = typename Operands::Location;
+  static constexpr int width = Operands::width;
+  static constexpr bool has_addend = Operands::inputs > 2;
+  using Sums = Vector<float, width>;
 
   Operands operands;
   typename Operands::template Layout<rank> batches;
@@ -24,17 +30,178 @@ struct ScatterProblem {
   Index row_strides[Operands::position];
   Index size;
   Index index_bits;
+
+  /// The index of a row, or `size` if it is out of range, and then `stray` receives it.
+  TS_DEVICE Index index_of(Index batch, Index row, i64& stray) const {
+    using Element = typename Operands::template Input<1>::Element;
+    const auto* indices = static_cast<const Element*>(operands.addresses[1]);
+    const i64 index = indices[batches.locate(batch).offsets[1] + row * row_strides[1]];
+    if (static_cast<u64>(index) < size) return static_cast<Index>(index);
+    stray = index;
+    return size;
+  }
+
+  /// A packet of a batch's first row in every operand.
+  TS_DEVICE Location locate(Index batch, Index packet) const {
+    return columns.template locate<width>(packet).from(batches.locate(batch));
+  }
+
+  /// Moves a location to this row of the addend and of the output, and loads the addend.
+  TS_DEVICE Packet begin_row(Location& location, Index index) const {
+    static_for<Operands::position, 2>(
+        [&](auto number) { location.offsets[number] += index * row_strides[number]; });
+    if constexpr (has_addend) {
+      return operands.template load<2>(location);
+    } else {
+      return {};
+    }
+  }
+
+  /// Of the source. It is zeros, unless the row is `wanted`.
+  TS_DEVICE Packet load_row(Location location, Index row, bool wanted) const {
+    location.offsets[0] += row * row_strides[0];
+    if (!wanted) location.count = 0;
+    return operands.template load<0>(location);
+  }
+
+  TS_DEVICE static void add(const Packet& packet, Sums& sums) {
+#pragma unroll
+    for (int at = 0; at < width; ++at) sums[at] += Operands::template Input<0>::real(packet, at);
+  }
+
+  TS_DEVICE void finish_row(const Location& location, const Sums& sums,
+                            const Packet& addend) const {
+    const Packet result = Operands::template Output<0>::from_reals([&](int at) {
+      if constexpr (has_addend) {
+        return sums[at] + Operands::template Input<2>::real(addend, at);
+      } else {
+        return sums[at];
+      }
+    });
+    operands.template store<0>(location, result);
+  }
+};
+
+/// The whole sum for up to `threads` rows to a batch. A thread has one packet of one row, and a
+/// block keeps the indices of its threads' batches in shared memory. Of the rows with one index,
+/// the first adds the others to itself, in their order.
+template <class Operands, int rank, int threads>
+struct ScatterFew {
+  using Problem = ScatterProblem<Operands, rank>;
+  using Location = typename Operands::Location;
+  using Keys = Vector<u32, 4>;
+  static_assert(is_same<typename Operands::Index, u32>);
+  static constexpr int mask_bits = 32;
+  static constexpr int unroll = 8;
+
+  struct Parameters {
+    Problem problem;
+    IndexFault* fault;
+    Indexer indexer;
+    Divisor<u32> count;
+    /// The count, in whole `Keys`.
+    Divisor<u32> pitch;
+  };
+
+  TS_DEVICE static void run(const Parameters& parameters) {
+    launch_dependents();
+    // Batches of one row take the most room, and three of the longest take less.
+    __shared__ Keys keys[threads];
+    const Problem& problem = parameters.problem;
+    const auto place_of = [&](u32 thread, u32& row, u32& packet) {
+      u32 batch = blockIdx.x * threads + thread;
+      packet = problem.columns.sizes[0].split(batch);
+      row = parameters.count.split(batch);
+      return batch;
+    };
+    u32 row;
+    u32 packet;
+    const u32 first_batch = place_of(0, row, packet);
+    const u32 end_batch = min(place_of(threads - 1, row, packet) + 1, problem.batches.packets);
+    const u32 batch = place_of(threadIdx.x, row, packet);
+    Location location = problem.locate(batch, packet);
+    grid_dependency_wait();
+
+    const Packet own = problem.load_row(location, row, true);
+    stage_indices(parameters, first_batch, end_batch, keys);
+    __syncthreads();
+    if (batch >= end_batch) return;
+    const Keys* const others = keys + (batch - first_batch) * parameters.pitch.value / 4;
+    const u32 index = others[row / 4][row % 4];
+    if (index == problem.size) return;
+
+    const Packet addend = problem.begin_row(location, index);
+    typename Problem::Sums sums{};
+    Problem::add(own, sums);
+#pragma unroll 1
+    for (u32 first = 0; first < parameters.count.value; first += mask_bits) {
+      u32 matches = match(others + first / 4, parameters.count.value - first, index);
+      if (matches != 0 && first + __ffs(matches) - 1 < row) return;
+      if (row - first < mask_bits) matches &= matches - 1;
+      add_rows(problem, location, first, matches, sums);
+    }
+    problem.finish_row(location, sums, addend);
+  }
+
+ private:
+  /// A batch is padded with `size`, which matches no index that is in range.
+  TS_DEVICE static void stage_indices(const Parameters& parameters, u32 first_batch, u32 end_batch,
+                                      Keys* keys) {
+    const Problem& problem = parameters.problem;
+    i64 stray = 0;
+#pragma unroll 1
+    for (u32 at = threadIdx.x; at < (end_batch - first_batch) * parameters.pitch.value;
+         at += threads) {
+      u32 batch = at;
+      const u32 row = parameters.pitch.split(batch);
+      const bool exists = row < parameters.count.value;
+      keys[at / 4][at % 4] =
+          exists ? problem.index_of(first_batch + batch, row, stray) : problem.size;
+    }
+    if (stray != 0) report(parameters.fault, parameters.indexer, stray, problem.size);
+  }
+
+  /// A bit for each of the first keys that is `index`.
+  TS_DEVICE static u32 match(const Keys* keys, u32 count, u32 index) {
+    u32 matches = 0;
+#pragma unroll
+    for (int first = 0; first < mask_bits; first += 4) {
+      if (first >= count) break;
+      const Keys four = keys[first / 4];
+#pragma unroll
+      for (int at = 0; at < 4; ++at) {
+        if (four[at] == index) matches |= 1U << (first + at);
+      }
+    }
+    return matches;
+  }
+
+  /// Adds the rows in a bit mask that starts at `first`.
+  TS_DEVICE static void add_rows(const Problem& problem, const Location& location, u32 first,
+                                 u32 rows, typename Problem::Sums& sums) {
+#pragma unroll 1
+    while (rows != 0) {
+      Packet packets[unroll];
+#pragma unroll
+      for (Packet& packet : packets) {
+        packet = problem.load_row(location, first + __ffs(rows) - 1, rows != 0);
+        rows &= rows - 1;
+      }
+#pragma unroll
+      for (const Packet& packet : packets) Problem::add(packet, sums);
+    }
+  }
 };
 
 /// The sort's first launch.
 template <class Operands, int rank, class Pass>
 struct ScatterEntries {
   using Index = typename Operands::Index;
-  using Indices = typename Operands::template Input<1>::Element;
 
   struct Parameters {
     ScatterProblem<Operands, rank> problem;
     IndexFault* fault;
+    Indexer indexer;
     Divisor<Index> count;
     Pass pass;
   };
@@ -42,18 +209,12 @@ struct ScatterEntries {
   TS_DEVICE static void run(const Parameters& parameters) {
     launch_dependents();
     const auto& problem = parameters.problem;
-    const auto* indices = static_cast<const Indices*>(problem.operands.addresses[1]);
     i64 stray = 0;
     parameters.pass.template count_digits<true>([&](Index batch) {
       const Index row = parameters.count.split(batch);
-      const i64 index =
-          indices[problem.batches.locate(batch).offsets[1] + row * problem.row_strides[1]];
-      const bool in_range = static_cast<u64>(index) < problem.size;
-      if (!in_range) stray = index;
-      const Index kept = in_range ? static_cast<Index>(index) : problem.size;
-      return Entry<Index>{batch << problem.index_bits | kept, row};
+      return Entry<Index>{batch << problem.index_bits | problem.index_of(batch, row, stray), row};
     });
-    if (stray != 0) report(parameters.fault, Indexer::scatter, stray, problem.size);
+    if (stray != 0) report(parameters.fault, parameters.indexer, stray, problem.size);
   }
 };
 
@@ -62,15 +223,15 @@ template <class Operands, int rank, int threads, bool finishes>
 struct ScatterSums {
   using Index = typename Operands::Index;
   using Location = typename Operands::Location;
+  using Problem = ScatterProblem<Operands, rank>;
+  using Sums = typename Problem::Sums;
   static constexpr int width = Operands::width;
-  using Sums = Vector<float, width>;
   static constexpr int fan_bits = 4;
   static constexpr int fan = 1 << fan_bits;
   static constexpr int unroll = 4;
-  static constexpr bool has_addend = Operands::inputs > 2;
 
   struct Parameters {
-    ScatterProblem<Operands, rank> problem;
+    Problem problem;
     const Entry<Index>* sorted;
     /// [nodes, packets] for level 1, then for level 2, and so on.
     Sums* tree;
@@ -118,25 +279,16 @@ struct ScatterSums {
     if ((start > 0 && previous == entry.key) || index == problem.size) return;
 
     Location location = location_of(parameters, entry.key, packet);
-    static_for<Operands::position, 2>(
-        [&](auto number) { location.offsets[number] += index * problem.row_strides[number]; });
-    Packet addend;
-    if constexpr (has_addend) addend = problem.operands.template load<2>(location);
+    const Packet addend = problem.begin_row(location, index);
 
     Sums sums{};
     if (is_last || following != entry.key) {
-      add(load_row(parameters, location, entry.value, true), sums);
+      Problem::add(problem.load_row(location, entry.value, true), sums);
     } else {
       add_run(parameters, location, packet, start, end_of_run(parameters, start + 1, entry.key),
               sums);
     }
-    const Packet result = Operands::template Output<0>::from_reals([&](int at) {
-      if constexpr (has_addend)
-        return sums[at] + Operands::template Input<2>::real(addend, at);
-      else
-        return sums[at];
-    });
-    problem.operands.template store<0>(location, result);
+    problem.finish_row(location, sums, addend);
   }
 
   /// Gallops from a position inside the run, and then bisects.
@@ -175,9 +327,7 @@ struct ScatterSums {
   }
 
   TS_DEVICE static Location location_of(const Parameters& parameters, Index key, Index packet) {
-    const auto& problem = parameters.problem;
-    return problem.columns.template locate<width>(packet).from(
-        problem.batches.locate(key >> problem.index_bits));
+    return parameters.problem.locate(key >> parameters.problem.index_bits, packet);
   }
 
   TS_DEVICE static Sums* nodes_of(const Parameters& parameters, int level) {
@@ -185,19 +335,6 @@ struct ScatterSums {
 #pragma unroll 1
     for (int lower = 1; lower < level; ++lower) before += parameters.entries >> lower * fan_bits;
     return parameters.tree + before * parameters.problem.columns.packets;
-  }
-
-  /// Zeros, unless the row is `wanted`.
-  TS_DEVICE static Packet load_row(const Parameters& parameters, Location location, Index row,
-                                   bool wanted) {
-    location.offsets[0] += row * parameters.problem.row_strides[0];
-    if (!wanted) location.count = 0;
-    return parameters.problem.operands.template load<0>(location);
-  }
-
-  TS_DEVICE static void add(const Packet& packet, Sums& sums) {
-#pragma unroll
-    for (int at = 0; at < width; ++at) sums[at] += Operands::template Input<0>::real(packet, at);
   }
 
   TS_DEVICE static void add_rows(const Parameters& parameters, const Location& location,
@@ -214,10 +351,10 @@ struct ScatterSums {
 #pragma unroll
       for (int iteration = 0; iteration < unroll; ++iteration) {
         packets[iteration] =
-            load_row(parameters, location, rows[iteration], first + iteration < end);
+            parameters.problem.load_row(location, rows[iteration], first + iteration < end);
       }
 #pragma unroll
-      for (const Packet& packet : packets) add(packet, sums);
+      for (const Packet& packet : packets) Problem::add(packet, sums);
     }
   }
 

@@ -17,6 +17,9 @@ constexpr int most_threads = 512;
 /// What each thread keeps in flight of an operand: 64 KB on a full multiprocessor.
 constexpr int bytes_in_flight = 32;
 constexpr int max_unroll = 8;
+/// A body this long that reads nothing makes a table, which is done soonest by a thread for each
+/// element. With four to a thread, the taps of a small image took over 2 us on an H200.
+constexpr std::size_t table_instructions = 32;
 
 constexpr int tile_side = 64;
 constexpr int tile_threads = 512;
@@ -77,7 +80,8 @@ Step transposing_step(const Space& space, Axes batch, Transposition transpositio
 Step linear_step(const Space& space, const Axes& axes, const Body& body) {
   // The output sets the width. L1 merges narrow loads, but not narrow stores.
   const int bytes = space.streamed_bytes(axes);
-  const int width = std::min({Space::max_packet_width, ir::max_alignment / bytes,
+  const bool is_table = space.inputs() == 0 && body.expr.code.size() > table_instructions;
+  const int width = std::min({is_table ? 1 : Space::max_packet_width, ir::max_alignment / bytes,
                               axes.vector_width(space.first_output())});
   // If a block covers whole rows, each thread stays in its columns, and loads a vector of them
   // once.

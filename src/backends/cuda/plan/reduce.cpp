@@ -86,10 +86,14 @@ struct Tiling {
   }
 };
 
-/// Few classes of length, since each is a kernel to compile.
-int members_for_row(std::int64_t packets) {
-  if (packets <= 2) return 1;
-  if (packets <= 16) return 4;
+int batch_of(int width) { return width > 2 ? batch_packets : 2 * batch_packets; }
+
+/// Few classes of length, since each is a kernel to compile. A thread runs the instructions of a
+/// whole batch however few of its packets exist, so a short row gets no more threads than it fills.
+int members_for_row(std::int64_t packets, int batch) {
+  constexpr int small_team = 4;
+  if (packets <= batch) return 1;
+  if (ceil_div(packets, batch) <= small_team) return small_team;
   return packets <= 1024 ? warp_size : threads;
 }
 
@@ -132,18 +136,19 @@ Tiling choose_tiling(const Pass& pass, const Target& target) {
   const std::int64_t kept_stride = kept.stride(tiling.leader, -1);
   const bool is_columns = kept_stride != 0 && kept_stride < reduced.stride(tiling.leader, -1);
   tiling.along_kept = kept.packets() > 1 && (is_columns || reduced.packets() <= 1);
+  if (reduced.packets() > short_column) {
+    tiling.held = space.constant_inputs(reduced, reduced.rank());
+  }
   if (tiling.along_kept) {
     tiling.width = space.packet_width(kept, tiling.leader);
-    if (reduced.packets() > short_column) {
-      tiling.held = space.constant_inputs(reduced, reduced.rank());
-    }
     tiling.members = members_for_column(reduced.packets(), kept.packets(tiling.width));
   } else {
     tiling.width = space.packet_width(reduced, tiling.leader);
-    tiling.members = members_for_row(reduced.packets(tiling.width));
+    tiling.members = members_for_row(reduced.packets(tiling.width), batch_of(tiling.width));
   }
+  const bool is_short = reduced.packets(tiling.reduced_width()) <= batch_packets;
   tiling.unroll =
-      space.limit_unroll(tiling.width > 2 ? batch_packets : 2 * batch_packets,
+      space.limit_unroll(is_short ? batch_packets : batch_of(tiling.width),
                          tiling.along_kept ? kept : reduced, pass.prologue, tiling.held);
   const std::int64_t batches = ceil_div(reduced.packets(tiling.reduced_width()),
                                         std::int64_t{tiling.members} * tiling.unroll);
@@ -178,10 +183,18 @@ Step make_step(const Pass& pass, const Tiling& tiling, const std::vector<View>& 
   step.grid[1] = tiling.splits;
   step.threads = threads;
   // Left alone, joined sums may take too many registers for a whole wave to be resident.
-  if (outputs.size() > 1 && tiling.held != 0) step.resident_blocks = narrow_wave;
+  if (outputs.size() > 1 && tiling.along_kept && tiling.held != 0) {
+    step.resident_blocks = narrow_wave;
+  }
   space.add_layout(step, kept, tiling.kept_width());
   space.add_layout(step, reduced, tiling.reduced_width());
   space.add_index(step, split_stride);
+  // Only whole rows may be taken in either order. Otherwise blocks walk memory together, forwards.
+  if (tiling.along_kept || tiling.splits > 1) {
+    step.parameters.add(std::uint32_t{0});
+  } else {
+    step.parameters.add_traversal();
+  }
   step.parameters.add(pass.gain);
   step.parameters.add(tiling.splits == 1 ? pass.divisor : 1.0F);
   step.parameters.add_scalars(pass.prologue.scalar_count());

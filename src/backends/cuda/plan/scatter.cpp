@@ -1,4 +1,5 @@
 // Scatter: fill the output, sort the source's rows by index, and sum each run of equal indices.
+// Batches of few rows are summed without the sort.
 #include <algorithm>
 #include <utility>
 
@@ -22,6 +23,10 @@ constexpr RadixSort::Tiling sort_tiling{.items = 4, .max_blocks = 256, .scans_co
 constexpr int threads = 256;
 constexpr int resident_blocks = 4;
 constexpr int copy_unroll = 4;
+
+/// How many comparisons of indices take as long as the sort's launches, and as sorting one entry.
+constexpr std::int64_t sort_comparisons = 100'000'000;
+constexpr std::int64_t entry_comparisons = 1000;
 
 /// Gives every row of the output the value that it has if no index names it.
 void add_fill(const Planning& planning) {
@@ -55,12 +60,27 @@ class ScatterPlanner {
         columns_(space_.axes(space_.rank() - 1, space_.rank(), 0)),
         width_(choose_width()) {}
 
+  /// Without the sort, each packet of a row compares its index with all those of its batch.
+  bool needs_sort() const {
+    if (count_ > threads || space_.is_wide()) return true;
+    return geometry_.entries * columns_.packets(width_) * count_ >
+           sort_comparisons + entry_comparisons * geometry_.entries;
+  }
+
+  void add_unsorted_sums() {
+    Step step = begin_step("scatter_few", "ScatterFew", fmt::format(", {}", threads));
+    step.threads = threads;
+    step.grid = grid_of(ceil_div(geometry_.entries * columns_.packets(width_), threads));
+    add_index_check(step);
+    space_.add_divisor(step, round_up(count_, 4));
+    plan_.steps.push_back(std::move(step));
+  }
+
   /// Sorting by a key's low digits is enough: batches are in order already, and stay so.
   Place add_sort() {
     RadixSort sort(planning_, 1, geometry_.entries, space_.is_wide(), sort_tiling);
     Step first = begin_step("scatter_entries", "ScatterEntries", ", " + sort.pass_type());
-    first.parameters.add_address({.kind = Place::Kind::fault});
-    space_.add_divisor(first, count_);
+    add_index_check(first);
     sort.add_pass(std::move(first), sort.place_step());
     while (sort.sorted_bits() < geometry_.index_bits) {
       sort.add_pass(sort.count_step(), sort.place_step());
@@ -128,6 +148,13 @@ class ScatterPlanner {
     return step;
   }
 
+  /// The parameters that follow it in a step that reads the indices.
+  void add_index_check(Step& step) const {
+    step.parameters.add_address({.kind = Place::Kind::fault});
+    step.parameters.add_scalar(0);
+    space_.add_divisor(step, count_);
+  }
+
   const Planning& planning_;
   Plan& plan_;
   std::int64_t count_;
@@ -145,6 +172,7 @@ class ScatterPlanner {
 void add_steps(const ir::Scatter& /*scatter*/, const Planning& planning) {
   add_fill(planning);
   ScatterPlanner planner(planning);
+  if (!planner.needs_sort()) return planner.add_unsorted_sums();
   planner.add_sums(planner.add_sort());
 }
 

@@ -9,7 +9,6 @@
 #include "backends/webgpu/plan/radix_sort.hpp"
 #include "base/arithmetic.hpp"
 #include "base/shape.hpp"
-#include "ir/indexer.hpp"
 
 namespace tenslet::webgpu {
 namespace {
@@ -36,7 +35,7 @@ class PieceScatter {
     step.add_parameter("size", size);
     step.add_parameter("first_picked", space_.axis("picked").first);
     step.add_parameter("index_bits", geometry_.index_bits);
-    step.define("indexer", static_cast<std::int64_t>(ir::Indexer::scatter));
+    step.add_scalars(1);
     step.add_fault();
     step.set_grid(ceil_div(geometry_.entries, max_threads), max_threads);
   }

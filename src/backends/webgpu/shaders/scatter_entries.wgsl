@@ -13,7 +13,7 @@ fn run(group: u32, thread: u32) {
   let index = load_index(plus(along_batch(batch), along_row(row)));
   var picked = min(index.x - p.first_picked, p.picked_count);
   if (index.y != 0 || index.x >= p.size) {
-    report_fault(${indexer}u, index, p.size);
+    report_fault(p.scalar0, index, p.size);
     picked = p.picked_count;
   }
   store_keys(entry, (batch << p.index_bits) | picked);
