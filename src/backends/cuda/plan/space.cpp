@@ -152,10 +152,7 @@ int Space::packet_width(const Axes& along, int leader) const {
 int Space::limit_unroll(int unroll, const Axes& along, const ir::Expr& expr, unsigned held) const {
   constexpr int max_packets = 8;
   constexpr int max_instructions = 64;
-  constexpr int philox_instructions = 40;
-  const bool is_random = std::ranges::count(expr.code, ir::Op::random, &ir::Instruction::op) > 0;
-  const int instructions =
-      static_cast<int>(expr.code.size()) + (is_random ? philox_instructions : 0);
+  const auto instructions = static_cast<int>(expr.code.size());
   int packets = 0;
   for (int at = 0; at < inputs_; ++at) {
     if (places_[at] && along.stride(at, -1) != 0 && !has_bit(held, at)) ++packets;
