@@ -1,5 +1,7 @@
 #include "backends/cuda/modules.hpp"
 
+#include <algorithm>
+
 namespace tenslet::cuda {
 
 Modules::Slot& Modules::slot_of(const std::string& source) {
@@ -25,6 +27,11 @@ CUfunction Modules::load(const Step& step) {
   driver->get_function_attribute(&static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function);
   driver->set_function_attribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                  target_.shared_bytes - static_bytes);
+  if (step.prefers_l1) {
+    const int needed = step.resident_blocks * (static_bytes + target_.reserved_shared_bytes());
+    driver->set_function_attribute(function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                                   std::min(100 * needed / target_.shared_bytes + 1, 100));
+  }
   slot.function = function;
   return function;
 }

@@ -165,9 +165,13 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfuncti
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
   return call(__func__, [&] {
+    const std::shared_ptr<Module> module = resolve<Module>(function);
+    if (attribute == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT) {
+      demand(value >= 0 && value <= 100, "a carveout is a percentage");
+      return;
+    }
     demand(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
            "the double lacks that attribute");
-    const std::shared_ptr<Module> module = resolve<Module>(function);
     demand(value + module->cubin.static_shared_bytes <= current_card().model.shared_bytes,
            "{} opts in to more shared memory than there is", module->cubin.name);
     module->dynamic_shared_limit = value;

@@ -27,6 +27,9 @@ struct Target {
   /// The most that one block may opt in to.
   int shared_bytes = 0;
   std::int64_t l2_bytes = 0;
+
+  /// The shared memory that the system keeps for each block.
+  int reserved_shared_bytes() const { return architecture >= 80 ? 1024 : 0; }
 };
 
 inline constexpr std::size_t tensor_map_bytes = 128;
@@ -138,6 +141,10 @@ struct Step {
   int shared_bytes = 0;
   /// Whether its blocks wait for one another. The driver then starts them only all together.
   bool is_cooperative = false;
+  /// Whether it needs a large L1 for its loads in flight. A multiprocessor gives L1 more of its
+  /// memory only while it is idle, so such a kernel does not start beside a GEMM. It must have no
+  /// dynamic shared memory.
+  bool prefers_l1 = false;
   Parameters parameters;
 
   /// The whole translation unit. It asserts that the two sides agree on the parameters' size.

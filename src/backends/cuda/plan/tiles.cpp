@@ -95,8 +95,7 @@ KernelPath usable_path(KernelPath requested, const Target& target) {
 }
 
 int shared_budget(const Target& target, int resident) {
-  // From sm_80 on, the system keeps this much for each block.
-  const int reserved = target.architecture >= 80 ? 1024 : 0;
+  const int reserved = target.reserved_shared_bytes();
   return (target.shared_bytes + reserved) / resident - reserved;
 }
 
