@@ -102,7 +102,8 @@ ir::Problem gemm(const Request& request) {
 
 ir::Problem convolution(const Request& request) {
   const Dims& sizes = request.sizes;
-  require(sizes.size() == 6, "{}: expected six sizes", request.text);
+  require(sizes.size() == 6 || sizes.size() == 7, "{}: expected six or seven sizes", request.text);
+  const int groups = sizes.size() == 7 ? static_cast<int>(sizes[6]) : 1;
   const auto image = [&](std::int64_t batch, std::int64_t channels, std::int64_t side) {
     return ir::Operand{request.dtype(),
                        {batch, channels, side, side},
@@ -110,10 +111,12 @@ ir::Problem convolution(const Request& request) {
   };
   const auto stride = static_cast<int>(sizes[5]);
   const auto padding = static_cast<int>(sizes[4] / 2);
-  const ir::Operand x = image(sizes[0], sizes[1], sizes[3]);
-  const ir::Operand weights = image(sizes[2], sizes[1], sizes[4]);
+  ir::Operand x = image(sizes[0], sizes[1], sizes[3]);
+  if (request.has("nchw")) x.strides = contiguous_strides(x.shape);
+  const ir::Operand weights = image(sizes[2], sizes[1] / groups, sizes[4]);
   const ir::Operand result = image(sizes[0], sizes[2], (sizes[3] - 1) / stride + 1);
   const ir::Filtering filtering{.window = {{stride, stride}, {padding, padding}},
+                                .groups = groups,
                                 .settings = {.path = request.path()}};
   if (request.has("dx")) return {ir::ConvInputGradient{filtering}, {result, weights}, {x}};
   if (request.has("dw")) return {ir::ConvWeightGradient{filtering}, {result, x}, {weights}};

@@ -12,7 +12,7 @@ namespace tenslet::sweep {
 ///                                        or :tb for an operand that is not k-major
 ///                                        or a weight format, such as :q4_k, for a quantized b
 ///     dequantize:ROWSxCOLUMNS            a weight format
-///     conv:BATCHxINxOUTxSIDExTAPSxSTRIDE :dx :dw
+///     conv:BATCHxINxOUTxSIDExTAPSxSTRIDE :dx :dw :nchw, and xGROUPS after the stride
 ///     attention:BATCHxHEADSxLENGTHxDIM   :causal :mask :packed :gradient, and :single for one
 ///     query
 ir::Problem parse_problem(const std::string& text);

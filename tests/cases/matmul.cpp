@@ -251,6 +251,9 @@ void add_big(Table& table) {
   add_many_tiles(table, f16, {{1, 4096, 4100}});
   add_many_tiles(table, tf32, {{2100, 2200, 200}});
   add_many_tiles(table, exact, {{2300, 1530, 200}});
+  // Each takes another tile whose warps slice k.
+  table.add(name(exact, "large_sliced"),
+            sweep(exact, {{78, 2110, 530}, {125, 768, 770}, {1500, 380, 390}, {1020, 1020, 1030}}));
   add_many_tiles(table, bf16, {{3140, 4090, 2100}, {3060, 3060, 1100}, {1500, 4090, 200}});
   add_many_tiles(table, f16, {{6130, 500, 200}, {3060, 500, 200}, {1500, 1530, 200}});
   // The least sizes at which each of the wider tiles wins.

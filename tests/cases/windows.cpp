@@ -100,6 +100,45 @@ Cases random_convolutions(DType dtype) {
   return cases;
 }
 
+/// The groups of ResNeXt and RegNet, which CUDA has a kernel for.
+void add_narrow_groups(Table& table) {
+  const auto grouped = [](const Shape& image, std::int64_t width, Size2d size,
+                          Conv2dOptions options) {
+    options.groups = image[1] / width;
+    return Geometry{image, image[1], size, options};
+  };
+  table.add("conv_bfloat16.narrow_groups",
+            {convolution(grouped({2, 40, 9, 7}, 4, 3, {.padding = 1}), bfloat16),
+             convolution(grouped({1, 72, 5, 30}, 8, 3, {.padding = 1}), bfloat16),
+             convolution(grouped({1, 48, 11, 10}, 16, 3, {.stride = 2, .padding = 1}), bfloat16,
+                         dense(), dense()),
+             convolution(grouped({1, 64, 7, 7}, 32, 3, {.padding = 2, .dilation = 2}), bfloat16)});
+  table.add("conv_float16.narrow_groups",
+            {convolution(grouped({2, 8, 1, 150}, 2, {1, 9}, {.padding = {0, 4}}), float16, dense()),
+             fused(grouped({2, 40, 6, 19}, 8, {2, 3}, {.stride = {1, 3}}), float16, dense())});
+
+  // An infinity reaches only its own group.
+  Cases spiked;
+  for (const std::int64_t width : {4, 8}) {
+    Case& test = spiked.emplace_back(fused(grouped({1, 32, 9, 18}, width, 3, {}), bfloat16));
+    for (const int at : {0, 1}) test.inputs[at].values = sprinkled(units(), infinity, 0.003);
+  }
+  table.add("conv_bfloat16.narrow_groups_special_values", spiked);
+  table.add("conv_bfloat16.large_narrow_groups",
+            {fused(grouped({150, 32, 17, 33}, 4, {1, 2}, {}), bfloat16)});
+}
+
+/// Each has enough pixels that an H100 takes Winograd's transforms, in blocks of another width.
+void add_winograd(Table& table) {
+  table.add("conv_float32.large_winograd",
+            {convolution({{30, 16, 17, 18}, 16, 3, {.padding = {2, 0}}}, float32, dense(), dense()),
+             fused({{271, 19, 3, 9}, 35, 3, {.padding = {1, 0}}}, float32, dense())});
+  // An infinite pixel reaches only the windows that hold it, and stays infinite.
+  Case spiked = fused({{360, 16, 5, 3}, 52, 3, {.padding = 1}}, float32);
+  spiked.inputs[0].values = sprinkled(sprinkled(units(), infinity, 0.001), not_a_number, 0.0002);
+  table.add("conv_float32.large_winograd_special_values", {spiked});
+}
+
 void add_convolutions(Table& table) {
   const Geometry padded_3x3{{2, 8, 9, 7}, 16, 3, {.padding = 1}};
   const Geometry point{{2, 72, 5, 6}, 24, 1};
@@ -132,6 +171,11 @@ void add_convolutions(Table& table) {
          convolution({{3, 16, 22, 21}, 16, 7, {.padding = 3, .groups = 16}}, dtype),
          convolution({{1, 4, 6, 7}, 8, 3, {.groups = 4}}, dtype),
          convolution({{2, 32, 6, 5}, 32, 3, {.padding = 1, .groups = 4}}, dtype)});
+    table.add(
+        name("conv", dtype, "depthwise_rows"),
+        {convolution({{2, 8, 1, 37}, 8, {1, 17}, {.padding = {0, 8}, .groups = 8}}, dtype),
+         convolution({{1, 12, 6, 41}, 12, 5, {.stride = 2, .padding = 2, .groups = 12}}, dtype),
+         convolution({{1, 8, 3, 29}, 8, {1, 4}, {.dilation = 3, .groups = 8}}, dtype)});
     table.add(name("conv", dtype, "epilogue"),
               {fused(padded_3x3, dtype), fused(point, dtype), fused(strided, dtype, dense()),
                fused(depthwise, dtype)});
@@ -209,6 +253,8 @@ void add_pools(Table& table) {
 
 void add_windows(Table& table) {
   add_convolutions(table);
+  add_narrow_groups(table);
+  add_winograd(table);
   add_pools(table);
 }
 

@@ -63,7 +63,21 @@ TEST_F(Kernels, Norms) {
 TEST_F(Kernels, ExactMatmuls) {
   expect_family("gemm_simt", matmul(empty({4096, 4096}), empty({4096, 4096})));
   expect_family("gemm_simt", linear(empty({129, 383}), empty({385, 383})));
+  expect_family("gemm_simt", linear(empty({78, 528}), empty({2112, 528})));
   expect_family("gemm_skinny", linear(empty({1, 4096}), empty({4096, 4096})));
+}
+
+TEST_F(Kernels, DirectConvolutions) {
+  if (describe("cuda").architecture == "sm_75") GTEST_SKIP() << "the card lacks cp.async";
+  const Conv2dOptions padded{.padding = 1};
+  expect_family("conv_winograd",
+                conv2d(empty({64, 128, 28, 28}), empty({128, 128, 3, 3}), {}, padded));
+  expect_family("conv_simt", conv2d(empty({1, 512, 7, 7}), empty({512, 512, 3, 3}), {}, padded));
+  for (const std::int64_t channels : {4, 32}) {
+    expect_family("conv_grouped",
+                  conv2d(half({64, 32 * channels, 28, 28}), half({32 * channels, channels, 3, 3}),
+                         {}, {.padding = 1, .groups = 32}));
+  }
 }
 
 TEST_F(Kernels, ExactAttention) {

@@ -282,6 +282,10 @@ TS_DEVICE void report(volatile IndexFault* fault, Indexer indexer, i64 index, i6
   fault->size = size;
 }
 
+/// Keeps the instructions on either side of it in order. It only counts an event for profilers, but
+/// ptxas schedules nothing across it, while it does move arithmetic and loads across barriers.
+TS_DEVICE void scheduling_fence() { asm volatile("pmevent 0;" ::: "memory"); }
+
 /// Programmatic dependent launch: waits until the previous kernel has finished and its writes are
 /// visible. Every thread calls this before it touches global memory, so that what comes earlier
 /// overlaps that kernel's tail.

@@ -1,6 +1,7 @@
-// A convolution in which each channel has one filter of its own. It has no product for tensor cores
-// and is bound by memory. A thread takes one packet of channels through `pixels` neighbours in a
-// row, which share its loads of the weights. L1 serves the windows' overlap.
+// A convolution in which each channel has one filter of its own. It has no product for tensor
+// cores. A thread takes one packet of channels through `pixels` neighbours in a row, which share
+// its loads of the weights, and of the columns in which their windows overlap. L1 serves the rows'
+// overlap.
 #pragma once
 
 #include "math.cuh"
@@ -36,14 +37,17 @@ TS_DEVICE void multiply_add(const Packet& values, const Packet& factors, float* 
 }
 
 /// The inputs are the image and the weights, which the layouts move only along the batch and the
-/// channels, and then the epilogue's.
-template <class Operands, class Epilogue, int taps_down, int taps_across, int pixels>
+/// channels, and then the epilogue's. `stride` and `dilation` are those across.
+template <class Operands, class Epilogue, int taps_down, int taps_across, int stride, int dilation,
+          int pixels>
 struct Depthwise {
   using Index = typename Operands::Index;
   using Location = typename Operands::Location;
   using Layout = typename Operands::template Layout<1>;
   using Window = WindowAxis<Index>;
   static constexpr int width = Operands::width;
+  /// The taps of a row whose weights are in registers at a time.
+  static constexpr int held = taps_across < 7 ? taps_across : 7;
 
   struct Parameters {
     Operands operands;
@@ -59,9 +63,7 @@ struct Depthwise {
 
   TS_DEVICE static void run(const Parameters& parameters) {
     launch_dependents();
-    const Operands& operands = parameters.operands;
     const Window& down = parameters.down;
-    const Window& across = parameters.across;
     Index rest = block_index<Index>() * blockDim.x + threadIdx.x;
     const Index packet = parameters.channels.sizes[0].split(rest);
     const Index left = parameters.runs_across.split(rest) * pixels;
@@ -76,19 +78,15 @@ struct Depthwise {
     for (int row = 0; row < taps_down; ++row) {
       const u32 y = down.position(top, row);
       if (y >= down.length) continue;
-#pragma unroll(taps_across <= 7 ? taps_across : 1)
-      for (int column = 0; column < taps_across; ++column) {
-        Location location = origin;
-        location.offsets[1] += row * down.weight_stride + column * across.weight_stride;
-        const Packet weights = operands.template load<1>(location);
-#pragma unroll
-        for (int pixel = 0; pixel < pixels; ++pixel) {
-          const u32 x = across.position(left + pixel, column);
-          location.offsets[0] = origin.offsets[0] + y * down.image_stride + x * across.image_stride;
-          location.count = x < across.length ? origin.count : 0;
-          multiply_add<Operands>(operands.template load<0>(location), weights, sums[pixel]);
-        }
+      Location line = origin;
+      line.offsets[0] += y * down.image_stride;
+      line.offsets[1] += row * down.weight_stride;
+      constexpr int rest = taps_across % held;
+#pragma unroll 1
+      for (int tap = 0; tap < taps_across - rest; tap += held) {
+        accumulate<held>(parameters, line, left, tap, sums);
       }
+      if constexpr (rest > 0) accumulate<rest>(parameters, line, left, taps_across - rest, sums);
     }
 #pragma unroll
     for (int pixel = 0; pixel < pixels; ++pixel) {
@@ -97,6 +95,37 @@ struct Depthwise {
   }
 
  private:
+  /// Adds `count` taps of one row. They are taken from left to right, whichever way they run.
+  template <int count>
+  TS_DEVICE static void accumulate(const Parameters& parameters, const Location& line, u32 left,
+                                   int first_tap, float (&sums)[pixels][width]) {
+    const Window& across = parameters.across;
+    const auto tap_at = [&](int at) { return first_tap + (dilation < 0 ? count - 1 - at : at); };
+    Packet weights[count];
+#pragma unroll
+    for (int at = 0; at < count; ++at) {
+      Location location = line;
+      location.offsets[1] += tap_at(at) * across.weight_stride;
+      weights[at] = parameters.operands.template load<1>(location);
+    }
+    // Each pixel's window adds this many columns to those that are loaded.
+    constexpr int pitch = (dilation == 1 || dilation == -1) && stride < count ? stride : count;
+#pragma unroll
+    for (int column = 0; column < (pixels - 1) * pitch + count; ++column) {
+      const u32 x =
+          (left + column / pitch) * stride - across.padding + tap_at(column % pitch) * dilation;
+      Location location = line;
+      location.offsets[0] += x * across.image_stride;
+      if (x >= across.length) location.count = 0;
+      const Packet values = parameters.operands.template load<0>(location);
+#pragma unroll
+      for (int pixel = 0; pixel < pixels; ++pixel) {
+        const int at = column - pixel * pitch;
+        if (at >= 0 && at < count) multiply_add<Operands>(values, weights[at], sums[pixel]);
+      }
+    }
+  }
+
   TS_DEVICE static void finish(const Parameters& parameters, const Location& location,
                                const float* sums) {
     // The epilogue's input 0 is the sum, so its input 1 is operand 2.

@@ -133,12 +133,14 @@ class Epilogue {
     }
   }
 
-  /// The whole epilogue, for a kernel that stages nothing and loads nothing ahead.
+  /// The whole epilogue, for a kernel that stages nothing and loads nothing ahead. It waits for
+  /// the inputs of `batch` rows at a time.
+  template <int batch = 1>
   TS_DEVICE void run(const typename Fragment::Sums& sums) {
     load_broadcasts();
 #pragma unroll
     for (int row = 0; row < Fragment::rows; ++row) {
-      load_elements(row, row + 1);
+      if (row % batch == 0) load_elements(row, row + batch);
 #pragma unroll
       for (int group = 0; group < Fragment::groups; ++group) {
         Results results;

@@ -3,42 +3,32 @@
 // registers while they multiply this one, and then lay it in shared memory as f32, with k
 // outermost.
 //
+// With several `slices` (sliced-K), the tile is one warp's. Each warp takes every so many steps of
+// k through stages of its own, and at the end the warps add up their sums in a fixed order.
+//
 // Takes operands of any float type and any strides.
 #pragma once
 
 #include "epilogue.cuh"
 #include "gemm_operands.cuh"
-#include "tile.cuh"
+#include "outer_product.cuh"
 
 namespace tenslet {
 
-/// A warp is 4 threads down by 8 across, so that its reads of one k are 64 and 128 adjacent bytes.
-template <int thread_m, int thread_n>
-struct SimtFragment {
-  static constexpr int rows = thread_m;
-  static constexpr int groups = thread_n / 4;
-  static constexpr int width = 4;
-  static constexpr int warp_m = 4 * thread_m;
-  static constexpr int warp_n = 8 * thread_n;
-  using Sums = float[thread_m][thread_n];
-
-  TS_DEVICE static int first_row() { return (lane_index() / 16 * 2 + lane_index() % 2) * 4; }
-  TS_DEVICE static int first_column() { return lane_index() / 2 % 8 * 4; }
-  TS_DEVICE static constexpr int row_offset(int row) { return row / 4 * 16 + row % 4; }
-  TS_DEVICE static constexpr int column_offset(int group) { return 32 * group; }
-  TS_DEVICE static const float* at(const Sums& sums, int row, int group) {
-    return &sums[row][4 * group];
-  }
-};
-
 /// Carries one operand, [extent, k], from global to shared memory in vectors of four elements along
 /// its faster axis. With `dense`, a vector is adjacent, aligned, and wholly inside or outside.
-template <class T, int extent, int depth, int threads, bool k_major, bool dense>
+template <class T, int extent, int depth, int threads, bool k_major, bool dense, bool is_b>
 class SimtLoader {
  public:
-  /// The padding spreads the transposing stores of a k-major operand over the banks.
-  static constexpr int pitch = extent + 4;
-  using Tile = float[depth][pitch];
+  struct alignas(16) Tile {
+    float values[depth * extent + 32];
+
+    /// The skew spreads the transposing stores of a k-major operand over all the banks.
+    TS_DEVICE static int offset(int k) {
+      return k * extent + (k_major ? k / 4 * (128 / depth) : 0);
+    }
+    TS_DEVICE const float* at(int k, int along) const { return values + along + offset(k); }
+  };
 
   /// Starts the loads of a step.
   template <class Lines>
@@ -53,26 +43,26 @@ class SimtLoader {
             lines.count - own_line(), lines.length - own_start()};
   }
 
-  /// Fetches from an `own_part`, and moves that on by a step.
-  TS_DEVICE void fetch_and_advance(MatrixLines<T>& part) {
+  /// Fetches from an `own_part`, and moves that on by `steps`.
+  TS_DEVICE void fetch_and_advance(MatrixLines<T>& part, int steps) {
     fetch_from(part, 0, 0);
-    part.first += depth * (k_major ? part.stride : part.pitch);
-    (k_major ? part.length : part.count) -= depth;
+    part.first += steps * depth * (k_major ? part.stride : part.pitch);
+    (k_major ? part.length : part.count) -= steps * depth;
   }
 
   TS_DEVICE void deposit(Tile& tile) const {
+    const int along = is_b && k_major ? exchanged(own_along()) : own_along();
+    float* first = tile.values + opaque(Tile::offset(own_k()) + along);
 #pragma unroll
     for (int pass = 0; pass < passes; ++pass) {
-      Vector<float, 4> values;
+      Quad values;
 #pragma unroll
       for (int at = 0; at < 4; ++at) {
-        values[at] = to_float(chunks_[pass][at]);
-        if constexpr (k_major) tile[own_k() + at][own_along() + pass * lines_per_pass] = values[at];
+        values[at] = to_float(chunks_[pass][is_b && !k_major ? exchanged(at) : at]);
+        if constexpr (k_major) first[at * extent + pass * lines_per_pass] = values[at];
       }
-      if constexpr (!k_major) {
-        reinterpret_cast<Vector<float, 4>&>(tile[own_k() + pass * lines_per_pass][own_along()]) =
-            values;
-      }
+      if constexpr (!k_major)
+        reinterpret_cast<Quad&>(first[pass * lines_per_pass * extent]) = values;
     }
   }
 
@@ -83,7 +73,9 @@ class SimtLoader {
   static constexpr int passes = (k_major ? extent : depth) / lines_per_pass;
   static_assert(passes * threads * 4 == extent * depth);
 
-  TS_DEVICE static int own_line() { return static_cast<int>(threadIdx.x / chunks_per_line); }
+  TS_DEVICE static int own_line() {
+    return static_cast<int>(threadIdx.x % threads / chunks_per_line);
+  }
   TS_DEVICE static int own_start() { return static_cast<int>(threadIdx.x % chunks_per_line) * 4; }
   TS_DEVICE static int own_along() { return k_major ? own_line() : own_start(); }
   TS_DEVICE static int own_k() { return k_major ? own_start() : own_line(); }
@@ -116,16 +108,23 @@ struct GemmSimt {
   static constexpr int tile_m = Config::tile_m;
   static constexpr int tile_n = Config::tile_n;
   static constexpr int tile_k = Config::tile_k;
+  static constexpr int slices = Config::slices;
   static constexpr int warps_down = tile_m / Fragment::warp_m;
+  /// Of one slice.
   static constexpr int threads = warps_down * (tile_n / Fragment::warp_n) * warp_size;
-  using LoaderA = SimtLoader<A, tile_m, tile_k, threads, Config::a_k_major, Config::a_dense>;
-  using LoaderB = SimtLoader<B, tile_n, tile_k, threads, Config::b_k_major, Config::b_dense>;
+  static_assert(slices == 1 || threads == warp_size);
+  using LoaderA = SimtLoader<A, tile_m, tile_k, threads, Config::a_k_major, Config::a_dense, false>;
+  using LoaderB = SimtLoader<B, tile_n, tile_k, threads, Config::b_k_major, Config::b_dense, true>;
 
-  struct alignas(16) Stage {
+  struct Stage {
     typename LoaderA::Tile a;
     typename LoaderB::Tile b;
   };
-  static_assert(2 * sizeof(Stage) == Config::shared_bytes);
+  union SliceMemory {
+    Stage stages[2];
+    Quad sums[slices > 1 ? Fragment::rows : 1][Fragment::groups][warp_size];
+  };
+  static_assert(slices * sizeof(SliceMemory) == Config::shared_bytes);
 
   struct Parameters {
     GemmSizes sizes;
@@ -134,56 +133,69 @@ struct GemmSimt {
   };
 
   TS_DEVICE static void run(const Parameters& parameters) {
-    extern __shared__ Vector<float, 4> stage_memory[];
-    Stage* stages = reinterpret_cast<Stage*>(stage_memory);
+    extern __shared__ Quad slice_memory[];
+    SliceMemory* memory = reinterpret_cast<SliceMemory*>(slice_memory);
     const GemmSizes& sizes = parameters.sizes;
     const TilePlace place = sizes.place<tile_m, tile_n, Config::batch_rank>(blockIdx.x);
-    const int warp = static_cast<int>(threadIdx.x / warp_size);
-    const int row = warp % warps_down * Fragment::warp_m + Fragment::first_row();
-    const int column = warp / warps_down * Fragment::warp_n + Fragment::first_column();
+    const int slice = slices > 1 ? warp_index() : 0;
+    const int warp = static_cast<int>(threadIdx.x % threads / warp_size);
+    const int row = opaque(warp % warps_down * Fragment::warp_m + Fragment::first_row());
+    const int column = opaque(warp / warps_down * Fragment::warp_n + Fragment::first_column());
+    Stage* stages = memory[slice].stages;
     LoaderA a;
     LoaderB b;
-    auto fetch = make_fetch(parameters, place, a, b);
+    auto fetch = make_fetch(parameters, place, slice, a, b);
+    const auto deposit = [&](Stage& stage) {
+      a.deposit(stage.a);
+      b.deposit(stage.b);
+      if constexpr (slices > 1) {
+        __syncwarp();
+      } else {
+        __syncthreads();
+      }
+    };
 
     grid_dependency_wait();
     launch_dependents();
-    fetch(0);
-    a.deposit(stages[0].a);
-    b.deposit(stages[0].b);
-    __syncthreads();
+    fetch(slice);
+    deposit(stages[0]);
 
     // The values of the next k are read while this k is multiplied, across steps too.
     typename Fragment::Sums sums = {};
-    Slice slices[2];
-    slices[0].read(stages[0], 0, row, column);
+    OuterProduct<Config::thread_m, Config::thread_n, 32> products[2];
     int stage = 0;
+    const auto read = [&](int k) {
+      products[k % 2].read(stages[stage].a.at(k, row), stages[stage].b.at(k, column));
+    };
+    read(0);
 #pragma unroll 1
-    for (int step = 0; step < sizes.steps; ++step) {
+    for (int step = slice; step < sizes.steps; step += slices) {
       // What the last step fetches is never used, but a branch here would cost more.
-      fetch(step + 1);
+      fetch(step + slices);
 #pragma unroll
       for (int k = 0; k < tile_k; ++k) {
-        if (k + 1 == tile_k) {
-          stage ^= 1;
-          a.deposit(stages[stage].a);
-          b.deposit(stages[stage].b);
-          __syncthreads();
-        }
-        slices[(k + 1) % 2].read(stages[stage], (k + 1) % tile_k, row, column);
-        slices[k % 2].add_product(sums);
+        // Otherwise ptxas puts the loads off until little of the step is left to hide them.
+        if (k == 1) scheduling_fence();
+        if (k + 1 == tile_k) deposit(stages[stage ^= 1]);
+        read((k + 1) % tile_k);
+        products[k % 2].add_to(sums);
       }
     }
 
-    Epilogue<Config, Fragment>(parameters.epilogue, sizes,
-                               {place.row + row, place.column + column, place.batch})
-        .run(sums);
+    const TilePlace first{place.row + row, place.column + column, place.batch};
+    if constexpr (slices > 1) {
+      finish_slices(sums, parameters, first, memory, slice);
+    } else {
+      Epilogue<Config, Fragment>(parameters.epilogue, sizes, first)
+          .template run<(Config::Inputs::size <= 2 ? 4 : 1)>(sums);
+    }
   }
 
  private:
-  /// A function that starts the loads of each step in turn. Plain matrices keep a pointer each,
-  /// since working it out afresh would take a tenth of the time.
-  TS_DEVICE static auto make_fetch(const Parameters& parameters, const TilePlace& place, LoaderA& a,
-                                   LoaderB& b) {
+  /// A function that starts the loads of each of a slice's steps in turn. Plain matrices keep a
+  /// pointer each, since working it out afresh would take a tenth of the time.
+  TS_DEVICE static auto make_fetch(const Parameters& parameters, const TilePlace& place, int slice,
+                                   LoaderA& a, LoaderB& b) {
     const GemmOperands<Config>& operands = parameters.operands;
     const GemmSizes& sizes = parameters.sizes;
     if constexpr (Config::a_is_patches || Config::b_is_patches) {
@@ -192,44 +204,52 @@ struct GemmSimt {
         b.fetch(operands.b_lines(sizes, place, step));
       };
     } else {
-      return [&a, &b, a_part = LoaderA::own_part(operands.a_lines(sizes, place, 0)),
-              b_part = LoaderB::own_part(operands.b_lines(sizes, place, 0))](int) mutable {
-        a.fetch_and_advance(a_part);
-        b.fetch_and_advance(b_part);
+      return [&a, &b, a_part = LoaderA::own_part(operands.a_lines(sizes, place, slice)),
+              b_part = LoaderB::own_part(operands.b_lines(sizes, place, slice))](int) mutable {
+        a.fetch_and_advance(a_part, slices);
+        b.fetch_and_advance(b_part, slices);
       };
     }
   }
 
-  /// A thread's values of a and b at one k.
-  struct Slice {
-    using Quad = Vector<float, 4>;
-    Quad a[Config::thread_m / 4];
-    Quad b[Config::thread_n / 4];
-
-    TS_DEVICE void read(const Stage& stage, int k, int row, int column) {
+  /// Each warp adds up some of the fragment's rows over all the slices, and runs their epilogue.
+  TS_DEVICE static void finish_slices(const typename Fragment::Sums& sums,
+                                      const Parameters& parameters, TilePlace first,
+                                      SliceMemory* memory, int slice) {
+    using Part = SimtFragment<ceil_div(Fragment::rows, slices), Config::thread_n>;
 #pragma unroll
-      for (int quad = 0; quad < Config::thread_m / 4; ++quad) {
-        a[quad] = reinterpret_cast<const Quad&>(stage.a[k][row + Fragment::row_offset(4 * quad)]);
-      }
+    for (int row = 0; row < Fragment::rows; ++row) {
 #pragma unroll
-      for (int quad = 0; quad < Config::thread_n / 4; ++quad) {
-        b[quad] = reinterpret_cast<const Quad&>(stage.b[k][column + Fragment::column_offset(quad)]);
+      for (int group = 0; group < Fragment::groups; ++group) {
+        memory[slice].sums[row][group][lane_index()] = quad_of(Fragment::at(sums, row, group));
       }
     }
+    const int first_row = slice * Part::rows;
+    first.row += Fragment::row_offset(first_row);
+    Epilogue<Config, Part> epilogue(parameters.epilogue, parameters.sizes, first);
+    if (first_row < Fragment::rows) {
+      epilogue.load_broadcasts();
+      epilogue.load_elements();
+    }
+    __syncthreads();
+    if (first_row >= Fragment::rows) return;
 
-    /// Goes to and fro, so that each multiply shares an operand with the last, which the register
-    /// file then need not deliver again.
-    TS_DEVICE void add_product(typename Fragment::Sums& sums) const {
+    typename Part::Sums totals = {};
 #pragma unroll
-      for (int i = 0; i < Config::thread_m; ++i) {
+    for (int row = 0; row < Part::rows; ++row) {
 #pragma unroll
-        for (int step = 0; step < Config::thread_n; ++step) {
-          const int j = i % 2 == 0 ? step : Config::thread_n - 1 - step;
-          sums[i][j] = fmaf(a[i / 4][i % 4], b[j / 4][j % 4], sums[i][j]);
+      for (int group = 0; group < Part::groups; ++group) {
+#pragma unroll
+        for (int other = 0; other < slices; ++other) {
+          const Quad part = memory[other].sums[first_row + row][group][lane_index()];
+#pragma unroll
+          for (int at = 0; at < 4; ++at) totals[row][4 * group + at] += part[at];
         }
+        typename decltype(epilogue)::Results results;
+        epilogue.evaluate(totals, row, group, results);
       }
     }
-  };
+  }
 };
 
 }  // namespace tenslet

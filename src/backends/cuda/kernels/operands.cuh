@@ -181,10 +181,6 @@ struct Accessor {
   }
 };
 
-/// Keeps the instructions on either side of it in order. It only counts an event for profilers, but
-/// ptxas schedules nothing across it, while it does move arithmetic and loads across barriers.
-TS_DEVICE void scheduling_fence() { asm volatile("pmevent 0;" ::: "memory"); }
-
 /// A kernel's operands: lists of `Accessor`s, and their addresses. Layouts and locations cover the
 /// inputs, then the outputs, and then the elements' row-major position.
 template <class IndexType, int packet_width, class Inputs, class Outputs>

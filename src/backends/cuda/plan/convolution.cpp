@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "backends/common/lowering.hpp"
+#include "backends/cuda/plan/direct_conv.hpp"
 #include "backends/cuda/plan/gemm.hpp"
 #include "backends/cuda/plan/print.hpp"
 #include "backends/cuda/plan/windows.hpp"
@@ -45,6 +46,14 @@ View aligned_copy(const View& view, const Planning& planning) {
 /// With the last axis contiguous and aligned, and no axis broadcast.
 View channels_last(const View& view, const Planning& planning) {
   return has_aligned_rows(view) && !is_broadcast(view) ? view : aligned_copy(view, planning);
+}
+
+/// The same for a grouped image, whose groups then still follow one another in each pixel.
+View groups_last(const View& image, const Planning& planning) {
+  View result = channels_last(ungrouped(image), planning);
+  result.shape = image.shape;
+  result.strides.insert(0, image.shape[4]);
+  return result;
 }
 
 /// Plans kernels/pad_image.cuh, for an image of one group. `left` may be negative.
@@ -136,6 +145,26 @@ void require_countable(const View& result) {
                             max_gemm_count, result.shape.slice(1, 4));
 }
 
+/// Plans one of the kernels of direct_conv.hpp if it is the best, and returns whether it did.
+bool add_direct(const View& image, const View& weights, const ir::Window& window,
+                const Settings& settings, const ir::Expr& epilogue, std::span<const View> operands,
+                const Planning& planning) {
+  const Target& target = planning.target;
+  if (usable_path(settings.path, target) == KernelPath::simt) return false;
+  DirectConv conv(image, weights, window, epilogue, operands);
+  if (has_narrow_groups(weights) && fits_grouped(conv, target)) {
+    conv.image = channels_last(conv.image, planning);
+    add_grouped(conv, planning);
+    return true;
+  }
+  if (gemm_path(image.dtype, settings, target) == KernelPath::simt &&
+      suits_winograd(conv, target)) {
+    add_winograd(conv, planning);
+    return true;
+  }
+  return false;
+}
+
 /// `operands` are the epilogue's inputs, then its outputs.
 void add_forward(const View& image, View weights, const ir::Window& window,
                  const Settings& settings, const ir::Expr& epilogue, std::vector<View> operands,
@@ -146,6 +175,7 @@ void add_forward(const View& image, View weights, const ir::Window& window,
   const View result = operands.back();
   const std::size_t input_count = operands.size() - epilogue.results.size();
   require_countable(result);
+  if (add_direct(image, weights, window, settings, epilogue, operands, planning)) return;
 
   if (!std::ranges::all_of(operands,
                            [](const View& view) { return as_matrix(view).has_value(); })) {
@@ -194,6 +224,14 @@ void add_forward(const View& image, View weights, const ir::Window& window,
   add_tiled_gemm(gemm, path_for(patches, settings, planning.target), planning);
 }
 
+/// How many neighbouring groups the weights' gradient takes as one, since a panel has the room.
+int groups_in_panel(const View& weights) {
+  std::int64_t count =
+      std::clamp<std::int64_t>(Patches::panel / weights.shape[4], 1, weights.shape[0]);
+  while (weights.shape[0] % count != 0) --count;
+  return static_cast<int>(count);
+}
+
 }  // namespace
 
 void add_steps(const ir::Conv& conv, const Planning& planning) {
@@ -206,11 +244,14 @@ void add_steps(const ir::Conv& conv, const Planning& planning) {
 
 void add_steps(const ir::ConvInputGradient& primitive, const Planning& planning) {
   const auto& [forward, groups, settings] = primitive.filtering;
-  View from = ir::grouped_image(planning.inputs[0], groups);
-  if (!is_depthwise(ir::grouped_weights(planning.inputs[1], groups)))
-    from = channels_last(from, planning);
-
   const ir::Phases<View> phases(primitive.filtering, planning.inputs[1], planning.outputs[0]);
+  const View all_weights = ir::grouped_weights(planning.inputs[1], groups);
+  View from = ir::grouped_image(planning.inputs[0], groups);
+  // The phases share one copy.
+  if (phases.list.size() > 1 && !is_depthwise(all_weights)) {
+    from = (has_narrow_groups(all_weights) ? groups_last : channels_last)(from, planning);
+  }
+
   if (phases.has_gaps) common::add_zero_fill(planning.outputs[0], planning);
   for (const auto& [weights, result, window] : phases.list) {
     add_forward(from, weights, window, settings, ir::Expr::identity(ir::Type::f32), {result},
@@ -220,14 +261,13 @@ void add_steps(const ir::ConvInputGradient& primitive, const Planning& planning)
 
 void add_steps(const ir::ConvWeightGradient& primitive, const Planning& planning) {
   const auto& [window, groups, settings] = primitive.filtering;
-  View from = ir::grouped_image(planning.inputs[0], groups);
-  const View to = ir::grouped_weights(planning.outputs[0], groups);
+  View to = ir::grouped_weights(planning.outputs[0], groups);
+  const int merged = is_depthwise(to) ? 1 : groups_in_panel(to);
+  View from = ir::grouped_image(planning.inputs[0], groups / merged);
+  const View image = ir::grouped_image(planning.inputs[1], groups / merged);
   require_countable(from);
-  if (is_depthwise(to)) {
-    return add_depthwise_weight_gradient(ir::grouped_image(planning.inputs[1], groups), from,
-                                         window, to, planning);
-  }
-  Patches patches{.image = ir::grouped_image(planning.inputs[1], groups),
+  if (is_depthwise(to)) return add_depthwise_weight_gradient(image, from, window, to, planning);
+  Patches patches{.image = image,
                   .window = window,
                   .taps = {to.shape[1], to.shape[2]},
                   .out = {from.shape[2], from.shape[3]}};
@@ -258,7 +298,13 @@ void add_steps(const ir::ConvWeightGradient& primitive, const Planning& planning
   parts.strides = {
       strides[0], patches.taps[1] * tap_width, channels ? *channels : tap_width, strides[1], 1,
       strides[3]};
-
+  // Of merged groups' product, only the blocks on the diagonal are wanted.
+  parts.strides.insert(1, to.shape[3] * strides[1] + to.shape[4]);
+  to.strides.insert(0, merged * to.strides[0]);
+  for (View* view : {&parts, &to}) {
+    view->shape[0] = merged;
+    view->shape.insert(0, groups / merged);
+  }
   add_sum_of_parts(parts, to, planning);
 }
 

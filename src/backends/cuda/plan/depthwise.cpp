@@ -13,7 +13,16 @@ namespace tenslet::cuda {
 namespace {
 
 constexpr int threads = 128;
-constexpr int pixels_per_thread = 4;
+
+/// What one thread takes.
+struct Run {
+  int pixels;
+  int channels;
+};
+constexpr Run short_run{4, 8};
+/// On an H200 it is 12% faster for a 7x7 filter, and 10% slower for a 5x5.
+constexpr Run long_run{8, 4};
+constexpr std::int64_t min_long_run_taps = 7;
 
 // For the weights' gradient.
 constexpr std::int64_t max_teams = 32;
@@ -93,12 +102,14 @@ void add_depthwise(const View& image, const View& weights, const ir::Window& win
   const Space space({views.data(), views.size() - outputs.size()}, outputs, {.reach = reach});
 
   const Axes channels = space.axes(3, 4, space.first_output());
-  const int width = space.packet_width(channels, space.first_output());
-  const std::int64_t runs_across = ceil_div(shape[2], pixels_per_thread);
+  const Run run = taps.shape[2] >= min_long_run_taps ? long_run : short_run;
+  const int width = std::min(run.channels, space.packet_width(channels, space.first_output()));
+  const std::int64_t runs_across = ceil_div(shape[2], run.pixels);
   Step step = space.begin_step("depthwise", "depthwise.cuh", channels, width);
   step.definitions += print_expr("Epilogue", epilogue, outputs);
-  step.definitions += fmt::format("using Kernel = Depthwise<Io, Epilogue, {}, {}, {}>;",
-                                  taps.shape[1], taps.shape[2], pixels_per_thread);
+  step.definitions +=
+      fmt::format("using Kernel = Depthwise<Io, Epilogue, {}, {}, {}, {}, {}>;", taps.shape[1],
+                  taps.shape[2], window.stride[1], window.dilation[1], run.pixels);
   step.grid =
       grid_of(ceil_div(shape[0] * shape[1] * runs_across * channels.packets(width), threads));
   step.threads = threads;

@@ -68,10 +68,36 @@ bool is_k_major(const View& operand) {
 
 View as_stored(const View& operand) { return is_k_major(operand) ? operand : transposed(operand); }
 
-ConfigPrinter gemm_config(const Gemm& gemm, const GemmTile& tile, int width, unsigned staged) {
+ConfigPrinter epilogue_config(const ir::Expr& epilogue, std::span<const View> operands, int width,
+                              unsigned staged) {
+  const std::size_t inputs = operands.size() - epilogue.results.size();
   ConfigPrinter config;
-  config.declare(print_expr("Expression", *gemm.epilogue, gemm.outputs()))
-      .type("ElementA", type_name(gemm.a.dtype))
+  config.declare(print_expr("Expression", epilogue, operands.subspan(inputs)))
+      .type("Body", "Expression")
+      .type("Inputs", print_operands(operands.first(inputs), width, staged, true))
+      .type("Outputs", print_operands(operands.subspan(inputs), width, staged >> inputs, false));
+  return config;
+}
+
+unsigned vectorized_outputs(const ir::Expr& epilogue, std::span<const View> operands) {
+  unsigned bits = 0;
+  for (std::size_t at = operands.size() - epilogue.results.size(); at < operands.size(); ++at) {
+    const View& output = operands[at];
+    if (size_of(output.dtype) == 2 && output.shape[-1] % 8 == 0 && has_aligned_rows(output))
+      bits |= 1U << at;
+  }
+  return bits;
+}
+
+void add_epilogue_parameters(Parameters& parameters, const ir::Expr& epilogue,
+                             std::span<const View> operands) {
+  for (const View& view : operands) add_matrix(parameters, view);
+  parameters.add_scalars(epilogue.scalar_count());
+}
+
+ConfigPrinter gemm_config(const Gemm& gemm, const GemmTile& tile, int width, unsigned staged) {
+  ConfigPrinter config = epilogue_config(*gemm.epilogue, gemm.operands, width, staged);
+  config.type("ElementA", type_name(gemm.a.dtype))
       .type("ElementB", type_name(gemm.b.dtype))
       .flag("a_is_patches", gemm.a_is_patches())
       .flag("b_is_patches", gemm.b_is_patches())
@@ -81,11 +107,14 @@ ConfigPrinter gemm_config(const Gemm& gemm, const GemmTile& tile, int width, uns
       .number("batch_rank", gemm.batch_rank())
       .number("tile_m", tile.m)
       .number("tile_n", tile.n)
-      .number("tile_k", tile.k)
-      .type("Body", "Expression")
-      .type("Inputs", print_operands(gemm.inputs(), width, staged, true))
-      .type("Outputs", print_operands(gemm.outputs(), width, staged >> gemm.input_count, false));
+      .number("tile_k", tile.k);
   return config;
+}
+
+double soft_maximum(std::initializer_list<double> limits) {
+  double sum = 0;
+  for (const double limit : limits) sum += std::pow(limit, 6);
+  return std::pow(sum, 1.0 / 6);
 }
 
 std::string_view gemm_kind(const Gemm& gemm) { return gemm.patches ? "conv" : "gemm"; }
@@ -115,8 +144,7 @@ void add_problem(Parameters& parameters, const Gemm& gemm, const GemmTile& tile,
   add_matrix(parameters, gemm.a);
   add_matrix(parameters, gemm.b);
   add_patches(parameters, gemm.patches, tile.k);
-  for (const View& view : gemm.operands) add_matrix(parameters, view);
-  parameters.add_scalars(gemm.epilogue->scalar_count());
+  add_epilogue_parameters(parameters, *gemm.epilogue, gemm.operands);
 }
 
 }  // namespace tenslet::cuda

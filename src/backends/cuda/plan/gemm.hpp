@@ -57,8 +57,20 @@ struct GemmTile {
   int k;
 };
 
-/// Starts a kernel's configuration with its element types, layouts, tile and epilogue. A thread
-/// holds vectors of `width` columns. The bits of `staged` mark operands that go by shared memory.
+// In these three, `operands` are the epilogue's further inputs, then its outputs.
+
+/// Starts a kernel's configuration with its epilogue. A thread holds vectors of `width` columns.
+/// The bits of `staged` mark operands that the kernel moves itself.
+ConfigPrinter epilogue_config(const ir::Expr& epilogue, std::span<const View> operands, int width,
+                              unsigned staged = 0);
+
+/// The bits of the outputs that kernels/epilogue_vectorized.cuh can stage.
+unsigned vectorized_outputs(const ir::Expr& epilogue, std::span<const View> operands);
+
+void add_epilogue_parameters(Parameters& parameters, const ir::Expr& epilogue,
+                             std::span<const View> operands);
+
+/// An `epilogue_config` with the element types, layouts and tile.
 ConfigPrinter gemm_config(const Gemm& gemm, const GemmTile& tile, int width, unsigned staged = 0);
 
 /// "gemm", or "conv" where an operand is patches.
@@ -67,6 +79,9 @@ std::string_view gemm_kind(const Gemm& gemm);
 /// Adds the `GemmSizes`, `GemmOperands` and `EpilogueParameters`. `concurrent` tiles run at a time.
 void add_problem(Parameters& parameters, const Gemm& gemm, const GemmTile& tile,
                  std::int64_t concurrent, const Target& target);
+
+/// Like a maximum, but limits that are close to one another add up a little, as they do on a card.
+double soft_maximum(std::initializer_list<double> limits);
 
 /// The fastest path that the dtype, the settings and the card allow.
 KernelPath gemm_path(DType dtype, const Settings& settings, const Target& target);

@@ -47,17 +47,6 @@ std::optional<Tile> fitted(Tile tile, const Target& target) {
   return std::nullopt;
 }
 
-/// Bits over `Gemm::operands`, for the outputs that kernels/epilogue_vectorized.cuh can stage.
-unsigned vectorized_outputs(const Gemm& gemm) {
-  unsigned bits = 0;
-  for (std::size_t at = gemm.input_count; at < gemm.operands.size(); ++at) {
-    const View& output = gemm.operands[at];
-    if (size_of(output.dtype) == 2 && gemm.n() % 8 == 0 && has_aligned_rows(output))
-      bits |= 1U << at;
-  }
-  return bits;
-}
-
 constexpr int stem_filters = 64;
 constexpr int stem_depth = 32;
 
@@ -84,7 +73,7 @@ void add_stem(const Gemm& gemm, const Planning& planning) {
       std::min(ceil_div(gemm.m(), std::int64_t{warps} * tile.m),
                std::max<std::int64_t>(1, std::int64_t{target.multiprocessors} * resident / across));
 
-  const unsigned vectorized = vectorized_outputs(gemm);
+  const unsigned vectorized = vectorized_outputs(*gemm.epilogue, gemm.operands);
   ConfigPrinter config = gemm_config(gemm, tile, 2, vectorized);
   config.flag("vectorized_stores", vectorized != 0).number("threads", threads);
   Step step{.name = "conv_stem",
@@ -119,7 +108,8 @@ void add_gemm_mma(const Gemm& gemm, const Planning& planning) {
   });
 
   const int tile_k = tile.step_bytes / element_bytes;
-  const unsigned vectorized = tile.warp_n >= 32 ? vectorized_outputs(gemm) : 0;
+  const unsigned vectorized =
+      tile.warp_n >= 32 ? vectorized_outputs(*gemm.epilogue, gemm.operands) : 0;
   ConfigPrinter config = gemm_config(gemm, {tile.m, tile.n, tile_k}, 2, vectorized);
   const auto ends_on_piece = [&](const View& operand) {
     return as_stored(operand).shape[-1] * element_bytes % 16 == 0;

@@ -9,7 +9,7 @@ namespace {
 
 constexpr auto all_tiles = std::to_array<Sm90Tile>({
     {.m = 256, .n = 128, .consumers = 2, .pair = true, .only_to_promote = true},
-    {.m = 256, .n = 128, .consumers = 2, .only_to_promote = true},
+    {.m = 256, .n = 128, .consumers = 2},
     {.m = 128, .n = 192, .consumers = 2, .pair = true, .only_to_promote = true},
     {.m = 128, .n = 128, .consumers = 2, .only_to_promote = true},
     {.m = 128, .n = 256, .consumers = 2, .pair = true},
@@ -49,6 +49,9 @@ constexpr double line_time = 0.455;
 constexpr double pixel_time = 2.3;
 /// The lines that a row costs if it does not start on one.
 constexpr double straddle = 1.3;
+/// For each block that wants a row of a at the same time, if that row does not start on a sector.
+/// With 118 of them, a product of 58 x 1888 x 472 takes 3.8 us, and with 30 it takes 2.1.
+constexpr double contention_time = 0.045;
 /// From asking for a stage to having it, out of DRAM.
 constexpr double fetch_time = 724;
 /// The epilogue, for one element of a tile, and each instruction's share on top of that.
@@ -68,13 +71,6 @@ constexpr double cooperative_time = 850;
 constexpr double setup_time = 104;
 /// Bytes a nanosecond, to all the multiprocessors together.
 constexpr double l2_rate = 13400;
-
-/// Like a maximum, but limits that are close to one another add up a little, as they do on a card.
-double soft_maximum(std::initializer_list<double> limits) {
-  double sum = 0;
-  for (const double limit : limits) sum += std::pow(limit, 6);
-  return std::pow(sum, 1.0 / 6);
-}
 
 /// How many lines of L2 one step of `extent` rows or columns of an operand asks for.
 double lines_of(const View& operand, int extent, bool is_patches) {
@@ -113,6 +109,17 @@ int loaded_rows(const Gemm& gemm, const Sm90Tile& tile) {
   return is_k_major(gemm.a) ? static_cast<int>(std::min<std::int64_t>(tile.m, gemm.m())) : tile.m;
 }
 
+/// What one step waits for the other blocks that read its rows of a.
+double contention_of(const Gemm& gemm, const Sm90Tile& tile, const Target& target) {
+  constexpr int sector_bytes = 32;
+  const std::int64_t pitch = gemm.a.strides[-2] * static_cast<std::int64_t>(size_of(gemm.a.dtype));
+  if (gemm.patches || !is_k_major(gemm.a) || pitch % sector_bytes == 0) return 0;
+  const auto readers =
+      std::min(ceil_div(gemm.n(), tile.n),
+               ceil_div(std::int64_t{target.multiprocessors}, ceil_div(gemm.m(), tile.m)));
+  return static_cast<double>(readers * loaded_rows(gemm, tile)) * contention_time;
+}
+
 std::int64_t steps_of(const Gemm& gemm) { return gemm.steps(sm90_step_depth(gemm)); }
 
 bool suits(const Gemm& gemm, const Sm90Tile& tile, const Target& target) {
@@ -122,6 +129,8 @@ bool suits(const Gemm& gemm, const Sm90Tile& tile, const Target& target) {
     return false;
   }
   if (tile.pair && (gemm.m() <= tile.m || gemm.patches)) return false;
+  // The tallest tile is a few percent slower than its estimate until k is long.
+  if (tile.m == 256 && !promotes_sums(gemm) && (gemm.patches || steps_of(gemm) < 32)) return false;
 
   // Ping-pong warpgroups gain from a pair only where many tiles of a middling k read b.
   if (tile.pair && tile.pingpong && (gemm.n() < 1024 || steps_of(gemm) < 8 || steps_of(gemm) > 16))
@@ -161,7 +170,7 @@ double estimated_time(const Gemm& gemm, const Sm90Tile& tile, int stages, const 
                             (promotes_sums(gemm) ? tile.slabs() * promotion_time : 0);
   const double step =
       soft_maximum({std::max(multiplies, pixels * pixel_time), lines * line_time,
-                    busy * lines * sm90_step_bytes / l2_rate,
+                    busy * lines * sm90_step_bytes / l2_rate, contention_of(gemm, tile, target),
                     std::max(least_step_time, fetch_time / (stages - 1)) / together});
   const double loop = static_cast<double>(ceil_div(steps_of(gemm), tile.splits)) * step;
 
