@@ -264,7 +264,7 @@ TS_DEVICE float fast_exp2(float x) {
 }
 
 /// The first values of `ir::Indexer`. The others reach a kernel as a scalar.
-enum class Indexer : u32 { gather, embedding, cross_entropy, scatter, kv_cache };
+enum class Indexer : u32 { gather, embedding, cross_entropy, gradient, kv_cache };
 
 /// Where a kernel reports an index out of range. It lies in host memory.
 struct IndexFault {
@@ -281,6 +281,10 @@ TS_DEVICE void report(volatile IndexFault* fault, Indexer indexer, i64 index, i6
   __threadfence_system();
   fault->size = size;
 }
+
+/// Keeps the instructions on either side of it in order. It only counts an event for profilers, but
+/// ptxas schedules nothing across it, while it does move arithmetic and loads across barriers.
+TS_DEVICE void scheduling_fence() { asm volatile("pmevent 0;" ::: "memory"); }
 
 /// Programmatic dependent launch: waits until the previous kernel has finished and its writes are
 /// visible. Every thread calls this before it touches global memory, so that what comes earlier
