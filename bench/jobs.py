@@ -11,7 +11,8 @@ import statistics
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,6 +42,8 @@ JOBS = {
 }
 LATENCY = "job-embed-minilm-latency"
 REPEATS = 3
+# What a job takes of a card at most, with its check and its peer.
+BYTES_PER_JOB = 30e9
 
 
 def job_of(name: str) -> str:
@@ -81,34 +84,63 @@ def time_row(worker: Child, row: Json, through: str, units: float) -> None:
     row.update(runs[-1], tenslet_us=1e6 * seconds, rate=units / seconds)
 
 
-def measure_job(options: argparse.Namespace, name: str, rows: list[Json], folder: str) -> None:
-    command = [sys.executable, str(Path(__file__).with_name(JOBS[name].worker))]
-    child = Child(name, command, 6 * options.timeout, package_path(options.tenslet), has_group=True)
-    with closing(child) as worker:
-        request = {"do": "prepare", "id": name, "folder": folder, "on": rows[0]["on"]}
-        work = worker.ask(request | {"tenslet": str(options.tenslet), "scale": options.scale or 1})
-        for row in rows:
-            through = "command" if row["id"] == name else "python"
-            row["sizes"] = work["sizes"]
-            row.update(worker.ask({"do": "check", "through": through}))
-            time_row(worker, row, through, work["units"])
-        rated = [row for row in rows if row["kind"] == "job"]
-        if rated and not options.no_peer:
+class Rows:
+    """The rows of one job. A failure ends their worker, and so those that have no time yet."""
+
+    def __init__(self, options: argparse.Namespace, rows: list[Json], cleanup: ExitStack) -> None:
+        self.options = options
+        self.rows = rows
+        self.name = job_of(rows[0]["id"])
+        self.folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="tenslet-"))
+        command = [sys.executable, str(Path(__file__).with_name(JOBS[self.name].worker))]
+        variables = package_path(options.tenslet)
+        child = Child(self.name, command, 6 * options.timeout, variables, has_group=True)
+        self.worker = cleanup.enter_context(closing(child))
+        self.units = 0.0
+        self.failure: Json = {}
+
+    def through(self, row: Json) -> str:
+        return "command" if row["id"] == self.name else "python"
+
+    def prepare(self) -> None:
+        request = {"do": "prepare", "id": self.name, "folder": self.folder}
+        request |= {"on": self.rows[0]["on"], "tenslet": str(self.options.tenslet)}
+        with recording_failure(self.failure):
+            work = self.worker.ask(request | {"scale": self.options.scale or 1})
+            self.units = work["units"]
+            for row in self.rows:
+                row["sizes"] = work["sizes"]
+                row.update(self.worker.ask({"do": "check", "through": self.through(row)}))
+
+    def time_peer(self) -> None:
+        rated = [row for row in self.rows if row["kind"] == "job"]
+        if rated and not self.options.no_peer:
             with recording_failure(rated[0], "peer_error"):
-                seconds = worker.ask({"do": "time", "through": "peer"})["seconds"]
+                seconds = self.worker.ask({"do": "time", "through": "peer"})["seconds"]
                 for row in rated:
                     row["peer_us"] = 1e6 * seconds
 
+    def time(self) -> list[Json]:
+        with closing(self.worker), recording_failure(self.failure):
+            if not self.failure:
+                for row in self.rows:
+                    time_row(self.worker, row, self.through(row), self.units)
+                self.time_peer()
+        for row in self.rows:
+            if row["tenslet_us"] is None:
+                row.update(self.failure)
+        return self.rows
+
 
 def measure(options: argparse.Namespace, rows: list[Json]) -> Iterator[Json]:
-    """A failure ends its worker, and so the rows of that job that have no time yet."""
+    """Jobs are prepared and checked side by side, as memory allows. Then each is timed alone."""
     in_order = sorted(rows, key=lambda row: row["id"])
-    for name, group in itertools.groupby(in_order, lambda row: job_of(row["id"])):
-        own = list(group)
-        failure: Json = {}
-        with recording_failure(failure), tempfile.TemporaryDirectory(prefix="tenslet-") as folder:
-            measure_job(options, name, own, folder)
-        for row in own:
-            if row["tenslet_us"] is None:
-                row.update(failure)
-            yield row
+    groups = [list(own) for _, own in itertools.groupby(in_order, lambda row: job_of(row["id"]))]
+    at_once = options.jobs or max(1, int(rows[0]["memory_bytes"] / BYTES_PER_JOB))
+    for first in range(0, len(groups), at_once):
+        with ExitStack() as cleanup:
+            jobs = [Rows(options, own, cleanup) for own in groups[first : first + at_once]]
+            with ThreadPoolExecutor(len(jobs)) as threads:
+                list(threads.map(Rows.prepare, jobs))
+            for job in jobs:
+                yield from job.time()
