@@ -184,7 +184,7 @@ struct ConvWinograd {
   }
 
  private:
-  // Where a thread's sums start. Its quads lie 16 apart either way.
+  // Where a thread's sums start. Its quads lie 16 tiles and 16 filters apart.
   TS_DEVICE static int own_point() {
     return static_cast<int>(threadIdx.x / warp_size) + lane_index() / 16 * 8;
   }

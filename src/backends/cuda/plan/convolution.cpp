@@ -152,7 +152,7 @@ bool add_direct(const View& image, const View& weights, const ir::Window& window
   const Target& target = planning.target;
   if (usable_path(settings.path, target) == KernelPath::simt) return false;
   DirectConv conv(image, weights, window, epilogue, operands);
-  if (has_narrow_groups(weights) && fits_grouped(conv, target)) {
+  if (has_narrow_groups(weights) && suits_grouped(conv, target)) {
     conv.image = channels_last(conv.image, planning);
     add_grouped(conv, planning);
     return true;

@@ -154,8 +154,14 @@ bool has_narrow_groups(const View& weights) {
          channels > 1 && grouped::slab % channels == 0 && weights.shape[0] * channels % 8 == 0;
 }
 
-bool fits_grouped(const DirectConv& conv, const Target& target) {
-  return !grouped::tiles_for(conv, target).empty();
+bool suits_grouped(const DirectConv& conv, const Target& target) {
+  // Tiny images leave most of a tile empty. On an H200, three tiles of a slab take as long as an
+  // implicit GEMM's 128 pixels of one group.
+  const std::int64_t slabs = ceil_div(conv.image.shape[3], grouped::slab);
+  const std::int64_t gemm_tiles = ceil_div(conv.tiles(1, 1), 128) * conv.weights.shape[0];
+  return std::ranges::any_of(grouped::tiles_for(conv, target), [&](const grouped::Tile& tile) {
+    return conv.tiles(tile.height, tile.width) * slabs <= 3 * gemm_tiles;
+  });
 }
 
 void add_grouped(const DirectConv& conv, const Planning& planning) {

@@ -32,8 +32,8 @@ View ungrouped(View image);
 /// Whether grouped weights are of the kind that kernels/conv_grouped.cuh takes.
 bool has_narrow_groups(const View& weights);
 
-/// Whether a block of that kernel has room for the windows.
-bool fits_grouped(const DirectConv& conv, const Target& target);
+/// For such weights: whether that kernel has room for the windows, and beats an implicit GEMM.
+bool suits_grouped(const DirectConv& conv, const Target& target);
 
 /// Needs an image with aligned pixels of adjacent channels.
 void add_grouped(const DirectConv& conv, const Planning& planning);
