@@ -18,6 +18,7 @@ target_link_libraries(tenslet_models
 add_subdirectory(engine)
 add_subdirectory(families)
 add_subdirectory(gguf)
+add_subdirectory(grammar)
 add_subdirectory(layers)
 add_subdirectory(loading)
 add_subdirectory(tasks)

@@ -82,7 +82,7 @@ add_dependencies(tenslet_python _core_stubs)
 if(TARGET tenslet_hub)
   tenslet_extension(_models
     bindings/arguments.cpp bindings/bert.cpp bindings/generate.cpp bindings/gpt2.cpp
-    bindings/llama.cpp bindings/quantization.cpp
+    bindings/grammar.cpp bindings/llama.cpp bindings/quantization.cpp
     bindings/models.cpp bindings/networks.cpp bindings/resnet.cpp bindings/tokenizer.cpp
     bindings/transcribe.cpp bindings/whisper.cpp)
   target_link_libraries(_models PRIVATE tenslet_hub)

@@ -23,6 +23,20 @@ PagedCache::PagedCache(const DecoderModel& model, const EngineOptions& options)
       limit_(limit_of(model, options)),
       ceiling_(limit_) {
   if (options.reserved_tokens > 0) grow(pages_for(options.reserved_tokens));
+  if (options.reserve_all && model.device.kind() == DeviceKind::cuda) reserve_all();
+}
+
+/// Other processes may hold some of the device's memory, which only an allocation shows.
+void PagedCache::reserve_all() {
+  for (std::int64_t pages = std::min(limit_, pool_.affordable_pages()); pages > pool_.pages();
+       pages = pages * 3 / 4) {
+    try {
+      grow(pages);
+      ceiling_ = pages;
+    } catch (const OutOfMemoryError&) {
+      // A quarter less is tried next, which also leaves room for the steps.
+    }
+  }
 }
 
 bool PagedCache::try_extend(PageList& list, std::int64_t tokens, std::int64_t spare) {

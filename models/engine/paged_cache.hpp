@@ -25,6 +25,7 @@ class PagedCache {
   void trim();
 
  private:
+  void reserve_all();
   void try_grow(std::int64_t needed);
   void grow(std::int64_t pages);
 

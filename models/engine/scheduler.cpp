@@ -106,7 +106,7 @@ bool Scheduler::run_step() {
   const Tensor tokens = std::exchange(in_flight_, {});
   StepResult result(tokens);
   // The CPU runs a step as it is queued, so there the next one would only delay these tokens.
-  if (model_.device.kind() != DeviceKind::cpu && can_repeat()) {
+  if (model_.device.kind() != DeviceKind::cpu && !has_masks() && can_repeat()) {
     const Download download(tokens);
     try_repeat();
     // What the model writes itself as it runs is no reason to withdraw that step.
@@ -279,8 +279,16 @@ RowSampling Scheduler::prepare_sampling(Sequence& sequence) {
   return {&sequence.sampling, sequence.slot};
 }
 
+bool Scheduler::has_masks() const { return std::ranges::any_of(rows_, &Row::is_masked); }
+
 void Scheduler::launch() {
-  in_flight_ = runner_.run(cache_.pool(), adjustments_.table());
+  const auto write_mask = [&](std::int64_t at, std::span<std::uint32_t> mask) {
+    if (at >= std::ssize(rows_) || !rows_[at].is_masked()) return;
+    std::ranges::fill(mask, 0);
+    rows_[at].sequence->write_mask(mask);
+  };
+  in_flight_ = has_masks() ? runner_.run_masked(cache_.pool(), adjustments_.table(), write_mask)
+                           : runner_.run(cache_.pool(), adjustments_.table());
   for (const Row& row : rows_) row.sequence->cached += row.tokens;
   ++totals_.steps;
 }

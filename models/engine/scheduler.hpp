@@ -3,7 +3,8 @@
 //
 // While the same sequences only decode, the device advances their batch itself, and on a GPU each
 // step is queued before the tokens of the one before it are read. For any other step, the host
-// first reads what is in flight, and then uploads a new batch.
+// first reads what is in flight, and then uploads a new batch. A step that has a grammar also waits
+// for the tokens before it, since its masks depend on them.
 #pragma once
 
 #include <cstdint>
@@ -46,6 +47,8 @@ class Scheduler {
     std::int64_t tokens = 0;
     /// False for a chunk of a prompt that more follow.
     bool draws = false;
+
+    bool is_masked() const { return draws && sequence->grammar; }
   };
 
   bool run_step();
@@ -63,6 +66,7 @@ class Scheduler {
   bool awaits_prefix(const Sequence& sequence) const;
   void add_row(const std::shared_ptr<Sequence>& sequence, std::int64_t most_tokens);
   RowSampling prepare_sampling(Sequence& sequence);
+  bool has_masks() const;
   void launch();
   void deliver(const StepResult& result);
 

@@ -53,6 +53,12 @@ std::int64_t max_length_of(const Request& request, const CausalLM::Spec& spec,
   return prompt_length + max_tokens;
 }
 
+Error no_token_fits() {
+  return Error(
+      "sampling: no token that the grammar allows has a finite logit. The vocabulary lacks one, a "
+      "bias, ban or stop token rules it out, or the logits overflow");
+}
+
 }  // namespace
 
 Sequence::Sequence(const Request& request, const CausalLM::Spec& spec,
@@ -75,17 +81,37 @@ Sequence::Sequence(const Request& request, const CausalLM::Spec& spec,
   if (!request.ignore_end_tokens) {
     stop_tokens.insert(stop_tokens.end(), spec.end_tokens.begin(), spec.end_tokens.end());
   }
+  if (request.grammar) grammar.emplace(*request.grammar);
   if (length() == max_length) finish_reason = FinishReason::length;
+}
+
+void Sequence::write_mask(std::span<std::uint32_t> mask) {
+  try {
+    grammar->write_mask(mask, stop_tokens);
+  } catch (const Error&) {
+    grammar_error = std::current_exception();
+  }
 }
 
 void Sequence::append(Token token) {
   if (token.id < 0) {
-    error = std::make_exception_ptr(logits_not_finite());
+    const Error reason = grammar ? no_token_fits() : logits_not_finite();
+    error = grammar_error ? grammar_error : std::make_exception_ptr(reason);
     return;
+  }
+  bool stops = std::ranges::count(stop_tokens, token.id) > 0;
+  if (grammar && !stops) {
+    try {
+      grammar->advance(token.id);
+    } catch (const Error&) {
+      error = std::current_exception();
+      return;
+    }
+    stops = !grammar->can_continue();
   }
   tokens.push_back(token.id);
   if (length() == max_length) finish_reason = FinishReason::length;
-  if (std::ranges::count(stop_tokens, token.id) > 0) finish_reason = FinishReason::stop;
+  if (stops) finish_reason = FinishReason::stop;
   unread.push_back(std::move(token));
 }
 

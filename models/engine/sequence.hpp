@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <exception>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include <tenslet/models/engine.hpp>
@@ -11,6 +12,7 @@
 #include "engine/bans.hpp"
 #include "engine/logit_adjustments.hpp"
 #include "engine/page_allocator.hpp"
+#include "grammar/matcher.hpp"
 
 namespace tenslet::models {
 
@@ -23,6 +25,9 @@ struct Sequence {
   bool has_ended() const { return finish_reason || error; }
   /// Takes a token that was drawn, and ends if that is the last.
   void append(Token token);
+  /// Writes what its grammar allows next into a mask of zeros. If the grammar fails, that is
+  /// nothing, so the draw fails too and ends this request alone.
+  void write_mask(std::span<std::uint32_t> mask);
 
   /// The prompt, and the tokens that have been read from the device.
   std::vector<std::int32_t> tokens;
@@ -32,6 +37,8 @@ struct Sequence {
   Bans bans;
   std::vector<std::int32_t> stop_tokens;
   std::optional<std::int64_t> logprobs;
+  std::optional<GrammarMatcher> grammar;
+  std::exception_ptr grammar_error;
 
   // While it runs.
 

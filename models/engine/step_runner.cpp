@@ -32,6 +32,40 @@ Tensor with_logprobs(const Tensor& logits, const Tensor& sampled, std::int64_t c
   return concat(columns, 1);
 }
 
+constexpr std::int64_t mask_bits = 32;
+
+Tensor masked(const Tensor& logits, const Tensor& masks) {
+  const Tensor bits = (masks.unsqueeze(2) >> arange(mask_bits, int32, masks.device())) & 1;
+  const Tensor is_allowed = (bits != 0).reshape({masks.size(0), -1}).slice(1, 0, logits.size(1));
+  return where(is_allowed, logits, -std::numeric_limits<float>::infinity());
+}
+
+/// Samples from what `forward` gives, and advances the batch. `masks` and `adjustments` may be
+/// undefined.
+Tensor draw(const StepBatch::Inputs& inputs, const std::function<Tensor()>& forward,
+            const Tensor& masks, const SamplingInputs& sampling, const Tensor& adjustments,
+            std::optional<std::int64_t> logprobs) {
+  const StepBatchView batch(inputs);
+  const SamplingView rows(sampling);
+  const bool adjusts = adjustments.defined();
+  // Any later, the look-up would come between the blocks and the head, and end a resident kernel.
+  const Tensor own = adjusts ? LogitAdjustments::look_up(adjustments, rows) : Tensor();
+  const Tensor logits = forward();
+  const Tensor scores = adjusts ? LogitAdjustments::apply(own, rows, logits) : logits;
+  const Tensor sampled =
+      rows.sample(masks.defined() ? masked(scores, masks) : scores, batch.generated());
+  if (adjusts) LogitAdjustments::count(adjustments, rows, sampled);
+  batch.advance(sampled);
+  return logprobs ? with_logprobs(logits, sampled, *logprobs) : sampled;
+}
+
+Tensor draw_masked(const StepBatch::Inputs& inputs, const Tensor& logits, const Tensor& masks,
+                   const SamplingInputs& sampling, const Tensor& adjustments,
+                   std::optional<std::int64_t> logprobs) {
+  return draw(
+      inputs, [&] { return logits; }, masks, sampling, adjustments, logprobs);
+}
+
 }  // namespace
 
 StepResult::StepResult(const Tensor& result)
@@ -58,7 +92,9 @@ Token StepResult::token(std::int64_t row, std::optional<std::int64_t> logprobs) 
 StepRunner::StepRunner(const DecoderModel& model)
     : model_(model),
       batch_(model),
-      compiled_step_(compile(std::bind_front(&StepRunner::step, this))) {}
+      compiled_step_(compile(std::bind_front(&StepRunner::step, this))),
+      compiled_forward_(compile(std::bind_front(&StepRunner::forward, this))),
+      compiled_draw_(compile(&draw_masked)) {}
 
 void StepRunner::load(std::span<const Chunk> chunks, std::span<const RowSampling> sampling,
                       std::optional<std::int64_t> logprobs) {
@@ -76,23 +112,30 @@ Tensor StepRunner::run(const KvPool& pool, const Tensor& adjustments) const {
                         adjusts_ ? adjustments : Tensor(), logprobs_);
 }
 
+Tensor StepRunner::run_masked(const KvPool& pool, const Tensor& adjustments,
+                              const MaskWriter& write_mask) {
+  const Tensor logits = compiled_forward_(batch_.inputs(), pool.tensors());
+  const std::int64_t rows = batch_.rows();
+  const std::int64_t words = round_up(logits.size(1), mask_bits) / mask_bits;
+  masks_.assign(rows * words, -1);
+  const std::span all(reinterpret_cast<std::uint32_t*>(masks_.data()), masks_.size());
+  for (std::int64_t row = 0; row < rows; ++row) write_mask(row, all.subspan(row * words, words));
+  return compiled_draw_(batch_.inputs(), logits, tensor(masks_, Shape{rows, words}, model_.device),
+                        sampling_, adjusts_ ? adjustments : Tensor(), logprobs_);
+}
+
 Tensor StepRunner::step(const StepBatch::Inputs& inputs, const std::vector<Tensor>& pool,
                         const SamplingInputs& sampling, const Tensor& adjustments,
                         std::optional<std::int64_t> logprobs) {
-  const StepBatchView batch(inputs);
-  const SamplingView rows(sampling);
-  const bool adjusts = adjustments.defined();
-  // Any later, the look-up would come between the blocks and the head, and end a resident kernel.
-  const Tensor own = adjusts ? LogitAdjustments::look_up(adjustments, rows) : Tensor();
-  Tensor logits = batch.logits(model_, pool);
-  dependencies_.record();
-  if (model_.rules) logits = model_.rules(logits, batch.last_tokens(), batch.generated());
+  return draw(
+      inputs, [&] { return forward(inputs, pool); }, {}, sampling, adjustments, logprobs);
+}
 
-  const Tensor sampled =
-      rows.sample(adjusts ? LogitAdjustments::apply(own, rows, logits) : logits, batch.generated());
-  if (adjusts) LogitAdjustments::count(adjustments, rows, sampled);
-  batch.advance(sampled);
-  return logprobs ? with_logprobs(logits, sampled, *logprobs) : sampled;
+Tensor StepRunner::forward(const StepBatch::Inputs& inputs, const std::vector<Tensor>& pool) {
+  const StepBatchView batch(inputs);
+  const Tensor logits = batch.logits(model_, pool);
+  dependencies_.record();
+  return model_.rules ? model_.rules(logits, batch.last_tokens(), batch.generated()) : logits;
 }
 
 }  // namespace tenslet::models

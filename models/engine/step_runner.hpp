@@ -50,6 +50,11 @@ class StepRunner {
   /// table of a LogitAdjustments, which only a batch that has slots in it reads.
   Tensor run(const KvPool& pool, const Tensor& adjustments) const;
 
+  /// Writes the tokens that a row may draw, a bit for each, into a mask whose bits are all set.
+  using MaskWriter = std::function<void(std::int64_t row, std::span<std::uint32_t> mask)>;
+  /// The same step in two calls. The host writes the masks between them, while the model runs.
+  Tensor run_masked(const KvPool& pool, const Tensor& adjustments, const MaskWriter& write_mask);
+
   /// Whether the model's weights or layers have changed since this was last asked.
   bool poll_model() { return dependencies_.poll(); }
 
@@ -57,6 +62,7 @@ class StepRunner {
   Tensor step(const StepBatch::Inputs& inputs, const std::vector<Tensor>& pool,
               const SamplingInputs& sampling, const Tensor& adjustments,
               std::optional<std::int64_t> logprobs);
+  Tensor forward(const StepBatch::Inputs& inputs, const std::vector<Tensor>& pool);
 
   const DecoderModel& model_;
   Dependencies dependencies_;
@@ -67,6 +73,11 @@ class StepRunner {
   std::function<Tensor(const StepBatch::Inputs&, const std::vector<Tensor>&, const SamplingInputs&,
                        const Tensor&, std::optional<std::int64_t>)>
       compiled_step_;
+  std::function<Tensor(const StepBatch::Inputs&, const std::vector<Tensor>&)> compiled_forward_;
+  std::function<Tensor(const StepBatch::Inputs&, const Tensor&, const Tensor&,
+                       const SamplingInputs&, const Tensor&, std::optional<std::int64_t>)>
+      compiled_draw_;
+  std::vector<std::int32_t> masks_;
 };
 
 }  // namespace tenslet::models

@@ -141,6 +141,13 @@ DecoderStage replace(const Json& stage, bool fused) {
 
 }  // namespace
 
+std::string spelled_bytes(std::string_view token) {
+  if (const std::optional<char> byte = byte_of(token)) return std::string(1, *byte);
+  std::string bytes;
+  append_spelled_bytes(token, bytes);
+  return bytes;
+}
+
 void Decoder::add(const Json& decoder) {
   if (decoder.is_null()) {
     return stages_.push_back(each_token([](std::string& token, bool first) {

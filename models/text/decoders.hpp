@@ -3,11 +3,15 @@
 
 #include <functional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "loading/json.hpp"
 
 namespace tenslet::models {
+
+/// The bytes of a token that is not whole characters: one such as "<0xE2>", or a byte-level one.
+std::string spelled_bytes(std::string_view token);
 
 /// Rewrites the next tokens of a text, and may hold some of them back unless they are the `last`.
 using DecoderStage = std::function<void(std::vector<std::string>& tokens, bool last)>;

@@ -43,14 +43,15 @@ struct WithSampling {
 
   static Generation submit(Engine& self, const Ids& prompt, Count max_tokens, Settings... settings,
                            const std::optional<Bias>& bias, Count logprobs, const Ids& stop_tokens,
-                           bool ignore_end_tokens) {
+                           bool ignore_end_tokens, const std::optional<models::Grammar>& grammar) {
     const Unlocked unlocked;
     return self.submit({prompt,
                         max_tokens,
                         stop_tokens,
                         {settings..., bias.value_or(Bias())},
                         logprobs,
-                        ignore_end_tokens});
+                        ignore_end_tokens,
+                        grammar});
   }
 };
 
@@ -151,17 +152,20 @@ void bind_engine(nb::module_& module) {
       engine,
       +[](const CausalLM& model, std::optional<DType> cache_dtype, Count cache_tokens,
           std::int64_t reserved_tokens, std::int64_t max_sequences, Count step_tokens,
-          bool reuse_prefixes) {
+          bool reuse_prefixes, bool reserve_all) {
         return Engine(model, {cache_dtype, cache_tokens, reserved_tokens, max_sequences,
-                              step_tokens, reuse_prefixes});
+                              step_tokens, reuse_prefixes, reserve_all});
       },
       "model"_a, nb::kw_only(), "cache_dtype"_a = nb::none(), "cache_tokens"_a = nb::none(),
       "reserved_tokens"_a = usual.reserved_tokens, "max_sequences"_a = usual.max_sequences,
-      "step_tokens"_a = nb::none(), "reuse_prefixes"_a = usual.reuse_prefixes);
+      "step_tokens"_a = nb::none(), "reuse_prefixes"_a = usual.reuse_prefixes,
+      "reserve_all"_a = usual.reserve_all);
   def_sampled(engine, "submit", &Sampled::submit, "prompt"_a, "max_tokens"_a = nb::none())(
       "logprobs"_a = nb::none(), "stop_tokens"_a = Ids(), "ignore_end_tokens"_a = false,
+      "grammar"_a = nb::none(),
       "Queues a request. `logprobs` asks for each token's log-probability, and for that many\n"
-      "of the likeliest tokens. The other options are as `generate` takes them.");
+      "of the likeliest tokens. The answer is a text of `grammar`, if there is one. The other\n"
+      "options are as `generate` takes them.");
   def(engine, "step", &Engine::step, nb::call_guard<TaskScope>(),
       "Runs one step for all requests. Gives False if there was nothing to do.");
   def(engine, "stats", &Engine::stats);

@@ -37,6 +37,7 @@ NB_MODULE(_models, module) {
   bind_tokenizer(module);
   bind_networks(module);
   bind_bert(module);
+  bind_grammar(module);
   bind_generation(module);
   bind_gpt2(module);
   bind_llama(module);

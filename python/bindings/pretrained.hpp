@@ -150,6 +150,7 @@ auto bind_decoder(nb::class_<Model, Base>& model, const char* doc) {
 void bind_bert(nb::module_& module);
 void bind_generation(nb::module_& module);
 void bind_gpt2(nb::module_& module);
+void bind_grammar(nb::module_& module);
 void bind_llama(nb::module_& module);
 void bind_networks(nb::module_& module);
 void bind_quantization(nb::module_& module);

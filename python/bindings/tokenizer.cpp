@@ -7,6 +7,7 @@
 
 #include <tenslet/models/tokenizer.hpp>
 
+#include "json_text.hpp"
 #include "pretrained.hpp"
 
 namespace tenslet::python {
@@ -44,13 +45,6 @@ auto encode(const Tokenizer& self, const std::string& text, const std::optional<
     return std::move(tokens.ids);
   }
 }
-
-std::string to_json(nb::handle value) {
-  const nb::object dumps = nb::module_::import_("json").attr("dumps");
-  return nb::cast<std::string>(dumps(value, "ensure_ascii"_a = false));
-}
-
-using Objects = std::vector<nb::typed<nb::dict, nb::str, nb::any>>;
 
 template <auto method>
 auto chat(const Tokenizer& self, const Objects& messages, const std::optional<Objects>& tools,

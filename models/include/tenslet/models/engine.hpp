@@ -9,6 +9,7 @@
 #include <tenslet/export.hpp>
 #include <tenslet/models/causal_lm.hpp>
 #include <tenslet/models/generate.hpp>
+#include <tenslet/models/grammar.hpp>
 
 namespace tenslet::models {
 
@@ -26,6 +27,9 @@ struct Request {
   std::optional<std::int64_t> logprobs{};
   /// Goes on past the model's end tokens.
   bool ignore_end_tokens = false;
+  /// Only tokens that continue one of its texts are drawn, and an end or stop token only after a
+  /// whole one. The answer also stops, with no such token, once nothing more can follow.
+  std::optional<Grammar> grammar{};
 };
 
 struct Candidate {
@@ -41,7 +45,8 @@ struct Token {
   std::vector<Candidate> top{};
 };
 
-/// After an end or stop token, which is the last that is given; after `max_tokens`; or by `cancel`.
+/// After an end or stop token, which is the last that is given, or at the end of a grammar; after
+/// `max_tokens`; or by `cancel`.
 enum class FinishReason : std::uint8_t { stop, length, cancelled };
 
 /// The stream of one request's tokens. Any thread may call it, and destroying its last copy cancels
@@ -79,7 +84,7 @@ struct EngineOptions {
   /// The most tokens that the cache may hold, in all. By default, what the device has room for.
   std::optional<std::int64_t> cache_tokens{};
   /// The cache has room for this many from the start. It grows as needed, but steps are then traced
-  /// again, so a server should reserve all of it.
+  /// again, which `reserve_all` avoids.
   std::int64_t reserved_tokens = 0;
   /// The most requests that run at once, up to 1,024. Others wait in the order of their arrival.
   std::int64_t max_sequences = 256;
@@ -88,6 +93,8 @@ struct EngineOptions {
   std::optional<std::int64_t> step_tokens{};
   /// Whether a prompt reuses the pages of an earlier text that starts as it does.
   bool reuse_prefixes = true;
+  /// On CUDA, reserves all that `cache_tokens` and the device have room for, as a server should.
+  bool reserve_all = false;
 };
 
 struct EngineStats {
