@@ -27,6 +27,7 @@ add_executable(tenslet_cli
   progress_bar.cpp
   quantize.cpp
   run_folder.cpp
+  serve.cpp
   status_line.cpp
   terminal.cpp
   texts.cpp
@@ -38,8 +39,8 @@ tenslet_configure(tenslet_cli)
 target_include_directories(tenslet_cli PRIVATE . ../media ../media/include)
 set_target_properties(tenslet_cli PROPERTIES OUTPUT_NAME tenslet)
 target_link_libraries(tenslet_cli PRIVATE
-  tenslet_bench tenslet_hub CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json PkgConfig::utf8proc
-  ${CMAKE_DL_LIBS})
+  tenslet_bench tenslet_hub tenslet_server CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json
+  PkgConfig::utf8proc ${CMAKE_DL_LIBS})
 if(TENSLET_MEDIA)
   add_dependencies(tenslet_cli tenslet_media)
 endif()

@@ -31,7 +31,7 @@ void stop_on_ctrl_c() {
 }
 
 struct Turn {
-  AnswerText answer;
+  models::AnswerText answer;
   std::int64_t prompt_tokens = 0;
   std::int64_t reused_tokens = 0;
   models::FinishReason finish = models::FinishReason::cancelled;
@@ -62,7 +62,7 @@ class Conversation {
     std::vector<models::ChatMessage> messages = messages_;
     messages.push_back({.role = "user", .content = text});
     const models::Request request = request_for(messages);
-    Turn turn{.answer = AnswerText::of_turn(decoder_), .prompt_tokens = std::ssize(request.prompt)};
+    Turn turn{.answer = answer_of_turn(decoder_), .prompt_tokens = std::ssize(request.prompt)};
 
     const Clock::time_point start = Clock::now();
     models::Generation generation = engine_.submit(request);

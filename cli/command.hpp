@@ -46,7 +46,8 @@ struct Option {
   /// Stands for the value in the help: "FILE". A flag has none.
   std::string placeholder;
   std::string help;
-  /// Left as it is if the option is absent. A bool makes a flag.
+  /// Left as it is if the option is absent. A bool makes a flag, and an option with a list may be
+  /// repeated.
   std::variant<bool*, std::int64_t*, double*, std::optional<std::int64_t>*, std::optional<double>*,
                std::string*, std::optional<std::string>*, std::vector<std::string>*>
       value;
@@ -72,6 +73,7 @@ Command embed_command();
 Command classify_command();
 Command generate_command();
 Command chat_command();
+Command serve_command();
 Command finetune_command();
 Command quantize_command();
 Command perplexity_command();

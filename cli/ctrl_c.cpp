@@ -14,13 +14,14 @@ constinit int presses = -1;
 
 }  // namespace
 
-void catch_ctrl_c() {
+void catch_ctrl_c(bool and_sigterm) {
   presses = ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
   if (presses < 0) fail_to("wait for", "Ctrl-C");
   struct sigaction action {};
   action.sa_handler = [](int) { ::eventfd_write(presses, 1); };
   action.sa_flags = SA_RESTART;
   sigaction(SIGINT, &action, nullptr);
+  if (and_sigterm) sigaction(SIGTERM, &action, nullptr);
 }
 
 bool is_ctrl_c_pressed() {

@@ -3,8 +3,8 @@
 
 namespace tenslet::cli {
 
-/// From now on, Ctrl-C does not end the process.
-void catch_ctrl_c();
+/// From now on, Ctrl-C does not end the process. With `and_sigterm`, that signal counts as one too.
+void catch_ctrl_c(bool and_sigterm = false);
 
 /// Whether it has been pressed since it was last forgotten.
 bool is_ctrl_c_pressed();

@@ -54,8 +54,9 @@ int run(const Arguments& arguments, const SharedOptions& shared) {
   models::Engine engine(*decoder.model, options);
   models::Generation generation = engine.submit(request);
 
-  AnswerText answer =
-      arguments.chat ? AnswerText::of_turn(decoder) : AnswerText::after(decoder, request.prompt);
+  models::AnswerText answer = arguments.chat
+                                  ? answer_of_turn(decoder)
+                                  : models::AnswerText::after(decoder.tokenizer, request.prompt);
   // The prompt waits for the first token, so that a refusal prints nothing.
   std::string unshown = arguments.chat ? "" : text;
   while (const auto token = generation.next()) {

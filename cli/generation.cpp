@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <random>
 
 #include <tenslet/error.hpp>
@@ -29,8 +28,7 @@ std::vector<Option> GenerationArguments::options(std::vector<Option> others) {
       {"--frequency-penalty", "X", "The same, for each time that it was (default: 0)",
        &sampling.frequency_penalty},
       {"--seed", "N", "0 or more repeats a run (default: a new one each time)", &seed},
-      {"--cache-dtype", "DTYPE", "fp8 keeps the KV cache in 8 bits (default: the model's dtype)",
-       &cache_dtype},
+      cache_dtype_option(cache_dtype),
   };
   others.insert(others.end(), own.begin(), own.end());
   return source.options(others);
@@ -45,13 +43,7 @@ models::Request GenerationArguments::request() const {
 }
 
 models::EngineOptions GenerationArguments::engine_options() const {
-  models::EngineOptions result{.max_sequences = 1};
-  if (cache_dtype == "fp8") {
-    result.cache_dtype = float8_e4m3;
-  } else if (!cache_dtype.empty()) {
-    throw UsageError(fmt::format("--cache-dtype takes fp8, but got '{}'", cache_dtype));
-  }
-  return result;
+  return {.cache_dtype = cache_dtype_named(cache_dtype), .max_sequences = 1};
 }
 
 std::vector<models::ChatMessage> GenerationArguments::first_messages() const {
@@ -60,33 +52,19 @@ std::vector<models::ChatMessage> GenerationArguments::first_messages() const {
   return {{.role = "system", .content = system}};
 }
 
-AnswerText AnswerText::of_turn(const Decoder& decoder) {
-  AnswerText answer(decoder.tokenizer);
-  answer.silent_tokens_ = decoder.model->spec().end_tokens;
-  return answer;
+Option cache_dtype_option(std::string& name) {
+  return {"--cache-dtype", "DTYPE", "fp8 keeps the KV cache in 8 bits (default: the model's dtype)",
+          &name};
 }
 
-AnswerText AnswerText::after(const Decoder& decoder, std::span<const std::int32_t> prompt) {
-  AnswerText answer(decoder.tokenizer);
-  std::size_t given = 0;
-  for (const std::int32_t token : prompt) given += answer.stream_.push(token).size();
-  answer.held_prompt_ = decoder.tokenizer.decode(prompt).erase(0, given);
-  return answer;
+std::optional<DType> cache_dtype_named(const std::string& name) {
+  if (name.empty()) return {};
+  if (name == "fp8") return float8_e4m3;
+  throw UsageError(fmt::format("--cache-dtype takes fp8, but got '{}'", name));
 }
 
-std::string AnswerText::push(std::int32_t token) {
-  tokens_.push_back(token);
-  return std::ranges::count(silent_tokens_, token) > 0 ? "" : append(stream_.push(token));
-}
-
-std::string AnswerText::finish() { return append(stream_.finish()); }
-
-std::string AnswerText::append(std::string_view piece) {
-  if (piece.empty()) return "";
-  if (piece.starts_with(held_prompt_)) piece.remove_prefix(held_prompt_.size());
-  held_prompt_.clear();
-  text_ += piece;
-  return std::string(piece);
+models::AnswerText answer_of_turn(const Decoder& decoder) {
+  return models::AnswerText::of_turn(decoder.tokenizer, decoder.model->spec().end_tokens);
 }
 
 }  // namespace tenslet::cli

@@ -1,13 +1,12 @@
-// What `generate` and `chat` share: their options, and the streaming of one answer.
+// The options that `generate`, `chat` and `serve` share.
 #pragma once
 
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
+#include <tenslet/models/answer_text.hpp>
 #include <tenslet/models/engine.hpp>
 #include <tenslet/models/tokenizer.hpp>
 
@@ -36,33 +35,11 @@ struct GenerationArguments {
   std::vector<models::ChatMessage> first_messages() const;
 };
 
-/// Makes a model's tokens into text as they come, holding back the bytes of a character until it is
-/// whole.
-class AnswerText {
- public:
-  /// For the assistant's turn in a chat, whose end token is no part of its text.
-  static AnswerText of_turn(const Decoder& decoder);
-  /// For what follows `prompt`, on which the spelling of the first tokens may depend.
-  static AnswerText after(const Decoder& decoder, std::span<const std::int32_t> prompt);
+Option cache_dtype_option(std::string& name);
+/// Nothing for an empty name. Throws UsageError for any other but "fp8".
+std::optional<DType> cache_dtype_named(const std::string& name);
 
-  /// Both give the text that is new.
-  std::string push(std::int32_t token);
-  std::string finish();
-
-  const std::vector<std::int32_t>& tokens() const { return tokens_; }
-  const std::string& text() const { return text_; }
-
- private:
-  explicit AnswerText(const models::Tokenizer& tokenizer) : stream_(tokenizer) {}
-
-  std::string append(std::string_view piece);
-
-  models::Tokenizer::Stream stream_;
-  std::vector<std::int32_t> silent_tokens_;
-  /// The end of the prompt, which the stream has yet to give.
-  std::string held_prompt_;
-  std::vector<std::int32_t> tokens_;
-  std::string text_;
-};
+/// For the assistant's turn in a chat.
+models::AnswerText answer_of_turn(const Decoder& decoder);
 
 }  // namespace tenslet::cli

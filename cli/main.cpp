@@ -15,10 +15,10 @@ namespace {
 
 std::vector<Command> all_commands() {
   return {
-      devices_command(),    demo_command(),       embed_command(),      classify_command(),
-      generate_command(),   chat_command(),       finetune_command(),   quantize_command(),
-      perplexity_command(), transcribe_command(), throughput_command(), bench_command(),
-      bundle_command(),
+      devices_command(),  demo_command(),       embed_command(),      classify_command(),
+      generate_command(), chat_command(),       serve_command(),      finetune_command(),
+      quantize_command(), perplexity_command(), transcribe_command(), throughput_command(),
+      bench_command(),    bundle_command(),
   };
 }
 
@@ -35,6 +35,12 @@ void add_option(CLI::App& app, const Option& option) {
         if constexpr (std::is_same_v<T, bool>) {
           app.add_flag(option.names, *value, option.help);
         } else if constexpr (std::is_same_v<T, std::vector<std::string>>) {
+          if (option.names.starts_with('-')) {
+            app.add_option(option.names, *value, option.help)
+                ->type_name(option.placeholder)
+                ->allow_extra_args(false);
+            return;
+          }
           // A list that "allows extra arguments" has each one of the form "[a,b]" split and
           // stripped of its brackets. One that never has enough takes them all as they are.
           app.add_option(option.names, *value, option.help)
@@ -54,7 +60,7 @@ void add_shared_options(CLI::App& app, SharedOptions& shared) {
                  "cpu, cuda[:N] or webgpu[:N] (default: the best present)")
       ->type_name("DEVICE");
   app.add_option("--dtype", shared.dtype_name,
-                 "f32, f16 or bf16; embed, generate and chat also take fp8")
+                 "f32, f16 or bf16; embed, generate, chat and serve also take fp8")
       ->type_name("DTYPE");
   app.add_flag("--json", shared.json, "Print one JSON value on standard output");
 }

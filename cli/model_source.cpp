@@ -67,12 +67,17 @@ std::vector<Option> DecoderSource::options(std::vector<Option> others) {
   return all;
 }
 
-Decoder DecoderSource::load(const SharedOptions& shared,
-                            const std::function<void(const models::Tokenizer&)>& prepare) const {
+models::LoadOptions DecoderSource::load_options(const SharedOptions& shared) const {
   models::LoadOptions how;
   if (!quantize.empty()) how.quantize = format_to_quantize(quantize);
   if (!shared.dtype_name.empty()) how.dtype = shared.dtype();
   how.device = shared.device();
+  return how;
+}
+
+Decoder DecoderSource::load(const SharedOptions& shared,
+                            const std::function<void(const models::Tokenizer&)>& prepare) const {
+  models::LoadOptions how = load_options(shared);
   std::optional<Decoder> decoder;
   read([&](const models::Checkpoint& checkpoint) {
     models::task_of(checkpoint, models::Task::generate);

@@ -41,6 +41,9 @@ struct DecoderSource : ModelSource {
   /// --model, --revision and --quantize, and then `others`.
   std::vector<Option> options(std::vector<Option> others);
 
+  /// What --quantize, --device and --dtype say.
+  models::LoadOptions load_options(const SharedOptions& shared) const;
+
   /// Loads it as --device and --dtype say, and shows the progress of a long load. `prepare` gets
   /// the tokenizer first, so that what it throws comes before the weights are read.
   Decoder load(const SharedOptions& shared,

@@ -17,7 +17,7 @@ GROUPS = [
     {"nn", "optim", "io"},
     {"umbrella"},
     {"models", "media"},
-    {"hub"},
+    {"hub", "server"},
     {"bench"},
     {"cli", "python"},
 ]
@@ -77,6 +77,7 @@ PUBLIC_HEADERS = {
 # Other projects' headers that only one folder may see.
 CONFINED = {
     "curl": "hub/http.cpp",
+    "microhttpd.h": "server/http/http_server.cpp",
     "pcre2.h": "models/text/pattern.cpp",
     "cuda.h": "src/backends/cuda",
     "nvrtc.h": "src/backends/cuda",
@@ -145,7 +146,7 @@ def objection(root: Path, path: PurePosixPath, name: str, quoted: bool) -> str |
 
 
 def objections(root: Path) -> Iterator[str]:
-    for folder in ("include", "src", "media", "models", "hub", "bench", "cli", "python"):
+    for folder in ("include", "src", "media", "models", "hub", "server", "bench", "cli", "python"):
         for file in sorted((root / folder).rglob("*")):
             path = PurePosixPath(file.relative_to(root))
             if path.suffix not in (".cpp", ".hpp", ".cuh") or path.is_relative_to(EXEMPT):

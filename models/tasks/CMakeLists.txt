@@ -1,4 +1,5 @@
 target_sources(tenslet_models PRIVATE
+  answer_text.cpp
   batches.cpp
   classify.cpp
   embed.cpp

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "api/completion_request.hpp"
+#include "http/message.hpp"
+#include "workers/generator.hpp"
+
+namespace tenslet::server {
+
+/// Runs what was asked of /v1/chat/completions or /v1/completions.
+HttpResponse complete(CompletionRequest asked, Generator& generator, HttpRequest& request);
+
+}  // namespace tenslet::server

@@ -1,0 +1,105 @@
+#include "http/connections.hpp"
+
+#include <sys/socket.h>
+
+#include <algorithm>
+
+namespace tenslet::server {
+namespace {
+
+using namespace std::chrono_literals;
+using Lock = std::unique_lock<std::mutex>;
+
+constexpr Clock::duration watch_period = 100ms;
+/// A client that means to send a request has done so by then.
+constexpr Clock::duration brief_wait = 1s;
+constexpr std::int64_t slowest_bytes_per_second = 64 << 10;
+
+}  // namespace
+
+Connections::Connections(std::int64_t limit, Clock::duration timeout)
+    : limit_(limit),
+      timeout_(timeout),
+      watchdog_([this](const std::stop_token& stop) { watch(stop); }) {}
+
+void Connections::add(int socket) {
+  const Lock lock(mutex_);
+  if (count_ == limit_) evict_idle();
+  const Clock::time_point now = Clock::now();
+  if (count_ == limit_) {
+    connections_[socket] = {.state = State::surplus, .deadline = now + brief_wait};
+  } else {
+    connections_[socket] = {.deadline = now + timeout_, .idle_since = now};
+    ++count_;
+  }
+}
+
+void Connections::remove(int socket) {
+  const Lock lock(mutex_);
+  const auto node = connections_.extract(socket);
+  if (node && node.mapped().state == State::counted) --count_;
+}
+
+bool Connections::is_surplus(int socket) const {
+  const Lock lock(mutex_);
+  return connections_.at(socket).state == State::surplus;
+}
+
+bool Connections::has_timed_out(int socket) const {
+  const Lock lock(mutex_);
+  return connections_.at(socket).state == State::closing;
+}
+
+std::int64_t Connections::count() const {
+  const Lock lock(mutex_);
+  return count_;
+}
+
+void Connections::await_request(int socket) { set_deadline(socket, Clock::now() + timeout_, true); }
+
+void Connections::await_transfer(int socket) {
+  set_deadline(socket, Clock::now() + timeout_, false);
+}
+
+void Connections::pause(int socket) { set_deadline(socket, Clock::time_point::max(), false); }
+
+void Connections::extend(int socket, std::int64_t bytes) {
+  const Lock lock(mutex_);
+  Connection& connection = connections_.at(socket);
+  if (connection.state != State::counted) return;
+  connection.deadline += std::chrono::microseconds(bytes * 1'000'000 / slowest_bytes_per_second);
+}
+
+void Connections::set_deadline(int socket, Clock::time_point deadline, bool is_idle) {
+  const Lock lock(mutex_);
+  Connection& connection = connections_.at(socket);
+  if (connection.state != State::counted) return;
+  connection.deadline = deadline;
+  connection.idle_since = is_idle ? std::optional(Clock::now()) : std::nullopt;
+}
+
+void Connections::shut_down(int socket, Connection& connection) {
+  ::shutdown(socket, SHUT_RDWR);
+  if (connection.state == State::counted) --count_;
+  connection = {.state = State::closing, .deadline = Clock::time_point::max()};
+}
+
+void Connections::evict_idle() {
+  const auto idle_since = [](const auto& entry) {
+    return entry.second.idle_since.value_or(Clock::time_point::max());
+  };
+  const auto oldest = std::ranges::min_element(connections_, {}, idle_since);
+  if (idle_since(*oldest) < Clock::now() - brief_wait) shut_down(oldest->first, oldest->second);
+}
+
+void Connections::watch(const std::stop_token& stop) {
+  Lock lock(mutex_);
+  while (!stopped_.wait_for(lock, stop, watch_period, [&] { return stop.stop_requested(); })) {
+    const Clock::time_point now = Clock::now();
+    for (auto& [socket, connection] : connections_) {
+      if (connection.deadline < now) shut_down(socket, connection);
+    }
+  }
+}
+
+}  // namespace tenslet::server
