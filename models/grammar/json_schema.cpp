@@ -54,8 +54,8 @@ const TypeTable constraints{
 const std::set<std::string_view> combinators{"$ref", "allOf", "anyOf", "oneOf", "enum", "const"};
 
 const std::set<std::string_view> annotations{
-    "$comment",    "$defs",         "$schema",  "default",  "definitions", "deprecated",
-    "description", "discriminator", "examples", "readOnly", "title",       "writeOnly"};
+    "$comment",      "$defs",   "$schema",  "default",  "definitions", "deprecated", "description",
+    "discriminator", "example", "examples", "readOnly", "title",       "writeOnly"};
 
 Types type_of(const Value& value) {
   if (!value.is_number()) return type_names.at(value.type_name());
@@ -258,7 +258,7 @@ class SchemaCompiler {
   }
 
   /// Whether it is plain that no value is valid under two of them.
-  bool are_disjoint(const std::vector<Place>& parts) const {
+  bool are_disjoint(const std::vector<Place>& parts) {
     std::vector<Place> object_schemas;
     Types seen = 0;
     for (const Place& part : parts) {
@@ -270,23 +270,32 @@ class SchemaCompiler {
     }
     if (object_schemas.size() < 2) return true;
     const std::optional required = object_schemas[0]["required"];
-    return required && std::ranges::any_of(required->elements(), [&](const Place& name) {
-             return is_discriminator(name.string(), object_schemas);
+    return required && std::ranges::any_of(required->value, [&](const Value& name) {
+             return name.is_string() && is_discriminator(name.get<std::string>(), object_schemas);
            });
   }
 
-  bool is_discriminator(const std::string& name, const std::vector<Place>& schemas) const {
+  /// Many a oneOf may refer to the same large schemas, so the limit on values does not bound this.
+  void count_comparisons(std::size_t count) {
+    constexpr std::size_t most = 1'000'000;
+    comparisons_ += count;
+    if (comparisons_ > most) root_.refuse(": it has too many large schemas under oneOf. Use anyOf");
+  }
+
+  bool is_discriminator(const std::string& name, const std::vector<Place>& schemas) {
     std::set<std::string> seen;
     const auto is_new = [&](const Value* tag) {
+      count_comparisons(1);
       return tag->is_string() && seen.insert(tag->get<std::string>()).second;
     };
     return std::ranges::all_of(schemas, [&](const Place& schema) {
       const std::optional properties = schema["properties"];
-      const std::optional property = properties ? (*properties)[name] : std::nullopt;
       const Value* required = find(schema.value, "required");
-      if (!property || required == nullptr) return false;
-      if (std::find(required->begin(), required->end(), Value(name)) == required->end())
-        return false;
+      if (!properties || required == nullptr) return false;
+      count_comparisons(properties->value.size() + required->size());
+      const std::optional property = (*properties)[name];
+      const auto listed = std::find(required->begin(), required->end(), Value(name));
+      if (!property || listed == required->end()) return false;
       const std::optional tags = followed(*property).listed_values();
       return tags && std::ranges::all_of(*tags, is_new);
     });
@@ -375,6 +384,7 @@ class SchemaCompiler {
   Place root_;
   std::map<std::pair<const Value*, Types>, Rule> references_;
   std::deque<Target> pending_;
+  std::size_t comparisons_ = 0;
 };
 
 Value parse(std::string_view schema, std::string_view name) {

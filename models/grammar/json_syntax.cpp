@@ -142,13 +142,14 @@ Rule JsonSyntax::object(std::span<const Member> members, std::optional<Rule> oth
     from = rules_.sequence({other, rules_.repeat(rules_.sequence({comma_, other}))});
   }
   bool may_end = true;
-  for (auto member = members.rbegin(); member != members.rend(); ++member) {
+  for (std::size_t at = members.size(); at-- > 0;) {
+    const Member& member = members[at];
     const Rule more = rules_.sequence({comma_, from});
     const Rule after = may_end ? rules_.optional(more) : more;
     const Rule present =
-        rules_.sequence({rules_.literal(json_quoted(member->name)), colon_, member->value, after});
-    from = member->is_required ? present : rules_.choice({present, from});
-    may_end = may_end && !member->is_required;
+        rules_.sequence({rules_.literal(json_quoted(member.name)), colon_, member.value, after});
+    from = member.is_required ? present : rules_.choice({present, from});
+    may_end = may_end && !member.is_required;
   }
   return bracketed("{", from, "}", may_end);
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <tenslet/error.hpp>
+
 namespace tenslet::models {
 
 GrammarMatcher::GrammarMatcher(const Grammar& grammar)
@@ -23,6 +25,7 @@ void GrammarMatcher::write_mask(std::span<std::uint32_t> mask,
 void GrammarMatcher::advance(std::int32_t token) {
   Automaton::State state = state_;
   for (const char byte : grammar_->tokens->bytes(token)) state = automaton_.next(state, byte);
+  if (state == Automaton::dead) throw Error("grammar: a token was drawn that it does not allow");
   if (state != state_) allowed_.clear();
   state_ = automaton_.renew(state);
   is_at_start_ = false;

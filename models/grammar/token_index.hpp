@@ -56,7 +56,10 @@ class TokenIndex {
  public:
   explicit TokenIndex(const Tokenizer& tokenizer);
 
-  std::string_view bytes(std::int32_t id) const { return bytes_[id]; }
+  /// A model may have more ids than its tokenizer. Those have no bytes.
+  std::string_view bytes(std::int32_t id) const {
+    return id < std::ssize(bytes_) ? bytes_[id] : std::string_view();
+  }
   /// The tokens that are decoded otherwise at the start of a text, such as WordPiece's "##ing".
   std::span<const std::int32_t> unfit_to_start() const { return unfit_to_start_; }
 

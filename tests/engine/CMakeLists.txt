@@ -1,7 +1,7 @@
 find_package(Threads REQUIRED)
 
 tenslet_test(engine_tests
-  SOURCES batching_test.cpp request_test.cpp
+  SOURCES batching_test.cpp grammar_test.cpp request_test.cpp
   LIBRARIES tenslet_models Threads::Threads)
 
 # TSan sees lavapipe's LLVM take locks but not drop them, and its deadlock detector then overflows.

@@ -248,5 +248,13 @@ TEST(Engine, RefusesWhatIsOutOfRangeByName) {
   EXPECT_THROW(models::Sampler({.presence_penalty = 1}), ArgumentError);
 }
 
+TEST_P(Requests, ReservingAllOfTheCacheIsForCudaAlone) {
+  const TinyLm model;
+  Engine engine(model, {.cache_tokens = 4 * Engine::page_size, .reserve_all = true});
+  EXPECT_EQ(engine.stats().allocated_pages, model.device().kind() == DeviceKind::cuda ? 4 : 0);
+  const Request request{.prompt = text_of(9), .max_tokens = 4};
+  EXPECT_EQ(read_all(engine.submit(request)), alone(model, request));
+}
+
 }  // namespace
 }  // namespace tenslet::testing

@@ -3,6 +3,7 @@
 #include <optional>
 #include <sstream>
 
+#include <tenslet/models/grammar.hpp>
 #include <tenslet/models/tokenizer.hpp>
 
 #include "fuzz/target.hpp"
@@ -184,6 +185,43 @@ Target text_target() {
   return {"text", {"text"}, prepare, read};
 }
 
+/// A schema, and an answer that goes through its grammar and the parsers of tool calls.
+Target schema_target() {
+  const auto compiler = std::make_shared<std::optional<models::GrammarCompiler>>();
+  const auto prepare = [compiler](const Scratch& folder) {
+    testing::write_tiny_gpt2(folder);
+    compiler->emplace(Tokenizer::load(Checkpoint(folder.path())));
+    const std::string call = R"({"name": "a-1", "arguments": {"x": [0.5, 3]}})";
+    return Strings{
+        joined({R"({"properties": {"name": {"pattern": "^[a-c]{1,2}(-\\d+|\\u00e9)?$"},
+            "arguments": {"$ref": "#/$defs/a"}}, "required": ["name"], "additionalProperties": true,
+            "$defs": {"a": {"additionalProperties": {"maxItems": 3, "items": {"type": "integer",
+            "maximum": 12}, "prefixItems": [{"exclusiveMinimum": -0.25, "maximum": 1e3}]}}}})",
+                call}),
+        joined({R"({"anyOf": [{"maxLength": 99}, {"format": "date"}, {"enum": [1, "a", [null]]},
+            {"oneOf": [{"properties": {"k": {"const": "a"}}, "required": ["k"], "type": "object"},
+            {"properties": {"k": {"enum": ["b"]}}, "required": ["k"], "type": "object"}]}]})",
+                "<tool_call>" + call + "</tool_call>"})};
+  };
+  const auto read = [compiler](const fs::path& folder) {
+    const std::string answer = read_file(folder / "answer");
+    const models::Tool tool{"a-1"};
+    for (const auto format : {models::ToolFormat::hermes, models::ToolFormat::llama3}) {
+      models::ToolCallParser parser(format, {&tool, 1});
+      const auto [text, calls] = parser.push(answer);
+      const auto [more_text, more_calls] = parser.finish();
+      expect(!calls.empty() || !more_calls.empty() || text + more_text == answer,
+             "no text is lost");
+    }
+    try {
+      compiler->value().json_schema(read_file(folder / "schema.json")).matches(answer);
+    } catch (const ArgumentError& error) {
+      throw FileError(error.what());
+    }
+  };
+  return {"schema", {"schema.json", "answer"}, prepare, read};
+}
+
 }  // namespace
 
 std::vector<Target> tokenizer_targets() {
@@ -199,6 +237,7 @@ std::vector<Target> tokenizer_targets() {
        read_tokenizer},
       {"stages", {"tokenizer.json"}, stage_seeds, read_tokenizer},
       {"chat", {"chat_template.jinja"}, chat_seeds, read_chat, mutate_words},
+      schema_target(),
       text_target()};
 }
 

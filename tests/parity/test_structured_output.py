@@ -10,14 +10,15 @@ import re
 import uuid
 from typing import Annotated, Literal
 
-import jsonschema
 import numpy as np
-import pydantic
 import pytest
 import tenslet as ts
 from tiny_decoders import write_decoder
 
-END_TOKENS = (2, 3)
+jsonschema = pytest.importorskip("jsonschema")
+pydantic = pytest.importorskip("pydantic")
+
+END = 2
 
 
 class Writer:
@@ -287,9 +288,9 @@ def test_requests_do_not_disturb_one_another(folders, device):
 
 def test_an_end_token_comes_only_after_a_whole_answer(writer):
     grammar = writer.compiler.json_schema({"type": "integer", "minimum": 100})
-    stream = writer.engine.submit([1], 20, grammar=grammar, logit_bias={END_TOKENS[0]: 100})
+    stream = writer.engine.submit([1], 20, grammar=grammar, logit_bias={END: 100})
     ids = [token.id for token in stream]
-    assert (ids[-1], stream.finish_reason) == (END_TOKENS[0], "stop")
+    assert (ids[-1], stream.finish_reason) == (END, "stop")
     assert 100 <= int(writer.tokenizer.decode(ids)) <= 999
 
 
@@ -312,6 +313,16 @@ def test_a_request_that_cannot_go_on_fails_alone(writer):
     assert writer.engine.stats().used_pages == 0
 
 
+def tagged(tags):
+    return {"type": "object", "properties": {"tag": {"enum": tags}}, "required": ["tag"]}
+
+
+MANY_UNIONS = {
+    "$defs": {"a": tagged([*map(str, range(2000))]), "b": tagged(["b"])},
+    "anyOf": [{"oneOf": [{"$ref": "#/$defs/a"}, {"$ref": "#/$defs/b"}]}] * 600,
+}
+
+
 @pytest.mark.parametrize(
     ("schema", "message"),
     [
@@ -322,6 +333,7 @@ def test_a_request_that_cannot_go_on_fails_alone(writer):
         ({"allOf": [{}, {}]}, "allOf cannot be enforced for more than one"),
         ({"oneOf": [{"type": "integer"}, {"type": "number"}]}, "oneOf cannot be enforced unless"),
         ({"oneOf": [Cat.model_json_schema()] * 2}, "oneOf cannot be enforced unless"),
+        (MANY_UNIONS, "too many large schemas under oneOf"),
         ({"enum": ["a"], "minLength": 2}, "minLength cannot be enforced beside enum"),
         ({"pattern": "a", "maxLength": 2}, "maxLength cannot be enforced beside a pattern"),
         ({"pattern": "(?=a)"}, "#/pattern has a lookaround"),

@@ -2,12 +2,13 @@
 
 import json
 
-import jsonschema
 import pytest
 import tenslet as ts
 from test_structured_output import Writer
 from tiny_decoders import TEMPLATE, write_decoder
 from tool_templates import TOOL_TEMPLATES
+
+jsonschema = pytest.importorskip("jsonschema")
 
 SCHEMAS = {
     "add": {

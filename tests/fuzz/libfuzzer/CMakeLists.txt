@@ -20,6 +20,7 @@ file(GLOB parsers CONFIGURE_DEPENDS
   ${root}/src/io/safetensors.cpp
   ${root}/src/io/file.cpp
   ${root}/models/gguf/*.cpp
+  ${root}/models/grammar/*.cpp
   ${root}/models/loading/*.cpp
   ${root}/models/text/*.cpp
   ${root}/models/text/jinja/*.cpp

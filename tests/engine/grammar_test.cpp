@@ -1,0 +1,94 @@
+// Requests that have a grammar, among others. tests/parity has the schemas' own tests.
+#include <algorithm>
+#include <cmath>
+#include <string>
+#include <thread>
+
+#include <tenslet/models/tokenizer.hpp>
+
+#include "engine/tiny_lm.hpp"
+
+namespace tenslet::testing {
+namespace {
+
+using models::Engine;
+using models::FinishReason;
+using models::Generation;
+using models::GrammarCompiler;
+using models::Request;
+
+TEST_ON_EACH_DEVICE(Grammars);
+
+/// A token for each of these, in order. The model has two more, and masks have two words.
+constexpr std::string_view characters = "abcdefghijklmnopqrstuv0123456789[,]";
+
+models::Tokenizer tiny_tokenizer() {
+  std::string vocabulary;
+  for (std::size_t id = 0; id < characters.size(); ++id) {
+    vocabulary.append(id == 0 ? "\"" : ", \"").append(1, characters[id]);
+    vocabulary.append("\": ").append(std::to_string(id));
+  }
+  const Scratch folder;
+  folder.write("tokenizer.json", R"({"decoder": {"type": "Fuse"},
+      "model": {"type": "BPE", "merges": [], "vocab": {)" +
+                                     vocabulary + "}}}");
+  return models::Tokenizer::load(models::Checkpoint(folder.path()));
+}
+
+constexpr const char* nine_digits =
+    R"({"items": {"type": "integer", "minimum": 0, "maximum": 9}, "minItems": 9, "maxItems": 9})";
+
+TEST_P(Grammars, TheLikeliestTokenThatFitsIsDrawn) {
+  const TinyLm model;
+  const Ints prompt = text_of(20);
+  const auto first_digit = static_cast<int>(characters.find('0'));
+  Generation generation = Engine(model).submit(
+      {.prompt = prompt,
+       .sampling = {.temperature = 0, .logit_bias = {{first_digit, -INFINITY}}},
+       .logprobs = 0,
+       .grammar = GrammarCompiler(tiny_tokenizer()).json_schema(nine_digits)});
+  std::vector<models::Token> tokens;
+  Ints text = prompt;
+  while (const std::optional token = generation.next()) {
+    text.push_back(tokens.emplace_back(*token).id);
+  }
+  ASSERT_EQ(tokens.size(), 19);
+  EXPECT_EQ(generation.finish_reason(), FinishReason::stop);
+
+  const Tensor logprobs = log_softmax(all_logits(model, text));
+  for (int at = 0; at < 19; ++at) {
+    const Floats row = logprobs.select(0, std::ssize(prompt) + at - 1).to_vector<float>();
+    const auto digits = row.begin() + first_digit;
+    const char best = characters[std::max_element(digits + 1, digits + 10) - row.begin()];
+    EXPECT_EQ(characters[tokens[at].id], at % 2 == 1 ? best : at == 0 ? '[' : at < 18 ? ',' : ']');
+    EXPECT_NEAR(tokens[at].logprob.value_or(1), row[tokens[at].id], 1e-3);
+  }
+}
+
+TEST_P(Grammars, ThreadsShareOneAndOtherRequestsAreAsTheyWere) {
+  const TinyLm model;
+  const models::Tokenizer tokenizer = tiny_tokenizer();
+  const models::Grammar grammar = GrammarCompiler(tokenizer).json_schema(nine_digits);
+  const Request plain{.prompt = text_of(9), .max_tokens = 80, .sampling = {.seed = 3}};
+  Engine engine(model);
+  Generation other = engine.submit(plain);
+  // On a GPU a step is now in flight, which has no mask.
+  for (int step = 0; step < 4; ++step) engine.step();
+
+  std::vector<std::string> answers(3);
+  {
+    std::vector<std::jthread> threads;
+    threads.reserve(answers.size());
+    for (int at = 0; at < std::ssize(answers); ++at) {
+      threads.emplace_back([&, at] {
+        const Request request{.prompt = text_of(5, at), .grammar = grammar};
+        answers[at] = tokenizer.decode(read_all(engine.submit(request)));
+      });
+    }
+  }
+  for (const std::string& answer : answers) EXPECT_TRUE(grammar.matches(answer)) << answer;
+  EXPECT_EQ(read_all(other), alone(model, plain));
+}
+
+}  // namespace
+}  // namespace tenslet::testing
