@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 Json = dict[str, Any]
 
@@ -62,12 +62,15 @@ class Child:
         variables: dict[str, str] | None = None,
         *,
         has_group: bool = False,
+        log: IO[bytes] | None = None,
     ) -> None:
-        """With `has_group`, whatever the process starts is paused and ended with it."""
+        """With `has_group`, whatever the process starts is paused and ended with it. `log` takes
+        its standard error."""
         self.name = name
         self.command = command
         self.timeout = timeout
         self.has_group = has_group
+        self.log = log
         self.environment = dict(os.environ) | (variables or {})
         self.process: subprocess.Popen[bytes] | None = None
         self.start()
@@ -80,6 +83,7 @@ class Child:
                 bufsize=0,
                 stdin=pipe,
                 stdout=pipe,
+                stderr=self.log,
                 env=self.environment,
                 process_group=0 if self.has_group else None,
             )

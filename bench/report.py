@@ -21,11 +21,13 @@ DOCS = Path(__file__).resolve().parents[1] / "docs"
 
 MODELS = "Whole models"
 LANGUAGE = "Language models"
+SERVING = "Serving"
 SWEEP = "Random shapes"
 STARTUP = "Start-up, overhead and size"
 # A row goes under the first heading that lists the start of its id.
 SECTIONS = {
     LANGUAGE: ("decode-1b", "decode-8b", "decode-gpt2-job", "prefill-"),
+    SERVING: ("serve-",),
     "FP8": ("fp8-", "encoder-bert-32-fp8"),
     MODELS: ("encoder-", "resnet-", "train-gpt2", "train-resnet", "decode-"),
     "Decoding steps": ("step-",),
@@ -76,6 +78,12 @@ def against(ratio: float | None, target: float | None) -> str:
     if ratio is None:
         return ""
     return f"**{ratio:.2f}**" if target and round(ratio, 2) < target else f"{ratio:.2f}"
+
+
+def rate_against(rate: float | None, target: float | None) -> str:
+    if not rate:
+        return "**failed**"
+    return f"**{rate:,.0f}**" if rate < (target or 0) else f"{rate:,.0f}"
 
 
 def timed_table(rows: list[Json]) -> str:
@@ -133,11 +141,7 @@ def language_tables(rows: list[Json]) -> list[str]:
         return [
             row["id"],
             f"{row['model']}, {tables.sizes_of(row)}",
-            "**failed**"
-            if not rate
-            else f"**{rate:,.0f}**"
-            if rate < (least or 0)
-            else f"{rate:,.0f}",
+            rate_against(rate, least),
             tables.peer_of(row) if ratio or "peer_error" in row else "",
             "failed" if "peer_error" in row else f"{rate / ratio:,.0f}" if rate and ratio else "",
             against(ratio, row["target"]),
@@ -148,6 +152,33 @@ def language_tables(rows: list[Json]) -> list[str]:
     jobs = [cells(row) for row in rows if row["kind"] == "language"]
     limits = [row for row in rows if row["kind"] == "startup"]
     return [table(headings, jobs), *([startup_table(limits, has_peer=False)] if limits else [])]
+
+
+def serving_tables(rows: list[Json]) -> list[str]:
+    rates = [
+        [
+            row["id"],
+            f"{row['model']}, {tables.sizes_of(row)}",
+            rate_against(row.get("rate"), row["target_rate"]),
+            f"{row['target_rate']:,}",
+            f"{row['share_of_generate']:.0%}" if "share_of_generate" in row else "",
+        ]
+        for row in rows
+    ]
+    latencies = [
+        [
+            row["id"],
+            str(load["clients"]),
+            *map(number, [load["rate"], *load["first_ms"], *load["between_ms"]]),
+        ]
+        for row in rows
+        for load in row.get("loads", [])
+    ]
+    percentiles = "First token, ms:|Its 99th percentile:|Between tokens, ms:|Its 99th percentile:"
+    return [
+        table("Row|Model and sizes|Tokens a second:|Target:|One client, of `generate`:", rates),
+        table(f"Row|Clients:|Tokens a second:|{percentiles}", latencies),
+    ]
 
 
 def ceilings_table(rows: list[Json]) -> str:
@@ -189,6 +220,8 @@ def write_page(page: str, rows: list[Json]) -> str:
             page = with_tables(page, heading, sweep_tables(own))
         elif heading == LANGUAGE:
             page = with_tables(page, heading, language_tables(own))
+        elif heading == SERVING:
+            page = with_tables(page, heading, serving_tables(own))
         else:
             make = startup_table if heading == STARTUP else timed_table
             page = with_tables(page, heading, [make(own)])

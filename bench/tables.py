@@ -40,6 +40,14 @@ def line(*cells: str) -> str:
 HEADINGS = line("id", "Tenslet us", "peer us", "ratio", "target", "of limit", "error", "peer")
 
 
+def describe_load(load: Json) -> str:
+    return (
+        "{clients:>3} at once: {rate:,.0f} tokens a second. Median and 99th percentile in ms: first"
+        " token {first_ms[0]:.1f}, {first_ms[1]:.1f}; between tokens {between_ms[0]:.2f},"
+        " {between_ms[1]:.2f}. The load generator took {busy:.0%} of a core"
+    ).format(**load)
+
+
 def format_row(row: Json) -> str:
     if "error" in row:
         return f"{row['id']:<32} FAILED  {summary(row['error'])}"
@@ -58,6 +66,9 @@ def format_row(row: Json) -> str:
     if "rate" in row:
         target = f" of {row['target_rate']:,}" if row["target_rate"] else ""
         peer += f" ({row['rate']:,.0f} tokens a second{target})"
+    if row["kind"] == "serving":
+        peer += "".join(f"\n    {describe_load(load)}" for load in row["loads"])
+        peer += f"\n    One client gets {row['share_of_generate']:.1%} of generate's rate"
     return line(
         row["id"],
         f"{row['tenslet_us']:.1f}",
