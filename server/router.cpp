@@ -20,6 +20,7 @@ namespace {
 constexpr std::int64_t most_json_bytes = 8 << 20;
 /// OpenAI's 25 MiB for the file, and room for the rest of the form.
 constexpr std::int64_t most_form_bytes = 26 << 20;
+constexpr std::size_t largest_small_body = 128 << 10;
 constexpr std::string_view one_model = "/v1/models/";
 
 Field json_body(HttpRequest& request) {
@@ -48,8 +49,8 @@ const Router::Route* Router::route_of(const HttpRequest& request) {
       Route{"GET", "/health", &Router::show_health, 0, true},
       Route{"GET", "/metrics", &Router::show_metrics},
       Route{"GET", "/v1/models", &Router::show_models},
-      Route{"POST", "/v1/chat/completions", &Router::complete_chat, most_json_bytes},
-      Route{"POST", "/v1/completions", &Router::complete_text, most_json_bytes},
+      Route{"POST", "/v1/chat/completions", &Router::complete, most_json_bytes},
+      Route{"POST", "/v1/completions", &Router::complete, most_json_bytes},
       Route{"POST", "/v1/embeddings", &Router::embed, most_json_bytes},
       Route{"POST", "/v1/audio/transcriptions", &Router::transcribe, most_form_bytes},
       Route{"POST", "/v1/audio/translations", &Router::transcribe, most_form_bytes},
@@ -139,6 +140,13 @@ Model& Router::model_for(Field& body, HttpRequest& request) const {
   return static_cast<Model&>(*entry.model);
 }
 
+std::unique_lock<std::mutex> Router::await_turn(HttpRequest& request) {
+  std::unique_lock lock(large_body_mutex_, std::defer_lock);
+  if (request.body.size() <= largest_small_body) return lock;
+  while (!lock.try_lock()) request.client.wait_for(std::chrono::milliseconds(5));
+  return lock;
+}
+
 HttpResponse Router::show_page(HttpRequest&) { return page_response(); }
 
 HttpResponse Router::show_health(HttpRequest&) {
@@ -170,20 +178,21 @@ HttpResponse Router::show_models(HttpRequest& request) {
   return json_response({{"object", "list"}, {"data", std::move(data)}});
 }
 
-HttpResponse Router::complete_chat(HttpRequest& request) {
+HttpResponse Router::complete(HttpRequest& request) {
+  std::unique_lock turn = await_turn(request);
   Field body = json_body(request);
   auto& generator = model_for<Generator>(body, request);
-  return complete(CompletionRequest::of_chat(std::move(body), generator), generator, request);
-}
-
-HttpResponse Router::complete_text(HttpRequest& request) {
-  Field body = json_body(request);
-  auto& generator = model_for<Generator>(body, request);
-  return complete(CompletionRequest::of_text(std::move(body), generator), generator, request);
+  CompletionRequest asked = request.path == "/v1/completions"
+                                ? CompletionRequest::of_text(std::move(body), generator)
+                                : CompletionRequest::of_chat(std::move(body), generator);
+  turn = {};
+  return run_completion(std::move(asked), generator, request);
 }
 
 HttpResponse Router::embed(HttpRequest& request) {
+  std::unique_lock turn = await_turn(request);
   Field body = json_body(request);
+  turn = {};
   auto& embedder = model_for<Embedder>(body, request);
   return embedder.embed(std::move(body), request);
 }

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <span>
+#include <mutex>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -47,12 +47,15 @@ class Router final : public HttpHandler {
   template <class Model>
   Model& model_for(Field& body, HttpRequest& request) const;
 
+  /// To parse and tokenize a body can take sixty times its size in memory, so large ones take
+  /// turns.
+  std::unique_lock<std::mutex> await_turn(HttpRequest& request);
+
   HttpResponse show_page(HttpRequest& request);
   HttpResponse show_health(HttpRequest& request);
   HttpResponse show_metrics(HttpRequest& request);
   HttpResponse show_models(HttpRequest& request);
-  HttpResponse complete_chat(HttpRequest& request);
-  HttpResponse complete_text(HttpRequest& request);
+  HttpResponse complete(HttpRequest& request);
   HttpResponse embed(HttpRequest& request);
   HttpResponse transcribe(HttpRequest& request);
 
@@ -61,6 +64,7 @@ class Router final : public HttpHandler {
   const std::function<std::int64_t()> count_connections_;
   const std::int64_t created_;
   std::vector<Entry> models_;
+  std::mutex large_body_mutex_;
   RequestMetrics metrics_;
   /// From a request that the device failed, until one succeeds.
   std::atomic<bool> has_device_failed_ = false;

@@ -207,6 +207,9 @@ Chat Chat::read(Field body, Generator& generator) {
   const std::string variables = read_template_variables(body.take("chat_template_kwargs"));
   Field format = body.take("response_format");
   body.refuse_rest();
+  std::size_t bytes = use.schemas.size();
+  for (const auto& [role, content, fields] : messages) bytes += content->size() + fields.size();
+  generator.require_room_for_text(bytes, "messages");
 
   Chat chat{.tools = std::move(use.tools),
             .grammar = read_response_format(std::move(format), generator)};

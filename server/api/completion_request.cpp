@@ -124,6 +124,7 @@ Prompt read_prompt(Field field, bool echoes, const CompletionRequest& request,
   } else {
     if (!field.json().is_string()) field.reject("a string or a list of tokens");
     std::string text = *field.string();
+    generator.require_room_for_text(text.size(), "prompt");
     prompt.tokens = generator.tokenizer().encode(text);
     require_room(request, std::ssize(prompt.tokens), "prompt", generator);
     if (echoes) prompt.echo = std::move(text);

@@ -223,7 +223,7 @@ class Completion {
 
 }  // namespace
 
-HttpResponse complete(CompletionRequest asked, Generator& generator, HttpRequest& request) {
+HttpResponse run_completion(CompletionRequest asked, Generator& generator, HttpRequest& request) {
   const bool streams = asked.streams;
   const auto completion = std::make_shared<Completion>(std::move(asked), generator, request);
   if (streams) return event_stream([completion] { return completion->next_events(); });

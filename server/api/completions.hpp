@@ -7,6 +7,6 @@
 namespace tenslet::server {
 
 /// Runs what was asked of /v1/chat/completions or /v1/completions.
-HttpResponse complete(CompletionRequest asked, Generator& generator, HttpRequest& request);
+HttpResponse run_completion(CompletionRequest asked, Generator& generator, HttpRequest& request);
 
 }  // namespace tenslet::server

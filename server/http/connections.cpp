@@ -24,12 +24,12 @@ Connections::Connections(std::int64_t limit, Clock::duration timeout)
 
 void Connections::add(int socket) {
   const Lock lock(mutex_);
-  if (count_ == limit_) evict_idle();
+  if (count_ == limit_) evict_slowest();
   const Clock::time_point now = Clock::now();
   if (count_ == limit_) {
     connections_[socket] = {.state = State::surplus, .deadline = now + brief_wait};
   } else {
-    connections_[socket] = {.deadline = now + timeout_, .idle_since = now};
+    connections_[socket] = {.deadline = now + timeout_};
     ++count_;
   }
 }
@@ -55,13 +55,9 @@ std::int64_t Connections::count() const {
   return count_;
 }
 
-void Connections::await_request(int socket) { set_deadline(socket, Clock::now() + timeout_, true); }
+void Connections::await_client(int socket) { set_deadline(socket, Clock::now() + timeout_); }
 
-void Connections::await_transfer(int socket) {
-  set_deadline(socket, Clock::now() + timeout_, false);
-}
-
-void Connections::pause(int socket) { set_deadline(socket, Clock::time_point::max(), false); }
+void Connections::pause(int socket) { set_deadline(socket, Clock::time_point::max()); }
 
 void Connections::extend(int socket, std::int64_t bytes) {
   const Lock lock(mutex_);
@@ -70,12 +66,10 @@ void Connections::extend(int socket, std::int64_t bytes) {
   connection.deadline += std::chrono::microseconds(bytes * 1'000'000 / slowest_bytes_per_second);
 }
 
-void Connections::set_deadline(int socket, Clock::time_point deadline, bool is_idle) {
+void Connections::set_deadline(int socket, Clock::time_point deadline) {
   const Lock lock(mutex_);
   Connection& connection = connections_.at(socket);
-  if (connection.state != State::counted) return;
-  connection.deadline = deadline;
-  connection.idle_since = is_idle ? std::optional(Clock::now()) : std::nullopt;
+  if (connection.state == State::counted) connection.deadline = deadline;
 }
 
 void Connections::shut_down(int socket, Connection& connection) {
@@ -84,12 +78,13 @@ void Connections::shut_down(int socket, Connection& connection) {
   connection = {.state = State::closing, .deadline = Clock::time_point::max()};
 }
 
-void Connections::evict_idle() {
-  const auto idle_since = [](const auto& entry) {
-    return entry.second.idle_since.value_or(Clock::time_point::max());
+void Connections::evict_slowest() {
+  const auto deadline_of = [](const auto& entry) {
+    return entry.second.state == State::counted ? entry.second.deadline : Clock::time_point::max();
   };
-  const auto oldest = std::ranges::min_element(connections_, {}, idle_since);
-  if (idle_since(*oldest) < Clock::now() - brief_wait) shut_down(oldest->first, oldest->second);
+  const auto slowest = std::ranges::min_element(connections_, {}, deadline_of);
+  const Clock::time_point waiting_since = deadline_of(*slowest) - timeout_;
+  if (waiting_since < Clock::now() - brief_wait) shut_down(slowest->first, slowest->second);
 }
 
 void Connections::watch(const std::stop_token& stop) {

@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <map>
 #include <mutex>
-#include <optional>
 #include <thread>
 
 #include "http/message.hpp"
@@ -19,18 +18,16 @@ class Connections {
  public:
   Connections(std::int64_t limit, Clock::duration timeout);
 
-  /// At the limit, it closes the connection that has long been idle, if there is one. Otherwise the
-  /// new one is surplus, and is given only the time to be told so.
+  /// At the limit, it closes the connection that has kept the server waiting longest, if that is
+  /// over a second. Otherwise the new one is surplus, and is given only the time to be told so.
   void add(int socket);
   void remove(int socket);
   bool is_surplus(int socket) const;
   /// Without those that are surplus or being closed.
   std::int64_t count() const;
 
-  /// The client has the timeout from now to send the headers of its next request.
-  void await_request(int socket);
-  /// It has the timeout from now to send or read something.
-  void await_transfer(int socket);
+  /// The client has the timeout from now to send or read something.
+  void await_client(int socket);
   /// Adds the time that so many bytes take at the slowest rate that is tolerated.
   void extend(int socket, std::int64_t bytes);
   /// It is the client that waits now, so there is no deadline.
@@ -43,12 +40,11 @@ class Connections {
   struct Connection {
     State state = State::counted;
     Clock::time_point deadline{};
-    std::optional<Clock::time_point> idle_since{};
   };
 
-  void set_deadline(int socket, Clock::time_point deadline, bool is_idle);
+  void set_deadline(int socket, Clock::time_point deadline);
   void shut_down(int socket, Connection& connection);
-  void evict_idle();
+  void evict_slowest();
   void watch(const std::stop_token& stop);
 
   const std::int64_t limit_;

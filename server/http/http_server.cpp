@@ -85,7 +85,7 @@ class HttpServer::Exchange {
   // Each of these gives false if the connection is to be closed.
 
   bool take_headers() {
-    server_.connections_.await_transfer(socket_);
+    server_.connections_.await_client(socket_);
     bool can_discard = false;
     try {
       const std::optional<std::int64_t> length = body_length(request_);
@@ -125,7 +125,7 @@ class HttpServer::Exchange {
       response_ = server_.handler_.explain(request_, std::current_exception());
     }
     request_.report.status = response_.status;
-    server_.connections_.await_transfer(socket_);
+    server_.connections_.await_client(socket_);
     server_.connections_.extend(socket_, std::ssize(response_.body));
     return queue_response();
   }
@@ -137,7 +137,7 @@ class HttpServer::Exchange {
     if (!is_whole && report.status < 400) {
       report.status = server_.connections_.has_timed_out(socket_) ? 408 : client_closed_request;
     }
-    server_.connections_.await_request(socket_);
+    server_.connections_.await_client(socket_);
     server_.handler_.record(report);
   }
 
@@ -190,7 +190,7 @@ class HttpServer::Exchange {
         response_.body = response_.stream();
         unsent_ = response_.body;
       }
-      server_.connections_.await_transfer(socket_);
+      server_.connections_.await_client(socket_);
     } catch (...) {
       return MHD_CONTENT_READER_END_WITH_ERROR;
     }

@@ -12,11 +12,13 @@ std::shared_ptr<const Wakeup> Client::wakeup() {
   return wakeup_;
 }
 
-void Client::wait() {
+void Client::wait() { wait_for(std::chrono::milliseconds(-1)); }
+
+void Client::wait_for(std::chrono::milliseconds limit) {
   std::array events{pollfd{.fd = abandon_.descriptor(), .events = POLLIN},
                     pollfd{.fd = socket_, .events = POLLRDHUP},
                     pollfd{.fd = wakeup()->descriptor(), .events = POLLIN}};
-  while (::poll(events.data(), events.size(), -1) < 0) {
+  while (::poll(events.data(), events.size(), static_cast<int>(limit.count())) < 0) {
     if (errno != EINTR) fail_to("wait for a model");
   }
   if (events[0].revents != 0) {
@@ -25,7 +27,7 @@ void Client::wait() {
   if (events[1].revents != 0) {
     throw HttpError(client_closed_request, "The client closed its side of the connection.");
   }
-  wakeup_->wait();
+  if (events[2].revents != 0) wakeup_->wait();
 }
 
 std::string_view HttpRequest::header(std::string_view name) const {

@@ -48,6 +48,8 @@ class Client {
   std::shared_ptr<const Wakeup> wakeup();
   /// Waits for that. Throws HttpError as soon as the client leaves, or the server gives up.
   void wait();
+  /// The same, but it gives up after `limit`.
+  void wait_for(std::chrono::milliseconds limit);
 
  private:
   int socket_;

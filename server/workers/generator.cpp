@@ -1,5 +1,7 @@
 #include "workers/generator.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <functional>
 #include <numeric>
@@ -47,6 +49,19 @@ void Generator::expose(Exposition& exposition, std::string_view labels) const {
                      stats.reused_tokens);
   exposition.counter("generated_tokens_total", "Tokens that were drawn.", labels,
                      stats.generated_tokens);
+}
+
+void Generator::require_room_for_text(std::size_t bytes, const char* field) const {
+  // Prose and code have about four.
+  constexpr std::int64_t most_bytes_per_token = 32;
+  const std::int64_t most = most_bytes_per_token * context_;
+  if (std::cmp_less_equal(bytes, most)) return;
+  throw HttpError(
+      400,
+      fmt::format(
+          "The model's maximum context length is {} tokens, or {} bytes, but '{}' has {} bytes.",
+          context_, most, field, bytes),
+      field, "context_length_exceeded");
 }
 
 const models::GrammarCompiler& Generator::grammars() {

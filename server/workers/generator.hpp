@@ -38,6 +38,8 @@ class Generator final : public ServedModel {
   const models::Tokenizer& tokenizer() const { return tokenizer_; }
   /// The most tokens in a prompt and its answer.
   std::int64_t context() const { return context_; }
+  /// Throws HttpError for a text that is so long that it is not worth tokenizing.
+  void require_room_for_text(std::size_t bytes, const char* field) const;
   /// The most sequences that may be running or waiting.
   std::int64_t capacity() const { return capacity_; }
   std::optional<models::ToolFormat> tool_format() const { return tool_format_; }

@@ -212,7 +212,7 @@ def test_a_client_that_does_not_read_its_stream_is_cut_off(tiny):
         deaf.close()
 
 
-def test_connections_past_the_limit_get_a_503_unless_one_is_idle(tiny):
+def test_connections_past_the_limit_get_a_503(tiny):
     with Server("-m", tiny, "--max-connections", 2) as server:
         first, second = (server.open(TEXT, ENDLESS | {"stream": True}) for _ in range(2))
         status, answer = server.call("/health")
@@ -222,11 +222,23 @@ def test_connections_past_the_limit_get_a_503_unless_one_is_idle(tiny):
         second.close()
         wait_until(lambda: server.call("/health")[0] == 200)
 
+
+@pytest.mark.parametrize("start", [b"", HEAD + b"Content-Length: 9\r\n\r\n"], ids=["idle", "body"])
+def test_a_client_that_stalls_gives_way_at_the_limit(tiny, start):
     with Server("-m", tiny, "--max-connections", 1, "--client-timeout", 3600) as server:
-        idle = server.connect()
-        wait_until(lambda: server.call("/health")[0] == 200)
-        assert is_closed(idle)
-        idle.close()
+        with server.connect() as stalled:
+            stalled.sendall(start)
+            wait_until(lambda: server.call("/health")[0] == 200)
+            assert is_closed(stalled)
+
+
+def test_a_text_far_past_the_context_is_refused_by_its_size(tiny):
+    text = "a" * (32 * 64 + 1)
+    chat = {"messages": [{"role": "user", "content": text}]}
+    with Server("-m", tiny, "--cache-tokens", 64) as server:
+        for path, body in ((TEXT, {"prompt": text}), ("/v1/chat/completions", chat)):
+            error = server.call(path, body)[1]["error"]
+            assert error["code"] == "context_length_exceeded" and "2048 bytes" in error["message"]
 
 
 def test_a_full_queue_gives_a_503(tiny):
