@@ -22,12 +22,14 @@ DOCS = Path(__file__).resolve().parents[1] / "docs"
 MODELS = "Whole models"
 LANGUAGE = "Language models"
 SERVING = "Serving"
+JOBS = "Other jobs"
 SWEEP = "Random shapes"
 STARTUP = "Start-up, overhead and size"
 # A row goes under the first heading that lists the start of its id.
 SECTIONS = {
     LANGUAGE: ("decode-1b", "decode-8b", "decode-gpt2-job", "prefill-"),
     SERVING: ("serve-",),
+    JOBS: ("job-",),
     "FP8": ("fp8-", "encoder-bert-32-fp8"),
     MODELS: ("encoder-", "resnet-", "train-gpt2", "train-resnet", "decode-"),
     "Decoding steps": ("step-",),
@@ -135,12 +137,12 @@ def startup_table(rows: list[Json], *, has_peer: bool = True) -> str:
     return table(f"What|Tenslet:|{'PyTorch:|' * has_peer}At most:", [cells(row) for row in rows])
 
 
-def language_tables(rows: list[Json]) -> list[str]:
+def job_tables(rows: list[Json], rate_heading: str) -> list[str]:
     def cells(row: Json) -> list[str]:
         ratio, rate, least = tables.ratio_of(row), row.get("rate"), row["target_rate"]
         return [
             row["id"],
-            f"{row['model']}, {tables.sizes_of(row)}",
+            ", ".join([row["model"], tables.sizes_of(row), *filter(None, [row.get("unit")])]),
             rate_against(rate, least),
             tables.peer_of(row) if ratio or "peer_error" in row else "",
             "failed" if "peer_error" in row else f"{rate / ratio:,.0f}" if rate and ratio else "",
@@ -148,8 +150,8 @@ def language_tables(rows: list[Json]) -> list[str]:
             f"{least:,}" if least else f"{row['target']:.2f}",
         ]
 
-    headings = "Row|Model and sizes|Tokens a second:|Peer|Peer's:|Ratio:|Target:"
-    jobs = [cells(row) for row in rows if row["kind"] == "language"]
+    headings = f"Row|Model and sizes|{rate_heading}:|Peer|Peer's:|Ratio:|Target:"
+    jobs = [cells(row) for row in rows if row["kind"] != "startup"]
     limits = [row for row in rows if row["kind"] == "startup"]
     return [table(headings, jobs), *([startup_table(limits, has_peer=False)] if limits else [])]
 
@@ -219,7 +221,9 @@ def write_page(page: str, rows: list[Json]) -> str:
         elif heading == SWEEP:
             page = with_tables(page, heading, sweep_tables(own))
         elif heading == LANGUAGE:
-            page = with_tables(page, heading, language_tables(own))
+            page = with_tables(page, heading, job_tables(own, "Tokens a second"))
+        elif heading == JOBS:
+            page = with_tables(page, heading, job_tables(own, "A second"))
         elif heading == SERVING:
             page = with_tables(page, heading, serving_tables(own))
         else:

@@ -65,7 +65,7 @@ def format_row(row: Json) -> str:
         peer += f" ({sizes_of(row)})"
     if "rate" in row:
         target = f" of {row['target_rate']:,}" if row["target_rate"] else ""
-        peer += f" ({row['rate']:,.0f} tokens a second{target})"
+        peer += f" ({row['rate']:,.0f} {row.get('unit', 'tokens')} a second{target})"
     if row["kind"] == "serving":
         peer += "".join(f"\n    {describe_load(load)}" for load in row["loads"])
         peer += f"\n    One client gets {row['share_of_generate']:.1%} of generate's rate"

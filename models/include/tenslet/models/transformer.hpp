@@ -17,6 +17,7 @@ enum class Activation : std::uint8_t { gelu, gelu_tanh, relu, silu };
 
 /// What a block's children are called, so that each family has its own state_dict.
 struct BlockNames {
+  /// If it is empty, self-attention has no norm.
   std::string attention_norm = "input_layernorm";
   std::string attention = "self_attn";
   /// With an underscore at its end, it starts the names of two parameters, and is no child.
@@ -54,6 +55,8 @@ struct BlockOptions {
   bool qk_norm = false;
   Norm norm = Norm::layer;
   float eps = 1e-5F;
+  /// Whether a layer norm has one.
+  bool norm_bias = true;
   Activation activation = Activation::gelu;
   /// Whether the MLP is activation(gate) * up. The rows of `up` are then the gate's, and its own.
   bool gated = false;
@@ -115,6 +118,9 @@ struct BlockContext {
   /// What cross-attention reads: an encoder's states, or this block's `cross_kv` of them.
   std::optional<Tensor> memory{};
   std::optional<Tensor> cross_kv{};
+  /// For a caller that keeps those keys and values itself. It is given a layer's queries [batch,
+  /// heads, length, dim], and returns their attention.
+  std::function<Tensor(const Tensor& queries, std::int64_t layer)> cross_attend{};
   std::optional<KvCache> cache{};
   std::optional<Rotation> rotation{};
   /// What the sublayers of a `norm_first` block compute in, if the residual stream is wider.
@@ -161,7 +167,7 @@ class TENSLET_API CrossAttention : public nn::Module {
  public:
   explicit CrossAttention(const BlockOptions& options, const nn::Init& init = {});
 
-  /// Throws ArgumentError if the context has neither `memory` nor `cross_kv`.
+  /// Throws ArgumentError if the context has no `memory`, `cross_kv` or `cross_attend`.
   Tensor operator()(const Tensor& x, const BlockContext& context) const;
   /// The keys and values of an encoder's states, side by side.
   Tensor cross_kv(const Tensor& memory) const { return kv_(memory); }
