@@ -15,6 +15,7 @@
 
 #include "ctrl_c.hpp"
 #include "generation.hpp"
+#include "inference_dtype.hpp"
 #include "media_library.hpp"
 #include "progress_bar.hpp"
 #include "terminal.hpp"
@@ -66,11 +67,11 @@ std::string api_key_of(const Arguments& arguments) {
     const char* variable = std::getenv("TENSLET_API_KEY");
     return variable == nullptr ? "" : variable;
   }
-  const std::vector<std::string> lines = texts_from_file(arguments.api_key_file).texts;
-  if (lines.size() != 1)
-    throw FileError(arguments.api_key_file + ": expected one line, the API key");
-  const std::size_t first = lines[0].find_first_not_of(" \t");
-  return lines[0].substr(first, lines[0].find_last_not_of(" \t") + 1 - first);
+  std::string key = text_from_file(arguments.api_key_file);
+  key.erase(key.find_last_not_of(" \t\n") + 1);
+  key.erase(0, key.find_first_not_of(" \t"));
+  if (key.empty()) throw FileError(arguments.api_key_file + ": holds no API key");
+  return key;
 }
 
 std::unique_ptr<server::Server> make_server(const Arguments& arguments) {
@@ -114,6 +115,8 @@ void load(NamedModel& named, const Arguments& arguments, const SharedOptions& sh
         media_library();
         [[fallthrough]];
       case models::Task::embed:
+      case models::Task::rerank:
+        how.dtype = inference_dtype(shared);
         how.quantize.reset();
         break;
       default:
@@ -131,6 +134,8 @@ void add(server::Server& server, const NamedModel& named, const models::EngineOp
     server.add(named.name, *decoder, *named.tokenizer, engine);
   } else if (const auto* embedder = dynamic_cast<const models::SentenceEmbedder*>(model)) {
     server.add(named.name, *embedder);
+  } else if (const auto* reranker = dynamic_cast<const models::Reranker*>(model)) {
+    server.add(named.name, *reranker);
   } else {
     server.add(named.name, dynamic_cast<const models::Transcriber&>(*model),
                media_library().open_audio);

@@ -52,6 +52,8 @@ Access::Access(const Options& options, const Address& address)
 }
 
 void Access::check_host(const HttpRequest& request) const {
+  // A browser always sends one, but a load balancer's probe in HTTP/1.0 may not.
+  if (!request.headers.contains("host")) return;
   const std::string name = name_in(request.header("host"));
   if (allows_any_host_ || Address::parse(name) || std::ranges::count(allowed_hosts_, name) > 0) {
     return;

@@ -11,6 +11,7 @@
 #include "api/completions.hpp"
 #include "api/embeddings.hpp"
 #include "api/errors.hpp"
+#include "api/rerank.hpp"
 #include "api/transcriptions.hpp"
 #include "page.hpp"
 
@@ -51,7 +52,8 @@ const Router::Route* Router::route_of(const HttpRequest& request) {
       Route{"GET", "/v1/models", &Router::show_models},
       Route{"POST", "/v1/chat/completions", &Router::complete, most_json_bytes},
       Route{"POST", "/v1/completions", &Router::complete, most_json_bytes},
-      Route{"POST", "/v1/embeddings", &Router::embed, most_json_bytes},
+      Route{"POST", "/v1/embeddings", &Router::run_texts<EmbeddingModel>, most_json_bytes},
+      Route{"POST", "/v1/rerank", &Router::run_texts<RerankModel>, most_json_bytes},
       Route{"POST", "/v1/audio/transcriptions", &Router::transcribe, most_form_bytes},
       Route{"POST", "/v1/audio/translations", &Router::transcribe, most_form_bytes},
   };
@@ -189,12 +191,13 @@ HttpResponse Router::complete(HttpRequest& request) {
   return run_completion(std::move(asked), generator, request);
 }
 
-HttpResponse Router::embed(HttpRequest& request) {
+template <class Model>
+HttpResponse Router::run_texts(HttpRequest& request) {
   std::unique_lock turn = await_turn(request);
   Field body = json_body(request);
   turn = {};
-  auto& embedder = model_for<Embedder>(body, request);
-  return embedder.embed(std::move(body), request);
+  auto& model = model_for<Model>(body, request);
+  return model.respond(std::move(body), request);
 }
 
 HttpResponse Router::transcribe(HttpRequest& request) {
@@ -203,7 +206,7 @@ HttpResponse Router::transcribe(HttpRequest& request) {
   const models::SpeechTask task = request.path.ends_with("translations")
                                       ? models::SpeechTask::translate
                                       : models::SpeechTask::transcribe;
-  return model.transcribe(std::move(upload), task, request);
+  return model.respond(std::move(upload), task, request);
 }
 
 }  // namespace tenslet::server

@@ -56,7 +56,9 @@ class Router final : public HttpHandler {
   HttpResponse show_metrics(HttpRequest& request);
   HttpResponse show_models(HttpRequest& request);
   HttpResponse complete(HttpRequest& request);
-  HttpResponse embed(HttpRequest& request);
+  /// Embeds or reranks.
+  template <class Model>
+  HttpResponse run_texts(HttpRequest& request);
   HttpResponse transcribe(HttpRequest& request);
 
   const Access access_;

@@ -6,6 +6,7 @@
 #include <tenslet/server.hpp>
 
 #include "api/embeddings.hpp"
+#include "api/rerank.hpp"
 #include "api/transcriptions.hpp"
 #include "http/http_server.hpp"
 #include "router.hpp"
@@ -76,7 +77,11 @@ void Server::add(const std::string& name, const models::CausalLM& model,
 }
 
 void Server::add(const std::string& name, const models::SentenceEmbedder& model) {
-  state_->unstarted_router().add(name, std::make_unique<Embedder>(model, state_->max_queue));
+  state_->unstarted_router().add(name, std::make_unique<EmbeddingModel>(model, state_->max_queue));
+}
+
+void Server::add(const std::string& name, const models::Reranker& model) {
+  state_->unstarted_router().add(name, std::make_unique<RerankModel>(model, state_->max_queue));
 }
 
 void Server::add(const std::string& name, const models::Transcriber& model,

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
 
 #include <tenslet/models/embedder.hpp>
 
@@ -10,11 +12,11 @@
 
 namespace tenslet::server {
 
-class Embedder final : public ServedModel {
+class EmbeddingModel final : public ServedModel {
  public:
   static constexpr std::string_view task = "embed";
 
-  Embedder(models::SentenceEmbedder model, std::int64_t max_queue);
+  EmbeddingModel(models::SentenceEmbedder model, std::int64_t max_queue);
 
   Description describe() const override { return {task, model_.max_length()}; }
   void expose(Exposition& exposition, std::string_view labels) const override {
@@ -22,18 +24,17 @@ class Embedder final : public ServedModel {
   }
 
   /// POST /v1/embeddings.
-  HttpResponse embed(Field body, HttpRequest& request);
+  HttpResponse respond(Field body, HttpRequest& request);
 
  private:
-  struct Embedding {
-    std::vector<float> vector;
-    bool is_truncated = false;
-  };
+  using PromptName = std::optional<std::string>;
+  using Embedding = models::TextResult<std::vector<float>>;
 
-  std::vector<Embedding> embed_batch(const std::vector<std::string>& texts) const;
+  std::vector<Embedding> embed(const PromptName& prompt_name,
+                               const std::vector<std::string>& texts) const;
 
   const models::SentenceEmbedder model_;
-  Batcher<std::string, Embedding> batcher_;
+  Batcher<PromptName, std::string, Embedding> batcher_;
 };
 
 }  // namespace tenslet::server

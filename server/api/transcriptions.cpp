@@ -1,90 +1,25 @@
 #include "api/transcriptions.hpp"
 
-#include <fmt/core.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
-#include <memory>
+#include <iterator>
+#include <optional>
 #include <utility>
 
-#include <tenslet/media.hpp>
-
 #include "api/errors.hpp"
-#include "http/multipart.hpp"
+#include "transcript_text.hpp"
 
 namespace tenslet::server {
 namespace {
 
 using models::Segment;
+using models::Transcript;
 
-constexpr std::int64_t sample_rate = models::LogMel::sample_rate;
-constexpr std::int64_t samples_in_turn = 30 * sample_rate;
-/// A small file can hold days of sound.
-constexpr std::int64_t most_hours = 4;
-/// Each holds a decoder and a window of sound.
+constexpr std::int64_t seconds_in_turn = 30;
+constexpr std::int64_t longest_whole_seconds = 300;
+constexpr std::size_t recordings_in_batch = 16;
+/// Each holds a decoder, and up to 19 MB of samples.
 constexpr std::int64_t most_waiting_recordings = 64;
-constexpr std::size_t longest_field = 4096;
-
-/// A file in memory, which has no name that another could open.
-class UploadedAudio {
- public:
-  UploadedAudio(std::string_view bytes, const AudioOpener& open)
-      : file_(::memfd_create("upload", MFD_CLOEXEC), "hold an upload"),
-        path_(fmt::format("/proc/self/fd/{}", file_.get())) {
-    if (::write(file_.get(), bytes.data(), bytes.size()) != std::ssize(bytes)) {
-      fail_to("hold an upload");
-    }
-    try {
-      reader_ = open(path_, sample_rate);
-    } catch (const FileError& error) {
-      reject(error);
-    }
-    require_brief(reader_->seconds().value_or(0));
-  }
-
-  /// About a window's samples, or none at the end.
-  std::vector<float> read() {
-    std::vector<float> samples;
-    try {
-      while (!has_ended_ && std::ssize(samples) < samples_in_turn) {
-        const std::span<const float> piece = reader_->read();
-        samples.insert(samples.end(), piece.begin(), piece.end());
-        has_ended_ = piece.empty();
-      }
-    } catch (const FileError& error) {
-      reject(error);
-    }
-    count_ += std::ssize(samples);
-    require_brief(seconds());
-    return samples;
-  }
-
-  /// Of what has been read.
-  double seconds() const { return static_cast<double>(count_) / sample_rate; }
-  std::string warning() const { return without_path(reader_->warning()); }
-
- private:
-  static void require_brief(double seconds) {
-    if (seconds <= most_hours * 3600) return;
-    Field(nullptr, "file").fail(fmt::format("is longer than {} hours", most_hours));
-  }
-
-  [[noreturn]] void reject(const FileError& error) const {
-    Field(nullptr, "file").fail("cannot be read: " + without_path(error.what()));
-  }
-
-  std::string without_path(const std::string& message) const {
-    return message.starts_with(path_ + ": ") ? message.substr(path_.size() + 2) : message;
-  }
-
-  Descriptor file_;
-  std::string path_;
-  std::unique_ptr<media::AudioReader> reader_;
-  std::int64_t count_ = 0;
-  bool has_ended_ = false;
-};
 
 /// Greedy decoding, with a fallback to sampling where that fails, is what OpenAI means by zero.
 void require_zero_temperature(Field field) {
@@ -92,66 +27,87 @@ void require_zero_temperature(Field field) {
   if (text.find_first_not_of("0.") != text.npos) field.refuse("It may only be 0");
 }
 
-}  // namespace
-
-Upload Upload::read(const HttpRequest& request) {
-  Json fields = Json::object();
-  std::optional<std::string_view> file;
-  for (const auto& [name, content] : read_form(request)) {
-    const Field part(nullptr, std::string(clipped(name)));
-    if (name == "file" ? file.has_value() : fields.contains(name)) part.fail("may come only once");
-    if (name == "file") {
-      file = content;
-    } else if (content.size() > longest_field) {
-      part.reject(fmt::format("at most {} bytes", longest_field));
-    } else if (!content.empty()) {
-      fields[std::string(name)] = content;
-    }
+bool wants_words(Field granularities, std::string_view format) {
+  bool has_words = false;
+  for (Field& each : granularities.elements(2)) {
+    has_words |= each.one_of({"segment", "word"}) == "word";
   }
-  if (!file) Field(nullptr, "file").fail("is required", "missing_required_parameter");
-  return {Field(std::move(fields), ""), *file};
+  if (has_words && format != "verbose_json" && format != "vtt") {
+    granularities.fail("may have 'word' only with the response_format 'verbose_json' or 'vtt'");
+  }
+  return has_words;
 }
 
+void append(Transcript& transcript, std::vector<Segment> segments,
+            std::optional<std::string> language) {
+  std::ranges::move(segments, std::back_inserter(transcript.segments));
+  transcript.language = std::move(language);
+}
+
+void add_details(Json& json, const Transcript& transcript, bool has_words) {
+  json["language"] = transcript.language.value_or("");
+  json["segments"] = Json::array();
+  if (has_words) json["words"] = Json::array();
+  for (const Segment& segment : transcript.segments) {
+    json["segments"].push_back({{"id", json["segments"].size()},
+                                {"start", segment.start},
+                                {"end", segment.end},
+                                {"text", segment.text},
+                                {"tokens", segment.tokens}});
+    for (const auto& [start, end, text] : segment.words) {
+      json["words"].push_back({{"word", trimmed(text)}, {"start", start}, {"end", end}});
+    }
+  }
+}
+
+std::string subtitles_of(const Transcript& transcript, bool is_vtt) {
+  std::string text = is_vtt ? cli::vtt_header : "";
+  std::int64_t cues = 0;
+  for (const Segment& segment : transcript.segments) {
+    if (cli::line_of(segment).empty()) continue;
+    text += is_vtt ? cli::vtt_cue_of(segment) : cli::cue_of(segment, ++cues);
+  }
+  return text;
+}
+
+}  // namespace
+
 /// The request's own thread decodes the sound, and the model's thread transcribes it.
-class SpeechModel::Recording {
+class SpeechModel::Transcription {
  public:
-  Recording(SpeechModel& model, std::string_view file, const models::TranscribeOptions& options,
-            HttpRequest& request)
+  Transcription(SpeechModel& model, std::string_view file, const models::TranscribeOptions& options,
+                HttpRequest& request)
       : report_(request.report),
-        ticket_(std::in_place, model.turns_, request.client),
-        stream_(model.model_, options),
+        ticket_(std::in_place, model.batcher_, request.client),
+        // This also checks the options, before any response has begun.
+        settings_{options, std::make_shared<models::Transcriber::Stream>(model.model_, options)},
         audio_(file, model.open_audio_) {}
 
-  const models::Transcript& whole() {
-    while (ticket_) advance();
-    return transcript_;
-  }
+  HttpResponse whole(std::string_view format) {
+    std::vector<float> start = audio_.read(longest_whole_seconds);
+    if (audio_.has_ended()) settings_.stream.reset();
+    run(std::move(start));
+    while (ticket_) run(audio_.read(seconds_in_turn));
 
-  /// Of the whole, as OpenAI's "json" or "verbose_json".
-  Json describe(bool is_verbose, std::string_view task_name) {
-    Json json{{"text", whole().text()}};
-    if (is_verbose) {
-      json["task"] = task_name;
-      json["language"] = transcript_.language.value_or("");
-      json["duration"] = audio_.seconds();
-      Json& segments = json["segments"] = Json::array();
-      for (const Segment& segment : transcript_.segments) {
-        segments.push_back({{"id", segments.size()},
-                            {"start", segment.start},
-                            {"end", segment.end},
-                            {"text", segment.text},
-                            {"tokens", segment.tokens}});
-      }
+    HttpResponse response{.content_type = "text/plain; charset=utf-8"};
+    if (format == "text") {
+      response.body = transcript_.text() + "\n";
+    } else if (format == "srt" || format == "vtt") {
+      response.body = subtitles_of(transcript_, format == "vtt");
+    } else {
+      response = json_response(describe(format == "verbose_json"));
     }
-    json["usage"] = {{"type", "duration"}, {"seconds", std::llround(std::ceil(audio_.seconds()))}};
-    return with_warning(std::move(json));
+    if (const std::string warning = audio_.warning(); !warning.empty()) {
+      response.headers["Tenslet-Warning"] = warning;
+    }
+    return response;
   }
 
   std::string next_events() {
     std::string events;
     try {
       while (ticket_ && events.empty()) {
-        advance();
+        run(audio_.read(seconds_in_turn));
         const std::string text = transcript_.text();
         if (text.size() > sent_) {
           events += event_of({{"type", "transcript.text.delta"}, {"delta", text.substr(sent_)}});
@@ -167,66 +123,95 @@ class SpeechModel::Recording {
     return events;
   }
 
-  std::string warning() const { return audio_.warning(); }
-
  private:
-  void advance() {
-    const auto samples = std::make_shared<const std::vector<float>>(audio_.read());
-    // It may outlive a request whose client has left, so it owns what it uses.
-    const Turn turn = [stream = stream_, samples]() mutable {
-      return samples->empty() ? stream.finish() : stream.push(*samples);
-    };
-    std::ranges::move(ticket_->run({&turn, 1}).front(), std::back_inserter(transcript_.segments));
-    transcript_.language = stream_.language();
-    if (samples->empty()) ticket_.reset();
+  void run(std::vector<float> piece) {
+    const Samples samples = std::make_shared<const std::vector<float>>(std::move(piece));
+    Transcript more = std::move(ticket_->run(settings_, {&samples, 1}).front());
+    append(transcript_, std::move(more.segments), std::move(more.language));
+    if (samples->empty() || !settings_.stream) ticket_.reset();
+  }
+
+  Json describe(bool is_verbose) const {
+    Json json{{"text", transcript_.text()}};
+    if (is_verbose) {
+      const bool translates = settings_.options.task == models::SpeechTask::translate;
+      json["task"] = translates ? "translate" : "transcribe";
+      json["duration"] = audio_.seconds();
+      add_details(json, transcript_, settings_.options.word_timestamps);
+    }
+    json["usage"] = {{"type", "duration"}, {"seconds", std::llround(std::ceil(audio_.seconds()))}};
+    return with_warning(std::move(json));
   }
 
   Json with_warning(Json json) const {
-    if (const std::string text = warning(); !text.empty()) json["warning"] = text;
+    if (const std::string text = audio_.warning(); !text.empty()) json["warning"] = text;
     return json;
   }
 
   Report& report_;
   /// Empty once it has ended.
-  std::optional<Turns::Ticket> ticket_;
-  models::Transcriber::Stream stream_;
+  std::optional<decltype(batcher_)::Ticket> ticket_;
+  Settings settings_;
   UploadedAudio audio_;
-  models::Transcript transcript_;
+  Transcript transcript_;
   std::size_t sent_ = 0;
 };
+
+/// No request sets the other options.
+bool SpeechModel::Settings::operator==(const Settings& other) const {
+  return stream == other.stream && options.language == other.options.language &&
+         options.task == other.options.task &&
+         options.word_timestamps == other.options.word_timestamps;
+}
 
 SpeechModel::SpeechModel(models::Transcriber model, AudioOpener open_audio, std::int64_t max_queue)
     : model_(std::move(model)),
       open_audio_(std::move(open_audio)),
-      turns_([](const std::vector<Turn>& one) { return std::vector(1, one.front()()); }, 1,
-             std::min(max_queue, most_waiting_recordings)) {}
+      batcher_(std::bind_front(&SpeechModel::transcribe, this), recordings_in_batch,
+               std::min(max_queue, most_waiting_recordings)) {}
 
-HttpResponse SpeechModel::transcribe(Upload upload, models::SpeechTask speech_task,
-                                     HttpRequest& request) {
+std::vector<Transcript> SpeechModel::transcribe(const Settings& settings,
+                                                const std::vector<Samples>& batch) const {
+  std::vector<Transcript> transcripts(batch.size());
+  if (const auto& stream = settings.stream) {
+    transcripts[0].segments = batch[0]->empty() ? stream->finish() : stream->push(*batch[0]);
+    transcripts[0].language = stream->language();
+    return transcripts;
+  }
+  std::vector<models::Recording> recordings;
+  for (const Samples& samples : batch) {
+    recordings.push_back(
+        {[rest = std::span(*samples)]() mutable { return std::exchange(rest, {}); }});
+  }
+  const auto keep = [&](models::TranscriptUpdate update) {
+    if (update.error) std::rethrow_exception(update.error);
+    append(transcripts[update.recording], std::move(update.segments), std::move(update.language));
+  };
+  model_.transcribe_many(recordings, keep, settings.options);
+  return transcripts;
+}
+
+HttpResponse SpeechModel::respond(Upload upload, models::SpeechTask speech_task,
+                                  HttpRequest& request) {
   Field& fields = upload.fields;
-  const models::TranscribeOptions options{.language = fields.take("language").string(),
-                                          .task = speech_task};
   Field format_field = fields.take("response_format");
-  const std::string format = format_field.one_of({"json", "text", "verbose_json"}).value_or("json");
+  const std::string format =
+      format_field.one_of({"json", "text", "verbose_json", "srt", "vtt"}).value_or("json");
   const bool streams = fields.take("stream").one_of({"true", "false"}) == "true";
-  if (streams && format == "verbose_json") format_field.reject("'json' or 'text' in a stream");
+  if (streams && format != "json" && format != "text") {
+    format_field.reject("'json' or 'text' in a stream");
+  }
+  const models::TranscribeOptions options{
+      .language = fields.take("language").string(),
+      .task = speech_task,
+      .word_timestamps = wants_words(fields.take("timestamp_granularities[]"), format)};
   require_zero_temperature(fields.take("temperature"));
-  fields.allow_only("timestamp_granularities[]", "segment");
   fields.allow_only("chunking_strategy", "auto");
   fields.refuse_rest();
 
-  const auto recording = std::make_shared<Recording>(*this, upload.file, options, request);
-  if (streams) return event_stream([recording] { return recording->next_events(); });
-  const bool translates = speech_task == models::SpeechTask::translate;
-  HttpResponse response =
-      format == "text" ? HttpResponse{.content_type = "text/plain; charset=utf-8",
-                                      .body = recording->whole().text() + "\n"}
-                       : json_response(recording->describe(
-                             format == "verbose_json", translates ? "translate" : "transcribe"));
-  if (const std::string warning = recording->warning(); !warning.empty()) {
-    response.headers["Tenslet-Warning"] = warning;
-  }
-  return response;
+  const auto transcription = std::make_shared<Transcription>(*this, upload.file, options, request);
+  if (streams) return event_stream([transcription] { return transcription->next_events(); });
+  return transcription->whole(format);
 }
 
 }  // namespace tenslet::server

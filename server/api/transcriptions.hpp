@@ -1,28 +1,19 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
+#include <memory>
 #include <string_view>
+#include <vector>
 
 #include <tenslet/models/transcriber.hpp>
-#include <tenslet/server.hpp>
 
-#include "api/json.hpp"
+#include "api/upload.hpp"
 #include "workers/batcher.hpp"
 
 namespace tenslet::server {
 
-/// A multipart form.
-struct Upload {
-  /// Throws HttpError if the request is no such form, or has no file.
-  static Upload read(const HttpRequest& request);
-
-  /// All the other parts, as strings.
-  Field fields;
-  /// It points into the request's body.
-  std::string_view file;
-};
-
+/// Short recordings run whole, in shared batches. Any other takes turns with them, a window at a
+/// time, so that it holds up nobody and its length costs no memory.
 class SpeechModel final : public ServedModel {
  public:
   static constexpr std::string_view task = "transcribe";
@@ -31,21 +22,30 @@ class SpeechModel final : public ServedModel {
 
   Description describe() const override { return {task}; }
   void expose(Exposition& exposition, std::string_view labels) const override {
-    turns_.expose(exposition, labels);
+    batcher_.expose(exposition, labels);
   }
 
   /// POST /v1/audio/transcriptions and /v1/audio/translations.
-  HttpResponse transcribe(Upload upload, models::SpeechTask speech_task, HttpRequest& request);
+  HttpResponse respond(Upload upload, models::SpeechTask speech_task, HttpRequest& request);
 
  private:
-  class Recording;
-  /// Recordings take turns, a window each, so a long one does not hold up the others.
-  using Turn = std::function<std::vector<models::Segment>()>;
-  using Turns = Batcher<Turn, std::vector<models::Segment>>;
+  class Transcription;
+  using Samples = std::shared_ptr<const std::vector<float>>;
+
+  struct Settings {
+    bool operator==(const Settings& other) const;
+
+    models::TranscribeOptions options;
+    /// If the samples are its next piece, or with none its end. Null if they are a whole recording.
+    std::shared_ptr<models::Transcriber::Stream> stream{};
+  };
+
+  std::vector<models::Transcript> transcribe(const Settings& settings,
+                                             const std::vector<Samples>& batch) const;
 
   const models::Transcriber model_;
   const AudioOpener open_audio_;
-  Turns turns_;
+  Batcher<Settings, Samples, models::Transcript> batcher_;
 };
 
 }  // namespace tenslet::server

@@ -23,13 +23,14 @@
 
 namespace tenslet::server {
 
-template <class Input, class Output>
+/// Only inputs with equal `Settings` share a batch.
+template <class Settings, class Input, class Output>
 class Batcher {
   struct Job;
 
  public:
   /// Gives an output for each input.
-  using Function = std::function<std::vector<Output>(const std::vector<Input>&)>;
+  using Function = std::function<std::vector<Output>(const Settings&, const std::vector<Input>&)>;
 
   Batcher(Function function, std::size_t batch_size, std::int64_t max_queue)
       : function_(std::move(function)),
@@ -56,19 +57,20 @@ class Batcher {
 
     /// Many inputs go a batch at a time, so that other requests get their turn between. Throws as
     /// `Client::wait` and the function do.
-    std::vector<Output> run(std::span<const Input> inputs) {
+    std::vector<Output> run(const Settings& settings, std::span<const Input> inputs) {
       std::vector<Output> outputs;
       while (outputs.size() < inputs.size()) {
         const std::span<const Input> rest = inputs.subspan(outputs.size());
-        std::ranges::move(run_part(rest.first(std::min(rest.size(), batcher_.batch_size_))),
-                          std::back_inserter(outputs));
+        std::ranges::move(
+            run_part(settings, rest.first(std::min(rest.size(), batcher_.batch_size_))),
+            std::back_inserter(outputs));
       }
       return outputs;
     }
 
    private:
-    std::vector<Output> run_part(std::span<const Input> inputs) {
-      job_ = std::make_shared<Job>(Job{{inputs.begin(), inputs.end()}, client_.wakeup()});
+    std::vector<Output> run_part(const Settings& settings, std::span<const Input> inputs) {
+      job_ = std::make_shared<Job>(Job{settings, {inputs.begin(), inputs.end()}, client_.wakeup()});
       std::unique_lock lock(batcher_.mutex_);
       batcher_.queue_.push_back(job_);
       lock.unlock();
@@ -93,6 +95,7 @@ class Batcher {
 
  private:
   struct Job {
+    Settings settings;
     std::vector<Input> inputs;
     std::shared_ptr<const Wakeup> wakeup;
     std::vector<Output> outputs{};
@@ -106,15 +109,7 @@ class Batcher {
     });
     std::unique_lock lock(mutex_);
     while (arrived_.wait(lock, stop, [&] { return !queue_.empty(); })) {
-      std::vector<std::shared_ptr<Job>> jobs;
-      std::size_t size = 0;
-      for (; !queue_.empty() && size + queue_.front()->inputs.size() <= batch_size_;
-           queue_.pop_front()) {
-        size += jobs.emplace_back(queue_.front())->inputs.size();
-      }
-      running_ = std::ssize(jobs);
-      ++batches_;
-      inputs_ += static_cast<std::int64_t>(size);
+      const std::vector<std::shared_ptr<Job>> jobs = take_batch();
       lock.unlock();
       run(jobs);
       lock.lock();
@@ -123,12 +118,29 @@ class Batcher {
     }
   }
 
+  /// The oldest job, and all that can go with it. Under the mutex.
+  std::vector<std::shared_ptr<Job>> take_batch() {
+    std::vector<std::shared_ptr<Job>> jobs;
+    std::size_t size = 0;
+    for (std::shared_ptr<Job>& job : queue_) {
+      const bool fits = size + job->inputs.size() <= batch_size_;
+      if (!jobs.empty() && !(fits && job->settings == jobs.front()->settings)) continue;
+      size += job->inputs.size();
+      jobs.push_back(std::move(job));
+    }
+    std::erase(queue_, nullptr);
+    running_ = std::ssize(jobs);
+    ++batches_;
+    inputs_ += static_cast<std::int64_t>(size);
+    return jobs;
+  }
+
   /// If they fail together, each is run alone, so that one request's fault stays its own.
   void run(Jobs jobs) {
     try {
       std::vector<Input> inputs;
       for (const auto& job : jobs) std::ranges::copy(job->inputs, std::back_inserter(inputs));
-      std::vector<Output> outputs = function_(inputs);
+      std::vector<Output> outputs = function_(jobs.front()->settings, inputs);
       auto next = std::make_move_iterator(outputs.begin());
       for (const auto& job : jobs) {
         job->outputs.assign(next, next + std::ssize(job->inputs));

@@ -34,5 +34,10 @@ def minilm():
 
 
 @pytest.fixture(scope="session")
+def cross_encoder():
+    return download("cross-encoder/ms-marco-MiniLM-L6-v2", "vocab.txt")
+
+
+@pytest.fixture(scope="session")
 def whisper():
     return download("openai/whisper-tiny", "merges.txt")

@@ -17,9 +17,9 @@ TEXTS = ["A cat sleeps.", "Ёжик идёт домой.", "", "A small boat lef
 
 
 @pytest.fixture(scope="module")
-def server(smollm2, minilm, whisper):
+def server(smollm2, minilm, cross_encoder, whisper):
     models = ["-m", f"chat={smollm2}", "-m", f"embed={minilm}", "-m", f"speech={whisper}"]
-    with Server(*models, "--dtype", "f32", key="sesame") as running:
+    with Server(*models, "-m", f"rank={cross_encoder}", "--dtype", "f32", key="sesame") as running:
         yield running
 
 
@@ -41,7 +41,12 @@ def generate(model, *arguments):
 
 def test_models(client):
     listed = {model.id: model.task for model in client.models.list()}
-    assert listed == {"chat": "generate", "embed": "embed", "speech": "transcribe"}
+    assert listed == {
+        "chat": "generate",
+        "embed": "embed",
+        "speech": "transcribe",
+        "rank": "rerank",
+    }
     assert client.models.retrieve("chat").max_model_len == 8192
     with pytest.raises(openai.NotFoundError, match="'gpt-4' does not exist"):
         client.chat.completions.create(**CHAT | {"model": "gpt-4"})
@@ -141,6 +146,30 @@ def test_concurrent_embeddings_share_batches(server, client):
     assert server.metric("batches_total", model="embed") - batches < 2 + len(vectors)
 
 
+def test_reranking_is_the_commands(client, cross_encoder):
+    query, documents = (
+        "Where does the cat sleep?",
+        ["Rain is due.", "The cat sleeps on a mat.", "A cat."],
+    )
+    expected = output_of("rerank", "-m", cross_encoder, "--query", query, *documents)["documents"]
+
+    def rerank(**fields):
+        body = {"model": "rank", "query": query, "documents": documents} | fields
+        return client.post("/rerank", body=body, cast_to=object)["results"]
+
+    logits = rerank(raw_scores=True)
+    assert [each["index"] for each in logits] == [1, 2, 0]
+    scores = [expected[each["index"]]["score"] for each in logits]
+    assert [each["relevance_score"] for each in logits] == pytest.approx(scores, abs=1e-4)
+    [best] = rerank(
+        top_n=1, return_documents=True, documents=[{"text": text} for text in documents]
+    )
+    assert best["document"] == {"text": documents[1]}
+    assert best["relevance_score"] == pytest.approx(1 / (1 + numpy.exp(-scores[0])))
+    with pytest.raises(openai.BadRequestError, match="512 tokens in its text at index 1"):
+        rerank(documents=["short", "word " * 600])
+
+
 @pytest.fixture(scope="module")
 def talk(tmp_path_factory):
     path = tmp_path_factory.mktemp("speech") / "talk.wav"
@@ -164,6 +193,44 @@ def test_transcriptions_are_the_commands(client, whisper, talk):
     *deltas, done = transcribe(stream=True, language="en")
     assert "".join(event.delta for event in deltas) == done.text == expected["text"]
     assert "morning" in client.audio.translations.create(model="speech", file=talk).text
+
+
+def test_subtitles_and_the_times_of_words(client, whisper, talk):
+    def transcribe(**options):
+        return client.audio.transcriptions.create(model="speech", file=talk, **options)
+
+    for kind in ("srt", "vtt"):
+        expected = run("transcribe", "-m", whisper, "--format", kind, talk).stdout
+        assert "-->" in expected and transcribe(response_format=kind) == expected
+    timed = transcribe(response_format="verbose_json", timestamp_granularities=["word", "segment"])
+    assert " ".join(word.word for word in timed.words) == timed.text
+    assert 0 <= timed.words[0].start < timed.words[-1].start < timed.duration
+
+
+def test_a_long_recording_goes_a_window_at_a_time(client, talk, tmp_path):
+    long = tmp_path / "long.flac"
+    subprocess.run(["sox", talk, "-r", "8000", long, "pad", "0", "320", "repeat", "1"], check=True)
+    options = {"language": "en", "response_format": "verbose_json"}
+    answer = client.audio.transcriptions.create(model="speech", file=long, **options)
+    starts = [segment.start for segment in answer.segments if "morning" in segment.text]
+    assert starts == pytest.approx([0, answer.duration / 2], abs=1)
+
+
+def test_concurrent_recordings_share_batches_and_keep_their_own_faults(server, client, talk):
+    floats = subprocess.run(
+        ["sox", talk, "-e", "float", "-t", "wav", "-"], capture_output=True
+    ).stdout
+    files = [talk.read_bytes()] * 7 + [floats[:-4000] + b"\xff" * 4000]
+
+    def transcribe(file):
+        return client.audio.transcriptions.create(model="speech", file=("talk.wav", file)).text
+
+    batches = server.metric("batches_total", model="speech")
+    with ThreadPoolExecutor(len(files)) as pool:
+        *good, bad = [pool.submit(transcribe, file) for file in files]
+    assert server.metric("batches_total", model="speech") - batches < len(files)
+    assert [future.result() for future in good] == [transcribe(files[0])] * len(good)
+    assert isinstance(bad.exception(), openai.BadRequestError)
 
 
 def test_a_recording_that_is_cut_short_gets_a_warning(client, talk):

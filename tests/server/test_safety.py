@@ -61,6 +61,12 @@ def test_it_refuses_to_start_before_it_loads_a_model(arguments, key, message):
     assert result.returncode == 2 and message in result.stderr
 
 
+def test_a_file_without_a_key_is_no_way_to_have_none(tmp_path):
+    (tmp_path / "key").write_text(" \n")
+    result = run("serve", "-m", "absent", "--api-key-file", tmp_path / "key")
+    assert result.returncode == 1 and f"{tmp_path}/key" in result.stderr
+
+
 def test_it_listens_on_loopback_and_says_if_the_port_is_taken(server):
     assert server.address[0] == "127.0.0.1"
     result = run("serve", "-m", "absent", "--port", server.address[1])
@@ -160,6 +166,7 @@ def chunked(*pieces):
         (HEAD + b"Host: other.example\r\n\r\n", 403),
         (HEAD + b"Padding: " + b"x" * 33_000 + b"\r\n\r\n", 431),
         (b"GET /health HTTP/1.1\r\n\r\n", 400),
+        (b"GET /health HTTP/1.0\r\n\r\n", 200),
         (b"HEAD /health HTTP/1.1\r\nHost: localhost\r\n\r\n", 200),
     ],
     ids=lambda value: value if isinstance(value, int) else "",

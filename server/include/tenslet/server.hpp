@@ -13,6 +13,7 @@
 #include <tenslet/export.hpp>
 #include <tenslet/models/embedder.hpp>
 #include <tenslet/models/engine.hpp>
+#include <tenslet/models/text_classifier.hpp>
 #include <tenslet/models/tokenizer.hpp>
 #include <tenslet/models/transcriber.hpp>
 
@@ -70,6 +71,7 @@ class TENSLET_API Server {
   void add(const std::string& name, const models::CausalLM& model,
            const models::Tokenizer& tokenizer, const models::EngineOptions& options = {});
   void add(const std::string& name, const models::SentenceEmbedder& model);
+  void add(const std::string& name, const models::Reranker& model);
   void add(const std::string& name, const models::Transcriber& model, AudioOpener open_audio);
 
   /// Returns once it takes requests, which it serves on threads of its own.
