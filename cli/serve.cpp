@@ -198,7 +198,7 @@ int run(const Arguments& arguments, const SharedOptions& shared) {
 
 constexpr const char* epilog = R"(Examples:
   tenslet serve -m HuggingFaceTB/SmolLM2-135M-Instruct
-  tenslet serve -m chat=./model.gguf -m sentence-transformers/all-MiniLM-L6-v2 -m openai/whisper-tiny
+  tenslet serve -m chat=./model.gguf -m sentence-transformers/all-MiniLM-L6-v2
 
 Give OpenAI's clients the base URL http://127.0.0.1:8080/v1, or open http://127.0.0.1:8080 to chat.
 An address that other machines can reach needs an API key, in TENSLET_API_KEY or a file.

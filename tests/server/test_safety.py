@@ -232,11 +232,11 @@ def test_connections_past_the_limit_get_a_503(tiny):
 
 @pytest.mark.parametrize("start", [b"", HEAD + b"Content-Length: 9\r\n\r\n"], ids=["idle", "body"])
 def test_a_client_that_stalls_gives_way_at_the_limit(tiny, start):
-    with Server("-m", tiny, "--max-connections", 1, "--client-timeout", 3600) as server:
-        with server.connect() as stalled:
-            stalled.sendall(start)
-            wait_until(lambda: server.call("/health")[0] == 200)
-            assert is_closed(stalled)
+    options = ["--max-connections", 1, "--client-timeout", 3600]
+    with Server("-m", tiny, *options) as server, server.connect() as stalled:
+        stalled.sendall(start)
+        wait_until(lambda: server.call("/health")[0] == 200)
+        assert is_closed(stalled)
 
 
 def test_a_text_far_past_the_context_is_refused_by_its_size(tiny):
