@@ -82,7 +82,8 @@ add_dependencies(tenslet_python _core_stubs)
 if(TARGET tenslet_hub)
   tenslet_extension(_models
     bindings/arguments.cpp bindings/bert.cpp bindings/generate.cpp bindings/gpt2.cpp
-    bindings/llama.cpp bindings/pictures.cpp bindings/quantization.cpp bindings/text_tasks.cpp
+    bindings/grammar.cpp bindings/llama.cpp bindings/pictures.cpp bindings/quantization.cpp
+    bindings/text_tasks.cpp
     bindings/models.cpp bindings/networks.cpp bindings/resnet.cpp bindings/tokenizer.cpp
     bindings/transcribe.cpp bindings/whisper.cpp)
   # It loads the media library only when it reads media, so it takes the headers alone.

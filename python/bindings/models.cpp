@@ -36,6 +36,7 @@ NB_MODULE(_models, module) {
   nb::module_::import_("tenslet._core");
   bind_tokenizer(module);
   bind_networks(module);
+  bind_grammar(module);
   bind_generation(module);
   bind_gpt2(module);
   bind_llama(module);
