@@ -14,6 +14,8 @@ namespace {
 
 /// Decoders have one slot, this many, or all that the device has room for. Each needs its plans.
 constexpr std::int64_t few_slots = 8;
+/// The windows that are read ahead of the device, of 2 MB each.
+constexpr std::int64_t most_ahead = 64;
 
 /// Throws it, unless it is the library's kind of error, which is one recording's alone.
 void throw_if_foreign(const std::exception_ptr& error) {
@@ -34,7 +36,7 @@ class Transcription {
         options_(shared.generation.resolve(options)),
         most_slots_(shared.most_slots()),
         is_one_recording_(recordings.size() == 1),
-        reader_(recordings, shared.cutting(options_), most_slots_) {}
+        reader_(recordings, shared.cutting(options_), std::min(most_slots_, most_ahead)) {}
 
   void run() {
     while (std::ssize(unstarted_) <= std::min(few_slots, most_slots_ - 1) && read_job()) continue;

@@ -24,7 +24,7 @@ std::int64_t SpeechModel::most_slots() const {
   const std::int64_t total =
       memory_limit(device).value_or(is_cuda ? describe(device).memory_bytes : usual_total);
   const std::int64_t slots =
-      std::clamp<std::int64_t>(total / 6 / BatchDecoder::slot_bytes(*model), 1, is_cuda ? 64 : 8);
+      std::clamp<std::int64_t>(total / 6 / BatchDecoder::slot_bytes(*model), 1, is_cuda ? 256 : 8);
   return static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(slots)));
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <experimental/simd>
 #include <numbers>
 #include <numeric>
 #include <utility>
@@ -30,40 +31,57 @@ constexpr double lowest_floor = 1e-10;
 
 using Levels = std::vector<double>;
 
-/// The mean power of each frame, after a second-order band-pass filter for each band.
+/// A second-order band-pass filter for each band. They run side by side, in whole SIMD vectors.
+class FilterBank {
+ public:
+  using Bands = std::experimental::fixed_size_simd<float, 8>;
+
+  explicit FilterBank(float first_sample) : last_(first_sample), before_last_(first_sample) {
+    for (std::size_t band = 0; band < band_centres.size(); ++band) {
+      const double angle = 2 * std::numbers::pi * band_centres[band] / sample_rate;
+      const double width = std::sin(angle) / (2 * std::numbers::sqrt2);
+      gains_[band] = static_cast<float>(width / (1 + width));
+      feedbacks_[0][band] = static_cast<float>(2 * std::cos(angle) / (1 + width));
+      feedbacks_[1][band] = static_cast<float>((width - 1) / (1 + width));
+    }
+  }
+
+  /// The sums of the squares of what the filters give for the next samples.
+  Bands energies(std::span<const float> samples) {
+    Bands sums{};
+    Bands last = outputs_[0];
+    Bands before_last = outputs_[1];
+    for (const float sample : samples) {
+      // The offset keeps the filters from fading into subnormal numbers, which are slow.
+      const float input = sample - before_last_ + 1e-12F;
+      before_last_ = std::exchange(last_, sample);
+      const Bands output = gains_ * input + feedbacks_[1] * before_last + feedbacks_[0] * last;
+      before_last = last;
+      last = output;
+      sums += output * output;
+    }
+    outputs_ = {last, before_last};
+    return sums;
+  }
+
+ private:
+  Bands gains_{};
+  /// These two start with the latest.
+  std::array<Bands, 2> feedbacks_{};
+  std::array<Bands, 2> outputs_{};
+  float last_;
+  float before_last_;
+};
+
+/// The mean power of each frame in each band.
 std::array<Levels, band_centres.size()> band_powers(std::span<const float> samples) {
-  struct Filter {
-    double gain, first_feedback, second_feedback;
-    double last = 0, before_last = 0;
-  };
-  std::array<Filter, band_centres.size()> filters{};
-  std::ranges::transform(band_centres, filters.begin(), [](double centre) {
-    const double angle = 2 * std::numbers::pi * centre / sample_rate;
-    const double width = std::sin(angle) / (2 * std::numbers::sqrt2);
-    return Filter{width / (1 + width), 2 * std::cos(angle) / (1 + width),
-                  (width - 1) / (1 + width)};
-  });
+  FilterBank filters(samples[0]);
   std::array<Levels, band_centres.size()> powers;
   powers.fill(Levels(samples.size() / frame_samples));
-  double last = samples[0];
-  double before_last = last;
   for (std::size_t frame = 0; frame < powers[0].size(); ++frame) {
-    std::array<double, band_centres.size()> sums{};
-    for (const double sample : samples.subspan(frame * frame_samples, frame_samples)) {
-      // The offset keeps the filters from fading into subnormal numbers, which are slow.
-      const double input = sample - before_last + 1e-20;
-      before_last = std::exchange(last, sample);
-#pragma GCC unroll 8
-      for (std::size_t band = 0; band < filters.size(); ++band) {
-        Filter& filter = filters[band];
-        const double output = filter.gain * input + filter.second_feedback * filter.before_last +
-                              filter.first_feedback * filter.last;
-        filter.before_last = std::exchange(filter.last, output);
-        sums[band] += output * output;
-      }
-    }
-    for (std::size_t band = 0; band < sums.size(); ++band) {
-      powers[band][frame] = sums[band] / frame_samples;
+    const auto energies = filters.energies(samples.subspan(frame * frame_samples, frame_samples));
+    for (std::size_t band = 0; band < powers.size(); ++band) {
+      powers[band][frame] = static_cast<double>(energies[band]) / frame_samples;
     }
   }
   return powers;
