@@ -17,7 +17,7 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-PICTURES = 10_000
+PICTURES = 8400
 # The others are links to these.
 DISTINCT_PICTURES = 500
 CHECKED_PICTURES = 32

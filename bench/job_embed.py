@@ -28,8 +28,8 @@ class Shape:
 
 
 SHAPES = {
-    "job-embed-minilm": Shape(384, 6, 30, 400_000),
-    "job-embed-bert": Shape(768, 12, 130, 30_000),
+    "job-embed-minilm": Shape(384, 6, 30, 350_000),
+    "job-embed-bert": Shape(768, 12, 130, 28_000),
 }
 VOCABULARY = 30_522
 ENDINGS = 2000
