@@ -4,6 +4,7 @@
 #include <future>
 #include <utility>
 
+#include <tenslet/memory.hpp>
 #include <tenslet/models/interrupt.hpp>
 #include <tenslet/models/transcriber.hpp>
 
@@ -268,6 +269,55 @@ TEST_F(TinyWhisper, WindowsShareTheirStepsAndGiveTheTextThatTheyGiveAlone) {
     EXPECT_EQ(model.transcribe(samples).segments, alone) << to_string(device);
     EXPECT_LT(3 * (stats(device).downloads - middle), middle - start);
   }
+}
+
+TEST_F(TinyWhisper, WithNoMemoryForMoreSlotsOneGivesTheSameText) {
+  const std::vector<float> samples = warble(25);
+  const Device cpu = "cpu";
+  const auto downloads_for = [&](const Transcriber& model, std::vector<Segment>& segments) {
+    const std::int64_t before = stats(cpu).downloads;
+    segments = model.transcribe(samples).segments;
+    return stats(cpu).downloads - before;
+  };
+  std::vector<Segment> batched;
+  const std::int64_t shared_steps = downloads_for(transcriber(), batched);
+
+  // The limit is high enough that eight slots are tried, but other work holds all that one leaves.
+  const Tensor other_work = empty({16 << 20}, float32, cpu);
+  release_cached_memory(cpu);
+  const Transcriber model = transcriber();
+  model.transcribe(warble(1));
+  set_memory_limit(reserved_bytes(cpu), cpu);
+  std::vector<Segment> alone;
+  std::int64_t single_steps = 0;
+  EXPECT_NO_THROW(single_steps = downloads_for(model, alone));
+  set_memory_limit(std::nullopt, cpu);
+  EXPECT_TRUE(alone == batched);
+  EXPECT_GT(single_steps, 3 * shared_steps);
+  EXPECT_EQ(downloads_for(model, alone), shared_steps);
+}
+
+TEST_F(TinyWhisper, RunningOutOfMemoryMidwayLosesAndRepeatsNothing) {
+  const std::vector<float> samples = warble(60);
+  const Transcriber model = transcriber();
+  const models::Recording recording = recording_of(samples);
+  std::vector<Segment> segments;
+  bool has_failed = false;
+  const models::InterruptScope once([&] {
+    if (!segments.empty() && !std::exchange(has_failed, true)) throw OutOfMemoryError("no room");
+  });
+  model.transcribe_many({&recording, 1}, [&](const models::TranscriptUpdate& update) {
+    std::ranges::copy(update.segments, std::back_inserter(segments));
+  });
+  EXPECT_TRUE(has_failed);
+  EXPECT_TRUE(segments == model.transcribe(samples).segments);
+
+  const models::Recording again = recording_of(samples);
+  int calls = 0;
+  const auto fails = [&](const models::TranscriptUpdate&) {
+    if (++calls == 1) throw OutOfMemoryError("the caller's own");
+  };
+  EXPECT_THROW(model.transcribe_many({&again, 1}, fails), OutOfMemoryError);
 }
 
 TEST_F(TinyWhisper, RecordingsComeOutInOrderAndABadOneSparesTheOthers) {

@@ -40,14 +40,7 @@ class Transcription {
     while (std::ssize(unstarted_) <= std::min(few_slots, most_slots_ - 1) && read_job()) continue;
     if (entries_.empty()) return;
     const bool sees_all = reader_.has_ended() || (reader_.is_live() && is_one_recording_);
-    const std::int64_t slots = !sees_all                ? most_slots_
-                               : unstarted_.size() == 1 ? 1
-                                                        : std::min(few_slots, most_slots_);
-    WindowDecoder decoder = decoder_with(slots);
-    while (!entries_.empty() || !reader_.has_ended()) {
-      decoder.step([this] { return next_job(); });
-      deliver();
-    }
+    decode(!sees_all ? most_slots_ : unstarted_.size() == 1 ? 1 : std::min(few_slots, most_slots_));
   }
 
  private:
@@ -58,14 +51,24 @@ class Transcription {
     bool is_last;
   };
 
-  /// Or with fewer, if other work has taken the device's memory.
-  WindowDecoder decoder_with(std::int64_t slots) const {
+  /// If other work has taken the device's memory, it goes on with fewer slots. The windows that
+  /// were under way then start again, each from the end of its last final segment.
+  void decode(std::int64_t slots) {
     try {
-      return {shared_, options_, slots};
+      WindowDecoder decoder(shared_, options_, slots);
+      while (!entries_.empty() || !reader_.has_ended()) {
+        decoder.step([this] { return next_job(); });
+        deliver();
+      }
+      return;
     } catch (const OutOfMemoryError&) {
-      if (slots == 1) throw;
+      if (slots == 1 || is_in_callback_) throw;
     }
-    return decoder_with(slots > few_slots ? few_slots : 1);
+    unstarted_.clear();
+    for (Entry& entry : entries_) {
+      if (!entry.job.is_done()) unstarted_.push_back(&entry.job);
+    }
+    decode(slots > few_slots ? few_slots : 1);
   }
 
   /// Reads up to the next window that has sound. A live recording is read only once all the text so
@@ -107,15 +110,18 @@ class Transcription {
         reader_.abandon(recording);
       }
       if (!delivered_.error) {
-        if (!job.segments.empty())
+        if (!job.segments.empty()) {
           delivered_.language = surer_of(delivered_.language, *job.language);
+        }
         delivered_.samples = end;
         update.segments = std::move(job.segments);
       }
       update.language = delivered_.language ? delivered_.language->code : options_.language;
       update.seconds_done = seconds_of(delivered_.samples);
       if (is_last) update.error = std::exchange(delivered_, {}).error;
+      is_in_callback_ = true;
       on_update_(std::move(update));
+      is_in_callback_ = false;
     }
   }
 
@@ -124,6 +130,8 @@ class Transcription {
   TranscribeOptions options_;
   std::int64_t most_slots_;
   bool is_one_recording_;
+  /// It stays set if `on_update_` throws, since that error is the caller's own.
+  bool is_in_callback_ = false;
   WindowReader reader_;
 
   /// From reading until delivery, in order.
