@@ -1,6 +1,7 @@
 #include "transcribe_raw.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <string_view>
 #include <utility>
@@ -13,10 +14,23 @@
 namespace tenslet::cli {
 namespace {
 
-/// Of WAV, FLAC, Ogg, MP3 or MP4.
+/// Of WAV in its three forms, FLAC, Ogg, MP3, AIFF, CAF, AU, AMR, and Matroska or WebM.
+constexpr std::array signatures{"RIFF",
+                                "RIFX",
+                                "RF64",
+                                "fLaC",
+                                "OggS",
+                                "ID3",
+                                "FORM",
+                                "caff",
+                                ".snd",
+                                "#!AMR",
+                                "\x1A\x45\xDF\xA3"};
+
 bool has_header(std::string_view start) {
-  return start.starts_with("RIFF") || start.starts_with("fLaC") || start.starts_with("OggS") ||
-         start.starts_with("ID3") || start.substr(0, 8).ends_with("ftyp");
+  const auto starts_it = [&](const char* signature) { return start.starts_with(signature); };
+  const bool is_mp4 = start.substr(0, 8).ends_with("ftyp");
+  return is_mp4 || std::ranges::any_of(signatures, starts_it);
 }
 
 class RawAudio final : public media::AudioReader {

@@ -91,6 +91,10 @@ TEST_F(Transcribe, RawSamplesGiveWhatTheirWavFileGives) {
   EXPECT_EQ(odd.out, text);
   EXPECT_TRUE(contains(odd.err, "talk.raw: it ends in the middle of a 16-bit sample"));
   EXPECT_TRUE(contains(run({"--raw", talk}).err, "talk.wav: it has a header"));
+  ffmpeg(work, "-i talk.wav a.aiff a.au a.caf a.flac a.m4a a.mka");
+  for (const char* name : {"a.aiff", "a.au", "a.caf", "a.flac", "a.m4a", "a.mka"}) {
+    EXPECT_TRUE(contains(run({"--raw", work / name}).err, "it has a header")) << name;
+  }
 }
 
 TEST_F(Transcribe, ARecordingThatFailsIsNamedAndSparesTheOthersAndItsOldTranscript) {
