@@ -103,8 +103,9 @@ Chain stages_of(const ConvNextConfig& config, const nn::Init& init) {
   std::int64_t depth = 0;
   for (std::size_t at = 0; at < config.widths.size(); ++at) {
     Chain stage = stages.add_module(std::to_string(at), Chain());
-    if (at > 0)
+    if (at > 0) {
       stage.add_module("downsampling", Downsampling(scale.width, config.widths[at], init));
+    }
     scale.width = config.widths[at];
     Chain layers = stage.add_module("layers", Chain());
     for (std::int64_t number = 0; number < config.depths[at]; ++number) {
@@ -113,6 +114,10 @@ Chain stages_of(const ConvNextConfig& config, const nn::Init& init) {
     }
   }
   return stages;
+}
+
+nn::Linear head_of(const ConvNextConfig& config, const nn::Init& init) {
+  return nn::Linear({.in = config.widths.back(), .out = std::ssize(config.labels)}, init);
 }
 
 }  // namespace
@@ -134,14 +139,20 @@ ConvNext::ConvNext(const ConvNextConfig& config, const nn::Init& init) : config_
   add_module("patch_norm", nn::LayerNorm({first, inner_eps}, init));
   add_module("stages", stages_of(config, init));
   add_module("norm", nn::LayerNorm({last, config.eps}, init));
-  if (!config.labels.empty()) {
-    add_module("classifier", nn::Linear({.in = last, .out = std::ssize(config.labels)}, init));
-  }
+  if (!config.labels.empty()) add_module("classifier", head_of(config, init));
   set_format(settings_of(config, list_fields), names(config));
 }
 
-ConvNext ConvNext::load(const Checkpoint& checkpoint, DType dtype, Device device) {
-  return load_network<ConvNext>(checkpoint, ConvNextConfig::read(checkpoint), dtype, device);
+ConvNext ConvNext::load(const Checkpoint& checkpoint, DType dtype, Device device,
+                        const std::vector<std::string>& labels) {
+  ConvNextConfig config = ConvNextConfig::read(checkpoint);
+  if (labels.empty()) return load_network<ConvNext>(checkpoint, config, dtype, device);
+  config.labels = labels;
+  auto model = skeleton<ConvNext>(checkpoint, config, dtype);
+  model.load_with_fresh_head(checkpoint, {.dtype = dtype, .device = device}, [&](const auto& init) {
+    model.add_module("classifier", head_of(config, init));
+  });
+  return model;
 }
 
 Tensor ConvNext::operator()(const Tensor& pixels) const {

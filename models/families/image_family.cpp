@@ -1,7 +1,9 @@
 #include "families/image_family.hpp"
 
 #include <algorithm>
+#include <utility>
 
+#include <tenslet/models/image_network.hpp>
 #include <tenslet/models/layer_scale.hpp>
 
 #include "fail.hpp"
@@ -30,6 +32,21 @@ Tensor initial_values(const Shape& shape, double mean, double deviation, const n
   if (!init.fill) return empty(shape, init.dtype, init.device);
   if (deviation == 0) return full(shape, mean, init.dtype, init.device);
   return (randn(shape, float32, init.device) * deviation + mean).to(init.dtype);
+}
+
+void ImageNetwork::load_with_fresh_head(const Checkpoint& checkpoint, const LoadOptions& options,
+                                        const std::function<void(const nn::Init&)>& add_head) {
+  Metadata with_head = settings();
+  NameTable table = name_table();
+  NameTable headless = table;
+  headless.ignored.emplace_back("classifier.");
+  remove("classifier");
+  set_format({}, std::move(headless));
+  load_checkpoint(checkpoint, options);
+  // Drawn on the CPU, so that a seed gives the same head on every device.
+  add_head({.device = "cpu"});
+  find_module("classifier")->to(dtype()).to(options.device).eval();
+  set_format(std::move(with_head), std::move(table));
 }
 
 LayerScale::LayerScale(const Options& options, const nn::Init& init) : options_(options) {

@@ -158,14 +158,11 @@ ResNet ResNet::load(const Checkpoint& checkpoint, DType dtype, Device device,
                     const std::vector<std::string>& labels) {
   ResNetConfig config = ResNetConfig::read(checkpoint);
   if (labels.empty()) return load_network<ResNet>(checkpoint, config, dtype, device);
-
   config.labels = labels;
-  ResNet model(config, skeleton_init(dtype));
-  model.remove("classifier");
-  model.set_format({}, {.base_prefix = "resnet.", .ignored = {"classifier."}});
-  model.load_checkpoint(checkpoint, {.dtype = dtype, .device = device});
-  model.add_module("classifier", head_of(config, {.device = "cpu"})).to(dtype).to(device).eval();
-  model.set_format(settings_of(config, list_fields), {.base_prefix = "resnet."});
+  auto model = skeleton<ResNet>(checkpoint, config, dtype);
+  model.load_with_fresh_head(checkpoint, {.dtype = dtype, .device = device}, [&](const auto& init) {
+    model.add_module("classifier", head_of(config, init));
+  });
   return model;
 }
 

@@ -1,6 +1,8 @@
 // ViT, and DINOv2, which adds a layer scale and has other names.
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
+
 #include <tenslet/convolution_layers.hpp>
 #include <tenslet/models/layer_scale.hpp>
 #include <tenslet/models/vit.hpp>
@@ -19,10 +21,37 @@ constexpr double deviation = 0.02;
 
 bool is_dinov2(const VitConfig& config) { return config.model_type == "dinov2"; }
 
+struct Grid {
+  std::int64_t rows;
+  std::int64_t columns;
+};
+
+/// Of the patches that have position embeddings.
+Grid grid_of(const VitConfig& config) {
+  return {config.image_height / config.patch_size, config.image_width / config.patch_size};
+}
+
 void list_factor(ConfigFields& fields, const std::string& key, double& value) {
   if (!fields[key].is_null()) value = fields[key].number();
   if (value < 0 || value > max_factor) fields[key].reject("from 0 to 1024");
   fields.set(key, value);
+}
+
+/// One number for a square, or else the height and the width.
+void list_image_size(ConfigFields& fields, VitConfig& config) {
+  const Json size = fields["image_size"];
+  if (size.is_null() ? config.image_height == config.image_width : !size.is_array()) {
+    fields.size("image_size", config.image_height, max_side);
+    config.image_width = config.image_height;
+    return;
+  }
+  std::vector edges{config.image_height, config.image_width};
+  fields.sizes("image_size", edges, 1, max_side);
+  if (edges.size() != 2) size.reject("a number, or a height and a width");
+  // transformers takes DINOv2's position embeddings for those of a square.
+  if (is_dinov2(config) && edges[0] != edges[1]) size.refuse(", since it is not a square");
+  config.image_height = edges[0];
+  config.image_width = edges[1];
 }
 
 void list_dinov2_fields(ConfigFields& fields, VitConfig& config) {
@@ -44,8 +73,8 @@ void list_fields(ConfigFields& fields, VitConfig& config) {
                   config.multi_label);
   fields.refuse_if_set({"head_dim"});
   fields.size("num_channels", config.channels);
-  fields.size("image_size", config.image_size, max_side);
-  fields.size("patch_size", config.patch_size, config.image_size);
+  list_image_size(fields, config);
+  fields.size("patch_size", config.patch_size, std::min(config.image_height, config.image_width));
   fields.size("hidden_size", config.width);
   fields.size("num_hidden_layers", config.layers, max_layers);
   fields.heads("num_attention_heads", config.heads, config.width);
@@ -129,6 +158,11 @@ nn::ModuleList blocks_of(const VitConfig& config, const nn::Init& init) {
   return blocks;
 }
 
+auto head_of(const VitConfig& config, const nn::Init& init) {
+  return normal_linear((is_dinov2(config) ? 2 : 1) * config.width, std::ssize(config.labels),
+                       deviation, true, nn::Projection::Order::out_in, init);
+}
+
 }  // namespace
 
 VitConfig VitConfig::read(const Checkpoint& checkpoint) {
@@ -139,40 +173,45 @@ Vit::Vit(const VitConfig& config, const nn::Init& init) : config_(config) {
   if (config.model_type != "vit" && !is_dinov2(config)) {
     fail<ArgumentError>("Vit: model_type must be vit or dinov2, but is {}", config.model_type);
   }
-  if (config.patch_size < 1 || config.image_size < config.patch_size ||
-      config.image_size > max_side) {
-    fail<ArgumentError>("Vit: expected an image_size from the patch_size, {}, to {}, but got {}",
-                        config.patch_size, max_side, config.image_size);
+  for (const std::int64_t edge : {config.image_height, config.image_width}) {
+    if (config.patch_size >= 1 && edge >= config.patch_size && edge <= max_side) continue;
+    fail<ArgumentError>("Vit: expected an image's edges from the patch_size, {}, to {}, but got {}",
+                        config.patch_size, max_side, edge);
   }
   const std::int64_t width = config.width;
-  const std::int64_t grid = config.image_size / config.patch_size;
+  const auto [rows, columns] = grid_of(config);
   const nn::Conv2d::Options patches{
       .in = config.channels, .out = width, .size = config.patch_size, .stride = config.patch_size};
   add_module("patches", nn::Conv2d(patches, init));
   add_parameter("cls_token", initial_values({1, 1, width}, 0, deviation, init));
   add_parameter("position_embeddings",
-                initial_values({1, 1 + grid * grid, width}, 0, deviation, init));
+                initial_values({1, 1 + rows * columns, width}, 0, deviation, init));
   if (is_dinov2(config) && config.mask_token) {
     add_parameter("mask_token", initial_values({1, width}, 0, 0, init));
   }
   add_module("blocks", blocks_of(config, init));
   add_module("norm", nn::LayerNorm({width, config.eps}, init));
-  if (!config.labels.empty()) {
-    add_module("classifier",
-               normal_linear((is_dinov2(config) ? 2 : 1) * width, std::ssize(config.labels),
-                             deviation, true, nn::Projection::Order::out_in, init));
-  }
+  if (!config.labels.empty()) add_module("classifier", head_of(config, init));
   set_format(settings_of(config, list_fields), names(config));
 }
 
-Vit Vit::load(const Checkpoint& checkpoint, DType dtype, Device device) {
-  return load_network<Vit>(checkpoint, VitConfig::read(checkpoint), dtype, device);
+Vit Vit::load(const Checkpoint& checkpoint, DType dtype, Device device,
+              const std::vector<std::string>& labels) {
+  VitConfig config = VitConfig::read(checkpoint);
+  if (labels.empty()) return load_network<Vit>(checkpoint, config, dtype, device);
+  config.labels = labels;
+  auto model = skeleton<Vit>(checkpoint, config, dtype);
+  model.load_with_fresh_head(checkpoint, {.dtype = dtype, .device = device}, [&](const auto& init) {
+    model.add_module("classifier", head_of(config, init));
+  });
+  return model;
 }
 
 Tensor Vit::positions_for(std::int64_t rows, std::int64_t columns) const {
-  const std::int64_t grid = config_.image_size / config_.patch_size;
-  if (rows == grid && columns == grid) return *positions_;
-  const Tensor stored = positions_->slice(1, 1).reshape({1, grid, grid, -1}).permute({0, 3, 1, 2});
+  const Grid grid = grid_of(config_);
+  if (rows == grid.rows && columns == grid.columns) return *positions_;
+  const Tensor stored =
+      positions_->slice(1, 1).reshape({1, grid.rows, grid.columns, -1}).permute({0, 3, 1, 2});
   const Tensor resized =
       interpolate(stored.to(float32), {.size = {rows, columns}, .mode = InterpolateMode::bicubic});
   const Tensor patches = resized.permute({0, 2, 3, 1}).reshape({1, rows * columns, -1});

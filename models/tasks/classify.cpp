@@ -41,7 +41,7 @@ Predictions ImageClassifier::classify(const Picture& picture, std::int64_t top) 
 std::vector<Predictions> ImageClassifier::classify(const std::vector<Tensor>& pixels,
                                                    std::int64_t top) const {
   check_top(top);
-  const Shape shape{3, processor().side(), processor().side()};
+  const Shape shape{3, processor().height(), processor().width()};
   for (const Tensor& picture : pixels) {
     if (picture.shape() == shape && is_float(picture.dtype())) continue;
     fail<ArgumentError>("classify: expected the processor's float pixels {}, but got {} {}",

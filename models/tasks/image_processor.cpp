@@ -68,49 +68,58 @@ const Kind& kind_of(const Json& json, const Checkpoint& checkpoint) {
 double number_or(const Json& json, double usual) { return json.is_null() ? usual : json.number(); }
 
 struct Size {
-  std::int64_t length;
-  bool is_shorter_edge;
+  std::int64_t height;
+  std::int64_t width;
+  /// Then both are that edge's length.
+  bool is_shorter_edge = false;
 };
 
-/// Refuses a size that is neither a square's nor the shorter edge's.
+Size square(std::int64_t length, bool is_shorter_edge = false) {
+  return {length, length, is_shorter_edge};
+}
+
+/// Refuses a size that gives neither both edges nor the shorter one.
 Size size_of(const Json& size, const Size& usual) {
   if (size.is_null()) return usual;
-  if (size.is_number()) return {size.integer(1, max_side), usual.is_shorter_edge};
+  if (size.is_number()) return square(size.integer(1, max_side), usual.is_shorter_edge);
   if (size.is_array()) size.refuse();
   for (const char* key : {"longest_edge", "max_height", "max_width"}) size[key].allow_only_unset();
   if (const Json edge = size["shortest_edge"]; !edge.is_null()) {
-    return {edge.integer(1, max_side), true};
+    return square(edge.integer(1, max_side), true);
   }
-  const std::int64_t height = size["height"].integer(1, max_side);
-  if (size["width"].integer(1, max_side) != height) size.refuse(", since it is not a square");
-  return {height, false};
+  return {size["height"].integer(1, max_side), size["width"].integer(1, max_side)};
 }
 
 struct Geometry {
   Size resized;
-  std::int64_t side;
+  Size cropped;
 };
 
 Geometry convnext_geometry(const Json& json, const Size& size) {
   json["do_center_crop"].allow_only_unset();
   if (!size.is_shorter_edge) json["size"].refuse();
-  if (size.length >= uncropped_side) return {{size.length, false}, size.length};
+  const Size cropped = square(size.height);
+  if (size.height >= uncropped_side) return {cropped, cropped};
   const double kept = number_or(json["crop_pct"], 0.875);
   if (kept < 0.01 || kept > 1) json["crop_pct"].reject("from 0.01 to 1");
-  return {{static_cast<std::int64_t>(static_cast<double>(size.length) / kept), true}, size.length};
+  const auto resized = static_cast<std::int64_t>(static_cast<double>(size.height) / kept);
+  return {square(resized, true), cropped};
 }
 
 Geometry geometry_of(const Json& json, const Kind& kind) {
   if (!json["do_resize"].boolean_or(true)) json["do_resize"].refuse();
-  const Size size = size_of(json["size"], {kind.size, kind.is_shorter_edge});
+  const Size size = size_of(json["size"], square(kind.size, kind.is_shorter_edge));
   if (&kind == &convnext) return convnext_geometry(json, size);
   if (!json["do_center_crop"].boolean_or(kind.crops)) {
     if (size.is_shorter_edge) json["size"].refuse(", since uncropped pictures differ in size");
-    return {size, size.length};
+    return {size, size};
   }
-  const Size crop = size_of(json["crop_size"], {usual_crop, false});
-  if (crop.is_shorter_edge || crop.length > size.length) json["crop_size"].refuse();
-  return {size, crop.length};
+  const Size crop = size_of(json["crop_size"], square(usual_crop));
+  if (crop.is_shorter_edge) json["crop_size"].refuse();
+  if (crop.height > size.height || crop.width > size.width) {
+    json["crop_size"].refuse(", since a resized picture may be smaller");
+  }
+  return {size, crop};
 }
 
 /// One number, or one for each channel.
@@ -140,9 +149,9 @@ ImageProcessor::ImageProcessor(const Checkpoint& checkpoint) {
   const Json json(checkpoint.require("preprocessor_config.json"));
   const Kind& kind = kind_of(json, checkpoint);
   for (const char* key : {"do_pad", "auto_map"}) json[key].allow_only_unset();
-  const auto [resized, side] = geometry_of(json, kind);
-  side_ = side;
-  resized_ = resized.length;
+  const auto [resized, cropped] = geometry_of(json, kind);
+  resized_ = {resized.height, resized.width};
+  cropped_ = {cropped.height, cropped.width};
   keeps_proportions_ = resized.is_shorter_edge;
   filter_ = kind.filter;
   if (const Json resample = json["resample"]; !resample.is_null()) {
@@ -157,6 +166,12 @@ ImageProcessor::ImageProcessor(const Checkpoint& checkpoint) {
   }
 }
 
+std::int64_t ImageProcessor::side() const {
+  if (height() == width()) return height();
+  fail<ArgumentError>("ImageProcessor: it gives {} by {} pixels, so ask for its width and height",
+                      width(), height());
+}
+
 void ImageProcessor::resize(const Picture& picture, std::span<std::uint8_t> result) const {
   const auto [rgb, width, height] = picture;
   const std::int64_t pixels = std::ssize(rgb) / channels;
@@ -167,15 +182,17 @@ void ImageProcessor::resize(const Picture& picture, std::span<std::uint8_t> resu
         "by {}",
         rgb.size(), width, height);
   }
-  if (std::ssize(result) != side_ * side_ * channels) {
-    fail<ArgumentError>("ImageProcessor: expected room for {0} by {0} pixels, but got {1} bytes",
-                        side_, result.size());
+  if (std::ssize(result) != cropped_.height * cropped_.width * channels) {
+    fail<ArgumentError>("ImageProcessor: expected room for {} by {} pixels, but got {} bytes",
+                        cropped_.width, cropped_.height, result.size());
   }
-  const auto cut = [&, shorter = std::min(width, height)](std::int64_t length) {
-    const std::int64_t resized = keeps_proportions_ ? resized_ * length / shorter : resized_;
-    return Cut{.resized = resized, .first = (resized - side_) / 2, .count = side_};
+  const auto cut = [&, shorter = std::min(width, height)](std::int64_t length, std::int64_t size,
+                                                          std::int64_t kept) {
+    const std::int64_t resized = keeps_proportions_ ? size * length / shorter : size;
+    return Cut{.resized = resized, .first = (resized - kept) / 2, .count = kept};
   };
-  models::resize(picture, cut(width), cut(height), filter_, result);
+  models::resize(picture, cut(width, resized_.width, cropped_.width),
+                 cut(height, resized_.height, cropped_.height), filter_, result);
 }
 
 Tensor ImageProcessor::normalize(const Tensor& bytes) const {
@@ -188,9 +205,9 @@ Tensor ImageProcessor::normalize(const Tensor& bytes) const {
 }
 
 Tensor ImageProcessor::operator()(const Picture& picture) const {
-  std::vector<std::uint8_t> bytes(side_ * side_ * channels);
+  std::vector<std::uint8_t> bytes(height() * width() * channels);
   resize(picture, bytes);
-  return normalize(tensor(bytes, Shape{side_, side_, channels}, "cpu")).permute({2, 0, 1});
+  return normalize(tensor(bytes, Shape{height(), width(), channels}, "cpu")).permute({2, 0, 1});
 }
 
 }  // namespace tenslet::models

@@ -24,9 +24,9 @@ class PictureRunner::PictureStages final : public Stages<OwnedPicture, Output> {
       : runner_(runner), shared_(shared), finish_(finish) {
     // A GPU builds kernels for each shape, so it gets few. Spare rows hold whatever was there.
     const std::size_t rows = shared.device.kind() == DeviceKind::cpu ? size : std::bit_ceil(size);
-    const std::int64_t side = runner.processor_.side();
-    shape_ = {static_cast<std::int64_t>(rows), side, side, 3};
-    picture_bytes_ = side * side * 3;
+    const ImageProcessor& processor = runner.processor_;
+    shape_ = {static_cast<std::int64_t>(rows), processor.height(), processor.width(), 3};
+    picture_bytes_ = processor.height() * processor.width() * 3;
     if (!shared.spare_buffers.empty()) {
       bytes_ = std::move(shared.spare_buffers.back());
       shared.spare_buffers.pop_back();
@@ -121,8 +121,8 @@ template void PictureRunner::run(
 std::vector<float> PictureRunner::rows_of(std::span<const Tensor> pixels) const {
   const Shared shared = start();
   const NoGradScope no_grad;
-  const std::int64_t side = processor_.side();
-  const Tensor batch = empty({std::ssize(pixels), side, side, 3}, shared.dtype, "cpu");
+  const Shape shape{std::ssize(pixels), processor_.height(), processor_.width(), 3};
+  const Tensor batch = empty(shape, shared.dtype, "cpu");
   for (std::int64_t at = 0; at < std::ssize(pixels); ++at) {
     batch.select(0, at).copy_(pixels[at].permute({1, 2, 0}));
   }

@@ -53,7 +53,7 @@ class PictureRunner {
 
   /// Throws ArgumentError if the model is in training mode.
   Shared start() const;
-  /// float32 [pictures, width], of float pixels [pictures, side, side, 3].
+  /// float32 [pictures, width], of float pixels [pictures, height, width, 3].
   Tensor forward(const Tensor& pixels) const;
 
   const char* task_name_;

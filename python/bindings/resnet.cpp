@@ -16,13 +16,23 @@ using models::ResNetConfig;
 using Sizes = std::vector<std::int64_t>;
 using Labels = std::vector<std::string>;
 
-ResNet load(const std::filesystem::path& folder_or_id, DType dtype, Given<Device> device,
+template <class Family>
+Family load(const std::filesystem::path& folder_or_id, DType dtype, Given<Device> device,
             const std::optional<Labels>& labels, const std::string& revision,
             const Progress& progress) {
-  if (labels && labels->empty()) throw ArgumentError("ResNet: labels must not be empty");
+  if (labels && labels->empty()) throw ArgumentError("load: labels must not be empty");
   return load_with(folder_or_id, revision, progress, [&](const models::Checkpoint& checkpoint) {
-    return ResNet::load(checkpoint, dtype, take<Device>(device), labels.value_or(Labels()));
+    return Family::load(checkpoint, dtype, take<Device>(device), labels.value_or(Labels()));
   });
+}
+
+template <class Family>
+void def_load_with_labels(nb::class_<Family, ImageNetwork>& bound) {
+  bound.def_static("load", &load<Family>, "folder_or_id"_a, nb::kw_only(), "dtype"_a = float32,
+                   "device"_a = nb::none(), "labels"_a = nb::none(), "revision"_a = "main",
+                   "progress"_a = nb::none(),
+                   "The network alone, in evaluation mode. Given `labels`, it has a fresh head.",
+                   nb::call_guard<Interruptible>());
 }
 
 void bind_config(nb::module_& module) {
@@ -99,23 +109,18 @@ void bind_model(nb::module_& module) {
 
   auto model = bind_network<ResNet, ImageNetwork>(module, "ResNet",
                                                   "With transformers' names for its weights.");
-  model.def_static("load", &load, "folder_or_id"_a, nb::kw_only(), "dtype"_a = float32,
-                   "device"_a = nb::none(), "labels"_a = nb::none(), "revision"_a = "main",
-                   "progress"_a = nb::none(),
-                   "The network alone, in evaluation mode. Given `labels`, it has a fresh head.",
-                   nb::call_guard<Interruptible>());
+  def_load_with_labels(model);
   def(model, "features", &ResNet::features, "pixels"_a, "What the head reads, [batch, width].");
 }
 
 void bind_other_families(nb::module_& module) {
-  const char* load_doc = "Gives the network alone, in evaluation mode.";
   bind_part<models::LayerScale>(module, "LayerScale", "Scales a residual branch's channels.");
   nb::class_<models::Vit, ImageNetwork> vit(module, "Vit", "A ViT or a DINOv2.");
-  def_load(vit, load_doc, &models::Vit::load);
+  def_load_with_labels(vit);
   def(vit, "hidden_states", &models::Vit::hidden_states, "pixels"_a,
       "Those of the class token and then of each patch, [batch, 1 + patches, width].");
   nb::class_<models::ConvNext, ImageNetwork> convnext(module, "ConvNext");
-  def_load(convnext, load_doc, &models::ConvNext::load);
+  def_load_with_labels(convnext);
 }
 
 }  // namespace

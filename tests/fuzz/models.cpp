@@ -77,8 +77,8 @@ Strings resnet_seeds(const Scratch& folder) {
 
 void read_resnet(const fs::path& folder) {
   const models::ImageClassifier classifier(Checkpoint(folder), float32, "cpu");
-  // A large side is a fair request for much time and memory.
-  if (classifier.processor().side() > 32) return;
+  // A large size is a fair request for much time and memory.
+  if (classifier.processor().height() > 32 || classifier.processor().width() > 32) return;
   const std::vector<std::uint8_t> rgb(45, 200);
   classifier.processor()({rgb, 5, 3});
 }

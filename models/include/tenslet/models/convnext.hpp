@@ -39,9 +39,11 @@ class TENSLET_API ConvNext : public ImageNetwork {
   /// Throws ArgumentError if a size is out of range.
   explicit ConvNext(const ConvNextConfig& config, const nn::Init& init = {});
 
-  /// The model is in eval mode. Throws as ConvNextConfig::read and `load_weights` do.
+  /// The model is in eval mode. Given `labels`, it has a fresh head for them in place of any that
+  /// is stored. Throws as ConvNextConfig::read and `load_weights` do.
   static ConvNext load(const Checkpoint& checkpoint, DType dtype = float32,
-                       Device device = default_device());
+                       Device device = default_device(),
+                       const std::vector<std::string>& labels = {});
 
   const ConvNextConfig& config() const { return config_; }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,12 @@ class TENSLET_API ImageNetwork : public Network {
   /// any layout, and are cast to the model's dtype.
   virtual Tensor operator()(const Tensor& pixels) const = 0;
   virtual Spec spec() const = 0;
+
+ protected:
+  /// As `load_checkpoint`, but whatever head is stored is passed over. `add_head` then adds a child
+  /// `classifier` that is made with the given options, in place of the one that it had.
+  void load_with_fresh_head(const Checkpoint& checkpoint, const LoadOptions& options,
+                            const std::function<void(const nn::Init&)>& add_head);
 };
 
 }  // namespace tenslet::models

@@ -35,23 +35,32 @@ class TENSLET_API ImageProcessor {
   /// Throws FileError, or an UnsupportedError that names the setting.
   explicit ImageProcessor(const Checkpoint& checkpoint);
 
-  /// float32 [3, side, side], channels-last and on the CPU. Throws ArgumentError if the picture is
-  /// empty, or its sizes do not fit its bytes.
+  /// float32 [3, height, width], channels-last and on the CPU. Throws ArgumentError if the picture
+  /// is empty, or its sizes do not fit its bytes.
   Tensor operator()(const Picture& picture) const;
 
-  /// Its first half, which writes the bytes [side, side, 3]. Also throws ArgumentError if `result`
-  /// has another size.
+  /// Its first half, which writes the bytes [height, width, 3]. Also throws ArgumentError if
+  /// `result` has another size.
   void resize(const Picture& picture, std::span<std::uint8_t> result) const;
   /// Its second half, on any device: uint8 [..., 3] gives float32.
   Tensor normalize(const Tensor& bytes) const;
 
-  std::int64_t side() const { return side_; }
+  std::int64_t height() const { return cropped_.height; }
+  std::int64_t width() const { return cropped_.width; }
+  /// Both of those, for the usual processor that gives squares. Throws ArgumentError for another.
+  std::int64_t side() const;
 
  private:
-  std::int64_t side_ = 0;
-  /// What both edges, or the shorter, are resized to before the middle is cut out.
-  std::int64_t resized_ = 0;
+  struct Extent {
+    std::int64_t height = 0;
+    std::int64_t width = 0;
+  };
+
+  /// What a picture is resized to. If it keeps its proportions, both are its shorter edge.
+  Extent resized_;
   bool keeps_proportions_ = false;
+  /// The middle of that, which is the result.
+  Extent cropped_;
   Filter filter_ = Filter::bicubic;
   double factor_ = 1;
   std::array<float, 3> means_{0, 0, 0};

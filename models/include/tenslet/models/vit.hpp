@@ -16,8 +16,9 @@ struct TENSLET_API VitConfig {
   /// "vit" or "dinov2".
   std::string model_type = "vit";
   std::int64_t channels = 3;
-  /// The side that the position embeddings are for. They are interpolated for any other.
-  std::int64_t image_size = 224;
+  /// The size that the position embeddings are for. They are interpolated for any other.
+  std::int64_t image_height = 224;
+  std::int64_t image_width = 224;
   std::int64_t patch_size = 16;
   std::int64_t width = 768;
   std::int64_t layers = 12;
@@ -51,9 +52,10 @@ class TENSLET_API Vit : public ImageNetwork {
   /// Throws ArgumentError if a size is out of range.
   explicit Vit(const VitConfig& config, const nn::Init& init = {});
 
-  /// The model is in eval mode. Throws as VitConfig::read and `load_weights` do.
+  /// The model is in eval mode. Given `labels`, it has a fresh head for them in place of any that
+  /// is stored. Throws as VitConfig::read and `load_weights` do.
   static Vit load(const Checkpoint& checkpoint, DType dtype = float32,
-                  Device device = default_device());
+                  Device device = default_device(), const std::vector<std::string>& labels = {});
 
   /// The last states of the class token and then of each patch: [batch, 1 + patches, width].
   Tensor hidden_states(const Tensor& pixels) const;
