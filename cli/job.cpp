@@ -46,8 +46,7 @@ std::optional<JobDriver::Items> JobDriver::read_items(const models::ChunkLimits&
 }
 
 models::OwnedPicture JobDriver::decode(Item& item) const {
-  const auto bitmap = std::make_shared<const media::Bitmap>(
-      media_library().read_picture(item.text, media::max_picture_pixels));
+  const auto bitmap = media_library().read_picture_in_budget(item.text);
   return {{bitmap->rgb, bitmap->width, bitmap->height}, bitmap};
 }
 

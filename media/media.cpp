@@ -2,13 +2,16 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <new>
+#include <optional>
 #include <string_view>
 
 #include <tenslet/error.hpp>
 #include <tenslet/media.hpp>
 
 #include "codecs.hpp"
+#include "pictures/pixel_budget.hpp"
 #include "plugin.hpp"
 
 namespace tenslet::media {
@@ -59,13 +62,34 @@ auto naming(const std::string& name, const Action& action) {
   }
 }
 
+Bitmap decode(const std::filesystem::path& path, std::int64_t max_pixels,
+              const std::function<void(std::int64_t)>& reserve) {
+  return naming(path, [&] {
+    const InputFile file(path);
+    return decoder_for(file)(file, {file.size(), max_pixels, reserve});
+  });
+}
+
+std::shared_ptr<const Bitmap> read_picture_in_budget(const std::filesystem::path& path) {
+  // Never destroyed, since a thread may still wait on it when the program exits.
+  static PixelBudget& budget = *new PixelBudget(max_pixels_in_flight);
+  struct Reserved {
+    std::optional<PixelBudget::Reservation> reservation;
+    Bitmap bitmap;
+  };
+  const auto held = std::make_shared<Reserved>();
+  held->bitmap = decode(path, max_picture_pixels, [&](std::int64_t pixels) {
+    // A TIFF's tiles are checked too. `emplace` ends the old one first, so no holder ever waits.
+    auto& reservation = held->reservation;
+    if (!reservation || reservation->pixels() < pixels) reservation.emplace(budget, pixels);
+  });
+  return {held, &held->bitmap};
+}
+
 }  // namespace
 
 Bitmap read_picture(const std::filesystem::path& path, std::int64_t max_pixels) {
-  return naming(path, [&] {
-    const InputFile file(path);
-    return decoder_for(file)(file, {file.size(), std::min(max_pixels, max_picture_pixels)});
-  });
+  return decode(path, std::min(max_pixels, max_picture_pixels), {});
 }
 
 std::vector<std::uint8_t> to_8_bits(std::span<const float> samples) {
@@ -94,6 +118,6 @@ Audio read_audio(const std::filesystem::path& path, int rate) {
   return {std::move(samples), reader->warning()};
 }
 
-extern "C" TENSLET_API const MediaPlugin tenslet_media_plugin{read_picture, open_audio};
+extern "C" TENSLET_API const MediaPlugin tenslet_media_plugin{read_picture_in_budget, open_audio};
 
 }  // namespace tenslet::media

@@ -4,7 +4,9 @@
 
 #include <dlfcn.h>
 
+#include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <string>
 
 #include <tenslet/error.hpp>
@@ -13,9 +15,14 @@
 
 namespace tenslet::media {
 
+/// Two of the largest pictures, or forty of a phone's usual 12 million pixels.
+inline constexpr std::int64_t max_pixels_in_flight = 2 * max_picture_pixels;
+
 /// What libtenslet_media.so exports as `tenslet_media_plugin`, for the command and for Python.
 struct MediaPlugin {
-  decltype(&media::read_picture) read_picture;
+  /// As `read_picture`, but waits while its other results hold too many of `max_pixels_in_flight`.
+  /// So a thread must let go of one before it asks for the next.
+  std::shared_ptr<const Bitmap> (*read_picture_in_budget)(const std::filesystem::path& path);
   decltype(&media::open_audio) open_audio;
 };
 

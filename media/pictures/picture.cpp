@@ -49,6 +49,7 @@ void SizeLimits::check(std::int64_t width, std::int64_t height,
   if (width * height > few_pixels && width * height / pixels_per_byte > file_bytes) {
     refuse(fmt::format("more than its {} bytes can hold: it is damaged or cut short", file_bytes));
   }
+  if (reserve) reserve(width * height);
 }
 
 std::vector<std::uint8_t> over_white(std::vector<std::uint8_t> rgba, Alpha alpha) {

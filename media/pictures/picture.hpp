@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -15,6 +16,8 @@ namespace tenslet::media {
 struct SizeLimits {
   std::int64_t file_bytes;
   std::int64_t max_pixels;
+  /// If set, `check` calls it with the pixels that it lets through. It may wait for memory.
+  std::function<void(std::int64_t pixels)> reserve{};
 
   /// Throws FileError if a picture of that size is past a limit, or if its file is too short to
   /// hold it even where each byte stands for `pixels_per_byte`. So a header alone takes little

@@ -5,6 +5,7 @@
 #include <tenslet/models/image_classifier.hpp>
 #include <tenslet/models/image_embedder.hpp>
 
+#include "paths.hpp"
 #include "plugin.hpp"
 #include "pretrained.hpp"
 
@@ -56,27 +57,36 @@ class PictureJob final : public models::Job<OwnedPicture, Output> {
     if (!chunk) return chunk;
     const Locked locked;
     for (const std::size_t end = read_ + chunk->size(); read_ < end; ++read_) {
-      const nb::handle picture = pictures_[read_];
-      if (nb::isinstance<nb::str>(picture) || nb::hasattr(picture, "__fspath__")) {
-        inputs_[read_].path = nb::cast<std::filesystem::path>(picture).native();
-      } else {
-        inputs_[read_].array = picture_of(picture);
-      }
+      inputs_[read_] = input_of(pictures_[read_]);
     }
     return chunk;
   }
 
  private:
   struct Input {
-    std::string path;
-    OwnedPicture array;
+    std::string path{};
+    OwnedPicture array{};
+    /// Why it is neither. It is thrown in its turn, and so gets its index.
+    std::string fault{};
   };
+
+  static Input input_of(nb::handle picture) {
+    try {
+      if (const auto path = path_in(picture)) return {.path = path->native()};
+      return {.array = picture_of(picture)};
+    } catch (const ArgumentError& error) {
+      return {.fault = error.what()};
+    } catch (const nb::python_error& error) {
+      if (!error.matches(PyExc_ValueError)) throw;
+      return {.fault = nb::str(error.value()).c_str()};
+    }
+  }
 
   OwnedPicture take(std::size_t at) {
     const Input input = std::move(inputs_[at]);
+    if (!input.fault.empty()) throw ArgumentError(input.fault);
     if (input.array.owner) return input.array;
-    const auto bitmap = std::make_shared<const media::Bitmap>(
-        media::media_library().read_picture(input.path, media::max_picture_pixels));
+    const auto bitmap = media::media_library().read_picture_in_budget(input.path);
     return {{bitmap->rgb, bitmap->width, bitmap->height}, bitmap};
   }
 
@@ -139,7 +149,9 @@ void bind_picture_tasks(nb::module_& module) {
            [](const models::Checkpoint& checkpoint) { return ImageProcessor(checkpoint); });
   processor
       .def("__call__", &preprocess, "picture"_a,
-           "float32 [3, side, side] on the CPU. A picture is as `ImageClassifier.classify` takes.")
+           "float32 [3, height, width] on the CPU, of what `ImageClassifier.classify` takes.")
+      .def_prop_ro("height", &ImageProcessor::height)
+      .def_prop_ro("width", &ImageProcessor::width)
       .def_prop_ro("side", &ImageProcessor::side);
 
   nb::class_<Prediction>(module, "Prediction")

@@ -10,6 +10,7 @@ tenslet_test(media_tests
     confinement_test.cpp
     ffmpeg_command.cpp
     picture_test.cpp
+    pixel_budget_test.cpp
     transcribe_test.cpp
     ../fuzz/fuzz_test.cpp
     ../fuzz/pictures.cpp
@@ -22,7 +23,7 @@ tenslet_test(media_tests
     ${PROJECT_SOURCE_DIR}/cli/transcript_text.cpp
   LIBRARIES tenslet_media tenslet_models fmt::fmt JPEG::JPEG PkgConfig::utf8proc PNG::PNG
     Threads::Threads)
-target_include_directories(media_tests PRIVATE ${PROJECT_SOURCE_DIR}/cli)
+target_include_directories(media_tests PRIVATE ${PROJECT_SOURCE_DIR}/cli ${PROJECT_SOURCE_DIR}/media)
 target_compile_definitions(media_tests PRIVATE
   TENSLET_COMMAND="$<TARGET_FILE:tenslet_cli>" TENSLET_FUZZ_MEDIA)
 add_dependencies(media_tests tenslet_cli)

@@ -19,6 +19,11 @@ KINDS = {
         BLOCKS | {"image_size": 32, "intermediate_size": 48, "qkv_bias": False},
         ("ViT", {"size": {"height": 32, "width": 32}}),
     ),
+    "vit-oblong": (
+        "ViT",
+        BLOCKS | {"image_size": [24, 40], "intermediate_size": 48},
+        ("ViT", {"size": {"height": 24, "width": 40}}),
+    ),
     # Its position embeddings are for larger pictures.
     "dinov2": (
         "Dinov2",
@@ -79,7 +84,7 @@ def test_without_a_head_it_embeds(kind, tmp_path, device):
     # More than a batch, of both files and arrays.
     images = pictures(40)
     result = theirs(**processor(images, return_tensors="pt"))
-    want = result.last_hidden_state[:, 0] if kind == "vit" else result.pooler_output
+    want = result.last_hidden_state[:, 0] if "vit" in kind else result.pooler_output
     for at in range(0, len(images), 3):
         images[at].save(tmp_path / f"{at}.png")
         images[at] = tmp_path / f"{at}.png"
@@ -89,6 +94,9 @@ def test_without_a_head_it_embeds(kind, tmp_path, device):
     assert ours.embed([]).shape == (0, ours.dimensions)
     with pytest.raises(ts.FileError, match=r"index 35: .*absent\.png"):
         ours.embed([*images[:35], tmp_path / "absent.png"])
+    for bad, cause in (np.zeros((8, 8)), "expected a picture as uint8"), ("a\0.png", "a path"):
+        with pytest.raises(ts.ArgumentError, match=f"index 35: {cause}"):
+            ours.embed([*images[:35], bad])
     with pytest.raises(ts.UnsupportedError, match="embed pictures with, and not to classify"):
         ts.models.ImageClassifier.load(tmp_path)
 
@@ -101,6 +109,33 @@ def test_transformers_opens_what_is_saved(kind, ending, tmp_path, cpu):
     saved, faults = type(original).from_pretrained(tmp_path / "new", output_loading_info=True)
     assert not any(faults.values())
     torch.testing.assert_close(saved.state_dict(), original.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("ending", ["ForImageClassification", "Model"])
+@pytest.mark.parametrize("kind", ["vit", "dinov2", "convnext"])
+def test_a_fresh_head_trains_on_the_stored_backbone(kind, ending, tmp_path, cpu):
+    original, processor = save_random(tmp_path / "old", kind, ending)
+    family = ts.models.ConvNext if kind == "convnext" else ts.models.Vit
+    ours = family.load(tmp_path / "old", labels=["cat", "dog", "bird"])
+    ours.save(tmp_path / "new")
+    theirs, faults = transformers.AutoModelForImageClassification.from_pretrained(
+        tmp_path / "new", output_loading_info=True
+    )
+    assert not any(faults.values())
+    assert theirs.config.id2label == {0: "cat", 1: "dog", 2: "bird"}
+    stored = original.base_model.state_dict()
+    for name, weight in theirs.base_model.state_dict().items():
+        assert torch.equal(weight, stored[name]), name
+
+    pixels = processor(pictures(2), return_tensors="pt").pixel_values
+    want = theirs(pixels).logits
+    logits = ours(to_tenslet(pixels))
+    torch.testing.assert_close(to_torch(logits.detach()), want, rtol=1e-4, atol=1e-5)
+    (logits * logits).sum().backward()
+    want.square().sum().backward()
+    gradient = to_torch(ours.classifier.weight.grad)
+    torch.testing.assert_close(gradient, theirs.classifier.weight.grad, rtol=1e-3, atol=1e-5)
+    assert ts.models.load(tmp_path / "new").classify(pictures(1)[0])[0].label in ours.labels
 
 
 @pytest.mark.parametrize("kind", ["dinov2", "convnext"])
@@ -128,6 +163,8 @@ def test_gradients_and_stochastic_depth(kind, tmp_path, cpu):
         ("DeiT", {}),
         ("Bit", {}),
         ("Bit", {"size": 40, "crop_size": 33}),
+        ("Bit", {"size": 40, "crop_size": {"height": 21, "width": 38}}),
+        ("DeiT", {"size": {"height": 48, "width": 31}, "crop_size": {"height": 41, "width": 20}}),
     ],
 )
 def test_a_processors_defaults_are_transformers(start, settings, tmp_path):
@@ -137,14 +174,15 @@ def test_a_processors_defaults_are_transformers(start, settings, tmp_path):
     theirs = getattr(transformers, f"{start}ImageProcessorPil").from_pretrained(tmp_path)
     for image in pictures(4):
         want = theirs(image).pixel_values[0]
+        assert want.shape == (3, ours.height, ours.width)
         np.testing.assert_allclose(ours(image).numpy(), want, rtol=1e-6, atol=1e-6)
 
 
 @pytest.mark.parametrize(
     "settings",
-    [{"size": {"height": 32, "width": 48}}, {"crop_size": 300}, {"do_center_crop": False}],
+    [{"size": {"height": 224, "width": 48}}, {"crop_size": 300}, {"do_center_crop": False}],
 )
-def test_a_processor_that_gives_no_square_is_refused(settings, tmp_path):
+def test_a_processor_that_pads_or_gives_unequal_sizes_is_refused(settings, tmp_path):
     named = settings | {"image_processor_type": "BitImageProcessor"}
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(named))
     with pytest.raises(ts.UnsupportedError, match="size"):
