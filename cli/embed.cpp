@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <csignal>
 #include <filesystem>
 #include <memory>
 
@@ -77,6 +78,20 @@ void check_not_overwritten(const Arguments& arguments, const fs::path& input) {
   }
 }
 
+/// The pictures of a list or a folder are known only as they are read.
+class OverwriteGuard final : public JobOutput {
+ public:
+  explicit OverwriteGuard(const Arguments& arguments) : arguments_(arguments) {}
+
+  void write(std::span<const Item> items, Vector /*values*/) override {
+    for (const Item& item : items) check_not_overwritten(arguments_, item.text);
+  }
+  void finish() override {}
+
+ private:
+  const Arguments& arguments_;
+};
+
 /// Finds out before the work, not after it, that the result has nowhere to go.
 void check_destination(const Arguments& arguments) {
   if (arguments.out == "-") {
@@ -113,7 +128,6 @@ Embedder load(const Arguments& arguments, const SharedOptions& shared, JobInput&
       throw UsageError(
           "--prompt-name and --batch-tokens are for texts, but the model embeds pictures");
     }
-    for (const std::string& path : arguments.job.arguments) check_not_overwritten(arguments, path);
     input.set_kind(ItemKind::picture);
     media_library();
     embedder.pictures.emplace(checkpoint, dtype, shared.device());
@@ -127,10 +141,13 @@ int run_job(const Arguments& arguments, const SharedOptions& shared, JobInput& i
             std::int64_t width, const std::string& head, const Embed& embed) {
   const std::string dtype(to_string(inference_dtype(shared)));
   std::vector<JobOutput*> outputs;
+  OverwriteGuard guard(arguments);
   std::optional<VectorFile> file;
   if (!arguments.out.empty()) {
-    // So that the unfinished file is removed.
+    // So that the unfinished file is removed, also when the reader of standard output has gone.
     catch_ctrl_c();
+    std::signal(SIGPIPE, SIG_IGN);
+    if (input.kind() == ItemKind::picture && fs::exists(arguments.out)) outputs.push_back(&guard);
     const Metadata metadata{{"model", printable(arguments.source.model)}, {"computed_in", dtype}};
     outputs.push_back(&file.emplace(arguments.out, width, input.is_from_file(), metadata));
   }

@@ -22,9 +22,11 @@ constexpr std::int64_t max_line_bytes = 64'000'000;
 /// How long a chunk waits in all for more lines from a pipe.
 constexpr std::chrono::milliseconds patience{2};
 
-constexpr std::array<std::string_view, 15> picture_extensions{
-    ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp",
-    ".tif", ".tiff", ".pbm", ".pgm",  ".ppm", ".pnm",  ".pam"};
+/// The last four cannot be decoded. They are listed so that a folder's photographs in those formats
+/// are reported, and not left out in silence.
+constexpr std::array<std::string_view, 19> picture_extensions{
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif",  ".bmp",  ".tif", ".tiff",
+    ".pbm", ".pgm",  ".ppm", ".pnm",  ".pam", ".heic", ".heif", ".avif", ".jxl"};
 
 /// Finds one string in a line of JSON: the line itself, or a member of its object. It builds no
 /// tree, so neither the size nor the depth of the other members costs memory.
@@ -155,8 +157,10 @@ void JobInput::read_pending(std::vector<Item>& items) {
   for (fs::directory_iterator at(next.path, error), end; at != end; at.increment(error)) {
     // Hidden files include those in which macOS keeps its notes on a picture, under the same name.
     if (at->path().filename().native().starts_with('.')) continue;
-    // A link to a folder could lead in a circle.
+    // Opening a named pipe would wait for a writer.
     std::error_code ignored;
+    if (at->is_other(ignored)) continue;
+    // A link to a folder could lead in a circle.
     const bool is_folder = !at->is_symlink(ignored) && at->is_directory(ignored);
     if (is_folder || std::ranges::count(picture_extensions, lowercase_extension(at->path())) > 0) {
       pending_.push_back({at->path(), is_folder});

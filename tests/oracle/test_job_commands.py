@@ -160,6 +160,25 @@ def test_ctrl_c_leaves_the_old_file_and_no_other(models, tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
+def test_a_closed_pipe_leaves_no_unfinished_file(models, tmp_path):
+    with start_on_a_pipe("embed", models / "embed", "-o", tmp_path / "out.npy") as process:
+        ask(process, b"cat\n")
+        process.stdout.close()
+        process.stdin.write(b"dog\n")
+    assert process.returncode == 1
+    assert not list(tmp_path.iterdir())
+
+
+def test_out_never_replaces_one_of_the_pictures(models, tmp_path):
+    picture = tmp_path / "a.png"
+    Image.new("RGB", (8, 8)).save(picture)
+    before = picture.read_bytes()
+    for inputs in [picture], [tmp_path], ["-f", "-"]:
+        start = ("embed", models / "picture_vectors", *inputs)
+        assert "is an input" in run(*start, "-o", picture, given=bytes(picture), code=2)[1]
+        assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
 def test_texts_get_the_librarys_labels_scores_and_entities(models):
     classifier, reranker, tagger = (
         ts.models.load(models / name, device="cpu") for name in ("classify", "rerank", "tag")
@@ -204,6 +223,7 @@ def test_a_folder_stands_for_its_pictures(models, tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True, parents=True)
         Image.fromarray(random.integers(0, 256, (20, 30, 3), np.uint8)).save(tmp_path / name)
     (tmp_path / "notes.txt").write_text("not a picture")
+    os.mkfifo(tmp_path / "pipe.png")
     (tmp_path / "b/circle").symlink_to(tmp_path)
     files = sorted(str(tmp_path / name) for name in names)
 
@@ -220,6 +240,9 @@ def test_a_folder_stands_for_its_pictures(models, tmp_path):
     for one, other in zip(by_folder, by_list, strict=True):
         assert one["file"] == other["file"]
         assert one["labels"][0]["score"] == pytest.approx(other["labels"][0]["score"])
+
+    (tmp_path / "b/phone.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    assert "HEIC: is not a JPEG" in run("classify", models / "pictures", tmp_path / "b", code=1)[1]
 
     (tmp_path / "empty/inner").mkdir(parents=True)
     assert (
