@@ -16,17 +16,44 @@ using models::Entity;
 using models::Predictions;
 using models::SentenceEmbedder;
 
-using Texts = std::variant<std::string, std::vector<std::string>>;
+/// A string, or a sequence of them.
+using Texts = nb::object;
+
+bool is_one(const Texts& texts) { return nb::isinstance<nb::str>(texts); }
+
+/// A lone surrogate stays in the bytes, so that the task rejects that text by its index.
+std::string utf8_of(nb::handle text) {
+  if (std::string valid; nb::try_cast(text, valid)) return valid;
+  const nb::bytes bytes(text.attr("encode")("utf-8", "surrogatepass"));
+  return {bytes.c_str(), bytes.size()};
+}
+
+std::vector<std::string> strings_in(const char* task, const Texts& texts) {
+  if (PySequence_Check(texts.ptr()) == 0 || is_one(texts) || nb::isinstance<nb::bytes>(texts)) {
+    throw nb::type_error(fmt::format("{}: expected a sequence of strings, but got {}", task,
+                                     nb::inst_name(texts).c_str())
+                             .c_str());
+  }
+  std::vector<std::string> strings;
+  for (const nb::handle text : texts) {
+    if (!nb::isinstance<nb::str>(text)) {
+      throw nb::type_error(fmt::format("{}: expected a string at index {}, but got {}", task,
+                                       strings.size(), nb::inst_name(text).c_str())
+                               .c_str());
+    }
+    strings.push_back(utf8_of(text));
+  }
+  return strings;
+}
 
 /// Runs a task's form for lists without the GIL, on a list of one if `texts` is a string.
 template <class Task>
-auto run(const Texts& texts, const Task& task) {
+auto run(const char* name, const Texts& texts, const Task& task) {
+  const std::vector<std::string> list =
+      is_one(texts) ? std::vector{utf8_of(texts)} : strings_in(name, texts);
   const Interruptible interruptible;
-  const auto* one = std::get_if<std::string>(&texts);
-  return one != nullptr ? task(std::vector{*one}) : task(std::get<1>(texts));
+  return task(list);
 }
-
-bool is_one(const Texts& texts) { return std::holds_alternative<std::string>(texts); }
 
 template <class Result>
 using OneOrMany = std::variant<Result, std::vector<Result>>;
@@ -48,17 +75,19 @@ void warn_of_truncation(const char* task, std::int64_t max_length,
 
 Tensor embed(const SentenceEmbedder& self, const Texts& texts,
              const std::optional<std::string>& prompt_name) {
-  const auto result = run(texts, [&](const auto& list) { return self.embed(list, prompt_name); });
+  const auto result =
+      run("embed", texts, [&](const auto& list) { return self.embed(list, prompt_name); });
   warn_of_truncation("embed", self.max_length(), result.truncated);
   return is_one(texts) ? result.vectors.select(0, 0) : result.vectors;
 }
 
 std::vector<float> rerank(const models::Reranker& self, const std::string& query,
-                          const std::vector<std::string>& documents) {
+                          const Texts& documents) {
+  const std::vector<std::string> list = strings_in("rerank", documents);
   models::Relevance result;
   {
     const Interruptible interruptible;
-    result = self.rerank(query, documents);
+    result = self.rerank(query, list);
   }
   warn_of_truncation("rerank", self.max_length(), result.truncated);
   return std::move(result.logits);
@@ -68,7 +97,8 @@ OneOrMany<Predictions> classify(const models::TextClassifier& self, const Texts&
                                 std::int64_t top) {
   std::vector<Predictions> predictions;
   std::vector<std::int64_t> truncated;
-  for (auto& result : run(texts, [&](const auto& list) { return self.classify(list, top); })) {
+  const auto task = [&](const auto& list) { return self.classify(list, top); };
+  for (auto& result : run("classify", texts, task)) {
     if (result.truncated) truncated.push_back(std::ssize(predictions));
     predictions.push_back(std::move(result.value));
   }
@@ -77,13 +107,14 @@ OneOrMany<Predictions> classify(const models::TextClassifier& self, const Texts&
 }
 
 OneOrMany<Entities> tag(const models::Tagger& self, const Texts& texts) {
-  return as_given(texts, run(texts, [&](const std::vector<std::string>& list) {
-                    std::vector<Entities> found = self.tag(list);
-                    for (std::size_t at = 0; at < list.size(); ++at) {
-                      found[at] = models::in_characters(list[at], std::move(found[at]));
-                    }
-                    return found;
-                  }));
+  const auto task = [&](const std::vector<std::string>& list) {
+    std::vector<Entities> found = self.tag(list);
+    for (std::size_t at = 0; at < list.size(); ++at) {
+      found[at] = models::in_characters(list[at], std::move(found[at]));
+    }
+    return found;
+  };
+  return as_given(texts, run("tag", texts, task));
 }
 
 void bind_embedder(nb::module_& module) {
@@ -94,6 +125,8 @@ void bind_embedder(nb::module_& module) {
       "ends of the rows, give float32 [batch, dimensions].");
   embedder
       .def("embed", &embed, "texts"_a, "prompt_name"_a = nb::none(),
+           nb::sig("def embed(self, texts: str | collections.abc.Sequence[str],"
+                   " prompt_name: str | None = None) -> tenslet._core.Tensor"),
            "float32 [texts, dimensions] on the CPU, or one vector for one string. Warns if a text\n"
            "has more than `max_length` tokens, since the rest of it is not read. `prompt_name` is\n"
            "one of the `prompts`, which then goes before each text.")
@@ -123,9 +156,8 @@ void bind_heads(nb::module_& module) {
       module, "EncoderWithHead", "An encoder whose head gives a logit for each label.");
   def(base, "forward", &EncoderWithHead::operator(), "ids"_a, "keep"_a = nb::none(),
       "token_types"_a = nb::none(),
-      "For training: takes what a TextEncoder does, and gives the logits [batch, labels], or for "
-      "a\n"
-      "Tagger [batch, length, labels].");
+      "For training: takes what a TextEncoder does, and gives the logits [batch, labels], or\n"
+      "for a Tagger [batch, length, labels].");
   base.def_prop_ro("labels", &EncoderWithHead::labels)
       .def_prop_ro("max_length", &EncoderWithHead::max_length);
 
@@ -138,6 +170,8 @@ void bind_heads(nb::module_& module) {
   nb::class_<models::Reranker, EncoderWithHead>(module, "Reranker",
                                                 "Scores how well documents answer a query.")
       .def("rerank", &rerank, "query"_a, "documents"_a,
+           nb::sig("def rerank(self, query: str, documents: collections.abc.Sequence[str])"
+                   " -> list[float]"),
            "A logit for each document, in their order. A higher one is a better match. Warns if a\n"
            "document and the query together have more than `max_length` tokens.");
   nb::class_<models::Tagger, EncoderWithHead>(module, "Tagger", "Finds named entities.")

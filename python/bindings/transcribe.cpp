@@ -7,6 +7,7 @@
 #include <tenslet/models/transcriber.hpp>
 
 #include "audio_file.hpp"
+#include "paths.hpp"
 #include "plugin.hpp"
 #include "pretrained.hpp"
 
@@ -66,13 +67,13 @@ std::vector<Segment> finish(Transcriber::Stream& self) {
 class Source {
  public:
   explicit Source(nb::handle given) {
-    if (!nb::isinstance<nb::str>(given) && !nb::hasattr(given, "__fspath__")) {
+    const std::optional<std::filesystem::path> path = path_in(given);
+    if (!path) {
       unread_ = samples_.emplace(given).span();
       return;
     }
-    const auto path = nb::cast<std::filesystem::path>(given);
-    file_.emplace(media::media_library().open_audio, path, LogMel::sample_rate);
-    name_ = path;
+    file_.emplace(media::media_library().open_audio, *path, LogMel::sample_rate);
+    name_ = *path;
   }
 
   models::Recording recording() {

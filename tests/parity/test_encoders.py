@@ -337,6 +337,22 @@ def test_a_cross_encoder_that_sentence_transformers_saved(tmp_path, cpu):
     assert_close(model.rerank("a", ["cat"]), alone(theirs, "a", "cat"))
 
 
+def test_a_bad_text_in_a_list_is_named_by_its_index(tmp_path, cpu):
+    written(tmp_path / "embed", "bert")
+    classifier(tmp_path / "rerank", labels=["match"])
+    reranker = ts.models.load(tmp_path / "rerank")
+    for task in ts.models.load(tmp_path / "embed").embed, lambda texts: reranker.rerank("a", texts):
+        with pytest.raises(ts.ArgumentError, match=r"at index 1: .*UTF-8"):
+            task(["a", "b\udcff"])
+        with pytest.raises(TypeError, match="a string at index 2, but got float"):
+            task(["a", "b", float("nan")])
+        with pytest.raises(TypeError, match="a sequence of strings, but got set"):
+            task({"a"})
+        assert len(task(np.array(["a", "b"]))) == 2
+    with pytest.raises(TypeError, match="a sequence of strings, but got str"):
+        reranker.rerank("a", "document")
+
+
 def test_the_wrong_task_names_the_right_one(tmp_path, cpu):
     makers = {
         "embed": lambda: written(tmp_path, "bert"),
