@@ -82,11 +82,18 @@ const Family& first_of_type(const Json& config, std::optional<Task> wanted) {
   return *found;
 }
 
-/// An offline cache may not know whether a decoder has modules.json. Only an embedder needs it.
-bool embeds_as_decoder(const Checkpoint& checkpoint, std::optional<Task> wanted) {
+/// One that also has its language-model head can do both.
+bool embeds_as_decoder(const Checkpoint& checkpoint, const Json& config,
+                       std::optional<Task> wanted) {
+  const auto is_headless = [](const Json& name) { return name.string().ends_with("Model"); };
+  if (wanted == Task::generate &&
+      std::ranges::none_of(config["architectures"].elements(), is_headless)) {
+    return false;
+  }
   try {
-    return wanted != Task::generate && is_sentence_model(checkpoint);
+    return is_sentence_model(checkpoint);
   } catch (const FileError&) {
+    // An offline cache may not know whether it has modules.json. Only an embedder needs that.
     if (wanted == Task::embed) throw;
     return false;
   }
@@ -101,7 +108,7 @@ struct Identity {
 
 Identity identify(const Checkpoint& checkpoint, const Json& config, std::optional<Task> wanted) {
   const Family& first = first_of_type(config, wanted);
-  if (first.can_embed ? embeds_as_decoder(checkpoint, wanted)
+  if (first.can_embed ? embeds_as_decoder(checkpoint, config, wanted)
                       : first.task == Task::embed && is_sentence_model(checkpoint)) {
     return {&first, Task::embed, true};
   }

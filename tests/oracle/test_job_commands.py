@@ -216,6 +216,17 @@ def test_the_wrong_command_names_the_right_one(command, model, task, models):
     assert f"a model to {task} with" in run(command, models / model, "cat", code=1)[1]
 
 
+def test_a_decoder_that_only_embeds_says_so(tmp_path):
+    config = transformers.Qwen3Config(vocab_size=8, num_key_value_heads=1, **SIZES)
+    config.architectures = ["Qwen3Model"]
+    config.save_pretrained(tmp_path)
+    kinds = [f"sentence_transformers.models.{kind}" for kind in ("Transformer", "Pooling")]
+    modules = [{"path": "", "type": kinds[0]}, {"path": "1_Pooling", "type": kinds[1]}]
+    (tmp_path / "modules.json").write_text(json.dumps(modules))
+    notes = run("generate", tmp_path, "--prompt=cat", code=1)[1]
+    assert "a model to embed with, and not to generate" in notes
+
+
 def test_a_folder_stands_for_its_pictures(models, tmp_path):
     names = ["a.png", "b/deep/c.JPG", "b/d.jpeg", *(f"e/{at:02}.png" for at in range(70))]
     random = np.random.default_rng(0)
