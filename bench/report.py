@@ -16,6 +16,8 @@ from xml.sax.saxutils import escape
 
 import tables
 from children import Json
+from wide import MEAN_TARGET
+from wide_rows import LEAST_RATIO
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 
@@ -24,6 +26,7 @@ LANGUAGE = "Language models"
 SERVING = "Serving"
 JOBS = "Other jobs"
 SWEEP = "Random shapes"
+WIDE = "Everyday operations"
 STARTUP = "Start-up, overhead and size"
 # A row goes under the first heading that lists the start of its id.
 SECTIONS = {
@@ -40,6 +43,7 @@ SECTIONS = {
     "Memory-bound kernels and optimizers": ("memory-", "train-adamw", "train-rmsprop"),
     "WebGPU on the same card, and the CPU": ("webgpu-", "cpu-"),
     SWEEP: ("sweep-",),
+    WIDE: ("wide-",),
     STARTUP: ("startup-",),
     "Other rows": ("",),
 }
@@ -120,6 +124,17 @@ def sweep_tables(rows: list[Json]) -> list[str]:
     failed = [row for row in rows if tables.ratio_of(row) is None]
     worst = [row for _, row in groups.get("All", [])[: tables.WORST_SHOWN]]
     return [table("Shapes|Count:|Worst ratio:|Geometric mean:", lines), timed_table(failed + worst)]
+
+
+def wide_tables(rows: list[Json]) -> list[str]:
+    ranked = sorted(rows, key=lambda row: tables.ratio_of(row) or 0)
+    ratios = [ratio for row in ranked if (ratio := tables.ratio_of(row))]
+    worst = timed_table(ranked[: tables.WORST_SHOWN])
+    if not ratios:
+        return [worst]
+    mean = statistics.geometric_mean(ratios)
+    line = [str(len(ratios)), against(ratios[0], LEAST_RATIO), against(mean, MEAN_TARGET)]
+    return [table("Rows:|Worst ratio:|Geometric mean:", [line]), worst]
 
 
 def startup_table(rows: list[Json], *, has_peer: bool = True) -> str:
@@ -220,6 +235,8 @@ def write_page(page: str, rows: list[Json]) -> str:
                 )
         elif heading == SWEEP:
             page = with_tables(page, heading, sweep_tables(own))
+        elif heading == WIDE:
+            page = with_tables(page, heading, wide_tables(own))
         elif heading == LANGUAGE:
             page = with_tables(page, heading, job_tables(own, "Tokens a second"))
         elif heading == JOBS:

@@ -66,6 +66,8 @@ def test_tables_and_chart_show_losses_and_failures_and_keep_the_prose(tmp_path):
         row("gemm-up", None, None, error="crashed"),
         row("sweep-00", 4, 1, target=0.6),
         row("sweep-01", 1, 4, target=0.6, sizes=[8, 15, 32]),
+        row("wide-add-f32", 2, 1, target=0.8),
+        row("wide-sort-f32", 1, 8),
         row("startup-memory", None, None, kind="startup", **memory),
     ]
     assert report(tmp_path, rows).returncode == 0
@@ -74,6 +76,7 @@ def test_tables_and_chart_show_losses_and_failures_and_keep_the_prose(tmp_path):
     assert "| train-gpt2 | 8x16x32 | 2,000 | PyTorch, compiled | 1,000 | **0.50** | 1.00 |" in text
     assert "| gemm-up | 8x16x32 | **failed** |" in text
     assert "| All | 2 | **0.25** | 1.00 |" in text and "| Other products | 1 | 4.00 |" in text
+    assert "| 2 | **0.50** | 2.00 |" in text and "| wide-add-f32 | 8x16x32 |" in text
     assert "| Memory | **7.00 GB** | 8.00 GB | 6.00 GB |" in text
     assert text.endswith("## Method\n\nKept.\n")
     words = [node.text for node in ElementTree.parse(tmp_path / "c.svg").findall("{*}text")]
