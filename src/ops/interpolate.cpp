@@ -221,7 +221,8 @@ std::vector<TapTable> transposed_tables(const std::vector<Resize>& resizes,
                                         const InterpolateOptions& options, Device device) {
   std::vector<Shape> shapes;
   for (const Resize& resize : resizes) {
-    std::int64_t taps = resize.to;
+    // Only a table of more than two taps leaves out those of no weight, as an infinity needs.
+    std::int64_t taps = std::max<std::int64_t>(resize.to, 3);
     if (resize.scale > 0) {
       const double reach = std::ceil(static_cast<double>(taps_of(options.mode)) / resize.scale);
       taps = std::min(taps, static_cast<std::int64_t>(reach) + 2 * slack_of(resize));

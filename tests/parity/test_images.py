@@ -122,6 +122,12 @@ def test_bicubic_sampling_far_outside_gives_the_border(device):
     assert result.flatten().tolist() == pytest.approx([4, 3])
 
 
+def test_an_infinite_gradient_reaches_only_the_pixels_that_were_read(device):
+    x = ts.zeros((1, 1, 7)).requires_grad_()
+    ts.interpolate(x, 2, mode="linear").backward(ts.tensor([[[math.inf, 1.0]]]))
+    assert x.grad.flatten().tolist() == [0, math.inf, math.inf, 0, 0.25, 0.75, 0]
+
+
 @pytest.mark.parametrize("side", [8, 368], ids=["small", "large"])
 def test_group_norm_survives_a_large_mean(side, device):
     x = channels_last(
