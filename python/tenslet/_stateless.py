@@ -49,6 +49,12 @@ def calls(function: Callable[..., Any]) -> Callable[[type[Layer]], type[Layer]]:
 
         @functools.wraps(assign_fields)
         def initialize(self: Stateless, /, *args: Any, **kwargs: Any) -> None:
+            for name in kwargs:
+                if name not in layer._options:
+                    raise TypeError(
+                        f"{layer.__name__}() got an unexpected keyword argument {name!r}. "
+                        f"It takes: {', '.join(layer._options) or 'no arguments'}"
+                    )
             Module.__init__(self)
             for field in fields:
                 if "Tensor" in str(field.type):

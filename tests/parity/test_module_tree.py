@@ -375,6 +375,11 @@ def test_inplace_writes_to_the_input(cpu):
     assert (y.tolist(), x.grad.tolist()) == ([-0.5, 2], [0.5, 1])
 
 
+def test_a_keyword_that_a_layer_lacks_is_refused_with_those_that_it_has():
+    with pytest.raises(TypeError, match=r"Softmax.*'dim'\. It takes: axis$"):
+        ts.nn.Softmax(dim=1)
+
+
 def test_a_replay_follows_options_and_containers(cpu):
     layers = ts.nn.ModuleDict({"act": ts.nn.Sequential(ts.nn.LeakyReLU(0.5))})
     run, x = ts.compile(lambda x: layers["act"](x)), ts.tensor(-1.0)
