@@ -66,7 +66,7 @@ struct WorkSource {
 /// Returns once all is delivered. Whatever a stage or `InterruptScope::poll` throws ends the other
 /// threads, and then arrives here. It uses as many threads as the CPU device has, and starts none
 /// for one item or a few short texts. `device` is the one that `submit` uses.
-TENSLET_API void run_pipeline(const WorkSource& source, Device device);
+void run_pipeline(const WorkSource& source, Device device);
 
 template <class Input, class Output>
 class TypedWork final : public Work {

@@ -31,7 +31,9 @@ add_dependencies(models_tests tenslet_cli)
 tenslet_test(llama_test SOURCES llama_test.cpp LIBRARIES tenslet_models)
 
 find_package(fmt REQUIRED)
-tenslet_test(pipeline_test SOURCES pipeline_test.cpp LIBRARIES tenslet_models Threads::Threads)
+tenslet_test(pipeline_test
+  SOURCES pipeline_test.cpp ${PROJECT_SOURCE_DIR}/models/tasks/pipeline.cpp
+  LIBRARIES tenslet_models fmt::fmt Threads::Threads)
 target_include_directories(pipeline_test PRIVATE ${PROJECT_SOURCE_DIR}/models)
 
 set(transcription ${PROJECT_SOURCE_DIR}/models/tasks/transcribe)
