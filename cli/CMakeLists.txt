@@ -41,8 +41,7 @@ add_executable(tenslet_cli
   vector_file.cpp
   transcribe.cpp
   transcribe_output.cpp
-  transcribe_raw.cpp
-  transcript_text.cpp)
+  transcribe_raw.cpp)
 tenslet_configure(tenslet_cli)
 # It loads the media library only when it reads media, so it takes the headers alone.
 target_include_directories(tenslet_cli PRIVATE . ../media ../media/include)

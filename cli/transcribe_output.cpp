@@ -8,6 +8,7 @@
 #include <utility>
 
 #include <tenslet/files.hpp>
+#include <tenslet/models/transcript_text.hpp>
 
 #include "terminal.hpp"
 
@@ -28,7 +29,7 @@ Json json_of(const models::Segment& segment) {
 }
 
 std::string whole_seconds(double seconds) {
-  const std::string time = clock_time(seconds);
+  const std::string time = models::clock_time(seconds);
   return time.substr(0, time.find(','));
 }
 
@@ -49,14 +50,14 @@ void TranscriptOutput::take(models::TranscriptUpdate update, std::optional<doubl
   progress_.erase();
   if (!std::exchange(has_begun_, true)) {
     if (prints() && style_.has_headings) fmt::print("==> {} <==\n", printable(recording_));
-    if (style_.format == TranscriptFormat::vtt) write(vtt_header);
+    if (style_.format == TranscriptFormat::vtt) write(models::vtt_header);
   }
   for (models::Segment& segment : update.segments) {
-    const std::string line = line_of(segment);
+    const std::string line = models::line_of(segment);
     if (line.empty()) continue;
     ++segments_;
-    write(style_.format == TranscriptFormat::srt   ? cue_of(segment, segments_)
-          : style_.format == TranscriptFormat::vtt ? vtt_cue_of(segment)
+    write(style_.format == TranscriptFormat::srt   ? models::srt_cue_of(segment, segments_)
+          : style_.format == TranscriptFormat::vtt ? models::vtt_cue_of(segment)
                                                    : line + "\n");
     if (style_.is_json) transcript_.segments.push_back(std::move(segment));
   }

@@ -11,9 +11,10 @@
 #include <tenslet/models/transcriber.hpp>
 
 #include "status_line.hpp"
-#include "transcript_text.hpp"
 
 namespace tenslet::cli {
+
+enum class TranscriptFormat : std::uint8_t { text, srt, vtt };
 
 struct OutputStyle {
   TranscriptFormat format = TranscriptFormat::text;

@@ -32,7 +32,6 @@ add_library(tenslet_server SHARED
   router.cpp
   server.cpp
   workers/generator.cpp
-  ../cli/transcript_text.cpp
   ${page})
 add_library(tenslet::server ALIAS tenslet_server)
 tenslet_configure(tenslet_server)
@@ -41,7 +40,7 @@ set_target_properties(tenslet_server PROPERTIES EXPORT_NAME server)
 # Its caller says how audio is opened, so of the media library it takes only a header.
 target_include_directories(tenslet_server
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
-  PRIVATE . ../cli ../media/include)
+  PRIVATE . ../media/include)
 target_link_libraries(tenslet_server
   PUBLIC tenslet_models
   PRIVATE PkgConfig::microhttpd PkgConfig::utf8proc fmt::fmt nlohmann_json::nlohmann_json)

@@ -13,7 +13,8 @@ target_sources(tenslet_models PRIVATE
   resize.cpp
   tag.cpp
   text_classifier.cpp
-  text_runner.cpp)
+  text_runner.cpp
+  transcript_text.cpp)
 # Its loops need the vectorizer, of which -O2 has only a part.
 set_source_files_properties(resize.cpp TARGET_DIRECTORY tenslet_models PROPERTIES COMPILE_OPTIONS -O3)
 

@@ -6,8 +6,9 @@
 #include <optional>
 #include <utility>
 
+#include <tenslet/models/transcript_text.hpp>
+
 #include "api/errors.hpp"
-#include "transcript_text.hpp"
 
 namespace tenslet::server {
 namespace {
@@ -61,11 +62,11 @@ void add_details(Json& json, const Transcript& transcript, bool has_words) {
 }
 
 std::string subtitles_of(const Transcript& transcript, bool is_vtt) {
-  std::string text = is_vtt ? cli::vtt_header : "";
+  std::string text = is_vtt ? models::vtt_header : "";
   std::int64_t cues = 0;
   for (const Segment& segment : transcript.segments) {
-    if (cli::line_of(segment).empty()) continue;
-    text += is_vtt ? cli::vtt_cue_of(segment) : cli::cue_of(segment, ++cues);
+    if (models::line_of(segment).empty()) continue;
+    text += is_vtt ? models::vtt_cue_of(segment) : models::srt_cue_of(segment, ++cues);
   }
   return text;
 }

@@ -19,10 +19,8 @@ tenslet_test(media_tests
     ../models/tiny_gpt2.cpp
     ../models/tiny_model.cpp
     ../models/tiny_whisper.cpp
-    ${PROJECT_SOURCE_DIR}/cli/transcript_text.cpp
   LIBRARIES tenslet_media tenslet_models fmt::fmt JPEG::JPEG PkgConfig::utf8proc PNG::PNG
     Threads::Threads)
-target_include_directories(media_tests PRIVATE ${PROJECT_SOURCE_DIR}/cli)
 target_compile_definitions(media_tests PRIVATE
   TENSLET_COMMAND="$<TARGET_FILE:tenslet_cli>" TENSLET_FUZZ_MEDIA)
 add_dependencies(media_tests tenslet_cli)

@@ -2,21 +2,22 @@
 #include <algorithm>
 #include <cmath>
 
+#include <tenslet/models/transcript_text.hpp>
+
 #include "media/ffmpeg_command.hpp"
 #include "models/process.hpp"
 #include "models/tiny_whisper.hpp"
-#include "transcript_text.hpp"
 
 namespace tenslet::testing {
 namespace {
 
 TEST(TranscriptText, WhatWasSaidStaysText) {
   const models::Segment segment{3723.45, 3724, " a\r\n\r\n2\n0 --> 1 <i>{\\b} &lt; R&D é\x1b "};
-  EXPECT_EQ(cli::line_of(segment), "a 2 0 --> 1 <i>{\\b} &lt; R&D é");
-  EXPECT_EQ(cli::cue_of(segment, 7),
+  EXPECT_EQ(models::line_of(segment), "a 2 0 --> 1 <i>{\\b} &lt; R&D é");
+  EXPECT_EQ(models::srt_cue_of(segment, 7),
             "7\n01:02:03,450 --> 01:02:04,000\n"
             "a 2 0 --\u2060> 1 <\u2060i>{\u2060\\\u2060b} &\u2060lt; R&D é\n\n");
-  EXPECT_EQ(cli::vtt_cue_of(segment),
+  EXPECT_EQ(models::vtt_cue_of(segment),
             "01:02:03.450 --> 01:02:04.000\n"
             "a 2 0 --&gt; 1 &lt;i&gt;{\\b} &amp;lt; R&amp;D é\n\n");
 }
@@ -28,7 +29,7 @@ TEST(TranscriptText, TheTimesOfWordsRiseInsideTheirCue) {
       .text = " a <b> c字 d",
       .tokens = {},
       .words = {{1, 2, " a"}, {2, 2, " <b>"}, {2, 2.5, " c"}, {2.5, 3, "字"}, {3, 3, "\nd"}}};
-  EXPECT_EQ(cli::vtt_cue_of(segment),
+  EXPECT_EQ(models::vtt_cue_of(segment),
             "00:00:01.000 --> 00:00:03.000\na <00:00:02.000>&lt;b&gt; c<00:00:02.500>字 d\n\n");
 }
 
@@ -54,8 +55,8 @@ TEST_F(Transcribe, PrintsAndWritesWhatTheLibraryGives) {
   int count = 0;
   for (const auto& segment : transcriber.transcribe(warble(8), {.language = "de"}).segments) {
     text += segment.text + "\n";
-    cues += cli::cue_of(segment, ++count);
-    web_cues += cli::vtt_cue_of(segment);
+    cues += models::srt_cue_of(segment, ++count);
+    web_cues += models::vtt_cue_of(segment);
   }
   ASSERT_GT(count, 2);
 

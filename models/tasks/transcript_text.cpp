@@ -1,5 +1,3 @@
-#include "transcript_text.hpp"
-
 #include <fmt/core.h>
 #include <utf8proc.h>
 
@@ -7,7 +5,9 @@
 #include <cmath>
 #include <utility>
 
-namespace tenslet::cli {
+#include <tenslet/models/transcript_text.hpp>
+
+namespace tenslet::models {
 namespace {
 
 bool is_blank(utf8proc_int32_t code) {
@@ -64,17 +64,17 @@ std::int64_t milliseconds(double seconds) { return std::llround(seconds * 1000);
 
 }  // namespace
 
-std::string line_of(const models::Segment& segment) { return on_one_line(segment.text); }
+std::string line_of(const Segment& segment) { return on_one_line(segment.text); }
 
-std::string cue_of(const models::Segment& segment, std::int64_t number) {
+std::string srt_cue_of(const Segment& segment, std::int64_t number) {
   return fmt::format("{}\n{} --> {}\n{}\n\n", number, clock_time(segment.start),
                      clock_time(segment.end), without_markup(line_of(segment)));
 }
 
-std::string vtt_cue_of(const models::Segment& segment) {
+std::string vtt_cue_of(const Segment& segment) {
   std::string text;
   std::int64_t latest = milliseconds(segment.start);
-  for (const models::TimedWord& word : segment.words) {
+  for (const TimedWord& word : segment.words) {
     const std::string letters = on_one_line(word.text);
     if (letters.empty()) continue;
     if (!text.empty() && !word.text.starts_with(letters[0])) text += ' ';
@@ -97,4 +97,4 @@ std::string clock_time(double seconds, char decimal_mark) {
                      time / 1000 % 60, decimal_mark, time % 1000);
 }
 
-}  // namespace tenslet::cli
+}  // namespace tenslet::models
