@@ -51,6 +51,10 @@ std::optional<std::int64_t> stated_max_length(const Checkpoint& checkpoint) {
   return read_max_length(config);
 }
 
+constexpr auto only_logit = [](const auto&, const TokenSequences& sequences) {
+  return sequences[0].values[0];
+};
+
 }  // namespace
 
 struct EncoderWithHead::State {
@@ -167,7 +171,19 @@ void Reranker::rerank(std::string_view query, TextJob<float>& documents) const {
   }
   runner().run(
       "rerank", documents, [&](std::string_view text) { return runner().tokenize(query, text); },
-      [](std::string_view, const TokenSequences& sequences) { return sequences[0].values[0]; });
+      only_logit);
+}
+
+std::vector<TextResult<float>> Reranker::score(std::span<const QueryAndDocument> pairs) const {
+  std::vector<TextResult<float>> logits(pairs.size());
+  ListJob<QueryAndDocument, TextResult<float>> job(
+      "score: the pair", pairs.size(), [&](std::size_t at) { return pairs[at]; },
+      [&](std::size_t at, TextResult<float> logit) { logits[at] = logit; });
+  runner().run(
+      "score", job,
+      [&](const QueryAndDocument& pair) { return runner().tokenize(pair.query, pair.document); },
+      only_logit);
+  return logits;
 }
 
 Relevance Reranker::rerank(std::string_view query,

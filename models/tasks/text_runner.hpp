@@ -65,9 +65,10 @@ class TextRunner {
   TokenSequences tokenize(std::string_view text, std::optional<std::string_view> pair = {}) const;
 
   /// On any thread, `split(text)` gives a text's sequences, and `finish(text, sequences)` the value
-  /// that their `values` stand for. `task` starts the message of an error.
-  template <class Value, class Split, class Finish>
-  void run(std::string_view task, TextJob<Value>& job, const Split& split,
+  /// that their `values` stand for. `task` starts the message of an error. `Text` views a text, or
+  /// a pair of them.
+  template <class Text, class Value, class Split, class Finish>
+  void run(std::string_view task, Job<Text, TextResult<Value>>& job, const Split& split,
            const Finish& finish) const;
 
  private:
@@ -120,15 +121,15 @@ ListJob<std::string_view, TextResult<Value>> list_job(
 /// The positions of the flags that are set. They are not bool, which threads cannot write at once.
 std::vector<std::int64_t> positions_of(const std::vector<char>& flags);
 
-template <class Value, class Split, class Finish>
-void TextRunner::run(std::string_view task, TextJob<Value>& job, const Split& split,
+template <class Text, class Value, class Split, class Finish>
+void TextRunner::run(std::string_view task, Job<Text, TextResult<Value>>& job, const Split& split,
                      const Finish& finish) const {
-  class TextStages final : public Stages<std::string_view, TextResult<Value>> {
+  class TextStages final : public Stages<Text, TextResult<Value>> {
    public:
     TextStages(Batches batches, std::size_t size, const Split& split_text, const Finish& conclude)
         : batches_(std::move(batches)), texts_(size), split_(split_text), finish_(conclude) {}
 
-    void prepare(std::size_t at, std::string_view text) override {
+    void prepare(std::size_t at, Text text) override {
       texts_[at] = text;
       batches_.add(at, split_(text));
     }
@@ -146,7 +147,7 @@ void TextRunner::run(std::string_view task, TextJob<Value>& job, const Split& sp
 
    private:
     Batches batches_;
-    std::vector<std::string_view> texts_;
+    std::vector<Text> texts_;
     const Split& split_;
     const Finish& finish_;
   };

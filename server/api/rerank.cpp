@@ -36,22 +36,22 @@ std::vector<std::string> read_documents(Field field) {
 
 RerankModel::RerankModel(models::Reranker model, std::int64_t max_queue)
     : model_(std::move(model)),
-      batcher_(std::bind_front(&RerankModel::rerank, this), texts_in_batch, max_queue) {}
+      batcher_(std::bind_front(&RerankModel::score, this), texts_in_batch, max_queue) {}
 
-std::vector<RerankModel::Logit> RerankModel::rerank(
-    const std::string& query, const std::vector<std::string>& documents) const {
-  std::vector<Logit> logits(documents.size());
-  models::ListJob<std::string_view, Logit> job(
-      "rerank: the document", documents.size(),
-      [&](std::size_t at) { return std::string_view(documents[at]); },
-      [&](std::size_t at, Logit logit) { logits[at] = logit; });
-  model_.rerank(query, job);
-  return logits;
+std::vector<RerankModel::Logit> RerankModel::score(std::monostate,
+                                                   const std::vector<Pair>& pairs) const {
+  std::vector<models::QueryAndDocument> views;
+  views.reserve(pairs.size());
+  for (const auto& [query, document] : pairs) views.push_back({*query, document});
+  return model_.score(views);
 }
 
 HttpResponse RerankModel::respond(Field body, HttpRequest& request) {
-  const std::string query = read_query(body.need("query"));
-  const std::vector<std::string> documents = read_documents(body.need("documents"));
+  const auto query = std::make_shared<const std::string>(read_query(body.need("query")));
+  std::vector<Pair> pairs;
+  for (std::string& document : read_documents(body.need("documents"))) {
+    pairs.push_back({query, std::move(document)});
+  }
   const std::int64_t top = body.take("top_n").integer(1).value_or(most_texts);
   const bool returns_documents = body.take("return_documents").boolean().value_or(false);
   const bool is_raw = body.take("raw_scores").boolean().value_or(false);
@@ -60,7 +60,7 @@ HttpResponse RerankModel::respond(Field body, HttpRequest& request) {
   body.refuse_rest();
 
   const std::vector<Logit> logits =
-      decltype(batcher_)::Ticket(batcher_, request.client).run(query, documents);
+      decltype(batcher_)::Ticket(batcher_, request.client).run({}, pairs);
   for (std::size_t at = 0; at < logits.size(); ++at) {
     truncation.check(at, logits[at].truncated);
     request.report.input_tokens += logits[at].tokens;
@@ -74,7 +74,7 @@ HttpResponse RerankModel::respond(Field body, HttpRequest& request) {
   for (const std::size_t at : order) {
     const double logit = logits[at].value;
     Json result{{"index", at}, {"relevance_score", is_raw ? logit : 1 / (1 + std::exp(-logit))}};
-    if (returns_documents) result["document"]["text"] = documents[at];
+    if (returns_documents) result["document"]["text"] = pairs[at].document;
     results.push_back(std::move(result));
   }
   return json_response({{"id", new_id("rerank-")},

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include <tenslet/models/text_classifier.hpp>
@@ -27,12 +29,16 @@ class RerankModel final : public ServedModel {
 
  private:
   using Logit = models::TextResult<float>;
+  /// A batch may outlast its request, so it owns its texts.
+  struct Pair {
+    std::shared_ptr<const std::string> query;
+    std::string document;
+  };
 
-  std::vector<Logit> rerank(const std::string& query,
-                            const std::vector<std::string>& documents) const;
+  std::vector<Logit> score(std::monostate, const std::vector<Pair>& pairs) const;
 
   const models::Reranker model_;
-  Batcher<std::string, std::string, Logit> batcher_;
+  Batcher<std::monostate, Pair, Logit> batcher_;
 };
 
 }  // namespace tenslet::server

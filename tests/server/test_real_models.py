@@ -170,6 +170,25 @@ def test_reranking_is_the_commands(client, cross_encoder):
         rerank(documents=["short", "word " * 600])
 
 
+def test_requests_to_rerank_share_batches_whatever_their_queries(server):
+    def send(query, documents=("A cat sleeps on a mat.",)):
+        return server.send("/v1/rerank", {"query": query, "documents": documents})
+
+    def score(connection):
+        with connection.getresponse() as response:
+            return json.load(response)["results"][0]["relevance_score"]
+
+    queries = ["Where is the cat?", "What sleeps?", "Is it raining?"]
+    alone = [score(send(query)) for query in queries]
+    batches = server.metric("batches_total", model="rank")
+    large = send("Which?", ["A small boat left the harbour."] * 300)
+    wait_until(lambda: server.metric("batches_total", model="rank") > batches)
+    together = [send(query) for query in queries]
+    assert [score(each) for each in together] == pytest.approx(alone, rel=1e-3)
+    assert server.metric("batches_total", model="rank") - batches < 1 + len(queries)
+    large.close()
+
+
 @pytest.fixture(scope="module")
 def talk(tmp_path_factory):
     path = tmp_path_factory.mktemp("speech") / "talk.wav"

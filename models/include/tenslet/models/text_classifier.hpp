@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -77,6 +78,11 @@ struct Relevance {
   std::vector<std::int64_t> truncated;
 };
 
+struct QueryAndDocument {
+  std::string_view query;
+  std::string_view document;
+};
+
 /// A cross-encoder: a classifier with one label, which reads a query together with a document.
 class TENSLET_API Reranker : public EncoderWithHead {
  public:
@@ -86,6 +92,8 @@ class TENSLET_API Reranker : public EncoderWithHead {
   /// Both throw ArgumentError at once if the query is not UTF-8.
   Relevance rerank(std::string_view query, const std::vector<std::string>& documents) const;
   void rerank(std::string_view query, TextJob<float>& documents) const;
+  /// The logit of each pair. They share batches, whatever their queries.
+  std::vector<TextResult<float>> score(std::span<const QueryAndDocument> pairs) const;
 };
 
 struct Entity {
