@@ -31,12 +31,15 @@ struct Arguments {
   models::EngineOptions engine;
   std::string api_key_file;
   std::string cache_dtype;
+  std::optional<std::int64_t> max_sequences;
   double client_timeout = server.client_timeout.count();
   double drain_timeout = 25;
   bool no_warm_up = false;
 };
 
 struct NamedModel {
+  bool generates() const { return tokenizer.has_value(); }
+
   std::string name;
   std::string source;
   std::shared_ptr<models::Model> model{};
@@ -142,6 +145,20 @@ void add(server::Server& server, const NamedModel& named, const models::EngineOp
   }
 }
 
+/// Unless their size is given, the KV caches take equal shares of a CUDA device's room.
+void add_all(server::Server& server, const std::vector<NamedModel>& all,
+             models::EngineOptions engine) {
+  engine.reserved_tokens = engine.cache_tokens.value_or(0);
+  engine.reserve_all = !engine.cache_tokens;
+  const auto caches = static_cast<double>(std::ranges::count_if(all, &NamedModel::generates));
+  // Other kinds of model allocate as their requests come, and get a quarter together.
+  double shares_left = std::ranges::all_of(all, &NamedModel::generates) ? caches : caches * 4 / 3;
+  for (const NamedModel& named : all) {
+    if (named.generates()) engine.memory_share = 1 / shares_left--;
+    add(server, named, engine);
+  }
+}
+
 void announce(const server::Server& server, const std::vector<NamedModel>& all, bool as_json) {
   std::vector<std::string> names;
   for (const NamedModel& named : all) names.push_back(named.name);
@@ -166,6 +183,7 @@ int run(const Arguments& arguments, const SharedOptions& shared) {
   std::vector<NamedModel> all = name_models(arguments.models);
   models::EngineOptions engine = arguments.engine;
   engine.cache_dtype = cache_dtype_named(arguments.cache_dtype);
+  engine.max_sequences = arguments.max_sequences.value_or(engine.max_sequences);
   if (!(arguments.drain_timeout >= 0 && arguments.drain_timeout <= 24 * 3600)) {
     throw UsageError("--drain-timeout takes from 0 to 86400 seconds");
   }
@@ -174,15 +192,14 @@ int run(const Arguments& arguments, const SharedOptions& shared) {
 
   // A KV cache takes what is left of the device, so all weights come first.
   for (NamedModel& named : all) load(named, arguments, shared);
-  const auto decoders = std::ranges::count_if(
-      all, [](const NamedModel& named) { return named.tokenizer.has_value(); });
-  if (decoders == 0 && (!arguments.source.quantize.empty() || engine.cache_dtype ||
-                        engine.cache_tokens || engine.step_tokens)) {
+  if (std::ranges::none_of(all, &NamedModel::generates) &&
+      (!arguments.source.quantize.empty() || engine.cache_dtype || engine.cache_tokens ||
+       engine.step_tokens || arguments.max_sequences)) {
     throw UsageError(
-        "--quantize, --cache-dtype, --cache-tokens and --step-tokens need a model that generates");
+        "--quantize, --cache-dtype, --cache-tokens, --max-sequences and --step-tokens need a model "
+        "that generates");
   }
-  engine.reserve_all = decoders == 1 || engine.cache_tokens;
-  for (const NamedModel& named : all) add(*server, named, engine);
+  add_all(*server, all, engine);
 
   // The log's reader may go away.
   std::signal(SIGPIPE, SIG_IGN);
@@ -219,7 +236,7 @@ Command serve_command() {
       {"--allow-host", "NAME", "A DNS name by which clients reach it; may be repeated",
        &server.allowed_hosts},
       {"--max-sequences", "N", "The most answers that a model generates at once (default: 256)",
-       &engine.max_sequences},
+       &arguments->max_sequences},
       {"--max-queue", "N", "The most that may wait for each model (default: 512)",
        &server.max_queue},
       {"--max-connections", "N", "The most that may be open (default: 1024)",

@@ -70,9 +70,7 @@ void Server::add(const std::string& name, const models::CausalLM& model,
                  const models::Tokenizer& tokenizer, const models::EngineOptions& options) {
   Router& router = state_->unstarted_router();
   auto generator = std::make_unique<Generator>(model, tokenizer, options, state_->max_queue);
-  if (state_->warms_up && model.device().kind() != DeviceKind::cpu) {
-    generator->warm_up(options.max_sequences);
-  }
+  if (state_->warms_up && model.device().kind() != DeviceKind::cpu) generator->warm_up();
   router.add(name, std::move(generator));
 }
 

@@ -17,4 +17,5 @@ target_sources(tenslet_models PRIVATE
   sequence_decoder.cpp
   step_batch.cpp
   step_runner.cpp
+  warm_up.cpp
   whisper_decoder.cpp)

@@ -12,6 +12,7 @@
 #include <tenslet/models/interrupt.hpp>
 
 #include "engine/scheduler.hpp"
+#include "engine/warm_up.hpp"
 #include "fail.hpp"
 
 namespace tenslet::models {
@@ -49,8 +50,10 @@ void require_in_place(const CausalLM& model, const DecoderModel& before) {
 struct Engine::State {
   State(const CausalLM& source, const EngineOptions& options)
       : model(source.share()),
-        cache_tokens(options.cache_tokens),
         scheduler(DecoderModel::of(*model), options),
+        context(
+            std::min({scheduler.model().spec.positions, options.cache_tokens.value_or(INT64_MAX),
+                      scheduler.cache().most_pages() * page_size})),
         stats(scheduler.stats()) {}
 
   /// Runs a step, which no other thread may be doing. An Error goes to the requests that it ended.
@@ -108,8 +111,8 @@ struct Engine::State {
   }
 
   const std::shared_ptr<CausalLM> model;
-  const std::optional<std::int64_t> cache_tokens;
   Scheduler scheduler;
+  const std::int64_t context;
 
   std::mutex mutex;
   std::condition_variable step_ended;
@@ -188,7 +191,7 @@ Engine::Engine(const CausalLM& model, const EngineOptions& options)
 Generation Engine::submit(const Request& request) {
   require_in_place(*state_->model, state_->scheduler.model());
   const auto sequence =
-      std::make_shared<Sequence>(request, state_->scheduler.model().spec, state_->cache_tokens);
+      std::make_shared<Sequence>(request, state_->scheduler.model().spec, state_->context);
   const auto channel = std::make_shared<Channel>(
       Channel{.sequence = sequence, .finish_reason = sequence->finish_reason});
   Generation generation(std::make_shared<Generation::State>(state_, channel));
@@ -204,6 +207,18 @@ bool Engine::step() {
   // A request may have come while the scheduler found nothing to do.
   return state_->step(lock) || !state_->open.empty();
 }
+
+void Engine::warm_up(std::chrono::duration<double> limit, const std::optional<Grammar>& grammar) {
+  require_in_place(*state_->model, state_->scheduler.model());
+  const Lock lock(state_->mutex);
+  if (state_->is_stepping || !state_->open.empty()) {
+    fail<ArgumentError>("warm_up: the Engine has requests");
+  }
+  models::warm_up(state_->scheduler, state_->context, limit, grammar);
+  state_->exchange();
+}
+
+std::int64_t Engine::context() const { return state_->context; }
 
 EngineStats Engine::stats() const {
   const Lock lock(state_->mutex);

@@ -23,16 +23,19 @@ PagedCache::PagedCache(const DecoderModel& model, const EngineOptions& options)
       limit_(limit_of(model, options)),
       ceiling_(limit_) {
   if (options.reserved_tokens > 0) grow(pages_for(options.reserved_tokens));
-  if (options.reserve_all && model.device.kind() == DeviceKind::cuda) reserve_all();
+  if (options.reserve_all && model.device.kind() == DeviceKind::cuda) {
+    reserve_all(options.memory_share);
+  }
 }
 
 /// Other processes may hold some of the device's memory, which only an allocation shows.
-void PagedCache::reserve_all() {
-  for (std::int64_t pages = std::min(limit_, pool_.affordable_pages()); pages > pool_.pages();
-       pages = pages * 3 / 4) {
+void PagedCache::reserve_all(double share) {
+  const auto room =
+      static_cast<std::int64_t>(share * static_cast<double>(pool_.affordable_pages()));
+  for (std::int64_t pages = std::min(limit_, room); pages > pool_.pages(); pages = pages * 3 / 4) {
     try {
       grow(pages);
-      ceiling_ = pages;
+      limit_ = ceiling_ = pages;
     } catch (const OutOfMemoryError&) {
       // A quarter less is tried next, which also leaves room for the steps.
     }

@@ -15,6 +15,7 @@ class PagedCache {
   const KvPool& pool() const { return pool_; }
   PageAllocator& allocator() { return allocator_; }
   const PageAllocator& allocator() const { return allocator_; }
+  std::int64_t most_pages() const { return limit_; }
 
   /// Gives the list pages for that many tokens, if `spare` more are then still available.
   bool try_extend(PageList& list, std::int64_t tokens, std::int64_t spare = 0);
@@ -25,13 +26,14 @@ class PagedCache {
   void trim();
 
  private:
-  void reserve_all();
+  void reserve_all(double share);
   void try_grow(std::int64_t needed);
   void grow(std::int64_t pages);
 
   KvPool pool_;
   PageAllocator allocator_;
-  /// What the options allow, and what the device has been found to have room for.
+  /// What the options allow or `reserve_all` took, and what the device has been found to have room
+  /// for.
   std::int64_t limit_;
   std::int64_t ceiling_;
 };

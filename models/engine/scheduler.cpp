@@ -29,6 +29,9 @@ const EngineOptions& checked(const EngineOptions& options, const DecoderModel& m
   require_within("reserved_tokens", options.reserved_tokens, 0, cache_tokens);
   require_within("max_sequences", options.max_sequences, 1, most_sequences);
   require_within("step_tokens", options.step_tokens.value_or(1), 1, largest_count);
+  if (!(options.memory_share > 0 && options.memory_share <= 1)) {
+    fail<ArgumentError>("Engine: expected 0 < memory_share <= 1, but got {}", options.memory_share);
+  }
   const DType dtype = options.cache_dtype.value_or(model.dtype);
   if (dtype != model.dtype && dtype != float8_e4m3) {
     fail<ArgumentError>("Engine: expected a cache_dtype of float8_e4m3 or {}, but got {}",

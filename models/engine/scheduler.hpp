@@ -26,6 +26,7 @@ class Scheduler {
   Scheduler(DecoderModel model, const EngineOptions& options);
 
   const DecoderModel& model() const { return model_; }
+  const EngineOptions& options() const { return options_; }
 
   void add(std::shared_ptr<Sequence> sequence);
   /// Frees its pages at once.
@@ -40,6 +41,8 @@ class Scheduler {
 
   PagedCache& cache() { return cache_; }
   EngineStats stats() const;
+  /// Leaves the steps since those `stats` out of the totals.
+  void restore_totals(const EngineStats& stats) { totals_ = stats; }
 
  private:
   struct Row {

@@ -19,17 +19,7 @@ namespace {
 
 /// As an increment, it marks a place that takes the sampled token.
 constexpr std::int32_t takes_token = -1;
-constexpr std::int64_t fewest_packed_tokens = 16;
 constexpr std::int64_t narrowest_table = 32;
-
-/// Small steps are bound by memory, so padding costs them little. Larger ones get four sizes to
-/// each doubling.
-std::int64_t padded(std::int64_t count) {
-  const auto size = static_cast<std::uint64_t>(count);
-  if (count <= 128) return static_cast<std::int64_t>(std::bit_ceil(size));
-  return round_up(count,
-                  std::max<std::int64_t>(64, static_cast<std::int64_t>(std::bit_floor(size)) / 4));
-}
 
 /// The least of first, 4 * first, 16 * first and so on that reaches `count`.
 std::int64_t next_in_series(std::int64_t count, std::int64_t first) {
@@ -93,6 +83,17 @@ std::int64_t usual_step_tokens(Device device) {
   return device.kind() == DeviceKind::cuda ? 2048 : 512;
 }
 
+/// Small steps are bound by memory, so padding costs them little. Larger ones get four sizes to
+/// each doubling.
+std::int64_t padded_tokens(std::int64_t count) {
+  const auto size = static_cast<std::uint64_t>(count);
+  if (count <= 128) return static_cast<std::int64_t>(std::bit_ceil(size));
+  return round_up(count,
+                  std::max<std::int64_t>(64, static_cast<std::int64_t>(std::bit_floor(size)) / 4));
+}
+
+std::int64_t padded_rows(std::int64_t count) { return next_in_series(count, 1); }
+
 StepBatch::StepBatch(const DecoderModel& model)
     : device_(model.device), most_pages_(pages_for(model.spec.positions)) {}
 
@@ -102,8 +103,8 @@ void StepBatch::upload(std::span<const Chunk> chunks) {
   rows_ = std::ssize(chunks);
   const bool decodes = tokens == rows_;
   if (device_.kind() != DeviceKind::cpu) {
-    tokens = padded(decodes ? tokens : std::max(tokens, fewest_packed_tokens));
-    rows_ = decodes ? tokens : next_in_series(rows_, 1);
+    tokens = padded_tokens(decodes ? tokens : std::max(tokens, fewest_packed_tokens));
+    rows_ = decodes ? tokens : padded_rows(rows_);
   }
 
   Packer packer(chunks);

@@ -24,6 +24,11 @@ struct Chunk {
 /// The most tokens in a step, unless a caller says otherwise.
 std::int64_t usual_step_tokens(Device device);
 
+inline constexpr std::int64_t fewest_packed_tokens = 16;
+/// To how many a GPU's step pads its tokens, and a packed one its rows.
+std::int64_t padded_tokens(std::int64_t count);
+std::int64_t padded_rows(std::int64_t count);
+
 /// In a decoding step each sequence has one token, and the batch can advance on the device. Any
 /// other step is packed. On a GPU both are padded to one of a few sizes, since each needs a plan.
 class StepBatch {

@@ -108,8 +108,13 @@ void StepRunner::load(std::span<const Chunk> chunks, std::span<const RowSampling
 }
 
 Tensor StepRunner::run(const KvPool& pool, const Tensor& adjustments) const {
-  return compiled_step_(batch_.inputs(), pool.tensors(), sampling_,
-                        adjusts_ ? adjustments : Tensor(), logprobs_);
+  const Tensor table = adjusts_ ? adjustments : Tensor();
+  if (batch_.is_decoding()) {
+    return compiled_step_(batch_.inputs(), pool.tensors(), sampling_, table, logprobs_);
+  }
+  // Packed steps have many shapes, so each is traced through the model once, however it samples.
+  const Tensor logits = compiled_forward_(batch_.inputs(), pool.tensors());
+  return compiled_draw_(batch_.inputs(), logits, Tensor(), sampling_, table, logprobs_);
 }
 
 Tensor StepRunner::run_masked(const KvPool& pool, const Tensor& adjustments,

@@ -1,4 +1,4 @@
-// A step as one compiled call, from the tokens' embeddings to the tokens that are drawn.
+// A step as one or two compiled calls, from the tokens' embeddings to the tokens that are drawn.
 #pragma once
 
 #include <cstddef>
@@ -52,7 +52,7 @@ class StepRunner {
 
   /// Writes the tokens that a row may draw, a bit for each, into a mask whose bits are all set.
   using MaskWriter = std::function<void(std::int64_t row, std::span<std::uint32_t> mask)>;
-  /// The same step in two calls. The host writes the masks between them, while the model runs.
+  /// The same with masks, which the host writes while the model runs.
   Tensor run_masked(const KvPool& pool, const Tensor& adjustments, const MaskWriter& write_mask);
 
   /// Whether the model's weights or layers have changed since this was last asked.

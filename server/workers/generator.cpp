@@ -8,30 +8,28 @@
 #include <utility>
 
 namespace tenslet::server {
+namespace {
+
+constexpr std::chrono::seconds warm_up_limit(5);
+/// Tokens and log-probabilities that a request's thread has yet to take, since its client is slow.
+constexpr std::size_t most_unread = 1'000'000;
+
+}  // namespace
 
 Generator::Generator(const models::CausalLM& model, models::Tokenizer tokenizer,
                      const models::EngineOptions& options, std::int64_t max_queue)
     : spec_(model.spec()),
       tokenizer_(std::move(tokenizer)),
-      context_(std::min(spec_.positions, options.cache_tokens.value_or(spec_.positions))),
       capacity_(options.max_sequences + max_queue),
       tool_format_(models::find_tool_format(tokenizer_)),
       engine_(model, options),
       stepper_(std::bind_front(&Generator::run_steps, this)),
       deliverer_(std::bind_front(&Generator::deliver_tokens, this)) {}
 
-void Generator::warm_up(std::int64_t sequences) {
-  const models::Request request{
-      .prompt = {0}, .max_tokens = 1, .sampling = {.temperature = 0}, .ignore_end_tokens = true};
-  for (std::int64_t size = sequences; size > 0; size = size > 128 ? size - 64 : size / 2) {
-    std::vector<models::Generation> batch;
-    while (std::ssize(batch) < size) batch.push_back(engine_.submit(request));
-    for (models::Generation& generation : batch) generation.next();
-  }
-}
+void Generator::warm_up() { engine_.warm_up(warm_up_limit, grammars().json_object()); }
 
 ServedModel::Description Generator::describe() const {
-  return {.task = task, .max_length = context_, .chats = tokenizer_.has_chat_template()};
+  return {.task = task, .max_length = context(), .chats = tokenizer_.has_chat_template()};
 }
 
 void Generator::expose(Exposition& exposition, std::string_view labels) const {
@@ -54,13 +52,13 @@ void Generator::expose(Exposition& exposition, std::string_view labels) const {
 void Generator::require_room_for_text(std::size_t bytes, const char* field) const {
   // Prose and code have about four.
   constexpr std::int64_t most_bytes_per_token = 32;
-  const std::int64_t most = most_bytes_per_token * context_;
+  const std::int64_t most = most_bytes_per_token * context();
   if (std::cmp_less_equal(bytes, most)) return;
   throw HttpError(
       400,
       fmt::format(
           "The model's maximum context length is {} tokens, or {} bytes, but '{}' has {} bytes.",
-          context_, most, field, bytes),
+          context(), most, field, bytes),
       field, "context_length_exceeded");
 }
 
@@ -129,7 +127,10 @@ void Generator::Job::collect() {
   const auto take_until_end = [&](std::size_t sequence) {
     const std::size_t first = events_.size();
     models::Generation& generation = generations_[sequence];
-    while (auto token = generation.poll()) events_.push_back({sequence, std::move(token)});
+    while (auto token = generation.poll()) {
+      unread_ += 1 + token->top.size();
+      events_.push_back({sequence, std::move(token)});
+    }
     const std::optional<models::FinishReason> reason = generation.finish_reason();
     if (!reason) return false;
     if (events_.size() == first) events_.push_back({sequence});
@@ -139,8 +140,13 @@ void Generator::Job::collect() {
   try {
     std::erase_if(open_, take_until_end);
     if (events_.size() == known) return;
+    if (unread_ > most_unread) {
+      events_ = std::vector<Event>();
+      throw HttpError(408, "The client has fallen too far behind its stream.", "", "too_slow");
+    }
   } catch (...) {
     error_ = std::current_exception();
+    for (const std::size_t sequence : open_) cancel(sequence);
     open_.clear();
   }
   lock.unlock();
@@ -153,6 +159,7 @@ std::vector<Generator::Job::Event> Generator::Job::next() {
   if (error_ && events_.empty()) std::rethrow_exception(error_);
   // The tokens before an error are given first.
   if (error_) wakeup_->signal();
+  unread_ = 0;
   return std::exchange(events_, {});
 }
 

@@ -27,9 +27,8 @@ class Generator final : public ServedModel {
   Generator(const models::CausalLM& model, models::Tokenizer tokenizer,
             const models::EngineOptions& options, std::int64_t max_queue);
 
-  /// Runs a step for each size to which the engine pads batches of up to `sequences`, so that no
-  /// stream later waits for its plan.
-  void warm_up(std::int64_t sequences);
+  /// Plans the engine's steps, for a few seconds at most. Only before any request.
+  void warm_up();
 
   Description describe() const override;
   void expose(Exposition& exposition, std::string_view labels) const override;
@@ -37,7 +36,7 @@ class Generator final : public ServedModel {
   const models::CausalLM::Spec& spec() const { return spec_; }
   const models::Tokenizer& tokenizer() const { return tokenizer_; }
   /// The most tokens in a prompt and its answer.
-  std::int64_t context() const { return context_; }
+  std::int64_t context() const { return engine_.context(); }
   /// Throws HttpError for a text that is so long that it is not worth tokenizing.
   void require_room_for_text(std::size_t bytes, const char* field) const;
   /// The most sequences that may be running or waiting.
@@ -84,6 +83,8 @@ class Generator final : public ServedModel {
 
     std::mutex mutex_;
     std::vector<Event> events_;
+    /// Their tokens and log-probabilities.
+    std::size_t unread_ = 0;
     std::exception_ptr error_;
   };
 
@@ -95,7 +96,6 @@ class Generator final : public ServedModel {
 
   const models::CausalLM::Spec spec_;
   const models::Tokenizer tokenizer_;
-  const std::int64_t context_;
   const std::int64_t capacity_;
   const std::optional<models::ToolFormat> tool_format_;
   models::Engine engine_;

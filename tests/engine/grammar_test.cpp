@@ -65,6 +65,37 @@ TEST_P(Grammars, TheLikeliestTokenThatFitsIsDrawn) {
   }
 }
 
+TEST_P(Grammars, AfterAWarmUpNoStepIsTracedAndNoAnswerDiffers) {
+  const TinyLm model;
+  const models::Grammar grammar = GrammarCompiler(tiny_tokenizer()).json_schema(nine_digits);
+  const std::vector<Request> requests{{.prompt = text_of(40), .max_tokens = 5},
+                                      {.prompt = text_of(3, 1), .grammar = grammar},
+                                      {.prompt = text_of(20, 2), .max_tokens = 1, .logprobs = 3}};
+  const models::EngineOptions options{
+      .reserved_tokens = 1024, .max_sequences = 2, .step_tokens = 32};
+  const auto answers = [&](Engine engine) {
+    std::vector<Generation> generations;
+    for (const Request& request : requests) generations.push_back(engine.submit(request));
+    EXPECT_THROW(engine.warm_up({}), ArgumentError);
+    std::vector<Ints> all(requests.size());
+    std::ranges::transform(generations, all.begin(), read_all);
+    return all;
+  };
+  Engine engine(model, options);
+  engine.warm_up({});
+  EXPECT_EQ(*model.passes, 0);
+  engine.warm_up(std::chrono::hours(1), grammar);
+  EXPECT_EQ(engine.stats().steps + engine.stats().prefilled_tokens + engine.stats().used_pages, 0);
+
+  const int passes = *model.passes;
+  const std::vector<Ints> warm = answers(engine);
+  // The CPU pads no step.
+  if (model.device().kind() != DeviceKind::cpu) {
+    EXPECT_EQ(*model.passes, passes);
+  }
+  EXPECT_EQ(warm, answers(Engine(model, options)));
+}
+
 TEST_P(Grammars, ThreadsShareOneAndOtherRequestsAreAsTheyWere) {
   const TinyLm model;
   const models::Tokenizer tokenizer = tiny_tokenizer();

@@ -2,7 +2,7 @@ import pytest
 
 pytest.register_assert_rewrite("serving")
 
-from tiny_models import random_model  # noqa: E402
+from tiny_models import random_encoder, random_model  # noqa: E402
 
 
 def pytest_configure(config):
@@ -21,6 +21,16 @@ def download(model_id, *files):
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     return random_model(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def tiny_embedder(tmp_path_factory):
+    return random_encoder(tmp_path_factory.mktemp("embedder"))
+
+
+@pytest.fixture(scope="session")
+def tiny_reranker(tmp_path_factory):
+    return random_encoder(tmp_path_factory.mktemp("reranker"), reranks=True)
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from serving import Server, events_of, run, wait_until
+from serving import BUILD, Server, events_of, run, wait_until
+from tiny_models import random_model
 
 TEXT, CHAT = "/v1/completions", "/v1/chat/completions"
 REQUESTS = 10_000 if os.environ.get("TENSLET_THOROUGH") else 600
@@ -21,6 +22,11 @@ def text_of(stream):
     *events, done = events_of(stream)
     assert done == "[DONE]"
     return "".join(event["choices"][0]["text"] for event in events)
+
+
+def logit_of(server, query):
+    body = {"query": query, "documents": ["a"], "raw_scores": True}
+    return server.answer("/v1/rerank", body)["results"][0]["relevance_score"]
 
 
 def test_256_streams_share_their_steps(tiny):
@@ -65,6 +71,28 @@ def test_a_gpu_gives_the_cpus_answer(tiny):
     assert all(answer == answers[0] for answer in answers)
 
 
+@pytest.mark.skipif(not (BUILD / "fake-cuda").is_dir(), reason="needs the CUDA driver's double")
+def test_caches_share_a_cuda_device_and_bound_the_context(tiny_embedder, tmp_path, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(BUILD / "fake-cuda"))
+    config = json.loads((random_model(tmp_path) / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 1 << 30}))
+
+    def contexts(*others):
+        with Server("-m", f"a={tmp_path}", *others, "--no-warm-up", device="cuda") as server:
+            models = [each for each in server.answer("/v1/models")["data"] if each["chat"]]
+            sizes = [each["max_model_len"] for each in models]
+            assert sum(sizes) == 64 * server.metric("kv_cache_pages")
+            status, answer = server.call(
+                TEXT, {"model": "a", "prompt": "a", "max_tokens": sizes[0]}
+            )
+            assert (status, answer["error"]["code"]) == (400, "context_length_exceeded")
+            return sizes
+
+    [whole] = contexts()
+    assert contexts("-m", tiny_embedder) == pytest.approx([whole * 3 / 4], rel=0.01)
+    assert contexts("-m", f"b={tmp_path}") == pytest.approx([whole / 2] * 2, rel=0.15)
+
+
 class Soak:
     """Each method is a kind of request, and checks its answer."""
 
@@ -81,6 +109,7 @@ class Soak:
         ]
         self.texts = [server.answer(TEXT, body)["choices"][0]["text"] for body in self.bodies]
         self.vector = self.embedding()
+        self.logits = [logit_of(server, str(at)) for at in range(24)]
 
     def embedding(self):
         return self.server.answer("/v1/embeddings", {"input": "a"})["data"][0]["embedding"]
@@ -106,6 +135,9 @@ class Soak:
 
     def embedded(self, _):
         assert self.embedding() == pytest.approx(self.vector, abs=1e-5)
+
+    def reranked(self, at):
+        assert logit_of(self.server, str(at)) == pytest.approx(self.logits[at], abs=1e-5)
 
     def left_at_once(self, at):
         self.server.send(TEXT, self.bodies[at]).close()
@@ -136,12 +168,13 @@ def resources_of(server):
     return int(status["VmRSS"]) << 10, int(status["Threads"]), len(os.listdir(process / "fd"))
 
 
-def test_a_soak_loses_no_answer_no_page_and_no_memory(tiny, minilm):
-    with Server("-m", tiny, "-m", minilm, "--cache-tokens", 512) as server:
+def test_a_soak_loses_no_answer_no_page_and_no_memory(tiny, tiny_embedder, tiny_reranker):
+    models = ["-m", tiny, "-m", tiny_embedder, "-m", tiny_reranker]
+    with Server(*models, "--cache-tokens", 512) as server:
         soak, draws = Soak(server), random.Random(1)
         kinds = [soak.whole, soak.streamed, soak.stopped, soak.constrained, soak.embedded]
         kinds += [soak.left_at_once, soak.left_midway, soak.left_while_sending]
-        kinds += [soak.malformed, soak.too_long]
+        kinds += [soak.reranked, soak.malformed, soak.too_long]
         resources, counts = [], Counter()
         with ThreadPoolExecutor(24) as pool:
             for _ in range(5):

@@ -1,10 +1,10 @@
-"""Folders of language models that take no time to make or to run."""
+"""Folders of models that take no time to make or to run."""
 
 import json
 
 import numpy
 from safetensors.numpy import save_file
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 CONTROL = ["<|im_start|>", "<|im_end|>"]
 START, END = range(2)
@@ -87,6 +87,46 @@ def scripted_model(folder, pieces):
         embedding[script[at], at] = 1
         head[script[at + 1], at] = 10
     return _save_llama(folder, embedding, head, lambda: numpy.zeros((width, width)))
+
+
+def random_encoder(folder, reranks=False):
+    """A BERT that embeds, or that has a head with one label."""
+    tokenizer, width = _save_tokenizer(folder), 32
+    tokenizer.post_processor = processors.BertProcessing((CONTROL[END], END), (CONTROL[START], 0))
+    tokenizer.save(str(folder / "tokenizer.json"))
+    rows = {"word": tokenizer.get_vocab_size(), "position": 512, "token_type": 2}
+    shapes = {f"embeddings.{name}_embeddings.weight": (size, width) for name, size in rows.items()}
+    block = [f"attention.self.{name}" for name in ("query", "key", "value")] + [
+        "intermediate.dense"
+    ]
+    block += [
+        f"{part}output.{name}" for part in ("attention.", "") for name in ("dense", "LayerNorm")
+    ]
+    for name in [
+        "embeddings.LayerNorm",
+        "pooler.dense",
+        *(f"encoder.layer.0.{end}" for end in block),
+    ]:
+        shapes[f"{name}.weight"] = (width,) if name.endswith("Norm") else (width, width)
+        shapes[f"{name}.bias"] = (width,)
+    if reranks:
+        shapes = {f"bert.{name}": shape for name, shape in shapes.items()}
+        shapes |= {"classifier.weight": (1, width), "classifier.bias": (1,)}
+    random = numpy.random.default_rng(0)
+    tensors = {name: random.normal(0, 0.4, shape).astype("f4") for name, shape in shapes.items()}
+    save_file(tensors, folder / "model.safetensors")
+    config = {
+        "model_type": "bert",
+        "architectures": ["BertForSequenceClassification" if reranks else "BertModel"],
+        "id2label": {"0": "LABEL_0"},
+        "vocab_size": rows["word"],
+        "hidden_size": width,
+        "intermediate_size": width,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
 
 
 def ids_of(text):

@@ -43,7 +43,7 @@ struct Options {
   /// How long a client may be idle, take over its request, or leave an answer unread.
   std::chrono::duration<double> client_timeout{30};
 
-  /// Whether adding a language model on a GPU plans its decoding steps, for every size of batch.
+  /// Whether adding a language model on a GPU plans its steps, for about five seconds at most.
   bool warms_up = true;
 
   /// Gets a line for each request that has ended, with no text of the client's in it. Any thread

@@ -1,6 +1,7 @@
 // Generates for many requests at once, in shared batches on one paged KV cache.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -94,7 +95,10 @@ struct EngineOptions {
   /// Whether a prompt reuses the pages of an earlier text that starts as it does.
   bool reuse_prefixes = true;
   /// On CUDA, reserves all that `cache_tokens` and the device have room for, as a server should.
+  /// The cache then never grows.
   bool reserve_all = false;
+  /// How much of the device's room `reserve_all` may take, so that other models have the rest.
+  double memory_share = 1;
 };
 
 struct EngineStats {
@@ -128,15 +132,22 @@ class TENSLET_API Engine {
   explicit Engine(const CausalLM& model, const EngineOptions& options = {});
 
   /// Queues a request. Throws ArgumentError if a setting or a token is out of range, if the prompt
-  /// and `max_tokens` together pass the model's positions or `cache_tokens`, or if the model has
-  /// been moved or cast. Throws UnsupportedError if one of its GenerationSettings is not
-  /// implemented.
+  /// and `max_tokens` together pass `context`, or if the model has been moved or cast. Throws
+  /// UnsupportedError if one of its GenerationSettings is not implemented.
   Generation submit(const Request& request);
 
   /// Runs one step for all requests, for a caller who reads them with `poll`. Gives false if there
   /// was nothing to do. If the step fails, so do the requests that were running.
   bool step();
 
+  /// For a GPU, where the first step of each shape waits for its plan. Runs such steps, the usual
+  /// ones first, and starts none after `limit`. With any `grammar`, it also plans those that have
+  /// one. They count in no total. Throws ArgumentError if there are requests, and what a step does.
+  void warm_up(std::chrono::duration<double> limit, const std::optional<Grammar>& grammar = {});
+
+  /// The most tokens in a prompt and its answer: the model's positions, unless `cache_tokens` or
+  /// what `reserve_all` found is less.
+  std::int64_t context() const;
   EngineStats stats() const;
 
  private:
