@@ -93,6 +93,10 @@ std::int64_t Router::admit(HttpRequest& request) {
   if (route->method != (request.method == "HEAD" ? "GET" : request.method)) {
     throw HttpError(405, fmt::format("{} takes only {}.", route->path, route->method));
   }
+  if (const std::string_view coding = request.header("content-encoding");
+      !coding.empty() && lower_case(coding) != "identity") {
+    throw HttpError(415, "Content-Encoding is not supported. Send the body uncompressed.");
+  }
   return route->most_body_bytes;
 }
 

@@ -105,6 +105,10 @@ std::string read_template_variables(const Field& field) {
       !std::all_of(field.json().begin(), field.json().end(), is_plain)) {
     field.reject("an object of booleans and numbers");
   }
+  for (const char* name : {"messages", "tools", "add_generation_prompt"}) {
+    if (!field.json().contains(name)) continue;
+    Field(nullptr, fmt::format("{}.{}", field.path(), name)).refuse("The server sets it");
+  }
   return text_of(field.json());
 }
 
@@ -161,7 +165,10 @@ ToolUse read_tool_use(Field& body, const Generator& generator) {
   Field wanted = body.take("tool_choice");
   if (wanted.json().is_object()) {
     wanted.need("type").one_of({"function"});
-    const std::string name = *wanted.need("function").need("name").string();
+    Field function = wanted.need("function");
+    const std::string name = *function.need("name").string();
+    function.refuse_rest();
+    wanted.refuse_rest();
     std::erase_if(offered, [&](const OfferedTool& other) { return other.tool.name != name; });
     choice.parallel = false;
   } else {
@@ -216,6 +223,7 @@ Chat Chat::read(Field body, Generator& generator) {
   if (chat.grammar && !chat.tools.empty()) {
     Field(nullptr, "response_format").refuse("With 'tools', it needs \"tool_choice\": \"none\"");
   }
+  chat.is_structured = chat.grammar || (use.choice && use.choice->required);
   if (use.choice) {
     chat.grammar = blaming("tools", [&] {
       return generator.grammars().tool_calls(*generator.tool_format(), chat.tools, *use.choice);

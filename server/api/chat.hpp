@@ -21,6 +21,8 @@ struct Chat {
   /// Those that the answer may call.
   std::vector<models::Tool> tools{};
   std::optional<models::Grammar> grammar{};
+  /// Whether that asks for JSON or for calls, and so allows no free text.
+  bool is_structured = false;
 };
 
 }  // namespace tenslet::server

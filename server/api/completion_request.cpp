@@ -159,6 +159,9 @@ CompletionRequest CompletionRequest::of_chat(Field body, Generator& generator) {
   if (chat.grammar && settings.ignore_end_tokens) {
     Field(nullptr, "ignore_eos").fail("cannot go with a constraint on the answer");
   }
+  if (chat.is_structured && !request.stop.empty()) {
+    Field(nullptr, "stop").fail("could cut a 'response_format' or a required call short");
+  }
   request.prompts.push_back({std::move(chat.prompt)});
   request.tools = std::move(chat.tools);
   settings.grammar = std::move(chat.grammar);

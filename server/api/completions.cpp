@@ -97,8 +97,9 @@ class Completion {
         job_(std::in_place, generator, asked_.sequences(), request.client) {
     for (const Prompt& prompt : asked_.prompts) {
       report_.input_tokens += std::max<std::int64_t>(std::ssize(prompt.tokens), 1);
-      for (std::int64_t at = 0; at < asked_.n; ++at)
+      for (std::int64_t at = 0; at < asked_.n; ++at) {
         choices_.emplace_back(asked_, prompt, generator);
+      }
     }
     open_choices_ = choices_.size();
   }
@@ -122,18 +123,24 @@ class Completion {
   /// Waits for at least one event, unless the last has been given.
   std::string next_events() {
     std::string events;
-    const auto add_event = [&](std::size_t index) {
-      const Delta delta = choices_[index].take();
-      const bool says_nothing = !delta.is_first && delta.text.empty() && delta.calls.empty() &&
-                                delta.tokens.empty() && delta.finish_reason.empty();
-      if (asked_.is_chat && says_nothing) return;
+    const auto add_event = [&](std::size_t index, const Delta& delta) {
       Json choices;
       choices.push_back(choice_of(index, delta));
       events += event_of(envelope(std::move(choices), nullptr));
     };
+    const auto add_events = [&](std::size_t index) {
+      Delta delta = choices_[index].take();
+      // The role comes alone, since OpenAI's client may count a choice's first chunk twice.
+      if (asked_.is_chat && std::exchange(delta.is_first, false)) {
+        add_event(index, {.is_first = true});
+      }
+      const bool says_nothing = delta.text.empty() && delta.calls.empty() && delta.tokens.empty() &&
+                                delta.finish_reason.empty();
+      if (!asked_.is_chat || !says_nothing) add_event(index, delta);
+    };
     try {
       while (job_ && events.empty()) {
-        advance(add_event);
+        advance(add_events);
         if (job_) continue;
         if (asked_.streams_usage) events += event_of(envelope(Json::array(), usage()));
         events += "data: [DONE]\n\n";

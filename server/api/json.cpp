@@ -54,6 +54,10 @@ class Builder final : public Json::json_sax_t {
   }
 
   bool parse_error(std::size_t position, const std::string&, const Json::exception&) override {
+    fail_at(position);
+  }
+
+  [[noreturn]] void fail_at(std::size_t position) const {
     fail(fmt::format("is not JSON in UTF-8: the fault is at byte {}", position));
   }
 
@@ -95,6 +99,8 @@ class Builder final : public Json::json_sax_t {
 
 Field Field::parse(std::string_view text, std::string path) {
   Builder builder(path);
+  // The parser would take a zero byte for the end of the text.
+  if (const std::size_t zero = text.find('\0'); zero != text.npos) builder.fail_at(zero + 1);
   Json::sax_parse(text, &builder);
   return {builder.take_result(), std::move(path)};
 }

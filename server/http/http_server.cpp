@@ -121,6 +121,8 @@ class HttpServer::Exchange {
     try {
       if (refusal_) std::rethrow_exception(refusal_);
       response_ = server_.handler_.respond(request_);
+      // A few bytes of request can ask for many megabytes, which a slow client leaves here.
+      count_held(std::ssize(response_.body));
     } catch (...) {
       response_ = server_.handler_.explain(request_, std::current_exception());
     }
@@ -147,15 +149,21 @@ class HttpServer::Exchange {
     throw HttpError(413, fmt::format("The body may have at most {} bytes.", body_limit_));
   }
 
+  /// The larger of its two bodies counts.
+  void count_held(std::int64_t size) {
+    const std::int64_t more = size - uncounted_body_bytes - counted_bytes_;
+    if (more <= 0) return;
+    counted_bytes_ += more;
+    if ((server_.body_bytes_ += more) <= most_body_bytes_in_all) return;
+    server_.body_bytes_ -= more;
+    counted_bytes_ -= more;
+    throw HttpError(503, "The server holds too many large bodies.", "", "overloaded");
+  }
+
   void append(std::string_view piece) {
     const std::int64_t size = std::ssize(request_.body) + std::ssize(piece);
     require_within_limit(size);
-    if (const std::int64_t more = size - uncounted_body_bytes - counted_bytes_; more > 0) {
-      counted_bytes_ += more;
-      if ((server_.body_bytes_ += more) > most_body_bytes_in_all) {
-        throw HttpError(503, "The server holds too many large requests.", "", "overloaded");
-      }
-    }
+    count_held(size);
     request_.body += piece;
     server_.connections_.extend(socket_, std::ssize(piece));
   }

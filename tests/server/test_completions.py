@@ -110,6 +110,11 @@ def test_logprobs_have_the_bytes_of_a_split_character(chat):
         assert entry.logprob == pytest.approx(0) and entry.top_logprobs[1].logprob < -50
 
 
+def test_each_choice_has_each_logprob_once(chat):
+    choices = chat("story", n=3, logprobs=True).choices
+    assert [len(choice.logprobs.content) for choice in choices] == [len(STORY)] * 3
+
+
 def test_seeds_and_choices(chat):
     def texts(**options):
         answer = chat("tiny", max_tokens=20, logit_bias={str(END): -100}, **options)
@@ -270,7 +275,11 @@ PICTURE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,"}}
         ),
         (CHAT, {"chat_template": "{{ 1 }}"}, "chat_template"),
         (CHAT, {"chat_template_kwargs": {"loud": "<|im_end|>"}}, "chat_template_kwargs"),
+        (CHAT, {"chat_template_kwargs": {"tools": False}}, "chat_template_kwargs.tools"),
+        (CHAT, {"stop": "}", "response_format": {"type": "json_object"}}, "stop"),
+        (CHAT, {"stop": "}", "tools": TOOLS, "tool_choice": "required"}, "stop"),
         (CHAT, {"tool_choice": "required"}, "tool_choice"),
+        (CHAT, {"tools": TOOLS, "tool_choice": TOOLS[1]}, "tool_choice.function.description"),
         (CHAT, {"tools": TOOLS + TOOLS}, "tools[2]"),
         (CHAT, {"tools": [{"type": "custom"}]}, "tools[0].type"),
         (CHAT, {"tools": TOOLS, "response_format": {"type": "json_object"}}, "response_format"),

@@ -1,6 +1,7 @@
 """Who may call the server, its limits, and how it stops."""
 
 import contextlib
+import gzip
 import http.client
 import json
 import re
@@ -59,6 +60,12 @@ def is_closed(connection):
 def test_it_refuses_to_start_before_it_loads_a_model(arguments, key, message):
     result = run("serve", "-m", "absent", *arguments, env=environment(key))
     assert result.returncode == 2 and message in result.stderr
+
+
+@pytest.mark.parametrize("option", ["--max-sequences", "--cache-tokens", "--step-tokens"])
+def test_an_option_that_no_model_would_follow_is_refused(tiny_embedder, option):
+    result = run("serve", "--port", 0, "-m", tiny_embedder, option, 256)
+    assert result.returncode == 2 and option in result.stderr
 
 
 def test_a_file_without_a_key_is_no_way_to_have_none(tmp_path):
@@ -130,6 +137,7 @@ def test_no_request_names_a_file_or_a_model_to_load(server, tiny):
     [
         (b"", "is not JSON"),
         (b'{"prompt": "a"} x', "is not JSON"),
+        (b'{"prompt": "a"}\0x', "is not JSON"),
         (b'{"prompt": "\xff"}', "is not JSON in UTF-8"),
         (b'{"prompt": "\\ud800"}', "is not JSON"),
         (b'{"temperature": 1e999}', "is not JSON"),
@@ -144,6 +152,12 @@ def test_no_request_names_a_file_or_a_model_to_load(server, tiny):
 def test_a_bad_body(server, body, message):
     status, answer = server.call(TEXT, body)
     assert status == 400 and message in answer["error"]["message"]
+
+
+def test_a_compressed_body_is_refused_as_such(server):
+    body = gzip.compress(json.dumps(BRIEF).encode())
+    status, answer = server.call(TEXT, body, {"Content-Encoding": "gzip"})
+    assert status == 415 and "Content-Encoding" in answer["error"]["message"]
 
 
 def chunked(*pieces):
@@ -186,15 +200,19 @@ def test_headers_around_the_limit_cost_only_their_own_connection(server):
 
 
 def test_large_bodies_cannot_fill_memory_or_keep_small_ones_out(server):
-    size = 8 << 20
-    connections = [server.connect() for _ in range(34)]
-    for connection in connections:
-        connection.sendall(HEAD + b"Content-Length: %d\r\n\r\n" % size + b" " * (size - 1))
-    wait_until(lambda: server.call(TEXT, b" " * (1 << 20))[0] == 503)
+    wordy = BRIEF | {"n": 128, "logprobs": 20, "max_tokens": 20, "ignore_eos": True}
+    size, connections = 8 << 20, []
+    # The probe's own bytes may get one of these refused, so another follows until it is full.
+    while len(connections) < 33 or server.call(TEXT, b" " * (1 << 20))[0] != 503:
+        assert len(connections) < 64
+        connections.append(server.connect())
+        connections[-1].sendall(HEAD + b"Content-Length: %d\r\n\r\n" % size + b" " * (size - 1))
+    assert server.call(TEXT, wordy)[0] == 503
     server.answer(TEXT, BRIEF)
     for connection in connections:
         connection.close()
     wait_until(lambda: server.call(TEXT, b" " * (1 << 20))[0] == 400)
+    server.answer(TEXT, wordy)
 
 
 def test_a_client_that_drips_its_request_is_cut_off_but_not_one_that_waits(tiny):
@@ -217,6 +235,16 @@ def test_a_client_that_does_not_read_its_stream_is_cut_off(tiny):
         wait_until(lambda: server.metric("requests_total", status=408) == 1)
         server.wait_until_idle()
         deaf.close()
+
+
+def test_a_stream_that_is_far_ahead_of_its_client_ends_with_an_error(tiny):
+    body = ENDLESS | {"stream": True, "n": 128, "logprobs": 20}
+    with Server("-m", tiny, "--client-timeout", 3600) as server, server.open(TEXT, body) as stream:
+        wait_until(lambda: server.metric("generated_tokens_total") > 0)
+        server.wait_until_idle()
+        assert server.metric("generated_tokens_total") < 200_000
+        *_, last = events_of(stream)
+        assert last["error"]["code"] == "too_slow"
 
 
 def test_connections_past_the_limit_get_a_503(tiny):
