@@ -94,13 +94,24 @@ if(TARGET tenslet_hub)
   add_dependencies(tenslet_python _models_stubs)
 endif()
 
+if(TARGET tenslet_onnx)
+  tenslet_extension(_onnx bindings/arguments.cpp bindings/onnx.cpp)
+  target_link_libraries(_onnx PRIVATE tenslet_onnx)
+  nanobind_add_stub(_onnx_stubs MODULE tenslet._onnx
+    OUTPUT ${package}/_onnx.pyi
+    PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR}
+    PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/stubs.txt
+    DEPENDS _core _onnx)
+  add_dependencies(tenslet_python _onnx_stubs)
+endif()
+
 if(TARGET tenslet_media)
   tenslet_extension(_media bindings/media.cpp)
   target_link_libraries(_media PRIVATE tenslet_media)
 endif()
 
 # The wheel is this component, and the Python sources.
-foreach(library tenslet tenslet_models tenslet_hub tenslet_media tenslet_codecs)
+foreach(library tenslet tenslet_models tenslet_hub tenslet_media tenslet_codecs tenslet_onnx)
   if(TARGET ${library})
     install(TARGETS ${library} LIBRARY DESTINATION tenslet/lib COMPONENT python EXCLUDE_FROM_ALL)
   endif()

@@ -16,7 +16,7 @@ GROUPS = [
     {"ops"},
     {"nn", "optim", "io"},
     {"umbrella"},
-    {"models", "media"},
+    {"models", "media", "onnx"},
     {"hub"},
     {"bench"},
     {"cli", "python"},
@@ -82,6 +82,7 @@ CONFINED = {
     "nvrtc.h": "src/backends/cuda",
     "webgpu.h": "src/backends/webgpu/device",
     "wgpu.h": "src/backends/webgpu/device/library.cpp",
+    "protozero": "onnx/proto.cpp",
     "hwy": "src/backends/cpu",
     "libavcodec": "media/codecs",
     "libavformat": "media/codecs",
@@ -145,7 +146,7 @@ def objection(root: Path, path: PurePosixPath, name: str, quoted: bool) -> str |
 
 
 def objections(root: Path) -> Iterator[str]:
-    for folder in ("include", "src", "media", "models", "hub", "bench", "cli", "python"):
+    for folder in ("include", "src", "media", "models", "onnx", "hub", "bench", "cli", "python"):
         for file in sorted((root / folder).rglob("*")):
             path = PurePosixPath(file.relative_to(root))
             if path.suffix not in (".cpp", ".hpp", ".cuh") or path.is_relative_to(EXEMPT):

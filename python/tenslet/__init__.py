@@ -47,10 +47,11 @@ _nvrtc.preload()
 if _typing.TYPE_CHECKING:
     from tenslet import media as media
     from tenslet import models as models
+    from tenslet import onnx as onnx
 else:
 
     def __getattr__(name: str) -> object:
         # The models bring libcurl with them, and media NumPy, so they load at their first use.
-        if name in ("media", "models"):
+        if name in ("media", "models", "onnx"):
             return _importlib.import_module(f"tenslet.{name}")
         raise AttributeError(f"module 'tenslet' has no attribute {name!r}")
