@@ -30,6 +30,21 @@ void at_node(const Node& node, const std::function<void()>& work) {
   }
 }
 
+/// Exporters compute such numbers as attention's scale in float64, which Tenslet only stores.
+Tensors run_on_host(const Node& node, Values inputs) {
+  bool has_float64 = false;
+  for (Value& input : inputs) {
+    if (node.op->kind > Kind::search || !input.array || input.dtype != float64) continue;
+    input = input.on(host).to(float32);
+    has_float64 = true;
+  }
+  Tensors results = Call(node, std::move(inputs), host).run();
+  for (Tensor& result : results) {
+    if (has_float64 && result.defined() && result.dtype() == float32) result = result.to(float64);
+  }
+  return results;
+}
+
 template <class T>
 void append_bytes(std::string& key, const T& value) {
   key.append(reinterpret_cast<const char*>(&value), sizeof(value));
@@ -106,7 +121,7 @@ void Interpreter::fold(Frame& frame) const {
   while (is_small && frame.position < nodes.size() && can_fold(frame, nodes[frame.position])) {
     const Node& node = nodes[frame.position];
     at_node(node, [&] {
-      const Tensors results = Call(node, inputs_of(frame, node), host).run();
+      const Tensors results = run_on_host(node, inputs_of(frame, node));
       is_small = std::ranges::all_of(results, [](const Tensor& result) {
         return !result.defined() || result.numel() <= max_folded_elements;
       });

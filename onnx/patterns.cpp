@@ -66,6 +66,8 @@ void set(Node& node, const std::string& name, AttributeProto value) {
   node.attributes[name] = std::make_shared<AttributeProto>(std::move(value));
 }
 
+Ints listed(const Node& node, std::string_view name) { return Call(node, {}, "cpu").ints(name); }
+
 class Fuser {
  public:
   Fuser(Program& program, Graph& graph) : program_(program), graph_(graph) {}
@@ -115,18 +117,31 @@ class Fuser {
     return node;
   }
 
+  std::optional<Node> log_softmax(const Captures& captures) const {
+    const Ints axes = kept_axes(captures.at("sum"));
+    if (axes.size() != 1) return {};
+    Node node = replacement("LogSoftmax", captures, {"x"});
+    node.opset = max_opset;
+    set(node, "axis", {.ints = axes});
+    return node;
+  }
+
   std::optional<Node> attention(const Captures& captures) const {
     const Node& softmax = source(captures, "softmax");
     // Only so low a value hides a score whether it replaces it or is added to it.
     if (captures.contains("fill") && !(scalar(captures.at("fill")).value_or(0) < -1e30)) return {};
+    if (captures.contains("keys") &&
+        listed(source(captures, "transposed"), "perm") != Ints{0, 2, 1})
+      return {};
     for (const std::string_view cast : {"wide", "narrow", "again"}) {
       if (captures.contains(cast) && !is_real(target_of(source(captures, cast)))) return {};
     }
-    Node node = replacement(
-        "tenslet.Attention", captures,
-        {"q", "k", "v", "bias", "mask", "fill", "q factor", "k factor", "factor", "divisor"});
+    Node node = replacement("tenslet.Attention", captures,
+                            {"q", "k", "v", "bias", "mask", "fill", "q factor", "k factor",
+                             "factor", "divisor", "keys", "folded"});
     node.attributes = softmax.attributes;
     node.opset = softmax.opset;
+    set(node, "mask_keeps", {.ints = {captures.contains("keeps")}});
     set(node, "zeroes_nan", {.ints = {captures.contains("zeroed")}});
     return node;
   }
@@ -135,7 +150,7 @@ class Fuser {
     const Node& halves = source(captures, "turned");
     const auto is_doubled = [&](std::string_view angles) {
       const Node& node = source(captures, angles);
-      return node.inputs.size() == 2 && Call(node, {}, "cpu").ints("axis") == Ints{-1};
+      return node.inputs.size() == 2 && listed(node, "axis") == Ints{-1};
     };
     const auto has_unit_step = [&](std::string_view slice) {
       const Ids& inputs = source(captures, slice).inputs;
@@ -177,21 +192,19 @@ class Fuser {
            is_float(target_of(source(captures, "narrow")));
   }
 
-  /// The value of a constant of one element. A float must have no axes, which could broadcast.
+  /// The value of a constant of one element, unless that is a weight or has axes to broadcast.
   std::optional<double> scalar(Id id) const {
     const auto found = program_.initializers.find(id);
     if (found == program_.initializers.end()) return {};
     const Initializer& constant = found->second;
-    const bool is_one = is_real(constant.dtype)
-                            ? constant.shape.empty()
-                            : constant.dtype == int64 && element_count(constant.shape) == 1;
-    if (!is_one) return {};
+    const bool is_one = constant.shape.empty() || constant.shape == Shape{1};
+    if (!is_one || constant.is_trainable || is_fp8(constant.dtype)) return {};
     return constant.read().reals()[0];
   }
 
-  /// The axes of a ReduceMean that keeps them. Empty if they are not known.
-  Ints kept_axes(Id mean) const {
-    const Node& node = *producers_.at(mean);
+  /// The axes of a reduction that keeps them. Empty if they are not known.
+  Ints kept_axes(Id result) const {
+    const Node& node = *producers_.at(result);
     const Call call(node, {}, "cpu");
     if (!call.flag("keepdims", true)) return {};
     if (node.inputs.size() < 2 || !program_.initializers.contains(node.inputs[1]))
@@ -278,12 +291,18 @@ Pattern gelu_pattern() {
 }
 
 Pattern attention_pattern() {
+  // PyTorch folds the batch and the heads into one axis to transpose the keys, which copies them.
+  const Pattern refolded =
+      op("Reshape", {op("Transpose", {op("Reshape", {"keys"}, "folded")}, "transposed")});
+  const Pattern k = either({refolded, Pattern()}, "k");
   const Pattern products =
-      op("MatMul", {maybe("Mul", "q", "q factor"), maybe("Mul", "k", "k factor")});
+      op("MatMul", {maybe("Mul", "q", "q factor"), maybe("Mul", k, "k factor")});
   const Pattern scaled =
       either({times(products, "factor"), op("Div", {products, "divisor"}), products});
-  const Pattern masked =
-      either({op("Add", {scaled, "bias"}), op("Where", {"mask", "fill", scaled}), scaled});
+  const Pattern fills =
+      either({op("Where", {"mask", "fill", 0.0}), op("Where", {"mask", 0.0, "fill"}, "keeps")});
+  const Pattern masked = either({op("Add", {scaled, fills}), op("Add", {scaled, "bias"}),
+                                 op("Where", {"mask", "fill", scaled}), scaled});
   const Pattern softmax =
       op("Softmax", {either({op("Cast", {masked}, "wide"), masked})}, "softmax");
   // PyTorch zeroes the rows that are wholly masked, as `attention` does.
@@ -335,17 +354,32 @@ void pack_blocks(Program& program, Node& node, bool is_half) {
   node.inputs = {node.inputs[0], packed, node.inputs[5]};
 }
 
+/// In a file without halves, a cast of a float to float32 does nothing, and must not undo half
+/// precision either.
+void keep_floats(Node& node) {
+  if (node.op->name == "Cast" && listed(node, "to") == Ints{float_type})
+    set(node, "keeps_floats", {.ints = {1}});
+}
+
 }  // namespace
 
 void fuse_patterns(Program& program, bool is_half) {
   const std::vector<std::pair<Pattern, Fuser::Rewrite>> rules{
       {norm_pattern(), &Fuser::norm},
       {gelu_pattern(), &Fuser::gelu},
+      {op("Sub", {"x", op("Log", {op("ReduceSum", {op("Exp", {"x"})}, "sum")})}),
+       &Fuser::log_softmax},
       {rope_pattern(), &Fuser::rope},
       {attention_pattern(), &Fuser::attention},
       {op("Cast", {op("MatMulInteger", {"a"}, "product")}, "cast"), &Fuser::integer_product}};
+  const bool has_halves = std::ranges::any_of(program.initializers, [](const auto& entry) {
+    return entry.second.dtype == float16 || entry.second.dtype == bfloat16;
+  });
   program.graph.each_graph([&](Graph& graph) {
-    for (Node& node : graph.nodes) pack_blocks(program, node, is_half);
+    for (Node& node : graph.nodes) {
+      pack_blocks(program, node, is_half);
+      if (is_half && !has_halves) keep_floats(node);
+    }
     for (const auto& [pattern, rewrite] : rules) Fuser(program, graph).apply(pattern, rewrite);
   });
 }

@@ -154,37 +154,69 @@ bool are_heads(const Tensor& q, const Tensor& k, const Tensor& v, const Optional
   return !bias || broadcasts_to(bias->shape(), scores);
 }
 
-/// Inputs: q, the transpose of k, v, a bias, a mask and the value that fills it, and then the
-/// factors of q, of k and of the scores, and a divisor of the scores.
+/// The inputs of restored attention. The keys are given transposed, and perhaps also as they were
+/// before that, with and without their batch and heads folded into one axis.
+namespace slot {
+enum : std::uint8_t {
+  q,
+  k,
+  v,
+  bias,
+  mask,
+  fill,
+  q_factor,
+  k_factor,
+  factor,
+  divisor,
+  keys,
+  folded
+};
+}
+
+Tensor transposed_keys(const Call& call) {
+  if (!call.has(slot::keys) || call[slot::keys].rank() != 4) return call[slot::k];
+  const Tensor view = call[slot::keys].transpose(2, 3);
+  const Shape folded{view.size(0) * view.size(1), view.size(3), view.size(2)};
+  const bool is_same =
+      call.value(slot::folded).shape == folded && call.value(slot::k).shape == view.shape();
+  return is_same ? view : call[slot::k];
+}
+
 Tensor restored_attention(const Call& call) {
   double scale = 1;
   // A number that the host knows joins the scale, and any other factor stays to be applied.
   const auto remaining = [&](int input, int rank) -> OptionalTensor {
     const std::optional<double> number = call.has(input) ? call.known_scalar(input) : std::nullopt;
     if (!(number > 0) || call.value(input).shape.size() > rank) return call.optional(input);
-    scale *= input == 9 ? 1 / *number : *number;
+    scale *= input == slot::divisor ? 1 / *number : *number;
     return {};
   };
   const auto scaled = [&](const Tensor& x, int input) {
     const OptionalTensor factor = remaining(input, x.rank());
     return factor ? x * *factor : x;
   };
-  const Tensor q = scaled(call[0], 6);
-  const Tensor k = scaled(call[1], 7);
-  const Tensor v = call[2];
-  const OptionalTensor factor = remaining(8, q.rank());
-  const OptionalTensor divisor = remaining(9, q.rank());
-  OptionalTensor bias = call.optional(3);
-  if (call.has(4)) bias = where(compact(call[4]), call[5], 0).expand(call[4].shape());
+  const Tensor q = scaled(call[slot::q], slot::q_factor);
+  const Tensor k = scaled(transposed_keys(call), slot::k_factor);
+  const Tensor v = call[slot::v];
+  const OptionalTensor factor = remaining(slot::factor, q.rank());
+  const OptionalTensor divisor = remaining(slot::divisor, q.rank());
+  OptionalTensor bias = call.optional(slot::bias);
+  Tensor is_kept;
+  if (call.has(slot::mask)) {
+    is_kept = compact(call[slot::mask]);
+    if (!call.flag("mask_keeps")) is_kept = logical_not(is_kept);
+    bias = where(is_kept, 0, call[slot::fill]).expand(call[slot::mask].shape());
+  }
   const std::int64_t given_axis = call.integer("axis", call.opset() < 13 ? 1 : -1);
 
   if (!factor && !divisor && are_heads(q, k, v, bias) &&
       (given_axis == -1 || given_axis == q.rank() - 1)) {
     const auto batched = [](const Tensor& x) { return x.rank() == 3 ? x.unsqueeze(0) : x; };
-    const Tensor y =
-        Attention{batched(q), batched(k.transpose(-1, -2)), batched(v), bias, Causal::none, scale}
-            .run();
-    return q.rank() == 3 ? y.squeeze(0) : y;
+    Attention problem{batched(q), batched(k.transpose(-1, -2)), batched(v), bias, Causal::none,
+                      scale};
+    // A bool mask is read faster. Under a finite fill, a row that is all masked would differ.
+    if (is_kept.defined() && std::isinf(call.real(slot::fill))) problem.mask = is_kept;
+    return q.rank() == 3 ? problem.run().squeeze(0) : problem.run();
   }
   Tensor scores = product(q, k) * scale;
   if (factor) scores = scores * *factor;

@@ -91,7 +91,8 @@ Tensor cast(const Tensor& x, DType dtype) {
 /// Casts one copy of what is broadcast.
 Tensor cast_to(const Call& call, DType dtype) {
   const Tensor x = call[0];
-  return x.dtype() == dtype ? x : cast(compact(x), dtype).expand(x.shape());
+  const bool stays = x.dtype() == dtype || (is_float(x.dtype()) && call.flag("keeps_floats"));
+  return stays ? x : cast(compact(x), dtype).expand(x.shape());
 }
 
 Tensor gelu_as_asked(const Call& call) {

@@ -47,7 +47,7 @@ Tensors quantize_dynamically(const Call& call) {
   const Tensor x = call[0].to(float32);
   const Tensor least = minimum(min(x), 0);
   const Tensor span = maximum(max(x), 0) - least;
-  const Tensor scale = where(span == 0, 1, span) / 255;
+  const Tensor scale = where(span == 0, 1, span / 255);
   const Tensor zero_point = round(clamp(-least / scale, 0, 255));
   return {to_codes(x / scale, zero_point, uint8), scale, zero_point.to(uint8)};
 }

@@ -99,6 +99,14 @@ Tensor hardmax(const Tensor& x, int axis) {
   return (argmax(x, axis, true) == classes).to(x.dtype());
 }
 
+/// Where one class has nearly all the mass, a sum with its 1 would round the others' away.
+Tensor exact_log_softmax(const Tensor& x, int axis) {
+  const Tensor y = log_softmax(x.to(float32), axis);
+  const Tensor is_dominant = y > -0.01;
+  const Tensor others = sum(where(is_dominant, 0, exp(y)), axis, true);
+  return where(is_dominant, log1p(-minimum(others, 0.5)), y).to(x.dtype());
+}
+
 /// Before opset 13, all the axes from `axis` on count as one.
 template <Tensor (*function)(const Tensor&, int)>
 Tensor over_classes(const Call& call) {
@@ -134,7 +142,7 @@ Tensor negative_log_likelihood(const Call& call, const Tensor& log_probabilities
 }
 
 Tensors softmax_cross_entropy(const Call& call) {
-  const Tensor log_probabilities = log_softmax(call[0], 1);
+  const Tensor log_probabilities = exact_log_softmax(call[0], 1);
   return {negative_log_likelihood(call, log_probabilities), log_probabilities};
 }
 
@@ -163,7 +171,7 @@ Operators reduction_operators() {
       {"GlobalMaxPool", "d", "", pool_globally<max>},
       {"Hardmax", "d", "axis", over_classes<hardmax>},
       {"LogCumSumExp", "d", "axis", [](C call) { return logcumsumexp(call[0], call.axis(0)); }},
-      {"LogSoftmax", "d", "axis", over_classes<log_softmax>},
+      {"LogSoftmax", "d", "axis", over_classes<exact_log_softmax>},
       {"NegativeLogLikelihoodLoss", "dds", loss,
        [](C call) { return negative_log_likelihood(call, call[0]); }},
       {"Softmax", "d", "axis", over_classes<softmax>},

@@ -40,10 +40,11 @@ struct Stretch {
     const double length = size * numerator / denominator;
     const double centred = (at + 0.5) * denominator / numerator;
     if (mode == "asymmetric") return at * denominator / numerator;
-    if (mode == "align_corners") return length == 1 ? 0 : at * (size - 1) / (length - 1);
+    const auto steps = static_cast<double>(to - 1);
+    if (mode == "align_corners") return to == 1 ? 0 : at * (size - 1) / steps;
     if (mode == "tf_half_pixel_for_nn") return centred;
     if (mode == "tf_crop_and_resize") {
-      const double share = length == 1 ? 0.5 : at / (length - 1);
+      const double share = to == 1 ? 0.5 : at / steps;
       return (roi_start + share * (roi_end - roi_start)) * (size - 1);
     }
     if (mode == "half_pixel_symmetric") {
@@ -164,29 +165,45 @@ Tensor sample_grid(const Call& call) {
   return grid_sample(call[0], call[1], options);
 }
 
+/// x by a float64 matrix. A transform's terms cancel, so their leading 8 bits, whose products
+/// float32 sums with next to no rounding, are multiplied apart from the rest.
+Tensor compensated_product(const Tensor& x, const std::vector<double>& matrix, const Shape& shape) {
+  std::vector<float> leading;
+  std::vector<float> rest;
+  for (const double value : matrix) {
+    leading.push_back(static_cast<float>(std::round(value * 128) / 128));
+    rest.push_back(static_cast<float>(value - leading.back()));
+  }
+  const Tensor waves = tensor(leading, shape, x.device());
+  const Tensor head = x.to(bfloat16).to(float32);
+  const Tensor small = matmul(x - head, waves, Precision::exact) +
+                       matmul(x, tensor(rest, shape, x.device()), Precision::exact);
+  return matmul(head, waves, Precision::exact) + small;
+}
+
 /// The first `bins` bins of the Fourier transform of x [..., samples, 1 or 2], as [..., bins, 2].
 Tensor fourier(const Tensor& x, std::int64_t length, std::int64_t bins, bool is_inverse) {
   expect(length > 0 && (x.size(-1) == 1 || x.size(-1) == 2), "a real or complex signal");
   const std::int64_t samples = std::min(x.size(-2), length);
   require_small(4.0 * static_cast<double>(samples) * static_cast<double>(bins));
   const double turn = (is_inverse ? 2 : -2) * std::numbers::pi / static_cast<double>(length);
-  const double gain = is_inverse ? 1 / static_cast<double>(length) : 1;
-  std::vector<float> waves;
+
+  std::vector<double> waves;
   for (std::int64_t sample = 0; sample < samples; ++sample) {
     for (std::int64_t part = 0; part < x.size(-1); ++part) {
       for (std::int64_t bin = 0; bin < bins; ++bin) {
         const std::int64_t phase = sample * bin % length;
         const double angle = turn * static_cast<double>(phase);
-        const auto cosine = static_cast<float>(gain * std::cos(angle));
-        const auto sine = static_cast<float>(2 * phase % length == 0 ? 0 : gain * std::sin(angle));
+        const double cosine = std::cos(angle);
+        const double sine = std::sin(angle);
         waves.insert(waves.end(), {part == 0 ? cosine : -sine, part == 0 ? sine : cosine});
       }
     }
   }
-  const Tensor matrix = tensor(waves, Shape{samples * x.size(-1), 2 * bins}, x.device());
-  const Tensor y =
-      matmul(flatten(x.slice(-2, 0, samples), -2).to(float32), matrix, Precision::exact);
-  return unflatten(y, -1, {bins, 2}).to(x.dtype());
+
+  const Tensor y = compensated_product(flatten(x.slice(-2, 0, samples), -2).to(float32), waves,
+                                       {samples * x.size(-1), 2 * bins});
+  return unflatten(is_inverse ? y / length : y, -1, {bins, 2}).to(x.dtype());
 }
 
 Tensor dft(const Call& call) {

@@ -159,6 +159,13 @@ Tensor extend(const Tensor& x, int axis, std::int64_t before, std::int64_t after
   return index_select(x, axis, at);
 }
 
+/// Leaves zeros in their places.
+Ints take_negatives(Ints& values) {
+  Ints negatives;
+  for (std::int64_t& value : values) negatives.push_back(value < 0 ? std::exchange(value, 0) : 0);
+  return negatives;
+}
+
 Tensor pad_axes(const Call& call) {
   Tensor x = call[0];
   expect(call.has(1), "pads");
@@ -171,21 +178,21 @@ Tensor pad_axes(const Call& call) {
     after[axes[at]] = pads[at + axes.size()];
   }
   const std::string_view mode = call.text("mode", "constant");
+  const Ints removed_before = take_negatives(before);
+  const Ints removed_after = take_negatives(after);
   if (mode == "constant") {
-    if (!call.has(2) || element_count(call.value(2).shape) == 0) {
-      return pad_last_axes(x, before, after, 0);
+    Number value = 0;
+    if (call.has(2) && element_count(call.value(2).shape) > 0) {
+      value = is_real(x.dtype()) ? Number(call.real(2)) : Number(call.integer(2));
     }
-    return pad_last_axes(x, before, after,
-                         is_real(x.dtype()) ? Number(call.real(2)) : Number(call.integer(2)));
+    // What is removed from one end may reach into what is added at the other.
+    return pad_last_axes(pad_last_axes(x, before, after, value), removed_before, removed_after, 0);
   }
+  x = pad_last_axes(x, removed_before, removed_after, 0);
   for (int axis = 0; axis < x.rank(); ++axis) {
-    const auto [first, last] = std::pair(before[axis], after[axis]);
-    expect(std::min(first, last) > -(1LL << 40) && std::max(first, last) < 1LL << 40,
-           "smaller pads");
-    if (first < 0) x = x.slice(axis, -first);
-    if (last < 0) x = x.slice(axis, 0, last);
-    if (first <= 0 && last <= 0) continue;
-    x = extend(x, axis, std::max<std::int64_t>(first, 0), std::max<std::int64_t>(last, 0), mode);
+    element_count({before[axis]});
+    element_count({after[axis]});
+    if (before[axis] + after[axis] > 0) x = extend(x, axis, before[axis], after[axis], mode);
   }
   return x;
 }

@@ -162,12 +162,14 @@ class Pool {
 
   const Window& window() const { return window_; }
 
+  bool overhangs() const { return std::ranges::max(overhang_) > 0; }
+
   bool is_plain() const {
     for (int axis = 0; axis < window_.rank(); ++axis) {
-      if (window_.dilation[axis] != 1 || overhang_[axis] != 0) return false;
-      if (2 * window_.before[axis] > window_.size[axis]) return false;
+      if (window_.dilation[axis] != 1 || 2 * window_.before[axis] > window_.size[axis])
+        return false;
     }
-    return window_.before == window_.after;
+    return window_.before == window_.after && !overhangs();
   }
 
   /// [batch, channels, positions..., elements of a window]. Past the padding lies `beyond`.
@@ -222,6 +224,10 @@ Tensor average_pool(const Call& call) {
                                                               .padding = sizes<n>(window.before),
                                                               .count_include_pad = counts_padding});
     });
+  }
+  if (counts_padding && pool.overhangs() && std::ranges::max(window.dilation) > 1) {
+    // ONNX's reference counts what lies past the padding here, and ONNX Runtime does not.
+    fail<UnsupportedError>("dilations with both ceil_mode and count_include_pad are ambiguous");
   }
   const Tensor inside = ones(x.slice(0, 0, 1).slice(1, 0, 1).shape(), float32, x.device());
   const Tensor counts = sum(pool.windows(inside, counts_padding ? 1 : 0, 0), -1);

@@ -2,6 +2,7 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 
+#include <tenslet/deepcopy.hpp>
 #include <tenslet/onnx.hpp>
 
 #include "binding.hpp"
@@ -12,13 +13,22 @@ namespace {
 using onnx::Model;
 using onnx::ValueInfo;
 
-NamedTensors forward(const Model& self, const std::map<std::string, nb::object>& inputs) {
-  const nb::object make = nb::module_::import_("tenslet").attr("tensor");
-  NamedTensors tensors;
-  for (const auto& [name, value] : inputs) {
-    const bool is_tensor = nb::isinstance<Tensor>(value);
-    tensors[name] = nb::cast<Tensor>(is_tensor ? value : make(value, "device"_a = self.device()));
+/// An array of the declared dtype keeps it, where `tenslet.tensor` would narrow it.
+Tensor as_input(const Model& model, const std::string& name, const nb::object& value) {
+  if (nb::isinstance<Tensor>(value)) return nb::cast<Tensor>(value);
+  const std::string given = nb::str(nb::getattr(value, "dtype", nb::none())).c_str();
+  std::optional<DType> dtype;
+  for (const ValueInfo& info : model.inputs()) {
+    if (info.name == name && given.substr(given.rfind('.') + 1) == to_string(info.dtype))
+      dtype = info.dtype;
   }
+  return nb::cast<Tensor>(
+      nb::module_::import_("tenslet").attr("tensor")(value, dtype, model.device()));
+}
+
+NamedTensors forward(const Model& self, const std::map<std::string, nb::object>& inputs) {
+  NamedTensors tensors;
+  for (const auto& [name, value] : inputs) tensors[name] = as_input(self, name, value);
   const Unlocked unlocked;
   return self(tensors);
 }
@@ -44,6 +54,9 @@ void bind_onnx(nb::module_& module) {
                                 "An ONNX graph, whose float weights are its parameters.")
       .def_prop_ro("inputs", &Model::inputs, nb::rv_policy::copy)
       .def_prop_ro("outputs", &Model::outputs, nb::rv_policy::copy)
+      .def(
+          "__deepcopy__", [](const Model& self, nb::handle) { return nn::deepcopy(self); },
+          "memo"_a)
       .def("forward", &forward, "inputs"_a,
            "Takes a dict of tensors or arrays by their names, and gives a dict of tensors.");
 
