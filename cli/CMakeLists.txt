@@ -46,3 +46,8 @@ endif()
 # Optimising the argument parser takes longer than all the parsing that it will ever do.
 set_source_files_properties(main.cpp PROPERTIES
   COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS TENSLET_VERSION="${PROJECT_VERSION}")
+if(TENSLET_ONNX)
+  target_sources(tenslet_cli PRIVATE npy.cpp run.cpp)
+  target_link_libraries(tenslet_cli PRIVATE tenslet_onnx)
+  set_property(SOURCE main.cpp APPEND PROPERTY COMPILE_DEFINITIONS TENSLET_ONNX)
+endif()

@@ -8,6 +8,7 @@
 #include <tenslet/error.hpp>
 
 #include "command.hpp"
+#include "run.hpp"
 #include "terminal.hpp"
 
 namespace tenslet::cli {
@@ -19,6 +20,9 @@ std::vector<Command> all_commands() {
       generate_command(),   chat_command(),       finetune_command(),   quantize_command(),
       perplexity_command(), transcribe_command(), throughput_command(), bench_command(),
       bundle_command(),
+#ifdef TENSLET_ONNX
+      run_command(),
+#endif
   };
 }
 
@@ -35,6 +39,12 @@ void add_option(CLI::App& app, const Option& option) {
         if constexpr (std::is_same_v<T, bool>) {
           app.add_flag(option.names, *value, option.help);
         } else if constexpr (std::is_same_v<T, std::vector<std::string>>) {
+          if (option.names.starts_with('-')) {
+            app.add_option(option.names, *value, option.help)
+                ->type_name(option.placeholder)
+                ->allow_extra_args(false);
+            return;
+          }
           // A list that "allows extra arguments" has each one of the form "[a,b]" split and
           // stripped of its brackets. One that never has enough takes them all as they are.
           app.add_option(option.names, *value, option.help)
