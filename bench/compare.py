@@ -5,8 +5,8 @@ A ratio is the peer's time over Tenslet's, so above 1 is faster. Each side runs 
 so a row that fails, crashes or hangs is reported and the others still run. The exit code is 1 if
 any did. `tenslet bench --help` explains the patterns. Here "startup" is one too, for the rows of
 start-up, overhead and size. So are "language", for language models' whole jobs, and "wide", for all
-families of operations through the Python package, of which 'wide-sort*' selects some. So a whole
-run is: compare.py '*' sweep startup language wide
+families of operations through the Python package, of which 'wide-sort*' selects some. "onnx" has
+the exported models. So a whole run is: compare.py '*' sweep startup language wide onnx
 
 Rows are checked and prepared several at a time, while torch.compile works on the whole models.
 Timed turns have the machine to themselves: the compilers are paused, and all else waits.
@@ -25,6 +25,7 @@ from functools import partial
 from pathlib import Path
 
 import language
+import onnx_rows
 import startup
 import tables
 import wide
@@ -313,12 +314,13 @@ def take_matches(options: argparse.Namespace, matching: Callable[[str], list[str
 
 
 def select_rows(options: argparse.Namespace) -> tuple[list[Json], ...]:
-    """The rows that `tenslet bench` times, whose patterns it leaves, and then the three others."""
+    """The rows that `tenslet bench` times, whose patterns it leaves, and then the four others."""
     names = take_matches(options, startup.matching)
     jobs = take_matches(options, language.matching)
     operations = take_matches(options, wide.matching)
-    if not (names or jobs or operations):
-        return list_rows(options), [], [], []
+    exports = take_matches(options, onnx_rows.matching)
+    if not (names or jobs or operations or exports):
+        return list_rows(options), [], [], [], []
     if "startup-memory" in names:
         options.patterns.append("train-gpt2")
     rows = list_rows(options) if options.patterns else []
@@ -331,6 +333,7 @@ def select_rows(options: argparse.Namespace) -> tuple[list[Json], ...]:
         [{"id": name, "kind": "startup", "peer": "PyTorch"} | common for name in names],
         [{"id": name} | language.describe(name) | common for name in jobs],
         [{"id": name} | wide.describe(name, options) | common for name in operations],
+        [{"id": name} | onnx_rows.describe(name, options) | common for name in exports],
     )
 
 
@@ -349,8 +352,8 @@ def measure_startup(
 
 def main() -> int:
     options = parse_options()
-    rows, startup_rows, language_rows, wide_rows = select_rows(options)
-    everything = rows + startup_rows + language_rows + wide_rows
+    rows, startup_rows, language_rows, wide_rows, export_rows = select_rows(options)
+    everything = rows + startup_rows + language_rows + wide_rows + export_rows
     if options.json and not os.access(options.json.parent, os.W_OK):
         raise PermissionError(f"cannot write to the folder of {options.json}")
 
@@ -370,6 +373,8 @@ def main() -> int:
         show(language.measure(options, language_rows))
     if wide_rows:
         show(wide.measure(options, wide_rows))
+    if export_rows:
+        show(onnx_rows.measure(options, export_rows))
     print(tables.format_sweep(rows), wide.format_summary(wide_rows), sep="", end="")
     return int(any("error" in row or "peer_error" in row for row in everything))
 

@@ -28,6 +28,7 @@ SECTIONS = {
     LANGUAGE: ("decode-1b", "decode-8b", "decode-gpt2-job", "prefill-"),
     "FP8": ("fp8-", "encoder-bert-32-fp8"),
     MODELS: ("encoder-", "resnet-", "train-gpt2", "train-resnet", "decode-"),
+    "Exported models": ("onnx-",),
     "Decoding steps": ("step-",),
     "Matrix products": ("gemm-", "train-gemm"),
     "Quantized products": ("q4-",),

@@ -8,7 +8,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TENSLET_BUILD") or ROOT / "build").resolve()
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-HEADER_FOLDERS = [ROOT / library / "include" for library in (".", "hub", "media", "models")]
+HEADER_FOLDERS = [ROOT / library / "include" for library in (".", "hub", "media", "models", "onnx")]
 
 BLOCK = re.compile(
     r"^(?:<!-- (?P<kind>given|quotes|needs)\s(?P<note>(?:(?!-->).)*)\s-->\n+)?"

@@ -41,6 +41,9 @@ std::vector<Target> all_targets() {
   for (const auto& group : {weight_targets(), tokenizer_targets(), model_targets()}) add(group);
   add(gguf_targets());
 #endif
+#ifdef TENSLET_FUZZ_ONNX
+  add(onnx_targets());
+#endif
 #ifdef TENSLET_FUZZ_MEDIA
   for (const auto& group : {picture_targets(), recording_targets()}) add(group);
 #endif

@@ -45,6 +45,8 @@ std::vector<Target> tokenizer_targets();
 std::vector<Target> model_targets();
 /// A model and its tokenizer in one GGUF file.
 std::vector<Target> gguf_targets();
+/// An ONNX model and its external weights.
+std::vector<Target> onnx_targets();
 /// Pictures, with their EXIF data.
 std::vector<Target> picture_targets();
 /// Audio, with its mixing of channels and its resampling.

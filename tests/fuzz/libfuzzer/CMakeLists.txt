@@ -19,6 +19,8 @@ file(GLOB parsers CONFIGURE_DEPENDS
   ${root}/src/io/json_members.cpp
   ${root}/src/io/safetensors.cpp
   ${root}/src/io/file.cpp
+  ${root}/onnx/*.cpp
+  ${root}/onnx/operators/*.cpp
   ${root}/models/gguf/*.cpp
   ${root}/models/loading/*.cpp
   ${root}/models/text/*.cpp
@@ -37,7 +39,8 @@ list(APPEND parsers ${media_sources})
 set(targets ../models.cpp ../pictures.cpp ../recordings.cpp ../target.cpp ../tokenizers.cpp
   ../weights.cpp ${root}/tests/models/tiny_gpt2.cpp ${root}/tests/models/tiny_model.cpp
   ${root}/tests/models/tiny_whisper.cpp)
-list(APPEND targets ../gguf.cpp linked_codecs.cpp ${root}/tests/media/ffmpeg_command.cpp)
+list(APPEND targets ../gguf.cpp ../onnx.cpp linked_codecs.cpp
+  ${root}/tests/media/ffmpeg_command.cpp)
 set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
 
 add_executable(tenslet_fuzz main.cpp ${parsers} ${targets})
@@ -47,10 +50,10 @@ set_source_files_properties(${parsers} PROPERTIES
 set_source_files_properties(${root}/src/io/header.cpp PROPERTIES COMPILE_DEFINITIONS FMT_HEADER_ONLY)
 target_compile_features(tenslet_fuzz PRIVATE cxx_std_20)
 target_compile_definitions(tenslet_fuzz PRIVATE
-  _GLIBCXX_ASSERTIONS TENSLET_FUZZ_MEDIA TENSLET_FUZZ_MODELS)
+  _GLIBCXX_ASSERTIONS TENSLET_FUZZ_MEDIA TENSLET_FUZZ_MODELS TENSLET_FUZZ_ONNX)
 target_include_directories(tenslet_fuzz PRIVATE
   ${root}/include ${root}/src ${root}/models/include ${root}/models ${root}/media/include
-  ${root}/media ${root}/tests)
+  ${root}/media ${root}/onnx/include ${root}/onnx ${root}/tests)
 target_link_options(tenslet_fuzz PRIVATE -fsanitize=fuzzer ${sanitizers})
 target_link_libraries(tenslet_fuzz PRIVATE
   ${TENSLET_BUILD}/lib/libtenslet_models.so ${TENSLET_BUILD}/lib/libtenslet.so

@@ -1,0 +1,215 @@
+"""Against ONNX Runtime: its own operators, and cases that the onnx package's tests leave out."""
+
+import numpy as np
+import onnx
+import pytest
+import tenslet as ts
+import torch
+from onnx_files import HEADER, check_against_runtime, kernel_kinds, normal
+from twins import skip_unless_thorough
+
+torch.manual_seed(0)
+
+
+def codes(high, *shape, dtype=np.uint8):
+    return torch.randint(high, shape).numpy().astype(dtype)
+
+
+def ints(*values, dtype=np.int32):
+    return np.array(values, dtype)
+
+
+def scales(*shape):
+    return np.abs(normal(*shape)) / 50 + np.float32(0.01)
+
+
+def write_nodes(folder, nodes, inputs, outputs="y", weights=(), opset=21):
+    """The inputs are a, b, c and so on. Those that are named in `weights` are initializers."""
+    arrays = dict(zip("abcdefghijk", map(np.asarray, inputs), strict=False))
+    model = onnx.parser.parse_model(f"{HEADER.format(opset)} g () => () {{ {nodes} }}")
+    for name, values in arrays.items():
+        if name in weights:
+            model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
+        else:
+            dtype = onnx.helper.np_dtype_to_tensor_dtype(values.dtype)
+            model.graph.input.append(onnx.helper.make_tensor_value_info(name, dtype, values.shape))
+    for name in outputs:
+        model.graph.output.append(onnx.helper.make_tensor_value_info(name, 1, None))
+    onnx.save(model, folder / "model.onnx")
+    return folder / "model.onnx", {name: x for name, x in arrays.items() if name not in weights}
+
+
+X = normal(2, 5, 32)
+VECTORS = [normal(32) for _ in range(3)]
+KEYS = [normal(2, 5, 16), normal(2, 5, 16)]
+PAST = [normal(2, 2, 3, 8), normal(2, 2, 3, 8)]
+TABLES = [normal(9, 4), normal(9, 4)]
+MASK = ints([1, 1, 1, 1, 1], [1, 1, 1, 0, 0])
+GQA = "GroupQueryAttention<num_heads = 4, kv_num_heads = 2"
+# By name: the outputs, the node, and its inputs.
+CASES = {
+    "gelu": ("y", "Gelu(a)", [X]),
+    "bias-gelu": ("y", "BiasGelu(a, b)", [X, VECTORS[0]]),
+    "fast-gelu": ("y", "FastGelu(a, b)", [X, VECTORS[0]]),
+    "quick-gelu": ("y", "QuickGelu(a)", [X]),
+    "matmul": ("y", "FusedMatMul<alpha = 0.5, transB = 1>(a, b)", [X, X]),
+    "skip-norm": ("y", "SkipLayerNormalization(a, b, c, d, e)", [X, X * X, *VECTORS]),
+    "skip-rms": ("y, , , z", "SkipSimplifiedLayerNormalization(a, b, c)", [X, X * X, VECTORS[0]]),
+    "embed": (
+        "y, lengths",
+        "EmbedLayerNormalization(a, b, c, d, e, f, g, h)",
+        [codes(9, 2, 5, dtype=np.int32), MASK, *(normal(9, 32) for _ in "cde"), *VECTORS[:2], MASK],
+    ),
+    **{
+        f"attention-{name}": (
+            "y",
+            f"Attention<num_heads = 4, unidirectional = {causal}>(a, b, c, d)",
+            [X, normal(32, 96) / 6, normal(96), mask],
+        )
+        for name, mask, causal in (("mask", MASK, 0), ("lengths", ints(5, 2), 1))
+    },
+    "multi-head": (
+        "y",
+        "MultiHeadAttention<num_heads = 2>(a, b, c, d, e, f)",
+        [normal(2, 3, 16), *KEYS, normal(48), MASK, normal(1, 2, 3, 5)],
+    ),
+    "multi-head-past": (
+        "y, v, w",
+        "MultiHeadAttention<num_heads = 2, unidirectional = 1>(a, b, c, , , , d, e)",
+        [normal(2, 5, 16), *KEYS, *PAST],
+    ),
+    "gqa-prompt": (
+        "y, v, w",
+        GQA + ", local_window_size = 3>(a, b, c, , , d, e)",
+        [X, *KEYS, ints(4, 4), np.int32(5)],
+    ),
+    "gqa-step": (
+        "y, v, w",
+        GQA + ", softcap = 2.0>(a, , , b, c, d, e)",
+        [normal(2, 1, 64), *PAST, ints(3, 3), np.int32(4)],
+    ),
+    "gqa-rotary": (
+        "y, v, w",
+        GQA + ", do_rotary = 1, rotary_interleaved = 1>(a, , , b, c, d, e, f, g)",
+        [normal(1, 2, 128), normal(1, 2, 3, 16), normal(1, 2, 3, 16), ints(4), np.int32(5)]
+        + [normal(9, 8) for _ in "fg"],
+    ),
+    "rotary": ("y", "RotaryEmbedding(a, b, c, d)", [X, codes(9, 2, 5, dtype=np.int64), *TABLES]),
+    "rotary-offset": ("y", "RotaryEmbedding<interleaved = 1>(a, b, c, d)", [X, [2], *TABLES]),
+    "dynamic": (
+        "y",
+        "DynamicQuantizeMatMul(a, b, c, d, e)",
+        [X, codes(128, 32, 6), scales(6), codes(128, 6), normal(6)],
+    ),
+    "to-float": (
+        "y",
+        "MatMulIntegerToFloat(a, b, c, d, e, f)",
+        [codes(256, 3, 32), codes(128, 32, 6), scales(1), scales(6), codes(256, 1), codes(128, 6)],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_runtime_operators(device, tmp_path, name):
+    skip_unless_thorough(device)
+    outputs, node, inputs = CASES[name]
+    floats = [each for each in outputs.split(", ") if len(each) == 1]
+    check_against_runtime(
+        *write_nodes(tmp_path, f"{outputs} = com.microsoft.{node}", inputs, floats)
+    )
+
+
+@pytest.mark.parametrize(
+    ("bits", "columns", "has_zero_points", "are_halves"),
+    [(4, 64, True, True), (4, 64, False, True), (4, 96, True, False), (8, 80, True, True)],
+)
+def test_block_quantized_products(device, tmp_path, bits, columns, has_zero_points, are_halves):
+    skip_unless_thorough(device)
+    blocks = -(-columns // 32)
+    factors = scales(24 * blocks).astype(np.float16 if are_halves else np.float32)
+    inputs = [normal(3, columns), codes(256, 24, blocks, 4 * bits), factors.astype(np.float32)]
+    inputs += [codes(256, 24 * -(-blocks * bits // 8)), normal(24)]
+    sizes = f"K = {columns}, N = 24, bits = {bits}, block_size = 32"
+    node = f"y = com.microsoft.MatMulNBits<{sizes}>(a, b, c, {'d' * has_zero_points}, , e)"
+    path, feed = write_nodes(tmp_path, node, inputs, weights="bcde")
+    model = check_against_runtime(path, feed, tolerance=1e-2)
+    is_packed = any("quantized" in kind for kind in kernel_kinds(model, feed))
+    assert is_packed == (bits == 4 and are_halves)
+    if not is_packed:
+        check_against_runtime(path, feed)
+
+
+def test_weights_of_four_bits(cpu, tmp_path):
+    node = "y = DequantizeLinear<axis = 1, block_size = 2>(w, a)"
+    path, feed = write_nodes(tmp_path, node, [scales(3, 3)])
+    model = onnx.load(path)
+    values = range(-8, 7)
+    model.graph.initializer.append(
+        onnx.helper.make_tensor("w", onnx.TensorProto.INT4, (3, 5), values)
+    )
+    onnx.save(model, path)
+    check_against_runtime(path, feed)
+
+
+def test_integer_products_are_exact(cpu, tmp_path):
+    nodes = "p = MatMulInteger(a, b) q = Mod(p, c) y = Cast<to = 1>(q)"
+    inputs = [255 - codes(3, 2, 3000), 255 - codes(3, 3000, 4), np.int32(1000)]
+    check_against_runtime(*write_nodes(tmp_path, nodes, inputs), tolerance=0)
+
+
+@pytest.mark.parametrize(("cell", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+def test_recurrent_layers_with_lengths(cpu, tmp_path, cell, gates):
+    options = 'hidden_size = 4, direction = "bidirectional"'
+    inputs = [normal(5, 2, 3), normal(2, 4 * gates, 3), normal(2, 4 * gates, 4)]
+    inputs += [normal(2, 8 * gates), ints(5, 3), normal(2, 2, 4)]
+    nodes = f"y, z = {cell}<{options}>(a, b, c, d, e, f)"
+    check_against_runtime(*write_nodes(tmp_path, nodes, inputs, "yz"))
+
+
+NORM = """m = ReduceMean<axes = [{}]>(a) u = Sub(a, m) s = Mul(u, u) v = ReduceMean<axes = [{}]>(s)
+    eps = Constant<value_float = 0.1>() t = Add(v, eps) r = Sqrt(t) n = Div(u, r) w = Mul(n, b)
+    y = Add(w, c)"""
+ATTENTION = (
+    "s = MatMul(a, b) t = Mul(s, d) u = Add(e, t) p = Softmax<axis = {}>(u) y = MatMul(p, c)"
+)
+MASKED = """zero = Constant<value_float = 0.0>() low = Constant<value_float = -3e38>()
+    bias = Where(e, {}, {}) """ + ATTENTION.format(3).replace("(e,", "(bias,")
+HEADS = [normal(2, 3, 5, 4), normal(2, 3, 4, 5), normal(2, 3, 5, 4)]
+HALF = np.float32(0.5)
+PADDING = np.where(ints([[[1, 1, 0, 0, 0]]], [[[0] * 5]]), 0, np.finfo(np.float32).min)
+# What resembles a pattern, and whether that has a kernel for it.
+LOOKALIKES = {
+    "norm": (NORM.format(2, 2), [X, *VECTORS[:2]], True),
+    "norm-modulated": (NORM.format(-1, -1), [X, X, VECTORS[0]], True),
+    "norm-channels": (NORM.format(1, 1), [X, *VECTORS[:2]], False),
+    "norm-mixed-axes": (NORM.format(2, 1), [X, *VECTORS[:2]], False),
+    "attention": (ATTENTION.format(-1), [*HEADS, HALF, normal(5, 5)], True),
+    "attention-all-padding": (ATTENTION.format(3), [*HEADS, HALF, PADDING], True),
+    **{
+        f"attention-where-{name}": (MASKED.format(*fills), [*HEADS, HALF, mask], True)
+        for name, fills, mask in (
+            ("kept", ("zero", "low"), PADDING == 0),
+            ("hidden", ("low", "zero"), PADDING != 0),
+            ("by-query", ("zero", "low"), np.tri(5, k=-1, dtype=bool)),
+        )
+    },
+    "attention-over-queries": (ATTENTION.format(2), [*HEADS, HALF, normal(5, 5)], False),
+    "attention-key-factors": (ATTENTION.format(3), [*HEADS, normal(5), normal(5, 5)], False),
+    "attention-wider-bias": (ATTENTION.format(-1), [*HEADS, HALF, normal(2, 1, 1, 5, 5)], False),
+}
+
+
+@pytest.mark.parametrize("opset", [11, 17])
+@pytest.mark.parametrize("name", LOOKALIKES)
+def test_patterns_change_no_value(device, tmp_path, name, opset):
+    skip_unless_thorough(device)
+    nodes, inputs, is_fused = LOOKALIKES[name]
+    path, feed = write_nodes(tmp_path, nodes, inputs, weights="d", opset=opset)
+    kinds = kernel_kinds(check_against_runtime(path, feed), feed)
+    assert (name.split("-")[0] in kinds) == is_fused
+
+
+def test_an_index_out_of_range_is_an_error(device, tmp_path):
+    path, feed = write_nodes(tmp_path, "y = Gather(a, b)", [X, [0, 2]])
+    with pytest.raises(ts.ArgumentError):
+        ts.onnx.load(path)(feed)["y"].numpy()
