@@ -26,9 +26,11 @@ struct Iterations {
   }
 };
 
-Tensor stacked(const Tensors& slices, std::int64_t axis, Device device) {
-  if (slices.empty()) return empty({0}, float32, device);
-  return stack(slices, checked_axis(axis, slices[0].rank() + 1));
+/// Without an iteration, only the file can tell what a slice would have been.
+Tensor stacked(const Tensors& slices, std::int64_t axis, TensorInfo declared, Device device) {
+  if (!slices.empty()) return stack(slices, checked_axis(axis, slices[0].rank() + 1));
+  declared.shape.insert(checked_axis(axis, declared.shape.size() + 1), 0);
+  return empty(declared.shape, declared.dtype, device);
 }
 
 std::int64_t entry(const Call& call, std::string_view name, std::size_t at) {
@@ -53,7 +55,7 @@ Values run_loop(const Call& call, const Graph& graph, const Body& body) {
   }
   Values outputs = state.carried;
   for (const Tensors& slices : state.scanned) {
-    outputs.emplace_back(stacked(slices, 0, call.device()));
+    outputs.emplace_back(stacked(slices, 0, graph.output_types[1 + outputs.size()], call.device()));
   }
   return outputs;
 }
@@ -79,7 +81,8 @@ Values run_scan(const Call& call, const Graph& graph, const Body& body) {
   for (std::size_t at = 0; at < state.scanned.size(); ++at) {
     Tensors& slices = state.scanned[at];
     if (entry(call, "scan_output_directions", at) != 0) std::ranges::reverse(slices);
-    outputs.emplace_back(stacked(slices, entry(call, "scan_output_axes", at), call.device()));
+    outputs.emplace_back(stacked(slices, entry(call, "scan_output_axes", at),
+                                 graph.output_types[outputs.size()], call.device()));
   }
   return outputs;
 }

@@ -151,7 +151,7 @@ class Lowering {
     const auto& [name, value] = *attributes.begin();
     if (value->tensor) return add_tensor(id, *value->tensor, false);
     const bool is_list = name.ends_with('s');
-    budget_.spend(value->ints.size() + value->floats.size());
+
     const Array array = name.starts_with("value_int") ? array_of(value->ints, is_list)
                                                       : array_of(value->floats, is_list);
     program_.initializers[id] = {
@@ -173,6 +173,11 @@ class Lowering {
     for (const ValueInfoProto& output : proto.outputs) {
       if (output.name.empty()) fail<ArgumentError>("it has an output without a name");
       result.outputs.push_back(scope.find(output.name));
+      TensorInfo& type = result.output_types.emplace_back();
+      type.dtype = dtype_for(output.data_type).value_or(float32);
+      for (const Dimension& axis : output.shape.value_or(std::vector<Dimension>())) {
+        type.shape.push_back(axis.index() == 0 ? std::get<0>(axis) : 0);
+      }
     }
     sort_topologically(result.nodes);
     result.prune();
@@ -194,6 +199,9 @@ class Lowering {
 
   void add_node(const NodeProto& proto, const Scope& scope, Graph& target) {
     budget_.spend(1 + proto.inputs.size() + proto.outputs.size() + proto.attributes.size());
+    inlined_bytes_ += static_cast<std::int64_t>(depth_ > 1 ? proto.bytes : 0);
+    if (inlined_bytes_ > max_file_bytes)
+      fail<ArgumentError>("its functions and subgraphs come to more than {} bytes", max_file_bytes);
     Node node{.name = std::string(proto.name.substr(0, 200))};
     if (node.name.empty() && !proto.outputs.empty()) node.name = proto.outputs[0].substr(0, 200);
     for (const std::string_view name : proto.inputs) node.inputs.push_back(scope.find(name));
@@ -206,6 +214,7 @@ class Lowering {
         if (given != scope.arguments->end()) node.attributes[name] = given->second;
       }
     }
+    for (const auto& entry : node.attributes) budget_.spend(entry.second->entries());
     if (const auto function = functions_.find(key_of(proto)); function != functions_.end()) {
       return inline_call(*function->second, node, target);
     }
@@ -306,6 +315,7 @@ class Lowering {
   std::set<Id> nibbles_;
   std::set<std::string> unsupported_;
   Budget budget_;
+  std::int64_t inlined_bytes_ = 0;
   int depth_ = 0;
 };
 

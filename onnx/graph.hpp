@@ -43,6 +43,8 @@ struct Graph {
   std::vector<Node> nodes;
   Ids inputs;
   Ids outputs;
+  /// As far as the file declares them. A size that it does not fix is zero.
+  std::vector<TensorInfo> output_types;
   /// What it reads from the graphs around it, and the initializers that it reads.
   Ids captures;
 

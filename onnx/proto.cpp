@@ -150,7 +150,7 @@ class Parser {
   }
 
   NodeProto node(std::string_view message) {
-    NodeProto result;
+    NodeProto result{.bytes = message.size()};
     Fields fields(message);
     fields.each([&](std::uint32_t field) {
       if (field == 1) result.inputs.push_back(entry(fields));

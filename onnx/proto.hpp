@@ -53,6 +53,8 @@ struct AttributeProto {
   std::vector<std::string> strings;
   std::shared_ptr<const TensorProto> tensor;
   std::shared_ptr<const GraphProto> graph;
+
+  std::size_t entries() const { return ints.size() + floats.size() + strings.size(); }
 };
 
 using Attributes = std::map<std::string, std::shared_ptr<const AttributeProto>, std::less<>>;
@@ -66,6 +68,8 @@ struct NodeProto {
   Names inputs;
   Names outputs;
   Attributes attributes;
+  /// The size of its message.
+  std::size_t bytes = 0;
 };
 
 struct ValueInfoProto {

@@ -1,6 +1,7 @@
 // Quantization, and the products of quantized tensors.
 #include <algorithm>
 
+#include <tenslet/indexing.hpp>
 #include <tenslet/quantized_weight.hpp>
 #include <tenslet/shaping.hpp>
 
@@ -115,6 +116,33 @@ Tensor linear_convolution(const Call& call) {
   return to_codes(sums * (value(1) * value(4) / value(6)), value(7), call.value(7).dtype);
 }
 
+/// ONNX Runtime's operators take a tensor as three inputs: its codes, a scale and a zero point.
+Tensor dequantized(const Call& call, int codes, int axis = -1) {
+  return centred(call, codes, codes + 2, axis) *
+         per_slice(call[codes + 1], axis, call[codes].rank());
+}
+
+/// By the two inputs from `scale` on, in the first input's dtype.
+Tensor requantized(const Call& call, const Tensor& y, int scale) {
+  const Tensor scaled = y / call[scale].reshape({});
+  if (!call.has(scale + 1)) return to_codes(scaled, 0, call.value(0).dtype);
+  return to_codes(scaled, per_slice(call[scale + 1], 0, 1), call.value(0).dtype);
+}
+
+Tensor general_linear_product(const Call& call) {
+  const Tensor a = centred(call, 0, 2, 0);
+  const Tensor b = centred(call, 3, 5, call.flag("transB") ? 0 : 1);
+  const Tensor sums =
+      exact_product(call.flag("transA") ? a.T() : a, call.flag("transB") ? b.T() : b);
+  const Tensor y =
+      (call.has(6) ? sums + call[6] : sums) * (call.real("alpha", 1) * call[1] * call[4]);
+  return call.has(7) ? requantized(call, y, 7) : y;
+}
+
+Tensor linear_global_average(const Call& call) {
+  return requantized(call, mean(dequantized(call, 0), axes_from(2, call[0].rank()), true), 3);
+}
+
 /// Bytes [rows, count] to the int32 fields that they hold, the lowest first.
 Tensor unpack(const Tensor& bytes, std::int64_t bits) {
   const Tensor shifts = arange(0, 8, bits, int32, bytes.device());
@@ -128,6 +156,22 @@ Tensor block_product(const Call& call) {
   const DType dtype = product_dtype(call[0], blocks.scales);
   return linear(call[0].to(dtype), flatten(weight, 1).slice(1, 0, call.count("K")).to(dtype),
                 call.optional(5));
+}
+
+/// Unpacks only the rows that are asked for.
+Tensor gather_blocks(const Call& call) {
+  if (call[0].rank() != 2) fail<UnsupportedError>("its table must be a matrix");
+  const std::int64_t bits = call.count("bits", 4);
+  const std::int64_t block = call.count("block_size", 128);
+  const auto rows = [&](int input) { return index(call[input], {flatten(call[1])}); };
+  const Tensor codes = unpack(rows(0), bits);
+  const Tensor blocks =
+      div(arange(codes.size(1), int32, call.device()), block, RoundingMode::trunc);
+  const Tensor centred_codes = call.has(3) ? codes - index_select(unpack(rows(3), bits), 1, blocks)
+                                           : codes - (1 << (bits - 1));
+  Shape shape = call[1].shape();
+  shape.push_back(codes.size(1));
+  return (centred_codes * index_select(rows(2), 1, blocks)).reshape(shape);
 }
 
 Tensor packed_product(const Call& call) {
@@ -151,6 +195,7 @@ BlockWeight unpack_blocks(const Call& call) {
 }
 
 Operators quantized_operators() {
+  using C = const Call&;
   constexpr Kind as_given = Kind::movement;
   return {
       {"ConvInteger", "dsss", convolution_attributes, integer_convolution, as_given},
@@ -163,10 +208,23 @@ Operators quantized_operators() {
        quantize_linear, as_given},
       {"com.microsoft.DequantizeLinear", "dss", "axis", dequantize_linear, as_given},
       {"com.microsoft.DynamicQuantizeMatMul", "dsssd", "", dynamic_product, as_given},
+      {"com.microsoft.GatherBlockQuantized", "sdss",
+       "bits=4|8 block_size gather_axis=0 quantize_axis=1|-1", gather_blocks, as_given},
       {"com.microsoft.MatMulIntegerToFloat", "ddssssd", "", integer_product_to_float, as_given},
       // `accuracy_level` is the least precision that is allowed, so any more follows it.
       {"com.microsoft.MatMulNBits", "dsss-d", "K N accuracy_level bits=2|4|8 block_size",
        block_product, as_given},
+      {"com.microsoft.QGemm", "dssssssss", "alpha transA transB", general_linear_product, as_given},
+      {"com.microsoft.QLinearAdd", "dssdssss", "",
+       [](C call) { return requantized(call, dequantized(call, 0) + dequantized(call, 3), 6); },
+       as_given},
+      {"com.microsoft.QLinearGlobalAveragePool", "dssss", "channels_last=0", linear_global_average,
+       as_given},
+      {"com.microsoft.QLinearMul", "dssdssss", "",
+       [](C call) { return requantized(call, dequantized(call, 0) * dequantized(call, 3), 6); },
+       as_given},
+      {"com.microsoft.QLinearSigmoid", "dssss", "",
+       [](C call) { return requantized(call, sigmoid(dequantized(call, 0)), 3); }, as_given},
       {"com.microsoft.QuantizeLinear", "dss", "axis", quantize_linear, as_given},
       {"tenslet.PackedMatMul", "dsd", "", packed_product, as_given},
   };

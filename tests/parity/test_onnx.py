@@ -114,7 +114,7 @@ def test_control_flow_and_functions(device, tmp_path):
     x = np.array([1, 2, 3], np.float32)
     feeds = [
         {"x": x, "trips": np.array(trips), "limit": np.float32(limit)}
-        for trips, limit in ((1, 1e9), (5, 1e9), (50, 400))
+        for trips, limit in ((0, 1e9), (1, 1e9), (5, 1e9), (50, 400))
     ]
     check_against_runtime(write(tmp_path, text, {"w": x / 4}), *feeds)
 

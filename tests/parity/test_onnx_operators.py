@@ -1,11 +1,14 @@
 """Against ONNX Runtime: its own operators, and cases that the onnx package's tests leave out."""
 
+import types
+
 import numpy as np
 import onnx
 import pytest
 import tenslet as ts
 import torch
-from onnx_files import HEADER, check_against_runtime, kernel_kinds, normal
+from onnx_files import HEADER, check_against_runtime, kernel_kinds, normal, write
+from onnxruntime import quantization
 from twins import skip_unless_thorough
 
 torch.manual_seed(0)
@@ -101,6 +104,16 @@ CASES = {
         "DynamicQuantizeMatMul(a, b, c, d, e)",
         [X, codes(128, 32, 6), scales(6), codes(128, 6), normal(6)],
     ),
+    "gather-blocks": (
+        "y",
+        "GatherBlockQuantized<block_size = 16>(a, b, c, d)",
+        [codes(256, 9, 24), codes(9, 2, 5, dtype=np.int64), scales(9, 3), codes(256, 9, 2)],
+    ),
+    "gather-blocks-symmetric": (
+        "y",
+        "GatherBlockQuantized<block_size = 16>(a, b, c)",
+        [codes(256, 9, 16), [3, -1], scales(9, 2)],
+    ),
     "to-float": (
         "y",
         "MatMulIntegerToFloat(a, b, c, d, e, f)",
@@ -137,6 +150,32 @@ def test_block_quantized_products(device, tmp_path, bits, columns, has_zero_poin
     assert is_packed == (bits == 4 and are_halves)
     if not is_packed:
         check_against_runtime(path, feed)
+
+
+@pytest.mark.parametrize("form", [quantization.QuantFormat.QDQ, quantization.QuantFormat.QOperator])
+def test_a_statically_quantized_network(device, tmp_path, form):
+    skip_unless_thorough(device)
+    text = """g (float[2, 3, 6, 6] x) => (float[2, 5] y) {
+        a = Conv<pads = [1, 1, 1, 1]>(x, filters, bias)
+        gate = Sigmoid(a)
+        b = Mul(a, gate)
+        c = Add(a, b)
+        d = GlobalAveragePool(c)
+        e = Flatten(d)
+        y = Gemm<transB = 1>(e, head, offsets)
+    }"""
+    weights = {"filters": normal(4, 3, 3, 3), "bias": normal(4)}
+    weights |= {"head": normal(5, 4), "offsets": normal(5)}
+    feeds = [{"x": normal(2, 3, 6, 6)} for _ in range(4)]
+    samples = iter(feeds)
+    reader = types.SimpleNamespace(get_next=lambda: next(samples, None))
+    path = tmp_path / "quantized.onnx"
+    options = {"activation_type": quantization.QuantType.QUInt8, "reduce_range": True}
+    quantization.quantize_static(
+        write(tmp_path, text, weights), path, reader, form, per_channel=True, **options
+    )
+    # A tie may round to the next of the result's 256 steps.
+    check_against_runtime(path, *feeds, tolerance=1e-2)
 
 
 def test_weights_of_four_bits(cpu, tmp_path):
