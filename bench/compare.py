@@ -5,9 +5,9 @@ A ratio is the peer's time over Tenslet's, so above 1 is faster. Each side runs 
 so a row that fails, crashes or hangs is reported and the others still run. The exit code is 1 if
 any did. `tenslet bench --help` explains the patterns. Here "startup" is one too, for the rows of
 start-up, overhead and size. So are "language", for language models' whole jobs, "serving", for
-the same over HTTP, "jobs", for those of the other tasks, and "wide", for all families of operations
-through the Python package, of which 'wide-sort*' selects some. So a whole run is:
-compare.py '*' sweep startup language serving jobs wide
+the same over HTTP, "jobs", for those of the other tasks, "onnx", for exported models, and "wide",
+for all families of operations through the Python package, of which 'wide-sort*' selects some. So a
+whole run is: compare.py '*' sweep startup language serving jobs onnx wide
 
 Rows are checked and prepared several at a time, while torch.compile works on the whole models.
 Timed turns have the machine to themselves: the compilers are paused, and all else waits.
@@ -27,6 +27,7 @@ from pathlib import Path
 
 import jobs
 import language
+import onnx_rows
 import serve
 import startup
 import tables
@@ -338,6 +339,7 @@ def select_rows(options: argparse.Namespace) -> tuple[list[Json], ...]:
         [{"id": name} | serve.describe(name) | common for name in served],
         [{"id": name} | jobs.describe(name) | common for name in tasks],
         [{"id": name} | wide.describe(name, options) | common for name in operations],
+        [{"id": name} | onnx_rows.describe(name, options) | common for name in exports],
     )
 
 
@@ -381,6 +383,8 @@ def main() -> int:
         show(jobs.measure(options, job_rows))
     if wide_rows:
         show(wide.measure(options, wide_rows))
+    if export_rows:
+        show(onnx_rows.measure(options, export_rows))
     print(tables.format_sweep(rows), wide.format_summary(wide_rows), sep="", end="")
     return int(any("error" in row or "peer_error" in row for row in everything))
 

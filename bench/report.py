@@ -35,6 +35,7 @@ SECTIONS = {
     JOBS: ("job-",),
     "FP8": ("fp8-", "encoder-bert-32-fp8"),
     MODELS: ("encoder-", "resnet-", "train-gpt2", "train-resnet", "decode-"),
+    "Exported models": ("onnx-",),
     "Decoding steps": ("step-",),
     "Matrix products": ("gemm-", "train-gemm"),
     "Quantized products": ("q4-",),

@@ -10,6 +10,7 @@
 
 #include "command.hpp"
 #include "ctrl_c.hpp"
+#include "run.hpp"
 #include "terminal.hpp"
 
 namespace tenslet::cli {
@@ -21,6 +22,9 @@ std::vector<Command> all_commands() {
       rerank_command(),     tag_command(),        generate_command(), chat_command(),
       serve_command(),      finetune_command(),   quantize_command(), perplexity_command(),
       transcribe_command(), throughput_command(), bench_command(),    bundle_command(),
+#ifdef TENSLET_ONNX
+      run_command(),
+#endif
   };
 }
 

@@ -16,7 +16,7 @@ GROUPS = [
     {"ops"},
     {"nn", "optim", "io"},
     {"umbrella"},
-    {"models", "media"},
+    {"models", "media", "onnx"},
     {"hub", "server"},
     {"bench"},
     {"cli", "python"},
@@ -84,6 +84,7 @@ CONFINED = {
     "nvrtc.h": "src/backends/cuda",
     "webgpu.h": "src/backends/webgpu/device",
     "wgpu.h": "src/backends/webgpu/device/library.cpp",
+    "protozero": "onnx/proto.cpp",
     "hwy": "src/backends/cpu",
     "libavcodec": "media/codecs",
     "libavformat": "media/codecs",
@@ -147,7 +148,8 @@ def objection(root: Path, path: PurePosixPath, name: str, quoted: bool) -> str |
 
 
 def objections(root: Path) -> Iterator[str]:
-    for folder in ("include", "src", "media", "models", "hub", "server", "bench", "cli", "python"):
+    folders = "include src media models onnx hub server bench cli python"
+    for folder in folders.split():
         for file in sorted((root / folder).rglob("*")):
             path = PurePosixPath(file.relative_to(root))
             if path.suffix not in (".cpp", ".hpp", ".cuh") or path.is_relative_to(EXEMPT):

@@ -9,7 +9,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TENSLET_BUILD") or ROOT / "build").resolve()
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 HEADER_FOLDERS = [
-    ROOT / library / "include" for library in (".", "hub", "media", "models", "server")
+    ROOT / library / "include" for library in (".", "hub", "media", "models", "onnx", "server")
 ]
 
 BLOCK = re.compile(
