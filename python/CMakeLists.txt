@@ -44,6 +44,7 @@ tenslet_extension(_core
   bindings/creation.cpp
   bindings/decoding.cpp
   bindings/deepcopy.cpp
+  bindings/distributed.cpp
   bindings/errors.cpp
   bindings/exchange.cpp
   bindings/indexing.cpp
@@ -84,7 +85,7 @@ if(TARGET tenslet_hub)
     bindings/arguments.cpp bindings/bert.cpp bindings/generate.cpp bindings/gpt2.cpp
     bindings/llama.cpp bindings/pictures.cpp bindings/quantization.cpp bindings/text_tasks.cpp
     bindings/models.cpp bindings/networks.cpp bindings/resnet.cpp bindings/tokenizer.cpp
-    bindings/transcribe.cpp bindings/whisper.cpp)
+    bindings/training.cpp bindings/transcribe.cpp bindings/whisper.cpp)
   # It loads the media library only when it reads media, so it takes the headers alone.
   target_include_directories(_models PRIVATE ../media ../media/include)
   target_link_libraries(_models PRIVATE tenslet_hub ${CMAKE_DL_LIBS})

@@ -7,7 +7,7 @@ tenslet_configure(tenslet_objects)
 target_include_directories(tenslet_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(tenslet_objects PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 
-foreach(layer base ir runtime backends graph tensor autograd ops nn optim io)
+foreach(layer base ir runtime backends graph tensor autograd ops nn optim io distributed)
   add_subdirectory(${layer})
 endforeach()
 

@@ -23,7 +23,7 @@ function(tenslet_test name)
     ENVIRONMENT "TENSLET_CUDA_CHECKED=1;TENSLET_CACHE_DIR=${kernel_cache}")
 endfunction()
 
-foreach(folder autograd cases core cpu cuda webgpu embedding ops optim io programs)
+foreach(folder autograd cases core cpu cuda webgpu distributed embedding ops optim io programs)
   add_subdirectory(${folder})
 endforeach()
 if(TENSLET_MODELS)

@@ -47,7 +47,7 @@ need_build_packages() {
     curl-config:libcurl4-openssl-dev ffmpeg:ffmpeg ca-certificates libavcodec-dev libavformat-dev \
     libcli11-dev libfmt-dev libgtest-dev libhwy-dev libjpeg-dev libpcre2-dev libpng-dev \
     librapidcheck-dev libswresample-dev libtiff-dev libutf8proc-dev nlohmann-json3-dev \
-    zlib1g-dev
+    ip:iproute2 mpirun:openmpi-bin zlib1g-dev
 }
 
 # Sets `clang_format`. Its versions lay code out differently, so 14 is used wherever it is offered.

@@ -1,4 +1,5 @@
 #include "binding.hpp"
+#include "distributed.hpp"
 #include "kernels.hpp"
 #include "layers.hpp"
 
@@ -45,4 +46,7 @@ NB_MODULE(_core, module) {
 
   nb::module_ optim = module.def_submodule("_optim");
   bind_optim(optim);
+
+  nb::module_ distributed = module.def_submodule("_distributed");
+  bind_distributed(distributed);
 }

@@ -4,6 +4,7 @@ import importlib as _importlib
 import typing as _typing
 
 from tenslet import _nvrtc
+from tenslet import distributed as distributed
 from tenslet import nn as nn
 from tenslet import optim as optim
 from tenslet import return_types as return_types

@@ -1,4 +1,4 @@
-"""Finds CUDA's compiler in NVIDIA's wheels, where the system's loader does not look."""
+"""Finds CUDA's compiler and NCCL in NVIDIA's wheels, where the system's loader does not look."""
 
 import contextlib
 import ctypes
@@ -23,3 +23,15 @@ def preload() -> None:
         for library in LIBRARIES:
             with contextlib.suppress(OSError):
                 ctypes.CDLL(str(Path(folder, library)))
+
+
+def find_nccl() -> None:
+    """Names the file and does not load it, since it is large and one process has no use for it."""
+    wheels = importlib.util.find_spec("nvidia")
+    if wheels is None or os.environ.get("TENSLET_NCCL"):
+        return
+    for folder in wheels.submodule_search_locations or ():
+        library = Path(folder, "nccl/lib/libnccl.so.2")
+        if library.is_file():
+            os.environ["TENSLET_NCCL"] = str(library)
+            return

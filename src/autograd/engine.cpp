@@ -1,5 +1,7 @@
 // The backward pass. It first walks the whole history, and so finds every fault before it changes
 // anything. It then runs the nodes from the latest to the earliest, which fixes the order of sums.
+#include "autograd/engine.hpp"
+
 #include <algorithm>
 #include <functional>
 #include <mutex>
@@ -40,6 +42,12 @@ class Sums {
     return entry ? std::optional(std::move(entry.mapped())) : std::nullopt;
   }
 
+  /// Calls `on_complete` once the leaf has all its terms, which is at once if it expects none.
+  void watch(const detail::TensorState* leaf, std::function<void()> on_complete) {
+    if (!sums_.contains(leaf)) return on_complete();
+    watchers_.emplace(leaf, std::move(on_complete));
+  }
+
   /// Once a leaf has all its terms it gets their sum, so that the memory goes early.
   void count_down(const Edge& edge) {
     if (!of(edge).count_down() || !edge.leaf) return;
@@ -53,6 +61,9 @@ class Sums {
       accumulate(next, sum.total());
       return next;
     });
+    if (const auto watcher = watchers_.find(edge.leaf.get()); watcher != watchers_.end()) {
+      watcher->second();
+    }
   }
 
  private:
@@ -61,6 +72,7 @@ class Sums {
   }
 
   std::unordered_map<const void*, Sum> sums_;
+  std::unordered_map<const void*, std::function<void()>> watchers_;
 };
 
 /// One run of a rule. Terms are added only afterwards, since two inputs may have one base, and the
@@ -261,21 +273,22 @@ Edge edge_to_root(const Tensor& root, const Tensor& gradient) {
   return edge_to(root);
 }
 
-}  // namespace
-}  // namespace tenslet::autograd
-
-namespace tenslet {
-
-void Tensor::backward(const Tensor& gradient, bool retain_graph) const {
-  using namespace autograd;
-  const Edge root = edge_to_root(*this, gradient);
+void run_backward(const Tensor& result, const Tensor& gradient, bool retain_graph,
+                  std::span<const Tensor> leaves,
+                  const std::function<void(std::size_t)>& on_complete) {
+  const Edge root = edge_to_root(result, gradient);
   const NoGradScope no_grad;
   Sums sums;
   std::vector<Task> tasks = take_history(root, retain_graph, sums);
+  for (std::size_t at = 0; at < leaves.size(); ++at) {
+    const GradScope enabled(true);
+    sums.watch(edge_to(leaves[at]).leaf.get(), [&on_complete, at] { on_complete(at); });
+  }
 
   // The caller's gradient is only borrowed, and might be a leaf's that is about to grow.
   const Saved given(gradient);
-  const Tensor seed = gradient.defined() ? given.tensor() : empty(shape(), dtype(), device());
+  const Tensor seed =
+      gradient.defined() ? given.tensor() : empty(result.shape(), result.dtype(), result.device());
   if (!gradient.defined()) fill(seed, 1);
   sums.of(root).add(root, seed);
   sums.count_down(root);
@@ -283,6 +296,21 @@ void Tensor::backward(const Tensor& gradient, bool retain_graph) const {
     require_unchanged("the given gradient", given);
     run(tasks.back(), sums);
   }
+}
+
+}  // namespace
+
+void backward(const Tensor& root, std::span<const Tensor> leaves,
+              const std::function<void(std::size_t)>& on_complete) {
+  run_backward(root, {}, false, leaves, on_complete);
+}
+
+}  // namespace tenslet::autograd
+
+namespace tenslet {
+
+void Tensor::backward(const Tensor& gradient, bool retain_graph) const {
+  autograd::run_backward(*this, gradient, retain_graph, {}, {});
 }
 
 }  // namespace tenslet

@@ -279,6 +279,33 @@ struct ForEach {
   friend bool operator==(const ForEach&, const ForEach&) = default;
 };
 
+/// Exchanges a contiguous buffer with the other ranks of the job, in place. The one input is that
+/// buffer, and the outputs are the very same view and a token. No kernel touches the token, but it
+/// outlives every trace and each Collective of a device names it, so no pass drops or reorders one.
+/// It is optional.
+struct Collective {
+  enum class Kind : std::uint8_t {
+    /// Every rank gets the sum, of float32, int32 or int64.
+    all_reduce,
+    /// Of a buffer [ranks, n], each rank gets that sum in its own row. The rest may be anything.
+    reduce_scatter,
+    /// Of a buffer [ranks, n], every rank gets each rank's own row.
+    all_gather,
+    /// Every rank gets the buffer of `root`.
+    broadcast,
+    /// Waits for the Collective that forked with this buffer.
+    join,
+  };
+
+  Kind kind = Kind::all_reduce;
+  int root = 0;
+  /// Whether it may run beside the launches that follow. None of them touches the buffer before a
+  /// `join` of it.
+  bool forks = false;
+
+  friend bool operator==(const Collective&, const Collective&) = default;
+};
+
 /// The primitives of a decoding step, as the phases of one resident kernel. They pass values on in
 /// scratch memory, each element of which is written once, before it is read. No phase reads what
 /// another writes elsewhere. It comes only from the graph's passes, and is optional.
@@ -316,7 +343,7 @@ using Primitive =
     std::variant<Map, ForEach, Copy, Reduce, Gather, Scatter, IndexedWrite, Sort, Scan, Matmul,
                  QuantizedMatmul, Dequantize, Conv, ConvInputGradient, ConvWeightGradient, Pool,
                  PoolGradient, Softmax, Sample, Norm, Quantize, NormGradient, CrossEntropy,
-                 Attention, AttentionGradient, CachedAttention, Resident>;
+                 Attention, AttentionGradient, CachedAttention, Collective, Resident>;
 
 /// The body, prologue or epilogue of a primitive, const or not. Null if it has none.
 template <class AnyPrimitive>
@@ -338,6 +365,7 @@ inline bool may_overwrite(const Primitive& primitive, std::size_t input) {
     return input == CachedAttention::key_cache || input == CachedAttention::value_cache;
   }
   if (std::holds_alternative<IndexedWrite>(primitive)) return input == 2;
+  if (std::holds_alternative<Collective>(primitive)) return true;
   const bool adds_to_input = std::holds_alternative<Matmul>(primitive) ||
                              std::holds_alternative<QuantizedMatmul>(primitive) ||
                              std::holds_alternative<Conv>(primitive) ||

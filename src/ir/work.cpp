@@ -106,6 +106,8 @@ class Describer {
   Work operator()(const CachedAttention&) const { return without_caches("cached attention"); }
   Work operator()(const Resident&) const { return without_caches("decoding step"); }
 
+  Work operator()(const Collective&) const { return work("collective", {}); }
+
   Work operator()(const Conv&) const {
     return work("convolution", {0, 1}, convolution_flops(out_[0], in_[1]));
   }

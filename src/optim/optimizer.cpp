@@ -16,6 +16,7 @@ std::size_t add_group_to(const Optimizer& optimizer, const List& given, std::uni
   Optimizer::State& state = optimizer.state();
   const std::string_view name = rule->name;
   require_eager(name);
+  require_whole("add_group", state, "add every group before shard_state");
   const List added = distinct_parameters(name, given);
   List all = optimizer.parameters();
   all.insert(all.end(), added.begin(), added.end());

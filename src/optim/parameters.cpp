@@ -106,6 +106,12 @@ void require_eager(std::string_view operation) {
       "{}: a replay could not repeat this; do it outside the compiled function", operation);
 }
 
+void require_whole(std::string_view operation, const Optimizer::State& state,
+                   std::string_view advice) {
+  require<UnsupportedError>(!state.is_sharded(), "{}: the optimizer's state is sharded; {}",
+                            operation, advice);
+}
+
 void require_float_scalar(std::string_view operation, std::string_view name, const Tensor& value) {
   require(value.numel() == 1 && is_float(value.dtype()),
           "{}: {} must be a float tensor of one element, but is {} {}", operation, name,
@@ -140,7 +146,8 @@ void provide_state(const Group& group, std::span<Member* const> members) {
     const bool needs_master = parameter.dtype() != float32;
     if (member->has_state && needs_master == member->master.defined()) continue;
 
-    Member next{.parameter = parameter, .has_state = true, .slots = member->slots};
+    Member next{
+        .parameter = parameter, .has_state = true, .slots = member->slots, .owner = member->owner};
     for (std::size_t slot = next.slots.size(); slot < rule.slots.size(); ++slot) {
       next.slots.push_back(new_slots[slot].emplace_back(empty_state(parameter, device)));
     }

@@ -25,6 +25,8 @@ struct Member {
   List slots;
   /// Defined for a half-precision parameter.
   Tensor master;
+  /// The rank that keeps its state and updates it.
+  int owner = 0;
 };
 
 struct Group {
@@ -37,11 +39,16 @@ struct Group {
 
 struct Optimizer::State {
   std::string_view name() const { return groups.front().rule->name; }
+  bool is_sharded() const { return broadcast != nullptr; }
+  bool owns(const Member& member) const { return member.owner == rank; }
 
   std::vector<Group> groups;
   Tensor steps;
   /// An int32 zero. Its key in a `state_dict` names the optimizer.
   Tensor tag;
+  /// If the state is sharded: this process's rank, and how tensors get the values of rank `root`.
+  int rank = 0;
+  std::function<void(const List& tensors, int root)> broadcast;
 };
 
 /// Each parameter once, without those that are views of another, whose gradient holds theirs.
@@ -97,6 +104,16 @@ GradientScaling measure(std::string_view operation, List gradients, Device devic
 GradientScaling step_all(std::span<const Optimizer> optimizers, const StepOptions& options,
                          const Tensor& scale,
                          const std::function<void(const GradientScaling&)>& finalize = {});
+
+/// Throws UnsupportedError, with `advice`, if the state is sharded.
+void require_whole(std::string_view operation, const Optimizer::State& state,
+                   std::string_view advice);
+
+/// The keys of the state that the member at `position` has, or would be given.
+std::vector<std::string> keys_of(const Group& group, const Member& member, std::size_t position);
+
+/// The `state_dict`, without the parameters that other ranks own.
+NamedTensors own_state_dict(Optimizer::State& state);
 
 /// What a key's value must be like.
 struct Form {

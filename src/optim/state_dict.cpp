@@ -38,14 +38,6 @@ std::string state_key(std::size_t position, std::string_view name) {
   return fmt::format("state.{}.{}", position, name);
 }
 
-/// The keys of the state that a member has, or would be given.
-std::vector<std::string> keys_of(const Group& group, const Member& member, std::size_t position) {
-  std::vector<std::string> keys;
-  for (const Slot& slot : group.rule->slots) keys.push_back(state_key(position, slot.name));
-  if (member.parameter.dtype() != float32) keys.push_back(state_key(position, "master"));
-  return keys;
-}
-
 /// A group's members, by whether `values` hold their state.
 struct Loading {
   std::vector<Member*> given;
@@ -88,6 +80,8 @@ std::vector<std::pair<Tensor, Tensor>> plan_copies(const NamedTensors& targets,
   for (const auto& [name, target] : targets) overwritten.insert(view_of(target).storage.get());
   std::vector<std::pair<Tensor, Tensor>> copies;
   for (const auto& [name, given] : values) {
+    // Another rank owns it.
+    if (!targets.contains(name)) continue;
     const Tensor& target = targets.at(name);
     if (&given.state() == &target.state()) continue;
     const Tensor value = given.detach();
@@ -100,6 +94,13 @@ std::vector<std::pair<Tensor, Tensor>> plan_copies(const NamedTensors& targets,
 }
 
 }  // namespace
+
+std::vector<std::string> keys_of(const Group& group, const Member& member, std::size_t position) {
+  std::vector<std::string> keys;
+  for (const Slot& slot : group.rule->slots) keys.push_back(state_key(position, slot.name));
+  if (member.parameter.dtype() != float32) keys.push_back(state_key(position, "master"));
+  return keys;
+}
 
 void require_keys(const Forms& forms, const NamedTensors& values) {
   std::string faults;
@@ -129,11 +130,11 @@ void move_all(const List& tensors, Device device) {
   for (std::size_t at = 0; at < tensors.size(); ++at) tensors[at].set_data(moved[at]);
 }
 
-NamedTensors Optimizer::state_dict() const {
-  NamedTensors named{{"steps", state_->steps}, {tag_key(*state_), state_->tag}};
+NamedTensors own_state_dict(Optimizer::State& state) {
+  NamedTensors named{{"steps", state.steps}, {tag_key(state), state.tag}};
   std::size_t position = 0;
-  for (std::size_t number = 0; number < state_->groups.size(); ++number) {
-    Group& group = state_->groups[number];
+  for (std::size_t number = 0; number < state.groups.size(); ++number) {
+    Group& group = state.groups[number];
     named.emplace(group_key(number, "lr"), group.lr);
     named.emplace(group_key(number, "steps"), group.steps);
     require_unchanged(group);
@@ -148,6 +149,11 @@ NamedTensors Optimizer::state_dict() const {
     }
   }
   return named;
+}
+
+NamedTensors Optimizer::state_dict() const {
+  require_whole("state_dict", *state_, "call distributed's gather_state_dict on every rank");
+  return own_state_dict(*state_);
 }
 
 void Optimizer::load_state_dict(const NamedTensors& values) const {
@@ -172,9 +178,13 @@ void Optimizer::load_state_dict(const NamedTensors& values) const {
   }
 
   for (std::size_t number = 0; number < groups.size(); ++number) {
-    provide_state(groups[number], loadings[number].given);
+    std::vector<Member*>& given = loadings[number].given;
+    std::erase_if(given, [&](const Member* member) { return !state_->owns(*member); });
+    provide_state(groups[number], given);
   }
-  for (const auto& [target, value] : plan_copies(state_dict(), values)) target.copy_(value);
+  for (const auto& [target, value] : plan_copies(own_state_dict(*state_), values)) {
+    target.copy_(value);
+  }
   // Compiled functions hold the state's storage, so it is cleared and not dropped.
   for (std::size_t number = 0; number < groups.size(); ++number) {
     reset_state(groups[number], loadings[number].absent);
@@ -182,6 +192,7 @@ void Optimizer::load_state_dict(const NamedTensors& values) const {
 }
 
 const Optimizer& Optimizer::to(Device device) const {
+  require_whole("to", *state_, "move it before shard_state");
   List tensors;
   for (const auto& [name, tensor] : state_dict()) tensors.push_back(tensor);
   move_all(tensors, device);

@@ -21,6 +21,8 @@ namespace {
 struct Batch {
   Group* group;
   DType dtype;
+  /// Otherwise other ranks update them, and this one only counts their steps.
+  bool is_own;
   std::vector<Member*> members;
   List gradients;
 
@@ -37,7 +39,7 @@ struct Batch {
   }
 };
 
-void add_batches(Group& group, std::vector<Batch>& batches) {
+void add_batches(const Optimizer::State& state, Group& group, std::vector<Batch>& batches) {
   require_unchanged(group);
   const Device device = group.steps.device();
   const auto first = std::ssize(batches);
@@ -48,9 +50,11 @@ void add_batches(Group& group, std::vector<Batch>& batches) {
             group.rule->name, parameter.device(), device);
     Tensor gradient = parameter.grad();
     if (!gradient.defined()) continue;
-    auto batch =
-        std::ranges::find(batches.begin() + first, batches.end(), parameter.dtype(), &Batch::dtype);
-    if (batch == batches.end()) batch = batches.insert(batch, {&group, parameter.dtype()});
+    const Batch kind{&group, parameter.dtype(), state.owns(member)};
+    auto batch = std::find_if(batches.begin() + first, batches.end(), [&](const Batch& other) {
+      return other.dtype == kind.dtype && other.is_own == kind.is_own;
+    });
+    if (batch == batches.end()) batch = batches.insert(batch, kind);
     batch->members.push_back(&member);
     batch->gradients.push_back(std::move(gradient));
   }
@@ -197,6 +201,17 @@ void read_index_fault(std::string_view operation, GradientScaling& scaling) {
   dispatch(operation, ir::Copy{}, {&flag, 1}, {&scaling.index_fault, 1});
 }
 
+/// Gives every rank the parameters that each has updated.
+void broadcast_updates(const Optimizer::State& state) {
+  std::map<int, List> updated;
+  for (const Group& group : state.groups) {
+    for (const Member& member : group.members) {
+      if (member.parameter.grad().defined()) updated[member.owner].push_back(member.parameter);
+    }
+  }
+  for (const auto& [owner, parameters] : updated) state.broadcast(parameters, owner);
+}
+
 }  // namespace
 
 GradientScaling step_all(std::span<const Optimizer> optimizers, const StepOptions& options,
@@ -213,24 +228,32 @@ GradientScaling step_all(std::span<const Optimizer> optimizers, const StepOption
   }
   std::vector<Batch> batches;
   for (const Optimizer& optimizer : optimizers) {
-    for (Group& group : optimizer.state().groups) add_batches(group, batches);
+    for (Group& group : optimizer.state().groups) add_batches(optimizer.state(), group, batches);
   }
 
   GradientScaling scaling(device);
   if (options.max_grad_norm || scale.defined()) {
     List gradients;
-    for (const Batch& batch : batches) {
-      gradients.insert(gradients.end(), batch.gradients.begin(), batch.gradients.end());
+    // Not by batches, which differ from rank to rank, as the norm's last bits then would.
+    for (const Optimizer& optimizer : optimizers) {
+      for (const Tensor& parameter : optimizer.parameters()) {
+        if (Tensor gradient = parameter.grad(); gradient.defined()) {
+          gradients.push_back(std::move(gradient));
+        }
+      }
     }
     scaling = measure(name, std::move(gradients), device, options.max_grad_norm, scale);
   }
-  for (const Batch& batch : batches) provide_state(*batch.group, batch.members);
+  for (const Batch& batch : batches) {
+    if (batch.is_own) provide_state(*batch.group, batch.members);
+  }
 
   // Otherwise an error could leave steps counted but not taken, or only some taken.
-  runtime::Transaction transaction;
+  std::optional<runtime::Transaction> transaction(std::in_place);
   read_index_fault(name, scaling);
   for (const Batch& batch : batches) {
     const Tensor coefficients = coefficients_of(batch, scaling, lr_factor);
+    if (!batch.is_own) continue;
     if (batch.group->rule->scales_by_trust) scale_by_trust(batch, scaling, coefficients);
     update(batch, scaling, coefficients);
   }
@@ -240,7 +263,11 @@ GradientScaling step_all(std::span<const Optimizer> optimizers, const StepOption
     builder.run();
   }
   if (finalize) finalize(scaling);
-  transaction.commit();
+  transaction->commit();
+  transaction.reset();
+  for (const Optimizer& optimizer : optimizers) {
+    if (optimizer.state().is_sharded()) broadcast_updates(optimizer.state());
+  }
   return scaling;
 }
 

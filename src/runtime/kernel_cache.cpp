@@ -64,6 +64,8 @@ class Hasher {
 
   void operator()(const ir::CachedAttention& attention) { mix(attention.path); }
 
+  void operator()(const ir::Collective& call) { mix(call.kind, call.root, call.forks); }
+
   void operator()(const ir::Resident& resident) {
     mix(resident.scratch_bytes);
     for (const ir::Resident::Phase& phase : resident.phases) std::visit(*this, phase.primitive);

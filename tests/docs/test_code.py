@@ -15,6 +15,7 @@ RUN_ELSEWHERE = (
     "cd build && cpack",
     "pip install ",
     "sudo apt install ",
+    "mpirun ",  # tests/distributed
     "pytest ",  # ./dev test --all
     "python bench/",  # ./dev gpu
 )

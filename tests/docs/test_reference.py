@@ -62,7 +62,7 @@ def python_names():
         return not inspect.ismodule(value) and str(owner.__module__).startswith("tenslet")
 
     names = set()
-    for module in (ts, ts.nn, ts.optim, ts.media, ts.models):
+    for module in (ts, ts.nn, ts.optim, ts.distributed, ts.media, ts.models):
         for name, value in vars(module).items():
             if name.startswith("_") or not is_ours(value):
                 continue

@@ -6,7 +6,7 @@ target_sources(tenslet_objects PRIVATE
   kernels/matmul_packed.cpp kernels/matmul_skinny.cpp kernels/reduce.cpp kernels/rows.cpp
   kernels/attention_gradient.cpp kernels/norm_gradient.cpp kernels/scatter.cpp
   simd/routines.cpp)
-target_sources(tenslet_objects PRIVATE kernels/for_each.cpp kernels/quantize.cpp)
+target_sources(tenslet_objects PRIVATE kernels/collective.cpp kernels/for_each.cpp kernels/quantize.cpp)
 target_sources(tenslet_objects PRIVATE kernels/indexed_write.cpp kernels/sample.cpp)
 target_sources(tenslet_objects PRIVATE kernels/scan.cpp kernels/sort.cpp)
 target_sources(tenslet_objects PRIVATE

@@ -8,6 +8,7 @@
 
 #include "backends/cpu/discover.hpp"
 #include "backends/cpu/kernel.hpp"
+#include "backends/cpu/kernels/collective.hpp"
 #include "backends/cpu/kernels/decoding.hpp"
 #include "backends/cpu/kernels/windows.hpp"
 #include "backends/cpu/program.hpp"

@@ -40,9 +40,9 @@ tenslet_embed_kernels(embedded_headers.cpp kernels/*.cuh HEADER backends/cuda/ji
 # A target of its own, so that no other part of the core can include CUDA's headers.
 add_library(tenslet_cuda STATIC
   backend.cpp call.cpp configuration.cpp discover.cpp fault_record.cpp kernel.cpp modules.cpp
-  queue.cpp recording.cpp stopwatch.cpp
+  communicator.cpp queue.cpp recording.cpp stopwatch.cpp
   bundle/bundle.cpp bundle/cards.cpp bundle/format.cpp bundle/interface.cpp bundle/recorder.cpp
-  driver/context.cpp driver/driver.cpp driver/library.cpp
+  driver/context.cpp driver/driver.cpp
   jit/compiler.cpp jit/disk_cache.cpp jit/headers.cpp jit/nvrtc.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.cpp)
 tenslet_configure(tenslet_cuda)

@@ -6,6 +6,7 @@
 #include "backends/cuda/bundle/bundle.hpp"
 #include "backends/cuda/bundle/cards.hpp"
 #include "backends/cuda/bundle/recorder.hpp"
+#include "backends/cuda/communicator.hpp"
 #include "backends/cuda/fault_record.hpp"
 #include "backends/cuda/kernel.hpp"
 #include "backends/cuda/modules.hpp"
@@ -29,7 +30,9 @@ CUevent event_of(const runtime::Marker& marker) {
   return static_cast<const Marker&>(marker).event.get();
 }
 
-class Backend final : public PlanRunner, public runtime::StopwatchFactory {
+class Backend final : public PlanRunner,
+                      public runtime::StopwatchFactory,
+                      public runtime::Connectable {
  public:
   Backend(std::shared_ptr<const Driver> driver, const Card& card, const std::optional<Nvrtc>& nvrtc,
           const Configuration& configuration)
@@ -85,9 +88,14 @@ class Backend final : public PlanRunner, public runtime::StopwatchFactory {
   bool runs_for_each() const override { return true; }
 
   std::shared_ptr<const runtime::Kernel> prepare(const ir::Problem& problem) override {
+    if (std::holds_alternative<ir::Collective>(problem.primitive)) return collective_for(problem);
     if (bundle_) return load(bundle_->plan(problem, card_.target));
     if (recorder_) recorder_->add(problem);
     return load(make_plan(problem, card_.target, choice_));
+  }
+
+  void connect(runtime::World& world) override {
+    communicator_ = Communicator::connect(context(), world);
   }
 
   const Target& target() const override { return card_.target; }
@@ -192,6 +200,18 @@ class Backend final : public PlanRunner, public runtime::StopwatchFactory {
         count_compile);
   }
 
+  std::shared_ptr<const runtime::Kernel> collective_for(const ir::Problem& problem) {
+    const ir::Operand& buffer = problem.inputs.front();
+    const runtime::CollectiveCall call(std::get<ir::Collective>(problem.primitive), buffer);
+    // The token is never touched.
+    const std::int64_t bytes = buffer.extent_bytes();
+    auto kernel =
+        std::make_shared<Kernel>(Plan{.extents = {bytes, bytes, 0}, .inputs = 1}, *modules_);
+    kernel->name = call.name();
+    kernel->collective = std::make_shared<CollectiveStep>(CollectiveStep{communicator_, call});
+    return kernel;
+  }
+
   Binary binary_of(const Step& step) const {
     if (compiler_) return compiler_->build(step.name, step.source());
     return {.cubin = bundle_->cubin(step, card_.target.architecture, driver_->version()),
@@ -215,6 +235,7 @@ class Backend final : public PlanRunner, public runtime::StopwatchFactory {
   std::mutex claim_mutex_;
   std::shared_ptr<const Context> context_;
   std::optional<Modules> modules_;
+  std::shared_ptr<Communicator> communicator_;
 };
 
 }  // namespace

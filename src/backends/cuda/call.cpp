@@ -70,6 +70,40 @@ CUgraphNode Chain::append(const Current& driver, const Call& call, const void* p
   return node;
 }
 
+std::vector<CUgraphNode> Chain::ends() const {
+  std::vector<CUgraphNode> nodes{last_, forked_};
+  std::erase(nodes, nullptr);
+  return nodes;
+}
+
+void Chain::continue_from(CUgraphNode joined) {
+  last_ = joined;
+  forked_ = nullptr;
+  // As after a cooperative kernel, the next edge must be a plain one.
+  is_last_cooperative_ = true;
+}
+
+CUgraphNode Chain::append(const Current& driver, CUgraph child, bool forks) {
+  const std::vector<CUgraphNode> after = ends();
+  CUgraphNode node = nullptr;
+  driver->add_child_node(&node, graph_.get(), after.empty() ? nullptr : after.data(), after.size(),
+                         child);
+  if (forks) {
+    forked_ = node;
+  } else {
+    continue_from(node);
+  }
+  return node;
+}
+
+void Chain::join(const Current& driver) {
+  if (forked_ == nullptr) return;
+  const std::vector<CUgraphNode> after = ends();
+  CUgraphNode node = nullptr;
+  driver->add_empty_node(&node, graph_.get(), after.data(), after.size());
+  continue_from(node);
+}
+
 void Chain::instantiate(const Current& driver) {
   driver->instantiate(executable_.receive(), graph_.get(), 0);
 }
@@ -78,6 +112,10 @@ void Chain::patch(const Current& driver, CUgraphNode node, const Call& call,
                   const void* parameters) {
   const CUDA_KERNEL_NODE_PARAMS description = describe_node(call, as_list(parameters));
   driver->patch_node(executable_.get(), node, &description);
+}
+
+void Chain::patch(const Current& driver, CUgraphNode node, CUgraph child) {
+  driver->patch_child_node(executable_.get(), node, child);
 }
 
 void Chain::launch(const Current& driver, CUstream stream) {

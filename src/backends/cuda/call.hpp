@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <vector>
 
 #include "backends/cuda/driver/context.hpp"
 
@@ -32,19 +33,29 @@ class Chain {
   /// An error names `subject`.
   CUgraphNode append(const Current& driver, const Call& call, const void* parameters,
                      const char* subject);
+  /// Appends a copy of another graph, after any that has forked. If it `forks` too, it runs beside
+  /// the kernels that follow, as on a second stream, until `join` or the next graph that does not.
+  CUgraphNode append(const Current& driver, CUgraph child, bool forks);
+  void join(const Current& driver);
   /// Call once, after the last `append`.
   void instantiate(const Current& driver);
 
   /// Launches that are already queued keep the old call.
   void patch(const Current& driver, CUgraphNode node, const Call& call, const void* parameters);
+  void patch(const Current& driver, CUgraphNode node, CUgraph child);
   /// If the driver refuses it, the device is lost.
   void launch(const Current& driver, CUstream stream);
 
  private:
+  /// The last node of each branch.
+  std::vector<CUgraphNode> ends() const;
+  void continue_from(CUgraphNode joined);
+
   /// The driver names an executable's nodes by the graph that it came from, so both are kept.
   OwnedGraph graph_;
   OwnedExecutable executable_;
   bool overlap_;
+  CUgraphNode forked_ = nullptr;
   CUgraphNode last_ = nullptr;
   bool is_last_cooperative_ = false;
 };

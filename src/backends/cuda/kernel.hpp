@@ -27,12 +27,16 @@ struct Stage {
   bool reports_faults() const;
 };
 
+struct CollectiveStep;
+
 class Kernel final : public runtime::Kernel {
  public:
   /// Throws UnsupportedError if a step is beyond what a launch can express.
   Kernel(Plan plan, Modules& modules);
 
   std::vector<Stage> stages;
+  /// A Collective has this, and no stages.
+  std::shared_ptr<const CollectiveStep> collective;
   /// As the plan's.
   std::vector<std::int64_t> extents;
   std::size_t inputs;

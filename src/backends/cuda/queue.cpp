@@ -4,6 +4,7 @@
 #include <cstring>
 #include <exception>
 
+#include "backends/cuda/communicator.hpp"
 #include "backends/cuda/kernel.hpp"
 #include "base/arithmetic.hpp"
 
@@ -26,6 +27,10 @@ void Queue::launch(std::span<const runtime::Launch> launches) {
   try {
     for (const runtime::Launch& launch : launches) {
       const auto& kernel = *static_cast<const Kernel*>(launch.kernel);
+      // Only a recording forks, so here there is nothing to join.
+      if (const CollectiveStep* step = kernel.collective.get(); step && !step->is_join()) {
+        step->communicator->launch(step->call, pointer_to(launch.operands.front()), stream());
+      }
       for (const Stage& stage : kernel.stages) {
         const Arguments arguments(context, stage, launch,
                                   {.is_backwards = order_.turn(kernel, stage)});
@@ -77,6 +82,10 @@ void Queue::download(CUdeviceptr from, std::span<std::byte> bytes) {
   synchronize();
 }
 
-void Queue::synchronize() { Current(stream_.context())->synchronize_stream(stream()); }
+void Queue::synchronize() {
+  Current(stream_.context())->synchronize_stream(stream());
+  // The wait may have ended because a collective was aborted.
+  stream_.context().check_not_lost();
+}
 
 }  // namespace tenslet::cuda

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cuda/communicator.hpp"
 #include "backends/cuda/queue.hpp"
 #include "backends/cuda/serpentine_order.hpp"
 
@@ -60,7 +61,7 @@ class Writes {
 Recording::Recording(const std::shared_ptr<const Context>& context,
                      std::span<const runtime::Launch> launches, bool overlap,
                      const Follower& follower)
-    : chain_(context, overlap) {
+    : context_(context), chain_(context, overlap) {
   const Current driver(*context);
   Writes writes;
   SerpentineOrder order;
@@ -79,9 +80,20 @@ Recording::Recording(const std::shared_ptr<const Context>& context,
                       added.name.c_str());
       }
     }
+    if (kernel_of(launch).collective) capture(driver, recorded);
     launches_.push_back(std::move(recorded));
   }
   chain_.instantiate(driver);
+}
+
+void Recording::capture(const Current& driver, RecordedLaunch& recorded) {
+  const CollectiveStep& step = *kernel_of(recorded.launch).collective;
+  if (step.is_join()) return chain_.join(driver);
+  communicator_ = step.communicator;
+  OwnedGraph graph(context_);
+  communicator_->capture(step.call, pointer_to(recorded.launch.operands.front()), graph);
+  if (recorded.child != nullptr) return chain_.patch(driver, recorded.child, graph.get());
+  recorded.child = chain_.append(driver, graph.get(), step.call.collective.forks);
 }
 
 void Recording::rebind(std::size_t position, const runtime::Launch& launch) {
@@ -104,9 +116,12 @@ void Recording::replay(runtime::Queue& queue) {
                                 {recorded.ready, node.is_backwards});
       chain_.patch(driver, node.handle, stage.call, arguments.data());
     }
+    if (recorded.child != nullptr) capture(driver, recorded);
     recorded.stale = false;
   }
-  chain_.launch(driver, static_cast<Queue&>(queue).stream());
+  CUstream stream = static_cast<Queue&>(queue).stream();
+  if (!communicator_) return chain_.launch(driver, stream);
+  communicator_->watch(stream, [&] { chain_.launch(driver, stream); });
 }
 
 }  // namespace tenslet::cuda

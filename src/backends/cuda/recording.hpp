@@ -11,8 +11,11 @@
 
 namespace tenslet::cuda {
 
+class Communicator;
+
 /// One CUDA graph: a chain of kernel nodes. It is built node by node rather than captured, which
-/// would put a stream in a mode that other threads and libraries can break.
+/// would put a stream in a mode that other threads and libraries can break. Only NCCL's calls are
+/// captured, each into a child graph.
 class Recording final : public runtime::Recording {
  public:
   /// For a stage of the launch at `position`, perhaps a launch of one stage to follow it. That is
@@ -38,12 +41,20 @@ class Recording final : public runtime::Recording {
     runtime::Launch launch;
     std::vector<int> ready;
     std::vector<Node> nodes;
+    /// Of a Collective other than a join.
+    CUgraphNode child = nullptr;
     bool reports_faults = false;
     /// Whether the executable graph has yet to hear of a change.
     bool stale = false;
   };
 
+  /// Adds a Collective's node or, if it has one, gives that the launch's buffer.
+  void capture(const Current& driver, RecordedLaunch& recorded);
+
+  std::shared_ptr<const Context> context_;
   Chain chain_;
+  /// Null unless a launch is a Collective.
+  std::shared_ptr<Communicator> communicator_;
   std::vector<RecordedLaunch> launches_;
 };
 

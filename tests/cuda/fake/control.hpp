@@ -43,13 +43,17 @@ void crash_next_kernel();
 /// Has the next kernel that is given mapped host memory report an index out of range there.
 void fault_next_gather(std::int64_t index, std::int64_t size);
 
+/// Queues or captures another library's kernel, which touches those bytes.
+CUresult launch_foreign(const char* name, CUdeviceptr address, std::size_t bytes, CUstream stream);
+
 struct KernelRun {
   std::string name;
   /// The addresses among its parameters, in order. A tensor map gives its first and last bytes.
   std::vector<CUdeviceptr> pointers;
   /// Its parameters, as 32-bit words.
   std::vector<std::uint32_t> words;
-  /// Whether it was allowed to start before its predecessor had finished.
+  /// Whether it was allowed to start before its predecessor had finished. Of another library's
+  /// kernel in a graph, whether later kernels were allowed to run beside it.
   bool overlaps = false;
   /// What each thread keeps on its stack: spilled registers, and arrays indexed at run time.
   int stack_bytes = 0;

@@ -20,20 +20,41 @@ struct Module : Object {
 
 /// A launch that has passed its checks.
 struct Work {
+  /// Null for another library's kernel.
   CUfunction function;
   KernelRun run;
   std::int64_t blocks;
 };
 
-/// Nodes are named by their position, counted from one.
+/// A node beside the chain of kernels: a child graph, or an empty node.
+struct Branch {
+  /// How many kernels were added before it.
+  std::size_t position;
+  std::vector<Work> works;
+  bool is_awaited = false;
+  bool overlaps = false;
+};
+
+/// Kernels are named by their position, counted from one, and branches from `first_branch`.
 struct Graph : Object {
+  static constexpr std::uintptr_t first_branch = 1 << 30;
+
+  /// Notes that a node depends on this one, if it is a branch.
+  bool await_branch(CUgraphNode node) {
+    const auto name = reinterpret_cast<std::uintptr_t>(node);
+    if (name >= first_branch) branches.at(name - first_branch).is_awaited = true;
+    return name >= first_branch;
+  }
+
   std::vector<Work> nodes;
+  std::vector<Branch> branches;
   std::size_t edges = 0;
 };
 
 struct Executable : Object {
   CUgraph origin = nullptr;
   std::vector<Work> nodes;
+  std::vector<Branch> branches;
 };
 
 /// A node's name does not tell its graph, so only the one that was just added takes attributes.
@@ -107,7 +128,7 @@ void check_pointers(const KernelRun& run) {
 }
 
 void execute(const Work& work, Card& card) {
-  resolve<Module>(work.function);
+  if (work.function != nullptr) resolve<Module>(work.function);
   check_pointers(work.run);
   if (std::exchange(machine().crash, false)) card.sticky_error = CUDA_ERROR_ILLEGAL_ADDRESS;
   for (const CUdeviceptr pointer : work.run.pointers) {
@@ -132,7 +153,63 @@ std::size_t position_of(CUgraphNode node, const std::vector<Work>& nodes) {
   return position;
 }
 
+CUgraphNode add_branch(CUgraph handle, std::span<const CUgraphNode> dependencies,
+                       std::vector<Work> works) {
+  const std::shared_ptr<Graph> graph = resolve<Graph>(handle);
+  for (CUgraphNode node : dependencies) {
+    demand(graph->await_branch(node) || position_of(node, graph->nodes) + 1 == graph->nodes.size(),
+           "the branch does not follow the last kernel");
+  }
+  demand(graph->branches.empty() || graph->branches.back().is_awaited,
+         "two branches would run in no fixed order");
+  graph->branches.push_back({graph->nodes.size(), std::move(works)});
+  return reinterpret_cast<CUgraphNode>(Graph::first_branch + graph->branches.size() - 1);
+}
+
 }  // namespace
+
+CUresult fake_cuda::launch_foreign(const char* name, CUdeviceptr address, std::size_t bytes,
+                                   CUstream stream) {
+  return call(name, [&] {
+    locate(address, bytes, name);
+    const Work work{nullptr, {.name = name, .pointers = {address}}, 1};
+    CUgraph capture = resolve<Stream>(stream)->capture;
+    if (capture == nullptr) return enqueue(work, stream);
+    resolve<Graph>(capture)->nodes.push_back(work);
+  });
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+  return call(__func__, [&] {
+    demand(mode == CU_STREAM_CAPTURE_MODE_RELAXED, "the capture would forbid other calls");
+    publish(&resolve<Stream>(stream)->capture, std::make_shared<Graph>());
+  });
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
+  return call(__func__, CallKind::bookkeeping,
+              [&] { *graph = std::exchange(resolve<Stream>(stream)->capture, nullptr); });
+}
+
+CUresult cuGraphAddChildGraphNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* dependencies,
+                                  std::size_t count, CUgraph child) {
+  return call(__func__, [&] {
+    *node = add_branch(graph, {dependencies, count}, resolve<Graph>(child)->nodes);
+  });
+}
+
+CUresult cuGraphAddEmptyNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* dependencies,
+                             std::size_t count) {
+  return call(__func__, [&] { *node = add_branch(graph, {dependencies, count}, {}); });
+}
+
+CUresult cuGraphExecChildGraphNodeSetParams(CUgraphExec handle, CUgraphNode node, CUgraph child) {
+  return call(__func__, [&] {
+    const std::size_t number = reinterpret_cast<std::uintptr_t>(node) - Graph::first_branch;
+    resolve<Executable>(handle)->branches.at(number).works = resolve<Graph>(child)->nodes;
+    ++machine().activity.patched_nodes;
+  });
+}
 
 CUresult cuModuleLoadData(CUmodule* handle, const void* image) {
   return call(__func__, [&] {
@@ -202,9 +279,14 @@ CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNod
   return call(__func__, [&] {
     const std::shared_ptr<Graph> chain = resolve<Graph>(graph);
     std::vector<Work>& nodes = chain->nodes;
-    demand(count == 0 || (count == 1 && position_of(*dependencies, nodes) == chain->edges &&
-                          chain->edges + 1 == nodes.size()),
-           "the edge does not continue the chain");
+    if (count == 1 && chain->await_branch(*dependencies)) {
+      count = nodes.empty() ? 0 : 1;
+    } else {
+      demand(count == 0 || (count == 1 && position_of(*dependencies, nodes) == chain->edges &&
+                            chain->edges + 1 == nodes.size()),
+             "the edge does not continue the chain");
+    }
+    for (Branch& branch : chain->branches) branch.overlaps |= !branch.is_awaited;
     nodes.push_back(
         accept(description->func, *description, description->kernelParams, description->extra));
     chain->edges += count;
@@ -249,6 +331,10 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* handle, CUgraph origin,
     const auto executable = std::make_shared<Executable>();
     executable->origin = origin;
     executable->nodes = graph->nodes;
+    executable->branches = graph->branches;
+    for (const Branch& branch : graph->branches) {
+      demand(branch.is_awaited || !branch.overlaps, "a fork is never joined");
+    }
     publish(handle, executable);
   });
 }
@@ -269,9 +355,19 @@ CUresult cuGraphExecKernelNodeSetParams(CUgraphExec handle, CUgraphNode node,
   });
 }
 
-CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+CUresult cuGraphLaunch(CUgraphExec handle, CUstream stream) {
   return call(__func__, [&] {
-    for (const Work& work : resolve<Executable>(executable)->nodes) enqueue(work, stream);
+    const std::shared_ptr<Executable> executable = resolve<Executable>(handle);
+    auto branch = executable->branches.begin();
+    for (std::size_t at = 0; at <= executable->nodes.size(); ++at) {
+      for (; branch != executable->branches.end() && branch->position == at; ++branch) {
+        for (Work& work : branch->works) {
+          work.run.overlaps = branch->overlaps;
+          enqueue(work, stream);
+        }
+      }
+      if (at < executable->nodes.size()) enqueue(executable->nodes[at], stream);
+    }
     ++machine().activity.graph_launches;
   });
 }

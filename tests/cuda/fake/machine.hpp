@@ -59,6 +59,8 @@ struct Stream : Object {
 
   std::deque<std::function<void()>> pending;
   std::size_t finished = 0;
+  /// The graph that it is capturing into.
+  CUgraph capture = nullptr;
 };
 
 /// Thrown inside a call, to end it with a result.

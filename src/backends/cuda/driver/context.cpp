@@ -15,16 +15,21 @@ Context::Context(std::shared_ptr<const Driver> driver, CUdevice device)
 
 Context::~Context() { driver_->release_context.attempt(device_); }
 
-void Context::lose(const char* reason) const {
+void Context::note_loss(const char* cause, const char* reason) const noexcept {
   if (const std::lock_guard lock(loss_mutex_); !is_lost_) {
     std::string_view(reason).copy(loss_.data(), loss_.size() - 1);
+    cause_ = cause;
     is_lost_ = true;
   }
+}
+
+void Context::lose(const char* reason) const {
+  note_loss("a launch was refused", reason);
   report_loss();
 }
 
 void Context::report_loss() const {
-  fail<DeviceError>("the CUDA device is lost, since a launch was refused: {}", loss_.data());
+  fail<DeviceError>("the CUDA device is lost, since {}: {}", cause_, loss_.data());
 }
 
 Current::Current(const Context& context) : driver_(context.driver()) {

@@ -30,6 +30,8 @@ class Context {
   /// For a launch that the driver has refused: earlier ones may have left a step half done. Throws
   /// DeviceError, as every `Current` will from now on.
   [[noreturn]] void lose(const char* reason) const;
+  /// The same without throwing, for any `cause`, which is a literal. Only the first loss is kept.
+  void note_loss(const char* cause, const char* reason) const noexcept;
   void check_not_lost() const {
     if (is_lost_.load()) [[unlikely]] {
       report_loss();
@@ -58,6 +60,7 @@ class Context {
   mutable std::mutex loss_mutex_;
   /// Written once, before `is_lost_`. It takes no memory, which the host may be out of.
   mutable std::array<char, 512> loss_{};
+  mutable const char* cause_ = "";
   mutable std::atomic<bool> is_lost_ = false;
 };
 

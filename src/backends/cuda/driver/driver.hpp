@@ -6,9 +6,11 @@
 #include <optional>
 #include <string>
 
-#include "backends/cuda/driver/library.hpp"
+#include "runtime/library.hpp"
 
 namespace tenslet::cuda {
+
+using runtime::Library;
 
 /// As CUDA counts, 12020 for 12.2, which is what the long-term driver 535 supports.
 inline constexpr int oldest_version = 12020;
@@ -90,6 +92,8 @@ class Driver {
   Entry<decltype(cuStreamDestroy)> destroy_stream{this, "cuStreamDestroy_v2"};
   Entry<decltype(cuStreamSynchronize)> synchronize_stream{this, "cuStreamSynchronize"};
   Entry<decltype(cuStreamWaitEvent)> wait_for_event{this, "cuStreamWaitEvent"};
+  Entry<decltype(cuStreamBeginCapture)> begin_capture{this, "cuStreamBeginCapture_v2"};
+  Entry<decltype(cuStreamEndCapture)> end_capture{this, "cuStreamEndCapture"};
 
   Entry<decltype(cuEventCreate)> create_event{this, "cuEventCreate"};
   Entry<decltype(cuEventDestroy)> destroy_event{this, "cuEventDestroy_v2"};
@@ -120,6 +124,10 @@ class Driver {
   Entry<decltype(cuGraphExecDestroy)> destroy_executable{this, "cuGraphExecDestroy"};
   Entry<decltype(cuGraphExecKernelNodeSetParams)> patch_node{this,
                                                              "cuGraphExecKernelNodeSetParams_v2"};
+  Entry<decltype(cuGraphAddEmptyNode)> add_empty_node{this, "cuGraphAddEmptyNode"};
+  Entry<decltype(cuGraphAddChildGraphNode)> add_child_node{this, "cuGraphAddChildGraphNode"};
+  Entry<decltype(cuGraphExecChildGraphNodeSetParams)> patch_child_node{
+      this, "cuGraphExecChildGraphNodeSetParams"};
   Entry<decltype(cuGraphLaunch)> launch_graph{this, "cuGraphLaunch"};
 
  private:

@@ -7,10 +7,12 @@
 #include <string>
 #include <vector>
 
-#include "backends/cuda/driver/library.hpp"
 #include "backends/cuda/jit/headers.hpp"
+#include "runtime/library.hpp"
 
 namespace tenslet::cuda {
+
+using runtime::Library;
 
 struct Compilation {
   std::string cubin;

@@ -1,11 +1,11 @@
-#include "backends/cuda/driver/library.hpp"
+#include "runtime/library.hpp"
 
 #include <dlfcn.h>
 #include <link.h>
 
 #include "base/check.hpp"
 
-namespace tenslet::cuda {
+namespace tenslet::runtime {
 
 std::optional<Library> Library::open(const std::string& name, std::string& reason) {
   if (void* handle = dlopen(name.c_str(), RTLD_LAZY | RTLD_LOCAL)) return Library(handle);
@@ -24,4 +24,4 @@ void* Library::address_of(const char* name) const {
   return address;
 }
 
-}  // namespace tenslet::cuda
+}  // namespace tenslet::runtime

@@ -3,10 +3,10 @@
 #include <optional>
 #include <string>
 
-namespace tenslet::cuda {
+namespace tenslet::runtime {
 
-/// A shared library loaded at run time. It is never unloaded: NVIDIA's libraries leave threads and
-/// exit handlers behind them.
+/// A shared library loaded at run time. It is never unloaded: NVIDIA's and MPI's libraries leave
+/// threads and exit handlers behind them.
 class Library {
  public:
   /// Gives nothing if it cannot be loaded, and then puts the loader's words in `reason`.
@@ -18,6 +18,18 @@ class Library {
     return reinterpret_cast<Function*>(address_of(name));
   }
 
+  /// An address that converts to the pointer that it initialises.
+  struct Symbol {
+    template <class T>
+    operator T*() const {
+      return reinterpret_cast<T*>(address);
+    }
+
+    void* address;
+  };
+  /// As `find`.
+  Symbol symbol(const char* name) const { return {address_of(name)}; }
+
   /// The file that the loader chose.
   std::string path() const;
 
@@ -28,4 +40,4 @@ class Library {
   void* handle_;
 };
 
-}  // namespace tenslet::cuda
+}  // namespace tenslet::runtime
