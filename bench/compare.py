@@ -5,8 +5,9 @@ A ratio is the peer's time over Tenslet's, so above 1 is faster. Each side runs 
 so a row that fails, crashes or hangs is reported and the others still run. The exit code is 1 if
 any did. `tenslet bench --help` explains the patterns. Here "startup" is one too, for the rows of
 start-up, overhead and size. So are "language", for language models' whole jobs, "jobs", for those
-of the other tasks, and "wide", for all families of operations through the Python package, of which
-'wide-sort*' selects some. So a whole run is: compare.py '*' sweep startup language jobs wide
+of the other tasks, "finetuning", for a Trainer's steps, and "wide", for all families of operations
+through the Python package, of which 'wide-sort*' selects some. So a whole run is:
+compare.py '*' sweep startup language jobs finetuning wide
 
 Rows are checked and prepared several at a time, while torch.compile works on the whole models.
 Timed turns have the machine to themselves: the compilers are paused, and all else waits.
@@ -24,6 +25,7 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 
+import finetuning
 import jobs
 import language
 import startup
@@ -314,13 +316,14 @@ def take_matches(options: argparse.Namespace, matching: Callable[[str], list[str
 
 
 def select_rows(options: argparse.Namespace) -> tuple[list[Json], ...]:
-    """The rows that `tenslet bench` times, whose patterns it leaves, and then the four others."""
+    """The rows that `tenslet bench` times, whose patterns it leaves, and then the five others."""
     names = take_matches(options, startup.matching)
     models = take_matches(options, language.matching)
     tasks = take_matches(options, jobs.matching)
+    steps = take_matches(options, finetuning.matching)
     operations = take_matches(options, wide.matching)
-    if not (names or models or tasks or operations):
-        return list_rows(options), [], [], [], []
+    if not (names or models or tasks or steps or operations):
+        return list_rows(options), [], [], [], [], []
     if "startup-memory" in names:
         options.patterns.append("train-gpt2")
     rows = list_rows(options) if options.patterns else []
@@ -333,6 +336,7 @@ def select_rows(options: argparse.Namespace) -> tuple[list[Json], ...]:
         [{"id": name, "kind": "startup", "peer": "PyTorch"} | common for name in names],
         [{"id": name} | language.describe(name) | common for name in models],
         [{"id": name} | jobs.describe(name) | common for name in tasks],
+        [{"id": name} | finetuning.describe(name) | common for name in steps],
         [{"id": name} | wide.describe(name, options) | common for name in operations],
     )
 
@@ -352,8 +356,8 @@ def measure_startup(
 
 def main() -> int:
     options = parse_options()
-    rows, startup_rows, language_rows, job_rows, wide_rows = select_rows(options)
-    everything = rows + startup_rows + language_rows + job_rows + wide_rows
+    rows, startup_rows, language_rows, job_rows, step_rows, wide_rows = select_rows(options)
+    everything = rows + startup_rows + language_rows + job_rows + step_rows + wide_rows
     if options.json and not os.access(options.json.parent, os.W_OK):
         raise PermissionError(f"cannot write to the folder of {options.json}")
 
@@ -373,6 +377,8 @@ def main() -> int:
         show(language.measure(options, language_rows))
     if job_rows:
         show(jobs.measure(options, job_rows))
+    if step_rows:
+        show(finetuning.measure(options, step_rows))
     if wide_rows:
         show(wide.measure(options, wide_rows))
     print(tables.format_sweep(rows), wide.format_summary(wide_rows), sep="", end="")

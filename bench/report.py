@@ -22,12 +22,14 @@ DOCS = Path(__file__).resolve().parents[1] / "docs"
 MODELS = "Whole models"
 LANGUAGE = "Language models"
 JOBS = "Other jobs"
+FINETUNING = "Fine-tuning"
 SWEEP = "Random shapes"
 STARTUP = "Start-up, overhead and size"
 # A row goes under the first heading that lists the start of its id.
 SECTIONS = {
     LANGUAGE: ("decode-1b", "decode-8b", "decode-gpt2-job", "prefill-"),
     JOBS: ("job-",),
+    FINETUNING: ("train-1b", "train-8b"),
     "FP8": ("fp8-", "encoder-bert-32-fp8"),
     MODELS: ("encoder-", "resnet-", "train-gpt2", "train-resnet", "decode-"),
     "Decoding steps": ("step-",),
@@ -189,7 +191,7 @@ def write_page(page: str, rows: list[Json]) -> str:
                 )
         elif heading == SWEEP:
             page = with_tables(page, heading, sweep_tables(own))
-        elif heading == LANGUAGE:
+        elif heading in (LANGUAGE, FINETUNING):
             page = with_tables(page, heading, job_tables(own, "Tokens a second"))
         elif heading == JOBS:
             page = with_tables(page, heading, job_tables(own, "A second"))

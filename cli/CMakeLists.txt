@@ -22,6 +22,7 @@ add_executable(tenslet_cli
   line_reader.cpp
   loss_chart.cpp
   main.cpp
+  merge.cpp
   message_reader.cpp
   model_source.cpp
   perplexity.cpp
@@ -29,6 +30,7 @@ add_executable(tenslet_cli
   quantize.cpp
   records.cpp
   rerank.cpp
+  row_reader.cpp
   run_folder.cpp
   similarities.cpp
   spool.cpp
@@ -38,6 +40,8 @@ add_executable(tenslet_cli
   texts.cpp
   throughput.cpp
   vector_file.cpp
+  training_data.cpp
+  training_run.cpp
   transcribe.cpp
   transcribe_output.cpp
   transcribe_raw.cpp

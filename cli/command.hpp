@@ -75,6 +75,7 @@ Command tag_command();
 Command generate_command();
 Command chat_command();
 Command finetune_command();
+Command merge_command();
 Command quantize_command();
 Command perplexity_command();
 Command transcribe_command();

@@ -92,7 +92,8 @@ std::string loss_chart(const models::Trainer& trainer) {
   }
   svg += label(380, 392, "middle", "step") + label(64, 26, "start", "Loss, in nats a token");
   svg += label(620, 26, "end", "training", training_colour) +
-         label(696, 26, "end", "held out", held_out_colour);
+         label(696, 26, "end", trainer.held_out_rows() > 0 ? "held out" : "all the data",
+               held_out_colour);
 
   const auto draw = [&](const std::vector<Point>& points, std::string_view colour) {
     svg += fmt::format(R"(<polyline fill="none" stroke="{}" stroke-width="1.5" points=")", colour);

@@ -17,10 +17,10 @@ namespace {
 
 std::vector<Command> all_commands() {
   return {
-      devices_command(),    demo_command(),     embed_command(),      classify_command(),
-      rerank_command(),     tag_command(),      generate_command(),   chat_command(),
-      finetune_command(),   quantize_command(), perplexity_command(), transcribe_command(),
-      throughput_command(), bench_command(),    bundle_command(),
+      devices_command(),    demo_command(),       embed_command(),    classify_command(),
+      rerank_command(),     tag_command(),        generate_command(), chat_command(),
+      finetune_command(),   merge_command(),      quantize_command(), perplexity_command(),
+      transcribe_command(), throughput_command(), bench_command(),    bundle_command(),
   };
 }
 

@@ -2,11 +2,13 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <optional>
 #include <utility>
 
 #include <tenslet/error.hpp>
 #include <tenslet/hub.hpp>
+#include <tenslet/models/adapter.hpp>
 #include <tenslet/quantized_weight.hpp>
 
 #include "progress_bar.hpp"
@@ -59,7 +61,25 @@ void ModelSource::read(const std::function<void(const models::Checkpoint&)>& rea
   hub::with_checkpoint(model, source, reader);
 }
 
+void DecoderSource::add_adapter(models::CausalLM& target) const {
+  if (adapter.empty()) return;
+  ModelSource{adapter}.read(
+      [&](const models::Checkpoint& files) { models::load_adapter(target, files); });
+}
+
+void DecoderSource::apply_adapter(models::CausalLM& target) const {
+  if (adapter.empty()) return;
+  add_adapter(target);
+  const auto is_in_floats = [](const auto& entry) {
+    return is_float(entry.second.weight().dtype()) && entry.second.parts().empty();
+  };
+  if (std::ranges::all_of(target.projections(), is_in_floats)) nn::merge_lora(target);
+}
+
 std::vector<Option> DecoderSource::options(std::vector<Option> others) {
+  others.insert(
+      others.begin(),
+      {"--adapter", "FOLDER", "A LoRA adapter in peft's format, or its id on the hub", &adapter});
   others.insert(others.begin(), {"--quantize", "TYPE",
                                  "q4_0 or q8_0 quantizes the weights as they load", &quantize});
   std::vector<Option> all = ModelSource::options(others);
@@ -82,6 +102,7 @@ Decoder DecoderSource::load(const SharedOptions& shared,
     how.on_progress = [&](std::int64_t bytes, std::int64_t total) { bar.update(bytes, total); };
     decoder = {tokenizer, models::CausalLM::load(checkpoint, how)};
   });
+  apply_adapter(*decoder.value().model);
   return std::move(decoder).value();
 }
 

@@ -36,9 +36,15 @@ struct Decoder {
 
 /// For the commands that run a language model.
 struct DecoderSource : ModelSource {
-  std::string quantize;
+  std::string quantize{};
+  std::string adapter{};
 
-  /// --model, --revision and --quantize, and then `others`.
+  /// Gives the model that of --adapter, if one was named, and does not merge it.
+  void add_adapter(models::CausalLM& target) const;
+  /// For inference: also merges it, unless the weights are quantized. `load` calls it.
+  void apply_adapter(models::CausalLM& target) const;
+
+  /// --model, --revision, --quantize and --adapter, and then `others`.
   std::vector<Option> options(std::vector<Option> others);
 
   /// Loads it as --device and --dtype say, and shows the progress of a long load. `prepare` gets

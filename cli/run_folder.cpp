@@ -18,6 +18,7 @@
 #include <tenslet/error.hpp>
 #include <tenslet/files.hpp>
 #include <tenslet/io.hpp>
+#include <tenslet/models/adapter.hpp>
 
 #include "files.hpp"
 
@@ -34,7 +35,11 @@ constexpr std::array companion_names{"config.json",
                                      "merges.txt",
                                      "special_tokens_map.json",
                                      "added_tokens.json",
-                                     "chat_template.jinja"};
+                                     "chat_template.jinja",
+                                     "vocab.txt",
+                                     "preprocessor_config.json",
+                                     "processor_config.json",
+                                     models::adapter_config_file};
 
 /// What a save leaves if it is killed.
 bool is_temporary(const fs::path& path) {
@@ -217,7 +222,8 @@ void RunFolder::write_missing_manifest(const Files& companions) const {
 void RunFolder::check_room_for(const Files& companions) const {
   write_missing_manifest(companions);
   const Manifest manifest(path_);
-  for (const char* name : {checkpoint_name, weights_name, chart_name}) {
+  for (const char* name :
+       {checkpoint_name, weights_name, models::adapter_weights_file, chart_name}) {
     manifest.require_replaceable(name);
   }
   for (const char* name : companion_names) {

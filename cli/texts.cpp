@@ -4,19 +4,14 @@
 #include <utf8proc.h>
 
 #include "command.hpp"
-#include "line_reader.hpp"
 
 namespace tenslet::cli {
 namespace {
 
-/// Calls `visit` with each line. Not all may be blank.
-template <class Visit>
-void for_each_line(const std::string& path, Visit visit) {
-  LineReader reader(path);
-  while (const std::optional<Line> line = reader.read()) {
-    if (const auto fault = text_fault(line->text)) reader.fail_at(line->number, *fault);
-    visit(*line);
-  }
+std::optional<Line> read_checked(LineReader& reader) {
+  const std::optional<Line> line = reader.read();
+  if (const auto fault = text_fault(line ? line->text : "")) reader.fail_at(line->number, *fault);
+  return line;
 }
 
 }  // namespace
@@ -44,21 +39,28 @@ void check_texts(const std::vector<std::string>& arguments) {
   }
 }
 
-std::string text_from_file(const std::string& path) {
+std::optional<std::string> TrimmedText::read() {
   std::string text;
-  std::size_t end = 0;
-  for_each_line(path, [&](const Line& line) {
-    if (text.empty() && line.is_blank) return;
-    text.append(line.text).push_back('\n');
-    if (!line.is_blank) end = text.size();
-  });
-  text.resize(end);
+  while (const std::optional<Line> line = read_checked(lines_)) {
+    has_started_ |= !line->is_blank;
+    if (has_started_) text.append(line->text).push_back('\n');
+    if (!line->is_blank) return text;
+  }
+  return std::nullopt;
+}
+
+std::string text_from_file(const std::string& path) {
+  TrimmedText pieces(path);
+  std::string text;
+  while (const std::optional<std::string> piece = pieces.read()) text += *piece;
   return text;
 }
 
 std::string untrimmed_text_from_file(const std::string& path) {
+  LineReader reader(path);
   std::string text;
-  for_each_line(path, [&](const Line& line) { text.append(line.text).push_back('\n'); });
+  while (const std::optional<Line> line = read_checked(reader))
+    text.append(line->text).push_back('\n');
   return text;
 }
 

@@ -14,6 +14,15 @@ Tensor CausalLM::operator()(const Tensor& ids) const {
   return logits(hidden_states(ids, {}));
 }
 
+Tensor CausalLM::training_states(const TrainingRows& rows) const {
+  if (rows.positions || rows.checkpoint_activations) {
+    fail<UnsupportedError>(
+        "CausalLM: packed examples and activation checkpointing need a model that overrides "
+        "training_states");
+  }
+  return hidden_states(rows.ids, {});
+}
+
 struct CausalLM::Decoder::State {
   explicit State(const CausalLM& source) : model(source.share()), text(DecoderModel::of(*model)) {}
 

@@ -141,6 +141,14 @@ Tensor Llama::hidden_states(const Tensor& ids, const std::optional<KvCache>& cac
   return run_layers(ids, positions, text_lengths, {.cache = cache, .inference = cache.has_value()});
 }
 
+Tensor Llama::training_states(const TrainingRows& rows) const {
+  const Tensor& ids = rows.ids;
+  const std::int64_t length = ids.size(1);
+  return run_layers(ids, rows.positions ? *rows.positions : arange(length, int32, ids.device()),
+                    rows.text_lengths ? *rows.text_lengths : full({1}, length, int32, ids.device()),
+                    context_of(rows));
+}
+
 Tensor Llama::encode(const EncoderInput& input) const {
   const Tensor& ids = input.ids;
   const Tensor positions =
@@ -175,7 +183,7 @@ Tensor Llama::run_layers(const Tensor& ids, const Tensor& positions, const Tenso
                                 ? own->options().window.has_value()
                                 : config_.is_sliding(std::min(context.layer, config_.layers - 1));
     context.rotation = has_window ? sliding : usual;
-    x = block(x, context);
+    x = run_block(block, x, context);
     ++context.layer;
   }
   return x;

@@ -104,6 +104,14 @@ Tensor Gpt2::hidden_states(const Tensor& ids, const std::optional<KvCache>& cach
                     context);
 }
 
+Tensor Gpt2::training_states(const TrainingRows& rows) const {
+  const Tensor x =
+      embed_tokens(words_, rows.ids, dtype()) +
+      (rows.positions ? positions_(*rows.positions) : embed_positions(positions_, rows.ids, {}));
+  return run_blocks(*blocks_, dropout(x, live_dropout(config_.embedding_dropout, *this)),
+                    context_of(rows));
+}
+
 Tensor Gpt2::logits(const Tensor& hidden) const { return tied_head(words_, norm_(hidden)); }
 
 }  // namespace tenslet::models

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include <tenslet/autograd.hpp>
 #include <tenslet/quantized_layers.hpp>
 
 #include "fail.hpp"
@@ -138,11 +139,25 @@ nn::ModuleList make_blocks(std::int64_t count, const BlockOptions& options, cons
   return blocks;
 }
 
+BlockContext context_of(const TrainingRows& rows) {
+  BlockContext context{.checkpoint_activations = rows.checkpoint_activations};
+  if (rows.positions) {
+    const Tensor columns = arange(rows.ids.size(1), int32, rows.ids.device());
+    const Tensor starts = columns - *rows.positions;
+    context.mask = columns >= starts.unsqueeze(1).unsqueeze(-1);
+  }
+  return context;
+}
+
+Tensor run_block(const nn::Child<>& block, const Tensor& x, const BlockContext& context) {
+  return context.checkpoint_activations ? checkpoint(block)(x, context) : block(x, context);
+}
+
 Tensor run_blocks(const nn::ModuleList& blocks, Tensor x, BlockContext context,
                   std::span<const Tensor> cross_kv) {
   for (const nn::Child<>& block : blocks.items()) {
     if (context.layer < std::ssize(cross_kv)) context.cross_kv = cross_kv[context.layer];
-    x = block(x, context);
+    x = run_block(block, x, context);
     context.cross_kv.reset();
     ++context.layer;
   }

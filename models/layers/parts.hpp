@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 
+#include <tenslet/models/causal_lm.hpp>
 #include <tenslet/models/transformer.hpp>
 
 namespace tenslet::models {
@@ -51,6 +52,9 @@ Tensor embed_positions(const nn::Child<nn::Embedding>& table, const Tensor& ids,
                        const std::optional<KvCache>& cache);
 
 nn::ModuleList make_blocks(std::int64_t count, const BlockOptions& options, const nn::Init& init);
+/// For causal blocks.
+BlockContext context_of(const TrainingRows& rows);
+Tensor run_block(const nn::Child<>& block, const Tensor& x, const BlockContext& context);
 /// `cross_kv` is empty, or has a tensor for each block.
 Tensor run_blocks(const nn::ModuleList& blocks, Tensor x, BlockContext context,
                   std::span<const Tensor> cross_kv = {});

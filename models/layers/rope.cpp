@@ -138,16 +138,19 @@ Rotation rotation_at(const Tensor& positions, const Tensor& text_lengths, const 
   const auto upload = [&](bool is_long_text) {
     return tensor(rope_frequencies(rope, head_dim, is_long_text), {}, positions.device());
   };
+  // A row's angles serve all its heads.
+  const auto by_token = [](const Tensor& values) {
+    return (values.rank() == 2 ? values.unsqueeze(1) : values).unsqueeze(-1);
+  };
   Tensor frequencies = upload(false);
   if (depends_on_length(rope)) {
     // At the angles' own shape, the comparison fuses with them.
-    const Tensor lengths =
-        text_lengths.unsqueeze(1).expand({positions.size(-1), frequencies.size(0)});
+    Shape shape = by_token(positions).shape();
+    shape[-1] = frequencies.size(0);
+    const Tensor lengths = by_token(text_lengths).expand(shape);
     frequencies = where(lengths > rope.original_positions, upload(true), frequencies);
   }
-  // A row's angles serve all its heads.
-  const Tensor angles =
-      (positions.rank() == 2 ? positions.unsqueeze(1) : positions).unsqueeze(-1) * frequencies;
+  const Tensor angles = by_token(positions) * frequencies;
   const double factor = attention_factor_of(rope);
   if (factor == 1) return {cos(angles), sin(angles)};
   return {cos(angles) * factor, sin(angles) * factor};

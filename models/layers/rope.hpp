@@ -22,7 +22,7 @@ double yarn_attention_factor(double factor, double weight = 1);
 bool depends_on_length(const RopeConfig& rope);
 
 /// For tokens at int32 `positions` [tokens] or [rows, tokens], in texts of the lengths that
-/// `text_lengths` says. That is int32 [tokens] or [1], and is read only if RoPE
+/// `text_lengths` says. That is int32, of their shape or [1], and is read only if RoPE
 /// `depends_on_length`.
 Rotation rotation_at(const Tensor& positions, const Tensor& text_lengths, const RopeConfig& rope,
                      std::int64_t head_dim);

@@ -64,6 +64,19 @@ const Metadata& Network::settings() const { return format_->settings; }
 
 const NameTable& Network::name_table() const { return format_->table; }
 
+std::vector<nn::StoredLayer> Network::stored_layers(const std::string& weight,
+                                                    const Shape& shape) const {
+  const StoredForm form = stored_form(name_table(), weight, shape);
+  std::vector<nn::StoredLayer> layers;
+  for (const StoredForm::Part& part : form.parts) {
+    const std::string name = part.name.substr(0, part.name.find_last_of("._"));
+    layers.push_back({.name = name,
+                      .outputs = part.shape[form.transposed ? 1 : 0],
+                      .is_head = name == "lm_head" || name.starts_with("classifier")});
+  }
+  return layers;
+}
+
 void Network::load_checkpoint(const Checkpoint& checkpoint, const LoadOptions& options) {
   const Loader loader(checkpoint, name_table(), state_dict());
   format_->companions = read_companions(checkpoint);
@@ -83,6 +96,12 @@ ModelFiles Network::files_with(const NamedTensors& state) const {
     fail<UnsupportedError>(
         "save: a model's folder cannot hold quantized weights; save the state_dict, or write a "
         "GGUF file with `tenslet quantize`");
+  }
+  const auto is_adapter = [](const auto& entry) { return entry.first.ends_with("lora_A"); };
+  if (std::ranges::any_of(state, is_adapter)) {
+    fail<UnsupportedError>(
+        "save: the model has LoRA adapters; write them with save_adapter, or call merge_lora "
+        "first");
   }
   require_shapes(state, format_->shapes);
   require_layers(*this, format_->layers);

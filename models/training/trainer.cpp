@@ -1,244 +1,346 @@
-#include <bit>
+// A Trainer's steps.
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <set>
+#include <utility>
 
-#include <tenslet/models/trainer.hpp>
-#include <tenslet/tenslet.hpp>
+#include <tenslet/convolution_layers.hpp>
+#include <tenslet/models/interrupt.hpp>
 
 #include "fail.hpp"
 #include "random.hpp"
-#include "training/sequences.hpp"
+#include "training/trainer_state.hpp"
 
 namespace tenslet::models {
 namespace {
 
-// A checkpoint is a safetensors file. docs/training.md lists what this version of it holds.
-constexpr const char* format_key = "tenslet_checkpoint";
-constexpr const char* format_version = "1";
-constexpr const char* config_prefix = "config.";
+using distributed::ReduceOp;
 
-const TrainerOptions& checked(const TrainerOptions& options, const CausalLM::Spec& spec) {
-  if (options.steps < 1 || options.steps > INT32_MAX || options.batch < 1 || options.length < 1 ||
-      options.length > spec.positions || options.batch > INT32_MAX / options.length) {
+std::int64_t divide_up(std::int64_t count, std::int64_t parts) { return 1 + (count - 1) / parts; }
+
+/// One of some nearly equal parts, of which the larger come first.
+std::span<const std::int64_t> part_of(std::span<const std::int64_t> rows, std::int64_t part,
+                                      std::int64_t parts) {
+  const std::int64_t size = std::ssize(rows) / parts;
+  const std::int64_t larger = std::ssize(rows) % parts;
+  return rows.subspan(part * size + std::min(part, larger), size + (part < larger ? 1 : 0));
+}
+
+const TrainerOptions& checked(const TrainerOptions& options) {
+  if (options.batch < 1 || options.length < 1 || options.batch > INT32_MAX / options.length ||
+      options.micro_batch.value_or(1) < 1) {
     fail<ArgumentError>(
-        "training: expected steps and a batch of at least 1, a length from 1 to the model's {}, "
-        "and fewer than 2^31 steps or tokens in a batch, but got {}, {} and {}",
-        spec.positions, options.steps, options.batch, options.length);
+        "training: expected a batch, a length and a micro-batch of at least 1, and fewer than 2^31 "
+        "tokens in a batch, but got {}, {} and {}",
+        options.batch, options.length, options.micro_batch.value_or(options.batch));
   }
   return options;
 }
 
-/// The state_dict without its buffers, and with one name for each tied parameter.
-NamedTensors named_parameters(const nn::Module& model) {
-  std::set<const void*> unnamed;
-  for (const Tensor& parameter : model.parameters()) unnamed.insert(&parameter.state());
-  NamedTensors parameters;
-  for (const auto& [name, tensor] : model.state_dict()) {
-    if (unnamed.erase(&tensor.state()) > 0) parameters.emplace(name, tensor);
+std::int64_t steps_of(const TrainerOptions& options, std::int64_t rows) {
+  if (options.epochs && options.steps != 0) {
+    fail<ArgumentError>("training: expected either steps or epochs, but got both");
   }
-  return parameters;
+  const double steps = options.epochs ? std::ceil(*options.epochs * static_cast<double>(rows) /
+                                                  static_cast<double>(options.batch))
+                                      : static_cast<double>(options.steps);
+  if (!(steps >= 1 && steps <= INT32_MAX)) {
+    fail<ArgumentError>("training: expected from 1 to 2^31 - 1 steps, but got {}", steps);
+  }
+  return static_cast<std::int64_t>(steps);
+}
+
+bool has_lora(const nn::Module& model) {
+  return std::ranges::any_of(model.named_parameters(),
+                             [](const auto& entry) { return entry.first.ends_with("lora_A"); });
 }
 
 bool decays(const Tensor& parameter) { return parameter.rank() >= 2; }
 
-/// The parameters' names, matrices first, which is the order of the optimizer's state.
-std::vector<std::string> ordered_names(const NamedTensors& parameters) {
-  std::vector<std::string> names;
-  for (const bool is_matrix : {true, false}) {
-    for (const auto& [name, parameter] : parameters) {
-      if (decays(parameter) == is_matrix) names.push_back(name);
-    }
+/// Matrices first, and each kind in the order of its names. A tied parameter has the first of
+/// those.
+nn::Named<Tensor> optimized_parameters(const nn::Module& model, bool leaves_out_frozen) {
+  std::set<const void*> unnamed;
+  for (const Tensor& parameter : model.parameters()) {
+    if (parameter.requires_grad() || !leaves_out_frozen) unnamed.insert(&parameter.state());
   }
-  return names;
-}
-
-optim::AdamW make_optimizer(const NamedTensors& parameters, const TrainerOptions& options) {
-  std::vector<Tensor> matrices;
-  std::vector<Tensor> vectors;
-  for (const auto& [name, parameter] : parameters)
-    (decays(parameter) ? matrices : vectors).push_back(parameter);
-  optim::AdamW optimizer(matrices, {.lr = options.lr, .weight_decay = options.weight_decay});
-  optimizer.add_group(vectors, {.lr = options.lr, .weight_decay = 0});
-  return optimizer;
+  nn::Named<Tensor> parameters;
+  for (const auto& [name, tensor] : model.state_dict()) {
+    if (unnamed.erase(&tensor.state()) > 0) parameters.emplace_back(name, tensor);
+  }
+  if (std::ranges::none_of(model.parameters(), &Tensor::requires_grad)) {
+    fail<ArgumentError>("training: all the model's parameters are frozen");
+  }
+  std::ranges::stable_partition(parameters, [](const auto& entry) { return decays(entry.second); });
+  return parameters;
 }
 
 /// Casts the model, whose earlier values become the masters.
-optim::AdamW cast_and_make_optimizer(nn::Module& model, const TrainerOptions& options) {
-  const NamedTensors parameters = named_parameters(model);
+optim::AdamW cast_and_make_optimizer(nn::Module& model, const nn::Named<Tensor>& parameters,
+                                     const TrainerOptions& options, bool shards) {
   NamedTensors masters;
-  if (options.dtype.value_or(float32) != float32) {
-    for (const auto& [name, parameter] : parameters) masters[name] = parameter.detach().to(float32);
+  for (std::size_t at = 0; at < parameters.size(); ++at) {
+    if (options.dtype.value_or(float32) == float32) break;
+    masters[fmt::format("state.{}.", at)] = parameters[at].second.detach().to(float32);
   }
   if (options.dtype) model.to(*options.dtype);
-  optim::AdamW optimizer = make_optimizer(parameters, options);
+
+  std::vector<Tensor> matrices;
+  std::vector<Tensor> vectors;
+  for (const auto& [name, parameter] : parameters) {
+    (decays(parameter) ? matrices : vectors).push_back(parameter);
+  }
+  optim::AdamW optimizer(matrices, {.lr = options.lr, .weight_decay = options.weight_decay});
+  optimizer.add_group(vectors, {.lr = options.lr, .weight_decay = 0});
+  NamedTensors state = optimizer.state_dict();
+  if (shards) distributed::shard_state(optimizer, *options.group);
   if (masters.empty()) return optimizer;
 
-  NamedTensors state = optimizer.state_dict();
   const Tensor zero = zeros({}, float32, optimizer.device());
-  int position = 0;
-  for (const std::string& name : ordered_names(parameters)) {
-    const std::string prefix = fmt::format("state.{}.", position++);
-    const Tensor master = state[prefix + "master"] = masters.at(name);
+  for (const auto& [prefix, master] : masters) {
+    state[prefix + "master"] = master;
     state[prefix + "exp_avg"] = state[prefix + "exp_avg_sq"] = zero.expand(master.shape());
   }
   optimizer.load_state_dict(state);
   return optimizer;
 }
 
-/// Tells one model from another, by the first values of each parameter.
-std::string fingerprint(const NamedTensors& parameters) {
-  std::uint64_t hash = 0;
-  for (const auto& [name, parameter] : parameters) {
-    const Tensor start = parameter.rank() > 0 ? parameter.detach().slice(0, 0, 16) : parameter;
-    for (const float value : start.to_vector<float>()) {
-      hash = random_bits(hash, std::bit_cast<std::uint32_t>(value));
-    }
+/// Ranks that read other data, or were given other settings, would train on without an error.
+void require_agreement(const distributed::Group& group, const Metadata& identity) {
+  for (const auto& [key, value] : identity) {
+    // Another family has other keys, and is told by its weights.
+    if (key.starts_with("config.")) continue;
+    const auto hash = static_cast<std::int64_t>(std::hash<std::string>()(value));
+    if (group.broadcast(tensor(std::vector{hash}, {}, "cpu")).item<std::int64_t>() == hash)
+      continue;
+    fail<ArgumentError>("training: on rank {}, {} is {}, and on rank 0 it is not", group.rank(),
+                        key, value);
   }
-  return fmt::format("weights with hash {:016x}", hash);
-}
-
-void add_section(NamedTensors& file, const std::string& prefix, const NamedTensors& tensors) {
-  for (const auto& [name, tensor] : tensors) file[prefix + name] = tensor;
-}
-
-NamedTensors section(const NamedTensors& file, const std::string& prefix) {
-  NamedTensors tensors;
-  for (const auto& [name, tensor] : file) {
-    if (name.starts_with(prefix)) tensors[name.substr(prefix.size())] = tensor;
-  }
-  return tensors;
 }
 
 }  // namespace
 
-struct Trainer::State {
-  State(const CausalLM& source, std::vector<std::int32_t> tokens, const TrainerOptions& settings)
-      : model(source.share()),
-        options(checked(settings, source.spec())),
-        sequences(std::move(tokens), options.batch, options.length, options.seed),
-        first_weights(fingerprint(model->state_dict())),
-        optimizer(cast_and_make_optimizer(*model, options)) {
-    if (dtype() == float16) scaler.emplace(optim::LossScalerOptions{}, optimizer.device());
+Trainer::State::State(ObjectivePointer task, const TrainerOptions& settings)
+    : objective(std::move(task)),
+      model(network()),
+      options([&] {
+        TrainerOptions resolved = settings;
+        resolved.steps = steps_of(settings, objective->training_rows());
+        resolved.epochs.reset();
+        if (settings.checkpoint_activations && !objective->can_checkpoint_activations()) {
+          fail<UnsupportedError>("training: activation checkpointing is for decoders alone");
+        }
+        return resolved;
+      }()),
+      has_fixed_micro_batch(settings.micro_batch.has_value()),
+      has_adapters(has_lora(model)),
+      first_weights(fingerprint(model)),
+      parameters(optimized_parameters(model, has_adapters)),
+      optimizer(cast_and_make_optimizer(model, parameters, options, ranks() > 1 && !has_adapters)),
+      has_optimizer_state(options.dtype.value_or(float32) != float32) {
+  const std::int64_t share = divide_up(options.batch, ranks());
+  options.micro_batch = std::min(options.micro_batch.value_or(share), share);
+  if (network().dtype() == float16) scaler.emplace(optim::LossScalerOptions{}, device());
+  if (ranks() > 1) {
+    Metadata agreed = identity();
+    agreed["steps"] = std::to_string(options.steps);
+    require_agreement(*options.group, agreed);
+    parallel.emplace(*options.group, model.parameters(),
+                     distributed::DataParallelOptions{.op = ReduceOp::sum});
   }
+  manual_seed(options.seed + rank());
+  model.eval();
 
-  DType dtype() const { return model->dtype(); }
+  run = compile([this](Stage stage, const Tensor& integers, const Tensor& pixels,
+                       const Tensor& factor, const Tensor& so_far, bool checkpoints) {
+    const Tensor own =
+        stage == Stage::evaluate
+            ? objective->loss({integers, pixels}, nullptr)
+            : differentiate({integers, pixels}, factor, checkpoints, stage == Stage::update);
+    const Tensor loss = so_far.defined() ? so_far + own : own;
+    return stage == Stage::update ? update(loss) : loss;
+  });
+}
 
-  Tensor upload(const std::vector<std::int32_t>& batch) const {
-    return tensor(batch, Shape{2, options.batch, options.length}, optimizer.device());
+void Trainer::State::set_training(bool training) {
+  if (model.is_training() == training) return;
+  model.train(training);
+  model.apply([](nn::Module& layer) {
+    if (dynamic_cast<const nn::BatchNorm2d*>(&layer) != nullptr) layer.eval();
+  });
+}
+
+std::vector<std::int64_t> Trainer::State::rows_of(std::int64_t step) {
+  const std::int64_t count = objective->training_rows();
+  std::vector<std::int64_t> rows;
+  for (std::int64_t taken = step * options.batch; taken < (step + 1) * options.batch; ++taken) {
+    if (std::exchange(pass, taken / count) != taken / count) {
+      order = shuffled(count, random_bits(options.seed, pass));
+    }
+    rows.push_back(order[taken % count]);
   }
+  return rows;
+}
 
-  Tensor loss_of(const Tensor& batch, Reduction reduction) const {
-    return cross_entropy((*model)(batch.select(0, 0)), batch.select(0, 1),
-                         {.ignore_index = Sequences::no_target, .reduction = reduction});
-  }
+std::vector<std::span<const std::int64_t>> Trainer::State::micro_batches(
+    std::span<const std::int64_t> rows) const {
+  const std::span<const std::int64_t> own = part_of(rows, rank(), ranks());
+  std::vector<std::span<const std::int64_t>> parts;
+  const std::int64_t count = own.empty() ? 0 : divide_up(std::ssize(own), *options.micro_batch);
+  parts.reserve(count);
+  for (std::int64_t part = 0; part < count; ++part) parts.push_back(part_of(own, part, count));
+  return parts;
+}
 
-  Tensor train(const Tensor& batch) const {
-    optimizer.zero_grad();
-    const Tensor loss = loss_of(batch, Reduction::mean);
-    (scaler ? scaler->scale(loss) : loss).backward();
-    const optim::CosineOptions schedule{
-        .warmup_steps = options.steps / 20, .total_steps = options.steps, .final_factor = 0.1};
-    const optim::StepOptions update{
-        .max_grad_norm = options.max_grad_norm,
-        .lr_factor = optim::cosine_schedule(optimizer.steps(), schedule)};
-    if (scaler) {
-      scaler->step(optimizer, update);
+std::int64_t Trainer::State::targets_in(std::span<const std::int64_t> rows) const {
+  std::int64_t targets = 0;
+  for (const std::int64_t row : rows) targets += objective->targets_in(row);
+  return targets;
+}
+
+Batch Trainer::State::upload(std::span<const std::int64_t> rows) const {
+  InterruptScope::poll();
+  const HostBatch batch = objective->gather(rows);
+  return {tensor(batch.integers, {}, device()),
+          batch.pixels.defined() ? batch.pixels.to(device()) : Tensor()};
+}
+
+Tensor Trainer::State::differentiate(const Batch& batch, const Tensor& factor, bool checkpoints,
+                                     bool reduces) const {
+  const auto finish = [&](const Tensor& loss) {
+    if (reduces && parallel) {
+      parallel->backward(loss);
     } else {
-      optimizer.step(update);
+      loss.backward();
     }
-    optimizer.zero_grad();
-    return loss.detach();
-  }
+  };
+  const BackwardPass backward{factor, finish, checkpoints};
+  return objective->loss(batch, &backward);
+}
 
-  void require_finite(double loss, std::int64_t step) const {
-    if (std::isfinite(loss)) return;
-    fail<Error>("training: the loss is {} at step {}. Try a lower learning rate{}", loss, step,
-                scaler ? ", or bfloat16" : "");
+Tensor Trainer::State::update(const Tensor& loss) const {
+  const optim::CosineOptions schedule{
+      .warmup_steps = options.steps / 20, .total_steps = options.steps, .final_factor = 0.1};
+  const optim::StepOptions how{.max_grad_norm = options.max_grad_norm,
+                               .lr_factor = optim::cosine_schedule(optimizer.steps(), schedule)};
+  if (scaler) {
+    scaler->step(optimizer, how);
+  } else {
+    optimizer.step(how);
   }
+  optimizer.zero_grad();
+  return parallel ? options.group->all_reduce(loss) : loss;
+}
 
-  /// What a checkpoint must agree on.
-  Metadata identity() const {
-    Metadata all{{"batch", fmt::format("{}", options.batch)},
-                 {"length", fmt::format("{}", options.length)},
-                 {"lr", fmt::format("{}", options.lr)},
-                 {"weight-decay", fmt::format("{}", options.weight_decay)},
-                 {"max-grad-norm", fmt::format("{}", options.max_grad_norm)},
-                 {"seed", fmt::format("{}", options.seed)},
-                 {"dtype", std::string(to_string(dtype()))},
-                 {"model", first_weights},
-                 {"data", sequences.fingerprint()}};
-    for (const auto& [key, value] : model->settings()) {
-      if (!key.ends_with("_token_id")) all[config_prefix + key] = value;
+bool Trainer::State::fits_in_memory() {
+  // What a step holds and the trial does not: the optimizer's state, and two buckets of gradients.
+  std::int64_t state_floats = 0;
+  std::int64_t largest = 0;
+  for (const auto& [name, parameter] : parameters) {
+    if (!parameter.requires_grad()) continue;
+    state_floats += (parameter.dtype() == float32 ? 2 : 3) * parameter.numel();
+    largest = std::max(largest, parameter.numel());
+  }
+  const std::int64_t owners = has_adapters ? 1 : ranks();
+  const std::int64_t floats =
+      (has_optimizer_state ? 0 : state_floats / owners) + (parallel ? 2 * largest : 0);
+
+  const std::vector<std::int64_t> rows = rows_of(0);
+  const auto parts = micro_batches(rows);
+  const Tensor random = rng_state(device());
+  bool fits = true;
+  try {
+    const Tensor reserve = empty({floats}, float32, device());
+    const Tensor factor = ones({}, float32, device());
+    const auto trial = compile([&](const Tensor& integers, const Tensor& pixels) {
+      return differentiate({integers, pixels}, factor, options.checkpoint_activations, false);
+    });
+    // A second micro-batch adds the gradients' float32 sums, and a third finds them there.
+    for (std::size_t at = 0; at < std::min<std::size_t>(parts.size(), 3); ++at) {
+      const Batch batch = upload(parts.front());
+      trial(batch.integers, batch.pixels).item();
     }
-    return all;
+  } catch (const OutOfMemoryError&) {
+    fits = false;
   }
+  optimizer.zero_grad();
+  set_rng_state(random, device());
+  release_cached_memory(device());
+  if (!parallel) return fits;
+  return options.group->all_reduce(full({}, fits, int32, "cpu"), ReduceOp::min).item<bool>();
+}
 
-  /// The model's state_dict, with the optimizer's float32 masters where there are any.
-  NamedTensors best_state() const {
-    NamedTensors best = model->state_dict();
-    const NamedTensors saved = optimizer.state_dict();
-    int position = 0;
-    for (const std::string& name : ordered_names(named_parameters(*model))) {
-      const auto master = saved.find(fmt::format("state.{}.master", position++));
-      if (master != saved.end()) best[name] = master->second;
-    }
-    return best;
-  }
+void Trainer::State::require_finite(double loss, std::int64_t step) const {
+  if (std::isfinite(loss)) return;
+  fail<Error>("training: the loss is {} at step {}. Try a lower learning rate{}", loss, step,
+              scaler ? ", or bfloat16" : "");
+}
 
-  void restore(const NamedTensors& file) {
-    const NamedTensors progress = section(file, "progress.");
-    const auto part = [&](const std::string& name) {
-      if (!progress.contains(name)) fail<ArgumentError>("progress.{} is missing", name);
-      return progress.at(name);
-    };
-    std::vector<float> saved_losses = part("losses").to_vector<float>();
-    const std::vector<std::int64_t> steps = part("held_out_steps").to_vector<std::int64_t>();
-    const std::vector<float> held_out = part("held_out_losses").to_vector<float>();
-    if (steps.size() != held_out.size())
-      fail<ArgumentError>("its held-out steps and losses differ in number");
+Trainer::Trainer(const CausalLM& model, const TokenStream& tokens, const TrainerOptions& options)
+    : state_(std::make_shared<State>(objective_of(model, tokens, checked(options)), options)) {}
 
-    model->load_state_dict(section(file, "model."));
-    optimizer.load_state_dict(section(file, "optimizer."));
-    if (scaler) scaler->load_state_dict(section(file, "scaler."));
-    set_rng_state(part("random"), optimizer.device());
-    losses = std::move(saved_losses);
-    evaluations.clear();
-    for (std::size_t at = 0; at < steps.size(); ++at)
-      evaluations.push_back({steps[at], held_out[at]});
-  }
+Trainer::Trainer(const CausalLM& model, const Examples& examples, const TrainerOptions& options)
+    : state_(std::make_shared<State>(objective_of(model, examples, checked(options)), options)) {}
 
-  std::shared_ptr<CausalLM> model;
-  TrainerOptions options;
-  Sequences sequences;
-  std::string first_weights;
-  optim::AdamW optimizer;
-  std::optional<optim::LossScaler> scaler;
-  std::vector<float> losses;
-  std::vector<Evaluation> evaluations;
-  std::function<Tensor(const Tensor&)> compiled_step =
-      compile([this](const Tensor& batch) { return train(batch); });
-  std::function<Tensor(const Tensor&)> compiled_total =
-      compile([this](const Tensor& batch) { return loss_of(batch, Reduction::sum); });
-};
+Trainer::Trainer(const TextClassifier& model, const LabelledExamples& texts,
+                 const TrainerOptions& options)
+    : state_(std::make_shared<State>(objective_of(model, texts, checked(options)), options)) {}
 
-Trainer::Trainer(const CausalLM& model, std::vector<std::int32_t> tokens,
-                 const TrainerOptions& options) {
-  const std::int64_t vocabulary = model.spec().vocabulary;
-  for (const std::int32_t token : tokens) {
-    if (token < 0 || token >= vocabulary) {
-      fail<ArgumentError>("training: expected tokens in [0, {}), but got {}", vocabulary, token);
+Trainer::Trainer(const ImageClassifier& model, const LabelledExamples& pictures,
+                 const TrainerOptions& options)
+    : state_(std::make_shared<State>(objective_of(model, pictures, checked(options)), options)) {}
+
+const TrainerOptions& Trainer::options() const { return state_->options; }
+
+std::int64_t Trainer::training_rows() const { return state_->objective->training_rows(); }
+
+std::int64_t Trainer::held_out_rows() const { return state_->objective->held_out_rows(); }
+
+void Trainer::fit_memory() {
+  State& state = *state_;
+  TrainerOptions& options = state.options;
+  state.set_training(true);
+  while (!state.fits_in_memory()) {
+    if (*options.micro_batch > 1 && !state.has_fixed_micro_batch) {
+      options.micro_batch = divide_up(*options.micro_batch, 2);
+    } else if (!options.checkpoint_activations && state.objective->can_checkpoint_activations()) {
+      options.checkpoint_activations = true;
+    } else {
+      fail<OutOfMemoryError>(
+          "training: {} has too little memory for a micro-batch of {}. Try {}",
+          to_string(state.device()), *options.micro_batch,
+          state.has_adapters ? "quantized weights, or shorter rows" : "LoRA, or shorter rows");
     }
   }
-  state_ = std::make_shared<State>(model, std::move(tokens), options);
-  manual_seed(options.seed);
 }
 
 float Trainer::step() {
   State& state = *state_;
-  if (!state.model->is_training()) state.model->train();
+  state.set_training(true);
+  // A step that was interrupted has left some.
+  state.optimizer.zero_grad();
   const std::int64_t number = std::ssize(state.losses);
-  const float loss =
-      state.compiled_step(state.upload(state.sequences.training_batch(number))).item();
+  const std::vector<std::int64_t> rows = state.rows_of(number);
+  const auto targets = static_cast<double>(state.targets_in(rows));
+  // Computed in the plan, it would fuse with its last reader, and so delay the head's other chunks.
+  Tensor factor = full({}, 1 / targets, float32, state.device());
+  if (state.scaler) factor = state.scaler->scale(factor);
+
+  const auto parts = state.micro_batches(rows);
+  Tensor total;
+  for (const std::span<const std::int64_t>& part : parts) {
+    const Batch batch = state.upload(part);
+    total = state.run(&part == &parts.back() ? State::Stage::update : State::Stage::accumulate,
+                      batch.integers, batch.pixels, factor, total,
+                      state.options.checkpoint_activations);
+  }
+  if (parts.empty()) {
+    state.parallel->reduce_gradients();
+    total = state.update(zeros({}, float32, state.device()));
+  }
+  state.has_optimizer_state = true;
+  const auto loss = static_cast<float>(total.item() / targets);
   state.require_finite(loss, number + 1);
   state.losses.push_back(loss);
   return loss;
@@ -247,76 +349,29 @@ float Trainer::step() {
 float Trainer::evaluate() {
   State& state = *state_;
   const std::int64_t step = std::ssize(state.losses);
-  if (state.evaluations.empty() || state.evaluations.back().step != step) {
-    const NoGradScope no_grad;
-    state.model->eval();
-    double total = 0;
-    for (std::int64_t batch = 0; batch < state.sequences.held_out_batches(); ++batch) {
-      total += state.compiled_total(state.upload(state.sequences.held_out_batch(batch))).item();
-    }
-    state.require_finite(total, step);
-    const auto count = static_cast<double>(state.sequences.held_out_tokens());
-    state.evaluations.push_back({step, static_cast<float>(total / count)});
+  if (!state.evaluations.empty() && state.evaluations.back().step == step) {
+    return state.evaluations.back().loss;
   }
+  const bool holds_out = held_out_rows() > 0;
+  std::vector<std::int64_t> rows(holds_out ? held_out_rows() : training_rows());
+  std::iota(rows.begin(), rows.end(), holds_out ? training_rows() : 0);
+
+  const NoGradScope no_grad;
+  state.set_training(false);
+  Tensor total = zeros({}, float32, state.device());
+  for (const std::span<const std::int64_t> part : state.micro_batches(rows)) {
+    const Batch batch = state.upload(part);
+    total = state.run(State::Stage::evaluate, batch.integers, batch.pixels, {}, total, false);
+  }
+  if (state.parallel) state.options.group->all_reduce(total);
+  const double loss = total.item() / static_cast<double>(state.targets_in(rows));
+  state.require_finite(loss, step);
+  state.evaluations.push_back({step, static_cast<float>(loss)});
   return state.evaluations.back().loss;
 }
 
 const std::vector<float>& Trainer::losses() const { return state_->losses; }
 
 const std::vector<Trainer::Evaluation>& Trainer::evaluations() const { return state_->evaluations; }
-
-NamedTensors Trainer::weights() const {
-  NamedTensors weights = stored_weights(state_->best_state(), state_->model->name_table());
-  for (auto& [name, tensor] : weights) tensor = tensor.to("cpu").to(float32);
-  return weights;
-}
-
-ModelFiles Trainer::files() const { return state_->model->files_with(state_->best_state()); }
-
-void Trainer::save(const std::filesystem::path& path) const {
-  const State& state = *state_;
-  std::vector<std::int64_t> steps;
-  std::vector<float> held_out;
-  for (const Evaluation& evaluation : state.evaluations) {
-    steps.push_back(evaluation.step);
-    held_out.push_back(evaluation.loss);
-  }
-  NamedTensors file;
-  add_section(file, "model.", state.model->state_dict());
-  add_section(file, "optimizer.", state.optimizer.state_dict());
-  if (state.scaler) add_section(file, "scaler.", state.scaler->state_dict());
-  add_section(file, "progress.",
-              {{"random", rng_state(state.optimizer.device())},
-               {"losses", tensor(state.losses, {}, "cpu")},
-               {"held_out_steps", tensor(steps, {}, "cpu")},
-               {"held_out_losses", tensor(held_out, {}, "cpu")}});
-  Metadata metadata = state.identity();
-  metadata.emplace(format_key, format_version);
-  tenslet::save(path, file, metadata);
-}
-
-void Trainer::resume(const std::filesystem::path& path) {
-  Metadata metadata = load_metadata(path);
-  if (!metadata.contains(format_key))
-    fail<FileError>("{}: is not a training checkpoint", path.string());
-  if (metadata[format_key] != format_version) {
-    fail<FileError>("{}: has format version {}, and this Tenslet reads {}", path.string(),
-                    metadata[format_key], format_version);
-  }
-  std::string differences;
-  for (const auto& [key, value] : state_->identity()) {
-    // The model's settings are optional in this version of the format.
-    if (key.starts_with(config_prefix) && !metadata.contains(key)) continue;
-    if (metadata[key] != value)
-      differences += fmt::format("\n  {} was {}, but is now {}", key, metadata[key], value);
-  }
-  if (!differences.empty()) fail<FileError>("{}: is of another run:{}", path.string(), differences);
-
-  try {
-    state_->restore(tenslet::load(path, "cpu"));
-  } catch (const ArgumentError& error) {
-    fail<FileError>("{}: does not fit this model: {}", path.string(), error.what());
-  }
-}
 
 }  // namespace tenslet::models

@@ -3,6 +3,8 @@
 
 #include <limits>
 
+#include <tenslet/lora.hpp>
+
 namespace tenslet::python {
 namespace {
 
@@ -106,6 +108,24 @@ void bind_embedding(nb::module_& nn) {
   def_option(embedding, "padding_idx", &Options::padding_idx);
 }
 
+void bind_lora(nb::module_& nn) {
+  const nn::LoraOptions usual;
+  nn.def(
+      "add_lora",
+      [](nn::Module& module, std::int64_t rank, double alpha,
+         const std::optional<std::vector<std::string>>& targets) {
+        if (targets && targets->empty()) throw ArgumentError("add_lora: targets is empty");
+        nn::add_lora(module, {rank, alpha, targets.value_or(std::vector<std::string>())});
+      },
+      "module"_a, "rank"_a = usual.rank, "alpha"_a = usual.alpha, "targets"_a = nb::none(),
+      "Freezes a module, and gives its linear layers LoRA adapters to train.\n\n"
+      "`targets` are layers' names as peft has them, such as 'q_proj'. By default they are all "
+      "but\n"
+      "a built-in model's head, and those that are tied to another parameter.");
+  nn.def("merge_lora", &nn::merge_lora, "module"_a,
+         "Adds each adapter to its layer's weight, and removes it. The parameters stay frozen.");
+}
+
 void bind_quantized_layers(nb::module_& nn) {
   def(
       nn, "quantize",
@@ -192,6 +212,7 @@ void bind_layers(nb::module_& nn) {
   bind_simple_layers(nn);
   bind_norms(nn);
   bind_embedding(nn);
+  bind_lora(nn);
   bind_quantized_layers(nn);
   bind_transformer(nn);
 }

@@ -46,6 +46,7 @@ NB_MODULE(_models, module) {
   bind_picture_tasks(module);
   bind_whisper(module);
   bind_transcription(module);
+  bind_training(module);
   module.def(
       "load", with_load_options(&tenslet::models::load), "folder_or_id"_a, nb::kw_only(),
       "dtype"_a = nb::none(), "device"_a = nb::none(), "quantize"_a = nb::none(),

@@ -1,4 +1,6 @@
 // The tasks on pictures.
+#include "pictures.hpp"
+
 #include <fmt/core.h>
 #include <nanobind/ndarray.h>
 
@@ -17,22 +19,6 @@ using models::ImageProcessor;
 using models::OwnedPicture;
 using models::Prediction;
 using models::Predictions;
-
-/// Needs the GIL. Its bytes may be let go of without it.
-OwnedPicture picture_of(nb::handle picture) {
-  using Array =
-      nb::ndarray<const std::uint8_t, nb::shape<-1, -1, 3>, nb::c_contig, nb::device::cpu>;
-  const std::shared_ptr<const Array> rgb(
-      new Array(nb::cast<Array>(nb::module_::import_("tenslet._pictures").attr("rgb_of")(picture))),
-      [](const Array* array) {
-        const Locked locked;
-        delete array;
-      });
-  return {{.rgb = {rgb->data(), rgb->size()},
-           .width = static_cast<std::int64_t>(rgb->shape(1)),
-           .height = static_cast<std::int64_t>(rgb->shape(0))},
-          rgb};
-}
 
 /// One picture, or a list of them. Files are decoded on the pipeline's threads, without the GIL.
 /// Anything else becomes an array when its chunk is read, so that a long list takes little memory.
@@ -131,6 +117,21 @@ nb::class_<Task, models::Model> bind_task(nb::module_& module, const char* name,
 }
 
 }  // namespace
+
+OwnedPicture picture_of(nb::handle picture) {
+  using Array =
+      nb::ndarray<const std::uint8_t, nb::shape<-1, -1, 3>, nb::c_contig, nb::device::cpu>;
+  const std::shared_ptr<const Array> rgb(
+      new Array(nb::cast<Array>(nb::module_::import_("tenslet._pictures").attr("rgb_of")(picture))),
+      [](const Array* array) {
+        const Locked locked;
+        delete array;
+      });
+  return {{.rgb = {rgb->data(), rgb->size()},
+           .width = static_cast<std::int64_t>(rgb->shape(1)),
+           .height = static_cast<std::int64_t>(rgb->shape(0))},
+          rgb};
+}
 
 void bind_picture_tasks(nb::module_& module) {
   nb::class_<ImageProcessor> processor(module, "ImageProcessor",

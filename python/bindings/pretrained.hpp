@@ -157,6 +157,7 @@ void bind_quantization(nb::module_& module);
 void bind_resnet(nb::module_& module);
 void bind_text_tasks(nb::module_& module);
 void bind_tokenizer(nb::module_& module);
+void bind_training(nb::module_& module);
 void bind_transcription(nb::module_& module);
 void bind_whisper(nb::module_& module);
 

@@ -7,6 +7,7 @@
 
 #include <tenslet/models/tokenizer.hpp>
 
+#include "chat.hpp"
 #include "pretrained.hpp"
 
 namespace tenslet::python {
@@ -45,24 +46,10 @@ auto encode(const Tokenizer& self, const std::string& text, const std::optional<
   }
 }
 
-std::string to_json(nb::handle value) {
-  const nb::object dumps = nb::module_::import_("json").attr("dumps");
-  return nb::cast<std::string>(dumps(value, "ensure_ascii"_a = false));
-}
-
-using Objects = std::vector<nb::typed<nb::dict, nb::str, nb::any>>;
-
 template <auto method>
 auto chat(const Tokenizer& self, const Objects& messages, const std::optional<Objects>& tools,
           bool add_generation_prompt, const nb::kwargs& variables) {
-  std::vector<models::ChatMessage> converted;
-  for (const auto& message : messages) {
-    if (!message.contains("role") || !nb::isinstance<nb::str>(message["role"])) {
-      throw ArgumentError("chat template: each message needs a \"role\" that is a string");
-    }
-    converted.push_back(
-        {.role = nb::cast<std::string>(message["role"]), .fields = to_json(message)});
-  }
+  const std::vector<models::ChatMessage> converted = chat_of(messages);
   const std::string tools_json = tools ? to_json(nb::cast(*tools)) : "";
   const std::string variables_json = to_json(variables);
   const Unlocked unlocked;

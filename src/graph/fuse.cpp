@@ -7,6 +7,7 @@
 #include <list>
 #include <optional>
 
+#include "base/shape.hpp"
 #include "graph/merge.hpp"
 #include "graph/passes.hpp"
 #include "graph/reindex.hpp"
@@ -51,6 +52,9 @@ constexpr std::array<Rule, 6> rules{{
     {is<ir::Norm>, is<ir::Quantize>, merge_quantize},
     {is<ir::Map>, is<ir::Norm>, merge_residual},
 }};
+
+/// Below it, the terms of a sum take too little memory to be worth a launch each.
+constexpr std::int64_t min_total_elements = 1 << 14;
 
 class Fuser {
  public:
@@ -109,6 +113,7 @@ class Fuser {
     if (graph_.position(output) != graph_.position(input)) return false;
     if (producer->recomputation != consumer->recomputation) return false;
     if (producer->is<ir::Copy>() && consumer->is<ir::Copy>()) return false;
+    if (add_to_one_total(producer, output, consumer)) return false;
 
     Pair pair{with_copy_as_map(*producer), with_copy_as_map(*consumer)};
     const bool is_aligned =
@@ -135,6 +140,17 @@ class Fuser {
     const auto after = std::next(consumer);
     for (const auto node : *delayed) nodes_.splice(after, nodes_, node);
     return true;
+  }
+
+  /// Whether both update a large tensor in place, with a product between them, as when a gradient
+  /// is summed over several backward passes. Joined, they would keep every term live until the
+  /// last.
+  bool add_to_one_total(Position producer, const Ref& total, Position consumer) const {
+    const auto is_total = [&](const Ref& operand) { return meet(total, operand); };
+    return element_count(total.layout.shape) >= min_total_elements &&
+           std::ranges::any_of(producer->inputs, is_total) &&
+           std::ranges::any_of(consumer->outputs, is_total) &&
+           std::any_of(std::next(producer), consumer, is<ir::Matmul>);
   }
 
   /// The nodes between the two that must follow the producer. There is no answer if one of them

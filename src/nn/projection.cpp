@@ -33,6 +33,10 @@ Tensor output_bound(const LayerNorm& norm, const Tensor& weight,
 
 }  // namespace
 
+Tensor scaled_lora_b(const Tensor& b, const Tensor& scales) {
+  return (b.unsqueeze(1) * scales.unsqueeze(2)).reshape({b.size(0), -1});
+}
+
 std::shared_ptr<Projection::State> Projection::State::make(Module& owner,
                                                            const std::string& prefix) {
   return std::make_shared<State>(State{.owner = owner.members_,
@@ -40,13 +44,16 @@ std::shared_ptr<Projection::State> Projection::State::make(Module& owner,
                                        .weight = owner.parameter(prefix + "weight"),
                                        .bias = owner.parameter(prefix + "bias"),
                                        .weight_scale = owner.parameter(prefix + "weight_scale"),
-                                       .input_scale = owner.parameter(prefix + "input_scale")});
+                                       .input_scale = owner.parameter(prefix + "input_scale"),
+                                       .lora_a = owner.parameter(prefix + lora_a_name),
+                                       .lora_b = owner.parameter(prefix + lora_b_name),
+                                       .lora_scale = owner.parameter(prefix + lora_scale_name)});
 }
 
 std::uint64_t Projection::State::revisions(const Source& promise) const {
   const State& previous = *promise.previous.state_;
   std::uint64_t total = 0;
-  for (const Parameter* member : {&weight, &previous.weight, &previous.bias}) {
+  for (const Parameter* member : {&weight, &previous.weight, &previous.bias, &previous.lora_a}) {
     total += member->slot_->revision.get();
   }
   for (const auto& [name, slot] : promise.norm.members_->slots) total += slot->revision.get();
@@ -54,7 +61,8 @@ std::uint64_t Projection::State::revisions(const Source& promise) const {
 }
 
 const Projection::State::Source* Projection::State::bound() const {
-  const bool holds = is_promised.get() && source && source->revisions == revisions(*source);
+  const bool holds = is_promised.get() && source && source->revisions == revisions(*source) &&
+                     !source->previous.state_->lora_a.get();
   return holds ? &*source : nullptr;
 }
 
@@ -90,28 +98,35 @@ Shape Projection::shape() const {
 
 Tensor Projection::operator()(const Tensor& x) const { return part(x, 0, shape()[0]); }
 
-Tensor Projection::part(const Tensor& x, std::int64_t first, std::int64_t last) const {
-  const State& state = *state_;
-  if (state.has_parts()) return state.multiply_by_parts(x).slice(-1, first, last);
-  const Tensor whole = state.oriented(*state.weight);
+Tensor Projection::State::base_product(const Tensor& x, std::int64_t first,
+                                       std::int64_t last) const {
+  if (has_parts()) return multiply_by_parts(x).slice(-1, first, last);
+  const Tensor whole = oriented(*weight);
   // A bias of the wrong length is passed on as it is, to be refused.
   const auto rows_of = [&](const Tensor& tensor) {
     return first == 0 && last == whole.size(0) ? tensor : tensor.slice(0, first, last);
   };
-  const Tensor weight = rows_of(whole);
-  std::optional<Tensor> bias = state.bias.get();
-  if (bias) bias = rows_of(*bias);
-  if (!state.is_converted()) return linear(x, weight, bias);
+  const Tensor rows = rows_of(whole);
+  std::optional<Tensor> offsets = bias.get();
+  if (offsets) offsets = rows_of(*offsets);
+  if (!is_converted()) return linear(x, rows, offsets);
 
   ops::require_float("linear", "x", x.dtype());
-  require(x.rank() > 0 && x.size(-1) == weight.size(1),
-          "linear: weight {} needs x [..., {}], but got {}", weight.shape(), weight.size(1),
-          x.shape());
-  const std::optional<Tensor>& scale = state.input_scale.get();
-  const Quantized input = scale && state.bound() != nullptr ? quantize_with_scale(x, *scale, format)
-                                                            : quantize(x, format, -1);
-  return scaled_linear(input, {weight, rows_of(state.oriented(*state.weight_scale))}, bias,
-                       x.dtype());
+  require(x.rank() > 0 && x.size(-1) == rows.size(1),
+          "linear: weight {} needs x [..., {}], but got {}", rows.shape(), rows.size(1), x.shape());
+  const std::optional<Tensor>& scale = input_scale.get();
+  const Quantized input = scale && bound() != nullptr ? quantize_with_scale(x, *scale, format)
+                                                      : quantize(x, format, -1);
+  return scaled_linear(input, {rows, rows_of(oriented(*weight_scale))}, offsets, x.dtype());
+}
+
+Tensor Projection::part(const Tensor& x, std::int64_t first, std::int64_t last) const {
+  const State& state = *state_;
+  Tensor y = state.base_product(x, first, last);
+  const std::optional<Tensor>& a = state.lora_a.get();
+  if (!a) return y;
+  const Tensor b = scaled_lora_b(*state.lora_b, *state.lora_scale).slice(0, first, last);
+  return y + linear(linear(x, a->to(x.dtype())), b.to(x.dtype()));
 }
 
 void Projection::bound_input(const LayerNorm& norm, const Projection& previous, double gain) const {

@@ -15,6 +15,14 @@
 
 namespace tenslet::nn {
 
+/// What a layer's LoRA adapters are registered as. lora.hpp has their shapes.
+inline constexpr const char* lora_a_name = "lora_A";
+inline constexpr const char* lora_b_name = "lora_B";
+inline constexpr const char* lora_scale_name = "lora_scale";
+
+/// The B of all a layer's adapters as one block matrix, float32 [out, adapters * rank].
+Tensor scaled_lora_b(const Tensor& b, const Tensor& scales);
+
 struct [[gnu::visibility("hidden")]] Projection::State {
   /// What `bound_input` was told.
   struct Source {
@@ -47,6 +55,9 @@ struct [[gnu::visibility("hidden")]] Projection::State {
   Parameter bias;
   Parameter weight_scale;
   Parameter input_scale;
+  Parameter lora_a;
+  Parameter lora_b;
+  Parameter lora_scale;
   Order order = Order::out_in;
   std::optional<Source> source{};
   Watched<bool> is_promised{false};
@@ -69,6 +80,9 @@ struct [[gnu::visibility("hidden")]] Projection::State {
   bool has_parts() const;
   std::vector<WeightPart> current_parts() const;
   Tensor multiply_by_parts(const Tensor& x) const;
+
+  /// `Projection::part` without the adapters.
+  Tensor base_product(const Tensor& x, std::int64_t first, std::int64_t last) const;
 
   /// A sum that grows whenever a layer or parameter that a promise rests on is replaced.
   std::uint64_t revisions(const Source& promise) const;

@@ -49,6 +49,18 @@ struct TENSLET_API GenerationSettings {
   static GenerationSettings read(const Checkpoint& checkpoint);
 };
 
+/// Rows of tokens to train on. A row may hold several texts, which do not attend to one another.
+struct TrainingRows {
+  /// Integers [rows, length].
+  Tensor ids;
+  /// Both or neither, as int32 in that shape: each token's place in its text, and the length of
+  /// that text. Without them, a row is one text.
+  std::optional<Tensor> positions{};
+  std::optional<Tensor> text_lengths{};
+  /// Whether a block keeps only its input, and runs again in the backward pass.
+  bool checkpoint_activations = false;
+};
+
 class TENSLET_API CausalLM : public Network {
  public:
   struct Spec {
@@ -83,6 +95,9 @@ class TENSLET_API CausalLM : public Network {
   /// The last block's result for `ids` [batch, length], or with a cache, for new tokens [length].
   /// It may then hold only the rows that the cache calls `wanted`.
   virtual Tensor hidden_states(const Tensor& ids, const std::optional<KvCache>& cache) const = 0;
+  /// The same for training. Unless it is overridden, it throws UnsupportedError for rows of several
+  /// texts, and for activation checkpointing.
+  virtual Tensor training_states(const TrainingRows& rows) const;
   /// The final norm and the head.
   virtual Tensor logits(const Tensor& hidden) const = 0;
   /// Another handle to this model, of its own type.

@@ -50,6 +50,7 @@ class TENSLET_API Gpt2 : public CausalLM {
 
   Spec spec() const override;
   Tensor hidden_states(const Tensor& ids, const std::optional<KvCache>& cache) const override;
+  Tensor training_states(const TrainingRows& rows) const override;
   Tensor logits(const Tensor& hidden) const override;
   std::shared_ptr<CausalLM> share() const override { return std::make_shared<Gpt2>(*this); }
 

@@ -105,6 +105,7 @@ class TENSLET_API Llama : public CausalLM {
   Spec spec() const override;
   /// Gemma's are float32 if the model is float16, which they would overflow.
   Tensor hidden_states(const Tensor& ids, const std::optional<KvCache>& cache) const override;
+  Tensor training_states(const TrainingRows& rows) const override;
   Tensor logits(const Tensor& hidden) const override;
   std::shared_ptr<CausalLM> share() const override { return std::make_shared<Llama>(*this); }
 

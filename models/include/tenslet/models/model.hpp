@@ -14,6 +14,7 @@
 #include <tenslet/models/checkpoint.hpp>
 #include <tenslet/models/weights.hpp>
 #include <tenslet/nn.hpp>
+#include <tenslet/stored_layers.hpp>
 #include <tenslet/weight_format.hpp>
 
 namespace tenslet::models {
@@ -60,7 +61,7 @@ class TENSLET_API Model : public nn::Module {
 };
 
 /// The network of one family, without a task around it.
-class TENSLET_API Network : public Model {
+class TENSLET_API Network : public Model, public nn::StoredLayers {
  public:
   /// Those of its first parameter. Quantized weights are not parameters.
   DType dtype() const;
@@ -69,6 +70,8 @@ class TENSLET_API Network : public Model {
   /// What it writes into config.json: each key, with its value as JSON.
   const Metadata& settings() const;
   const NameTable& name_table() const;
+  std::vector<nn::StoredLayer> stored_layers(const std::string& weight,
+                                             const Shape& shape) const override;
 
   ModelFiles files() const override { return files_with(state_dict()); }
   /// With other values in place of its state_dict, such as an optimizer's masters.

@@ -129,6 +129,8 @@ struct BlockContext {
   bool inference = false;
   /// The block's place in its stack.
   std::int64_t layer = 0;
+  /// Whether the stack runs each block under `checkpoint`.
+  bool checkpoint_activations = false;
 };
 
 /// An RMS norm that multiplies by 1 + weight, as Gemma's does. Parameter: weight [width] of zeros.

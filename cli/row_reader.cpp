@@ -1,0 +1,138 @@
+#include "row_reader.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include <tenslet/error.hpp>
+#include <tenslet/files.hpp>
+
+#include "terminal.hpp"
+#include "texts.hpp"
+
+namespace tenslet::cli {
+namespace {
+
+constexpr std::int64_t max_row_bytes = 16'000'000;
+
+bool is_empty(const std::string& cell) { return trimmed(cell).empty(); }
+
+}  // namespace
+
+std::string trimmed(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(" \t\n"), text.size()));
+  return std::string(text.substr(0, text.find_last_not_of(" \t\n") + 1));
+}
+
+std::string lowercase(std::string text) {
+  for (char& letter : text) {
+    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+  }
+  return text;
+}
+
+RowReader::RowReader(const std::string& path, bool is_csv)
+    : lines_(path, max_row_bytes), is_csv_(is_csv) {}
+
+void RowReader::reject(std::string_view fault) const {
+  throw FileError(fmt::format("{}: line {}: {}", lines_.name(), line_, fault));
+}
+
+std::optional<Line> RowReader::read_line() {
+  const std::optional<Line> line = lines_.read();
+  if (!line) return {};
+  if (std::ssize(line->text) > max_row_bytes) {
+    line_ = line->number;
+    reject("it is past the limit of " + format_bytes(max_row_bytes));
+  }
+  if (const auto fault = text_fault(line->text)) lines_.fail_at(line->number, *fault);
+  return line;
+}
+
+std::optional<RowReader::Row> RowReader::read() {
+  while (const std::optional<Line> line = read_line()) {
+    if (line->is_blank) continue;
+    line_ = line->number;
+    if (!is_csv_) return parse_json(line->text);
+    if (header_.empty()) {
+      read_header(line->text);
+      continue;
+    }
+    const std::vector<std::string> cells = read_cells(line->text);
+    if (std::ranges::all_of(cells, is_empty)) continue;
+    if (cells.size() < header_.size() ||
+        !std::all_of(cells.begin() + std::ssize(header_), cells.end(), is_empty)) {
+      reject(fmt::format("it has {}, but the header has {}. Put a cell that holds '{}' in quotes",
+                         count_of(std::ssize(cells), "cell"), header_.size(), separator_));
+    }
+    Row row = Row::object();
+    for (std::size_t at = 0; at < header_.size(); ++at) row[header_[at]] = cells[at];
+    return row;
+  }
+  return {};
+}
+
+void RowReader::read_header(std::string_view line) {
+  // Spreadsheets take this line to name the separator.
+  if (line.size() == 5 && line.starts_with("sep=")) return;
+  separator_ = std::ranges::max({',', ';', '\t'}, {},
+                                [&](char mark) { return std::ranges::count(line, mark); });
+  for (const std::string& cell : read_cells(line)) {
+    const std::string name = lowercase(trimmed(cell));
+    if (!name.empty() && std::ranges::count(header_, name) > 0) {
+      reject(fmt::format("the header has two columns called \"{}\"", name));
+    }
+    header_.push_back(name);
+  }
+  while (!header_.empty() && header_.back().empty()) header_.pop_back();
+}
+
+std::vector<std::string> RowReader::read_cells(std::string_view line) {
+  std::vector<std::string> cells(1);
+  bool is_quoted = false;
+  bool was_quoted = false;
+  while (true) {
+    for (std::size_t at = 0; at < line.size(); ++at) {
+      const char byte = line[at];
+      if (is_quoted) {
+        const bool is_doubled = byte == '"' && line.substr(at).starts_with("\"\"");
+        is_quoted = byte != '"' || is_doubled;
+        if (is_quoted) cells.back() += byte;
+        if (is_doubled) ++at;
+      } else if (byte == separator_) {
+        cells.emplace_back();
+        was_quoted = false;
+      } else if (was_quoted) {
+        if (byte != ' ')
+          reject("a cell goes on after its closing quote. Double a quote within one");
+      } else if (byte == '"' && is_empty(cells.back())) {
+        cells.back().clear();
+        is_quoted = was_quoted = true;
+      } else {
+        cells.back() += byte;
+      }
+    }
+    if (!is_quoted) return cells;
+    const std::optional<Line> next = read_line();
+    if (!next || std::ssize(cells.back()) > max_row_bytes) reject("a cell's quote is never closed");
+    cells.back() += '\n';
+    line = next->text;
+  }
+}
+
+RowReader::Row RowReader::parse_json(std::string_view line) const {
+  const std::string place = fmt::format("{}: line {}", lines_.name(), line_);
+  Row row;
+  try {
+    row = Row::parse(bounded_json(std::string(line), place, {.values = 100'000}));
+  } catch (const Row::parse_error& error) {
+    reject(
+        fmt::format("it is not one JSON object on one line: the fault is at byte {}", error.byte));
+  } catch (const Row::out_of_range&) {
+    reject("it holds a number that is too large");
+  }
+  if (!row.is_object()) reject("it is not a JSON object. JSON Lines has one on each line");
+  return row;
+}
+
+}  // namespace tenslet::cli
