@@ -95,7 +95,7 @@ struct DataParallelOptions {
   /// by the number over all ranks, and take `sum`.
   ReduceOp op = ReduceOp::mean;
   /// Gradients travel as float32, in buckets that close once they hold this many bytes.
-  std::int64_t bucket_bytes = std::int64_t{64} << 20;
+  std::int64_t bucket_bytes = 64 << 20;
 };
 
 /// Keeps a model's replicas equal, by giving each the same gradients. It is a handle.

@@ -10,6 +10,7 @@
 #include <tenslet/decoding.hpp>
 #include <tenslet/deepcopy.hpp>
 #include <tenslet/device.hpp>
+#include <tenslet/distributed.hpp>
 #include <tenslet/dtype.hpp>
 #include <tenslet/error.hpp>
 #include <tenslet/image_layers.hpp>

@@ -45,3 +45,10 @@ def test_a_bad_timeout_is_refused(run, text):
 def test_ranks_of_another_launcher_do_not_each_train_alone(run):
     output = run(1, "env", "OMPI_COMM_WORLD_SIZE=2", sys.executable, "-c", INIT, fails=True)
     assert "2 processes were started, but Open MPI finds 1" in output
+
+
+def test_only_several_ranks_need_mpi(run, tmp_path):
+    (tmp_path / "libmpi.so.40").touch()
+    command = ["env", f"LD_LIBRARY_PATH={tmp_path}", sys.executable, "-c", INIT]
+    run(1, *command)
+    assert "needs Open MPI's library" in run(2, *command, fails=True)
