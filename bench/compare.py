@@ -5,9 +5,10 @@ A ratio is the peer's time over Tenslet's, so above 1 is faster. Each side runs 
 so a row that fails, crashes or hangs is reported and the others still run. The exit code is 1 if
 any did. `tenslet bench --help` explains the patterns. Here "startup" is one too, for the rows of
 start-up, overhead and size. So are "language", for language models' whole jobs, "serving", for
-the same over HTTP, "jobs", for those of the other tasks, "onnx", for exported models, and "wide",
-for all families of operations through the Python package, of which 'wide-sort*' selects some. So a
-whole run is: compare.py '*' sweep startup language serving jobs onnx wide
+the same over HTTP, "jobs", for those of the other tasks, "finetuning", for a Trainer's steps,
+"onnx", for exported models, and "wide", for all families of operations through the Python package,
+of which 'wide-sort*' selects some. So a whole run is:
+compare.py '*' sweep startup language serving jobs finetuning onnx wide
 
 Rows are checked and prepared several at a time, while torch.compile works on the whole models.
 Timed turns have the machine to themselves: the compilers are paused, and all else waits.
@@ -24,7 +25,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 
+import finetuning
 import jobs
 import language
 import onnx_rows
@@ -309,6 +312,10 @@ def list_rows(options: argparse.Namespace) -> list[Json]:
     return [row | {"tenslet_us": None, "peer_us": None} for row in json.loads(listing.stdout)]
 
 
+# Each has `matching`, for the ids of a pattern, and `describe`. They run in this order.
+GROUPS = (startup, language, serve, jobs, finetuning, onnx_rows, wide)
+
+
 def take_matches(options: argparse.Namespace, matching: Callable[[str], list[str]]) -> list[str]:
     """The ids that some of the patterns match. Those patterns are removed."""
     names = dict.fromkeys(name for each in options.patterns for name in matching(each))
@@ -316,31 +323,23 @@ def take_matches(options: argparse.Namespace, matching: Callable[[str], list[str
     return list(names)
 
 
-def select_rows(options: argparse.Namespace) -> tuple[list[Json], ...]:
-    """The rows that `tenslet bench` times, whose patterns it leaves, and then the five others."""
-    names = take_matches(options, startup.matching)
-    models = take_matches(options, language.matching)
-    served = take_matches(options, serve.matching)
-    tasks = take_matches(options, jobs.matching)
-    operations = take_matches(options, wide.matching)
-    if not (names or models or served or tasks or operations):
-        return list_rows(options), [], [], [], [], []
-    if "startup-memory" in names:
+def select_rows(options: argparse.Namespace) -> tuple[list[Json], dict[ModuleType, list[Json]]]:
+    """The rows that `tenslet bench` times, whose patterns it leaves, and those of each group."""
+    names = {group: take_matches(options, group.matching) for group in GROUPS}
+    if not any(names.values()):
+        return list_rows(options), {}
+    if "startup-memory" in names[startup]:
         options.patterns.append("train-gpt2")
     rows = list_rows(options) if options.patterns else []
     # A row that follows --device, to say which device that is.
     place = list_rows(argparse.Namespace(**vars(options) | {"patterns": ["gemm-small"]}))[0]
     keys = ("on", "device", "memory_bytes", "compute_units", "tenslet_us", "peer_us")
     common = {key: place[key] for key in keys}
-    return (
-        rows,
-        [{"id": name, "kind": "startup", "peer": "PyTorch"} | common for name in names],
-        [{"id": name} | language.describe(name) | common for name in models],
-        [{"id": name} | serve.describe(name) | common for name in served],
-        [{"id": name} | jobs.describe(name) | common for name in tasks],
-        [{"id": name} | wide.describe(name, options) | common for name in operations],
-        [{"id": name} | onnx_rows.describe(name, options) | common for name in exports],
-    )
+    return rows, {
+        group: [{"id": name} | group.describe(name, options) | common for name in own]
+        for group, own in names.items()
+        if own
+    }
 
 
 def measure_startup(
@@ -358,8 +357,8 @@ def measure_startup(
 
 def main() -> int:
     options = parse_options()
-    rows, startup_rows, language_rows, serving_rows, job_rows, wide_rows = select_rows(options)
-    everything = rows + startup_rows + language_rows + serving_rows + job_rows + wide_rows
+    rows, groups = select_rows(options)
+    everything = rows + [row for own in groups.values() for row in own]
     if options.json and not os.access(options.json.parent, os.W_OK):
         raise PermissionError(f"cannot write to the folder of {options.json}")
 
@@ -373,19 +372,10 @@ def main() -> int:
     if rows:
         with ExitStack() as cleanup:
             show(Comparison(options, rows, cleanup).run())
-    if startup_rows:
-        show(measure_startup(options, startup_rows, rows))
-    if language_rows:
-        show(language.measure(options, language_rows))
-    if serving_rows:
-        show(serve.measure(options, serving_rows))
-    if job_rows:
-        show(jobs.measure(options, job_rows))
-    if wide_rows:
-        show(wide.measure(options, wide_rows))
-    if export_rows:
-        show(onnx_rows.measure(options, export_rows))
-    print(tables.format_sweep(rows), wide.format_summary(wide_rows), sep="", end="")
+    for group, own in groups.items():
+        is_startup = group is startup
+        show(measure_startup(options, own, rows) if is_startup else group.measure(options, own))
+    print(tables.format_sweep(rows), wide.format_summary(groups.get(wide, [])), sep="", end="")
     return int(any("error" in row or "peer_error" in row for row in everything))
 
 

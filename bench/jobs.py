@@ -58,7 +58,7 @@ def matching(pattern: str) -> list[str]:
     return fnmatch.filter(ids, pattern) if pattern.startswith("job-") else []
 
 
-def describe(name: str) -> Json:
+def describe(name: str, _options: argparse.Namespace) -> Json:
     if name == LATENCY:
         what = "One short text through a loaded MiniLM, from Python"
         return {"kind": "startup", "what": what, "unit": "us", "limit": 250}

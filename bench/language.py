@@ -67,7 +67,7 @@ def matching(pattern: str) -> list[str]:
     return fnmatch.filter(ids, pattern) if pattern.startswith(("decode-", "prefill-")) else []
 
 
-def describe(name: str) -> Json:
+def describe(name: str, _options: argparse.Namespace) -> Json:
     if name in LIMITS:
         return dict(zip(("what", "unit", "limit"), LIMITS[name], strict=True), kind="startup")
     job = JOBS[name]

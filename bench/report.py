@@ -25,6 +25,7 @@ MODELS = "Whole models"
 LANGUAGE = "Language models"
 SERVING = "Serving"
 JOBS = "Other jobs"
+FINETUNING = "Fine-tuning"
 SWEEP = "Random shapes"
 WIDE = "Everyday operations"
 STARTUP = "Start-up, overhead and size"
@@ -33,6 +34,7 @@ SECTIONS = {
     LANGUAGE: ("decode-1b", "decode-8b", "decode-gpt2-job", "prefill-"),
     SERVING: ("serve-",),
     JOBS: ("job-",),
+    FINETUNING: ("train-1b", "train-8b"),
     "FP8": ("fp8-", "encoder-bert-32-fp8"),
     MODELS: ("encoder-", "resnet-", "train-gpt2", "train-resnet", "decode-"),
     "Exported models": ("onnx-",),
@@ -238,7 +240,7 @@ def write_page(page: str, rows: list[Json]) -> str:
             page = with_tables(page, heading, sweep_tables(own))
         elif heading == WIDE:
             page = with_tables(page, heading, wide_tables(own))
-        elif heading == LANGUAGE:
+        elif heading in (LANGUAGE, FINETUNING):
             page = with_tables(page, heading, job_tables(own, "Tokens a second"))
         elif heading == JOBS:
             page = with_tables(page, heading, job_tables(own, "A second"))

@@ -53,7 +53,7 @@ def matching(pattern: str) -> list[str]:
     return fnmatch.filter(JOBS, pattern) if pattern.startswith("serve-") else []
 
 
-def describe(name: str) -> Json:
+def describe(name: str, _options: argparse.Namespace) -> Json:
     job = JOBS[name]
     sizes = [max(job.clients), job.prompt, job.tokens]
     targets = {"target": None, "target_rate": job.rate}

@@ -1,5 +1,6 @@
 """The rows for start-up, overhead and size. Each has a value in a unit of its own, and a limit."""
 
+import argparse
 import fnmatch
 import importlib.metadata
 import importlib.util
@@ -55,6 +56,10 @@ print(statistics.median(measure() for _ in range(7)))
 def matching(pattern: str) -> list[str]:
     """The ids that a pattern selects. Only one that starts with "startup" selects any."""
     return fnmatch.filter(ROWS, pattern + "*") if pattern.startswith("startup") else []
+
+
+def describe(_name: str, _options: argparse.Namespace) -> Json:
+    return {"kind": "startup", "peer": "PyTorch"}
 
 
 def stripped_bytes(library: Path) -> int:

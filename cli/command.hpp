@@ -77,6 +77,7 @@ Command generate_command();
 Command chat_command();
 Command serve_command();
 Command finetune_command();
+Command merge_command();
 Command quantize_command();
 Command perplexity_command();
 Command transcribe_command();

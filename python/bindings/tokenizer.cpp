@@ -7,6 +7,7 @@
 
 #include <tenslet/models/tokenizer.hpp>
 
+#include "chat.hpp"
 #include "json_text.hpp"
 #include "pretrained.hpp"
 
@@ -49,14 +50,7 @@ auto encode(const Tokenizer& self, const std::string& text, const std::optional<
 template <auto method>
 auto chat(const Tokenizer& self, const Objects& messages, const std::optional<Objects>& tools,
           bool add_generation_prompt, const nb::kwargs& variables) {
-  std::vector<models::ChatMessage> converted;
-  for (const auto& message : messages) {
-    if (!message.contains("role") || !nb::isinstance<nb::str>(message["role"])) {
-      throw ArgumentError("chat template: each message needs a \"role\" that is a string");
-    }
-    converted.push_back(
-        {.role = nb::cast<std::string>(message["role"]), .fields = to_json(message)});
-  }
+  const std::vector<models::ChatMessage> converted = chat_of(messages);
   const std::string tools_json = tools ? to_json(nb::cast(*tools)) : "";
   const std::string variables_json = to_json(variables);
   const Unlocked unlocked;
