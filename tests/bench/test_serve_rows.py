@@ -58,7 +58,8 @@ def test_each_row_is_checked_timed_and_reported(monkeypatch):
     for name, job in serve.JOBS.items():
         tiny = serve.Job("tiny", job.flags, job.rate, prompt=70, tokens=6, clients=(1, 3))
         monkeypatch.setitem(serve.JOBS, name, tiny)
-    rows = [{"id": name, "on": "cpu"} | serve.describe(name) for name in serve.matching("serving")]
+    names = serve.matching("serving")
+    rows = [{"id": name, "on": "cpu"} | serve.describe(name, None) for name in names]
     for row in serve.measure(argparse.Namespace(tenslet=TENSLET, timeout=20), rows):
         assert "error" not in row
         assert [each["clients"] for each in row["loads"]] == [1, 3]
