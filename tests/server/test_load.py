@@ -187,7 +187,10 @@ def test_a_soak_loses_no_answer_no_page_and_no_memory(tiny, tiny_embedder, tiny_
         print(resources, counts, "preemptions:", server.metric("preemptions_total"))
         (memory, threads, files), last = resources[0], resources[-1]
         # The connection that asked for the metrics may not yet be gone.
-        assert last[0] - memory < MOST_GROWTH and last[1] <= threads + 2 and last[2] <= files + 2
+        assert last[1] <= threads + 2 and last[2] <= files + 2
+        # TSan keeps a history of its own.
+        has_tsan = "libtsan" in Path(f"/proc/{server.process.pid}/maps").read_text()
+        assert has_tsan or last[0] - memory < MOST_GROWTH
         assert server.metric("preemptions_total") > 0 and server.metric("kv_cache_pages") == 8
         assert (
             server.metric("requests_total", status=400) == counts["malformed"] + counts["too_long"]
