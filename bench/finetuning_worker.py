@@ -17,6 +17,7 @@ import torch.nn.functional as F
 from children import Json, RowError, require_within
 from peer import serve
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 from transformers import LlamaConfig, LlamaForCausalLM
 
 RATE = 1e-4
@@ -60,7 +61,7 @@ def twin_of(model: Any, sizes: Json, device: str) -> Any:
             continue
         layer = name.split(".")[-2]
         parts = packed.get(layer, {layer: weight.shape[0]})
-        values = torch.from_dlpack(weight.detach()).split(list(parts.values()))
+        values = torch.split(from_dlpack(weight.detach()), list(parts.values()))
         for part, rows in zip(parts, values, strict=True):
             stored = name if layer == "lm_head" else "model." + name.replace(layer, part)
             twin.get_parameter(stored).copy_(rows)
@@ -97,11 +98,11 @@ def run_peer(model: Any, ids: Tensor, request: Json) -> Json:
     def step() -> float:
         with torch.enable_grad():
             loss = head_loss(body(ids[:, :-1]).last_hidden_state, ids[:, 1:])
-            loss.backward()
+            torch.autograd.backward(loss)
         torch.nn.utils.clip_grad_norm_(parameters, 1.0)
         optimizer.step()
         optimizer.zero_grad()
-        return float(loss)
+        return loss.item()
 
     result: Json = {"losses": [step() for _ in range(CHECKED_STEPS)]}
     if request["times_peer"]:

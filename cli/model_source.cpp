@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <optional>
 #include <utility>
 
@@ -40,6 +41,12 @@ std::vector<Option> ModelSource::options(const std::vector<Option>& others) {
 void ModelSource::require(std::string_view command, std::string_view example) const {
   if (model.empty())
     throw UsageError(fmt::format("{} needs --model, such as --model {}", command, example));
+  std::error_code ignored;
+  const std::filesystem::path folder(model);
+  if (exists(folder / models::adapter_config_file, ignored) &&
+      !exists(folder / "config.json", ignored)) {
+    throw UsageError(model + " is a LoRA adapter. Give it as --adapter, and its model as --model");
+  }
 }
 
 void ModelSource::read(const std::function<void(const models::Checkpoint&)>& reader) const {

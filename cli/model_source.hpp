@@ -22,7 +22,8 @@ struct ModelSource {
   /// --model and --revision, and then `others`.
   std::vector<Option> options(const std::vector<Option>& others);
 
-  /// Throws UsageError if no model was named. `example` is one that the command can run.
+  /// Throws UsageError if no model was named, or an adapter. `example` is one that the command can
+  /// run.
   void require(std::string_view command, std::string_view example) const;
 
   /// As `hub::with_checkpoint`, showing downloads and any fall back to the cache.

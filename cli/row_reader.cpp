@@ -60,6 +60,12 @@ std::optional<RowReader::Row> RowReader::read() {
     }
     const std::vector<std::string> cells = read_cells(line->text);
     if (std::ranges::all_of(cells, is_empty)) continue;
+    if (header_.size() == 1 && cells.size() > 1 && !is_empty(cells[1])) {
+      reject(
+          fmt::format("it has {} cells, but the header is only \"{}\". Remove any title above the "
+                      "header, or put a cell that holds '{}' in quotes",
+                      cells.size(), excerpt(header_[0]), separator_));
+    }
     if (cells.size() < header_.size() ||
         !std::all_of(cells.begin() + std::ssize(header_), cells.end(), is_empty)) {
       reject(fmt::format("it has {}, but the header has {}. Put a cell that holds '{}' in quotes",
@@ -126,8 +132,9 @@ RowReader::Row RowReader::parse_json(std::string_view line) const {
   try {
     row = Row::parse(bounded_json(std::string(line), place, {.values = 100'000}));
   } catch (const Row::parse_error& error) {
-    reject(
-        fmt::format("it is not one JSON object on one line: the fault is at byte {}", error.byte));
+    reject(fmt::format(
+        "it is not one JSON object on one line: the fault is at byte {}{}", error.byte,
+        line.starts_with('[') ? ". To turn a list into JSON Lines, use jq -c '.[]'" : ""));
   } catch (const Row::out_of_range&) {
     reject("it holds a number that is too large");
   }

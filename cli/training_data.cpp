@@ -1,10 +1,13 @@
 #include "training_data.hpp"
 
 #include <fmt/format.h>
+#include <utf8proc.h>
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <map>
+#include <memory>
 
 #include <tenslet/error.hpp>
 
@@ -52,7 +55,8 @@ const Row& member(const Row& row, const std::string& key) {
 std::string keys_of(const Row& row) {
   std::string keys;
   for (const auto& entry : row.items()) {
-    keys += fmt::format("{}\"{}\"", keys.empty() ? "" : ", ", entry.key());
+    keys += fmt::format("{}\"{}\"{}", keys.empty() ? "" : ", ", entry.key(),
+                        entry.value().is_null() ? " as null" : "");
   }
   return keys.empty() ? "nothing" : printable(keys, 200);
 }
@@ -78,8 +82,11 @@ void add_messages(const Row& row, const std::string& key, std::vector<models::Ch
                                       fmt::join(roles, ", ")));
     }
     const Row& content = message.contains("content") ? message["content"] : Row();
-    if (!content.is_string() && !content.is_array() && !member(message, "tool_calls").is_array()) {
-      throw ArgumentError(fmt::format("message {} needs a \"content\" that is a text", number));
+    const bool has_content =
+        (content.is_string() || content.is_array()) && (role != "assistant" || content != "");
+    if (!has_content && !member(message, "tool_calls").is_array()) {
+      throw ArgumentError(
+          fmt::format("message {} needs a \"content\" that is a text, and is not empty", number));
     }
     message["role"] = role;
     if (key == "prompt") message["weight"] = 0;
@@ -96,18 +103,26 @@ void add_chat(const Row& row, std::initializer_list<const char*> keys, models::E
                                               : tools.dump());
 }
 
-/// Labels that differ only in letter case are more likely a slip than two classes.
+/// Without its letter case, its Unicode form, and any full stop at its end.
+std::string folded(const std::string& label) {
+  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> bytes(
+      utf8proc_NFKC_Casefold(reinterpret_cast<const utf8proc_uint8_t*>(label.c_str())), std::free);
+  const std::string text = trimmed(bytes ? reinterpret_cast<const char*>(bytes.get()) : label);
+  return text.substr(0, text.find_last_not_of('.') + 1);
+}
+
+/// Labels that differ only so are more likely a slip than two classes.
 class LabelSpellings {
  public:
   const std::string& check(const std::string& label) {
-    const std::string& first = by_lowercase_.emplace(lowercase(label), label).first->second;
+    const std::string& first = by_folded_.emplace(folded(label), label).first->second;
     if (first == label) return first;
     throw ArgumentError(fmt::format("the label \"{}\" is \"{}\" elsewhere. Spell it one way",
                                     excerpt(label), excerpt(first)));
   }
 
  private:
-  std::map<std::string, std::string> by_lowercase_;
+  std::map<std::string, std::string> by_folded_;
 };
 
 }  // namespace

@@ -17,6 +17,7 @@
 #include <tenslet/indexing.hpp>
 #include <tenslet/interop.hpp>
 #include <tenslet/io.hpp>
+#include <tenslet/lora.hpp>
 #include <tenslet/losses.hpp>
 #include <tenslet/math.hpp>
 #include <tenslet/memory.hpp>
@@ -41,6 +42,7 @@
 #include <tenslet/spectral.hpp>
 #include <tenslet/stateless.hpp>
 #include <tenslet/stateless_layers.hpp>
+#include <tenslet/stored_layers.hpp>
 #include <tenslet/stream.hpp>
 #include <tenslet/tensor.hpp>
 #include <tenslet/warm_up.hpp>

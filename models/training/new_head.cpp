@@ -117,10 +117,11 @@ void replace_head(NamedTensors& weights, const Network& network) {
 }  // namespace
 
 Checkpoint with_labels(const Checkpoint& source, const std::vector<std::string>& labels) {
-  const std::size_t different = std::set(labels.begin(), labels.end()).size();
-  if (different < 2 || different < labels.size()) {
-    fail<ArgumentError>("a classifier needs at least two labels that all differ, but got {} of {}",
-                        different, labels.size());
+  if (labels.size() < 2) {
+    fail<ArgumentError>("a classifier needs at least two labels, but got {}", labels.size());
+  }
+  if (std::set(labels.begin(), labels.end()).size() < labels.size()) {
+    fail<ArgumentError>("a classifier's labels must all differ");
   }
   const Family& family = classifier_family(source);
   if (has_labels(source, family, labels)) return source;

@@ -1,4 +1,4 @@
-// At ten times the input, `embed` needs no more memory, and `finetune` only that for the input.
+// At ten times the input, `embed` needs no more memory, and `finetune` only that for its order.
 // They launch no more than ten times the kernels.
 #include <fstream>
 #include <functional>
@@ -80,16 +80,14 @@ TEST_F(ProcessGrowth, EmbedKeepsNothing) {
   EXPECT_LT(peak_of(embed) - few, 2 * noise);
 }
 
-TEST_F(ProcessGrowth, FinetuneKeepsOnlyTheTextAndItsTokens) {
-  const std::int64_t few_bytes = write_lines(3000);
+TEST_F(ProcessGrowth, FinetuneHoldsNeitherTheTextNorItsTokens) {
+  // That is enough to fill what is kept in memory.
+  const std::int64_t few_bytes = write_lines(30'000);
   const std::int64_t few = finetune(20);
   EXPECT_LT(finetune(200) - few, noise);
-  const std::int64_t text = write_lines(30'000) - few_bytes;
-  const std::int64_t many = finetune(20);
-  // Here each byte is a token. It is held as text, as a code point, and as a token in a vector
-  // that may be moving to twice its size.
-  EXPECT_LT(many - few, (1 + 4 + 8) * text + noise);
-  EXPECT_GT(many, few);
+  const std::int64_t text = write_lines(300'000) - few_bytes;
+  // Here each byte is a token. The order of the rows takes eight bytes for each eight of them.
+  EXPECT_LT(finetune(20) - few, text + 4 * noise);
 }
 
 /// What `work` launches, and the most memory that it adds to what is in use.

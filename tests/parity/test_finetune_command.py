@@ -104,6 +104,7 @@ def test_an_adapter_is_taken_by_generate_and_merged(decoder, tmp_path, flags):
     ask = ["generate", "--chat", "--prompt=Which kernel?", "--temperature=0", "--max-tokens=20"]
     assert run(*ask, "-m", decoder)["text"] != "the resident one"
     assert run(*ask, "-m", decoder, "--adapter", adapter, *flags)["text"] == "the resident one"
+    assert "Give it as --adapter" in run(*ask, "-m", adapter, code=2)
 
     merge = ["merge", "-m", decoder, "--adapter", adapter, "--out", tmp_path / "merged"]
     run(*merge)
@@ -125,6 +126,7 @@ def test_an_adapter_is_taken_by_generate_and_merged(decoder, tmp_path, flags):
         (json.dumps({"messages": chat("alone")}), "no answer to learn"),
         ('{"messages": [{"role": "gpt", "content": "a"}]}', 'message 1 needs a "role"'),
         ('{"messages": [{"role": "user"}]}', 'message 1 needs a "content"'),
+        (json.dumps({"messages": chat("a", "")}), 'message 2 needs a "content"'),
         ('{"prompt": "a"}', '"completion" should be a text'),
         ('{"text": "a", "label": 1}', "this model generates text"),
         (json.dumps({"prompt": "a", "completion": " z" * 300}), "the model's context is 256"),
@@ -233,6 +235,7 @@ def test_a_table_as_a_spreadsheet_saves_it_trains_the_same(tmp_path):
         "a, b,good": "it has 3 cells, but the header has 2",
         '"a,good': "a cell's quote is never closed",
         "a,Good": 'the label "Good" is "good" elsewhere',
+        "a,good.": 'the label "good." is "good" elsewhere',
         "a,": "the label is empty",
     }.items():
         (tmp_path / "b.csv").write_text(f"text,label\nb,good\n{row}\nc,bad\n")
