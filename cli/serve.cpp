@@ -131,6 +131,13 @@ void load(NamedModel& named, const Arguments& arguments, const SharedOptions& sh
   });
 }
 
+models::CausalLM& only_decoder(const std::vector<NamedModel>& all) {
+  if (const auto count = std::ranges::count_if(all, &NamedModel::generates); count != 1) {
+    throw UsageError(fmt::format("--adapter needs one model that generates, but got {}", count));
+  }
+  return dynamic_cast<models::CausalLM&>(*std::ranges::find_if(all, &NamedModel::generates)->model);
+}
+
 void add(server::Server& server, const NamedModel& named, const models::EngineOptions& engine) {
   const models::Model* model = named.model.get();
   if (const auto* decoder = dynamic_cast<const models::CausalLM*>(model)) {
@@ -199,6 +206,7 @@ int run(const Arguments& arguments, const SharedOptions& shared) {
         "--quantize, --cache-dtype, --cache-tokens, --max-sequences and --step-tokens need a model "
         "that generates");
   }
+  if (!arguments.source.adapter.empty()) arguments.source.apply_adapter(only_decoder(all));
   add_all(*server, all, engine);
 
   // The log's reader may go away.

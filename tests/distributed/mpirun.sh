@@ -10,8 +10,9 @@ export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_btl_vader_single_copy_m
 export OMPI_MCA_plm=isolated OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_mpi_yield_when_idle=1
 set -- mpirun --oversubscribe --bind-to none "$@"
 
-# mpirun binds its own port to every interface, so where it can it gets a network with only loopback.
-if unshare --map-root-user --net ip link set lo up 2>/dev/null; then
-  exec unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' sh "$@"
+# mpirun binds its own port to every interface, so it runs only in a network that has just loopback.
+if ! unshare --map-root-user --net ip link set lo up; then
+  echo "the tests of several ranks need a network namespace, from unshare and iproute2" >&2
+  exit 77
 fi
-exec "$@"
+exec unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' sh "$@"
