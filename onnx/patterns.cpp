@@ -79,14 +79,15 @@ class Fuser {
     producers_.clear();
     for (const Node& node : graph_.nodes) producers_[node.outputs[0]] = &node;
     producers_.erase(absent);
-    for (auto node = graph_.nodes.rbegin(); node != graph_.nodes.rend(); ++node) {
-      if (node->outputs.size() != 1) continue;
-      for (const Captures& captures : match(pattern, node->outputs[0], {})) {
+    for (std::size_t at = graph_.nodes.size(); at-- > 0;) {
+      Node& node = graph_.nodes[at];
+      if (node.outputs.size() != 1) continue;
+      for (const Captures& captures : match(pattern, node.outputs[0], {})) {
         std::optional<Node> fused = (this->*rewrite)(captures);
         if (!fused) continue;
-        fused->name = node->name;
-        fused->outputs = node->outputs;
-        *node = std::move(*fused);
+        fused->name = node.name;
+        fused->outputs = node.outputs;
+        node = std::move(*fused);
         break;
       }
     }

@@ -1,6 +1,7 @@
 // Operators that read or write where indices say, and those whose sizes depend on the data.
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <numeric>
 
 #include <tenslet/creation.hpp>

@@ -66,8 +66,11 @@ def check_against_runtime(path, *feeds, tolerance=2e-5, dtype=None):
     return model
 
 
+def kernels_of(model, feed):
+    tensors = {name: ts.tensor(np.asarray(values)) for name, values in feed.items()}
+    return ts.profile(lambda: model(tensors), repeats=1).kernels
+
+
 def kernel_kinds(model, feed):
     """How many kernels of each kind a call launches."""
-    tensors = {name: ts.tensor(np.asarray(values)) for name, values in feed.items()}
-    kernels = ts.profile(lambda: model(tensors), repeats=1).kernels
-    return collections.Counter(kernel.kind for kernel in kernels)
+    return collections.Counter(kernel.kind for kernel in kernels_of(model, feed))

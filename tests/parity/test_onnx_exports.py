@@ -14,7 +14,7 @@ import tenslet as ts
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
-from onnx_files import check_against_runtime, export, kernel_kinds, normal, session
+from onnx_files import check_against_runtime, export, kernel_kinds, kernels_of, normal, session
 from torch import nn
 
 ROOT = Path(__file__).parents[2]
@@ -85,6 +85,9 @@ def test_llama_gets_the_fused_kernels(device, tmp_path, dynamo):
     path, model = check_export(tmp_path, llama, feeds, None if dynamo else TEXT_AXES, dynamo=dynamo)
     kinds = kernel_kinds(model, feeds[0])
     assert (kinds["attention"], kinds["norm"]) == (2, 5)
+    if not dynamo:
+        # Spelled out, RoPE negates half of each query and key.
+        assert not any("negate" in kernel.operations for kernel in kernels_of(model, feeds[0]))
     check_against_runtime(path, feeds[0], dtype=ts.float16, tolerance=4e-3)
 
 
