@@ -18,6 +18,7 @@ add_library(tenslet_server SHARED
   api/errors.cpp
   api/json.cpp
   api/rerank.cpp
+  api/responses.cpp
   api/texts.cpp
   api/transcriptions.cpp
   api/upload.cpp

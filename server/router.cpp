@@ -12,6 +12,7 @@
 #include "api/embeddings.hpp"
 #include "api/errors.hpp"
 #include "api/rerank.hpp"
+#include "api/responses.hpp"
 #include "api/transcriptions.hpp"
 #include "page.hpp"
 

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "api/chat.hpp"
+#include "api/responses.hpp"
 
 namespace tenslet::server {
 namespace {

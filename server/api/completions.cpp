@@ -9,6 +9,7 @@
 
 #include "api/choice.hpp"
 #include "api/errors.hpp"
+#include "api/responses.hpp"
 
 namespace tenslet::server {
 namespace {

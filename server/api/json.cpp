@@ -3,9 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
-#include <random>
 #include <utility>
 
 namespace tenslet::server {
@@ -127,8 +125,9 @@ void Field::ignore(std::initializer_list<std::string_view> members) {
 
 void Field::allow_only(std::string_view member, const Json& neutral) {
   const Field field = take(member);
-  if (field && field.value_ != neutral)
+  if (field && field.value_ != neutral) {
     field.refuse(fmt::format("It may only be {}", neutral.dump()));
+  }
 }
 
 void Field::refuse_rest() const {
@@ -160,8 +159,9 @@ std::optional<std::int64_t> Field::integer(std::int64_t least, std::int64_t most
 std::optional<double> Field::number(double least, double most) const {
   if (!*this) return {};
   const double value = value_.is_number() ? value_.get<double>() : NAN;
-  if (!(value >= least && value <= most))
+  if (!(value >= least && value <= most)) {
     reject(fmt::format("a number from {} to {}", least, most));
+  }
   return value;
 }
 
@@ -217,30 +217,6 @@ std::string_view clipped(std::string_view text) { return text.substr(0, longest_
 
 std::string text_of(const Json& value) {
   return value.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
-HttpResponse json_response(const Json& value) { return {.body = text_of(value)}; }
-
-std::string event_of(const Json& value) { return fmt::format("data: {}\n\n", text_of(value)); }
-
-HttpResponse event_stream(std::function<std::string()> next) {
-  // The header keeps nginx from holding events back.
-  return {.content_type = "text/event-stream; charset=utf-8",
-          .stream = std::move(next),
-          .headers = {{"X-Accel-Buffering", "no"}}};
-}
-
-std::uint64_t random_bits() {
-  thread_local std::random_device source;
-  return std::uniform_int_distribution<std::uint64_t>()(source);
-}
-
-std::string new_id(std::string_view prefix) {
-  return fmt::format("{}{:016x}{:08x}", prefix, random_bits(), random_bits() >> 32);
-}
-
-std::int64_t unix_time() {
-  return std::chrono::system_clock::to_time_t(std::chrono::system_clock::now());
 }
 
 }  // namespace tenslet::server

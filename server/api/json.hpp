@@ -1,4 +1,4 @@
-// Reading a request's JSON with errors that name the field, and writing a response's.
+// Reads a request's JSON, with errors that name the field.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -73,14 +73,5 @@ std::string_view clipped(std::string_view text);
 
 /// On one line. Bytes that are not UTF-8 become U+FFFD.
 std::string text_of(const Json& value);
-HttpResponse json_response(const Json& value);
-/// A server-sent event.
-std::string event_of(const Json& value);
-HttpResponse event_stream(std::function<std::string()> next);
-
-/// Such as "chatcmpl-" and then random digits.
-std::string new_id(std::string_view prefix);
-std::uint64_t random_bits();
-std::int64_t unix_time();
 
 }  // namespace tenslet::server

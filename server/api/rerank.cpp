@@ -7,6 +7,7 @@
 #include <numeric>
 #include <utility>
 
+#include "api/responses.hpp"
 #include "api/texts.hpp"
 
 namespace tenslet::server {

@@ -9,6 +9,7 @@
 #include <tenslet/models/transcript_text.hpp>
 
 #include "api/errors.hpp"
+#include "api/responses.hpp"
 
 namespace tenslet::server {
 namespace {
