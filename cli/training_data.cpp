@@ -82,9 +82,9 @@ void add_messages(const Row& row, const std::string& key, std::vector<models::Ch
                                       fmt::join(roles, ", ")));
     }
     const Row& content = message.contains("content") ? message["content"] : Row();
-    const bool has_content =
-        (content.is_string() || content.is_array()) && (role != "assistant" || content != "");
-    if (!has_content && !member(message, "tool_calls").is_array()) {
+    const bool has_text = content.is_string() &&
+                          (role != "assistant" || !content.get_ref<const std::string&>().empty());
+    if (!has_text && !content.is_array() && !member(message, "tool_calls").is_array()) {
       throw ArgumentError(
           fmt::format("message {} needs a \"content\" that is a text, and is not empty", number));
     }
