@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
+SKIPPED = 77
 BUILD = Path(os.environ.get("TENSLET_BUILD") or HERE.parents[1] / "build").resolve()
 
 
@@ -21,6 +22,8 @@ def start():
     """Starts a command on some ranks, or alone for None. Both its streams go to `stdout`."""
     if shutil.which("mpirun") is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("openmpi-bin is not installed")
+    if subprocess.run([HERE / "mpirun.sh", "--version"], capture_output=True).returncode == SKIPPED:
+        pytest.skip("this machine gives no network namespace")
     jobs = []
 
     def start_job(ranks, *command, **variables):

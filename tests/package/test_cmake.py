@@ -59,7 +59,7 @@ def test_only_the_public_api_is_exported(prefix):
     headers = "".join(path.read_text(encoding="utf-8") for path in prefix.rglob("*.hpp"))
     public_words = set(re.findall(r"\w+", re.sub(r"//.*", "", headers)))
     libraries = list(prefix.rglob("libtenslet*.so"))
-    assert len(libraries) == 6
+    assert len(libraries) == 7
     for library in libraries:
         symbols = run("nm", "--dynamic", "--defined-only", "--demangle", "--just-symbols", library)
         assert symbols
