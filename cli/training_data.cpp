@@ -209,11 +209,10 @@ models::LabelledExamples DataSource::read_labelled_pictures(
              input.read({.items = 64, .bytes = 1 << 16})) {
     for (const Item& item : *items) {
       if (!item.error.empty()) throw FileError(fmt::format("{}: {}", item.text, item.error));
-      const media::Bitmap bitmap =
-          media_library().read_picture(item.text, media::max_picture_pixels);
+      const auto bitmap = media_library().read_picture_in_budget(item.text);
       const std::string label = fs::path(folders.arguments[item.number - 1]).filename();
       try {
-        examples.add_picture({bitmap.rgb, bitmap.width, bitmap.height}, processor,
+        examples.add_picture({bitmap->rgb, bitmap->width, bitmap->height}, processor,
                              spellings.check(label));
       } catch (const ArgumentError& error) {
         throw FileError(fmt::format("{}: {}", item.text, error.what()));

@@ -6,16 +6,9 @@
 
 #include <tenslet/models/tokenizer.hpp>
 
-#include "binding.hpp"
+#include "json_text.hpp"
 
 namespace tenslet::python {
-
-inline std::string to_json(nb::handle value) {
-  const nb::object dumps = nb::module_::import_("json").attr("dumps");
-  return nb::cast<std::string>(dumps(value, "ensure_ascii"_a = false));
-}
-
-using Objects = std::vector<nb::typed<nb::dict, nb::str, nb::any>>;
 
 inline std::vector<models::ChatMessage> chat_of(const Objects& messages) {
   std::vector<models::ChatMessage> converted;
