@@ -15,7 +15,7 @@
 
 namespace tenslet::models {
 
-struct Trainer::State {
+struct [[gnu::visibility("hidden")]] Trainer::State {
   /// A step's last micro-batch is the one that updates the weights.
   enum class Stage : std::uint8_t { evaluate, accumulate, update };
 

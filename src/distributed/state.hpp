@@ -9,7 +9,7 @@
 
 namespace tenslet::distributed {
 
-struct Group::State {
+struct [[gnu::visibility("hidden")]] Group::State {
   /// Throws ArgumentError unless the tensor is defined, and is where a collective can reach it.
   void require_reachable(std::string_view operation, const Tensor& tensor) const;
 

@@ -135,7 +135,7 @@ def test_the_sweep_and_the_start_up_rows(tmp_path):
 
 
 def test_a_job_is_checked_and_gets_a_rate(tmp_path):
-    done, (row,) = compare(tmp_path, "--scale=1e-5", "--no-peer", "job-embed-minilm-python")
+    done, (row,) = compare(tmp_path, "--scale=3e-5", "--no-peer", "job-embed-minilm-python")
     assert done.returncode == 0, done.stdout
     assert row["sizes"][0] == 10 and row["difference"] < 1e-5
     assert row["rate"] > 0 and "tokens a second of 10,000,000" in done.stdout

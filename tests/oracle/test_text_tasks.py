@@ -3,16 +3,17 @@
 import functools
 import os
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import transformers
-from conftest import BUILD
 from downloads import download
 from samples import SCRIPTS, SENTENCES
 from sentence_transformers import SentenceTransformer
 
+BUILD = Path(os.environ.get("TENSLET_BUILD") or Path(__file__).parents[2] / "build").resolve()
 sys.path.insert(0, str(BUILD / "python"))
 
 import tenslet as ts  # noqa: E402

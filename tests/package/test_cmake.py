@@ -38,9 +38,10 @@ def test_the_examples_build_and_run_against_a_moved_install(prefix, tmp_path):
     assert_encoded(run(build / "encoder_block"))
     assert_embedded(run(build / "embeddings", MINILM))
     assert "step 500" in run(build / "training_loop")
-    for program in build / "embeddings", prefix / "bin/tenslet":
+    # The command also has the server and the ONNX importer.
+    for program, libraries in (build / "embeddings", 3), (prefix / "bin/tenslet", 5):
         loaded = re.findall(r"libtenslet\S* => (.*)", run("ldd", program))
-        assert len(loaded) == 3
+        assert len(loaded) == libraries
         assert all(path.startswith(str(prefix)) for path in loaded)
 
 
@@ -64,7 +65,7 @@ def test_only_the_public_api_is_exported(prefix):
         symbols = run("nm", "--dynamic", "--defined-only", "--demangle", "--just-symbols", library)
         assert symbols
         for symbol in set(symbols.splitlines()) - {"tenslet_media_plugin", "tenslet_codecs_plugin"}:
-            name = re.match(r"(?:[a-z ]+ for )?(tenslet::[\w:~]+)", symbol)
+            name = re.match(r"(?:[a-z -]+ (?:for|to) )?(tenslet::[\w:~]+)", symbol)
             assert name and set(re.findall(r"\w+", name[1])) <= public_words, symbol
 
 
