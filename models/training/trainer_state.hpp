@@ -32,13 +32,13 @@ struct [[gnu::visibility("hidden")]] Trainer::State {
   /// A function of the step alone, so the step is all that a checkpoint keeps of the position.
   std::vector<std::int64_t> rows_of(std::int64_t step);
   /// This rank's share of some rows, in the parts that it runs at once.
-  std::vector<std::span<const std::int64_t>> micro_batches(
-      std::span<const std::int64_t> rows) const;
+  std::vector<std::span<const std::int64_t>> micro_batches(std::span<const std::int64_t> rows)
+      const;
   std::int64_t targets_in(std::span<const std::int64_t> rows) const;
   Batch upload(std::span<const std::int64_t> rows) const;
   /// Adds the gradients of `factor` times the rows' summed loss, and returns that sum.
-  Tensor differentiate(const Batch& batch, const Tensor& factor, bool checkpoints,
-                       bool reduces) const;
+  Tensor differentiate(const Batch& batch, const Tensor& factor, bool checkpoints, bool reduces)
+      const;
   /// Steps the optimizer, and returns the loss over all the ranks.
   Tensor update(const Tensor& loss) const;
   bool fits_in_memory();

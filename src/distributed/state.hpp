@@ -15,8 +15,8 @@ struct [[gnu::visibility("hidden")]] Group::State {
 
   /// Dispatches a Collective, of a group of more than one. The buffer should be new: inside
   /// `compile` it then lies in the arena, and CUDA need not capture the call again at each replay.
-  void run(std::string_view operation, const ir::Collective& collective,
-           const Tensor& buffer) const;
+  void run(std::string_view operation, const ir::Collective& collective, const Tensor& buffer)
+      const;
 
   /// Null in a group of one.
   runtime::World* world = nullptr;
