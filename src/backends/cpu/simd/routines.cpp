@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backends/cpu/simd/targets.hpp"
+#include "ir/random.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/routines.cpp"
