@@ -61,8 +61,10 @@ Tensor convolve_volumes(std::string_view name, const Tensor& x, const Tensor& we
   const std::int64_t filters = weight.size(0);
   const std::int64_t planes = weight.size(2);
   const ops::Windows depth{sliding.select({0}), {x.size(2)}, {counts[0]}, 3};
-  const Tensor grouped =
-      x.reshape({batch, filtering.groups, weight.size(1), x.size(2), x.size(3), x.size(4)});
+  // Transposing before the planes are repeated moves the fewest single elements.
+  const Tensor channels_last = x.permute({0, 2, 3, 4, 1}).contiguous().permute({0, 4, 1, 2, 3});
+  const Tensor grouped = channels_last.reshape(
+      {batch, filtering.groups, weight.size(1), x.size(2), x.size(3), x.size(4)});
   // Both have the channels of a group innermost, and the planes just outside those.
   const Tensor images = depth.copy(name, grouped, {0, 3, 4, 5, 1, 6, 2})
                             .reshape({batch * counts[0], x.size(3), x.size(4), planes * x.size(1)});
