@@ -69,6 +69,9 @@ struct AttentionDecode {
   static constexpr int group = Config::group;
   static constexpr int warps = Config::threads / warp_size;
   static constexpr int step_keys = warps * Warp::keys;
+  /// Starting and ending a task takes about as long as this many steps, however few keys it has.
+  /// Counted as fewer, the rows that pad a batch would all fall to the last blocks, which lag.
+  static constexpr u32 least_steps = Config::is_paged && Config::splits ? 3 : 1;
   static_assert(step_keys == Config::tile_columns && Warp::keys <= 2 * least_page_size);
 
   struct Parameters {
@@ -117,7 +120,7 @@ struct AttentionDecode {
     int token;
     int begin;
     int end;
-    /// Of each task. A sequence without keys still takes one, to write its zeros.
+    /// Of each task. A sequence without keys still takes some, to write its zeros.
     u32 steps;
 
     /// Where the first step starts, so that a warp's keys lie in no more than two pages.
@@ -140,7 +143,8 @@ struct AttentionDecode {
     } else {
       live.end = max(problem.template key_limit<Config>(0), 0);
     }
-    live.steps = is_taken ? max(ceil_div<u32>(live.end - live.origin(), step_keys), 1U) : 0;
+    live.steps =
+        is_taken ? max(ceil_div<u32>(live.end - live.origin(), step_keys), least_steps) : 0;
     return live;
   }
 
@@ -229,14 +233,15 @@ struct AttentionDecode {
     const int end = min(begin + count * step_keys, live.end);
     const int warp = warp_index();
     // The new token is written while the first keys are on their way, unless it is among them.
-    if (count == 1) write_token(parameters, live, key_head, end);
+    const bool is_one_step = end - begin <= step_keys;
+    if (is_one_step && begin < end) write_token(parameters, live, key_head, end);
     // Loads end the loop, or the compiler would put some behind the wait for others.
     Loaded loaded = load(parameters, live, heads, key_head, begin + warp * Warp::keys, end);
     Warp softmax([&](int head) {
       return parameters.q.template row_of<T>(heads.sequence,
                                              heads.first + min(head, heads.count - 1), heads.token);
     });
-    if (count > 1) write_token(parameters, live, key_head, end);
+    if (!is_one_step) write_token(parameters, live, key_head, end);
 #pragma unroll 1
     while (loaded.first < end) {
       update(softmax, loaded, live, parameters.problem.scale);
@@ -270,7 +275,7 @@ struct AttentionDecode {
                                     int key_head, int end) {
     if constexpr (Config::is_paged) {
       const KvCache& cache = parameters.problem.cache;
-      if (cache.is_packed() || end != live.end || end == 0) return;
+      if (cache.is_packed() || end != live.end) return;
       parameters.fresh.template write<T, Stored, Config::width>(
           cache, parameters.k, parameters.v, live.sequence, live.token, end - 1, key_head, 1,
           parameters.problem.dim);
