@@ -37,7 +37,7 @@ void add_syllables(std::vector<float>& samples, Interval place, double level) {
 TEST(VoiceActivity, SteadyNoiseHasNoneAtAnyLevelOrColour) {
   for (const float memory : {0.0F, 0.9F, 0.999F}) {
     for (const float level : {0.0018F, 0.3F}) {
-      EXPECT_TRUE(find_activity(noise(30 * second, level, memory)).empty()) << memory;
+      EXPECT_TRUE(VoiceActivity(noise(30 * second, level, memory)).intervals().empty()) << memory;
     }
   }
   // Nor does it matter that it starts and stops, or that something clicks.
@@ -45,7 +45,7 @@ TEST(VoiceActivity, SteadyNoiseHasNoneAtAnyLevelOrColour) {
   samples[5 * second] = 1;
   samples.insert(samples.begin(), 5 * second, 0);
   samples.resize(20 * second);
-  EXPECT_TRUE(find_activity(samples).empty());
+  EXPECT_TRUE(VoiceActivity(samples).intervals().empty());
 }
 
 TEST(VoiceActivity, SyllablesAreFoundWhenQuietAndInNoiseAsLoudAsThey) {
@@ -54,7 +54,7 @@ TEST(VoiceActivity, SyllablesAreFoundWhenQuietAndInNoiseAsLoudAsThey) {
     std::vector<float> samples =
         floor > 0 ? noise(12 * second, floor) : std::vector<float>(12 * second);
     for (const Interval& place : places) add_syllables(samples, place, level);
-    const std::vector<Interval> activity = find_activity(samples);
+    const std::vector<Interval> activity = VoiceActivity(samples).intervals();
     ASSERT_EQ(activity.size(), places.size()) << level << " in " << floor;
     for (std::size_t at = 0; at < places.size(); ++at) {
       EXPECT_LT(std::abs(activity[at].start - places[at].start), second / 10);
@@ -150,6 +150,20 @@ TEST(WindowCutter, CutsOnlyInPausesAndLeavesOutOnlySilence) {
           std::span(samples).subspan(windows[at].start, windows[at].samples.size())));
     }
   }
+}
+
+TEST(WindowCutter, TakesTheLastPauseBetweenWords) {
+  std::vector<float> samples(40 * second);
+  add_syllables(samples, {0, 22 * second}, 0.1);
+  add_syllables(samples, {23 * second, 28 * second}, 0.1);
+  const std::int64_t resumed = 28 * second + second * 2 / 5;
+  add_syllables(samples, {resumed, 40 * second}, 0.1);
+  const std::vector<Window> windows = windows_of(samples, second);
+  ASSERT_EQ(windows.size(), 2U);
+  EXPECT_GT(windows[0].end(), 28 * second);
+  EXPECT_LT(windows[0].end(), resumed);
+  EXPECT_TRUE(windows[0].overrun.empty());
+  EXPECT_EQ(windows[1].start, windows[0].end());
 }
 
 TEST(WindowCutter, WithoutAPauseItCutsAtTheQuietestPointOfTheLastSeconds) {

@@ -22,8 +22,9 @@ constexpr std::int64_t word_ending = 4800;
 
 float magnitude(float sample) { return std::abs(sample); }
 
+/// A count is vectorized, where a search that can stop early is not.
 bool exceeds(std::span<const float> samples, float level) {
-  return std::ranges::any_of(samples, [=](float sample) { return magnitude(sample) > level; });
+  return std::ranges::count_if(samples, [=](float x) { return magnitude(x) > level; }) > 0;
 }
 
 /// Float recordings can go far past 1, as when they keep the scale of 16-bit integers. Whisper was
@@ -41,13 +42,12 @@ std::int64_t silence_before(std::int64_t first_activity) {
 }
 
 /// A place early in the last pause, from `earliest` up to `length`.
-std::optional<std::int64_t> last_pause(std::span<const Interval> activity, std::int64_t earliest,
+std::optional<std::int64_t> last_pause(std::span<const Interval> activity,
+                                       std::optional<Interval> last_gap, std::int64_t earliest,
                                        std::int64_t length) {
   if (activity.back().end + activity_margin <= length) return activity.back().end + activity_margin;
-  if (activity.size() < 2) return std::nullopt;
-  const Interval pause{activity[activity.size() - 2].end, activity.back().start};
-  if (pause.end < earliest) return std::nullopt;
-  return pause.start + std::min(pause.length() / 2, activity_margin);
+  if (!last_gap || last_gap->end < earliest) return std::nullopt;
+  return last_gap->start + std::min(last_gap->length() / 2, activity_margin);
 }
 
 /// In the quietest 0.4 seconds from `earliest` on. So long a stretch favours the end of a sentence
@@ -98,8 +98,14 @@ Window WindowCutter::cut() {
   const std::int64_t length = std::min(options_.capacity, std::ssize(buffer_));
   const std::span<const float> samples = std::span(buffer_).first(length);
   Window window{.start = start_};
-  if (length >= briefest_sound && exceeds(samples, faintest_sound)) {
-    window.activity = options_.vad ? find_activity(samples) : std::vector{Interval{0, length}};
+  std::optional<Interval> last_gap;
+  const bool has_sound = length >= briefest_sound && exceeds(samples, faintest_sound);
+  if (has_sound && options_.vad) {
+    const VoiceActivity activity(samples);
+    window.activity = activity.intervals();
+    last_gap = activity.last_gap();
+  } else if (has_sound) {
+    window.activity = {{0, length}};
   }
   // Activity may start at the very end, and be too brief so far to be detected.
   const std::int64_t skipped = window.activity.empty()
@@ -108,20 +114,21 @@ Window WindowCutter::cut() {
   if (skipped > 0) {
     window = {.start = start_ + skipped};
   } else {
-    fill(window, samples);
+    fill(window, samples, last_gap);
   }
   buffer_.erase(buffer_.begin(), buffer_.begin() + (window.end() - start_));
   start_ = window.end();
   return window;
 }
 
-void WindowCutter::fill(Window& window, std::span<const float> samples) const {
+void WindowCutter::fill(Window& window, std::span<const float> samples,
+                        std::optional<Interval> last_gap) const {
   const std::int64_t length = std::ssize(samples);
   std::optional<std::int64_t> cut;
   if (!options_.timestamps) cut = next_long_pause(window.activity, 0);
   if (!cut && !goes_on() && length - window.activity.back().end < long_pause) cut = length;
   // Of thirty seconds, a pause may be in the last ten, and a mere dip in the last seven or so.
-  if (!cut) cut = last_pause(window.activity, length - length / 3, length);
+  if (!cut) cut = last_pause(window.activity, last_gap, length - length / 3, length);
   const std::int64_t end = cut ? *cut : deepest_dip(samples, length - length / 4);
 
   window.samples.assign(samples.begin(), cut ? samples.begin() + end : samples.end());
@@ -132,8 +139,9 @@ void WindowCutter::fill(Window& window, std::span<const float> samples) const {
 }
 
 void require_finite(std::span<const float> samples, std::int64_t first) {
-  const auto bad = std::ranges::find_if(samples, [](float x) { return !std::isfinite(x); });
-  if (bad == samples.end()) return;
+  const auto is_bad = [](float sample) { return !std::isfinite(sample); };
+  if (std::ranges::count_if(samples, is_bad) == 0) return;
+  const auto bad = std::ranges::find_if(samples, is_bad);
   fail<ArgumentError>("transcribe: the audio is not finite at {:.2f} seconds",
                       static_cast<double>(first + (bad - samples.begin())) / LogMel::sample_rate);
 }

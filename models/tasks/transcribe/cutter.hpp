@@ -53,7 +53,7 @@ class WindowCutter {
  private:
   Window cut();
   /// Gives the window those of the samples that it is to have.
-  void fill(Window& window, std::span<const float> samples) const;
+  void fill(Window& window, std::span<const float> samples, std::optional<Interval> last_gap) const;
   bool goes_on() const { return std::ssize(buffer_) > options_.capacity; }
 
   Options options_;

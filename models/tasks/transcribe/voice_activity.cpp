@@ -12,13 +12,15 @@ namespace tenslet::models {
 namespace {
 
 constexpr double sample_rate = 16'000;
-/// 20 ms. The next four lengths count such frames.
+/// 20 ms. The next five lengths count such frames.
 constexpr std::int64_t frame_samples = 320;
 /// A level is the mean of 0.1 s, which evens out noise but leaves the dips between syllables.
 constexpr std::int64_t level_frames = 5;
 /// A sound that holds its level for 3 s is background.
 constexpr std::int64_t steady_frames = 150;
 constexpr std::int64_t shortest_pause = 25;
+/// The silence inside a word, as before a plosive, is shorter than a quarter of a second.
+constexpr std::int64_t shortest_gap = 13;
 /// A click raises the level of about six frames.
 constexpr std::int64_t shortest_word = 8;
 
@@ -121,28 +123,40 @@ Levels noise_floor(const Levels& levels) {
 
 }  // namespace
 
-std::vector<Interval> find_activity(std::span<const float> samples) {
-  const std::int64_t frames = std::ssize(samples) / frame_samples;
-  if (frames < level_frames) return {};
-  std::vector<bool> is_active(frames);
+VoiceActivity::VoiceActivity(std::span<const float> samples)
+    : is_active_(samples.size() / frame_samples) {
+  if (std::ssize(is_active_) < level_frames) return;
   for (const Levels& powers : band_powers(samples)) {
     const Levels levels = smoothed(powers);
     const Levels floor = noise_floor(levels);
     for (std::size_t at = 0; at < levels.size(); ++at) {
       if (levels[at] > least_rise * std::max(floor[at], lowest_floor)) {
-        is_active[at + level_frames / 2] = true;
+        is_active_[at + level_frames / 2] = true;
       }
     }
   }
+}
 
+std::optional<Interval> VoiceActivity::last_gap() const {
+  std::int64_t end = std::ssize(is_active_);
+  for (std::int64_t at = end - 1; at >= 0; --at) {
+    if (!is_active_[at]) continue;
+    if (end - at > shortest_gap) return Interval{(at + 1) * frame_samples, end * frame_samples};
+    end = at;
+  }
+  return std::nullopt;
+}
+
+std::vector<Interval> VoiceActivity::intervals() const {
+  const std::int64_t frames = std::ssize(is_active_);
   std::vector<Interval> activity;
   for (std::int64_t first = 0; first < frames; ++first) {
-    if (!is_active[first]) continue;
+    if (!is_active_[first]) continue;
     std::int64_t last = first;
     for (std::int64_t at = first; at < frames && at <= last + shortest_pause; ++at) {
-      if (is_active[at]) last = at;
+      if (is_active_[at]) last = at;
     }
-    if (std::count(is_active.begin() + first, is_active.begin() + last + 1, true) >=
+    if (std::count(is_active_.begin() + first, is_active_.begin() + last + 1, true) >=
         shortest_word) {
       activity.push_back({first * frame_samples, (last + 1) * frame_samples});
     }

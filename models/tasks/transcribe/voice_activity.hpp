@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -17,9 +18,21 @@ struct Interval {
   friend bool operator==(const Interval&, const Interval&) = default;
 };
 
-/// Where 16 kHz samples may hold speech, in order and at least half a second apart: wherever some
-/// band rises over its noise floor for longer than a click. How loud that floor is does not matter.
-/// Music and other changing sounds count too, and are left for the model to judge.
-std::vector<Interval> find_activity(std::span<const float> samples);
+/// Where 16 kHz samples may hold speech: wherever some band rises over its noise floor. How loud
+/// that floor is does not matter. Music and other changing sounds count too, and are left for the
+/// model to judge.
+class VoiceActivity {
+ public:
+  explicit VoiceActivity(std::span<const float> samples);
+
+  /// Those that are longer than a click, in order and at least half a second apart.
+  std::vector<Interval> intervals() const;
+  /// The last quarter of a second or more without activity that follows some.
+  std::optional<Interval> last_gap() const;
+
+ private:
+  /// For each frame.
+  std::vector<bool> is_active_;
+};
 
 }  // namespace tenslet::models
