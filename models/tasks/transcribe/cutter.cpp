@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <experimental/simd>
+#include <limits>
 
 #include <tenslet/models/whisper.hpp>
 
@@ -22,9 +24,14 @@ constexpr std::int64_t word_ending = 4800;
 
 float magnitude(float sample) { return std::abs(sample); }
 
-/// A count is vectorized, where a search that can stop early is not.
+/// NaN exceeds any level.
 bool exceeds(std::span<const float> samples, float level) {
-  return std::ranges::count_if(samples, [=](float x) { return magnitude(x) > level; }) > 0;
+  using Lanes = std::experimental::fixed_size_simd<float, 4>;
+  for (; samples.size() >= Lanes::size(); samples = samples.subspan(Lanes::size())) {
+    const Lanes lanes(samples.data(), std::experimental::element_aligned);
+    if (!all_of(abs(lanes) <= level)) return true;
+  }
+  return !std::ranges::all_of(samples, [=](float sample) { return magnitude(sample) <= level; });
 }
 
 /// Float recordings can go far past 1, as when they keep the scale of 16-bit integers. Whisper was
@@ -139,9 +146,8 @@ void WindowCutter::fill(Window& window, std::span<const float> samples,
 }
 
 void require_finite(std::span<const float> samples, std::int64_t first) {
-  const auto is_bad = [](float sample) { return !std::isfinite(sample); };
-  if (std::ranges::count_if(samples, is_bad) == 0) return;
-  const auto bad = std::ranges::find_if(samples, is_bad);
+  if (!exceeds(samples, std::numeric_limits<float>::max())) return;
+  const auto bad = std::ranges::find_if(samples, [](float x) { return !std::isfinite(x); });
   fail<ArgumentError>("transcribe: the audio is not finite at {:.2f} seconds",
                       static_cast<double>(first + (bad - samples.begin())) / LogMel::sample_rate);
 }
