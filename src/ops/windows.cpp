@@ -10,8 +10,10 @@
 #include "autograd/record.hpp"
 #include "base/arithmetic.hpp"
 #include "base/check.hpp"
+#include "base/shape.hpp"
 #include "ops/checks.hpp"
 #include "ops/layout.hpp"
+#include "tensor/dispatch.hpp"
 
 namespace tenslet::ops {
 namespace {
@@ -172,8 +174,13 @@ Tensor Windows::view(const Tensor& x, double fill) const {
   return view_padded(*this, is_padded ? pad(x, amounts, {.value = fill}) : x.detach());
 }
 
-Tensor Windows::copy(std::string_view operation, const Tensor& x, const Dims& order) const {
-  Tensor result = row_major_copy(view(x).permute(order));
+Tensor Windows::copy(std::string_view operation, const Tensor& x, const Dims& order,
+                     const std::optional<Strides>& strides) const {
+  const Tensor windows = view(x).permute(order);
+  Tensor result =
+      empty_strided(windows.shape(), strides.value_or(contiguous_strides(windows.shape())),
+                    x.dtype(), x.device());
+  result.copy_(windows);
   if (autograd::needs(x)) {
     autograd::record(operation, result, {x}, {}, [*this, order](autograd::Backward& backward) {
       backward.add(0, sum_taps(*this, backward.gradient().permute(inverse_order(order))));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <string_view>
 
 #include <tenslet/convolution.hpp>
@@ -87,8 +88,10 @@ struct Windows {
 
   /// A view of x, or of a copy that is padded with `fill`. There is no gradient.
   Tensor view(const Tensor& x, double fill = 0) const;
-  /// A row-major copy of that view with its axes in `order`, and with a gradient.
-  Tensor copy(std::string_view operation, const Tensor& x, const Dims& order) const;
+  /// A row-major copy of that view with its axes in `order`, and with a gradient. Given
+  /// `strides`, it is laid out by those.
+  Tensor copy(std::string_view operation, const Tensor& x, const Dims& order,
+              const std::optional<Strides>& strides = {}) const;
   /// The adjoint: each element is the sum of the taps that fall on it. It has a gradient.
   Tensor sum(std::string_view operation, const Tensor& windows) const;
 };

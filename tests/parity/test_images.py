@@ -61,6 +61,7 @@ CALLS = [
         {"stride": 4, "padding": 1, "output_padding": 2},
     ),
     ("conv_transpose3d", [VOLUME, (4, 3, 2, 2, 2), (6,)], {"stride": 2, "groups": 2}),
+    ("conv3d", [(2, 26, 4, 5, 6), (6, 13, 3, 3, 3), (6,)], {"padding": 1, "groups": 2}),
     ("conv3d", [VOLUME, (6, 2, 3, 2, 3), (6,)], {"stride": (2, 1, 2), "padding": 1, "groups": 2}),
     ("max_pool3d", [VOLUME], {"kernel_size": 2, "padding": 1}),
     ("avg_pool2d", [IMAGE], {"kernel_size": 4, "ceil_mode": True, "divisor_override": 3}),
