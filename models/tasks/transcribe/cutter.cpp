@@ -85,7 +85,7 @@ void Window::drop(std::int64_t count) {
   for (Interval& interval : activity) {
     interval = {std::max<std::int64_t>(interval.start - count, 0), interval.end - count};
   }
-  samples = std::vector(samples.begin() + count, samples.end());
+  samples = {samples.begin() + count, samples.end()};
   start += count;
 }
 

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "tasks/transcribe/huge_page_allocator.hpp"
 #include "tasks/transcribe/voice_activity.hpp"
 
 namespace tenslet::models {
@@ -15,7 +16,7 @@ struct Window {
   /// The number of its first sample in the recording.
   std::int64_t start = 0;
   /// There are none for a stretch that the model need not see.
-  std::vector<float> samples{};
+  std::vector<float, HugePageAllocator<float>> samples{};
   /// Counted from `start`. It is empty only if there are no samples.
   std::vector<Interval> activity{};
   /// If it was cut in the middle of sound: the samples after it, with which the model's is full.
