@@ -22,15 +22,17 @@ using Slot = ir::Resident::Slot;
 
 /// With fewer, the launch of a resident kernel costs more than the gaps that it closes.
 constexpr std::ptrdiff_t fewest_products = 8;
+/// Of a product in a decoding step. A back end may take fewer.
+constexpr std::int64_t most_rows = 4;
 /// About as many addresses as a kernel's parameters hold.
 constexpr std::size_t most_operands = 3000;
 /// Of a buffer that passes between phases. It is enough for the logits of any vocabulary.
 constexpr std::int64_t most_passed_bytes = 1 << 21;
 
-bool is_row_product(const Node& node) {
+bool is_few_row_product(const Node& node) {
   if (!node.is<ir::Matmul>() && !node.is<ir::QuantizedMatmul>()) return false;
   const Shape& shape = node.outputs.front().layout.shape;
-  return shape.size() == 2 && shape[0] == 1;
+  return shape.size() == 2 && shape[0] <= most_rows;
 }
 
 std::optional<Phase> phase_of(const Node& node) {
@@ -194,7 +196,7 @@ std::size_t append_stretch(std::vector<Node>& nodes, const Graph& graph,
   for (std::size_t limit = graph.nodes.size();;) {
     const Stretch stretch(graph, first, limit);
     end = std::max(end, stretch.end());
-    if (std::ranges::count_if(stretch.nodes(), is_row_product) < fewest_products) break;
+    if (std::ranges::count_if(stretch.nodes(), is_few_row_product) < fewest_products) break;
     Node lowered = stretch.lower(ranges);
     if (graph.context->backend().supports(lowered.problem())) {
       nodes.push_back(std::move(lowered));
@@ -209,7 +211,7 @@ std::size_t append_stretch(std::vector<Node>& nodes, const Graph& graph,
 }  // namespace
 
 void lower_decoding_steps(Graph& graph) {
-  if (std::ranges::count_if(graph.nodes, is_row_product) < fewest_products) return;
+  if (std::ranges::count_if(graph.nodes, is_few_row_product) < fewest_products) return;
   const std::vector<LiveRange> ranges = live_ranges_of(graph, schedule_of(graph));
   std::vector<Node> nodes;
   for (std::size_t at = 0; at < graph.nodes.size();) at = append_stretch(nodes, graph, ranges, at);

@@ -32,6 +32,7 @@ struct DecoderOptions {
   /// Whether the cache is in pages of 16 slots, in reverse order.
   bool is_paged = false;
   bool has_fp8_cache = false;
+  std::int64_t batch = 1;
 };
 
 /// Its weights depend on the options alone. With `widened`, it computes with them in float32.
@@ -40,9 +41,11 @@ class Decoder {
   Decoder(const DecoderOptions& options, Device device, bool widened = false)
       : options_(options), device_(device), dtype_(widened ? float32 : options.dtype) {
     const auto& [dtype, is_quantized, is_packed, has_extras, outlier, width, hidden, heads,
-                 key_heads, dim, layers, vocabulary, capacity, is_paged, has_fp8_cache] = options;
+                 key_heads, dim, layers, vocabulary, capacity, is_paged, has_fp8_cache, batch] =
+        options;
     const std::int64_t pages = is_paged ? capacity / 16 : 1;
-    if (is_paged) page_table_ = (pages - 1 - arange(pages, int32, device)).unsqueeze(0);
+    if (is_paged)
+      page_table_ = flip(arange(batch * pages, int32, device), {0}).reshape({batch, -1});
     manual_seed(1);
     words_ = random({vocabulary, width}, 1);
     words_.select(1, 5) *= outlier;
@@ -51,32 +54,32 @@ class Decoder {
                          projections(width, {heads * dim, key_heads * dim, key_heads * dim}),
                          projections(heads * dim, {width}), projections(width, {hidden, hidden}),
                          projections(hidden, {width}),
-                         random({2, pages, key_heads, capacity / pages, dim}, 1)
+                         random({2, batch * pages, key_heads, capacity / pages, dim}, 1)
                              .to(has_fp8_cache ? float8_e4m3 : dtype_)});
     }
     last_norm_ = norm(width);
     head_ = projections(width, {vocabulary});
   }
 
-  /// A token and its position, each int32 [1], give the logits and the last hidden state.
+  /// Tokens and their positions, each int32 [batch], give the logits and the last hidden state.
   std::pair<Tensor, Tensor> operator()(const Tensor& token, const Tensor& position) const {
     const std::int64_t dim = options_.dim;
     Tensor x = embedding(token, words_);
     const Tensor angles =
-        position *
+        position.reshape({-1, 1, 1, 1}) *
         exp(arange(options_.has_extras ? dim / 4 : dim / 2, float32, device_) * -18 / dim);
     const Tensor cosines = cos(angles);
     const Tensor sines = sin(angles);
     for (const Layer& layer : layers_) {
       std::vector<Tensor> qkv = layer.qkv(layer.attention_norm(x));
-      for (Tensor& part : qkv) part = part.reshape({1, -1, 1, dim});
+      for (Tensor& part : qkv) part = part.reshape({options_.batch, -1, 1, dim});
       for (Tensor& part : std::span(qkv).first(2)) {
         part = rope(options_.has_extras ? layer.head_norm(part) : part, cosines, sines);
       }
       const Tensor attended =
           attention_with_kv_cache(qkv[0], qkv[1], qkv[2], layer.caches.select(0, 0),
                                   layer.caches.select(0, 1), position, {.page_table = page_table_});
-      const Tensor branch = layer.out(attended.reshape({1, -1}))[0];
+      const Tensor branch = layer.out(attended.reshape({options_.batch, -1}))[0];
       x = x + (options_.has_extras ? layer.branch_norm(branch) : branch);
       const std::vector<Tensor> inner = layer.gate_and_up(layer.mlp_norm(x));
       x = x + layer.down(silu(inner[0]) * inner[1])[0];

@@ -13,10 +13,6 @@ TEST_ON_EACH_DEVICE(DecodingSteps);
 
 bool is_on_cuda() { return default_device().kind() == DeviceKind::cuda; }
 
-Tensor number(int value, Device device = default_device()) {
-  return tensor(Ints{value}, {}, device);
-}
-
 float relative_error(const Tensor& got, const Tensor& expected) {
   const Tensor error = got.to(Device("cpu")).to(float32) - expected;
   return std::sqrt(sum(error * error).item() / sum(expected * expected).item());
@@ -32,13 +28,16 @@ void expect_steps(const DecoderOptions& options, std::initializer_list<int> posi
   const Device cpu("cpu");
   const Decoder reference(options, cpu, true);
   const auto step = compile(Decoder(options, default_device()));
-  if (is_on_cuda()) expect_one_resident_kernel(step.dump(number(0), number(0)));
+  const Tensor sequences = arange(options.batch, int32);
+  if (is_on_cuda()) expect_one_resident_kernel(step.dump(sequences * 0, sequences * 0));
   float tolerance = 6 * (options.dtype == bfloat16 ? 0x1p-8F : 0x1p-11F);
   // A key or value that is off by e rounds to the next FP8 number, 2^-3 away, once in 2^-3 / e.
   if (options.has_fp8_cache) tolerance = std::sqrt(tolerance * 0x1p-3F);
   for (const int position : positions) {
-    const auto [logits, hidden] = step(number(7 * position % 256), number(position));
-    const auto expected = reference(number(7 * position % 256, cpu), number(position, cpu));
+    const Tensor tokens = (7 * position + 11 * sequences) % 256;
+    const Tensor lengths = (position + 19 * sequences) % options.capacity;
+    const auto [logits, hidden] = step(tokens, lengths);
+    const auto expected = reference(tokens.to(cpu), lengths.to(cpu));
     EXPECT_LT(relative_error(logits, expected.first), tolerance) << "at " << position;
     EXPECT_LT(relative_error(hidden, expected.second), tolerance) << "at " << position;
   }
@@ -58,6 +57,14 @@ TEST_P(DecodingSteps, AgreeInEveryVariation) {
   expect_steps({.dtype = float16, .is_packed = false, .has_extras = true}, {0, 1, 47});
   expect_steps({.is_quantized = false, .has_extras = true}, {0, 1, 47});
   expect_steps({.outlier = 1e5}, {0, 1, 47});
+}
+
+TEST_P(DecodingSteps, TakeSeveralSequences) {
+  if (!is_on_cuda()) GTEST_SKIP() << "it is for CUDA's resident kernel";
+  expect_steps({.vocabulary = 20'011, .is_paged = true, .batch = 4}, {0, 1, 47});
+  expect_steps({.is_quantized = false, .has_extras = true, .batch = 3}, {0, 1, 47});
+  const SettingsScope scope(KernelPath::mma);
+  expect_steps({.is_packed = false, .vocabulary = 9001, .batch = 2}, {0, 1, 47});
 }
 
 TEST_P(DecodingSteps, AttendThroughPagesWithAnyHeadSizeAndCache) {
@@ -80,8 +87,9 @@ TEST_P(DecodingSteps, MultiplyByEveryFormat) {
     for (const RandomWeight& each : matrices) results.push_back(quantized_linear(x, each.weight));
     return results;
   });
-  const Tensor x = randn({1, 2208}, float16);
-  for (const KernelPath path : {KernelPath::sm90, KernelPath::mma}) {
+  for (const auto& [path, rows] :
+       {std::pair(KernelPath::sm90, 1), {KernelPath::mma, 1}, {KernelPath::sm90, 3}}) {
+    const Tensor x = randn({rows, 2208}, float16);
     const SettingsScope scope(path);
     expect_one_resident_kernel(step.dump(x));
     for (std::size_t at = 0; const Tensor& result : step(x)) {
@@ -99,7 +107,7 @@ TEST_P(DecodingSteps, GiveTheSameBitsOnEachRunAndFromTwoStreamsAtOnce) {
     const Stream stream(device);
     const StreamScope scope(stream);
     const auto step = compile(model);
-    const Tensor token = number(3, device);
+    const Tensor token = tensor(Ints{3}, {}, device);
     std::vector<Tensor> results(300);
     for (Tensor& logits : results) logits = step(token, token).first;
     return concat(results).to(Device("cpu"));

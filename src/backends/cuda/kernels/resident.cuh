@@ -1,5 +1,5 @@
-// The resident kernel: a whole decoding step, or a stretch of one, in one launch. At batch 1 a
-// step's kernels take a few microseconds each, and the gaps between them cost as much as the
+// The resident kernel: a whole decoding step, or a stretch of one, in one launch. In a small batch
+// a step's kernels take a few microseconds each, and the gaps between them cost as much as the
 // weights. Here one block stays on each multiprocessor and goes through the step's phases in order.
 // Sixteen warps compute, and wait only for the values that they need (resident_operands.cuh). One
 // more streams the block's weights through a ring, several phases ahead (resident_ring.cuh).

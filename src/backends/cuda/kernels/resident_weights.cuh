@@ -1,9 +1,10 @@
-// The formats of weights that the resident kernel multiplies one row by. A stage of its ring holds
-// one tile of a matrix's rows, by one *round* of columns: a slice of 128 for each warp. A warp thus
-// meets the same slices in every tile, and keeps those parts of x to itself.
+// The formats of weights that the resident kernel multiplies `tokens` rows by. A stage of its ring
+// holds one tile of a matrix's rows, by one *round* of columns: a slice of 128 for each warp. A
+// warp thus meets the same slices in every tile, and keeps those parts of x to itself.
 //
 // Each format has `fetch`, for the producer, and a `Multiplier`, which takes a lane's four values
-// of x for each round, adds up a tile's `Sums` round by round, and then stores one for each row.
+// of x for each token and round, adds up each token's `Sums` of a tile round by round, and then
+// stores one for each row.
 #pragma once
 
 #include "quantized_block.cuh"
@@ -25,7 +26,7 @@ TS_DEVICE float trade_rows(float first, float second, int mask) {
 }
 
 /// Rows of halves, aligned to 16 bytes. The arithmetic is exact f32.
-template <class T, int rows, int columns>
+template <class T, int tokens, int rows, int columns>
 struct HalfWeights {
   static constexpr int tile_rows = 4;
   static constexpr int rounds = ceil_div(columns, round_columns);
@@ -55,9 +56,11 @@ struct HalfWeights {
 
     TS_DEVICE Multiplier(u8* /*memory*/, int /*warp*/) {}
 
-    TS_DEVICE void keep(int round, const Vector<float, lane_columns>& x) { x_[round] = x; }
+    TS_DEVICE void keep(int token, int round, const Vector<float, lane_columns>& x) {
+      x_[token][round] = x;
+    }
 
-    TS_DEVICE void add(Sums& sums, const u8* stage, int round) const {
+    TS_DEVICE void add(Sums (&sums)[tokens], const u8* stage, int round) const {
       if (round * round_columns + thread_index() * lane_columns >= columns) return;
 #pragma unroll
       for (int row = 0; row < tile_rows; ++row) {
@@ -65,7 +68,10 @@ struct HalfWeights {
             reinterpret_cast<const Packed<T, lane_columns>*>(stage)[row * threads + thread_index()];
 #pragma unroll
         for (int at = 0; at < lane_columns; ++at) {
-          sums[row] = fmaf(weights.element(at), x_[round][at], sums[row]);
+#pragma unroll
+          for (int token = 0; token < tokens; ++token) {
+            sums[token][row] = fmaf(weights.element(at), x_[token][round][at], sums[token][row]);
+          }
         }
       }
     }
@@ -80,7 +86,7 @@ struct HalfWeights {
     }
 
    private:
-    Vector<float, lane_columns> x_[rounds];
+    Vector<float, lane_columns> x_[tokens][rounds];
   };
 };
 
@@ -91,7 +97,7 @@ struct HalfWeights {
 /// that share a row of A each hold a different group, and B is zero where a lane's part of k meets
 /// another group's columns. So four instructions give every lane the exact sums of its own group,
 /// for its two rows.
-template <class Format, int columns>
+template <class Format, int tokens, int columns>
 struct QuantizedWeights {
   using Scales = quantized::Scales<Format>;
   static constexpr int tile_rows = quantized::tile_rows;
@@ -100,7 +106,7 @@ struct QuantizedWeights {
   static constexpr int block_bytes = Format::block_bytes;
   /// How many parts of a group have a scale each.
   static constexpr int parts = Scales::has_halves ? 2 : 1;
-  static constexpr int memory_bytes = rounds * warps * (256 + 32 * parts);
+  static constexpr int memory_bytes = tokens * rounds * warps * (256 + 32 * parts);
 
   const u8* data;
 
@@ -120,7 +126,7 @@ struct QuantizedWeights {
     TS_DEVICE Multiplier(u8* memory, int warp)
         : slices_(reinterpret_cast<Slice*>(memory) + warp), warp_(warp) {}
 
-    TS_DEVICE void keep(int round, const Vector<float, lane_columns>& x) const {
+    TS_DEVICE void keep(int token, int round, const Vector<float, lane_columns>& x) const {
       // As integers, an infinity or a NaN is the largest, and so reaches the scale.
       u32 peak = __float_as_uint(0x1p-100F);
 #pragma unroll
@@ -144,7 +150,7 @@ struct QuantizedWeights {
       const u32 first = __byte_perm(bits[0], bits[1], 0x5140);
       const u32 second = __byte_perm(bits[2], bits[3], 0x5140);
       const int group = lane_index() / group_lanes;
-      Slice& slice = slices_[round * warps];
+      Slice& slice = slice_of(token, round);
       slice.digits[2 * group][lane_index() % group_lanes] = __byte_perm(first, second, 0x7632);
       slice.digits[2 * group + 1][lane_index() % group_lanes] =
           __byte_perm(first, second, 0x5410) ^ 0x80808080;
@@ -154,27 +160,15 @@ struct QuantizedWeights {
       __syncwarp();
     }
 
-    TS_DEVICE void add(Sums& sums, const u8* stage, int round) const {
+    TS_DEVICE void add(Sums (&sums)[tokens], const u8* stage, int round) const {
       if ((round + 1) * warps > slices && round * warps + warp_ >= slices) return;
       const int lane = lane_index();
       const u8* block = stage + warp_ * block_bytes;
       const Codes codes(block, lane);
       const Scales scales(block, lane);
-      const Slice& slice = slices_[round * warps];
-      Digits b{};
-      if (lane / 8 == lane % 4) b = slice.digits[lane / 4];
-
 #pragma unroll
-      for (int part = 0; part < parts; ++part) {
-        const Part x = slice.parts[lane % 4][part];
-        const Vector<i32, 2> products = multiply(codes, b, part * part_lanes);
-#pragma unroll
-        for (int row = 0; row < 2; ++row) {
-          const quantized::Group group = scales.group(row, part);
-          float sum = group.scale * __int2float_rn(products[row] - group.zero_point * x.sum);
-          if constexpr (Format::has_offset) sum = fmaf(group.offset, __int2float_rn(x.sum), sum);
-          sums[row] = fmaf(sum, x.scale, sums[row]);
-        }
+      for (int token = 0; token < tokens; ++token) {
+        add_token(sums[token], codes, scales, slice_of(token, round));
       }
     }
 
@@ -200,13 +194,37 @@ struct QuantizedWeights {
       i32 sum;
     };
 
-    /// A warp's part of x in one round.
+    /// A warp's part of one token in one round.
     struct Slice {
       /// B's columns: each group's high digits, then its low ones.
       Digits digits[8];
       Part parts[4][QuantizedWeights::parts];
     };
-    static_assert(rounds * warps * sizeof(Slice) == memory_bytes);
+    static_assert(tokens * rounds * warps * sizeof(Slice) == memory_bytes);
+
+    TS_DEVICE Slice& slice_of(int token, int round) const {
+      return slices_[(token * rounds + round) * warps];
+    }
+
+    TS_DEVICE static void add_token(Sums& sums, const Codes& codes, const Scales& scales,
+                                    const Slice& slice) {
+      const int lane = lane_index();
+      Digits b{};
+      if (lane / 8 == lane % 4) b = slice.digits[lane / 4];
+
+#pragma unroll
+      for (int part = 0; part < parts; ++part) {
+        const Part x = slice.parts[lane % 4][part];
+        const Vector<i32, 2> products = multiply(codes, b, part * part_lanes);
+#pragma unroll
+        for (int row = 0; row < 2; ++row) {
+          const quantized::Group group = scales.group(row, part);
+          float sum = group.scale * __int2float_rn(products[row] - group.zero_point * x.sum);
+          if constexpr (Format::has_offset) sum = fmaf(group.offset, __int2float_rn(x.sum), sum);
+          sums[row] = fmaf(sum, x.scale, sums[row]);
+        }
+      }
+    }
 
     /// Both rows' sums of codes times x, over the part that starts at word `first`. With 4 bits, a
     /// whole byte is taken for its upper code: that is 16 times it, plus the lower code.

@@ -26,6 +26,17 @@ bool meet(const Slot& a, const Slot& b) {
          b.offset < a.offset + a.layout.extent_bytes();
 }
 
+bool is_row_major(ir::Operand layout) {
+  return ir::merge_axes({&layout, 1}, 0, layout.rank()) == 1 && layout.strides[0] == 1;
+}
+
+/// Whether a product's x has the rows of a norm's result, in their order.
+bool has_same_rows(const Slot& x, const Slot& result) {
+  return x.offset == result.offset && x.layout.extent_bytes() == result.layout.extent_bytes() &&
+         x.layout.shape[-1] == result.layout.shape[-1] && is_row_major(x.layout) &&
+         is_row_major(result.layout);
+}
+
 /// The products that take all of a norm's result as their x. There are none if anything else reads
 /// it.
 std::vector<const Phase*> products_after(const Phase& norm, std::span<const Phase> phases) {
@@ -34,8 +45,7 @@ std::vector<const Phase*> products_after(const Phase& norm, std::span<const Phas
   for (const Phase& phase : phases) {
     for (const Slot& input : phase.inputs) {
       if (!meet(input, result)) continue;
-      if (!is_product(phase) || &input != &phase.inputs[0] || input.offset != result.offset ||
-          input.layout.extent_bytes() != result.layout.extent_bytes()) {
+      if (!is_product(phase) || &input != &phase.inputs[0] || !has_same_rows(input, result)) {
         return {};
       }
       products.push_back(&phase);

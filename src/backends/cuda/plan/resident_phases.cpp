@@ -20,8 +20,15 @@ constexpr std::int64_t warp_size = 32;
 constexpr std::int64_t round_columns = warps * ir::quantized::slice_columns;
 /// Four rows of a round of halves.
 constexpr int usual_stage_bytes = 4 * round_columns * 2;
-/// Past these, a thread's part of a row no longer fits its registers.
-constexpr std::int64_t most_product_columns = 16 * round_columns;
+/// Each has a quarter of the warps to finish its results.
+constexpr std::int64_t most_tokens = 4;
+constexpr std::int64_t most_pass_rows = 128;
+/// Past these, a thread's part of x no longer fits its registers.
+constexpr std::int64_t most_rounds = 16;
+/// The same over several tokens. With weights of halves x stays in registers, as floats: at 16,
+/// four tokens of Gemma 3 1B on an H200 take longer than eight do in a graph.
+constexpr std::int64_t most_quantized_token_rounds = 32;
+constexpr std::int64_t most_half_token_rounds = 8;
 constexpr std::int64_t most_norm_columns = 8192;
 /// A larger Map or norm is faster as a kernel of its own, with wide accesses.
 constexpr std::int64_t most_elements = 1 << 18;
@@ -53,12 +60,15 @@ bool can_run_product(const Phase& phase, KernelPath path) {
   const ir::Operand& x = phase.inputs[0].layout;
   const ir::Operand& weights = phase.inputs[1].layout;
   if (phase.inputs.size() + phase.outputs.size() > most_product_operands) return false;
-  if (path == KernelPath::simt || !is_half(x.dtype) || x.rank() != 2 || x.shape[0] != 1)
-    return false;
+  if (path == KernelPath::simt || !is_half(x.dtype) || x.rank() != 2) return false;
   const bool is_quantized = std::holds_alternative<ir::QuantizedMatmul>(phase.primitive);
-  return x.shape[1] <= most_product_columns && is_readable_row(phase.inputs[0]) &&
-         phase.outputs[0].layout.shape[1] <= 4 * most_elements && !is_in_scratch(phase.inputs[1]) &&
-         (is_quantized || has_runs(weights, 0, 8)) &&
+  const std::int64_t tokens = x.shape[0];
+  const std::int64_t rounds = ceil_div(x.shape[1], round_columns);
+  const std::int64_t most = is_quantized ? most_quantized_token_rounds : most_half_token_rounds;
+  return tokens <= most_tokens && rounds <= most_rounds &&
+         (tokens == 1 || tokens * rounds <= most) && is_readable_row(phase.inputs[0]) &&
+         is_small(phase.inputs[0]) && phase.outputs[0].layout.shape[1] <= 4 * most_elements &&
+         !is_in_scratch(phase.inputs[1]) && (is_quantized || has_runs(weights, 0, 8)) &&
          std::ranges::all_of(std::span(phase.inputs).subspan(2), is_small);
 }
 
@@ -130,10 +140,8 @@ bool can_run(const Phase& phase) {
 bool can_fuse_into_product(const Phase& phase) {
   const auto* norm = std::get_if<ir::Norm>(&phase.primitive);
   if (norm == nullptr || norm->centred || norm->has_residual || norm->has_bias) return false;
-  const ir::Operand& result = phase.outputs[0].layout;
   return phase.outputs.size() == 1 && is_in_scratch(phase.outputs[0]) &&
-         element_count(result.shape) == result.shape[-1] && is_readable_row(phase.outputs[0]) &&
-         std::ranges::all_of(phase.inputs, is_readable_row);
+         is_readable_row(phase.outputs[0]) && std::ranges::all_of(phase.inputs, is_readable_row);
 }
 
 Code PhaseWriter::write(const Phase& phase, const Phase* norm) {
@@ -206,31 +214,36 @@ Code PhaseWriter::write_norm(const Phase& phase, const ir::Norm& norm) {
 }
 
 Code PhaseWriter::write_product(const Phase& phase, const ir::Expr& epilogue, const Phase* norm) {
-  constexpr int partial_sum_bytes = 4 * warps * (128 + 1);
   const ir::Operand& weights = phase.inputs[1].layout;
   const std::int64_t rows = phase.outputs[0].layout.shape[1];
   const std::int64_t columns = phase.inputs[0].layout.shape[1];
+  const std::int64_t tokens = phase.inputs[0].layout.shape[0];
+  const std::int64_t pass_rows =
+      std::min(round_up(ceil_div(rows, target_.multiprocessors), warp_size), most_pass_rows);
 
-  Code code{.type = "Product", .memory_bytes = partial_sum_bytes};
+  Code code{.type = "Product",
+            .memory_bytes = static_cast<int>(4 * tokens * (pass_rows + 1) * warps)};
   parameters_.add_address(place_of(phase.inputs[1], false));
   if (const auto* matmul = std::get_if<ir::QuantizedMatmul>(&phase.primitive)) {
     const ir::quantized::Layout layout = ir::quantized::layout_of(matmul->format);
     const int slice_bytes =
         layout.scaling == ir::quantized::Scaling::two_level_symmetric ? 320 : 288;
-    code.config = fmt::format("  using Weights = resident::QuantizedWeights<{}, {}>;\n",
-                              type_name(matmul->format), columns);
-    code.memory_bytes += static_cast<int>(ceil_div(columns, round_columns)) * warps * slice_bytes;
+    code.config = fmt::format("  using Weights = resident::QuantizedWeights<{}, {}, {}>;\n",
+                              type_name(matmul->format), tokens, columns);
+    code.memory_bytes +=
+        static_cast<int>(tokens * ceil_div(columns, round_columns)) * warps * slice_bytes;
     code.stage_bytes = warps * static_cast<int>(layout.block_bytes());
   } else {
     parameters_.add(weights.strides[1]);
-    code.config = fmt::format("  using Weights = resident::HalfWeights<{}, {}, {}>;\n",
-                              type_name(weights.dtype), rows, columns);
+    code.config = fmt::format("  using Weights = resident::HalfWeights<{}, {}, {}, {}>;\n",
+                              type_name(weights.dtype), tokens, rows, columns);
     code.stage_bytes = usual_stage_bytes;
   }
   code.config += add_operands(
       "Row", norm != nullptr ? std::span(norm->inputs) : std::span(phase.inputs).first(1));
   code.config += add_elementwise("Epilogue", epilogue, phase, 2) + constant("rows", rows) +
-                 constant("columns", columns) + constant("has_norm", norm != nullptr);
+                 constant("columns", columns) + constant("tokens", tokens) +
+                 constant("pass_rows", pass_rows) + constant("has_norm", norm != nullptr);
   parameters_.add_scalars(norm != nullptr ? 1 : 0, norm != nullptr ? norm->first_scalar : 0);
   next_warp_ = next_block_ = 0;
   return code;
