@@ -1,4 +1,4 @@
-find_package(CURL 7.62 REQUIRED)
+find_package(CURL 7.70 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 

@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <ctime>
 #include <exception>
+#include <filesystem>
 
 #include "fail.hpp"
 
@@ -22,6 +23,22 @@ CURL* new_handle() {
   CURL* handle = started == CURLE_OK ? curl_easy_init() : nullptr;
   if (handle == nullptr) fail<HubError>("libcurl could not start");
   return handle;
+}
+
+/// The system's file of trusted certificates, for a libcurl that knows of none: a wheel's runs on
+/// other distributions than the one that built it. Null leaves libcurl to its own.
+const char* system_certificates() {
+  const curl_version_info_data* built = curl_version_info(CURLVERSION_NOW);
+  if (built->cainfo != nullptr || built->capath != nullptr) return nullptr;
+  constexpr std::array places{
+      "/etc/ssl/certs/ca-certificates.crt",                 // Debian, Ubuntu, Arch and Gentoo
+      "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",  // Fedora and Red Hat
+      "/etc/ssl/ca-bundle.pem",                             // SUSE
+      "/etc/ssl/cert.pem"};
+  for (const char* place : places) {
+    if (std::error_code ignored; std::filesystem::is_regular_file(place, ignored)) return place;
+  }
+  return nullptr;
 }
 
 /// libcurl counts milliseconds in an int.
@@ -168,7 +185,8 @@ void HttpClient::prepare(const std::string& url) {
     curl_easy_setopt(handle, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     curl_easy_setopt(handle, CURLOPT_XOAUTH2_BEARER, options_.token.c_str());
   }
-  if (!options_.ca_file.empty()) curl_easy_setopt(handle, CURLOPT_CAINFO, options_.ca_file.c_str());
+  const char* ca_file = options_.ca_file.empty() ? system_certificates() : options_.ca_file.c_str();
+  if (ca_file != nullptr) curl_easy_setopt(handle, CURLOPT_CAINFO, ca_file);
   if (!options_.ca_folder.empty()) {
     curl_easy_setopt(handle, CURLOPT_CAPATH, options_.ca_folder.c_str());
   }

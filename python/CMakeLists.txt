@@ -1,6 +1,6 @@
 # Builds the package into python/tenslet under the build folder, for Python_EXECUTABLE. It can be
 # imported from there, and uses the libraries in lib/.
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(fmt REQUIRED)
 
 if(NOT nanobind_DIR)
@@ -20,11 +20,13 @@ file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
 foreach(source IN LISTS sources)
   configure_file(${source} ${source} COPYONLY)
 endforeach()
-# The libraries lie where the wheel has them.
+# The libraries and the command lie where the wheel has them.
 file(CREATE_LINK ../../lib ${package}/lib SYMBOLIC)
+file(CREATE_LINK ../../bin ${package}/bin SYMBOLIC)
 
+# The stable ABI applies where pip builds for Python 3.12 or later.
 function(tenslet_extension name)
-  nanobind_add_module(${name} NB_SUPPRESS_WARNINGS ${ARGN})
+  nanobind_add_module(${name} STABLE_ABI NB_SUPPRESS_WARNINGS ${ARGN})
   tenslet_configure(${name})
   target_link_libraries(${name} PRIVATE tenslet fmt::fmt)
   set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
@@ -115,15 +117,20 @@ if(TARGET tenslet_media)
 endif()
 
 # The wheel is this component, and the Python sources.
-foreach(library tenslet tenslet_models tenslet_hub tenslet_media tenslet_codecs tenslet_onnx)
+foreach(library tenslet tenslet_models tenslet_hub tenslet_media tenslet_codecs tenslet_onnx
+    tenslet_server)
   if(TARGET ${library})
     install(TARGETS ${library} LIBRARY DESTINATION tenslet/lib COMPONENT python EXCLUDE_FROM_ALL)
   endif()
 endforeach()
+if(TARGET tenslet_cli)
+  tenslet_set_runpath(tenslet_cli $ORIGIN/../lib)
+  install(TARGETS tenslet_cli RUNTIME DESTINATION tenslet/bin COMPONENT python EXCLUDE_FROM_ALL)
+endif()
 if(TENSLET_WGPU_LIBRARY)
   file(REAL_PATH ${TENSLET_WGPU_LIBRARY} wgpu)
   install(FILES ${wgpu} DESTINATION tenslet/lib RENAME libwgpu_native.so
     COMPONENT python EXCLUDE_FROM_ALL)
 endif()
 install(DIRECTORY ${package} DESTINATION . COMPONENT python EXCLUDE_FROM_ALL
-  FILES_MATCHING PATTERN *.pyi PATTERN __pycache__ EXCLUDE REGEX "/tenslet/lib$" EXCLUDE)
+  FILES_MATCHING PATTERN *.pyi PATTERN __pycache__ EXCLUDE REGEX "/tenslet/(bin|lib)$" EXCLUDE)

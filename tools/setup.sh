@@ -24,6 +24,16 @@ apt_get() {
   "${elevate[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -q "$@" >&2
 }
 
+is_debian() { grep -q -s -x ID=debian /etc/os-release; }
+
+# Takes a folder, then apt-get's arguments. With its lists in that folder, it needs no root and
+# changes nothing of the system's.
+private_apt_get() {
+  mkdir -p "$1/lists/partial"
+  apt-get -qq -oDir::State::Lists="$1/lists" -oDir::State::status=/dev/null -oDir::Cache="$1" \
+    -oAPT::Sandbox::User="$(id -un)" "${@:2}" >&2
+}
+
 # Each argument is a package, or COMMAND:PACKAGE where a command from anywhere will do.
 need_packages() {
   # On other systems, CMake names whatever is missing.
@@ -114,6 +124,23 @@ need_cuda() {
   # The headers come last, since they are what marks the folder as whole.
   cp -rl .cuda/wheels/nvidia/*/lib .cuda/wheels/nvidia/*/include .cuda
   rm -rf .cuda/wheels
+}
+
+# Takes a folder, into which it unpacks what the core and its tests need on 64-bit Arm.
+need_aarch64_packages() {
+  need_packages aarch64-linux-gnu-g++:g++-aarch64-linux-gnu qemu-aarch64:qemu-user
+  local folder=$1 package options=(-oAPT::Architecture=arm64 -oAPT::Architectures=arm64) packages
+  # The name of fmt's library holds its version.
+  packages=("$(dpkg-query -W -f '${Depends}' libfmt-dev | grep -o 'libfmt[0-9]\+')"
+    libfmt-dev libgtest-dev librapidcheck-dev nlohmann-json3-dev)
+  [[ -f $folder/installed && $(<"$folder/installed") == "${packages[*]}" ]] && return
+  say "Unpacking ${packages[*]} for Arm into $folder"
+  rm -rf "$folder"
+  private_apt_get "$folder/apt" "${options[@]}" update
+  (cd "$folder/apt" && private_apt_get "$folder/apt" "${options[@]}" download "${packages[@]}")
+  for package in "$folder"/apt/*.deb; do dpkg-deb --extract "$package" "$folder"; done
+  rm -rf "$folder/apt"
+  echo "${packages[*]}" >"$folder/installed"
 }
 
 # Takes a folder, then packages of conda-forge's.

@@ -2,9 +2,7 @@
 // from the collector, and can be dropped without the GIL.
 #include <nanobind/stl/pair.h>
 
-#include <algorithm>
 #include <bit>
-#include <span>
 
 #include "callback.hpp"
 
@@ -44,31 +42,42 @@ bool is_same(PyObject* a, PyObject* b) {
   if (a == nullptr || b == nullptr || Py_TYPE(a) != Py_TYPE(b)) return false;
   if (PyFloat_Check(a) != 0) {
     // -0.0 differs from 0.0, and NaN equals itself.
-    return std::bit_cast<std::uint64_t>(PyFloat_AS_DOUBLE(a)) ==
-           std::bit_cast<std::uint64_t>(PyFloat_AS_DOUBLE(b));
+    return std::bit_cast<std::uint64_t>(PyFloat_AsDouble(a)) ==
+           std::bit_cast<std::uint64_t>(PyFloat_AsDouble(b));
   }
   if (PyLong_CheckExact(a) != 0 || PyUnicode_CheckExact(a) != 0 || PyBytes_CheckExact(a) != 0) {
     return PyObject_RichCompareBool(a, b, Py_EQ) == 1;
   }
   if (PyTuple_CheckExact(a) != 0) {
-    return std::ranges::equal(std::span(PySequence_Fast_ITEMS(a), PyTuple_GET_SIZE(a)),
-                              std::span(PySequence_Fast_ITEMS(b), PyTuple_GET_SIZE(b)), is_same);
+    const Py_ssize_t size = PyTuple_Size(a);
+    if (PyTuple_Size(b) != size) return false;
+    for (Py_ssize_t at = 0; at < size; ++at) {
+      if (!is_same(PyTuple_GetItem(a, at), PyTuple_GetItem(b, at))) return false;
+    }
+    return true;
   }
   return nb::isinstance<Tensor>(a) && &nb::cast<const Tensor&>(nb::handle(a)).state() ==
                                           &nb::cast<const Tensor&>(nb::handle(b)).state();
 }
 
+/// Null if the cell is empty. The stable ABI has no functions for cells.
+nb::object contents_of_cell(nb::handle cell) {
+  static const nb::handle name = PyUnicode_InternFromString("cell_contents");
+  return nb::getattr(cell, name, nb::handle());
+}
+
 /// A guard is (owner, key, expected). It reads a dict's item, a closure's cell, or else
 /// `key(owner)`. Whatever is absent counts as `missing`.
-bool holds(PyObject* guard, PyObject* missing) {
-  PyObject* owner = PyTuple_GET_ITEM(guard, 0);
-  PyObject* key = PyTuple_GET_ITEM(guard, 1);
-  PyObject* expected = PyTuple_GET_ITEM(guard, 2);
+bool holds(PyObject* guard, PyObject* missing, nb::handle cell_type) {
+  PyObject* owner = PyTuple_GetItem(guard, 0);
+  PyObject* key = PyTuple_GetItem(guard, 1);
+  PyObject* expected = PyTuple_GetItem(guard, 2);
   nb::object found;
-  if (PyCell_Check(owner) != 0) {
-    found = nb::borrow(PyCell_GET(owner));
+  if (nb::handle(owner).type().is(cell_type)) {
+    found = contents_of_cell(owner);
   } else if (PyCallable_Check(key) != 0) {
-    found = nb::steal(without_being_unwound([&] { return PyObject_CallOneArg(key, owner); }));
+    found = nb::steal(
+        without_being_unwound([&] { return PyObject_CallFunctionObjArgs(key, owner, nullptr); }));
   } else {
     found = nb::borrow(PyDict_GetItemWithError(owner, key));
   }
@@ -77,11 +86,12 @@ bool holds(PyObject* guard, PyObject* missing) {
 }
 
 /// The position of the first guard that fails, or -1. Every replay waits for this.
-std::int64_t first_failure(const nb::tuple& guards, nb::handle missing) {
-  for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(guards.ptr()); ++at) {
-    PyObject* guard = PyTuple_GET_ITEM(guards.ptr(), at);
-    if (PyTuple_CheckExact(guard) == 0 || PyTuple_GET_SIZE(guard) != 3) throw nb::type_error();
-    if (!holds(guard, missing.ptr())) return at;
+std::int64_t first_failure(const nb::tuple& guards, nb::handle missing, nb::handle cell_type) {
+  const Py_ssize_t count = PyTuple_Size(guards.ptr());
+  for (Py_ssize_t at = 0; at < count; ++at) {
+    PyObject* guard = PyTuple_GetItem(guards.ptr(), at);
+    if (PyTuple_CheckExact(guard) == 0 || PyTuple_Size(guard) != 3) throw nb::type_error();
+    if (!holds(guard, missing.ptr(), cell_type)) return at;
   }
   return -1;
 }
@@ -89,7 +99,11 @@ std::int64_t first_failure(const nb::tuple& guards, nb::handle missing) {
 }  // namespace
 
 void bind_compile(nb::module_& module) {
-  module.def("_first_failure", &first_failure);
+  // The type is static, so it needs no reference.
+  const nb::handle cell_type = nb::module_::import_("types").attr("CellType");
+  module.def("_first_failure", [cell_type](const nb::tuple& guards, nb::handle missing) {
+    return first_failure(guards, missing, cell_type);
+  });
   nb::class_<PlanCache>(module, "_PlanCache")
       .def(nb::init<>())
       .def_ro_static("capacity", &PlanCache::capacity)

@@ -16,11 +16,14 @@ std::int64_t integer_of(nb::handle number) {
 }
 
 Slice slice_of(nb::handle slice) {
-  const auto bound = [](PyObject* given) {
-    return given == Py_None ? std::nullopt : std::optional(integer_of(given));
+  static const nb::handle start = PyUnicode_InternFromString("start");
+  static const nb::handle stop = PyUnicode_InternFromString("stop");
+  static const nb::handle step = PyUnicode_InternFromString("step");
+  const auto bound = [&](nb::handle name) {
+    const nb::object given = nb::getattr(slice, name);
+    return given.is_none() ? std::nullopt : std::optional(integer_of(given));
   };
-  const auto* parts = reinterpret_cast<const PySliceObject*>(slice.ptr());
-  return {bound(parts->start), bound(parts->stop), bound(parts->step).value_or(1)};
+  return {bound(start), bound(stop), bound(step).value_or(1)};
 }
 
 /// Lists, arrays and bools are uploaded as `tenslet.tensor` does it.

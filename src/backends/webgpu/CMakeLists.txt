@@ -30,5 +30,6 @@ target_sources(tenslet_webgpu PRIVATE
   backend.cpp configuration.cpp discover.cpp kernel.cpp readback.cpp session.cpp stopwatch.cpp
   device/adapter.cpp device/batcher.cpp device/buffers.cpp device/gpu.cpp device/library.cpp
   device/pipelines.cpp device/vulkan_guard.cpp device/vulkan_hooks.cpp)
-set_source_files_properties(configuration.cpp PROPERTIES
-  COMPILE_DEFINITIONS TENSLET_WGPU_LIBRARY="${TENSLET_WGPU_LIBRARY}")
+# pip builds in a temporary folder, whose name anyone could take later. No code loads from it.
+set_source_files_properties(configuration.cpp PROPERTIES COMPILE_DEFINITIONS
+  TENSLET_WGPU_LIBRARY="$<IF:$<BOOL:${SKBUILD}>,libwgpu_native.so,${TENSLET_WGPU_LIBRARY}>")
