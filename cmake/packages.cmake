@@ -21,7 +21,6 @@ endfunction()
 
 set(missing "")
 tenslet_want(libfmt-dev fmt)
-tenslet_want(libhwy-dev hwy 1.0.3 CONFIG)
 tenslet_want(nlohmann-json3-dev nlohmann_json)
 if(TENSLET_MODELS)
   tenslet_want(libcurl4-openssl-dev CURL 7.62)

@@ -45,7 +45,7 @@ need_packages() {
 need_build_packages() {
   need_packages g++:g++ cmake:cmake ninja:ninja-build ccache:ccache pkg-config:pkg-config \
     curl-config:libcurl4-openssl-dev ffmpeg:ffmpeg ca-certificates libavcodec-dev libavformat-dev \
-    libcli11-dev libfmt-dev libgtest-dev libhwy-dev libjpeg-dev libmicrohttpd-dev libpcre2-dev \
+    libcli11-dev libfmt-dev libgtest-dev libjpeg-dev libmicrohttpd-dev libpcre2-dev \
     libpng-dev libprotozero-dev librapidcheck-dev libswresample-dev libtiff-dev libutf8proc-dev \
     nlohmann-json3-dev zlib1g-dev ip:iproute2 mpirun:openmpi-bin
 }

@@ -78,7 +78,7 @@ def test_cpack_makes_a_deb_and_a_tarball(prefix, tmp_path):
         assert {entry.name.partition("/")[2] for entry in archive if not entry.isdir()} == installed
 
     (deb,) = tmp_path.glob("*.deb")
-    assert "libhwy" in run("dpkg-deb", "--field", deb, "Depends")
+    assert "libfmt" in run("dpkg-deb", "--field", deb, "Depends")
     run("dpkg-deb", "--extract", deb, tmp_path / "root")
     command = tmp_path / "root/usr/bin/tenslet"
     (vector,) = json.loads(run(command, "--json", "embed", "--model", MINILM, "Hi"))["embeddings"]
@@ -129,7 +129,7 @@ def test_a_parent_project_builds_and_runs(tmp_path):
 
 
 def test_missing_packages_are_named_together(tmp_path):
-    hidden = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("hwy", "CURL")]
+    hidden = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("fmt", "CURL")]
     done = subprocess.run(["cmake", "-S", ROOT, "-B", tmp_path, *hidden], capture_output=True)
     assert done.returncode != 0
-    assert b"sudo apt install libhwy-dev libcurl4-openssl-dev\n" in done.stderr
+    assert b"sudo apt install libfmt-dev libcurl4-openssl-dev\n" in done.stderr

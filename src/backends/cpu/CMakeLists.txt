@@ -1,4 +1,4 @@
-find_package(hwy 1.0.3 CONFIG REQUIRED)
+include(${PROJECT_SOURCE_DIR}/cmake/highway.cmake)
 
 target_sources(tenslet_objects PRIVATE
   backend.cpp pool.cpp program.cpp tiling.cpp
@@ -14,11 +14,12 @@ target_sources(tenslet_objects PRIVATE
 target_sources(tenslet_objects PRIVATE
   kernels/cached_attention.cpp kernels/dequantize.cpp kernels/matmul_quantized.cpp
   kernels/paged_cache.cpp simd/quantized_routines.cpp)
-target_link_libraries(tenslet_objects PRIVATE hwy::hwy)
+# Only the sources in simd/ include Highway.
+target_link_libraries(tenslet_objects PRIVATE $<LINK_ONLY:tenslet_highway>)
 
 # The vector math recovers rounding errors, which a multiply and add fused unasked would spoil.
 # Blocks hold floats and integers in turn.
 # Unoptimised, every lane operation is a call, so debug builds optimise these files too.
 set_source_files_properties(simd/routines.cpp simd/quantized_routines.cpp
   TARGET_DIRECTORY tenslet_objects
-  PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=off;-fno-strict-aliasing")
+  PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=off;-fno-strict-aliasing;-isystem${highway}")
