@@ -126,23 +126,6 @@ need_cuda() {
   rm -rf .cuda/wheels
 }
 
-# Takes a folder, into which it unpacks what the core and its tests need on 64-bit Arm.
-need_aarch64_packages() {
-  need_packages aarch64-linux-gnu-g++:g++-aarch64-linux-gnu qemu-aarch64:qemu-user
-  local folder=$1 package options=(-oAPT::Architecture=arm64 -oAPT::Architectures=arm64) packages
-  # The name of fmt's library holds its version.
-  packages=("$(dpkg-query -W -f '${Depends}' libfmt-dev | grep -o 'libfmt[0-9]\+')"
-    libfmt-dev libgtest-dev librapidcheck-dev nlohmann-json3-dev)
-  [[ -f $folder/installed && $(<"$folder/installed") == "${packages[*]}" ]] && return
-  say "Unpacking ${packages[*]} for Arm into $folder"
-  rm -rf "$folder"
-  private_apt_get "$folder/apt" "${options[@]}" update
-  (cd "$folder/apt" && private_apt_get "$folder/apt" "${options[@]}" download "${packages[@]}")
-  for package in "$folder"/apt/*.deb; do dpkg-deb --extract "$package" "$folder"; done
-  rm -rf "$folder/apt"
-  echo "${packages[*]}" >"$folder/installed"
-}
-
 # Takes a folder, then packages of conda-forge's.
 need_conda_packages() {
   local folder=$1

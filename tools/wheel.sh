@@ -80,8 +80,10 @@ wheel() {
   mapfile -t options < <(compiler_options)
   options+=("${webgpu_options[@]:?}" -DCMAKE_PREFIX_PATH="$minimal")
   rm -rf $stages
-  CMAKE_BUILD_PARALLEL_LEVEL=${cores:?} python -m pip wheel --no-deps --no-build-isolation \
-    --wheel-dir $stages/built -Cbuild-dir=build-wheel "${options[@]/#-D/-Ccmake.define.}" . >&2
+  # ccache's keys hold the compiler's name, and Python would choose g++ where CMake chooses c++.
+  CXX=${CXX:-c++} CMAKE_BUILD_PARALLEL_LEVEL=${cores:?} python -m pip wheel --no-deps \
+    --no-build-isolation --wheel-dir $stages/built -Cbuild-dir=build-wheel \
+    "${options[@]/#-D/-Ccmake.define.}" . >&2
 
   stage "Bundling its libraries"
   LD_LIBRARY_PATH=$minimal/lib auditwheel repair --wheel-dir $stages/repaired $stages/built/*.whl

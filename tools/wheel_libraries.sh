@@ -13,7 +13,7 @@ build_curl() {
   # The hub client looks for the certificates, since each distribution has its own place for them.
   install_with_cmake -DBUILD_CURL_EXE=OFF -DBUILD_TESTING=OFF -DHTTP_ONLY=ON -DCURL_USE_OPENSSL=ON \
     -DCURL_CA_BUNDLE=none -DCURL_CA_PATH=none -DCURL_USE_LIBPSL=OFF -DCURL_USE_LIBSSH2=OFF \
-    -DUSE_LIBIDN2=OFF -DCURL_ENABLE_EXPORT_TARGET=OFF
+    -DUSE_LIBIDN2=OFF
   keep_licences curl COPYING
 }
 

@@ -3,6 +3,7 @@
 #include <nanobind/stl/pair.h>
 
 #include <bit>
+#include <span>
 
 #include "callback.hpp"
 
@@ -60,12 +61,6 @@ bool is_same(PyObject* a, PyObject* b) {
                                           &nb::cast<const Tensor&>(nb::handle(b)).state();
 }
 
-/// Null if the cell is empty. The stable ABI has no functions for cells.
-nb::object contents_of_cell(nb::handle cell) {
-  static const nb::handle name = PyUnicode_InternFromString("cell_contents");
-  return nb::getattr(cell, name, nb::handle());
-}
-
 /// A guard is (owner, key, expected). It reads a dict's item, a closure's cell, or else
 /// `key(owner)`. Whatever is absent counts as `missing`.
 bool holds(PyObject* guard, PyObject* missing, nb::handle cell_type) {
@@ -74,7 +69,8 @@ bool holds(PyObject* guard, PyObject* missing, nb::handle cell_type) {
   PyObject* expected = PyTuple_GetItem(guard, 2);
   nb::object found;
   if (nb::handle(owner).type().is(cell_type)) {
-    found = contents_of_cell(owner);
+    // The stable ABI has no functions for cells.
+    found = nb::getattr(owner, "cell_contents", missing);
   } else if (PyCallable_Check(key) != 0) {
     found = nb::steal(
         without_being_unwound([&] { return PyObject_CallFunctionObjArgs(key, owner, nullptr); }));

@@ -16,14 +16,11 @@ std::int64_t integer_of(nb::handle number) {
 }
 
 Slice slice_of(nb::handle slice) {
-  static const nb::handle start = PyUnicode_InternFromString("start");
-  static const nb::handle stop = PyUnicode_InternFromString("stop");
-  static const nb::handle step = PyUnicode_InternFromString("step");
-  const auto bound = [&](nb::handle name) {
-    const nb::object given = nb::getattr(slice, name);
+  const auto bound = [](const nb::object& given) {
     return given.is_none() ? std::nullopt : std::optional(integer_of(given));
   };
-  return {bound(start), bound(stop), bound(step).value_or(1)};
+  return {bound(slice.attr("start")), bound(slice.attr("stop")),
+          bound(slice.attr("step")).value_or(1)};
 }
 
 /// Lists, arrays and bools are uploaded as `tenslet.tensor` does it.

@@ -3,6 +3,7 @@
 TENSLET_BUILD        the build folder, with TENSLET_PYTHON on (default: build/)
 TENSLET_TEST_MINILM  a folder to use in place of the hub's all-MiniLM-L6-v2
 TENSLET_THOROUGH     1 builds the wheel with nanobind from its own requirements
+TENSLET_WHEEL_PYTHON a Python of 3.12 or later, in which to test the wheel in dist/
 """
 
 import os

@@ -33,7 +33,7 @@ def test_the_wheel_installs_and_runs_the_examples(tmp_path):
         names = set(archive.namelist())
         library = archive.read("tenslet/lib/libtenslet.so")
     assert (b"libnvrtc" in library) == (options["TENSLET_CUDA"] == "ON")
-    assert b"pip-build-env" not in library
+    assert b"pip-build-env" not in library and b"/lib/libwgpu_native.so" not in library
     assert {"tenslet/py.typed", "tenslet/_core/__init__.pyi", "tenslet/_models.pyi"} <= names
     assert ("tenslet/lib/libwgpu_native.so" in names) == (BUILD / "wgpu-headers").exists()
 
@@ -45,6 +45,8 @@ def test_the_wheel_installs_and_runs_the_examples(tmp_path):
     (tmp_path / "dot.pgm").write_bytes(b"P5 1 1 255 a")
     program = "import tenslet as ts; print(ts.media.read_picture('dot.pgm'))"
     assert run(python, "-c", program, cwd=tmp_path) == "[[[97 97 97]]]\n"
+    command = tmp_path / "venv/bin/tenslet"
+    assert run(command, "--json", "devices") == run(BUILD / "bin/tenslet", "--json", "devices")
     examples = shutil.copytree(EXAMPLES, tmp_path / "examples")
     assert_encoded(run(python, "encoder_block.py", cwd=examples))
     assert_embedded(run(python, "embeddings.py", MINILM, cwd=examples))
