@@ -23,7 +23,7 @@ build_ffmpeg() {
   containers+=,mp3,mpegps,mpegts,nistsphere,ogg,pvf,sds,tta,voc,w64,wav,wv,wve
   containers+=,dts,h264,hevc,loas,m4v,mpegvideo
   local sound='aac,aac_latm,ac3,adpcm_*,alac,amrnb,amrwb,ape,dca,eac3,eightsvx_*,flac,g723_1,gsm*'
-  sound+=',mlp,mp1float,mp2float,mp3float,nellymoser,opus,pcm_*,speex,truehd,tta,vorbis,wavpack,wma*'
+  sound+=',mlp,mp1*,mp2*,mp3*,nellymoser,opus,pcm_*,speex,truehd,tta,vorbis,wavpack,wma*'
   ./configure --prefix="$minimal" --enable-shared --disable-static --disable-autodetect \
     --disable-everything --disable-programs --disable-doc --disable-debug --disable-network \
     --disable-avdevice --disable-avfilter --disable-swscale --disable-x86asm --enable-zlib \

@@ -163,4 +163,4 @@ def test_it_finds_the_certificates_of_each_distribution(venv, hub, tmp_path, pla
         text=True,
     )
     assert done.returncode == 1
-    assert ("404" if is_trusted else "SSL certificate problem") in done.stderr
+    assert ("has no such model" if is_trusted else "SSL certificate problem") in done.stderr
