@@ -10,6 +10,7 @@
 #include "graph/schedule.hpp"
 #include "graph/siblings.hpp"
 #include "ir/indexer.hpp"
+#include "runtime/derived.hpp"
 #include "runtime/faults.hpp"
 #include "runtime/profiler.hpp"
 
@@ -229,6 +230,16 @@ void Plan::launch(const Frame& frame, Replay& replay) const {
   if (writes_shared_state_) lock.lock();
   runtime::StreamTimeline& timeline = graph_.context->current_timeline();
   for (const auto& [id, access] : accesses_) frame.storage(id)->order(timeline, access);
+  const runtime::ReadOnlyInputs read_only([this, &frame](std::uintptr_t address) -> const Storage* {
+    const Storage* holder = nullptr;
+    for (const auto& [id, access] : accesses_) {
+      if (!runtime::ReadOnlyInputs::holds(*frame.storage(id), address)) continue;
+      // Several buffers may lie in one storage.
+      if (access == runtime::Access::write) return nullptr;
+      holder = frame.storage(id).get();
+    }
+    return holder;
+  });
   if (runtime::Profiler* profiler = runtime::Profiler::current()) [[unlikely]] {
     std::vector<runtime::Profiler::Item> items;
     items.reserve(graph_.nodes.size());

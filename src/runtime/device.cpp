@@ -9,6 +9,7 @@
 
 #include "base/check.hpp"
 #include "runtime/context.hpp"
+#include "runtime/derived.hpp"
 
 namespace tenslet {
 namespace {
@@ -152,7 +153,10 @@ Stats stats(Device device) {
 
 void reset_peak_bytes(Device device) { Context::of(device).allocator().reset_peak(); }
 
-void release_cached_memory(Device device) { Context::of(device).allocator().release_cached(); }
+void release_cached_memory(Device device) {
+  if (device.kind() == DeviceKind::cpu) runtime::drop_derived();
+  Context::of(device).allocator().release_cached();
+}
 
 std::int64_t reserved_bytes(Device device) {
   return Context::of(device).allocator().usage().reserved;
@@ -161,6 +165,7 @@ std::int64_t reserved_bytes(Device device) {
 void set_memory_limit(std::optional<std::int64_t> bytes, Device device) {
   require(bytes.value_or(0) >= 0, "set_memory_limit: expected zero or more bytes, but got {}",
           bytes.value_or(0));
+  if (bytes && device.kind() == DeviceKind::cpu) runtime::drop_derived();
   Context::of(device).allocator().set_limit(bytes);
 }
 

@@ -39,6 +39,11 @@ std::shared_ptr<Storage> Exchange::find_lent(std::uintptr_t begin, std::uintptr_
   return end <= start + storage->bytes() ? storage : nullptr;
 }
 
+bool Exchange::is_lent(const Storage& storage) {
+  const std::lock_guard lock(mutex_);
+  return lent_.contains(flat(storage.address()));
+}
+
 std::shared_ptr<Storage> Exchange::adopt(std::uintptr_t begin, std::uintptr_t end,
                                          std::shared_ptr<void> owner) {
   std::list<Borrowing> added{

@@ -25,6 +25,8 @@ class Exchange {
   std::shared_ptr<void> lend(const std::shared_ptr<Storage>& storage,
                              std::optional<std::uintptr_t> stream);
 
+  bool is_lent(const Storage& storage);
+
   /// Gives back the borrowed memory that no tensor views and no queued work uses.
   void give_back() noexcept;
 

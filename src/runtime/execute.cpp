@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/indexer.hpp"
+#include "runtime/derived.hpp"
 #include "runtime/exchange.hpp"
 #include "runtime/faults.hpp"
 #include "runtime/profiler.hpp"
@@ -55,6 +56,11 @@ void queue(const ir::Primitive& primitive, std::span<const View* const> operands
   }
   faults.choose_slot(context, ir::checks_indices(primitive));
   faults.bind(launch);
+  const ReadOnlyInputs read_only([read = operands.first(inputs)](std::uintptr_t address) {
+    const auto found = std::ranges::find_if(
+        read, [&](const View* input) { return ReadOnlyInputs::holds(*input->storage, address); });
+    return found == read.end() ? nullptr : (*found)->storage.get();
+  });
   if (Profiler* profiler = Profiler::current()) [[unlikely]] {
     const Profiler::Item item{{}, problem_of(primitive, operands, inputs), kernel, launch};
     profiler->run(context, timeline, nullptr, {&item, 1});

@@ -4,6 +4,8 @@
 #include <memory>
 #include <utility>
 
+#include "runtime/derived.hpp"
+
 namespace tenslet::runtime {
 
 Storage::Storage(Context& context, std::int64_t bytes) : context_(context), bytes_(bytes) {
@@ -34,6 +36,7 @@ std::uint64_t Storage::next_number() {
 }
 
 Storage::~Storage() {
+  drop_derived(*this);
   if (block_ != nullptr) {
     context_.allocator().free(block_, home_.next);
   } else {

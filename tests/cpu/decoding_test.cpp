@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstring>
 #include <numeric>
 #include <vector>
 
@@ -17,33 +16,11 @@ constexpr Word nan = 0xFFFFFFFF;
 
 double value_at(const Memory& memory, std::int64_t at) { return std::bit_cast<float>(memory[at]); }
 
-Memory memory_of(const Tensor& bytes) {
-  const std::vector<std::uint8_t> data = bytes.to_vector<std::uint8_t>();
-  Memory memory(data.size() / sizeof(Word));
-  std::memcpy(memory.data(), data.data(), data.size());
-  return memory;
-}
-
 class Decoding : public EachTarget {
  protected:
-  /// Gives the first output, which is dense and f32. Any others are the inputs from `in_place` on.
   static Memory run(const ir::Problem& problem, const std::vector<Memory>& inputs,
                     const std::vector<Word>& scalars = {}, std::size_t in_place = 0) {
-    Memory first;
-    for (const int threads : {1, 2, 5}) {
-      std::vector<Memory> copies = inputs;
-      Memory output(problem.outputs[0].extent_bytes() / sizeof(Word), nan);
-      std::vector<Memory*> operands;
-      for (Memory& input : copies) operands.push_back(&input);
-      operands.push_back(&output);
-      for (std::size_t at = 1; at < problem.outputs.size(); ++at) {
-        operands.push_back(&copies[in_place + at - 1]);
-      }
-      launch(simd(), threads, problem, operands, scalars);
-      if (threads == 1) first = output;
-      EXPECT_TRUE(output == first) << threads << " threads";
-    }
-    return first;
+    return same_on_any_threads(simd(), problem, inputs, scalars, in_place);
   }
 };
 

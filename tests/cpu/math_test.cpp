@@ -116,6 +116,20 @@ TEST_P(Math, GelusKeepTheirTails) {
   });
 }
 
+TEST_P(Math, TheFastGeluIsFinerThanBfloat16) {
+  const Memory exact = apply(Op::gelu_erf);
+  Memory fast(samples().size());
+  simd().fast_operation(Op::gelu_erf)(
+      {reinterpret_cast<const Word*>(samples().data()), Argument::varying}, {}, {},
+      std::ssize(fast), fast.data());
+  for (std::size_t at = 0; at < fast.size(); ++at) {
+    const auto got = std::bit_cast<float>(fast[at]);
+    const auto want = std::bit_cast<float>(exact[at]);
+    if (got == want || (std::isnan(got) && std::isnan(want))) continue;
+    ASSERT_LE(std::abs(got - want), 0x1p-12 * std::abs(want) + 1e-36) << samples()[at];
+  }
+}
+
 TEST_P(Math, ConversionToIntegerSaturates) {
   const Memory results = apply(Op::convert);
   for (std::size_t at = 0; at < results.size(); ++at) {

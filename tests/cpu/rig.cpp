@@ -1,6 +1,7 @@
 #include "cpu/rig.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <random>
 #include <utility>
 
@@ -38,6 +39,13 @@ Memory random_memory(const ir::Operand& operand, unsigned seed) {
   return memory;
 }
 
+Memory memory_of(const Tensor& bytes) {
+  const std::vector<std::uint8_t> data = bytes.to_vector<std::uint8_t>();
+  Memory memory(data.size() / sizeof(Word));
+  std::memcpy(memory.data(), data.data(), data.size());
+  return memory;
+}
+
 void launch(const Routines& simd, int threads, const ir::Problem& problem,
             const std::vector<Memory*>& operands, const std::vector<Word>& scalars) {
   const auto address = [](void* data) {
@@ -54,6 +62,27 @@ void launch(const Routines& simd, int threads, const ir::Problem& problem,
   backend->launch(*backend->make_queue(), call);
   EXPECT_EQ(std::count(workspace.begin() + used, workspace.end(), nan), 1024)
       << kernel->name << " wrote past its workspace";
+}
+
+Memory same_on_any_threads(const Routines& simd, const ir::Problem& problem,
+                           const std::vector<Memory>& inputs, const std::vector<Word>& scalars,
+                           std::size_t in_place) {
+  constexpr Word nan = 0xFFFFFFFF;
+  Memory first;
+  for (const int threads : {1, 2, 5}) {
+    std::vector<Memory> copies = inputs;
+    Memory output(ceil_div(problem.outputs[0].extent_bytes(), sizeof(Word)), nan);
+    std::vector<Memory*> operands;
+    for (Memory& input : copies) operands.push_back(&input);
+    operands.push_back(&output);
+    for (std::size_t at = 1; at < problem.outputs.size(); ++at) {
+      operands.push_back(&copies[in_place + at - 1]);
+    }
+    launch(simd, threads, problem, operands, scalars);
+    if (threads == 1) first = output;
+    EXPECT_TRUE(output == first) << threads << " threads";
+  }
+  return first;
 }
 
 }  // namespace tenslet::cpu

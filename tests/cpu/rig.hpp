@@ -7,6 +7,8 @@
 
 #include <gtest/gtest.h>
 
+#include <tenslet/tensor.hpp>
+
 #include "backends/cpu/simd/routines.hpp"
 #include "ir/primitive.hpp"
 
@@ -32,8 +34,17 @@ using Memory = std::vector<Word>;
 /// Seeded floats in [-1, 1), bools, or small integers.
 Memory random_memory(const ir::Operand& operand, unsigned seed);
 
+/// Of a uint8 tensor.
+Memory memory_of(const Tensor& bytes);
+
 /// Launches a problem on one piece of memory for each operand. The workspace starts as NaN.
 void launch(const Routines& simd, int threads, const ir::Problem& problem,
             const std::vector<Memory*>& operands, const std::vector<Word>& scalars = {});
+
+/// Launches it on several numbers of threads, expects the same bits, and gives the first output,
+/// which is dense. Any others are the inputs from `in_place` on.
+Memory same_on_any_threads(const Routines& simd, const ir::Problem& problem,
+                           const std::vector<Memory>& inputs, const std::vector<Word>& scalars = {},
+                           std::size_t in_place = 0);
 
 }  // namespace tenslet::cpu

@@ -95,6 +95,26 @@ TEST_P(Threads, Attention) {
       {ir::word(0.7F)});
 }
 
+TEST_P(Threads, AttentionInBfloat16) {
+  const ir::Operand queries = dense({1, 2, 611, 24}, bfloat16);
+  const ir::Operand keys = dense({1, 1, 300, 24}, bfloat16);
+  const ir::Operand mask{bool_, {1, 2, 611, 300}, {0, 0, 300, 1}};
+  expect_same_bits(
+      {ir::Attention{.causal = true, .diagonal = -20}, {queries, keys, keys, mask}, {queries}},
+      {ir::word(0.7F)});
+}
+
+// Some bands of these channels-last images are read in place, and others are gathered.
+TEST_P(Threads, Convolution) {
+  for (const DType dtype : {float32, bfloat16}) {
+    const auto image = [&](std::int64_t channels) {
+      return ir::Operand{dtype, {1, channels, 3, 150}, {0, 1, 150 * channels, channels}};
+    };
+    const ir::Conv conv{.filtering = {.window = {.padding = {1, 4}, .dilation = {1, 2}}}};
+    expect_same_bits({conv, {image(40), dense({50, 40, 3, 5}, dtype)}, {image(50)}});
+  }
+}
+
 TEST_P(Threads, AttentionGradient) {
   const ir::Operand queries = dense({1, 4, 211, 24});
   const ir::Operand keys = dense({1, 2, 300, 24});

@@ -42,6 +42,7 @@ std::vector<KernelPath> paths() {
 
 /// `got` is x times the matrix, plus an addend. The error may be a rounding of the result and of
 /// each weight, which are independent. CUDA's tensor cores also have scales and centres rounded.
+/// The CPU rounds bfloat16 activations to 127ths of the largest of each 32.
 void expect_product(const Tensor& got, const Tensor& x, const RandomWeight& matrix,
                     const Tensor& addend) {
   const std::int64_t out = matrix.weight.out;
@@ -51,6 +52,11 @@ void expect_product(const Tensor& got, const Tensor& x, const RandomWeight& matr
   const Floats addends = floats(addend.expand(got.shape()));
   const double epsilon = x.dtype() == bfloat16 ? 0x1p-8 : x.dtype() == float16 ? 0x1p-11 : 0x1p-20;
   const bool rounds_scales = is_cuda() && x.dtype() != float32;
+  const bool rounds_x = default_device().kind() == DeviceKind::cpu && x.dtype() == bfloat16;
+  std::vector<double> steps(rows.size() / 32);
+  for (std::size_t at = 0; rounds_x && at < rows.size(); ++at) {
+    steps[at / 32] = std::max(steps[at / 32], std::abs(rows[at]) / 127.0);
+  }
   ASSERT_EQ(got.dtype(), x.dtype());
   ASSERT_EQ(std::ssize(results), x.numel() / in * out);
   for (std::int64_t at = 0; at < std::ssize(results); ++at) {
@@ -59,14 +65,18 @@ void expect_product(const Tensor& got, const Tensor& x, const RandomWeight& matr
     const double* centres = &matrix.centres[at % out * in];
     double sum = addends[at];
     double squares = 0;
+    double variance = 0;
     for (std::int64_t k = 0; k < in; ++k) {
       const double term = row[k] * weights[k];
       const double centre = row[k] * centres[k];
       sum += term;
       squares += term * term;
+      const double step = steps[(at / out * in + k) / 32] * weights[k];
+      variance += step * step / 12;
       if (rounds_scales) squares += (term - centre) * (term - centre) + centre * centre;
     }
-    ASSERT_NEAR(results[at], sum, epsilon * (std::abs(sum) + 3 * std::sqrt(squares)))
+    ASSERT_NEAR(results[at], sum,
+                epsilon * (std::abs(sum) + 3 * std::sqrt(squares)) + 4 * std::sqrt(variance))
         << "at row " << at / out << ", column " << at % out;
   }
 }

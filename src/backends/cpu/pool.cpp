@@ -1,5 +1,6 @@
 #include "backends/cpu/pool.hpp"
 
+#include <array>
 #include <cfenv>
 #include <memory>
 #include <new>
@@ -17,33 +18,67 @@ using runtime::Signal;
 /// One call of `share`. It lives on the caller's stack.
 class Pool::Loop {
  public:
-  std::int64_t count;
-  std::int64_t least;
-  std::int64_t most;
-  int workers;
-  const void* body;
-  Function function;
-  /// The caller's rounding and flushing of subnormals, which workers adopt to give the same bits.
-  std::fenv_t environment{};
-  alignas(cache_line) std::atomic<std::int64_t> next{0};
+  Loop(std::int64_t count, std::int64_t grain, Order order, int threads, const void* body,
+       Function function)
+      : workers(threads),
+        count_(count),
+        grain_(grain),
+        order_(order),
+        body_(body),
+        function_(function),
+        part_count_(order == Order::by_parts ? std::min(threads, max_parts) : 1) {
+    const std::int64_t grains = ceil_div(count, grain);
+    for (int at = 0; at < part_count_; ++at) {
+      parts_[at].next = grains * at / part_count_;
+      parts_[at].end = grains * (at + 1) / part_count_;
+    }
+  }
 
   /// Runs one range. Returns false if none was left.
-  bool step(int worker) noexcept {
-    std::int64_t begin = next.load(std::memory_order_relaxed);
-    std::int64_t end = 0;
-    do {
-      if (begin == count) return false;
-      const std::int64_t share = (count - begin) / (std::int64_t{2} * workers);
-      end = std::min(count, begin + std::clamp(share, least, most));
-    } while (!next.compare_exchange_weak(begin, end, std::memory_order_relaxed));
-    function(body, begin, end, worker);
-    return true;
+  bool step(int worker) {
+    return std::any_of(parts_.begin(), parts_.begin() + part_count_,
+                       [&](Part& part) { return step(part, worker); });
   }
 
   void finish(int worker) {
-    while (step(worker)) {
+    for (int at = 0; at < part_count_; ++at) {
+      while (step(parts_[(worker + at) % part_count_], worker)) {
+      }
     }
   }
+
+  const int workers;
+  /// The caller's rounding and flushing of subnormals, which workers adopt to give the same bits.
+  std::fenv_t environment{};
+
+ private:
+  static constexpr int max_parts = 64;
+
+  /// Counted in grains.
+  struct alignas(cache_line) Part {
+    std::int64_t next;
+    std::int64_t end;
+  };
+
+  bool step(Part& part, int worker) noexcept {
+    const std::atomic_ref next(part.next);
+    std::int64_t begin = next.load(std::memory_order_relaxed);
+    std::int64_t end = 0;
+    do {
+      if (begin == part.end) return false;
+      end = begin + (order_ == Order::by_parts ? ceil_div(part.end - begin, 2) : 1);
+    } while (!next.compare_exchange_weak(begin, end, std::memory_order_relaxed));
+    function_(body_, begin * grain_, std::min(end * grain_, count_), worker);
+    return true;
+  }
+
+  std::int64_t count_;
+  std::int64_t grain_;
+  Order order_;
+  const void* body_;
+  Function function_;
+  int part_count_;
+  std::array<Part, max_parts> parts_;
 };
 
 /// The worker threads of one process. A caller waits only for those that have joined its loop, so
@@ -129,9 +164,9 @@ Pool::Workers* Pool::workers_of_process() noexcept {
   return workers_.compare_exchange_strong(current, fresh.get()) ? fresh.release() : current;
 }
 
-void Pool::share(std::int64_t count, std::int64_t least, std::int64_t most, const void* body,
+void Pool::share(std::int64_t count, std::int64_t grain, Order order, const void* body,
                  Function function) {
-  Loop loop{count, least, most, workers(count, least), body, function};
+  Loop loop(count, grain, order, workers(count, grain), body, function);
   Workers* threads = workers_of_process();
   if (threads == nullptr) return loop.finish(0);
   while (!threads->try_run(loop) && loop.step(0)) {

@@ -26,18 +26,19 @@ class Pool {
   }
 
   /// Calls `body(begin, end, worker)` on ranges that cover [0, count), and returns when all are
-  /// done. Ranges go out in order to whichever thread is free, and shrink towards the end, down to
+  /// done. Each thread starts on a part of its own, which is the same in each call and so may be in
+  /// its caches, and then helps with the others. Ranges shrink towards the end of a part, down to
   /// `grain` items, so that the threads finish together. No two calls at once have the same
   /// `worker`, which is below `workers(count, grain)`. The body must not throw.
   template <class Body>
   void split(std::int64_t count, std::int64_t grain, const Body& body) {
-    run(count, grain, count, body);
+    run(count, grain, Order::by_parts, body);
   }
 
   /// Calls `body(task, worker)` for each task, handing them out one by one and in order.
   template <class Body>
   void for_each(std::int64_t tasks, const Body& body) {
-    run(tasks, 1, 1, [&](std::int64_t begin, std::int64_t end, int worker) {
+    run(tasks, 1, Order::one_by_one, [&](std::int64_t begin, std::int64_t end, int worker) {
       for (std::int64_t task = begin; task < end; ++task) body(task, worker);
     });
   }
@@ -45,18 +46,19 @@ class Pool {
  private:
   class Workers;
   class Loop;
+  enum class Order : std::uint8_t { by_parts, one_by_one };
   using Function = void (*)(const void* body, std::int64_t begin, std::int64_t end, int worker);
 
   template <class Body>
-  void run(std::int64_t count, std::int64_t least, std::int64_t most, const Body& body) {
-    if (size_ == 1 || count <= least) return body(0, count, 0);
-    share(count, least, most, &body,
+  void run(std::int64_t count, std::int64_t grain, Order order, const Body& body) {
+    if (size_ == 1 || count <= grain) return body(0, count, 0);
+    share(count, grain, order, &body,
           [](const void* erased, std::int64_t begin, std::int64_t end, int worker) {
             (*static_cast<const Body*>(erased))(begin, end, worker);
           });
   }
 
-  void share(std::int64_t count, std::int64_t least, std::int64_t most, const void* body,
+  void share(std::int64_t count, std::int64_t grain, Order order, const void* body,
              Function function);
   /// Null if there is no memory for one.
   Workers* workers_of_process() noexcept;

@@ -90,7 +90,27 @@ bool Program::fits(const ir::Expr& expr) {
   return std::ssize(expr.code) <= most || allocate_registers(expr).count <= most;
 }
 
-Program::Program(const ir::Expr& expr, const Routines& simd) : simd_(simd) {
+std::optional<Program::LinearForm> Program::linear_form(const ir::Expr& expr) {
+  if (expr.results.size() != 1) return std::nullopt;
+  const auto is_addend = [](const ir::Instruction& value) {
+    return value.op == Op::input && value.immediate != 0;
+  };
+  ir::Instruction value = expr.code[expr.results[0]];
+  LinearForm form{.has_gelu = value.op == Op::gelu_erf};
+  if (form.has_gelu) value = expr.code[value.arguments[0]];
+  while (value.op == Op::add && form.addends.size() < LinearEpilogue::max_addends) {
+    ir::Instruction addend = expr.code[value.arguments[1]];
+    value = expr.code[value.arguments[0]];
+    if (!is_addend(addend)) std::swap(value, addend);
+    if (!is_addend(addend)) return std::nullopt;
+    form.addends.insert(form.addends.begin(), static_cast<int>(addend.immediate));
+  }
+  if (value.op != Op::input || value.immediate != 0) return std::nullopt;
+  return form;
+}
+
+Program::Program(const ir::Expr& expr, const Routines& simd)
+    : simd_(simd), linear_(linear_form(expr)) {
   const Allocation allocation = allocate_registers(expr);
   const std::int64_t words = words_per_value(expr);
   require<UnsupportedError>(allocation.count <= max_registers / words,
@@ -120,6 +140,7 @@ Program::Program(const ir::Expr& expr, const Routines& simd) : simd_(simd) {
     results_.push_back(register_of(result));
     result_types_.push_back(expr.code[result].type);
   }
+  if (results_.size() == 1) fast_last_ = simd.fast_operation(expr.code[expr.results[0]].op);
 }
 
 Interpreter::Interpreter(const Program& program, const Bindings& bindings,
@@ -160,7 +181,8 @@ void Interpreter::read_input(const MatrixView& input, ir::Value target, bool may
   }
 }
 
-void Interpreter::execute(const Tile& tile, const MatrixView* first, Word* destination) {
+void Interpreter::execute(const Tile& tile, const MatrixView* first, Word* destination,
+                          BlockOperation last) {
   const std::vector<ir::Value>& results = program_.results_;
   for (const Program::Step& step : program_.steps_) {
     const auto& [instruction, target, operation] = step;
@@ -175,8 +197,8 @@ void Interpreter::execute(const Tile& tile, const MatrixView* first, Word* desti
       }
       continue;
     }
-    const bool is_direct = destination != nullptr && &step == &program_.steps_.back();
-    Word* to = is_direct ? destination : storage(target);
+    const bool is_last = &step == &program_.steps_.back();
+    Word* to = is_last && destination != nullptr ? destination : storage(target);
     const std::array arguments{registers_[instruction.arguments[0]],
                                registers_[instruction.arguments[1]],
                                registers_[instruction.arguments[2]]};
@@ -185,7 +207,8 @@ void Interpreter::execute(const Tile& tile, const MatrixView* first, Word* desti
     } else if (instruction.op == Op::random) {
       program_.simd_.random(arguments.data(), positions(tile), instruction.immediate, to);
     } else {
-      operation(arguments[0], arguments[1], arguments[2], tile.size(), to);
+      (is_last && last != nullptr ? last : operation)(arguments[0], arguments[1], arguments[2],
+                                                      tile.size(), to);
     }
     registers_[target] = {to, Argument::varying};
   }
@@ -205,8 +228,25 @@ const Word* Interpreter::result(std::size_t number, std::int64_t count) {
 }
 
 const Word* Interpreter::evaluate(const Tile& tile) {
-  execute(tile, nullptr, nullptr);
+  execute(tile, nullptr, nullptr, nullptr);
   return result(0, tile.size());
+}
+
+bool Interpreter::try_linear(const Tile& tile, const float* sums, std::int64_t pitch) const {
+  const std::optional<Program::LinearForm>& form = program_.linear_;
+  if (!form) return false;
+  const auto suits = [](const MatrixView& matrix) {
+    return matrix.dtype == bfloat16 && matrix.column_stride == 1;
+  };
+  LinearEpilogue epilogue{sums, pitch, matrix(tile, bindings_.first_output), form->has_gelu,
+                          form->addends.size()};
+  if (!suits(epilogue.output)) return false;
+  for (std::size_t at = 0; at < epilogue.addend_count; ++at) {
+    epilogue.addends[at] = matrix(tile, bindings_.first_input + form->addends[at]);
+    if (!suits(epilogue.addends[at])) return false;
+  }
+  program_.simd_.finish_linear(epilogue);
+  return true;
 }
 
 void Interpreter::run(const Tile& tile, const MatrixView* first) {
@@ -214,7 +254,7 @@ void Interpreter::run(const Tile& tile, const MatrixView* first) {
   // A single result is made by the last step, since dead code is gone.
   const MatrixView only = matrix(tile, bindings_.first_output);
   Word* destination = outputs == 1 && is_block(only) ? reinterpret_cast<Word*>(only.data) : nullptr;
-  execute(tile, first, destination);
+  execute(tile, first, destination, only.dtype == bfloat16 ? program_.fast_last_ : nullptr);
   for (std::size_t number = 0; number < outputs; ++number) {
     const Word* values = result(number, tile.size());
     if (values == destination) return;

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -41,10 +42,23 @@ class Program {
     BlockOperation operation;
   };
 
+  /// An expression that is input 0 plus some others, perhaps through a GELU.
+  struct LinearForm {
+    bool has_gelu = false;
+    /// The numbers of those others, in the order in which they are added.
+    std::vector<int> addends{};
+  };
+
+  static std::optional<LinearForm> linear_form(const ir::Expr& expr);
+
   const Routines& simd_;
+  std::optional<LinearForm> linear_;
   /// Constants and scalars, which are the same in every tile.
   std::vector<Step> setup_;
   std::vector<Step> steps_;
+  /// Takes the place of the last step's operation, if that makes the only result and it is stored
+  /// as bfloat16. It may be null.
+  BlockOperation fast_last_ = nullptr;
   std::vector<ir::Value> results_;
   std::vector<ir::Type> result_types_;
   std::int64_t capacity_;
@@ -72,6 +86,10 @@ class Interpreter {
   /// Computes a tile and stores its results. If `first` is given, it stands for input 0.
   void run(const Tile& tile, const MatrixView* first = nullptr);
 
+  /// As `run`, with the same results, for a tile of any size whose input 0 is rows of floats. It
+  /// takes one pass, and only what `LinearEpilogue` describes. For all else it returns false.
+  bool try_linear(const Tile& tile, const float* sums, std::int64_t pitch) const;
+
   /// Computes a tile's first result, as dense rows that last until the next call.
   const Word* evaluate(const Tile& tile);
   /// Any result of that call, given the tile's size.
@@ -82,8 +100,8 @@ class Interpreter {
   MatrixView matrix(const Tile& tile, int operand) const;
   Positions positions(const Tile& tile) const;
   void read_input(const MatrixView& input, ir::Value target, bool may_borrow);
-  /// The last step writes to `destination`, if there is one.
-  void execute(const Tile& tile, const MatrixView* first, Word* destination);
+  /// The last step writes to `destination`, and runs `last` as its operation. Either may be null.
+  void execute(const Tile& tile, const MatrixView* first, Word* destination, BlockOperation last);
 
   const Program& program_;
   Bindings bindings_;

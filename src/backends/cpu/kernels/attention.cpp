@@ -7,8 +7,6 @@
 // strided, which defeats the hardware's prefetcher, so the products fetch the next block.
 #include "backends/cpu/kernels/attention.hpp"
 
-#include <cmath>
-
 #include "backends/cpu/prefetch_list.hpp"
 
 namespace tenslet::cpu {
@@ -18,14 +16,13 @@ class AttentionKernel final : public AttentionBase {
  public:
   AttentionKernel(const Machine& machine, const ir::Attention& attention,
                   const ir::Problem& problem)
-      : AttentionBase(machine, "attention", attention, problem, 0), output_(problem.inputs.size()) {
+      : AttentionBase(machine, "attention", attention, problem, 0) {
     const std::int64_t all_heads = batch_ * heads_;
     const std::int64_t panels = ceil_div(queries_, panel_);
     const std::int64_t task_panels = std::clamp<std::int64_t>(
         all_heads * panels / (std::int64_t{4} * pool_.size()), 1, max_task_queries / panel_);
     task_queries_ = ceil_div(panels, ceil_div(panels, task_panels)) * panel_;
-    head_tasks_ = ceil_div(queries_, task_queries_);
-    tasks_ = all_heads * head_tasks_;
+    tasks_ = all_heads * ceil_div(queries_, task_queries_);
     grain_ = grain_for(ceil_div(std::min(queries_, task_queries_), max_lanes) * keys_ * dim_);
 
     const int workers = pool_.workers(tasks_, grain_);
@@ -35,42 +32,14 @@ class AttentionKernel final : public AttentionBase {
 
   void run(const Call& call) const override {
     pool_.split(tasks_, grain_, [&](std::int64_t begin, std::int64_t end, int worker) {
-      Task next = task(call, begin);
-      for (std::int64_t number = begin; number < end; ++number) {
-        const Task current = next;
-        next = number + 1 < end ? task(call, number + 1) : Task{};
-        run_task(call, current, next, worker);
-      }
+      for_each_task(call, begin, end, task_queries_, [&](const Task& task, const Task& next) {
+        run_task(call, task, next, worker);
+      });
     });
   }
 
  private:
-  /// One head's matrices, cut down to the queries of one task and the keys that they see.
-  struct Task {
-    Span span;
-    MatrixView q;
-    MatrixView k;
-    MatrixView v;
-    MatrixView output;
-  };
-
   std::int64_t state_rows() const { return QueryPanel::state_rows(dim_, value_dim_); }
-
-  Task task(const Call& call, std::int64_t number) const {
-    const std::int64_t batch = number / head_tasks_ / heads_;
-    const std::int64_t head = number / head_tasks_ % heads_;
-    // Under a causal mask later queries have more to do, so they go first.
-    const std::int64_t first = (head_tasks_ - 1 - number % head_tasks_) * task_queries_;
-    const std::int64_t queries = std::min(task_queries_, queries_ - first);
-    const std::int64_t keys = keys_seen(first + queries);
-    const Span by_query{batch, head, first, queries};
-    const Span by_key{batch, head / group_, 0, keys};
-    return {.span = by_query,
-            .q = matrix(call, query_, by_query),
-            .k = matrix(call, query_ + 1, by_key),
-            .v = matrix(call, query_ + 2, by_key),
-            .output = matrix(call, output_, by_query)};
-  }
 
   /// Calls `body(first, panel)` for each panel, with its first query within the task.
   template <class Body>
@@ -94,19 +63,10 @@ class AttentionKernel final : public AttentionBase {
     for_each_panel(task, state, [&](std::int64_t first, const QueryPanel& panel) {
       panel.finish(task.output.part(first, 0, panel.size(), value_dim_));
       if (output_ + 1 < operands_.size()) {
-        store_statistics(panel.softmax(),
+        store_statistics(panel.softmax().largest, panel.softmax().total,
                          matrix(call, output_ + 1, task.span.part(first, panel.size())));
       }
     });
-  }
-
-  static void store_statistics(const OnlineSoftmax& softmax, const MatrixView& to) {
-    for (std::int64_t query = 0; query < softmax.queries; ++query) {
-      const bool attends = softmax.total[query] != 0;
-      *reinterpret_cast<float*>(to.at(query, 0)) = attends ? softmax.largest[query] : 0.0F;
-      *reinterpret_cast<float*>(to.at(query, 1)) =
-          attends ? std::log(softmax.total[query]) : INFINITY;
-    }
   }
 
   void attend_to_block(const Call& call, const Task& task, const Task& next, std::int64_t first_key,
@@ -141,9 +101,7 @@ class AttentionKernel final : public AttentionBase {
     });
   }
 
-  std::size_t output_;
   std::int64_t task_queries_ = 0;
-  std::int64_t head_tasks_ = 0;
   std::int64_t tasks_ = 0;
   std::int64_t grain_ = 1;
   Buffer<float> state_;
@@ -153,6 +111,10 @@ class AttentionKernel final : public AttentionBase {
 
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const ir::Attention& attention,
                                     const ir::Problem& problem) {
+  if (machine.simd.bf16_dots != nullptr && problem.inputs[0].dtype == bfloat16 &&
+      !attention.dropout) {
+    return make_bf16_attention(machine, attention, problem);
+  }
   return std::make_unique<AttentionKernel>(machine, attention, problem);
 }
 

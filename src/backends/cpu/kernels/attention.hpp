@@ -3,6 +3,7 @@
 #pragma once
 
 #include <bit>
+#include <cmath>
 
 #include "backends/cpu/kernel.hpp"
 #include "backends/cpu/kernels/query_panel.hpp"
@@ -29,12 +30,22 @@ class AttentionBase : public Kernel {
     }
   };
 
+  /// One head's matrices, cut down to the queries of a forward task and the keys that they see.
+  struct Task {
+    Span span;
+    MatrixView q;
+    MatrixView k;
+    MatrixView v;
+    MatrixView output;
+  };
+
   /// The forward pass's inputs are the problem's last, from number `query`.
   AttentionBase(const Machine& machine, const char* kernel_name, const ir::Attention& attention,
                 const ir::Problem& problem, std::size_t query)
       : Kernel(machine, kernel_name),
         operands_(operands_of(problem)),
         query_(query),
+        output_(problem.inputs.size()),
         batch_(operands_[query].shape[0]),
         heads_(operands_[query].shape[1]),
         group_(heads_ / operands_[query + 1].shape[1]),
@@ -70,6 +81,27 @@ class AttentionBase : public Kernel {
     const Tile tile{
         {span.batch, span.head, span.first}, {2, span.count}, {3, operands_[operand].shape[3]}};
     return tile.of(operands_[operand], call.operands[operand]);
+  }
+
+  /// Calls `body(task, next)` for a range of the tasks that have `size` queries each. After the
+  /// last, `next` is empty.
+  template <class Body>
+  void for_each_task(const Call& call, std::int64_t begin, std::int64_t end, std::int64_t size,
+                     const Body& body) const {
+    Task next = task(call, begin, size);
+    for (std::int64_t number = begin; number < end; ++number) {
+      const Task current = next;
+      next = number + 1 < end ? task(call, number + 1, size) : Task{};
+      body(current, next);
+    }
+  }
+
+  static void store_statistics(const float* largest, const float* total, const MatrixView& to) {
+    for (std::int64_t query = 0; query < to.rows; ++query) {
+      const bool attends = total[query] != 0;
+      *reinterpret_cast<float*>(to.at(query, 0)) = attends ? largest[query] : 0.0F;
+      *reinterpret_cast<float*>(to.at(query, 1)) = attends ? std::log(total[query]) : INFINITY;
+    }
   }
 
   static MatrixView block_of(const MatrixView& keys, std::int64_t first) {
@@ -115,6 +147,7 @@ class AttentionBase : public Kernel {
   std::vector<ir::Operand> operands_;
   /// The number of q, which k and v follow.
   std::size_t query_;
+  std::size_t output_;
   std::int64_t batch_;
   std::int64_t heads_;
   /// How many heads of queries share one of keys, under GQA.
@@ -127,15 +160,34 @@ class AttentionBase : public Kernel {
   std::int64_t diagonal_;
   std::int64_t panel_;
   bool drops_;
+  Scores::Mask mask_kind_ = Scores::Mask::none;
   Buffer<float> key_block_;
   Buffer<float> value_block_;
 
  private:
+  Task task(const Call& call, std::int64_t number, std::int64_t size) const {
+    const std::int64_t head_tasks = ceil_div(queries_, size);
+    const std::int64_t batch = number / head_tasks / heads_;
+    const std::int64_t head = number / head_tasks % heads_;
+    // Under a causal mask later queries have more to do, so they go first.
+    const std::int64_t first = (head_tasks - 1 - number % head_tasks) * size;
+    const Span by_query{batch, head, first, std::min(size, queries_ - first)};
+    const Span by_key{batch, head / group_, 0, keys_seen(by_query.end())};
+    return {.span = by_query,
+            .q = matrix(call, query_, by_query),
+            .k = matrix(call, query_ + 1, by_key),
+            .v = matrix(call, query_ + 2, by_key),
+            .output = matrix(call, output_, by_query)};
+  }
+
   std::size_t generator_;
-  Scores::Mask mask_kind_ = Scores::Mask::none;
   Buffer<float> scores_;
   Buffer<Word> mask_;
   Buffer<Word> seeds_;
 };
+
+/// For bfloat16 without dropout, on a processor that has its dot products.
+std::unique_ptr<Kernel> make_bf16_attention(const Machine& machine, const ir::Attention& attention,
+                                            const ir::Problem& problem);
 
 }  // namespace tenslet::cpu

@@ -23,8 +23,12 @@ namespace {
 using Input = PagedCache::Input;
 
 constexpr std::int64_t block_keys = QueryPanel::block_keys;
-/// It fixes the order of the sums, so it must not depend on the machine.
+/// These fix the order of the sums, so they must not depend on the machine. A split is whole
+/// chunks, each of which has one softmax.
 constexpr std::int64_t max_splits = 16;
+constexpr std::int64_t chunk_keys = 256;
+/// A product may write a vector past a page's last score.
+constexpr std::int64_t score_pitch = chunk_keys + max_lanes;
 
 /// A sequence, and its place among the call's tasks.
 struct Job : PagedCache::Sequence {
@@ -65,7 +69,7 @@ class CachedAttentionKernel final : public Kernel {
     const std::int64_t jobs = std::min(tokens_, operands_[Input::lengths].shape[0]);
     const std::int64_t capacity =
         operands_[Input::page_table].shape[1] * operands_[Input::key_cache].shape[2];
-    const std::int64_t splits = std::min(max_splits, ceil_div(capacity, block_keys));
+    const std::int64_t splits = std::min(max_splits, ceil_div(capacity, chunk_keys));
     const std::int64_t partials = jobs * key_heads_ * splits;
     const int workers = pool_.workers(partials + key_heads_ * tokens_);
     const std::int64_t rows = task_tokens_ * group_;
@@ -79,7 +83,7 @@ class CachedAttentionKernel final : public Kernel {
     state_ = reserve(round_up(rows, panel_) * QueryPanel::state_rows(dim_, dim_), workers);
     key_block_ = reserve(block_keys * pitch_, workers);
     value_block_ = reserve(block_keys * pitch_, workers);
-    scores_ = reserve(block_keys * std::max(panel_, group_), workers);
+    scores_ = reserve(std::max(block_keys * panel_, group_ * score_pitch), workers);
     mask_ = reserve<Word>(block_keys * panel_, workers);
   }
 
@@ -113,7 +117,7 @@ class CachedAttentionKernel final : public Kernel {
       Job& job = jobs[count++] = {*sequence, tasks, ceil_div(sequence->tokens, task_tokens_), 0, 0};
       if (job.decodes()) {
         const std::int64_t keys = job.end() - cache.first_key(job.length);
-        job.split_keys = round_up(ceil_div(keys, max_splits), block_keys);
+        job.split_keys = round_up(ceil_div(keys, max_splits), chunk_keys);
         job.parts = ceil_div(keys, job.split_keys);
         job.first_partial = partials;
         partials += job.parts * key_heads_;
@@ -226,35 +230,58 @@ class CachedAttentionKernel final : public Kernel {
 
   void attend_to_split(const Call& call, const PagedCache& cache, const Job& job, std::int64_t head,
                        std::int64_t split, int worker) const {
-    float* queries = rows_.of(call, worker);
-    float* scores = scores_.of(call, worker);
-    const auto scale = std::bit_cast<float>(call.scalars[0]);
-    simd_.load(cache.queries(job.first_token, head * group_, group_), queries, pitch_);
+    simd_.load(cache.queries(job.first_token, head * group_, group_), rows_.of(call, worker),
+               pitch_);
 
     const Partial result = partial(call, job.first_partial + head * job.parts + split);
     const std::int64_t first = cache.first_key(job.length) + split * job.split_keys;
     const std::int64_t end = std::min(job.end(), first + job.split_keys);
-    for (std::int64_t key = first; key < end;) {
-      const auto slots = [&](Input input, float* scratch) {
-        return multiplicand(cache.slots(input, job, head, key, std::min(block_keys, end - key)),
-                            scratch);
-      };
-      const MatrixView keys = slots(Input::key_cache, key_block_.of(call, worker));
-      const MatrixView values = slots(Input::value_cache, value_block_.of(call, worker));
-      const std::int64_t count = keys.rows;
-      const Partial block = key == first ? result : partial(call, worker);
-      simd_.multiply_skinny({group_, queries, pitch_, keys.transposed(), scores, block_keys});
-      for (std::int64_t row = 0; row < group_; ++row) {
-        const std::span<float> weights(scores + row * block_keys, count);
-        for (float& weight : weights) weight *= scale;
-        const Normalizer terms = simd_.normalizer(weights.data(), count);
-        block.log_totals[row] = double{terms.largest} + terms.log_total;
-        simd_.softmax(weights.data(), count, false, weights.data());
-      }
-      simd_.multiply_skinny({group_, scores, block_keys, values, block.output, pitch_});
-      if (key > first) merge(block, result);
-      key += count;
+    for (std::int64_t key = first; key < end; key += chunk_keys) {
+      const Partial chunk = key == first ? result : partial(call, worker);
+      attend_to_chunk(call, cache, job, head, key, std::min(end, key + chunk_keys), chunk, worker);
+      if (key > first) merge(chunk, result);
     }
+  }
+
+  /// Pages lie apart, which defeats the hardware's prefetcher, so each product fetches the next.
+  void attend_to_chunk(const Call& call, const PagedCache& cache, const Job& job, std::int64_t head,
+                       std::int64_t first, std::int64_t end, const Partial& result,
+                       int worker) const {
+    const auto slots = [&](Input input, std::int64_t key) {
+      return cache.slots(input, job, head, key, std::min(block_keys, end - key));
+    };
+    const auto for_each_page = [&](Input input, const MatrixView& after, const auto& body) {
+      MatrixView page = slots(input, first);
+      for (std::int64_t key = first; key < end;) {
+        const std::int64_t next_key = key + page.rows;
+        const MatrixView next = next_key < end ? slots(input, next_key) : after;
+        const MatrixView b = multiplicand(page, key_block_.of(call, worker));
+        body(b, key - first, b.data == page.data ? next.data : nullptr);
+        key = next_key;
+        page = next;
+      }
+    };
+
+    float* scores = scores_.of(call, worker);
+    for_each_page(
+        Input::key_cache, slots(Input::value_cache, first),
+        [&](const MatrixView& keys, std::int64_t at, const std::byte* next) {
+          simd_.multiply_skinny({group_, rows_.of(call, worker), pitch_, keys.transposed(),
+                                 scores + at, score_pitch, false, next});
+        });
+    const auto scale = std::bit_cast<float>(call.scalars[0]);
+    for (std::int64_t row = 0; row < group_; ++row) {
+      const std::span<float> weights(scores + row * score_pitch, end - first);
+      for (float& weight : weights) weight *= scale;
+      const Normalizer terms = simd_.normalizer(weights.data(), end - first);
+      result.log_totals[row] = double{terms.largest} + terms.log_total;
+      simd_.softmax(weights.data(), end - first, false, weights.data());
+    }
+    for_each_page(Input::value_cache, {},
+                  [&](const MatrixView& values, std::int64_t at, const std::byte* next) {
+                    simd_.multiply_skinny({group_, scores + at, score_pitch, values, result.output,
+                                           pitch_, at > 0, next});
+                  });
   }
 
   void merge_splits(const Call& call, const PagedCache& cache, const Job& job,

@@ -85,6 +85,7 @@ Interpreter MatmulKernel::make_epilogue(const Call& call) const {
 
 void MatmulKernel::finish(Interpreter& epilogue, const Tile& tile, float* product,
                           std::int64_t pitch) const {
+  if (epilogue.try_linear(tile, product, pitch)) return;
   const MatrixView whole{reinterpret_cast<std::byte*>(product), float32, 0, 0, pitch, 1};
   const std::int64_t width = std::min(tile.columns.length, epilogue_.capacity());
   // A single row is read and written where it lies, which beats a larger tile once it is long.
@@ -109,7 +110,7 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const ir::Matmul& ma
   const bool is_thin =
       layout.operands[0].shape[-2] <= few_rows && (b.strides[-2] == 1 || b.strides[-1] == 1);
   if (is_thin) return make_skinny_matmul(machine, matmul.epilogue, std::move(layout));
-  return make_packed_matmul(machine, matmul.epilogue, std::move(layout));
+  return make_float_matmul(machine, matmul.epilogue, layout);
 }
 
 }  // namespace tenslet::cpu

@@ -20,6 +20,8 @@ class MatmulKernel : public Kernel {
     int first_output;
     /// Whether this a is the primitive's b, transposed, and the other way round.
     bool swapped;
+
+    std::int64_t depth() const { return operands[0].shape[-1]; }
   };
 
  protected:
@@ -48,10 +50,16 @@ class MatmulKernel : public Kernel {
   std::int64_t k_;
 };
 
-/// For any problem. With `weights`, b is their transpose.
-std::unique_ptr<Kernel> make_packed_matmul(const Machine& machine, const ir::Expr& epilogue,
-                                           MatmulKernel::Layout layout,
-                                           const std::optional<QuantizedMatrix>& weights = {});
+/// For any problem. With `weights`, b is their transpose. In bfloat16 that needs
+/// `Bf16Routines::outruns_groups`, or no such routines.
+std::unique_ptr<Kernel> make_float_matmul(const Machine& machine, const ir::Expr& epilogue,
+                                          const MatmulKernel::Layout& layout,
+                                          const std::optional<QuantizedMatrix>& weights = {});
+
+struct Int8Method;
+std::unique_ptr<Kernel> make_int8_matmul(const Machine& machine, const ir::Expr& epilogue,
+                                         const MatmulKernel::Layout& layout,
+                                         const QuantizedMatrix& weights, const Int8Method& method);
 
 /// For few rows, and a b whose rows or columns are contiguous.
 std::unique_ptr<Kernel> make_skinny_matmul(const Machine& machine, const ir::Expr& epilogue,

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
+#include <vector>
 
 #include "backends/cpu/kernel.hpp"
 #include "backends/cpu/tiling.hpp"
@@ -57,8 +59,22 @@ class Patches {
   /// Widens `count` columns from `first` of a run's rows, for the image that starts at `base`.
   void gather(std::byte* base, const PixelRun& run, std::int64_t first, std::int64_t count,
               float* to, std::int64_t pitch) const;
+  /// The same for an image in bfloat16, which it leaves so. Its padding is zero.
+  void gather(std::byte* base, const PixelRun& run, std::int64_t first, std::int64_t count,
+              std::uint16_t* to, std::int64_t pitch) const;
+
+  /// Whether each tap's channels are contiguous f32, which a product can read where they lie.
+  bool has_float_taps() const { return image_.dtype == float32 && image_.strides[4] == 1; }
+  /// How many elements each tap lies after the first.
+  std::vector<std::int64_t> tap_offsets() const;
+  /// The channels of the first tap, for each pixel of a run. Nothing if any tap sees padding.
+  std::optional<MatrixView> first_tap(std::byte* base, const PixelRun& run) const;
 
  private:
+  template <class Element, class Load>
+  void gather_with(std::byte* base, const PixelRun& run, std::int64_t first, std::int64_t count,
+                   Element* to, std::int64_t pitch, Element padding, const Load& load) const;
+
   const Routines& simd_;
   ir::Operand image_;
   ir::Window window_;

@@ -27,11 +27,14 @@ class QuantizedMatrix {
 
   QuantizedMatrix(const Routines& simd, WeightFormat format, const ir::Operand& operand)
       : routines_(&simd.quantized(format)),
+        format_(format),
         slices_(operand.shape[1]),
         block_bytes_(operand.shape[2]) {}
 
   const QuantizedRoutines& routines() const { return *routines_; }
+  std::size_t format_number() const { return static_cast<std::size_t>(format_); }
   std::int64_t slices() const { return slices_; }
+  std::int64_t block_bytes() const { return block_bytes_; }
 
   Blocks tile(const std::byte* data, std::int64_t number) const {
     return {data + number * slices_ * block_bytes_, slices_};
@@ -61,6 +64,7 @@ class QuantizedMatrix {
 
  private:
   const QuantizedRoutines* routines_;
+  WeightFormat format_;
   std::int64_t slices_;
   std::int64_t block_bytes_;
 };

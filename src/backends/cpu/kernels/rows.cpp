@@ -107,6 +107,8 @@ class CrossEntropyKernel final : public RowKernel {
   Buffer<float> buffer_;
 };
 
+bool is_half(const ir::Operand& operand) { return size_of(operand.dtype) == 2; }
+
 class NormKernel final : public RowKernel {
  public:
   NormKernel(const Machine& machine, const ir::Norm& norm, const ir::Problem& problem)
@@ -128,7 +130,8 @@ class NormKernel final : public RowKernel {
                            .centred = norm_.centred,
                            .epsilon = std::bit_cast<float>(call.scalars[0]),
                            .weight = norm_.has_weight ? floats(call, vectors_.front()) : nullptr,
-                           .bias = norm_.has_bias ? floats(call, vectors_.back()) : nullptr};
+                           .bias = norm_.has_bias ? floats(call, vectors_.back()) : nullptr,
+                           .is_half = std::ranges::all_of(operands_, is_half)};
     const int output = norm_.has_residual ? 2 : 1;
     for_each_tile([&](const Tile& tile, int worker) {
       float* buffer = buffer_.of(call, worker);

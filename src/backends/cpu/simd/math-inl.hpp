@@ -98,6 +98,17 @@ HWY_INLINE Floats exp_of_negative(Floats x) {
   return hn::IfThenZeroElse(x < splat(-87.3F), Exponential::of(x).normal_value());
 }
 
+/// 2^x for x <= 0, within 2^-13 of it, which is enough for what is rounded to bfloat16. What would
+/// be subnormal is zero.
+HWY_INLINE Floats fast_exp2(Floats x) {
+  const Floats shifter = splat(0x1.8p23F + 127);
+  const Floats shifted = x + shifter;
+  const Floats fraction =
+      polynomial(x - (shifted - shifter), 0.99992806F, 0.69326103F, 0.24261157F, 0.05517177F);
+  return hn::IfThenZeroElse(x < splat(-125.5F),
+                            fraction * Exponential::power_of_two(hn::BitCast(i32, shifted)));
+}
+
 HWY_INLINE Floats log(Floats x) {
   const auto subnormal = x < splat(std::numeric_limits<float>::min());
   const Integers bits = hn::BitCast(i32, hn::IfThenElse(subnormal, x * splat(0x1p23F), x));
@@ -206,6 +217,15 @@ HWY_INLINE Floats less_tail(Floats x, Floats tail) {
 
 HWY_INLINE Floats gelu_erf(Floats x) {
   return less_tail(x, weighted_normal_tail(at_most(hn::Abs(x), 15)));
+}
+
+/// Within 2^-12, but zero below -12.9. The polynomial is log2 of P(Z > a).
+HWY_INLINE Floats fast_gelu_erf(Floats x) {
+  const Floats a = at_most(hn::Abs(x), 13);
+  const Floats power =
+      polynomial(a, -1.0001672F, -1.1492198F, -0.46245479F, -0.051025513F, 0.0074933579F,
+                 -0.00075734248F, 4.8918537e-05F, -1.8011631e-06F, 2.8604805e-08F);
+  return less_tail(x, a * fast_exp2(power));
 }
 
 /// The tail is a / (1 + e^z), with z = a * (linear + cubic * a^2). The exponential magnifies an

@@ -213,6 +213,16 @@ inline BlockOperation operation(Op op, ir::Type type) {
   return nullptr;
 }
 
+inline void fast_gelu_block(Argument a, Argument, Argument, std::int64_t count, Word* to) {
+  for (std::int64_t at = 0; at < count; at += lanes) {
+    write(fast_gelu_erf(read(f32, a.data + (at & a.mask))), to + at);
+  }
+}
+
+inline BlockOperation fast_operation(Op op) {
+  return op == Op::gelu_erf ? fast_gelu_block : nullptr;
+}
+
 inline BlockOperation conversion(ir::Type from, ir::Type to) {
   if (to == ir::Type::i64) {
     return from == ir::Type::f32 ? wide_conversion_block<float, std::int64_t>

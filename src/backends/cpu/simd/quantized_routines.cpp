@@ -20,9 +20,7 @@ template <std::size_t... Formats>
 constexpr auto tables_of(std::index_sequence<Formats...>) {
   return std::array{QuantizedRoutines{
       .unpack = unpack<static_cast<WeightFormat>(Formats)>,
-      .prepare = prepare_activations<static_cast<WeightFormat>(Formats)>,
-      .prepared_bytes = sizeof(Activations),
-      .multiply = multiply_blocks<static_cast<WeightFormat>(Formats)>,
+      .few_rows = few_row_routines<static_cast<WeightFormat>(Formats), Activations>(),
   }...};
 }
 

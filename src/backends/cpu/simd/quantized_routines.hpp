@@ -24,17 +24,20 @@ struct TileProduct {
   std::int64_t c_pitch;
 };
 
+struct FewRowRoutines {
+  /// Quantizes whole slices of one row of activations, into the form that `multiply` takes. The row
+  /// becomes a sum of terms, each of which takes `prepared_bytes` for each slice.
+  void (*prepare)(const float* row, std::int64_t slices, std::int64_t terms, std::byte* to);
+  std::int64_t prepared_bytes;
+  void (*multiply)(const TileProduct& product);
+};
+
 struct QuantizedRoutines {
   /// Writes the values of rows [first, last) of the tile, `pitch` floats apart.
   void (*unpack)(Blocks blocks, std::int64_t first, std::int64_t last, float* to,
                  std::int64_t pitch);
-
-  /// Quantizes whole slices of one row of activations, into the form that `multiply` takes. The row
-  /// becomes a sum of terms, each of which keeps 15 more bits of the largest of every 8 values, and
-  /// takes `prepared_bytes` for each slice.
-  void (*prepare)(const float* row, std::int64_t slices, std::int64_t terms, std::byte* to);
-  std::int64_t prepared_bytes;
-  void (*multiply)(const TileProduct& product);
+  /// Each term keeps 15 more bits of the largest of every 8 activations.
+  FewRowRoutines few_rows;
 };
 
 }  // namespace tenslet::cpu

@@ -1,6 +1,7 @@
 // The inner loops, as a table for each instruction set. Nothing outside simd/ sees a vector.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -92,6 +93,10 @@ struct Product {
   bool accumulate = false;
   /// Fetched into the L2 cache meanwhile, as far as time allows. None is empty.
   std::span<const Region> ahead{};
+  /// The depth is cut into equal segments, which start at these offsets from a.
+  std::span<const std::int64_t> a_segments{&no_offset, 1};
+
+  static constexpr std::int64_t no_offset = 0;
 };
 
 /// c = a times b, for an a of few rows, and a float b that has a stride of one.
@@ -103,6 +108,24 @@ struct SkinnyProduct {
   /// Its columns are padded to whole vectors.
   float* c;
   std::int64_t c_pitch;
+  /// Whether it is added to c.
+  bool accumulate = false;
+  /// The start of a matrix that lies as b does, and is fetched meanwhile. By default the product
+  /// fetches a little ahead in b.
+  const std::byte* next = nullptr;
+};
+
+/// The output is the sums, plus each addend in turn, perhaps through `fast_operation`'s GELU. The
+/// matrices are bfloat16, and have contiguous rows.
+struct LinearEpilogue {
+  static constexpr std::size_t max_addends = 2;
+
+  const float* sums;
+  std::int64_t pitch;
+  MatrixView output;
+  bool has_gelu;
+  std::size_t addend_count;
+  std::array<MatrixView, max_addends> addends{};
 };
 
 struct RowNorm {
@@ -112,6 +135,8 @@ struct RowNorm {
   /// Either may be null.
   const float* weight;
   const float* bias;
+  /// Whether the row came from halves and goes back to them, so that f32 is exact enough.
+  bool is_half = false;
 };
 
 /// One row of a norm's gradient.
@@ -177,9 +202,13 @@ struct SoftmaxGradient {
 };
 
 struct QuantizedRoutines;
+struct RowScores;
+struct RowSoftmax;
+struct Int8Routines;
+struct Bf16Routines;
 
 struct Routines {
-  /// Highway's name for the instruction set.
+  /// The instruction set, by Highway's name where it has one.
   const char* name;
   /// The block of a product that is kept in registers.
   std::int64_t tile_rows;
@@ -192,6 +221,8 @@ struct Routines {
 
   /// For any op with arguments but `convert` and `random`. `type` is `Expr::operand_type`.
   BlockOperation (*operation)(ir::Op op, ir::Type type);
+  /// A cheaper form of an f32 op, for a result that is rounded to bfloat16. Most ops have none.
+  BlockOperation (*fast_operation)(ir::Op op);
   BlockOperation (*conversion)(ir::Type from, ir::Type to);
   /// `ir::Op::random`, taking Philox's word number `word`. It pads as an operation does.
   void (*random)(const Argument* arguments, const Positions& positions, Word word, Word* to);
@@ -224,6 +255,7 @@ struct Routines {
 
   void (*multiply)(const Product& product);
   void (*multiply_skinny)(const SkinnyProduct& product);
+  void (*finish_linear)(const LinearEpilogue& epilogue);
   const QuantizedRoutines& (*quantized)(WeightFormat format);
 
   /// Turns the scores into weights, and rescales the state to match. The caller then adds the
@@ -231,6 +263,10 @@ struct Routines {
   void (*softmax_update)(const Scores& scores, const OnlineSoftmax& state);
   /// Divides the output by the total, or zeroes it for a query that saw no key.
   void (*softmax_finalize)(const OnlineSoftmax& state);
+  /// As those two, for a row of scores to each query. Each row's weights overwrite its start, as
+  /// bfloat16, with zeros for its padding.
+  void (*row_softmax_update)(const RowScores& scores, const RowSoftmax& state);
+  void (*row_softmax_finalize)(const RowSoftmax& state, std::int64_t rows);
   /// Zeroes the weights that are dropped, and multiplies the others.
   void (*drop)(const Scores& weights, std::int64_t queries, const Dropout& dropout);
   /// The dot product of each column of one panel with the same column of another.
@@ -239,6 +275,18 @@ struct Routines {
   /// as they are, into the gradients of the unscaled scores.
   void (*weigh_gradients)(const Scores& scores, const SoftmaxGradient& panel,
                           const Dropout& dropout, float* gradients);
+
+  /// Each is null without the instructions. See dot_routines.hpp.
+  const Int8Routines* int8_dots = nullptr;
+  const Bf16Routines* bf16_dots = nullptr;
+
+  Routines with_dots(const char* set, const Int8Routines* bytes, const Bf16Routines* pairs) const {
+    Routines table = *this;
+    table.name = set;
+    table.int8_dots = bytes;
+    table.bf16_dots = pairs;
+    return table;
+  }
 };
 
 /// The tables that were compiled and that this processor can run, best first.

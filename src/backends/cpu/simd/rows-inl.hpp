@@ -114,7 +114,37 @@ HWY_INLINE Moments moments_of(const float* row, const RowNorm& norm) {
   return {hn::GetLane(origin) + offset, 1 / std::sqrt(std::max(variance, 0.0) + norm.epsilon)};
 }
 
+/// The mean of `term(x)` over a row.
+template <class Term>
+HWY_INLINE float mean_of(const float* row, std::int64_t count, const Term& term) {
+  Floats sums = hn::Zero(f32);
+  for_each_vector(count, [&](std::int64_t at, std::int64_t width) TENSLET_LANES {
+    const Floats value = term(read(f32, row + at, width));
+    sums = sums + (width < lanes ? hn::IfThenElseZero(hn::FirstN(f32, width), value) : value);
+  });
+  return sum_of_lanes(sums) / static_cast<float>(count);
+}
+
+/// Returns false, and writes nothing, if the squares leave the range of a float.
+HWY_INLINE bool normalize_in_floats(const float* row, const RowNorm norm, float* to) {
+  const Floats origin = splat(norm.centred ? row[0] : 0);
+  const auto offset = [&](Floats x) TENSLET_LANES { return x - origin; };
+  const Floats mean = origin + splat(norm.centred ? mean_of(row, norm.count, offset) : 0);
+  const auto square = [&](Floats x) TENSLET_LANES { return (x - mean) * (x - mean); };
+  const float variance = mean_of(row, norm.count, square) + norm.epsilon;
+  if (!(variance > 0x1p-100F && variance < infinity)) return false;
+  const Floats scale = splat(1 / std::sqrt(variance));
+  for_each_vector(norm.count, [&](std::int64_t at, std::int64_t width) TENSLET_LANES {
+    Floats y = (read(f32, row + at, width) - mean) * scale;
+    if (norm.weight != nullptr) y = y * read(f32, norm.weight + at, width);
+    if (norm.bias != nullptr) y = y + read(f32, norm.bias + at, width);
+    write(y, to + at, width);
+  });
+  return true;
+}
+
 inline void normalize(const float* row, const RowNorm& norm, float* to) {
+  if (norm.is_half && normalize_in_floats(row, norm, to)) return;
   const float* const weight = norm.weight;
   const float* const bias = norm.bias;
   const Moments moments = moments_of(row, norm);

@@ -14,6 +14,18 @@ namespace tenslet::cpu::HWY_NAMESPACE {
 /// How many columns of b are read side by side.
 constexpr int dot_columns = 4;
 
+/// How many bytes after each element of b lies the one to prefetch, by default `elements` on.
+inline std::uintptr_t lookahead(const SkinnyProduct& product, std::int64_t elements) {
+  if (product.next == nullptr) return elements * size_of(product.b.dtype);
+  return reinterpret_cast<std::uintptr_t>(product.next) -
+         reinterpret_cast<std::uintptr_t>(product.b.data);
+}
+
+HWY_INLINE void prefetch_after(const void* element, std::uintptr_t bytes) {
+  __builtin_prefetch(
+      reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(element) + bytes), 0, 2);
+}
+
 /// Dot products of a few rows with a few columns. A ragged tile repeats its last column.
 template <int Rows, class Format>
 HWY_NOINLINE void multiply_dots(const SkinnyProduct& product, Matrix<Format> b,
@@ -22,7 +34,7 @@ HWY_NOINLINE void multiply_dots(const SkinnyProduct& product, Matrix<Format> b,
       std::min<std::int64_t>(dot_columns, product.b.columns - first_column);
   const std::int64_t a_pitch = product.a_pitch;
   const float* const a = product.a + first_row * a_pitch;
-  const std::int64_t to_next_tile = dot_columns * b.column_stride;
+  const std::uintptr_t ahead = lookahead(product, dot_columns * b.column_stride);
   const typename Format::Stored* b_columns[dot_columns];
   Floats sums[Rows * dot_columns];
 #pragma GCC unroll 4
@@ -39,7 +51,7 @@ HWY_NOINLINE void multiply_dots(const SkinnyProduct& product, Matrix<Format> b,
 #pragma GCC unroll 4
     for (int column = 0; column < dot_columns; ++column) {
       const Floats b_part = hn::BitCast(f32, b.get(u32, b_columns[column] + at, width));
-      __builtin_prefetch(b_columns[column] + at + to_next_tile, 0, 2);
+      prefetch_after(b_columns[column] + at, ahead);
 #pragma GCC unroll 4
       for (int row = 0; row < Rows; ++row) {
         Floats& sum = sums[row * dot_columns + column];
@@ -54,7 +66,8 @@ HWY_NOINLINE void multiply_dots(const SkinnyProduct& product, Matrix<Format> b,
   for (std::int64_t row = 0; row < Rows; ++row) {
     float* const c = product.c + (first_row + row) * product.c_pitch + first_column;
     for (std::int64_t column = 0; column < columns; ++column) {
-      c[column] = dots[row * dot_columns + column];
+      const float dot = dots[row * dot_columns + column];
+      c[column] = product.accumulate ? c[column] + dot : dot;
     }
   }
 }
@@ -75,13 +88,14 @@ void multiply_by_columns(const SkinnyProduct& product, Matrix<Format> b) {
 /// Adds to c the part of the product that comes from `Depth` rows of b, read side by side.
 template <int Depth, class Format>
 HWY_NOINLINE void add_rows(const SkinnyProduct product, Matrix<Format> b, std::int64_t first) {
+  const std::uintptr_t ahead = lookahead(product, Depth * b.row_stride);
   for_each_vector(product.b.columns, [&](std::int64_t at, std::int64_t width) TENSLET_LANES {
     Floats b_part[Depth];
 #pragma GCC unroll 8
     for (int step = 0; step < Depth; ++step) {
       const auto* const elements = b.at(first + step, 0) + at;
       b_part[step] = hn::BitCast(f32, b.get(u32, elements, width));
-      __builtin_prefetch(elements + Depth * b.row_stride, 0, 2);
+      prefetch_after(elements, ahead);
     }
     for (std::int64_t row = 0; row < product.rows; ++row) {
       const float* const a = product.a + row * product.a_pitch + first;
@@ -89,7 +103,7 @@ HWY_NOINLINE void add_rows(const SkinnyProduct product, Matrix<Format> b, std::i
 #pragma GCC unroll 8
       for (int step = 0; step < Depth; ++step) sum = hn::MulAdd(splat(a[step]), b_part[step], sum);
       float* const c = product.c + row * product.c_pitch + at;
-      write(first == 0 ? sum : read(f32, c) + sum, c);
+      write(first == 0 && !product.accumulate ? sum : read(f32, c) + sum, c);
     }
   });
 }

@@ -97,9 +97,45 @@ HWY_INLINE void for_each_vector(std::int64_t count, const Body& body) {
   if (at < count) body(at, count - at);
 }
 
+/// Writes a register tile of a product, or adds it to what is there.
+template <int Rows, int Vectors>
+HWY_INLINE void store_sums(const Floats (&sums)[Rows][Vectors], bool accumulate, float* c,
+                           std::int64_t pitch) {
+#pragma GCC unroll 8
+  for (int row = 0; row < Rows; ++row, c += pitch) {
+    // Left to itself, GCC works out every address first, and spills them.
+    asm("" : "+r"(c));
+#pragma GCC unroll 4
+    for (int vector = 0; vector < Vectors; ++vector) {
+      const Floats sum = sums[row][vector];
+      write(accumulate ? sum + read(f32, c + vector * lanes) : sum, c + vector * lanes);
+    }
+  }
+}
+
 template <class Vector>
 HWY_INLINE auto sum_of_lanes(Vector vector) {
   return hn::GetLane(hn::SumOfLanes(hn::DFromV<Vector>(), vector));
+}
+
+/// Writes `sum_of_lanes` of each vector, rounded up to whole vectors, and spoils them. Folding two
+/// vectors into one at each step takes far fewer shuffles than summing each alone.
+template <int Count>
+HWY_INLINE void write_sums_of_lanes(Floats (&vectors)[Count], float* to) {
+  int count = Count;
+#if HWY_TARGET != HWY_SCALAR
+#pragma GCC unroll 4
+  for (std::int64_t width = lanes; width > 1; width /= 2) {
+#pragma GCC unroll 16
+    for (int at = 0; at < count; at += 2) {
+      const Floats lower = vectors[at];
+      const Floats upper = vectors[std::min(at + 1, count - 1)];
+      vectors[at / 2] = hn::ConcatEven(f32, upper, lower) + hn::ConcatOdd(f32, upper, lower);
+    }
+    count = (count + 1) / 2;
+  }
+#endif
+  for (int at = 0; at < count; ++at) write(vectors[at], to + at * lanes);
 }
 
 }  // namespace tenslet::cpu::HWY_NAMESPACE

@@ -1,0 +1,131 @@
+// The packed product of quantized weights with activations in int8. The threads first quantize all
+// of a together, into slices whose strips are contiguous.
+#include <utility>
+
+#include "backends/cpu/kernels/matmul_packed.hpp"
+
+namespace tenslet::cpu {
+namespace {
+
+constexpr std::int64_t slice_columns = QuantizedMatrix::slice_columns;
+constexpr std::int64_t max_depth = 1024;
+/// With a scale for each channel, a slice is one group of activations.
+constexpr std::int64_t max_channel_depth = 512;
+
+class Int8Matmul final : public PackedMatmul {
+ public:
+  Int8Matmul(const Machine& machine, const ir::Expr& epilogue, const Layout& layout,
+             const QuantizedMatrix& weights, const Int8Method& method)
+      : PackedMatmul(machine, "matmul_int8", epilogue, layout, blocking_for(method, layout.depth()),
+                     weights),
+        method_(method),
+        padded_m_(round_up(m_, method.kernel.row_unit)),
+        grain_(grain_for(interleaved * k_)) {
+    const std::int64_t slices = ceil_div(k_, blocking_.depth);
+    row_ = reserve(blocking_.depth, pool_.workers(padded_m_ / interleaved, grain_));
+    codes_ = reserve<std::int8_t>(padded_m_ * round_up(k_, slice_columns));
+    groups_ = reserve<ActivationGroup>(slices * padded_m_ * groups_in(blocking_.depth));
+  }
+
+  void run(const Call& call) const override {
+    const std::int64_t runs = padded_m_ / interleaved;
+    pool_.split(runs, grain_, [&](std::int64_t begin, std::int64_t end, int worker) {
+      for (std::int64_t row = begin * interleaved; row < end * interleaved; ++row) {
+        quantize_row(call, row, row_.of(call, worker));
+      }
+    });
+    PackedMatmul::run(call);
+  }
+
+ private:
+  static constexpr std::int64_t interleaved = ActivationGroup::interleaved_rows;
+
+  /// One slice of a, from a row on.
+  struct Rows {
+    /// Padded, and so their pitch too.
+    std::int64_t depth;
+    std::int8_t* codes;
+    ActivationGroup* groups;
+  };
+
+  static Blocking blocking_for(const Int8Method& method, std::int64_t k) {
+    const std::int64_t deepest =
+        method.grouping == Grouping::channel ? max_channel_depth : max_depth;
+    return {.kernel = method.kernel,
+            .depth = even_step(k, deepest, slice_columns),
+            .unit_words = int8_tile_words(slice_columns) / dot_tile_columns,
+            .packing_rows = 2 * method.kernel.rows,
+            .fetching_columns = method.kernel.rows};
+  }
+
+  std::int64_t groups_in(std::int64_t depth) const {
+    return method_.grouping == Grouping::channel ? 1 : depth / ir::quantized::group_columns;
+  }
+
+  Rows rows_at(const Call& call, std::int64_t row, std::int64_t first) const {
+    const std::int64_t depth = std::min(blocking_.depth, round_up(k_ - first, slice_columns));
+    const std::int64_t earlier_groups = first / blocking_.depth * groups_in(blocking_.depth);
+    return {depth, codes_.of(call) + first * padded_m_ + row * depth,
+            groups_.of(call) + earlier_groups * padded_m_ +
+                row / interleaved * interleaved * groups_in(depth) + row % interleaved};
+  }
+
+  /// The spare rows and depth are zeros.
+  void quantize_row(const Call& call, std::int64_t row, float* values) const {
+    const MatrixView a = a_of(call, {});
+    for (std::int64_t first = 0; first < k_; first += blocking_.depth) {
+      const Rows to = rows_at(call, row, first);
+      const std::int64_t count = row < m_ ? std::min(to.depth, k_ - first) : 0;
+      if (count > 0) simd_.load(a.part(row, first, 1, count), values, to.depth);
+      std::fill(values + count, values + to.depth, 0.0F);
+      method_.quantize(values, to.depth, method_.zero, to.codes, to.groups);
+    }
+  }
+
+  void pack(const Call& call, const Block& block, Word* to, int) const override {
+    for_each_tile(call, block, to, method_.pack);
+  }
+
+  void add_rows(const Call& call, const MatrixView& a, std::int64_t top, std::int64_t first,
+                PrefetchList& ahead) const override {
+    const Rows rows = rows_at(call, top, first);
+    const auto add = [&](void* data, std::int64_t pitch) {
+      ahead.add({static_cast<std::byte*>(data), uint8, a.rows, pitch, pitch, 1});
+    };
+    add(rows.codes, rows.depth);
+    add(rows.groups, groups_in(rows.depth) * std::int64_t{sizeof(ActivationGroup)});
+  }
+
+  void multiply(const Call& call, const Strip& strip, int) const override {
+    const Rows rows = rows_at(call, strip.top, strip.block.first);
+    method_.multiply({{.rows = strip.a.rows,
+                       .columns = strip.block.columns,
+                       .depth = rows.depth,
+                       .a = rows.codes,
+                       .a_pitch = rows.depth,
+                       .b = strip.b,
+                       .b_pitch = int8_tile_words(rows.depth),
+                       .c = strip.c,
+                       .c_pitch = strip.c_pitch,
+                       .accumulate = strip.block.first > 0,
+                       .ahead = strip.ahead},
+                      rows.groups});
+  }
+
+  const Int8Method& method_;
+  std::int64_t padded_m_;
+  std::int64_t grain_;
+  Buffer<float> row_;
+  Buffer<std::int8_t> codes_;
+  Buffer<ActivationGroup> groups_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_int8_matmul(const Machine& machine, const ir::Expr& epilogue,
+                                         const MatmulKernel::Layout& layout,
+                                         const QuantizedMatrix& weights, const Int8Method& method) {
+  return std::make_unique<Int8Matmul>(machine, epilogue, layout, weights, method);
+}
+
+}  // namespace tenslet::cpu

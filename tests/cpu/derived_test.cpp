@@ -1,0 +1,103 @@
+// Weights are packed once, and every change to them must still be seen.
+#include "runtime/derived.hpp"
+
+#include <algorithm>
+#include <functional>
+#include <optional>
+
+#include <gtest/gtest.h>
+
+#include <tenslet/tenslet.hpp>
+
+namespace tenslet::runtime {
+namespace {
+
+class PackedWeights : public testing::Test {
+ protected:
+  static constexpr std::int64_t size = 128;
+
+  /// Whether several products with weights that all are `value` give what they should.
+  bool multiplies_by(float value, const std::function<Tensor(const Tensor&)>& product) const {
+    const std::vector<float> expected(x.numel(), size * value);
+    const auto is_right = [&] { return product(x).to(float32).to_vector<float>() == expected; };
+    return is_right() && is_right() && is_right();
+  }
+
+  bool multiplies_by(float value) const {
+    return multiplies_by(value, [&](const Tensor& rows) { return linear(rows, weight); });
+  }
+
+  std::int64_t kept() const { return derived_bytes() - before_; }
+
+  Tensor x = ones({20, size}, float32, "cpu");
+  Tensor weight = ones({size, size}, float32, "cpu");
+
+ private:
+  std::int64_t before_ = (drop_derived(), derived_bytes());
+};
+
+TEST_F(PackedWeights, AreKeptFromTheSecondUseUntilTheyGo) {
+  linear(x, weight);
+  EXPECT_EQ(kept(), 0);
+  EXPECT_TRUE(multiplies_by(1));
+  EXPECT_GE(kept(), size * size * 4);
+  release_cached_memory("cpu");
+  EXPECT_EQ(kept(), 0);
+  EXPECT_TRUE(multiplies_by(1));
+  weight = Tensor();
+  EXPECT_EQ(kept(), 0);
+}
+
+TEST_F(PackedWeights, FollowAnUpdateInPlace) {
+  for (const DType dtype : {float32, bfloat16}) {
+    x = x.to(dtype);
+    weight = ones({size, size}, dtype, "cpu");
+    const auto compiled = compile([&](const Tensor& rows) { return linear(rows, weight); });
+    for (const float value : {1.0F, 2.0F, 3.0F}) {
+      weight.T().copy_(full({}, value, dtype, "cpu"));
+      EXPECT_TRUE(multiplies_by(value, compiled));
+      EXPECT_GT(kept(), 0);
+      EXPECT_TRUE(multiplies_by(value));
+    }
+  }
+}
+
+TEST_F(PackedWeights, FollowAWriteWithinAReplay) {
+  const auto compiled = compile([&](const Tensor& rows) {
+    weight.copy_(weight + 1);
+    return linear(rows, weight);
+  });
+  for (const float value : {1.0F, 2.0F, 3.0F}) {
+    EXPECT_TRUE(multiplies_by(value));
+    EXPECT_EQ(max(compiled(x)).item(), size * (value + 1));
+  }
+}
+
+TEST_F(PackedWeights, FollowAnotherLibrarysWrites) {
+  EXPECT_TRUE(multiplies_by(1));
+  std::optional<SharedView> loan = lend(weight);
+  for (const float value : {2.0F, 3.0F}) {
+    std::fill_n(static_cast<float*>(loan->data), size * size, value);
+    EXPECT_TRUE(multiplies_by(value));
+  }
+  loan.reset();
+  EXPECT_TRUE(multiplies_by(3));
+
+  std::vector<float> theirs(size * size);
+  weight = borrow({.data = theirs.data(), .shape = {size, size}, .strides = {size, 1}});
+  for (const float value : {4.0F, 5.0F}) {
+    std::ranges::fill(theirs, value);
+    EXPECT_TRUE(multiplies_by(value));
+  }
+}
+
+TEST_F(PackedWeights, AreToldApartWithinOneStorage) {
+  const Tensor both = stack({weight, weight * 2}, 0);
+  for (const int index : {0, 1, 0}) {
+    weight = both.select(0, index);
+    EXPECT_TRUE(multiplies_by(static_cast<float>(index + 1)));
+  }
+}
+
+}  // namespace
+}  // namespace tenslet::runtime
