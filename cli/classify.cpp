@@ -100,6 +100,7 @@ Command classify_command() {
           {{"--top", "N", fmt::format("How many labels to give each (default: {})", arguments->top),
             &arguments->top}})),
       .run = [arguments](const SharedOptions& shared) { return run(*arguments, shared); },
+      .takes_int8 = true,
   };
 }
 

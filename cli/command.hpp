@@ -33,7 +33,7 @@ struct SharedOptions {
 
   /// The device named, or the best present.
   Device device() const { return device_name.empty() ? default_device() : Device(device_name); }
-  /// The float dtype named, or `fallback`. Only a command that `takes_fp8` can get float8_e4m3.
+  /// The dtype named, or `fallback`. It is a float, unless the command takes FP8 or int8.
   DType dtype(DType fallback = float32) const {
     if (dtype_name == "fp8") return float8_e4m3;
     return dtype_name.empty() ? fallback : parse_dtype(dtype_name);
@@ -64,6 +64,8 @@ struct Command {
   std::function<int(const SharedOptions&)> run;
   /// Whether --dtype may be fp8.
   bool takes_fp8 = false;
+  /// Whether it may be int8.
+  bool takes_int8 = false;
 };
 
 // Each of these has a file of its own, and a place in the list in main.cpp.

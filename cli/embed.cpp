@@ -234,6 +234,7 @@ Command embed_command() {
             &arguments->batch_tokens}})),
       .run = [arguments](const SharedOptions& shared) { return run(*arguments, shared); },
       .takes_fp8 = true,
+      .takes_int8 = true,
   };
 }
 

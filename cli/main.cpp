@@ -67,7 +67,8 @@ void add_shared_options(CLI::App& app, SharedOptions& shared) {
                  "cpu, cuda[:N] or webgpu[:N] (default: the best present)")
       ->type_name("DEVICE");
   app.add_option("--dtype", shared.dtype_name,
-                 "f32, f16 or bf16; embed, generate, chat and serve also take fp8")
+                 "f32, f16 or bf16. embed, generate, chat and serve also take fp8. On the CPU, "
+                 "text encoders and Whisper also take int8")
       ->type_name("DTYPE");
   app.add_flag("--json", shared.json, "Print one JSON value on standard output");
 }
@@ -81,13 +82,15 @@ void check_device_name(const std::string& name) {
 }
 
 void check_dtype_name(const std::string& name, const Command& command) {
-  if (command.takes_fp8 && name == "fp8") return;
+  if ((command.takes_fp8 && name == "fp8") || (command.takes_int8 && name == "int8")) return;
   try {
     if (name.empty() || is_float(parse_dtype(name))) return;
   } catch (const ArgumentError&) {
     // The library's message lists dtypes that no command takes.
   }
-  const std::string choices = command.takes_fp8 ? "fp8, f32, f16 or bf16" : "f32, f16 or bf16";
+  std::string choices = "f32, f16 or bf16";
+  if (command.takes_int8) choices.insert(0, "int8, ");
+  if (command.takes_fp8) choices.insert(0, "fp8, ");
   throw UsageError(command.name + ": --dtype takes " + choices + ", but got '" + name + "'");
 }
 

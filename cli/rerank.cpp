@@ -111,6 +111,7 @@ Command rerank_command() {
            {"--top", "N", fmt::format("How many of the best to give (default: {})", usual_top),
             &arguments->top}})),
       .run = [arguments](const SharedOptions& shared) { return run(*arguments, shared); },
+      .takes_int8 = true,
   };
 }
 

@@ -271,6 +271,7 @@ Command serve_command() {
       .options = options,
       .run = [arguments](const SharedOptions& shared) { return run(*arguments, shared); },
       .takes_fp8 = true,
+      .takes_int8 = true,
   };
 }
 

@@ -88,6 +88,7 @@ Command tag_command() {
       .options = arguments->source.options(
           arguments->job.options("TEXT", "The texts, one to an argument", {})),
       .run = [arguments](const SharedOptions& shared) { return run(*arguments, shared); },
+      .takes_int8 = true,
   };
 }
 

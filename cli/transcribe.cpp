@@ -239,6 +239,7 @@ Command transcribe_command() {
            &arguments->no_vad},
       }),
       .run = [arguments](const SharedOptions& shared) { return run(*arguments, shared); },
+      .takes_int8 = true,
   };
 }
 

@@ -39,7 +39,7 @@ Tensor WhisperPasses::decode(const Tensor& ids, BlockContext context,
 
 DecoderModel WhisperPasses::decoder_model(HiddenStates hidden_states) const {
   const WhisperConfig::Stack& stack = config().decoder;
-  return {.spec = {.vocabulary = tied_weight(model_.words_).size(0),
+  return {.spec = {.vocabulary = tied_rows(model_.words_),
                    .positions = stack.positions,
                    .layers = layers_,
                    .heads = stack.heads,

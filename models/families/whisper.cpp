@@ -71,7 +71,8 @@ NameTable names() {
       // share a product with the queries and values.
       .inert = {"encoder.layers.#.self_attn.k_proj.bias", "decoder.layers.#.self_attn.k_proj.bias",
                 "decoder.layers.#.encoder_attn.k_proj.bias"},
-      .tied = {{"proj_out.weight", "decoder.embed_tokens.weight"}}};
+      .tied = {{"proj_out.weight", "decoder.embed_tokens.weight"}},
+      .token_embedding = "decoder.embed_tokens"};
 }
 
 nn::ModuleList blocks_of(const WhisperConfig& config, bool is_decoder, const nn::Init& init) {
@@ -145,8 +146,8 @@ Whisper::Whisper(const WhisperConfig& config, const nn::Init& init)
 }
 
 Whisper Whisper::load(const Checkpoint& checkpoint, DType dtype, Device device) {
-  if (!is_float(dtype)) {
-    fail<ArgumentError>("Whisper: expected a float dtype, but got {}", to_string(dtype));
+  if (!is_float(dtype) && dtype != int8) {
+    fail<ArgumentError>("Whisper: expected a float dtype or int8, but got {}", to_string(dtype));
   }
   return load_network<Whisper>(checkpoint, WhisperConfig::read(checkpoint), dtype, device);
 }
@@ -171,13 +172,14 @@ Tensor Whisper::run_encoder(const Tensor& features, const BlockContext& context)
 
 Tensor Whisper::decode(const Tensor& ids, const BlockContext& context,
                        std::span<const Tensor> cross_kv) const {
-  const Tensor x = words_(ids) + embed_positions(text_positions_, ids, context.cache);
+  const Tensor x =
+      embed_tokens(words_, ids, dtype()) + embed_positions(text_positions_, ids, context.cache);
   const double p = live_dropout(config_.dropout, *this, context);
   return run_blocks(*decoder_blocks_, dropout(x, p), context, cross_kv);
 }
 
 Tensor Whisper::logits(const Tensor& hidden) const {
-  return linear(decoder_norm_(hidden), tied_weight(words_));
+  return tied_head(words_, decoder_norm_(hidden));
 }
 
 Tensor Whisper::operator()(const Tensor& features, const Tensor& ids) const {

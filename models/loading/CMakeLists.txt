@@ -3,6 +3,7 @@ target_sources(tenslet_models PRIVATE
   config_fields.cpp
   fill.cpp
   folder.cpp
+  int8.cpp
   interrupt.cpp
   json.cpp
   layers.cpp

@@ -20,6 +20,7 @@
 #include <tenslet/models/transformer.hpp>
 
 #include "fail.hpp"
+#include "loading/int8.hpp"
 #include "loading/layers.hpp"
 #include "loading/read_ahead.hpp"
 
@@ -132,9 +133,27 @@ void choose_form(Target& target, const Loader& loader, std::optional<WeightForma
   }
 }
 
+Descendants blocks_of(const nn::Module& network) {
+  Descendants blocks = descendants_of(network);
+  std::erase_if(blocks, [](const auto& entry) {
+    return dynamic_cast<const TransformerBlock*>(entry.second.get()) == nullptr;
+  });
+  return blocks;
+}
+
+std::optional<WeightFormat> format_of(const LoadOptions& options) {
+  return options.dtype == int8 ? WeightFormat::q8_0 : options.quantize;
+}
+
 /// The largest come first: they take longest, and the rest then reuse their memory on the host.
 std::vector<Target> targets_of(const nn::Module& module, const Loader& loader,
-                               std::optional<WeightFormat> format) {
+                               const LoadOptions& options) {
+  const Descendants blocks = blocks_of(module);
+  const auto is_chosen = [&](const std::string& name) {
+    return options.dtype != int8 || std::ranges::any_of(blocks, [&](const auto& block) {
+             return name.starts_with(block.first + ".");
+           });
+  };
   const std::map<std::string, nn::Projection> projections = module.projections();
   const std::string table = fmt::format("{}.weight", loader.table().token_embedding);
   std::vector<Target> targets;
@@ -143,8 +162,8 @@ std::vector<Target> targets_of(const nn::Module& module, const Loader& loader,
     if (const auto found = projections.find(name); found != projections.end()) {
       target.projection = found->second;
     }
-    if (tensor.rank() == 2 && (target.projection || target.name == table)) {
-      choose_form(target, loader, format);
+    if (tensor.rank() == 2 && ((target.projection && is_chosen(name)) || name == table)) {
+      choose_form(target, loader, format_of(options));
     }
     targets.push_back(std::move(target));
   }
@@ -186,6 +205,7 @@ Parts read(const Target& target, const Loader& loader, const LoadOptions& option
   const DType dtype = quantizes ? loader.float_dtype(target.name, shape) : target.tensor.dtype();
   const Tensor values =
       loader.read(target.name, shape, dtype).permute(memory_order(target)).contiguous();
+  if (quantizes && options.dtype == int8) return {{quantize_per_channel(values)}};
   if (quantizes && options.quantize && rounds_on_host(options)) {
     return {{quantize_weight(values, *options.quantize)}};
   }
@@ -265,11 +285,11 @@ void fill_targets(nn::Module& module, const std::vector<Target>& targets, const 
 }  // namespace
 
 void fill(nn::Module module, const Loader& loader, const LoadOptions& options) {
-  const std::optional<WeightFormat> format = options.quantize;
+  const std::optional<WeightFormat> format = format_of(options);
   if (format && format != WeightFormat::q4_0 && format != WeightFormat::q8_0) {
     fail<ArgumentError>("load: quantize must be q4_0 or q8_0, but is {}", to_string(*format));
   }
-  const std::vector<Target> targets = targets_of(module, loader, format);
+  const std::vector<Target> targets = targets_of(module, loader, options);
   if (format && std::ranges::count(targets, Target::Form::quantized, &Target::form) == 0) {
     fail<ArgumentError>("{}: cannot be quantized, since no matrix has rows of whole groups of {}",
                         loader.model_name(), group_columns);
@@ -285,15 +305,12 @@ void fill_in_fp8(nn::Module network, const Loader& loader, const LoadOptions& op
   if (options.quantize) {
     fail<ArgumentError>("load: expected either float8_e4m3 or quantize, but got both");
   }
-  Descendants blocks = descendants_of(network);
-  std::erase_if(blocks, [](const auto& entry) {
-    return dynamic_cast<const TransformerBlock*>(entry.second.get()) == nullptr;
-  });
+  const Descendants blocks = blocks_of(network);
   if (blocks.empty()) {
     fail<ArgumentError>("load: expected a float dtype, since only transformers run in float8_e4m3");
   }
   const DType dtype = options.device.kind() == DeviceKind::cuda ? bfloat16 : float32;
-  std::vector<Target> rest = targets_of(network, loader, {});
+  std::vector<Target> rest = targets_of(network, loader, {.device = "cpu"});
   const auto take_floats = [&](const std::string& prefix) {
     const auto taken = std::ranges::stable_partition(
         rest, [&](const Target& target) { return !target.name.starts_with(prefix); });

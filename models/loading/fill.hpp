@@ -8,7 +8,8 @@
 namespace tenslet::models {
 
 /// Each tensor keeps the dtype that it has. A linear layer's weight and the table's token embedding
-/// stay quantized if they are stored so, or become so if the options ask. Throws OutOfMemoryError
+/// stay quantized if they are stored so, or become so if the options ask. The dtype int8 asks for
+/// that embedding and for the blocks' layers, and leaves a head as it is. Throws OutOfMemoryError
 /// before it reads anything if the device has no room.
 void fill(nn::Module module, const Loader& loader, const LoadOptions& options);
 

@@ -3,6 +3,8 @@
 #include <utility>
 #include <vector>
 
+#include <tenslet/models/causal_lm.hpp>
+#include <tenslet/models/image_network.hpp>
 #include <tenslet/models/model.hpp>
 
 #include "fail.hpp"
@@ -32,6 +34,22 @@ Tensor first_parameter(const nn::Module& module) {
   }
   const std::vector<Tensor> parameters = module.parameters();
   return parameters.empty() ? Tensor() : parameters.front();
+}
+
+void require_int8_support(const Network& network, const Checkpoint& checkpoint,
+                          const LoadOptions& options) {
+  if (options.quantize) fail<ArgumentError>("load: expected either int8 or quantize, but got both");
+  const bool is_decoder = dynamic_cast<const CausalLM*>(&network) != nullptr;
+  if (is_decoder || dynamic_cast<const ImageNetwork*>(&network) != nullptr) {
+    fail<UnsupportedError>("{}: int8 is for text encoders and Whisper, but this is {}",
+                           checkpoint.name(),
+                           is_decoder ? "a decoder. One that generates can be quantized to q8_0"
+                                      : "a model for pictures");
+  }
+  if (options.device.kind() != DeviceKind::cpu) {
+    fail<UnsupportedError>("load: int8 is for the CPU, but the device is {}. Use float16 there",
+                           to_string(options.device));
+  }
 }
 
 }  // namespace
@@ -78,6 +96,7 @@ std::vector<nn::StoredLayer> Network::stored_layers(const std::string& weight,
 }
 
 void Network::load_checkpoint(const Checkpoint& checkpoint, const LoadOptions& options) {
+  if (options.dtype == int8) require_int8_support(*this, checkpoint, options);
   const Loader loader(checkpoint, name_table(), state_dict());
   format_->companions = read_companions(checkpoint);
   format_->companions.heads = loader.heads();

@@ -169,8 +169,9 @@ DType dtype_for(const Checkpoint& checkpoint, const LoadOptions& options) {
 }
 
 nn::Init skeleton_init(DType dtype) {
+  if (dtype == int8) dtype = bfloat16;
   if (!is_float(dtype) && dtype != float8_e4m3) {
-    fail<ArgumentError>("load: expected a float dtype or float8_e4m3, but got {}",
+    fail<ArgumentError>("load: expected a float dtype, float8_e4m3 or int8, but got {}",
                         to_string(dtype));
   }
   return {.dtype = is_float(dtype) ? dtype : float32,

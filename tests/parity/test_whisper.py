@@ -131,6 +131,19 @@ def test_greedy_tokens(saved, samples, timestamps, device):
     assert actual == expected[0].tolist()
 
 
+def test_int8(saved, samples, expected, cpu):
+    ids, _, logits = expected
+    model = ts.models.Whisper.load(saved[0], dtype=ts.int8)
+    assert model.state_dict()["decoder.embed_tokens.weight"].dtype == ts.uint8
+    features = to_tenslet(features_of(samples))
+    with ts.no_grad():
+        assert_near(model(features, to_tenslet(ids)), logits, 6e-2)
+    decoder = ts.models.Whisper.Decoder(model)
+    decoder.listen(features[0])
+    for at in range(3):
+        assert_near(decoder.feed([int(ids[0, at])]), logits[0, at], 6e-2)
+
+
 def test_samples_must_be_one_channel_of_floats(saved, samples, cpu):
     model = ts.models.Transcriber.load(saved[0])
     assert model.languages == ["de", "en"]

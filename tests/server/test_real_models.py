@@ -302,3 +302,13 @@ def test_a_bad_form(server, boundary, body, message):
     headers = {"Content-Type": f"multipart/form-data; boundary={boundary}"}
     status, answer = server.call("/v1/audio/transcriptions", body, headers)
     assert status == 400 and message in answer["error"]["message"]
+
+
+def test_int8_is_what_the_command_gives(minilm):
+    options = ["--dtype", "int8", "--device", "cpu"]
+    with Server("-m", f"embed={minilm}", "--dtype", "int8") as running, running.openai() as opened:
+        served = opened.embeddings.create(model="embed", input=TEXTS[0]).data[0].embedding
+    printed = json.loads(run("embed", "--json", "-m", minilm, *options, TEXTS[0]).stdout)
+    numpy.testing.assert_allclose(served, printed["embeddings"][0], rtol=0, atol=1e-6)
+    exact = output_of("embed", "-m", minilm, TEXTS[0])["embeddings"][0]
+    assert 0.99 < numpy.dot(served, exact) < 0.99999

@@ -37,8 +37,8 @@ struct TENSLET_API ModelFiles {
 
 struct LoadOptions {
   /// By default float32, but a `Llama` takes its checkpoint's, unless the device is slow in that.
-  /// With float8_e4m3, the linear layers of the blocks are converted as by `to_fp8`, a block at a
-  /// time, and the rest becomes bfloat16 on CUDA and float32 elsewhere.
+  /// float8_e4m3 converts the blocks' linear layers, as `to_fp8` does. So does int8, for text
+  /// encoders and Whisper on the CPU. The rest is bfloat16, except with FP8 off CUDA: float32.
   std::optional<DType> dtype{};
   Device device = default_device();
   /// q4_0 or q8_0, for a model that generates. Its linear layers and token embedding are quantized
