@@ -6,9 +6,10 @@ so a row that fails, crashes or hangs is reported and the others still run. The 
 any did. `tenslet bench --help` explains the patterns. Here "startup" is one too, for the rows of
 start-up, overhead and size. So are "language", for language models' whole jobs, "serving", for
 the same over HTTP, "jobs", for those of the other tasks, "finetuning", for a Trainer's steps,
-"onnx", for exported models, and "wide", for all families of operations through the Python package,
-of which 'wide-sort*' selects some. So a whole run is:
-compare.py '*' sweep startup language serving jobs finetuning onnx wide
+"onnx", for exported models, "cpu", for jobs on the CPU beside other runtimes, and "wide", for all
+families of operations through the Python package, of which 'wide-sort*' selects some. So a whole
+run is:
+compare.py '*' sweep startup language serving jobs finetuning onnx cpu wide
 
 Rows are checked and prepared several at a time, while torch.compile works on the whole models.
 Timed turns have the machine to themselves: the compilers are paused, and all else waits.
@@ -20,13 +21,14 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 from types import ModuleType
 
+import cpu_jobs
 import finetuning
 import jobs
 import language
@@ -297,6 +299,9 @@ def parse_options() -> argparse.Namespace:
     add("--jobs", type=int, help="rows to prepare at once (default: as cores and memory allow)")
     add("--tenslet", type=Path, default=FOLDER.parent / "build/bin/tenslet", help="the command")
     add("--llama-bench", type=Path, metavar="FILE", help="llama.cpp's, as language models' peer")
+    add("--llama-bench-cpu", type=Path, metavar="FILE", help="the same, built for this processor")
+    add("--random-weights", action="store_true", help="in the CPU's jobs, instead of checkpoints")
+    add("--voice", metavar="FILE", help="Piper's, for cpu-onnx-piper (default: from the hub)")
     options = parser.parse_intermixed_args()
     if options.jobs is not None and options.jobs < 1:
         parser.error(f"--jobs must be at least 1, but is {options.jobs}")
@@ -313,19 +318,22 @@ def list_rows(options: argparse.Namespace) -> list[Json]:
 
 
 # Each has `matching`, for the ids of a pattern, and `describe`. They run in this order.
-GROUPS = (startup, language, serve, jobs, finetuning, onnx_rows, wide)
+GROUPS = (startup, language, serve, jobs, finetuning, onnx_rows, cpu_jobs, wide)
 
 
-def take_matches(options: argparse.Namespace, matching: Callable[[str], list[str]]) -> list[str]:
-    """The ids that some of the patterns match. Those patterns are removed."""
-    names = dict.fromkeys(name for each in options.patterns for name in matching(each))
-    options.patterns = [each for each in options.patterns if not matching(each)]
-    return list(names)
+def take_matches(options: argparse.Namespace) -> dict[ModuleType, list[str]]:
+    """Each group's ids that some of the patterns match. Those patterns are removed."""
+    patterns = options.patterns
+    options.patterns = [each for each in patterns if not any(g.matching(each) for g in GROUPS)]
+    return {
+        group: list(dict.fromkeys(name for each in patterns for name in group.matching(each)))
+        for group in GROUPS
+    }
 
 
 def select_rows(options: argparse.Namespace) -> tuple[list[Json], dict[ModuleType, list[Json]]]:
     """The rows that `tenslet bench` times, whose patterns it leaves, and those of each group."""
-    names = {group: take_matches(options, group.matching) for group in GROUPS}
+    names = take_matches(options)
     if not any(names.values()):
         return list_rows(options), {}
     if "startup-memory" in names[startup]:

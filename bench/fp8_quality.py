@@ -3,9 +3,9 @@
 
 import argparse
 import math
-import re
 from pathlib import Path
 
+import english
 import numpy as np
 import tenslet as ts
 
@@ -13,7 +13,7 @@ DTYPES = (ts.float32, ts.bfloat16, ts.float8_e4m3)
 
 
 def report_cosines(name: str, text: str, count: int) -> None:
-    sentences = [part for part in re.split(r"(?<=[.;:]) ", text) if 20 < len(part) < 600][:count]
+    sentences = english.sentences(text)[:count]
     vectors = [ts.models.load(name, dtype=dtype).embed(sentences).numpy() for dtype in DTYPES]
     units = [each / np.linalg.norm(each, axis=1, keepdims=True) for each in vectors]
     print(f"{name}: cosine to float32, over {len(sentences)} sentences")
@@ -48,7 +48,7 @@ def report_perplexities(name: str, text: str, count: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--text", type=Path, default=Path("/usr/share/common-licenses/GPL-3"), help="in UTF-8")
+    add("--text", type=Path, default=english.TEXT, help="in UTF-8")
     add("--embedder", default="sentence-transformers/all-MiniLM-L6-v2", help="a folder or an id")
     add("--generator", default="openai-community/gpt2", help="a folder or an id")
     add("--sentences", type=int, default=200, help="the most to embed (default: %(default)s)")
@@ -57,7 +57,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.device:
         ts.set_default_device(options.device)
-    text = " ".join(options.text.read_text("utf-8-sig").split())
+    text = english.read(options.text)
     print(ts.describe(ts.default_device()).name)
     report_cosines(options.embedder, text, options.sentences)
     report_perplexities(options.generator, text, options.tokens)

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import json
 import random
 import statistics
 import string
@@ -10,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import random_bert
 import tenslet as ts
-import transformers
 from children import Json, require_within
 from job_worker import JobWorker, seconds_of, serve_job
 from numpy.typing import NDArray
@@ -31,7 +30,6 @@ SHAPES = {
     "job-embed-minilm": Shape(384, 6, 30, 350_000),
     "job-embed-bert": Shape(768, 12, 130, 28_000),
 }
-VOCABULARY = 30_522
 ENDINGS = 2000
 # The file repeats these many, of which the peer embeds each once.
 DISTINCT_TEXTS = 10_000
@@ -52,11 +50,11 @@ class Embed(JobWorker):
         super().__init__(request)
         shape = SHAPES[request["id"]]
         draw = random.Random(0)
-        others = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", ".", ",", *string.ascii_lowercase]
-        others += [f"##{letter}" for letter in string.ascii_lowercase]
         endings = made_up_words(draw, ENDINGS, 4)
-        words = made_up_words(draw, VOCABULARY - len(others) - ENDINGS, 8)
-        self.write_model(shape, [*others, *words, *(f"##{ending}" for ending in endings)])
+        room = random_bert.VOCABULARY - len(random_bert.BASIC_TOKENS) - ENDINGS
+        words = made_up_words(draw, room, 8)
+        tokens = [*words, *(f"##{ending}" for ending in endings)]
+        random_bert.save(self.model, shape.width, shape.layers, tokens)
 
         # As in English, words follow Zipf's law, and some are split into pieces.
         weights = list(itertools.accumulate(1 / (rank + 3) for rank in range(len(words))))
@@ -79,31 +77,6 @@ class Embed(JobWorker):
         self.sizes = [count, round(self.units / count)]
         self.checked = sorted({count - 1, *draw.sample(range(count), min(count, CHECKED_TEXTS))})
         self.expected = self.peer.encode([self.texts[at] for at in self.checked])
-
-    def write_model(self, shape: Shape, vocabulary: list[str]) -> None:
-        config = transformers.BertConfig(
-            hidden_size=shape.width,
-            num_hidden_layers=shape.layers,
-            num_attention_heads=12,
-            intermediate_size=4 * shape.width,
-        )
-        transformers.BertModel(config).save_pretrained(self.model)
-        ids = {token: number for number, token in enumerate(vocabulary)}
-        transformers.BertTokenizer(ids, model_max_length=512).save_pretrained(self.model)
-        folders = {"Transformer": "", "Pooling": "1_Pooling", "Normalize": "2_Normalize"}
-        modules = [
-            {
-                "idx": at,
-                "name": str(at),
-                "path": path,
-                "type": f"sentence_transformers.models.{kind}",
-            }
-            for at, (kind, path) in enumerate(folders.items())
-        ]
-        (self.model / "modules.json").write_text(json.dumps(modules))
-        (self.model / "1_Pooling").mkdir()
-        pooling = {"word_embedding_dimension": shape.width, "pooling_mode_mean_tokens": True}
-        (self.model / "1_Pooling/config.json").write_text(json.dumps(pooling))
 
     @functools.cached_property
     def loaded(self) -> Any:

@@ -1,9 +1,10 @@
-"""What the workers of jobs.py share."""
+"""What the workers of jobs.py and cpu_jobs.py share."""
 
 import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import tenslet as ts
 import torch
@@ -15,6 +16,14 @@ def seconds_of(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
+
+
+def onnx_session(path: str | Path, threads: int) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
 
 
 class JobWorker:

@@ -1,4 +1,4 @@
-"""A Whisper of large-v3-turbo's sizes with random weights, and sound for it to transcribe."""
+"""A Whisper of large-v3's vocabulary with random weights, and sound for it to transcribe."""
 
 import itertools
 import json
@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from tokenizers import Tokenizer, decoders, models
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import GenerationConfig, WhisperConfig, WhisperForConditionalGeneration
+from transformers.models.whisper.tokenization_whisper import LANGUAGES
 
 RATE = 16_000
 VOCABULARY = 51_866
@@ -35,12 +37,12 @@ def generation_config(tokens: int) -> dict[str, Any]:
     }
 
 
-def make(layers: int, width: int, device: str) -> Any:
+def make(layers: int, width: int, device: str, decoder_layers: int = 0, bands: int = BANDS) -> Any:
     """A matrix keeps the variance of its input, so that the sound decides the text."""
-    sizes = {"encoder_layers": layers, "decoder_layers": max(layers // 8, 1)}
+    sizes = {"encoder_layers": layers, "decoder_layers": decoder_layers or max(layers // 8, 1)}
     for stack in "encoder", "decoder":
         sizes |= {f"{stack}_attention_heads": width // 64, f"{stack}_ffn_dim": 4 * width}
-    config = WhisperConfig(vocab_size=VOCABULARY, num_mel_bins=BANDS, d_model=width, **sizes)
+    config = WhisperConfig(vocab_size=VOCABULARY, num_mel_bins=bands, d_model=width, **sizes)
     with torch.device(device), torch.no_grad():
         model = WhisperForConditionalGeneration(config).eval()
         for name, parameter in model.named_parameters():
@@ -63,6 +65,18 @@ def save(model: Any, folder: Path, tokens: int) -> None:
     (folder / "vocab.json").write_text(json.dumps(vocabulary))
     merges = (f"{word[:-1]} {word[-1]}" for word in vocabulary if len(word) > 1)
     (folder / "merges.txt").write_text("\n".join(merges))
+
+
+def save_whole_tokenizer(folder: Path) -> None:
+    """Adds a tokenizer.json with the special tokens, which other runtimes look up by name."""
+    files = [str(folder / name) for name in ("vocab.json", "merges.txt")]
+    tokenizer = Tokenizer(models.BPE.from_file(*files))
+    tokenizer.pre_tokenizer = ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    names = ["endoftext", "startoftranscript", *LANGUAGES, "translate", "transcribe"]
+    names += ["startoflm", "startofprev", "nospeech", "notimestamps"]
+    tokenizer.add_special_tokens([f"<|{name}|>" for name in names])
+    tokenizer.save(str(folder / "tokenizer.json"))
 
 
 def babble(seconds: int) -> NDArray[np.int16]:

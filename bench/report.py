@@ -25,6 +25,7 @@ MODELS = "Whole models"
 LANGUAGE = "Language models"
 SERVING = "Serving"
 JOBS = "Other jobs"
+CPU_JOBS = "Jobs on the CPU"
 FINETUNING = "Fine-tuning"
 SWEEP = "Random shapes"
 WIDE = "Everyday operations"
@@ -34,6 +35,7 @@ SECTIONS = {
     LANGUAGE: ("decode-1b", "decode-8b", "decode-gpt2-job", "prefill-"),
     SERVING: ("serve-",),
     JOBS: ("job-",),
+    CPU_JOBS: ("cpu-embed", "cpu-transcribe", "cpu-onnx", "cpu-decode", "cpu-prefill"),
     FINETUNING: ("train-1b", "train-8b"),
     "FP8": ("fp8-", "encoder-bert-32-fp8"),
     MODELS: ("encoder-", "resnet-", "train-gpt2", "train-resnet", "decode-"),
@@ -158,12 +160,15 @@ def startup_table(rows: list[Json], *, has_peer: bool = True) -> str:
 def job_tables(rows: list[Json], rate_heading: str) -> list[str]:
     def cells(row: Json) -> list[str]:
         ratio, rate, least = tables.ratio_of(row), row.get("rate"), row["target_rate"]
+        theirs = f"{rate / ratio:,.0f}" if rate and ratio else ""
+        if "peer_error" in row or "peer_absent" in row:
+            theirs = "failed" if "peer_error" in row else "absent"
         return [
             row["id"],
             ", ".join([row["model"], tables.sizes_of(row), *filter(None, [row.get("unit")])]),
             rate_against(rate, least),
-            tables.peer_of(row) if ratio or "peer_error" in row else "",
-            "failed" if "peer_error" in row else f"{rate / ratio:,.0f}" if rate and ratio else "",
+            tables.peer_of(row) if theirs else "",
+            theirs,
             against(ratio, row["target"]),
             f"{least:,}" if least else f"{row['target']:.2f}",
         ]
@@ -242,7 +247,7 @@ def write_page(page: str, rows: list[Json]) -> str:
             page = with_tables(page, heading, wide_tables(own))
         elif heading in (LANGUAGE, FINETUNING):
             page = with_tables(page, heading, job_tables(own, "Tokens a second"))
-        elif heading == JOBS:
+        elif heading in (JOBS, CPU_JOBS):
             page = with_tables(page, heading, job_tables(own, "A second"))
         elif heading == SERVING:
             page = with_tables(page, heading, serving_tables(own))

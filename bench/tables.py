@@ -59,6 +59,8 @@ def format_row(row: Json) -> str:
         return f"{row['id']:<32} {ours:>11} {theirs:>11}  at most {limit:<9} {row['what']}"
     ratio = ratio_of(row)
     peer = peer_of(row) if ratio else "-"
+    if "peer_absent" in row:
+        peer = f"{row['peer_absent']} is absent"
     if is_sweep(row):
         peer += f" ({row['kind']} {sizes_of(row)})"
     if row["kind"] == "wide":

@@ -131,3 +131,17 @@ def test_a_language_models_rate_is_marked_where_it_misses_its_target(tmp_path):
     text = page.read_text()
     assert "| decode-1b | 1b, 8x16x32 | **1,000** | llama.cpp | 250 | 4.00 | 1,400 |" in text
     assert "| decode-1b-q4 | 1b, 8x16x32 | 4,000 |  |  |  | 2,350 |" in text
+
+
+def test_a_peer_on_the_cpu_that_is_not_installed_is_absent(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(PAGE)
+    job = {"kind": "job", "model": "M", "peer": "P", "rate": 500, "target_rate": None}
+    rows = [
+        row("cpu-embed-bf16", 2, None, peer_absent="p", **job),
+        row("cpu-transcribe", 2, 6, **job),
+    ]
+    assert report(tmp_path, rows).returncode == 0
+    section = page.read_text().partition("## Jobs on the CPU")[2]
+    assert "| cpu-embed-bf16 | M, 8x16x32 | 500 | P | absent |  | 1.00 |" in section
+    assert "| cpu-transcribe | M, 8x16x32 | 500 | P | 167 | 3.00 | 1.00 |" in section
