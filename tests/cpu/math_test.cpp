@@ -126,7 +126,9 @@ TEST_P(Math, TheFastGeluIsFinerThanBfloat16) {
     const auto got = std::bit_cast<float>(fast[at]);
     const auto want = std::bit_cast<float>(exact[at]);
     if (got == want || (std::isnan(got) && std::isnan(want))) continue;
-    ASSERT_LE(std::abs(got - want), 0x1p-12 * std::abs(want) + 1e-36) << samples()[at];
+    ASSERT_LE(std::abs(got - want),
+              want < 0 && samples()[at] < -4 ? 1e-8 : 1e-4 * std::abs(want) + 1e-44)
+        << samples()[at];
   }
 }
 

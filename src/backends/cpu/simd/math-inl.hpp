@@ -98,13 +98,13 @@ HWY_INLINE Floats exp_of_negative(Floats x) {
   return hn::IfThenZeroElse(x < splat(-87.3F), Exponential::of(x).normal_value());
 }
 
-/// 2^x for x <= 0, within 2^-13 of it, which is enough for what is rounded to bfloat16. What would
+/// 2^x for x <= 0, within 2^-18 of it, which is enough for what is rounded to bfloat16. What would
 /// be subnormal is zero.
 HWY_INLINE Floats fast_exp2(Floats x) {
   const Floats shifter = splat(0x1.8p23F + 127);
   const Floats shifted = x + shifter;
-  const Floats fraction =
-      polynomial(x - (shifted - shifter), 0.99992806F, 0.69326103F, 0.24261157F, 0.05517177F);
+  const Floats fraction = polynomial(x - (shifted - shifter), 0.9999993F, 0.6931218F, 0.24024744F,
+                                     0.055917915F, 0.009570119F);
   return hn::IfThenZeroElse(x < splat(-125.5F),
                             fraction * Exponential::power_of_two(hn::BitCast(i32, shifted)));
 }
@@ -219,12 +219,12 @@ HWY_INLINE Floats gelu_erf(Floats x) {
   return less_tail(x, weighted_normal_tail(at_most(hn::Abs(x), 15)));
 }
 
-/// Within 2^-12, but zero below -12.9. The polynomial is log2 of P(Z > a).
+/// Within 1e-4 of the result, or below -4 within 1e-8. The polynomial is log2 of P(Z > a), as in
+/// CUDA's kernels.
 HWY_INLINE Floats fast_gelu_erf(Floats x) {
   const Floats a = at_most(hn::Abs(x), 13);
-  const Floats power =
-      polynomial(a, -1.0001672F, -1.1492198F, -0.46245479F, -0.051025513F, 0.0074933579F,
-                 -0.00075734248F, 4.8918537e-05F, -1.8011631e-06F, 2.8604805e-08F);
+  const Floats power = polynomial(a, -1.0001204F, -1.1491772F, -0.46411943F, -0.048237905F,
+                                  0.005827406F, -0.0003205184F);
   return less_tail(x, a * fast_exp2(power));
 }
 

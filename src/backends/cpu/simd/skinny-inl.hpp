@@ -7,6 +7,7 @@
 #endif
 
 #include "backends/cpu/simd/transfer-inl.hpp"
+#include "base/arithmetic.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace tenslet::cpu::HWY_NAMESPACE {
@@ -60,9 +61,8 @@ HWY_NOINLINE void multiply_dots(const SkinnyProduct& product, Matrix<Format> b,
     }
   });
 
-  float dots[Rows * dot_columns];
-#pragma GCC unroll 16
-  for (int at = 0; at < Rows * dot_columns; ++at) dots[at] = sum_of_lanes(sums[at]);
+  float dots[round_up(Rows * dot_columns, lanes)];
+  write_sums_of_lanes(sums, dots);
   for (std::int64_t row = 0; row < Rows; ++row) {
     float* const c = product.c + (first_row + row) * product.c_pitch + first_column;
     for (std::int64_t column = 0; column < columns; ++column) {
