@@ -123,7 +123,7 @@ TEST_P(Dots, MultiplyEveryFormatByFewAndManyRows) {
   for (const WeightFormat format : all_weight_formats) {
     SCOPED_TRACE(to_string(format));
     const RandomWeight random(format, 75, 1184);
-    for (const std::int64_t m : {1, 6, 7, 35}) {
+    for (const std::int64_t m : {1, 7, 13, 35}) {
       expect_quantized(random.weight, random.values, m, 32, has_amx() && m > 16);
     }
   }
@@ -148,7 +148,7 @@ TEST_P(Dots, TakeLongerGroupsOnlyIfEachChannelHasOneScale) {
     return from_gguf_blocks(tensor(blocks, Shape{n, k / 32 * block_bytes}, Device("cpu")),
                             WeightFormat::q8_0);
   };
-  for (const std::int64_t m : {7, 16, 49}) expect_quantized(weight(), values, m, k, false);
+  for (const std::int64_t m : {13, 16, 49}) expect_quantized(weight(), values, m, k, false);
 
   // The last group of the last row is doubled.
   blocks[blocks.size() - block_bytes + 1] = 0x40;

@@ -11,6 +11,13 @@
 
 namespace tenslet::cpu {
 
+std::vector<const Routines*> distinct_routines() {
+  std::vector<const Routines*> tables = usable_routines();
+  const auto repeats = std::ranges::unique(tables, {}, &Routines::load);
+  tables.erase(repeats.begin(), repeats.end());
+  return tables;
+}
+
 ir::Operand dense(const Shape& shape, DType dtype) {
   return {dtype, shape, contiguous_strides(shape)};
 }

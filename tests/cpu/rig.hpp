@@ -14,14 +14,17 @@
 
 namespace tenslet::cpu {
 
+/// The usable tables, less those that differ from a better one only in their dot products.
+std::vector<const Routines*> distinct_routines();
+
 /// A test that runs once for each instruction set that this processor has.
 class EachTarget : public testing::TestWithParam<const Routines*> {
  protected:
   static const Routines& simd() { return *GetParam(); }
 };
 
-#define TENSLET_ON_EACH_TARGET(suite)                                     \
-  INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(usable_routines()), \
+#define TENSLET_ON_EACH_TARGET(suite)                                       \
+  INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(distinct_routines()), \
                            [](const auto& target) { return target.param->name; })
 
 ir::Operand dense(const Shape& shape, DType dtype = float32);

@@ -22,16 +22,17 @@ class Int8Matmul final : public PackedMatmul {
         padded_m_(round_up(m_, method.kernel.row_unit)),
         grain_(grain_for(interleaved * k_)) {
     const std::int64_t slices = ceil_div(k_, blocking_.depth);
-    row_ = reserve(blocking_.depth, pool_.workers(padded_m_ / interleaved, grain_));
+    row_ = reserve<std::uint16_t>(blocking_.depth, pool_.workers(padded_m_ / interleaved, grain_));
     codes_ = reserve<std::int8_t>(padded_m_ * round_up(k_, slice_columns));
     groups_ = reserve<ActivationGroup>(slices * padded_m_ * groups_in(blocking_.depth));
   }
 
   void run(const Call& call) const override {
     const std::int64_t runs = padded_m_ / interleaved;
+    const MatrixView a = a_of(call, {});
     pool_.split(runs, grain_, [&](std::int64_t begin, std::int64_t end, int worker) {
-      for (std::int64_t row = begin * interleaved; row < end * interleaved; ++row) {
-        quantize_row(call, row, row_.of(call, worker));
+      for (std::int64_t run = begin; run < end; ++run) {
+        quantize_rows(call, a, run * interleaved, row_.of(call, worker));
       }
     });
     PackedMatmul::run(call);
@@ -40,7 +41,7 @@ class Int8Matmul final : public PackedMatmul {
  private:
   static constexpr std::int64_t interleaved = ActivationGroup::interleaved_rows;
 
-  /// One slice of a, from a row on.
+  /// One slice of a, from a multiple of `interleaved` rows on.
   struct Rows {
     /// Padded, and so their pitch too.
     std::int64_t depth;
@@ -66,19 +67,28 @@ class Int8Matmul final : public PackedMatmul {
     const std::int64_t depth = std::min(blocking_.depth, round_up(k_ - first, slice_columns));
     const std::int64_t earlier_groups = first / blocking_.depth * groups_in(blocking_.depth);
     return {depth, codes_.of(call) + first * padded_m_ + row * depth,
-            groups_.of(call) + earlier_groups * padded_m_ +
-                row / interleaved * interleaved * groups_in(depth) + row % interleaved};
+            groups_.of(call) + earlier_groups * padded_m_ + row * groups_in(depth)};
   }
 
-  /// The spare rows and depth are zeros.
-  void quantize_row(const Call& call, std::int64_t row, float* values) const {
-    const MatrixView a = a_of(call, {});
+  /// Those that are interleaved, from `top` on. The spare rows and depth are zeros.
+  void quantize_rows(const Call& call, const MatrixView& a, std::int64_t top,
+                     std::uint16_t* scratch) const {
+    const std::int64_t rows = std::min(interleaved, m_ - top);
     for (std::int64_t first = 0; first < k_; first += blocking_.depth) {
-      const Rows to = rows_at(call, row, first);
-      const std::int64_t count = row < m_ ? std::min(to.depth, k_ - first) : 0;
-      if (count > 0) simd_.load(a.part(row, first, 1, count), values, to.depth);
-      std::fill(values + count, values + to.depth, 0.0F);
-      method_.quantize(values, to.depth, method_.zero, to.codes, to.groups);
+      const Rows to = rows_at(call, top, first);
+      const std::int64_t count = std::min(to.depth, k_ - first);
+      if (rows < interleaved || count < to.depth) {
+        std::fill_n(to.codes, interleaved * to.depth, 0);
+        std::fill_n(to.groups, interleaved * groups_in(to.depth), ActivationGroup{});
+      }
+      for (std::int64_t row = 0; row < rows; ++row) {
+        const auto* values = reinterpret_cast<const std::uint16_t*>(a.at(top + row, first));
+        if (a.column_stride != 1) {
+          for (std::int64_t at = 0; at < count; ++at) scratch[at] = values[at * a.column_stride];
+          values = scratch;
+        }
+        method_.quantize(values, count, method_.zero, to.codes + row * to.depth, to.groups + row);
+      }
     }
   }
 
@@ -115,7 +125,7 @@ class Int8Matmul final : public PackedMatmul {
   const Int8Method& method_;
   std::int64_t padded_m_;
   std::int64_t grain_;
-  Buffer<float> row_;
+  Buffer<std::uint16_t> row_;
   Buffer<std::int8_t> codes_;
   Buffer<ActivationGroup> groups_;
 };

@@ -18,8 +18,10 @@ namespace {
 /// With no more rows than this, unpacking into panels costs more than it saves. With AVX2 and
 /// Q4_0, the blocks won by a tenth at 32 rows, and lost by as much at 64.
 constexpr std::int64_t few_rows = 32;
-/// The same in int8, and the most rows for which AMX does not repay rounding weights to bfloat16.
-constexpr std::int64_t few_int8_rows = 6;
+/// The same in int8. With VNNI and Q4_0, each row costs the blocks a fourteenth of what the panels
+/// take for 16.
+constexpr std::int64_t few_int8_rows = 12;
+/// The most rows for which AMX does not repay rounding the weights to bfloat16.
 constexpr std::int64_t few_amx_rows = 16;
 constexpr std::int64_t tile_rows = QuantizedMatrix::tile_rows;
 /// The most tiles that one run of the epilogue takes.

@@ -114,9 +114,10 @@ struct Int8Method {
   std::int32_t zero;
   /// Writes a tile, for all the depth of its blocks.
   void (*pack)(Blocks blocks, Word* to);
-  /// Rounds each group of a row to the integers from -127 to 127. `groups` is the row's first.
-  void (*quantize)(const float* row, std::int64_t depth, std::int32_t zero, std::int8_t* codes,
-                   ActivationGroup* groups);
+  /// Rounds each group of a row of bfloat16 to the integers from -127 to 127. The depth is a
+  /// multiple of 32, and `groups` is the row's first.
+  void (*quantize)(const std::uint16_t* row, std::int64_t depth, std::int32_t zero,
+                   std::int8_t* codes, ActivationGroup* groups);
   void (*multiply)(const Int8Product& product);
 };
 

@@ -22,82 +22,95 @@ constexpr hn::Repartition<std::uint8_t, decltype(i32)> u8;
 constexpr hn::Repartition<std::int8_t, decltype(i32)> i8;
 constexpr hn::Repartition<std::int16_t, decltype(i32)> i16;
 
-constexpr bool has_vnni = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL;
-/// Without an instruction that sums four products in 32 bits, pairs of them are summed in 16.
-constexpr bool sums_pairs = HWY_ARCH_X86 && !has_vnni;
 constexpr int largest_activation = 127;
 
-/// Only VNNI takes all eight bits of an unsigned code. Elsewhere such codes are made signed.
-template <int Bits>
-constexpr bool has_signed_codes = Bits == 8 && !has_vnni;
+// `Quads` says whether to use VNNI or Arm's SDOT, which sum four products in 32 bits. Without it,
+// pairs of products are summed in 16. Highway has no target for most of the processors with these,
+// so they are written out, and the caller checks for them.
 
-template <WeightFormat Format>
+/// Only VNNI takes all eight bits of an unsigned code. Elsewhere such codes are made signed.
+constexpr bool has_signed_codes(int bits, bool quads) {
+  return bits == 8 && !(HWY_ARCH_X86 && quads);
+}
+
+template <WeightFormat Format, bool Signed>
 struct Codes {
   static constexpr int bits = ir::quantized::layout_of(Format).bits;
-  static constexpr int zero = has_signed_codes<bits> ? 0 : Block<Format>::zero;
+  static constexpr int zero = Signed ? 0 : Block<Format>::zero;
 
   /// As `Block::codes`.
   static HWY_INLINE void get(const Block<Format>& block, std::int64_t half, std::int64_t word,
                              Words (&rows)[2]) {
     block.codes(half, word, rows);
-    if constexpr (has_signed_codes<bits>) {
+    if constexpr (Signed) {
       rows[0] = rows[0] ^ hn::Set(u32, 0x80808080);
       rows[1] = rows[1] ^ hn::Set(u32, 0x80808080);
     }
   }
 };
 
-/// Adds to each lane the dot product of its four codes and its four activations. With `InPairs`,
-/// each half of a lane has the sum of two of them.
-template <int Bits, bool InPairs>
+template <WeightFormat Format, bool Quads>
+using CodesFor = Codes<Format, has_signed_codes(ir::quantized::layout_of(Format).bits, Quads)>;
+
+/// Adds to each lane the dot product of its four codes and its four activations.
 HWY_INLINE Integers add_quads(Words codes, Words activations, Integers before) {
   auto sums = before.raw;
 #if HWY_ARCH_ARM_A64
-  // Highway has this only for SVE.
   asm(".arch armv8.2-a+crypto+dotprod+bf16\n"
       "sdot %0.4s, %1.16b, %2.16b"
       : "+w"(sums)
       : "w"(codes.raw), "w"(activations.raw));
-#elif HWY_TARGET <= HWY_AVX3_DL
-  // With SumOfMulQuadAccumulate, whose intrinsic casts the sums, GCC 12 spills them at each step.
-  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes.raw), "v"(activations.raw));
+#elif HWY_TARGET == HWY_AVX2
+  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(codes.raw), "x"(activations.raw));
 #else
-  auto weights = hn::BitCast(u8, codes);
-  auto values = hn::BitCast(i8, activations);
-  if constexpr (has_signed_codes<Bits>) {
-    weights = hn::BitCast(u8, hn::Abs(hn::BitCast(i8, codes)));
-    values = hn::IfNegativeThenNegOrUndefIfZero(hn::BitCast(i8, codes), values);
-  }
-  const auto pairs = hn::SatWidenMulPairwiseAdd(i16, weights, values);
-  sums = InPairs ? (hn::BitCast(i16, before) + pairs).raw
-                 : (before + hn::WidenMulPairwiseAdd(i32, pairs, hn::Set(i16, 1))).raw;
-  // Likewise, this keeps GCC from holding the sums twice, in two types.
-  asm("" : "+v"(sums));
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes.raw), "v"(activations.raw));
 #endif
   return Integers{sums};
 }
 
 /// For each lane, the sum of up to `Steps` dot products of four codes with four activations.
-template <int Bits, int Steps>
+template <bool Quads, int Bits, int Steps>
 class DotSum {
   static constexpr bool stays_in_pairs =
-      sums_pairs && ((1 << Bits) - 1) * largest_activation * 2 * Steps <= 0x7FFF;
+      !Quads && ((1 << Bits) - 1) * largest_activation * 2 * Steps <= 0x7FFF;
 
  public:
+  /// An implicit constructor would not be compiled for the target.
+  HWY_INLINE DotSum() : sums_(hn::Zero(i32)) {}
+
   HWY_INLINE void start(Integers first) { sums_ = stays_in_pairs ? hn::Zero(i32) : first; }
 
   HWY_INLINE void add(Words codes, Words activations) {
-    sums_ = add_quads<Bits, stays_in_pairs>(codes, activations, sums_);
+    if constexpr (Quads) {
+      sums_ = add_quads(codes, activations, sums_);
+    } else {
+      auto weights = hn::BitCast(u8, codes);
+      auto values = hn::BitCast(i8, activations);
+      if constexpr (has_signed_codes(Bits, Quads)) {
+        weights = hn::BitCast(u8, hn::Abs(hn::BitCast(i8, codes)));
+        values = hn::IfNegativeThenNegOrUndefIfZero(hn::BitCast(i8, codes), values);
+      }
+      const auto pairs = hn::SatWidenMulPairwiseAdd(i16, weights, values);
+      auto sums = stays_in_pairs ? hn::BitCast(i32, hn::BitCast(i16, sums_) + pairs).raw
+                                 : (sums_ + add_halves(pairs)).raw;
+#if HWY_ARCH_X86
+      // Otherwise GCC 12 holds the sums twice, in two types, and spills them.
+      asm("" : "+v"(sums));
+#endif
+      sums_ = Integers{sums};
+    }
   }
 
   /// Takes what `start` took.
   HWY_INLINE Floats total(Integers first) const {
-    if constexpr (!stays_in_pairs) return hn::ConvertTo(f32, sums_);
-    return hn::ConvertTo(
-        f32, first + hn::WidenMulPairwiseAdd(i32, hn::BitCast(i16, sums_), hn::Set(i16, 1)));
+    return hn::ConvertTo(f32, stays_in_pairs ? first + add_halves(hn::BitCast(i16, sums_)) : sums_);
   }
 
  private:
+  static HWY_INLINE Integers add_halves(hn::Vec<decltype(i16)> pairs) {
+    return hn::WidenMulPairwiseAdd(i32, pairs, hn::Set(i16, 1));
+  }
+
   Integers sums_;
 };
 
@@ -114,6 +127,7 @@ HWY_INLINE Floats scale_of(Integers peak) {
 }
 
 /// As `Activations`, with a word of four bytes for each half.
+template <bool Quads>
 struct ByteActivations {
   Word codes[2][pair_words];
   float scales[pair_words];
@@ -140,7 +154,8 @@ struct ByteActivations {
         sum = sum + rounded;
       }
       write(bytes, codes[half] + word);
-      write(hn::BitCast(i32, sum) * hn::Set(i32, -Codes<Format>::zero), corrections[half] + word);
+      write(hn::BitCast(i32, sum) * hn::Set(i32, -CodesFor<Format, Quads>::zero),
+            corrections[half] + word);
     }
     write(scale, scales + word);
     write(hn::ConvertTo(f32, hn::BitCast(i32, sum)) * scale, sums + word);
@@ -150,45 +165,64 @@ struct ByteActivations {
   template <int First, int Last, WeightFormat Format>
   HWY_INLINE Floats dots(const Block<Format>& block, std::int64_t word, int upper,
                          std::int64_t at) const {
-    const Integers first =
-        Codes<Format>::zero == 0 ? hn::Zero(i32) : read(i32, corrections[Last] + at);
-    DotSum<Codes<Format>::bits, 2> sum;
+    using Weights = CodesFor<Format, Quads>;
+    const Integers first = Weights::zero == 0 ? hn::Zero(i32) : read(i32, corrections[Last] + at);
+    DotSum<Quads, Weights::bits, 2> sum;
     sum.start(first);
 #pragma GCC unroll 2
     for (int half = First; half <= Last; ++half) {
       Words rows[2];
-      Codes<Format>::get(block, half, word, rows);
+      Weights::get(block, half, word, rows);
       sum.add(rows[upper], read(u32, codes[half] + at));
     }
     return sum.total(first);
   }
 };
 
+/// A vector holds a pair of bfloat16 in each lane.
 template <Grouping Kind>
-void quantize_row(const float* row, std::int64_t depth, std::int32_t zero, std::int8_t* codes,
-                  ActivationGroup* groups) {
-  constexpr int parts = Kind == Grouping::halves ? 2 : 1;
+void quantize_row(const std::uint16_t* row, std::int64_t depth, std::int32_t zero,
+                  std::int8_t* codes, ActivationGroup* groups) {
+  // Added to this, a value is rounded to an integer, which the low bits of the sum then hold.
+  constexpr float anchor = 0x1.8p23F;
+  const Words upper = hn::Set(u32, 0xFFFF0000);
   const std::int64_t length = Kind == Grouping::channel ? depth : group_columns;
   for (std::int64_t first = 0; first < depth; first += length) {
-    Integers peak = least_peak();
-    for (std::int64_t at = 0; at < length; at += lanes) {
-      peak = peak_of(peak, read(f32, row + first + at));
+    auto peaks = hn::Zero(i16);
+    for (std::int64_t at = first; at < first + length; at += 2 * lanes) {
+      peaks = hn::Max(peaks, read(i16, row + at) & hn::Set(i16, 0x7FFF));
     }
+    const Words pairs = hn::BitCast(u32, peaks);
+    const Integers peak = peak_of(peak_of(least_peak(), hn::BitCast(f32, pairs & upper)),
+                                  hn::BitCast(f32, hn::ShiftLeft<16>(pairs)));
     const Floats scale = scale_of(hn::MaxOfLanes(i32, peak));
     const Floats reciprocal = splat(1) / scale;
-    groups->scale = hn::GetLane(scale);
-    for (int part = 0; part < parts; ++part) {
-      Integers sums = hn::Zero(i32);
-      for (std::int64_t at = part * length / parts; at < (part + 1) * length / parts; at += lanes) {
-        const Integers rounded = hn::NearestInt(read(f32, row + first + at) * reciprocal);
-        write(hn::DemoteTo(Narrow<std::int8_t, Integers>(), rounded), codes + first + at);
-        sums = sums + rounded;
+    const auto rounded = [&](Words values) TENSLET_LANES {
+      return hn::BitCast(u32, hn::MulAdd(hn::BitCast(f32, values), reciprocal, splat(anchor)));
+    };
+
+    Words sums = hn::Zero(u32);
+    Words early_sums = hn::Zero(u32);
+    for (std::int64_t at = 0; at < length; at += 2 * lanes) {
+      const Words values = read(u32, row + first + at);
+      const Words even = rounded(hn::ShiftLeft<16>(values));
+      const Words odd = rounded(values & upper);
+      write(hn::TruncateTo(Narrow<std::uint16_t, Words>(),
+                           hn::OrAnd(hn::ShiftLeft<8>(odd), even, hn::Set(u32, 0xFF))),
+            codes + first + at);
+      const Words both = even + odd - hn::Set(u32, 2 * ir::word(anchor));
+      sums = sums + both;
+      if (Kind == Grouping::halves && at < half_columns) {
+        early_sums = early_sums + hn::IfThenElseZero(hn::FirstN(u32, half_columns / 2), both);
       }
-      // That of a group which is not finite may be anything.
-      const std::int64_t sum = sum_of_lanes(sums);
-      groups->corrections[part] = static_cast<std::int32_t>(-zero * sum);
-      groups->sum = static_cast<float>(sum) * groups->scale;
     }
+    // The sums of a group that is not finite may be anything, so they are unsigned.
+    const Word sum = sum_of_lanes(sums);
+    const Word early_sum = Kind == Grouping::halves ? sum_of_lanes(early_sums) : sum;
+    const auto correction = [&](Word part) { return static_cast<std::int32_t>(part * -zero); };
+    *groups = {hn::GetLane(scale),
+               static_cast<float>(static_cast<std::int32_t>(sum)) * hn::GetLane(scale),
+               {correction(early_sum), correction(sum - early_sum)}};
     groups += ActivationGroup::interleaved_rows;
   }
 }
@@ -201,7 +235,7 @@ constexpr Grouping grouping_of = Block<Format>::has_offsets        ? Grouping::o
 constexpr std::int64_t parity(std::int64_t lane) { return lane % 2; }
 
 /// Transposes `lanes` words of as many rows of a block, into its part of a tile.
-template <WeightFormat Format>
+template <class Weights, WeightFormat Format>
 HWY_INLINE void pack_square(const Block<Format>& block, std::int64_t top, std::int64_t first,
                             Word* codes, Word* factors) {
   const auto word_of = [&](std::int64_t at) { return (top + at) % row_pairs * pair_words + first; };
@@ -211,7 +245,7 @@ HWY_INLINE void pack_square(const Block<Format>& block, std::int64_t top, std::i
 #pragma GCC unroll 16
     for (std::int64_t at = 0; at < lanes; ++at) {
       Words rows[2];
-      Codes<Format>::get(block, half, word_of(at), rows);
+      Weights::get(block, half, word_of(at), rows);
       square[at] = top + at < row_pairs ? rows[0] : rows[1];
     }
     transpose(square);
@@ -244,7 +278,7 @@ HWY_INLINE void pack_square(const Block<Format>& block, std::int64_t top, std::i
   }
 }
 
-template <WeightFormat Format>
+template <WeightFormat Format, class Weights>
 void pack_codes(Blocks blocks, Word* codes) {
   constexpr std::int64_t bytes = Block<Format>::bytes;
   constexpr std::int64_t code_words = slice_columns / 4 * dot_tile_columns;
@@ -260,7 +294,7 @@ void pack_codes(Blocks blocks, Word* codes) {
     for (std::int64_t top = 0; top < dot_tile_columns; top += lanes) {
 #pragma GCC unroll 1
       for (std::int64_t first = 0; first < pair_words; first += lanes) {
-        pack_square(block, top, first, codes + top, factors + top);
+        pack_square<Weights>(block, top, first, codes + top, factors + top);
       }
     }
     codes += code_words;
@@ -269,11 +303,11 @@ void pack_codes(Blocks blocks, Word* codes) {
 }
 
 /// The integer sums of a group stay in registers, and are then added to c, in the L1 cache.
-template <int Bits, Grouping Kind>
+template <bool Quads, int Bits, Grouping Kind>
 struct Int8Tile {
   static constexpr int parts = Kind == Grouping::halves ? 2 : 1;
   static constexpr int steps = group_columns / 4 / parts;
-  using Sum = DotSum<Bits, Kind == Grouping::channel ? 0xFF : steps>;
+  using Sum = DotSum<Quads, Bits, Kind == Grouping::channel ? 0xFF : steps>;
 
   template <int Vectors>
   static void multiply(const Int8Product& product, std::int64_t top, std::int64_t column,
@@ -368,16 +402,17 @@ struct Int8Tile {
   }
 };
 
-template <WeightFormat Format, Grouping Kind = grouping_of<Format>>
+template <bool Quads, WeightFormat Format, Grouping Kind = grouping_of<Format>>
 constexpr Int8Method int8_method() {
+  using Weights = CodesFor<Format, Quads>;
   // Formats share a microkernel wherever their number of bits makes no difference.
-  constexpr int bits = sums_pairs ? (Codes<Format>::bits + 1) / 2 * 2 : 8;
+  constexpr int bits = Quads ? 8 : (Weights::bits + 1) / 2 * 2;
   return {.kernel = vector_microkernel(slice_columns),
           .grouping = Kind,
-          .zero = Codes<Format>::zero,
-          .pack = pack_codes<Format>,
+          .zero = Weights::zero,
+          .pack = pack_codes<Format, Weights>,
           .quantize = quantize_row<Kind>,
-          .multiply = for_each_register_tile<Int8Tile<bits, Kind>, Int8Product>};
+          .multiply = for_each_register_tile<Int8Tile<Quads, bits, Kind>, Int8Product>};
 }
 
 }  // namespace tenslet::cpu::HWY_NAMESPACE

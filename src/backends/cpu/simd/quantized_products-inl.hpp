@@ -153,9 +153,6 @@ HWY_NOINLINE void multiply_rows(const TileProduct& product, std::int64_t first_r
   constexpr std::int64_t pair_bytes = block_bytes / row_pairs;
   const std::int64_t slices = product.b.count;
   const Term* const a = reinterpret_cast<const Term*>(product.a) + first_row * slices;
-  static const std::int64_t near_ = getenv("CK_NEAR") ? atoi(getenv("CK_NEAR")) : 3;  // TEMPORARY
-  static const std::int64_t far_ = getenv("CK_FAR") ? atoi(getenv("CK_FAR")) : 0;
-  const std::int64_t near = near_, far = far_;
   Floats totals[row_pairs][Rows * 2];
   for (auto& pair : totals) std::fill_n(pair, Rows * 2, hn::Zero(f32));
 
@@ -169,8 +166,7 @@ HWY_NOINLINE void multiply_rows(const TileProduct& product, std::int64_t first_r
 #pragma GCC unroll 1
     for (std::int64_t pair = 0; pair < row_pairs; ++pair) {
       for (std::int64_t line = 0; line < pair_bytes; line += line_bytes) {
-        __builtin_prefetch(data + near * block_bytes + pair * pair_bytes + line);
-        if (far) __builtin_prefetch(data + far * block_bytes + pair * pair_bytes + line, 0, 2);
+        __builtin_prefetch(data + block_lookahead * block_bytes + pair * pair_bytes + line);
       }
       Floats running[Rows * 2];
 #pragma GCC unroll 8

@@ -88,7 +88,8 @@ namespace {
     tables.push_back(all);
   }
   if (dots.native_bytes != nullptr) {
-    tables.push_back(plain.with_dots(is_arm ? "NEON_DOT" : "AVX3_DL", dots.native_bytes, nullptr));
+    const char* name = is_arm ? "NEON_DOT" : target == HWY_AVX3 ? "AVX3_VNNI" : "AVX2_VNNI";
+    tables.push_back(plain.with_dots(name, dots.native_bytes, nullptr));
   }
   tables.push_back(plain.with_dots(plain.name, dots.bytes, nullptr));
 }

@@ -5,10 +5,9 @@
 // change the speed. The extensions of AVX-512, whose bits are lower, add only dot products.
 // Scalable vectors are out, since they cannot be held in arrays.
 #ifdef TENSLET_DOT_TARGETS
-#define HWY_WANT_AVX3_DL
-#define TENSLET_EXTENSIONS (HWY_AVX3_DL | HWY_AVX3_ZEN4)
+#define TENSLET_EXTENSIONS HWY_AVX3_ZEN4
 #define TENSLET_NEON (HWY_ARCH_ARM_A64 * HWY_NEON)
-#define TENSLET_INT8_TARGETS (HWY_AVX2 | HWY_AVX3 | HWY_AVX3_DL | TENSLET_NEON)
+#define TENSLET_INT8_TARGETS (HWY_AVX2 | HWY_AVX3 | TENSLET_NEON)
 #define TENSLET_BF16_TARGETS (HWY_AVX3_ZEN4 | TENSLET_NEON)
 #else
 #define TENSLET_EXTENSIONS 0
