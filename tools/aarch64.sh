@@ -22,10 +22,14 @@ need_aarch64_packages() {
 }
 
 
-# What differs by processor: vector routines, conversions, and the products beneath each model.
-aarch64_share='cpu/unary_*:cpu/cast_float*:cpu/integers.*:cpu/reduce_*.kinds:cpu/norm_*.arguments'
-aarch64_share+=':cpu/softmax_*.short_rows:cpu/matmul_*.few_rows:cpu/matmul_*.bias_gelu'
-aarch64_share+=':cpu/attention_*.grouped_heads:cpu/conv_*.common'
+# Takes one of QEMU's processors, the routines that it must be offered, and filters for the case
+# table and for the CPU's own tests.
+run_on_arm() {
+  local qemu=(qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu "$1")
+  TENSLET_REQUIRE=cpu TENSLET_SIMD=$2 "${qemu[@]}" build-aarch64/bin/tenslet_cases \
+    --gtest_brief=1 --gtest_filter="$3" &&
+    "${qemu[@]}" build-aarch64/bin/tenslet_cpu_tests --gtest_brief=1 --gtest_filter="$4"
+}
 
 test_aarch64() {
   can_cross_compile || die "cross-compiling needs Debian on x86-64"
@@ -34,7 +38,19 @@ test_aarch64() {
   need_aarch64_packages "${cache:?}/aarch64"
   configure aarch64 -DCMAKE_FIND_ROOT_PATH="$cache/aarch64"
   cmake --build --preset aarch64 --parallel "${cores:?}" >&2
+
   stage "A share of the tests under QEMU"
-  QEMU_CPU=max,sve=off qemu-aarch64 -L /usr/aarch64-linux-gnu build-aarch64/bin/tenslet_cases \
-    --gtest_brief=1 --gtest_filter="$aarch64_share"
+  # What differs by processor: vector routines, conversions, and the products beneath each model.
+  local products='cpu/matmul_*.few_rows:cpu/attention_*.grouped_heads:cpu/conv_*.common'
+  local rest='cpu/unary_*:cpu/cast_float*:cpu/integers.*:cpu/reduce_*.kinds:cpu/norm_*.arguments'
+  rest+=':cpu/softmax_*.short_rows:cpu/matmul_*.bias_gelu'
+  local newest failed=0
+  run_on_arm max,sve=off NEON_BF16 "$products:$rest" 'Dots*/NEON_BF16' &
+  newest=$!
+  # These lack the bfloat16 dot product, and then the int8 one too, and trap if it is used.
+  run_on_arm neoverse-n1 NEON_DOT 'cpu/matmul_bfloat16.few_rows' \
+    'Dots.MultiplyEveryFormat*/NEON_DOT:Formats*/NEON_DOT:Math*/NEON_DOT' || failed=1
+  run_on_arm cortex-a72 NEON "$products" 'Decoding*/NEON' || failed=1
+  wait $newest || failed=1
+  ((failed == 0)) || die "the tests failed on Arm"
 }
