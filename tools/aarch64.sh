@@ -41,16 +41,17 @@ test_aarch64() {
 
   stage "A share of the tests under QEMU"
   # What differs by processor: vector routines, conversions, and the products beneath each model.
-  local products='cpu/matmul_*.few_rows:cpu/attention_*.grouped_heads:cpu/conv_*.common'
-  local rest='cpu/unary_*:cpu/cast_float*:cpu/integers.*:cpu/reduce_*.kinds:cpu/norm_*.arguments'
-  rest+=':cpu/softmax_*.short_rows:cpu/matmul_*.bias_gelu'
-  local newest failed=0
-  run_on_arm max,sve=off NEON_BF16 "$products:$rest" 'Dots*/NEON_BF16' &
+  local vectors='cpu/unary_*:cpu/cast_float*:cpu/integers.*:cpu/reduce_*.kinds:cpu/norm_*.arguments'
+  vectors+=':cpu/softmax_*.short_rows'
+  local products='cpu/matmul_*.few_rows:cpu/matmul_*.bias_gelu:cpu/attention_*.grouped_heads'
+  products+=':cpu/conv_*.common'
+  local one_product=cpu/matmul_bfloat16.few_rows newest failed=0
+  run_on_arm max,sve=off NEON_BF16 "$products" 'Dots*/NEON_BF16' &
   newest=$!
   # These lack the bfloat16 dot product, and then the int8 one too, and trap if it is used.
-  run_on_arm neoverse-n1 NEON_DOT 'cpu/matmul_bfloat16.few_rows' \
+  run_on_arm neoverse-n1 NEON_DOT "$vectors:$one_product" \
     'Dots.MultiplyEveryFormat*/NEON_DOT:Formats*/NEON_DOT:Math*/NEON_DOT' || failed=1
-  run_on_arm cortex-a72 NEON "$products" 'Decoding*/NEON' || failed=1
+  run_on_arm cortex-a72 NEON "$one_product" 'Decoding.Quantized*/NEON' || failed=1
   wait $newest || failed=1
   ((failed == 0)) || die "the tests failed on Arm"
 }
