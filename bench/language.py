@@ -15,7 +15,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from children import Child, Json, RowError, recording_failure
@@ -28,9 +28,14 @@ class Job:
     # With one new token, it is the prefill that is timed, and otherwise a decoding step.
     tokens: int = 128
     batch: int = 1
-    # In tokens a second, or else for PyTorch's time over Tenslet's.
+    # In tokens a second, or else for the peer's time over Tenslet's.
     rate: int | None = None
     ratio: float | None = None
+    # Whatever --device says.
+    on_cpu: bool = False
+
+    def is_against_pytorch(self) -> bool:
+        return self.ratio is not None and not self.on_cpu
 
 
 JOBS = {
@@ -44,6 +49,8 @@ JOBS = {
     "decode-8b-64": Job("8b-bf16", 960, batch=64, ratio=1.15),
     "prefill-8b": Job("8b-bf16", 2048, tokens=1, ratio=1.15),
     "prefill-8b-q4": Job("8b-q4_0", 2048, tokens=1, rate=35_000),
+    "cpu-decode-q4": Job("1b-q4_0", 960, ratio=1.1, on_cpu=True),
+    "cpu-prefill-q4": Job("1b-q4_0", 512, tokens=1, ratio=1.3, on_cpu=True),
 }
 # By id: what it is, its unit, and the most that it should be. All are of decode-8b-q4's model.
 LIMITS = {
@@ -60,11 +67,12 @@ BYTES_PER_JOB = 30e9
 
 
 def matching(pattern: str) -> list[str]:
-    """The ids that a pattern selects. "language" selects them all, and "*" none."""
+    """The ids that a pattern selects. "language" and "cpu" select theirs, and "*" none."""
     ids = [*JOBS, *LIMITS]
-    if pattern == "language":
-        return ids
-    return fnmatch.filter(ids, pattern) if pattern.startswith(("decode-", "prefill-")) else []
+    if pattern in ("language", "cpu"):
+        return [name for name in ids if name.startswith("cpu-") == (pattern == "cpu")]
+    is_own = pattern.removeprefix("cpu-").startswith(("decode-", "prefill-"))
+    return fnmatch.filter(ids, pattern) if is_own else []
 
 
 def describe(name: str, _options: argparse.Namespace) -> Json:
@@ -77,7 +85,7 @@ def describe(name: str, _options: argparse.Namespace) -> Json:
         "sizes": [job.batch, job.prompt, job.tokens],
         "target": job.ratio,
         "target_rate": job.rate,
-        "peer": "PyTorch, compiled" if job.ratio else "llama.cpp",
+        "peer": "PyTorch, compiled" if job.is_against_pytorch() else "llama.cpp",
     }
 
 
@@ -112,21 +120,25 @@ class Language:
         with closing(self.start_pytorch()) as peer:
             return self.ask(peer, model, {"do": "write"})
 
-    def command(self, name: str, model: str, *flags: str) -> list[str]:
-        self.files[model].result()
-        start = [str(self.options.tenslet), name, f"--device={self.on}", "--dtype=bf16"]
-        return [*start, f"--model={self.path(model)}", *flags]
+    def command(self, name: str, job: Job, *flags: str) -> list[str]:
+        self.files[job.model].result()
+        on = "cpu" if job.on_cpu else self.on
+        start = [str(self.options.tenslet), name, f"--device={on}", "--dtype=bf16"]
+        return [*start, f"--model={self.path(job.model)}", *flags]
 
     def throughput(self, job: Job, *flags: str) -> Json:
         sizes = [f"--prompt-tokens={job.prompt}", f"--batch={job.batch}"]
         sampling = ["--temperature=1", "--top-k=0", "--top-p=0.9"]
-        command = self.command("throughput", job.model, "--json", *sizes, *sampling, *flags)
+        command = self.command("throughput", job, "--json", *sizes, *sampling, *flags)
         result: Json = json.loads(output_of(command, self.timeout))
         return result
 
     def check(self, row: Json) -> None:
         with recording_failure(row), closing(self.start_pytorch()) as peer:
             job = JOBS[row["id"]]
+            if job.on_cpu:
+                # PyTorch's float16 is slow there, and a short prompt takes the same kernels.
+                job = replace(job, prompt=CHECKED_TOKENS)
             flags = (f"--tokens={CHECKED_TOKENS}", "--repeats=1", "--log-probabilities")
             request = {"do": "check", "text": self.throughput(job, *flags)["text"]}
             row.update(self.ask(peer, job.model, request))
@@ -146,11 +158,19 @@ class Language:
             self.ask(peer, job.model, {"do": "prepare", "sizes": sizes})
             self.peers[row["id"]] = peer
 
-    def llama_bench(self, job: Job) -> Json:
+    def cpu_threads(self) -> int:
+        found = json.loads(
+            output_of([str(self.options.tenslet), "devices", "--json"], self.timeout)
+        )
+        return int(next(it["compute_units"] for it in found["devices"] if it["device"] == "cpu"))
+
+    def llama_bench(self, program: Path, job: Job) -> Json:
         """It does not sample."""
         sizes = (job.prompt, 0, 0) if job.tokens == 1 else (0, job.tokens, job.prompt)
         flags = "-fa 1 -r 2 -ub 2048 -o json -p {} -n {} -d {}".format(*sizes).split()
-        command = [str(self.options.llama_bench), "-m", str(self.path(job.model)), *flags]
+        if job.on_cpu:
+            flags += ["-ngl", "0", "-t", str(self.cpu_threads())]
+        command = [str(program), "-m", str(self.path(job.model)), *flags]
         (result,) = json.loads(output_of(command, self.timeout))
         return {
             "peer_us": 1e6 / result["avg_ts"] * max(sizes[0], 1),
@@ -159,21 +179,22 @@ class Language:
 
     def time(self, row: Json) -> None:
         job = JOBS[row["id"]]
-        repeats = 1 if job.batch * job.prompt > 10_000 else 5
+        repeats = 1 if job.batch * job.prompt > 10_000 else 2 if job.on_cpu else 5
         result = self.throughput(job, f"--tokens={job.tokens}", f"--repeats={repeats}")
         row["tenslet_us"] = 1e6 * result["prefill_seconds" if job.tokens == 1 else "step_seconds"]
         row["rate"] = 1e6 * job.batch * (job.prompt if job.tokens == 1 else 1) / row["tenslet_us"]
+        program = self.options.llama_bench_cpu if job.on_cpu else self.options.llama_bench
         with recording_failure(row, "peer_error"):
             if peer := self.peers.pop(row["id"], None):
                 with closing(peer):
                     row["peer_us"] = self.ask(peer, job.model, {"do": "time"})["us"]
-            elif job.rate and job.model != "gpt2" and self.options.llama_bench:
-                row.update(self.llama_bench(job))
+            elif program and job.model != "gpt2" and not job.is_against_pytorch():
+                row.update(self.llama_bench(program, job))
 
     def first_token(self) -> tuple[float, float]:
         """The seconds that it takes, and the gigabytes on the host."""
-        model = JOBS["decode-8b-q4"].model
-        command = self.command("generate", model, "--prompt=Once upon a time", "--max-tokens=1")
+        job = JOBS["decode-8b-q4"]
+        command = self.command("generate", job, "--prompt=Once upon a time", "--max-tokens=1")
         start = time.perf_counter()
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
             _, status, usage = os.wait4(process.pid, 0)
@@ -204,7 +225,7 @@ class Language:
         ):
             self.files = {model: writers.submit(self.write, model) for model in models}
             for row in timed:
-                if row["target"] and not self.options.no_peer:
+                if JOBS[row["id"]].is_against_pytorch() and not self.options.no_peer:
                     checkers.submit(self.compile_peer, row)
             list(checkers.map(self.check, timed))
         for row in rows:
