@@ -71,7 +71,7 @@ def matching(pattern: str) -> list[str]:
     ids = [*JOBS, *LIMITS]
     if pattern in ("language", "cpu"):
         return [name for name in ids if name.startswith("cpu-") == (pattern == "cpu")]
-    is_own = pattern.removeprefix("cpu-").startswith(("decode-", "prefill-"))
+    is_own = pattern.startswith(("decode-", "prefill-", "cpu-decode", "cpu-prefill"))
     return fnmatch.filter(ids, pattern) if is_own else []
 
 

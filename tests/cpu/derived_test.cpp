@@ -19,33 +19,40 @@ class PackedWeights : public testing::Test {
   /// Whether several products with weights that all are `value` give what they should.
   bool multiplies_by(float value, const std::function<Tensor(const Tensor&)>& product) const {
     const std::vector<float> expected(x.numel(), size * value);
-    const auto is_right = [&] { return product(x).to(float32).to_vector<float>() == expected; };
-    return is_right() && is_right() && is_right();
+    for (int call = 0; call < 3; ++call) {
+      if (product(x).to(float32).to_vector<float>() != expected) return false;
+    }
+    return true;
   }
 
   bool multiplies_by(float value) const {
     return multiplies_by(value, [&](const Tensor& rows) { return linear(rows, weight); });
   }
 
-  std::int64_t kept() const { return derived_bytes() - before_; }
+  void SetUp() override { drop_derived(); }
 
   Tensor x = ones({20, size}, float32, "cpu");
   Tensor weight = ones({size, size}, float32, "cpu");
-
- private:
-  std::int64_t before_ = (drop_derived(), derived_bytes());
 };
 
 TEST_F(PackedWeights, AreKeptFromTheSecondUseUntilTheyGo) {
   linear(x, weight);
-  EXPECT_EQ(kept(), 0);
+  EXPECT_EQ(derived_bytes(), 0);
   EXPECT_TRUE(multiplies_by(1));
-  EXPECT_GE(kept(), size * size * 4);
+  EXPECT_GE(derived_bytes(), size * size * 4);
   release_cached_memory("cpu");
-  EXPECT_EQ(kept(), 0);
+  EXPECT_EQ(derived_bytes(), 0);
   EXPECT_TRUE(multiplies_by(1));
   weight = Tensor();
-  EXPECT_EQ(kept(), 0);
+  EXPECT_EQ(derived_bytes(), 0);
+}
+
+TEST_F(PackedWeights, AreNotKeptUnderAMemoryLimit) {
+  EXPECT_TRUE(multiplies_by(1));
+  set_memory_limit(std::int64_t{1} << 40, "cpu");
+  EXPECT_TRUE(multiplies_by(1));
+  EXPECT_EQ(derived_bytes(), 0);
+  set_memory_limit(std::nullopt, "cpu");
 }
 
 TEST_F(PackedWeights, FollowAnUpdateInPlace) {
@@ -56,7 +63,7 @@ TEST_F(PackedWeights, FollowAnUpdateInPlace) {
     for (const float value : {1.0F, 2.0F, 3.0F}) {
       weight.T().copy_(full({}, value, dtype, "cpu"));
       EXPECT_TRUE(multiplies_by(value, compiled));
-      EXPECT_GT(kept(), 0);
+      EXPECT_GT(derived_bytes(), 0);
       EXPECT_TRUE(multiplies_by(value));
     }
   }

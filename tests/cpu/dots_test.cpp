@@ -62,7 +62,8 @@ Memory whole_activations(std::int64_t m, std::int64_t k, std::int64_t group) {
 class Dots : public EachTarget {
  protected:
   /// The problem's inputs are a and b, and its output is dense and f32.
-  static void expect_product(const ir::Problem& problem, Memory a, Memory b, const Element& b_at) {
+  static void expect_product(const ir::Problem& problem, const Memory& a, const Memory& b,
+                             const Element& b_at) {
     const Shape& shape = problem.outputs[0].shape;
     const std::int64_t k = problem.inputs[0].shape[1];
     const Memory c = same_on_any_threads(simd(), problem, {a, b});
@@ -103,7 +104,7 @@ class Dots : public EachTarget {
 
 TEST_P(Dots, MultiplyBFloat16InAnyLayout) {
   // Ragged tiles on every side, one and several slices, and shared and private packing.
-  for (const Shape& sizes : {Shape{9, 17, 1}, {17, 33, 47}, {49, 100, 1031}, {300, 70, 530}}) {
+  for (const Shape& sizes : {Shape{9, 17, 1}, {17, 63, 47}, {49, 100, 1031}, {300, 70, 530}}) {
     const Shape a{sizes[0], sizes[2]};
     const Shape b{sizes[2], sizes[1]};
     const auto spaced = [](const Shape& shape) {

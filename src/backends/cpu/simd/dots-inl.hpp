@@ -11,6 +11,7 @@
 #include "backends/cpu/simd/dot_routines.hpp"
 #include "backends/cpu/simd/prefetcher.hpp"
 #include "backends/cpu/simd/vector-inl.hpp"
+#include "base/arithmetic.hpp"
 
 #if HWY_TARGET & (TENSLET_INT8_TARGETS | TENSLET_BF16_TARGETS)
 HWY_BEFORE_NAMESPACE();
@@ -41,17 +42,21 @@ HWY_INLINE Words broadcast_word(const void* from) {
 /// Covers a product with `Tile::multiply<Vectors>(product, row, column, prefetcher)`.
 template <class Tile, class AnyProduct>
 void for_each_register_tile(const AnyProduct& product) {
-  constexpr std::int64_t width = dot_tiles * dot_tile_columns;
   Prefetcher prefetcher(product.ahead);
-  for (std::int64_t column = 0; column < product.columns; column += width) {
+  const std::int64_t all_tiles = ceil_div(product.columns, dot_tile_columns);
+  for (std::int64_t first = 0; first < all_tiles;) {
+    std::int64_t tiles = dot_tiles;
     auto* multiply = Tile::template multiply<dot_tiles * vectors_in_tile>;
     if constexpr (dot_tiles == 3) {
-      if (product.columns - column <= 2 * dot_tile_columns) multiply = Tile::template multiply<2>;
-      if (product.columns - column <= dot_tile_columns) multiply = Tile::template multiply<1>;
+      // One tile has too few sums to hide the instruction's latency, so four go as two pairs.
+      tiles = all_tiles - first == 4 ? 2 : std::min(tiles, all_tiles - first);
+      if (tiles == 2) multiply = Tile::template multiply<2>;
+      if (tiles == 1) multiply = Tile::template multiply<1>;
     }
     for (std::int64_t row = 0; row < product.rows; row += dot_rows) {
-      multiply(product, row, column, prefetcher);
+      multiply(product, row, first * dot_tile_columns, prefetcher);
     }
+    first += tiles;
   }
 }
 
