@@ -143,6 +143,13 @@ Program::Program(const ir::Expr& expr, const Routines& simd)
   if (results_.size() == 1) fast_last_ = simd.fast_operation(expr.code[expr.results[0]].op);
 }
 
+std::int64_t Program::cost() const {
+  const auto is_transcendental = [](const Step& step) {
+    return step.instruction.op >= Op::exp && step.instruction.op <= Op::gelu_tanh_slope;
+  };
+  return 1 + 2 * std::ranges::count_if(steps_, is_transcendental);
+}
+
 Interpreter::Interpreter(const Program& program, const Bindings& bindings,
                          std::span<const Word> scalars)
     : program_(program), bindings_(bindings) {

@@ -27,6 +27,8 @@ class Program {
 
   /// The most elements that a tile may have: a multiple of `max_lanes`.
   std::int64_t capacity() const { return capacity_; }
+  /// About how many times longer it takes for an element than a copy does.
+  std::int64_t cost() const;
 
  private:
   friend class Interpreter;
@@ -87,7 +89,7 @@ class Interpreter {
   void run(const Tile& tile, const MatrixView* first = nullptr);
 
   /// As `run`, with the same results, for a tile of any size whose input 0 is rows of floats. It
-  /// takes one pass, and only what `LinearEpilogue` describes. For all else it returns false.
+  /// is faster, but takes only what `LinearEpilogue` describes. For all else it returns false.
   bool try_linear(const Tile& tile, const float* sums, std::int64_t pitch) const;
 
   /// Computes a tile's first result, as dense rows that last until the next call.

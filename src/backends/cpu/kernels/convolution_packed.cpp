@@ -62,13 +62,18 @@ class PackedConvolution : public ConvolutionKernel {
     slices_ = ceil_div(k_, depth_);
     filter_words_ = depth_ / per_word;
     band_ = round_up(band_pixels, kernel.rows);
-    width_ = even_step(filters_, max_block_filters, kernel.columns);
+    // With few pixels, the filters are divided first, so that each thread reads few weights.
+    const std::int64_t across =
+        ceil_div(std::int64_t{2} * pool_.size(), groups_ * ceil_div(pixels_, max_block_pixels));
+    const std::int64_t widest = std::min(max_block_filters, ceil_div(filters_, across));
+    width_ = even_step(filters_, widest, kernel.columns);
     sums_pitch_ = padded_pitch(width_);
     filter_blocks_ = ceil_div(filters_, width_);
     // Several tasks for each thread even out their speeds.
     const std::int64_t wanted = ceil_div(std::int64_t{4} * pool_.size(), groups_ * filter_blocks_);
     height_ = even_step(pixels_, std::min(ceil_div(pixels_, wanted), max_block_pixels), band_);
-    tasks_ = groups_ * filter_blocks_ * ceil_div(pixels_, height_);
+    pixel_blocks_ = ceil_div(pixels_, height_);
+    tasks_ = groups_ * filter_blocks_ * pixel_blocks_;
     grain_ = ceil_div(min_task_work, height_ * width_ * k_);
     workers_ = pool_.workers(tasks_, grain_);
     packed_ = reserve<Word>(packed_blocks() * width_ * filter_words_);
@@ -123,12 +128,15 @@ class PackedConvolution : public ConvolutionKernel {
                 });
   }
 
-  /// Tasks that run at the same time share pixels.
+  /// A thread's consecutive tasks share the weights or the pixels, whichever are more.
   void run_task(const Call& call, const Word* packed, std::int64_t task, int worker,
                 Interpreter& epilogue) const {
     const MicrokernelScope scope(kernel_);
-    const std::int64_t first_block = task % (groups_ * filter_blocks_) * slices_;
-    const std::int64_t top = task / (groups_ * filter_blocks_) * height_;
+    const std::int64_t columns = groups_ * filter_blocks_;
+    const bool shares_weights = filters_ * patches_.taps() > pixels_;
+    const std::int64_t first_block =
+        (shares_weights ? task / pixel_blocks_ : task % columns) * slices_;
+    const std::int64_t top = (shares_weights ? task % pixel_blocks_ : task / columns) * height_;
     const std::int64_t height = std::min(height_, pixels_ - top);
     for (std::int64_t slice = 0; slice < slices_; ++slice) {
       const Block block = block_at(first_block + slice);
@@ -179,6 +187,7 @@ class PackedConvolution : public ConvolutionKernel {
   /// What one filter takes of a packed block.
   std::int64_t filter_words_ = 0;
   std::int64_t filter_blocks_ = 0;
+  std::int64_t pixel_blocks_ = 0;
   /// The pixels in a task.
   std::int64_t height_ = 0;
   Buffer<Word> packed_;

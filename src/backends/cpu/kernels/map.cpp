@@ -18,7 +18,7 @@ class MapKernel final : public Kernel {
 
   void run(const Call& call) const override {
     const Bindings bindings{operands_, call.operands, 0, inputs_, &operands_.back()};
-    const std::int64_t grain = grain_for(grid_.tile_size());
+    const std::int64_t grain = grain_for(grid_.tile_size() * program_.cost());
     pool_.split(grid_.count(), grain, [&](std::int64_t begin, std::int64_t end, int) {
       Interpreter interpreter(program_, bindings, call.scalars);
       for (std::int64_t number = begin; number < end; ++number) interpreter.run(grid_[number]);

@@ -33,7 +33,8 @@ class RowKernel : public Kernel {
     const std::int64_t rows = std::max(is_transposed ? max_lanes : 1, tile_elements / length_);
     grid_ =
         Grid(x.shape, 0, axes + 1, {axes > 0 ? axes - 1 : Side::no_axis, rows}, {axes, length_});
-    grain_ = grain_for(grid_.tile_size());
+    // A row takes several passes.
+    grain_ = grain_for(3 * grid_.tile_size());
   }
 
   Buffer<float> reserve_tile() {

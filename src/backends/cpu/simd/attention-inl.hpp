@@ -8,9 +8,9 @@
 
 #include <numbers>
 
-#include "backends/cpu/simd/epilogue-inl.hpp"
 #include "backends/cpu/simd/math-inl.hpp"
 #include "backends/cpu/simd/row_softmax.hpp"
+#include "backends/cpu/simd/transfer-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace tenslet::cpu::HWY_NAMESPACE {

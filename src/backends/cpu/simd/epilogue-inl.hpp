@@ -1,4 +1,4 @@
-// The epilogue of most linear layers in bfloat16, in one pass.
+// The epilogue of most linear layers in bfloat16, without the interpreter.
 #if defined(TENSLET_CPU_EPILOGUE_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef TENSLET_CPU_EPILOGUE_INL
 #undef TENSLET_CPU_EPILOGUE_INL
@@ -12,24 +12,20 @@
 HWY_BEFORE_NAMESPACE();
 namespace tenslet::cpu::HWY_NAMESPACE {
 
-/// Writes the upper halves of the lanes of two vectors.
-HWY_INLINE void write_upper_halves(Words first, Words second, std::uint16_t* to) {
-#if HWY_TARGET == HWY_SCALAR
-  to[0] = static_cast<std::uint16_t>(hn::GetLane(first) >> 16);
-  to[1] = static_cast<std::uint16_t>(hn::GetLane(second) >> 16);
-#else
-  const hn::Repartition<std::uint16_t, decltype(u32)> halves;
-  write(hn::ConcatOdd(halves, hn::BitCast(halves, second), hn::BitCast(halves, first)), to);
-#endif
-}
-
-/// Its upper half is what `BFloat16Format` narrows it to.
-HWY_INLINE Words round_upper_half(Floats x) {
-  const Words words = hn::BitCast(u32, x);
-  const Words bias = hn::IfThenElse(hn::TestBit(words, hn::Set(u32, 0x10000)), hn::Set(u32, 0x8000),
-                                    hn::Set(u32, 0x7FFF));
-  return hn::IfThenElse(hn::RebindMask(u32, hn::IsNaN(x)), words | hn::Set(u32, 0x400000),
-                        words + bias);
+/// Writes `value(at, width)` as bfloat16, for each vector of a row.
+template <class Value>
+HWY_INLINE void write_bf16_row(const Value& value, std::int64_t count, std::uint16_t* to) {
+  const auto bits = [&](std::int64_t at, std::int64_t width)
+                        TENSLET_LANES { return hn::BitCast(u32, value(at, width)); };
+  std::int64_t at = 0;
+  for (; at + 2 * lanes <= count; at += 2 * lanes) {
+    write_upper_halves(round_upper_half(bits(at, lanes)), round_upper_half(bits(at + lanes, lanes)),
+                       to + at);
+  }
+  for (; at < count; at += lanes) {
+    const std::int64_t width = std::min(lanes, count - at);
+    write(BFloat16Format::narrow(bits(at, width)), to + at, width);
+  }
 }
 
 template <int Addends, bool Gelu>
@@ -41,24 +37,30 @@ void finish_rows(const LinearEpilogue& epilogue) {
     };
     const float* const sums = epilogue.sums + row * epilogue.pitch;
     const std::array addends{row_of(epilogue.addends[0]), row_of(epilogue.addends[1])};
-    std::uint16_t* const to = row_of(output);
-    const auto result = [&](std::int64_t at, std::int64_t width) TENSLET_LANES {
+    const auto total = [&](std::int64_t at, std::int64_t width) TENSLET_LANES {
       Floats x = read(f32, sums + at, width);
 #pragma GCC unroll 2
       for (int number = 0; number < Addends; ++number) {
         const auto stored = read(Narrow<std::uint16_t, Words>(), addends[number] + at, width);
         x = x + hn::BitCast(f32, BFloat16Format::widen(stored));
       }
-      return Gelu ? fast_gelu_erf(x) : x;
+      return x;
     };
-    std::int64_t at = 0;
-    for (; at + 2 * lanes <= output.columns; at += 2 * lanes) {
-      write_upper_halves(round_upper_half(result(at, lanes)),
-                         round_upper_half(result(at + lanes, lanes)), to + at);
-    }
-    for (; at < output.columns; at += lanes) {
-      const std::int64_t width = std::min(lanes, output.columns - at);
-      write(BFloat16Format::narrow(hn::BitCast(u32, result(at, width))), to + at, width);
+    if constexpr (Gelu) {
+      constexpr std::int64_t run = 32 * lanes;
+      HWY_ALIGN float values[run];
+      for (std::int64_t first = 0; first < output.columns; first += run) {
+        const std::int64_t count = std::min(run, output.columns - first);
+        const auto input = [&](std::int64_t at) TENSLET_LANES {
+          return total(first + at, std::min(lanes, count - at));
+        };
+        fast_gelu_erf(input, count, values);
+        const auto result = [&](std::int64_t at, std::int64_t)
+                                TENSLET_LANES { return read(f32, values + at); };
+        write_bf16_row(result, count, row_of(output) + first);
+      }
+    } else {
+      write_bf16_row(total, output.columns, row_of(output));
     }
   }
 }

@@ -219,13 +219,28 @@ HWY_INLINE Floats gelu_erf(Floats x) {
   return less_tail(x, weighted_normal_tail(at_most(hn::Abs(x), 15)));
 }
 
-/// Within 1e-4 of the result, or below -4 within 1e-8. The polynomial is log2 of P(Z > a), as in
-/// CUDA's kernels.
-HWY_INLINE Floats fast_gelu_erf(Floats x) {
-  const Floats a = at_most(hn::Abs(x), 13);
-  const Floats power = polynomial(a, -1.0001204F, -1.1491772F, -0.46411943F, -0.048237905F,
-                                  0.005827406F, -0.0003205184F);
-  return less_tail(x, a * fast_exp2(power));
+/// Writes the GELU of `input(at)` for each vector up to `count`: within 1e-4 of the result, or
+/// below -4 within 1e-8. The polynomial is log2 of P(Z > a), as in CUDA's kernels. As one loop it
+/// would be too long a chain for the processor to overlap, which measured 1.5 times as slow.
+template <class Input>
+HWY_INLINE void fast_gelu_erf(const Input& input, std::int64_t count, float* to) {
+  constexpr std::int64_t run = 32 * lanes;
+  HWY_ALIGN float powers[run];
+  for (std::int64_t first = 0; first < count; first += run) {
+    const std::int64_t end = std::min(count, first + run);
+    for (std::int64_t at = first; at < end; at += lanes) {
+      const Floats x = input(at);
+      write(x, to + at);
+      write(polynomial(at_most(hn::Abs(x), 13), -1.0001204F, -1.1491772F, -0.46411943F,
+                       -0.048237905F, 0.005827406F, -0.0003205184F),
+            powers + at - first);
+    }
+    for (std::int64_t at = first; at < end; at += lanes) {
+      const Floats x = read(f32, to + at);
+      const Floats tail = fast_exp2(read(f32, powers + at - first));
+      write(hn::NegMulAdd(at_most(hn::Abs(x), 13), tail, hn::Max(splat(-0.0F), x)), to + at);
+    }
+  }
 }
 
 /// The tail is a / (1 + e^z), with z = a * (linear + cubic * a^2). The exponential magnifies an

@@ -214,9 +214,9 @@ inline BlockOperation operation(Op op, ir::Type type) {
 }
 
 inline void fast_gelu_block(Argument a, Argument, Argument, std::int64_t count, Word* to) {
-  for (std::int64_t at = 0; at < count; at += lanes) {
-    write(fast_gelu_erf(read(f32, a.data + (at & a.mask))), to + at);
-  }
+  const auto input = [&](std::int64_t at)
+                         TENSLET_LANES { return read(f32, a.data + (at & a.mask)); };
+  fast_gelu_erf(input, count, reinterpret_cast<float*>(to));
 }
 
 inline BlockOperation fast_operation(Op op) {

@@ -80,6 +80,25 @@ struct BFloat16Format {
   }
 };
 
+/// Writes the upper halves of the lanes of two vectors.
+HWY_INLINE void write_upper_halves(Words first, Words second, std::uint16_t* to) {
+#if HWY_TARGET == HWY_SCALAR
+  to[0] = static_cast<std::uint16_t>(hn::GetLane(first) >> 16);
+  to[1] = static_cast<std::uint16_t>(hn::GetLane(second) >> 16);
+#else
+  const hn::Repartition<std::uint16_t, decltype(u32)> halves;
+  write(hn::ConcatOdd(halves, hn::BitCast(halves, second), hn::BitCast(halves, first)), to);
+#endif
+}
+
+/// Its upper half is what `BFloat16Format` narrows it to, which takes twice the instructions.
+HWY_INLINE Words round_upper_half(Words words) {
+  const Words bias = hn::IfThenElse(hn::TestBit(words, hn::Set(u32, 0x10000)), hn::Set(u32, 0x8000),
+                                    hn::Set(u32, 0x7FFF));
+  return hn::IfThenElse(hn::RebindMask(u32, hn::IsNaN(hn::BitCast(f32, words))),
+                        words | hn::Set(u32, 0x400000), words + bias);
+}
+
 struct Float16Format {
   using Stored = std::uint16_t;
 
@@ -231,6 +250,13 @@ HWY_NOINLINE void transfer_rows(Matrix<From> from, Matrix<To> to, std::int64_t r
     const auto* source = from.at(row, 0);
     auto* target = to.at(row, 0);
     std::int64_t column = 0;
+    if constexpr (std::is_same_v<To, BFloat16Format>) {
+      for (; contiguous && column + 2 * lanes <= columns; column += 2 * lanes) {
+        write_upper_halves(round_upper_half(from.get(u32, source + column)),
+                           round_upper_half(from.get(u32, source + column + lanes)),
+                           target + column);
+      }
+    }
     for (; contiguous && column + lanes <= columns; column += lanes) {
       write(To::narrow(from.get(u32, source + column)), target + column);
     }
