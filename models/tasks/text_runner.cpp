@@ -110,16 +110,19 @@ Device TextRunner::device_for(std::string_view task) const {
   return model_.network->device();
 }
 
+// On two cores, MiniLM in int8 measured 7% faster with 4,096 than with 8,192, and no faster below.
+// The size must not follow the threads: a text's place in a row sets the order of attention's sums.
 std::int64_t TextRunner::batch_tokens(Device device) const {
+  if (device.kind() == DeviceKind::cpu) return batch_tokens_.value_or(4096);
   return batch_tokens_.value_or(device.kind() == DeviceKind::cuda ? 16384 : 8192);
 }
 
-// At about four bytes to a token, a chunk is eight batches on CUDA, of which only the last is not
-// full. A slower device takes four, so that its results come sooner.
+// At about four bytes to a token, a chunk is eight batches, of which only the last is not full.
+// WebGPU takes four, so that its results come sooner.
 ChunkLimits TextRunner::limits(Device device) const {
   const auto tokens =
       static_cast<std::size_t>(std::min<std::int64_t>(batch_tokens(device), 1 << 20));
-  return {.items = 8192, .bytes = tokens * (device.kind() == DeviceKind::cuda ? 32 : 16)};
+  return {.items = 8192, .bytes = tokens * (device.kind() == DeviceKind::webgpu ? 16 : 32)};
 }
 
 void TextRunner::Batches::add(std::size_t at, TokenSequences sequences) {

@@ -16,7 +16,7 @@ struct TextModelOptions {
   DType dtype = float32;
   Device device = default_device();
   /// The most tokens in one batch, padding included. A text that is longer runs alone. By default
-  /// 16,384 on CUDA, and 8,192 elsewhere.
+  /// 16,384 on CUDA, 8,192 on WebGPU, and 4,096 on the CPU.
   std::optional<std::int64_t> batch_tokens{};
 };
 
