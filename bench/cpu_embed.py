@@ -27,8 +27,9 @@ INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 TEXTS = 1000
 PEER_BATCH = 32
 CHECKED_TEXTS = 64
-# How far a vector of length one may lie from float32's. The peers get the last of them.
-TOLERANCES = {ts.bfloat16: 0.03, ts.int8: 0.1, None: 0.3}
+# How far a vector of length one may lie from float32's: cosines of 0.9995, 0.99 and, for the peers,
+# 0.95.
+TOLERANCES = {ts.bfloat16: 0.03, ts.int8: 0.14, None: 0.3}
 
 Network = Callable[[dict[str, NDArray[Any]]], NDArray[Any]]
 
