@@ -104,8 +104,11 @@ class Transcribe:
         options: Json = {"language": "en", "beam_size": 1, "temperature": 0}
         options |= {"without_timestamps": True, "condition_on_previous_text": False}
         if self.is_random:
-            # CTranslate2 writes at most half of the length, which counts the prompt.
-            options |= {"max_new_tokens": 2 * TOKENS - len(PROMPT), "no_speech_threshold": None}
+            # CTranslate2 stops one short of half the length, which counts the prompt.
+            options |= {
+                "max_new_tokens": 2 * (TOKENS + 1) - len(PROMPT),
+                "no_speech_threshold": None,
+            }
             options["suppress_tokens"] = list(range(END, random_whisper.VOCABULARY))
         starts = range(0, int(self.units), 30)
         clips = [{"start": start, "end": min(start + 30, self.units)} for start in starts]
