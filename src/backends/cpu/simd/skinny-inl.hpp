@@ -61,7 +61,7 @@ HWY_NOINLINE void multiply_dots(const SkinnyProduct& product, Matrix<Format> b,
     }
   });
 
-  float dots[round_up(Rows * dot_columns, lanes)];
+  float dots[round_up(std::int64_t{Rows} * dot_columns, lanes)];
   write_sums_of_lanes(sums, dots);
   for (std::int64_t row = 0; row < Rows; ++row) {
     float* const c = product.c + (first_row + row) * product.c_pitch + first_column;
