@@ -67,7 +67,8 @@ class PackedConvolution : public ConvolutionKernel {
         ceil_div(std::int64_t{2} * pool_.size(), groups_ * ceil_div(pixels_, max_block_pixels));
     const std::int64_t widest = std::min(max_block_filters, ceil_div(filters_, across));
     width_ = even_step(filters_, widest, kernel.columns);
-    sums_pitch_ = padded_pitch(width_);
+    // The epilogue reads dense sums where they lie.
+    sums_pitch_ = round_up(std::min(width_, filters_), max_lanes);
     filter_blocks_ = ceil_div(filters_, width_);
     // Several tasks for each thread even out their speeds.
     const std::int64_t wanted = ceil_div(std::int64_t{4} * pool_.size(), groups_ * filter_blocks_);
