@@ -24,6 +24,16 @@ apt_get() {
   "${elevate[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -q "$@" >&2
 }
 
+is_debian() { grep -q -s -x ID=debian /etc/os-release; }
+
+# Takes a folder, then apt-get's arguments. With its lists in that folder, it needs no root and
+# changes nothing of the system's.
+private_apt_get() {
+  mkdir -p "$1/lists/partial"
+  apt-get -qq -oDir::State::Lists="$1/lists" -oDir::State::status=/dev/null -oDir::Cache="$1" \
+    -oAPT::Sandbox::User="$(id -un)" "${@:2}" >&2
+}
+
 # Each argument is a package, or COMMAND:PACKAGE where a command from anywhere will do.
 need_packages() {
   # On other systems, CMake names whatever is missing.
@@ -45,7 +55,7 @@ need_packages() {
 need_build_packages() {
   need_packages g++:g++ cmake:cmake ninja:ninja-build ccache:ccache pkg-config:pkg-config \
     curl-config:libcurl4-openssl-dev ffmpeg:ffmpeg ca-certificates libavcodec-dev libavformat-dev \
-    libcli11-dev libfmt-dev libgtest-dev libhwy-dev libjpeg-dev libmicrohttpd-dev libpcre2-dev \
+    libcli11-dev libfmt-dev libgtest-dev libjpeg-dev libmicrohttpd-dev libpcre2-dev \
     libpng-dev libprotozero-dev librapidcheck-dev libswresample-dev libtiff-dev libutf8proc-dev \
     nlohmann-json3-dev zlib1g-dev ip:iproute2 mpirun:openmpi-bin
 }

@@ -16,11 +16,11 @@ std::int64_t integer_of(nb::handle number) {
 }
 
 Slice slice_of(nb::handle slice) {
-  const auto bound = [](PyObject* given) {
-    return given == Py_None ? std::nullopt : std::optional(integer_of(given));
+  const auto bound = [](const nb::object& given) {
+    return given.is_none() ? std::nullopt : std::optional(integer_of(given));
   };
-  const auto* parts = reinterpret_cast<const PySliceObject*>(slice.ptr());
-  return {bound(parts->start), bound(parts->stop), bound(parts->step).value_or(1)};
+  return {bound(slice.attr("start")), bound(slice.attr("stop")),
+          bound(slice.attr("step")).value_or(1)};
 }
 
 /// Lists, arrays and bools are uploaded as `tenslet.tensor` does it.

@@ -213,6 +213,16 @@ inline BlockOperation operation(Op op, ir::Type type) {
   return nullptr;
 }
 
+inline void fast_gelu_block(Argument a, Argument, Argument, std::int64_t count, Word* to) {
+  const auto input = [&](std::int64_t at)
+                         TENSLET_LANES { return read(f32, a.data + (at & a.mask)); };
+  fast_gelu_erf(input, count, reinterpret_cast<float*>(to));
+}
+
+inline BlockOperation fast_operation(Op op) {
+  return op == Op::gelu_erf ? fast_gelu_block : nullptr;
+}
+
 inline BlockOperation conversion(ir::Type from, ir::Type to) {
   if (to == ir::Type::i64) {
     return from == ir::Type::f32 ? wide_conversion_block<float, std::int64_t>
