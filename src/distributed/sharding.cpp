@@ -59,7 +59,7 @@ NamedTensors gather_state_dict(const optim::Optimizer& optimizer, const Group& g
       if (has_state[position++] == 0) continue;
       for (const std::string& key : keys) {
         const Tensor value = state.owns(member)
-                                 ? named.at(key)
+                                 ? named.at(key).to(optimizer.device())
                                  : empty(member.parameter.shape(), float32, optimizer.device());
         if (member.owner != 0) group.broadcast(value, member.owner);
         if (group.rank() == 0) named[key] = value.to("cpu");

@@ -4,8 +4,12 @@
 #include <unordered_set>
 #include <utility>
 
+#include <tenslet/creation.hpp>
+#include <tenslet/ops.hpp>
+
 #include "base/check.hpp"
 #include "graph/trace.hpp"
+#include "optim/remainders.hpp"
 #include "optim/state.hpp"
 #include "runtime/overlap.hpp"
 #include "tensor/dispatch.hpp"
@@ -13,12 +17,6 @@
 
 namespace tenslet::optim {
 namespace {
-
-Tensor empty_state(const Tensor& parameter, Device device) {
-  return is_dense(parameter)
-             ? empty_strided(parameter.shape(), parameter.strides(), float32, device)
-             : empty(parameter.shape(), float32, device);
-}
 
 /// State that lies in memory as its parameter does shares a launch with the others, and sums in one
 /// order. Moving either between devices may have changed that.
@@ -131,6 +129,12 @@ void require_unchanged(const Group& group) {
   }
 }
 
+Tensor empty_state(const Tensor& parameter, Device device) {
+  return is_dense(parameter)
+             ? empty_strided(parameter.shape(), parameter.strides(), float32, device)
+             : empty(parameter.shape(), float32, device);
+}
+
 void provide_state(const Group& group, std::span<Member* const> members) {
   const EagerScope eager;
   const Rule& rule = *group.rule;
@@ -142,16 +146,24 @@ void provide_state(const Group& group, std::span<Member* const> members) {
   for (Member* member : members) {
     const Tensor& parameter = member->parameter;
     for (const Tensor& slot : member->slots) follow_layout(slot, parameter);
-    if (member->master.defined()) follow_layout(member->master, parameter);
+    const bool is_compact = has_remainders(*member);
+    if (member->master.defined() && !is_compact) follow_layout(member->master, parameter);
     const bool needs_master = parameter.dtype() != float32;
-    if (member->has_state && needs_master == member->master.defined()) continue;
+    if (member->has_state && needs_master == member->master.defined() &&
+        is_compact == wants_remainders(group, *member)) {
+      continue;
+    }
 
     Member next{
         .parameter = parameter, .has_state = true, .slots = member->slots, .owner = member->owner};
     for (std::size_t slot = next.slots.size(); slot < rule.slots.size(); ++slot) {
       next.slots.push_back(new_slots[slot].emplace_back(empty_state(parameter, device)));
     }
-    if (needs_master) next.master = new_masters.emplace_back(empty_state(parameter, device));
+    if (wants_remainders(group, *member)) {
+      next.master = zeros({parameter.numel() / 2}, int32, device);
+    } else if (needs_master) {
+      next.master = new_masters.emplace_back(empty_state(parameter, device));
+    }
     changes.emplace_back(member, std::move(next));
   }
   for (std::size_t slot = 0; slot < rule.slots.size(); ++slot) {
@@ -168,7 +180,7 @@ void reset_state(const Group& group, std::span<Member* const> members) {
     for (std::size_t slot = 0; slot < member->slots.size(); ++slot) {
       fill(rule.name, {member->slots[slot]}, rule.slots[slot].initial);
     }
-    if (member->master.defined()) fill(rule.name, {member->master}, 0);
+    if (member->master.defined()) fill_(member->master, 0);
   }
 }
 

@@ -23,7 +23,7 @@ struct Member {
   bool has_state = false;
   /// One for each of the rule's slots.
   List slots;
-  /// Defined for a half-precision parameter.
+  /// Defined for a half-precision parameter. It is float32, or as remainders.hpp has it.
   Tensor master;
   /// The rank that keeps its state and updates it.
   int owner = 0;
@@ -35,6 +35,7 @@ struct Group {
   Tensor lr;
   /// int32 [members].
   Tensor steps;
+  bool compacts_masters = false;
 };
 
 struct Optimizer::State {
@@ -69,6 +70,16 @@ void require_float_scalar(std::string_view operation, std::string_view name, con
 
 /// Throws ArgumentError if a parameter is no longer a float, or has left its state's shape.
 void require_unchanged(const Group& group);
+
+/// The master, or the half-precision weight where that is not its rounding. Reading both notices
+/// any write to the parameter, from whatever path, inside a replay or not.
+inline Term master_if_current(Term master, Term weight, DType dtype) {
+  const Term rounded = apply(dtype == float16 ? ir::Op::round_f16 : ir::Op::round_bf16, master);
+  return where(equal(rounded, weight), master, weight);
+}
+
+/// float32, with the parameter's order in memory.
+Tensor empty_state(const Tensor& parameter, Device device);
 
 /// Gives members the state that they lack, in the order in memory of their parameters. It runs at
 /// once, even inside `compile`, and changes no value that a step would read.
@@ -112,7 +123,7 @@ void require_whole(std::string_view operation, const Optimizer::State& state,
 /// The keys of the state that the member at `position` has, or would be given.
 std::vector<std::string> keys_of(const Group& group, const Member& member, std::size_t position);
 
-/// The `state_dict`, without the parameters that other ranks own.
+/// The `state_dict`, without the parameters that other ranks own. Compact masters are made whole.
 NamedTensors own_state_dict(Optimizer::State& state);
 
 /// What a key's value must be like.

@@ -6,6 +6,7 @@
 #include <tenslet/optim.hpp>
 
 #include "base/check.hpp"
+#include "optim/remainders.hpp"
 #include "optim/state.hpp"
 #include "tensor/state.hpp"
 
@@ -130,7 +131,10 @@ void move_all(const List& tensors, Device device) {
   for (std::size_t at = 0; at < tensors.size(); ++at) tensors[at].set_data(moved[at]);
 }
 
-NamedTensors own_state_dict(Optimizer::State& state) {
+namespace {
+
+/// The state's own tensors. Members that have remainders are also listed, by their masters' keys.
+NamedTensors held_state(Optimizer::State& state, std::map<std::string, const Member*>& compact) {
   NamedTensors named{{"steps", state.steps}, {tag_key(state), state.tag}};
   std::size_t position = 0;
   for (std::size_t number = 0; number < state.groups.size(); ++number) {
@@ -146,8 +150,18 @@ NamedTensors own_state_dict(Optimizer::State& state) {
       for (std::size_t at = 0; at < keys.size(); ++at) {
         named.emplace(keys[at], at < member.slots.size() ? member.slots[at] : member.master);
       }
+      if (has_remainders(member)) compact.emplace(keys.back(), &member);
     }
   }
+  return named;
+}
+
+}  // namespace
+
+NamedTensors own_state_dict(Optimizer::State& state) {
+  std::map<std::string, const Member*> compact;
+  NamedTensors named = held_state(state, compact);
+  for (const auto& [key, member] : compact) named[key] = whole_master(*member);
   return named;
 }
 
@@ -182,9 +196,14 @@ void Optimizer::load_state_dict(const NamedTensors& values) const {
     std::erase_if(given, [&](const Member* member) { return !state_->owns(*member); });
     provide_state(groups[number], given);
   }
-  for (const auto& [target, value] : plan_copies(own_state_dict(*state_), values)) {
-    target.copy_(value);
+  std::map<std::string, const Member*> compact;
+  NamedTensors targets = held_state(*state_, compact);
+  for (const auto& [key, member] : compact) targets.erase(key);
+  const std::vector<std::pair<Tensor, Tensor>> copies = plan_copies(targets, values);
+  for (const auto& [key, member] : compact) {
+    if (values.contains(key)) set_remainders(*member, values.at(key));
   }
+  for (const auto& [target, value] : copies) target.copy_(value);
   // Compiled functions hold the state's storage, so it is cleared and not dropped.
   for (std::size_t number = 0; number < groups.size(); ++number) {
     reset_state(groups[number], loadings[number].absent);
@@ -194,7 +213,8 @@ void Optimizer::load_state_dict(const NamedTensors& values) const {
 const Optimizer& Optimizer::to(Device device) const {
   require_whole("to", *state_, "move it before shard_state");
   List tensors;
-  for (const auto& [name, tensor] : state_dict()) tensors.push_back(tensor);
+  std::map<std::string, const Member*> compact;
+  for (const auto& [name, tensor] : held_state(*state_, compact)) tensors.push_back(tensor);
   move_all(tensors, device);
   return *this;
 }

@@ -1,6 +1,7 @@
 // A step. The parameters of one group and dtype that have gradients form a batch, which takes two
 // launches: a small one that counts their steps and works out their coefficients, and the update.
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <limits>
 #include <optional>
@@ -9,6 +10,7 @@
 #include <tenslet/settings.hpp>
 
 #include "base/check.hpp"
+#include "optim/remainders.hpp"
 #include "optim/state.hpp"
 #include "runtime/execute.hpp"
 #include "runtime/faults.hpp"
@@ -23,6 +25,8 @@ struct Batch {
   DType dtype;
   /// Otherwise other ranks update them, and this one only counts their steps.
   bool is_own;
+  /// Whether their masters are kept as remainders.
+  bool is_compact;
   std::vector<Member*> members;
   List gradients;
 
@@ -34,8 +38,15 @@ struct Batch {
     return tensors;
   }
 
-  List slot(std::size_t number) const {
-    return list([&](const Member& member) { return member.slots[number]; });
+  /// The update of a compact batch takes two halves of each tensor side by side.
+  List part(List tensors, int half) const {
+    return is_compact ? halves_of(std::move(tensors), half) : tensors;
+  }
+
+  List weights(int half) const { return part(list(&Member::parameter), half); }
+
+  List slot(std::size_t number, int half) const {
+    return part(list([&](const Member& member) { return member.slots[number]; }), half);
   }
 };
 
@@ -50,11 +61,17 @@ void add_batches(const Optimizer::State& state, Group& group, std::vector<Batch>
             group.rule->name, parameter.device(), device);
     Tensor gradient = parameter.grad();
     if (!gradient.defined()) continue;
-    const Batch kind{&group, parameter.dtype(), state.owns(member)};
+    const Batch kind{&group, parameter.dtype(), state.owns(member),
+                     wants_remainders(group, member)};
     auto batch = std::find_if(batches.begin() + first, batches.end(), [&](const Batch& other) {
-      return other.dtype == kind.dtype && other.is_own == kind.is_own;
+      return other.dtype == kind.dtype && other.is_own == kind.is_own &&
+             other.is_compact == kind.is_compact;
     });
     if (batch == batches.end()) batch = batches.insert(batch, kind);
+    if (kind.is_compact && !have_same_steps(gradient, parameter)) {
+      gradient =
+          empty_strided(parameter.shape(), parameter.strides(), bfloat16, device).copy_(gradient);
+    }
     batch->members.push_back(&member);
     batch->gradients.push_back(std::move(gradient));
   }
@@ -112,28 +129,34 @@ Tensor coefficients_of(const Batch& batch, const GradientScaling& scaling,
   return coefficients;
 }
 
-Element load_element(ForEachBuilder& builder, const Batch& batch, const GradientScaling& scaling,
-                     const Tensor& coefficients) {
-  Element element{.weight = builder.load(batch.list(&Member::parameter)),
-                  .gradient = builder.load(batch.gradients)};
-  if (batch.dtype != float32) {
-    // Reading the parameter too notices any write to it, from whatever path, inside a replay or
-    // not.
-    const Term master = builder.load(batch.list(&Member::master));
-    const Term rounded =
-        apply(batch.dtype == float16 ? ir::Op::round_f16 : ir::Op::round_bf16, master);
-    element.weight = where(equal(rounded, element.weight), master, element.weight);
-  }
-  if (scaling.factor.defined()) {
-    element.gradient = element.gradient * builder.shared(scaling.factor);
-  }
-  for (std::size_t slot = 0; slot < batch.group->rule->slots.size(); ++slot) {
-    element.state.push_back(builder.load(batch.slot(slot)));
-  }
+/// One, or of a compact batch one from each half.
+std::vector<Element> load_elements(ForEachBuilder& builder, const Batch& batch,
+                                   const GradientScaling& scaling, const Tensor& coefficients) {
+  std::vector<Term> tables;
+  tables.reserve(coefficients.size(0));
   for (std::int64_t row = 0; row < coefficients.size(0); ++row) {
-    element.coefficients.push_back(builder.table(coefficients.select(0, row)));
+    tables.push_back(builder.table(coefficients.select(0, row)));
   }
-  return element;
+  const Term master = batch.dtype != float32 ? builder.load(batch.list(&Member::master)) : Term();
+  const Term factor = scaling.factor.defined() ? builder.shared(scaling.factor) : Term();
+
+  std::vector<Element> elements(batch.is_compact ? 2 : 1);
+  for (int half = 0; half < std::ssize(elements); ++half) {
+    Element& element = elements[half];
+    element.weight = builder.load(batch.weights(half));
+    element.gradient = builder.load(batch.part(batch.gradients, half));
+    if (batch.is_compact) {
+      element.weight = add_remainder(element.weight, master, half);
+    } else if (batch.dtype != float32) {
+      element.weight = master_if_current(master, element.weight, batch.dtype);
+    }
+    if (scaling.factor.defined()) element.gradient = element.gradient * factor;
+    for (std::size_t slot = 0; slot < batch.group->rule->slots.size(); ++slot) {
+      element.state.push_back(builder.load(batch.slot(slot, half)));
+    }
+    element.coefficients = tables;
+  }
+  return elements;
 }
 
 /// Multiplies each rate by |weights|, and makes the last coefficient 1 / |direction|. They stay
@@ -143,7 +166,7 @@ void scale_by_trust(const Batch& batch, const GradientScaling& scaling,
                     const Tensor& coefficients) {
   const Rule& rule = *batch.group->rule;
   ForEachBuilder measuring(rule.name);
-  Element element = load_element(measuring, batch, scaling, coefficients);
+  Element element = load_elements(measuring, batch, scaling, coefficients).front();
   const Term direction = rule.direction(element);
   std::vector<Term> terms;
   for (const Term value : {element.weight, direction}) {
@@ -171,22 +194,26 @@ void scale_by_trust(const Batch& batch, const GradientScaling& scaling,
 void update(const Batch& batch, const GradientScaling& scaling, const Tensor& coefficients) {
   const Rule& rule = *batch.group->rule;
   ForEachBuilder builder(rule.name);
-  const Element before = load_element(builder, batch, scaling, coefficients);
-  Element after = before;
-  Term direction = rule.direction(after);
-  if (rule.scales_by_trust) direction = direction * before.coefficients.back();
-  after.weight = before.weight - before.coefficients[0] * direction;
-
-  if (const std::optional<Term> is_taken = scaling.is_taken(builder)) {
-    after.weight = where(*is_taken, after.weight, before.weight);
+  const std::vector<Element> elements = load_elements(builder, batch, scaling, coefficients);
+  const std::optional<Term> is_taken = scaling.is_taken(builder);
+  const auto if_taken = [&](Term next, Term last) {
+    return is_taken ? where(*is_taken, next, last) : next;
+  };
+  std::array<Term, 2> masters;
+  for (int half = 0; half < std::ssize(elements); ++half) {
+    const Element& before = elements[half];
+    Element after = before;
+    Term direction = rule.direction(after);
+    if (rule.scales_by_trust) direction = direction * before.coefficients.back();
+    masters[half] = if_taken(before.weight - before.coefficients[0] * direction, before.weight);
+    builder.store(masters[half], batch.weights(half));
     for (std::size_t slot = 0; slot < after.state.size(); ++slot) {
-      after.state[slot] = where(*is_taken, after.state[slot], before.state[slot]);
+      builder.store(if_taken(after.state[slot], before.state[slot]), batch.slot(slot, half));
     }
   }
-  builder.store(after.weight, batch.list(&Member::parameter));
-  if (batch.dtype != float32) builder.store(after.weight, batch.list(&Member::master));
-  for (std::size_t slot = 0; slot < after.state.size(); ++slot) {
-    builder.store(after.state[slot], batch.slot(slot));
+  if (batch.dtype != float32) {
+    builder.store(batch.is_compact ? remainders_of(masters) : masters[0],
+                  batch.list(&Member::master));
   }
   builder.run();
 }

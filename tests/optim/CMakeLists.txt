@@ -1,6 +1,7 @@
 tenslet_test(tenslet_optim_tests
   SOURCES ../core/lazy_backend.cpp
-    for_each_test.cpp formulas_test.cpp scaling_test.cpp state_test.cpp step_test.cpp
+    compact_test.cpp for_each_test.cpp formulas_test.cpp scaling_test.cpp state_test.cpp
+    step_test.cpp
   LIBRARIES tenslet_objects)
 set_source_files_properties(state_test.cpp PROPERTIES
   COMPILE_DEFINITIONS TENSLET_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
