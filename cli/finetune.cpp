@@ -6,12 +6,14 @@
 #include <sstream>
 #include <utility>
 
+#include <tenslet/lora_dropout.hpp>
 #include <tenslet/memory.hpp>
 #include <tenslet/models/adapter.hpp>
 #include <tenslet/models/image_classifier.hpp>
 #include <tenslet/models/text_classifier.hpp>
 
 #include "model_source.hpp"
+#include "row_reader.hpp"
 #include "terminal.hpp"
 #include "training_data.hpp"
 #include "training_run.hpp"
@@ -35,6 +37,7 @@ struct Arguments {
   std::optional<double> lr;
   std::optional<std::int64_t> lora;
   std::optional<double> lora_alpha;
+  std::optional<double> lora_dropout;
   std::string lora_targets;
   std::optional<double> max_memory;
   std::int64_t seed = 0;
@@ -67,6 +70,10 @@ void check_arguments(const Arguments& arguments) {
             "--max-memory takes a positive number of gigabytes");
   refuse_if(!arguments.lora && (arguments.lora_alpha || !arguments.lora_targets.empty()),
             "--lora-alpha and --lora-targets need --lora");
+  refuse_if(arguments.lora_dropout && !arguments.trains_adapter(),
+            "--lora-dropout needs --lora or --adapter");
+  refuse_if(!(arguments.lora_dropout.value_or(0) >= 0 && arguments.lora_dropout.value_or(0) < 1),
+            "--lora-dropout takes a share of at least 0 and less than 1, such as 0.05");
   refuse_if(arguments.lora && !arguments.source.adapter.empty(),
             "--lora starts an adapter, and --adapter trains one further. Choose one");
   refuse_if(!arguments.source.quantize.empty() && !arguments.trains_adapter(),
@@ -96,12 +103,27 @@ void limit_memory(const Arguments& arguments, const distributed::Group& group) {
   }
 }
 
-nn::LoraOptions lora_options(const Arguments& arguments) {
-  nn::LoraOptions options{.rank = *arguments.lora};
-  options.alpha = arguments.lora_alpha.value_or(2 * static_cast<double>(options.rank));
-  std::istringstream names(arguments.lora_targets);
-  for (std::string name; std::getline(names, name, ',');) options.targets.push_back(name);
-  return options;
+void follow_lora_options(nn::Module& model, const Arguments& arguments) {
+  if (arguments.lora) {
+    nn::LoraOptions options{.rank = *arguments.lora};
+    options.alpha = arguments.lora_alpha.value_or(2 * static_cast<double>(options.rank));
+    std::istringstream names(arguments.lora_targets);
+    for (std::string name; std::getline(names, name, ',');)
+      options.targets.push_back(trimmed(name));
+    nn::add_lora(model, options);
+  }
+  if (arguments.lora_dropout) nn::set_lora_dropout(model, *arguments.lora_dropout);
+}
+
+/// The head is trained beside the adapters. It is all but the encoder of a text classifier, and the
+/// last layer of a network of pictures.
+void follow_lora_options_of_classifier(nn::Module& model, const Arguments& arguments) {
+  if (!arguments.lora) return;
+  follow_lora_options(model, arguments);
+  for (const auto& [name, parameter] : model.named_parameters()) {
+    const bool is_in_body = name.starts_with("encoder.") || name.starts_with("model.");
+    if (!is_in_body || name.starts_with("model.classifier.")) parameter.set_requires_grad(true);
+  }
 }
 
 std::string summary_of(const models::LabelledExamples& examples, std::string_view noun) {
@@ -139,7 +161,7 @@ int train_decoder(Session session) {
       base.load({.device_name = to_string(session.device),
                  .dtype_name = std::string(to_string(options.dtype ? float32 : session.dtype))});
   arguments.source.add_adapter(*model);
-  if (arguments.lora) nn::add_lora(*model, lora_options(arguments));
+  follow_lora_options(*model, arguments);
   const auto is_quantized = [](const auto& entry) { return entry.second.dtype() == uint8; };
   if (!arguments.trains_adapter() && std::ranges::any_of(model->state_dict(), is_quantized)) {
     throw UsageError("this model's weights are quantized and cannot be trained. Pass --lora 16");
@@ -178,6 +200,7 @@ int train_text_classifier(Session session) {
   session.announce(fmt::format("{}, each cut to at most {} tokens", summary_of(texts, "text"),
                                session.options.length));
   const Files companions = companions_of(*model);
+  follow_lora_options_of_classifier(*model, session.arguments);
   Trainer trainer(*model, texts, session.options);
   return session.run.train(trainer, companions, false);
 }
@@ -196,6 +219,7 @@ int train_image_classifier(const Session& session) {
   });
   session.announce(summary_of(pictures, "picture"));
   const Files companions = companions_of(model.value());
+  follow_lora_options_of_classifier(*model, arguments);
   Trainer trainer(*model, pictures, session.options);
   return session.run.train(trainer, companions, false);
 }
@@ -213,9 +237,8 @@ int train(const Session& session, DataFormat format) {
                          : "this model takes texts, but --data is a folder");
   }
   if (task == generate) return train_decoder(session);
-  if (arguments.trains_adapter()) {
-    throw UsageError(
-        "--lora and --adapter are for models that generate. A classifier is trained whole");
+  if (!arguments.source.adapter.empty() || !arguments.source.quantize.empty()) {
+    throw UsageError("--adapter and --quantize are for models that generate, and this classifies");
   }
   if (takes_pictures) return train_image_classifier(session);
   if (format == DataFormat::text) {
@@ -275,7 +298,7 @@ A model that generates takes plain text, or JSON Lines with "messages", or with 
 a folder for each label. A twentieth of the data is held out, and never trained on.
 
 The folder receives a float32 model that transformers opens, or an adapter that peft opens, with
-checkpoint.safetensors and loss.svg. Ctrl-C saves all three.
+checkpoint.safetensors and loss.svg. Ctrl-C saves all three. A classifier's adapter is merged.
 The default --dtype is bf16 on CUDA, with float32 masters, and f32 elsewhere.)";
 
 }  // namespace
@@ -301,6 +324,9 @@ Command finetune_command() {
            &arguments->lora},
           {"--lora-alpha", "X", "Its scale times its rank (default: twice the rank)",
            &arguments->lora_alpha},
+          {"--lora-dropout", "P",
+           "The share of its input that is dropped (default: 0, or --adapter's)",
+           &arguments->lora_dropout},
           {"--lora-targets", "NAMES",
            "Its layers, such as q_proj,v_proj (default: all but the head)",
            &arguments->lora_targets},
@@ -313,7 +339,7 @@ Command finetune_command() {
           {"--lr", "RATE", "AdamW's highest learning rate (default: 5e-5, or 2e-4 for LoRA)",
            &arguments->lr},
           {"--weight-decay", "RATE", "Of matrices (default: 0.01)", &training.weight_decay},
-          {"--max-grad-norm", "NORM", "Gradients are clipped to it (default: 1)",
+          {"--max-grad-norm", "NORM", "Gradients are clipped to it, unless it is 0 (default: 1)",
            &training.max_grad_norm},
           {"--micro-batch", "N", "Rows that a device runs at once (default: as many as fit)",
            &training.micro_batch},

@@ -30,6 +30,7 @@ int run(const Arguments& arguments, SharedOptions shared) {
     throw FileError(arguments.out + ": is not empty. Name another folder");
   }
   if (shared.device_name.empty()) shared.device_name = "cpu";
+  if (shared.dtype_name.empty()) shared.dtype_name = "f32";
   const DecoderSource base{{arguments.source.model, arguments.source.revision}};
   const Decoder decoder = base.load(shared);
   arguments.source.add_adapter(*decoder.model);
@@ -48,7 +49,8 @@ constexpr const char* epilog = R"(Example:
   tenslet merge -m HuggingFaceTB/SmolLM2-135M-Instruct --adapter adapter --out merged
 
 The result is a folder that transformers opens, and that `tenslet quantize` makes a GGUF file of.
-It runs on the CPU, unless --device names another.)";
+It runs on the CPU, unless --device names another. The default --dtype is f32, since bf16 rounds
+away much of a small update.)";
 
 }  // namespace
 

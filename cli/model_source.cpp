@@ -77,10 +77,11 @@ void DecoderSource::add_adapter(models::CausalLM& target) const {
 void DecoderSource::apply_adapter(models::CausalLM& target) const {
   if (adapter.empty()) return;
   add_adapter(target);
-  const auto is_in_floats = [](const auto& entry) {
-    return is_float(entry.second.weight().dtype()) && entry.second.parts().empty();
+  // In half precision, most of a small update would be rounded away.
+  const auto is_in_float32 = [](const auto& entry) {
+    return entry.second.weight().dtype() == float32 && entry.second.parts().empty();
   };
-  if (std::ranges::all_of(target.projections(), is_in_floats)) nn::merge_lora(target);
+  if (std::ranges::all_of(target.projections(), is_in_float32)) nn::merge_lora(target);
 }
 
 std::vector<Option> DecoderSource::options(std::vector<Option> others) {

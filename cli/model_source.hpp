@@ -42,7 +42,7 @@ struct DecoderSource : ModelSource {
 
   /// Gives the model that of --adapter, if one was named, and does not merge it.
   void add_adapter(models::CausalLM& target) const;
-  /// For inference: also merges it, unless the weights are quantized. `load` calls it.
+  /// For inference: also merges it, if the weights are float32. `load` calls it.
   void apply_adapter(models::CausalLM& target) const;
 
   /// --model, --revision, --quantize and --adapter, and then `others`.

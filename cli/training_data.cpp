@@ -103,18 +103,25 @@ void add_chat(const Row& row, std::initializer_list<const char*> keys, models::E
                                               : tools.dump());
 }
 
-/// Without its letter case, its Unicode form, and any full stop at its end.
-std::string folded(const std::string& label) {
+/// `form` is one of utf8proc's. A text that is not UTF-8 stays as it is.
+std::string normalized(const std::string& text, decltype(utf8proc_NFC) form) {
   const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> bytes(
-      utf8proc_NFKC_Casefold(reinterpret_cast<const utf8proc_uint8_t*>(label.c_str())), std::free);
-  const std::string text = trimmed(bytes ? reinterpret_cast<const char*>(bytes.get()) : label);
+      form(reinterpret_cast<const utf8proc_uint8_t*>(text.c_str())), std::free);
+  return bytes ? reinterpret_cast<const char*>(bytes.get()) : text;
+}
+
+/// Without its letter case, the width of its letters, and any full stop at its end.
+std::string folded(const std::string& label) {
+  const std::string text = trimmed(normalized(label, utf8proc_NFKC_Casefold));
   return text.substr(0, text.find_last_not_of('.') + 1);
 }
 
 /// Labels that differ only so are more likely a slip than two classes.
 class LabelSpellings {
  public:
-  const std::string& check(const std::string& label) {
+  /// Returns the label with its accents composed, as all but macOS write them.
+  const std::string& check(const std::string& given) {
+    const std::string label = normalized(given, utf8proc_NFC);
     const std::string& first = by_folded_.emplace(folded(label), label).first->second;
     if (first == label) return first;
     throw ArgumentError(fmt::format("the label \"{}\" is \"{}\" elsewhere. Spell it one way",

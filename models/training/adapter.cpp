@@ -1,9 +1,11 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <string_view>
 
+#include <tenslet/lora_dropout.hpp>
 #include <tenslet/models/adapter.hpp>
 #include <tenslet/models/causal_lm.hpp>
 
@@ -17,15 +19,39 @@ constexpr std::string_view name_start = "base_model.model.";
 constexpr std::string_view a_ending = ".lora_A.weight";
 constexpr std::string_view b_ending = ".lora_B.weight";
 
+/// The settings that are followed, that the weights' names repeat, or that do not change what a
+/// trained adapter computes. peft keeps gaining variants, so any other must be unset.
+constexpr auto known_settings = std::to_array<std::string_view>({"auto_mapping",
+                                                                 "base_model_name_or_path",
+                                                                 "bias",
+                                                                 "ensure_weight_tying",
+                                                                 "eva_config",
+                                                                 "exclude_modules",
+                                                                 "fan_in_fan_out",
+                                                                 "inference_mode",
+                                                                 "init_lora_weights",
+                                                                 "layers_pattern",
+                                                                 "layers_to_transform",
+                                                                 "lora_alpha",
+                                                                 "lora_dropout",
+                                                                 "megatron_core",
+                                                                 "merge_weights",
+                                                                 "peft_type",
+                                                                 "peft_version",
+                                                                 "qalora_group_size",
+                                                                 "r",
+                                                                 "revision",
+                                                                 "runtime_config",
+                                                                 "target_modules",
+                                                                 "task_type",
+                                                                 "use_rslora"});
+
 void require_plain_lora(const Json& config) {
   config["peft_type"].allow_only({"LORA"});
   config["bias"].allow_only({"none"});
-  for (const char* key :
-       {"use_dora", "use_qalora", "use_bdlora", "lora_bias", "rank_pattern", "alpha_pattern",
-        "modules_to_save", "layer_replication", "trainable_token_indices", "target_parameters",
-        "alora_invocation_tokens", "arrow_config"}) {
-    config[key].allow_only_unset();
-  }
+  config.for_each_member([](const std::string& key, const Json& value) {
+    if (std::ranges::count(known_settings, key) == 0) value.allow_only_unset();
+  });
   // The other ways to start also change the base model's weights.
   if (const Json start = config["init_lora_weights"]; start.is_string()) {
     start.allow_only({"gaussian", "eva", "orthogonal"});
@@ -48,6 +74,9 @@ void load_adapter(nn::Module& module, const Checkpoint& adapter) {
   const auto divisor = static_cast<double>(rank);
   const double scale = config["lora_alpha"].number() /
                        (config["use_rslora"].boolean_or(false) ? std::sqrt(divisor) : divisor);
+  const Json dropout = config["lora_dropout"];
+  const double p = dropout.is_null() ? 0 : dropout.number();
+  if (p < 0 || static_cast<float>(p) >= 1) dropout.reject("at least 0, and less than 1");
 
   const std::filesystem::path path = adapter.require(adapter_weights_file);
   nn::LoraAdapters adapters;
@@ -76,6 +105,7 @@ void load_adapter(nn::Module& module, const Checkpoint& adapter) {
   } catch (const ArgumentError& error) {
     fail<FileError>("{}: does not fit this model: {}", adapter.name(), error.what());
   }
+  nn::set_lora_dropout(module, p);
 }
 
 ModelFiles adapter_files(const nn::Module& module, const std::string& base_model,
@@ -83,10 +113,15 @@ ModelFiles adapter_files(const nn::Module& module, const std::string& base_model
   const nn::LoraAdapters adapters = nn::lora_adapters(module, state);
   if (adapters.empty()) fail<ArgumentError>("save_adapter: the module has no LoRA adapter");
   const nn::LoraAdapter& first = adapters.begin()->second;
-  nlohmann::json config{
-      {"peft_type", "LORA"},  {"base_model_name_or_path", nullptr},    {"task_type", nullptr},
-      {"r", first.a.size(0)}, {"lora_alpha", alpha_of(first)},         {"lora_dropout", 0.0},
-      {"bias", "none"},       {"fan_in_fan_out", first.is_transposed}, {"inference_mode", true}};
+  nlohmann::json config{{"peft_type", "LORA"},
+                        {"base_model_name_or_path", nullptr},
+                        {"task_type", nullptr},
+                        {"r", first.a.size(0)},
+                        {"lora_alpha", alpha_of(first)},
+                        {"lora_dropout", nn::lora_dropout(module)},
+                        {"bias", "none"},
+                        {"fan_in_fan_out", first.is_transposed},
+                        {"inference_mode", true}};
   if (!base_model.empty()) config["base_model_name_or_path"] = base_model;
   if (dynamic_cast<const CausalLM*>(&module) != nullptr) config["task_type"] = "CAUSAL_LM";
 

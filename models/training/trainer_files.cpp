@@ -1,10 +1,13 @@
 // A Trainer's weights and checkpoints.
+#include <algorithm>
 #include <bit>
 #include <charconv>
 
+#include <tenslet/lora_dropout.hpp>
 #include <tenslet/models/adapter.hpp>
 
 #include "fail.hpp"
+#include "loading/folder.hpp"
 #include "random.hpp"
 #include "training/trainer_state.hpp"
 
@@ -32,8 +35,36 @@ std::string describe_adapters(const nn::Module& model) {
   const nn::LoraAdapters adapters = nn::lora_adapters(model);
   if (adapters.empty()) return "";
   const nn::LoraAdapter& first = adapters.begin()->second;
-  return fmt::format("rank {} with a scale of {:g} on {} layers", first.a.size(0), first.scale,
-                     adapters.size());
+  const double dropout = nn::lora_dropout(model);
+  return fmt::format("rank {} with a scale of {:g} on {} layers{}", first.a.size(0), first.scale,
+                     adapters.size(),
+                     dropout > 0 ? fmt::format(" and a dropout of {}", dropout) : "");
+}
+
+bool are_all_adapters(const nn::Named<Tensor>& parameters) {
+  return std::ranges::all_of(parameters, [](const auto& entry) {
+    return entry.first.ends_with("lora_A") || entry.first.ends_with("lora_B");
+  });
+}
+
+/// A state_dict of the model in float32 on the CPU, with its adapters added to their layers.
+NamedTensors merged(const nn::Module& model, NamedTensors state) {
+  for (auto& [name, tensor] : state) {
+    if (is_float(tensor.dtype())) tensor = tensor.detach().to("cpu").to(float32);
+  }
+  for (const auto& [weight, layer] : model.projections()) {
+    const std::string prefix = weight.substr(0, weight.rfind("weight"));
+    if (!state.contains(prefix + "lora_A") || !layer.parts().empty()) continue;
+    nn::Module copy;
+    const nn::Projection sum = copy.add_projection("", state[weight].clone(), {}, layer.order());
+    for (const char* name : {"lora_A", "lora_B"}) {
+      copy.add_parameter(name, state.extract(prefix + name).mapped());
+    }
+    copy.add_buffer("lora_scale", state.extract(prefix + "lora_scale").mapped());
+    nn::merge_lora(copy);
+    state[weight] = sum.weight().detach();
+  }
+  return state;
 }
 
 /// Zero if it is none.
@@ -130,9 +161,11 @@ void Trainer::State::restore(const NamedTensors& file) {
 }
 
 NamedTensors Trainer::weights() const {
-  NamedTensors weights = state_->has_adapters
-                             ? files().weights.at(adapter_weights_file)
-                             : stored_weights(state_->best_state(), state_->network().name_table());
+  NamedTensors weights =
+      state_->has_adapters
+          ? files().weights.at(are_all_adapters(state_->parameters) ? adapter_weights_file
+                                                                    : weights_file)
+          : stored_weights(state_->best_state(), state_->network().name_table());
   for (auto& [name, tensor] : weights) tensor = tensor.to("cpu").to(float32);
   return weights;
 }
@@ -141,14 +174,8 @@ ModelFiles Trainer::files(const std::string& base_model) const {
   const Network& network = state_->network();
   const NamedTensors best = state_->best_state();
   if (!state_->has_adapters) return network.files_with(best);
-  for (const auto& [name, parameter] : state_->parameters) {
-    if (name.ends_with("lora_A") || name.ends_with("lora_B")) continue;
-    fail<UnsupportedError>(
-        "training: an adapter's folder cannot hold {}, which is trained too; call merge_lora, and "
-        "save the model",
-        name);
-  }
-  return adapter_files(network, base_model, best);
+  if (are_all_adapters(state_->parameters)) return adapter_files(network, base_model, best);
+  return network.files_with(merged(network, best));
 }
 
 void Trainer::save(const std::filesystem::path& path) const {

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include <tenslet/lora.hpp>
+#include <tenslet/lora_dropout.hpp>
 
 namespace tenslet::python {
 namespace {
@@ -113,15 +114,21 @@ void bind_lora(nb::module_& nn) {
   nn.def(
       "add_lora",
       [](nn::Module& module, std::int64_t rank, double alpha,
-         const std::optional<std::vector<std::string>>& targets) {
+         const std::optional<std::vector<std::string>>& targets, double dropout) {
+        if (!(dropout >= 0 && dropout < 1))
+          throw ArgumentError("add_lora: dropout is not in [0, 1)");
         if (targets && targets->empty()) throw ArgumentError("add_lora: targets is empty");
         nn::add_lora(module, {rank, alpha, targets.value_or(std::vector<std::string>())});
+        nn::set_lora_dropout(module, dropout);
       },
       "module"_a, "rank"_a = usual.rank, "alpha"_a = usual.alpha, "targets"_a = nb::none(),
+      "dropout"_a = 0.0,
       "Freezes a module, and gives its linear layers LoRA adapters to train.\n\n"
       "`targets` are layers' names as peft has them, such as 'q_proj'. By default they are all "
       "but\n"
-      "a built-in model's head, and those that are tied to another parameter.");
+      "a built-in model's head, and those that are tied to another parameter. `dropout` acts on "
+      "the\n"
+      "adapters' input, in training mode.");
   nn.def("merge_lora", &nn::merge_lora, "module"_a,
          "Adds each adapter to its layer's weight, and removes it. The parameters stay frozen.");
 }

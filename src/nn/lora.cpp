@@ -5,6 +5,7 @@
 #include <utility>
 
 #include <tenslet/lora.hpp>
+#include <tenslet/lora_dropout.hpp>
 #include <tenslet/stored_layers.hpp>
 
 #include "base/check.hpp"
@@ -29,6 +30,7 @@ struct Site {
   Tensor a() const { return owner.find_parameter(prefix + lora_a_name); }
   Tensor b() const { return owner.find_parameter(prefix + lora_b_name); }
   Tensor scales() const { return owner.find_buffer(prefix + lora_scale_name); }
+  Tensor dropout() const { return owner.find_buffer(prefix + lora_dropout_name); }
 };
 
 /// A module, with the start of its members' names.
@@ -70,6 +72,12 @@ std::vector<Site> sites_of(const Module& module) {
     sites.push_back({layer, *ancestors.back().first, path.substr(ancestors.back().second.size()),
                      path, parts_of(ancestors, weight, layer.shape())});
   }
+  return sites;
+}
+
+std::vector<Site> adapted_sites_of(const Module& module) {
+  std::vector<Site> sites = sites_of(module);
+  std::erase_if(sites, [](const Site& site) { return !site.a().defined(); });
   return sites;
 }
 
@@ -208,8 +216,7 @@ void set_lora(Module& module, const LoraAdapters& adapters) {
 
 LoraAdapters lora_adapters(const Module& module, const NamedTensors& state) {
   LoraAdapters adapters;
-  for (const Site& site : sites_of(module)) {
-    if (!site.a().defined()) continue;
+  for (const Site& site : adapted_sites_of(module)) {
     const auto current = [&](const char* name, const Tensor& own) {
       const auto found = state.find(site.path + name);
       return (found != state.end() ? found->second : own).detach();
@@ -234,10 +241,28 @@ LoraAdapters lora_adapters(const Module& module, const NamedTensors& state) {
   return adapters;
 }
 
+void set_lora_dropout(Module& module, double p) {
+  require_no_trace("set_lora_dropout");
+  require(p >= 0 && static_cast<float>(p) < 1, "LoRA: the dropout must be in [0, 1), but is {}", p);
+  std::vector<Site> sites = adapted_sites_of(module);
+  require(!sites.empty(), "set_lora_dropout: the module has no adapter");
+  for (Site& site : sites) {
+    const std::string name = site.prefix + lora_dropout_name;
+    if (site.dropout().defined()) site.owner.remove(name);
+    if (p > 0) site.owner.add_buffer(name, full({}, p, float32, site.a().device()), false);
+  }
+}
+
+double lora_dropout(const Module& module) {
+  const std::vector<Site> sites = adapted_sites_of(module);
+  if (sites.empty() || !sites.front().dropout().defined()) return 0;
+  // It went through a float32.
+  return std::round(sites.front().dropout().item() * 1e7) / 1e7;
+}
+
 void merge_lora(Module& module) {
   require_no_trace("merge_lora");
-  std::vector<Site> sites = sites_of(module);
-  std::erase_if(sites, [](const Site& site) { return !site.a().defined(); });
+  std::vector<Site> sites = adapted_sites_of(module);
   require(!sites.empty(), "merge_lora: the module has no adapter");
   const TiedWeights tied(module);
   for (const Site& site : sites) {
@@ -259,6 +284,7 @@ void merge_lora(Module& module) {
     for (const char* name : {lora_a_name, lora_b_name, lora_scale_name}) {
       site.owner.remove(site.prefix + name);
     }
+    if (site.dropout().defined()) site.owner.remove(site.prefix + lora_dropout_name);
   }
 }
 

@@ -39,15 +39,17 @@ Tensor scaled_lora_b(const Tensor& b, const Tensor& scales) {
 
 std::shared_ptr<Projection::State> Projection::State::make(Module& owner,
                                                            const std::string& prefix) {
-  return std::make_shared<State>(State{.owner = owner.members_,
-                                       .prefix = prefix,
-                                       .weight = owner.parameter(prefix + "weight"),
-                                       .bias = owner.parameter(prefix + "bias"),
-                                       .weight_scale = owner.parameter(prefix + "weight_scale"),
-                                       .input_scale = owner.parameter(prefix + "input_scale"),
-                                       .lora_a = owner.parameter(prefix + lora_a_name),
-                                       .lora_b = owner.parameter(prefix + lora_b_name),
-                                       .lora_scale = owner.parameter(prefix + lora_scale_name)});
+  return std::make_shared<State>(
+      State{.owner = owner.members_,
+            .prefix = prefix,
+            .weight = owner.parameter(prefix + "weight"),
+            .bias = owner.parameter(prefix + "bias"),
+            .weight_scale = owner.parameter(prefix + "weight_scale"),
+            .input_scale = owner.parameter(prefix + "input_scale"),
+            .lora_a = owner.parameter(prefix + lora_a_name),
+            .lora_b = owner.parameter(prefix + lora_b_name),
+            .lora_scale = owner.parameter(prefix + lora_scale_name),
+            .lora_dropout = owner.parameter(prefix + lora_dropout_name)});
 }
 
 std::uint64_t Projection::State::revisions(const Source& promise) const {
@@ -120,13 +122,22 @@ Tensor Projection::State::base_product(const Tensor& x, std::int64_t first,
   return scaled_linear(input, {rows, rows_of(oriented(*weight_scale))}, offsets, x.dtype());
 }
 
+Tensor Projection::State::adapter_input(const Tensor& x) const {
+  const std::optional<Tensor>& p = lora_dropout.get();
+  if (!p) return x;
+  const std::shared_ptr<Module::Members> module = owner.lock();
+  if (module == nullptr || !module->is_training.get()) return x;
+  const Tensor is_kept = rand(x.shape(), float32, x.device()) >= *p;
+  return where(is_kept, (x / (1 - *p)).to(x.dtype()), 0);
+}
+
 Tensor Projection::part(const Tensor& x, std::int64_t first, std::int64_t last) const {
   const State& state = *state_;
   Tensor y = state.base_product(x, first, last);
   const std::optional<Tensor>& a = state.lora_a.get();
   if (!a) return y;
   const Tensor b = scaled_lora_b(*state.lora_b, *state.lora_scale).slice(0, first, last);
-  return y + linear(linear(x, a->to(x.dtype())), b.to(x.dtype()));
+  return y + linear(linear(state.adapter_input(x), a->to(x.dtype())), b.to(x.dtype()));
 }
 
 void Projection::bound_input(const LayerNorm& norm, const Projection& previous, double gain) const {

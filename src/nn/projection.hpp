@@ -19,6 +19,8 @@ namespace tenslet::nn {
 inline constexpr const char* lora_a_name = "lora_A";
 inline constexpr const char* lora_b_name = "lora_B";
 inline constexpr const char* lora_scale_name = "lora_scale";
+/// A float32 scalar that is not saved. It is absent if there is no dropout.
+inline constexpr const char* lora_dropout_name = "lora_dropout";
 
 /// The B of all a layer's adapters as one block matrix, float32 [out, adapters * rank].
 Tensor scaled_lora_b(const Tensor& b, const Tensor& scales);
@@ -58,6 +60,7 @@ struct [[gnu::visibility("hidden")]] Projection::State {
   Parameter lora_a;
   Parameter lora_b;
   Parameter lora_scale;
+  Parameter lora_dropout;
   Order order = Order::out_in;
   std::optional<Source> source{};
   Watched<bool> is_promised{false};
@@ -83,6 +86,9 @@ struct [[gnu::visibility("hidden")]] Projection::State {
 
   /// `Projection::part` without the adapters.
   Tensor base_product(const Tensor& x, std::int64_t first, std::int64_t last) const;
+
+  /// What the adapters see of x.
+  Tensor adapter_input(const Tensor& x) const;
 
   /// A sum that grows whenever a layer or parameter that a promise rests on is replaced.
   std::uint64_t revisions(const Source& promise) const;

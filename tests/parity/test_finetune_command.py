@@ -11,6 +11,7 @@ import pytest
 import torch
 from PIL import Image
 from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 from test_vision import save_random
 from tiny_decoders import TEXT, tokenizer_of, write_decoder
 
@@ -117,6 +118,31 @@ def test_an_adapter_is_taken_by_generate_and_merged(decoder, tmp_path, flags):
     assert further["training_before"] < 1
 
 
+def test_an_update_too_small_for_bfloat16_weights_is_not_lost(tmp_path):
+    base, adapter = write_chat_model(tmp_path / "base"), tmp_path / "adapter"
+    weights = load_file(base / "model.safetensors")
+    name = "model.layers.0.mlp.down_proj"
+    weight = weights[f"{name}.weight"] = weights[f"{name}.weight"].sign() * 0.1875
+    weights = {key: each.bfloat16() for key, each in weights.items()}
+    save_file(weights, base / "model.safetensors", {"format": "pt"})
+    config = json.loads((base / "config.json").read_text())
+    (base / "config.json").write_text(json.dumps(config | {"dtype": "bfloat16"}))
+    # A quarter of the distance between such weights.
+    step = 2**-12
+    adapter.mkdir()
+    (adapter / "adapter_config.json").write_text('{"peft_type": "LORA", "r": 1, "lora_alpha": 1}')
+    factors = {"A": torch.ones(1, weight.shape[1]), "B": torch.full((len(weight), 1), step)}
+    factors = {f"base_model.model.{name}.lora_{key}.weight": x for key, x in factors.items()}
+    save_file(factors, adapter / "adapter_model.safetensors")
+
+    (tmp_path / "a.txt").write_text(TEXT)
+    measure = ["perplexity", "-m", base, "--context=64", "--file", tmp_path / "a.txt"]
+    assert run(*measure, "--adapter", adapter)["perplexity"] != run(*measure)["perplexity"]
+    run("merge", "-m", base, "--adapter", adapter, "--out", tmp_path / "merged")
+    merged = load_file(tmp_path / "merged/model.safetensors")[f"{name}.weight"]
+    assert torch.equal(merged, weight.float() + step)
+
+
 @pytest.mark.parametrize(
     ("row", "message"),
     [
@@ -203,10 +229,16 @@ def write_table(path, rows, encoding="utf-8", **dialect):
     return path
 
 
-@pytest.mark.parametrize("family", ["bert", "roberta", "distilbert", "mpnet", "modernbert"])
-def test_a_classifier_of_texts_opens_in_transformers(tmp_path, family):
+@pytest.mark.parametrize(
+    ("family", "how"),
+    [
+        *((family, []) for family in ("bert", "roberta", "distilbert", "mpnet", "modernbert")),
+        ("bert", ["--lora=4", "--lora-dropout=0.05"]),
+    ],
+)
+def test_a_classifier_of_texts_opens_in_transformers(tmp_path, family, how):
     data = write_table(tmp_path / "a.csv", [("text", "label"), *REVIEWS])
-    flags = ["--steps=120", "--batch=8", "--length=24", "--lr=0.004"]
+    flags = ["--steps=120", "--batch=8", "--length=24", "--lr=0.004", *how]
     finetune(write_encoder(tmp_path / "base", family), data, tmp_path / "out", *flags)
     model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
         tmp_path / "out", output_loading_info=True
@@ -218,6 +250,10 @@ def test_a_classifier_of_texts_opens_in_transformers(tmp_path, family):
         scores = model(torch.tensor([tokenizer_of("llama").encode(text).ids])).logits[0].softmax(0)
         assert model.config.id2label[scores.argmax().item()] == label == reply["labels"][0]["label"]
         assert reply["labels"][0]["score"] == pytest.approx(scores.max().item(), abs=1e-4)
+    before, after = (load_file(tmp_path / name / "model.safetensors") for name in ("base", "out"))
+    kept = [key for key, x in after.items() if any(torch.equal(x, y) for y in before.values())]
+    assert not any("query.weight" in key or "classifier" in key for key in kept)
+    assert any("word_embeddings" in key for key in kept) == bool(how)
 
 
 def test_a_table_as_a_spreadsheet_saves_it_trains_the_same(tmp_path):
@@ -231,6 +267,9 @@ def test_a_table_as_a_spreadsheet_saves_it_trains_the_same(tmp_path):
     for separator in ",;\t":
         data = write_table(tmp_path / "a.CSV", rows, "utf-8-sig", delimiter=separator)
         assert train(data)["losses"] == clean["losses"]
+    accents = [("text", "label"), ("a", "caf\u00e9"), ("b", "cafe\u0301"), ("c", "tea")]
+    train(write_table(tmp_path / "b.csv", accents))
+    assert len(json.loads((tmp_path / "out/config.json").read_text())["id2label"]) == 2
     for row, message in {
         "a, b,good": "it has 3 cells, but the header has 2",
         '"a,good': "a cell's quote is never closed",
@@ -242,8 +281,11 @@ def test_a_table_as_a_spreadsheet_saves_it_trains_the_same(tmp_path):
         assert f"line 3: {message}" in train(tmp_path / "b.csv", code=1)
 
 
-@pytest.mark.parametrize("kind", ["vit", "dinov2", "convnext", "resnet"])
-def test_a_classifier_of_pictures_opens_in_transformers(tmp_path, kind):
+@pytest.mark.parametrize(
+    ("kind", "how"),
+    [("vit", []), ("vit", ["--lora=4"]), ("dinov2", []), ("convnext", []), ("resnet", [])],
+)
+def test_a_classifier_of_pictures_opens_in_transformers(tmp_path, kind, how):
     base, out = tmp_path / "base", tmp_path / "out"
     ending = "Model" if kind in ("vit", "dinov2") else "ForImageClassification"
     _, processor = save_random(base, "convnext" if kind == "resnet" else kind, ending)
@@ -258,7 +300,7 @@ def test_a_classifier_of_pictures_opens_in_transformers(tmp_path, kind):
             pixels[..., channel] += 150
             Image.fromarray(pixels).save(tmp_path / "data" / label / f"{number}.png")
 
-    finetune(base, tmp_path / "data", out, "--epochs=10", "--lr=0.005", "--micro-batch=3")
+    finetune(base, tmp_path / "data", out, "--epochs=10", "--lr=0.005", "--micro-batch=3", *how)
     model, report = transformers.AutoModelForImageClassification.from_pretrained(
         out, output_loading_info=True
     )

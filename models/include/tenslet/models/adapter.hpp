@@ -13,8 +13,8 @@ namespace tenslet::models {
 inline constexpr const char* adapter_config_file = "adapter_config.json";
 inline constexpr const char* adapter_weights_file = "adapter_model.safetensors";
 
-/// Gives a module the adapters of a folder, as `nn::set_lora` does. They have no dropout, whatever
-/// they were trained with. Throws FileError if they do not fit it, or an UnsupportedError that
+/// Gives a module the adapters of a folder, as `nn::set_lora` does. Their dropout acts in
+/// training mode. Throws FileError if they do not fit it, or an UnsupportedError that
 /// names a setting which goes beyond plain LoRA. Nothing has changed then.
 TENSLET_API void load_adapter(nn::Module& module, const Checkpoint& adapter);
 

@@ -27,6 +27,7 @@ struct TrainerOptions {
   double lr = 5e-5;
   /// Of matrices. Biases and norms do not decay.
   double weight_decay = 0.01;
+  /// Zero turns clipping off.
   double max_grad_norm = 1;
   /// Of the data's order, and of dropout.
   std::uint64_t seed = 0;
@@ -93,8 +94,9 @@ class TENSLET_API Trainer {
   /// In float32 on the CPU, under the names that transformers or peft stores. Of a model in half
   /// precision, these are the optimizer's masters.
   NamedTensors weights() const;
-  /// The model's folder with those weights, or its adapter's, ready to `save`. It views them, so
-  /// save it before the next step. `base_model` is as `adapter_files` takes it.
+  /// The model's folder with those weights, ready to `save`, or its adapter's if nothing else is
+  /// trained. Adapters beside a trained head are merged. It views the weights, so save it before
+  /// the next step. `base_model` is as `adapter_files` takes it.
   ModelFiles files(const std::string& base_model = {}) const;
 
   /// Writes, atomically, all that `resume` needs to go on bit for bit.
