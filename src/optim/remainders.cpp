@@ -35,6 +35,8 @@ void compact_masters(const Optimizer& optimizer) {
     require(std::ranges::none_of(group.members, &Member::has_state),
             "compact_masters: the optimizer has state already; call this before its first step");
   }
+  // The update would need more bindings than WebGPU promises.
+  if (optimizer.device().kind() == DeviceKind::webgpu) return;
   for (Group& group : groups) group.compacts_masters = true;
 }
 

@@ -212,9 +212,11 @@ void Optimizer::load_state_dict(const NamedTensors& values) const {
 
 const Optimizer& Optimizer::to(Device device) const {
   require_whole("to", *state_, "move it before shard_state");
+  require<UnsupportedError>(
+      std::ranges::none_of(state_->groups, &Group::compacts_masters),
+      "to: the optimizer's masters are compact; move it before compact_masters");
   List tensors;
-  std::map<std::string, const Member*> compact;
-  for (const auto& [name, tensor] : held_state(*state_, compact)) tensors.push_back(tensor);
+  for (const auto& [name, tensor] : state_dict()) tensors.push_back(tensor);
   move_all(tensors, device);
   return *this;
 }

@@ -8,7 +8,9 @@
 namespace tenslet {
 namespace {
 
-TEST_ON_EVERY_BACK_END(CompactMasters);
+class CompactMasters : public OnEachDevice {};
+INSTANTIATE_TEST_SUITE_P(, CompactMasters, ::testing::Values("cpu", "cuda"),
+                         [](const auto& test) { return test.param; });
 
 /// The first two can be compact, though one lies transposed.
 Tensors mixed_model() {
