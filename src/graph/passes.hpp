@@ -39,6 +39,9 @@ RecomputeLimits& recompute_limits();
 /// Lowers peak memory, by rematerializing cheap values rather than keeping them live across it.
 void recompute(Graph& graph);
 
+/// Makes one node of two products whose results are added. No earlier pass understands such a node.
+void join_products(Graph& graph);
+
 /// Runs nodes in place: an output reuses an input of its layout that nothing reads afterwards.
 void reuse_dead_inputs(Graph& graph);
 

@@ -80,6 +80,7 @@ Plan::Plan(Graph graph, Arguments arguments) : graph_(std::move(graph)) {
   join_sums(graph_);
   batch_small_maps(graph_);
   recompute(graph_);
+  join_products(graph_);
   join_parts(graph_);
   reuse_dead_inputs(graph_);
   prepare_kernels(graph_);

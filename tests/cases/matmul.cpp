@@ -233,6 +233,25 @@ void add_epilogues(Table& table, const Mode& mode) {
                                         {{2, 67, 40}, bool_}}}});
 }
 
+/// As in a layer with a LoRA adapter, and in its gradient.
+void add_second_products(Table& table, const Mode& mode) {
+  const Program thin_last{"a b + c d",
+                          [](auto& x) { return matmul(x[0], x[1]) + matmul(x[2], x[3]); }};
+  const Program thin_first{"relu(c d + a b)", [](auto& x) {
+                             const auto thin = matmul(x[2], x[3]);
+                             return relu(thin + matmul(x[0], x[1]));
+                           }};
+  const auto both = [&](Size size, std::int64_t rank, const Layout& b, const Layout& d) {
+    return with(operands(mode, size, padded(), b),
+                operands(mode, {size.m, size.n, rank}, padded(), d));
+  };
+  table.add(name(mode, "second_product"),
+            {{thin_last, both({133, 75, 72}, 16, weight_layout(), weight_layout())},
+             {thin_first, both({200, 136, 128}, 72, padded(), padded())},
+             {thin_last, both({3, 136, 3000}, 200, weight_layout(), weight_layout())},
+             {thin_first, both({40, 24, 100}, 4, weight_layout(), padded())}});
+}
+
 /// Each has more tiles than two rounds of a card's multiprocessors take, or splits a long k.
 void add_many_tiles(Table& table, const Mode& mode, Sizes sizes) {
   for (const Size size : sizes) {
@@ -377,6 +396,7 @@ void add_matmul(Table& table) {
   for (const Mode& mode : {exact, tf32, f16}) add_outputs(table, mode);
   for (const Mode& mode : {exact, f16, bf16}) add_epilogues(table, mode);
   for (const Mode& mode : {exact, bf16}) add_chains(table, mode);
+  add_second_products(table, bf16);
   add_big(table);
   add_promises(table);
 }

@@ -82,5 +82,19 @@ TEST_F(Training, AStepIsOneGraphWithNoPassThatOnlyMovesAGradient) {
   EXPECT_LT(stats().peak_bytes - before, saved + saved / 8);
 }
 
+TEST_F(Training, AnAdaptersProductsAreStepsOfItsLayers) {
+  nn::Linear layer({.in = width, .out = 4 * width, .bias = false}, {.dtype = bfloat16});
+  nn::add_lora(layer);
+  const auto step = compile([&](const Tensor& x, const Tensor& gradient) {
+    const Tensor y = layer(x * 2);
+    y.backward(gradient);
+    return y.detach();
+  });
+  const std::string plan = step.dump(empty({length, width}, bfloat16).set_requires_grad(),
+                                     empty({length, 4 * width}, bfloat16));
+  EXPECT_EQ(occurrences(plan, "(linear, linear, add)"), 1) << plan;
+  EXPECT_EQ(occurrences(plan, "(matmul gradient, matmul gradient"), 1) << plan;
+}
+
 }  // namespace
 }  // namespace tenslet

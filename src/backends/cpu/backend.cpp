@@ -14,6 +14,7 @@
 #include "backends/cpu/program.hpp"
 #include "base/check.hpp"
 #include "base/environment.hpp"
+#include "ir/second_product.hpp"
 
 namespace tenslet::cpu {
 namespace {
@@ -106,7 +107,7 @@ class Backend final : public runtime::Backend {
   }
 
   bool supports(const ir::Problem& problem) const override {
-    if (ir::is_optional(problem.primitive)) return false;
+    if (ir::is_optional(problem.primitive) || ir::has_second_product(problem)) return false;
     if (std::holds_alternative<ir::Reduce>(problem.primitive) && problem.outputs.size() > 1) {
       return false;
     }

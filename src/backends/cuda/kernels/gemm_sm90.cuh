@@ -8,6 +8,8 @@
 // A cluster serves one of two ends. With `pair`, two blocks take tiles one above the other, and
 // each multicasts half of their common b. With `splits`, they share one tile by split-K.
 //
+// The last `second_steps` along k are those of a second product, which has maps of its own.
+//
 // Requires a and b of f16 or bf16, or k-major ones of FP8 or f32 (as TF32), with 16-byte aligned
 // rows.
 #pragma once
@@ -56,7 +58,7 @@ struct GemmSm90 {
   using Maps = GemmMaps<Config, TileA, TileB>;
 
   struct Parameters {
-    Maps maps;
+    Maps maps[Config::second_steps > 0 ? 2 : 1];
     typename WarpEpilogue::Maps staged;
     /// If so, as weights are, the ring is filled with b while the last kernel still runs.
     u32 b_is_ready;
@@ -69,8 +71,11 @@ struct GemmSm90 {
     const int warp = warp_index();
     Ring ring(shared_base(), shared_base() + ring_barriers);
     if (warp == consumer_warps && elect_one()) {
-      parameters.maps.a.prefetch_descriptors(parameters.sizes.m);
-      parameters.maps.b.prefetch_descriptors(parameters.sizes.n);
+#pragma unroll
+      for (const Maps& maps : parameters.maps) {
+        maps.a.prefetch_descriptors(parameters.sizes.m);
+        maps.b.prefetch_descriptors(parameters.sizes.n);
+      }
       ring.initialize(cooperating * warpgroup_warps);
       if constexpr (Config::staged_inputs > 0 || splits > 1) {
 #pragma unroll
@@ -124,15 +129,30 @@ struct GemmSm90 {
     }
   };
 
+  TS_DEVICE static void load_steps(const typename Maps::Reader& reader, Ring& ring, int first,
+                                   int end, int block) {
+#pragma unroll 1
+    for (int step = first; step < end; ++step, ring.advance()) {
+      const Barrier filled = ring.acquire(reader.bytes());
+      reader.load_a(ring.buffer(), step, filled);
+      reader.load_b(ring.buffer() + TileA::bytes, step, filled, block);
+    }
+  }
+
   TS_DEVICE static void produce(const Parameters& parameters, Ring& ring) {
     const Steps steps(parameters.sizes);
     u32 tile = first_tile();
-    typename Maps::Reader reader{parameters.maps, parameters.operands, parameters.sizes,
+    typename Maps::Reader reader{parameters.maps[0], parameters.operands, parameters.sizes,
                                  place_of(parameters.sizes, tile)};
 
     const int block = multicast > 1 ? rank() : 0;
 
-    const int early = parameters.b_is_ready ? min(Config::stages, steps.count) : 0;
+    // The steps from `middle` on are the second product's.
+    const int end = steps.first + steps.count;
+    const int second_start = parameters.sizes.steps - Config::second_steps;
+    const int middle = Config::second_steps > 0 ? min(max(second_start, steps.first), end) : end;
+
+    const int early = parameters.b_is_ready ? min(Config::stages, middle - steps.first) : 0;
     Ring ahead = ring;
 #pragma unroll 1
     for (int step = steps.first; step < steps.first + early; ++step, ahead.advance()) {
@@ -147,11 +167,10 @@ struct GemmSm90 {
     }
 
     for (int first = steps.first + early;; first = steps.first) {
-#pragma unroll 1
-      for (int step = first; step < steps.first + steps.count; ++step, ring.advance()) {
-        const Barrier filled = ring.acquire(reader.bytes());
-        reader.load_a(ring.buffer(), step, filled);
-        reader.load_b(ring.buffer() + TileA::bytes, step, filled, block);
+      load_steps(reader, ring, first, middle, block);
+      if constexpr (Config::second_steps > 0) {
+        load_steps({parameters.maps[1], parameters.operands, parameters.sizes, reader.place}, ring,
+                   middle - second_start, end - second_start, block);
       }
       tile += tile_stride();
       if (tile >= parameters.sizes.tiles) return;

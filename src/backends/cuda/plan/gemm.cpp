@@ -50,11 +50,16 @@ std::int64_t Gemm::tiles(int tile_m, int tile_n) const {
 
 std::int64_t Gemm::steps(int tile_k) const {
   const std::int64_t taps = patches && patches->weights ? patches->taps[0] * patches->taps[1] : 1;
-  return taps * ceil_div(ceil_div(k(), tile_k), splits);
+  return taps * ceil_div(ceil_div(k(), tile_k), splits) + second_steps(tile_k);
+}
+
+std::int64_t Gemm::second_steps(int tile_k) const {
+  return second ? ceil_div(second->front().shape[-1], tile_k) : 0;
 }
 
 Gemm flipped(Gemm gemm) {
   std::swap(gemm.a, gemm.b);
+  if (gemm.second) std::swap(gemm.second->front(), gemm.second->back());
   for (View& view : gemm.operands) view = transposed(view);
   return gemm;
 }

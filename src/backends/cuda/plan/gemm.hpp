@@ -1,6 +1,7 @@
 // A matmul in the form that the GEMM kernels take, and the parts of a step that they share.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <vector>
 
@@ -26,11 +27,14 @@ struct Gemm {
   std::optional<Patches> patches;
   /// If more than one, the innermost batch axis counts the splits of split-K.
   std::int64_t splits = 1;
+  /// The a and b of a product that is added to theirs. Only `add_gemm_sm90` takes one.
+  std::optional<std::array<View, 2>> second{};
 
   bool a_is_patches() const { return patches && patches->weights; }
   bool b_is_patches() const { return patches && !patches->weights; }
-  /// How many steps of `tile_k` each tile takes.
+  /// How many steps of `tile_k` each tile takes, and how many of those are the second product's.
   std::int64_t steps(int tile_k) const;
+  std::int64_t second_steps(int tile_k) const;
 
   std::int64_t m() const { return a.shape[-2]; }
   std::int64_t n() const { return b.shape[-2]; }
@@ -85,6 +89,9 @@ double soft_maximum(std::initializer_list<double> limits);
 
 /// The fastest path that the dtype, the settings and the card allow.
 KernelPath gemm_path(DType dtype, const Settings& settings, const Target& target);
+
+/// Whether one kernel can take a Matmul that has a second product.
+bool suits_second_product(const ir::Problem& problem, const Target& target);
 
 /// Plans any product of two matrices, with whatever copies and further steps it needs.
 void add_gemm(Gemm gemm, const Settings& settings, const Planning& planning);

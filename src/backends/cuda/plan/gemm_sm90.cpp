@@ -174,6 +174,7 @@ void add_gemm_sm90(const Gemm& gemm, const Planning& planning) {
       .flag("pair", tile.pair)
       .flag("streams_b", streams_b(gemm, tile, target))
       .number("splits", tile.splits)
+      .number("second_steps", gemm.second_steps(sm90_step_depth(gemm)))
       .number("stages", layout.stages)
       .number("piece_n", layout.piece_n)
       .number("slots", layout.slots)
@@ -192,6 +193,9 @@ void add_gemm_sm90(const Gemm& gemm, const Planning& planning) {
 
   Parameters& parameters = step.parameters;
   add_maps(parameters, gemm, tile);
+  if (gemm.second) {
+    add_maps(parameters, {.a = gemm.second->front(), .b = gemm.second->back()}, tile);
+  }
   for (std::size_t at = gemm.input_count; at < gemm.operands.size(); ++at) {
     if ((layout.staged >> at & 1) == 0) continue;
     View whole_vectors = gemm.operands[at];

@@ -5,6 +5,7 @@
 #include "backends/cuda/plan/gemm.hpp"
 #include "base/arithmetic.hpp"
 #include "base/shape.hpp"
+#include "ir/second_product.hpp"
 
 namespace tenslet::cuda {
 namespace {
@@ -13,6 +14,8 @@ namespace {
 constexpr int smallest_tile = 4;
 /// Up to this many rows, a product costs no more than reading b.
 constexpr std::int64_t few_rows = 8;
+/// A longer product hides the pass over its result behind its own multiplies.
+constexpr std::int64_t max_second_k = 256;
 
 /// Keeps [first, last) of one axis of the result.
 Gemm part_of(Gemm gemm, int axis, std::int64_t first, std::int64_t last) {
@@ -119,7 +122,41 @@ void add_kernel(Gemm gemm, const Settings& settings, const Planning& planning) {
   }
 }
 
+Gemm gemm_of(const ir::Matmul& matmul, std::span<const View> inputs,
+             std::span<const View> outputs) {
+  const std::size_t own = ir::first_product_inputs(matmul);
+  const std::span<const View> further = inputs.first(own).subspan(2);
+  Gemm gemm{.epilogue = &matmul.epilogue,
+            .a = inputs[0],
+            .b = transposed(inputs[1]),
+            .operands = {further.begin(), further.end()},
+            .input_count = further.size()};
+  gemm.operands.insert(gemm.operands.end(), outputs.begin(), outputs.end());
+  if (inputs.size() > own) gemm.second = {inputs[own], transposed(inputs[own + 1])};
+  return gemm;
+}
+
 }  // namespace
+
+bool suits_second_product(const ir::Problem& problem, const Target& target) {
+  const auto& matmul = std::get<ir::Matmul>(problem.primitive);
+  const std::vector<View> views = views_of(problem);
+  const std::size_t inputs = problem.inputs.size();
+  const Gemm gemm =
+      gemm_of(matmul, std::span(views).first(inputs), std::span(views).subspan(inputs));
+  const auto are_alike = [](const View& first, const View& second) {
+    return first.rank() == 2 && first.dtype == second.dtype && size_of(first.dtype) == 2 &&
+           is_k_major(first) == is_k_major(second) && suits_tensor_cores(first) &&
+           suits_tensor_cores(second);
+  };
+  const auto& [a, b] = gemm.second.value();
+  return are_alike(gemm.a, a) && are_alike(gemm.b, b) && a.shape[-1] <= max_second_k &&
+         gemm_path(a.dtype, matmul.settings, target) == KernelPath::sm90 &&
+         gemm.operands.back().strides[-1] == 1 &&
+         !is_worth_splitting(gemm, KernelPath::sm90, target) &&
+         std::max({gemm.m(), gemm.n(), gemm.k(), gemm.tiles(smallest_tile, smallest_tile)}) <=
+             max_gemm_count;
+}
 
 KernelPath gemm_path(DType dtype, const Settings& settings, const Target& target) {
   const bool exact = dtype == float32 && settings.precision == Precision::exact;
@@ -193,12 +230,8 @@ void add_gemm(Gemm gemm, const Settings& settings, const Planning& planning) {
 }
 
 void add_steps(const ir::Matmul& matmul, const Planning& planning) {
-  Gemm gemm{.epilogue = &matmul.epilogue,
-            .a = planning.inputs[0],
-            .b = transposed(planning.inputs[1]),
-            .operands = {planning.inputs.begin() + 2, planning.inputs.end()},
-            .input_count = planning.inputs.size() - 2};
-  gemm.operands.insert(gemm.operands.end(), planning.outputs.begin(), planning.outputs.end());
+  const Gemm gemm = gemm_of(matmul, planning.inputs, planning.outputs);
+  if (gemm.second) return add_gemm_sm90(gemm, planning);
   add_gemm(gemm, matmul.settings, planning);
 }
 

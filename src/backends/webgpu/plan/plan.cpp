@@ -6,6 +6,7 @@
 #include "backends/webgpu/plan/windows.hpp"
 #include "base/arithmetic.hpp"
 #include "base/check.hpp"
+#include "ir/second_product.hpp"
 
 namespace tenslet::webgpu {
 namespace {
@@ -58,7 +59,7 @@ Plan make_plan(const ir::Problem& problem, const Target& target) {
 }
 
 bool supports(const ir::Problem& problem, const Target& target) {
-  if (ir::is_optional(problem.primitive)) return false;
+  if (ir::is_optional(problem.primitive) || ir::has_second_product(problem)) return false;
   const std::size_t operands = problem.inputs.size() + problem.outputs.size();
   if (std::holds_alternative<ir::Matmul>(problem.primitive) ||
       std::holds_alternative<ir::QuantizedMatmul>(problem.primitive) ||
