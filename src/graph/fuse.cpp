@@ -53,8 +53,8 @@ constexpr std::array<Rule, 6> rules{{
     {is<ir::Map>, is<ir::Norm>, merge_residual},
 }};
 
-/// Below it, the terms of a sum take too little memory to be worth a launch each.
-constexpr std::int64_t min_total_elements = 1 << 14;
+/// Whether it takes enough memory that freeing it early is worth a launch.
+bool is_large(const Ref& ref) { return element_count(ref.layout.shape) >= 1 << 14; }
 
 class Fuser {
  public:
@@ -113,7 +113,7 @@ class Fuser {
     if (graph_.position(output) != graph_.position(input)) return false;
     if (producer->recomputation != consumer->recomputation) return false;
     if (producer->is<ir::Copy>() && consumer->is<ir::Copy>()) return false;
-    if (add_to_one_total(producer, output, consumer)) return false;
+    if (add_to_one_total(producer, consumer)) return false;
 
     Pair pair{with_copy_as_map(*producer), with_copy_as_map(*consumer)};
     const bool is_aligned =
@@ -123,6 +123,13 @@ class Fuser {
     if (!is_aligned) return false;
     const std::optional<std::vector<Position>> delayed = nodes_to_delay(producer, consumer);
     if (!delayed) return false;
+    // A scalar, such as a loss's factor, saves one launch by waiting for its last reader. Large
+    // work that waited with it would keep its operands live meanwhile.
+    const auto writes_much = [](Position node) {
+      return std::ranges::any_of(node->outputs, is_large);
+    };
+    if (element_count(output.layout.shape) == 1 && std::ranges::any_of(*delayed, writes_much))
+      return false;
 
     for (const Ref& written : producer->outputs) {
       pair.is_kept.push_back(is_seen_elsewhere(written, producer, consumer));
@@ -145,11 +152,13 @@ class Fuser {
   /// Whether both update a large tensor in place, with a product between them, as when a gradient
   /// is summed over several backward passes. Joined, they would keep every term live until the
   /// last.
-  bool add_to_one_total(Position producer, const Ref& total, Position consumer) const {
-    const auto is_total = [&](const Ref& operand) { return meet(total, operand); };
-    return element_count(total.layout.shape) >= min_total_elements &&
-           std::ranges::any_of(producer->inputs, is_total) &&
-           std::ranges::any_of(consumer->outputs, is_total) &&
+  bool add_to_one_total(Position producer, Position consumer) const {
+    const auto is_total = [&](const Ref& output) {
+      const auto is_same = [&](const Ref& operand) { return meet(output, operand); };
+      return is_large(output) && std::ranges::any_of(producer->inputs, is_same) &&
+             std::ranges::any_of(consumer->outputs, is_same);
+    };
+    return std::ranges::any_of(producer->outputs, is_total) &&
            std::any_of(std::next(producer), consumer, is<ir::Matmul>);
   }
 

@@ -1,4 +1,6 @@
 #include <functional>
+#include <sstream>
+#include <string>
 
 #include <tenslet/nn.hpp>
 
@@ -66,6 +68,35 @@ TEST_F(Fusion, SplitsAGatedProductSoThatAnEpilogueCombinesItsHalves) {
   const Tensor x = wave({2, 600, 8});
   EXPECT_EQ(fused_launches(gated, x), 2);
   EXPECT_NE(compile(gated).dump(x).find("linear, silu, multiply"), std::string::npos);
+}
+
+/// The kernels' names and their operations, in their order.
+std::string first_lines(const std::string& plan) {
+  std::string lines;
+  std::istringstream text(plan);
+  for (std::string line; std::getline(text, line);) {
+    if (line.ends_with(')')) lines += line.substr(line.find('('));
+  }
+  return lines;
+}
+
+TEST_F(Fusion, DelaysNoLargeWorkForAScalar) {
+  const auto function = compile([&](const Tensor& x, const Tensor& count) {
+    const Tensor factor = 1 / count;
+    const Tensor scaled = softmax(x * factor);
+    return Tensors{scaled, sum(softmax(x)) * factor};
+  });
+  const std::string order = first_lines(function.dump(wave({128, 128}), ones({}, float32, cpu)));
+  EXPECT_LT(order.find("(multiply)"), order.find("(softmax)")) << order;
+}
+
+TEST_F(Fusion, AddsEachTermOfAHalfGradientAsItArrives) {
+  const Tensor large = wave({128, 128}).to(bfloat16).set_requires_grad();
+  const auto function = compile([&](const Tensor& x) {
+    for (int row = 0; row < 4; ++row) sum(linear(x.select(0, row), large)).backward();
+  });
+  const std::string order = first_lines(function.dump(wave({4, 2, 128}).to(bfloat16)));
+  EXPECT_EQ(order.find("add gradients, add gradients"), std::string::npos) << order;
 }
 
 TEST_F(Fusion, KeepsAnIntermediateThatOthersRead) {
