@@ -2,8 +2,10 @@
 #include <limits>
 #include <optional>
 
+#include <tenslet/autograd.hpp>
 #include <tenslet/decoding.hpp>
 #include <tenslet/models/transformer.hpp>
+#include <tenslet/packed_attention.hpp>
 
 #include "fail.hpp"
 #include "layers/block_options.hpp"
@@ -32,6 +34,11 @@ Tensor merge_heads(const Tensor& heads, const Tensor& x) {
   Shape shape = x.shape();
   shape[-1] = heads.size(1) * heads.size(3);
   return heads.transpose(1, 2).reshape(shape);
+}
+
+/// Whether a context's mask holds the positions and lengths of packed texts.
+bool is_packing(const Tensor& mask) {
+  return mask.dtype() == int32 && mask.rank() == 3 && mask.size(0) == 2;
 }
 
 /// Narrows a mask, if there is one, to the keys that lie within a window of each query.
@@ -112,16 +119,24 @@ Tensor SelfAttention::operator()(const Tensor& x, const BlockContext& context) c
     q = both.slice(1, 0, heads);
     k = both.slice(1, heads);
   }
-  const Tensor v = qkv.slice(1, first_value);
+  Tensor v = qkv.slice(1, first_value);
+  // Saved for the gradient, a view would also keep the queries and keys from before their rotation.
+  if (context.rotation && !options_.qk_norm && autograd::needs(v)) v = v.clone();
 
   if (context.cache) {
     return out_(merge_heads(attend_to_cache(q, k, v, *context.cache, context.layer, options_), x));
   }
-  const AttentionOptions options{
-      .mask = within_window(context.mask, q, options_.window),
-      .causal = options_.causal ? Causal::top_left : Causal::none,
-      .scale = options_.scale,
-      .dropout = live_dropout(options_.attention_dropout, *this, context)};
+  const double p = live_dropout(options_.attention_dropout, *this, context);
+  if (options_.causal && context.mask && is_packing(*context.mask)) {
+    const Tensor heads_of_texts =
+        packed_attention(q, k, v, context.mask->select(0, 0), context.mask->select(0, 1),
+                         {.window = options_.window, .scale = options_.scale, .dropout = p});
+    return out_(merge_heads(heads_of_texts, x));
+  }
+  const AttentionOptions options{.mask = within_window(context.mask, q, options_.window),
+                                 .causal = options_.causal ? Causal::top_left : Causal::none,
+                                 .scale = options_.scale,
+                                 .dropout = p};
   return out_(merge_heads(attention(q, k, v, options), x));
 }
 

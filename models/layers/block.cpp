@@ -1,4 +1,5 @@
 // The MLP, and the block around it and attention.
+#include <tenslet/autograd.hpp>
 #include <tenslet/models/transformer.hpp>
 
 #include "fail.hpp"
@@ -14,13 +15,30 @@ void add_mlp_layers(nn::Module& owner, const BlockOptions& options, const nn::In
   owner.add_module(options.names.down, output_layer(options.hidden, options.bias, options, init));
 }
 
+/// The activation of the first half, times the second. Only `wide` is saved for the gradient, which
+/// computes the activation again on its way.
+Tensor gate(const Tensor& wide, Activation activation) {
+  const auto composite = [activation](const Tensor& x) {
+    const std::int64_t half = x.size(-1) / 2;
+    return activate(x.slice(-1, 0, half), activation) * x.slice(-1, half);
+  };
+  if (!autograd::needs(wide)) return composite(wide);
+  Tensor hidden = composite(wide.detach());
+  autograd::record("gate", hidden, {wide}, {wide}, [composite](autograd::Backward& backward) {
+    const GradScope enabled(true);
+    const Tensor x = backward.saved(0).detach().set_requires_grad(true);
+    // Both halves' gradients fuse with the copy, and so become one pass.
+    composite(x).backward(backward.gradient().clone());
+    backward.add(0, x.grad());
+  });
+  return hidden;
+}
+
 Tensor run_mlp(const nn::Child<>& up, const nn::Child<>& down, const Tensor& x,
                const BlockOptions& options, double p) {
   const Tensor wide = up(x);
-  const std::int64_t half = wide.size(-1) / 2;
   const Tensor hidden =
-      options.gated ? activate(wide.slice(-1, 0, half), options.activation) * wide.slice(-1, half)
-                    : activate(wide, options.activation);
+      options.gated ? gate(wide, options.activation) : activate(wide, options.activation);
   return down(dropout(hidden, p));
 }
 

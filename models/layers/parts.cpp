@@ -4,6 +4,7 @@
 
 #include <tenslet/autograd.hpp>
 #include <tenslet/quantized_layers.hpp>
+#include <tenslet/shaping.hpp>
 
 #include "fail.hpp"
 
@@ -141,11 +142,10 @@ nn::ModuleList make_blocks(std::int64_t count, const BlockOptions& options, cons
 
 BlockContext context_of(const TrainingRows& rows) {
   BlockContext context{.checkpoint_activations = rows.checkpoint_activations};
-  if (rows.positions) {
-    const Tensor columns = arange(rows.ids.size(1), int32, rows.ids.device());
-    const Tensor starts = columns - *rows.positions;
-    context.mask = columns >= starts.unsqueeze(1).unsqueeze(-1);
+  if (rows.positions.has_value() != rows.text_lengths.has_value()) {
+    fail<ArgumentError>("training_states: packed rows need both positions and text_lengths");
   }
+  if (rows.positions) context.mask = stack({*rows.positions, *rows.text_lengths});
   return context;
 }
 

@@ -1,12 +1,14 @@
 // Fused attention, with its gradient and its composite.
 #include "ops/attention.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <limits>
 #include <vector>
 
 #include <tenslet/ops.hpp>
+#include <tenslet/packed_attention.hpp>
 
 #include "autograd/record.hpp"
 #include "base/check.hpp"
@@ -169,13 +171,12 @@ float ops::attention_scale(std::string_view operation, std::optional<float> scal
   return value;
 }
 
-Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
-                 const AttentionOptions& options) {
+namespace {
+
+/// Takes checked operands.
+Tensor attend(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options) {
   using autograd::needs;
-  ops::require_heads("attention", q, k, v);
-  ops::require_dropout("attention", options.dropout);
   const Tensor mask = options.mask.value_or(Tensor());
-  if (options.mask) require_mask(mask, q, k);
   const float scale = scale_of(options, q);
 
   // Queries lie outside heads in memory, so that merging the heads afterwards is a view.
@@ -215,6 +216,51 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
                      });
   }
   return result;
+}
+
+}  // namespace
+
+Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
+                 const AttentionOptions& options) {
+  ops::require_heads("attention", q, k, v);
+  ops::require_dropout("attention", options.dropout);
+  if (options.mask) require_mask(*options.mask, q, k);
+  return attend(q, k, v, options);
+}
+
+Tensor packed_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& positions,
+                        const Tensor& lengths, const PackedAttentionOptions& options) {
+  constexpr std::string_view name = "packed_attention";
+  ops::require_heads(name, q, k, v);
+  ops::require_dropout(name, options.dropout);
+  const std::int64_t length = q.size(2);
+  require(k.size(2) == length, "{}: q {} and k {} must have one length", name, q.shape(),
+          k.shape());
+  for (const Tensor& each : {positions, lengths}) {
+    require(each.dtype() == int32 && each.shape() == Shape{q.size(0), length},
+            "{}: positions and lengths must be int32 [{}, {}], but one is {} {}", name, q.size(0),
+            length, each.dtype(), each.shape());
+    ops::require_same_device(name, q, each);
+  }
+  require(options.window.value_or(1) > 0, "{}: the window must hold at least one token, but is {}",
+          name, options.window.value_or(1));
+  const std::int64_t window = std::min(options.window.value_or(length), length);
+
+  // Each token meets those in [first, end): as a query the earlier ones, and as a key the later.
+  const Tensor tokens = arange(length, int32, q.device());
+  const Tensor first = tokens - clamp(positions, 0, std::max<std::int64_t>(window - 1, 0));
+  const Tensor end = tokens + clamp(lengths - positions, 1, std::max<std::int64_t>(window, 1));
+  const auto by_query = [](const Tensor& x) { return x.unsqueeze(1).unsqueeze(-1); };
+  // CUDA's kernels take an int64 mask for that range: `first` in its low half, and `end` above.
+  const Tensor mask =
+      q.device().kind() == DeviceKind::cuda && length > 1
+          ? by_query(maximum(first, 0).to(int64) + end.to(int64) * (std::int64_t{1} << 32))
+          : tokens >= by_query(first);
+  return attend(q, k, v,
+                {.mask = mask,
+                 .causal = Causal::top_left,
+                 .scale = options.scale,
+                 .dropout = options.dropout});
 }
 
 Tensor composite::attention(const Tensor& q, const Tensor& k, const Tensor& v,

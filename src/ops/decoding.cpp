@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <utility>
 #include <vector>
 
 #include <tenslet/decoding.hpp>
@@ -136,6 +137,19 @@ Tensor attend(const Call& call, float scale, std::int32_t window) {
   return result;
 }
 
+/// The two rotated halves of x, and the rest of it.
+Tensors rotated_parts(const Tensor& x, const Tensor& cos, const Tensor& sin,
+                      bool is_reversed = false) {
+  const std::int64_t pairs = cos.size(-1);
+  Tensor first = x.slice(-1, 0, pairs);
+  Tensor second = x.slice(-1, pairs, 2 * pairs);
+  if (is_reversed) std::swap(first, second);
+  Tensors parts{(first * cos - second * sin).to(x.dtype()),
+                (second * cos + first * sin).to(x.dtype()), x.slice(-1, 2 * pairs)};
+  if (is_reversed) std::swap(parts[0], parts[1]);
+  return parts;
+}
+
 }  // namespace
 
 Tensor rope(const Tensor& x, const Tensor& cos, const Tensor& sin) {
@@ -152,13 +166,24 @@ Tensor rope(const Tensor& x, const Tensor& cos, const Tensor& sin) {
       x.shape(), cos.shape(), sin.shape());
   const std::int64_t pairs = cos.size(-1);
   const Tensor first = x.slice(-1, 0, pairs);
-  const Tensor second = x.slice(-1, pairs, 2 * pairs);
   require(ops::broadcast_shape(first.shape(), cos.shape()) == first.shape(),
           "rope: cos and sin {} do not broadcast to the leading axes of x {}", cos.shape(),
           x.shape());
-  return concat({(first * cos - second * sin).to(x.dtype()),
-                 (second * cos + first * sin).to(x.dtype()), x.slice(-1, 2 * pairs)},
-                -1);
+  if (!autograd::needs(x) || autograd::needs(cos) || autograd::needs(sin)) {
+    return concat(rotated_parts(x, cos, sin), -1);
+  }
+  // The gradient is the opposite rotation. That of the composite would add two terms to zeros.
+  Tensor result = concat(rotated_parts(x.detach(), cos, sin), -1);
+  autograd::record("rope", result, {x}, {cos, sin}, [](autograd::Backward& backward) {
+    const Tensor whole = backward.destination(0);
+    std::int64_t start = 0;
+    for (const Tensor& part :
+         rotated_parts(backward.gradient(), backward.saved(0), backward.saved(1), true)) {
+      whole.slice(-1, start, start + part.size(-1)).copy_(part);
+      start += part.size(-1);
+    }
+  });
+  return result;
 }
 
 Tensor attention_with_kv_cache(const Tensor& q, const Tensor& k, const Tensor& v,

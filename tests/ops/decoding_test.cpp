@@ -7,6 +7,8 @@
 #include <optional>
 #include <random>
 
+#include <tenslet/packed_attention.hpp>
+
 #include "ops/support.hpp"
 
 namespace tenslet {
@@ -208,6 +210,45 @@ void expect_attention(const Sizes& sizes) {
     reference.check();
     if (default_device().kind() != DeviceKind::cuda || sizes.dtype == float32) break;
   }
+}
+
+TEST_P(Decoding, PackedTextsAttendAsEachWouldAlone) {
+  const Ints texts{3, 140, 1, 61, 130};
+  Ints positions;
+  Ints lengths;
+  for (const int text : texts) {
+    positions.resize(positions.size() + text);
+    std::iota(positions.end() - text, positions.end(), 0);
+    lengths.insert(lengths.end(), text, text);
+  }
+  const Tensor places = tensor(positions).unsqueeze(0);
+  const Tensor sizes = tensor(lengths).unsqueeze(0);
+  manual_seed(0);
+  // The heads of q, k and v, and those of the result's gradient.
+  const Tensor all = randn({1, 6, places.numel(), 16});
+  const auto run = [&](const Tensor& heads, const auto& attend) {
+    const Tensor x = heads.slice(1, 0, 4).clone().set_requires_grad();
+    const Tensor result = attend(x.slice(1, 0, 2), x.slice(1, 2, 3), x.slice(1, 3));
+    result.backward(heads.slice(1, 4));
+    return concat({result.detach(), x.grad()}, 1);
+  };
+  for (const std::int64_t window : {50, 1000}) {
+    const auto alone = [&](const Tensor& q, const Tensor& k, const Tensor& v) {
+      const Tensor tokens = arange(q.size(2), int32);
+      return attention(q, k, v, {tokens.unsqueeze(1) - tokens < window, Causal::top_left});
+    };
+    std::vector<Tensor> expected;
+    std::int64_t start = 0;
+    for (const int text : texts) {
+      expected.push_back(run(all.slice(2, start, start + text), alone));
+      start += text;
+    }
+    const auto packed = [&](const Tensor& q, const Tensor& k, const Tensor& v) {
+      return packed_attention(q, k, v, places, sizes, {.window = window});
+    };
+    EXPECT_TRUE(is_close(run(all, packed), concat(expected, 2), 1e-4F));
+  }
+  EXPECT_REFUSED(packed_attention(all, all, all, places, sizes.T()), "must be int32 [1, 335]");
 }
 
 TEST_P(Decoding, RopeTurnsPairsOfColumnsAndLeavesTheRest) {

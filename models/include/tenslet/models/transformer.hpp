@@ -113,7 +113,7 @@ struct Rotation {
 
 /// What a block needs beside its input.
 struct BlockContext {
-  /// Of self-attention, as `attention` takes it.
+  /// As `attention` takes it, or int32 [2, batch, length]: what `packed_attention` takes.
   std::optional<Tensor> mask{};
   /// What cross-attention reads: an encoder's states, or this block's `cross_kv` of them.
   std::optional<Tensor> memory{};

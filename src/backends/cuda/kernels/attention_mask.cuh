@@ -11,7 +11,8 @@ template <class Config>
 class ScoreMask {
  public:
   using Mask = typename Config::Mask;
-  static constexpr bool is_additive = !is_same<Mask, void> && !is_same<Mask, bool>;
+  static constexpr bool is_additive =
+      !is_same<Mask, void> && !is_same<Mask, bool> && !is_packed<Config>;
   static constexpr int count = Config::tile_columns / 2;
   using Scores = float[count];
 
@@ -36,6 +37,11 @@ class ScoreMask {
       }
     } else if constexpr (is_paired) {
       load_pairs();
+    } else if constexpr (is_packed<Config>) {
+#pragma unroll
+      for (int row = 0; row < 2; ++row) {
+        bounds_[row] = problem.packed_bound<Config>(batch, first_row + own_row(row));
+      }
     }
   }
 
@@ -65,6 +71,8 @@ class ScoreMask {
         const Pair pair = pairs_[Config::mask_has_one_row ? at / 4 * 2 : at / 2];
         apply_element(scores[at], bit_cast<Vector<Element, 2>>(pair)[at % 2]);
       }
+    } else if constexpr (is_packed<Config>) {
+      apply_bounds(scores);
     } else if constexpr (!is_same<Mask, void>) {
       apply_elements(scores);
     }
@@ -153,6 +161,19 @@ class ScoreMask {
     }
   }
 
+  /// Hides from each row the columns of other texts.
+  TS_DEVICE void apply_bounds(Scores& scores) const {
+    const bool crosses =
+        keys_as_rows ? bounds_[0] < first_column_ + 2 * count : bounds_[1] > first_column_;
+    if (!__any_sync(all_lanes, crosses)) return;
+    const int first = first_column_ + own_column();
+#pragma unroll
+    for (int at = 0; at < count; ++at) {
+      const bool is_before = column_of_score(at) < bounds_[row_of_score(at)] - first;
+      if (is_before != keys_as_rows) scores[at] = -infinity();
+    }
+  }
+
   /// Hides from each query the keys past its limit.
   TS_DEVICE void apply_limits(Scores& scores) const {
     const int first = first_column_ + own_column();
@@ -180,6 +201,8 @@ class ScoreMask {
   /// Of a PagedTile.
   int key_end_;
   int window_;
+  /// Of the thread's two rows, among packed texts.
+  int bounds_[2];
   u32 attends_[words];
   Pair pairs_[count / 2];
 };

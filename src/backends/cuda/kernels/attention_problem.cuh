@@ -87,6 +87,11 @@ struct Dropout {
   }
 };
 
+/// Under `packed_attention`, the mask has one i64 for each token. Its halves are the range of
+/// tokens that this one meets, whose bounds never fall along a row.
+template <class Config>
+inline constexpr bool is_packed = is_same<typename Config::Mask, i64>;
+
 struct AttentionProblem {
   Heads mask;
   Heads statistics;
@@ -115,6 +120,13 @@ struct AttentionProblem {
   /// Counts the heads of all the batches.
   TS_DEVICE i64 sequence(int batch, int head) const { return i64{batch} * heads + head; }
 
+  /// For packed texts: a query's first key, or one past a key's last query.
+  template <class Config>
+  TS_DEVICE int packed_bound(int batch, int row) const {
+    const i64* range = mask.row_of<i64>(batch, 0, min(row, queries - 1));
+    return reinterpret_cast<const int*>(range)[Config::keys_as_rows ? 1 : 0];
+  }
+
   /// `sequence` counts the rows' heads of all the batches. Causal tiles grow with `rank`.
   template <class Config>
   TS_DEVICE RowTile tile(u32 sequence, u32 rank) const {
@@ -134,7 +146,22 @@ struct AttentionProblem {
       const int last_query = min(tile.first_row + Config::tile_rows, queries) - 1;
       tile.column_end = ceil_div(max(key_limit<Config>(last_query), 1), step) * step;
     }
+    if constexpr (is_packed<Config>) skip_other_texts<Config>(tile);
     return tile;
+  }
+
+  /// One step is left, whatever the mask holds.
+  template <class Config>
+  TS_DEVICE void skip_other_texts(RowTile& tile) const {
+    constexpr int step = Config::tile_columns;
+    grid_dependency_wait();
+    if constexpr (Config::keys_as_rows) {
+      const int end = packed_bound<Config>(tile.batch, tile.first_row + Config::tile_rows - 1);
+      tile.column_end = ceil_div(min(max(end, tile.first_column + 1), queries), step) * step;
+    } else {
+      const int first = packed_bound<Config>(tile.batch, tile.first_row);
+      tile.first_column = min(max(first, 0) / step * step, tile.column_end - step);
+    }
   }
 
   /// The same for the sequence that comes at `turn` of the traversal.

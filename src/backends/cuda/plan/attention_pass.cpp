@@ -23,7 +23,8 @@ int AttentionPass::dim() const { return padded_dim(q[3]); }
 int AttentionPass::value_dim() const { return padded_dim(v_dim); }
 
 bool AttentionPass::has_costly_mask() const {
-  return mask && !(has_one_row(*mask) && (keys_as_rows || mask->dtype == bool_));
+  return mask && mask->dtype != int64 &&
+         !(has_one_row(*mask) && (keys_as_rows || mask->dtype == bool_));
 }
 
 bool AttentionPass::has_paired_mask() const {
