@@ -1,6 +1,8 @@
 #include "backends/cuda/communicator.hpp"
 
+#include <cstdlib>
 #include <exception>
+#include <mutex>
 #include <thread>
 
 #include "base/check.hpp"
@@ -12,6 +14,8 @@ namespace {
 using Kind = ir::Collective::Kind;
 
 constexpr std::chrono::milliseconds poll_time{50};
+/// How long an exit waits for NCCL to abort.
+constexpr std::chrono::seconds abort_time{5};
 constexpr const char* failure = "a collective failed";
 
 runtime::Library open_nccl() {
@@ -169,6 +173,10 @@ void Communicator::enforce_timeout() {
       reason = world_.lateness("a collective");
     }
   }
+  // The abort wakes the program, whose exit would then take NCCL apart beneath this thread.
+  static auto* const aborting = new std::timed_mutex;
+  const std::lock_guard lock(*aborting);
+  std::atexit([] { const std::unique_lock done(*aborting, abort_time); });
   context_->note_loss(failure, reason.c_str());
   has_stopped_ = true;
   nccl_.abort(ranks_);
