@@ -28,10 +28,12 @@ class Step:
     ratio: float | None
     gigabytes: float
     quantize: str | None = None
+    # The rows that Tenslet runs at once, if not all.
+    micro_batch: int | None = None
 
 
 STEPS = {
-    "train-1b": Step("1B", 8, None, 1.12, 25.9),
+    "train-1b": Step("1B", 8, None, 1.12, 25.9, micro_batch=4),
     "train-1b-lora": Step("1B", 8, 16, 1.3, 21.5),
     "train-8b-lora": Step("8B", 4, 16, 1.15, 44.2),
     "train-8b-qlora": Step("8B", 1, 16, None, 8, quantize="q4_0"),
@@ -71,6 +73,7 @@ def measure_step(options: argparse.Namespace, step: Step, rows: list[Json]) -> N
         "length": length,
         "rank": step.rank,
         "quantize": step.quantize,
+        "micro_batch": step.micro_batch,
         "times_peer": not options.no_peer,
     }
     command = [sys.executable, str(Path(__file__).with_name("finetuning_worker.py"))]

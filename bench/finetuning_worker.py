@@ -144,6 +144,7 @@ def measure(request: Json) -> Json:
         length=length,
         lr=RATE,
         weight_decay=WEIGHT_DECAY,
+        micro_batch=request["micro_batch"],
         checkpoint_activations=bool(request["quantize"]),
     )
     losses = [trainer.step() for _ in range(CHECKED_STEPS)]

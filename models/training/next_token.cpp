@@ -1,7 +1,10 @@
 // Predicting each next token, of a stream or of packed examples.
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <utility>
+
+#include <tenslet/autograd.hpp>
 
 #include "engine/decoder_model.hpp"
 #include "fail.hpp"
@@ -54,39 +57,29 @@ class NextToken : public Objective {
 
  private:
   /// Runs the head a chunk of tokens at a time, forward and backward, so that it neither keeps the
-  /// logits nor computes them twice.
+  /// logits nor computes them twice. Each chunk is a checkpoint whose loss is taken from its second
+  /// run, which leaves `compile` nothing to keep of the first.
   Tensor head_loss(const Tensor& states, const Tensor& targets, const BackwardPass* pass) const {
-    const auto loss_of = [&](const Tensor& some, const Tensor& their_targets) {
-      return cross_entropy(model_->logits(some), their_targets, {.reduction = Reduction::sum});
-    };
     const std::int64_t tokens = states.size(0);
     const std::int64_t chunks = 1 + model_->spec().vocabulary / (logit_widths * states.size(1));
     const std::int64_t chunk = min_chunk_tokens * (1 + (tokens - 1) / (chunks * min_chunk_tokens));
-    if (chunk >= tokens) {
-      const Tensor loss = loss_of(states, targets);
-      if (pass != nullptr) pass->finish(loss * pass->factor);
-      return loss.detach();
-    }
 
+    std::vector<Tensor> latest(1 + (tokens - 1) / chunk);
+    const auto loss_of = [&](std::int64_t number) {
+      const std::int64_t first = number * chunk;
+      Tensor loss =
+          cross_entropy(model_->logits(states.slice(0, first, first + chunk)),
+                        targets.slice(0, first, first + chunk), {.reduction = Reduction::sum});
+      latest[number] = loss.detach();
+      return loss;
+    };
     Tensor total;
-    std::vector<Tensor> gradients;
-    for (std::int64_t first = 0; first < tokens; first += chunk) {
-      const Tensor some = states.slice(0, first, first + chunk).detach();
-      some.set_requires_grad(pass != nullptr && states.requires_grad());
-      const Tensor loss = loss_of(some, targets.slice(0, first, first + chunk));
-      total = total.defined() ? total + loss.detach() : loss.detach();
-      if (pass == nullptr) continue;
-      const Tensor scaled = loss * pass->factor;
-      if (!states.requires_grad() && first + chunk >= tokens) {
-        pass->finish(scaled);
-      } else {
-        scaled.backward();
-      }
-      if (states.requires_grad()) gradients.push_back(some.grad());
+    for (std::int64_t number = 0; number < std::ssize(latest); ++number) {
+      const Tensor loss = chunk < tokens ? checkpoint(loss_of)(number) : loss_of(number);
+      total = total.defined() ? total + loss : loss;
     }
-    // This sum's gradient with respect to the states is the loss's.
-    if (!gradients.empty()) pass->finish(sum(states * concat(gradients)));
-    return total;
+    if (pass != nullptr) pass->finish(total * pass->factor);
+    return std::accumulate(latest.begin() + 1, latest.end(), latest.front());
   }
 };
 

@@ -30,7 +30,7 @@ struct Batch {
 struct BackwardPass {
   /// Multiplies the sum of the targets' losses.
   Tensor factor;
-  /// Stands for the last call of `Tensor::backward`, of which there may be several.
+  /// Stands for `Tensor::backward`.
   std::function<void(const Tensor&)> finish;
   bool checkpoint_activations = false;
 };

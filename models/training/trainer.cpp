@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include <tenslet/compact_masters.hpp>
 #include <tenslet/convolution_layers.hpp>
 #include <tenslet/models/interrupt.hpp>
 
@@ -34,6 +35,11 @@ const TrainerOptions& checked(const TrainerOptions& options) {
         "training: expected a batch, a length and a micro-batch of at least 1, and fewer than 2^31 "
         "tokens in a batch, but got {}, {} and {}",
         options.batch, options.length, options.micro_batch.value_or(options.batch));
+  }
+  if (!(options.max_grad_norm >= 0)) {
+    fail<ArgumentError>(
+        "training: expected a max_grad_norm that is positive, or 0 for no clipping, but got {}",
+        options.max_grad_norm);
   }
   return options;
 }
@@ -93,6 +99,7 @@ optim::AdamW cast_and_make_optimizer(nn::Module& model, const nn::Named<Tensor>&
   }
   optim::AdamW optimizer(matrices, {.lr = options.lr, .weight_decay = options.weight_decay});
   optimizer.add_group(vectors, {.lr = options.lr, .weight_decay = 0});
+  optim::compact_masters(optimizer);
   NamedTensors state = optimizer.state_dict();
   if (shards) distributed::shard_state(optimizer, *options.group);
   if (masters.empty()) return optimizer;
@@ -222,7 +229,9 @@ Tensor Trainer::State::differentiate(const Batch& batch, const Tensor& factor, b
 Tensor Trainer::State::update(const Tensor& loss) const {
   const optim::CosineOptions schedule{
       .warmup_steps = options.steps / 20, .total_steps = options.steps, .final_factor = 0.1};
-  const optim::StepOptions how{.max_grad_norm = options.max_grad_norm,
+  const optim::StepOptions how{.max_grad_norm = options.max_grad_norm > 0
+                                                    ? std::optional(options.max_grad_norm)
+                                                    : std::nullopt,
                                .lr_factor = optim::cosine_schedule(optimizer.steps(), schedule)};
   if (scaler) {
     scaler->step(optimizer, how);
@@ -239,7 +248,10 @@ bool Trainer::State::fits_in_memory() {
   std::int64_t largest = 0;
   for (const auto& [name, parameter] : parameters) {
     if (!parameter.requires_grad()) continue;
-    state_floats += (parameter.dtype() == float32 ? 2 : 3) * parameter.numel();
+    const std::int64_t bytes = parameter.dtype() == float32    ? 8
+                               : parameter.dtype() == bfloat16 ? 10
+                                                               : 12;
+    state_floats += bytes * parameter.numel() / 4;
     largest = std::max(largest, parameter.numel());
   }
   const std::int64_t owners = has_adapters ? 1 : ranks();
@@ -323,7 +335,6 @@ float Trainer::step() {
   const std::int64_t number = std::ssize(state.losses);
   const std::vector<std::int64_t> rows = state.rows_of(number);
   const auto targets = static_cast<double>(state.targets_in(rows));
-  // Computed in the plan, it would fuse with its last reader, and so delay the head's other chunks.
   Tensor factor = full({}, 1 / targets, float32, state.device());
   if (state.scaler) factor = state.scaler->scale(factor);
 

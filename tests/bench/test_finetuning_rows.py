@@ -19,7 +19,7 @@ SIZES = {"vocabulary": 300, "heads": 4, "kv_heads": 2, "layers": 2, "width": 64,
 def test_each_kind_of_step_is_checked_and_measured():
     pytest.importorskip("peft")
     command = [sys.executable, str(ROOT / "bench/finetuning_worker.py")]
-    common = {"on": "cpu", "batch": 2, "length": 16, "times_peer": False}
+    common = {"on": "cpu", "batch": 2, "micro_batch": 1, "length": 16, "times_peer": False}
     with closing(Child("worker", command, 300, package_path(BUILD / "bin/tenslet"))) as worker:
         full, lora, qlora = (
             worker.ask(

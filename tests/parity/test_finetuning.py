@@ -208,6 +208,51 @@ def test_an_adapter_of_a_users_module_opens_in_peft(device, tmp_path):
     np.testing.assert_allclose(compiled(x).detach().numpy(), after, atol=1e-5)
 
 
+def test_an_adapters_dropout_acts_in_training_and_is_saved(device, tmp_path):
+    def layer():
+        model = ts.nn.Sequential(ts.nn.Linear(1, 1, bias=False))
+        ts.nn.init.zeros_(model[0].weight)
+        return model
+
+    first = layer()
+    ts.nn.add_lora(first, rank=1, alpha=1, dropout=0.2)
+    for parameter in first.parameters()[1:]:
+        ts.nn.init.ones_(parameter)
+    ts.models.save_adapter(first, tmp_path)
+    assert peft.LoraConfig.from_pretrained(tmp_path).lora_dropout == 0.2
+
+    model, x = layer(), ts.ones((4000, 1))
+    ts.models.load_adapter(model, tmp_path)
+    compiled = ts.compile(model)
+    values = compiled(x).detach().numpy()
+    assert np.unique(values) == pytest.approx([0, 1.25])
+    assert values.mean() == pytest.approx(1, abs=0.05)
+    model.eval()
+    assert (compiled(x).detach().numpy() == 1).all()
+    ts.nn.merge_lora(model.train())
+    assert (compiled(x).detach().numpy() == 1).all()
+
+
+def test_bfloat16_training_resumes_with_the_same_bits(llama, device, tmp_path):
+    first, second = (trainer_of(ours(llama), llama, dtype=ts.bfloat16) for _ in range(2))
+    for step in range(4):
+        if step == 2:
+            first.save(tmp_path / "checkpoint")
+        first.step()
+    second.resume(tmp_path / "checkpoint")
+    assert [second.step(), second.step()] == first.losses[2:]
+    for name, master in second.weights().items():
+        np.testing.assert_array_equal(master.numpy(), first.weights()[name].numpy())
+        assert (master != master.to(ts.bfloat16)).any()
+
+
+def test_a_largest_norm_of_zero_turns_clipping_off(llama, cpu):
+    off, high = (trainer_of(ours(llama), llama, max_grad_norm=norm) for norm in (0, 1e9))
+    assert [off.step() for _ in range(3)] == pytest.approx([high.step() for _ in range(3)])
+    with pytest.raises(ts.ArgumentError, match="max_grad_norm"):
+        trainer_of(ours(llama), llama, max_grad_norm=-1)
+
+
 def test_qlora_follows_lora_and_resumes_with_the_same_bits(llama, device, tmp_path):
     def start(quantize):
         model = ours(llama, quantize=quantize)
@@ -260,6 +305,8 @@ def test_the_loss_never_holds_all_the_logits(device, is_tied, dtype):
         {"bias": "all"},
         {"peft_type": "IA3"},
         {"init_lora_weights": "pissa"},
+        {"kasa_config": {"beta": 1e-4}},
+        {"use_a_later_variant": True},
     ],
 )
 def test_what_goes_beyond_plain_lora_is_refused_by_name(llama, cpu, tmp_path, setting):
