@@ -124,7 +124,8 @@ Tensor Projection::State::base_product(const Tensor& x, std::int64_t first,
 
 Tensor Projection::State::adapter_input(const Tensor& x) const {
   const std::optional<Tensor>& p = lora_dropout.get();
-  if (!p) return x;
+  // Generation drops nothing, whatever the mode.
+  if (!p || !is_grad_enabled()) return x;
   const std::shared_ptr<Module::Members> module = owner.lock();
   if (module == nullptr || !module->is_training.get()) return x;
   const Tensor is_kept = rand(x.shape(), float32, x.device()) >= *p;

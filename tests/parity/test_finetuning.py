@@ -227,6 +227,8 @@ def test_an_adapters_dropout_acts_in_training_and_is_saved(device, tmp_path):
     values = compiled(x).detach().numpy()
     assert np.unique(values) == pytest.approx([0, 1.25])
     assert values.mean() == pytest.approx(1, abs=0.05)
+    with ts.no_grad():
+        assert (compiled(x).numpy() == 1).all()
     model.eval()
     assert (compiled(x).detach().numpy() == 1).all()
     ts.nn.merge_lora(model.train())
