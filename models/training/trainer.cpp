@@ -158,7 +158,10 @@ Trainer::State::State(ObjectivePointer task, const TrainerOptions& settings)
   }
   manual_seed(options.seed + rank());
   model.eval();
+  compile_stages();
+}
 
+void Trainer::State::compile_stages() {
   run = compile([this](Stage stage, const Tensor& integers, const Tensor& pixels,
                        const Tensor& factor, const Tensor& so_far, bool checkpoints) {
     const Tensor own =
@@ -166,7 +169,10 @@ Trainer::State::State(ObjectivePointer task, const TrainerOptions& settings)
             ? objective->loss({integers, pixels}, nullptr)
             : differentiate({integers, pixels}, factor, checkpoints, stage == Stage::update);
     const Tensor loss = so_far.defined() ? so_far + own : own;
-    return stage == Stage::update ? update(loss) : loss;
+    if (stage != Stage::trial) return stage == Stage::update ? update(loss) : loss;
+    const Tensor norm = optim::grad_norm(optimizer.parameters());
+    optimizer.zero_grad();
+    return loss + norm;
   });
 }
 
@@ -265,22 +271,30 @@ bool Trainer::State::fits_in_memory() {
   try {
     const Tensor reserve = empty({floats}, float32, device());
     const Tensor factor = ones({}, float32, device());
-    const auto trial = compile([&](const Tensor& integers, const Tensor& pixels) {
-      return differentiate({integers, pixels}, factor, options.checkpoint_activations, false);
-    });
-    // A second micro-batch adds the gradients' float32 sums, and a third finds them there.
-    for (std::size_t at = 0; at < std::min<std::size_t>(parts.size(), 3); ++at) {
-      const Batch batch = upload(parts.front());
-      trial(batch.integers, batch.pixels).item();
+    // The first of three micro-batches leaves gradients, and the second their float32 sums. A later
+    // step places those in cached memory, where they may not fit as tightly.
+    for (int step = 0; step < (parts.size() > 1 ? 2 : 1); ++step) {
+      Tensor total;
+      for (std::size_t left = std::min<std::size_t>(parts.size(), 3); left > 0; --left) {
+        const Batch batch = upload(parts.front());
+        total = run(left > 1 ? Stage::accumulate : Stage::trial, batch.integers, batch.pixels,
+                    factor, total, options.checkpoint_activations);
+        total.item();
+      }
     }
   } catch (const OutOfMemoryError&) {
     fits = false;
   }
   optimizer.zero_grad();
   set_rng_state(random, device());
+  if (parallel) {
+    fits = options.group->all_reduce(full({}, fits, int32, "cpu"), ReduceOp::min).item<bool>();
+  }
+  // Plans that fit keep their memory for the steps, which might not find it in one piece again.
+  if (fits) return true;
+  compile_stages();
   release_cached_memory(device());
-  if (!parallel) return fits;
-  return options.group->all_reduce(full({}, fits, int32, "cpu"), ReduceOp::min).item<bool>();
+  return false;
 }
 
 void Trainer::State::require_finite(double loss, std::int64_t step) const {

@@ -16,8 +16,9 @@
 namespace tenslet::models {
 
 struct [[gnu::visibility("hidden")]] Trainer::State {
-  /// A step's last micro-batch is the one that updates the weights.
-  enum class Stage : std::uint8_t { evaluate, accumulate, update };
+  /// A step's last micro-batch is the one that updates the weights. A trial takes its place, and
+  /// its memory, but only reads the gradients.
+  enum class Stage : std::uint8_t { evaluate, accumulate, update, trial };
 
   State(ObjectivePointer task, const TrainerOptions& settings);
 
@@ -28,6 +29,8 @@ struct [[gnu::visibility("hidden")]] Trainer::State {
 
   // In trainer.cpp.
 
+  /// Makes `run`, and so frees the plans of any earlier one.
+  void compile_stages();
   void set_training(bool training);
   /// A function of the step alone, so the step is all that a checkpoint keeps of the position.
   std::vector<std::int64_t> rows_of(std::int64_t step);

@@ -23,11 +23,15 @@ constexpr std::int64_t segment_unit = 2 * mebibyte;
 /// A pool may hold twice the most that it ever had in use, and this much more.
 constexpr std::int64_t pool_slack = 32 * mebibyte;
 
+/// A segment this large has no spare end, where a small tensor would keep it from being released.
+constexpr std::int64_t least_exact_segment = 1024 * mebibyte;
+
 /// Eight sizes to each doubling, so that a slowly growing tensor seldom needs a new segment.
 std::int64_t segment_size(std::int64_t bytes, const MemoryRules& rules) {
   const auto floor = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(bytes)));
   const std::int64_t unit = rules.whole_allocations ? block_alignment : segment_unit;
-  return std::min(round_up(bytes, std::max(floor / 8, unit)), rules.largest_allocation);
+  const std::int64_t step = bytes < least_exact_segment ? std::max(floor / 8, unit) : unit;
+  return std::min(round_up(bytes, step), rules.largest_allocation);
 }
 
 std::string readable(std::int64_t bytes) {
