@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include <tenslet/compact_masters.hpp>
 #include <tenslet/convolution_layers.hpp>
 #include <tenslet/models/interrupt.hpp>
 
@@ -34,6 +35,11 @@ const TrainerOptions& checked(const TrainerOptions& options) {
         "training: expected a batch, a length and a micro-batch of at least 1, and fewer than 2^31 "
         "tokens in a batch, but got {}, {} and {}",
         options.batch, options.length, options.micro_batch.value_or(options.batch));
+  }
+  if (!(options.max_grad_norm >= 0)) {
+    fail<ArgumentError>(
+        "training: expected a max_grad_norm that is positive, or 0 for no clipping, but got {}",
+        options.max_grad_norm);
   }
   return options;
 }
@@ -93,6 +99,7 @@ optim::AdamW cast_and_make_optimizer(nn::Module& model, const nn::Named<Tensor>&
   }
   optim::AdamW optimizer(matrices, {.lr = options.lr, .weight_decay = options.weight_decay});
   optimizer.add_group(vectors, {.lr = options.lr, .weight_decay = 0});
+  optim::compact_masters(optimizer);
   NamedTensors state = optimizer.state_dict();
   if (shards) distributed::shard_state(optimizer, *options.group);
   if (masters.empty()) return optimizer;
@@ -151,7 +158,10 @@ Trainer::State::State(ObjectivePointer task, const TrainerOptions& settings)
   }
   manual_seed(options.seed + rank());
   model.eval();
+  compile_stages();
+}
 
+void Trainer::State::compile_stages() {
   run = compile([this](Stage stage, const Tensor& integers, const Tensor& pixels,
                        const Tensor& factor, const Tensor& so_far, bool checkpoints) {
     const Tensor own =
@@ -159,7 +169,10 @@ Trainer::State::State(ObjectivePointer task, const TrainerOptions& settings)
             ? objective->loss({integers, pixels}, nullptr)
             : differentiate({integers, pixels}, factor, checkpoints, stage == Stage::update);
     const Tensor loss = so_far.defined() ? so_far + own : own;
-    return stage == Stage::update ? update(loss) : loss;
+    if (stage != Stage::trial) return stage == Stage::update ? update(loss) : loss;
+    const Tensor norm = optim::grad_norm(optimizer.parameters());
+    optimizer.zero_grad();
+    return loss + norm;
   });
 }
 
@@ -222,7 +235,9 @@ Tensor Trainer::State::differentiate(const Batch& batch, const Tensor& factor, b
 Tensor Trainer::State::update(const Tensor& loss) const {
   const optim::CosineOptions schedule{
       .warmup_steps = options.steps / 20, .total_steps = options.steps, .final_factor = 0.1};
-  const optim::StepOptions how{.max_grad_norm = options.max_grad_norm,
+  const optim::StepOptions how{.max_grad_norm = options.max_grad_norm > 0
+                                                    ? std::optional(options.max_grad_norm)
+                                                    : std::nullopt,
                                .lr_factor = optim::cosine_schedule(optimizer.steps(), schedule)};
   if (scaler) {
     scaler->step(optimizer, how);
@@ -239,7 +254,10 @@ bool Trainer::State::fits_in_memory() {
   std::int64_t largest = 0;
   for (const auto& [name, parameter] : parameters) {
     if (!parameter.requires_grad()) continue;
-    state_floats += (parameter.dtype() == float32 ? 2 : 3) * parameter.numel();
+    const std::int64_t bytes = parameter.dtype() == float32    ? 8
+                               : parameter.dtype() == bfloat16 ? 10
+                                                               : 12;
+    state_floats += bytes * parameter.numel() / 4;
     largest = std::max(largest, parameter.numel());
   }
   const std::int64_t owners = has_adapters ? 1 : ranks();
@@ -253,22 +271,30 @@ bool Trainer::State::fits_in_memory() {
   try {
     const Tensor reserve = empty({floats}, float32, device());
     const Tensor factor = ones({}, float32, device());
-    const auto trial = compile([&](const Tensor& integers, const Tensor& pixels) {
-      return differentiate({integers, pixels}, factor, options.checkpoint_activations, false);
-    });
-    // A second micro-batch adds the gradients' float32 sums, and a third finds them there.
-    for (std::size_t at = 0; at < std::min<std::size_t>(parts.size(), 3); ++at) {
-      const Batch batch = upload(parts.front());
-      trial(batch.integers, batch.pixels).item();
+    // The first of three micro-batches leaves gradients, and the second their float32 sums. A later
+    // step places those in cached memory, where they may not fit as tightly.
+    for (int step = 0; step < (parts.size() > 1 ? 2 : 1); ++step) {
+      Tensor total;
+      for (std::size_t left = std::min<std::size_t>(parts.size(), 3); left > 0; --left) {
+        const Batch batch = upload(parts.front());
+        total = run(left > 1 ? Stage::accumulate : Stage::trial, batch.integers, batch.pixels,
+                    factor, total, options.checkpoint_activations);
+        total.item();
+      }
     }
   } catch (const OutOfMemoryError&) {
     fits = false;
   }
   optimizer.zero_grad();
   set_rng_state(random, device());
+  if (parallel) {
+    fits = options.group->all_reduce(full({}, fits, int32, "cpu"), ReduceOp::min).item<bool>();
+  }
+  // Plans that fit keep their memory for the steps, which might not find it in one piece again.
+  if (fits) return true;
+  compile_stages();
   release_cached_memory(device());
-  if (!parallel) return fits;
-  return options.group->all_reduce(full({}, fits, int32, "cpu"), ReduceOp::min).item<bool>();
+  return false;
 }
 
 void Trainer::State::require_finite(double loss, std::int64_t step) const {
@@ -323,7 +349,6 @@ float Trainer::step() {
   const std::int64_t number = std::ssize(state.losses);
   const std::vector<std::int64_t> rows = state.rows_of(number);
   const auto targets = static_cast<double>(state.targets_in(rows));
-  // Computed in the plan, it would fuse with its last reader, and so delay the head's other chunks.
   Tensor factor = full({}, 1 / targets, float32, state.device());
   if (state.scaler) factor = state.scaler->scale(factor);
 
