@@ -32,7 +32,12 @@ class ScoreMask {
 #pragma unroll
       for (int word = 0; word < words; ++word) {
         const int key = min(first_column + word * warp_size + lane_index(), problem.keys - 1);
-        attends_[word] = reinterpret_cast<const u8*>(mask_)[key * problem.mask.column_stride];
+        const i64 offset = key * problem.mask.column_stride;
+        if constexpr (is_additive) {
+          padding_[word] = to_float(mask_[offset]);
+        } else {
+          padding_[word] = reinterpret_cast<const u8*>(mask_)[offset];
+        }
       }
     } else if constexpr (is_paired) {
       load_pairs();
@@ -57,12 +62,14 @@ class ScoreMask {
 #pragma unroll
       for (int at = 0; at < count; ++at) scores[at] *= problem_.scale;
     }
-    if constexpr (is_padding) {
+    if constexpr (is_padding && is_additive) {
+      add_padding(scores);
+    } else if constexpr (is_padding) {
       apply_padding(scores);
     } else if constexpr (is_paired) {
 #pragma unroll
       for (int at = 0; at < count; ++at) {
-        const Pair pair = pairs_[Config::mask_has_one_row ? at / 4 * 2 : at / 2];
+        const Pair pair = pairs_[at / 2];
         apply_element(scores[at], bit_cast<Vector<Element, 2>>(pair)[at % 2]);
       }
     } else if constexpr (!is_same<Mask, void>) {
@@ -83,9 +90,8 @@ class ScoreMask {
  private:
   using Element = typename TypeList<Mask, bool>::template At<is_same<Mask, void>>;
   static constexpr bool keys_as_rows = Config::keys_as_rows;
-  /// A boolean for each column, the same in every row.
-  static constexpr bool is_padding =
-      is_same<Mask, bool> && Config::mask_has_one_row && !keys_as_rows;
+  /// An element for each column, the same in every row. Each lane holds one of every 32.
+  static constexpr bool is_padding = Config::mask_has_one_row && !keys_as_rows;
   /// Whether a thread's two neighbouring elements take one aligned load, and one register.
   static constexpr bool is_paired = Config::mask_has_pairs;
   using Pair = typename TypeList<u32, u16>::template At<sizeof(Element) == 1>;
@@ -98,7 +104,7 @@ class ScoreMask {
   TS_DEVICE void apply_padding(Scores& scores) const {
 #pragma unroll
     for (int word = 0; word < words; ++word) {
-      const u32 all_bits = __ballot_sync(all_lanes, attends_[word] != 0);
+      const u32 all_bits = __ballot_sync(all_lanes, padding_[word] != 0);
       if (all_bits == all_lanes) continue;
       const u32 bits = all_bits >> own_column();
 #pragma unroll
@@ -108,13 +114,27 @@ class ScoreMask {
     }
   }
 
+  TS_DEVICE void add_padding(Scores& scores) const {
+#pragma unroll
+    for (int word = 0; word < words; ++word) {
+      if (!__any_sync(all_lanes, padding_[word] != 0)) continue;
+#pragma unroll
+      for (int at = 16 * word; at < min(16 * word + 16, count); ++at) {
+        if (row_of_score(at) != 0) continue;
+        const int lane = own_column() + column_of_score(at) % warp_size;
+        const float bias = __shfl_sync(all_lanes, padding_[word], lane);
+        scores[at] += bias;
+        scores[at + 2] += bias;
+      }
+    }
+  }
+
   TS_DEVICE void load_pairs() {
     const int first = first_column_ + own_column();
 #pragma unroll
-    for (int row = 0; row < (Config::mask_has_one_row ? 1 : 2); ++row) {
+    for (int row = 0; row < 2; ++row) {
       const int query = min(first_row_ + own_row(row), problem_.queries - 1);
-      const Element* line =
-          mask_ + (Config::mask_has_one_row ? 0 : query * problem_.mask.row_stride) + first;
+      const Element* line = mask_ + query * problem_.mask.row_stride + first;
 #pragma unroll
       for (int at = 2 * row; at < count; at += 4) {
         const int column = column_of_score(at);
@@ -180,7 +200,7 @@ class ScoreMask {
   /// Of a PagedTile.
   int key_end_;
   int window_;
-  u32 attends_[words];
+  typename TypeList<u32, float>::template At<is_additive> padding_[words];
   Pair pairs_[count / 2];
 };
 

@@ -22,9 +22,7 @@ void add_heads_if_any(Parameters& parameters, const std::optional<View>& view) {
 int AttentionPass::dim() const { return padded_dim(q[3]); }
 int AttentionPass::value_dim() const { return padded_dim(v_dim); }
 
-bool AttentionPass::has_costly_mask() const {
-  return mask && !(has_one_row(*mask) && (keys_as_rows || mask->dtype == bool_));
-}
+bool AttentionPass::has_costly_mask() const { return mask && !has_one_row(*mask); }
 
 bool AttentionPass::has_paired_mask() const {
   return mask && has_costly_mask() && !terms && size_of(mask->dtype) <= 2 &&
