@@ -61,7 +61,8 @@ void prepare_kernels(Graph& graph) {
       if (!node.kernel && seen.insert(problem.hash()).second) unprepared.push_back(&node);
     });
   }
-  prepare_in_parallel(context, unprepared);
+  // The CPU compiles nothing, so starting a thread would take longer than preparing its kernels.
+  if (context.device().kind() != DeviceKind::cpu) prepare_in_parallel(context, unprepared);
   for (Node& node : graph.nodes) {
     if (!node.kernel) prepare(context, node);
   }
