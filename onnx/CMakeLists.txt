@@ -3,6 +3,7 @@ find_package(fmt REQUIRED)
 add_library(tenslet_onnx SHARED
   array.cpp
   control_flow.cpp
+  folder.cpp
   graph.cpp
   interpreter.cpp
   model.cpp
@@ -17,7 +18,8 @@ add_library(tenslet_onnx SHARED
   operators/shaping.cpp
   operators/windows.cpp
   patterns.cpp
-  proto.cpp)
+  proto.cpp
+  simplify.cpp)
 add_library(tenslet::onnx ALIAS tenslet_onnx)
 tenslet_configure(tenslet_onnx)
 tenslet_export_only_api(tenslet_onnx)

@@ -70,10 +70,26 @@ Array array_of(const std::vector<T>& values, bool is_list) {
           .bytes = {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)}};
 }
 
+/// Paddle's exporter writes no initializers, and each weight as a Constant node.
+bool are_constants_weights(const GraphProto& graph) {
+  if (!graph.initializers.empty()) return false;
+  std::set<std::string_view> constants;
+  for (const NodeProto& node : graph.nodes) {
+    if (node.op_type == "Constant") constants.insert(node.outputs.begin(), node.outputs.end());
+    const bool is_layer =
+        node.op_type == "Conv" || node.op_type == "Gemm" || node.op_type == "MatMul";
+    if (is_layer && node.inputs.size() > 1 && constants.contains(node.inputs[1])) return true;
+  }
+  return false;
+}
+
 class Lowering {
  public:
   Lowering(const ModelProto& model, std::filesystem::path path, std::optional<DType> dtype)
-      : model_(model), path_(std::move(path)), dtype_(dtype) {
+      : model_(model),
+        path_(std::move(path)),
+        dtype_(dtype),
+        are_constants_weights_(are_constants_weights(model.graph)) {
     for (const FunctionProto& function : model.functions) {
       functions_[key_of(function.signature)] = &function;
     }
@@ -146,12 +162,17 @@ class Lowering {
         .read = [&tensor, path = path_] { return read_tensor(tensor, path); }};
   }
 
-  void add_constant(Id id, const Attributes& attributes) {
+  void add_constant(Id id, std::string_view output, const Attributes& attributes) {
     if (id == absent || attributes.size() != 1) fail<ArgumentError>("a Constant node has no value");
     const auto& [name, value] = *attributes.begin();
-    if (value->tensor) return add_tensor(id, *value->tensor, false);
+    if (value->tensor) {
+      const bool is_weight =
+          are_constants_weights_ && depth_ == 1 && element_count(value->tensor->shape) > 1;
+      add_tensor(id, *value->tensor, is_weight);
+      if (is_weight) program_.initializers[id].name = output;
+      return;
+    }
     const bool is_list = name.ends_with('s');
-
     const Array array = name.starts_with("value_int") ? array_of(value->ints, is_list)
                                                       : array_of(value->floats, is_list);
     program_.initializers[id] = {
@@ -197,11 +218,16 @@ class Lowering {
     --depth_;
   }
 
+  void spend_bytes(std::size_t bytes) {
+    inlined_bytes_ += bytes;
+    if (inlined_bytes_ > max_file_bytes) {
+      fail<ArgumentError>("its functions and subgraphs come to more than {} bytes", max_file_bytes);
+    }
+  }
+
   void add_node(const NodeProto& proto, const Scope& scope, Graph& target) {
     budget_.spend(1 + proto.inputs.size() + proto.outputs.size() + proto.attributes.size());
-    inlined_bytes_ += static_cast<std::int64_t>(depth_ > 1 ? proto.bytes : 0);
-    if (inlined_bytes_ > max_file_bytes)
-      fail<ArgumentError>("its functions and subgraphs come to more than {} bytes", max_file_bytes);
+    if (depth_ > 1) spend_bytes(proto.bytes);
     Node node{.name = std::string(proto.name.substr(0, 200))};
     if (node.name.empty() && !proto.outputs.empty()) node.name = proto.outputs[0].substr(0, 200);
     for (const std::string_view name : proto.inputs) node.inputs.push_back(scope.find(name));
@@ -211,17 +237,26 @@ class Lowering {
         node.attributes[name] = value;
       } else if (scope.arguments != nullptr) {
         const auto given = scope.arguments->find(value->reference);
-        if (given != scope.arguments->end()) node.attributes[name] = given->second;
+        if (given == scope.arguments->end()) continue;
+        node.attributes[name] = given->second;
+        spend_bytes(given->second->bytes);
       }
     }
-    for (const auto& entry : node.attributes) budget_.spend(entry.second->entries());
+    for (const auto& [name, value] : node.attributes) {
+      budget_.spend(value->entries());
+      // Each call reads a function's tensors again, and their elements may be in another file.
+      if (value->tensor && scope.arguments != nullptr) {
+        spend_bytes(element_count(value->tensor->shape));
+      }
+    }
     if (const auto function = functions_.find(key_of(proto)); function != functions_.end()) {
       return inline_call(*function->second, node, target);
     }
 
     const bool is_accepted = bind_operator(proto, *scope.opsets, node);
     if (is_accepted && node.op->name == "Constant") {
-      return add_constant(node.outputs.empty() ? absent : node.outputs[0], node.attributes);
+      if (node.outputs.empty()) fail<ArgumentError>("a Constant node has no output");
+      return add_constant(node.outputs[0], proto.outputs[0], node.attributes);
     }
     // Subgraphs are lowered even under a refusal, so that the list of refusals is complete.
     for (const auto& [name, value] : node.attributes) {
@@ -276,12 +311,13 @@ class Lowering {
     if (proto.domain.empty() && node.opset < node.op->since) {
       refuse("{} of opset {}", name, node.opset);
     }
+    const bool takes_nibbles =
+        name.ends_with("DequantizeLinear") || name.ends_with("GatherBlockQuantized");
     for (std::size_t at = 0; at < node.inputs.size(); ++at) {
       if (node.inputs[at] == absent) continue;
       if (node.op->input(at) == Input::unsupported) refuse("input {} of {}", at, name);
-      if (nibbles_.contains(node.inputs[at]) && !name.ends_with("DequantizeLinear")) {
+      if (nibbles_.contains(node.inputs[at]) && !takes_nibbles)
         refuse("{} of 4-bit integers", name);
-      }
     }
     bool is_accepted = true;
     for (auto& [key, value] : node.attributes) {
@@ -291,6 +327,10 @@ class Lowering {
       } else if (key == "to" || key == "dtype" || key == "output_dtype") {
         value = with_dtype(name, *value);
       }
+    }
+    if (!node.inputs.empty() && nibbles_.contains(node.inputs[0])) {
+      node.attributes[four_bit_attribute] =
+          std::make_shared<AttributeProto>(AttributeProto{.ints = {1}});
     }
     return is_accepted;
   }
@@ -309,13 +349,14 @@ class Lowering {
   const ModelProto& model_;
   std::filesystem::path path_;
   std::optional<DType> dtype_;
+  bool are_constants_weights_;
   std::map<Key, const FunctionProto*> functions_;
   Program program_;
   /// The initializers that the file holds in 4 bits.
   std::set<Id> nibbles_;
   std::set<std::string> unsupported_;
   Budget budget_;
-  std::int64_t inlined_bytes_ = 0;
+  std::size_t inlined_bytes_ = 0;
   int depth_ = 0;
 };
 

@@ -78,6 +78,12 @@ struct Program {
 Program lower(const ModelProto& model, const std::filesystem::path& path,
               std::optional<DType> dtype);
 
+/// Equal for nodes without subgraphs that compute the same outputs from the same inputs.
+std::string key_of(const Node& node);
+
+/// Drops each Identity, and each node or small constant that repeats an earlier one.
+void eliminate_common_subexpressions(Program& program);
+
 /// Restores attention, norms, GELU, RoPE and quantized products from the nodes that spell them out.
 /// With `is_half`, the scales of 4-bit weights may be rounded to float16.
 void fuse_patterns(Program& program, bool is_half);

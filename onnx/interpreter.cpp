@@ -1,16 +1,14 @@
 #include "interpreter.hpp"
 
 #include <algorithm>
-#include <future>
 #include <stdexcept>
 #include <utility>
 
 #include "control_flow.hpp"
+#include "key.hpp"
 
 namespace tenslet::onnx {
 namespace {
-
-constexpr Device host(DeviceKind::cpu);
 
 /// Runs `work`, and names the node in what it throws.
 void at_node(const Node& node, const std::function<void()>& work) {
@@ -28,26 +26,6 @@ void at_node(const Node& node, const std::function<void()>& work) {
   } catch (const std::out_of_range&) {
     fail<ArgumentError>("{}", described("one of its lists is too short"));
   }
-}
-
-/// Exporters compute such numbers as attention's scale in float64, which Tenslet only stores.
-Tensors run_on_host(const Node& node, Values inputs) {
-  bool has_float64 = false;
-  for (Value& input : inputs) {
-    if (node.op->kind > Kind::search || !input.array || input.dtype != float64) continue;
-    input = input.on(host).to(float32);
-    has_float64 = true;
-  }
-  Tensors results = Call(node, std::move(inputs), host).run();
-  for (Tensor& result : results) {
-    if (has_float64 && result.defined() && result.dtype() == float32) result = result.to(float64);
-  }
-  return results;
-}
-
-template <class T>
-void append_bytes(std::string& key, const T& value) {
-  key.append(reinterpret_cast<const char*>(&value), sizeof(value));
 }
 
 }  // namespace
@@ -114,40 +92,17 @@ void Interpreter::advance(Frame& frame, Values results) {
   ++frame.position;
 }
 
-/// Folds nodes until one needs the device, or gives a result too large to keep.
-void Interpreter::fold(Frame& frame) const {
-  const std::vector<Node>& nodes = frame.graph->nodes;
-  bool is_small = true;
-  while (is_small && frame.position < nodes.size() && can_fold(frame, nodes[frame.position])) {
-    const Node& node = nodes[frame.position];
-    at_node(node, [&] {
-      const Tensors results = run_on_host(node, inputs_of(frame, node));
-      is_small = std::ranges::all_of(results, [](const Tensor& result) {
-        return !result.defined() || result.numel() <= max_folded_elements;
-      });
-      if (!is_small) return;
-      Values arrays;
-      for (const Tensor& result : results) {
-        arrays.push_back(result.defined() ? Value(Array::of(result)) : Value());
-      }
-      advance(frame, std::move(arrays));
-    });
-  }
-}
-
-/// Runs the next node, or folds it and those that follow.
-void Interpreter::step(Frame& frame) const {
-  const std::size_t position = frame.position;
-  const Node& node = frame.graph->nodes[position];
-  if (can_fold(frame, node)) {
-    // A trace records all that its thread does, so operations that must run now need another.
-    std::async(std::launch::async, [&] { fold(frame); }).get();
-    if (frame.position > position) return;
-  }
+/// Runs the next node, on the host if it can.
+void Interpreter::step(Frame& frame, ConstantFolder& folder) const {
+  const Node& node = frame.graph->nodes[frame.position];
   at_node(node, [&] {
     if (node.op->kind == Kind::control) return advance(frame, run_control(frame, node));
+    Values inputs = inputs_of(frame, node);
+    if (can_fold(frame, node)) {
+      if (auto arrays = folder.fold(node, inputs)) return advance(frame, std::move(*arrays));
+    }
     Values results;
-    for (const Tensor& result : Call(node, inputs_of(frame, node), frame.device).run()) {
+    for (const Tensor& result : Call(node, std::move(inputs), frame.device).run()) {
       results.push_back(result.defined() ? Value(result) : Value());
     }
     advance(frame, std::move(results));
@@ -156,7 +111,8 @@ void Interpreter::step(Frame& frame) const {
 
 void Interpreter::run_stretch(Frame& frame) const {
   const std::vector<Node>& nodes = frame.graph->nodes;
-  while (!ends_stretch(frame)) step(frame);
+  ConstantFolder folder;
+  while (!ends_stretch(frame)) step(frame, folder);
   const Program& program = definition_->program;
   if (frame.graph != &program.graph || frame.position < nodes.size()) return;
   // Inside the last stretch, the outputs' casts and copies can fuse with what computes them.
@@ -185,11 +141,8 @@ void Interpreter::replay_stretch(Frame& frame) const {
 
   std::string key = to_string(frame.device);
   for (const auto& [id, value] : frame.live) {
-    append_bytes(key, value.array ? ~id : id);
-    if (!value.array) continue;
-    append_bytes(key, value.dtype);
-    key += to_string(value.shape);
-    key += value.array->bytes;
+    append_key(key, value.array ? ~id : id);
+    if (value.array) append_key(key, *value.array);
   }
   const PlanCache plans = [&] {
     const std::scoped_lock lock(mutex_);
@@ -216,7 +169,8 @@ Values Interpreter::run_graph(const Graph& graph, const Values& inputs, const Fr
       frame.live[id] = find(frame, id).read();
     }
     if (ends_stretch(frame)) {
-      step(frame);
+      ConstantFolder folder;
+      step(frame, folder);
     } else if (frame.is_compiled) {
       replay_stretch(frame);
     } else {

@@ -15,6 +15,7 @@
 #include <tenslet/compile.hpp>
 #include <tenslet/module.hpp>
 
+#include "folder.hpp"
 #include "operators/operator.hpp"
 
 namespace tenslet::onnx {
@@ -65,8 +66,7 @@ class Interpreter {
   bool ends_stretch(const Frame& frame) const;
   static void advance(Frame& frame, Values results);
 
-  void fold(Frame& frame) const;
-  void step(Frame& frame) const;
+  void step(Frame& frame, ConstantFolder& folder) const;
   void run_stretch(Frame& frame) const;
   void replay_stretch(Frame& frame) const;
   Values run_graph(const Graph& graph, const Values& inputs, const Frame& outer) const;

@@ -20,6 +20,10 @@ struct Uses {
   std::set<Id> untrained;
   /// Frequencies of sines, whose errors grow with the position that multiplies them.
   std::set<Id> angles;
+  /// The tables of RoPE and what they are computed from, which frameworks keep as buffers.
+  std::set<Id> rotations;
+  /// What is added to attention's scores.
+  std::set<Id> biases;
 
   explicit Uses(Program& program)
       : read(program.graph.captures.begin(), program.graph.captures.end()) {
@@ -32,14 +36,19 @@ struct Uses {
     const std::string_view name = node.op->name;
     const bool moves = node.op->kind == Kind::movement || name == "Cast";
     const bool feeds_host = moves && on_host.contains(node.outputs[0]);
-    const bool feeds_angle =
-        (moves || name == "Mul" || name == "MatMul") && angles.contains(node.outputs[0]);
+    const bool scales = name == "Mul" || name == "MatMul" || name == "Einsum";
+    const bool is_wave = name == "Sin" || name == "Cos";
+    const bool feeds_angle = (moves || scales) && angles.contains(node.outputs[0]);
+    const bool is_rope = name == "tenslet.Rope" || name.ends_with("RotaryEmbedding");
+    const bool feeds_rotation = (moves || is_wave || scales) && rotations.contains(node.outputs[0]);
     for (std::size_t at = 0; at < node.inputs.size(); ++at) {
       const Input input = node.op->input(at);
       if (input == Input::type || node.inputs[at] == absent) continue;
       if (input == Input::host || feeds_host) on_host.insert(node.inputs[at]);
       if (input == Input::state) untrained.insert(node.inputs[at]);
-      if (name == "Sin" || name == "Cos" || feeds_angle) angles.insert(node.inputs[at]);
+      if (is_wave || feeds_angle) angles.insert(node.inputs[at]);
+      if (feeds_rotation || (is_rope && input == Input::state)) rotations.insert(node.inputs[at]);
+      if (name.ends_with("Attention") && at >= 3) biases.insert(node.inputs[at]);
     }
   }
 };
@@ -57,6 +66,11 @@ Tensor as_float32(const Tensor& x, const LoadOptions& options) {
   return options.dtype && is_real(x.dtype()) && x.dtype() != options.dtype ? x.to(float32) : x;
 }
 
+/// An exporter that knows the length folds a causal mask into an initializer.
+bool is_mask(const Array& bias) {
+  return std::ranges::any_of(bias.reals(), [](double value) { return value <= -1e4; });
+}
+
 void place_initializers(Definition& definition, nn::Module& module, const LoadOptions& options) {
   const Uses uses(definition.program);
   std::set<std::string> taken{device_marker};
@@ -64,7 +78,8 @@ void place_initializers(Definition& definition, nn::Module& module, const LoadOp
     if (!uses.read.contains(id)) continue;
     const Array array = initializer.read();
     const bool is_weight = initializer.is_trainable && !uses.on_host.contains(id) &&
-                           !uses.untrained.contains(id) &&
+                           !uses.untrained.contains(id) && !uses.rotations.contains(id) &&
+                           !(uses.biases.contains(id) && is_mask(array)) &&
                            (options.dtype || array.dtype != float64);
     if (!is_weight && array.numel() <= max_folded_elements) {
       definition.constants[id] = Array::of(as_float32(array.upload("cpu"), options));
@@ -148,6 +163,7 @@ Model::Model(const std::filesystem::path& path, const LoadOptions& options) {
     const ModelProto proto = parse_model(bytes);
     definition->program = lower(proto, path, options.dtype);
     definition->dtype = options.dtype;
+    eliminate_common_subexpressions(definition->program);
     fuse_patterns(definition->program, options.dtype.value_or(float32) != float32);
     place_initializers(*definition, *this, options);
   } catch (const ArgumentError& error) {

@@ -42,8 +42,7 @@ Pattern either(Patterns alternatives, std::string_view capture = {}) {
   return op({}, alternatives, capture);
 }
 
-/// `x`, or `name` of x and perhaps another input.
-Pattern maybe(std::string_view name, const Pattern& x) { return either({op(name, {x}), x}); }
+/// `name` of x and another input, or else x.
 Pattern maybe(std::string_view name, const Pattern& x, const Pattern& other) {
   return either({op(name, {x, other}), x});
 }
@@ -134,13 +133,19 @@ class Fuser {
     if (captures.contains("keys") &&
         listed(source(captures, "transposed"), "perm") != Ints{0, 2, 1})
       return {};
-    for (const std::string_view cast : {"wide", "narrow", "again"}) {
+    for (const std::string_view cast : {"widened", "wide", "narrow", "again"}) {
       if (captures.contains(cast) && !is_real(target_of(source(captures, cast)))) return {};
     }
     Node node = replacement("tenslet.Attention", captures,
-                            {"q", "k", "v", "bias", "mask", "fill", "q factor", "k factor",
-                             "factor", "divisor", "keys", "folded"});
+                            {"q", "k", "v", "bias", "mask", "fill", "last bias", "q factor",
+                             "k factor", "factor", "divisor", "keys", "folded"});
     node.attributes = softmax.attributes;
+    if (captures.contains("fused")) {
+      const Call product(source(captures, "fused"), {}, "cpu");
+      if (product.flag("transA") || !(product.real("alpha", 1) > 0)) return {};
+      const Attributes& options = source(captures, "fused").attributes;
+      node.attributes.insert(options.begin(), options.end());
+    }
     node.opset = softmax.opset;
     set(node, "mask_keeps", {.ints = {captures.contains("keeps")}});
     set(node, "zeroes_nan", {.ints = {captures.contains("zeroed")}});
@@ -149,23 +154,11 @@ class Fuser {
 
   std::optional<Node> rope(const Captures& captures) const {
     const Node& halves = source(captures, "turned");
-    const auto is_doubled = [&](std::string_view angles) {
-      const Node& node = source(captures, angles);
-      return node.inputs.size() == 2 && listed(node, "axis") == Ints{-1};
-    };
     const auto has_unit_step = [&](std::string_view slice) {
       const Ids& inputs = source(captures, slice).inputs;
       return inputs.size() < 5 || inputs[4] == absent || scalar(inputs[4]) == 1.0;
     };
-    for (const std::string_view name : {"cos axis", "sin axis"}) {
-      if (scalar(captured(captures, name)) != 1.0) return {};
-    }
-    for (const std::string_view name : {"cos factor", "sin factor"}) {
-      if (captures.contains(name) && !scalar(captures.at(name))) return {};
-    }
-    if (halves.inputs.size() != 2 || !is_doubled("angles") || !has_unit_step("low") ||
-        !has_unit_step("high"))
-      return {};
+    if (halves.inputs.size() != 2 || !has_unit_step("low") || !has_unit_step("high")) return {};
     Node node = replacement("tenslet.Rope", captures,
                             {"x", "cos", "sin", "turned", "low end", "high start", "high end",
                              "low axis", "high axis"});
@@ -296,14 +289,17 @@ Pattern attention_pattern() {
   const Pattern refolded =
       op("Reshape", {op("Transpose", {op("Reshape", {"keys"}, "folded")}, "transposed")});
   const Pattern k = either({refolded, Pattern()}, "k");
-  const Pattern products =
-      op("MatMul", {maybe("Mul", "q", "q factor"), maybe("Mul", k, "k factor")});
-  const Pattern scaled =
-      either({times(products, "factor"), op("Div", {products, "divisor"}), products});
+  const Pattern q = maybe("Mul", "q", "q factor");
+  const Pattern products = either({op("MatMul", {q, maybe("Mul", k, "k factor")}),
+                                   op("com.microsoft.FusedMatMul", {q, "k"}, "fused")});
+  const Pattern wide = either({op("Cast", {products}, "widened"), products});
+  const Pattern scaled = either({times(wide, "factor"), op("Div", {wide, "divisor"}), wide});
+  const Pattern biased = maybe("Add", scaled, "bias");
   const Pattern fills =
       either({op("Where", {"mask", "fill", 0.0}), op("Where", {"mask", 0.0, "fill"}, "keeps")});
-  const Pattern masked = either({op("Add", {scaled, fills}), op("Add", {scaled, "bias"}),
-                                 op("Where", {"mask", "fill", scaled}), scaled});
+  const Pattern filled = either({op("Add", {biased, fills}), op("Where", {"mask", "fill", biased}),
+                                 op("Where", {"mask", biased, "fill"}, "keeps"), biased});
+  const Pattern masked = either({filled, op("Add", {filled, "last bias"})});
   const Pattern softmax =
       op("Softmax", {either({op("Cast", {masked}, "wide"), masked})}, "softmax");
   // PyTorch zeroes the rows that are wholly masked, as `attention` does.
@@ -313,18 +309,12 @@ Pattern attention_pattern() {
   return op("MatMul", {either({op("Cast", {narrowed}, "again"), narrowed}), "v"});
 }
 
-/// transformers' form, whose tables hold each angle twice.
+/// transformers' form, whose tables are as wide as a head.
 Pattern rope_pattern() {
-  const Pattern angles = op("Concat", {"half", "half"}, "angles");
-  const Pattern cos =
-      op("Unsqueeze", {maybe("Cast", maybe("Mul", op("Cos", {angles}), "cos factor")), "cos axis"},
-         "cos");
-  const Pattern sin =
-      op("Unsqueeze", {maybe("Cast", maybe("Mul", op("Sin", {angles}), "sin factor")), "sin axis"},
-         "sin");
   const Pattern low = op("Slice", {"x", 0.0, "low end", "low axis"}, "low");
   const Pattern high = op("Slice", {"x", "high start", "high end", "high axis"}, "high");
-  return op("Add", {times("x", cos), times(op("Concat", {op("Neg", {high}), low}, "turned"), sin)});
+  return op("Add",
+            {times("x", "cos"), times(op("Concat", {op("Neg", {high}), low}, "turned"), "sin")});
 }
 
 /// Repacks the constant weight of a MatMulNBits for `quantized_linear`, if that holds it.
@@ -343,7 +333,9 @@ void pack_blocks(Program& program, Node& node, bool is_half) {
   if (call.count("bits", 4) != 4 || block % 32 != 0 || call.count("K") % block != 0) return;
   const BlockWeight blocks = unpack_blocks(call);
   const Tensor scales = blocks.scales.to(float16);
-  if (is_float(blocks.zero_points.dtype()) || (!is_half && !equal(scales, blocks.scales))) return;
+  // From level 2 on, the file allows products in half precision or less.
+  const bool may_round = is_half || call.integer("accuracy_level", 0) >= 2;
+  if (is_float(blocks.zero_points.dtype()) || !(may_round || equal(scales, blocks.scales))) return;
   const Tensor data =
       pack_weight(flatten(blocks.codes, 1).to(uint8), scales, blocks.zero_points.to(uint8)).data;
   const Id packed = program.value_count++;

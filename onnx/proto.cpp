@@ -166,7 +166,7 @@ class Parser {
   }
 
   void add_attribute(std::string_view message, Attributes& attributes) {
-    AttributeProto result;
+    AttributeProto result{.bytes = message.size()};
     std::string name;
     std::int64_t type = 0;
     const auto add_float = [&](std::uint64_t bits) {

@@ -53,6 +53,8 @@ struct AttributeProto {
   std::vector<std::string> strings;
   std::shared_ptr<const TensorProto> tensor;
   std::shared_ptr<const GraphProto> graph;
+  /// The size of its message.
+  std::size_t bytes = 0;
 
   std::size_t entries() const { return ints.size() + floats.size() + strings.size(); }
 };

@@ -35,6 +35,7 @@ PUBLIC_HEADERS = {
     "decoding": "ops",
     "deepcopy": "nn",
     "dependencies": "tensor",
+    "eager": "tensor",
     "numerics": "ops",
     "quantize": "ops",
     "quantized_layers": "nn",

@@ -164,6 +164,7 @@ enum : std::uint8_t {
   bias,
   mask,
   fill,
+  last_bias,
   q_factor,
   k_factor,
   factor,
@@ -174,6 +175,7 @@ enum : std::uint8_t {
 }
 
 Tensor transposed_keys(const Call& call) {
+  if (call.flag("transB") && call[slot::k].rank() > 1) return call[slot::k].transpose(-1, -2);
   if (!call.has(slot::keys) || call[slot::keys].rank() != 4) return call[slot::k];
   const Tensor view = call[slot::keys].transpose(2, 3);
   const Shape folded{view.size(0) * view.size(1), view.size(3), view.size(2)};
@@ -183,7 +185,7 @@ Tensor transposed_keys(const Call& call) {
 }
 
 Tensor restored_attention(const Call& call) {
-  double scale = 1;
+  double scale = call.real("alpha", 1);
   // A number that the host knows joins the scale, and any other factor stays to be applied.
   const auto remaining = [&](int input, int rank) -> OptionalTensor {
     const std::optional<double> number = call.has(input) ? call.known_scalar(input) : std::nullopt;
@@ -205,8 +207,13 @@ Tensor restored_attention(const Call& call) {
   if (call.has(slot::mask)) {
     is_kept = compact(call[slot::mask]);
     if (!call.flag("mask_keeps")) is_kept = logical_not(is_kept);
-    bias = where(is_kept, 0, call[slot::fill]).expand(call[slot::mask].shape());
+    const Shape& shape = call.value(slot::mask).shape;
+    const Tensor fill = call[slot::fill].to(float32);
+    bias = bias ? where(is_kept.expand(shape), bias->to(float32), fill)
+                : where(is_kept, 0, fill).expand(shape);
   }
+  if (call.has(slot::last_bias))
+    bias = bias ? *bias + call[slot::last_bias] : call[slot::last_bias];
   const std::int64_t given_axis = call.integer("axis", call.opset() < 13 ? 1 : -1);
 
   if (!factor && !divisor && are_heads(q, k, v, bias) &&
@@ -215,7 +222,8 @@ Tensor restored_attention(const Call& call) {
     Attention problem{batched(q), batched(k.transpose(-1, -2)), batched(v), bias, Causal::none,
                       scale};
     // A bool mask is read faster. Under a finite fill, a row that is all masked would differ.
-    if (is_kept.defined() && std::isinf(call.real(slot::fill))) problem.mask = is_kept;
+    const bool is_bool = is_kept.defined() && !call.has(slot::bias) && !call.has(slot::last_bias);
+    if (is_bool && std::isinf(call.real(slot::fill))) problem.mask = is_kept;
     return q.rank() == 3 ? problem.run().squeeze(0) : problem.run();
   }
   Tensor scores = product(q, k) * scale;
@@ -274,12 +282,20 @@ Tensor restored_rope(const Call& call) {
   const Tensor x = call[0];
   const std::int64_t half = x.size(-1) / 2;
   const auto is_last = [&](std::int64_t axis) { return axis == -1 || axis == x.rank() - 1; };
-  const bool is_usual = call[1].size(-1) == 2 * half && broadcasts_to(call[1].shape(), x.shape()) &&
+  const auto is_table = [&](int input) {
+    return call[input].rank() > 0 && call[input].size(-1) == x.size(-1);
+  };
+  const bool is_usual = is_table(1) && is_table(2) && x.size(-1) == 2 * half &&
                         call.integer(4) == half && call.integer(5) == half &&
                         call.integer(6) >= 2 * half && is_last(call.integer(7)) &&
                         is_last(call.integer(8)) && is_last(call.integer("axis"));
   if (!is_usual) return x * call[1] + call[3] * call[2];
-  return rope(x, call[1].slice(-1, 0, half), call[2].slice(-1, 0, half));
+  // As `rope` does, but nothing shows that the two halves of a table are equal.
+  const auto low = [&](int input) { return call[input].slice(-1, 0, half); };
+  const auto high = [&](int input) { return call[input].slice(-1, half); };
+  return concat({(low(0) * low(1) - high(0) * low(2)).to(x.dtype()),
+                 (high(0) * high(1) + low(0) * high(2)).to(x.dtype())},
+                -1);
 }
 
 /// ONNX Runtime's mask of padding: lengths [batch], or ones and zeros over [batch, ..., keys].
@@ -315,11 +331,12 @@ Tensors projected_attention(const Call& call) {
 }
 
 Tensors multi_head_attention(const Call& call) {
-  if (!call.has(1) || !call.has(2))
-    fail<UnsupportedError>("packed queries, keys or values are not supported");
+  // An input that is left out is packed with the one before it: [batch, tokens, heads, parts, dim].
+  const int last = call.has(2) ? 2 : call.has(1) ? 1 : 0;
   std::int64_t columns = 0;
   const auto biased = [&](int input) {
-    Tensor x = call[input];
+    Tensor x =
+        last < 2 && input >= last ? flatten(call[last].select(3, input - last), 2) : call[input];
     if (call.has(3) && x.rank() == 3) {
       x = x + narrow(call[3], 0, columns, x.size(2));
       columns += x.size(2);
@@ -403,7 +420,7 @@ Operators attention_operators() {
        "interleaved is_packed_batching=0 num_heads rotary_embedding_dim scale=1",
        runtime_rotary_embedding},
       {"tenslet.Attention", "*", "", restored_attention},
-      {"tenslet.Rope", "ddddhhhhh", "", restored_rope},
+      {"tenslet.Rope", "dssdhhhhh", "", restored_rope},
   };
 }
 

@@ -140,6 +140,15 @@ Tensor draw_uniform(const Call& call) { return draw(call, false); }
 
 }  // namespace
 
+Tensor activate(std::string_view name, const Tensor& x, const std::vector<float>& parameters) {
+  if (name == "Clip") return clamp(x, parameters.at(0), parameters.at(1));
+  if (name == "HardSigmoid") return clamp(x * parameters.at(0) + parameters.at(1), 0, 1);
+  if (name == "LeakyRelu") return leaky_relu(x, parameters.at(0));
+  if (name == "Relu") return relu(x);
+  if (name == "Sigmoid") return sigmoid(x);
+  return name == "Tanh" ? tanh(x) : x;
+}
+
 Operators elementwise_operators() {
   using C = const Call&;
   return {

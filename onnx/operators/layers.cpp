@@ -28,6 +28,12 @@ Tensor general_product(const Call& call) {
   return result.to(product_dtype(call[0], call[1]));
 }
 
+Tensor fused_product(const Call& call) {
+  return activate(call.text("activation"), general_product(call),
+                  {static_cast<float>(call.real("activation_alpha", 0)),
+                   static_cast<float>(call.real("activation_beta", 0))});
+}
+
 Tensor einstein_sum(const Call& call) {
   Tensors operands = call.tensors();
   DType dtype = operands[0].dtype();
@@ -163,6 +169,21 @@ Tensor local_response_norm(const Call& call) {
 
 enum class Cell : std::uint8_t { rnn, gru, lstm };
 
+/// Only DynamicQuantizeLSTM has scales, after the inputs of an LSTM.
+constexpr int first_scale = 8;
+
+/// One direction's matrix [in, gates * hidden]: input 1 for the input's, and 2 for the state's.
+Tensor gate_weight(const Call& call, int input, int direction) {
+  const auto of = [&](int at) { return call[at].select(0, direction); };
+  if (!call.has(first_scale)) return of(input).T();
+  const int scale = first_scale + 2 * (input - 1);
+  return (of(input) - of(scale + 1)) * of(scale).to(float32);
+}
+
+Tensor gate_product(const Call& call, const Tensor& x, const Tensor& weight) {
+  return product(call.has(first_scale) ? dynamically_rounded(x) : x, weight);
+}
+
 /// One direction of a recurrent layer. Its state is float32.
 struct Recurrence {
   const Call& call;
@@ -180,15 +201,13 @@ struct Recurrence {
     if (call.has("activations"))
       name = call.attribute("activations").strings.at(direction * count + which);
     const double limit = call.real("clip", 0);
-    const Tensor y = call.has("clip") && is_clipped ? clamp(x, -limit, limit) : x;
-    if (name == "Relu") return relu(y);
-    return name == "Tanh" ? tanh(y) : sigmoid(y);
+    return onnx::activate(name, call.has("clip") && is_clipped ? clamp(x, -limit, limit) : x, {});
   }
 
   /// Takes the input's share of the gates, and gives the next hidden state and memory.
   std::pair<Tensor, Tensor> next(const Tensor& input) const {
     const std::int64_t size = hidden.size(1);
-    const Tensor recurrent = product(hidden, weight).to(float32) + bias;
+    const Tensor recurrent = gate_product(call, hidden, weight).to(float32) + bias;
     const auto gate = [&](int number) {
       return narrow(input, 1, number * size, size) + narrow(recurrent, 1, number * size, size);
     };
@@ -216,7 +235,7 @@ struct Recurrence {
 Tensors recur(const Call& call, Cell cell, int direction, bool is_reversed) {
   const bool is_batch_first = call.flag("layout");
   const Tensor x = is_batch_first ? call[0].transpose(0, 1) : call[0];
-  const Tensor weight = call[2].select(0, direction).T();
+  const Tensor weight = gate_weight(call, 2, direction);
   const auto initial = [&](int input) {
     if (!call.has(input)) return zeros({x.size(1), weight.size(0)}, float32, call.device());
     return call[input].select(is_batch_first ? 1 : 0, direction).to(float32);
@@ -224,7 +243,8 @@ Tensors recur(const Call& call, Cell cell, int direction, bool is_reversed) {
   const std::int64_t gates = weight.size(1);
   const Tensor biases = call.has(3) ? call[3].select(0, direction).to(float32)
                                     : zeros({2 * gates}, float32, call.device());
-  const Tensor inputs = product(x, call[1].select(0, direction).T()) + biases.slice(0, 0, gates);
+  const Tensor inputs =
+      gate_product(call, x, gate_weight(call, 1, direction)) + biases.slice(0, 0, gates);
   Recurrence state{
       call,       cell,      static_cast<std::size_t>(direction), weight, biases.slice(0, gates),
       initial(5), initial(6)};
@@ -255,7 +275,7 @@ Tensors recurrent_layer(const Call& call) {
   for (std::size_t at = 0; at < first.size(); ++at) {
     Tensor y = second.empty() ? first[at].unsqueeze(-3) : stack({first[at], second[at]}, -3);
     if (call.flag("layout")) y = movedim(y, -2, 0);
-    results.push_back(y.to(product_dtype(call[0], call[1])));
+    results.push_back(y.to(product_dtype(call[0], call[call.has(first_scale) ? 0 : 1])));
   }
   return results;
 }
@@ -265,10 +285,16 @@ Tensors recurrent_layer(const Call& call) {
 Operators layer_operators() {
   using C = const Call&;
   constexpr std::string_view last_axes = "axis epsilon stash_type=1";
+  constexpr std::string_view lstm =
+      "activations=Sigmoid|Tanh|Relu clip direction=forward|reverse|bidirectional hidden_size "
+      "input_forget=0 layout";
+  static const std::string fused = fmt::format(
+      "{}activation_alpha activation_beta alpha beta transA transB", activation_attribute);
   return {
       {"Einsum", "*", "equation", einstein_sum},
       {"Gemm", "ddd", "alpha beta transA transB", general_product},
       {"MatMul", "dd", "", [](C call) { return product(call[0], call[1]); }},
+      {"com.microsoft.FusedGemm", "ddd", fused, fused_product},
       {"com.microsoft.FusedMatMul", "dd", "alpha transA transB transBatchA=0 transBatchB=0",
        transposed_product},
 
@@ -291,10 +317,8 @@ Operators layer_operators() {
        "activations=Sigmoid|Tanh|Relu clip direction=forward|reverse|bidirectional hidden_size "
        "layout linear_before_reset",
        recurrent_layer<Cell::gru>},
-      {"LSTM", "dddddddd",
-       "activations=Sigmoid|Tanh|Relu clip direction=forward|reverse|bidirectional hidden_size "
-       "input_forget=0 layout",
-       recurrent_layer<Cell::lstm>},
+      {"LSTM", "dddddddd", lstm, recurrent_layer<Cell::lstm>},
+      {"com.microsoft.DynamicQuantizeLSTM", "dssdddddssss", lstm, recurrent_layer<Cell::lstm>},
       {"RNN", "dddddd",
        "activations=Sigmoid|Tanh|Relu clip direction=forward|reverse|bidirectional hidden_size "
        "layout",

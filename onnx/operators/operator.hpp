@@ -180,11 +180,22 @@ DType product_dtype(const Tensor& a, const Tensor& b);
 /// `matmul` in that dtype. Integers are multiplied exactly.
 Tensor product(const Tensor& a, const Tensor& b);
 
+/// The activation that ends a fused product or convolution of ONNX Runtime's.
+inline constexpr std::string_view activation_attribute =
+    "activation=Clip|HardSigmoid|LeakyRelu|Relu|Sigmoid|Tanh ";
+Tensor activate(std::string_view name, const Tensor& x, const std::vector<float>& parameters);
+
 inline constexpr std::string_view convolution_attributes =
     "auto_pad=NOTSET|VALID|SAME_UPPER|SAME_LOWER dilations group kernel_shape pads strides";
 /// Convolves floats as the attributes of Conv say.
 Tensor convolve(const Call& call, const Tensor& x, const Tensor& weight,
                 const OptionalTensor& bias);
+
+/// The float32 values of the bytes to which DynamicQuantizeLinear would round x.
+Tensor dynamically_rounded(const Tensor& x);
+
+/// The flag that `lower` sets on a node whose first input the file holds in 4 bits.
+inline constexpr const char* four_bit_attribute = "is_four_bit";
 
 /// The weight of a MatMulNBits: codes [out, blocks, block size], and the rest [out, blocks].
 struct BlockWeight {

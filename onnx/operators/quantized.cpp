@@ -44,8 +44,8 @@ Tensor dequantize_linear(const Call& call) {
   return y.to(call.dtype("output_dtype", call.value(1).dtype));
 }
 
-Tensors quantize_dynamically(const Call& call) {
-  const Tensor x = call[0].to(float32);
+Tensors quantize_dynamically(const Tensor& given) {
+  const Tensor x = given.to(float32);
   const Tensor least = minimum(min(x), 0);
   const Tensor span = maximum(max(x), 0) - least;
   const Tensor scale = where(span == 0, 1, span / 255);
@@ -66,13 +66,15 @@ Tensor centred(const Call& call, int codes, int zero_point, int axis) {
   return call.has(zero_point) ? x - per_slice(call[zero_point], axis, x.rank()) : x;
 }
 
+/// A difference of bytes has 9 bits, so TF32 holds it exactly, and tensor cores may be used.
+Tensor code_product(const Tensor& a, const Tensor& b) { return matmul(a, b, Precision::tf32); }
+
 Tensor exact_product(const Tensor& a, const Tensor& b) {
   Tensor total;
   for (std::int64_t first = 0; first < std::max<std::int64_t>(a.size(-1), 1);
        first += exact_terms) {
-    const Tensor part =
-        matmul(a.slice(-1, first, first + exact_terms),
-               b.slice(b.rank() > 1 ? -2 : 0, first, first + exact_terms), Precision::exact);
+    const Tensor part = code_product(a.slice(-1, first, first + exact_terms),
+                                     b.slice(b.rank() > 1 ? -2 : 0, first, first + exact_terms));
     total = first == 0 ? part.to(int32) : total + part.to(int32);
   }
   return total;
@@ -91,16 +93,15 @@ Tensor linear_product(const Call& call) {
 
 /// The result is rounded to a float, so its sum may be too.
 Tensor integer_product_to_float(const Call& call) {
-  Tensor y = matmul(centred(call, 0, 4, -2), centred(call, 1, 5, -1), Precision::exact);
+  Tensor y = code_product(centred(call, 0, 4, -2), centred(call, 1, 5, -1));
   if (!call.has(2)) return y;
   y = y * (per_slice(call[2], -2, 2) * per_slice(call[3], -1, 1));
   return (call.has(6) ? y + call[6] : y).to(call.value(2).dtype);
 }
 
 Tensor dynamic_product(const Call& call) {
-  const Tensors a = quantize_dynamically(call);
-  const Tensor sums =
-      matmul(a[0].to(float32) - a[2].to(float32), centred(call, 1, 3, -1), Precision::exact);
+  const Tensors a = quantize_dynamically(call[0]);
+  const Tensor sums = code_product(a[0].to(float32) - a[2].to(float32), centred(call, 1, 3, -1));
   const Tensor y = sums * (a[1] * per_slice(call[2], -1, 1));
   return call.has(4) ? y + call[4] : y;
 }
@@ -164,11 +165,16 @@ Tensor gather_blocks(const Call& call) {
   const std::int64_t bits = call.count("bits", 4);
   const std::int64_t block = call.count("block_size", 128);
   const auto rows = [&](int input) { return index(call[input], {flatten(call[1])}); };
-  const Tensor codes = unpack(rows(0), bits);
+  // A tensor of 4-bit integers is already unpacked, and its default zero point is zero.
+  const bool is_packed = !call.flag(four_bit_attribute);
+  const auto fields = [&](int input) {
+    return is_packed ? unpack(rows(input), bits) : rows(input).to(int32);
+  };
+  const Tensor codes = fields(0);
   const Tensor blocks =
       div(arange(codes.size(1), int32, call.device()), block, RoundingMode::trunc);
-  const Tensor centred_codes = call.has(3) ? codes - index_select(unpack(rows(3), bits), 1, blocks)
-                                           : codes - (1 << (bits - 1));
+  const Tensor centred_codes = call.has(3) ? codes - index_select(fields(3), 1, blocks)
+                                           : codes - (is_packed ? 1 << (bits - 1) : 0);
   Shape shape = call[1].shape();
   shape.push_back(codes.size(1));
   return (centred_codes * index_select(rows(2), 1, blocks)).reshape(shape);
@@ -180,6 +186,11 @@ Tensor packed_product(const Call& call) {
 }
 
 }  // namespace
+
+Tensor dynamically_rounded(const Tensor& x) {
+  const Tensors parts = quantize_dynamically(x);
+  return (parts[0].to(float32) - parts[2].to(float32)) * parts[1];
+}
 
 BlockWeight unpack_blocks(const Call& call) {
   const std::int64_t rows = call.count("N");
@@ -200,7 +211,8 @@ Operators quantized_operators() {
   return {
       {"ConvInteger", "dsss", convolution_attributes, integer_convolution, as_given},
       {"DequantizeLinear", "dss", "axis block_size output_dtype", dequantize_linear, as_given},
-      {"DynamicQuantizeLinear", "d", "", quantize_dynamically, as_given},
+      {"DynamicQuantizeLinear", "d", "", [](C call) { return quantize_dynamically(call[0]); },
+       as_given},
       {"MatMulInteger", "ddss", "", integer_product, as_given},
       {"QLinearConv", "dssssssss", convolution_attributes, linear_convolution, as_given},
       {"QLinearMatMul", "dssdssss", "", linear_product, as_given},

@@ -133,6 +133,12 @@ Tensor convolve_transposed(const Call& call) {
   return call.has(2) ? padded + along(call[2], 1, y.rank()) : padded;
 }
 
+Tensor fused_convolution(const Call& call) {
+  const Tensor y = convolve(call, call[0], call[1], call.optional(2));
+  return activate(call.text("activation"), call.has(3) ? y + call[3] : y,
+                  call.attribute("activation_params").floats);
+}
+
 Tensors causal_convolution(const Call& call) {
   const Tensor weight = call[1];
   const std::int64_t dilation = call.count("dilation", 1);
@@ -277,6 +283,8 @@ Operators window_operators() {
   static const std::string transposed = window + "group output_padding output_shape";
   static const std::string lp = window + "ceil_mode p";
   static const std::string greatest = window + "ceil_mode storage_order";
+  static const std::string fused =
+      fmt::format("{}activation_params {}", activation_attribute, convolution_attributes);
   return {
       {"AveragePool", "d", average, average_pool},
       {"CausalConvWithState", "dddd", "activation=none|silu|swish dilation", causal_convolution},
@@ -286,6 +294,7 @@ Operators window_operators() {
       {"ConvTranspose", "ddd", transposed, convolve_transposed},
       {"LpPool", "d", lp, lp_pool},
       {"MaxPool", "d", greatest, max_pool},
+      {"com.microsoft.FusedConv", "dddd", fused, fused_convolution},
   };
 }
 

@@ -1,10 +1,12 @@
 // PlanCache: the graph layer's plans, in terms of Tensor.
 #include <tenslet/compile.hpp>
+#include <tenslet/eager.hpp>
 
 #include "base/check.hpp"
 #include "graph/plan_store.hpp"
 #include "graph/trace.hpp"
 #include "tensor/checkpoint.hpp"
+#include "tensor/dispatch.hpp"
 #include "tensor/effect_recorder.hpp"
 #include "tensor/history.hpp"
 #include "tensor/state.hpp"
@@ -143,6 +145,11 @@ std::string PlanCache::dump(std::span<const Tensor> tensors, std::string_view ke
                             "dump: inside another compiled function, this one has no plan");
   Request request(tensors, key, body);
   return state_->plans.dump(request);
+}
+
+void run_eagerly(const std::function<void()>& work) {
+  const EagerScope eager;
+  work();
 }
 
 }  // namespace tenslet

@@ -90,6 +90,41 @@ def test_it_reads_the_device_only_where_a_size_depends_on_the_data(device, tmp_p
     assert downloads_of(model, feeds[0]) == 1
 
 
+def test_only_what_is_equal_is_computed_once(cpu, tmp_path):
+    text = """g (float[n, 4] x) => (float[n, 4] y, float[n, 4] noise) {
+        same = Identity(x)
+        a = MatMul(x, w)
+        b = MatMul(same, w)
+        c = MatMul(x, twin)
+        d = LeakyRelu<alpha = 0.5>(a)
+        e = LeakyRelu<alpha = 0.25>(b)
+        y = Sum(c, d, e)
+        first = RandomUniformLike(x)
+        second = RandomUniformLike(x)
+        noise = Sub(first, second)
+    }"""
+    w, feed = normal(4, 4), {"x": normal(3, 4)}
+    model = ts.onnx.load(write(tmp_path, text, {"w": w, "twin": w}))
+    assert model.state_dict().keys() == {"w", "twin"}
+    assert kernel_kinds(model, feed)["matmul"] == 2
+    results, p = model(feed), feed["x"] @ w
+    expected = np.where(p > 0, 3 * p, 1.75 * p)
+    np.testing.assert_allclose(results["y"].detach().numpy(), expected, 1e-5, 1e-5)
+    assert results["noise"].detach().numpy().any()
+
+
+def test_weights_may_be_constant_nodes(cpu, tmp_path):
+    text = """g (float[n, 2] x) => (float[n, 2] y) {
+        w = Constant<value = float[2, 2] {1, 2, 3, 4}>()
+        scale = Constant<value = float[1] {0.5}>()
+        p = MatMul(x, w)
+        y = Mul(p, scale)
+    }"""
+    path, feed = write(tmp_path, text), {"x": normal(3, 2)}
+    model = check_against_runtime(path, feed, tolerance=2e-3, dtype=ts.float16)
+    assert {name: x.dtype for name, x in model.named_parameters()} == {"w": ts.float16}
+
+
 def test_control_flow_and_functions(device, tmp_path):
     text = """g (float[3] x, int64 trips, float limit) => (float[3] y, float[n] sums, float[3] z) {
         yes = Constant<value = bool {1}>()
@@ -166,6 +201,20 @@ NONSENSE = {
 def test_a_graph_that_makes_no_sense(cpu, tmp_path, cause):
     with pytest.raises(ts.FileError, match=f"model.onnx: .*{cause}"):
         ts.onnx.load(write(tmp_path, NONSENSE[cause]))
+
+
+def test_a_large_argument_counts_in_each_call(cpu, tmp_path):
+    passing = [
+        function(
+            f"F{at} <v>",
+            f"a = local.F{at + 1}<v: string = @v>(x) y = local.F{at + 1}<v: string = @v>(a)",
+        )
+        for at in range(14)
+    ]
+    last = function("F14 <v>", "y = Einsum<equation: string = @v>(x)")
+    text = CALL.replace("F0", f'F0<v = "{" " * 2**20}">') + "".join(passing) + last
+    with pytest.raises(ts.FileError, match="come to more than"):
+        ts.onnx.load(write(tmp_path, text))
 
 
 def test_nodes_may_come_in_any_order(cpu, tmp_path):

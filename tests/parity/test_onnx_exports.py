@@ -85,10 +85,51 @@ def test_llama_gets_the_fused_kernels(device, tmp_path, dynamo):
     path, model = check_export(tmp_path, llama, feeds, None if dynamo else TEXT_AXES, dynamo=dynamo)
     kinds = kernel_kinds(model, feeds[0])
     assert (kinds["attention"], kinds["norm"]) == (2, 5)
-    if not dynamo:
-        # Spelled out, RoPE negates half of each query and key.
-        assert not any("negate" in kernel.operations for kernel in kernels_of(model, feeds[0]))
+    # Spelled out, RoPE negates half of each query and key.
+    assert not any("negate" in kernel.operations for kernel in kernels_of(model, feeds[0]))
     check_against_runtime(path, feeds[0], dtype=ts.float16, tolerance=4e-3)
+
+
+class WithPast(nn.Module):
+    """A decoder of one layer, whose KV cache goes in and comes out."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, ids, mask, positions, keys, values):
+        cache = transformers.DynamicCache()
+        cache.update(keys, values, 0)
+        logits = self.model(ids, mask, positions, past_key_values=cache).logits
+        return logits, cache.layers[0].keys, cache.layers[0].values
+
+
+@pytest.mark.parametrize("dynamo", [False, pytest.param(True, marks=thorough)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-5), (torch.float16, 4e-3)])
+def test_a_decoder_with_past_keys(device, tmp_path, dynamo, dtype, tolerance):
+    def feed(batch, length, past):
+        mask = torch.ones(batch, past + length, dtype=torch.int64)
+        mask[0, :2] = 0
+        positions = (mask.cumsum(1) - 1).clamp(min=0)[:, past:]
+        ids = torch.randint(50, (batch, length))
+        cache = {name: torch.randn(batch, 2, past, 8, dtype=dtype) for name in ("keys", "values")}
+        return {"ids": ids, "mask": mask, "positions": positions} | cache
+
+    config = transformers.LlamaConfig(**SIZES | {"num_hidden_layers": 1}, num_key_value_heads=2)
+    llama = transformers.LlamaForCausalLM(config).to(dtype)
+    with torch.no_grad():
+        # An exporter would merge weights that are equal.
+        for parameter in llama.parameters():
+            parameter += 0.05 * torch.randn_like(parameter)
+    feeds = [feed(2, 3, 5), feed(3, 6, 0), feed(1, 1, 9)]
+    axes = {name: {0: "batch", 1: "length"} for name in ("ids", "positions")}
+    axes |= {"mask": {0: "batch", 1: "total"}}
+    axes |= {name: {0: "batch", 2: "past"} for name in ("keys", "values")}
+    path = export(tmp_path, WithPast(llama), feeds[0], axes, dynamo=dynamo)
+    model = check_against_runtime(path, *feeds, tolerance=tolerance)
+    assert kernel_kinds(model, feeds[0])["attention"] == 1
+    # RoPE's frequencies are a buffer in PyTorch, and must not be trained here.
+    assert sum(x.numel() for x in model.parameters()) == llama.num_parameters()
 
 
 def test_t5(device, tmp_path):

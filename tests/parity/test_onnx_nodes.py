@@ -12,8 +12,10 @@ import tenslet as ts
 from onnx.backend.test.loader import load_model_tests
 
 LEAST_SHARE = 0.85
-# A GPU compiles kernels for each case, so by default it runs only this many, drawn by the seed.
-GPU_CASES = 40
+# A GPU compiles kernels for each case. So its cases form shards, which `pytest -n` runs at once,
+# and by default it runs only a few of each, drawn by the seed.
+SHARDS = 16
+SAMPLED_CASES = 3
 ORDINARY_TYPES = {*range(1, 14), onnx.TensorProto.BFLOAT16} - {onnx.TensorProto.STRING}
 
 
@@ -60,33 +62,41 @@ def run_case(case, path):
             check_output(case, results[info.name], as_array(expected))
 
 
-def test_node_cases(device, tmp_path):
-    chosen = cases()
-    assert len(chosen) > 1800
-    is_whole = device == "cpu" or os.environ.get("TENSLET_THOROUGH") == "1"
-    if not is_whole:
-        chosen = random.Random(os.environ.get("TENSLET_SEED", "0")).sample(chosen, GPU_CASES)
-
+def refusals(chosen, folder):
+    """Their causes, by the case's name. Every other case must pass."""
     refused, wrong = {}, {}
     for case in chosen:
         try:
-            run_case(case, tmp_path / "model.onnx")
+            run_case(case, folder / "model.onnx")
         except ts.UnsupportedError as error:
-            refused[case.name] = str(error).replace(str(tmp_path), "")
+            refused[case.name] = str(error).replace(str(folder), "")
         except (ts.Error, AssertionError) as error:
             wrong[case.name] = str(error)
-
-    def listed(causes):
-        return "\n".join(f"{name}: {' '.join(text.split())[:300]}" for name, text in causes.items())
-
-    passed = len(chosen) - len(refused) - len(wrong)
-    print(f"{listed(refused)}\n{device}: {passed} of {len(chosen)} pass")
     assert not wrong, listed(wrong)
-    if is_whole:
-        assert passed >= LEAST_SHARE * len(chosen)
-    if device != "cpu":
-        ts.set_default_device("cpu")
-        for case in chosen:
-            if case.name in refused:
-                with pytest.raises(ts.UnsupportedError):
-                    run_case(case, tmp_path / "model.onnx")
+    return refused
+
+
+def listed(causes):
+    return "\n".join(f"{name}: {' '.join(text.split())[:300]}" for name, text in causes.items())
+
+
+def test_node_cases(cpu, tmp_path):
+    assert len(cases()) > 1800
+    refused = refusals(cases(), tmp_path)
+    passed = len(cases()) - len(refused)
+    print(f"{listed(refused)}\n{passed} of {len(cases())} pass")
+    assert passed >= LEAST_SHARE * len(cases())
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_a_gpu_passes_the_same_cases(device, tmp_path, shard):
+    if device == "cpu":
+        pytest.skip("test_node_cases runs them on the CPU")
+    chosen = cases()[shard::SHARDS]
+    if os.environ.get("TENSLET_THOROUGH") != "1":
+        chosen = random.Random(os.environ.get("TENSLET_SEED", "0")).sample(chosen, SAMPLED_CASES)
+    refused = refusals(chosen, tmp_path)
+    ts.set_default_device("cpu")
+    assert refusals([case for case in chosen if case.name in refused], tmp_path).keys() == set(
+        refused
+    )

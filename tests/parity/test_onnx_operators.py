@@ -114,6 +114,23 @@ CASES = {
         "GatherBlockQuantized<block_size = 16>(a, b, c)",
         [codes(256, 9, 16), [3, -1], scales(9, 2)],
     ),
+    "conv": (
+        "y",
+        'FusedConv<activation = "Clip", activation_params = [-1.0, 2.0]>(a, b, c, d)',
+        [normal(2, 3, 5, 5), normal(4, 3, 3, 3), normal(4), normal(2, 4, 3, 3)],
+    ),
+    "gemm": (
+        "y",
+        'FusedGemm<activation = "LeakyRelu", activation_alpha = 0.3, transB = 1>(a, b, c)',
+        [X[0], X[1], normal(5)],
+    ),
+    "lstm": (
+        "y, v, w",
+        'DynamicQuantizeLSTM<hidden_size = 4, direction = "bidirectional">'
+        "(a, b, c, d, , , , , e, f, g, h)",
+        [normal(3, 1, 5), codes(128, 2, 5, 16), codes(128, 2, 4, 16), normal(2, 32)]
+        + [scales(2, 16), np.full((2, 16), 64, np.uint8), scales(2), ints(60, 70, dtype=np.uint8)],
+    ),
     "to-float": (
         "y",
         "MatMulIntegerToFloat(a, b, c, d, e, f)",
@@ -133,21 +150,29 @@ def test_runtime_operators(device, tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    ("bits", "columns", "has_zero_points", "are_halves"),
-    [(4, 64, True, True), (4, 64, False, True), (4, 96, True, False), (8, 80, True, True)],
+    ("bits", "columns", "has_zero_points", "are_halves", "level"),
+    [
+        (4, 64, True, True, 0),
+        (4, 64, False, True, 0),
+        (4, 96, True, False, 0),
+        (4, 96, True, False, 2),
+        (8, 80, True, True, 0),
+    ],
 )
-def test_block_quantized_products(device, tmp_path, bits, columns, has_zero_points, are_halves):
+def test_block_quantized_products(
+    device, tmp_path, bits, columns, has_zero_points, are_halves, level
+):
     skip_unless_thorough(device)
     blocks = -(-columns // 32)
     factors = scales(24 * blocks).astype(np.float16 if are_halves else np.float32)
     inputs = [normal(3, columns), codes(256, 24, blocks, 4 * bits), factors.astype(np.float32)]
     inputs += [codes(256, 24 * -(-blocks * bits // 8)), normal(24)]
-    sizes = f"K = {columns}, N = 24, bits = {bits}, block_size = 32"
+    sizes = f"K = {columns}, N = 24, bits = {bits}, block_size = 32, accuracy_level = {level}"
     node = f"y = com.microsoft.MatMulNBits<{sizes}>(a, b, c, {'d' * has_zero_points}, , e)"
     path, feed = write_nodes(tmp_path, node, inputs, weights="bcde")
     model = check_against_runtime(path, feed, tolerance=1e-2)
     is_packed = any("quantized" in kind for kind in kernel_kinds(model, feed))
-    assert is_packed == (bits == 4 and are_halves)
+    assert is_packed == (bits == 4 and (are_halves or level > 1))
     if not is_packed:
         check_against_runtime(path, feed)
 
@@ -190,7 +215,37 @@ def test_weights_of_four_bits(cpu, tmp_path):
     check_against_runtime(path, feed)
 
 
-def test_integer_products_are_exact(cpu, tmp_path):
+@pytest.mark.parametrize("has_zero_points", [False, True])
+@pytest.mark.parametrize(("kind", "least"), [("INT4", -8), ("UINT4", 0)])
+def test_a_table_of_four_bits(cpu, tmp_path, kind, least, has_zero_points):
+    inputs = f"w, a, b{', z' * has_zero_points}"
+    node = f"y = com.microsoft.GatherBlockQuantized<block_size = 16>({inputs})"
+    path, feed = write_nodes(tmp_path, node, [[2, 0], scales(3, 3)])
+    model = onnx.load(path)
+    for name, shape in ("w", (3, 48)), ("z", (3, 3)):
+        values = least + codes(16, *shape, dtype=np.int32).ravel()
+        data_type = getattr(onnx.TensorProto, kind)
+        model.graph.initializer.append(onnx.helper.make_tensor(name, data_type, shape, values))
+    onnx.save(model, path)
+    check_against_runtime(path, feed)
+
+
+def test_packed_heads_equal_separate_ones(cpu, tmp_path):
+    parts = [normal(2, 5, 16) for _ in "qkv"]
+    heads = [x.reshape(2, 5, 2, 8) for x in parts]
+
+    def attend(names, *inputs):
+        node = f"y = com.microsoft.MultiHeadAttention<num_heads = 2>({names})"
+        path, feed = write_nodes(tmp_path, node, inputs)
+        return ts.onnx.load(path)(feed)["y"].numpy()
+
+    expected = attend("a, b, c", *parts)
+    np.testing.assert_allclose(attend("a", np.stack(heads, 3)), expected, 0, 1e-6)
+    np.testing.assert_allclose(attend("a, b", parts[0], np.stack(heads[1:], 3)), expected, 0, 1e-6)
+
+
+def test_integer_products_are_exact(device, tmp_path):
+    skip_unless_thorough(device)
     nodes = "p = MatMulInteger(a, b) q = Mod(p, c) y = Cast<to = 1>(q)"
     inputs = [255 - codes(3, 2, 3000), 255 - codes(3, 3000, 4), np.int32(1000)]
     check_against_runtime(*write_nodes(tmp_path, nodes, inputs), tolerance=0)
@@ -213,6 +268,8 @@ ATTENTION = (
 )
 MASKED = """zero = Constant<value_float = 0.0>() low = Constant<value_float = -3e38>()
     bias = Where(e, {}, {}) """ + ATTENTION.format(3).replace("(e,", "(bias,")
+HIDDEN = """low = Constant<value_float = -3e38>() s = {} t = {} u = {}
+    p = Softmax<axis = 3>(u) y = MatMul(p, c)"""
 HEADS = [normal(2, 3, 5, 4), normal(2, 3, 4, 5), normal(2, 3, 5, 4)]
 HALF = np.float32(0.5)
 PADDING = np.where(ints([[[1, 1, 0, 0, 0]]], [[[0] * 5]]), 0, np.finfo(np.float32).min)
@@ -232,6 +289,23 @@ LOOKALIKES = {
             ("by-query", ("zero", "low"), np.tri(5, k=-1, dtype=bool)),
         )
     },
+    "attention-causal-then-padding": (
+        HIDDEN.format("MatMul(a, b)", "Where(e, s, low)", "Add(t, f)"),
+        [*HEADS, HALF, np.tri(5, dtype=bool), PADDING[..., ::-1].copy()],
+        True,
+    ),
+    "attention-bias-then-mask": (
+        HIDDEN.format("MatMul(a, b)", "Add(s, f)", "Where(e, low, t)"),
+        [*HEADS, HALF, PADDING != 0, normal(3, 5, 5)],
+        True,
+    ),
+    "attention-two-biases": (
+        HIDDEN.format(
+            "com.microsoft.FusedMatMul<alpha = 0.3, transB = 1>(a, c)", "Add(s, e)", "Add(t, f)"
+        ),
+        [*HEADS, HALF, normal(3, 5, 5), PADDING],
+        True,
+    ),
     "attention-over-queries": (ATTENTION.format(2), [*HEADS, HALF, normal(5, 5)], False),
     "attention-key-factors": (ATTENTION.format(3), [*HEADS, normal(5), normal(5, 5)], False),
     "attention-wider-bias": (ATTENTION.format(-1), [*HEADS, HALF, normal(2, 1, 1, 5, 5)], False),
@@ -246,6 +320,22 @@ def test_patterns_change_no_value(device, tmp_path, name, opset):
     path, feed = write_nodes(tmp_path, nodes, inputs, weights="d", opset=opset)
     kinds = kernel_kinds(check_against_runtime(path, feed), feed)
     assert (name.split("-")[0] in kinds) == is_fused
+
+
+def test_rope_takes_tables_whose_halves_differ(cpu, tmp_path):
+    nodes = """low = Slice(a, d, e, g) high = Slice(a, e, f, g) minus = Neg(high)
+        turned = Concat<axis = -1>(minus, low) p = Mul(a, b) q = Mul(turned, c) y = Add(p, q)"""
+    inputs = [X, normal(5, 32), normal(5, 32), [0], [16], [99], [-1]]
+    path, feed = write_nodes(tmp_path, nodes, inputs, weights="bcdefg")
+    model = check_against_runtime(path, feed)
+    assert kernel_kinds(model, feed).total() == 1
+    assert not model.parameters()
+
+
+def test_a_folded_mask_is_no_parameter(cpu, tmp_path):
+    for bias, names in (PADDING, []), (normal(5, 5), ["e"]):
+        path, feed = write_nodes(tmp_path, ATTENTION.format(3), [*HEADS, HALF, bias], weights="de")
+        assert list(dict(check_against_runtime(path, feed).named_parameters())) == names
 
 
 def test_an_index_out_of_range_is_an_error(device, tmp_path):
