@@ -9,6 +9,7 @@
 #include <memory>
 #include <string>
 
+#include <tenslet/numerics.hpp>
 #include <tenslet/onnx.hpp>
 #include <tenslet/profile.hpp>
 #include <tenslet/stream.hpp>
@@ -62,6 +63,14 @@ TensorFile tensor_file(const std::string& argument, const Infos& infos) {
                                fmt::join(names, ", ")));
 }
 
+/// NumPy's integers are int64 by default, and the model's cast to narrower ones would wrap.
+void check_range(const Tensor& x, const onnx::ValueInfo& info) {
+  if (!is_integer(x.dtype()) || !is_integer(info.dtype)) return;
+  if (equal(x.to(info.dtype).to(int64), x.to(int64))) return;
+  throw ArgumentError(fmt::format("the input {} has a value that {} cannot hold", info.name,
+                                  to_string(info.dtype)));
+}
+
 NamedTensors read_inputs(const std::vector<std::string>& arguments, const onnx::Model& model) {
   NamedTensors inputs;
   for (const std::string& argument : arguments) {
@@ -71,6 +80,9 @@ NamedTensors read_inputs(const std::vector<std::string>& arguments, const onnx::
     inputs.merge(more);
     if (!more.empty())
       throw UsageError(fmt::format("the input {} is given twice", more.begin()->first));
+  }
+  for (const onnx::ValueInfo& info : model.inputs()) {
+    if (inputs.contains(info.name)) check_range(inputs.at(info.name), info);
   }
   return inputs;
 }

@@ -198,7 +198,9 @@ Tensors Interpreter::run(const Tensors& inputs, bool is_compiled) const {
   const Frame top{.device = device(), .is_compiled = is_compiled};
   Tensors outputs;
   for (const Value& value : run_graph(program.graph, {inputs.begin(), inputs.end()}, top)) {
-    outputs.push_back(value.on(top.device).to(program.outputs[outputs.size()].dtype).contiguous());
+    const std::size_t at = outputs.size();
+    const Tensor y = value.on(top.device).to(program.outputs[at].dtype).contiguous();
+    outputs.push_back(definition_->is_output_aliased[at] ? y.clone() : y);
   }
   return outputs;
 }

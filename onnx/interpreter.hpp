@@ -28,6 +28,8 @@ struct Definition {
   std::unordered_map<Id, Value> constants;
   /// The names under which the module has the others.
   std::map<Id, std::string> members;
+  /// The outputs that the caller gets copies of.
+  std::vector<bool> is_output_aliased;
 };
 
 /// An empty buffer that follows the module from device to device, even if it has no weights.

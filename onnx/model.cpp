@@ -53,13 +53,30 @@ struct Uses {
   }
 };
 
-/// The name in the file, unless a module could not have it.
-std::string member_name(const std::string& given, Id id, std::set<std::string>& taken) {
-  const bool has_empty_part = fmt::format(".{}.", given).find("..") != std::string::npos;
-  std::string name = has_empty_part ? fmt::format("constant_{}", id) : given;
-  while (!taken.insert(name).second) name += fmt::format("_{}", id);
-  return name;
-}
+/// Names for a module's members, of which none may be a dotted prefix of another.
+class MemberNames {
+ public:
+  /// The name in the file, unless a module could not have it.
+  std::string take(const std::string& given, Id id) {
+    const bool has_empty_part = fmt::format(".{}.", given).find("..") != std::string::npos;
+    std::string name = has_empty_part ? fmt::format("constant_{}", id) : given;
+    if (!is_free(name)) std::ranges::replace(name, '.', '_');
+    while (!is_free(name)) name += fmt::format("_{}", id);
+    taken_.insert(name + '.');
+    return name;
+  }
+
+ private:
+  bool is_free(const std::string& name) const {
+    const std::string path = name + '.';
+    const auto next = taken_.lower_bound(path);
+    if (next != taken_.end() && next->starts_with(path)) return false;
+    return next == taken_.begin() || !path.starts_with(*std::prev(next));
+  }
+
+  /// Each ends in a dot, and none starts with another, so only a neighbour can conflict.
+  std::set<std::string> taken_{std::string(device_marker) + '.'};
+};
 
 /// With a dtype, a float that is not a weight is float32, which holds any half exactly.
 Tensor as_float32(const Tensor& x, const LoadOptions& options) {
@@ -73,7 +90,7 @@ bool is_mask(const Array& bias) {
 
 void place_initializers(Definition& definition, nn::Module& module, const LoadOptions& options) {
   const Uses uses(definition.program);
-  std::set<std::string> taken{device_marker};
+  MemberNames names;
   for (const auto& [id, initializer] : std::exchange(definition.program.initializers, {})) {
     if (!uses.read.contains(id)) continue;
     const Array array = initializer.read();
@@ -85,7 +102,7 @@ void place_initializers(Definition& definition, nn::Module& module, const LoadOp
       definition.constants[id] = Array::of(as_float32(array.upload("cpu"), options));
       continue;
     }
-    const std::string name = definition.members[id] = member_name(initializer.name, id, taken);
+    const std::string name = definition.members[id] = names.take(initializer.name, id);
     const Tensor tensor = array.upload(options.device);
     if (!is_weight) {
       module.add_buffer(name, as_float32(tensor, options), !initializer.name.empty());
@@ -95,6 +112,25 @@ void place_initializers(Definition& definition, nn::Module& module, const LoadOp
       module.add_parameter(name, tensor.to(options.dtype.value_or(array.dtype)));
     }
   }
+}
+
+/// The outputs that may be views of a weight or of an earlier output, which a write would change.
+std::vector<bool> aliased_outputs(const Definition& definition) {
+  const Graph& graph = definition.program.graph;
+  std::unordered_map<Id, Id> bases;
+  const auto base_of = [&](Id id) { return bases.contains(id) ? bases.at(id) : id; };
+  for (const Node& node : graph.nodes) {
+    if (node.op->kind != Kind::movement || node.op->input(0) != Input::data || node.inputs.empty())
+      continue;
+    for (const Id output : node.outputs) bases[output] = base_of(node.inputs[0]);
+  }
+  std::set<Id> seen;
+  std::vector<bool> is_aliased;
+  for (const Id output : graph.outputs) {
+    const Id base = base_of(output);
+    is_aliased.push_back(!seen.insert(base).second || definition.members.contains(base));
+  }
+  return is_aliased;
 }
 
 bool fits(const Tensor& x, const ValueInfo& info) {
@@ -166,6 +202,7 @@ Model::Model(const std::filesystem::path& path, const LoadOptions& options) {
     eliminate_common_subexpressions(definition->program);
     fuse_patterns(definition->program, options.dtype.value_or(float32) != float32);
     place_initializers(*definition, *this, options);
+    definition->is_output_aliased = aliased_outputs(*definition);
   } catch (const ArgumentError& error) {
     fail<FileError>("{}: {}", path.string(), error.what());
   } catch (const std::filesystem::filesystem_error& error) {

@@ -13,14 +13,18 @@ namespace {
 using onnx::Model;
 using onnx::ValueInfo;
 
-/// An array of the declared dtype keeps it, where `tenslet.tensor` would narrow it.
+/// An array of the declared dtype keeps it, where `tenslet.tensor` would narrow it. One of other
+/// integers is converted here, where a value that does not fit is an error.
 Tensor as_input(const Model& model, const std::string& name, const nb::object& value) {
   if (nb::isinstance<Tensor>(value)) return nb::cast<Tensor>(value);
-  const std::string given = nb::str(nb::getattr(value, "dtype", nb::none())).c_str();
+  std::string given = nb::str(nb::getattr(value, "dtype", nb::none())).c_str();
+  given.erase(0, given.rfind('.') + 1);
+  const bool has_integers = given.starts_with("int") || given.starts_with("uint");
   std::optional<DType> dtype;
   for (const ValueInfo& info : model.inputs()) {
-    if (info.name == name && given.substr(given.rfind('.') + 1) == to_string(info.dtype))
-      dtype = info.dtype;
+    const bool is_same_kind =
+        is_integer(info.dtype) ? has_integers : given == to_string(info.dtype);
+    if (info.name == name && is_same_kind) dtype = info.dtype;
   }
   return nb::cast<Tensor>(
       nb::module_::import_("tenslet").attr("tensor")(value, dtype, model.device()));

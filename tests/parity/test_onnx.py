@@ -55,6 +55,41 @@ def test_a_replay_follows_the_module(device, tmp_path, weights):
         list(threads.map(check, [model] * 6, [2] * 6))
 
 
+def test_writing_to_an_output_changes_nothing_else(cpu, tmp_path):
+    text = """g (float[2] x) => (float[2, 1] weight, float[2] y, float[2] z) {
+        weight = Flatten(w)
+        y = Add(x, w)
+        z = Add(x, w)
+    }"""
+    ones = np.ones(2, np.float32)
+    model = ts.onnx.load(write(tmp_path, text, {"w": ones}))
+    with ts.no_grad():
+        for _ in range(2):
+            results = model({"x": ones})
+            results["weight"] += 1
+            results["y"] += 1
+            assert results["z"].tolist() == [2, 2]
+
+
+def test_a_weights_name_may_start_with_anothers(cpu, tmp_path):
+    names = ["a", "a.b", "c.d", "c", "a_b", "e.", "_device.f"]
+    listed = ", ".join(f'"{name}"' for name in names)
+    text = f"g (float[2] x) => (float[2] y) {{ y = Sum(x, {listed}) }}"
+    path = write(tmp_path, text, {name: normal(2) for name in names})
+    assert len(check_against_runtime(path, {"x": normal(2)}).state_dict()) == len(names)
+
+
+def test_integers_that_do_not_fit_are_refused(cpu, tmp_path):
+    model = ts.onnx.load(write(tmp_path, "g (uint8[2] x) => (uint8[2] y) { y = Identity(x) }"))
+    assert model({"x": np.array([0, 255])})["y"].tolist() == [0, 255]
+    with pytest.raises(ts.ArgumentError, match="cannot hold"):
+        model({"x": np.array([0, 300])})
+    for last, code in (255, 0), (300, 1):
+        np.save(tmp_path / "x.npy", np.array([0, last]))
+        done = run(tmp_path, "model.onnx", "-i", "x.npy")
+        assert (done.returncode, "cannot hold" in done.stderr) == (code, code == 1)
+
+
 def downloads_of(model, feed):
     tensors = {name: ts.tensor(values) for name, values in feed.items()}
     model(tensors)
@@ -262,7 +297,9 @@ def test_external_weights_stay_in_the_folder(cpu, tmp_path, weights):
     (tmp_path / "outside").write_bytes(data)
     (folder / "link").symlink_to(tmp_path / "outside")
     (folder / "short").write_bytes(data[:-1])
-    causes = dict.fromkeys(["../outside", str(tmp_path / "outside"), "link"], "outside its folder")
+    (folder / "parent").symlink_to(tmp_path)
+    leaving = ["../outside", str(tmp_path / "outside"), "link", "parent/outside"]
+    causes = dict.fromkeys(leaving, "outside its folder")
     for location, cause in (causes | {"short": "cut short", "gone": "No such file"}).items():
         model = onnx.load(path, load_external_data=False)
         for tensor in model.graph.initializer:
