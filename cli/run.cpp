@@ -7,6 +7,7 @@
 #include <cctype>
 #include <filesystem>
 #include <memory>
+#include <set>
 #include <string>
 
 #include <tenslet/numerics.hpp>
@@ -141,9 +142,10 @@ void report_profile(const Profile& result, Json* report) {
 
 void run_model(const Arguments& arguments, const onnx::Model& model, Json* report) {
   std::vector<TensorFile> files;
+  std::set<std::filesystem::path> targets;
   for (const std::string& argument : arguments.outputs) {
     check_writable(files.emplace_back(tensor_file(argument, model.outputs())).path);
-    if (std::ranges::count(files, files.back().path, &TensorFile::path) > 1) {
+    if (!targets.insert(weakly_canonical(absolute(files.back().path))).second) {
       throw UsageError(fmt::format("--out names {} twice", files.back().path.string()));
     }
   }

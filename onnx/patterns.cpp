@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <set>
 #include <unordered_map>
 
 #include <tenslet/numerics.hpp>
@@ -354,6 +355,22 @@ void keep_floats(Node& node) {
     set(node, "keeps_floats", {.ints = {1}});
 }
 
+/// Integer products are computed in floats, so codes that only they read need not become bytes.
+void keep_float_codes(Graph& graph) {
+  std::set<Id> needed(graph.outputs.begin(), graph.outputs.end());
+  for (const Node& node : graph.nodes) {
+    const std::string_view name = node.op->name;
+    if (name == "ConvInteger" || name == "MatMulInteger" || name.ends_with("MatMulIntegerToFloat"))
+      continue;
+    for (const Id id : node.reads()) needed.insert(id);
+  }
+  for (Node& node : graph.nodes) {
+    if (node.op->name != "DynamicQuantizeLinear" || node.outputs.size() != 3) continue;
+    if (needed.contains(node.outputs[0]) || needed.contains(node.outputs[2])) continue;
+    set(node, "keeps_floats", {.ints = {1}});
+  }
+}
+
 }  // namespace
 
 void fuse_patterns(Program& program, bool is_half) {
@@ -374,6 +391,7 @@ void fuse_patterns(Program& program, bool is_half) {
       if (is_half && !has_halves) keep_floats(node);
     }
     for (const auto& [pattern, rewrite] : rules) Fuser(program, graph).apply(pattern, rewrite);
+    keep_float_codes(graph);
   });
 }
 

@@ -44,13 +44,20 @@ Tensor dequantize_linear(const Call& call) {
   return y.to(call.dtype("output_dtype", call.value(1).dtype));
 }
 
+/// The codes, their scale and their zero point, all as float32.
 Tensors quantize_dynamically(const Tensor& given) {
   const Tensor x = given.to(float32);
   const Tensor least = minimum(min(x), 0);
   const Tensor span = maximum(max(x), 0) - least;
   const Tensor scale = where(span == 0, 1, span / 255);
   const Tensor zero_point = round(clamp(-least / scale, 0, 255));
-  return {to_codes(x / scale, zero_point, uint8), scale, zero_point.to(uint8)};
+  return {clamp(round(x / scale) + zero_point, 0, 255), scale, zero_point};
+}
+
+Tensors dynamic_quantize_linear(const Call& call) {
+  const Tensors parts = quantize_dynamically(call[0]);
+  const DType dtype = call.flag("keeps_floats") ? float32 : uint8;
+  return {parts[0].to(dtype), parts[1], parts[2].to(dtype)};
 }
 
 /// A vector belongs to `axis`. Anything else broadcasts as it is.
@@ -101,7 +108,7 @@ Tensor integer_product_to_float(const Call& call) {
 
 Tensor dynamic_product(const Call& call) {
   const Tensors a = quantize_dynamically(call[0]);
-  const Tensor sums = code_product(a[0].to(float32) - a[2].to(float32), centred(call, 1, 3, -1));
+  const Tensor sums = code_product(a[0] - a[2], centred(call, 1, 3, -1));
   const Tensor y = sums * (a[1] * per_slice(call[2], -1, 1));
   return call.has(4) ? y + call[4] : y;
 }
@@ -189,7 +196,7 @@ Tensor packed_product(const Call& call) {
 
 Tensor dynamically_rounded(const Tensor& x) {
   const Tensors parts = quantize_dynamically(x);
-  return (parts[0].to(float32) - parts[2].to(float32)) * parts[1];
+  return (parts[0] - parts[2]) * parts[1];
 }
 
 BlockWeight unpack_blocks(const Call& call) {
@@ -211,8 +218,7 @@ Operators quantized_operators() {
   return {
       {"ConvInteger", "dsss", convolution_attributes, integer_convolution, as_given},
       {"DequantizeLinear", "dss", "axis block_size output_dtype", dequantize_linear, as_given},
-      {"DynamicQuantizeLinear", "d", "", [](C call) { return quantize_dynamically(call[0]); },
-       as_given},
+      {"DynamicQuantizeLinear", "d", "", dynamic_quantize_linear, as_given},
       {"MatMulInteger", "ddss", "", integer_product, as_given},
       {"QLinearConv", "dssssssss", convolution_attributes, linear_convolution, as_given},
       {"QLinearMatMul", "dssdssss", "", linear_product, as_given},

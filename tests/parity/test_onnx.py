@@ -342,6 +342,7 @@ def test_the_command(tmp_path, weights):
         (["-i", "objects.npy"], 1, "objects.npy: it must hold"),
         (["-i", "short.npy"], 1, "short.npy"),
         (["-i", "in.safetensors", "-i", "columns.npy"], 2, "given twice"),
+        (["-i", "in.safetensors", "-o", "./a.npy"], 2, "a.npy twice"),
         (["-i", "in.csv"], 2, ".safetensors and .npy"),
     ):
         failed = run(tmp_path, "model.onnx", "-o", "a.npy", *arguments)

@@ -7,7 +7,7 @@ import onnx
 import pytest
 import tenslet as ts
 import torch
-from onnx_files import HEADER, check_against_runtime, kernel_kinds, normal, write
+from onnx_files import HEADER, check_against_runtime, kernel_kinds, kernels_of, normal, write
 from onnxruntime import quantization
 from twins import skip_unless_thorough
 
@@ -201,6 +201,16 @@ def test_a_statically_quantized_network(device, tmp_path, form):
     )
     # A tie may round to the next of the result's 256 steps.
     check_against_runtime(path, *feeds, tolerance=1e-2)
+
+
+@pytest.mark.parametrize("outputs", ["y", "yz"])
+def test_dynamic_codes_become_bytes_only_if_they_are_read(device, tmp_path, outputs):
+    skip_unless_thorough(device)
+    nodes = """q, scale, zero = DynamicQuantizeLinear(a) p = MatMulInteger(q, b, zero)
+        sums = Cast<to = 1>(p) y = Mul(sums, scale) twice = Add(q, q) z = Cast<to = 1>(twice)"""
+    path, feed = write_nodes(tmp_path, nodes, [X, codes(128, 32, 6)], outputs, weights="b")
+    kernels = kernels_of(check_against_runtime(path, feed), feed)
+    assert any("uint8 [2, 5, 32]" in kernel.shapes for kernel in kernels) == ("z" in outputs)
 
 
 def test_weights_of_four_bits(cpu, tmp_path):
