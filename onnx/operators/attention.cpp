@@ -286,7 +286,7 @@ Tensor restored_rope(const Call& call) {
     return call[input].rank() > 0 && call[input].size(-1) == x.size(-1);
   };
   const bool is_usual = is_table(1) && is_table(2) && x.size(-1) == 2 * half &&
-                        call.integer(4) == half && call.integer(5) == half &&
+                        call.integer(4) == half && call.ints(5) == Ints{half} &&
                         call.integer(6) >= 2 * half && is_last(call.integer(7)) &&
                         is_last(call.integer(8)) && is_last(call.integer("axis"));
   if (!is_usual) return x * call[1] + call[3] * call[2];
