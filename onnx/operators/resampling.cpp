@@ -206,13 +206,24 @@ Tensor fourier(const Tensor& x, std::int64_t length, std::int64_t bins, bool is_
   return unflatten(is_inverse ? y / length : y, -1, {bins, 2}).to(x.dtype());
 }
 
+/// The real signal [..., length, 1] whose spectrum starts with these bins.
+Tensor inverse_real_fourier(const Tensor& spectrum, std::int64_t length) {
+  expect(length > 0, "a positive length");
+  const Tensor x = spectrum.slice(-2, 0, length / 2 + 1);
+  const Tensor bins = arange(x.size(-2), int64, x.device()).unsqueeze(1);
+  // Each bin but the first and the middle one also stands for its conjugate.
+  const Tensor doubled = where((bins == 0) | (2 * bins == length), x, 2 * x);
+  return fourier(doubled, length, length, true).slice(-1, 0, 1);
+}
+
 Tensor dft(const Call& call) {
   const std::int64_t given =
       call.has(2) ? call.integer(2) : call.integer("axis", call.opset() < 20 ? 1 : -2);
   const int axis = checked_axis(given, call[0].rank());
   const Tensor x = movedim(call[0], axis, -2);
   if (call.flag("onesided") && call.flag("inverse")) {
-    fail<UnsupportedError>("an inverse transform that is onesided is not supported");
+    const std::int64_t samples = call.has(1) ? call.integer(1) : 2 * (x.size(-2) - 1);
+    return movedim(inverse_real_fourier(x, samples), -2, axis);
   }
   const std::int64_t length = call.has(1) ? call.integer(1) : x.size(-2);
   const std::int64_t bins = call.flag("onesided") ? length / 2 + 1 : length;

@@ -270,6 +270,15 @@ def test_recurrent_layers_with_lengths(cpu, tmp_path, cell, gates):
     check_against_runtime(*write_nodes(tmp_path, nodes, inputs, "yz"))
 
 
+@pytest.mark.parametrize("length", [None, 7, 9, 12])
+def test_the_inverse_of_a_real_transform(cpu, tmp_path, length):
+    inputs = [normal(2, 5, 2)] + [np.int64(length or 0)] * bool(length)
+    node = f"y = DFT<inverse = 1, onesided = 1>(a{', b' * bool(length)})"
+    path, feed = write_nodes(tmp_path, node, inputs)
+    expected = np.fft.irfft(inputs[0] @ [1, 1j], length)[..., None]
+    np.testing.assert_allclose(ts.onnx.load(path)(feed)["y"].numpy(), expected, 0, 1e-6)
+
+
 NORM = """m = ReduceMean<axes = [{}]>(a) u = Sub(a, m) s = Mul(u, u) v = ReduceMean<axes = [{}]>(s)
     eps = Constant<value_float = 0.1>() t = Add(v, eps) r = Sqrt(t) n = Div(u, r) w = Mul(n, b)
     y = Add(w, c)"""
