@@ -175,6 +175,14 @@ class Fuser {
                 .inputs = {given[0], given[1], absent, absent, given[2], given[3]}};
   }
 
+  /// PyTorch's older exporter widens to float64 to look for infinities.
+  std::optional<Node> infinity_test(const Captures& captures) const {
+    if (target_of(source(captures, "cast")) != float64) return {};
+    Node node = replacement("IsInf", captures, {"x"});
+    node.attributes = source(captures, "test").attributes;
+    return node;
+  }
+
  private:
   const Node& source(const Captures& captures, std::string_view name) const {
     return *producers_.at(captures.at(name));
@@ -379,6 +387,7 @@ void fuse_patterns(Program& program, bool is_half) {
       {gelu_pattern(), &Fuser::gelu},
       {op("Sub", {"x", op("Log", {op("ReduceSum", {op("Exp", {"x"})}, "sum")})}),
        &Fuser::log_softmax},
+      {op("IsInf", {op("Cast", {"x"}, "cast")}, "test"), &Fuser::infinity_test},
       {rope_pattern(), &Fuser::rope},
       {attention_pattern(), &Fuser::attention},
       {op("Cast", {op("MatMulInteger", {"a"}, "product")}, "cast"), &Fuser::integer_product}};

@@ -351,6 +351,12 @@ def test_rope_takes_tables_whose_halves_differ(cpu, tmp_path):
     assert not model.parameters()
 
 
+@pytest.mark.parametrize("values", [np.float32([1, np.inf, -np.inf, np.nan]), ints(1, 2)])
+def test_infinities_are_found_without_float64(cpu, tmp_path, values):
+    nodes = "b = Cast<to = 11>(a) c = IsInf<detect_negative = 0>(b) y = Cast<to = 1>(c)"
+    check_against_runtime(*write_nodes(tmp_path, nodes, [values]))
+
+
 def test_a_folded_mask_is_no_parameter(cpu, tmp_path):
     for bias, names in (PADDING, []), (normal(5, 5), ["e"]):
         path, feed = write_nodes(tmp_path, ATTENTION.format(3), [*HEADS, HALF, bias], weights="de")
