@@ -15,6 +15,7 @@
 #include <tenslet/compile.hpp>
 #include <tenslet/module.hpp>
 
+#include "folder.hpp"
 #include "operators/operator.hpp"
 
 namespace tenslet::onnx {
@@ -27,6 +28,8 @@ struct Definition {
   std::unordered_map<Id, Value> constants;
   /// The names under which the module has the others.
   std::map<Id, std::string> members;
+  /// The outputs that the caller gets copies of.
+  std::vector<bool> is_output_aliased;
 };
 
 /// An empty buffer that follows the module from device to device, even if it has no weights.
@@ -65,8 +68,7 @@ class Interpreter {
   bool ends_stretch(const Frame& frame) const;
   static void advance(Frame& frame, Values results);
 
-  void fold(Frame& frame) const;
-  void step(Frame& frame) const;
+  void step(Frame& frame, ConstantFolder& folder) const;
   void run_stretch(Frame& frame) const;
   void replay_stretch(Frame& frame) const;
   Values run_graph(const Graph& graph, const Values& inputs, const Frame& outer) const;

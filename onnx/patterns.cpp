@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <set>
 #include <unordered_map>
 
 #include <tenslet/numerics.hpp>
@@ -42,8 +43,7 @@ Pattern either(Patterns alternatives, std::string_view capture = {}) {
   return op({}, alternatives, capture);
 }
 
-/// `x`, or `name` of x and perhaps another input.
-Pattern maybe(std::string_view name, const Pattern& x) { return either({op(name, {x}), x}); }
+/// `name` of x and another input, or else x.
 Pattern maybe(std::string_view name, const Pattern& x, const Pattern& other) {
   return either({op(name, {x, other}), x});
 }
@@ -134,13 +134,19 @@ class Fuser {
     if (captures.contains("keys") &&
         listed(source(captures, "transposed"), "perm") != Ints{0, 2, 1})
       return {};
-    for (const std::string_view cast : {"wide", "narrow", "again"}) {
+    for (const std::string_view cast : {"widened", "wide", "narrow", "again"}) {
       if (captures.contains(cast) && !is_real(target_of(source(captures, cast)))) return {};
     }
     Node node = replacement("tenslet.Attention", captures,
-                            {"q", "k", "v", "bias", "mask", "fill", "q factor", "k factor",
-                             "factor", "divisor", "keys", "folded"});
+                            {"q", "k", "v", "bias", "mask", "fill", "last bias", "q factor",
+                             "k factor", "factor", "divisor", "keys", "folded"});
     node.attributes = softmax.attributes;
+    if (captures.contains("fused")) {
+      const Call product(source(captures, "fused"), {}, "cpu");
+      if (product.flag("transA") || !(product.real("alpha", 1) > 0)) return {};
+      const Attributes& options = source(captures, "fused").attributes;
+      node.attributes.insert(options.begin(), options.end());
+    }
     node.opset = softmax.opset;
     set(node, "mask_keeps", {.ints = {captures.contains("keeps")}});
     set(node, "zeroes_nan", {.ints = {captures.contains("zeroed")}});
@@ -149,23 +155,11 @@ class Fuser {
 
   std::optional<Node> rope(const Captures& captures) const {
     const Node& halves = source(captures, "turned");
-    const auto is_doubled = [&](std::string_view angles) {
-      const Node& node = source(captures, angles);
-      return node.inputs.size() == 2 && listed(node, "axis") == Ints{-1};
-    };
     const auto has_unit_step = [&](std::string_view slice) {
       const Ids& inputs = source(captures, slice).inputs;
       return inputs.size() < 5 || inputs[4] == absent || scalar(inputs[4]) == 1.0;
     };
-    for (const std::string_view name : {"cos axis", "sin axis"}) {
-      if (scalar(captured(captures, name)) != 1.0) return {};
-    }
-    for (const std::string_view name : {"cos factor", "sin factor"}) {
-      if (captures.contains(name) && !scalar(captures.at(name))) return {};
-    }
-    if (halves.inputs.size() != 2 || !is_doubled("angles") || !has_unit_step("low") ||
-        !has_unit_step("high"))
-      return {};
+    if (halves.inputs.size() != 2 || !has_unit_step("low") || !has_unit_step("high")) return {};
     Node node = replacement("tenslet.Rope", captures,
                             {"x", "cos", "sin", "turned", "low end", "high start", "high end",
                              "low axis", "high axis"});
@@ -179,6 +173,14 @@ class Fuser {
     given.resize(4, absent);
     return Node{.op = find_operator("com.microsoft.MatMulIntegerToFloat"),
                 .inputs = {given[0], given[1], absent, absent, given[2], given[3]}};
+  }
+
+  /// PyTorch's older exporter widens to float64 to look for infinities.
+  std::optional<Node> infinity_test(const Captures& captures) const {
+    if (target_of(source(captures, "cast")) != float64) return {};
+    Node node = replacement("IsInf", captures, {"x"});
+    node.attributes = source(captures, "test").attributes;
+    return node;
   }
 
  private:
@@ -296,14 +298,17 @@ Pattern attention_pattern() {
   const Pattern refolded =
       op("Reshape", {op("Transpose", {op("Reshape", {"keys"}, "folded")}, "transposed")});
   const Pattern k = either({refolded, Pattern()}, "k");
-  const Pattern products =
-      op("MatMul", {maybe("Mul", "q", "q factor"), maybe("Mul", k, "k factor")});
-  const Pattern scaled =
-      either({times(products, "factor"), op("Div", {products, "divisor"}), products});
+  const Pattern q = maybe("Mul", "q", "q factor");
+  const Pattern products = either({op("MatMul", {q, maybe("Mul", k, "k factor")}),
+                                   op("com.microsoft.FusedMatMul", {q, "k"}, "fused")});
+  const Pattern wide = either({op("Cast", {products}, "widened"), products});
+  const Pattern scaled = either({times(wide, "factor"), op("Div", {wide, "divisor"}), wide});
+  const Pattern biased = maybe("Add", scaled, "bias");
   const Pattern fills =
       either({op("Where", {"mask", "fill", 0.0}), op("Where", {"mask", 0.0, "fill"}, "keeps")});
-  const Pattern masked = either({op("Add", {scaled, fills}), op("Add", {scaled, "bias"}),
-                                 op("Where", {"mask", "fill", scaled}), scaled});
+  const Pattern filled = either({op("Add", {biased, fills}), op("Where", {"mask", "fill", biased}),
+                                 op("Where", {"mask", biased, "fill"}, "keeps"), biased});
+  const Pattern masked = either({filled, op("Add", {filled, "last bias"})});
   const Pattern softmax =
       op("Softmax", {either({op("Cast", {masked}, "wide"), masked})}, "softmax");
   // PyTorch zeroes the rows that are wholly masked, as `attention` does.
@@ -313,18 +318,12 @@ Pattern attention_pattern() {
   return op("MatMul", {either({op("Cast", {narrowed}, "again"), narrowed}), "v"});
 }
 
-/// transformers' form, whose tables hold each angle twice.
+/// transformers' form, whose tables are as wide as a head.
 Pattern rope_pattern() {
-  const Pattern angles = op("Concat", {"half", "half"}, "angles");
-  const Pattern cos =
-      op("Unsqueeze", {maybe("Cast", maybe("Mul", op("Cos", {angles}), "cos factor")), "cos axis"},
-         "cos");
-  const Pattern sin =
-      op("Unsqueeze", {maybe("Cast", maybe("Mul", op("Sin", {angles}), "sin factor")), "sin axis"},
-         "sin");
   const Pattern low = op("Slice", {"x", 0.0, "low end", "low axis"}, "low");
   const Pattern high = op("Slice", {"x", "high start", "high end", "high axis"}, "high");
-  return op("Add", {times("x", cos), times(op("Concat", {op("Neg", {high}), low}, "turned"), sin)});
+  return op("Add",
+            {times("x", "cos"), times(op("Concat", {op("Neg", {high}), low}, "turned"), "sin")});
 }
 
 /// Repacks the constant weight of a MatMulNBits for `quantized_linear`, if that holds it.
@@ -343,7 +342,9 @@ void pack_blocks(Program& program, Node& node, bool is_half) {
   if (call.count("bits", 4) != 4 || block % 32 != 0 || call.count("K") % block != 0) return;
   const BlockWeight blocks = unpack_blocks(call);
   const Tensor scales = blocks.scales.to(float16);
-  if (is_float(blocks.zero_points.dtype()) || (!is_half && !equal(scales, blocks.scales))) return;
+  // From level 2 on, the file allows products in half precision or less.
+  const bool may_round = is_half || call.integer("accuracy_level", 0) >= 2;
+  if (is_float(blocks.zero_points.dtype()) || !(may_round || equal(scales, blocks.scales))) return;
   const Tensor data =
       pack_weight(flatten(blocks.codes, 1).to(uint8), scales, blocks.zero_points.to(uint8)).data;
   const Id packed = program.value_count++;
@@ -362,6 +363,22 @@ void keep_floats(Node& node) {
     set(node, "keeps_floats", {.ints = {1}});
 }
 
+/// Integer products are computed in floats, so codes that only they read need not become bytes.
+void keep_float_codes(Graph& graph) {
+  std::set<Id> needed(graph.outputs.begin(), graph.outputs.end());
+  for (const Node& node : graph.nodes) {
+    const std::string_view name = node.op->name;
+    if (name == "ConvInteger" || name == "MatMulInteger" || name.ends_with("MatMulIntegerToFloat"))
+      continue;
+    for (const Id id : node.reads()) needed.insert(id);
+  }
+  for (Node& node : graph.nodes) {
+    if (node.op->name != "DynamicQuantizeLinear" || node.outputs.size() != 3) continue;
+    if (needed.contains(node.outputs[0]) || needed.contains(node.outputs[2])) continue;
+    set(node, "keeps_floats", {.ints = {1}});
+  }
+}
+
 }  // namespace
 
 void fuse_patterns(Program& program, bool is_half) {
@@ -370,6 +387,7 @@ void fuse_patterns(Program& program, bool is_half) {
       {gelu_pattern(), &Fuser::gelu},
       {op("Sub", {"x", op("Log", {op("ReduceSum", {op("Exp", {"x"})}, "sum")})}),
        &Fuser::log_softmax},
+      {op("IsInf", {op("Cast", {"x"}, "cast")}, "test"), &Fuser::infinity_test},
       {rope_pattern(), &Fuser::rope},
       {attention_pattern(), &Fuser::attention},
       {op("Cast", {op("MatMulInteger", {"a"}, "product")}, "cast"), &Fuser::integer_product}};
@@ -382,6 +400,7 @@ void fuse_patterns(Program& program, bool is_half) {
       if (is_half && !has_halves) keep_floats(node);
     }
     for (const auto& [pattern, rewrite] : rules) Fuser(program, graph).apply(pattern, rewrite);
+    keep_float_codes(graph);
   });
 }
 

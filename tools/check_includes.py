@@ -36,6 +36,7 @@ PUBLIC_HEADERS = {
     "packed_attention": "ops",
     "deepcopy": "nn",
     "dependencies": "tensor",
+    "eager": "tensor",
     "numerics": "ops",
     "quantize": "ops",
     "quantized_layers": "nn",

@@ -55,6 +55,41 @@ def test_a_replay_follows_the_module(device, tmp_path, weights):
         list(threads.map(check, [model] * 6, [2] * 6))
 
 
+def test_writing_to_an_output_changes_nothing_else(cpu, tmp_path):
+    text = """g (float[2] x) => (float[2, 1] weight, float[2] y, float[2] z) {
+        weight = Flatten(w)
+        y = Add(x, w)
+        z = Add(x, w)
+    }"""
+    ones = np.ones(2, np.float32)
+    model = ts.onnx.load(write(tmp_path, text, {"w": ones}))
+    with ts.no_grad():
+        for _ in range(2):
+            results = model({"x": ones})
+            results["weight"] += 1
+            results["y"] += 1
+            assert results["z"].tolist() == [2, 2]
+
+
+def test_a_weights_name_may_start_with_anothers(cpu, tmp_path):
+    names = ["a", "a.b", "c.d", "c", "a_b", "e.", "_device.f"]
+    listed = ", ".join(f'"{name}"' for name in names)
+    text = f"g (float[2] x) => (float[2] y) {{ y = Sum(x, {listed}) }}"
+    path = write(tmp_path, text, {name: normal(2) for name in names})
+    assert len(check_against_runtime(path, {"x": normal(2)}).state_dict()) == len(names)
+
+
+def test_integers_that_do_not_fit_are_refused(cpu, tmp_path):
+    model = ts.onnx.load(write(tmp_path, "g (uint8[2] x) => (uint8[2] y) { y = Identity(x) }"))
+    assert model({"x": np.array([0, 255])})["y"].tolist() == [0, 255]
+    with pytest.raises(ts.ArgumentError, match="cannot hold"):
+        model({"x": np.array([0, 300])})
+    for last, code in (255, 0), (300, 1):
+        np.save(tmp_path / "x.npy", np.array([0, last]))
+        done = run(tmp_path, "model.onnx", "-i", "x.npy")
+        assert (done.returncode, "cannot hold" in done.stderr) == (code, code == 1)
+
+
 def downloads_of(model, feed):
     tensors = {name: ts.tensor(values) for name, values in feed.items()}
     model(tensors)
@@ -88,6 +123,41 @@ def test_it_reads_the_device_only_where_a_size_depends_on_the_data(device, tmp_p
     feeds = [{"x": np.array(values)} for values in ([1, 2], [4, 3], [0, 0])]
     model = check_against_runtime(write(tmp_path, text), *feeds)
     assert downloads_of(model, feeds[0]) == 1
+
+
+def test_only_what_is_equal_is_computed_once(cpu, tmp_path):
+    text = """g (float[n, 4] x) => (float[n, 4] y, float[n, 4] noise) {
+        same = Identity(x)
+        a = MatMul(x, w)
+        b = MatMul(same, w)
+        c = MatMul(x, twin)
+        d = LeakyRelu<alpha = 0.5>(a)
+        e = LeakyRelu<alpha = 0.25>(b)
+        y = Sum(c, d, e)
+        first = RandomUniformLike(x)
+        second = RandomUniformLike(x)
+        noise = Sub(first, second)
+    }"""
+    w, feed = normal(4, 4), {"x": normal(3, 4)}
+    model = ts.onnx.load(write(tmp_path, text, {"w": w, "twin": w}))
+    assert model.state_dict().keys() == {"w", "twin"}
+    assert kernel_kinds(model, feed)["matmul"] == 2
+    results, p = model(feed), feed["x"] @ w
+    expected = np.where(p > 0, 3 * p, 1.75 * p)
+    np.testing.assert_allclose(results["y"].detach().numpy(), expected, 1e-5, 1e-5)
+    assert results["noise"].detach().numpy().any()
+
+
+def test_weights_may_be_constant_nodes(cpu, tmp_path):
+    text = """g (float[n, 2] x) => (float[n, 2] y) {
+        w = Constant<value = float[2, 2] {1, 2, 3, 4}>()
+        scale = Constant<value = float[1] {0.5}>()
+        p = MatMul(x, w)
+        y = Mul(p, scale)
+    }"""
+    path, feed = write(tmp_path, text), {"x": normal(3, 2)}
+    model = check_against_runtime(path, feed, tolerance=2e-3, dtype=ts.float16)
+    assert {name: x.dtype for name, x in model.named_parameters()} == {"w": ts.float16}
 
 
 def test_control_flow_and_functions(device, tmp_path):
@@ -168,6 +238,20 @@ def test_a_graph_that_makes_no_sense(cpu, tmp_path, cause):
         ts.onnx.load(write(tmp_path, NONSENSE[cause]))
 
 
+def test_a_large_argument_counts_in_each_call(cpu, tmp_path):
+    passing = [
+        function(
+            f"F{at} <v>",
+            f"a = local.F{at + 1}<v: string = @v>(x) y = local.F{at + 1}<v: string = @v>(a)",
+        )
+        for at in range(14)
+    ]
+    last = function("F14 <v>", "y = Einsum<equation: string = @v>(x)")
+    text = CALL.replace("F0", f'F0<v = "{" " * 2**20}">') + "".join(passing) + last
+    with pytest.raises(ts.FileError, match="come to more than"):
+        ts.onnx.load(write(tmp_path, text))
+
+
 def test_nodes_may_come_in_any_order(cpu, tmp_path):
     text = "g (float[2] x) => (float[2] y) { y = Neg(a) a = Relu(x) }"
     check_against_runtime(write(tmp_path, text), {"x": normal(2)})
@@ -213,7 +297,9 @@ def test_external_weights_stay_in_the_folder(cpu, tmp_path, weights):
     (tmp_path / "outside").write_bytes(data)
     (folder / "link").symlink_to(tmp_path / "outside")
     (folder / "short").write_bytes(data[:-1])
-    causes = dict.fromkeys(["../outside", str(tmp_path / "outside"), "link"], "outside its folder")
+    (folder / "parent").symlink_to(tmp_path)
+    leaving = ["../outside", str(tmp_path / "outside"), "link", "parent/outside"]
+    causes = dict.fromkeys(leaving, "outside its folder")
     for location, cause in (causes | {"short": "cut short", "gone": "No such file"}).items():
         model = onnx.load(path, load_external_data=False)
         for tensor in model.graph.initializer:
@@ -256,6 +342,7 @@ def test_the_command(tmp_path, weights):
         (["-i", "objects.npy"], 1, "objects.npy: it must hold"),
         (["-i", "short.npy"], 1, "short.npy"),
         (["-i", "in.safetensors", "-i", "columns.npy"], 2, "given twice"),
+        (["-i", "in.safetensors", "-o", "./a.npy"], 2, "a.npy twice"),
         (["-i", "in.csv"], 2, ".safetensors and .npy"),
     ):
         failed = run(tmp_path, "model.onnx", "-o", "a.npy", *arguments)
