@@ -282,11 +282,13 @@ template <WeightFormat Format, class Weights>
 void pack_codes(Blocks blocks, Word* codes) {
   constexpr std::int64_t bytes = Block<Format>::bytes;
   constexpr std::int64_t code_words = slice_columns / 4 * dot_tile_columns;
+  // In blocks. A slice of the depth has at most eight.
+  constexpr std::int64_t lookahead = 3;
   Word* factors = codes + blocks.count * code_words;
   for (std::int64_t slice = 0; slice < blocks.count; ++slice) {
     const std::byte* const data = blocks.data + slice * bytes;
     for (std::int64_t line = 0; line < bytes; line += line_bytes) {
-      __builtin_prefetch(data + block_lookahead * bytes + line, 0, 2);
+      __builtin_prefetch(data + lookahead * bytes + line, 0, 2);
     }
     Block<Format> block;
     block.open(data);

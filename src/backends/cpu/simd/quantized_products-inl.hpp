@@ -143,8 +143,9 @@ HWY_INLINE void add_products(const AnyBlock& block, std::int64_t pair, std::int6
   }
 }
 
-/// How many blocks ahead the weights are fetched.
-constexpr std::int64_t block_lookahead = 3;
+/// How many blocks ahead the weights are fetched into the L2 cache. The hardware's prefetcher does
+/// not follow the order within a block: without this, 16 threads of a Xeon read a third less.
+constexpr std::int64_t block_lookahead = 16;
 
 /// Here each term counts as a row.
 template <WeightFormat Format, class Term, int Rows>
@@ -166,7 +167,7 @@ HWY_NOINLINE void multiply_rows(const TileProduct& product, std::int64_t first_r
 #pragma GCC unroll 1
     for (std::int64_t pair = 0; pair < row_pairs; ++pair) {
       for (std::int64_t line = 0; line < pair_bytes; line += line_bytes) {
-        __builtin_prefetch(data + block_lookahead * block_bytes + pair * pair_bytes + line);
+        __builtin_prefetch(data + block_lookahead * block_bytes + pair * pair_bytes + line, 0, 2);
       }
       Floats running[Rows * 2];
 #pragma GCC unroll 8
