@@ -75,7 +75,6 @@ TEST_P(ForEach, SumsEveryElementOfEachItemOnce) {
 }
 
 TEST_P(ForEach, AnAddressChangesNoBitOfASum) {
-  if (!has_for_each()) GTEST_SKIP() << "this device reduces each item alone";
   const Tensor aligned = noise({50000}, 1, float32);
   const Tensor skewed = empty({50001}).slice(0, 1).copy_(aligned);
   ForEachBuilder builder("test");
@@ -85,7 +84,6 @@ TEST_P(ForEach, AnAddressChangesNoBitOfASum) {
 
 TEST_P(ForEach, TakesMoreItemsThanOneLaunchHasRoomFor) {
   constexpr std::int64_t count = 3000;
-  if (!has_for_each()) GTEST_SKIP() << "this device takes a launch for each item";
   const Tensor all = ones({count, 3});
   Tensors rows;
   for (std::int64_t row = 0; row < count; ++row) rows.push_back(all.select(0, row));
@@ -99,7 +97,6 @@ TEST_P(ForEach, TakesMoreItemsThanOneLaunchHasRoomFor) {
 }
 
 TEST_P(ForEach, ReadsAnotherItemsOutputBeforeItIsWritten) {
-  if (!has_for_each()) GTEST_SKIP() << "this device takes a launch for each item";
   const auto swap = [](const Tensor& a, const Tensor& b) {
     ForEachBuilder builder("test");
     builder.store(builder.load({a, b}) + 1, {b, a});

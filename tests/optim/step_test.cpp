@@ -167,7 +167,9 @@ TEST_P(Steps, StayOnTheDeviceAndRepeatBitForBit) {
 }
 
 TEST_P(Steps, TakeAFewLaunchesForAThousandTensors) {
-  if (!has_for_each()) GTEST_SKIP() << "this device takes a launch for each tensor";
+  if (default_device().kind() == DeviceKind::webgpu) {
+    GTEST_SKIP() << "a dispatch takes only as many tensors as it has bindings for";
+  }
   Tensors parameters;
   for (int number = 0; number < 1100; ++number) {
     const Shape shape{number % 40 + 1};

@@ -73,7 +73,4 @@ inline std::map<std::string, Floats> values_of(const NamedTensors& tensors) {
   return values;
 }
 
-/// Whether the default device takes many tensors in a launch.
-inline bool has_for_each() { return default_device().kind() != DeviceKind::webgpu; }
-
 }  // namespace tenslet

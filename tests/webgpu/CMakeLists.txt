@@ -8,4 +8,4 @@ endif()
 tenslet_test(webgpu_device_test
   SOURCES device_test.cpp gradients_test.cpp limits_test.cpp
   LIBRARIES tenslet_objects tenslet_webgpu_headers)
-target_sources(webgpu_device_test PRIVATE decoding_test.cpp new_sizes_test.cpp)
+target_sources(webgpu_device_test PRIVATE decoding_test.cpp fusion_test.cpp new_sizes_test.cpp)

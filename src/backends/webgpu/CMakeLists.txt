@@ -9,6 +9,7 @@ add_library(tenslet_webgpu STATIC
   ${CMAKE_CURRENT_BINARY_DIR}/embedded_shaders.cpp)
 target_sources(tenslet_webgpu PRIVATE plan/cached_attention.cpp plan/quantized.cpp plan/windows.cpp)
 target_sources(tenslet_webgpu PRIVATE plan/radix_sort.cpp plan/scan.cpp plan/sort.cpp)
+target_sources(tenslet_webgpu PRIVATE plan/for_each.cpp plan/gemv.cpp plan/resident.cpp)
 tenslet_configure(tenslet_webgpu)
 target_include_directories(tenslet_webgpu PRIVATE
   ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)

@@ -123,6 +123,8 @@ class Backend final : public runtime::Backend,
     return webgpu::supports(problem, adapter_.target);
   }
 
+  bool runs_for_each() const override { return true; }
+
   std::shared_ptr<const runtime::Kernel> prepare(const ir::Problem& problem) override {
     const Target& target = adapter_.target;
     return std::make_shared<Kernel>(make_plan(problem, target), target, claim()->pipelines,

@@ -8,7 +8,7 @@ Kernel::Kernel(Plan plan, const Target& target, Pipelines& pipelines,
       pipelines_(pipelines),
       count_compile_(std::move(count_compile)),
       variants_(plan_.steps.size()) {
-  name = plan_.steps.front().name();
+  name = plan_.name.empty() ? plan_.steps.front().name() : plan_.name;
   workspace_bytes = plan_.workspace_bytes;
   launches = static_cast<int>(plan_.steps.size());
   for (std::size_t at = 0; at < plan_.steps.size(); ++at) {

@@ -30,6 +30,8 @@ class Kernel final : public runtime::Kernel, public runtime::HasVariants {
   /// The steps, as they are for one launch.
   std::vector<Stage> stages(const runtime::Launch& launch) const;
 
+  const std::vector<Step>& steps() const { return plan_.steps; }
+
   void prepare_variant(const runtime::Launch& launch) const override;
 
  private:

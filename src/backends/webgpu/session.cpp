@@ -1,6 +1,7 @@
 #include "backends/webgpu/session.hpp"
 
 #include <bit>
+#include <chrono>
 #include <cstdlib>
 #include <exception>
 #include <utility>
@@ -12,7 +13,7 @@
 namespace tenslet::webgpu {
 namespace {
 
-/// The launches in the first submit of a replay that starts early.
+/// The dispatches in the first submit of a replay that starts early.
 constexpr std::size_t first_submit = 16;
 
 /// A software driver that is still at work when its static objects are destroyed crashes.
@@ -112,14 +113,18 @@ BoundLaunch Session::bind(const runtime::Launch& launch) {
 void Session::run(std::span<const BoundLaunch> launches, Submit when,
                   const std::function<void(bool is_end)>& between) {
   const Session::Lock lock(*this);
+  struct Timer { std::chrono::steady_clock::time_point t = std::chrono::steady_clock::now(); bool on; ~Timer() { static int n = 0; static double sum = 0; static bool wanted = getenv("WG_HOST"); if (!on || !wanted) return; sum += std::chrono::duration<double>(std::chrono::steady_clock::now() - t).count(); if (++n % 200 == 0) { fprintf(stderr, "host us/replay %.0f\n", sum / 200 * 1e6); sum = 0; } } } timer{.on = when == Submit::now};
   try {
     // An idle device starts on a long replay while the rest is encoded, in submits that grow.
-    const bool starts_early = !between && launches.size() >= 4 * first_submit && batcher.is_idle();
-    for (std::size_t at = 0; at < launches.size(); ++at) {
-      if (starts_early && at >= first_submit && std::has_single_bit(at)) batcher.submit();
-      for (const Dispatch& dispatch : launches[at].dispatches) {
+    std::size_t count = 0;
+    for (const BoundLaunch& launch : launches) count += launch.dispatches.size();
+    const bool starts_early = !between && count >= 4 * first_submit && batcher.is_idle();
+    for (std::size_t at = 0; const BoundLaunch& launch : launches) {
+      for (const Dispatch& dispatch : launch.dispatches) {
+        if (starts_early && at >= first_submit && std::has_single_bit(at)) batcher.submit();
         if (between) between(false);
         batcher.dispatch(dispatch);
+        ++at;
       }
     }
     if (between) between(true);

@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/check.hpp"
+#include "backends/webgpu/kernel.hpp"
 
 namespace tenslet::webgpu {
 namespace {
@@ -16,9 +16,8 @@ class Stopwatch final : public runtime::Stopwatch {
         launches_(launches.begin(), launches.end()),
         granularity_(granularity) {
     for (std::size_t position = 0; position < launches.size(); ++position) {
-      const runtime::Kernel& kernel = *launches[position].kernel;
-      for (int step = 1; step <= kernel.launches; ++step) {
-        laps_.push_back({position, fmt::format("{}, step {}", kernel.name, step)});
+      for (const Step& step : static_cast<const Kernel&>(*launches[position].kernel).steps()) {
+        laps_.push_back({position, step.name()});
       }
     }
     if (granularity == Granularity::whole) laps_.resize(1);

@@ -29,6 +29,13 @@ std::int64_t part_keys_for(const Space& space, const AttentionTile& tile, const 
   return std::min(round_up(ceil_div(keys, parts), tile.keys()), most_tiles * tile.keys());
 }
 
+/// Whether a group's heads serve as the queries of one tile, so that their keys are read once. It is
+/// for one query that sees every key, as in decoding.
+bool folds_groups(const ir::Attention& attention, const Planning& planning) {
+  return planning.inputs[0].shape[2] == 1 &&
+         diagonal_of(attention, planning.inputs) + 1 >= planning.inputs[1].shape[2];
+}
+
 Space space_of(const ir::Attention& attention, const Planning& planning) {
   const std::int64_t key_heads = planning.inputs[1].shape[1];
   const std::int64_t group = planning.inputs[0].shape[1] / key_heads;
@@ -51,6 +58,10 @@ Space space_of(const ir::Attention& attention, const Planning& planning) {
   if (attention.dropout) {
     space.read("draw", planning.inputs.back(), {{"argument"}}).along = "argument";
     space.read("position", positions_in(y.shape.slice(0, -1)), {batch, {"query"}}).along = "query";
+  }
+  if (folds_groups(attention, planning)) {
+    const std::size_t members = space.axes_of({"batch"}).back();
+    std::swap(space.axis("query").label, space.axes[members].label);
   }
   orient(space, "q", "query", "dim");
   orient(space, "k", "key", "dim");
@@ -119,7 +130,7 @@ std::int64_t AttentionTile::max_key_tiles(std::int64_t dim, std::int64_t values,
 
 void AttentionTile::define_in(Step& step) const {
   step.define("rows", rows);
-  step.define("columns", 4);
+  step.define("columns", columns);
   step.define("column_lanes", column_lanes);
   step.define("depth", depth);
   step.define("slab_padding", slab_padding(depth));
@@ -127,6 +138,7 @@ void AttentionTile::define_in(Step& step) const {
 
 AttentionTile choose_attention_tile(std::int64_t queries, std::int64_t values, bool has_few_sums,
                                     const Target& target) {
+  if (const char* v = getenv("WG_ATILE")) { AttentionTile t{}; sscanf(v, "%ld,%ld,%ld,%ld,%ld", &t.queries, &t.rows, &t.column_lanes, &t.depth, &t.columns); return t; }
   // The lanes share out the values as well as the keys, so narrow heads have fewer.
   const std::int64_t lanes = values <= 8 && target.is_software ? 2 : values <= 32 ? 8 : 16;
   const std::int64_t depth = target.is_software ? 4 : 16;

@@ -20,8 +20,10 @@ struct AttentionTile {
   std::int64_t rows;
   std::int64_t column_lanes;
   std::int64_t depth;
+  /// The keys of one thread.
+  std::int64_t columns = 4;
 
-  std::int64_t keys() const { return 4 * column_lanes; }
+  std::int64_t keys() const { return columns * column_lanes; }
   std::int64_t threads() const { return queries / rows * column_lanes; }
   std::int64_t bytes() const {
     const std::int64_t padding = slab_padding(depth);

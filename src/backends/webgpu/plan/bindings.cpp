@@ -74,8 +74,8 @@ std::string element_type(const Accessor& accessor) {
 Bindings bind_operands(const Step& step, const runtime::Launch& launch, std::uintptr_t fault) {
   const std::vector<Accessor>& accessors = step.accessors();
   Bindings made{.parameters = step.parameters()};
-  for (std::size_t number = 0; number < step.scalar_parameters().size(); ++number) {
-    made.parameters[step.scalar_parameters()[number]] = launch.scalars[number];
+  for (const auto& [parameter, number] : step.scalars()) {
+    made.parameters[parameter] = launch.scalars[number];
   }
 
   std::vector<BufferRange> ranges;
@@ -125,8 +125,10 @@ Bindings bind_operands(const Step& step, const runtime::Launch& launch, std::uin
 }
 
 BindingLayout usual_binding_layout(const Step& step) {
-  runtime::Launch launch{.scalars = std::vector<ir::Word>(step.scalar_parameters().size()),
-                         .workspace = {.allocation = 1}};
+  runtime::Launch launch{.workspace = {.allocation = 1}};
+  for (const Step::Scalar& scalar : step.scalars()) {
+    launch.scalars.resize(std::max<std::size_t>(launch.scalars.size(), scalar.number + 1));
+  }
   for (const Accessor& accessor : step.accessors()) {
     while (std::ssize(launch.operands) <= accessor.place.operand) {
       launch.operands.push_back({.allocation = 2 + launch.operands.size()});

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "backends/webgpu/plan/attention.hpp"
+#include "backends/webgpu/plan/fusion.hpp"
 #include "backends/webgpu/plan/planning.hpp"
 #include "base/arithmetic.hpp"
 #include "ir/indexer.hpp"
@@ -23,6 +24,8 @@ constexpr std::string_view name = "attention_with_kv_cache";
 /// A thread of shaders/attention_decode.wgsl has registers for a group of this many heads.
 constexpr std::int64_t max_decode_heads = 8;
 constexpr std::int64_t max_decode_parts = 64;
+/// The lengths, the page table, the new values, two caches, two partial results and the fault.
+constexpr std::int64_t other_append_bindings = 8;
 /// A step of fewer keys would spend much of its time on the results of the one before.
 constexpr std::int64_t min_step_keys = 1024;
 constexpr std::int64_t max_useful_steps = 256;
@@ -65,6 +68,12 @@ Step& add_sequence_step(std::string step_name, std::string_view shader, const Sp
   return step;
 }
 
+/// Gives a step what shaders/kv_cache_check.wgsl needs.
+void add_checks(Step& step) {
+  step.define("indexer", static_cast<std::int64_t>(ir::Indexer::kv_cache));
+  step.add_fault();
+}
+
 void add_write(const Planning& planning) {
   Space space = sequences_of(planning);
   space.read("k", planning.inputs[Input::k], {{"token"}, {"head"}, {"dim"}}).along = "dim";
@@ -73,8 +82,7 @@ void add_write(const Planning& planning) {
   add_cache(space, "value_cache", planning.outputs[2], planning.target).is_written = true;
   for_each_piece(name, space, {"token"}, planning, [&](const Space& piece) {
     Step& step = add_sequence_step("cached_attention", "kv_cache_write.wgsl", piece, planning);
-    step.define("indexer", static_cast<std::int64_t>(ir::Indexer::kv_cache));
-    step.add_fault();
+    add_checks(step);
     const std::int64_t packets =
         piece.count("token") * piece.count("head") * packets_in(piece.count("dim"));
     const std::int64_t entries = piece.count("sequence") * piece.count("entry");
@@ -115,21 +123,55 @@ void define_keys(Step& step, const Space& piece, std::int64_t skipped, std::int6
   step.add_parameter("step_keys", count);
 }
 
-void add_decode(const Space& space, const Planning& planning) {
+/// Whether the step that attends can write the new token too, given so many operands for its queries
+/// and keys. With several tokens, one workgroup might need what another writes.
+bool can_append_token(const Planning& planning, std::int64_t operands) {
+  const View& q = planning.inputs[Input::q];
+  return !knob("WG_OLD", 0) && q.shape[0] == 1 && !has_starts(planning) &&
+         q.shape[1] <= max_decode_heads * planning.inputs[Input::k].shape[1] &&
+         operands + other_append_bindings <= planning.target.storage_buffers;
+}
+
+/// For shaders/attention_new_token.wgsl.
+Space appending_space(const Rotation* rotation, const Planning& planning) {
+  Space space = attention_space(planning);
+  const Space::Runs runs{{"token"}, {"head"}, {"dim"}};
+  space.read("new_v", planning.inputs[Input::v], runs).along = "dim";
+  if (rotation == nullptr) {
+    space.read("new_k", planning.inputs[Input::k], runs).along = "dim";
+    return space;
+  }
+  space.remove_operand("q");
+  for (std::size_t at = 0; at < rotation->inputs.size(); ++at) {
+    space.read(numbered("input", at), rotation->inputs[at], {{"rotated"}, {"pair"}}).along = "pair";
+  }
+  return space;
+}
+
+void add_decode(const Space& space, bool appends_token, const Rotation* rotation,
+                const Planning& planning) {
   const Target& target = planning.target;
   const std::int64_t dim = space.count("dim");
   const std::int64_t heads = space.count("member");
-  const std::int64_t threads = target.is_software ? 64 : max_threads;
+  const std::int64_t threads = target.is_software ? 64 : knob("WG_AT", max_threads);
   const std::int64_t tiles = ceil_div(capacity_of(space), threads / 4);
   const double tile_work = static_cast<double>(threads * ceil_div(dim, 16)) *
                            (2 * packet_access_work + 16 * static_cast<double>(heads));
   const std::int64_t groups = space.count("token") * space.count("head");
   const std::int64_t useful =
-      std::min({std::int64_t{2} * target.compute_units / groups, tiles, max_decode_parts});
+      std::min({std::int64_t{2} * target.compute_units / groups, tiles, knob("WG_AP", max_decode_parts)});
   const std::int64_t parts = std::max(useful, ceil_div(tiles, max_rounds_of(tile_work, target)));
 
-  add_parts(space, parts, parts > 1, planning, [&](const Space& piece) {
+  add_parts(space, parts, parts > 1, planning, [&](Space piece) {
+    piece.operand("k").is_written = piece.operand("v").is_written = appends_token;
     Step& step = add_sequence_step("attention_decode", "attention_decode.wgsl", piece, planning);
+    step.define("appends_token", appends_token);
+    step.define("has_rotation", rotation != nullptr);
+    if (appends_token) add_checks(step);
+    if (rotation != nullptr) {
+      step.define("first_half", rotation->first_half);
+      add_expression(step, rotation->body);
+    }
     define_keys(step, piece, 0, capacity_of(piece), parts > 1);
     step.define("dim", dim);
     step.define("value_lanes", power_of_two(std::max<std::int64_t>(packets_in(dim), 8), threads));
@@ -187,13 +229,26 @@ void add_tiles(const Space& space, const Planning& planning) {
 
 }  // namespace
 
+bool can_fuse(const Rotation& rotation, const Planning& attention) {
+  // No packet lies in both halves of a head.
+  return attention.inputs[Input::q].shape[2] % 8 == 0 &&
+         can_append_token(attention, std::ssize(rotation.inputs));
+}
+
+void add_fused(const Rotation& rotation, const Planning& attention) {
+  add_decode(appending_space(&rotation, attention), true, &rotation, attention);
+}
+
 void add_steps(const ir::CachedAttention& /*attention*/, const Planning& planning) {
+  if (can_append_token(planning, 2)) {
+    return add_decode(appending_space(nullptr, planning), true, nullptr, planning);
+  }
   add_write(planning);
   const Space space = attention_space(planning);
   // A tile of a few queries would be mostly empty.
   const bool decodes = space.count("token") <= 2 * space.count("sequence") &&
                        space.count("member") <= max_decode_heads;
-  decodes ? add_decode(space, planning) : add_tiles(space, planning);
+  decodes ? add_decode(space, false, nullptr, planning) : add_tiles(space, planning);
 }
 
 }  // namespace tenslet::webgpu

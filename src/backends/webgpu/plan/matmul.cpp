@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "backends/webgpu/plan/fusion.hpp"
 #include "backends/webgpu/plan/planning.hpp"
 #include "backends/webgpu/plan/tiles.hpp"
 #include "base/arithmetic.hpp"
@@ -26,8 +27,6 @@ constexpr std::array<Tile, 6> hardware_tiles{{{128, 128, 16, 8, 8, 2, 1.0},
                                               {16, 64, 16, 4, 4, 1, 0.35}}};
 constexpr std::array<Tile, 1> software_tiles{{{32, 32, 8, 4, 4, 1, 1.0}}};
 
-/// Up to this many rows, or four columns, tiles would be mostly empty.
-constexpr std::int64_t max_few_rows = 8;
 /// A part shorter than this does not repay the step that adds the parts up.
 constexpr std::int64_t min_part_depth = 256;
 /// The last step loops over the parts.
@@ -99,7 +98,9 @@ bool is_epilogues(const Operand& operand) {
   return operand.is_written || operand.name.starts_with("input");
 }
 
-Space space_of(const Planning& planning) {
+}  // namespace
+
+Space matmul_space(const Planning& planning) {
   const View& output = planning.outputs.front();
   const Space::Run batch{"batch", output.rank() - 2};
   // Packets of results lie along the columns, so a column-major result is computed transposed.
@@ -120,10 +121,9 @@ Space space_of(const Planning& planning) {
   return space;
 }
 
-}  // namespace
-
 GemmTile best_tile(std::int64_t products, std::int64_t rows, std::int64_t columns,
                    const Target& target) {
+  if (const char* v = getenv("WG_TILE")) { Tile t{.efficiency = 1}; sscanf(v, "%ld,%ld,%ld,%ld,%ld,%ld", &t.rows, &t.columns, &t.depth, &t.thread_rows, &t.thread_columns, &t.stages); return t; }
   const auto time_of = [&](const Tile& tile) {
     // A compute unit needs two workgroups, so that one multiplies while the other waits.
     const std::int64_t busy = std::max<std::int64_t>(tile.count(products, rows, columns),
@@ -176,7 +176,7 @@ ProductMethod by_tiles(std::string_view stem, const Space& space, const Planning
   const Target& target = planning.target;
   const Tile tile =
       best_tile(space.count("batch"), space.count("row"), space.count("column"), target);
-  const std::int64_t parts = useful_parts(space, ceil_div(tile_count(space, tile), 2), target);
+  const std::int64_t parts = useful_parts(space, ceil_div(tile_count(space, tile), knob("WG_SPLIT", 2)), target);
   const std::int64_t part_depth =
       std::min(round_up(ceil_div(space.count("depth"), parts), tile.depth), tile.max_depth(target));
   const auto add = [=, &planning](const Space& piece) -> Step& {
@@ -193,7 +193,7 @@ void add_matmul(std::string_view operation, Space space, std::vector<ProductSlic
                 Labels free, const ir::Expr& epilogue, const Planning& planning) {
   const auto add_slice = [&](const ProductSlice& slice, const ir::Expr& own_epilogue) {
     for_each_piece(operation, slice.space, free, planning, [&](const Space& piece) {
-      add_expression(slice.method.add_step(piece), own_epilogue, true);
+      add_expression(slice.method.add_step(piece), own_epilogue, true, slice.method.products);
     });
   };
   std::int64_t parts = 0;
@@ -218,7 +218,8 @@ void add_matmul(std::string_view operation, Space space, std::vector<ProductSlic
 }
 
 void add_steps(const ir::Matmul& matmul, const Planning& planning) {
-  Space space = space_of(planning);
+  if (can_fuse(matmul, planning)) return add_fused(matmul, {}, planning);
+  Space space = matmul_space(planning);
   const bool is_skinny = space.count("row") <= max_few_rows || space.count("column") <= 4;
   orient(space, "a", "row", "depth");
   orient(space, "b", "column", "depth");

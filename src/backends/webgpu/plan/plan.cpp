@@ -58,6 +58,7 @@ Plan make_plan(const ir::Problem& problem, const Target& target) {
 }
 
 bool supports(const ir::Problem& problem, const Target& target) {
+  if (std::holds_alternative<ir::Resident>(problem.primitive)) return true;
   if (ir::is_optional(problem.primitive)) return false;
   const std::size_t operands = problem.inputs.size() + problem.outputs.size();
   if (std::holds_alternative<ir::Matmul>(problem.primitive) ||

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "backends/common/planning.hpp"
@@ -14,6 +15,8 @@ namespace tenslet::webgpu {
 struct Plan : common::ScratchAllocator<Plan> {
   std::vector<Step> steps;
   std::int64_t workspace_bytes = 0;
+  /// For dumps and profiles. Without one, the first step's serves.
+  std::string name;
 };
 
 /// No step outgrows a binding, or `Target::max_dispatch_work`. Throws UnsupportedError, with the

@@ -14,6 +14,8 @@ namespace tenslet::webgpu {
 
 using Planning = common::Planning<Target, Plan>;
 
+inline std::int64_t knob(const char* n, std::int64_t d) { const char* v = getenv(n); return v ? atoi(v) : d; }
+
 /// Appends a step. It stays valid until the next is added.
 Step& add_step(std::string name, std::string_view shader, const Space& piece,
                const Planning& planning);
@@ -24,6 +26,7 @@ Operand scratch_operand(const Space& space, std::string name, DType dtype,
                         const std::vector<std::size_t>& axes, const Planning& planning);
 
 void add_steps(const ir::Map& map, const Planning& planning);
+void add_steps(const ir::ForEach& each, const Planning& planning);
 void add_steps(const ir::Copy& copy, const Planning& planning);
 void add_steps(const ir::Reduce& reduce, const Planning& planning);
 void add_steps(const ir::Gather& gather, const Planning& planning);
@@ -43,6 +46,7 @@ void add_steps(const ir::CrossEntropy& cross_entropy, const Planning& planning);
 void add_steps(const ir::Attention& attention, const Planning& planning);
 void add_steps(const ir::AttentionGradient& primitive, const Planning& planning);
 void add_steps(const ir::CachedAttention& attention, const Planning& planning);
+void add_steps(const ir::Resident& resident, const Planning& planning);
 
 // Cutting, in split.cpp.
 
@@ -97,8 +101,9 @@ void add_values(Space& space, const std::string& name, const View& view, Space::
 std::int64_t loop_rounds(const ir::Expr& expr);
 
 /// Gives a step what shaders/expression.wgsl needs. The expression's inputs are the operands
-/// "input0" and so on, except that `is_given` makes input 0 an argument. Positions are read from
-/// the operand "position".
-void add_expression(Step& step, const ir::Expr& expr, bool is_given = false);
+/// "input0" and so on, except that `is_given` makes input 0 an argument, and that any others among
+/// the first `variables` are the shader's own variables of those names. Positions are read from the
+/// operand "position".
+void add_expression(Step& step, const ir::Expr& expr, bool is_given = false, int variables = 0);
 
 }  // namespace tenslet::webgpu

@@ -1,6 +1,7 @@
 // Expressions as WGSL.
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "backends/webgpu/plan/planning.hpp"
 #include "base/check.hpp"
@@ -164,7 +165,7 @@ std::int64_t loop_rounds(const ir::Expr& expr) {
   return std::ranges::count_if(expr.code, loops) * 64 * 4;
 }
 
-void add_expression(Step& step, const ir::Expr& expr, bool is_given) {
+void add_expression(Step& step, const ir::Expr& expr, bool is_given, int variables) {
   std::set<std::string_view> libraries;
   std::string body;
   if (expr.uses_position()) {
@@ -186,6 +187,8 @@ void add_expression(Step& step, const ir::Expr& expr, bool is_given) {
                           numbered("input", instruction.immediate));
     } else if (is_given && instruction.immediate == 0) {
       value = "given";
+    } else if (std::cmp_less(instruction.immediate, variables)) {
+      value = numbered("input", instruction.immediate);
     } else {
       value = fmt::format("load4_input{0}(at.input{0})", instruction.immediate);
     }

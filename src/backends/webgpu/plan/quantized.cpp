@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "backends/webgpu/plan/fusion.hpp"
 #include "backends/webgpu/plan/planning.hpp"
 #include "backends/webgpu/plan/tiles.hpp"
 #include "base/arithmetic.hpp"
@@ -25,7 +26,7 @@ constexpr std::array scaling_names{"symmetric", "offset", "zero_point", "two_lev
 
 /// Up to this many rows, shaders/quantized_gemv.wgsl is faster than tiles. On an H200 they tie
 /// at 64.
-constexpr std::int64_t max_few_rows = 32;
+constexpr std::int64_t max_gemv_rows = 32;
 /// The threads that read one block together.
 constexpr std::int64_t block_threads = 32;
 
@@ -85,6 +86,7 @@ Space product_space(const Slab& slab, const Planning& planning) {
   for (std::size_t at = 0; at < planning.outputs.size(); ++at) {
     space.write(numbered("output", at), columns_of(planning.outputs[at]), {{"row"}, {"column"}});
   }
+  space.operand("a").along = "depth";
   slab.add_to(space);
   space.add_axis("batch");
   space.add_axis("part");
@@ -106,22 +108,23 @@ struct Gemv {
   }
 };
 
-Gemv choose_gemv(const Space& space, const Slab& slab, const Target& target) {
-  const std::int64_t rows = power_of_two(space.count("row"), 4);
-  if (target.is_software) return {rows, 1, 1, block_threads};
-  const std::int64_t warps = power_of_two(slab.slices, max_threads / block_threads);
+Gemv choose_gemv(const Planning& planning, bool is_gated) {
+  const std::int64_t rows = power_of_two(planning.inputs[0].shape[0], 4);
+  const std::int64_t slices = planning.inputs[1].shape[1];
+  if (planning.target.is_software) return {rows, is_gated ? 2 : 1, 1, block_threads};
+  const std::int64_t warps = power_of_two(slices, is_gated ? knob("WG_QGW", 8) : knob("WG_QW", max_threads / block_threads));
   // For one row on an H200, two blocks at a time were up to 14% faster than four.
-  const std::int64_t unroll = rows < 4 && slab.slices > warps ? 2 : 1;
-  return {rows, rows > 1 ? 2 : 1, unroll, warps * block_threads};
+  const std::int64_t unroll = rows < 4 && slices > warps ? (is_gated ? knob("WG_QGU", 1) : knob("WG_QU", 2)) : 1;
+  return {rows, rows > 1 || is_gated ? 2 : 1, unroll, warps * block_threads};
 }
 
-ProductMethod by_gemv(const Space& space, const Slab& slab, const Planning& planning) {
-  const Gemv gemv = choose_gemv(space, slab, planning.target);
+ProductMethod by_gemv(const Space& space, const ProductFusion& fusion, const Planning& planning) {
+  const Gemv gemv = choose_gemv(planning, fusion.is_gated);
   const std::int64_t rounds = std::min(ceil_div(space.count("depth"), gemv.round()),
                                        max_rounds_of(gemv.round_work(), planning.target));
   const auto add = [=, &planning](const Space& piece) -> Step& {
     const std::int64_t strips = ceil_div(piece.count("row"), gemv.rows);
-    const std::int64_t across = ceil_div(piece.count("column"), gemv.tiles * tile_rows);
+    const std::int64_t across = ceil_div(piece.count("column"), (fusion.is_gated ? 1 : gemv.tiles) * tile_rows);
     Step& step = add_step("quantized_gemv", "quantized_gemv.wgsl", piece, planning);
     step.define("rows", gemv.rows);
     step.define("tiles", gemv.tiles);
@@ -131,7 +134,8 @@ ProductMethod by_gemv(const Space& space, const Slab& slab, const Planning& plan
     step.add_parameter("part_depth", rounds * gemv.round());
     step.set_main_loop_work(gemv.round_work() * static_cast<double>(rounds));
     step.set_grid(strips * across * piece.count("part"), gemv.threads,
-                  16 * gemv.threads * gemv.rows * gemv.unroll);
+                  16 * gemv.threads * (gemv.rows * gemv.unroll + (fusion.norm ? 1 : 0)));
+    fusion.define_in(step);
     return step;
   };
   return {rounds * gemv.round(), add};
@@ -148,22 +152,38 @@ ProductMethod by_unpacked_tiles(Space& space, const Slab& slab, const Planning& 
 
 }  // namespace
 
+bool can_fuse(const ir::QuantizedMatmul& /*matmul*/, const Planning& planning, bool is_gated) {
+  const View& data = planning.inputs[1];
+  const std::int64_t columns = planning.outputs.front().shape[1];
+  // Each half is whole tiles, and both lie in one slab.
+  const bool has_halves = columns % (2 * tile_rows) == 0 &&
+                          data.extent_bytes() <= planning.target.operand_bytes();
+  const Gemv gemv = choose_gemv(planning, is_gated);
+  const std::int64_t rounds = max_rounds_of(gemv.round_work(), planning.target);
+  return (!is_gated || has_halves) && planning.inputs[0].shape[1] <= rounds * gemv.round();
+}
+
 void add_steps(const ir::QuantizedMatmul& matmul, const Planning& planning) {
+  add_fused(matmul, {}, planning);
+}
+
+void add_fused(const ir::QuantizedMatmul& matmul, const ProductFusion& fusion,
+               const Planning& planning) {
   constexpr std::string_view name = "quantized_linear";
   const std::int64_t columns = planning.outputs.front().shape[1];
   for (const Slab& slab :
        slabs_of(name, planning.inputs[1], matmul.format, columns, planning.target)) {
     Space space = product_space(slab, planning);
-    space.operand("a").along = "depth";
-    const ProductMethod method = space.count("row") <= max_few_rows
-                                     ? by_gemv(space, slab, planning)
+    fusion.add_to(space);
+    const ProductMethod method = space.count("row") <= max_gemv_rows
+                                     ? by_gemv(space, fusion, planning)
                                      : by_unpacked_tiles(space, slab, planning);
     const auto add = [&](const Space& piece) -> Step& {
       Step& step = method.add_step(piece);
       slab.define_in(step);
       return step;
     };
-    add_matmul(name, space, {{space, {method.part_depth, add}}}, {"row"}, matmul.epilogue,
+    add_matmul(name, space, {{space, {method.part_depth, add, fusion.products()}}}, {"row"}, matmul.epilogue,
                planning);
   }
 }

@@ -56,6 +56,7 @@ Step::Step(std::string name, std::string_view shader, const Space& piece, const 
     : name_(std::move(name)), target_(target) {
   define("shader", std::string(shader));
   define("uses_subgroups", 0);
+  define("labels", "");
   add_parameter("zero", 0);
   for (const Operand& operand : piece.operands) add_accessor(piece, operand);
   for (const Axis& axis : piece.axes) {
@@ -78,10 +79,16 @@ void Step::add_parameter(std::string_view name, std::int64_t value) {
 }
 
 void Step::add_scalars(int count) {
-  for (int number = 0; number < count; ++number) {
-    scalar_parameters_.push_back(parameters_.size());
-    add_parameter(fmt::format("scalar{}", number), 0);
-  }
+  for (int number = 0; number < count; ++number) add_scalar(fmt::format("scalar{}", number), number);
+}
+
+void Step::add_scalar(std::string_view name, int number) {
+  scalars_.push_back({parameters_.size(), number});
+  add_parameter(name, 0);
+}
+
+void Step::skip_scalars(int count) {
+  for (Scalar& scalar : scalars_) scalar.number += count;
 }
 
 void Step::add_fault() {

@@ -44,9 +44,18 @@ inline constexpr double packet_instruction_work = 32;
 
 class Step {
  public:
+  /// A parameter that takes one of the launch's scalars.
+  struct Scalar {
+    std::size_t parameter = 0;
+    int number = 0;
+  };
+
   /// Gives the shader an accessor for each operand of `piece`, and for each label
   /// `along_LABEL(index)` and `p.LABEL_count`. The name is for dumps.
   Step(std::string name, std::string_view shader, const Space& piece, const Target& target);
+
+  /// For a step whose operands have no axes in common, and so no labels.
+  void add_accessor(const Space& piece, const Operand& operand);
 
   /// Sets a constant of the template. Each value makes another pipeline, so no size that varies
   /// with the number of tokens belongs here.
@@ -55,6 +64,10 @@ class Step {
   void add_parameter(std::string_view name, std::int64_t value);
   /// Adds `p.scalar0` and so on, for the launch's first scalars.
   void add_scalars(int count);
+  /// Adds `p.NAME`, for any one of them.
+  void add_scalar(std::string_view name, int number);
+  /// Says that so many of the launch's scalars come before those that were numbered so far.
+  void skip_scalars(int count);
   /// Binds the stream's `IndexFault`, for shaders/indices.wgsl.
   void add_fault();
 
@@ -82,15 +95,13 @@ class Step {
   const Constants& constants() const { return constants_; }
   const std::vector<Accessor>& accessors() const { return accessors_; }
   const std::vector<std::uint32_t>& parameters() const { return parameters_; }
-  /// The parameter that takes each of the launch's scalars.
-  const std::vector<std::size_t>& scalar_parameters() const { return scalar_parameters_; }
+  const std::vector<Scalar>& scalars() const { return scalars_; }
   std::array<std::uint32_t, 2> grid() const { return grid_; }
 
  private:
   double workgroup_work() const;
   /// Makes the dispatch run `count` of the workgroups, from number `first`.
   void set_range(std::int64_t first, std::int64_t count);
-  void add_accessor(const Space& piece, const Operand& operand);
   void add_label(const Space& piece, Label label);
   void append(const std::string& list, std::string_view word);
 
@@ -99,7 +110,7 @@ class Step {
   Constants constants_;
   std::vector<Accessor> accessors_;
   std::vector<std::uint32_t> parameters_;
-  std::vector<std::size_t> scalar_parameters_;
+  std::vector<Scalar> scalars_;
   std::array<std::uint32_t, 2> grid_{};
   /// The first of the three parameters that `set_range` fills in.
   std::size_t range_parameters_ = 0;

@@ -11,6 +11,9 @@
 
 namespace tenslet::webgpu {
 
+/// Up to this many rows of a product, or four columns, tiles would be mostly empty.
+inline constexpr std::int64_t max_few_rows = 8;
+
 /// In packets. Eight neighbouring threads store at once, to `depth / 4` slabs.
 constexpr std::int64_t slab_padding(std::int64_t depth) { return depth >= 32 ? 1 : 2; }
 
@@ -64,12 +67,17 @@ GemmTile best_tile(std::int64_t products, std::int64_t rows, std::int64_t column
 void use_tile(Step& step, const GemmTile& tile, std::int64_t products, std::int64_t rows,
               std::int64_t columns, std::int64_t part_depth);
 
+/// The operands "a" and "b" of a Matmul, and those of its epilogue.
+Space matmul_space(const Planning& planning);
+
 /// How one slice of a product's depth is multiplied.
 struct ProductMethod {
   /// What one workgroup sums over.
   std::int64_t part_depth = 0;
   /// Appends the step for a piece, all but its epilogue.
   std::function<Step&(const Space& piece)> add_step;
+  /// How many of the epilogue's inputs the step gives it.
+  int products = 1;
 };
 
 /// By the tiles of shaders/`stem`.wgsl, which is gemm.wgsl or is built on it.

@@ -11,6 +11,9 @@
 #let quads = (heads + 3) / 4
 #include "key_ranges.wgsl"
 #include "attention_result.wgsl"
+#if appends_token
+  #include "attention_new_token.wgsl"
+#end
 
 var<workgroup> queries: array<array<array<vec4f, 4>, ${key_packets}>, ${heads}>;
 /// A vector for each thread and each four heads.
@@ -47,10 +50,17 @@ fn run(group: u32, thread: u32) {
     let member = (thread + ${round * threads}) / ${4 * key_packets};
     let packet = (thread + ${round * threads}) % ${4 * key_packets};
     if (member < ${heads}) {
+#if has_rotation
+      let q = rotated(head * ${heads} + member, 4 * packet);
+#else
       let q = load4_q(origin.q + along_member(member).q + along_dim(4 * packet).q);
+#end
       queries[member][packet / 4][packet % 4] = within_head(q, 4 * packet);
     }
   }
+#end
+#if appends_token
+  append_token(group, thread, head, sequence, keys);
 #end
 
 #for g in quads

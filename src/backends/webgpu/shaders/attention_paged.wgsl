@@ -3,7 +3,7 @@
 //
 // Long work takes several steps, each of which goes on from the partial results of the one before.
 #let row_lanes = tile_queries / rows
-#let tile_keys = 4 * column_lanes
+#let tile_keys = columns * column_lanes
 #let has_dropout = 0
 #let has_own_fetch = 1
 #let corner_type = "vec3u"
@@ -15,22 +15,8 @@ var<private> keys: KeyRange;
 /// Of the sequence's tokens in this step.
 var<private> first_token: u32;
 var<private> query_count: u32;
-/// The first key of the tile at hand, and the page of each 16 of its keys.
-var<private> tile_start: u32;
-var<private> tile_pages: vec4u;
 
-fn begin_keys(key: u32) {
-  tile_start = key;
-#for i in (tile_keys + 15) / 16
-  tile_pages[${i}] = page_at(sequence, (key + ${16 * i}) >> p.page_bits);
-#end
-}
-
-fn along_key(key: u32) -> Offsets {
-  let sixteen = (key - tile_start) / 16;
-  let two = select(tile_pages.xy, tile_pages.zw, sixteen >= 2);
-  return slot_in(select(two.x, two.y, sixteen % 2 == 1), key);
-}
+fn along_key(key: u32) -> Offsets { return slot_of(sequence, key); }
 
 fn along_query(query: u32) -> Offsets {
   return plus(along_token(first_token + query / ${heads}), along_member(query % ${heads}));
@@ -114,7 +100,9 @@ fn run(group: u32, thread: u32) {
   row_maxima${i / 4}[${i % 4}] = load_row_max(at${i}.row_max);
   totals${i / 4}[${i % 4}] = select(0, load_total(at${i}.total), lane.y == 0);
     #for v in value_tiles
-  sum${v}_${i}_0 = load4_partial(at${i}.partial + along_dim(${v * tile_keys}).partial);
+      #for j in columns / 4
+  sum${v}_${i}_${j} = load4_partial(at${i}.partial + along_dim(${v * tile_keys + 4 * j * column_lanes}).partial);
+      #end
     #end
   #end
   storageBarrier();

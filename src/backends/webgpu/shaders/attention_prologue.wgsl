@@ -8,6 +8,8 @@ var totals${g} = vec4f();
 #end
 #for v in value_tiles
   #for i in rows
-var sum${v}_${i}_0 = vec4f();
+    #for j in columns / 4
+var sum${v}_${i}_${j} = vec4f();
+    #end
   #end
 #end

@@ -1,34 +1,6 @@
 // Writes new keys and values to the paged KV cache, a packet of each to a thread. The threads also
 // check one entry of the page table each, so that the steps that attend need report nothing.
-#include "fault.wgsl"
-#include "sequences.wgsl"
-
-fn report(index: u32, size: u32) { report_fault(${indexer}, sign_extended(index), size); }
-
-fn check(sequence: Sequence, entry: u32) {
-#if has_starts
-  let start = bitcast<u32>(load_starts(along_boundary(sequence.number).starts));
-  let end = bitcast<u32>(load_starts(along_boundary(sequence.number + 1).starts));
-  if (sequence.number == 0 && start != 0) {
-    report(start, 1);
-  } else if (end < start || end > p.tokens) {
-    report(end, p.tokens + 1);
-  }
-#end
-  if (sequence.start == sequence.end) {
-    return;
-  }
-  if (!sequence.fits) {
-    // The first position that the pages lack.
-    report(max(sequence.length, p.capacity), p.capacity);
-    return;
-  }
-  let last = sequence.length + sequence.end - sequence.start - 1;
-  let is_live = (entry >= window_start(sequence.length) >> p.page_bits) & (entry <= last >> p.page_bits);
-  if (is_live && page_at(sequence, entry) >= p.page_count) {
-    report(page_at(sequence, entry), p.page_count);
-  }
-}
+#include "kv_cache_check.wgsl"
 
 fn write_packet(token: u32, head: u32, dim: u32) {
   let sequence = sequence_of(token);

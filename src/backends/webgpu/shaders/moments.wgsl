@@ -1,5 +1,6 @@
 // What a norm takes from a row. The variance is summed about the mean, in a pass of its own, so it
 // does not cancel. Scalar 0 is epsilon.
+#include "norm_scale.wgsl"
 #include "row.wgsl"
 #include "team_reduce.wgsl" name = "team_sums", type = "vec2f", formula = "a + b"
 
@@ -36,9 +37,7 @@ fn moments_of(thread: u32, row: Row) -> Moments {
   let mean = 0.0;
 #end
 
-  // Squares may overflow, so those of the shrunken row are summed beside them. A second pass for
-  // only the rows that need it would put barriers in a branch.
-  let shrink = opaque(0x1p-80f);
+  let shrink = shrinking();
   var squares = vec4f();
   var shrunken = vec4f();
   for (var column = row.first; column < p.column_count; column += row.round) {
@@ -50,6 +49,5 @@ fn moments_of(thread: u32, row: Row) -> Moments {
 #end
   }
   let totals = team_sums(thread, vec2(sum_of_four(squares), sum_of_four(shrunken)));
-  let scale = inverseSqrt(totals.x / count + bitcast<f32>(p.scalar0) / 16);
-  return Moments(mean, select(scale, inverseSqrt(totals.y / count) * shrink, totals.y > 0x1p-40f));
+  return Moments(mean, norm_scale(totals, count, bitcast<f32>(p.scalar0)));
 }

@@ -3,7 +3,13 @@
 // In a round, each 32 threads read `unroll` whole blocks of each tile, in the order in which they lie,
 // and pass those blocks' columns of a to one another through workgroup memory. A thread has one group
 // of two rows of each block, and scales its sums once for 16 weights.
-#include "apply.wgsl"
+//
+// A gated product has one row, and a tile of each half.
+#let sum_count = 1
+#if has_norm
+  #include "workgroup_sums.wgsl"
+#end
+#include "gemv_fusion.wgsl"
 #include "quantized.wgsl"
 #let stride = 4 * threads
 #let warps = threads / 32
@@ -41,7 +47,12 @@ fn add_dot(sum: f32, x: vec4f, y: vec4f) -> f32 {
 
 fn run(group: u32, thread: u32) {
   let row = group % p.strips * ${rows};
-  let tile = group / p.strips % p.tiles_across * ${tiles};
+  let tile = group / p.strips % p.tiles_across * ${tiles - is_gated};
+#if is_gated
+  let tile_pitch = p.column_count / 16;
+#else
+  let tile_pitch = 1u;
+#end
   let part = group / p.strips / p.tiles_across;
   let origin = plus(along_part(part), along_row(row));
   let warp = thread / 32;
@@ -58,18 +69,19 @@ fn run(group: u32, thread: u32) {
 #for u in unroll
     let line${u} = line + ${u * stride} + 128 * warp;
   #for t in tiles
-    let group${u}_${t} = load_group(block_at(tile + ${t}, min(line${u}, end - 1)), lane);
+    let group${u}_${t} = load_group(block_at(tile + ${t} * tile_pitch, min(line${u}, end - 1)), lane);
   #end
 #end
 #for u in unroll
     let column${u} = line${u} + lane % 4 * 32 + lane / 4 * 4;
   #for i in rows
-    let a${i}_${u} = load4_a(origin.a + along_row(${i}).a + along_depth(column${u}).a);
+    let a${i}_${u} = load_activations(plus(origin, plus(along_row(${i}), along_depth(column${u}))),
+                                      column${u} < end);
   #end
 #end
 #for u in unroll
   #for i in rows
-    staged[${i}][${u}][warp][lane / 4][lane % 4] = select(vec4f(), a${i}_${u}, column${u} < end);
+    staged[${i}][${u}][warp][lane / 4][lane % 4] = a${i}_${u};
   #end
 #end
     workgroupBarrier();
@@ -112,7 +124,13 @@ fn run(group: u32, thread: u32) {
 #for i in rows
   staged[${i}][0][warp][lane / 4][lane % 4] = sums${i};
 #end
+#if has_norm
+  put_term(0, thread, squares);
+#end
   workgroupBarrier();
+#if has_norm
+  add_terms(thread);
+#end
   if (thread < ${8 * rows}) {
     var sums = vec4f();
 #for other in warps
@@ -123,14 +141,17 @@ fn run(group: u32, thread: u32) {
   }
   workgroupBarrier();
 
-  let below = thread / ${4 * tiles};
-  let within = 4 * (thread % ${4 * tiles});
+  let below = thread / ${4 * (tiles - is_gated)};
+  let within = 4 * (thread % ${4 * (tiles - is_gated)});
   let column = 16 * tile + within;
   if ((below < ${rows}) & (row + below < p.row_count) & (column < p.column_count)) {
-    var sums: vec4f;
-#for j in 4
-    sums[${j}] = staged[below][0][0][within % 8 + ${j}][0][within / 8];
+    var sums: array<vec4f, 2>;
+#for half in 1 + is_gated
+  #for j in 4
+    sums[${half}][${j}] = staged[below][0][0][within % 8 + ${j}][0][within / 8 + ${2 * half}];
+  #end
 #end
-    apply(plus(origin, plus(along_row(below), along_column(column))), p.column_count - column, sums);
+    finish(plus(origin, plus(along_row(below), along_column(column))), p.column_count - column,
+           sums[0], sums[1]);
   }
 }
