@@ -31,6 +31,9 @@ class Job:
     # In tokens a second, or else for PyTorch's time over Tenslet's.
     rate: int | None = None
     ratio: float | None = None
+    dtype: str = "bf16"
+    # A row with a device of its own does not follow --device, and its ratio is to llama.cpp.
+    device: str | None = None
 
 
 JOBS = {
@@ -44,6 +47,9 @@ JOBS = {
     "decode-8b-64": Job("8b-bf16", 960, batch=64, ratio=1.15),
     "prefill-8b": Job("8b-bf16", 2048, tokens=1, ratio=1.15),
     "prefill-8b-q4": Job("8b-q4_0", 2048, tokens=1, rate=35_000),
+    "webgpu-decode": Job("1b-f16", 960, ratio=1.1, dtype="f16", device="webgpu"),
+    "webgpu-decode-q4": Job("8b-q4_0", 960, ratio=1.1, dtype="f16", device="webgpu"),
+    "webgpu-prefill": Job("1b-f16", 512, tokens=1, ratio=0.32, dtype="f16", device="webgpu"),
 }
 # By id: what it is, its unit, and the most that it should be. All are of decode-8b-q4's model.
 LIMITS = {
@@ -64,7 +70,8 @@ def matching(pattern: str) -> list[str]:
     ids = [*JOBS, *LIMITS]
     if pattern == "language":
         return ids
-    return fnmatch.filter(ids, pattern) if pattern.startswith(("decode-", "prefill-")) else []
+    starts = ("decode-", "prefill-", "webgpu-decode", "webgpu-prefill")
+    return fnmatch.filter(ids, pattern) if pattern.startswith(starts) else []
 
 
 def describe(name: str, _options: argparse.Namespace) -> Json:
@@ -77,7 +84,7 @@ def describe(name: str, _options: argparse.Namespace) -> Json:
         "sizes": [job.batch, job.prompt, job.tokens],
         "target": job.ratio,
         "target_rate": job.rate,
-        "peer": "PyTorch, compiled" if job.ratio else "llama.cpp",
+        "peer": "PyTorch, compiled" if job.ratio and not job.device else "llama.cpp",
     }
 
 
@@ -112,15 +119,15 @@ class Language:
         with closing(self.start_pytorch()) as peer:
             return self.ask(peer, model, {"do": "write"})
 
-    def command(self, name: str, model: str, *flags: str) -> list[str]:
-        self.files[model].result()
-        start = [str(self.options.tenslet), name, f"--device={self.on}", "--dtype=bf16"]
-        return [*start, f"--model={self.path(model)}", *flags]
+    def command(self, name: str, job: Job, *flags: str) -> list[str]:
+        self.files[job.model].result()
+        start = [str(self.options.tenslet), name, f"--device={job.device or self.on}"]
+        return [*start, f"--dtype={job.dtype}", f"--model={self.path(job.model)}", *flags]
 
     def throughput(self, job: Job, *flags: str) -> Json:
         sizes = [f"--prompt-tokens={job.prompt}", f"--batch={job.batch}"]
         sampling = ["--temperature=1", "--top-k=0", "--top-p=0.9"]
-        command = self.command("throughput", job.model, "--json", *sizes, *sampling, *flags)
+        command = self.command("throughput", job, "--json", *sizes, *sampling, *flags)
         result: Json = json.loads(output_of(command, self.timeout))
         return result
 
@@ -167,13 +174,13 @@ class Language:
             if peer := self.peers.pop(row["id"], None):
                 with closing(peer):
                     row["peer_us"] = self.ask(peer, job.model, {"do": "time"})["us"]
-            elif job.rate and job.model != "gpt2" and self.options.llama_bench:
+            elif row["peer"] == "llama.cpp" and job.model != "gpt2" and self.options.llama_bench:
                 row.update(self.llama_bench(job))
 
     def first_token(self) -> tuple[float, float]:
         """The seconds that it takes, and the gigabytes on the host."""
-        model = JOBS["decode-8b-q4"].model
-        command = self.command("generate", model, "--prompt=Once upon a time", "--max-tokens=1")
+        job = JOBS["decode-8b-q4"]
+        command = self.command("generate", job, "--prompt=Once upon a time", "--max-tokens=1")
         start = time.perf_counter()
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
             _, status, usage = os.wait4(process.pid, 0)
@@ -204,7 +211,7 @@ class Language:
         ):
             self.files = {model: writers.submit(self.write, model) for model in models}
             for row in timed:
-                if row["target"] and not self.options.no_peer:
+                if row["peer"] != "llama.cpp" and not self.options.no_peer:
                     checkers.submit(self.compile_peer, row)
             list(checkers.map(self.check, timed))
         for row in rows:

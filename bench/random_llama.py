@@ -34,7 +34,7 @@ class Llama:
     width: int
     hidden: int
     is_tied: bool
-    # "bf16", "q4_0" or "q4_k_m".
+    # "bf16", "f16", "q4_0" or "q4_k_m".
     precision: str
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -72,10 +72,11 @@ class Llama:
         if kind == Type.F32:
             return 1 + random.standard_normal(shape, np.float32) / 8
         deviation = shape[1] ** -0.5
-        if kind == Type.BF16:
+        if kind in (Type.BF16, Type.F16):
             # A prime number of values, repeated, gives every row others.
             values = random.standard_normal(1_000_003, np.float32) * np.float32(deviation)
-            return np.resize(values.view(np.uint16)[1::2], shape).view(np.uint8)
+            halves = values.view(np.uint16)[1::2] if kind == Type.BF16 else values.astype("f2")
+            return np.resize(halves, shape).view(np.uint8)
         length, size = gguf.GGML_QUANT_SIZES[kind]
         blocks = random.integers(0, 256, (shape[0] * shape[1] // length, size), np.uint8)
         signs = random.choice(np.array([-1, 1], np.float32), (len(blocks), 1))
@@ -129,5 +130,5 @@ def add_tokenizer(writer: gguf.GGUFWriter) -> None:
 MODELS = {
     f"{size}-{precision}": Llama(*sizes, precision)
     for size, sizes in {"1b": (16, 2048, 8192, True), "8b": (32, 4096, 14336, False)}.items()
-    for precision in ("bf16", "q4_0", "q4_k_m")
+    for precision in ("bf16", "f16", "q4_0", "q4_k_m")
 }

@@ -29,9 +29,10 @@ FINETUNING = "Fine-tuning"
 SWEEP = "Random shapes"
 WIDE = "Everyday operations"
 STARTUP = "Start-up, overhead and size"
+WEBGPU_JOBS = ("webgpu-decode", "webgpu-prefill")
 # A row goes under the first heading that lists the start of its id.
 SECTIONS = {
-    LANGUAGE: ("decode-1b", "decode-8b", "decode-gpt2-job", "prefill-"),
+    LANGUAGE: ("decode-1b", "decode-8b", "decode-gpt2-job", "prefill-", *WEBGPU_JOBS),
     SERVING: ("serve-",),
     JOBS: ("job-",),
     FINETUNING: ("train-1b", "train-8b"),
