@@ -166,6 +166,7 @@ class Language:
 
     def time(self, row: Json) -> None:
         job = JOBS[row["id"]]
+        row["on"] = job.device or self.on
         repeats = 1 if job.batch * job.prompt > 10_000 else 5
         result = self.throughput(job, f"--tokens={job.tokens}", f"--repeats={repeats}")
         row["tenslet_us"] = 1e6 * result["prefill_seconds" if job.tokens == 1 else "step_seconds"]
