@@ -96,6 +96,14 @@ TEST_P(ForEach, TakesMoreItemsThanOneLaunchHasRoomFor) {
   EXPECT_EQ(floats(summing.sums({summing.load(rows)})), floats(numbers * 3));
 }
 
+TEST_P(ForEach, FillsItemsFromATableAlone) {
+  const Tensors items{empty({2}), empty({3})};
+  ForEachBuilder builder("test");
+  builder.store(builder.table(tensor(Floats{4, 5})), items);
+  builder.run();
+  EXPECT_EQ(floats(concat(items)), (Floats{4, 4, 5, 5, 5}));
+}
+
 TEST_P(ForEach, ReadsAnotherItemsOutputBeforeItIsWritten) {
   const auto swap = [](const Tensor& a, const Tensor& b) {
     ForEachBuilder builder("test");

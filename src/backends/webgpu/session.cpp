@@ -1,7 +1,6 @@
 #include "backends/webgpu/session.hpp"
 
 #include <bit>
-#include <chrono>
 #include <cstdlib>
 #include <exception>
 #include <utility>
@@ -113,7 +112,6 @@ BoundLaunch Session::bind(const runtime::Launch& launch) {
 void Session::run(std::span<const BoundLaunch> launches, Submit when,
                   const std::function<void(bool is_end)>& between) {
   const Session::Lock lock(*this);
-  struct Timer { std::chrono::steady_clock::time_point t = std::chrono::steady_clock::now(); bool on; ~Timer() { static int n = 0; static double sum = 0; static bool wanted = getenv("WG_HOST"); if (!on || !wanted) return; sum += std::chrono::duration<double>(std::chrono::steady_clock::now() - t).count(); if (++n % 200 == 0) { fprintf(stderr, "host us/replay %.0f\n", sum / 200 * 1e6); sum = 0; } } } timer{.on = when == Submit::now};
   try {
     // An idle device starts on a long replay while the rest is encoded, in submits that grow.
     std::size_t count = 0;

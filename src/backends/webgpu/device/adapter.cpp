@@ -13,7 +13,7 @@ namespace {
 constexpr std::uint64_t max_binding_bytes = std::uint64_t{1} << 31;
 constexpr std::uint64_t max_buffer_bytes = std::uint64_t{1} << 40;
 /// Only ForEach has a use for so many.
-const std::uint32_t max_storage_buffers = getenv("WG_BIND") ? atoi(getenv("WG_BIND")) : 256;
+constexpr std::uint32_t max_storage_buffers = 256;
 
 // WebGPU tells nothing of a GPU's size. Guessing high costs a small one little: some more, smaller
 // workgroups on small problems.

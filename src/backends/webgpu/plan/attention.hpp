@@ -20,10 +20,8 @@ struct AttentionTile {
   std::int64_t rows;
   std::int64_t column_lanes;
   std::int64_t depth;
-  /// The keys of one thread.
-  std::int64_t columns = 4;
 
-  std::int64_t keys() const { return columns * column_lanes; }
+  std::int64_t keys() const { return 4 * column_lanes; }
   std::int64_t threads() const { return queries / rows * column_lanes; }
   std::int64_t bytes() const {
     const std::int64_t padding = slab_padding(depth);
@@ -43,6 +41,9 @@ struct AttentionTile {
 /// more rows.
 AttentionTile choose_attention_tile(std::int64_t queries, std::int64_t values, bool has_few_sums,
                                     const Target& target);
+
+/// For the forward pass, which fetches ahead and so has no registers for more rows.
+AttentionTile choose_forward_tile(std::int64_t queries, std::int64_t values, const Target& target);
 
 /// How many parts of split-KV fill the device, as far as the keys allow.
 std::int64_t useful_key_parts(std::int64_t groups, std::int64_t keys, const Target& target);

@@ -127,7 +127,7 @@ void define_keys(Step& step, const Space& piece, std::int64_t skipped, std::int6
 /// and keys. With several tokens, one workgroup might need what another writes.
 bool can_append_token(const Planning& planning, std::int64_t operands) {
   const View& q = planning.inputs[Input::q];
-  return !knob("WG_OLD", 0) && q.shape[0] == 1 && !has_starts(planning) &&
+  return q.shape[0] == 1 && !has_starts(planning) &&
          q.shape[1] <= max_decode_heads * planning.inputs[Input::k].shape[1] &&
          operands + other_append_bindings <= planning.target.storage_buffers;
 }
@@ -153,13 +153,13 @@ void add_decode(const Space& space, bool appends_token, const Rotation* rotation
   const Target& target = planning.target;
   const std::int64_t dim = space.count("dim");
   const std::int64_t heads = space.count("member");
-  const std::int64_t threads = target.is_software ? 64 : knob("WG_AT", max_threads);
+  const std::int64_t threads = target.is_software ? 64 : max_threads;
   const std::int64_t tiles = ceil_div(capacity_of(space), threads / 4);
   const double tile_work = static_cast<double>(threads * ceil_div(dim, 16)) *
                            (2 * packet_access_work + 16 * static_cast<double>(heads));
   const std::int64_t groups = space.count("token") * space.count("head");
   const std::int64_t useful =
-      std::min({std::int64_t{2} * target.compute_units / groups, tiles, knob("WG_AP", max_decode_parts)});
+      std::min({std::int64_t{2} * target.compute_units / groups, tiles, max_decode_parts});
   const std::int64_t parts = std::max(useful, ceil_div(tiles, max_rounds_of(tile_work, target)));
 
   add_parts(space, parts, parts > 1, planning, [&](Space piece) {
@@ -188,9 +188,8 @@ void add_tiles(const Space& space, const Planning& planning) {
   const std::int64_t dim = space.count("dim");
   const std::int64_t heads = space.count("member");
   const std::int64_t capacity = capacity_of(space);
-  // With pages to keep track of too, eight rows to a thread were slower than four on an H200.
-  const AttentionTile tile = choose_attention_tile(
-      heads * (has_starts(planning) ? space.count("token") : 1), dim, false, target);
+  const AttentionTile tile =
+      choose_forward_tile(heads * (has_starts(planning) ? space.count("token") : 1), dim, target);
   // As `first_tile_of` in shaders/sequences.wgsl counts them.
   const auto query_tiles = [&](const Space& piece) {
     return piece.count("token") * heads / tile.queries + piece.count("sequence") + 1;

@@ -1,5 +1,5 @@
-// ForEach. A shader reaches only the buffers that are bound to it, so a dispatch takes as many items
-// as the device has bindings for.
+// ForEach. A shader reaches only the buffers that are bound to it, so a dispatch takes as many
+// items as the device has bindings for.
 #include <algorithm>
 #include <span>
 #include <string>
@@ -65,7 +65,8 @@ class ForEachPlanner {
       shares_ = planning_.plan.scratch(float32, {floats});
     }
     // Whether an output is an input too is known only at launch, so each may need its own binding.
-    const std::int64_t spare = planning_.target.storage_buffers - each_.tables - (each_.sums ? 1 : 0);
+    const std::int64_t spare =
+        planning_.target.storage_buffers - each_.tables - (each_.sums ? 1 : 0);
     const std::int64_t most =
         std::clamp<std::int64_t>(spare / (lists_ + (each_.sums ? 0 : results_)), 1, max_items);
     std::ranges::stable_sort(parts, {}, &Part::access);
@@ -96,7 +97,8 @@ class ForEachPlanner {
 
   Access access_for(const Part& part) const {
     const auto has_packets = [](const View& view) {
-      return view.shape[0] % 4 == 0 && std::cmp_greater_equal(view.alignment, 4 * size_of(view.dtype));
+      return view.shape[0] % 4 == 0 &&
+             std::cmp_greater_equal(view.alignment, 4 * size_of(view.dtype));
     };
     if (part.end - part.first == 1) return Access::one_element;
     return std::ranges::all_of(views_of(part), has_packets) ? Access::packets : Access::elements;
@@ -107,7 +109,9 @@ class ForEachPlanner {
     std::vector<Part> parts;
     first_groups_ = {0};
     for (std::int64_t item = 0; item < each_.items; ++item) {
-      const std::int64_t size = element_count(planning_.inputs[each_.tables + item].shape);
+      const View& any =
+          lists_ > 0 ? planning_.inputs[each_.tables + item] : planning_.outputs[item];
+      const std::int64_t size = element_count(any.shape);
       std::int64_t group = first_groups_.back();
       for (std::int64_t first = 0; first < size; first += longest) {
         Part& part = parts.emplace_back(Part{item, first, std::min(first + longest, size), group});
@@ -126,7 +130,8 @@ class ForEachPlanner {
   void add_parts(std::span<const Part> parts) const {
     Step& step = add_step("for_each", "for_each.wgsl", {}, planning_);
     for (int table = 0; table < each_.tables; ++table) {
-      add_vector(step, fmt::format("input{}_0", table), planning_.inputs[table], Access::one_element);
+      add_vector(step, fmt::format("input{}_0", table), planning_.inputs[table],
+                 Access::one_element);
       step.add_parameter(numbered("pitch", table), planning_.inputs[table].strides[0]);
     }
     std::int64_t groups = 0;
@@ -157,9 +162,10 @@ class ForEachPlanner {
     add_expression(step, each_.body, false, static_cast<int>(inputs));
     // A thread visits the operands of one item, and not of all.
     step.set_packets_per_thread(0);
-    step.set_main_loop_work(static_cast<double>(rounds_ * max_threads) *
-                            (static_cast<double>(lists_ + results_) * packet_access_work +
-                             static_cast<double>(each_.body.code.size()) * packet_instruction_work));
+    step.set_main_loop_work(
+        static_cast<double>(rounds_ * max_threads) *
+        (static_cast<double>(lists_ + results_) * packet_access_work +
+         static_cast<double>(each_.body.code.size()) * packet_instruction_work));
     step.set_grid(groups, max_threads, each_.sums ? sum_bytes() : 0);
   }
 

@@ -1,7 +1,5 @@
 // The product of few rows with a linear layer's weights, and what any GEMV may take in.
 #include <algorithm>
-#include <array>
-#include <cstdlib>
 #include <string>
 #include <vector>
 
@@ -41,11 +39,11 @@ DenseGemv choose_gemv(const Planning& planning, bool is_gated) {
   const std::int64_t rows = power_of_two(planning.inputs[0].shape[-2], max_few_rows);
   const bool is_software = planning.target.is_software;
   // More columns spread the cost of loading several rows.
-  const std::int64_t packets = is_gated || (!is_software && rows > knob("WG_P", 1)) ? 2 : 1;
-  const std::int64_t most_unroll = is_software || rows > 2 ? 1 : knob("WG_U", 4) / packets;
+  const std::int64_t packets = is_gated || (!is_software && rows > 1) ? 2 : 1;
+  const std::int64_t most_unroll = is_software || rows > 2 ? 1 : std::max<std::int64_t>(1, knob("WG_U", 2) / packets);
   const std::int64_t unroll = power_of_two(loads / min_threads, most_unroll);
   // The sums of all threads pass through workgroup memory, and each needs four to add it up.
-  const std::int64_t most_threads = std::min<std::int64_t>(knob("WG_T", max_threads), 1024 / (rows * packets));
+  const std::int64_t most_threads = std::min<std::int64_t>(max_threads, 1024 / (rows * packets));
   const std::int64_t threads = std::max(
       {is_software ? 0 : power_of_two(loads / unroll, most_threads), min_threads, 4 * rows * packets});
   return {rows, packets, unroll, threads, ceil_div(loads, unroll * threads)};
@@ -77,7 +75,6 @@ void ProductFusion::define_in(Step& step) const {
 }
 
 bool can_fuse(const ir::Matmul& /*matmul*/, const Planning& planning, bool is_gated) {
-  if (knob("WG_OLD", 0)) return false;
   const View& b = planning.inputs[1];
   const std::int64_t depth = b.shape[-2];
   if (planning.inputs[0].shape[-2] > max_few_rows || is_fp8(b.dtype)) return false;

@@ -18,11 +18,12 @@ namespace {
 
 using Tile = GemmTile;
 
-/// The efficiencies are estimates, from the loads of workgroup memory for each multiplication.
+/// The efficiencies are estimates, from the loads of workgroup memory for each multiplication. On an
+/// H200, tiles of 128x64 and of 64x64 ran at about 0.9.
 constexpr std::array<Tile, 6> hardware_tiles{{{128, 128, 16, 8, 8, 2, 1.0},
                                               {128, 128, 8, 8, 8, 1, 0.85},
                                               {128, 64, 16, 8, 8, 1, 0.85},
-                                              {64, 64, 16, 8, 4, 1, 0.65},
+                                              {64, 64, 16, 8, 4, 1, 0.8},
                                               {32, 32, 16, 4, 4, 1, 0.4},
                                               {16, 64, 16, 4, 4, 1, 0.35}}};
 constexpr std::array<Tile, 1> software_tiles{{{32, 32, 8, 4, 4, 1, 1.0}}};
@@ -32,14 +33,61 @@ constexpr std::int64_t min_part_depth = 256;
 /// The last step loops over the parts.
 constexpr std::int64_t max_useful_parts = 32;
 
+// Costs in multiplications, as on an H200: a tile's start and end, in lines of its depth, another
+// dispatch for each compute unit, and a partial sum's way through memory.
+constexpr std::int64_t edge_lines = 64;
+constexpr std::int64_t dispatch_time = 400'000;
+constexpr std::int64_t partial_sum_time = 16;
+
 std::int64_t tile_count(const Space& space, const Tile& tile) {
   return tile.count(space.count("batch"), space.count("row"), space.count("column"));
 }
 
+std::span<const Tile> tiles_for(const Target& target) {
+  return target.is_software ? std::span<const Tile>(software_tiles) : hardware_tiles;
+}
+
+std::int64_t most_parts(const Space& space) {
+  return std::clamp<std::int64_t>(space.count("depth") / min_part_depth, 1, max_useful_parts);
+}
+
 /// How many parts give each compute unit a workgroup, as far as the depth allows.
 std::int64_t useful_parts(const Space& space, std::int64_t groups, const Target& target) {
-  const std::int64_t most = std::min(space.count("depth") / min_part_depth, max_useful_parts);
-  return std::max<std::int64_t>(1, std::min(target.compute_units / groups, most));
+  return std::clamp<std::int64_t>(target.compute_units / groups, 1, most_parts(space));
+}
+
+struct Tiling {
+  Tile tile;
+  std::int64_t parts;
+};
+
+/// An estimate, in the multiplications that the device could do meanwhile.
+double time_of(const Tiling& tiling, const Space& space, const Target& target) {
+  const auto& [tile, parts] = tiling;
+  const std::int64_t units = target.compute_units;
+  // A compute unit needs two workgroups, so that one multiplies while the other waits.
+  const std::int64_t busy = std::max(round_up(tile_count(space, tile) * parts, units), 2 * units);
+  const auto lines = static_cast<double>(ceil_div(space.count("depth"), parts) + edge_lines);
+  const double time = static_cast<double>(busy * tile.rows * tile.columns) * lines / tile.efficiency;
+  if (parts == 1) return time;
+  const std::int64_t sums = space.count("batch") * space.count("row") * space.count("column");
+  return time + static_cast<double>(units * dispatch_time + sums * parts * partial_sum_time);
+}
+
+/// Large tiles with split-K may beat small ones without it, so the two are chosen together.
+Tiling best_tiling(const Space& space, const Target& target) {
+  std::vector<Tiling> tilings;
+  std::vector<Tile> tiles(tiles_for(target).begin(), tiles_for(target).end());
+  if (const char* v = getenv("WG_TILE")) { Tile t{.efficiency = 1}; sscanf(v, "%ld,%ld,%ld,%ld,%ld,%ld", &t.rows, &t.columns, &t.depth, &t.thread_rows, &t.thread_columns, &t.stages); tiles = {t}; }
+  for (const Tile& tile : tiles) {
+    if (tile.bytes() > target.workgroup_bytes) continue;
+    const bool fills_device = tile_count(space, tile) >= std::int64_t{2} * target.compute_units;
+    for (std::int64_t parts = 1; parts <= (fills_device ? 1 : most_parts(space)); ++parts) {
+      tilings.push_back({tile, parts});
+    }
+  }
+  return std::ranges::min(tilings, {},
+                          [&](const Tiling& tiling) { return time_of(tiling, space, target); });
 }
 
 /// How many rows a team of shaders/gemm_skinny.wgsl takes.
@@ -123,7 +171,6 @@ Space matmul_space(const Planning& planning) {
 
 GemmTile best_tile(std::int64_t products, std::int64_t rows, std::int64_t columns,
                    const Target& target) {
-  if (const char* v = getenv("WG_TILE")) { Tile t{.efficiency = 1}; sscanf(v, "%ld,%ld,%ld,%ld,%ld,%ld", &t.rows, &t.columns, &t.depth, &t.thread_rows, &t.thread_columns, &t.stages); return t; }
   const auto time_of = [&](const Tile& tile) {
     // A compute unit needs two workgroups, so that one multiplies while the other waits.
     const std::int64_t busy = std::max<std::int64_t>(tile.count(products, rows, columns),
@@ -131,9 +178,7 @@ GemmTile best_tile(std::int64_t products, std::int64_t rows, std::int64_t column
     const double time = static_cast<double>(busy * tile.rows * tile.columns) / tile.efficiency;
     return std::pair(tile.bytes() > target.workgroup_bytes, time);
   };
-  const std::span<const Tile> tiles =
-      target.is_software ? std::span<const Tile>(software_tiles) : hardware_tiles;
-  return std::ranges::min(tiles, {}, time_of);
+  return std::ranges::min(tiles_for(target), {}, time_of);
 }
 
 void use_tile(Step& step, const GemmTile& tile, std::int64_t products, std::int64_t rows,
@@ -174,14 +219,14 @@ void add_split_k_reduce(Space space, Operand partial, const ir::Expr& epilogue,
 
 ProductMethod by_tiles(std::string_view stem, const Space& space, const Planning& planning) {
   const Target& target = planning.target;
-  const Tile tile =
-      best_tile(space.count("batch"), space.count("row"), space.count("column"), target);
-  const std::int64_t parts = useful_parts(space, ceil_div(tile_count(space, tile), knob("WG_SPLIT", 2)), target);
+  const Tiling tiling = best_tiling(space, target);
+  const Tile tile = tiling.tile;
   const std::int64_t part_depth =
-      std::min(round_up(ceil_div(space.count("depth"), parts), tile.depth), tile.max_depth(target));
+      std::min(round_up(ceil_div(space.count("depth"), tiling.parts), tile.depth), tile.max_depth(target));
   const auto add = [=, &planning](const Space& piece) -> Step& {
     Step& step = add_step(fmt::format("{}_{}x{}", stem, tile.rows, tile.columns),
                           fmt::format("{}.wgsl", stem), piece, planning);
+    step.define("raw", knob("WG_RAW", 1));
     use_tile(step, tile, piece.count("batch") * piece.count("part"), piece.count("row"),
              piece.count("column"), part_depth);
     return step;

@@ -112,9 +112,9 @@ Gemv choose_gemv(const Planning& planning, bool is_gated) {
   const std::int64_t rows = power_of_two(planning.inputs[0].shape[0], 4);
   const std::int64_t slices = planning.inputs[1].shape[1];
   if (planning.target.is_software) return {rows, is_gated ? 2 : 1, 1, block_threads};
-  const std::int64_t warps = power_of_two(slices, is_gated ? knob("WG_QGW", 8) : knob("WG_QW", max_threads / block_threads));
+  const std::int64_t warps = power_of_two(slices, max_threads / block_threads);
   // For one row on an H200, two blocks at a time were up to 14% faster than four.
-  const std::int64_t unroll = rows < 4 && slices > warps ? (is_gated ? knob("WG_QGU", 1) : knob("WG_QU", 2)) : 1;
+  const std::int64_t unroll = rows < 4 && !is_gated && slices > warps ? 2 : 1;
   return {rows, rows > 1 || is_gated ? 2 : 1, unroll, warps * block_threads};
 }
 

@@ -56,8 +56,8 @@ std::optional<View> as_matrix(View view, std::int64_t rows, std::int64_t columns
   return view;
 }
 
-/// Whether `view` is `rows` runs of `columns` elements, `pitch` apart, that start `skipped` elements
-/// after `origin` does.
+/// Whether `view` is `rows` runs of `columns` elements, `pitch` apart, that start `skipped`
+/// elements after `origin` does.
 bool lies_at(const View& view, const View& origin, std::int64_t skipped, std::int64_t columns,
              std::int64_t rows = 1, std::int64_t pitch = 0) {
   const std::optional<View> matrix = as_matrix(view, rows, columns);
@@ -89,11 +89,10 @@ class Lowering {
   }
 
   void fuse() {
-    if (knob("WG_OLD", 0)) return;
     // A product takes its gating first, since that changes where its scalars start.
     for (std::size_t at = 1; at < phases_.size(); ++at) {
       fuse_gating(phases_[at - 1], phases_[at]);
-      if (!knob("WG_NOROPE", 0)) fuse_rotation(phases_[at - 1], phases_[at]);
+      fuse_rotation(phases_[at - 1], phases_[at]);
     }
     for (Phase& phase : phases_) fuse_norm(phase);
   }
@@ -161,7 +160,8 @@ class Lowering {
           return input.place.offset < output.place.offset + output.extent_bytes() &&
                  output.place.offset < input.place.offset + input.extent_bytes();
         };
-        if (is_passed(input) && std::ranges::any_of(writer.outputs, meets)) readers.push_back(&phase);
+        if (is_passed(input) && std::ranges::any_of(writer.outputs, meets))
+          readers.push_back(&phase);
       }
     }
     return readers;

@@ -12,13 +12,12 @@ namespace {
 
 namespace sampling = ir::sampling;
 
-/// Small workgroups spread one row over many compute units.
-constexpr std::int64_t summary_threads = 32;
-/// The arrays of shaders/sample.wgsl, and a little for the rest.
-constexpr std::int64_t draw_bytes = 13 * sampling::max_segments + 512;
+/// A team reads a cache line of float32 at a time.
+constexpr Teams teams{.members = 8};
 /// What is allowed for in the estimate of work. Most rows take one or two.
 constexpr std::int64_t passes = 8;
 
+// The arrays of shaders/sample.wgsl then take 15 of the 16 KiB that every device has.
 static_assert(sampling::max_segments == 4 * std::int64_t{max_threads} &&
               sampling::max_segment_length == sampling::max_segments);
 
@@ -50,6 +49,9 @@ void add_steps(const ir::Sample& /*sample*/, const Planning& planning) {
     Step& step = add_step(name, name + ".wgsl", piece, planning);
     step.add_parameter("length", length);
     step.add_parameter("segments", segments);
+    step.define("members", teams.members);
+    // The packets that a member asks for at once. Every length is a multiple of 256.
+    step.define("unroll", planning.target.is_software ? 2 : 8);
     return step;
   };
   for_each_piece("sample", space_of(planning, segments), {"row"}, planning, [&](Space piece) {
@@ -58,8 +60,8 @@ void add_steps(const ir::Sample& /*sample*/, const Planning& planning) {
       first.remove_operand(name);
     }
     Step& summary = add("sample_summary", first);
-    summary.set_packets_per_thread(packets_in(length));
-    summary.set_grid(ceil_div(piece.count("row") * segments, summary_threads), summary_threads);
+    summary.set_packets_per_thread(packets_in(length) / teams.members);
+    summary.set_teams(piece.count("row") * segments, teams);
 
     // The temperature comes through the summary, since a device may bind only eight buffers.
     piece.remove_operand("temperature");
@@ -68,7 +70,7 @@ void add_steps(const ir::Sample& /*sample*/, const Planning& planning) {
     draw.define("capacity", sampling::max_segments);
     draw.set_main_loop_work(static_cast<double>(passes * packets_in(vocabulary)) *
                             packet_access_work);
-    draw.set_grid(piece.count("row"), max_threads, draw_bytes);
+    draw.set_teams(piece.count("row") * max_threads / teams.members, teams);
   });
 }
 

@@ -60,9 +60,10 @@ fn load_${name}(at: u32) -> ${type} {
 }
   #end
 
-fn load4_${name}(at: u32) -> vec4<${type}> {
   #if unit == "packet"
-  let words = ${buffer}[(p.${name}_start + at) / 4];
+fn load_words_${name}(at: u32) -> ${${name}.packet} { return ${buffer}[(p.${name}_start + at) / 4]; }
+
+fn decode4_${name}(words: ${${name}.packet}) -> vec4<${type}> {
     #if bytes == 4
   return bitcast<vec4<${type}>>(words);
     #elif dtype == "float16"
@@ -79,6 +80,12 @@ fn load4_${name}(at: u32) -> vec4<${type}> {
     #else
   return vec4<${type}>((vec4u(words) >> vec4u(0, 8, 16, 24)) & vec4u(0xffu));
     #end
+}
+  #end
+
+fn load4_${name}(at: u32) -> vec4<${type}> {
+  #if unit == "packet"
+  return decode4_${name}(load_words_${name}(at));
   #elif packing == "repeated"
   return vec4(load_${name}(at));
   #else

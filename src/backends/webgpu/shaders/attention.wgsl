@@ -1,6 +1,6 @@
 // Attention, on the tiles of attention_tiles.wgsl. A workgroup's queries are of one head.
 #let row_lanes = tile_queries / rows
-#let tile_keys = columns * column_lanes
+#let tile_keys = 4 * column_lanes
 #include "attention_tiles.wgsl"
 #if has_dropout
   #include "dropout.wgsl"

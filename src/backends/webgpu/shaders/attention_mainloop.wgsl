@@ -1,15 +1,12 @@
 // Statements that take the queries through the keys from `first` to `end`, and `finish` them. The file
 // that includes this defines that function, `scores_of`, and the corners of the three operands' tiles.
 // Each product fetches its next lines before it multiplies, and after its last, the next tile's first.
-#let packets = columns / 4
 var next_q = fetch_ahead_q(thread, q_corner(origin, corner, 0));
 var next_k = fetch_ahead_k(thread, k_corner(origin, first, 0));
 var next_v = fetch_ahead_v(thread, v_corner(origin, first, 0));
 for (var key = first; key < end; key += ${tile_keys}) {
 #for i in rows
-  #for j in packets
-  var score${i}_${j} = vec4f();
-  #end
+  var score${i}_0 = vec4f();
 #end
   for (var dim = 0u; dim < p.dim_count; dim += ${depth}) {
     store_ahead_q(thread, next_q, p.dim_count - dim);
@@ -24,19 +21,12 @@ for (var key = first; key < end; key += ${tile_keys}) {
 
   // The threads of a row learn its maximum through the memory that its weights then go to.
 #for i in rows
-  #for j in packets
-  score${i}_${j} = scores_of(score${i}_${j}, origin, query${i / 4} + ${i % 4},
-                             key + 4 * (lane.y + ${j * column_lanes}), end);
-  #end
+  score${i}_0 = scores_of(score${i}_0, origin, query${i / 4} + ${i % 4}, key + 4 * lane.y, end);
 #end
 #for g in rows / 4
-  var own_maxima${g} = row_maxima${g};
-  #for j in packets
-  own_maxima${g} = max(own_maxima${g}, vec4f(
-      greatest(score${4 * g}_${j}), greatest(score${4 * g + 1}_${j}),
-      greatest(score${4 * g + 2}_${j}), greatest(score${4 * g + 3}_${j})));
-  #end
-  weights[0][lane.y].lines[0][${g}][lane.x] = own_maxima${g};
+  weights[0][lane.y].lines[0][${g}][lane.x] = vec4f(
+      greatest(score${4 * g}_0), greatest(score${4 * g + 1}_0),
+      greatest(score${4 * g + 2}_0), greatest(score${4 * g + 3}_0));
 #end
   workgroupBarrier();
 #for g in rows / 4
@@ -48,29 +38,25 @@ for (var key = first; key < end; key += ${tile_keys}) {
   workgroupBarrier();
 
 #for g in rows / 4
-  let reference${g} = reference_of(row_maxima${g});
-  let fade${g} = weights_of(earlier${g}, reference${g});
-  totals${g} *= fade${g};
-  #for j in packets
   {
+    let reference = reference_of(row_maxima${g});
+    let fade = weights_of(earlier${g}, reference);
     var block = transpose(mat4x4f(
-        score${4 * g}_${j}, score${4 * g + 1}_${j}, score${4 * g + 2}_${j}, score${4 * g + 3}_${j}));
-    let slab = lane.y + ${j * column_lanes};
-    #for line in 4
-    block[${line}] = weights_of(block[${line}], reference${g});
-      #for v in value_tiles
-    sum${v}_${4 * g + line}_${j} *= fade${g}[${line}];
-      #end
+        score${4 * g}_0, score${4 * g + 1}_0, score${4 * g + 2}_0, score${4 * g + 3}_0));
+  #for line in 4
+    block[${line}] = weights_of(block[${line}], reference);
+    #for v in value_tiles
+    sum${v}_${4 * g + line}_0 *= fade[${line}];
     #end
-    totals${g} += (block[0] + block[1]) + (block[2] + block[3]);
-    #if has_dropout
-      #for line in 4
-    block[${line}] = dropped(block[${line}], seeds${g}, vec4u(key + 4 * slab + ${line}));
-      #end
-    #end
-    put_weights(0, slab, lane.x + ${g * row_lanes}, block);
-  }
   #end
+    totals${g} = fma(totals${g}, fade, (block[0] + block[1]) + (block[2] + block[3]));
+  #if has_dropout
+    #for line in 4
+    block[${line}] = dropped(block[${line}], seeds${g}, vec4u(key + 4 * lane.y + ${line}));
+    #end
+  #end
+    put_weights(0, lane.y, lane.x + ${g * row_lanes}, block);
+  }
 #end
 
   for (var line = 0u; line < min(${tile_keys}u, end - key); line += ${depth}) {
@@ -98,9 +84,7 @@ totals${g} += weights[0][${other}].lines[0][${g}][lane.x];
 #end
 #for v in value_tiles
   #for i in rows
-    #for j in packets
-finish(origin, query${i / 4} + ${i % 4}, ${v * tile_keys + 4 * j * column_lanes} + 4 * lane.y,
-       sum${v}_${i}_${j}, row_maxima${i / 4}[${i % 4}], totals${i / 4}[${i % 4}]);
-    #end
+finish(origin, query${i / 4} + ${i % 4}, ${v * tile_keys} + 4 * lane.y, sum${v}_${i}_0,
+       row_maxima${i / 4}[${i % 4}], totals${i / 4}[${i % 4}]);
   #end
 #end

@@ -3,7 +3,7 @@
 //
 // Long work takes several steps, each of which goes on from the partial results of the one before.
 #let row_lanes = tile_queries / rows
-#let tile_keys = columns * column_lanes
+#let tile_keys = 4 * column_lanes
 #let has_dropout = 0
 #let has_own_fetch = 1
 #let corner_type = "vec3u"
@@ -100,9 +100,7 @@ fn run(group: u32, thread: u32) {
   row_maxima${i / 4}[${i % 4}] = load_row_max(at${i}.row_max);
   totals${i / 4}[${i % 4}] = select(0, load_total(at${i}.total), lane.y == 0);
     #for v in value_tiles
-      #for j in columns / 4
-  sum${v}_${i}_${j} = load4_partial(at${i}.partial + along_dim(${v * tile_keys + 4 * j * column_lanes}).partial);
-      #end
+  sum${v}_${i}_0 = load4_partial(at${i}.partial + along_dim(${v * tile_keys}).partial);
     #end
   #end
   storageBarrier();

@@ -8,8 +8,6 @@ var totals${g} = vec4f();
 #end
 #for v in value_tiles
   #for i in rows
-    #for j in columns / 4
-var sum${v}_${i}_${j} = vec4f();
-    #end
+var sum${v}_${i}_0 = vec4f();
   #end
 #end

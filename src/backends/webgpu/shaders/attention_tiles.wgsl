@@ -1,7 +1,7 @@
 // The tiles of attention with an online softmax, after FlashAttention. A workgroup takes tile_queries
-// queries through one part of the keys, a tile of columns * column_lanes keys at a time. A thread holds
-// the scores of `rows` queries for `columns` keys, and those queries' results for the same share of
-// the values.
+// queries through one part of the keys, a tile of 4 * column_lanes keys at a time. A thread holds the
+// scores of `rows` queries for four keys, and those queries' results for four of every
+// 4 * column_lanes values.
 //
 // Both products are GEMM's, fed `depth` lines at a time, so that any head fits 16 KiB: q and k
 // along the head, then v along the keys. The weights pass between them through workgroup memory.

@@ -1,5 +1,6 @@
 // The second of Sample's two steps: the rounds of ir/sampling.hpp, on a workgroup for each row.
-// Thread t serves segments t, t + 256 and so on. What a serial search finds, thread 0 finds.
+// Thread t serves segments t, t + 256 and so on, but teams weigh them. What a serial search finds,
+// thread 0 finds.
 #include "random.wgsl"
 #include "sample_segments.wgsl"
 
@@ -169,18 +170,24 @@ fn kth_largest(thread: u32, row: Offsets, k: u32) -> i32 {
 /// summary serve if `is_summarized`.
 fn weigh(thread: u32, row: Offsets, largest: i32, floor: i32, scale: f32,
          is_summarized: bool) -> f32 {
-  for (var segment = thread; segment < p.segments; segment += ${threads}) {
-    let maximum = maxima[segment];
-    var mass = 0.0;
-    if (maximum >= floor) {
-      if (is_summarized) {
-        mass = bitcast<f32>(load_summary(row.summary + 2 * segment + 1));
-      } else {
-        mass = segment_mass(row, segment, maximum, floor, scale);
+  if (!is_summarized) {
+    for (var first = 0u; first < p.segments; first += ${threads / members}) {
+      let segment = first + thread / ${members};
+      var mass = 0.0;
+      if (segment < p.segments && maxima[segment] >= floor) {
+        mass = share_of_mass(row, segment, thread % ${members}, maxima[segment], floor, scale);
       }
-      mass *= weight_of(maximum, largest, scale);
+      mass = team_sum(thread, mass);
+      if (thread % ${members} == 0) {
+        weights[segment] = mass;
+      }
     }
-    weights[segment] = mass;
+    workgroupBarrier();
+  }
+  for (var segment = thread; segment < p.segments; segment += ${threads}) {
+    let mass = select(weights[segment], bitcast<f32>(load_summary(row.summary + 2 * segment + 1)),
+                      is_summarized);
+    weights[segment] = select(0, mass * weight_of(maxima[segment], largest, scale), maxima[segment] >= floor);
   }
   return total_weight(thread, p.segments);
 }

@@ -1,6 +1,7 @@
-// The segments of ir/sampling.hpp, each of which one thread loads and weighs. Logits are compared
+// The segments of ir/sampling.hpp, each of which a team loads and weighs. Logits are compared
 // by their ranks, since a shader cannot rely on infinities. A row's summary is each segment's
 // greatest rank and its mass relative to that, and then the row's temperature.
+#include "team_reduce.wgsl" name = "team_sum", type = "f32", formula = "a + b"
 
 const infinite_rank = i32(infinity_bits);
 /// Of the least finite float.
@@ -32,16 +33,22 @@ fn load_ranks(row: Offsets, column: u32) -> vec4i {
   return select(vec4i(-infinite_rank), ranks, column + vec4u(0, 1, 2, 3) < vec4u(p.column_count));
 }
 
-fn segment_mass(row: Offsets, segment: u32, maximum: i32, floor: i32, scale: f32) -> f32 {
+/// A member's share of a segment's mass. No logit there is NaN or above the `maximum`, which is finite.
+fn share_of_mass(row: Offsets, segment: u32, member: u32, maximum: i32, floor: i32, scale: f32) -> f32 {
+  // The floats that reach the floor have one range of bits.
+  let least_bits = u32(max(floor, 0));
+  let span = select(sign_bit | u32(-floor), infinity_bits, floor > 0) - least_bits;
   var sums = vec4f();
-  for (var column = segment * p.length; column < segment_end(segment); column += 16) {
-#for packet in 4
-    let ranks${packet} = load_ranks(row, column + ${4 * packet});
+  for (var first = segment * p.length; first < segment_end(segment); first += ${4 * members * unroll}) {
+#for i in unroll
+    let column${i} = first + 4 * (${i * members} + member);
+    let logits${i} = load4_logits(row.logits + along_column(column${i}).logits);
 #end
-#for packet in 4
-  #for i in 4
-    sums[${i}] += weight_from(floor, ranks${packet}[${i}], maximum, scale);
-  #end
+#for i in unroll
+    let are_kept${i} = (bitcast<vec4u>(logits${i}) - least_bits <= vec4u(span)) &
+                       (column${i} + vec4u(0, 1, 2, 3) < vec4u(p.column_count));
+    let exponents${i} = opaque4(logits${i} - from_rank(maximum)) * scale;
+    sums += select(vec4f(), exp2(max(exponents${i}, vec4f(-126))), are_kept${i});
 #end
   }
   return (sums.x + sums.y) + (sums.z + sums.w);

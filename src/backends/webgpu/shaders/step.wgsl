@@ -70,6 +70,7 @@ var<private> subgroup_width: u32;
 #let alias = ""
 #let has_own_fetch = 0
 #let corner_type = "u32"
+#let block_type = "mat4x4f"
 #include shader
 
 @compute @workgroup_size(${threads})

@@ -6,7 +6,7 @@
 /// One thread's blocks, on their way from the operands to the tiles.
 struct Prefetched {
 #for round in rounds
-  block${round}: mat4x4f,
+  block${round}: ${block_type},
 #end
 }
 
