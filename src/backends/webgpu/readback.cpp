@@ -6,7 +6,6 @@
 #include <tenslet/error.hpp>
 
 namespace tenslet::webgpu {
-void lap(const char*);
 namespace {
 
 class Readback final : public runtime::Readback {
@@ -14,10 +13,8 @@ class Readback final : public runtime::Readback {
   Readback(std::shared_ptr<Session> session, runtime::Address from, std::int64_t bytes)
       : session_(std::move(session)), range_(whole_words(from, bytes)), lead_(from.offset % 4) {
     const Session::Lock lock(*session_);
-    lap("other");
     page_ = std::make_unique<Batcher::Page>(Batcher::Page{session_->gpu.make_buffer(
         range_.bytes, WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst)});
-    lap("make");
     session_->batcher.start_download(session_->buffers.buffer_of(range_), range_.offset,
                                      range_.bytes, *page_);
   }
@@ -27,7 +24,6 @@ class Readback final : public runtime::Readback {
       const Session::Lock lock(*session_);
       await();
       page_.reset();
-      lap("free");
     } catch (const Error&) {
       // The device is lost or out of reach, and a callback may still point at the page.
       [[maybe_unused]] const Batcher::Page* const abandoned = page_.release();
@@ -36,9 +32,7 @@ class Readback final : public runtime::Readback {
 
   void read(std::span<std::byte> bytes) override {
     const Session::Lock lock(*session_);
-    lap("other");
     std::memcpy(bytes.data(), await() + lead_, bytes.size());
-    lap("read");
   }
 
  private:

@@ -8,12 +8,7 @@
 #include "base/arithmetic.hpp"
 #include "base/check.hpp"
 
-#include <chrono>
-#include <map>
-#include <string>
 namespace tenslet::webgpu {
-void lap(const char* name) { static bool on = getenv("WG_HOST"); if (!on) return; static auto last = std::chrono::steady_clock::now(); static std::map<std::string, std::pair<double,int>> sums; static int n = 0; static int every = atoi(getenv("WG_HOST")); auto now = std::chrono::steady_clock::now(); sums[name].first += std::chrono::duration<double>(now - last).count(); ++sums[name].second; last = now;
- if (std::string(name) == "read" && ++n % every == 0) { if (n > every && n < 5 * every) { for (auto& [k, v] : sums) fprintf(stderr, "%s=%.0f(%.1f) ", k.c_str(), v.first / every * 1e6, 1.0 * v.second / every); fprintf(stderr, "\n"); } sums.clear(); } }
 namespace {
 
 constexpr std::int64_t page_bytes = 4 << 20;
@@ -130,7 +125,6 @@ std::uint64_t Batcher::read_stamp(WGPUQuerySet queries) {
 
 std::uint64_t Batcher::submit() {
   if (!batch_) return last_submission_;
-  lap("encode");
   encoder();
   const Batch closed = *std::exchange(batch_, std::nullopt);
   // A lost device's encoders may hold command buffers that were never made.
@@ -146,13 +140,10 @@ std::uint64_t Batcher::submit() {
   const Owned<WGPUCommandBuffer> first(wgpu_.finish(ahead.get(), nullptr), wgpu_.release_commands);
   const Owned<WGPUCommandBuffer> second(wgpu_.finish(closed.encoder.get(), nullptr),
                                         wgpu_.release_commands);
-  lap("finish");
   check_encoding();
   last_submission_ = gpu_.submit(std::array{first.get(), second.get()});
-  lap("submit");
   page.submission = last_submission_;
   map(page, WGPUMapMode_Write, page_bytes);
-  lap("map");
   return last_submission_;
 }
 
@@ -200,9 +191,7 @@ void Batcher::wait_at_exit() noexcept {
 Batcher::Batch& Batcher::batch() {
   if (batch_) return *batch_;
   gpu_.check("starting a batch");
-  lap("other");
   Page& page = free_page();
-  lap("page");
   auto* memory = static_cast<std::byte*>(wgpu_.get_range(page.buffer.get(), 0, page_bytes));
   return batch_.emplace(Batch{&page, memory, make_encoder(), {nullptr, wgpu_.release_pass}});
 }

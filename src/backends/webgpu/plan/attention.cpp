@@ -29,8 +29,8 @@ std::int64_t part_keys_for(const Space& space, const AttentionTile& tile, const 
   return std::min(round_up(ceil_div(keys, parts), tile.keys()), most_tiles * tile.keys());
 }
 
-/// Whether a group's heads serve as the queries of one tile, so that their keys are read once. It is
-/// for one query that sees every key, as in decoding.
+/// Whether a group's heads serve as the queries of one tile, so that their keys are read once. It
+/// is for one query that sees every key, as in decoding.
 bool folds_groups(const ir::Attention& attention, const Planning& planning) {
   return planning.inputs[0].shape[2] == 1 &&
          diagonal_of(attention, planning.inputs) + 1 >= planning.inputs[1].shape[2];
@@ -151,8 +151,7 @@ AttentionTile choose_attention_tile(std::int64_t queries, std::int64_t values, b
 }
 
 AttentionTile choose_forward_tile(std::int64_t queries, std::int64_t values, const Target& target) {
-  if (const char* v = getenv("WG_ATILE")) { AttentionTile t{}; sscanf(v, "%ld,%ld,%ld,%ld", &t.queries, &t.rows, &t.column_lanes, &t.depth); return t; }
-  // On an H200, four rows at a depth of 32 gave 27 TFLOP/s, and eight rows 19 to 22 at either depth.
+  // On an H200, four rows at a depth of 32 gave 27 TFLOP/s, and eight rows 19 to 22.
   const AttentionTile shallow = choose_attention_tile(queries, values, false, target);
   AttentionTile deep = shallow;
   deep.depth = 32;

@@ -123,8 +123,8 @@ void define_keys(Step& step, const Space& piece, std::int64_t skipped, std::int6
   step.add_parameter("step_keys", count);
 }
 
-/// Whether the step that attends can write the new token too, given so many operands for its queries
-/// and keys. With several tokens, one workgroup might need what another writes.
+/// Whether the step that attends can write the new token too, given so many operands for its
+/// queries and keys. With several tokens, one workgroup might need what another writes.
 bool can_append_token(const Planning& planning, std::int64_t operands) {
   const View& q = planning.inputs[Input::q];
   return q.shape[0] == 1 && !has_starts(planning) &&

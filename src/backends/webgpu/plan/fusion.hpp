@@ -1,6 +1,6 @@
-// What the kernels of a decoding step take over from their neighbours. A dispatch that waits for the
-// one before it takes microseconds, which for one row is more than a norm, RoPE or gating costs.
-// resident.cpp finds these patterns.
+// What the kernels of a decoding step take over from their neighbours. A dispatch that waits for
+// the one before it takes microseconds, which for one row is more than a norm, RoPE or gating
+// costs. resident.cpp finds these patterns.
 #pragma once
 
 #include <optional>
@@ -38,8 +38,8 @@ void add_fused(const ir::Matmul& matmul, const ProductFusion& fusion, const Plan
 void add_fused(const ir::QuantizedMatmul& matmul, const ProductFusion& fusion,
                const Planning& planning);
 
-/// A Map without scalars, such as RoPE, whose two results are the halves of each head of one token's
-/// queries, and then of its keys.
+/// A Map without scalars, such as RoPE, whose two results are the halves of each head of one
+/// token's queries, and then of its keys.
 struct Rotation {
   ir::Expr body;
   /// Each is [heads + key heads, dim / 2].

@@ -40,12 +40,14 @@ DenseGemv choose_gemv(const Planning& planning, bool is_gated) {
   const bool is_software = planning.target.is_software;
   // More columns spread the cost of loading several rows.
   const std::int64_t packets = is_gated || (!is_software && rows > 1) ? 2 : 1;
-  const std::int64_t most_unroll = is_software || rows > 2 ? 1 : std::max<std::int64_t>(1, knob("WG_U", 2) / packets);
+  // On an H200, a 1B Llama's step took 5% longer with 16 loads in flight for a thread than with 8.
+  const std::int64_t most_unroll = is_software ? 1 : 2 / packets;
   const std::int64_t unroll = power_of_two(loads / min_threads, most_unroll);
   // The sums of all threads pass through workgroup memory, and each needs four to add it up.
   const std::int64_t most_threads = std::min<std::int64_t>(max_threads, 1024 / (rows * packets));
-  const std::int64_t threads = std::max(
-      {is_software ? 0 : power_of_two(loads / unroll, most_threads), min_threads, 4 * rows * packets});
+  const std::int64_t threads =
+      std::max({is_software ? 0 : power_of_two(loads / unroll, most_threads), min_threads,
+                4 * rows * packets});
   return {rows, packets, unroll, threads, ceil_div(loads, unroll * threads)};
 }
 

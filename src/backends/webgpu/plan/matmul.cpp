@@ -18,8 +18,8 @@ namespace {
 
 using Tile = GemmTile;
 
-/// The efficiencies are estimates, from the loads of workgroup memory for each multiplication. On an
-/// H200, tiles of 128x64 and of 64x64 ran at about 0.9.
+/// The efficiencies are estimates, from the loads of workgroup memory for each multiplication. On
+/// an H200, tiles of 128x64 and of 64x64 ran at about 0.9.
 constexpr std::array<Tile, 6> hardware_tiles{{{128, 128, 16, 8, 8, 2, 1.0},
                                               {128, 128, 8, 8, 8, 1, 0.85},
                                               {128, 64, 16, 8, 8, 1, 0.85},
@@ -68,7 +68,8 @@ double time_of(const Tiling& tiling, const Space& space, const Target& target) {
   // A compute unit needs two workgroups, so that one multiplies while the other waits.
   const std::int64_t busy = std::max(round_up(tile_count(space, tile) * parts, units), 2 * units);
   const auto lines = static_cast<double>(ceil_div(space.count("depth"), parts) + edge_lines);
-  const double time = static_cast<double>(busy * tile.rows * tile.columns) * lines / tile.efficiency;
+  const double time =
+      static_cast<double>(busy * tile.rows * tile.columns) * lines / tile.efficiency;
   if (parts == 1) return time;
   const std::int64_t sums = space.count("batch") * space.count("row") * space.count("column");
   return time + static_cast<double>(units * dispatch_time + sums * parts * partial_sum_time);
@@ -77,9 +78,9 @@ double time_of(const Tiling& tiling, const Space& space, const Target& target) {
 /// Large tiles with split-K may beat small ones without it, so the two are chosen together.
 Tiling best_tiling(const Space& space, const Target& target) {
   std::vector<Tiling> tilings;
-  std::vector<Tile> tiles(tiles_for(target).begin(), tiles_for(target).end());
-  if (const char* v = getenv("WG_TILE")) { Tile t{.efficiency = 1}; sscanf(v, "%ld,%ld,%ld,%ld,%ld,%ld", &t.rows, &t.columns, &t.depth, &t.thread_rows, &t.thread_columns, &t.stages); tiles = {t}; }
-  for (const Tile& tile : tiles) {
+  for (Tile tile : tiles_for(target)) {
+    // On an H200, GEMM's largest tile gave 44 TFLOP/s with one stage, and 42 with two.
+    tile.stages = 1;
     if (tile.bytes() > target.workgroup_bytes) continue;
     const bool fills_device = tile_count(space, tile) >= std::int64_t{2} * target.compute_units;
     for (std::int64_t parts = 1; parts <= (fills_device ? 1 : most_parts(space)); ++parts) {
@@ -221,12 +222,11 @@ ProductMethod by_tiles(std::string_view stem, const Space& space, const Planning
   const Target& target = planning.target;
   const Tiling tiling = best_tiling(space, target);
   const Tile tile = tiling.tile;
-  const std::int64_t part_depth =
-      std::min(round_up(ceil_div(space.count("depth"), tiling.parts), tile.depth), tile.max_depth(target));
+  const std::int64_t part_depth = std::min(
+      round_up(ceil_div(space.count("depth"), tiling.parts), tile.depth), tile.max_depth(target));
   const auto add = [=, &planning](const Space& piece) -> Step& {
     Step& step = add_step(fmt::format("{}_{}x{}", stem, tile.rows, tile.columns),
                           fmt::format("{}.wgsl", stem), piece, planning);
-    step.define("raw", knob("WG_RAW", 1));
     use_tile(step, tile, piece.count("batch") * piece.count("part"), piece.count("row"),
              piece.count("column"), part_depth);
     return step;

@@ -14,8 +14,6 @@ namespace tenslet::webgpu {
 
 using Planning = common::Planning<Target, Plan>;
 
-inline std::int64_t knob(const char* n, std::int64_t d) { const char* v = getenv(n); return v ? atoi(v) : d; }
-
 /// Appends a step. It stays valid until the next is added.
 Step& add_step(std::string name, std::string_view shader, const Space& piece,
                const Planning& planning);

@@ -124,7 +124,8 @@ ProductMethod by_gemv(const Space& space, const ProductFusion& fusion, const Pla
                                        max_rounds_of(gemv.round_work(), planning.target));
   const auto add = [=, &planning](const Space& piece) -> Step& {
     const std::int64_t strips = ceil_div(piece.count("row"), gemv.rows);
-    const std::int64_t across = ceil_div(piece.count("column"), (fusion.is_gated ? 1 : gemv.tiles) * tile_rows);
+    const std::int64_t across =
+        ceil_div(piece.count("column"), (fusion.is_gated ? 1 : gemv.tiles) * tile_rows);
     Step& step = add_step("quantized_gemv", "quantized_gemv.wgsl", piece, planning);
     step.define("rows", gemv.rows);
     step.define("tiles", gemv.tiles);
@@ -156,8 +157,8 @@ bool can_fuse(const ir::QuantizedMatmul& /*matmul*/, const Planning& planning, b
   const View& data = planning.inputs[1];
   const std::int64_t columns = planning.outputs.front().shape[1];
   // Each half is whole tiles, and both lie in one slab.
-  const bool has_halves = columns % (2 * tile_rows) == 0 &&
-                          data.extent_bytes() <= planning.target.operand_bytes();
+  const bool has_halves =
+      columns % (2 * tile_rows) == 0 && data.extent_bytes() <= planning.target.operand_bytes();
   const Gemv gemv = choose_gemv(planning, is_gated);
   const std::int64_t rounds = max_rounds_of(gemv.round_work(), planning.target);
   return (!is_gated || has_halves) && planning.inputs[0].shape[1] <= rounds * gemv.round();
@@ -183,8 +184,8 @@ void add_fused(const ir::QuantizedMatmul& matmul, const ProductFusion& fusion,
       slab.define_in(step);
       return step;
     };
-    add_matmul(name, space, {{space, {method.part_depth, add, fusion.products()}}}, {"row"}, matmul.epilogue,
-               planning);
+    add_matmul(name, space, {{space, {method.part_depth, add, fusion.products()}}}, {"row"},
+               matmul.epilogue, planning);
   }
 }
 

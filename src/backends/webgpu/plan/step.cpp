@@ -79,7 +79,8 @@ void Step::add_parameter(std::string_view name, std::int64_t value) {
 }
 
 void Step::add_scalars(int count) {
-  for (int number = 0; number < count; ++number) add_scalar(fmt::format("scalar{}", number), number);
+  for (int number = 0; number < count; ++number)
+    add_scalar(fmt::format("scalar{}", number), number);
 }
 
 void Step::add_scalar(std::string_view name, int number) {

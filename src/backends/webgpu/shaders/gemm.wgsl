@@ -9,7 +9,7 @@
 #include "tile.wgsl" name = "b_tile", outer = tile_columns, lanes = column_lanes
 #let depth_axis = "depth"
 // Halves are widened after the multiply, which would otherwise wait for their loads.
-#if raw && a.unit == "packet" && b.unit == "packet" && a.bytes == 2 && b.bytes == 2
+#if a.unit == "packet" && b.unit == "packet" && a.bytes == 2 && b.bytes == 2
   #let block_type = "array<vec2u, 4>"
 #end
 #include "tile_loader.wgsl" name = "a", tile = "a_tile", outer = tile_rows, outer_axis = "row"
