@@ -7,6 +7,7 @@ import argparse
 import fnmatch
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -31,11 +32,12 @@ class Job:
     # In tokens a second, or else for the peer's time over Tenslet's.
     rate: int | None = None
     ratio: float | None = None
-    # Whatever --device says.
-    on_cpu: bool = False
+    dtype: str = "bf16"
+    # A row with a device of its own does not follow --device, and its ratio is to llama.cpp.
+    device: str | None = None
 
     def is_against_pytorch(self) -> bool:
-        return self.ratio is not None and not self.on_cpu
+        return self.ratio is not None and self.device is None
 
 
 JOBS = {
@@ -49,8 +51,11 @@ JOBS = {
     "decode-8b-64": Job("8b-bf16", 960, batch=64, ratio=1.15),
     "prefill-8b": Job("8b-bf16", 2048, tokens=1, ratio=1.15),
     "prefill-8b-q4": Job("8b-q4_0", 2048, tokens=1, rate=35_000),
-    "cpu-decode-q4": Job("1b-q4_0", 960, ratio=1.1, on_cpu=True),
-    "cpu-prefill-q4": Job("1b-q4_0", 512, tokens=1, ratio=1.3, on_cpu=True),
+    "cpu-decode-q4": Job("1b-q4_0", 960, ratio=1.1, device="cpu"),
+    "cpu-prefill-q4": Job("1b-q4_0", 512, tokens=1, ratio=1.3, device="cpu"),
+    "webgpu-decode": Job("1b-f16", 960, ratio=1.1, dtype="f16", device="webgpu"),
+    "webgpu-decode-q4": Job("8b-q4_0", 960, ratio=1.1, dtype="f16", device="webgpu"),
+    "webgpu-prefill": Job("1b-f16", 512, tokens=1, ratio=0.32, dtype="f16", device="webgpu"),
 }
 # By id: what it is, its unit, and the most that it should be. All are of decode-8b-q4's model.
 LIMITS = {
@@ -71,7 +76,7 @@ def matching(pattern: str) -> list[str]:
     ids = [*JOBS, *LIMITS]
     if pattern in ("language", "cpu"):
         return [name for name in ids if name.startswith("cpu-") == (pattern == "cpu")]
-    is_own = pattern.startswith(("decode-", "prefill-", "cpu-decode", "cpu-prefill"))
+    is_own = re.match("(cpu-|webgpu-)?(decode|prefill)", pattern)
     return fnmatch.filter(ids, pattern) if is_own else []
 
 
@@ -122,9 +127,8 @@ class Language:
 
     def command(self, name: str, job: Job, *flags: str) -> list[str]:
         self.files[job.model].result()
-        on = "cpu" if job.on_cpu else self.on
-        start = [str(self.options.tenslet), name, f"--device={on}", "--dtype=bf16"]
-        return [*start, f"--model={self.path(job.model)}", *flags]
+        start = [str(self.options.tenslet), name, f"--device={job.device or self.on}"]
+        return [*start, f"--dtype={job.dtype}", f"--model={self.path(job.model)}", *flags]
 
     def throughput(self, job: Job, *flags: str) -> Json:
         sizes = [f"--prompt-tokens={job.prompt}", f"--batch={job.batch}"]
@@ -136,7 +140,7 @@ class Language:
     def check(self, row: Json) -> None:
         with recording_failure(row), closing(self.start_pytorch()) as peer:
             job = JOBS[row["id"]]
-            if job.on_cpu:
+            if job.device == "cpu":
                 # PyTorch's float16 is slow there, and a short prompt takes the same kernels.
                 job = replace(job, prompt=CHECKED_TOKENS)
             flags = (f"--tokens={CHECKED_TOKENS}", "--repeats=1", "--log-probabilities")
@@ -168,7 +172,7 @@ class Language:
         """It does not sample."""
         sizes = (job.prompt, 0, 0) if job.tokens == 1 else (0, job.tokens, job.prompt)
         flags = "-fa 1 -r 2 -ub 2048 -o json -p {} -n {} -d {}".format(*sizes).split()
-        if job.on_cpu:
+        if job.device == "cpu":
             flags += ["-ngl", "0", "-t", str(self.cpu_threads())]
         command = [str(program), "-m", str(self.path(job.model)), *flags]
         (result,) = json.loads(output_of(command, self.timeout))
@@ -179,11 +183,12 @@ class Language:
 
     def time(self, row: Json) -> None:
         job = JOBS[row["id"]]
-        repeats = 1 if job.batch * job.prompt > 10_000 else 2 if job.on_cpu else 5
+        row["on"] = job.device or self.on
+        repeats = 1 if job.batch * job.prompt > 10_000 else 2 if job.device == "cpu" else 5
         result = self.throughput(job, f"--tokens={job.tokens}", f"--repeats={repeats}")
         row["tenslet_us"] = 1e6 * result["prefill_seconds" if job.tokens == 1 else "step_seconds"]
         row["rate"] = 1e6 * job.batch * (job.prompt if job.tokens == 1 else 1) / row["tenslet_us"]
-        program = self.options.llama_bench_cpu if job.on_cpu else self.options.llama_bench
+        program = self.options.llama_bench_cpu if job.device == "cpu" else self.options.llama_bench
         with recording_failure(row, "peer_error"):
             if peer := self.peers.pop(row["id"], None):
                 with closing(peer):

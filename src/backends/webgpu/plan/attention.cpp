@@ -29,6 +29,13 @@ std::int64_t part_keys_for(const Space& space, const AttentionTile& tile, const 
   return std::min(round_up(ceil_div(keys, parts), tile.keys()), most_tiles * tile.keys());
 }
 
+/// Whether a group's heads serve as the queries of one tile, so that their keys are read once. It
+/// is for one query that sees every key, as in decoding.
+bool folds_groups(const ir::Attention& attention, const Planning& planning) {
+  return planning.inputs[0].shape[2] == 1 &&
+         diagonal_of(attention, planning.inputs) + 1 >= planning.inputs[1].shape[2];
+}
+
 Space space_of(const ir::Attention& attention, const Planning& planning) {
   const std::int64_t key_heads = planning.inputs[1].shape[1];
   const std::int64_t group = planning.inputs[0].shape[1] / key_heads;
@@ -51,6 +58,10 @@ Space space_of(const ir::Attention& attention, const Planning& planning) {
   if (attention.dropout) {
     space.read("draw", planning.inputs.back(), {{"argument"}}).along = "argument";
     space.read("position", positions_in(y.shape.slice(0, -1)), {batch, {"query"}}).along = "query";
+  }
+  if (folds_groups(attention, planning)) {
+    const std::size_t members = space.axes_of({"batch"}).back();
+    std::swap(space.axis("query").label, space.axes[members].label);
   }
   orient(space, "q", "query", "dim");
   orient(space, "k", "key", "dim");
@@ -139,6 +150,15 @@ AttentionTile choose_attention_tile(std::int64_t queries, std::int64_t values, b
   return is_tall ? tall : AttentionTile{32, 4, lanes, depth};
 }
 
+AttentionTile choose_forward_tile(std::int64_t queries, std::int64_t values, const Target& target) {
+  // On an H200, four rows at a depth of 32 gave 27 TFLOP/s, and eight rows 19 to 22.
+  const AttentionTile shallow = choose_attention_tile(queries, values, false, target);
+  AttentionTile deep = shallow;
+  deep.depth = 32;
+  const bool is_deep = !target.is_software && queries > 16 && values > 16;
+  return is_deep && deep.bytes() <= target.workgroup_bytes ? deep : shallow;
+}
+
 View grouped(View view, std::int64_t key_heads, std::int64_t group) {
   const bool is_shared = view.shape[1] != key_heads * group;
   const std::int64_t stride = view.strides[1];
@@ -175,8 +195,7 @@ void add_steps(const ir::Attention& attention, const Planning& planning) {
   const std::int64_t diagonal = diagonal_of(attention, planning.inputs);
   const std::int64_t keys = space.count("key");
   const std::int64_t values = space.count("value");
-  const AttentionTile tile =
-      choose_attention_tile(space.count("query"), values, values <= 128, planning.target);
+  const AttentionTile tile = choose_forward_tile(space.count("query"), values, planning.target);
   const std::int64_t part_keys = part_keys_for(space, tile, planning.target);
   space.add_axis("part", ceil_div(keys, part_keys));
   const bool has_statistics = planning.outputs.size() > 1;

@@ -42,6 +42,9 @@ struct AttentionTile {
 AttentionTile choose_attention_tile(std::int64_t queries, std::int64_t values, bool has_few_sums,
                                     const Target& target);
 
+/// For the forward pass, which fetches ahead and so has no registers for more rows.
+AttentionTile choose_forward_tile(std::int64_t queries, std::int64_t values, const Target& target);
+
 /// How many parts of split-KV fill the device, as far as the keys allow.
 std::int64_t useful_key_parts(std::int64_t groups, std::int64_t keys, const Target& target);
 

@@ -1,17 +1,20 @@
 // Statements that take the queries through the keys from `first` to `end`, and `finish` them. The file
 // that includes this defines that function, `scores_of`, and the corners of the three operands' tiles.
-// If it fetches those itself, it is told of each tile of keys by `begin_keys`.
+// Each product fetches its next lines before it multiplies, and after its last, the next tile's first.
+var next_q = fetch_ahead_q(thread, q_corner(origin, corner, 0));
+var next_k = fetch_ahead_k(thread, k_corner(origin, first, 0));
+var next_v = fetch_ahead_v(thread, v_corner(origin, first, 0));
 for (var key = first; key < end; key += ${tile_keys}) {
-#if has_own_fetch
-  begin_keys(key);
-#end
 #for i in rows
   var score${i}_0 = vec4f();
 #end
   for (var dim = 0u; dim < p.dim_count; dim += ${depth}) {
-    let fetched = fetch_tiles(thread, q_corner(origin, corner, dim), k_corner(origin, key, dim));
-    store_tiles(thread, 0, fetched, true, p.dim_count - dim);
+    store_ahead_q(thread, next_q, p.dim_count - dim);
+    store_ahead_k(thread, next_k, p.dim_count - dim);
     workgroupBarrier();
+    let next = select(vec2u(key + ${tile_keys}, 0), vec2u(key, dim + ${depth}), dim + ${depth} < p.dim_count);
+    next_q = fetch_ahead_q(thread, q_corner(origin, corner, next.y));
+    next_k = fetch_ahead_k(thread, k_corner(origin, next.x, next.y));
 #include "multiply.wgsl" left = "q_tile[0]", right = "kv_tile[0]", sums = "score", first_slab = 0
     workgroupBarrier();
   }
@@ -58,8 +61,10 @@ for (var key = first; key < end; key += ${tile_keys}) {
 
   for (var line = 0u; line < min(${tile_keys}u, end - key); line += ${depth}) {
 #for v in value_tiles
-    stage_v(thread, v_corner(origin, key + line, ${v * tile_keys}), end - key - line);
+    store_ahead_v(thread, next_v, end - key - line);
     workgroupBarrier();
+    next_v = fetch_ahead_v(thread, v_corner(origin, key + line + ${(v + 1) / value_tiles * depth},
+                                            ${(v + 1) % value_tiles * tile_keys}));
   #let sums = "sum${v}_"
   #include "multiply.wgsl" left = "weights[0]", right = "kv_tile[0]", first_slab = "line / 4"
     workgroupBarrier();

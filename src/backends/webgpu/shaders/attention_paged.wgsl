@@ -15,22 +15,8 @@ var<private> keys: KeyRange;
 /// Of the sequence's tokens in this step.
 var<private> first_token: u32;
 var<private> query_count: u32;
-/// The first key of the tile at hand, and the page of each 16 of its keys.
-var<private> tile_start: u32;
-var<private> tile_pages: vec4u;
 
-fn begin_keys(key: u32) {
-  tile_start = key;
-#for i in (tile_keys + 15) / 16
-  tile_pages[${i}] = page_at(sequence, (key + ${16 * i}) >> p.page_bits);
-#end
-}
-
-fn along_key(key: u32) -> Offsets {
-  let sixteen = (key - tile_start) / 16;
-  let two = select(tile_pages.xy, tile_pages.zw, sixteen >= 2);
-  return slot_in(select(two.x, two.y, sixteen % 2 == 1), key);
-}
+fn along_key(key: u32) -> Offsets { return slot_of(sequence, key); }
 
 fn along_query(query: u32) -> Offsets {
   return plus(along_token(first_token + query / ${heads}), along_member(query % ${heads}));
