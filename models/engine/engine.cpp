@@ -5,6 +5,7 @@
 #include <condition_variable>
 #include <deque>
 #include <iterator>
+#include <list>
 #include <mutex>
 #include <utility>
 
@@ -80,19 +81,31 @@ struct Engine::State {
   }
 
   /// Tells the scheduler what callers have asked for, and callers what it has done. During a step,
-  /// this is left to the thread that runs it.
+  /// this is left to the thread that runs it. If it throws, the next call does what is left.
   void exchange() {
     if (is_stepping) return;
     take_arrivals();
-    for (const std::shared_ptr<Channel>& channel : open) update(*channel);
-    std::erase_if(open, [](const auto& channel) { return channel->sequence == nullptr; });
+    for (auto channel = open.begin(); channel != open.end();) {
+      update(**channel);
+      channel = (*channel)->sequence ? std::next(channel) : open.erase(channel);
+    }
     stats = scheduler.stats();
   }
 
   void take_arrivals() {
-    for (; !arrivals.empty(); arrivals.pop_front()) {
-      scheduler.add(open.emplace_back(arrivals.front())->sequence);
+    for (; !arrivals.empty(); open.splice(open.end(), arrivals, arrivals.begin())) {
+      scheduler.add(arrivals.front()->sequence);
     }
+    stats = scheduler.stats();
+  }
+
+  /// As `exchange` for one channel that was cancelled. It cannot throw, so a destructor may call
+  /// it.
+  void drop(const std::shared_ptr<Channel>& channel) {
+    if (is_stepping || !channel->sequence) return;
+    update(*channel);
+    arrivals.remove(channel);
+    open.remove(channel);
     stats = scheduler.stats();
   }
 
@@ -101,7 +114,8 @@ struct Engine::State {
     if (channel.finish_reason == FinishReason::cancelled) {
       scheduler.cancel(sequence);
     } else {
-      std::ranges::move(sequence.unread, std::back_inserter(channel.tokens));
+      channel.tokens.insert(channel.tokens.end(), std::move_iterator(sequence.unread.begin()),
+                            std::move_iterator(sequence.unread.end()));
       sequence.unread.clear();
       channel.finish_reason = sequence.finish_reason;
       channel.error = sequence.error;
@@ -118,8 +132,8 @@ struct Engine::State {
   std::condition_variable step_ended;
   bool is_stepping = false;
   /// Those that the scheduler has yet to be given, and those that it has.
-  std::deque<std::shared_ptr<Channel>> arrivals;
-  std::vector<std::shared_ptr<Channel>> open;
+  std::list<std::shared_ptr<Channel>> arrivals;
+  std::list<std::shared_ptr<Channel>> open;
   EngineStats stats;
 };
 
@@ -137,7 +151,7 @@ struct Generation::State {
     channel->tokens.clear();
     channel->error = nullptr;
     channel->finish_reason = FinishReason::cancelled;
-    engine->exchange();
+    engine->drop(channel);
     engine->step_ended.notify_all();
   }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
-#include <ranges>
+#include <span>
 
 #include <tenslet/error.hpp>
 #include <tenslet/memory.hpp>
@@ -73,7 +73,7 @@ void KvPool::grow(std::int64_t pages) {
       throw;
     }
     // The views come first, so that the sizes agree even if a copy finds no room.
-    const std::ranges::subrange done(tensors_.begin(), next);
+    const std::span done(tensors_.begin(), next);
     for (Tensor& tensor : done) tensor = tensor.slice(0, 0, 1 + pages_);
     for (Tensor& tensor : done) tensor = grown(tensor, pages_);
     throw;

@@ -24,6 +24,8 @@ void LogitAdjustments::grow() {
   const std::int64_t slots = before > 0 ? 4 * before : 1;
   const Tensor table = zeros({1 + slots, fields, vocabulary_}, float32, device_);
   if (before > 0) table.slice(0, 0, 1 + before).copy_(table_);
+  // So that `release` cannot fail.
+  free_.reserve(slots);
   table_ = table;
   for (auto slot = static_cast<std::int32_t>(slots); slot > before; --slot) free_.push_back(slot);
 }

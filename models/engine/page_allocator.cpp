@@ -1,15 +1,23 @@
 #include "engine/page_allocator.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace tenslet::models {
 
 void PageAllocator::grow(std::int64_t capacity) {
   const std::int64_t before = this->capacity();
+  free_.reserve(capacity);
   pages_.resize(1 + capacity);
   for (auto page = static_cast<std::int32_t>(capacity); page > before; --page) {
     free_.push_back(page);
   }
+}
+
+void PageAllocator::clear() {
+  forget_prefixes();
+  free_.clear();
+  pages_.resize(1);
 }
 
 PageAllocator::Key PageAllocator::next_key(const PageList& list,
@@ -21,12 +29,13 @@ PageAllocator::Key PageAllocator::next_key(const PageList& list,
 
 PageList PageAllocator::reuse(std::span<const std::int32_t> tokens, bool kind) {
   PageList list{.prefix = root_ + (kind ? 1 : 0)};
+  list.pages.reserve(tokens.size() / page_size);
   for (; list.published < std::ssize(tokens) / page_size; ++list.published) {
     const auto found = index_.find(next_key(list, tokens));
     if (found == index_.end()) break;
     list.pages.push_back(found->second);
     Page& page = pages_[found->second];
-    if (page.users++ == 0) idle_.erase(page.place_in_idle);
+    if (page.users++ == 0) remove_idle(found->second);
     list.prefix = page.prefix;
   }
   return list;
@@ -60,7 +69,7 @@ void PageAllocator::release(PageList& list) {
     Page& page = pages_[list.pages.back()];
     if (--page.users > 0) continue;
     if (page.entry) {
-      page.place_in_idle = idle_.insert(idle_.end(), list.pages.back());
+      add_idle(list.pages.back());
     } else {
       free_.push_back(list.pages.back());
     }
@@ -68,16 +77,32 @@ void PageAllocator::release(PageList& list) {
   list = {};
 }
 
+void PageAllocator::add_idle(std::int32_t page) {
+  const std::int32_t newest = std::exchange(pages_[scratch_page].older, page);
+  pages_[newest].newer = page;
+  pages_[page].older = newest;
+  pages_[page].newer = scratch_page;
+  ++idle_;
+}
+
+void PageAllocator::remove_idle(std::int32_t page) {
+  const Page& removed = pages_[page];
+  pages_[removed.older].newer = removed.newer;
+  pages_[removed.newer].older = removed.older;
+  --idle_;
+}
+
 void PageAllocator::evict_oldest() {
-  Page& page = pages_[idle_.front()];
+  const std::int32_t oldest = pages_[scratch_page].newer;
+  Page& page = pages_[oldest];
   if (page.entry) index_.erase(*page.entry);
   page.entry.reset();
-  free_.push_back(idle_.front());
-  idle_.pop_front();
+  remove_idle(oldest);
+  free_.push_back(oldest);
 }
 
 void PageAllocator::forget_prefixes() {
-  while (!idle_.empty()) evict_oldest();
+  while (idle_ > 0) evict_oldest();
   root_ = last_prefix_ + 1;
   last_prefix_ += 2;
 }

@@ -5,7 +5,6 @@
 #include <array>
 #include <compare>
 #include <cstdint>
-#include <list>
 #include <map>
 #include <optional>
 #include <span>
@@ -23,14 +22,17 @@ struct PageList {
   std::uint64_t prefix = 0;
 };
 
+/// Giving pages back allocates nothing, so it works when the host is out of memory too.
 class PageAllocator {
  public:
   std::int64_t capacity() const { return std::ssize(pages_) - 1; }
   /// Those that hold nothing, and with them those that only keep a prefix for later.
   std::int64_t free() const { return std::ssize(free_); }
-  std::int64_t available() const { return std::ssize(free_) + std::ssize(idle_); }
+  std::int64_t available() const { return std::ssize(free_) + idle_; }
 
   void grow(std::int64_t capacity);
+  /// With no page in use, leaves it with none.
+  void clear();
 
   /// Starts a list with the pages that hold the longest known prefix of `tokens`. Texts of another
   /// `kind` have other keys and values.
@@ -59,19 +61,22 @@ class PageAllocator {
     /// If it is published: its entry, and what stands for all the tokens up to its end.
     std::optional<Index::iterator> entry{};
     std::uint64_t prefix = 0;
-    /// If it is published and has no users.
-    std::list<std::int32_t>::iterator place_in_idle{};
+    /// If it is published and has no users: its neighbours in the ring of such pages.
+    std::int32_t older = scratch_page;
+    std::int32_t newer = scratch_page;
   };
 
   /// Of the first page that the list has not published.
   static Key next_key(const PageList& list, std::span<const std::int32_t> tokens);
+  void add_idle(std::int32_t page);
+  void remove_idle(std::int32_t page);
   void evict_oldest();
 
-  /// The first is the scratch page.
+  /// The first is the scratch page, which lies between the newest idle page and the oldest.
   std::vector<Page> pages_{1};
+  /// It has room for all the pages.
   std::vector<std::int32_t> free_;
-  /// The least recently used is first.
-  std::list<std::int32_t> idle_;
+  std::int64_t idle_ = 0;
   Index index_;
   /// This and the next number stand for the empty texts of the two kinds.
   std::uint64_t root_ = 0;

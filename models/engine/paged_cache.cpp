@@ -74,15 +74,32 @@ void PagedCache::try_grow(std::int64_t needed) {
 }
 
 void PagedCache::grow(std::int64_t pages) {
-  pool_.grow(pages);
-  allocator_.grow(pages);
+  try {
+    pool_.grow(pages);
+    allocator_.grow(pages);
+  } catch (const OutOfMemoryError&) {
+    throw;
+  } catch (...) {
+    // The layers may now differ in size. This ends the step, and `recover` drops the pages too.
+    pool_.clear();
+    throw;
+  }
   ceiling_ = limit_;
 }
 
 void PagedCache::trim() {
-  if (pool_.pages() * pool_.page_bytes() <= small_bytes) return;
+  if (pool_.pages() * pool_.page_bytes() > small_bytes) clear();
+}
+
+void PagedCache::recover() {
+  // A fault on the device is reported late, after pages that it spoiled may have been offered.
+  allocator_.forget_prefixes();
+  if (pool_.pages() != allocator_.capacity()) clear();
+}
+
+void PagedCache::clear() {
   pool_.clear();
-  allocator_ = {};
+  allocator_.clear();
   ceiling_ = limit_;
 }
 

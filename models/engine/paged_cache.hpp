@@ -24,11 +24,14 @@ class PagedCache {
 
   /// With no page in use, frees the memory of a large cache.
   void trim();
+  /// After a failed step, and with no page in use, forgets all that the pages hold.
+  void recover();
 
  private:
   void reserve_all(double share);
   void try_grow(std::int64_t needed);
   void grow(std::int64_t pages);
+  void clear();
 
   KvPool pool_;
   PageAllocator allocator_;

@@ -1,6 +1,7 @@
 #include "engine/scheduler.hpp"
 
 #include <algorithm>
+#include <new>
 #include <optional>
 #include <utility>
 
@@ -83,14 +84,18 @@ void Scheduler::fail_running(const std::exception_ptr& error) {
     sequence->error = error;
     retire(*sequence);
   }
-  // A fault on the device is reported late, after pages that it spoiled may have been offered.
-  cache_.allocator().forget_prefixes();
+  // It may have been on its way in.
+  if (!waiting_.empty()) cache_.allocator().release(waiting_.front()->pages);
+  cache_.recover();
 }
 
 bool Scheduler::step() {
   try {
     return run_step();
   } catch (const Error&) {
+    fail_running(std::current_exception());
+    throw;
+  } catch (const std::bad_alloc&) {
     fail_running(std::current_exception());
     throw;
   } catch (...) {

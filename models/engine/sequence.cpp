@@ -110,9 +110,9 @@ void Sequence::append(Token token) {
     stops = !grammar->can_continue();
   }
   tokens.push_back(token.id);
+  unread.push_back(std::move(token));
   if (length() == max_length) finish_reason = FinishReason::length;
   if (stops) finish_reason = FinishReason::stop;
-  unread.push_back(std::move(token));
 }
 
 }  // namespace tenslet::models

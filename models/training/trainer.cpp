@@ -1,5 +1,6 @@
 // A Trainer's steps.
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numeric>
 #include <set>
@@ -175,8 +176,9 @@ std::vector<std::int64_t> Trainer::State::rows_of(std::int64_t step) {
   const std::int64_t count = objective->training_rows();
   std::vector<std::int64_t> rows;
   for (std::int64_t taken = step * options.batch; taken < (step + 1) * options.batch; ++taken) {
-    if (std::exchange(pass, taken / count) != taken / count) {
-      order = shuffled(count, random_bits(options.seed, pass));
+    if (pass != taken / count) {
+      order = shuffled(count, random_bits(options.seed, taken / count));
+      pass = taken / count;
     }
     rows.push_back(order[taken % count]);
   }
@@ -321,6 +323,8 @@ float Trainer::step() {
   // A step that was interrupted has left some.
   state.optimizer.zero_grad();
   const std::int64_t number = std::ssize(state.losses);
+  // Once the weights have changed, it must not fail to count the step.
+  state.losses.reserve(std::bit_ceil(state.losses.size() + 1));
   const std::vector<std::int64_t> rows = state.rows_of(number);
   const auto targets = static_cast<double>(state.targets_in(rows));
   // Computed in the plan, it would fuse with its last reader, and so delay the head's other chunks.

@@ -22,6 +22,8 @@ constexpr std::int64_t small_bytes = std::int64_t{32} << 10;
 constexpr std::size_t min_batch = 4;
 /// How many batches a Map is compared with, which keeps the pass linear.
 constexpr std::size_t max_open_batches = 32;
+/// Each join copies both Maps, so a run of them is cut here to keep the pass linear.
+constexpr std::size_t max_joined_outputs = 16;
 
 bool writes_operand_of(const Graph& graph, const Node& writer, const Node& other) {
   return std::ranges::any_of(writer.outputs, [&](const Ref& output) {
@@ -71,6 +73,7 @@ std::optional<Node> side_by_side(const Graph& graph, const Node& first, const No
 /// For two that read the very same inputs, as the halves of a rotation do.
 std::optional<Node> joined_maps(const Graph& graph, const Node& first, const Node& second) {
   if (!first.is<ir::Map>() || !second.is<ir::Map>() || first.inputs.empty() ||
+      first.outputs.size() + second.outputs.size() > max_joined_outputs ||
       !std::ranges::is_permutation(first.inputs, second.inputs)) {
     return std::nullopt;
   }

@@ -1,5 +1,6 @@
 #include "io/header.hpp"
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -176,6 +177,23 @@ std::string parse_shard(const InputFile& file, const std::string& name, const Js
   return std::filesystem::path(path).lexically_normal();
 }
 
+std::string json_string(const std::string& text) {
+  try {
+    return Json(text).dump();
+  } catch (const Json::type_error&) {
+    fail("save: a tensor's name or the metadata is not valid UTF-8");
+  }
+}
+
+/// Each value is JSON already.
+std::string json_object(const Metadata& members) {
+  std::string text = "{";
+  for (const auto& [key, value] : members) {
+    text.append(text.size() > 1 ? "," : "").append(json_string(key)).append(":").append(value);
+  }
+  return text + "}";
+}
+
 }  // namespace
 
 bool is_index(const InputFile& file) {
@@ -225,22 +243,21 @@ std::string encode_header(const Header& header) {
       std::ssize(header.entries) + (header.metadata.empty() ? 0 : 1), std::ssize(header.metadata));
   require(members <= max_members, "save: {} entries are past the limit of {}", members,
           max_members);
-  Json object = Json::object();
-  if (!header.metadata.empty()) object[metadata_key] = header.metadata;
+  // No tree is built, since nlohmann's ends the process if memory runs out while it is destroyed.
+  Metadata object;
+  Metadata texts;
+  for (const auto& [key, value] : header.metadata) texts[key] = json_string(value);
+  if (!texts.empty()) object[metadata_key] = json_object(texts);
   for (const Entry& entry : header.entries) {
     require(entry.name != metadata_key, "save: the format reserves the name '{}'", metadata_key);
-    Json& fields = object[entry.name];
-    fields["dtype"] = std::ranges::find(dtype_names, entry.dtype, &DTypeName::dtype)->name;
-    fields["shape"] = std::vector(entry.shape.begin(), entry.shape.end());
-    fields["data_offsets"] = std::vector{entry.offset, entry.offset + entry.bytes};
+    object[entry.name] =
+        fmt::format(R"({{"data_offsets":[{},{}],"dtype":"{}","shape":[{}]}})", entry.offset,
+                    entry.offset + entry.bytes,
+                    std::ranges::find(dtype_names, entry.dtype, &DTypeName::dtype)->name,
+                    fmt::join(entry.shape.begin(), entry.shape.end(), ","));
   }
 
-  std::string text;
-  try {
-    text = object.dump();
-  } catch (const Json::type_error&) {
-    fail("save: a tensor's name or the metadata is not valid UTF-8");
-  }
+  std::string text = json_object(object);
   // The padding aligns the data for readers that map the file.
   const std::int64_t length = round_up(std::ssize(text), length_bytes);
   require(length <= max_header_bytes, "save: a header of {} bytes is past the limit of {}", length,

@@ -16,11 +16,22 @@ namespace {
 
 using Json = nlohmann::json;
 
+/// nlohmann's destructor allocates for a list or an object that is not empty, and so ends the
+/// process if memory has run out.
+void empty_out(Json& value) {
+  if (!value.is_structured()) return;
+  for (Json& child : value) empty_out(child);
+  value.clear();
+}
+
 class MemberReader : public Json::json_sax_t {
  public:
   MemberReader(const InputFile& file, const std::vector<std::string>& sections,
                const std::function<void(const Member&)>& visit)
       : file_(file), sections_(sections), visit_(visit) {}
+  MemberReader(const MemberReader&) = delete;
+  MemberReader& operator=(const MemberReader&) = delete;
+  ~MemberReader() override { empty_out(member_); }
 
   bool null() override { return add(nullptr); }
   bool boolean(bool value) override { return add(value); }
@@ -75,7 +86,10 @@ class MemberReader : public Json::json_sax_t {
     check(!keys_.empty(), file_, "its JSON is not an object");
     check(++values_ <= max_member_values, file_, "'{:.200}' holds more than the limit of {} values",
           *key_, max_member_values);
-    if (open_.empty()) return member_ = std::move(value);
+    if (open_.empty()) {
+      empty_out(member_);
+      return member_ = std::move(value);
+    }
     Json& parent = *open_.back();
     if (parent.is_array()) return parent.emplace_back(std::move(value));
     return parent[std::move(inner_key_)] = std::move(value);

@@ -57,10 +57,8 @@ void tie_equal_views(const std::vector<Tensor>& handles) {
   }
 }
 
-/// Whether `name` is `ancestor`, or lies beneath it in the tree.
-bool is_within(const std::string& name, const std::string& ancestor) {
-  return (name + ".").starts_with(ancestor + ".");
-}
+/// If not, it has nothing to be tied to, and the tree need not be searched.
+bool shares_storage(const Tensor& tensor) { return view_of(tensor).storage.use_count() > 1; }
 
 bool is_used_by_trace(const Tensor& tensor) {
   const graph::Trace* trace = graph::Trace::current();
@@ -97,10 +95,19 @@ void Module::Members::require_free(std::string_view operation, const std::string
                                    bool may_replace) const {
   require(("." + name + ".").find("..") == std::string::npos,
           "{}: a name cannot be empty or have an empty part, but got '{}'", operation, name);
-  for (const std::shared_ptr<Slot>& entry : entries) {
-    if (may_replace && entry->name == name) continue;
-    require(!is_within(name, entry->name) && !is_within(entry->name, name),
-            "{}: the name '{}' is taken by '{}'", operation, name, entry->name);
+  const auto require_empty = [&](const auto found) {
+    if (found == slots.end()) return;
+    require(!found->second->is_filled(), "{}: the name '{}' is taken by '{}'", operation, name,
+            found->first);
+  };
+  if (!may_replace) require_empty(slots.find(name));
+  for (std::size_t dot = name.find('.'); dot != name.npos; dot = name.find('.', dot + 1)) {
+    require_empty(slots.find(name.substr(0, dot)));
+  }
+  const std::string prefix = name + ".";
+  for (auto below = slots.lower_bound(prefix);
+       below != slots.end() && below->first.starts_with(prefix); ++below) {
+    require_empty(below);
   }
 }
 
@@ -143,7 +150,7 @@ void Module::Members::put(const std::string& name, const Tensor& tensor, bool is
   held.is_buffer = is_buffer;
   held.module.reset();
   held.forward.reset();
-  tie_equal_views(handles());
+  if (shares_storage(tensor)) tie_equal_views(handles());
 }
 
 void Module::Members::put(const std::string& name, std::shared_ptr<Module> module, Forward forward,
@@ -154,7 +161,7 @@ void Module::Members::put(const std::string& name, std::shared_ptr<Module> modul
   held.module.swap(module);
   held.forward.swap(shared);
   held.rebuild = rebuild;
-  tie_equal_views(handles());
+  if (std::ranges::any_of(tensors_in(held), shares_storage)) tie_equal_views(handles());
 }
 
 void Module::Members::remove(const std::string& name) {

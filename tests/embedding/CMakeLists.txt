@@ -14,7 +14,14 @@ set_property(TEST embedding_tests PROPERTY ENVIRONMENT_MODIFICATION
   TSAN_OPTIONS=path_list_append:detect_deadlocks=0)
 
 # These replace what lies beneath the library, so they need no GPU and use none but WebGPU's.
-tenslet_test(fault_tests SOURCES host_fault_test.cpp save_fault_test.cpp LIBRARIES embedding_support)
+tenslet_test(fault_tests
+  SOURCES host_fault_test.cpp host_growth_test.cpp host_supply.cpp save_fault_test.cpp
+  LIBRARIES embedding_support)
+
+if(TENSLET_MODELS)
+  target_sources(fault_tests PRIVATE engine_fault_test.cpp trainer_fault_test.cpp)
+  target_link_libraries(fault_tests PRIVATE tenslet_models)
+endif()
 
 if(TARGET fake_cuda)
   target_sources(fault_tests PRIVATE cuda_fault_test.cpp)

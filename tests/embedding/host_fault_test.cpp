@@ -1,55 +1,8 @@
 // The host's memory runs out: that of the CPU's tensors, and that of everything else.
-#include <atomic>
-#include <cerrno>
-#include <cstdlib>
 #include <new>
 
+#include "embedding/host_supply.hpp"
 #include "embedding/sweep.hpp"
-
-namespace {
-
-/// Lets so many calls through, and then refuses them all, as a machine that is full would.
-class Supply {
- public:
-  void arm(int skipped) {
-    left_ = skipped;
-    is_armed_ = true;
-  }
-  bool disarm() { return is_armed_.exchange(false) && left_ < 0; }
-  int left() const { return left_; }
-  bool refuses() { return is_armed_ && --left_ < 0; }
-
- private:
-  std::atomic<bool> is_armed_ = false;
-  std::atomic<int> left_ = 0;
-};
-
-constinit Supply segments;
-/// Only the test's own thread goes short, since a software driver's threads could not bear it.
-thread_local constinit Supply objects;
-
-}  // namespace
-
-#pragma GCC visibility push(default)
-
-extern "C" int posix_memalign(void** memory, std::size_t alignment, std::size_t bytes) {
-  if (segments.refuses()) return ENOMEM;
-  *memory = std::aligned_alloc(alignment, (bytes + alignment - 1) / alignment * alignment);
-  return *memory != nullptr ? 0 : ENOMEM;
-}
-
-// A sanitizer pairs its own `new` and `delete`, so all the usual forms are replaced together.
-void* operator new(std::size_t bytes, const std::nothrow_t&) noexcept {
-  return objects.refuses() ? nullptr : std::malloc(bytes);
-}
-void* operator new(std::size_t bytes) {
-  if (void* memory = operator new(bytes, std::nothrow)) return memory;
-  throw std::bad_alloc();
-}
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, std::size_t) noexcept { std::free(memory); }
-
-#pragma GCC visibility pop
 
 namespace tenslet::testing {
 namespace {
@@ -120,14 +73,10 @@ void sweep_step(bool is_compiled) {
   const Stream stream;
   Stepper undisturbed(is_compiled);
   const Bytes before = undisturbed.state();
-  constexpr int plenty = 1 << 30;
   int needed = 0;
   {
     const StreamScope scope(stream);
-    objects.arm(plenty);
-    undisturbed.step();
-    needed = plenty - objects.left();
-    objects.disarm();
+    needed = allocations_of(undisturbed.step);
   }
   const Bytes after = undisturbed.state();
 

@@ -4,8 +4,7 @@
 #include <string>
 #include <thread>
 
-#include <tenslet/models/tokenizer.hpp>
-
+#include "engine/tiny_grammar.hpp"
 #include "engine/tiny_lm.hpp"
 
 namespace tenslet::testing {
@@ -18,25 +17,6 @@ using models::GrammarCompiler;
 using models::Request;
 
 TEST_ON_EACH_DEVICE(Grammars);
-
-/// A token for each of these, in order. The model has two more, and masks have two words.
-constexpr std::string_view characters = "abcdefghijklmnopqrstuv0123456789[,]";
-
-models::Tokenizer tiny_tokenizer() {
-  std::string vocabulary;
-  for (std::size_t id = 0; id < characters.size(); ++id) {
-    vocabulary.append(id == 0 ? "\"" : ", \"").append(1, characters[id]);
-    vocabulary.append("\": ").append(std::to_string(id));
-  }
-  const Scratch folder;
-  folder.write("tokenizer.json", R"({"decoder": {"type": "Fuse"},
-      "model": {"type": "BPE", "merges": [], "vocab": {)" +
-                                     vocabulary + "}}}");
-  return models::Tokenizer::load(models::Checkpoint(folder.path()));
-}
-
-constexpr const char* nine_digits =
-    R"({"items": {"type": "integer", "minimum": 0, "maximum": 9}, "minItems": 9, "maxItems": 9})";
 
 TEST_P(Grammars, TheLikeliestTokenThatFitsIsDrawn) {
   const TinyLm model;
