@@ -95,10 +95,9 @@ std::vector<Option> DecoderSource::options(std::vector<Option> others) {
 }
 
 models::LoadOptions DecoderSource::load_options(const SharedOptions& shared) const {
-  models::LoadOptions how;
+  models::LoadOptions how{.device = shared.device()};
   if (!quantize.empty()) how.quantize = format_to_quantize(quantize);
   if (!shared.dtype_name.empty()) how.dtype = shared.dtype();
-  how.device = shared.device();
   return how;
 }
 

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
+#include <utility>
 
 #include <tenslet/error.hpp>
 #include <tenslet/files.hpp>
@@ -14,8 +16,12 @@ namespace tenslet::cli {
 namespace {
 
 constexpr std::int64_t max_row_bytes = 16'000'000;
+/// As many as a spreadsheet has.
+constexpr std::size_t max_columns = 16'384;
+constexpr JsonLimits json_limits{.values = 100'000, .members = 4096};
+constexpr std::string_view separators = ",;\t";
 
-bool is_empty(const std::string& cell) { return trimmed(cell).empty(); }
+bool is_empty(const std::string& cell) { return cell.find_first_not_of(" \t\n") == cell.npos; }
 
 }  // namespace
 
@@ -58,7 +64,7 @@ std::optional<RowReader::Row> RowReader::read() {
       read_header(line->text);
       continue;
     }
-    const std::vector<std::string> cells = read_cells(line->text);
+    std::vector<std::string> cells = read_cells(line->text);
     if (std::ranges::all_of(cells, is_empty)) continue;
     if (header_.size() == 1 && cells.size() > 1 && !is_empty(cells[1])) {
       reject(
@@ -71,9 +77,12 @@ std::optional<RowReader::Row> RowReader::read() {
       reject(fmt::format("it has {}, but the header has {}. Put a cell that holds '{}' in quotes",
                          count_of(std::ssize(cells), "cell"), header_.size(), separator_));
     }
-    Row row = Row::object();
-    for (std::size_t at = 0; at < header_.size(); ++at) row[header_[at]] = cells[at];
-    return row;
+    Row::object_t row;
+    row.reserve(header_.size());
+    for (std::size_t at = 0; at < header_.size(); ++at) {
+      if (!header_[at].empty()) row.emplace_back(header_[at], std::move(cells[at]));
+    }
+    return Row(std::move(row));
   }
   return {};
 }
@@ -81,11 +90,12 @@ std::optional<RowReader::Row> RowReader::read() {
 void RowReader::read_header(std::string_view line) {
   // Spreadsheets take this line to name the separator.
   if (line.size() == 5 && line.starts_with("sep=")) return;
-  separator_ = std::ranges::max({',', ';', '\t'}, {},
-                                [&](char mark) { return std::ranges::count(line, mark); });
+  separator_ = *std::ranges::max_element(separators, {},
+                                         [&](char mark) { return std::ranges::count(line, mark); });
+  std::set<std::string> names;
   for (const std::string& cell : read_cells(line)) {
     const std::string name = lowercase(trimmed(cell));
-    if (!name.empty() && std::ranges::count(header_, name) > 0) {
+    if (!name.empty() && !names.insert(name).second) {
       reject(fmt::format("the header has two columns called \"{}\"", name));
     }
     header_.push_back(name);
@@ -97,6 +107,7 @@ std::vector<std::string> RowReader::read_cells(std::string_view line) {
   std::vector<std::string> cells(1);
   bool is_quoted = false;
   bool was_quoted = false;
+  bool has_text = false;
   while (true) {
     for (std::size_t at = 0; at < line.size(); ++at) {
       const char byte = line[at];
@@ -106,16 +117,19 @@ std::vector<std::string> RowReader::read_cells(std::string_view line) {
         if (is_quoted) cells.back() += byte;
         if (is_doubled) ++at;
       } else if (byte == separator_) {
+        if (cells.size() == max_columns)
+          reject(fmt::format("it has more than {} cells", max_columns));
         cells.emplace_back();
-        was_quoted = false;
+        was_quoted = has_text = false;
       } else if (was_quoted) {
         if (byte != ' ')
           reject("a cell goes on after its closing quote. Double a quote within one");
-      } else if (byte == '"' && is_empty(cells.back())) {
+      } else if (byte == '"' && !has_text) {
         cells.back().clear();
         is_quoted = was_quoted = true;
       } else {
         cells.back() += byte;
+        has_text |= byte != ' ' && byte != '\t';
       }
     }
     if (!is_quoted) return cells;
@@ -130,7 +144,7 @@ RowReader::Row RowReader::parse_json(std::string_view line) const {
   const std::string place = fmt::format("{}: line {}", lines_.name(), line_);
   Row row;
   try {
-    row = Row::parse(bounded_json(std::string(line), place, {.values = 100'000}));
+    row = Row::parse(bounded_json(std::string(line), place, json_limits));
   } catch (const Row::parse_error& error) {
     reject(fmt::format(
         "it is not one JSON object on one line: the fault is at byte {}{}", error.byte,

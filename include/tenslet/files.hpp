@@ -18,6 +18,8 @@ struct JsonLimits {
   int depth = 64;
   /// The most values in all. A parser's tree takes up to 80 bytes for each byte of its text.
   std::int64_t values = INT64_MAX;
+  /// The most in one object. A parser that keeps their order compares each key with all before it.
+  std::int64_t members = INT64_MAX;
 };
 
 /// Readies a stranger's JSON for a parser, which then takes bounded stack and memory whether or not

@@ -110,17 +110,20 @@ struct Examples::State {
     std::vector<bool> is_target;
   };
 
+  void require_room(const Ids& tokens) const {
+    if (std::ssize(tokens) - 1 <= max_length) return;
+    fail<ArgumentError>("the example needs a length of {}, but {} is {}", tokens.size() - 1,
+                        max_length < spec.positions ? "the limit" : "the model's context",
+                        max_length);
+  }
+
   void add(const std::vector<Example>& examples) {
     for (const auto& [tokens, is_target] : examples) {
       require_in_vocabulary("training", tokens, spec);
       if (tokens.empty() || std::count(is_target.begin() + 1, is_target.end(), true) == 0) {
         fail<ArgumentError>("the example has no token to learn");
       }
-      if (std::ssize(tokens) - 1 > max_length) {
-        fail<ArgumentError>("the example needs a length of {}, but {} is {}", tokens.size() - 1,
-                            max_length < spec.positions ? "the limit" : "the model's context",
-                            max_length);
-      }
+      require_room(tokens);
     }
     for (auto [tokens, is_target] : examples) {
       for (std::size_t at = 0; at < tokens.size(); ++at) {
@@ -157,6 +160,8 @@ void Examples::add_chat(const std::vector<ChatMessage>& messages, std::string_vi
     const auto end = std::find_if(tokens.begin() + first, tokens.end(),
                                   [&](std::int32_t token) { return state_->is_end(token); });
     if (end != tokens.end()) tokens.erase(end + 1, tokens.end());
+    // Each turn renders all those before it, so a chat that is too long must not get far.
+    state_->require_room(tokens);
 
     const std::int64_t length = std::ssize(tokens);
     if (examples.empty() || shared_start(tokens, examples.back().tokens) < length) {

@@ -1,5 +1,6 @@
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include <tenslet/files.hpp>
 
@@ -12,7 +13,8 @@ std::string bounded_json(std::string text, std::string_view file, const JsonLimi
   // and copies that several times. Past this many, they become spaces.
   constexpr std::int64_t max_controls = 100'000;
   std::int64_t controls = 0;
-  std::int64_t depth = 0;
+  // The members so far of each list or object that is open.
+  std::vector<std::int64_t> open;
   std::int64_t values = 0;
   bool in_string = false;
   for (std::size_t at = 0; at < text.size(); ++at) {
@@ -26,9 +28,13 @@ std::string bounded_json(std::string text, std::string_view file, const JsonLimi
     const bool is_control = byte == '\n' || byte == '\r' || byte == '\t';
     if (is_control && ++controls > max_controls) text[at] = ' ';
     const bool opens = byte == '[' || byte == '{';
-    if (byte == ']' || byte == '}') --depth;
-    if (opens && ++depth > limits.depth) {
+    if ((byte == ']' || byte == '}') && !open.empty()) open.pop_back();
+    if (opens) open.push_back(0);
+    if (std::ssize(open) > limits.depth) {
       fail<FileError>("{}: its JSON nests deeper than the limit of {}", file, limits.depth);
+    }
+    if (byte == ':' && !open.empty() && ++open.back() > limits.members) {
+      fail<FileError>("{}: has an object past the limit of {} members", file, limits.members);
     }
     if ((opens || byte == ',') && ++values > limits.values) {
       fail<FileError>("{}: holds more than the limit of {} values", file, limits.values);

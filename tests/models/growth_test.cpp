@@ -91,6 +91,44 @@ TEST_F(ProcessGrowth, FinetuneHoldsNeitherTheTextNorItsTokens) {
   EXPECT_LT(finetune(20) - few, text + 4 * noise);
 }
 
+TEST_F(Growth, ACommandOnTheCpuLoadsNoDriver) {
+  const Outcome outcome =
+      Process(work, {"generate", "--model", gpt2.path(), "-n", "1", "--device", "cpu"}, "",
+              {"LD_DEBUG=files"})
+          .finish();
+  ASSERT_EQ(outcome.code, 0) << outcome.err;
+  EXPECT_TRUE(contains(outcome.err, "libtenslet_models"));
+  for (const char* driver : {"libcuda", "libvulkan"}) EXPECT_FALSE(contains(outcome.err, driver));
+}
+
+TEST_F(Growth, ARowThatWouldBeSlowToReadIsRefused) {
+  const auto refusal = [&](const Scratch& model, const fs::path& data) {
+    return Process(work, {"finetune", "--model", model.path(), "--data", data, "--out",
+                          work / "tuned", "--device", "cpu"})
+        .finish()
+        .err;
+  };
+  const std::string cells = "text,label\na,b" + std::string(16'383, ',');
+  EXPECT_TRUE(contains(refusal(bert, work.write("wide.csv", cells)),
+                       "line 2: it has more than 16384 cells"));
+
+  std::string members = R"({"text": "a")";
+  for (int key = 0; key < 4096; ++key) members += ", \"" + std::to_string(key) + "\": 0";
+  EXPECT_TRUE(contains(refusal(bert, work.write("wide.jsonl", members + "}")),
+                       "line 1: has an object past the limit of 4096 members"));
+
+  // The template would object to any shorter chat, so only the whole one may be rendered.
+  gpt2.write("chat_template.jinja", R"({{ raise_exception('short') if messages | length < 199 }}
+      {%- for message in messages %}{{ message.content }}{% endfor %})");
+  std::string chat = R"({"messages": [)";
+  for (int turn = 0; turn < 100; ++turn) {
+    chat += R"({"role": "user", "content": "x"}, {"role": "assistant", "content": "y"},)";
+  }
+  chat.back() = ']';
+  EXPECT_TRUE(contains(refusal(gpt2, work.write("long.jsonl", chat + "}")),
+                       "line 1: the example needs a length of 199"));
+}
+
 /// What `work` launches, and the most memory that it adds to what is in use.
 Stats cost_of(const std::function<void()>& work) {
   reset_peak_bytes();
