@@ -1,11 +1,17 @@
 // A model that loads is also run, since a setting may do its harm only then.
+#include <array>
+
+#include <tenslet/models/convnext.hpp>
 #include <tenslet/models/embedder.hpp>
 #include <tenslet/models/gpt2.hpp>
 #include <tenslet/models/image_classifier.hpp>
+#include <tenslet/models/modern_bert.hpp>
 #include <tenslet/models/transcriber.hpp>
+#include <tenslet/models/vit.hpp>
 
 #include "fuzz/target.hpp"
 #include "models/tiny_gpt2.hpp"
+#include "models/tiny_llama.hpp"
 #include "models/tiny_model.hpp"
 #include "models/tiny_whisper.hpp"
 
@@ -63,6 +69,85 @@ void read_gpt2(const fs::path& folder) {
   run_or_refuse([&] { models::generate(model, {}, 1); });
 }
 
+/// An input has a config.json for one of these subfolders, each of which has a family's weights.
+constexpr std::array families{"llama", "mistral",    "qwen2", "qwen3",    "gemma3_text",
+                              "phi3",  "modernbert", "vit",   "convnext", "gptq"};
+
+Strings family_files() {
+  Strings files;
+  for (const std::string family : families) files.push_back(family + "/config.json");
+  return files;
+}
+
+/// Packs the one layer that is wide enough.
+void write_gptq(const Scratch& folder, const models::LlamaConfig& config) {
+  models::Llama(config, {.device = "cpu"}).save(folder / "gptq");
+  NamedTensors weights = load(folder / "gptq/model.safetensors", "cpu");
+  const std::string layer = "model.layers.0.mlp.down_proj.";
+  weights.erase(layer + "weight");
+  weights[layer + "qweight"] = ones({config.hidden / 8, config.width}, int32, "cpu");
+  weights[layer + "qzeros"] = ones({2, config.width / 8}, int32, "cpu");
+  weights[layer + "scales"] = ones({2, config.width}, float16, "cpu");
+  weights[layer + "g_idx"] = arange(config.hidden, int32, "cpu") & 1;
+  save(folder / "gptq/model.safetensors", weights);
+  folder.write("gptq/config.json",
+               R"({"quantization_config": {"quant_method": "gptq", "bits": 4, "group_size": 32,
+                   "desc_act": true}, )" +
+                   read_file(folder / "gptq/config.json").substr(1));
+}
+
+Strings family_seeds(const Scratch& folder) {
+  const nn::Init init{.device = "cpu"};
+  for (models::LlamaConfig config : testing::tiny_llama_configs()) {
+    config.vocabulary = 8;
+    config.width = 16;
+    config.hidden = 64;
+    config.heads = config.kv_heads.emplace(1);
+    models::Llama(config, init).save(folder / config.model_type);
+    if (config.model_type == "llama") write_gptq(folder, config);
+  }
+  models::ModernBert({.vocabulary = 8, .width = 16, .layers = 2, .heads = 1, .hidden = 8}, init)
+      .save(folder / "modernbert");
+  models::Vit({.image_height = 8,
+               .image_width = 8,
+               .patch_size = 4,
+               .width = 16,
+               .layers = 1,
+               .heads = 1,
+               .hidden = 8,
+               .labels = {"cat", "dog"}},
+              init)
+      .save(folder / "vit");
+  models::ConvNext({.widths = {4, 4}, .depths = {1, 1}, .labels = {"cat", "dog"}}, init)
+      .save(folder / "convnext");
+  Strings seeds;
+  for (const std::string& file : family_files()) {
+    seeds.push_back(joined(Strings(seeds.size())) + read_file(folder / file));
+  }
+  return seeds;
+}
+
+void read_family(const fs::path& folder) {
+  for (const std::string_view family : families) {
+    if (!fs::exists(folder / family / "config.json")) continue;
+    const Checkpoint checkpoint(folder / family);
+    const Tensor pixels = zeros({1, 3, 8, 8}, float32, "cpu");
+    if (family == "modernbert") {
+      const auto model = models::ModernBert::load(checkpoint, float32, "cpu");
+      run_or_refuse([&] { model(zeros({1, 3}, int32, "cpu")); });
+    } else if (family == "vit") {
+      const auto model = models::Vit::load(checkpoint, float32, "cpu");
+      run_or_refuse([&] { model(pixels); });
+    } else if (family == "convnext") {
+      const auto model = models::ConvNext::load(checkpoint, float32, "cpu");
+      run_or_refuse([&] { model(pixels); });
+    } else {
+      const auto model = models::CausalLM::load(checkpoint, float32, "cpu");
+      run_or_refuse([&] { (*model)(zeros({1, 3}, int32, "cpu")); });
+    }
+  }
+}
+
 Strings resnet_seeds(const Scratch& folder) {
   const models::ResNetConfig config{
       .stem_width = 4, .widths = {8, 8}, .depths = {1, 1}, .labels = {"cat", "dog"}};
@@ -109,6 +194,7 @@ std::vector<Target> model_targets() {
            bert_seeds,
            read_bert},
           {"gpt2", {"config.json", "generation_config.json"}, gpt2_seeds, read_gpt2},
+          {"families", family_files(), family_seeds, read_family},
           {"resnet", {"config.json", "preprocessor_config.json"}, resnet_seeds, read_resnet},
           {"whisper",
            {"config.json", "generation_config.json", "preprocessor_config.json"},

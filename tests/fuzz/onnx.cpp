@@ -1,24 +1,10 @@
-#include <protozero/pbf_writer.hpp>
-
 #include <tenslet/onnx.hpp>
 
+#include "fuzz/onnx_writer.hpp"
 #include "fuzz/target.hpp"
 
 namespace tenslet::fuzz {
 namespace {
-
-/// One field of a message, by its number in onnx.proto. A message is its fields, end to end.
-std::string field(std::uint32_t number, const std::string& bytes) {
-  std::string message;
-  protozero::pbf_writer(message).add_string(number, bytes);
-  return message;
-}
-
-std::string integer(std::uint32_t number, std::int64_t value) {
-  std::string message;
-  protozero::pbf_writer(message).add_int64(number, value);
-  return message;
-}
 
 /// Each letter is the name of a value.
 std::string node(const std::string& op, const std::string& inputs, char output,
@@ -26,10 +12,6 @@ std::string node(const std::string& op, const std::string& inputs, char output,
   std::string message = field(4, op) + field(2, {output}) + rest;
   for (const char input : inputs) message += field(1, {input});
   return message;
-}
-
-std::string attribute(const std::string& name, const std::string& value) {
-  return field(5, field(1, name) + value);
 }
 
 std::string float_value(const std::string& name) {

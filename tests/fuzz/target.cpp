@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <sstream>
 
 #include <tenslet/device.hpp>
 #include <tenslet/error.hpp>
@@ -39,10 +40,10 @@ std::vector<Target> all_targets() {
   };
 #ifdef TENSLET_FUZZ_MODELS
   for (const auto& group : {weight_targets(), tokenizer_targets(), model_targets()}) add(group);
-  add(gguf_targets());
+  for (const auto& group : {gguf_targets(), request_targets(), training_targets()}) add(group);
 #endif
 #ifdef TENSLET_FUZZ_ONNX
-  add(onnx_targets());
+  for (const auto& group : {onnx_targets(), onnx_operator_targets()}) add(group);
 #endif
 #ifdef TENSLET_FUZZ_MEDIA
   for (const auto& group : {picture_targets(), recording_targets()}) add(group);
@@ -104,6 +105,17 @@ std::string mutate_json(std::string input, std::minstd_rand& random) {
     default:
       return input.replace(start, length, awkward[random() % awkward.size()]);
   }
+}
+
+std::string mutate_words(std::string input, std::minstd_rand& random) {
+  Strings words{"",  "-1", "9223372036854775807", "1e308", "none", "[]", "''", "ns", "loop",
+                "(", "*"};
+  std::istringstream stream(input);
+  const std::size_t first = words.size();
+  for (std::string word; stream >> word;) words.push_back(word);
+  if (words.size() == first) return input;
+  const std::string& old = words[first + random() % (words.size() - first)];
+  return input.replace(input.find(old), old.size(), words[random() % words.size()]);
 }
 
 std::string mutate_number(std::string input, std::minstd_rand& random) {

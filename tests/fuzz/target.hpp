@@ -24,6 +24,9 @@ std::string joined(const Strings& contents);
 /// Changes one JSON value or key to an awkward one. Changing bytes seldom leaves JSON valid.
 std::string mutate_json(std::string input, std::minstd_rand& random);
 
+/// Puts one of the input's words, or an awkward one, in the place of another.
+std::string mutate_words(std::string input, std::minstd_rand& random);
+
 /// Writes an awkward number over some bytes, most often in the header, where sizes and rates are.
 std::string mutate_number(std::string input, std::minstd_rand& random);
 
@@ -45,6 +48,12 @@ std::vector<Target> tokenizer_targets();
 std::vector<Target> model_targets();
 /// A model and its tokenizer in one GGUF file.
 std::vector<Target> gguf_targets();
+/// The bodies of requests to the server.
+std::vector<Target> request_targets();
+/// Data sets, adapters, a Trainer's checkpoints, and NumPy's arrays.
+std::vector<Target> training_targets();
+/// One node of an ONNX graph, which is run.
+std::vector<Target> onnx_operator_targets();
 /// An ONNX model and its external weights.
 std::vector<Target> onnx_targets();
 /// Pictures, with their EXIF data.

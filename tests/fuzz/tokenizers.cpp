@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <memory>
 #include <optional>
-#include <sstream>
 
 #include <tenslet/models/grammar.hpp>
 #include <tenslet/models/tokenizer.hpp>
@@ -122,18 +121,6 @@ Strings chat_seeds(const Scratch& folder) {
   {% elif not loop.last %} {% continue %} {% else %} {{ show(m) }} {% endif %}
 {% endfor %} {% set text | trim %} {{ tools | map(attribute = 'name') | sort | join(', ') }} {% endset %}
 {{ [ text , { 1 : none } , range(3) | list , '{} {}'.format(ns.n , 1.5) | replace('1' , '') ] }})"};
-}
-
-/// Puts one of a template's words, or an awkward one, in the place of another.
-std::string mutate_words(std::string input, std::minstd_rand& random) {
-  Strings words{"",  "-1", "9223372036854775807", "1e308", "none", "[]", "''", "ns", "loop",
-                "(", "*"};
-  std::istringstream stream(input);
-  const std::size_t first = words.size();
-  for (std::string word; stream >> word;) words.push_back(word);
-  if (words.size() == first) return input;
-  const std::string& old = words[first + random() % (words.size() - first)];
-  return input.replace(input.find(old), old.size(), words[random() % words.size()]);
 }
 
 void read_chat(const fs::path& folder) {
