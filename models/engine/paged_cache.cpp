@@ -62,8 +62,8 @@ void PagedCache::extend_alone(PageList& list, std::int64_t tokens) {
 }
 
 void PagedCache::try_grow(std::int64_t needed) {
-  if (pool_.pages() >= ceiling_) return;
-  const std::int64_t wanted = std::min(pool_.size_for(needed), ceiling_);
+  const std::int64_t wanted = std::min({pool_.size_for(needed), ceiling_, budget_});
+  if (wanted <= pool_.pages()) return;
   const std::int64_t pages = std::min(wanted, pool_.affordable_pages());
   try {
     if (pages > pool_.pages()) grow(pages);
@@ -96,6 +96,13 @@ void PagedCache::recover() {
   allocator_.forget_prefixes();
   if (pool_.pages() != allocator_.capacity()) clear();
 }
+
+void PagedCache::shrink_to(std::int64_t pages) {
+  clear();
+  budget_ = pages;
+}
+
+void PagedCache::allow_growth() { budget_ = INT64_MAX; }
 
 void PagedCache::clear() {
   pool_.clear();

@@ -26,6 +26,10 @@ class PagedCache {
   void trim();
   /// After a failed step, and with no page in use, forgets all that the pages hold.
   void recover();
+  /// With no page in use, frees the memory. Until `allow_growth`, it then grows past so many pages
+  /// only for a list that is alone.
+  void shrink_to(std::int64_t pages);
+  void allow_growth();
 
  private:
   void reserve_all(double share);
@@ -39,6 +43,8 @@ class PagedCache {
   /// for.
   std::int64_t limit_;
   std::int64_t ceiling_;
+  /// What has been found to leave room for a step's temporaries.
+  std::int64_t budget_ = INT64_MAX;
 };
 
 }  // namespace tenslet::models

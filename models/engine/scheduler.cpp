@@ -56,6 +56,8 @@ Scheduler::Scheduler(DecoderModel model, const EngineOptions& options)
 
 void Scheduler::add(std::shared_ptr<Sequence> sequence) {
   if (sequence->has_ended()) return;
+  // Whatever took the device's memory may have gone by now.
+  if (running_.empty() && waiting_.empty()) cache_.allow_growth();
   // Behind one that cannot be admitted, it changes nothing yet.
   if (waiting_.empty()) is_steady_ = false;
   waiting_.push_back(std::move(sequence));
@@ -76,6 +78,24 @@ void Scheduler::retire(Sequence& sequence) {
   std::erase_if(running_, [&](const auto& other) { return other.get() == &sequence; });
 }
 
+void Scheduler::send_back(std::size_t at) {
+  waiting_.push_front(running_[at]);
+  retire(*waiting_.front());
+}
+
+bool Scheduler::try_back_off() {
+  // Rules may keep state, which a step that ran twice would spoil.
+  if (running_.empty() || model_.rules) return false;
+  const std::int64_t needed = pages_for(running_.front()->length());
+  const std::int64_t pages = cache_.pool().pages();
+  if (pages <= needed) return false;
+  in_flight_ = {};
+  rows_.clear();
+  for (; !running_.empty(); ++totals_.preemptions) send_back(running_.size() - 1);
+  cache_.shrink_to(std::max(pages / 2, needed));
+  return true;
+}
+
 void Scheduler::fail_running(const std::exception_ptr& error) {
   in_flight_ = {};
   rows_.clear();
@@ -91,7 +111,12 @@ void Scheduler::fail_running(const std::exception_ptr& error) {
 
 bool Scheduler::step() {
   try {
-    return run_step();
+    try {
+      return run_step();
+    } catch (const OutOfMemoryError&) {
+      if (!try_back_off()) throw;
+      return true;
+    }
   } catch (const Error&) {
     fail_running(std::current_exception());
     throw;
@@ -216,10 +241,6 @@ bool Scheduler::schedule() {
 /// The oldest sequences come first. One that gives up its pages keeps its tokens, and is prefilled
 /// again when its turn comes, from as much of its cache as has not been evicted by then.
 void Scheduler::make_room_to_decode() {
-  const auto send_back = [&](std::size_t at) {
-    waiting_.push_front(running_[at]);
-    retire(*waiting_.front());
-  };
   for (std::size_t at = running_.size(); at-- > 0;) {
     if (is_long(model_.spec, running_[at]->length()) != running_[at]->is_long) send_back(at);
   }

@@ -55,6 +55,9 @@ class Scheduler {
   };
 
   bool run_step();
+  /// For a step that found no memory: preempts all the sequences, and halves the cache. False if
+  /// the oldest needs all of it.
+  bool try_back_off();
   /// Whether the model has changed since the last call. If so, no prefix is reused any more.
   bool notice_change();
   /// Drops the step that was queued ahead, so that it is scheduled again.
@@ -75,6 +78,8 @@ class Scheduler {
 
   /// Takes a running sequence's pages and slot, and takes it off the list.
   void retire(Sequence& sequence);
+  /// The same, but it then waits before all others.
+  void send_back(std::size_t at);
   void fail_running(const std::exception_ptr& error);
 
   DecoderModel model_;

@@ -98,8 +98,10 @@ TEST_P(EngineFaults, WhileRequestsArePreemptedAndPagesAreEvicted) {
   for (int round = 0; round < 3; ++round) {
     check(engine, requests, [](const auto& call) { return completes(call); });
   }
-  sweep([&](const Attempt& attempt) { check(engine, requests, attempt); }, 100,
-        /*keeps_plans=*/true);
+  const int failures =
+      count_failures([&](const Attempt& attempt) { check(engine, requests, attempt); }, 100);
+  // On the device, the cache can make way for the step.
+  EXPECT_TRUE(failures > 0 || GetParam() == Shortage::device);
 }
 
 TEST_P(EngineFaults, WhileTheCacheGrows) {

@@ -21,6 +21,7 @@ enum class Shortage : std::uint8_t { host_once, host, device };
 
 /// Runs its argument while memory is short, and tells whether that got through.
 using Attempt = std::function<bool(const std::function<void()>&)>;
+using Trial = std::function<void(const Attempt&)>;
 
 class ShortageTest : public ::testing::TestWithParam<Shortage> {
  protected:
@@ -41,15 +42,12 @@ class ShortageTest : public ::testing::TestWithParam<Shortage> {
 
   /// `trial` makes one attempt, and checks what that left. It runs once with plenty of memory, and
   /// then at about `points` points of shortage, or a hundred times as many in a thorough run.
-  /// Unless it `keeps_plans`, it must leave nothing more on the device than that first time.
-  static void sweep(const std::function<void(const Attempt&)>& trial, int points,
-                    bool keeps_plans = false) {
+  static int count_failures(const Trial& trial, int points) {
     std::int64_t needed = 0;
     trial([&](const auto& call) {
       needed = need_of(call);
       return true;
     });
-    const std::int64_t before = settled_bytes();
     const std::int64_t stride =
         std::max<std::int64_t>(1, needed / points / (is_thorough() ? 100 : 1));
     int failures = 0;
@@ -61,9 +59,19 @@ class ShortageTest : public ::testing::TestWithParam<Shortage> {
         failures += has_completed ? 0 : 1;
         return has_completed;
       });
-      EXPECT_TRUE(keeps_plans || settled_bytes() == before);
     }
-    EXPECT_GT(failures, 0);
+    return failures;
+  }
+
+  /// Some of the attempts must fail, and none may leave anything on the device.
+  static void sweep(const Trial& trial, int points) {
+    std::optional<std::int64_t> first;
+    const auto checked = [&](const Attempt& attempt) {
+      trial(attempt);
+      if (!first) first = settled_bytes();
+      EXPECT_EQ(settled_bytes(), first);
+    };
+    EXPECT_GT(count_failures(checked, points), 0);
   }
 
  private:

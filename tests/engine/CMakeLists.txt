@@ -7,5 +7,3 @@ tenslet_test(engine_tests
 # TSan sees lavapipe's LLVM take locks but not drop them, and its deadlock detector then overflows.
 set_property(TEST engine_tests PROPERTY ENVIRONMENT_MODIFICATION
   TSAN_OPTIONS=path_list_append:detect_deadlocks=0)
-# One test has a memory limit of 64 MiB, which leaves no room for the workspace of many threads.
-set_property(TEST engine_tests APPEND PROPERTY ENVIRONMENT TENSLET_THREADS=4)

@@ -191,6 +191,33 @@ TEST_P(Requests, TheCacheTakesWhatItNeedsAndWhatThereIs) {
   set_memory_limit(std::nullopt);
 }
 
+/// Its head needs 32 MiB of temporaries.
+struct HungryLm : TinyLm {
+  Tensor logits(const Tensor& hidden) const override {
+    return TinyLm::logits(hidden) + sum(matmul(column, column.T()));
+  }
+  std::shared_ptr<CausalLM> share() const override { return std::make_shared<HungryLm>(*this); }
+
+  Tensor column = zeros({2896, 1});
+};
+
+TEST(Shortage, TheCacheMakesWayForAStepsTemporaries) {
+  use_device_or_skip("cpu");
+  HungryLm model;
+  const Request request{text_of(100), 2};
+  const Ints expected = read_all(Engine(model).submit(request));
+  // A page then takes 4 MiB, so the cache would take nearly all.
+  model.given.layers = 512;
+  Engine engine(model, {.reuse_prefixes = false});
+  release_cached_memory();
+  set_memory_limit(reserved_bytes() + (96 << 20));
+  std::vector<Generation> generations;
+  while (generations.size() < 10) generations.push_back(engine.submit(request));
+  for (const Generation& generation : generations) EXPECT_EQ(read_all(generation), expected);
+  EXPECT_GT(engine.stats().preemptions, 0);
+  set_memory_limit(std::nullopt);
+}
+
 TEST_P(Requests, ADownloadGivesWhatWasQueuedBeforeIt) {
   const Tensor x = arange(6).reshape({2, 3});
   const Tensor y = x * 2;
