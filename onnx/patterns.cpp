@@ -365,7 +365,7 @@ void keep_floats(Node& node) {
 }  // namespace
 
 void fuse_patterns(Program& program, bool is_half) {
-  const std::vector<std::pair<Pattern, Fuser::Rewrite>> rules{
+  static const std::vector<std::pair<Pattern, Fuser::Rewrite>> rules{
       {norm_pattern(), &Fuser::norm},
       {gelu_pattern(), &Fuser::gelu},
       {op("Sub", {"x", op("Log", {op("ReduceSum", {op("Exp", {"x"})}, "sum")})}),

@@ -2,6 +2,10 @@
 
 #include "fuzz/target.hpp"
 
+#ifdef TENSLET_FUZZ_COVERAGE
+#include "io/header.hpp"
+#endif
+
 namespace tenslet::fuzz {
 namespace {
 
@@ -34,6 +38,19 @@ Strings safetensors_seeds(const Scratch& folder) {
   return seeds;
 }
 
+NamedTensors load_file(const fs::path& path) {
+#ifdef TENSLET_FUZZ_COVERAGE
+  // `load` calls the core library's parser, and only this program's copy of that has coverage.
+  const io::InputFile file(path);
+  if (io::is_index(file)) {
+    io::read_index(file);
+  } else {
+    io::read_header(file);
+  }
+#endif
+  return load(path, "cpu");
+}
+
 /// A header may come apart from its length, so that a change to it can leave the file valid.
 void read_safetensors(const fs::path& folder) {
   fs::path path = folder / "whole";
@@ -47,7 +64,7 @@ void read_safetensors(const fs::path& folder) {
         << read_file(folder / "data");
   }
   std::uintmax_t bytes = 0;
-  for (const auto& entry : load(path, "cpu")) {
+  for (const auto& entry : load_file(path)) {
     std::vector<std::byte> values(entry.second.numel() * size_of(entry.second.dtype()));
     entry.second.read(values);
     bytes += values.size();
@@ -68,7 +85,7 @@ Strings index_seeds(const Scratch& folder) {
 
 void read_index(const fs::path& folder) {
   const fs::path path = folder / "model/index.json";
-  expect(!load(path, "cpu").contains("secret"), "a shard lies inside the index's folder");
+  expect(!load_file(path).contains("secret"), "a shard lies inside the index's folder");
   load_metadata(path);
 }
 

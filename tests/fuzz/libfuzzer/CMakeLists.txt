@@ -21,7 +21,6 @@ file(GLOB parsers CONFIGURE_DEPENDS
   ${root}/src/io/gguf_reader.cpp
   ${root}/src/io/header.cpp
   ${root}/src/io/json_members.cpp
-  ${root}/src/io/safetensors.cpp
   ${root}/src/io/file.cpp)
 file(GLOB_RECURSE libraries CONFIGURE_DEPENDS
   ${root}/media/*.cpp ${root}/models/*.cpp ${root}/onnx/*.cpp ${root}/server/*.cpp)
@@ -50,7 +49,8 @@ add_executable(tenslet_fuzz main.cpp linked_codecs.cpp ${targets}
   ${root}/tests/media/ffmpeg_command.cpp ${root}/tests/models/tiny_gpt2.cpp
   ${root}/tests/models/tiny_model.cpp ${root}/tests/models/tiny_whisper.cpp)
 target_compile_definitions(tenslet_fuzz PRIVATE
-  TENSLET_FUZZ_MEDIA TENSLET_FUZZ_MODELS TENSLET_FUZZ_ONNX)
+  TENSLET_FUZZ_COVERAGE TENSLET_FUZZ_MEDIA TENSLET_FUZZ_MODELS TENSLET_FUZZ_ONNX)
 target_include_directories(tenslet_fuzz PRIVATE ${root}/tests)
 target_link_options(tenslet_fuzz PRIVATE -fsanitize=fuzzer ${sanitizers})
-target_link_libraries(tenslet_fuzz PRIVATE parsers CURL::libcurl GTest::gtest PkgConfig::microhttpd)
+target_link_libraries(tenslet_fuzz PRIVATE
+  parsers CURL::libcurl GTest::gtest PkgConfig::microhttpd)
