@@ -92,6 +92,8 @@ std::shared_ptr<void> Exchange::lend(const std::shared_ptr<Storage>& storage,
   {
     const std::lock_guard lock(mutex_);
     if (outside_ == nullptr) outside_ = &context_.borrow_timeline();
+    // The first note on a timeline allocates, which the one in `end_loan` must not.
+    storage->note(*outside_, Access::read);
     if (!storage->is_borrowed() && storage->bytes() > 0) {
       loan = lent_.emplace(flat(storage->address()), storage);
     }

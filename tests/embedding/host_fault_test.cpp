@@ -1,6 +1,8 @@
 // The host's memory runs out: that of the CPU's tensors, and that of everything else.
 #include <new>
 
+#include <tenslet/interop.hpp>
+
 #include "embedding/host_supply.hpp"
 #include "embedding/sweep.hpp"
 
@@ -133,6 +135,7 @@ TEST(HostMemory, NoneIsNeededToUnwind) {
     const Tensor history = model(Model::batch(0));
     const StreamScope inner{Stream()};
     const Tensor shared = history + 1;
+    const SharedView loan = lend(zeros({2}));
     objects.arm(0);
   }
   objects.disarm();

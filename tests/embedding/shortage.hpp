@@ -35,7 +35,7 @@ class ShortageTest : public ::testing::TestWithParam<Shortage> {
     } catch (const std::bad_alloc&) {
       if (GetParam() == Shortage::device) throw;
     } catch (const OutOfMemoryError&) {
-      if (GetParam() != Shortage::device) throw;
+      // It is also for a large buffer on the host.
     }
     return false;
   }
