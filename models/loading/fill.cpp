@@ -295,10 +295,11 @@ void fill_in_fp8(nn::Module network, const Loader& loader, const LoadOptions& op
   const DType dtype = options.device.kind() == DeviceKind::cuda ? bfloat16 : float32;
   std::vector<Target> rest = targets_of(network, loader, {});
   const auto take_floats = [&](const std::string& prefix) {
-    const auto taken = std::ranges::stable_partition(
-        rest, [&](const Target& target) { return !target.name.starts_with(prefix); });
-    std::vector<Target> targets(taken.begin(), taken.end());
-    rest.erase(taken.begin(), taken.end());
+    const auto taken = std::stable_partition(rest.begin(), rest.end(), [&](const Target& target) {
+      return !target.name.starts_with(prefix);
+    });
+    std::vector<Target> targets(taken, rest.end());
+    rest.erase(taken, rest.end());
     for (Target& target : targets) {
       target.form = Target::Form::as_made;
       target.bytes = bytes_of(target.tensor, prefix.empty() || !target.projection ? dtype : uint8);

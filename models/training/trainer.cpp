@@ -73,7 +73,8 @@ nn::Named<Tensor> optimized_parameters(const nn::Module& model, bool leaves_out_
   if (std::ranges::none_of(model.parameters(), &Tensor::requires_grad)) {
     fail<ArgumentError>("training: all the model's parameters are frozen");
   }
-  std::ranges::stable_partition(parameters, [](const auto& entry) { return decays(entry.second); });
+  std::stable_partition(parameters.begin(), parameters.end(),
+                        [](const auto& entry) { return decays(entry.second); });
   return parameters;
 }
 
