@@ -62,8 +62,8 @@ void PagedCache::extend_alone(PageList& list, std::int64_t tokens) {
 }
 
 void PagedCache::try_grow(std::int64_t needed) {
-  if (pool_.pages() >= ceiling_) return;
-  const std::int64_t wanted = std::min(pool_.size_for(needed), ceiling_);
+  const std::int64_t wanted = std::min({pool_.size_for(needed), ceiling_, budget_});
+  if (wanted <= pool_.pages()) return;
   const std::int64_t pages = std::min(wanted, pool_.affordable_pages());
   try {
     if (pages > pool_.pages()) grow(pages);
@@ -74,15 +74,39 @@ void PagedCache::try_grow(std::int64_t needed) {
 }
 
 void PagedCache::grow(std::int64_t pages) {
-  pool_.grow(pages);
-  allocator_.grow(pages);
+  try {
+    pool_.grow(pages);
+    allocator_.grow(pages);
+  } catch (const OutOfMemoryError&) {
+    throw;
+  } catch (...) {
+    // The layers may now differ in size. This ends the step, and `recover` drops the pages too.
+    pool_.clear();
+    throw;
+  }
   ceiling_ = limit_;
 }
 
 void PagedCache::trim() {
-  if (pool_.pages() * pool_.page_bytes() <= small_bytes) return;
+  if (pool_.pages() * pool_.page_bytes() > small_bytes) clear();
+}
+
+void PagedCache::recover() {
+  // A fault on the device is reported late, after pages that it spoiled may have been offered.
+  allocator_.forget_prefixes();
+  if (pool_.pages() != allocator_.capacity()) clear();
+}
+
+void PagedCache::shrink_to(std::int64_t pages) {
+  clear();
+  budget_ = pages;
+}
+
+void PagedCache::allow_growth() { budget_ = INT64_MAX; }
+
+void PagedCache::clear() {
   pool_.clear();
-  allocator_ = {};
+  allocator_.clear();
   ceiling_ = limit_;
 }
 

@@ -24,11 +24,18 @@ class PagedCache {
 
   /// With no page in use, frees the memory of a large cache.
   void trim();
+  /// After a failed step, and with no page in use, forgets all that the pages hold.
+  void recover();
+  /// With no page in use, frees the memory. Until `allow_growth`, it then grows past so many pages
+  /// only for a list that is alone.
+  void shrink_to(std::int64_t pages);
+  void allow_growth();
 
  private:
   void reserve_all(double share);
   void try_grow(std::int64_t needed);
   void grow(std::int64_t pages);
+  void clear();
 
   KvPool pool_;
   PageAllocator allocator_;
@@ -36,6 +43,8 @@ class PagedCache {
   /// for.
   std::int64_t limit_;
   std::int64_t ceiling_;
+  /// What has been found to leave room for a step's temporaries.
+  std::int64_t budget_ = INT64_MAX;
 };
 
 }  // namespace tenslet::models

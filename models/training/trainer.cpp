@@ -1,5 +1,6 @@
 // A Trainer's steps.
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numeric>
 #include <set>
@@ -78,7 +79,8 @@ nn::Named<Tensor> optimized_parameters(const nn::Module& model, bool leaves_out_
   if (std::ranges::none_of(model.parameters(), &Tensor::requires_grad)) {
     fail<ArgumentError>("training: all the model's parameters are frozen");
   }
-  std::ranges::stable_partition(parameters, [](const auto& entry) { return decays(entry.second); });
+  std::stable_partition(parameters.begin(), parameters.end(),
+                        [](const auto& entry) { return decays(entry.second); });
   return parameters;
 }
 
@@ -188,8 +190,9 @@ std::vector<std::int64_t> Trainer::State::rows_of(std::int64_t step) {
   const std::int64_t count = objective->training_rows();
   std::vector<std::int64_t> rows;
   for (std::int64_t taken = step * options.batch; taken < (step + 1) * options.batch; ++taken) {
-    if (std::exchange(pass, taken / count) != taken / count) {
-      order = shuffled(count, random_bits(options.seed, pass));
+    if (pass != taken / count) {
+      order = shuffled(count, random_bits(options.seed, taken / count));
+      pass = taken / count;
     }
     rows.push_back(order[taken % count]);
   }
@@ -347,6 +350,8 @@ float Trainer::step() {
   // A step that was interrupted has left some.
   state.optimizer.zero_grad();
   const std::int64_t number = std::ssize(state.losses);
+  // Once the weights have changed, it must not fail to count the step.
+  state.losses.reserve(std::bit_ceil(state.losses.size() + 1));
   const std::vector<std::int64_t> rows = state.rows_of(number);
   const auto targets = static_cast<double>(state.targets_in(rows));
   Tensor factor = full({}, 1 / targets, float32, state.device());
