@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes the tables of docs/performance.md, and the README's chart, from one run of compare.py.
+"""Writes the tables of docs/performance.md, and the README's chart, from runs of compare.py.
 
 Under each heading that it knows, the page's tables are replaced and its prose is kept. A heading
 that the page lacks is added before "Method".
@@ -7,13 +7,12 @@ that the page lacks is added before "Method".
 
 import argparse
 import json
-import math
 import re
 import statistics
 import sys
 from pathlib import Path
-from xml.sax.saxutils import escape
 
+import chart
 import tables
 from children import Json
 from wide import MEAN_TARGET
@@ -52,18 +51,6 @@ SECTIONS = {
 }
 CEILINGS = "The hardware's limit"
 SWEEP_MEAN_TARGET = 0.95
-
-LABELS = {
-    "encoder-minilm-1": "MiniLM-L6, 1 x 128",
-    "encoder-minilm-64": "MiniLM-L6, 64 x 128, padded",
-    "encoder-bert-1": "BERT-base, 1 x 128",
-    "encoder-bert-32": "BERT-base, 32 x 512, padded",
-    "encoder-whisper": "Whisper-tiny encoder, 1 x 1500",
-    "resnet-1": "ResNet-50, batch 1",
-    "resnet-64": "ResNet-50, batch 64",
-    "train-resnet": "Training ResNet-50, batch 64",
-    "train-gpt2": "Training GPT-2 124M, 16 x 1024",
-}
 
 
 def section_of(row: Json) -> str:
@@ -254,79 +241,36 @@ def write_page(page: str, rows: list[Json]) -> str:
     return page.rstrip() + "\n"
 
 
-def chart(rows: list[Json]) -> str | None:
-    """A bar for each whole model that has a compiled peer, or None if there is none.
-
-    A model that failed keeps its line, so that the mean is not taken for that of them all.
-    """
-    models = [
-        row
-        for row in rows
-        if section_of(row) == MODELS
-        and ("compiled" in row.get("mode", "") or "error" in row or "peer_error" in row)
-    ]
-    bars = [(str(LABELS.get(row["id"], row["id"])), tables.ratio_of(row)) for row in models]
-    ratios = [ratio for _, ratio in bars if ratio]
-    if not ratios:
-        return None
-    mean = "Geometric mean" if len(ratios) == len(bars) else "Geometric mean of the others"
-    bars.append((mean, statistics.geometric_mean(ratios)))
-    width, left, top, pitch = 720, 250, 64, 28
-    bottom = top + pitch * len(bars)
-    unit = (width - left - 60) / max(1.0, math.ceil(max(ratios) * 4) / 4)
-
-    def text(x: float, y: float, words: str, style: str = "") -> str:
-        return f'<text x="{x:.1f}" y="{y}" {style}>{escape(words)}</text>'
-
-    title = "Times as fast as torch.compile with CUDA graphs"
-    parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {bottom + 34}" role="img"'
-        f' width="{width}" font-family="system-ui, sans-serif" font-size="14" fill="#1f2328">',
-        f"<title>{title}</title>",
-        # A ground of its own keeps it legible on a dark page.
-        '<rect width="100%" height="100%" rx="6" fill="#ffffff"/>',
-        text(16, 28, title, 'font-size="16" font-weight="600"'),
-        text(16, 48, f"{models[0]['device']}, {models[0]['dtype']}", 'fill="#59636e"'),
-    ]
-    for at, (label, ratio) in enumerate(bars):
-        y = top + at * pitch
-        is_mean = at == len(bars) - 1
-        weight = f'font-weight="{600 if is_mean else 400}"'
-        parts.append(text(left - 10, y + 19, label, f'text-anchor="end" {weight}'))
-        if ratio is None:
-            failure = "failed" if "error" in models[at] else "PyTorch failed"
-            parts.append(text(left, y + 19, failure, 'fill="#bc4c00"'))
-            continue
-        colour = "#bc4c00" if ratio < 1 else "#0a3069" if is_mean else "#218bff"
-        parts += [
-            f'<path d="M{left} {y + 14}h{ratio * unit:.1f}" stroke="{colour}" stroke-width="18"/>',
-            text(left + max(ratio, 1) * unit + 8, y + 19, f"{ratio:.2f}", weight),
-        ]
-    parts += [
-        f'<path d="M{left + unit:.1f} {top}V{bottom + 4}" stroke="#1f2328" stroke-dasharray="4"/>',
-        text(left + unit, bottom + 22, "PyTorch", 'text-anchor="middle" fill="#59636e"'),
-        "</svg>\n",
-    ]
-    return "\n".join(parts)
+def read_runs(files: list[Path]) -> list[Json]:
+    """A later file's row takes the place of an earlier one that has the same id."""
+    rows = {}
+    for file in files:
+        try:
+            rows.update({row["id"]: row for row in json.loads(file.read_bytes())})
+        except (ValueError, KeyError, TypeError) as error:
+            sys.exit(f"report.py: {file} is not a run of compare.py ({error!r})")
+    return list(rows.values())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", type=Path, help="what compare.py --json wrote")
+    parser.add_argument(
+        "runs", type=Path, nargs="+", help="what compare.py --json wrote; later rows win, by id"
+    )
     parser.add_argument("--page", type=Path, default=DOCS / "performance.md")
     parser.add_argument("--chart", type=Path, default=DOCS / "speed.svg")
     options = parser.parse_args()
     try:
-        rows = json.loads(options.run.read_bytes())
+        rows = read_runs(options.runs)
         page = write_page(options.page.read_text(encoding="utf-8"), rows)
-        picture = chart(rows)
+        picture = chart.draw(rows)
         options.page.write_text(page, encoding="utf-8")
         if picture:
             options.chart.write_text(picture, encoding="utf-8")
     except OSError as error:
         sys.exit(f"report.py: {error}")
     except (ValueError, KeyError, TypeError) as error:
-        sys.exit(f"report.py: {options.run} is not a run of compare.py ({error!r})")
+        sys.exit(f"report.py: one of the files is not a run of compare.py ({error!r})")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """bench/report.py, and the figures that compare.py derives, on made-up runs."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -49,13 +50,15 @@ def row(name, ours, theirs, **others):
     } | others
 
 
-def report(folder, rows):
-    (folder / "run.json").write_text(json.dumps(rows))
-    command = [sys.executable, BENCH / "report.py", "run.json", "--page=page.md", "--chart=c.svg"]
+def report(folder, *runs):
+    files = [f"run{at}.json" for at in range(len(runs))]
+    for file, rows in zip(files, runs, strict=True):
+        (folder / file).write_text(json.dumps(rows))
+    command = [sys.executable, BENCH / "report.py", *files, "--page=page.md", "--chart=c.svg"]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
 
-def test_tables_and_chart_show_losses_and_failures_and_keep_the_prose(tmp_path):
+def test_tables_show_losses_and_failures_and_keep_the_prose(tmp_path):
     page = tmp_path / "page.md"
     page.write_text(PAGE)
     memory = {"what": "Memory", "unit": "GB", "limit": 6, "tenslet_value": 7, "peer_value": 8}
@@ -79,25 +82,38 @@ def test_tables_and_chart_show_losses_and_failures_and_keep_the_prose(tmp_path):
     assert "| 2 | **0.50** | 2.00 |" in text and "| wide-add-f32 | 8x16x32 |" in text
     assert "| Memory | **7.00 GB** | 8.00 GB | 6.00 GB |" in text
     assert text.endswith("## Method\n\nKept.\n")
-    words = [node.text for node in ElementTree.parse(tmp_path / "c.svg").findall("{*}text")]
-    assert words[1] == "A <card>, bfloat16"
-    assert words[3:8:2] == ["8.00", "0.50", "2.00"] and words[6] == "Geometric mean"
 
     assert report(tmp_path, rows).returncode == 0
     assert page.read_text() == text
 
 
-def test_the_chart_names_the_models_that_failed(tmp_path):
+def test_the_chart_shows_wins_losses_and_failures_and_names_each_peer(tmp_path):
     (tmp_path / "page.md").write_text(PAGE)
+    job = {"kind": "language", "model": "8b", "target_rate": None}
     rows = [
-        row("resnet-a", 1, 2, mode="compiled"),
-        row("resnet-b", None, None, error="crashed"),
-        row("resnet-c", 1, None, peer_error="crashed"),
+        row("train-gpt2", 2000, 1000),
+        row("decode-8b-q4", 1000, 4000, rate=1000, peer="llama.cpp", mode="Vulkan", **job),
+        row("prefill-8b", None, None, error="crashed", **job),
+        row("gemm-up", 1, 2),
     ]
     assert report(tmp_path, rows).returncode == 0
-    words = [node.text for node in ElementTree.parse(tmp_path / "c.svg").findall("{*}text")]
-    assert words[3:9:2] == ["2.00", "failed", "PyTorch failed"]
-    assert words[8:10] == ["Geometric mean of the others", "2.00"]
+    picture = ElementTree.parse(tmp_path / "c.svg")
+    words = [node.text for node in picture.findall("{*}text")]
+    assert words[1].startswith("A <card>.") and "Vulkan build" in words[-1]
+    assert words[4:7] == ["Tenslet: 1,000 tokens a second", "llama.cpp, Vulkan: 250", "4.00×"]
+    assert words[9] == "Tenslet failed"
+    assert words[12:15] == ["Tenslet: 2.0 ms a step", "PyTorch: 1.0 ms", "0.50×"]
+    lengths = [float(node.get("width")) for node in picture.findall("{*}rect")[1:]]
+    assert [length / max(lengths) for length in lengths] == [1, 0.25, 0.5, 1]
+
+
+def test_a_later_runs_row_replaces_an_earlier_one_in_its_place(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(PAGE)
+    first = [row("gemm-up", 1, 2), row("gemm-down", 1, 3)]
+    assert report(tmp_path, first, [row("gemm-row", 1, 4), row("gemm-up", 1, 5)]).returncode == 0
+    ratios = re.findall(r"^\| (gemm-\w+) .* (\S+) \| 1.00 \|", page.read_text(), re.MULTILINE)
+    assert ratios == [("gemm-up", "5.00"), ("gemm-down", "3.00"), ("gemm-row", "4.00")]
 
 
 def test_a_file_that_is_no_run_changes_nothing(tmp_path):
