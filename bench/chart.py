@@ -75,7 +75,7 @@ def draw(rows: list[Json]) -> str | None:
     devices = " and ".join(sorted({row["device"] for row in jobs if "device" in row}))
     parts = [
         text(MARGIN, 28, TITLE, 'font-size="16" font-weight="600"'),
-        text(MARGIN, 48, f"{devices}. Longer is faster.", f'fill="{GREY}"'),
+        text(MARGIN, 48, f"{devices}, random weights. Longer is faster.", f'fill="{GREY}"'),
     ]
     for at, row in enumerate(jobs):
         parts += job_parts(row, TOP + at * PITCH)

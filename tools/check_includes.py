@@ -1,4 +1,4 @@
-"""Checks that includes point down the layers that docs/architecture.md describes."""
+"""Checks that includes point down the layers of docs/internals/architecture.md."""
 
 import re
 import sys

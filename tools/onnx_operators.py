@@ -1,4 +1,4 @@
-"""Prints docs/onnx-operators.md, from the operators that the built package has."""
+"""Prints docs/reference/onnx-operators.md, from the operators that the built package has."""
 
 import tenslet as ts
 
@@ -6,7 +6,7 @@ INTRODUCTION = """\
 # ONNX operators
 
 To see whether a file runs, give it to `tenslet run MODEL.onnx --describe`, which lists all that
-is unsupported. [ONNX models](onnx.md#what-is-refused) has the limits that apply to every operator.
+is unsupported. [Other limits](../onnx.md#what-is-not-supported) apply to every operator.
 
 These {count} operators run. An attribute that is not listed is refused, and so is a value other
 than those in parentheses. `tools/onnx_operators.py` prints this page.

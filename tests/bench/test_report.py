@@ -99,7 +99,7 @@ def test_the_chart_shows_wins_losses_and_failures_and_names_each_peer(tmp_path):
     assert report(tmp_path, rows).returncode == 0
     picture = ElementTree.parse(tmp_path / "c.svg")
     words = [node.text for node in picture.findall("{*}text")]
-    assert words[1].startswith("A <card>.") and "Vulkan build" in words[-1]
+    assert words[1].startswith("A <card>,") and "Vulkan build" in words[-1]
     assert words[4:7] == ["Tenslet: 1,000 tokens a second", "llama.cpp, Vulkan: 250", "4.00×"]
     assert words[9] == "Tenslet failed"
     assert words[12:15] == ["Tenslet: 2.0 ms a step", "PyTorch: 1.0 ms", "0.50×"]

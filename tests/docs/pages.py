@@ -1,4 +1,4 @@
-"""The code blocks of README.md and docs/. docs/extending.md says how to write one."""
+"""The code blocks of README.md and docs/. docs/internals/testing.md says how to write one."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TENSLET_BUILD") or ROOT / "build").resolve()
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 HEADER_FOLDERS = [
     ROOT / library / "include" for library in (".", "hub", "media", "models", "onnx", "server")
 ]

@@ -16,6 +16,7 @@ RUN_ELSEWHERE = (
     "pip install ",
     "sudo apt install ",
     "mpirun ",  # tests/distributed
+    "build/bin/tenslet_",  # ./dev test
     "pytest ",  # ./dev test --all
     "python bench/",  # ./dev gpu
 )

@@ -1,75 +1,42 @@
-"""docs/api.md has every public name, and no other."""
+"""The manual names everything that is public, and nothing that is gone."""
 
-import inspect
+import functools
 import re
 import sys
 
 import pytest
-from pages import BUILD, HEADER_FOLDERS, ROOT
+from pages import BLOCK, BUILD, PAGES, ROOT
 
-REFERENCE = (ROOT / "docs/api.md").read_text(encoding="utf-8")
-HEADERS = sorted(header for folder in HEADER_FOLDERS for header in folder.rglob("*.hpp"))
+sys.path[:0] = [str(BUILD / "python"), str(ROOT / "tools")]
 
+import api_reference  # noqa: E402
 
-def names_in(markdown):
-    return set(re.findall(r"[A-Za-z_]\w*", " ".join(re.findall(r"`([^`]*)`", markdown))))
-
-
-def without(pattern, replacement, text):
-    """Replaces from the inside out, so that the pattern may nest."""
-    count = 1
-    while count:
-        text, count = re.subn(pattern, replacement, text)
-    return text
+PRODUCT = ["cli", "hub", "include", "media", "models", "onnx", "python", "server", "src"]
+# These name what Tenslet lacks.
+UNCHECKED_PAGES = ("CHANGELOG", "pytorch")
+# Names of other software, and those that the source puts together from parts.
+NOT_IN_THE_SOURCE = {"--hostfile", "AVX3", "cudaDeviceSynchronize", "libnccl2", "q5_k_m", "sm_121"}
 
 
-def declared_names(header):
-    """Types, functions, constants, methods and fields, unless private or in namespace detail."""
-    code = re.sub(r'//.*|"(?:\\.|[^"\\\n])*"|^#.*|\[\[.*?\]\]|TENSLET_API', "", header, flags=re.M)
-    code = without(r"\([^()]*\)", "@", code)
-    names = set()
-    # For each open brace: whether what surrounds it is public, and whether its own part is.
-    scopes = [(True, True)]
-    for statement, end in re.findall(r"(.*?)([;{}]|(?:public|protected|private):)", code, re.S):
-        is_visible = all(scopes[-1])
-        plain = without(r"<[^<>]*>", "", statement)
-        kind = re.search(r"\b(namespace|enum|class|struct)\s+(?:class )?([\w:]+)", plain)
-        if kind:
-            name = kind[2] if end == "{" and kind[1] != "namespace" else None
-        else:
-            found = re.search(r"(\w+)\s*(?:[@=]|$)", plain.strip())
-            is_named = found and not re.search(r"\boperator\b|\busing [^=]*$", statement)
-            name = found[1] if is_named else None
-        if name and is_visible:
-            names.add(name)
-
-        if end == "{":
-            has_members = bool(kind) and kind[1] != "enum" and not kind[2].endswith("detail")
-            scopes.append((is_visible and has_members, has_members and kind[1] != "class"))
-        elif end == "}":
-            scopes.pop()
-        elif end != ";":
-            scopes[-1] = (scopes[-1][0], end == "public:")
-    return names
+@functools.cache
+def source_of(*entries):
+    """The names and the text of the files at these places."""
+    files = [file for entry in entries for file in (ROOT / entry, *(ROOT / entry).rglob("*"))]
+    return "\n".join(
+        f"{file}\n{file.read_text(encoding='utf-8', errors='replace')}"
+        for file in files
+        if file.is_file() and file.suffix != ".pyc" and file.parent != ROOT / "tests/docs"
+    )
 
 
-def python_names():
-    sys.path.insert(0, str(BUILD / "python"))
-    import tenslet as ts
+def whole_source():
+    build = ["cmake", "CMakeLists.txt", "dev", "pyproject.toml"]
+    return source_of(*PRODUCT, *build, "bench", "tests", "tools")
 
-    def is_ours(value):
-        owner = value if hasattr(value, "__module__") else type(value)
-        return not inspect.ismodule(value) and str(owner.__module__).startswith("tenslet")
 
-    names = set()
-    for module in (ts, ts.nn, ts.optim, ts.distributed, ts.media, ts.models, ts.onnx):
-        for name, value in vars(module).items():
-            if name.startswith("_") or not is_ours(value):
-                continue
-            names.add(name)
-            if inspect.isclass(value):
-                names.update(member for member in vars(value) if not member.startswith("_"))
-    return names
+@functools.cache
+def words_of(text):
+    return set(re.findall(r"\w+", text)) | set(re.findall(r"--\w[\w-]*", text))
 
 
 def test_the_reader_of_headers():
@@ -84,35 +51,48 @@ def test_the_reader_of_headers():
           int secret_;
          public:
           struct Options { std::function<void(int)> callback; std::optional<int> size{}; };
+          Type();
           int method() const;
           bool operator==(const Type&) const;
          private:
           struct State { int inner; };
         };
         }"""
-    expected = "Kind limit Alias function Type Options callback size method"
-    assert declared_names(header) == set(expected.split())
+    plain = {name: [] for name in ("Kind", "limit", "Alias", "function")}
+    members = ["Options", "callback", "size", "method"]
+    assert api_reference.declarations(header) == plain | {"Type": members}
 
 
-@pytest.mark.parametrize("header", HEADERS, ids=lambda header: header.name)
-def test_a_headers_names_are_in_the_section_that_links_to_it(header):
-    link = f"(../{header.relative_to(ROOT)})"
-    sections = [section for section in re.split(r"^#+ ", REFERENCE, flags=re.M) if link in section]
-    missing = declared_names(header.read_text(encoding="utf-8")) - names_in("".join(sections))
+def test_the_python_page_has_functions_classes_members_and_constants():
+    names = set(re.findall(r"`(\w+)`", api_reference.python_page()))
+    assert {"attention", "Linear", "AdamW", "numpy", "float32", "FileError", "zeros_"} <= names
+
+
+def test_the_api_pages_are_current():
+    for file, content in api_reference.pages().items():
+        assert file.read_text(encoding="utf-8") == content, "run tools/api_reference.py"
+
+
+def test_every_environment_variable_is_in_the_manual():
+    manual = "\n".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").rglob("*.md"))
+    variables = set(re.findall(r'"(TENSLET_[A-Z_]+)"', source_of(*PRODUCT)))
+    assert "TENSLET_THREADS" in variables
+    missing = variables - words_of(manual)
     assert not missing, " ".join(sorted(missing))
 
 
-def test_the_python_packages_names_are_there():
-    names = python_names()
-    assert {"attention", "Linear", "AdamW", "numpy", "float32", "FileError"} <= names
-    missing = names - names_in(REFERENCE)
-    assert not missing, " ".join(sorted(missing))
-
-
-def test_no_row_is_of_a_name_that_is_gone():
-    known = python_names()
-    for header in HEADERS:
-        known.update(re.findall(r"\w+", re.sub(r"//.*", "", header.read_text(encoding="utf-8"))))
-    first_column = " ".join(re.findall(r"^\| (.*?) \|", REFERENCE, re.MULTILINE))
-    gone = names_in(without(r"\([^()]*\)", "", first_column)) - known
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if page.stem not in UNCHECKED_PAGES], ids=lambda page: page.stem
+)
+def test_the_names_and_options_in_the_text_exist(page):
+    """Only a span that is one name, call or option counts, since others quote other programs."""
+    prose = BLOCK.sub("", page.read_text(encoding="utf-8"))
+    spans = re.findall(r"`([^`]*)`", prose)
+    uses = [re.fullmatch(r"(--[\w-]+).*|(?:\w+(?:\.|::))*(\w+)(?:[(=].*)?", span) for span in spans]
+    gone = {use[1] or use[2] for use in uses if use} - words_of(whole_source()) - NOT_IN_THE_SOURCE
     assert not gone, " ".join(sorted(gone))
+
+
+def test_the_pages_that_the_source_names_exist():
+    for path in set(re.findall(r"\bdocs/[\w/-]+\.md", whole_source())):
+        assert (ROOT / path).exists(), path

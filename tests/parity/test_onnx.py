@@ -271,4 +271,4 @@ def test_the_manuals_table_of_operators_is_current():
         text=True,
         check=True,
     ).stdout
-    assert table == (ROOT / "docs/onnx-operators.md").read_text(encoding="utf-8")
+    assert table == (ROOT / "docs/reference/onnx-operators.md").read_text(encoding="utf-8")

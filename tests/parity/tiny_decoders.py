@@ -10,7 +10,9 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalize
 from tokenizers import pre_tokenizers as splitters
 from tokenizers.processors import TemplateProcessing
 
-TEXT = (Path(__file__).parents[2] / "docs/architecture.md").read_text(encoding="utf-8")
+# Any English that never changes would do.
+LICENCE = (Path(__file__).parents[2] / "LICENSE").read_text(encoding="utf-8")
+TEXT = "".join(f"{line.strip()}\n" for line in LICENCE.strip().splitlines()) * 2
 TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}<|turn|>{{ m.content }}{{ eos_token }}{% endfor %}"
 )

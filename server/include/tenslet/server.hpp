@@ -1,4 +1,4 @@
-// Serves models over HTTP, behind OpenAI's API. docs/serving.md has the endpoints and the limits.
+// Serves models over HTTP, behind OpenAI's API. docs/reference/http-api.md lists the endpoints.
 #pragma once
 
 #include <chrono>
