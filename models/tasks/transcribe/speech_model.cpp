@@ -19,7 +19,8 @@ SpeechModel::SpeechModel(nn::Module& transcriber, const Checkpoint& checkpoint, 
 std::int64_t SpeechModel::most_slots() const {
   const Device device = model->device();
   const bool is_cuda = device.kind() == DeviceKind::cuda;
-  // Other devices do not tell their memory, or share it with all else on the machine.
+  // The slots take a sixth of the memory. Other devices than CUDA's do not tell theirs, or share it
+  // with all else on the machine.
   constexpr std::int64_t usual_total = std::int64_t{6} << 30;
   const std::int64_t total =
       memory_limit(device).value_or(is_cuda ? describe(device).memory_bytes : usual_total);
