@@ -20,7 +20,7 @@ void split_gated_products(Graph& graph);
 /// Map into Map, Map into an epilogue, Map into Reduce, and a residual add into Norm.
 void fuse(Graph& graph);
 
-/// Turns long stretches of one-row products, and of what lies between them, into resident kernels.
+/// Turns long stretches of few-row products, and of what lies between them, into resident kernels.
 void lower_decoding_steps(Graph& graph);
 
 /// What `recompute` may spend.

@@ -1,9 +1,9 @@
 // A bundle's file. Numbers are 32 bits, little-endian, and a text is its length and its bytes.
 //
-//     magic, format version
-//     text: the library's identity    number: NVRTC's version    number: kernels
-//     for each kernel, in order:  number: architecture    text: SHA-256 of its source    text:
-//     cubin the SHA-256 of all the above, as 64 digits
+//     "Tenslet kernels" and a line feed    number: the format's version, which is 1
+//     text: the library's identity    number: NVRTC's version, as 13000 for 13.0    number: kernels
+//     for each kernel:  number: architecture, as 90    text: SHA-256 of its source    text: cubin
+//     the SHA-256 of all the above, as 64 hexadecimal digits
 #pragma once
 
 #include <map>
