@@ -129,7 +129,7 @@ Window WindowCutter::cut() {
 }
 
 void WindowCutter::fill(Window& window, std::span<const float> samples,
-                        std::optional<Interval> last_gap) const {
+                        std::optional<Interval> last_gap) {
   const std::int64_t length = std::ssize(samples);
   std::optional<std::int64_t> cut;
   if (!options_.timestamps) cut = next_long_pause(window.activity, 0);
@@ -138,11 +138,24 @@ void WindowCutter::fill(Window& window, std::span<const float> samples,
   if (!cut) cut = last_pause(window.activity, last_gap, length - length / 3, length);
   const std::int64_t end = cut ? *cut : deepest_dip(samples, length - length / 4);
 
+  if (goes_on() && end > length / 2) window.samples = take_room();
   window.samples.assign(samples.begin(), cut ? samples.begin() + end : samples.end());
   bring_to_usual_level(window.samples);
   window.overrun.assign(window.samples.begin() + end, window.samples.end());
   window.samples.resize(end);
   window.activity = window.activity_before(end);
+}
+
+/// In a virtual machine, touching new memory can take longer than a fast GPU takes to encode a
+/// window. So other threads do that ahead.
+Samples WindowCutter::take_room() {
+  constexpr std::size_t ahead = 2;
+  while (rooms_.size() <= ahead) {
+    rooms_.push_back(std::async([count = options_.capacity] { return Samples(count); }));
+  }
+  std::future<Samples> room = std::move(rooms_.front());
+  rooms_.pop_front();
+  return room.get();
 }
 
 void require_finite(std::span<const float> samples, std::int64_t first) {

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
+#include <future>
 #include <optional>
 #include <span>
 #include <vector>
@@ -12,11 +14,13 @@
 
 namespace tenslet::models {
 
+using Samples = std::vector<float, HugePageAllocator<float>>;
+
 struct Window {
   /// The number of its first sample in the recording.
   std::int64_t start = 0;
   /// There are none for a stretch that the model need not see.
-  std::vector<float, HugePageAllocator<float>> samples{};
+  Samples samples{};
   /// Counted from `start`. It is empty only if there are no samples.
   std::vector<Interval> activity{};
   /// If it was cut in the middle of sound: the samples after it, with which the model's is full.
@@ -54,13 +58,16 @@ class WindowCutter {
  private:
   Window cut();
   /// Gives the window those of the samples that it is to have.
-  void fill(Window& window, std::span<const float> samples, std::optional<Interval> last_gap) const;
+  void fill(Window& window, std::span<const float> samples, std::optional<Interval> last_gap);
+  Samples take_room();
   bool goes_on() const { return std::ssize(buffer_) > options_.capacity; }
 
   Options options_;
   /// The samples from number `start_` on. One more than a window shows that the recording goes on.
   std::vector<float> buffer_;
   std::int64_t start_ = 0;
+  /// Memory for the next windows.
+  std::deque<std::future<Samples>> rooms_;
 };
 
 /// Throws ArgumentError if a sample is not finite. The first has the number `first`.
