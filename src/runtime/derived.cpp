@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <exception>
 #include <mutex>
 #include <new>
 #include <unordered_map>
@@ -117,7 +118,11 @@ Bytes derived_from(const void* address, const Derivation& derivation, std::int64
 ReadOnlyInputs::ReadOnlyInputs(Find find)
     : find_(std::move(find)), outer_(std::exchange(current_inputs, &find_)) {}
 
-ReadOnlyInputs::~ReadOnlyInputs() { current_inputs = outer_; }
+ReadOnlyInputs::~ReadOnlyInputs() {
+  current_inputs = outer_;
+  // Work that fails part of the way may have written to storages, whose versions do not say so.
+  if (std::uncaught_exceptions() > 0) drop_derived();
+}
 
 bool ReadOnlyInputs::holds(const Storage& storage, std::uintptr_t address) {
   return address - flat(storage.address()) < static_cast<std::uintptr_t>(storage.bytes());

@@ -80,6 +80,17 @@ TEST_F(PackedWeights, FollowAWriteWithinAReplay) {
   }
 }
 
+TEST_F(PackedWeights, FollowTheWritesOfWorkThatFails) {
+  const auto compiled = compile([&](const Tensor& ids) {
+    weight.copy_(weight + 1);
+    return embedding(ids, weight);
+  });
+  compiled(tensor<int>({0}, {}, "cpu"));
+  EXPECT_TRUE(multiplies_by(2));
+  EXPECT_THROW(compiled(tensor<int>({999}, {}, "cpu")), IndexingError);
+  EXPECT_TRUE(multiplies_by(3));
+}
+
 TEST_F(PackedWeights, FollowAnotherLibrarysWrites) {
   EXPECT_TRUE(multiplies_by(1));
   std::optional<SharedView> loan = lend(weight);
