@@ -39,6 +39,15 @@ TEST(CpuBackend, TakesItsInstructionSetFromTheEnvironment) {
   EXPECT_THROW(describe_with("TENSLET_SIMD", "MMX"), ArgumentError);
 }
 
+#ifdef __x86_64__
+TEST(CpuBackend, MultipliesBFloat16InVectorsByDefaultOnlyOnAmd) {
+  if (!__builtin_cpu_supports("avx512bf16")) GTEST_SKIP() << "it needs AVX-512's bfloat16";
+  const std::vector<const Routines*> usable = usable_routines();
+  const std::string without_amx = usable[std::string(best().name) == "AMX" ? 1 : 0]->name;
+  EXPECT_EQ(without_amx, __builtin_cpu_is("amd") ? "AVX3_BF16" : "AVX3_VNNI");
+}
+#endif
+
 TEST(CpuBackend, RefusesMoreMemoryThanThereIsAndCarriesOn) {
   const auto backend = make_backend(best(), 1);
   EXPECT_THROW(backend->allocate(backend->describe().memory_bytes + 1), OutOfMemoryError);

@@ -7,6 +7,7 @@
 #include <random>
 #include <vector>
 
+#include "backends/cpu/discover.hpp"
 #include "backends/cpu/simd/dot_routines.hpp"
 #include "cpu/rig.hpp"
 #include "ops/random_weight.hpp"
@@ -25,9 +26,8 @@ std::vector<const Routines*> routines_with_dots() {
   std::vector<const Routines*> tables = usable_routines();
   std::erase_if(tables, [](const Routines* simd) { return simd->int8_dots == nullptr; });
 #ifdef __x86_64__
-  if (!tables.empty() && tables.front()->bf16_dots != nullptr) {
-    tables.push_back(&amx::extend<EmulatedAmx>(*tables.front(), "EmulatedAMX"));
-  }
+  const auto found = std::ranges::find_if(tables, &Routines::bf16_dots);
+  if (found != tables.end()) tables.push_back(&amx::extend<EmulatedAmx>(**found, "EmulatedAMX"));
 #endif
   return tables;
 }
@@ -155,6 +155,15 @@ TEST_P(Dots, TakeLongerGroupsOnlyIfEachChannelHasOneScale) {
   blocks[blocks.size() - block_bytes + 1] = 0x40;
   for (std::int64_t at = n * k - 32; at < n * k; ++at) values[at] *= 2;
   expect_quantized(weight(), values, 49, 32, has_amx());
+}
+
+TEST_P(Dots, AKernelIsNamedForEachProductThatItMayRun) {
+  const Shape blocks = RandomWeight(WeightFormat::q8_0, 16, 128).weight.data.shape();
+  const ir::Problem problem{ir::QuantizedMatmul{.format = WeightFormat::q8_0},
+                            {dense({40, 128}, bfloat16), dense(blocks, uint8)},
+                            {dense({40, 16})}};
+  EXPECT_EQ(make_backend(simd(), 1)->prepare(problem)->name,
+            has_amx() ? "matmul_int8_or_matmul_bf16" : "matmul_int8");
 }
 
 INSTANTIATE_TEST_SUITE_P(, Dots, testing::ValuesIn(routines_with_dots()),

@@ -103,13 +103,14 @@ class PerChannelSwitch final : public Kernel {
  public:
   PerChannelSwitch(const Machine& machine, const QuantizedMatrix& weights, const Shape& b,
                    std::unique_ptr<Kernel> per_channel, std::unique_ptr<Kernel> per_group)
-      : Kernel(machine, per_group->name.c_str()),
+      : Kernel(machine, per_channel->name.c_str()),
         weights_(weights),
         tiles_(ceil_div(b[1], tile_rows)),
         groups_(b[0] / ir::quantized::group_columns),
         per_channel_(std::move(per_channel)),
         per_group_(std::move(per_group)) {
     workspace_bytes = std::max(per_channel_->workspace_bytes, per_group_->workspace_bytes);
+    if (per_group_->name != name) name += "_or_" + per_group_->name;
   }
 
   void run(const Call& call) const override {

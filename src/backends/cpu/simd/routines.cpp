@@ -90,7 +90,11 @@ namespace {
   }
   if (dots.native_bytes != nullptr) {
     const char* name = is_arm ? "NEON_DOT" : target == HWY_AVX3 ? "AVX3_VNNI" : "AVX2_VNNI";
-    tables.push_back(plain.with_dots(name, dots.native_bytes, nullptr));
+    // Intel's vectors multiply bfloat16 more slowly than float32. ZEN4 is reported only for AMD.
+    const bool outruns_pairs =
+        dots.pairs != nullptr && !is_arm && (hwy::SupportedTargets() & HWY_AVX3_ZEN4) == 0;
+    tables.insert(tables.end() - (outruns_pairs ? 1 : 0),
+                  plain.with_dots(name, dots.native_bytes, nullptr));
   }
   tables.push_back(plain.with_dots(plain.name, dots.bytes, nullptr));
 }
