@@ -160,6 +160,9 @@ DType dtype_for(const Checkpoint& checkpoint, const LoadOptions& options) {
   if (!first_family_of(checkpoint).keeps_dtype) return float32;
   const Json config = Json::if_present(checkpoint, "config.json");
   const std::string stored = config["dtype"].string_or(config["torch_dtype"].string_or(""));
+  const bool is_quantized = options.quantize || config["quantization_config"].is_set();
+  // The CPU's int8 kernels take bfloat16.
+  if (is_quantized && options.device.kind() == DeviceKind::cpu) return bfloat16;
   if (stored == "float16") return float16;
   if (options.device.kind() != DeviceKind::cuda) return stored == "bfloat16" ? bfloat16 : float32;
   // CUDA's kernels for quantized weights take halves.

@@ -65,6 +65,7 @@ def test_a_folder_stays_in_4_bits_and_gives_the_logits_of_its_values(kind, tmp_p
     np.testing.assert_allclose(got, want, atol=1e-3 * np.abs(want).max())
     state = ts.models.load(tmp_path / "packed").state_dict()
     assert state["layers.1.mlp.down_proj.weight"].dtype == ts.uint8
+    assert ts.models.load(tmp_path / "packed", device="cpu").norm.weight.dtype == ts.bfloat16
 
 
 @pytest.mark.parametrize("kind", SETTINGS)

@@ -211,6 +211,12 @@ def test_load_takes_the_checkpoints_dtype_and_quantizes(tmp_path, cpu):
         ts.models.load(tmp_path, quantize="int3")
 
 
+@pytest.mark.parametrize("stored", [torch.float32, torch.float16])
+def test_a_quantized_model_is_bfloat16_on_the_cpu(stored, tmp_path, cpu):
+    written("qwen2", tmp_path).to(stored).save_pretrained(tmp_path)
+    assert ts.models.load(tmp_path, quantize="q4_0").norm.weight.dtype == ts.bfloat16
+
+
 def test_a_configuration_is_made_of_keywords(cpu):
     rope = ts.models.RopeConfig(scaling=ts.models.RopeScaling.linear, factor=2)
     sizes = {"vocabulary": 9, "width": 8, "layers": 1, "heads": 2, "hidden": 4}
