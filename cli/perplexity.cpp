@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include <tenslet/models/quantization.hpp>
@@ -16,7 +17,7 @@ namespace {
 struct Arguments {
   DecoderSource source;
   std::string file;
-  std::int64_t context = models::PerplexityOptions().context;
+  std::optional<std::int64_t> context;
 };
 
 int run(const Arguments& arguments, const SharedOptions& shared) {
@@ -45,7 +46,7 @@ int run(const Arguments& arguments, const SharedOptions& shared) {
   } else {
     fmt::print("Perplexity {:.4f} +/- {:.4f}, over {} tokens in {} window{} of {}\n", result.value,
                result.standard_error, result.tokens, result.windows, result.windows == 1 ? "" : "s",
-               arguments.context);
+               result.context);
   }
   return exit_success;
 }
@@ -68,7 +69,8 @@ Command perplexity_command() {
       .options = arguments->source.options({
           {"-f,--file", "FILE", "A UTF-8 text, or - for standard input (required)",
            &arguments->file},
-          {"--context", "N", "The tokens in a window (default: 512)", &arguments->context},
+          {"--context", "N", "The tokens in a window (default: 512, or as many as the model takes)",
+           &arguments->context},
       }),
       .run = [arguments](const SharedOptions& shared) { return run(*arguments, shared); },
       .takes_fp8 = true,

@@ -12,6 +12,7 @@
 namespace tenslet::models {
 namespace {
 
+constexpr std::int64_t default_context = 512;
 /// The logits of so many tokens exist at once, however long a window is.
 constexpr std::int64_t scored_together = 256;
 
@@ -40,8 +41,9 @@ std::vector<float> losses_of(const CausalLM& model, const std::vector<std::int32
 
 Perplexity perplexity(const CausalLM& model, const Tokenizer& tokenizer, std::string_view text,
                       const PerplexityOptions& options) {
-  const std::int64_t context = options.context;
-  if (const std::int64_t positions = model.spec().positions; context < 3 || context > positions) {
+  const std::int64_t positions = model.spec().positions;
+  const std::int64_t context = options.context.value_or(std::min(default_context, positions));
+  if (context < 3 || context > positions) {
     fail<ArgumentError>("perplexity: expected a context from 3 to the model's {}, but got {}",
                         positions, context);
   }
@@ -59,7 +61,7 @@ Perplexity perplexity(const CausalLM& model, const Tokenizer& tokenizer, std::st
 
   const NoGradScope no_grad;
   const std::optional<std::int32_t> start = start_token_of(tokenizer);
-  Perplexity result;
+  Perplexity result{.context = context};
   // Welford's running mean and sum of squared deviations.
   double mean = 0;
   double deviations = 0;

@@ -20,7 +20,7 @@ void convert_to_gguf(const std::filesystem::path& folder_or_id, const std::files
 }
 
 Perplexity perplexity(const models::CausalLM& model, const models::Tokenizer& tokenizer,
-                      const std::string& text, std::int64_t context) {
+                      const std::string& text, std::optional<std::int64_t> context) {
   const Interruptible interruptible;
   return models::perplexity(model, tokenizer, text, {.context = context});
 }
@@ -39,13 +39,16 @@ void bind_quantization(nb::module_& module) {
       .def_ro("standard_error", &Perplexity::standard_error)
       .def_ro("tokens", &Perplexity::tokens, "How many were scored.")
       .def_ro("windows", &Perplexity::windows)
+      .def_ro("context", &Perplexity::context, "The tokens in a window.")
       .def("__repr__", [](const Perplexity& self) {
         return nb::str("Perplexity(value={:.4f}, standard_error={:.4f}, tokens={}, windows={})")
             .format(self.value, self.standard_error, self.tokens, self.windows);
       });
-  module.def("perplexity", &perplexity, "model"_a, "tokenizer"_a, "text"_a, nb::kw_only(),
-             "context"_a = models::PerplexityOptions().context,
-             "Scores a text in windows of `context` tokens, as llama.cpp's llama-perplexity does.");
+  module.def(
+      "perplexity", &perplexity, "model"_a, "tokenizer"_a, "text"_a, nb::kw_only(),
+      "context"_a = nb::none(),
+      "Scores a text in windows of `context` tokens, as llama.cpp's llama-perplexity does.\n\n"
+      "The default is 512, or the model's context if that is shorter.");
 }
 
 }  // namespace tenslet::python

@@ -309,4 +309,5 @@ def test_perplexity_is_that_of_the_second_half_of_each_window(tmp_path, device):
     with pytest.raises(ts.ArgumentError, match="but a window has 200"):
         ts.models.perplexity(model, tokenizer, "Too short.", context=200)
     with pytest.raises(ts.ArgumentError, match="the model's 256, but got 512"):
-        ts.models.perplexity(model, tokenizer, TEXT)
+        ts.models.perplexity(model, tokenizer, TEXT, context=512)
+    assert ts.models.perplexity(model, tokenizer, TEXT[:800]).context == 256

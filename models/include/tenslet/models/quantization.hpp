@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -34,14 +35,15 @@ TENSLET_API void convert_to_gguf(const Checkpoint& checkpoint, const std::filesy
 struct Perplexity {
   double value = 0;
   double standard_error = 0;
-  /// How many tokens were scored, and in how many windows.
+  /// How many tokens were scored, and in how many windows of what length.
   std::int64_t tokens = 0;
   std::int64_t windows = 0;
+  std::int64_t context = 0;
 };
 
 struct PerplexityOptions {
-  /// The tokens in a window.
-  std::int64_t context = 512;
+  /// The tokens in a window: by default 512, or the model's context if that is shorter.
+  std::optional<std::int64_t> context{};
   /// Called after each window with the result so far, and the number of windows in all.
   std::function<void(const Perplexity&, std::int64_t)> on_progress{};
 };
