@@ -2,6 +2,7 @@
 #include <limits>
 #include <vector>
 
+#include "ops/decoder.hpp"
 #include "webgpu/rig.hpp"
 
 namespace tenslet::webgpu {
@@ -114,6 +115,23 @@ TEST_F(Fusions, ALlamaLayerTakesSixDispatches) {
 TEST_F(Fusions, OnTheStandardsLimitsAttentionTakesInNothing) {
   adapter.target = {.compute_units = 1, .is_software = true};
   EXPECT_HOLDS(expect_llama(float32, false, 159, 1e-4F), "14 launches");
+}
+
+TEST_F(Fusions, AStepTakesSeveralSequences) {
+  pose_as_hardware();
+  const DecoderOptions options{.dtype = float32,
+                               .width = width,
+                               .hidden = hidden,
+                               .layers = 2,
+                               .vocabulary = 50,
+                               .is_paged = true,
+                               .batch = 3};
+  const auto step = compile(Decoder(options, device()));
+  const Tensor ids = tensor<int>({40, 0, 16}, {}, cpu);
+  const Tensor copy = ids.to(device());
+  EXPECT_HOLDS(step.dump(copy, copy), "decoding_step");
+  const Tensor wanted = Decoder(options, cpu)(ids, ids).first;
+  EXPECT_LE(max(abs(step(copy, copy).first.to(cpu) - wanted)).item(), 1e-4F);
 }
 
 TEST_F(Fusions, AStepReportsAFullCacheAndAMissingPage) {
