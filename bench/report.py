@@ -167,6 +167,14 @@ def job_tables(rows: list[Json], rate_heading: str) -> list[str]:
     return [table(headings, jobs), *([startup_table(limits, has_peer=False)] if limits else [])]
 
 
+def cpu_job_tables(rows: list[Json]) -> list[str]:
+    """One for each processor."""
+    return [
+        job_tables([row for row in rows if row["device"] == name], f"A second on {name}")[0]
+        for name in dict.fromkeys(row["device"] for row in rows)
+    ]
+
+
 def serving_tables(rows: list[Json]) -> list[str]:
     rates = [
         [
@@ -235,8 +243,10 @@ def write_page(page: str, rows: list[Json]) -> str:
             page = with_tables(page, heading, wide_tables(own))
         elif heading in (LANGUAGE, FINETUNING):
             page = with_tables(page, heading, job_tables(own, "Tokens a second"))
-        elif heading in (JOBS, CPU_JOBS):
+        elif heading == JOBS:
             page = with_tables(page, heading, job_tables(own, "A second"))
+        elif heading == CPU_JOBS:
+            page = with_tables(page, heading, cpu_job_tables(own))
         elif heading == SERVING:
             page = with_tables(page, heading, serving_tables(own))
         else:
@@ -248,11 +258,16 @@ def write_page(page: str, rows: list[Json]) -> str:
 
 
 def read_runs(files: list[Path]) -> list[Json]:
-    """A later file's row takes the place of an earlier one that has the same id."""
+    """A later file's row takes the place of an earlier one that has the same id, unless they are
+    jobs on different processors."""
+
+    def key(row: Json) -> tuple[str, str]:
+        return row["id"], row["device"] if section_of(row) == CPU_JOBS else ""
+
     rows = {}
     for file in files:
         try:
-            rows.update({row["id"]: row for row in json.loads(file.read_bytes())})
+            rows.update({key(row): row for row in json.loads(file.read_bytes())})
         except (ValueError, KeyError, TypeError) as error:
             sys.exit(f"report.py: {file} is not a run of compare.py ({error!r})")
     return list(rows.values())
