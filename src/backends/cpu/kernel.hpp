@@ -69,14 +69,20 @@ class Kernel : public runtime::Kernel {
 
   template <class T = float>
   Buffer<T> reserve(std::int64_t count, int workers = 1) {
-    const Buffer<T> buffer{workspace_bytes,
-                           round_up(count * std::int64_t{sizeof(T)}, runtime::block_alignment)};
+    const std::int64_t bytes = round_up(count * std::int64_t{sizeof(T)}, runtime::block_alignment);
+    const Buffer<T> buffer{workspace_bytes, bytes + (workers > 1 && count > 0 ? worker_gap : 0)};
     workspace_bytes += buffer.bytes_each * workers;
     return buffer;
   }
 
   const Routines& simd_;
   Pool& pool_;
+
+ private:
+  /// The bytes between workers' arrays, against false sharing: a core's hardware prefetcher runs
+  /// past the end of one, and would take lines from the next. On two Zen 5 cores this made MiniLM
+  /// in int8 12% faster, and a larger gap did no more.
+  static constexpr std::int64_t worker_gap = 4096;
 };
 
 std::unique_ptr<Kernel> make_kernel(const Machine&, const ir::Map&, const ir::Problem&);

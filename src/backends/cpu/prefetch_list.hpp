@@ -24,6 +24,13 @@ class PrefetchList {
             : Region{matrix.at(first, 0), runs, matrix.columns * size, matrix.row_stride * size};
   }
 
+  /// The same for a matrix that will be written.
+  void add_output(const MatrixView& matrix, std::int64_t part = 0, std::int64_t parts = 1) {
+    const std::size_t next = count_;
+    add(matrix, part, parts);
+    if (count_ > next) regions_[next].is_output = true;
+  }
+
   std::span<const Region> regions() const { return {regions_.data(), count_}; }
 
  private:

@@ -90,16 +90,20 @@ class Bf16Attention final : public AttentionBase {
       const RowScores scores = strip_scores(call, task.span.part(first, strip_), first_key, worker);
       if (scores.keys <= 0) continue;
       // Heads are strided, which defeats the hardware's prefetcher.
-      const auto share_of = [&](const MatrixView& here, const MatrixView& after,
-                                const MatrixView& if_last) {
+      const auto share_of = [&](const MatrixView& here, const MatrixView& after) {
         const MatrixView& source = is_last ? after : here;
         const std::int64_t from = is_last ? 0 : first_key + block_;
         PrefetchList ahead;
         ahead.add(source.part(from, 0, std::min(block_, source.rows - from), source.columns),
                   first / strip_, strips);
-        if (is_last) ahead.add(if_last, first / strip_, strips);
         return ahead;
       };
+      PrefetchList with_keys = share_of(task.k, next.k);
+      PrefetchList with_values = share_of(task.v, next.v);
+      if (is_last) {
+        with_keys.add_output(task.output, first / strip_, strips);
+        with_values.add(next.q, first / strip_, strips);
+      }
 
       const RowSoftmax state = state_of(call, first, worker);
       dots_.multiply({.rows = scores.rows,
@@ -111,7 +115,7 @@ class Bf16Attention final : public AttentionBase {
                       .b_pitch = depth_ / 2 * dot_tile_columns,
                       .c = scores.data,
                       .c_pitch = score_pitch_,
-                      .ahead = share_of(task.k, next.k, task.output).regions()});
+                      .ahead = with_keys.regions()});
       simd_.row_softmax_update(scores, state);
       dots_.multiply({.rows = scores.rows,
                       .columns = value_dim_,
@@ -123,7 +127,7 @@ class Bf16Attention final : public AttentionBase {
                       .c = state.output,
                       .c_pitch = output_pitch_,
                       .accumulate = !scores.is_first,
-                      .ahead = share_of(task.v, next.v, next.q).regions()});
+                      .ahead = with_values.regions()});
     }
   }
 

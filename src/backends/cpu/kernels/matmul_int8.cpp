@@ -1,5 +1,7 @@
-// The packed product of quantized weights with activations in int8. The threads first quantize all
-// of a together, into slices whose strips are contiguous.
+// The packed product of quantized weights with activations in int8. If a task is as wide as the
+// product, it quantizes each strip of a just before it multiplies it. Otherwise the threads first
+// quantize all of a together, into slices whose strips are contiguous. The codes are the same
+// either way.
 #include <utility>
 
 #include "backends/cpu/kernels/matmul_packed.hpp"
@@ -19,22 +21,23 @@ class Int8Matmul final : public PackedMatmul {
       : PackedMatmul(machine, "matmul_int8", epilogue, layout, blocking_for(method, layout.depth()),
                      weights),
         method_(method),
+        shares_a_(column_blocks() > 1),
         padded_m_(round_up(m_, method.kernel.row_unit)),
         grain_(grain_for(interleaved * k_)) {
-    const std::int64_t slices = ceil_div(k_, blocking_.depth);
-    row_ = reserve<std::uint16_t>(blocking_.depth, pool_.workers(padded_m_ / interleaved, grain_));
-    codes_ = reserve<std::int8_t>(padded_m_ * round_up(k_, slice_columns));
-    groups_ = reserve<ActivationGroup>(slices * padded_m_ * groups_in(blocking_.depth));
+    const std::int64_t depth = blocking_.depth;
+    if (shares_a_) {
+      row_ = reserve<std::uint16_t>(depth, pool_.workers(padded_m_ / interleaved, grain_));
+      codes_ = reserve<std::int8_t>(padded_m_ * round_up(k_, slice_columns));
+      groups_ = reserve<ActivationGroup>(ceil_div(k_, depth) * padded_m_ * groups_in(depth));
+    } else {
+      row_ = reserve<std::uint16_t>(depth, workers_);
+      codes_ = reserve<std::int8_t>(method.kernel.rows * depth, workers_);
+      groups_ = reserve<ActivationGroup>(method.kernel.rows * groups_in(depth), workers_);
+    }
   }
 
   void run(const Call& call) const override {
-    const std::int64_t runs = padded_m_ / interleaved;
-    const MatrixView a = a_of(call, {});
-    pool_.split(runs, grain_, [&](std::int64_t begin, std::int64_t end, int worker) {
-      for (std::int64_t run = begin; run < end; ++run) {
-        quantize_rows(call, a, run * interleaved, row_.of(call, worker));
-      }
-    });
+    if (shares_a_) quantize_all(call);
     PackedMatmul::run(call);
   }
 
@@ -63,32 +66,57 @@ class Int8Matmul final : public PackedMatmul {
     return method_.grouping == Grouping::channel ? 1 : depth / ir::quantized::group_columns;
   }
 
-  Rows rows_at(const Call& call, std::int64_t row, std::int64_t first) const {
-    const std::int64_t depth = std::min(blocking_.depth, round_up(k_ - first, slice_columns));
+  std::int64_t depth_from(std::int64_t first) const {
+    return std::min(blocking_.depth, round_up(k_ - first, slice_columns));
+  }
+
+  Rows shared_rows(const Call& call, std::int64_t row, std::int64_t first) const {
+    const std::int64_t depth = depth_from(first);
     const std::int64_t earlier_groups = first / blocking_.depth * groups_in(blocking_.depth);
     return {depth, codes_.of(call) + first * padded_m_ + row * depth,
             groups_.of(call) + earlier_groups * padded_m_ + row * groups_in(depth)};
   }
 
-  /// Those that are interleaved, from `top` on. The spare rows and depth are zeros.
-  void quantize_rows(const Call& call, const MatrixView& a, std::int64_t top,
-                     std::uint16_t* scratch) const {
-    const std::int64_t rows = std::min(interleaved, m_ - top);
-    for (std::int64_t first = 0; first < k_; first += blocking_.depth) {
-      const Rows to = rows_at(call, top, first);
-      const std::int64_t count = std::min(to.depth, k_ - first);
-      if (rows < interleaved || count < to.depth) {
-        std::fill_n(to.codes, interleaved * to.depth, 0);
-        std::fill_n(to.groups, interleaved * groups_in(to.depth), ActivationGroup{});
-      }
-      for (std::int64_t row = 0; row < rows; ++row) {
-        const auto* values = reinterpret_cast<const std::uint16_t*>(a.at(top + row, first));
-        if (a.column_stride != 1) {
-          for (std::int64_t at = 0; at < count; ++at) scratch[at] = values[at * a.column_stride];
-          values = scratch;
+  void quantize_all(const Call& call) const {
+    const MatrixView a = a_of(call, {});
+    const std::int64_t runs = padded_m_ / interleaved;
+    pool_.split(runs, grain_, [&](std::int64_t begin, std::int64_t end, int worker) {
+      for (std::int64_t top = begin * interleaved; top < end * interleaved; top += interleaved) {
+        for (std::int64_t first = 0; first < k_; first += blocking_.depth) {
+          quantize_rows(a.part(0, first, m_, std::min(blocking_.depth, k_ - first)), top,
+                        shared_rows(call, top, first), row_.of(call, worker));
         }
-        method_.quantize(values, count, method_.zero, to.codes + row * to.depth, to.groups + row);
       }
+    });
+  }
+
+  Rows quantize_strip(const Call& call, const Strip& strip, int worker) const {
+    const Rows all{depth_from(strip.block.first), codes_.of(call, worker),
+                   groups_.of(call, worker)};
+    const std::int64_t rows = round_up(strip.a.rows, method_.kernel.row_unit);
+    for (std::int64_t top = 0; top < rows; top += interleaved) {
+      const Rows to{all.depth, all.codes + top * all.depth,
+                    all.groups + top * groups_in(all.depth)};
+      quantize_rows(strip.a, top, to, row_.of(call, worker));
+    }
+    return all;
+  }
+
+  /// Those of a slice that are interleaved, from `top` on. The spare rows and depth are zeros.
+  void quantize_rows(const MatrixView& a, std::int64_t top, const Rows& to,
+                     std::uint16_t* scratch) const {
+    const std::int64_t rows = std::min(interleaved, a.rows - top);
+    if (rows < interleaved || a.columns < to.depth) {
+      std::fill_n(to.codes, interleaved * to.depth, 0);
+      std::fill_n(to.groups, interleaved * groups_in(to.depth), ActivationGroup{});
+    }
+    for (std::int64_t row = 0; row < rows; ++row) {
+      const auto* values = reinterpret_cast<const std::uint16_t*>(a.at(top + row, 0));
+      if (a.column_stride != 1) {
+        for (std::int64_t at = 0; at < a.columns; ++at) scratch[at] = values[at * a.column_stride];
+        values = scratch;
+      }
+      method_.quantize(values, a.columns, method_.zero, to.codes + row * to.depth, to.groups + row);
     }
   }
 
@@ -98,7 +126,8 @@ class Int8Matmul final : public PackedMatmul {
 
   void add_rows(const Call& call, const MatrixView& a, std::int64_t top, std::int64_t first,
                 PrefetchList& ahead) const override {
-    const Rows rows = rows_at(call, top, first);
+    if (!shares_a_) return ahead.add(a);
+    const Rows rows = shared_rows(call, top, first);
     const auto add = [&](void* data, std::int64_t pitch) {
       ahead.add({static_cast<std::byte*>(data), uint8, a.rows, pitch, pitch, 1});
     };
@@ -106,8 +135,9 @@ class Int8Matmul final : public PackedMatmul {
     add(rows.groups, groups_in(rows.depth) * std::int64_t{sizeof(ActivationGroup)});
   }
 
-  void multiply(const Call& call, const Strip& strip, int) const override {
-    const Rows rows = rows_at(call, strip.top, strip.block.first);
+  void multiply(const Call& call, const Strip& strip, int worker) const override {
+    const Rows rows = shares_a_ ? shared_rows(call, strip.top, strip.block.first)
+                                : quantize_strip(call, strip, worker);
     method_.multiply({{.rows = strip.a.rows,
                        .columns = strip.block.columns,
                        .depth = rows.depth,
@@ -123,6 +153,7 @@ class Int8Matmul final : public PackedMatmul {
   }
 
   const Int8Method& method_;
+  bool shares_a_;
   std::int64_t padded_m_;
   std::int64_t grain_;
   Buffer<std::uint16_t> row_;

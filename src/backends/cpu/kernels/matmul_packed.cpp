@@ -218,7 +218,12 @@ void PackedMatmul::add_epilogue_operands(const Call& call, const Tile& tile,
   for (std::size_t number = 2; number < layout_.operands.size(); ++number) {
     const MatrixView matrix = tile.of(layout_.operands[number], call.operands[number]);
     // What is broadcast stays in the cache.
-    if (matrix.row_stride != 0 && matrix.column_stride != 0) ahead.add(matrix);
+    if (matrix.row_stride == 0 || matrix.column_stride == 0) continue;
+    if (std::cmp_less(number, layout_.first_output)) {
+      ahead.add(matrix);
+    } else {
+      ahead.add_output(matrix);
+    }
   }
 }
 

@@ -78,6 +78,9 @@ class PackedMatmul : public MatmulKernel {
     return ceil_div(depth, blocking_.kernel.depth_unit) * blocking_.unit_words;
   }
 
+  /// How many tasks read each row of a.
+  std::int64_t column_blocks() const { return column_blocks_; }
+
   /// A block of a b that is not quantized.
   MatrixView part_of_b(const Call& call, const Block& block) const {
     return b_of(call, block.batch).part(block.first, block.column, block.depth, block.columns);

@@ -65,7 +65,8 @@ struct Block {
         Unit::template multiply<Element, 2, first_a + 1, first_b>();
         if constexpr (Columns == 2) Unit::template multiply<Element, 3, first_a + 1, first_b + 1>();
       }
-      prefetcher.fetch(6);
+      // Claiming would bring them into the L1 cache, which a strip's outputs could fill.
+      prefetcher.fetch</*ClaimsOutputs=*/false>(6);
       a += step;
       b += tile_size * tile_size;
     }

@@ -75,8 +75,9 @@ class DotSum {
       !Quads && ((1 << Bits) - 1) * largest_activation * 2 * Steps <= 0x7FFF;
 
  public:
-  /// An implicit constructor would not be compiled for the target.
-  HWY_INLINE DotSum() : sums_(hn::Zero(i32)) {}
+  /// An implicit constructor would not be compiled for the target. One that wrote anything would
+  /// make GCC 12 keep a copy of a tile's sums on the stack.
+  HWY_INLINE DotSum() {}  // NOLINT(modernize-use-equals-default)
 
   HWY_INLINE void start(Integers first) { sums_ = stays_in_pairs ? hn::Zero(i32) : first; }
 
@@ -326,7 +327,8 @@ struct Int8Tile {
     const ActivationGroup* x =
         product.groups + top / interleaved * interleaved * groups + top % interleaved;
     float* const c = product.c + top * c_pitch + column;
-    for (int row = 0; !product.accumulate && row < dot_rows; ++row) {
+    constexpr bool is_one_group = Kind == Grouping::channel;
+    for (int row = 0; !is_one_group && !product.accumulate && row < dot_rows; ++row) {
       std::fill_n(c + row * c_pitch, Vectors * lanes, 0.0F);
     }
 
@@ -338,6 +340,7 @@ struct Int8Tile {
         for (int at = 0; at < dot_rows * Vectors; ++at) {
           sums[at / Vectors][at % Vectors].start(correction(x[at / Vectors], part));
         }
+        HWY_ASSUME(runs > 0);
         for (std::int64_t run = 0; run < runs; ++run) {
           if ((left + run) % 2 == 1) prefetcher.fetch(4);
 #pragma GCC unroll 1
@@ -345,7 +348,11 @@ struct Int8Tile {
             add_step(sums, a, a_pitch, b, b_pitch);
           }
         }
-        add_scaled(sums, x, part, factors, b_pitch, c, c_pitch);
+        if (is_one_group && !product.accumulate) {
+          add_scaled<false>(sums, x, part, factors, b_pitch, c, c_pitch);
+        } else {
+          add_scaled<true>(sums, x, part, factors, b_pitch, c, c_pitch);
+        }
       }
       x += interleaved;
       factors += 2 * dot_tile_columns;
@@ -375,7 +382,7 @@ struct Int8Tile {
     }
   }
 
-  template <int Vectors>
+  template <bool Accumulates, int Vectors>
   static HWY_INLINE void add_scaled(const Sum (&sums)[dot_rows][Vectors], const ActivationGroup* x,
                                     int part, const Word* factors, std::int64_t b_pitch, float* c,
                                     std::int64_t c_pitch) {
@@ -393,7 +400,7 @@ struct Int8Tile {
 #pragma GCC unroll 4
       for (int vector = 0; vector < Vectors; ++vector) {
         Floats total = hn::MulAdd(sums[row][vector].total(first) * scales[vector], scale,
-                                  read(f32, c + vector * lanes));
+                                  Accumulates ? read(f32, c + vector * lanes) : hn::Zero(f32));
         if constexpr (Kind == Grouping::offset) {
           const Floats offsets = read(f32, in_tiles(factors + dot_tile_columns, b_pitch, vector));
           total = hn::NegMulAdd(offsets, splat(x[row].sum), total);

@@ -23,6 +23,7 @@ class Prefetcher {
       const auto start = reinterpret_cast<std::uintptr_t>(region.start + run_ * region.pitch);
       line_ = start & ~std::uintptr_t{line_bytes - 1};
       end_ = start + region.bytes;
+      is_output_ = region.is_output;
       if (++run_ == region.runs) {
         run_ = 0;
         regions_ = regions_.subspan(1);
@@ -35,18 +36,36 @@ class Prefetcher {
     return {first, lines};
   }
 
-  /// Fetches the next lines into the L2 cache: `most`, or fewer at the end of a run.
+  /// Fetches the next lines into the L2 cache: `most`, or fewer at the end of a run. With
+  /// `ClaimsOutputs`, those of an output are fetched to be written.
+  template <bool ClaimsOutputs = true>
   [[gnu::always_inline]] void fetch(std::int64_t most) {
     for (auto [line, lines] = take(most); lines > 0; --lines, line += line_bytes) {
-      __builtin_prefetch(reinterpret_cast<const void*>(line), 0, 2);
+      if (ClaimsOutputs && is_output_) {
+        fetch_to_write(reinterpret_cast<const void*>(line));
+      } else {
+        __builtin_prefetch(reinterpret_cast<const void*>(line), 0, 2);
+      }
     }
   }
 
  private:
+  /// Takes the line from the other cores' caches. Fetched to be read, it would stay there too, and
+  /// the store would have to wait for them.
+  [[gnu::always_inline]] static void fetch_to_write(const void* line) {
+#ifdef __x86_64__
+    // The builtin gives this only under a flag that Highway's targets lack.
+    asm volatile("prefetchw (%0)" : : "r"(line));
+#else
+    __builtin_prefetch(line, 1, 2);
+#endif
+  }
+
   std::span<const Region> regions_;
   std::int64_t run_ = 0;
   std::uintptr_t line_ = 0;
   std::uintptr_t end_ = 0;
+  bool is_output_ = false;
 };
 
 }  // namespace tenslet::cpu

@@ -75,6 +75,7 @@ struct Region {
   std::int64_t runs = 0;
   std::int64_t bytes = 0;
   std::int64_t pitch = 0;
+  bool is_output = false;
 };
 
 /// c [rows, columns] = a [rows, depth] times b [depth, columns], or c plus that.
