@@ -102,7 +102,10 @@ void PagedCache::shrink_to(std::int64_t pages) {
   budget_ = pages;
 }
 
-void PagedCache::allow_growth() { budget_ = INT64_MAX; }
+void PagedCache::allow_growth() {
+  budget_ = INT64_MAX;
+  ceiling_ = limit_;
+}
 
 void PagedCache::clear() {
   pool_.clear();

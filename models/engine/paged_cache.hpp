@@ -29,6 +29,7 @@ class PagedCache {
   /// With no page in use, frees the memory. Until `allow_growth`, it then grows past so many pages
   /// only for a list that is alone.
   void shrink_to(std::int64_t pages);
+  /// Forgets that memory was short.
   void allow_growth();
 
  private:

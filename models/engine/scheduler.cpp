@@ -57,7 +57,10 @@ Scheduler::Scheduler(DecoderModel model, const EngineOptions& options)
 void Scheduler::add(std::shared_ptr<Sequence> sequence) {
   if (sequence->has_ended()) return;
   // Whatever took the device's memory may have gone by now.
-  if (running_.empty() && waiting_.empty()) cache_.allow_growth();
+  if (running_.empty() && waiting_.empty()) {
+    cache_.allow_growth();
+    steps_until_growth_ = growth_delay_ = least_growth_delay;
+  }
   // Behind one that cannot be admitted, it changes nothing yet.
   if (waiting_.empty()) is_steady_ = false;
   waiting_.push_back(std::move(sequence));
@@ -93,6 +96,8 @@ bool Scheduler::try_back_off() {
   rows_.clear();
   for (; !running_.empty(); ++totals_.preemptions) send_back(running_.size() - 1);
   cache_.shrink_to(std::max(pages / 2, needed));
+  steps_until_growth_ = growth_delay_;
+  growth_delay_ = std::min(2 * growth_delay_, most_growth_delay);
   return true;
 }
 
@@ -149,6 +154,11 @@ bool Scheduler::run_step() {
     tokens.read(result.bytes());
   }
   deliver(result);
+  // A busy server may never be idle.
+  if (--steps_until_growth_ == 0) {
+    cache_.allow_growth();
+    steps_until_growth_ = growth_delay_;
+  }
   return true;
 }
 

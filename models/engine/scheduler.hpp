@@ -54,6 +54,11 @@ class Scheduler {
     bool is_masked() const { return draws && sequence->grammar; }
   };
 
+  /// A cache that was short of memory may try to grow after so many steps. The wait doubles each
+  /// time that the cache is halved, since all the sequences are then prefilled again.
+  static constexpr std::int64_t least_growth_delay = 256;
+  static constexpr std::int64_t most_growth_delay = 16384;
+
   bool run_step();
   /// For a step that found no memory: preempts all the sequences, and halves the cache. False if
   /// the oldest needs all of it.
@@ -98,6 +103,8 @@ class Scheduler {
   /// gone since.
   bool is_steady_ = false;
   EngineStats totals_;
+  std::int64_t growth_delay_ = least_growth_delay;
+  std::int64_t steps_until_growth_ = least_growth_delay;
 };
 
 }  // namespace tenslet::models

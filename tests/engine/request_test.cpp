@@ -218,6 +218,32 @@ TEST(Shortage, TheCacheMakesWayForAStepsTemporaries) {
   set_memory_limit(std::nullopt);
 }
 
+TEST(Shortage, TheCacheOfAnEngineThatIsNeverIdleGrowsAgain) {
+  use_device_or_skip("cpu");
+  // With the first, the cache is halved. With the second, it finds no room to grow.
+  for (const std::int64_t hunger : {2896, 1}) {
+    HungryLm model;
+    model.column = zeros({hunger, 1});
+    model.given.layers = 512;
+    Engine engine(model, {.reuse_prefixes = false});
+    std::vector<Generation> generations;
+    const auto step_under_load = [&] {
+      while (engine.stats().waiting < 12) generations.push_back(engine.submit({text_of(70), 30}));
+      engine.step();
+    };
+    release_cached_memory();
+    set_memory_limit(reserved_bytes() + (96 << 20));
+    for (int step = 0; step < 8; ++step) step_under_load();
+    const std::int64_t few = engine.stats().allocated_pages;
+    set_memory_limit(std::nullopt);
+    model.column.set_data(zeros({1, 1}));
+    for (int step = 0; step < 1100 && engine.stats().allocated_pages == few; ++step) {
+      step_under_load();
+    }
+    EXPECT_GT(engine.stats().allocated_pages, few) << hunger;
+  }
+}
+
 TEST_P(Requests, ADownloadGivesWhatWasQueuedBeforeIt) {
   const Tensor x = arange(6).reshape({2, 3});
   const Tensor y = x * 2;
