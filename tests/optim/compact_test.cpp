@@ -1,5 +1,6 @@
 // Masters that are kept as remainders.
 #include <bit>
+#include <cmath>
 
 #include <tenslet/compact_masters.hpp>
 
@@ -83,6 +84,27 @@ TEST_P(CompactMasters, KeepEveryRemainderButATieThatRoundsDown) {
   optimizer.step();
   masters[0x8000] = masters[0x7FFF];
   EXPECT_EQ(floats(optimizer.state_dict().at("state.0.master")), masters);
+}
+
+TEST_P(CompactMasters, LoadTheExtremesOfFloat32) {
+  Floats masters;
+  for (const std::uint32_t sign : {0U, 0x80000000U}) {
+    // Zero, subnormals, values that round to the least normal and to infinity, infinity and NaN.
+    for (const std::uint32_t bits :
+         {0U, 1U, 0x18000U, 0x7FFFFFU, 0x7F7F7FFFU, 0x7F7FFFFFU, 0x7F800000U, 0x7FC00000U}) {
+      masters.push_back(std::bit_cast<float>(sign | bits));
+    }
+  }
+  const optim::AdamW optimizer = compact_optimizer({with_gradient(masters, masters, bfloat16)});
+  NamedTensors state = optimizer.state_dict();
+  state["state.0.master"] = tensor(masters);
+  state["state.0.exp_avg"] = state["state.0.exp_avg_sq"] = zeros({std::ssize(masters)});
+  optimizer.load_state_dict(state);
+  const Floats got = floats(optimizer.state_dict().at("state.0.master"));
+  for (std::size_t at = 0; at < masters.size(); ++at) {
+    if (std::isnan(masters[at]) && std::isnan(got[at])) continue;
+    EXPECT_EQ(std::bit_cast<std::uint32_t>(got[at]), std::bit_cast<std::uint32_t>(masters[at]));
+  }
 }
 
 TEST_P(CompactMasters, LeaveAnOverwrittenParameterItsValue) {
