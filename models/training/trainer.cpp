@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <functional>
 #include <numeric>
 #include <set>
 #include <utility>
@@ -179,11 +180,13 @@ void Trainer::State::compile_stages() {
 }
 
 void Trainer::State::set_training(bool training) {
-  if (model.is_training() == training) return;
+  if (mode == training && model.is_training() == training) return;
+  mode.reset();
   model.train(training);
   model.apply([](nn::Module& layer) {
     if (dynamic_cast<const nn::BatchNorm2d*>(&layer) != nullptr) layer.eval();
   });
+  mode = training;
 }
 
 std::vector<std::int64_t> Trainer::State::rows_of(std::int64_t step) {
@@ -251,28 +254,46 @@ Tensor Trainer::State::update(const Tensor& loss) const {
   return parallel ? options.group->all_reduce(loss) : loss;
 }
 
-bool Trainer::State::fits_in_memory() {
-  // What a step holds and the trial does not: the optimizer's state, and two buckets of gradients.
-  std::int64_t state_floats = 0;
-  std::int64_t largest = 0;
-  for (const auto& [name, parameter] : parameters) {
-    if (!parameter.requires_grad()) continue;
-    const std::int64_t bytes = parameter.dtype() == float32    ? 8
-                               : parameter.dtype() == bfloat16 ? 10
-                                                               : 12;
-    state_floats += bytes * parameter.numel() / 4;
-    largest = std::max(largest, parameter.numel());
-  }
-  const std::int64_t owners = has_adapters ? 1 : ranks();
-  const std::int64_t floats =
-      (has_optimizer_state ? 0 : state_floats / owners) + (parallel ? 2 * largest : 0);
+void Trainer::State::rewind_random() {
+  if (unspent_random.defined()) return set_rng_state(unspent_random, device());
+  unspent_random = rng_state(device());
+}
 
+std::vector<Tensor> Trainer::State::reserve_memory() const {
+  std::vector<Tensor> trained = optimizer.parameters();
+  std::erase_if(trained, std::not_fn(&Tensor::requires_grad));
+  std::ranges::stable_sort(trained, std::greater(), &Tensor::numel);
+  std::int64_t elements = 0;
+  for (const Tensor& parameter : trained) elements += parameter.numel();
+
+  std::vector<Tensor> reserve;
+  const auto add = [&](std::int64_t floats) {
+    reserve.push_back(empty({floats}, float32, device()));
+  };
+  // Sharding splits no parameter, so the fullest rank may hold more than an equal share.
+  std::int64_t unheld = has_optimizer_state ? 0 : elements / (has_adapters ? 1 : ranks());
+  for (const Tensor& parameter : trained) {
+    const std::int64_t size = parameter.numel();
+    const bool is_compact = parameter.dtype() == bfloat16 && device().kind() != DeviceKind::webgpu;
+    // Saving makes a compact master whole, on the CPU.
+    if (is_compact && device().kind() == DeviceKind::cpu) add(size);
+    if (unheld <= 0) continue;
+    unheld -= size;
+    add(size);
+    add(size);
+    if (parameter.dtype() != float32) add(is_compact ? size / 2 : size);
+  }
+  if (parallel && !trained.empty()) add(2 * trained.front().numel());
+  return reserve;
+}
+
+bool Trainer::State::fits_in_memory() {
   const std::vector<std::int64_t> rows = rows_of(0);
   const auto parts = micro_batches(rows);
-  const Tensor random = rng_state(device());
+  rewind_random();
   bool fits = true;
   try {
-    const Tensor reserve = empty({floats}, float32, device());
+    const std::vector<Tensor> reserve = reserve_memory();
     const Tensor factor = ones({}, float32, device());
     // The first of three micro-batches leaves gradients, and the second their float32 sums. A later
     // step places those in cached memory, where they may not fit as tightly.
@@ -289,7 +310,8 @@ bool Trainer::State::fits_in_memory() {
     fits = false;
   }
   optimizer.zero_grad();
-  set_rng_state(random, device());
+  rewind_random();
+  unspent_random = {};
   if (parallel) {
     fits = options.group->all_reduce(full({}, fits, int32, "cpu"), ReduceOp::min).item<bool>();
   }
@@ -358,6 +380,7 @@ float Trainer::step() {
   if (state.scaler) factor = state.scaler->scale(factor);
 
   const auto parts = state.micro_batches(rows);
+  state.rewind_random();
   Tensor total;
   for (const std::span<const std::int64_t>& part : parts) {
     const Batch batch = state.upload(part);
@@ -369,6 +392,7 @@ float Trainer::step() {
     state.parallel->reduce_gradients();
     total = state.update(zeros({}, float32, state.device()));
   }
+  state.unspent_random = {};
   state.has_optimizer_state = true;
   const auto loss = static_cast<float>(total.item() / targets);
   state.require_finite(loss, number + 1);

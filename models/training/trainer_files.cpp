@@ -153,6 +153,7 @@ void Trainer::State::restore(const NamedTensors& file) {
   } else if (const std::string own = fmt::format("random.{}", rank()); progress.contains(own)) {
     set_rng_state(part(own), device());
   }
+  unspent_random = {};
   losses = std::move(saved_losses);
   evaluations.clear();
   for (std::size_t at = 0; at < steps.size(); ++at) {
@@ -181,7 +182,8 @@ ModelFiles Trainer::files(const std::string& base_model) const {
 void Trainer::save(const std::filesystem::path& path) const {
   const State& state = *state_;
   const NamedTensors optimizer = state.optimizer_state();
-  Tensor random = rng_state(state.device()).unsqueeze(0);
+  Tensor random = state.unspent_random.defined() ? state.unspent_random : rng_state(state.device());
+  random = random.unsqueeze(0);
   if (state.options.group) random = state.options.group->all_gather(random);
   if (state.rank() != 0) return;
 

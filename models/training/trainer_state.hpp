@@ -44,6 +44,11 @@ struct [[gnu::visibility("hidden")]] Trainer::State {
       const;
   /// Steps the optimizer, and returns the loss over all the ranks.
   Tensor update(const Tensor& loss) const;
+  /// Sets `unspent_random`, or returns the generator to it if it is set.
+  void rewind_random();
+  /// What a run holds and a trial does not: the optimizer's state, and two buckets of gradients.
+  /// The tensors have the sizes of those that they stand for, and so come from the same pools.
+  std::vector<Tensor> reserve_memory() const;
   bool fits_in_memory();
   void require_finite(double loss, std::int64_t step) const;
 
@@ -71,6 +76,8 @@ struct [[gnu::visibility("hidden")]] Trainer::State {
   nn::Named<Tensor> parameters;
   optim::AdamW optimizer;
   bool has_optimizer_state = false;
+  /// What `set_training` last gave to all the layers. It may fail when only some have changed.
+  std::optional<bool> mode;
   std::optional<optim::LossScaler> scaler;
   std::optional<distributed::DataParallel> parallel;
 
@@ -79,6 +86,9 @@ struct [[gnu::visibility("hidden")]] Trainer::State {
   /// The training rows, in the order of pass number `pass`.
   std::vector<std::int64_t> order;
   std::int64_t pass = -1;
+  /// The generator's state before a step or a trial that has not finished, so that an interrupted
+  /// one changes no later mask of dropout.
+  Tensor unspent_random;
 
   /// Adds a micro-batch's summed loss to the loss so far, which may be undefined. It is one
   /// function, so that all the stages share their temporaries' memory.

@@ -14,8 +14,13 @@ class TrainerFaults : public ShortageTest {
   /// Each step has two micro-batches, and the second step starts a new pass over the rows.
   static models::Trainer after_steps(int steps) {
     manual_seed(0);
-    const models::Llama model(
-        {.vocabulary = 16, .positions = 8, .width = 16, .layers = 1, .heads = 1, .hidden = 16});
+    const models::Llama model({.vocabulary = 16,
+                               .positions = 8,
+                               .width = 16,
+                               .layers = 1,
+                               .heads = 1,
+                               .hidden = 16,
+                               .attention_dropout = 0.25});
     std::vector<std::int32_t> tokens(4 * 6 + 1);
     for (int at = 0; at < std::ssize(tokens); ++at) tokens[at] = at * at % 13;
     models::Trainer trainer(model, tokens,
@@ -50,6 +55,16 @@ TEST_IN_EACH_SHORTAGE(TrainerFaults);
 TEST_P(TrainerFaults, InTheFirstStep) { sweep_call(0, 10, &models::Trainer::step); }
 
 TEST_P(TrainerFaults, InALaterStep) { sweep_call(4, 20, &models::Trainer::step); }
+
+TEST_P(TrainerFaults, InAStepThatIsThenSaved) {
+  const std::string before = checkpoint_of(after_steps(2));
+  sweep(
+      [&](const Attempt& attempt) {
+        models::Trainer trainer = after_steps(2);
+        EXPECT_TRUE(attempt([&] { trainer.step(); }) || checkpoint_of(trainer) == before);
+      },
+      10);
+}
 
 TEST_P(TrainerFaults, InAnEvaluation) { sweep_call(1, 5, &models::Trainer::evaluate); }
 

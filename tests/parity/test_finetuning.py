@@ -1,5 +1,6 @@
 """The Trainer and LoRA on tiny random decoders, against PyTorch and peft. No network."""
 
+import contextlib
 import json
 import math
 
@@ -246,6 +247,50 @@ def test_bfloat16_training_resumes_with_the_same_bits(llama, device, tmp_path):
     for name, master in second.weights().items():
         np.testing.assert_array_equal(master.numpy(), first.weights()[name].numpy())
         assert (master != master.to(ts.bfloat16)).any()
+
+
+def test_an_adapters_dropout_is_repeated_by_checkpointing_and_resuming(llama, cpu, tmp_path):
+    def start(dropout=0.3, **options):
+        model = ours(llama)
+        ts.manual_seed(0)
+        ts.nn.add_lora(model, rank=4, dropout=dropout)
+        return trainer_of(model, llama, micro_batch=2, **options)
+
+    def run(trainer):
+        trainer.fit_memory()
+        return [trainer.step() for _ in range(3)]
+
+    expected = run(start())
+    assert run(start(0)) != pytest.approx(expected, rel=1e-4)
+    first = start(checkpoint_activations=True)
+    assert run(first) == pytest.approx(expected, rel=1e-5)
+    first.save(tmp_path / "checkpoint")
+    later = run(first)
+    second = start()
+    second.resume(tmp_path / "checkpoint")
+    assert run(second) == later
+
+
+@pytest.mark.parametrize("dtype", [ts.float32, ts.bfloat16])
+def test_a_run_that_was_found_to_fit_steps_and_saves(cpu, tmp_path, dtype):
+    sizes = {"vocabulary": 512, "width": 256, "layers": 3, "heads": 4, "hidden": 512}
+    model = ts.models.Llama(ts.models.LlamaConfig(**sizes), dtype=dtype)
+    trainer = ts.models.Trainer(model, list(range(200)), steps=2, batch=1, length=16)
+    ts.release_cached_memory()
+    try:
+        for mebibytes in range(8, 100, 2):
+            ts.set_memory_limit(ts.reserved_bytes() + (mebibytes << 20))
+            with contextlib.suppress(ts.OutOfMemoryError):
+                trainer.fit_memory()
+                break
+        assert 8 < mebibytes < 98
+        trainer.evaluate()
+        trainer.step()
+        trainer.save(tmp_path / "checkpoint")
+        trainer.save_model(tmp_path / "model")
+        trainer.step()
+    finally:
+        ts.set_memory_limit(None)
 
 
 def test_a_largest_norm_of_zero_turns_clipping_off(llama, cpu):
