@@ -297,7 +297,9 @@ TEST(Supports, LimitsTheOperandsOfAFusion) {
 
   const auto fits_epilogue = [](std::size_t inputs, std::size_t outputs) {
     const ir::Operand x = dense({64, 64});
-    return supports({ir::Matmul{}, std::vector(2 + inputs, x), std::vector(outputs, x)}, hopper);
+    ir::Matmul matmul;
+    matmul.epilogue.input(static_cast<int>(inputs), ir::Type::f32);
+    return supports({matmul, std::vector(2 + inputs, x), std::vector(outputs, x)}, hopper);
   };
   EXPECT_TRUE(fits_epilogue(5, 2));
   EXPECT_FALSE(fits_epilogue(6, 1));
