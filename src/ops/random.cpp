@@ -14,7 +14,6 @@
 #include "autograd/record.hpp"
 #include "base/check.hpp"
 #include "graph/trace.hpp"
-#include "ir/random.hpp"
 #include "ops/checks.hpp"
 #include "ops/filling.hpp"
 #include "ops/formula.hpp"
@@ -121,10 +120,9 @@ Tensor drop(const Tensor& x, double p, const Tensor& draw) {
   ops::MapBuilder map("dropout");
   const ops::Term value = load(map, x);
   const ops::Term kept = value * ops::Term{&map, map.scalar(ops::dropout_gain(p))};
-  const ops::Term uniform{&map, map.body().emit({.op = Op::random,
-                                                 .type = Type::f32,
-                                                 .arguments = load_draw(map, draw),
-                                                 .immediate = ir::word_by_position})};
+  const ops::Term uniform{
+      &map,
+      map.body().emit({.op = Op::random, .type = Type::f32, .arguments = load_draw(map, draw)})};
   const ops::Term is_dropped = less(uniform, uniform.scalar(p));
   return map.evaluate(except_where(is_dropped, kept).value, x.dtype());
 }

@@ -36,18 +36,6 @@ TEST_P(Random, IsPhiloxOfSeedDrawAndPosition) {
   }
 }
 
-TEST_P(Random, DropoutTakesEveryWordOfPhiloxInAnyLayout) {
-  for (const Tensor& x : {ones({5, 24}), ones({5, 24}, bfloat16), ones({7, 9}), ones({24, 8}).T(),
-                          ones({6, 16}).slice(1, 0, 10)}) {
-    manual_seed(3);
-    Floats expected;
-    for (std::uint32_t at = 0; at < x.numel(); ++at) {
-      expected.push_back(philox({at / 4, 0, 0, 0}, 3)[at % 4] < 1U << 31 ? 0 : 2);
-    }
-    EXPECT_EQ(floats(dropout(x, 0.5)), expected);
-  }
-}
-
 // Each bound is five standard errors of the mean of 250,000 values.
 TEST_P(Random, HasTheRightMoments) {
   const Tensor uniform = rand({250000}) - 0.5;

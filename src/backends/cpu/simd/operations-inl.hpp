@@ -249,7 +249,7 @@ HWY_INLINE Words multiply_high(Words x, Word factor) {
 }
 
 /// Word number `word` of Philox4x32-10, for the counter (a, b, c, 0).
-HWY_INLINE Words philox(Words first_key, Words second_key, Words a, Words b, Words c, Words word) {
+HWY_INLINE Words philox(Words first_key, Words second_key, Words a, Words b, Words c, Word word) {
   constexpr Word first_factor = 0xD2511F53;
   constexpr Word second_factor = 0xCD9E8D57;
   Words d = hn::Zero(u32);
@@ -263,25 +263,20 @@ HWY_INLINE Words philox(Words first_key, Words second_key, Words a, Words b, Wor
     first_key = first_key + hn::Set(u32, 0x9E3779B9);
     second_key = second_key + hn::Set(u32, 0xBB67AE85);
   }
-  const auto is_odd = hn::TestBit(word, hn::Set(u32, 1));
-  return hn::IfThenElse(hn::TestBit(word, hn::Set(u32, 2)), hn::IfThenElse(is_odd, d, c),
-                        hn::IfThenElse(is_odd, b, a));
+  const Words counter[] = {a, b, c, d};
+  return counter[word];
 }
 
 inline void random(const Argument* arguments, const Positions& positions, Word word, Word* to) {
-  const bool is_shared = word == ir::word_by_position;
   std::int64_t row_start = positions.first;
   std::int64_t column = 0;
   for (std::int64_t at = 0; at < positions.rows * positions.columns; at += lanes) {
     Word low[lanes];
     Word high[lanes];
-    Word words[lanes];
     for (std::int64_t lane = 0; lane < lanes; ++lane) {
       const std::int64_t position = row_start + column * positions.column_stride;
-      const std::int64_t counter = is_shared ? position / 4 : position;
-      low[lane] = static_cast<Word>(counter);
-      high[lane] = static_cast<Word>(counter >> 32);
-      words[lane] = is_shared ? static_cast<Word>(position % 4) : word;
+      low[lane] = static_cast<Word>(position);
+      high[lane] = static_cast<Word>(position >> 32);
       if (++column < positions.columns) continue;
       column = 0;
       row_start += positions.row_stride;
@@ -289,8 +284,8 @@ inline void random(const Argument* arguments, const Positions& positions, Word w
     const auto argument = [&](int number) TENSLET_LANES {
       return read(u32, arguments[number].data + (at & arguments[number].mask));
     };
-    const Words bits = philox(argument(0), argument(1), read(u32, low), read(u32, high),
-                              argument(2), read(u32, words));
+    const Words bits =
+        philox(argument(0), argument(1), read(u32, low), read(u32, high), argument(2), word);
     const Integers top = hn::BitCast(i32, hn::ShiftRight<8>(bits));
     write(hn::ConvertTo(f32, top) * splat(0x1p-24F), to + at);
   }
@@ -305,7 +300,7 @@ inline void random_bits(const Word* arguments, std::int64_t first, std::int64_t 
       high[lane] = static_cast<Word>((position + lane) >> 32);
     }
     write(philox(hn::Set(u32, arguments[0]), hn::Set(u32, arguments[1]), low, read(u32, high),
-                 hn::Set(u32, arguments[2]), hn::Zero(u32)),
+                 hn::Set(u32, arguments[2]), 0),
           to + at);
   }
 }

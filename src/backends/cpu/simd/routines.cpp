@@ -5,7 +5,6 @@
 
 #include "backends/cpu/simd/dot_routines.hpp"
 #include "backends/cpu/simd/targets.hpp"
-#include "ir/random.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/routines.cpp"

@@ -76,8 +76,8 @@ struct Dropout {
   float gain;
 
   TS_DEVICE u32 seed(i64 row) const {
-    return math::random_bits(generator[0], generator[generator_stride],
-                             generator[2 * generator_stride], row, 0);
+    return math::random_bits<0>(generator[0], generator[generator_stride],
+                                generator[2 * generator_stride], row);
   }
 
   TS_DEVICE bool keeps(u32 row_seed, u32 key) const {

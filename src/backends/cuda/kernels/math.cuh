@@ -187,7 +187,8 @@ TS_DEVICE float fast_gelu_tanh_slope(float x) {
 }
 
 /// Philox4x32-10. Calls that differ only in `word` share their ten rounds once inlined.
-TS_DEVICE u32 random_bits(i32 seed_low, i32 seed_high, i32 stream, i64 position, u32 word) {
+template <int word>
+TS_DEVICE u32 random_bits(i32 seed_low, i32 seed_high, i32 stream, i64 position) {
   u32 key_low = seed_low;
   u32 key_high = seed_high;
   u32 counter[4] = {static_cast<u32>(position), static_cast<u32>(position >> 32),
@@ -203,15 +204,13 @@ TS_DEVICE u32 random_bits(i32 seed_low, i32 seed_high, i32 stream, i64 position,
     key_low += 0x9e3779b9;
     key_high += 0xbb67ae85;
   }
-  return word < 2 ? (word == 0 ? counter[0] : counter[1]) : word == 2 ? counter[2] : counter[3];
+  return counter[word];
 }
 
-/// `ir::Op::random`. Word 4 is `ir::word_by_position`.
+/// `ir::Op::random`.
 template <int word>
 TS_DEVICE float random(u32 key_low, u32 key_high, u32 stream, u64 position) {
-  const u32 bits = word < 4 ? random_bits(key_low, key_high, stream, position, word)
-                            : random_bits(key_low, key_high, stream, position / 4, position % 4);
-  return static_cast<float>(bits >> 8) * 0x1p-24F;
+  return static_cast<float>(random_bits<word>(key_low, key_high, stream, position) >> 8) * 0x1p-24F;
 }
 
 }  // namespace tenslet::math

@@ -182,9 +182,8 @@ struct Accessor {
 };
 
 /// A kernel's operands: lists of `Accessor`s, and their addresses. Layouts and locations cover the
-/// inputs, then the outputs, and then the elements' row-major position. With `aligned_positions`,
-/// those of a packet are consecutive from a multiple of four.
-template <class IndexType, int packet_width, class Inputs, class Outputs, bool aligned_positions>
+/// inputs, then the outputs, and then the elements' row-major position.
+template <class IndexType, int packet_width, class Inputs, class Outputs>
 struct Operands {
   using Index = IndexType;
   static constexpr int width = packet_width;
@@ -253,15 +252,8 @@ struct Operands {
     typename Expr::Input words[at_least_one<inputs>];
     static_for<inputs>(
         [&](auto number) { words[number] = Input<number.value>::word(packets[number], at); });
-    Expr::apply(words, scalars, position_of(location, at), results);
-  }
-
- private:
-  /// The compiler is shown which neighbours share their random bits.
-  TS_DEVICE static Index position_of(const Location& location, int at) {
-    const Index first = location.offsets[position];
-    if constexpr (aligned_positions) return (first / 4 + at / 4) * 4 | at % 4;
-    return first + at * location.steps[position];
+    Expr::apply(words, scalars, location.offsets[position] + at * location.steps[position],
+                results);
   }
 };
 

@@ -192,10 +192,8 @@ Step Space::begin_step(std::string name, std::string header, const Axes& along, 
       step.parameters.add(std::uint64_t{0});
     }
   }
-  const int positions = static_cast<int>(places_.size());
-  const bool aligned_positions = width >= 4 && along.vector_width(positions) >= 4;
-  step.definitions = fmt::format("using Io = Operands<{}, {}, TypeList<{}>, TypeList<{}>, {}>;\n",
-                                 wide_ ? "u64" : "u32", width, inputs, outputs, aligned_positions);
+  step.definitions = fmt::format("using Io = Operands<{}, {}, TypeList<{}>, TypeList<{}>>;\n",
+                                 wide_ ? "u64" : "u32", width, inputs, outputs);
   return step;
 }
 

@@ -120,7 +120,7 @@ Formula formula_of(const ir::Instruction& instruction, Type type) {
     case Op::less:       return typed("i32(less_f32({0}, {1}))", "i32({0} < {1})");
     case Op::less_equal: return typed("i32(less_equal_f32({0}, {1}))", "i32({0} <= {1})");
     case Op::select:     return {"select({2}, {1}, {0} != 0)"};
-    case Op::random:     return {"uniform_at({0}, {1}, {2}, low[{4}], high[{4}], {3}u)",
+    case Op::random:     return {"uniform_from(philox({0}, {1}, {2}, low[{4}], high[{4}])[{3}])",
                                  "random.wgsl"};
   }
   // clang-format on

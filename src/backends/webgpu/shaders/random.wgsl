@@ -14,10 +14,3 @@ fn philox(key_low: i32, key_high: i32, stream: i32, low: u32, high: u32) -> vec4
 }
 
 fn uniform_from(bits: u32) -> f32 { return f32(bits >> 8) * 0x1p-24f; }
-
-// Word 4 is `ir::word_by_position`.
-fn uniform_at(key_low: i32, key_high: i32, stream: i32, low: u32, high: u32, word: u32) -> f32 {
-  if word < 4 { return uniform_from(philox(key_low, key_high, stream, low, high)[word % 4]); }
-  let words = philox(key_low, key_high, stream, (low >> 2) | (high << 30), high >> 2);
-  return uniform_from(words[low % 4]);
-}
