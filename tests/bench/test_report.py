@@ -116,6 +116,15 @@ def test_a_later_runs_row_replaces_an_earlier_one_in_its_place(tmp_path):
     assert ratios == [("gemm-up", "5.00"), ("gemm-down", "3.00"), ("gemm-row", "4.00")]
 
 
+def test_each_processors_jobs_keep_a_table_of_their_own(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(PAGE)
+    job = {"kind": "job", "model": "MiniLM", "rate": 5, "target_rate": None}
+    runs = [[row("cpu-embed-int8", 1, 2, device=name, **job)] for name in ("One", "Other")]
+    assert report(tmp_path, *runs).returncode == 0
+    assert re.findall(r"A second on (\w+)", page.read_text()) == ["One", "Other"]
+
+
 def test_a_file_that_is_no_run_changes_nothing(tmp_path):
     (tmp_path / "page.md").write_text(PAGE)
     done = report(tmp_path, [{"id": "gemm-up"}])
