@@ -19,7 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-NOT_OURS = re.compile(r"/(embedded_\w+\.cpp$|nanobind/)")
+NOT_OURS = re.compile(r"/highway-[\d.]+/hwy/|/(embedded_\w+\.cpp$|nanobind/)")
 UNUSED_SECONDS = 30 * 24 * 3600
 
 
