@@ -289,8 +289,8 @@ def test_ctrl_c_is_heard_between_batches(tmp_path, cpu):
     written("Bert", tmp_path)
     model = ts.models.load(tmp_path)
     texts = ["a cat sat " * 100] * 840
-    # Each of the forty batches would be one. The first chunk's six are read together.
-    assert downloads_before_ctrl_c(lambda: model.embed(texts)) < 10
+    # Each of the seventy batches would be one. The first chunk's eleven are read together.
+    assert downloads_before_ctrl_c(lambda: model.embed(texts)) < 20
 
 
 def test_ctrl_c_is_heard_between_tokens(cpu):
